@@ -1,0 +1,3 @@
+from bahi.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Money, accounts, entries and the rules between them. Pure: no I/O, clock or randomness."""

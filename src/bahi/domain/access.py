@@ -1,0 +1,48 @@
+"""Who is asking, and what they may do."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from bahi.domain.accounts import is_under
+from bahi.domain.errors import Code, Refusal
+
+# Each role may do all that the ones before it may.
+Role = Literal["reader", "service", "operator", "admin"]
+_RANK = {role: rank for rank, role in enumerate(get_args(Role))}
+
+
+class Caller(Struct, frozen=True):
+    principal: str
+    role: Role
+    prefixes: tuple[str, ...] = ()  # Empty: every account.
+    may_force: bool = False
+
+
+# The ledger itself, as when it expires a hold. No key may take this principal.
+LEDGER = Caller("bahi", "admin")
+
+
+def require_role(caller: Caller, role: Role, action: str) -> None:
+    if _RANK[caller.role] < _RANK[role]:
+        raise Refusal(
+            Code.FORBIDDEN, f"{action} needs the role {role}; this key's role is {caller.role}"
+        )
+
+
+def require_force(caller: Caller) -> None:
+    if not caller.may_force:
+        raise Refusal(Code.FORBIDDEN, "force needs a key that may force")
+
+
+def require_accounts(caller: Caller, names: Iterable[str]) -> None:
+    if caller.prefixes and not all(reaches(caller, name) for name in names):
+        # The account goes unnamed: it may come from an entry that the caller must not see.
+        raise Refusal(
+            Code.FORBIDDEN, f"this key reaches only accounts under {', '.join(caller.prefixes)}"
+        )
+
+
+def reaches(caller: Caller, name: str) -> bool:
+    return not caller.prefixes or any(is_under(name, prefix) for prefix in caller.prefixes)

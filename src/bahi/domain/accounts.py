@@ -1,0 +1,125 @@
+"""Accounts: what they are, and what they hold."""
+
+import re
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from bahi.domain.errors import invalid, quoted
+
+MAX_NAME_BYTES = 200
+MAX_LIMITS = 20
+NAME = re.compile(r"[A-Za-z0-9_.@-]+(?::[A-Za-z0-9_.@-]+)*")
+
+AccountType = Literal["asset", "liability", "equity", "revenue", "expense"]
+Status = Literal["open", "debits_frozen", "credits_frozen", "frozen", "closed"]
+Side = Literal["debit", "credit"]
+
+
+class Limit(Struct, frozen=True, omit_defaults=True):
+    """A velocity limit: how much may move one way through an account, or how often."""
+
+    direction: Side
+    per: Literal["transaction", "day", "month"]
+    kind: str | None = None  # None: entries of every kind.
+    max_amount: int | None = None
+    max_count: int | None = None
+
+    @property
+    def scope(self) -> str:
+        """What the limit counts. An account has one limit, and one tally, for each scope."""
+        return f"{self.direction}/{self.per}/{self.kind or ''}"
+
+
+class Tally(Struct, frozen=True):
+    """What has counted against a limit in the present day or month."""
+
+    since: datetime
+    until: datetime
+    amount: int = 0
+    count: int = 0
+
+
+class Terms(Struct, frozen=True, gc=False, omit_defaults=True):
+    """An account's definition and rules. The journal records every change to them."""
+
+    name: str
+    type: AccountType
+    currency: str
+    owner: str
+    shared: bool = False
+    clearing: bool = False
+    fx: bool = False
+    overdraft_limit: int | None = None  # None: the balance may fall without limit.
+    ceiling: int | None = None
+    status: Status = "open"
+    limits: tuple[Limit, ...] = ()
+
+    @property
+    def normal(self) -> Side:
+        return normal_side(self.type)
+
+    @property
+    def sign(self) -> int:
+        """What turns debits less credits into a balance on the normal side."""
+        return 1 if self.type in ("asset", "expense") else -1
+
+
+class Account(Struct, frozen=True, gc=False):
+    id: int  # The sequence number of the record that opened it.
+    terms: Terms
+    metadata: str | None  # Canonical JSON. Never journalled, so that it can be erased.
+    created_at: datetime
+
+
+class Counters(Struct, frozen=True, gc=False):
+    """All of an account that entries change. It can be rebuilt from the journal."""
+
+    debits: int = 0
+    credits: int = 0
+    pending_debits: int = 0
+    pending_credits: int = 0
+    version: int = 0
+    # These three let a read of the past skip the postings, or most of them.
+    last_seq: int = 0  # Of the last posting.
+    last_late_seq: int = 0  # Of the last posting that was effective before an earlier one.
+    last_effective_at: datetime | None = None  # The latest of any posting.
+    tallies: dict[str, Tally] | None = None  # By their limits' scopes.
+
+
+def normal_side(account_type: AccountType) -> Side:
+    return "debit" if account_type in ("asset", "expense") else "credit"
+
+
+def posted_balance(terms: Terms, counters: Counters) -> int:
+    return terms.sign * (counters.debits - counters.credits)
+
+
+def available_balance(terms: Terms, counters: Counters) -> int:
+    """What may still be spent: pending amounts count only when they would lower the balance."""
+    reserved = counters.pending_credits if terms.sign > 0 else counters.pending_debits
+    return posted_balance(terms, counters) - reserved + (terms.overdraft_limit or 0)
+
+
+def potential_balance(terms: Terms, counters: Counters) -> int:
+    """What the balance may become: pending amounts count only when they would raise it."""
+    promised = counters.pending_debits if terms.sign > 0 else counters.pending_credits
+    return posted_balance(terms, counters) + promised
+
+
+def parse_name(name: str, field: str) -> str:
+    if len(name) > MAX_NAME_BYTES:
+        raise invalid(f"{field} is longer than {MAX_NAME_BYTES} bytes")
+    # "." and ".." would name an account that no URL can reach.
+    if not NAME.fullmatch(name) or name in (".", ".."):
+        raise invalid(
+            f"{field} must be segments of letters, digits and _ . @ - joined by ':', "
+            f"not {quoted(name)}"
+        )
+    return name
+
+
+def is_under(name: str, prefix: str) -> bool:
+    """A prefix matches whole segments: wallet covers wallet:7, and not wallets:7."""
+    return name == prefix or name.startswith(prefix + ":")

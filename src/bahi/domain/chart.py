@@ -1,0 +1,128 @@
+"""Commands that change the chart of accounts. They are journalled in order with the entries."""
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from bahi.domain.accounts import Account, Counters, Terms, posted_balance
+from bahi.domain.commands import (
+    ChangeAccount,
+    DeclareMetadataKey,
+    OpenAccount,
+    RegisterCurrency,
+    Request,
+)
+from bahi.domain.draft import Draft
+from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.journal import Change, MetadataKey
+from bahi.domain.limits import drop_unused_tallies
+from bahi.domain.money import Currency
+
+MAX_METADATA_KEYS = 20
+
+
+def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change:
+    if command.currency not in draft.currencies:
+        raise invalid(
+            f"currency {command.currency} is neither in ISO 4217 nor registered with this ledger"
+        )
+    terms = Terms(
+        name=command.name,
+        type=command.type,
+        currency=command.currency,
+        owner=command.owner or command.name,
+        shared=command.shared,
+        clearing=command.clearing,
+        fx=command.fx,
+        overdraft_limit=_overdraft_limit(command, current=None),
+        ceiling=command.ceiling,
+        limits=command.limits,
+    )
+    _check_shared(terms)
+
+    stamp = draft.stamp(request)
+    if existing := draft.accounts.get(terms.name):
+        _check_same(existing.terms, terms)
+        return Change(stamp, "account.confirmed", existing.terms)
+    draft.accounts[terms.name] = Account(stamp.seq, terms, command.metadata, draft.now)
+    draft.counters[terms.name] = Counters()
+    return Change(stamp, "account.opened", terms)
+
+
+def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Change:
+    account = draft.accounts.get(command.name)
+    if account is None:
+        raise Refusal(Code.NOT_FOUND, f"there is no account {command.name}")
+    old = account.terms
+    if old.shared and command.shared is False:
+        raise invalid(f"{old.name} is shared, and stays so: its history has no running balance")
+    terms = replace(
+        old,
+        status=command.status or old.status,
+        shared=command.shared or old.shared,
+        clearing=old.clearing if command.clearing is None else command.clearing,
+        fx=old.fx if command.fx is None else command.fx,
+        overdraft_limit=_overdraft_limit(command, current=old.overdraft_limit),
+        ceiling=old.ceiling if command.ceiling is UNSET else command.ceiling,
+        limits=old.limits if command.limits is None else command.limits,
+    )
+    _check_shared(terms)
+    if terms.status == "closed":
+        _check_empty(terms, draft.counters[terms.name])
+
+    metadata = command.metadata or account.metadata
+    draft.counters[terms.name] = drop_unused_tallies(terms, draft.counters[terms.name])
+    draft.accounts[terms.name] = replace(account, terms=terms, metadata=metadata)
+    return Change(draft.stamp(request), "account.changed", terms)
+
+
+def register_currency(draft: Draft, request: Request, command: RegisterCurrency) -> Change:
+    currency = Currency(command.code, command.scale)
+    existing = draft.currencies.get(currency.code)
+    if existing == currency:
+        return Change(draft.stamp(request), "currency.confirmed", currency)
+    if existing:
+        raise Refusal(Code.CURRENCY_EXISTS, f"{existing.code} has the scale {existing.scale}")
+    draft.currencies[currency.code] = currency
+    return Change(draft.stamp(request), "currency.registered", currency)
+
+
+def declare_metadata_key(draft: Draft, request: Request, command: DeclareMetadataKey) -> Change:
+    key = MetadataKey(command.name)
+    if key.name in draft.metadata_keys:
+        return Change(draft.stamp(request), "metadata_key.confirmed", key)
+    if len(draft.metadata_keys) >= MAX_METADATA_KEYS:
+        raise invalid(f"a ledger has at most {MAX_METADATA_KEYS} declared metadata keys")
+    draft.metadata_keys[key.name] = key
+    return Change(draft.stamp(request), "metadata_key.declared", key)
+
+
+def _overdraft_limit(command: OpenAccount | ChangeAccount, current: int | None) -> int | None:
+    if command.overdraft_limit is not None:
+        if command.no_overdraft is False:
+            raise invalid("overdraft_limit implies no_overdraft, which this request turns off")
+        return command.overdraft_limit
+    if command.no_overdraft is None:
+        return current
+    return 0 if command.no_overdraft else None
+
+
+def _check_shared(terms: Terms) -> None:
+    has_rules = terms.overdraft_limit is not None or terms.ceiling is not None or terms.limits
+    if terms.shared and has_rules:
+        raise invalid(f"{terms.name} cannot be shared and have a rule on its balance or a limit")
+
+
+def _check_same(existing: Terms, wanted: Terms) -> None:
+    for field in Terms.__struct_fields__:
+        if field != "status" and getattr(existing, field) != getattr(wanted, field):
+            raise Refusal(Code.ACCOUNT_EXISTS, f"{existing.name} exists with another {field}")
+
+
+def _check_empty(terms: Terms, counters: Counters) -> None:
+    if balance := posted_balance(terms, counters):
+        raise Refusal(
+            Code.ACCOUNT_NOT_EMPTY,
+            f"{terms.name} has a balance of {balance} (minor units of {terms.currency})",
+        )
+    if counters.pending_debits or counters.pending_credits:
+        raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold")

@@ -1,0 +1,237 @@
+"""What callers ask of the writer, through any door.
+
+A command's encoding is a stored format twice over: it is hashed into the fingerprint of its key,
+and kept with a refusal for redrive. Add fields with defaults; never rename a field or a tag.
+"""
+
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from bahi.domain.access import Caller
+from bahi.domain.accounts import AccountType, Limit, Status
+from bahi.domain.errors import Code
+from bahi.domain.journal import Conversion
+from bahi.domain.legs import Legs
+
+
+class Condition(Struct, frozen=True, omit_defaults=True):
+    """Bounds on the balance in which an entry leaves an account."""
+
+    account: str
+    balance: Literal["available", "posted"] = "available"
+    min: int | None = None
+    max: int | None = None
+
+
+class Draw(Struct, frozen=True, omit_defaults=True):
+    """Take an amount from the accounts in order, each as far as it has money available."""
+
+    accounts: tuple[str, ...]
+    amount: int
+    sweep: bool = False  # The amount is a cap, and less will do.
+    to: str | None = None
+
+
+class Share(Struct, frozen=True):
+    account: str
+    share: int
+
+
+class _Command(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="operation"):
+    pass
+
+
+class Post(_Command, frozen=True, tag="post"):
+    legs: Legs
+    effective_at: datetime | None = None
+    kind: str | None = None
+    reference: str | None = None
+    source: str | None = None
+    metadata: str | None = None
+    pending: bool = False
+    expires_at: datetime | UnsetType | None = UNSET  # None: never.
+    expected_versions: dict[str, int] | None = None
+    conditions: tuple[Condition, ...] = ()
+    draw: Draw | None = None
+    split: tuple[Share, ...] = ()
+    fx: Conversion | None = None
+    corrects: str | None = None
+    reason: str | None = None
+    force: bool = False
+
+
+class Sequel(_Command, frozen=True):
+    """A command that acts on an earlier entry."""
+
+    entry_id: str
+    effective_at: datetime | None = None
+    metadata: str | None = None
+    reason: str | None = None
+    force: bool = False
+
+
+class Reverse(Sequel, frozen=True, tag="reverse"):
+    pass
+
+
+class Refund(Sequel, frozen=True, tag="refund"):
+    amount: int | None = None
+    legs: Legs = ()  # With neither, all that is left.
+
+
+class Capture(Sequel, frozen=True, tag="capture"):
+    amount: int | None = None
+    legs: Legs = ()  # With neither, all that is left.
+    final: bool = True
+
+
+class Amend(Sequel, frozen=True, tag="amend"):
+    amount: int | None = None
+    legs: Legs = ()  # With neither, the amounts stay.
+    expires_at: datetime | UnsetType | None = UNSET  # None: never.
+
+
+class Void(Sequel, frozen=True, tag="void"):
+    pass
+
+
+class Expire(Sequel, frozen=True, tag="expire"):
+    pass
+
+
+Movement = Post | Reverse | Refund | Capture | Amend | Void
+
+
+class Redrive(_Command, frozen=True, tag="redrive"):
+    refused_key: str
+    movement: Movement
+    reason: str
+    force: bool = False
+
+
+class OpenAccount(_Command, frozen=True, tag="open_account"):
+    name: str
+    type: AccountType
+    currency: str
+    owner: str | None = None
+    shared: bool = False
+    clearing: bool = False
+    fx: bool = False
+    no_overdraft: bool | None = None
+    overdraft_limit: int | None = None
+    ceiling: int | None = None
+    limits: tuple[Limit, ...] = ()
+    metadata: str | None = None
+
+
+class ChangeAccount(_Command, frozen=True, tag="change_account"):
+    """A field at its default stays as it is."""
+
+    name: str
+    status: Status | None = None
+    shared: bool | None = None
+    clearing: bool | None = None
+    fx: bool | None = None
+    no_overdraft: bool | None = None
+    overdraft_limit: int | None = None
+    ceiling: int | UnsetType | None = UNSET
+    limits: tuple[Limit, ...] | None = None
+    metadata: str | None = None
+
+
+class RegisterCurrency(_Command, frozen=True, tag="register_currency"):
+    code: str
+    scale: int
+
+
+class DeclareMetadataKey(_Command, frozen=True, tag="declare_metadata_key"):
+    name: str
+
+
+Command = (
+    Movement
+    | Redrive
+    | Expire
+    | OpenAccount
+    | ChangeAccount
+    | RegisterCurrency
+    | DeclareMetadataKey
+)
+
+encode_command = msgspec.json.Encoder(order="sorted").encode
+
+
+def accounts_named(command: Command) -> list[str]:
+    match command:
+        case Post():
+            return _accounts_of_post(command)
+        case Refund() | Capture() | Amend():
+            return [leg.account for leg in command.legs]
+        case OpenAccount() | ChangeAccount():
+            return [command.name]
+        case Redrive():
+            return accounts_named(command.movement)
+    return []
+
+
+def _accounts_of_post(post: Post) -> list[str]:
+    names = [leg.account for leg in post.legs]
+    if post.expected_versions:
+        names += post.expected_versions
+    if post.conditions:
+        names += [condition.account for condition in post.conditions]
+    if post.split:
+        names += [share.account for share in post.split]
+    if draw := post.draw:
+        names += filter(None, [*draw.accounts, draw.to])
+    if fx := post.fx:
+        names += filter(None, [fx.base_account, fx.quote_account, fx.rounding_account])
+    return names
+
+
+def target_of(command: Command) -> str | None:
+    """The id of the earlier entry that a command acts on."""
+    match command:
+        case Post():
+            return command.corrects
+        case Sequel():
+            return command.entry_id
+        case Redrive():
+            return target_of(command.movement)
+    return None
+
+
+class Request(Struct, frozen=True, gc=False):
+    command: Command
+    caller: Caller
+    key: str | None = None
+    fingerprint: bytes | None = None
+
+
+def make_request(command: Command, caller: Caller, key: str | None) -> Request:
+    fingerprint = None if key is None else sha256(encode_command(command)).digest()[:16]
+    return Request(command, caller, key, fingerprint)
+
+
+class Submission(Struct, frozen=True, gc=False):
+    """Requests that arrived together. They apply in order; if atomic, all or none."""
+
+    requests: tuple[Request, ...]
+    atomic: bool = False
+
+
+class RefusedRequest(Struct, frozen=True):
+    """A final refusal, kept so that its key gives the same answer for ever."""
+
+    key: str
+    fingerprint: bytes
+    code: Code
+    detail: str
+    principal: str
+    created_at: datetime
+    movement: Movement | None  # What a redrive would try again.
+    redrives: str | None  # The first key of the chain, if this was itself a redrive.

@@ -1,0 +1,168 @@
+"""The writer's decision: a draft and a submission in, verdicts and records out.
+
+A request is judged in one order: the caller's rights, the key, the request's own form, the entry
+that it acts on, its accounts, and last their funds. A refused request leaves the draft as it was,
+so it never harms its neighbours.
+"""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bahi.domain import chart, holds, movements, posting
+from bahi.domain.accounts import Account, Terms
+from bahi.domain.commands import (
+    ChangeAccount,
+    DeclareMetadataKey,
+    Expire,
+    Movement,
+    OpenAccount,
+    Post,
+    Redrive,
+    RefusedRequest,
+    RegisterCurrency,
+    Request,
+    Submission,
+)
+from bahi.domain.draft import Draft
+from bahi.domain.errors import FINAL, Code, Refusal, quoted
+from bahi.domain.journal import Entry, MetadataKey, Record
+from bahi.domain.money import Currency
+from bahi.domain.permissions import authorise
+
+Result = Entry | Account | Currency | MetadataKey
+
+
+class Verdict(Struct, frozen=True, gc=False):
+    result: Result | Refusal
+    replayed: bool = False
+
+
+class Rejection(Struct, frozen=True):
+    """An atomic submission, refused whole because of the request at `index`."""
+
+    index: int
+    refusal: Refusal
+    replayed: bool = False
+
+
+Decision = list[Verdict] | Rejection
+
+
+def decide(draft: Draft, submission: Submission) -> Decision:
+    if submission.atomic:
+        return _all_or_none(draft, submission.requests)
+    return [_judge(draft, request) for request in submission.requests]
+
+
+def _all_or_none(draft: Draft, requests: tuple[Request, ...]) -> Decision:
+    if conflict := _mixes_posted_and_new(draft, requests):
+        return conflict
+    trial = draft.fork()
+    verdicts = []
+    for index, request in enumerate(requests):
+        verdict = _judge(trial, request)
+        if isinstance(verdict.result, Refusal):
+            for refused in trial.new_refusals:  # At most this request's: no other key is used.
+                _keep(draft, refused)
+            return Rejection(index, verdict.result, verdict.replayed)
+        verdicts.append(verdict)
+    draft.adopt(trial)
+    return verdicts
+
+
+def _mixes_posted_and_new(draft: Draft, requests: tuple[Request, ...]) -> Rejection | None:
+    keys = [request.key for request in requests if request.key is not None]
+    if any(key in draft.refusals for key in keys) or all(key in draft.claims for key in keys):
+        return None
+    for index, request in enumerate(requests):
+        if request.key in draft.claims:
+            detail = f"{quoted(request.key)} is already used, and other keys of this batch are new"
+            return Rejection(index, Refusal(Code.IDEMPOTENCY_CONFLICT, detail))
+    return None
+
+
+def _judge(draft: Draft, request: Request) -> Verdict:
+    try:
+        authorise(draft, request.caller, request.command)
+        return _replay(draft, request) or Verdict(_carry_out(draft, request))
+    except Refusal as refusal:
+        if refusal.code in FINAL and request.key is not None:
+            _keep(draft, _refused(draft, request, refusal))
+        return Verdict(refusal.with_traceback(None))
+
+
+def _replay(draft: Draft, request: Request) -> Verdict | None:
+    if request.key is None:
+        return None
+    # The refusal comes first: a key stays refused even once an operator has redriven it.
+    if refused := draft.refusals.get(request.key):
+        if refused.fingerprint == request.fingerprint:
+            return Verdict(Refusal(refused.code, refused.detail), replayed=True)
+    elif record := draft.claims.get(request.key):
+        if record.stamp.fingerprint == request.fingerprint:
+            return Verdict(_result(draft, request, record), replayed=True)
+    else:
+        return None
+    raise Refusal(
+        Code.IDEMPOTENCY_CONFLICT, f"{quoted(request.key)} was used for a different request"
+    )
+
+
+def _carry_out(draft: Draft, request: Request) -> Result:
+    record: Record
+    match command := request.command:
+        case Post():
+            record = posting.post(draft, request, command)
+        case OpenAccount():
+            record = chart.open_account(draft, request, command)
+        case ChangeAccount():
+            record = chart.change_account(draft, request, command)
+        case RegisterCurrency():
+            record = chart.register_currency(draft, request, command)
+        case DeclareMetadataKey():
+            record = chart.declare_metadata_key(draft, request, command)
+        case Expire():
+            record = holds.expire(draft, command)
+        case Redrive():
+            record = movements.redrive(draft, request, command)
+        case _:
+            record = movements.move(draft, request, command)
+    if request.key is not None or not record.type.endswith(".confirmed"):
+        draft.append(record)
+    return _result(draft, request, record)
+
+
+def _result(draft: Draft, request: Request, record: Record) -> Result:
+    """The answer comes from the record, so that a replay gives what the first answer gave."""
+    if isinstance(record, Entry):
+        return record
+    if not isinstance(record.subject, Terms):
+        return record.subject
+    account = replace(draft.accounts[record.subject.name], terms=record.subject)
+    # The journal omits metadata, but a request that set it still has it.
+    command = request.command
+    if record.type == "account.opened" and isinstance(command, OpenAccount):
+        return replace(account, metadata=command.metadata)
+    if isinstance(command, ChangeAccount) and command.metadata:
+        return replace(account, metadata=command.metadata)
+    return account
+
+
+def _refused(draft: Draft, request: Request, refusal: Refusal) -> RefusedRequest:
+    command = request.command
+    attempted = command.movement if isinstance(command, Redrive) else command
+    return RefusedRequest(
+        key=request.key or "",
+        fingerprint=request.fingerprint or b"",
+        code=refusal.code,
+        detail=refusal.detail,
+        principal=request.caller.principal,
+        created_at=draft.now,
+        movement=attempted if isinstance(attempted, Movement) else None,
+        redrives=command.refused_key if isinstance(command, Redrive) else None,
+    )
+
+
+def _keep(draft: Draft, refused: RefusedRequest) -> None:
+    draft.refusals[refused.key] = refused
+    draft.new_refusals.append(refused)

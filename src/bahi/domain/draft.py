@@ -1,0 +1,67 @@
+"""The part of the books that one batch touches, as the batch changes it."""
+
+from collections import ChainMap
+from collections.abc import MutableMapping
+from dataclasses import dataclass, field, fields, replace
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+from bahi.domain.accounts import Account, Counters
+from bahi.domain.commands import RefusedRequest, Request
+from bahi.domain.journal import EntryState, MetadataKey, Record, Stamp
+from bahi.domain.money import Currency
+
+
+@dataclass(slots=True)
+class Draft:
+    shard: int
+    seq: int  # Of the last record.
+    now: datetime  # The database's clock, and later than the last record's.
+    zone: ZoneInfo
+
+    # Read from the database, then kept up to date.
+    claims: MutableMapping[str, Record] = field(default_factory=dict)  # By idempotency key.
+    refusals: MutableMapping[str, RefusedRequest] = field(default_factory=dict)
+    accounts: MutableMapping[str, Account] = field(default_factory=dict)
+    counters: MutableMapping[str, Counters] = field(default_factory=dict)
+    currencies: MutableMapping[str, Currency] = field(default_factory=dict)
+    metadata_keys: MutableMapping[str, MetadataKey] = field(default_factory=dict)
+    targets: MutableMapping[str, EntryState] = field(default_factory=dict)  # By entry id.
+
+    # To be written.
+    new_records: list[Record] = field(default_factory=list)
+    new_refusals: list[RefusedRequest] = field(default_factory=list)
+
+    def stamp(self, request: Request) -> Stamp:
+        """The stamp of the next record."""
+        return Stamp(
+            self.seq + 1, self.now, request.caller.principal, request.key, request.fingerprint
+        )
+
+    def append(self, record: Record) -> None:
+        self.seq = record.stamp.seq
+        self.new_records.append(record)
+        if record.stamp.key is not None:
+            self.claims[record.stamp.key] = record
+
+    def copy(self) -> "Draft":
+        twin = replace(self, new_records=[], new_refusals=[])
+        for name in _TABLES:
+            setattr(twin, name, dict(getattr(self, name)))
+        return twin
+
+    def fork(self) -> "Draft":
+        """A trial copy, whose changes reach this draft only through `adopt`."""
+        trial = replace(self, new_records=[], new_refusals=[])
+        for name in _TABLES:
+            setattr(trial, name, ChainMap({}, getattr(self, name)))
+        return trial
+
+    def adopt(self, trial: "Draft") -> None:
+        self.seq = trial.seq
+        self.new_records += trial.new_records
+        for name in _TABLES:
+            getattr(self, name).update(getattr(trial, name).maps[0])
+
+
+_TABLES = [table.name for table in fields(Draft) if table.default_factory is dict]

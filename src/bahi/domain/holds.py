@@ -1,0 +1,158 @@
+"""The steps of a hold after its making. Each is a new entry, and exactly one of them ends it."""
+
+from datetime import datetime
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from bahi.domain import rules
+from bahi.domain.access import LEDGER
+from bahi.domain.booking import Booking, book
+from bahi.domain.commands import Amend, Capture, Expire, Request, Sequel, Void
+from bahi.domain.draft import Draft
+from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.journal import Ending, Entry, EntryType, Hold, legs_of
+from bahi.domain.legs import Leg, Legs, excess, merged, sign_of, size_on
+from bahi.domain.limits import Counted
+from bahi.domain.sequels import sequel_entry, target_state
+
+
+def check_deadline(draft: Draft, expires_at: datetime | None) -> datetime | None:
+    if expires_at is not None and expires_at <= draft.now:
+        raise invalid(f"expires_at has passed: the ledger's clock reads {draft.now.isoformat()}")
+    return expires_at
+
+
+def capture(draft: Draft, request: Request, command: Capture) -> Entry:
+    effective_at = rules.effective_time(command.effective_at, draft.now)
+    hold = _hold(draft, command)
+    is_late = hold.status == "expired" or _is_due(draft, hold)
+    if not (is_late and command.force):
+        _check_open(draft, command, hold)
+    if hold.forced:
+        raise Refusal(Code.HOLD_ENDED, f"{command.entry_id} has had its one forced capture")
+    legs = _asked_legs(draft, command) or hold.uncaptured
+    over = excess(legs, hold.uncaptured)
+    if over and not command.force:
+        raise _exceeds(command, over[0], "left to capture", hold.uncaptured)
+    command = replace(command, force=is_late or bool(over))
+
+    if _is_due(draft, hold):
+        # The sweeper has not come yet. The hold's one ending is its expiry all the same.
+        draft.append(expire(draft, Expire(command.entry_id)))
+        hold = _hold(draft, command)
+    ends = not is_late and (command.final or bool(over) or not excess(hold.pending, legs))
+    release = hold.pending if ends or is_late else merged(legs)
+    booking = _book(draft, command, effective_at, post=legs, release=release)
+
+    entry = sequel_entry(draft, request, command, "capture", effective_at, booking)
+    hold = replace(hold, captured=merged(hold.captured + legs), forced=command.force)
+    return _step(draft, entry, hold, "posted" if ends else None)
+
+
+def amend(draft: Draft, request: Request, command: Amend) -> Entry:
+    hold = _hold(draft, command)
+    _check_open(draft, command, hold)
+    if command.expires_at is not UNSET:
+        hold = replace(hold, expires_at=check_deadline(draft, command.expires_at))
+    total = merged(_asked_legs(draft, command)) or hold.authorised
+    if uncovered := excess(hold.captured, total):
+        raise _exceeds(command, uncovered[0], "already captured", hold.captured)
+    raised, lowered = excess(total, hold.authorised), excess(hold.authorised, total)
+    booking = _book(draft, command, draft.now, reserve=raised, release=lowered)
+
+    entry = sequel_entry(draft, request, command, "amendment", draft.now, booking)
+    hold = replace(hold, authorised=total)
+    entry = replace(entry, expires_at=hold.expires_at)
+    return _step(draft, entry, hold, None if hold.pending else "posted")
+
+
+def void(draft: Draft, request: Request, command: Void) -> Entry:
+    _check_open(draft, command, _hold(draft, command))
+    return _give_up(draft, request, command, "void", "voided")
+
+
+def expire(draft: Draft, command: Expire) -> Entry:
+    if not _is_due(draft, _hold(draft, command)):
+        raise Refusal(Code.HOLD_ENDED, f"{command.entry_id} has ended or been extended")
+    return _give_up(draft, Request(command, LEDGER), command, "expiry", "expired")
+
+
+def _give_up(
+    draft: Draft, request: Request, command: Sequel, type: EntryType, ending: Ending
+) -> Entry:
+    hold = _hold(draft, command)
+    booking = _book(draft, command, draft.now, release=hold.pending)
+    entry = sequel_entry(draft, request, command, type, draft.now, booking)
+    return _step(draft, entry, hold, ending)
+
+
+def _hold(draft: Draft, command: Sequel) -> Hold:
+    state = target_state(draft, command.entry_id)
+    if state.hold is None:
+        raise Refusal(Code.NOT_A_HOLD, f"{command.entry_id} is of type {state.entry.type}")
+    return state.hold
+
+
+def _is_due(draft: Draft, hold: Hold) -> bool:
+    return hold.status == "pending" and hold.expires_at is not None and hold.expires_at <= draft.now
+
+
+def _check_open(draft: Draft, command: Sequel, hold: Hold) -> None:
+    status = "expired" if _is_due(draft, hold) else hold.status
+    if status != "pending":
+        raise Refusal(Code.HOLD_ENDED, f"{command.entry_id} has ended: it is {status}")
+
+
+def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
+    """The legs that the caller gave, or meant by an amount. They stay on the hold's own sides."""
+    own = merged(legs_of(draft.targets[command.entry_id].entry.reserved))
+    if command.amount is not None:
+        if len(own) != 2:
+            raise invalid(f"{command.entry_id} has {len(own)} legs: give postings, not an amount")
+        return tuple(Leg(leg.account, sign_of(leg) * command.amount, leg.currency) for leg in own)
+    rules.check_balanced(command.legs)
+    rules.check_accounts(draft, command.legs)
+    for leg in command.legs:
+        if not size_on(own, leg.account, sign_of(leg)):
+            raise _exceeds(command, leg, "reserved", own)
+    return command.legs
+
+
+def _exceeds(command: Sequel, leg: Leg, what: str, legs: Legs) -> Refusal:
+    return Refusal(
+        Code.EXCEEDS_HOLD,
+        f"{command.entry_id} has {size_on(legs, leg.account, sign_of(leg))} {what} as a "
+        f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account}",
+    )
+
+
+def _book(
+    draft: Draft,
+    command: Sequel,
+    effective_at: datetime,
+    *,
+    post: Legs = (),
+    reserve: Legs = (),
+    release: Legs = (),
+) -> Booking:
+    hold, first = _hold(draft, command), draft.targets[command.entry_id].entry
+    return book(
+        draft,
+        effective_at,
+        first.kind,
+        post=post,
+        reserve=reserve,
+        release=release,
+        force=command.force,
+        counted=Counted(first.stamp.created_at, hold.captured + hold.pending),
+    )
+
+
+def _step(draft: Draft, entry: Entry, hold: Hold, ending: Ending | None) -> Entry:
+    if ending:
+        entry = replace(entry, ending=ending)
+        hold = replace(hold, status=ending, ended_by=entry.id)
+    hold_id = entry.target_id or ""
+    draft.targets[hold_id] = replace(draft.targets[hold_id], hold=hold)
+    return entry

@@ -1,0 +1,160 @@
+"""The journal's records. Each has the next sequence number of its shard, and never changes."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+from bahi.domain.accounts import Terms
+from bahi.domain.legs import Leg, Legs, excess
+from bahi.domain.money import Currency
+from bahi.domain.times import EPOCH, TICK
+
+EntryType = Literal[
+    "entry", "adjustment", "reversal", "refund", "hold", "capture", "amendment", "void", "expiry"
+]
+Ending = Literal["posted", "voided", "expired"]
+HoldStatus = Literal["pending", "posted", "voided", "expired"]
+
+
+class Stamp(Struct, frozen=True, gc=False):
+    """What every record says of its own making."""
+
+    seq: int
+    created_at: datetime
+    principal: str
+    key: str | None
+    fingerprint: bytes | None
+
+
+class Line(Struct, frozen=True, gc=False):
+    """A leg as it was booked, with the state in which it left its account."""
+
+    account: str
+    amount: int
+    currency: str
+    version: int
+    balance_after: int | None  # None for a shared account, whose version is not shown either.
+
+
+class Conversion(Struct, frozen=True, omit_defaults=True):
+    """The terms on which an entry changes one currency for another."""
+
+    base_account: str
+    quote_account: str
+    rate: str  # Whole units of the quote currency for one of the base, as the caller wrote it.
+    quote_id: str | None = None
+    rounding_account: str | None = None
+
+
+class Entry(Struct, frozen=True, gc=False):
+    id: str
+    stamp: Stamp
+    type: EntryType
+    effective_at: datetime
+    postings: tuple[Line, ...] = ()
+    reserved: tuple[Line, ...] = ()  # Amounts that this entry made pending.
+    released: tuple[Line, ...] = ()  # Pending amounts that it posted or gave up.
+    kind: str | None = None
+    reference: str | None = None
+    source: str | None = None  # Canonical JSON.
+    metadata: str | None = None  # Canonical JSON.
+    target_id: str | None = None  # The entry that this one corrects or refunds, or its hold.
+    reason: str | None = None
+    expires_at: datetime | None = None  # The deadline that a hold or an amendment sets.
+    ending: Ending | None = None  # How this entry ends its hold, if it does.
+    fx: Conversion | None = None
+    forced: bool = False
+    shortfalls: Legs = ()  # How far below its limit force left each account.
+    redrives: str | None = None  # The refused key of which this is a later attempt.
+    redrive_reason: str | None = None
+
+    @property
+    def lines(self) -> tuple[Line, ...]:
+        return self.postings + self.reserved + self.released
+
+    @property
+    def accounts(self) -> list[str]:
+        return [line.account for line in self.lines]
+
+
+class Hold(Struct, frozen=True):
+    """A hold as its later entries have left it."""
+
+    status: HoldStatus
+    expires_at: datetime | None
+    authorised: Legs  # Including what is captured.
+    captured: Legs = ()
+    ended_by: str | None = None
+    forced: bool = False
+
+    @property
+    def uncaptured(self) -> Legs:
+        return excess(self.authorised, self.captured)
+
+    @property
+    def pending(self) -> Legs:
+        return self.uncaptured if self.status == "pending" else ()
+
+
+class EntryState(Struct, frozen=True):
+    """An entry, with what later entries have made of it."""
+
+    entry: Entry
+    hold: Hold | None = None
+    reversed_by: str | None = None
+    refunded: Legs = ()  # On the original's sides.
+
+
+class MetadataKey(Struct, frozen=True):
+    name: str
+
+
+# "Confirmed" means that it was already so. Such a record exists only to use up a caller's key.
+ChangeType = Literal[
+    "account.opened",
+    "account.changed",
+    "account.confirmed",
+    "currency.registered",
+    "currency.confirmed",
+    "metadata_key.declared",
+    "metadata_key.confirmed",
+]
+
+
+class Change(Struct, frozen=True):
+    """A record that moves no money, but alters what the books mean."""
+
+    stamp: Stamp
+    type: ChangeType
+    subject: Terms | Currency | MetadataKey  # As it stood after the change.
+
+
+Record = Entry | Change
+
+
+def legs_of(lines: Iterable[Line]) -> Legs:
+    return tuple(Leg(line.account, line.amount, line.currency) for line in lines)
+
+
+_ENTRY_ID = re.compile(r"je_[0-9a-f]{14}([0-9a-f]{3})([0-9a-f]{12})")
+
+
+def entry_id(shard: int, seq: int, created_at: datetime) -> str:
+    # The time is in the id because a restored backup issues its sequence numbers again. An old id
+    # must then name nothing, and never somebody else's entry.
+    return f"{_id_prefix(shard, created_at)}{seq:012x}"
+
+
+@lru_cache(maxsize=1)  # A batch has one time.
+def _id_prefix(shard: int, created_at: datetime) -> str:
+    return f"je_{(created_at - EPOCH) // TICK:014x}{shard:03x}"
+
+
+def locate_entry(id: str) -> tuple[int, int] | None:
+    """The shard and sequence number where an entry with this id would be."""
+    match = _ENTRY_ID.fullmatch(id)
+    return (int(match[1], 16), int(match[2], 16)) if match else None

@@ -1,0 +1,56 @@
+"""Arithmetic on sets of legs. Two legs are alike when they have one account and one side."""
+
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+MIN_LEGS = 2
+MAX_LEGS = 100
+
+
+class Leg(Struct, frozen=True, array_like=True, gc=False):
+    account: str
+    amount: int  # Debits are positive, credits negative.
+    currency: str
+
+
+Legs = tuple[Leg, ...]
+
+
+def merged(legs: Iterable[Leg]) -> Legs:
+    """One leg for each account and side, in the order of first appearance."""
+    return excess(legs, ())
+
+
+def excess(legs: Iterable[Leg], over: Iterable[Leg]) -> Legs:
+    """What `legs` has beyond `over`, for each account and side."""
+    limits = _sizes(over)
+    return tuple(
+        Leg(account, sign * surplus, currency)
+        for (account, sign, currency), size in _sizes(legs).items()
+        if (surplus := size - limits.get((account, sign, currency), 0)) > 0
+    )
+
+
+def mirrored(legs: Iterable[Leg]) -> Legs:
+    return tuple(Leg(leg.account, -leg.amount, leg.currency) for leg in legs)
+
+
+def sign_of(leg: Leg) -> int:
+    return 1 if leg.amount > 0 else -1
+
+
+def size_on(legs: Iterable[Leg], account: str, sign: int) -> int:
+    return sum(abs(leg.amount) for leg in legs if (leg.account, sign_of(leg)) == (account, sign))
+
+
+def total_in(legs: Iterable[Leg], currency: str) -> int:
+    return sum(leg.amount for leg in legs if leg.currency == currency)
+
+
+def _sizes(legs: Iterable[Leg]) -> dict[tuple[str, int, str], int]:
+    sizes: dict[tuple[str, int, str], int] = {}
+    for leg in legs:
+        place = (leg.account, sign_of(leg), leg.currency)
+        sizes[place] = sizes.get(place, 0) + abs(leg.amount)
+    return sizes

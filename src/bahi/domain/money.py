@@ -1,0 +1,75 @@
+"""Amounts are integers in a currency's minor units. The scale belongs to the currency."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from bahi.domain.errors import invalid, quoted
+
+MAX_AMOUNT_DIGITS = 36
+MAX_AMOUNT = 10**36 - 1
+MAX_TOTAL = 10**38 - 1  # What numeric(38, 0) holds.
+MAX_SCALE = 18
+
+AMOUNT = re.compile(r"-?[0-9]{1,36}")
+RATE = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
+CURRENCY_CODE = re.compile(r"[A-Z][A-Z0-9_]{1,15}")
+
+
+class Currency(Struct, frozen=True):
+    code: str
+    scale: int  # Decimal places: 2 for INR, 0 for JPY, 18 for ETH.
+
+
+def parse_amount(value: int | str, field: str) -> int:
+    if isinstance(value, str):
+        if AMOUNT.fullmatch(value):
+            return int(value)
+    elif -MAX_AMOUNT <= value <= MAX_AMOUNT:
+        return value
+    raise invalid(
+        f"{field} must be a whole number of minor units, in at most {MAX_AMOUNT_DIGITS} "
+        f"ASCII digits, not {quoted(value)}"
+    )
+
+
+def parse_currency(code: str, field: str) -> str:
+    if not CURRENCY_CODE.fullmatch(code):
+        raise invalid(
+            f"{field} must be a code of 2 to 16 capital letters and digits, such as INR, "
+            f"not {quoted(code)}"
+        )
+    return code
+
+
+def parse_rate(rate: str, field: str) -> str:
+    if not RATE.fullmatch(rate) or not rate.strip("0."):
+        raise invalid(
+            f"{field} must be a decimal above 0 in a string, with at most 18 digits on each side "
+            f'of the point, such as "84.00", not {quoted(rate)}'
+        )
+    return rate
+
+
+def format_amount(amount: int, scale: int, *, grouped: bool = False) -> str:
+    """Minor units as a decimal: 500 is 500 in JPY, 5.00 in USD and 0.500 in KWD."""
+    whole, fraction = divmod(abs(amount), 10**scale)
+    digits = f"{whole:,}" if grouped else str(whole)
+    return ("-" if amount < 0 else "") + digits + (f".{fraction:0{scale}}" if scale else "")
+
+
+def allocate(amount: int, shares: Sequence[int]) -> list[int]:
+    """Split an amount in proportion to the shares, into parts that sum to it exactly.
+
+    Each part is its exact share rounded towards zero. The units left over go to the parts that
+    lost most by that rounding, and among equals to the earliest.
+    """
+    if amount < 0:
+        return [-part for part in allocate(-amount, shares)]
+    total = sum(shares)
+    parts = [amount * share // total for share in shares]
+    by_loss = sorted(range(len(shares)), key=lambda index: -(amount * shares[index] % total))
+    for index in by_loss[: amount - sum(parts)]:
+        parts[index] += 1
+    return parts

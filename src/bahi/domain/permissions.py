@@ -1,0 +1,56 @@
+"""The role that each command needs, whichever door it came through."""
+
+from bahi.domain.access import Caller, require_accounts, require_force, require_role
+from bahi.domain.commands import (
+    Capture,
+    ChangeAccount,
+    Command,
+    DeclareMetadataKey,
+    OpenAccount,
+    Post,
+    Redrive,
+    RegisterCurrency,
+    Reverse,
+    Sequel,
+    accounts_named,
+    target_of,
+)
+from bahi.domain.draft import Draft
+
+
+def authorise(draft: Draft, caller: Caller, command: Command) -> None:
+    _require_rights(caller, command)
+    if caller.prefixes:
+        require_accounts(caller, accounts_named(command))
+        if target := draft.targets.get(target_of(command) or ""):
+            require_accounts(caller, target.entry.accounts)
+
+
+def _require_rights(caller: Caller, command: Command) -> None:
+    match command:
+        case Post() if not command.corrects and not command.force:
+            require_role(caller, "service", "posting an entry")
+            return
+        case Post():
+            require_role(caller, "operator", "adjusting or forcing an entry")
+        case Reverse():
+            require_role(caller, "operator", "reversing an entry")
+        case Capture():
+            # A card processor forces late captures with no person at hand.
+            require_role(caller, "service", "capturing a hold")
+        case Sequel() if command.force:
+            require_role(caller, "operator", "forcing an entry")
+        case Sequel():
+            require_role(caller, "service", "refunding an entry or changing a hold")
+        case Redrive():
+            require_role(caller, "operator", "redriving a refusal")
+        case OpenAccount():
+            require_role(caller, "service", "opening an account")
+        case ChangeAccount() if command == ChangeAccount(command.name, metadata=command.metadata):
+            require_role(caller, "service", "changing an account's metadata")
+        case ChangeAccount():
+            require_role(caller, "operator", "changing an account's status or rules")
+        case RegisterCurrency() | DeclareMetadataKey():
+            require_role(caller, "admin", "registering a currency or a metadata key")
+    if isinstance(command, Post | Sequel | Redrive) and command.force:
+        require_force(caller)

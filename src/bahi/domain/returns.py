@@ -1,0 +1,112 @@
+"""Sending money back. A reversal says that an entry was a mistake; a refund is a new event."""
+
+from msgspec.structs import replace
+
+from bahi.domain import rules
+from bahi.domain.booking import book
+from bahi.domain.commands import Refund, Request, Reverse
+from bahi.domain.draft import Draft
+from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.journal import Entry, EntryState, legs_of
+from bahi.domain.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
+from bahi.domain.money import allocate
+from bahi.domain.sequels import sequel_entry, target_state
+
+
+def reverse(draft: Draft, request: Request, command: Reverse) -> Entry:
+    effective_at = rules.effective_time(command.effective_at, draft.now)
+    state = target_state(draft, command.entry_id)
+    original = state.entry
+    _check_reversible(draft, state)
+    legs = mirrored(legs_of(original.postings))
+    booking = book(draft, effective_at, original.kind, post=legs, force=command.force)
+
+    reversal = sequel_entry(draft, request, command, "reversal", effective_at, booking)
+    draft.targets[original.id] = replace(state, reversed_by=reversal.id)
+    if original.type == "refund" and original.target_id:
+        sale = draft.targets[original.target_id]
+        draft.targets[original.target_id] = replace(sale, refunded=excess(sale.refunded, legs))
+    return reversal
+
+
+def refund(draft: Draft, request: Request, command: Refund) -> Entry:
+    effective_at = rules.effective_time(command.effective_at, draft.now)
+    state = target_state(draft, command.entry_id)
+    original = state.entry
+    if original.type not in ("entry", "adjustment", "capture"):
+        raise Refusal(
+            Code.NOT_REFUNDABLE,
+            f"{original.id} is of type {original.type}: only entries, adjustments and captures "
+            f"can be refunded",
+        )
+    _check_not_reversed(state)
+    legs = _refund_legs(draft, command, state)
+    booking = book(draft, effective_at, original.kind, post=legs, force=command.force)
+
+    draft.targets[original.id] = replace(state, refunded=merged(state.refunded + mirrored(legs)))
+    return sequel_entry(draft, request, command, "refund", effective_at, booking)
+
+
+def _check_not_reversed(state: EntryState) -> None:
+    if state.reversed_by:
+        raise Refusal(
+            Code.ALREADY_REVERSED, f"{state.entry.id} was reversed by {state.reversed_by}"
+        )
+
+
+def _check_reversible(draft: Draft, state: EntryState) -> None:
+    entry = state.entry
+    if not entry.postings:
+        raise Refusal(
+            Code.NOT_REVERSIBLE,
+            f"{entry.id} posted nothing: void the hold, or reverse its capture",
+        )
+    _check_not_reversed(state)
+    if entry.type == "reversal" and draft.targets[entry.target_id or ""].entry.type == "refund":
+        # That would be a refund which no total counts.
+        raise Refusal(Code.NOT_REVERSIBLE, f"{entry.id} reverses a refund: make a new refund")
+    if state.refunded:
+        raise Refusal(
+            Code.EXCEEDS_ORIGINAL,
+            f"{entry.id} has refunds, so its reversal would return more than it moved: "
+            f"reverse the refunds first",
+        )
+
+
+def _refund_legs(draft: Draft, command: Refund, state: EntryState) -> Legs:
+    original = state.entry
+    left = mirrored(excess(legs_of(original.postings), state.refunded))
+    if not left:
+        raise Refusal(Code.EXCEEDS_ORIGINAL, f"{original.id} is already refunded in full")
+    if command.amount is not None:
+        return _pro_rata(command.amount, left, original)
+    if not command.legs:
+        return left
+    rules.check_balanced(command.legs)
+    rules.check_accounts(draft, command.legs)
+    if over := excess(command.legs, left):
+        leg = over[0]
+        raise Refusal(
+            Code.EXCEEDS_ORIGINAL,
+            f"{original.id} has {size_on(left, leg.account, sign_of(leg))} left to "
+            f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account}",
+        )
+    return command.legs
+
+
+def _pro_rata(amount: int, left: Legs, original: Entry) -> Legs:
+    """Shares follow what is left, not the original, so the last refund empties every leg."""
+    if len({leg.currency for leg in left}) > 1:
+        raise invalid(f"{original.id} is in several currencies: give postings, not an amount")
+    refundable = sum(leg.amount for leg in left if leg.amount > 0)
+    if amount > refundable:
+        raise Refusal(
+            Code.EXCEEDS_ORIGINAL, f"{original.id} has {refundable} left to refund, not {amount}"
+        )
+    debits = allocate(amount, [max(leg.amount, 0) for leg in left])
+    credits = allocate(amount, [max(-leg.amount, 0) for leg in left])
+    return tuple(
+        Leg(leg.account, debit - credit, leg.currency)
+        for leg, debit, credit in zip(left, debits, credits, strict=True)
+        if debit or credit
+    )

@@ -1,0 +1,139 @@
+"""The rules that every entry obeys.
+
+Each judges an account's net change in the entry against its present balance, whatever the entry's
+effective time: so back-dating dodges nothing.
+"""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+
+from bahi.domain.accounts import (
+    Counters,
+    Terms,
+    available_balance,
+    posted_balance,
+    potential_balance,
+)
+from bahi.domain.commands import Condition
+from bahi.domain.draft import Draft
+from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.legs import Leg
+from bahi.domain.money import MAX_TOTAL
+from bahi.domain.times import MAX_LEAD
+
+
+def effective_time(asked: datetime | None, now: datetime) -> datetime:
+    if asked is None:
+        return now
+    if asked - now > MAX_LEAD:
+        raise invalid(
+            f"effective_at is more than five minutes ahead of the ledger's clock, "
+            f"which reads {now.isoformat()}"
+        )
+    return asked
+
+
+def check_balanced(legs: Iterable[Leg]) -> None:
+    sums: dict[str, int] = {}
+    for leg in legs:
+        sums[leg.currency] = sums.get(leg.currency, 0) + leg.amount
+    for currency, total in sums.items():
+        if total:
+            raise Refusal(Code.UNBALANCED, f"the {currency} postings sum to {total}, not to 0")
+
+
+def terms_of(draft: Draft, name: str) -> Terms:
+    account = draft.accounts.get(name)
+    if account is None:
+        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}")
+    return account.terms
+
+
+def unshared_terms(draft: Draft, name: str, field: str) -> Terms:
+    terms = terms_of(draft, name)
+    if terms.shared:
+        raise invalid(f"{field} names {name}, which is shared: no entry may depend on its state")
+    return terms
+
+
+def check_accounts(draft: Draft, legs: Iterable[Leg]) -> None:
+    for leg in legs:
+        currency = terms_of(draft, leg.account).currency
+        if currency != leg.currency:
+            raise Refusal(
+                Code.CURRENCY_MISMATCH,
+                f"{leg.account} is kept in {currency}, not in {leg.currency}",
+            )
+
+
+def check_versions(draft: Draft, expected_versions: Mapping[str, int]) -> None:
+    for name, expected in expected_versions.items():
+        unshared_terms(draft, name, "expected_versions")
+        version = draft.counters[name].version
+        if version != expected:
+            raise Refusal(Code.VERSION_CONFLICT, f"{name} is at version {version}, not {expected}")
+
+
+def check_status(terms: Terms, before: Counters, after: Counters) -> None:
+    net_debit = (after.debits - before.debits) - (after.credits - before.credits)
+    debited = net_debit > 0 or after.pending_debits > before.pending_debits
+    credited = net_debit < 0 or after.pending_credits > before.pending_credits
+    if not (debited or credited or after.debits != before.debits):
+        return  # A hold can be given up whatever has become of its accounts.
+    match terms.status:
+        case "closed":
+            raise Refusal(Code.ACCOUNT_CLOSED, f"{terms.name} is closed")
+        case "frozen":
+            raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen")
+        case "debits_frozen" if debited:
+            raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen for debits")
+        case "credits_frozen" if credited:
+            raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen for credits")
+
+
+def shortfall(terms: Terms, before: Counters, after: Counters) -> int:
+    """How far below its limit a change leaves the account. Paying in is never to blame."""
+    left = available_balance(terms, after)
+    return -left if left < 0 and left < available_balance(terms, before) else 0
+
+
+def check_funds(terms: Terms, before: Counters, after: Counters) -> None:
+    if short := shortfall(terms, before, after):
+        available = available_balance(terms, before)
+        raise Refusal(
+            Code.INSUFFICIENT_FUNDS,
+            f"{terms.name} has {available} available and needs {available + short} "
+            f"(minor units of {terms.currency})",
+        )
+
+
+def check_ceiling(terms: Terms, ceiling: int, before: Counters, after: Counters) -> None:
+    reach = potential_balance(terms, after)
+    if reach > ceiling and reach > potential_balance(terms, before):
+        raise Refusal(
+            Code.LIMIT_EXCEEDED,
+            f"{terms.name} would reach {reach}, counting what is pending, and its ceiling is "
+            f"{ceiling} (minor units of {terms.currency})",
+        )
+
+
+def check_capacity(name: str, after: Counters) -> None:
+    if after.debits + after.pending_debits > MAX_TOTAL or (
+        after.credits + after.pending_credits > MAX_TOTAL
+    ):
+        raise Refusal(Code.LIMIT_EXCEEDED, f"the turnover of {name} would pass 38 digits")
+
+
+def check_condition(terms: Terms, condition: Condition, after: Counters) -> None:
+    measure = available_balance if condition.balance == "available" else posted_balance
+    balance = measure(terms, after)
+    if condition.min is not None and balance < condition.min:
+        breach = f"below the min of {condition.min}"
+    elif condition.max is not None and balance > condition.max:
+        breach = f"above the max of {condition.max}"
+    else:
+        return
+    raise Refusal(
+        Code.CONDITION_FAILED,
+        f"the {condition.balance} balance of {terms.name} would be {balance}, {breach}",
+    )
