@@ -1,0 +1,3 @@
+-- All that the serving role may do in the ledger's schema. Applied again at every start.
+GRANT SELECT ON migrations, ledger, api_keys TO serving_role;
+GRANT INSERT, UPDATE (revoked_at, revoked_by) ON api_keys TO serving_role;

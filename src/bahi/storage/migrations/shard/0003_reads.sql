@@ -1,0 +1,147 @@
+-- Reading the past.
+
+-- A prefix matches whole segments. Written as a range, so that an index on the name serves it.
+CREATE FUNCTION is_under(name text, prefix text) RETURNS boolean IMMUTABLE PARALLEL SAFE
+RETURN name COLLATE "C" >= prefix AND name COLLATE "C" < prefix || ';'
+    AND (name = prefix OR starts_with(name, prefix || ':'));
+
+-- Whether an API key with these prefixes reaches an account. With none, it reaches all.
+CREATE FUNCTION is_reached(name text, prefixes text[]) RETURNS boolean IMMUTABLE PARALLEL SAFE
+RETURN cardinality(prefixes) = 0
+    OR name || ':' ^@ ANY (string_to_array(array_to_string(prefixes, ': ') || ':', ' '));
+
+
+-- The last record that was made before a time. `created_at` never falls, so it needs no index.
+CREATE FUNCTION seq_before(instant timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    low bigint := 0;
+    high bigint;
+    middle bigint;
+BEGIN
+    SELECT seq INTO high FROM head;
+    IF instant > (SELECT created_at FROM head) THEN
+        RETURN high;
+    END IF;
+    WHILE low < high LOOP
+        middle := (low + high + 1) / 2;
+        IF coalesce(
+            (SELECT created_at FROM entries WHERE seq = middle),
+            (SELECT created_at FROM changes WHERE seq = middle)
+        ) < instant THEN
+            low := middle;
+        ELSE
+            high := middle - 1;
+        END IF;
+    END LOOP;
+    RETURN low;
+END $$;
+
+
+-- The totals of an account's postings in one stretch of its statement, counting those effective
+-- before `before` and recorded up to `through`. Anchors that lie wholly inside both bounds are
+-- taken whole, and the level below is asked about the rest.
+CREATE FUNCTION stretch_totals(
+    account bigint, depth integer,
+    from_at timestamptz, from_seq bigint, to_at timestamptz, to_seq bigint,
+    before timestamptz, through bigint,
+    OUT debits numeric, OUT credits numeric
+) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    anchor anchors;
+    part record;
+BEGIN
+    IF depth < 0 THEN
+        SELECT coalesce(sum(amount) FILTER (WHERE amount > 0), 0),
+               coalesce(-sum(amount) FILTER (WHERE amount < 0), 0)
+        INTO debits, credits
+        FROM postings
+        WHERE account_id = account
+          AND (effective_at, seq) > (from_at, from_seq) AND (effective_at, seq) <= (to_at, to_seq)
+          AND effective_at < before AND seq <= through;
+        RETURN;
+    END IF;
+
+    debits := 0;
+    credits := 0;
+    FOR anchor IN
+        SELECT * FROM anchors
+        WHERE account_id = account AND level = depth
+          AND (until_at, until_seq) > (from_at, from_seq)
+          AND (until_at, until_seq) <= (to_at, to_seq)
+        ORDER BY until_at, until_seq
+    LOOP
+        IF anchor.until_at < before AND anchor.max_seq <= through THEN
+            debits := debits + anchor.debits;
+            credits := credits + anchor.credits;
+        ELSIF anchor.min_seq <= through THEN
+            part := stretch_totals(
+                account, depth - 1, from_at, from_seq, anchor.until_at, anchor.until_seq,
+                before, through);
+            debits := debits + part.debits;
+            credits := credits + part.credits;
+        END IF;
+        from_at := anchor.until_at;
+        from_seq := anchor.until_seq;
+        EXIT WHEN from_at >= before;
+    END LOOP;
+
+    -- The end of the statement, which this level does not cover yet.
+    IF from_at < before AND (from_at, from_seq) < (to_at, to_seq) THEN
+        part := stretch_totals(
+            account, depth - 1, from_at, from_seq, to_at, to_seq, before, through);
+        debits := debits + part.debits;
+        credits := credits + part.credits;
+    END IF;
+END $$;
+
+
+CREATE FUNCTION past_totals(
+    account accounts, before timestamptz, through bigint, OUT debits numeric, OUT credits numeric
+) LANGUAGE plpgsql STABLE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
+SET jit = off AS $$
+DECLARE
+    top integer;
+    folded bigint := through;
+    part record;
+BEGIN
+    SELECT coalesce(max(level), -1) INTO top FROM anchors WHERE account_id = account.id;
+    -- A posting that is not folded yet lies past the last anchor, unless it was back-dated.
+    IF top >= 0 THEN
+        SELECT least(seq, through) INTO folded FROM followers WHERE name = 'anchors';
+        IF account.last_late_seq <= folded THEN
+            folded := through;
+        END IF;
+    END IF;
+
+    part := stretch_totals(account.id, top, '-infinity', 0, 'infinity', 0, before, folded);
+    debits := part.debits;
+    credits := part.credits;
+    IF folded < through THEN
+        -- "+ 0" keeps the planner on the short range of seq, and off the account's long history.
+        SELECT debits + coalesce(sum(amount) FILTER (WHERE amount > 0), 0),
+               credits - coalesce(sum(amount) FILTER (WHERE amount < 0), 0)
+        INTO debits, credits
+        FROM postings
+        WHERE seq > folded AND seq <= least(through, account.last_seq)
+          AND account_id + 0 = account.id AND effective_at < before;
+    END IF;
+END $$;
+
+
+-- An account's posted totals: effective before `before`, as known at the record `through`.
+CREATE FUNCTION totals(
+    account accounts, before timestamptz, through bigint, OUT debits numeric, OUT credits numeric
+) LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    IF account.last_seq = 0 OR before = '-infinity' THEN
+        debits := 0;
+        credits := 0;
+    ELSIF account.last_seq <= through AND account.last_effective_at < before THEN
+        debits := account.debits;
+        credits := account.credits;
+    ELSE
+        SELECT * INTO debits, credits FROM past_totals(account, before, through);
+    END IF;
+END $$;

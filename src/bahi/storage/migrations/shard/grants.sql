@@ -1,0 +1,23 @@
+-- All that the serving role may do in a shard's schema. Applied again at every start.
+-- Partitions get nothing: an insert straight into one would skip its parent's guards.
+
+GRANT SELECT ON migrations, ranges, idempotency_keys, links TO serving_role;
+
+GRANT SELECT, INSERT
+    ON entries, postings, reservations, changes, refusals, currencies, metadata_keys
+    TO serving_role;
+
+GRANT SELECT, UPDATE (seq, created_at, turn) ON head TO serving_role;
+
+GRANT SELECT, INSERT, UPDATE (
+    shared, clearing, fx, overdraft_limit, ceiling, status, limits, metadata,
+    debits, credits, pending_debits, pending_credits, version,
+    last_seq, last_late_seq, last_effective_at, tallies
+) ON accounts TO serving_role;
+
+-- Derived from the journal, and able to be rebuilt from it.
+GRANT SELECT, INSERT, UPDATE, DELETE
+    ON holds, open_holds, refund_totals, anchors, metadata_index, followers
+    TO serving_role;
+
+GRANT EXECUTE ON FUNCTION extend_journal, forget_keys TO serving_role;

@@ -1,0 +1,93 @@
+"""Numbered, forward-only migrations, and the serving role's grants."""
+
+import asyncio
+from importlib.resources import files
+from importlib.resources.abc import Traversable
+
+import asyncpg
+import structlog
+
+from bahi.storage.connections import Connection, StartupError, describe
+
+LEDGER_SCHEMA = "bahi"
+MIGRATIONS = files("bahi.storage") / "migrations"
+
+_LOCK = 0x62616869  # "bahi" in ASCII.
+_ATTEMPTS = 120
+
+log = structlog.get_logger()
+
+
+def shard_schema(shard: int) -> str:
+    return f"bahi_{shard}"
+
+
+async def migrate(
+    owner: Connection,
+    *,
+    timezone: str,
+    serving_role: str | None,
+    migrations: Traversable = MIGRATIONS,
+) -> None:
+    """Bring every schema up to date, in one transaction. `timezone` applies to a new ledger."""
+    for _ in range(_ATTEMPTS):
+        try:
+            async with owner.transaction():
+                await _migrate(owner, timezone, serving_role, migrations)
+            return
+        except asyncpg.LockNotAvailableError:
+            log.info("migration_waiting", cause="a long transaction is in the way; trying again")
+            await asyncio.sleep(2)
+        except asyncpg.InsufficientPrivilegeError as error:
+            raise StartupError(
+                f"cannot set up the schema: {describe(error)}; give this role CREATE on the "
+                f"database, or pass the owner's URL as --owner-database"
+            ) from None
+    raise StartupError("cannot migrate: a long transaction has held the ledger's tables throughout")
+
+
+async def _migrate(
+    owner: Connection, timezone: str, serving_role: str | None, migrations: Traversable
+) -> None:
+    await owner.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+    # Writers queue behind a migration that waits for a lock, so it must not wait long.
+    await owner.execute("SET LOCAL lock_timeout = '500ms'")
+    for schema, folder in ((LEDGER_SCHEMA, "ledger"), (shard_schema(0), "shard")):
+        await owner.execute(f"SET LOCAL search_path = {schema}, pg_temp")
+        was_empty = await _apply(owner, schema, migrations / folder)
+        if was_empty and schema == LEDGER_SCHEMA:
+            await owner.execute("INSERT INTO ledger (timezone) VALUES ($1)", timezone)
+        if serving_role:
+            await _grant(owner, schema, migrations / folder, serving_role)
+
+
+async def _apply(owner: Connection, schema: str, folder: Traversable) -> bool:
+    # Each step looks before it creates, so that a role with no right to create can start too.
+    if not await owner.fetchval("SELECT to_regnamespace($1)", schema):
+        await owner.execute(f"CREATE SCHEMA {schema}")
+    if not await owner.fetchval("SELECT to_regclass($1)", f"{schema}.migrations"):
+        await owner.execute(
+            "CREATE TABLE migrations "
+            "(number integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
+        )
+    applied: int = await owner.fetchval("SELECT coalesce(max(number), 0) FROM migrations")
+    steps = {int(file.name[:4]): file for file in folder.iterdir() if file.name[0].isdigit()}
+    if applied > max(steps):
+        raise StartupError(
+            f"the schema {schema} is at migration {applied}, and this Bahi knows only "
+            f"{max(steps)}: upgrade Bahi"
+        )
+    for number in range(applied + 1, max(steps) + 1):
+        await owner.execute(steps[number].read_text("utf-8"))
+        await owner.execute("INSERT INTO migrations (number) VALUES ($1)", number)
+        log.debug("migrated", schema=schema, step=steps[number].name)
+    return applied == 0
+
+
+async def _grant(owner: Connection, schema: str, folder: Traversable, serving_role: str) -> None:
+    role = await owner.fetchval("SELECT quote_ident($1)", serving_role)
+    await owner.execute(
+        f"GRANT USAGE ON SCHEMA {schema} TO {role};"
+        f"REVOKE ALL ON ALL TABLES IN SCHEMA {schema} FROM {role};"
+        + (folder / "grants.sql").read_text("utf-8").replace("serving_role", role)
+    )
