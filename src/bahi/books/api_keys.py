@@ -1,0 +1,119 @@
+"""API keys. Only a hash of each is stored; a key is 256 random bits, so a fast hash is enough."""
+
+import asyncio
+import secrets
+import time
+from datetime import datetime
+from hashlib import sha256
+
+from msgspec import Struct
+
+from bahi.books.coalescing import Coalescer
+from bahi.domain.access import LEDGER, Caller, require_role
+from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.storage import queries
+from bahi.storage.connections import Pool, Row
+
+SQL = queries.load("bahi.books", "api_keys")
+
+FIRST_ADMIN = Caller("admin", "admin", may_force=True)
+
+_TRUSTED_SECONDS = 1  # How long a server believes in a key without asking the database.
+
+
+class ApiKey(Struct, frozen=True):
+    id: str
+    holder: Caller
+    created_at: datetime
+    created_by: str
+    revoked_at: datetime | None
+    revoked_by: str | None
+
+
+def new_secret() -> str:
+    return "bahi_" + secrets.token_urlsafe(32)
+
+
+class Keyring:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+        self._trusted: dict[bytes, tuple[Caller, float]] = {}
+        self._live = Coalescer(self._fetch_live)
+
+    async def authenticate(self, secret: bytes) -> Caller:
+        digest = sha256(secret).digest()
+        now = time.monotonic()
+        trusted = self._trusted.get(digest)
+        if trusted and now < trusted[1]:
+            return trusted[0]
+        caller = await self._live.get(digest)
+        if caller is None:
+            self._trusted.pop(digest, None)
+            raise Refusal(Code.UNAUTHENTICATED, "this API key is unknown or revoked")
+        self._trusted[digest] = (caller, now + _TRUSTED_SECONDS)
+        return caller
+
+    async def is_empty(self) -> bool:
+        return not await self._pool.fetch(SQL["any"])
+
+    async def admit_admin(self, secret: str) -> None:
+        """Add an admin key that the server's own operator supplied. A revoked one stays revoked."""
+        await self._add(secret, FIRST_ADMIN, LEDGER)
+
+    async def issue(self, caller: Caller, holder: Caller) -> tuple[ApiKey, str]:
+        require_role(caller, "admin", "issuing a key")
+        if holder.principal == LEDGER.principal:
+            raise invalid(f"the principal {LEDGER.principal} is the ledger's own")
+        if holder.prefixes and holder.role == "admin":
+            raise invalid("an admin key cannot have prefixes: it could issue itself a wider key")
+        secret = new_secret()
+        [row] = await self._add(secret, holder, caller)
+        return _key_of(row), secret
+
+    async def revoke(self, caller: Caller, id: str) -> ApiKey:
+        require_role(caller, "admin", "revoking a key")
+        rows = await self._change(SQL["revoke"], id=id, revoked_by=caller.principal)
+        if not rows:
+            raise Refusal(Code.NOT_FOUND, f"there is no key {quoted(id)}")
+        # By the time of the answer, no server trusts the key any more.
+        await asyncio.sleep(_TRUSTED_SECONDS)
+        return _key_of(rows[0])
+
+    async def list_after(self, caller: Caller, after: str, limit: int) -> list[ApiKey]:
+        require_role(caller, "admin", "listing keys")
+        rows = await self._pool.fetch(*queries.bind(SQL["list"], after=after, limit=limit))
+        return [_key_of(row) for row in rows]
+
+    async def _add(self, secret: str, holder: Caller, issuer: Caller) -> list[Row]:
+        return await self._change(
+            SQL["add"],
+            id=f"key_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}",  # Sorts by age.
+            digest=sha256(secret.encode()).digest(),
+            principal=holder.principal,
+            role=holder.role,
+            prefixes=holder.prefixes,
+            may_force=holder.may_force,
+            created_by=issuer.principal,
+        )
+
+    async def _change(self, sql: str, **parameters: object) -> list[Row]:
+        try:
+            return await self._pool.fetch(*queries.bind(sql, **parameters))
+        except Fault as fault:
+            detail = "the database did not confirm the change; list the keys to see if it was made"
+            raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+
+    async def _fetch_live(self, digests: list[bytes]) -> dict[bytes, Caller]:
+        rows = await self._pool.fetch(*queries.bind(SQL["live"], digests=digests))
+        return {row["digest"]: _key_of(row).holder for row in rows}
+
+
+def _key_of(row: Row) -> ApiKey:
+    return ApiKey(
+        id=row["id"],
+        holder=Caller(row["principal"], row["role"], tuple(row["prefixes"]), row["may_force"]),
+        created_at=row["created_at"],
+        created_by=row["created_by"],
+        revoked_at=row["revoked_at"],
+        revoked_by=row["revoked_by"],
+    )

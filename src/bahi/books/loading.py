@@ -1,0 +1,108 @@
+"""Reading the part of the books that a batch needs.
+
+The head is read first and the accounts last. Without the head's lock, another writer may commit in
+between; the draft is then complete, though stale, and its write fails on the head's turn.
+"""
+
+from collections.abc import Sequence
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from bahi.books import records
+from bahi.domain.commands import (
+    Command,
+    DeclareMetadataKey,
+    OpenAccount,
+    Post,
+    Redrive,
+    RegisterCurrency,
+    Submission,
+    accounts_named,
+    target_of,
+)
+from bahi.domain.draft import Draft
+from bahi.domain.journal import MetadataKey, Record
+from bahi.domain.money import Currency
+from bahi.storage import queries
+from bahi.storage.connections import Connection, Row
+
+SQL = queries.load("bahi.books", "load")
+
+
+class Loaded(Struct, frozen=True):
+    turn: int
+    draft: Draft  # As it was read. Decisions are made on a copy.
+
+
+async def load(
+    connection: Connection, shard: int, zone: ZoneInfo, submissions: Sequence[Submission]
+) -> Loaded:
+    requests = [request for submission in submissions for request in submission.requests]
+    commands = [request.command for request in requests]
+    keys = [request.key for request in requests if request.key is not None]
+    keys += [command.refused_key for command in commands if isinstance(command, Redrive)]
+    names = {name for command in commands for name in accounts_named(command)}
+    target_ids = {id for command in commands if (id := target_of(command))}
+
+    rows = await _head_and_accounts(connection, keys, names)
+    head = rows[0]
+    draft = Draft(shard, head["seq"], head["now"], zone)
+    if head["any_key_used"]:
+        await _load_keys(connection, draft, keys)
+    if target_ids:
+        await _load_targets(connection, draft, target_ids)
+        names.update(name for state in draft.targets.values() for name in state.entry.accounts)
+    if head["any_key_used"] or target_ids:
+        rows = await _head_and_accounts(connection, [], names)
+    for row in rows:
+        if name := row["name"]:
+            draft.accounts[name] = records.account_of(row)
+            draft.counters[name] = records.counters_of(row)
+    if any(map(_needs_registers, commands)):
+        await _load_registers(connection, draft)
+    return Loaded(head["turn"], draft)
+
+
+async def _head_and_accounts(connection: Connection, keys: list[str], names: set[str]) -> list[Row]:
+    statement = queries.bind(SQL["head_and_accounts"], keys=keys, names=list(names))
+    return await connection.fetch(*statement)
+
+
+async def _load_keys(connection: Connection, draft: Draft, keys: list[str]) -> None:
+    for row in await connection.fetch(*queries.bind(SQL["refusals"], keys=keys)):
+        draft.refusals[row["key"]] = records.refused_of(row)
+
+    claims = await connection.fetch(*queries.bind(SQL["claims"], keys=keys))
+    seqs = [claim["seq"] for claim in claims]
+    changes = await connection.fetch(*queries.bind(SQL["changes"], seqs=seqs))
+    found: list[Record] = [records.change_of(row) for row in changes]
+    found += await records.entries_at(connection, draft.shard, seqs)
+    by_seq = {record.stamp.seq: record for record in found}
+    for claim in claims:
+        draft.claims[claim["key"]] = by_seq[claim["seq"]]
+
+
+async def _load_targets(connection: Connection, draft: Draft, ids: set[str]) -> None:
+    entries = await records.entries_named(connection, draft.shard, ids)
+    # Reversing a refund gives its amount back to the entry that it refunded.
+    earlier = {entry.target_id or "" for entry in entries if entry.type in ("refund", "reversal")}
+    entries += await records.entries_named(connection, draft.shard, earlier - ids)
+    for state in await records.states_of(connection, draft.shard, entries):
+        draft.targets[state.entry.id] = state
+
+
+def _needs_registers(command: Command) -> bool:
+    match command:
+        case Post():
+            return command.fx is not None
+        case Redrive():
+            return _needs_registers(command.movement)
+    return isinstance(command, OpenAccount | RegisterCurrency | DeclareMetadataKey)
+
+
+async def _load_registers(connection: Connection, draft: Draft) -> None:
+    for row in await connection.fetch(SQL["currencies"]):
+        draft.currencies[row["code"]] = Currency(row["code"], row["scale"])
+    for row in await connection.fetch(SQL["metadata_keys"]):
+        draft.metadata_keys[row["name"]] = MetadataKey(row["name"])

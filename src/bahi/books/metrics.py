@@ -1,0 +1,21 @@
+"""What the books tell Prometheus."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from bahi.domain.draft import Draft
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+
+QUEUED = Gauge("bahi_queued_requests", "Requests that wait for the writer")
+COMMIT_SECONDS = Histogram("bahi_commit_seconds", "Time to write one batch", buckets=SECONDS)
+RECORDS = Counter("bahi_journal_records", "Journal records that this server has written")
+REFUSALS = Counter("bahi_final_refusals", "Refusals that used up their key", ["code"])
+FOLLOWER_LAG = Gauge(
+    "bahi_follower_lag_records", "Journal records that background work has yet to read", ["name"]
+)
+
+
+def count_commit(draft: Draft) -> None:
+    RECORDS.inc(len(draft.new_records))
+    for refused in draft.new_refusals:
+        REFUSALS.labels(refused.code).inc()

@@ -1,0 +1,156 @@
+"""Rows, as the domain's records."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.json import decode
+
+from bahi.domain.accounts import Account, Counters, Limit, Tally, Terms
+from bahi.domain.commands import Movement, RefusedRequest
+from bahi.domain.errors import Code
+from bahi.domain.journal import (
+    Change,
+    Conversion,
+    Entry,
+    EntryState,
+    Hold,
+    Line,
+    MetadataKey,
+    Stamp,
+    entry_id,
+    locate_entry,
+)
+from bahi.domain.legs import Legs
+from bahi.domain.money import Currency
+from bahi.storage import queries
+from bahi.storage.connections import Connection, Row
+
+SQL = queries.load("bahi.books", "records")
+
+_SUBJECTS: dict[str, type[Terms | Currency | MetadataKey]] = {
+    "account": Terms,
+    "currency": Currency,
+    "metadata_key": MetadataKey,
+}
+
+
+def account_of(row: Row) -> Account:
+    terms = Terms(
+        row["name"],
+        row["type"],
+        row["currency"],
+        row["owner"],
+        row["shared"],
+        row["clearing"],
+        row["fx"],
+        row["overdraft_limit"],
+        row["ceiling"],
+        row["status"],
+        decode(row["limits"], type=tuple[Limit, ...]) if row["limits"] else (),
+    )
+    return Account(row["id"], terms, row["metadata"], row["created_at"])
+
+
+def counters_of(row: Row) -> Counters:
+    return Counters(
+        row["debits"],
+        row["credits"],
+        row["pending_debits"],
+        row["pending_credits"],
+        row["version"],
+        row["last_seq"],
+        row["last_late_seq"],
+        row["last_effective_at"],
+        decode(row["tallies"], type=dict[str, Tally]) if row["tallies"] else None,
+    )
+
+
+def change_of(row: Row) -> Change:
+    subject = decode(row["subject"], type=_SUBJECTS[row["type"].partition(".")[0]])
+    return Change(_stamp_of(row), row["type"], subject)
+
+
+def refused_of(row: Row) -> RefusedRequest:
+    return RefusedRequest(
+        key=row["key"],
+        fingerprint=row["fingerprint"],
+        code=Code(row["code"]),
+        detail=row["detail"],
+        principal=row["principal"],
+        created_at=row["created_at"],
+        movement=decode(row["movement"], type=Movement) if row["movement"] else None,
+        redrives=row["redrives"],
+    )
+
+
+async def entries_at(connection: Connection, shard: int, seqs: Sequence[int]) -> list[Entry]:
+    """The entries among these records, in the order asked."""
+    if not seqs:
+        return []
+    rows = await connection.fetch(*queries.bind(SQL["entries"], seqs=seqs))
+    lines: dict[tuple[int, str], list[Line]] = {}
+    for row in await connection.fetch(*queries.bind(SQL["lines"], seqs=seqs)):
+        line = Line(row["name"], row["amount"], row["currency"], row["version"], row["balance"])
+        lines.setdefault((row["seq"], row["part"]), []).append(line)
+    entries = {row["seq"]: _entry_of(shard, row, lines) for row in rows}
+    return [entries[seq] for seq in seqs if seq in entries]
+
+
+async def entries_named(connection: Connection, shard: int, ids: Iterable[str]) -> list[Entry]:
+    wanted = set(ids)
+    seqs = {place[1] for id in wanted if (place := locate_entry(id))}
+    entries = await entries_at(connection, shard, sorted(seqs))
+    return [entry for entry in entries if entry.id in wanted]
+
+
+async def states_of(connection: Connection, shard: int, entries: list[Entry]) -> list[EntryState]:
+    if not entries:
+        return []
+    ids, seqs = [entry.id for entry in entries], [entry.stamp.seq for entry in entries]
+    rows = await connection.fetch(*queries.bind(SQL["states"], ids=ids, seqs=seqs))
+    by_id = {row["id"]: row for row in rows}
+    return [_state_of(shard, entry, by_id[entry.id]) for entry in entries]
+
+
+def _stamp_of(row: Row) -> Stamp:
+    return Stamp(row["seq"], row["created_at"], row["principal"], row["key"], row["fingerprint"])
+
+
+def _entry_of(shard: int, row: Row, lines: dict[tuple[int, str], list[Line]]) -> Entry:
+    seq = row["seq"]
+    return Entry(
+        id=entry_id(shard, seq, row["created_at"]),
+        stamp=_stamp_of(row),
+        type=row["type"],
+        effective_at=row["effective_at"],
+        postings=tuple(lines.get((seq, "posted"), ())),
+        reserved=tuple(lines.get((seq, "reserved"), ())),
+        released=tuple(lines.get((seq, "released"), ())),
+        kind=row["kind"],
+        reference=row["reference"],
+        source=row["source"],
+        metadata=row["metadata"],
+        target_id=row["target_id"],
+        reason=row["reason"],
+        expires_at=row["expires_at"],
+        ending=row["ending"],
+        fx=decode(row["fx"], type=Conversion) if row["fx"] else None,
+        forced=row["forced"],
+        shortfalls=_legs_of(row["shortfalls"]),
+        redrives=row["redrives"],
+        redrive_reason=row["redrive_reason"],
+    )
+
+
+def _state_of(shard: int, entry: Entry, row: Row) -> EntryState:
+    hold = None
+    if row["status"]:
+        authorised, captured = _legs_of(row["authorised"]), _legs_of(row["captured"])
+        hold = Hold(
+            row["status"], row["expires_at"], authorised, captured, row["ended_by"], row["forced"]
+        )
+    reversal = row["reversal_seq"] and entry_id(shard, row["reversal_seq"], row["reversed_at"])
+    return EntryState(entry, hold, reversal, _legs_of(row["refunded"]))
+
+
+def _legs_of(text: str | None) -> Legs:
+    return decode(text, type=Legs) if text else ()

@@ -1,0 +1,221 @@
+"""A decided draft, as one statement that writes each touched row once."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from bahi.books.loading import Loaded
+from bahi.domain.accounts import Account, Counters, Terms
+from bahi.domain.commands import RefusedRequest
+from bahi.domain.draft import Draft
+from bahi.domain.journal import Change, Entry, EntryState
+from bahi.storage import queries
+
+SQL = queries.load("bahi.books", "save")
+
+Rows = Sequence[tuple[object, ...]]
+
+
+def statement(loaded: Loaded, draft: Draft) -> tuple[Any, ...]:
+    """The SQL and its arguments. A batch of replays has no rows, and writes the head all the same:
+    its answer must wait for the standby like any other."""
+    parts = [(name, rows) for name, rows in _parts(loaded.draft, draft) if rows]
+    columns = [column for _, rows in parts for column in zip(*rows, strict=True)]
+    sql = _joined(tuple(name for name, _ in parts))
+    return (sql, draft.seq, draft.now, loaded.turn, *columns)
+
+
+@cache
+def _joined(names: tuple[str, ...]) -> str:
+    parts = ",\n".join(f"save_{name} AS (\n{SQL[name]})" for name in names)
+    sql = f"WITH {parts}\n{SQL['advance_head']}" if names else SQL["advance_head"]
+    sql = sql.replace("$seq", "$1").replace("$now", "$2").replace("$turn", "$3")
+    numbers = iter(range(4, 1000))
+    return re.sub(r"@\w+", lambda _: f"${next(numbers)}", sql)
+
+
+def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
+    entries = [record for record in draft.new_records if isinstance(record, Entry)]
+    changes = [record for record in draft.new_records if isinstance(record, Change)]
+    yield "entries", [_entry(entry) for entry in entries]
+    yield "postings", _postings(draft, entries)
+    yield "reservations", _reservations(draft, entries)
+    yield "changes", [_change(draft, change) for change in changes]
+    yield "refusals", [_refusal(refused) for refused in draft.new_refusals]
+    yield from _account_parts(before, draft)
+    yield from _target_parts(before, draft)
+    if changes:
+        new_currencies = draft.currencies.keys() - before.currencies.keys()
+        yield "currencies", [(code, draft.currencies[code].scale) for code in new_currencies]
+        new_keys = draft.metadata_keys.keys() - before.metadata_keys.keys()
+        yield "metadata_keys", [(name,) for name in new_keys]
+
+
+def _account_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
+    # Records are immutable, so what is not the very object that was loaded has changed.
+    accounts, counters = [], []
+    for name, account in draft.accounts.items():
+        if account is not before.accounts.get(name):
+            accounts.append((*_account(account), *_counters(draft.counters[name])))
+        elif draft.counters[name] is not before.counters[name]:
+            counters.append((account.id, *_counters(draft.counters[name])))
+    yield "accounts", accounts
+    yield "counters", counters
+
+
+def _target_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
+    holds, refund_totals = [], []
+    opened: list[tuple[int, int]] = []
+    ended: list[tuple[int, int]] = []
+    for id, state in draft.targets.items():
+        was = before.targets.get(id) or EntryState(state.entry)
+        seq = state.entry.stamp.seq
+        if state.refunded != was.refunded:
+            refund_totals.append((seq, _json(state.refunded) or "[]"))
+        if (hold := state.hold) is None or hold is was.hold:
+            continue
+        authorised, captured = _json(hold.authorised) or "[]", _json(hold.captured) or "[]"
+        holds.append(
+            (
+                seq,
+                id,
+                hold.status,
+                hold.expires_at,
+                authorised,
+                captured,
+                hold.ended_by,
+                hold.forced,
+            )
+        )
+        listed = {(draft.accounts[name].id, seq) for name in state.entry.accounts}
+        if hold.status == "pending" and was.hold is None:
+            opened.extend(listed)
+        elif hold.status != "pending" and was.hold is not None:
+            ended.extend(listed)
+    yield "holds", holds
+    yield "opened_holds", opened
+    yield "ended_holds", ended
+    yield "refund_totals", refund_totals
+
+
+def _entry(entry: Entry) -> tuple[object, ...]:
+    stamp = entry.stamp
+    return (
+        stamp.seq,
+        entry.effective_at,
+        entry.type,
+        entry.forced,
+        stamp.principal,
+        stamp.key,
+        stamp.fingerprint,
+        entry.kind,
+        entry.reference,
+        entry.source,
+        entry.metadata,
+        entry.target_id,
+        entry.reason,
+        entry.expires_at,
+        entry.ending,
+        _json(entry.fx),
+        _json(entry.shortfalls),
+        entry.redrives,
+        entry.redrive_reason,
+    )
+
+
+def _postings(draft: Draft, entries: list[Entry]) -> Rows:
+    return [
+        (
+            entry.stamp.seq,
+            draft.accounts[line.account].id,
+            entry.effective_at,
+            line.version,
+            leg,
+            line.amount,
+            line.balance_after,
+        )
+        for entry in entries
+        for leg, line in enumerate(entry.postings)
+    ]
+
+
+def _reservations(draft: Draft, entries: list[Entry]) -> Rows:
+    return [
+        (
+            entry.stamp.seq,
+            draft.accounts[line.account].id,
+            line.version,
+            leg,
+            leg >= len(entry.reserved),
+            line.amount,
+            line.balance_after,
+        )
+        for entry in entries
+        if entry.type != "entry"
+        for leg, line in enumerate(entry.reserved + entry.released)
+    ]
+
+
+def _change(draft: Draft, change: Change) -> tuple[object, ...]:
+    stamp, subject = change.stamp, change.subject
+    return (
+        stamp.seq,
+        draft.accounts[subject.name].id if isinstance(subject, Terms) else None,
+        change.type,
+        stamp.principal,
+        stamp.key,
+        stamp.fingerprint,
+        _json(subject),
+    )
+
+
+def _refusal(refused: RefusedRequest) -> tuple[object, ...]:
+    return (
+        refused.key,
+        refused.fingerprint,
+        refused.code.value,
+        refused.detail,
+        refused.principal,
+        _json(refused.movement),
+        refused.redrives,
+    )
+
+
+def _account(account: Account) -> tuple[object, ...]:
+    terms = account.terms
+    return (
+        account.id,
+        terms.name,
+        terms.type,
+        terms.currency,
+        terms.owner,
+        terms.shared,
+        terms.clearing,
+        terms.fx,
+        terms.overdraft_limit,
+        terms.ceiling,
+        terms.status,
+        _json(terms.limits),
+        account.metadata,
+    )
+
+
+def _counters(counters: Counters) -> tuple[object, ...]:
+    return (
+        counters.debits,
+        counters.credits,
+        counters.pending_debits,
+        counters.pending_credits,
+        counters.version,
+        counters.last_seq,
+        counters.last_late_seq,
+        counters.last_effective_at,
+        _json(counters.tallies),
+    )
+
+
+def _json(value: object) -> str | None:
+    return msgspec.json.encode(value).decode() if value else None

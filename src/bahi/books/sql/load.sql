@@ -1,0 +1,37 @@
+-- name: lock_head
+BEGIN;
+SELECT FROM head FOR NO KEY UPDATE;
+
+-- name: head_and_accounts
+-- All that a batch of new entries needs, in one round trip. There is a row even with no account.
+SELECT
+    id, name, type, currency, owner, shared, clearing, fx, overdraft_limit, ceiling, status, limits,
+    metadata, accounts.created_at,
+    debits, credits, pending_debits, pending_credits, version,
+    last_seq, last_late_seq, last_effective_at, tallies,
+    head.*
+FROM (
+    SELECT seq, turn,
+        greatest(clock_timestamp(), created_at + interval '1 microsecond') AS now,
+        EXISTS (SELECT FROM refusals WHERE key = ANY ($keys)) OR EXISTS (
+            SELECT FROM idempotency_keys
+            WHERE digest = ANY (ARRAY(SELECT key_digest(unnest($keys::text[]))))
+        ) AS any_key_used
+    FROM head
+) AS head
+LEFT JOIN accounts ON name = ANY ($names)
+
+-- name: claims
+SELECT key, seq FROM unnest($keys::text[]) AS key JOIN idempotency_keys ON digest = key_digest(key)
+
+-- name: refusals
+SELECT * FROM refusals WHERE key = ANY ($keys)
+
+-- name: changes
+SELECT * FROM changes WHERE seq = ANY ($seqs)
+
+-- name: currencies
+SELECT code, scale FROM currencies
+
+-- name: metadata_keys
+SELECT name FROM metadata_keys

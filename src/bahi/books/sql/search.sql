@@ -1,0 +1,79 @@
+-- A search is `entries`, the conditions that were asked for, and an order.
+
+-- name: entries
+SELECT seq FROM entries AS entry WHERE seq > $above AND seq < $below
+
+-- name: key
+AND seq = (SELECT seq FROM idempotency_keys WHERE digest = key_digest($key))
+
+-- name: reference
+AND reference = $reference
+
+-- name: kind
+AND kind = $kind
+
+-- name: type
+AND type = $type
+
+-- name: linked_to
+AND target_id = $linked_to
+
+-- name: forced
+AND forced = $forced
+
+-- name: account
+AND seq IN (
+    SELECT seq FROM postings WHERE account_id = $account_id
+    UNION ALL
+    SELECT seq FROM reservations WHERE account_id = $account_id
+)
+
+-- name: start
+-- No entry is effective more than five minutes after it was recorded, so the scan can skip ahead.
+AND effective_at >= $start AND seq > (SELECT seq_before($start - interval '5 minutes'))
+
+-- name: end
+AND effective_at < $end
+
+-- name: recorded_start
+AND seq > (SELECT seq_before($recorded_start))
+
+-- name: recorded_end
+AND seq <= (SELECT seq_before($recorded_end))
+
+-- name: metadata_key
+-- The index is built behind the writer, so the entries that it has not reached are read as well.
+AND seq IN (
+    SELECT seq FROM metadata_index
+    WHERE name = $metadata_key AND digest = key_digest($metadata_value) AND seq <= $indexed
+    UNION ALL
+    SELECT seq FROM entries WHERE seq > $indexed AND metadata ->> $metadata_key = $metadata_value
+)
+
+-- name: reach
+AND NOT EXISTS (
+    SELECT FROM (
+        SELECT seq, account_id FROM postings UNION ALL SELECT seq, account_id FROM reservations
+    ) AS line
+    JOIN accounts ON id = account_id
+    -- An amendment may have no lines, and then its hold's count.
+    WHERE line.seq IN (
+        entry.seq,
+        CASE entry.type WHEN 'amendment' THEN ('x' || right(target_id, 12))::bit(48)::bigint END
+    )
+      AND NOT is_reached(name, $reach)
+    OFFSET 0
+)
+
+-- name: oldest_first
+ORDER BY seq LIMIT $limit
+
+-- name: newest_first
+ORDER BY seq DESC LIMIT $limit
+
+-- name: indexed
+SELECT coalesce((SELECT seq FROM followers WHERE name = 'metadata:' || $name), 0) AS seq
+FROM metadata_keys WHERE name = $name
+
+-- name: open_holds
+SELECT seq FROM open_holds WHERE account_id = $account_id AND seq > $after ORDER BY seq LIMIT $limit
