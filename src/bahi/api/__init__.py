@@ -1,0 +1,1 @@
+"""The HTTP door: it decodes, calls the books, and encodes."""

@@ -1,0 +1,182 @@
+"""The ASGI application: authenticate, decode, call a route, encode, and log."""
+
+import itertools
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+import structlog
+from prometheus_client import Histogram
+
+from bahi.api.bodies import Bodies, Receive
+from bahi.api.decoding import Strict, parse_json, parse_query, shaped
+from bahi.api.openapi import Schema, openapi_document
+from bahi.api.problems import problem_of
+from bahi.api.routes import ROUTES
+from bahi.api.routing import Call, Document, Route, Router, Routes
+from bahi.api.writes import Batch, parse_batch
+from bahi.books.ledger import Books
+from bahi.books.metrics import SECONDS
+from bahi.domain.access import Caller
+from bahi.domain.accounts import parse_name
+from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid, quoted
+from bahi.domain.text import parse_key, parse_text
+
+Scope = dict[str, Any]
+Send = Callable[[dict[str, Any]], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
+
+REQUEST_SECONDS = Histogram(
+    "bahi_http_request_seconds", "Time to answer", ["route", "status"], buckets=SECONDS
+)
+
+_ANONYMOUS = Caller("", "reader")
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,100}")
+_PROBLEM_HEADERS: dict[int, Headers] = {
+    401: [(b"www-authenticate", b"Bearer")],
+    429: [(b"retry-after", b"1")],
+    503: [(b"retry-after", b"1")],
+}
+
+log = structlog.get_logger()
+_encode = msgspec.json.Encoder().encode
+
+_own_routes = Routes()
+
+
+@_own_routes.add("GET", "/openapi.json", public=True)
+async def get_openapi(call: Call) -> Schema:
+    return openapi_document(ROUTES)
+
+
+class App:
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._router = Router(ROUTES + _own_routes)
+        self._bodies = Bodies()
+        process = secrets.token_hex(4)
+        self._request_ids = (f"{process}-{number}".encode() for number in itertools.count(1))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        headers = dict(scope["headers"])
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not _REQUEST_ID.fullmatch(request_id):
+            request_id = next(self._request_ids)
+        route, parameter = self._router.find(scope["method"], scope["path"])
+        call = Call(self._books, _ANONYMOUS, None)
+        reply: Headers = [(b"x-request-id", request_id)]
+        status, code = 200, None
+        try:
+            if route is None or not route.public:
+                call.caller = await self._authenticate(headers.get(b"authorization", b""))
+            if route is None:
+                raise self._no_route(scope["path"], reply)
+            answer = await self._run(route, parameter, call, scope, receive)
+            if isinstance(answer, Document):
+                # Most that can go wrong does so before the first chunk, while a status can say so.
+                first_chunk = await anext(answer.chunks)
+        except Exception as error:
+            answer = problem = problem_of(_explained(error, scope["method"], request_id))
+            status, code = problem.status, problem.code
+            reply += _PROBLEM_HEADERS.get(status, ())
+
+        if call.replayed:
+            reply.append((b"idempotent-replayed", b"true"))
+        if isinstance(answer, Document):
+            await _stream(send, reply, answer, first_chunk)
+        else:
+            media = b"application/problem+json" if code else b"application/json"
+            reply.append((b"content-type", media))
+            await send({"type": "http.response.start", "status": status, "headers": reply})
+            await send({"type": "http.response.body", "body": _encode(answer)})
+
+        seconds = time.perf_counter() - started
+        REQUEST_SECONDS.labels(route.handler.__name__ if route else "", status).observe(seconds)
+        # Never the query, the body or a header: they hold keys and customers' data.
+        log.info(
+            "request",
+            request_id=request_id.decode(),
+            method=scope["method"],
+            path=scope["path"] if route else None,
+            status=status,
+            code=code,
+            principal=call.caller.principal or None,
+            ms=round(seconds * 1000, 2),
+        )
+
+    async def _authenticate(self, header: bytes) -> Caller:
+        scheme, _, secret = header.partition(b" ")
+        if scheme.lower() != b"bearer":
+            raise Refusal(Code.UNAUTHENTICATED, "send an API key as `Authorization: Bearer KEY`")
+        return await self._books.keyring.authenticate(secret.strip())
+
+    def _no_route(self, path: str, reply: Headers) -> Refusal:
+        if methods := ", ".join(self._router.methods_of(path)):
+            reply.append((b"allow", methods.encode()))
+            return Refusal(Code.METHOD_NOT_ALLOWED, f"{quoted(path)} takes {methods}")
+        return Refusal(Code.NOT_FOUND, f"there is no route {quoted(path)}; see /openapi.json")
+
+    async def _run(
+        self, route: Route, parameter: str, call: Call, scope: Scope, receive: Receive
+    ) -> object:
+        raw = await self._bodies.receive(receive) if route.method != "GET" else b""
+        try:
+            arguments: dict[str, object] = {}
+            if route.parameter:
+                check = parse_name if route.parameter == "name" else parse_text
+                arguments[route.parameter] = check(parameter, f"the {route.parameter} in the path")
+            if route.query:
+                arguments["query"] = parse_query(scope["query_string"], route.query)
+            elif scope["query_string"]:
+                parse_query(scope["query_string"], Strict)
+            if route.key:
+                call.key = _idempotency_key(scope["headers"])
+            if route.body and issubclass(route.body, Batch):
+                arguments["body"] = parse_batch(raw, route.body)
+            elif route.body:
+                arguments["body"] = shaped(parse_json(raw), route.body)
+            elif raw:
+                shaped(parse_json(raw), Strict)
+            return await route.handler(call, **arguments)
+        finally:
+            self._bodies.release(raw)
+
+
+def _idempotency_key(headers: Headers) -> str | None:
+    keys = [value for name, value in headers if name == b"idempotency-key"]
+    if len(keys) > 1:
+        raise invalid("the Idempotency-Key header is given twice")
+    try:
+        return parse_key(keys[0].decode(), "Idempotency-Key") if keys else None
+    except UnicodeDecodeError:
+        raise invalid("Idempotency-Key must be UTF-8") from None
+
+
+def _explained(error: Exception, method: str, request_id: bytes) -> LedgerError:
+    if isinstance(error, LedgerError):
+        return error.with_traceback(None)
+    log.error("request_failed", request_id=request_id.decode(), exc_info=error)
+    if method == "GET":
+        return Fault(Code.INTERNAL_ERROR, "the server failed, and logged why")
+    return Fault(Code.OUTCOME_UNKNOWN, "the server failed, and logged why; send the same key again")
+
+
+async def _stream(send: Send, reply: Headers, document: Document, first_chunk: bytes) -> None:
+    """An error from here on cuts the connection, so that no client takes a part for the whole."""
+    reply.append((b"content-type", f"{document.content_type}; charset=utf-8".encode()))
+    if document.filename:
+        reply.append(
+            (b"content-disposition", f'attachment; filename="{document.filename}"'.encode())
+        )
+    async with aclosing(document.chunks) as chunks:
+        await send({"type": "http.response.start", "status": 200, "headers": reply})
+        await send({"type": "http.response.body", "body": first_chunk, "more_body": True})
+        async for chunk in chunks:
+            if chunk:
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body", "body": b""})

@@ -1,0 +1,69 @@
+"""Receiving request bodies, within a bound on each and on all of them together."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from bahi.domain.errors import Code, Fault, Refusal, invalid
+
+MAX_BODY_BYTES = 8 * 2**20
+_MAX_HELD_BYTES = 2 * MAX_BODY_BYTES  # Decoded, a body takes about ten times its size.
+_SMALL_BYTES = 16_384  # Bulk work never crowds out a body this small.
+_MAX_DISCARDED_BYTES = 8 * MAX_BODY_BYTES
+_UPLOAD_SECONDS = 30
+
+Receive = Callable[[], Awaitable[dict[str, Any]]]
+
+
+class Bodies:
+    def __init__(self) -> None:
+        self._held_bytes = 0
+
+    async def receive(self, receive: Receive) -> bytes:
+        """The whole body, which counts against the bound until it is given to `release`."""
+        message = await receive()
+        if message["type"] == "http.request" and not message.get("more_body"):
+            body: bytes = message["body"]
+            if len(body) <= _SMALL_BYTES:
+                return body
+        chunks: list[bytes] = []
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                await self._receive_rest(receive, message, chunks)
+        except TimeoutError:
+            raise invalid(f"the body did not arrive within {_UPLOAD_SECONDS} seconds") from None
+        finally:
+            self._held_bytes -= sum(map(len, chunks))
+        body = b"".join(chunks)
+        self._held_bytes += len(body) if len(body) > _SMALL_BYTES else 0
+        return body
+
+    def release(self, body: bytes) -> None:
+        self._held_bytes -= len(body) if len(body) > _SMALL_BYTES else 0
+
+    async def _receive_rest(
+        self, receive: Receive, message: dict[str, Any], chunks: list[bytes]
+    ) -> None:
+        size = 0
+        wanted = True
+        # An unwanted body is still read: a client that is cut off mid-send never sees the answer.
+        while size <= _MAX_DISCARDED_BYTES:
+            if message["type"] != "http.request":
+                raise invalid("the client hung up before the end of the body")
+            size += len(message["body"])
+            if size > _SMALL_BYTES and (
+                size > MAX_BODY_BYTES or self._held_bytes > _MAX_HELD_BYTES
+            ):
+                wanted = False
+                self._held_bytes -= sum(map(len, chunks))
+                chunks.clear()
+            if wanted:
+                chunks.append(message["body"])
+                self._held_bytes += len(message["body"])
+            if not message.get("more_body"):
+                break
+            message = await receive()
+        if size > MAX_BODY_BYTES:
+            raise Refusal(Code.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES} bytes")
+        if not wanted:
+            raise Fault(Code.OVERLOADED, "too many large requests are under way; nothing happened")

@@ -1,0 +1,123 @@
+"""From bytes to typed shapes. Nothing is guessed: what could be read in two ways is refused."""
+
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+import jiter
+import msgspec
+from msgspec import Meta, Struct
+
+from bahi.books.paging import MAX_PAGE_ROWS, Paging
+from bahi.domain.errors import Refusal, invalid, quoted
+from bahi.domain.money import parse_amount
+
+Shape = TypeVar("Shape")
+
+MAX_QUERY_BYTES = 32_768
+
+
+class Strict(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
+    pass
+
+
+class PageQuery(Strict, kw_only=True):
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 100
+    after: Annotated[str | None, Meta(description="The `next` of the page before")] = None
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.limit, self.after)
+
+
+def described(description: str, **schema: object) -> Meta:
+    """Words and bounds for OpenAPI alone. The domain checks them, with a better message."""
+    return Meta(description=description, extra_json_schema=schema)
+
+
+Amount = Annotated[
+    int | Annotated[str, described("ASCII digits", pattern="^-?[0-9]{1,36}$")],
+    Meta(description="Minor units, in at most 36 digits"),
+]
+Name = Annotated[
+    str,
+    described(
+        "An account's name, or a prefix of whole segments",
+        pattern="^[A-Za-z0-9_.@-]+(:[A-Za-z0-9_.@-]+)*$",
+        maxLength=200,
+    ),
+]
+CurrencyCode = Annotated[str, described("Such as INR", pattern="^[A-Z][A-Z0-9_]{1,15}$")]
+Label = Annotated[str, described("At most 255 bytes", minLength=1, maxLength=255)]
+Reason = Annotated[str, described("Why, in at most 1,000 bytes", minLength=1, maxLength=1000)]
+Instant = Annotated[str, described("RFC 3339, with an offset", format="date-time")]
+DayOrInstant = Annotated[
+    str,
+    described(
+        "RFC 3339 with an offset, or a date, which is that whole day in the ledger's zone",
+        anyOf=[{"format": "date-time"}, {"format": "date"}],
+    ),
+]
+Json = Annotated[dict[str, Any], Meta(description="At most 4 KiB and 8 levels")]
+
+
+def parse_json(raw: bytes) -> object:
+    # Not msgspec's parser, which keeps the last of two equal keys. Decimals keep their digits.
+    try:
+        return jiter.from_json(
+            raw or b"{}", catch_duplicate_keys=True, float_mode="decimal", allow_inf_nan=False
+        )
+    except (ValueError, ArithmeticError) as error:
+        raise invalid(f"the body is not valid JSON: {_short(error)}") from None
+
+
+def shaped(value: object, shape: type[Shape]) -> Shape:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise _misshapen(error, "field") from None
+
+
+def parse_query(raw: bytes, shape: type[Shape]) -> Shape:
+    if len(raw) > MAX_QUERY_BYTES:
+        raise invalid(f"the query is longer than {MAX_QUERY_BYTES} bytes")
+    try:
+        pairs = parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")
+    except ValueError:
+        raise invalid("the query is not percent-encoded UTF-8") from None
+    values: dict[str, str] = {}
+    for name, value in pairs:
+        if name in values:
+            raise invalid(f"the query parameter {quoted(name)} is given twice")
+        if not value or "\0" in value:
+            raise invalid(f"the query parameter {quoted(name)} is empty, or holds a NUL")
+        values[name] = value
+    try:
+        return msgspec.convert(values, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise _misshapen(error, "query parameter") from None
+
+
+def positive_amount(value: int | str, field: str) -> int:
+    if (amount := parse_amount(value, field)) <= 0:
+        raise invalid(f"{field} must be above 0")
+    return amount
+
+
+def unsigned_amount(value: int | str, field: str) -> int:
+    if (amount := parse_amount(value, field)) < 0:
+        raise invalid(f"{field} must not be negative")
+    return amount
+
+
+def _misshapen(error: msgspec.ValidationError, noun: str) -> Refusal:
+    what, _, where = str(error).rpartition(" - at `$")
+    if not what:
+        what, where = where, ""
+    what = what.replace("Object contains unknown field", f"unknown {noun}")
+    what = what.replace("Object missing required field", f"missing {noun}")
+    where = where.strip(".`")
+    return invalid(_short(f"{where}: {what}" if where else what))
+
+
+def _short(message: object) -> str:
+    return str(message)[:300].replace("\0", "")

@@ -1,0 +1,55 @@
+"""The query parameters that choose a place on the two clocks."""
+
+from datetime import datetime
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta, field
+
+from bahi.api.decoding import DayOrInstant, PageQuery, Strict
+from bahi.books.balances import Moment
+from bahi.books.statements import Period
+from bahi.domain.errors import invalid
+from bahi.domain.times import parse_end, parse_start
+
+AsOf = Annotated[DayOrInstant | None, Meta(description="Effective up to and including this")]
+KnownAt = Annotated[DayOrInstant | None, Meta(description="Recorded up to and including this")]
+From = Annotated[DayOrInstant | None, Meta(description="Inclusive")]
+To = Annotated[DayOrInstant | None, Meta(description="An instant is exclusive; a date, whole")]
+
+
+class MomentQuery(Strict, kw_only=True):
+    as_of: AsOf = None
+    known_at: KnownAt = None
+
+    def moment(self, zone: ZoneInfo) -> Moment:
+        return Moment(through(self.as_of, "as_of", zone), through(self.known_at, "known_at", zone))
+
+
+class PeriodQuery(PageQuery, kw_only=True):
+    start: From = field(name="from", default=None)
+    to: To = None
+    as_of: AsOf = None
+    known_at: KnownAt = None
+
+    def period(self, zone: ZoneInfo) -> Period:
+        start, end = span(self.start, self.to, "", zone)
+        if as_of := through(self.as_of, "as_of", zone):
+            end = min(end or as_of, as_of)
+            if start and start > end:
+                raise invalid("as_of must not be before from")
+        return Period(start, end, through(self.known_at, "known_at", zone))
+
+
+def through(text: str | None, name: str, zone: ZoneInfo) -> datetime | None:
+    return parse_end(text, name, zone, inclusive=True) if text else None
+
+
+def span(
+    start_text: str | None, end_text: str | None, prefix: str, zone: ZoneInfo
+) -> tuple[datetime | None, datetime | None]:
+    start = parse_start(start_text, f"{prefix}from", zone) if start_text else None
+    end = parse_end(end_text, f"{prefix}to", zone, inclusive=False) if end_text else None
+    if start and end and start > end:
+        raise invalid(f"{prefix}to must not be before {prefix}from")
+    return start, end

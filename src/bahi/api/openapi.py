@@ -1,0 +1,129 @@
+"""The OpenAPI document, made from the routes' own types so that it cannot drift from them."""
+
+import inspect
+import sys
+from collections.abc import Iterator
+from typing import Any, get_args
+
+import msgspec
+from msgspec import inspect as types
+
+from bahi import __version__
+from bahi.api.decoding import Name
+from bahi.api.problems import STATUS, Problem
+from bahi.api.routing import Document, Route
+from bahi.domain.text import MAX_KEY_BYTES
+
+Schema = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/{name}"
+
+
+def openapi_document(routes: list[Route]) -> Schema:
+    shapes = [shape for route in routes for shape in (route.body, _json_answer(route)) if shape]
+    choices = {item: options for shape in shapes for item, options in _batch_items(shape)}
+    shapes += [Problem, *(option for options in choices.values() for option in options)]
+    references, components = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)
+    schemas = dict(zip(shapes, references, strict=True))
+    for (shape, field), options in choices.items():
+        items = {"anyOf": [schemas[option] for option in options]}
+        components[shape.__name__]["properties"][field]["items"] = items
+
+    paths: dict[str, Schema] = {}
+    for route in routes:
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {
+            "title": "Bahi",
+            "version": __version__,
+            "description": "A double-entry payments ledger. Amounts are in minor units; "
+            "debits are positive and credits negative.",
+        },
+        "paths": paths,
+        "security": [{"apiKey": []}],
+        "components": {
+            "schemas": components,
+            "securitySchemes": {"apiKey": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _json_answer(route: Route) -> Any:
+    options = get_args(route.answer) if route.document_type else [route.answer]
+    return next((option for option in options if option is not Document), None)
+
+
+def _batch_items(shape: Any) -> Iterator[tuple[tuple[Any, str], list[Any]]]:
+    """Items of a batch are decoded one by one, so their shapes are an annotation and not a type."""
+    info = types.type_info(shape)
+    for field in info.fields if isinstance(info, types.StructType) else ():
+        item = field.type.item_type if isinstance(field.type, types.ListType) else None
+        if isinstance(item, types.Metadata) and item.extra:
+            yield (shape, field.encode_name), item.extra["one_of"]
+
+
+def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:
+    summary, _, description = (inspect.getdoc(route.handler) or "").partition("\n\n")
+    operation: Schema = {
+        "operationId": route.handler.__name__,
+        "tags": [sys.modules[route.handler.__module__].__doc__],
+        "summary": summary,
+        "description": description,
+        "parameters": list(_parameters(route)),
+        "responses": _responses(route, schemas),
+    }
+    if route.body:
+        content = {"application/json": {"schema": schemas[route.body]}}
+        operation["requestBody"] = {"required": True, "content": content}
+    if route.public:
+        operation["security"] = []
+    return operation
+
+
+def _parameters(route: Route) -> Iterator[Schema]:
+    if route.parameter:
+        schema = msgspec.json.schema(Name if route.parameter == "name" else str)
+        yield {"name": route.parameter, "in": "path", "required": True, "schema": schema}
+    if route.key:
+        yield {
+            "name": "Idempotency-Key",
+            "in": "header",
+            "required": route.key == "required",
+            "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_BYTES},
+        }
+    if route.query:
+        [_], components = msgspec.json.schema_components([route.query], ref_template=_REFERENCE)
+        query = components[route.query.__name__]
+        for name, schema in query["properties"].items():
+            # A query parameter is left out, and never null.
+            options = [it for it in schema.pop("anyOf", []) if it != {"type": "null"}]
+            schema = {**options[0], **schema} if len(options) == 1 else schema
+            if reference := schema.pop("$ref", None):
+                schema = {**components[reference.rpartition("/")[2]], **schema}
+            if schema.get("default", 0) is None:
+                del schema["default"]
+            required = name in query.get("required", ())
+            yield {"name": name, "in": "query", "required": required, "schema": schema}
+
+
+def _responses(route: Route, schemas: dict[Any, Schema]) -> Schema:
+    content: Schema = {}
+    if answer := _json_answer(route):
+        content["application/json"] = {"schema": schemas[answer]}
+    if route.document_type:
+        content[route.document_type] = {"schema": {"type": "string"}}
+    responses: Schema = {"200": {"description": "Done", "content": content}}
+    if route.key:
+        replayed = {"description": "true if this repeats an answer", "schema": {"type": "string"}}
+        responses["200"]["headers"] = {"Idempotent-Replayed": replayed}
+
+    statuses = [400, 503] if route.public else [400, 401, 403, 404, 503]
+    if route.method != "GET":
+        statuses += [409, 413, 422, 429]
+    for status in sorted(statuses):
+        responses[str(status)] = {
+            "description": ", ".join(code for code in STATUS if STATUS[code] == status),
+            "content": {"application/problem+json": {"schema": schemas[Problem]}},
+        }
+    return responses

@@ -1,0 +1,11 @@
+from bahi.api.routes import accounts, admin, balances, entries, movements, reports, service
+
+ROUTES = [
+    *accounts.routes,
+    *balances.routes,
+    *movements.routes,
+    *entries.routes,
+    *reports.routes,
+    *admin.routes,
+    *service.routes,
+]

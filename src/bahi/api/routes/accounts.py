@@ -1,0 +1,101 @@
+"""Accounts"""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from bahi.api import views, writes
+from bahi.api.account_bodies import AccountChange, NewAccount
+from bahi.api.decoding import Label, Name, PageQuery, shaped
+from bahi.api.routing import Call, Routes
+from bahi.books import chart
+from bahi.books.submitting import submit
+from bahi.domain.accounts import Account, Terms, parse_name
+from bahi.domain.commands import Command
+from bahi.domain.errors import Refusal
+from bahi.domain.journal import Change
+
+routes = Routes()
+
+
+class AccountItem(NewAccount, kw_only=True):
+    idempotency_key: Label | None = None
+
+
+class AccountBatch(writes.Batch, kw_only=True):
+    accounts: list[Annotated[Any, Meta(extra={"one_of": [AccountItem]})]]
+
+
+class AccountResults(Struct):
+    results: list[Annotated[Any, Meta(extra={"one_of": [views.Account, writes.ItemRefused]})]]
+
+
+class AccountsQuery(PageQuery, kw_only=True):
+    prefix: Name | None = None
+
+
+class AccountRecord(Struct):
+    type: str
+    created_at: datetime
+    principal: str
+    account: views.Terms
+
+
+@routes.add("POST", "/v1/accounts")
+async def open_account(call: Call, body: NewAccount) -> views.Account:
+    """Open an account. Opening it again with the same definition changes nothing."""
+    return views.account_of(await writes.carry_out(call, body.command(), Account))
+
+
+@routes.add("POST", "/v1/accounts/batch")
+async def open_accounts(call: Call, body: AccountBatch) -> AccountResults:
+    """Open up to 5,000 accounts. A bad item fails alone, unless the batch is atomic."""
+    submission, malformed = await writes.parse_items(call, body.accounts, _item, atomic=body.atomic)
+    results = writes.results_of(call, await submit(call.books, submission), malformed)
+    return AccountResults([_result(result) for result in results])
+
+
+@routes.add("GET", "/v1/accounts")
+async def list_accounts(call: Call, query: AccountsQuery) -> views.Page[views.Account]:
+    """List accounts by name."""
+    prefix = query.prefix and parse_name(query.prefix, "prefix")
+    page = await chart.list_accounts(call.books, call.caller, prefix, query.paging)
+    return views.page_of(page, views.account_of)
+
+
+@routes.add("GET", "/v1/accounts/{name}")
+async def get_account(call: Call, name: str) -> views.Account:
+    """Read an account."""
+    return views.account_of(await chart.get_account(call.books, call.caller, name))
+
+
+@routes.add("PATCH", "/v1/accounts/{name}")
+async def change_account(call: Call, name: str, body: AccountChange) -> views.Account:
+    """Freeze, close or reopen an account, or change its rules or metadata."""
+    return views.account_of(await writes.carry_out(call, body.command(name), Account))
+
+
+@routes.add("GET", "/v1/accounts/{name}/changes")
+async def list_changes(call: Call, name: str, query: PageQuery) -> views.Page[AccountRecord]:
+    """List who opened and changed an account, and how each left it."""
+    page = await chart.list_changes(call.books, call.caller, name, query.paging)
+    return views.page_of(page, _record)
+
+
+def _item(item: object) -> tuple[Command, str | None]:
+    body = shaped(item, AccountItem)
+    return body.command(), body.idempotency_key
+
+
+def _result(result: object) -> views.Account | writes.ItemRefused:
+    if isinstance(result, Refusal):
+        return writes.refused_item(result)
+    assert isinstance(result, Account)
+    return views.account_of(result)
+
+
+def _record(change: Change) -> AccountRecord:
+    assert isinstance(change.subject, Terms)
+    stamp, terms = change.stamp, views.terms_of(change.subject)
+    return AccountRecord(change.type, stamp.created_at, stamp.principal, terms)

@@ -1,0 +1,122 @@
+"""Keys, currencies and metadata keys"""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from bahi.api import views, writes
+from bahi.api.decoding import CurrencyCode, Label, Name, PageQuery, Strict
+from bahi.api.routing import Call, Routes
+from bahi.books import api_keys, chart
+from bahi.books.paging import Pager
+from bahi.domain.access import Caller, Role
+from bahi.domain.accounts import parse_name
+from bahi.domain.commands import DeclareMetadataKey, RegisterCurrency
+from bahi.domain.journal import MetadataKey
+from bahi.domain.money import MAX_SCALE, Currency, parse_currency
+from bahi.domain.text import parse_text
+
+routes = Routes()
+
+
+class NewKey(Strict, kw_only=True):
+    principal: Annotated[Label, Meta(description="Who the journal will say did it")]
+    role: Role
+    prefixes: Annotated[list[Name], Meta(max_length=100, description="Default: every account")] = []
+    may_force: bool = False
+
+
+class NewCurrency(Strict):
+    code: CurrencyCode
+    scale: Annotated[int, Meta(ge=0, le=MAX_SCALE, description="Decimal places")]
+
+
+class NewMetadataKey(Strict):
+    name: Label
+
+
+class ApiKey(Struct):
+    id: str
+    principal: str
+    role: Role
+    prefixes: list[str]
+    may_force: bool
+    created_at: datetime
+    created_by: str
+    revoked_at: datetime | None
+    revoked_by: str | None
+    secret: Annotated[str | UnsetType, Meta(description="Shown once, when it is issued")] = UNSET
+
+
+@routes.add("POST", "/v1/keys")
+async def issue_key(call: Call, body: NewKey) -> ApiKey:
+    """Issue an API key. Its secret is not stored, so each call makes a new one."""
+    prefixes = tuple(parse_name(prefix, "prefixes") for prefix in body.prefixes)
+    holder = Caller(parse_text(body.principal, "principal"), body.role, prefixes, body.may_force)
+    key, secret = await call.books.keyring.issue(call.caller, holder)
+    view = _key(key)
+    view.secret = secret
+    return view
+
+
+@routes.add("GET", "/v1/keys")
+async def list_keys(call: Call, query: PageQuery) -> views.Page[ApiKey]:
+    """List API keys, oldest first."""
+    pager = Pager(call.books.id, query.paging, str, "keys")
+    keys = await call.books.keyring.list_after(call.caller, pager.place or "", pager.rows_to_fetch)
+    return views.page_of(pager.page(keys, lambda key: key.id), _key)
+
+
+@routes.add("POST", "/v1/keys/{id}/revoke")
+async def revoke_key(call: Call, id: str) -> ApiKey:
+    """Revoke an API key. Once this answers, every server refuses it."""
+    return _key(await call.books.keyring.revoke(call.caller, id))
+
+
+@routes.add("POST", "/v1/currencies")
+async def register_currency(call: Call, body: NewCurrency) -> Currency:
+    """Register an asset that ISO 4217 lacks. Its scale never changes."""
+    command = RegisterCurrency(parse_currency(body.code, "code"), body.scale)
+    return await writes.carry_out(call, command, Currency)
+
+
+@routes.add("GET", "/v1/currencies")
+async def list_currencies(call: Call, query: PageQuery) -> views.Page[Currency]:
+    """List currencies with their scales."""
+    page = await chart.list_currencies(call.books, query.paging)
+    return views.Page(page.data, page.next)
+
+
+@routes.add("GET", "/v1/currencies/{code}")
+async def get_currency(call: Call, code: str) -> Currency:
+    """Read a currency's scale."""
+    return await chart.get_currency(call.books, code)
+
+
+@routes.add("POST", "/v1/metadata-keys")
+async def declare_metadata_key(call: Call, body: NewMetadataKey) -> MetadataKey:
+    """Make a top-level key of entries' metadata searchable, in earlier entries too."""
+    command = DeclareMetadataKey(parse_text(body.name, "name"))
+    return await writes.carry_out(call, command, MetadataKey)
+
+
+@routes.add("GET", "/v1/metadata-keys")
+async def list_metadata_keys(call: Call, query: PageQuery) -> views.Page[MetadataKey]:
+    """List the searchable metadata keys."""
+    page = await chart.list_metadata_keys(call.books, query.paging)
+    return views.Page(page.data, page.next)
+
+
+def _key(key: api_keys.ApiKey) -> ApiKey:
+    return ApiKey(
+        id=key.id,
+        principal=key.holder.principal,
+        role=key.holder.role,
+        prefixes=list(key.holder.prefixes),
+        may_force=key.holder.may_force,
+        created_at=key.created_at,
+        created_by=key.created_by,
+        revoked_at=key.revoked_at,
+        revoked_by=key.revoked_by,
+    )

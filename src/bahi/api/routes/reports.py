@@ -1,0 +1,132 @@
+"""Reports"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from bahi.api import spreadsheets, views
+from bahi.api.decoding import Name, PageQuery
+from bahi.api.moments import MomentQuery, PeriodQuery
+from bahi.api.routing import Call, Document, Routes
+from bahi.books import balances, reports
+from bahi.domain.accounts import AccountType, Side, parse_name
+
+routes = Routes()
+
+
+class TrialBalanceQuery(PeriodQuery, kw_only=True):
+    prefix: Name | None = None
+    depth: Annotated[
+        Annotated[int, Meta(ge=1, le=100)] | None,
+        Meta(description="Segments of a name that make its group. Default: one past the prefix"),
+    ] = None
+    format: Annotated[Literal["json", "csv"], Meta(description="csv: every row")] = "json"
+
+
+class TotalsQuery(MomentQuery, kw_only=True):
+    prefix: Name | None = None
+
+
+class CurrencyTotal(Struct):
+    """Debits are positive. Over the whole ledger, opening and closing are 0."""
+
+    currency: str
+    opening: views.Amount
+    debits: views.Amount
+    credits: views.Amount
+    closing: views.Amount
+
+
+class TrialRow(Struct):
+    """Opening and closing are on the normal side."""
+
+    prefix: str
+    type: AccountType
+    currency: str
+    normal: Side
+    opening: views.Amount
+    debits: views.Amount
+    credits: views.Amount
+    closing: views.Amount
+
+
+class TrialBalance(Struct):
+    data: list[TrialRow]
+    totals: list[CurrencyTotal]
+    next: str | None
+
+
+class Total(Struct):
+    currency: str
+    accounts: int
+    normal: Annotated[Side, Meta(description="debit, unless every account is credit-normal")]
+    posted: views.Amount
+    pending_debits: views.Amount | None
+    pending_credits: views.Amount | None
+
+
+class Position(Struct):
+    currency: str
+    position: Annotated[views.Amount, Meta(description="Positive: bought more than sold")]
+
+
+@routes.add("GET", "/v1/reports/trial-balance", document_type=spreadsheets.CSV)
+async def get_trial_balance(call: Call, query: TrialBalanceQuery) -> TrialBalance | Document:
+    """Opening, debits, credits and closing, by currency, prefix and type."""
+    prefix = query.prefix and parse_name(query.prefix, "prefix")
+    depth = query.depth or (prefix.count(":") + 2 if prefix else 1)
+    asked = reports.TrialQuery(query.period(call.books.zone), prefix, depth)
+    if query.format == "csv":
+        return spreadsheets.trial_balance_csv(call, asked)
+    trial = await reports.get_trial_balance(call.books, call.caller, asked, query.paging)
+    return TrialBalance(
+        data=[
+            TrialRow(row.prefix, row.type, row.currency, row.normal, *_amounts(row))
+            for row in trial.rows.data
+            if row.prefix and row.type
+        ],
+        totals=[CurrencyTotal(row.currency, *_amounts(row)) for row in trial.totals],
+        next=trial.rows.next,
+    )
+
+
+@routes.add("GET", "/v1/reports/totals")
+async def get_totals(call: Call, query: TotalsQuery) -> views.Page[Total]:
+    """The total of all accounts under a prefix, for each currency."""
+    prefix = query.prefix and parse_name(query.prefix, "prefix")
+    totals = await reports.get_totals(
+        call.books, call.caller, prefix, query.moment(call.books.zone)
+    )
+    return views.Page([_total(total) for total in totals], None)
+
+
+@routes.add("GET", "/v1/reports/fx-positions")
+async def get_fx_positions(call: Call, query: MomentQuery) -> views.Page[Position]:
+    """What the FX accounts have bought, less what they have sold, in each currency."""
+    moment = query.moment(call.books.zone)
+    totals = await reports.get_totals(call.books, call.caller, None, moment, only_fx=True)
+    # Money that comes in is a debit to some asset, and so a credit to the FX account.
+    bought = {it.currency: it.posted if it.normal == "credit" else -it.posted for it in totals}
+    return views.Page([Position(code, views.amount(net)) for code, net in bought.items()], None)
+
+
+@routes.add("GET", "/v1/reports/shortfalls")
+async def list_shortfalls(call: Call, query: PageQuery) -> views.Page[views.Balance]:
+    """The accounts that are now below their limit, such as after a forced capture."""
+    page = await balances.list_overdrawn(call.books, call.caller, query.paging)
+    return views.page_of(page, views.balance_of)
+
+
+def _amounts(row: reports.TrialRow) -> list[int | str]:
+    return [views.amount(each) for each in (row.opening, row.debits, row.credits, row.closing)]
+
+
+def _total(total: reports.Total) -> Total:
+    return Total(
+        total.currency,
+        total.accounts,
+        total.normal,
+        views.amount(total.posted),
+        views.optional_amount(total.pending_debits),
+        views.optional_amount(total.pending_credits),
+    )

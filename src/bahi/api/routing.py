@@ -1,0 +1,99 @@
+"""Routes. A handler's annotations say what it takes and gives, to the door and to OpenAPI alike."""
+
+import re
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, get_type_hints
+
+from bahi.books.ledger import Books
+from bahi.domain.access import Caller
+
+Handler = Callable[..., Awaitable[object]]
+AnyHandler = TypeVar("AnyHandler", bound=Handler)
+
+
+@dataclass(slots=True)
+class Call:
+    books: Books
+    caller: Caller
+    key: str | None  # The Idempotency-Key header.
+    replayed: bool = False  # Set by the handler, when its answer repeats an earlier one.
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """An answer that is not JSON."""
+
+    content_type: str
+    chunks: AsyncGenerator[bytes]
+    filename: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    key: Literal["required", "optional"] | None
+    public: bool
+    document_type: str | None  # The content type of the Document that it may answer with.
+    parameter: str | None  # The name between braces in the path.
+    query: Any
+    body: Any
+    answer: Any
+
+
+class Routes(list[Route]):
+    def add(
+        self,
+        method: str,
+        path: str,
+        *,
+        key: Literal["required", "optional"] | None = None,
+        public: bool = False,
+        document_type: str | None = None,
+    ) -> Callable[[AnyHandler], AnyHandler]:
+        def register(handler: AnyHandler) -> AnyHandler:
+            hints = get_type_hints(handler)
+            parameter = re.search(r"{(\w+)}", path)
+            route = Route(
+                method=method,
+                path=path,
+                handler=handler,
+                key=key or (None if method == "GET" else "optional"),
+                public=public,
+                document_type=document_type,
+                parameter=parameter[1] if parameter else None,
+                query=hints.get("query"),
+                body=hints.get("body"),
+                answer=hints["return"],
+            )
+            self.append(route)
+            return handler
+
+        return register
+
+
+class Router:
+    """Paths are fixed, or have one parameter: /v1/things/{this}, and what lies under it."""
+
+    def __init__(self, routes: list[Route]) -> None:
+        self._fixed = {(r.method, r.path): r for r in routes if not r.parameter}
+        self._open = {(r.method, _split(r.path)[0]): r for r in routes if r.parameter}
+
+    def find(self, method: str, path: str) -> tuple[Route | None, str]:
+        if route := self._fixed.get((method, path)):
+            return route, ""
+        shape, parameter = _split(path)
+        return self._open.get((method, shape)), parameter
+
+    def methods_of(self, path: str) -> list[str]:
+        return [method for method in ("GET", "POST", "PATCH") if self.find(method, path)[0]]
+
+
+def _split(path: str) -> tuple[str, str]:
+    segments = path.split("/", 4)
+    if len(segments) < 4 or not segments[3]:
+        return "", ""
+    parameter, segments[3] = segments[3], "{}"
+    return "/".join(segments), parameter

@@ -1,0 +1,102 @@
+"""Statements and the trial balance as streamed CSV, with amounts in their currency's decimals."""
+
+import csv
+import io
+import re
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import aclosing
+
+from bahi.api.routing import Call, Document
+from bahi.books import chart, reports, statements
+from bahi.books.paging import MAX_PAGE_ROWS, Paging
+from bahi.domain.money import format_amount
+
+CSV = "text/csv"
+
+_STATEMENT_COLUMNS = (
+    *("effective_at", "created_at", "entry_id", "type", "kind", "reference"),
+    *("currency", "debit", "credit", "balance", "metadata"),
+)
+_TRIAL_COLUMNS = ("prefix", "type", "currency", "normal", "opening", "debits", "credits", "closing")
+
+# Where a cell can start: some spreadsheets split at semicolons or tabs, whatever the quotes.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
+
+
+def inert(text: str | None) -> str:
+    """Users' text, with an apostrophe wherever a spreadsheet could read a formula."""
+    return _FORMULA.sub(r"\1'", text) if text else ""
+
+
+def statement_csv(call: Call, name: str, period: statements.Period, newest_first: bool) -> Document:
+    filename = f"statement-{name.replace(':', '-')}.csv"
+    return Document(CSV, _statement_chunks(call, name, period, newest_first), filename)
+
+
+def trial_balance_csv(call: Call, query: reports.TrialQuery) -> Document:
+    return Document(CSV, _trial_chunks(call, query), "trial-balance.csv")
+
+
+async def _statement_chunks(
+    call: Call, name: str, period: statements.Period, newest_first: bool
+) -> AsyncGenerator[bytes]:
+    async def page_after(cursor: str | None) -> statements.Statement:
+        paging = Paging(MAX_PAGE_ROWS, cursor)
+        return await statements.get_statement(
+            call.books, call.caller, name, period, paging, newest_first=newest_first
+        )
+
+    page = await page_after(None)
+    currency = await chart.get_currency(call.books, page.account.terms.currency)
+
+    def balance_row(label: str, balance: int) -> list[str]:
+        shown = format_amount(balance, currency.scale)
+        return ["", "", "", label, "", "", currency.code, "", "", shown, ""]
+
+    def line_row(line: statements.StatementLine) -> list[str]:
+        size = format_amount(abs(line.amount), currency.scale)
+        return [
+            line.effective_at.astimezone(call.books.zone).isoformat(),
+            line.created_at.astimezone(call.books.zone).isoformat(),
+            line.entry_id,
+            line.type,
+            inert(line.kind),
+            inert(line.reference),
+            currency.code,
+            size if line.amount > 0 else "",
+            size if line.amount < 0 else "",
+            format_amount(line.balance, currency.scale),
+            inert(line.metadata),
+        ]
+
+    opening = balance_row("opening balance", page.opening)
+    closing = balance_row("closing balance", page.closing)
+    yield _encoded([_STATEMENT_COLUMNS, closing if newest_first else opening])
+    yield _encoded(map(line_row, page.lines.data))
+    while page.lines.next:
+        page = await page_after(page.lines.next)
+        yield _encoded(map(line_row, page.lines.data))
+    yield _encoded([opening if newest_first else closing])
+
+
+async def _trial_chunks(call: Call, query: reports.TrialQuery) -> AsyncGenerator[bytes]:
+    scales: dict[str, int] = {}
+    table: list[Sequence[str]] = [_TRIAL_COLUMNS]
+    async with aclosing(reports.stream_trial_balance(call.books, call.caller, query)) as chunks:
+        async for rows in chunks:
+            for row in rows:
+                if row.currency not in scales:
+                    scales[row.currency] = (
+                        await chart.get_currency(call.books, row.currency)
+                    ).scale
+                amounts = (row.opening, row.debits, row.credits, row.closing)
+                labels = [inert(row.prefix), row.type or "total", row.currency, row.normal]
+                table.append(labels + [format_amount(it, scales[row.currency]) for it in amounts])
+            yield _encoded(table)
+            table = []
+
+
+def _encoded(rows: Iterable[Sequence[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue().encode()

@@ -1,0 +1,266 @@
+"""Accounts, balances and entries as the API shows them."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from typing import Annotated, Generic, Literal, TypeVar
+
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
+from msgspec.structs import asdict
+
+from bahi.books import balances, paging
+from bahi.domain import accounts, journal, legs
+from bahi.domain.accounts import AccountType, Side, Status
+from bahi.domain.journal import Conversion, EntryState, EntryType, HoldStatus
+
+Item = TypeVar("Item")
+Shown = TypeVar("Shown")
+
+Amount = Annotated[int | str, Meta(description="Minor units: a string if beyond 2^53 - 1 in size")]
+Json = Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
+
+_SAFE = 2**53 - 1  # JavaScript rounds any integer beyond this.
+_NULL = Raw(b"null")
+
+
+def amount(value: int) -> int | str:
+    return value if -_SAFE <= value <= _SAFE else str(value)
+
+
+def optional_amount(value: int | None) -> int | str | None:
+    return None if value is None else amount(value)
+
+
+def document(text: str | None) -> Raw:
+    return _NULL if text is None else Raw(text)
+
+
+class Page(Struct, Generic[Item]):
+    data: list[Item]
+    next: str | None
+
+
+def page_of(page: paging.Page[Item], view: Callable[[Item], Shown]) -> Page[Shown]:
+    return Page([view(item) for item in page.data], page.next)
+
+
+class Limit(Struct):
+    direction: Side
+    per: Literal["transaction", "day", "month"]
+    kind: str | None
+    max_amount: Amount | None
+    max_count: int | None
+
+
+class Terms(Struct):
+    name: str
+    type: AccountType
+    currency: str
+    normal: Side
+    status: Status
+    owner: str
+    shared: bool
+    clearing: bool
+    fx: bool
+    no_overdraft: bool
+    overdraft_limit: Amount | None
+    ceiling: Amount | None
+    limits: list[Limit]
+
+
+class Account(Terms):
+    metadata: Json
+    created_at: datetime
+
+
+def terms_of(terms: accounts.Terms) -> Terms:
+    return Terms(
+        name=terms.name,
+        type=terms.type,
+        currency=terms.currency,
+        normal=terms.normal,
+        status=terms.status,
+        owner=terms.owner,
+        shared=terms.shared,
+        clearing=terms.clearing,
+        fx=terms.fx,
+        no_overdraft=terms.overdraft_limit is not None,
+        overdraft_limit=optional_amount(terms.overdraft_limit),
+        ceiling=optional_amount(terms.ceiling),
+        limits=[
+            Limit(it.direction, it.per, it.kind, optional_amount(it.max_amount), it.max_count)
+            for it in terms.limits
+        ],
+    )
+
+
+def account_of(account: accounts.Account) -> Account:
+    terms = asdict(terms_of(account.terms))
+    return Account(**terms, metadata=document(account.metadata), created_at=account.created_at)
+
+
+class Balance(Struct, gc=False):
+    """On the account's normal side. A past balance has only `posted`."""
+
+    account: str
+    currency: str
+    normal: Side
+    posted: Amount
+    pending_debits: Amount | None
+    pending_credits: Amount | None
+    available: Amount | None
+    version: int | None
+
+
+def balance_of(balance: balances.Balance) -> Balance:
+    return Balance(
+        balance.account,
+        balance.currency,
+        balance.normal,
+        amount(balance.posted),
+        optional_amount(balance.pending_debits),
+        optional_amount(balance.pending_credits),
+        optional_amount(balance.available),
+        balance.version,
+    )
+
+
+class Leg(Struct, gc=False):
+    account: str
+    amount: Amount
+    currency: str
+
+
+class Posting(Leg, gc=False):
+    """`version` and `balance_after` are the account's, and null if it is shared."""
+
+    version: int | None
+    balance_after: Amount | None
+
+
+class Entry(Struct, gc=False):
+    """The fields after `postings` appear only where they apply."""
+
+    id: str | None  # None only in a dry run.
+    type: EntryType
+    status: HoldStatus
+    effective_at: datetime
+    created_at: datetime
+    principal: str
+    idempotency_key: str | None
+    kind: str | None
+    reference: str | None
+    source: Json
+    metadata: Json
+    postings: Annotated[list[Posting], Meta(description="For a hold, what it first reserved")]
+
+    reason: str | UnsetType = UNSET
+    reverses: str | UnsetType = UNSET
+    reversed_by: str | UnsetType = UNSET
+    corrects: str | UnsetType = UNSET
+    refunds: str | UnsetType = UNSET
+    refunded: list[Leg] | UnsetType = UNSET
+    fx: Conversion | UnsetType = UNSET
+    forced: bool | UnsetType = UNSET
+    shortfalls: list[Leg] | UnsetType = UNSET
+    redrives: str | UnsetType = UNSET
+    redrive_reason: str | UnsetType = UNSET
+    # Of a hold.
+    expires_at: datetime | UnsetType | None = UNSET
+    remaining: list[Leg] | UnsetType = UNSET
+    captured: list[Leg] | UnsetType = UNSET
+    ended_by: str | UnsetType = UNSET
+    # Of its later steps.
+    hold_id: str | UnsetType = UNSET
+    reserved: list[Posting] | UnsetType = UNSET
+    released: list[Posting] | UnsetType = UNSET
+    ends_hold: bool | UnsetType = UNSET
+    # Of a dry run.
+    balances: list[Balance] | UnsetType = UNSET
+
+
+_STATUS: dict[EntryType, HoldStatus] = {
+    "hold": "pending",
+    "amendment": "pending",
+    "void": "voided",
+    "expiry": "expired",
+}
+
+
+def status_of(entry: journal.Entry) -> HoldStatus:
+    return entry.ending or _STATUS.get(entry.type, "posted")
+
+
+def entry_of(entry: journal.Entry) -> Entry:
+    """As it was when it was made, whatever became of it: a replay must give the first answer."""
+    stamp = entry.stamp
+    view = Entry(
+        entry.id,
+        entry.type,
+        status_of(entry),
+        entry.effective_at,
+        stamp.created_at,
+        stamp.principal,
+        stamp.key,
+        entry.kind,
+        entry.reference,
+        document(entry.source),
+        document(entry.metadata),
+        _postings(entry.reserved if entry.type == "hold" else entry.postings),
+        reason=entry.reason or UNSET,
+        fx=entry.fx or UNSET,
+        redrives=entry.redrives or UNSET,
+        redrive_reason=entry.redrive_reason or UNSET,
+    )
+    if entry.forced:
+        view.forced, view.shortfalls = True, legs_of(entry.shortfalls)
+    if entry.type != "entry":
+        _add_links(view, entry)
+    return view
+
+
+def state_of(state: EntryState) -> Entry:
+    view = entry_of(state.entry)
+    view.reversed_by = state.reversed_by or UNSET
+    view.refunded = legs_of(legs.mirrored(state.refunded)) or UNSET
+    if hold := state.hold:
+        view.status, view.expires_at = hold.status, hold.expires_at
+        view.remaining, view.captured = legs_of(hold.pending), legs_of(hold.captured)
+        view.ended_by = hold.ended_by or UNSET
+    return view
+
+
+def legs_of(shown: Iterable[legs.Leg]) -> list[Leg]:
+    return [Leg(leg.account, amount(leg.amount), leg.currency) for leg in shown]
+
+
+def _add_links(view: Entry, entry: journal.Entry) -> None:
+    target_id = entry.target_id or UNSET
+    match entry.type:
+        case "adjustment":
+            view.corrects = target_id
+        case "reversal":
+            view.reverses = target_id
+        case "refund":
+            view.refunds = target_id
+        case "hold":
+            view.expires_at = entry.expires_at
+            view.remaining = legs_of(legs.merged(journal.legs_of(entry.reserved)))
+            view.captured = []
+        case _:
+            view.hold_id, view.ends_hold = target_id, entry.ending is not None
+            view.reserved, view.released = _postings(entry.reserved), _postings(entry.released)
+            if entry.type == "amendment":
+                view.expires_at = entry.expires_at
+
+
+def _postings(lines: Iterable[journal.Line]) -> list[Posting]:
+    return [
+        Posting(
+            line.account,
+            amount(line.amount),
+            line.currency,
+            None if line.balance_after is None else line.version,
+            optional_amount(line.balance_after),
+        )
+        for line in lines
+    ]

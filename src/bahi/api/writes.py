@@ -1,0 +1,128 @@
+"""Running commands for a route: one alone, or a batch of items that each may fail."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from bahi.api.decoding import Strict, parse_json, shaped
+from bahi.api.problems import BatchRefused, Problem, problem_of
+from bahi.api.routing import Call
+from bahi.books.submitting import submit
+from bahi.domain.commands import Command, Request, Submission, make_request
+from bahi.domain.decide import Decision, Rejection, Result, Verdict
+from bahi.domain.errors import Code, Refusal
+from bahi.domain.text import parse_key
+
+MAX_BATCH_ITEMS = 5000
+
+Expected = TypeVar("Expected", bound=Result)
+ItemParser = Callable[[object], tuple[Command, str | None]]
+
+_ITEMS_BETWEEN_PAUSES = 100
+# Half of a surrogate pair, as when a sender cuts text mid-emoji, would stop even the parser that
+# only finds where items end. So it sees this mask for each \u: no UTF-8 holds the byte FF.
+_ESCAPE, _MASK = b"\\u", b"\\/\xff"
+
+
+class ItemRefused(Struct):
+    error: Problem
+
+
+def refused_item(refusal: Refusal) -> ItemRefused:
+    return ItemRefused(problem_of(refusal))
+
+
+def alone(call: Call, command: Command) -> Submission:
+    return Submission((make_request(command, call.caller, call.key),))
+
+
+async def carry_out(call: Call, command: Command, expected: type[Expected]) -> Expected:
+    return result_of(call, await submit(call.books, alone(call, command)), expected)
+
+
+def result_of(call: Call, decision: Decision, expected: type[Expected]) -> Expected:
+    assert not isinstance(decision, Rejection)
+    call.replayed = decision[0].replayed
+    result = decision[0].result
+    if isinstance(result, Refusal):
+        raise result
+    assert isinstance(result, expected)
+    return result
+
+
+class Batch(Strict, kw_only=True):
+    atomic: bool = False
+
+
+AnyBatch = TypeVar("AnyBatch", bound=Batch)
+
+
+def parse_batch(raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
+    """Text that only one item gets wrong, such as a repeated field, must fail only that item."""
+    try:
+        return shaped(parse_json(raw), shape)
+    except Refusal as whole:
+        try:
+            fields = msgspec.json.decode(
+                raw.replace(_ESCAPE, _MASK), type=dict[str, bool | list[Raw]]
+            )
+        except (ValueError, RecursionError):
+            raise whole from None
+        lists = {name: items for name, items in fields.items() if isinstance(items, list)}
+        for items in lists.values():
+            _check_size(len(items))
+        parsed = {name: list(map(_json_or_refusal, items)) for name, items in lists.items()}
+        if not any(isinstance(item, Refusal) for items in parsed.values() for item in items):
+            raise
+        return shaped({**fields, **parsed}, shape)
+
+
+async def parse_items(
+    call: Call, items: list[object], parse: ItemParser, *, atomic: bool
+) -> tuple[Submission, list[Refusal | None]]:
+    """The well-formed items as a submission, and for every item its refusal, if it is malformed."""
+    _check_size(len(items))
+    requests: list[Request] = []
+    malformed: list[Refusal | None] = []
+    for index, item in enumerate(items):
+        if index and not index % _ITEMS_BETWEEN_PAUSES:
+            await asyncio.sleep(0)  # Single requests go on meanwhile.
+        try:
+            if isinstance(item, Refusal):
+                raise item
+            command, key = parse(item)
+            key = None if key is None else parse_key(key, "idempotency_key")
+            requests.append(make_request(command, call.caller, key))
+            malformed.append(None)
+        except Refusal as refusal:
+            if atomic:
+                raise BatchRefused(index, refusal) from None
+            malformed.append(refusal.with_traceback(None))
+    return Submission(tuple(requests), atomic), malformed
+
+
+def results_of(
+    call: Call, decision: Decision, malformed: list[Refusal | None]
+) -> list[Result | Refusal]:
+    if isinstance(decision, Rejection):
+        call.replayed = decision.replayed
+        raise BatchRefused(decision.index, decision.refusal)
+    decided = iter(decision)
+    verdicts = [Verdict(refusal) if refusal else next(decided) for refusal in malformed]
+    call.replayed = bool(verdicts) and all(verdict.replayed for verdict in verdicts)
+    return [verdict.result for verdict in verdicts]
+
+
+def _check_size(count: int) -> None:
+    if count > MAX_BATCH_ITEMS:
+        raise Refusal(Code.TOO_LARGE, f"a batch holds at most {MAX_BATCH_ITEMS} items, not {count}")
+
+
+def _json_or_refusal(item: Raw) -> object:
+    try:
+        return parse_json(bytes(item).replace(_MASK, _ESCAPE))
+    except Refusal as refusal:
+        return refusal

@@ -1,0 +1,1 @@
+"""The command line. `serve` wires the server together; the rest talk to one over HTTP."""

@@ -1,0 +1,179 @@
+"""bahi accounts"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+from bahi.cli import output, typed
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
+from bahi.client.models import Account, Limit, Terms
+from bahi.client.requests import AccountType, Status
+
+accounts = App(name="accounts", help="Open, change and list accounts.")
+
+Switch = Annotated[bool | None, Parameter(negative_bool="not-")]
+
+_LIMIT = re.compile(r"(debit|credit)/(transaction|day|month)(?:/(.+))?=([0-9.]+)(x?)")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    overdraft: Annotated[bool | None, Parameter(negative_bool="no-")] = None
+    "Whether the balance may fall below 0."
+    overdraft_limit: str | None = None
+    "How far below 0 it may fall."
+    ceiling: str | None = None
+    "The most that it may hold, or `none`."
+    limit: list[str] | None = None
+    "`debit/day=500.00`, `debit/day/atm=3x` (kind atm, 3 times) or `none`. Replaces all limits."
+    shared: Switch = None
+    "It is in most entries, and needs no version, running balance or rule."
+    clearing: Switch = None
+    "It holds money in transit."
+    fx: Switch = None
+    "It takes one side of conversions."
+    metadata: str | None = None
+    "A JSON object."
+
+    def fields(self, remote: Remote, currency: str) -> dict[str, Any]:
+        given: dict[str, Any] = {
+            "no_overdraft": None if self.overdraft is None else not self.overdraft,
+            "overdraft_limit": self.overdraft_limit
+            and remote.amount(self.overdraft_limit, currency),
+            "limits": self.limit and _limits(remote, self.limit, currency),
+            "shared": self.shared,
+            "clearing": self.clearing,
+            "fx": self.fx,
+            "metadata": typed.json_object(self.metadata, "--metadata"),
+        }
+        fields = {name: value for name, value in given.items() if value is not None}
+        if ceiling := self.ceiling:
+            fields["ceiling"] = None if ceiling == "none" else remote.amount(ceiling, currency)
+        return fields
+
+
+_NO_RULES = Rules()
+
+
+@accounts.command(name="open")
+def open_account(
+    name: str,
+    type: AccountType,
+    currency: str,
+    /,
+    *,
+    owner: str | None = None,
+    rules: Rules = _NO_RULES,
+    remote: Remote = LOCAL,
+) -> None:
+    """Open an account."""
+    fields = rules.fields(remote, currency)
+    fields |= {"owner": owner} if owner else {}
+    _show(remote, remote.client.open_account(name, type, currency, **fields))
+
+
+@accounts.command
+def batch(file: Path, /, *, atomic: bool = False, remote: Remote = LOCAL) -> None:
+    """Open the accounts in a file: a JSON list of them, as the API takes them."""
+    results = remote.client.open_accounts(typed.json_list(file), atomic=atomic)
+    output.show_batch(remote, results, lambda account: account.name)
+
+
+@accounts.command
+def change(
+    name: str, /, *, status: Status | None = None, rules: Rules = _NO_RULES, remote: Remote = LOCAL
+) -> None:
+    """Freeze, close or reopen an account, or change its rules."""
+    fields = rules.fields(remote, remote.client.account(name).currency)
+    fields |= {"status": status} if status else {}
+    _show(remote, remote.client.change_account(name, **fields))
+
+
+@accounts.command
+def show(name: str, /, *, remote: Remote = LOCAL) -> None:
+    """Show an account."""
+    _show(remote, remote.client.account(name))
+
+
+@accounts.command(name="list")
+def list_accounts(prefix: str | None = None, *, limit: int = 100, remote: Remote = LOCAL) -> None:
+    """List accounts by name."""
+    output.show_list(
+        remote,
+        output.first(remote.client.accounts(prefix), limit),
+        {
+            "Account": lambda it: it.name,
+            "Type": lambda it: it.type,
+            "Currency": lambda it: it.currency,
+            "Status": lambda it: it.status,
+            "Rules": lambda it: _rules(remote, it),
+        },
+    )
+
+
+@accounts.command
+def history(name: str, /, *, remote: Remote = LOCAL) -> None:
+    """Show who opened and changed an account."""
+    output.show_list(
+        remote,
+        remote.client.account_changes(name),
+        {
+            "Recorded": lambda it: remote.time(it.created_at),
+            "By": lambda it: it.principal,
+            "Change": lambda it: it.type,
+            "Status": lambda it: it.account.status,
+            "Rules": lambda it: _rules(remote, it.account),
+        },
+    )
+
+
+def _limits(remote: Remote, texts: list[str], currency: str) -> list[dict[str, object]]:
+    limits: dict[tuple[str, ...], dict[str, object]] = {}
+    for text in [] if texts == ["none"] else texts:
+        if not (match := _LIMIT.fullmatch(text)):
+            raise UsageError(
+                f"--limit {text!r} must look like debit/day=500.00 or debit/day/atm=3x"
+            )
+        direction, per, kind, size, is_count = match.groups()
+        scope = {"direction": direction, "per": per, "kind": kind}
+        limit = limits.setdefault((direction, per, kind), {**scope})
+        if is_count:
+            limit["max_count"] = typed.whole_number(size)
+        else:
+            limit["max_amount"] = remote.amount(size, currency)
+    return list(limits.values())
+
+
+def _show(remote: Remote, account: Account) -> None:
+    fields = {
+        "Account": account.name,
+        "Type": f"{account.type} in {account.currency}, {account.normal}-normal",
+        "Status": account.status,
+        "Owner": account.owner != account.name and account.owner,
+        "Rules": _rules(remote, account),
+        "Metadata": output.document(account.metadata),
+    }
+    output.show_fields(remote, account, fields)
+
+
+def _rules(remote: Remote, terms: Terms) -> str:
+    rules = [name for name in ("shared", "clearing", "fx") if getattr(terms, name)]
+    if terms.overdraft_limit:
+        rules.append(f"overdraft up to {remote.money(terms.overdraft_limit, terms.currency)}")
+    elif terms.no_overdraft:
+        rules.append("no overdraft")
+    if terms.ceiling is not None:
+        rules.append(f"ceiling {remote.money(terms.ceiling, terms.currency)}")
+    return "; ".join(rules + [_limit(remote, limit, terms.currency) for limit in terms.limits])
+
+
+def _limit(remote: Remote, limit: Limit, currency: str) -> str:
+    count = "" if limit.max_count is None else f"{limit.max_count} times"
+    bounds = " and ".join(filter(None, [remote.money(limit.max_amount, currency), count]))
+    kind = f"{limit.kind} " if limit.kind else ""
+    return f"{kind}{limit.direction}s up to {bounds} a {limit.per}"

@@ -1,0 +1,95 @@
+"""bahi keys, bahi currencies, bahi metadata-keys and bahi status"""
+
+from cyclopts import App
+
+from bahi.cli import output
+from bahi.cli.remote import LOCAL, Remote
+from bahi.client.models import ApiKey
+from bahi.client.requests import Role
+
+keys = App(name="keys", help="Issue and revoke API keys.")
+currencies = App(name="currencies", help="ISO 4217 currencies, and assets of your own.")
+metadata_keys = App(name="metadata-keys", help="The keys by which entries can be searched.")
+
+
+def status(*, remote: Remote = LOCAL) -> None:
+    """Show which ledger answers, and who it takes you to be."""
+    ledger = remote.client.ledger()
+    fields = {
+        "Ledger": ledger.id,
+        "Version": ledger.version,
+        "Time zone": ledger.timezone,
+        "You": f"{ledger.principal}, as {ledger.role}",
+    }
+    output.show_fields(remote, ledger, fields)
+
+
+@keys.command
+def issue(
+    principal: str,
+    role: Role,
+    /,
+    *,
+    prefix: list[str] | None = None,
+    may_force: bool = False,
+    remote: Remote = LOCAL,
+) -> None:
+    """Issue a key, and show its secret this once. With --prefix it reaches only those accounts."""
+    key = remote.client.issue_key(principal, role, prefixes=prefix or (), may_force=may_force)
+    fields = {"Key": key.id, "For": key.principal, "May": _rights(key), "Secret": key.secret}
+    output.show_fields(remote, key, fields)
+
+
+@keys.command
+def revoke(key_id: str, /, *, remote: Remote = LOCAL) -> None:
+    """Revoke a key, on every server."""
+    key = remote.client.revoke_key(key_id)
+    output.show_fields(remote, key, {"Key": key.id, "Revoked": remote.time(key.revoked_at)})
+
+
+@keys.command(name="list")
+def list_keys(*, remote: Remote = LOCAL) -> None:
+    """List keys."""
+    output.show_list(
+        remote,
+        remote.client.keys(),
+        {
+            "Key": lambda it: it.id,
+            "For": lambda it: it.principal,
+            "May": _rights,
+            "Issued": lambda it: remote.time(it.created_at),
+            "Revoked": lambda it: remote.time(it.revoked_at),
+        },
+    )
+
+
+@currencies.command
+def register(code: str, scale: int, /, *, remote: Remote = LOCAL) -> None:
+    """Register an asset with its number of decimal places, which never changes."""
+    currency = remote.client.register_currency(code, scale)
+    output.show_fields(remote, currency, {"Currency": currency.code, "Scale": str(currency.scale)})
+
+
+@currencies.command(name="list")
+def list_currencies(*, remote: Remote = LOCAL) -> None:
+    """List currencies with their decimal places."""
+    found = remote.client.currencies()
+    output.show_list(remote, found, {"Currency": lambda it: it.code, "Scale": lambda it: it.scale})
+
+
+@metadata_keys.command
+def declare(name: str, /, *, remote: Remote = LOCAL) -> None:
+    """Make a top-level key of entries' metadata searchable."""
+    key = remote.client.declare_metadata_key(name)
+    output.show_fields(remote, key, {"Searchable": key.name})
+
+
+@metadata_keys.command(name="list")
+def list_metadata_keys(*, remote: Remote = LOCAL) -> None:
+    """List the searchable keys."""
+    output.show_list(remote, remote.client.metadata_keys(), {"Key": lambda it: it.name})
+
+
+def _rights(key: ApiKey) -> str:
+    force = ", may force" if key.may_force else ""
+    return key.role + force + (f", under {' '.join(key.prefixes)}" if key.prefixes else "")

@@ -1,0 +1,31 @@
+"""The data folder, through which commands find the server that runs on this machine."""
+
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+ADMIN_KEY_FILE = "admin.key"
+URL_FILE = "server.url"
+
+
+def data_folder(chosen: Path | None) -> Path:
+    return (chosen.expanduser() if chosen else platformdirs.user_data_path("bahi")).resolve()
+
+
+def read_note(data: Path, name: str) -> str | None:
+    with suppress(FileNotFoundError):
+        return (data / name).read_text().strip()
+    return None
+
+
+def write_once(path: Path, text: str) -> None:
+    """Durably, for the owner alone, and whole or not at all. An existing file wins."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:
+        draft.write(text + "\n")
+        draft.flush()
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):
+            os.link(draft.name, path)

@@ -1,0 +1,64 @@
+"""The `bahi` command."""
+
+import os
+import sys
+from collections.abc import Callable
+
+from cyclopts import App, Group, Parameter
+
+from bahi import __version__
+from bahi.cli import accounts, admin, entries, movements, output, reports, serve
+from bahi.cli.typed import UsageError
+from bahi.client.errors import BahiError, OutcomeUnknown
+
+app = App(
+    name="bahi",
+    help="A double-entry payments ledger. Amounts are typed and shown as decimals: 1249.50.",
+    version=__version__,
+    default_parameter=Parameter(negative_bool=(), negative_iterable=(), json_list=False),
+)
+
+_SECTIONS: dict[str, list[App | Callable[..., None]]] = {
+    "Server": [serve.serve, serve.db, admin.status],
+    "Money": [movements.post, movements.reverse, movements.refund, movements.holds],
+    "Books": [accounts.accounts, entries.entries, entries.refusals],
+    "Reports": [
+        reports.balance,
+        reports.statement,
+        reports.trial_balance,
+        reports.totals,
+        reports.restatement,
+        reports.fx_positions,
+        reports.shortfalls,
+    ],
+    "Administration": [admin.keys, admin.currencies, admin.metadata_keys],
+}
+for _title, _commands in _SECTIONS.items():
+    _section = Group.create_ordered(_title)
+    for _command in _commands:
+        if isinstance(_command, App):
+            _command.group = _section
+            app.command(_command)
+        else:
+            app.command(_command, group=_section)
+
+
+def main() -> None:
+    """Exits with 1 if nothing happened, and with 3 if the outcome is unknown."""
+    try:
+        app()
+    except UsageError as error:
+        _fail(str(error), 1)
+    except OutcomeUnknown as error:
+        hint = f"; run it again, with --key {error.key} if it takes one" if error.key else ""
+        _fail(f"{error.code}: {error.detail}{hint}", 3)
+    except BahiError as error:
+        item = "" if error.index is None else f"item {error.index}: "
+        _fail(f"{item}{error.code}: {error.detail}", 1)
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _fail(reason: str, status: int) -> None:
+    print(f"bahi: {output.printable(reason)}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,257 @@
+"""The commands that move or reserve money."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from cyclopts import App, Parameter
+
+from bahi.cli import output, typed
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
+from bahi.client import Condition, Conversion, Draw, Share
+
+holds = App(name="holds", help="Reserve money, then capture or free it.")
+
+_CONDITION = re.compile(r"(?:(posted|available)/)?([^<>]+)([<>])=(.+)")
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    key: str | None = None
+    "The idempotency key. Default: a new one, so that running the command twice posts twice."
+    metadata: str | None = None
+    "A JSON object."
+    dry_run: bool = False
+    "Show the outcome and store nothing."
+
+    def fields(self) -> dict[str, Any]:
+        metadata = typed.json_object(self.metadata, "--metadata")
+        return {"idempotency_key": self.key, "metadata": metadata}
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    effective_at: str | None = None
+    "Such as 2026-10-27T10:15:02+05:30. Default: now."
+    kind: str | None = None
+    reference: str | None = None
+    source: str | None = None
+    "A JSON object."
+    expect: list[str] | None = None
+    "`ACCOUNT=VERSION`: refuse unless the account is at this version."
+    condition: list[str] | None = None
+    "`ACCOUNT>=AMOUNT` or `posted/ACCOUNT<=AMOUNT`: a bound on the resulting balance."
+    draw: str | None = None
+    "`ACCOUNT,ACCOUNT=AMOUNT`: take the amount from these accounts in order."
+    sweep: str | None = None
+    "`ACCOUNT,ACCOUNT=CAP`: take whatever they have available, up to the cap."
+    split: list[str] | None = None
+    "`ACCOUNT` or `ACCOUNT=SHARE`: share what the other postings leave unbalanced."
+    fx: str | None = None
+    "`BASE_ACCOUNT/QUOTE_ACCOUNT=RATE`: convert through these FX accounts."
+    quote_id: str | None = None
+    rounding_account: str | None = None
+    force: bool = False
+    "Waive funds, ceilings and limits."
+
+    def fields(self, remote: Remote) -> dict[str, Any]:
+        versions = [typed.pair(text, "ACCOUNT=VERSION") for text in self.expect or ()]
+        return {
+            "effective_at": self.effective_at,
+            "kind": self.kind,
+            "reference": self.reference,
+            "source": typed.json_object(self.source, "--source"),
+            "expected_versions": {name: typed.whole_number(text) for name, text in versions},
+            "conditions": [_condition(remote, text) for text in self.condition or ()],
+            "draw": self._draw(remote),
+            "split": [_share(text) for text in self.split or ()] or None,
+            "fx": self._conversion(),
+            "force": self.force,
+        }
+
+    def _draw(self, remote: Remote) -> Draw | None:
+        if self.draw and self.sweep:
+            raise UsageError("give --draw or --sweep, not both")
+        if not (text := self.draw or self.sweep):
+            return None
+        joined, size = typed.pair(text, "ACCOUNT,ACCOUNT=AMOUNT")
+        names = joined.split(",")
+        amount = remote.leg(f"{names[0]}={size}").amount
+        return Draw(names, amount=amount) if self.draw else Draw(names, up_to=amount)
+
+    def _conversion(self) -> Conversion | None:
+        if not self.fx:
+            if self.quote_id or self.rounding_account:
+                raise UsageError("--quote-id and --rounding-account need --fx")
+            return None
+        names, rate = typed.pair(self.fx, "BASE_ACCOUNT/QUOTE_ACCOUNT=RATE")
+        base, _, quote = names.partition("/")
+        return Conversion(base, quote, rate, self.quote_id, self.rounding_account)
+
+
+ONCE, _PLAIN = Attempt(), Details()
+
+
+def post(
+    *postings: str,
+    corrects: str | None = None,
+    reason: str | None = None,
+    details: Details = _PLAIN,
+    attempt: Attempt = ONCE,
+    remote: Remote = LOCAL,
+) -> None:
+    """Post an entry.
+
+    Parameters
+    ----------
+    postings
+        `ACCOUNT=AMOUNT`, such as `bank=1249.50 sales=-1249.50`. Debits are positive.
+    corrects
+        The id of the entry that this one adjusts. It needs a --reason.
+    """
+    legs = [remote.leg(text) for text in postings]
+    fields = details.fields(remote) | attempt.fields()
+    entry = remote.writer(attempt.dry_run).post(legs, corrects=corrects, reason=reason, **fields)
+    output.show_entry(remote, entry)
+
+
+def reverse(
+    entry_id: str,
+    /,
+    *,
+    reason: str,
+    effective_at: str | None = None,
+    force: bool = False,
+    attempt: Attempt = ONCE,
+    remote: Remote = LOCAL,
+) -> None:
+    """Undo a mistaken entry with a new one that mirrors it."""
+    entry = remote.writer(attempt.dry_run).reverse(
+        entry_id, reason, effective_at=effective_at, force=force, **attempt.fields()
+    )
+    output.show_entry(remote, entry)
+
+
+def refund(
+    entry_id: str,
+    /,
+    *part: str,
+    reason: str | None = None,
+    effective_at: str | None = None,
+    force: bool = False,
+    attempt: Attempt = ONCE,
+    remote: Remote = LOCAL,
+) -> None:
+    """Return an AMOUNT of an entry, pro rata; or ACCOUNT=AMOUNT postings; or all that is left."""
+    fields = _part(remote, entry_id, part) | attempt.fields()
+    entry = remote.writer(attempt.dry_run).refund(
+        entry_id, reason=reason, effective_at=effective_at, force=force, **fields
+    )
+    output.show_entry(remote, entry)
+
+
+@holds.command
+def create(
+    *postings: str,
+    expires_at: str | None = None,
+    details: Details = _PLAIN,
+    attempt: Attempt = ONCE,
+    remote: Remote = LOCAL,
+) -> None:
+    """Reserve ACCOUNT=AMOUNT postings, for 7 days or until --expires-at, which may be `never`."""
+    legs = [remote.leg(text) for text in postings]
+    fields = details.fields(remote) | attempt.fields() | _deadline(expires_at)
+    output.show_entry(remote, remote.writer(attempt.dry_run).hold(legs, **fields))
+
+
+@holds.command
+def capture(
+    hold_id: str,
+    /,
+    *part: str,
+    keep_rest: bool = False,
+    effective_at: str | None = None,
+    force: bool = False,
+    attempt: Attempt = ONCE,
+    remote: Remote = LOCAL,
+) -> None:
+    """Post an AMOUNT of a hold, or ACCOUNT=AMOUNT postings, or all that is left."""
+    fields = _part(remote, hold_id, part) | attempt.fields()
+    entry = remote.writer(attempt.dry_run).capture(
+        hold_id, final=not keep_rest, effective_at=effective_at, force=force, **fields
+    )
+    output.show_entry(remote, entry)
+
+
+@holds.command
+def adjust(
+    hold_id: str,
+    /,
+    *total: str,
+    expires_at: str | None = None,
+    attempt: Attempt = ONCE,
+    remote: Remote = LOCAL,
+) -> None:
+    """Give a hold a new total, as an AMOUNT or ACCOUNT=AMOUNT postings, or a new deadline."""
+    fields = _part(remote, hold_id, total) | attempt.fields() | _deadline(expires_at)
+    output.show_entry(remote, remote.writer(attempt.dry_run).adjust_hold(hold_id, **fields))
+
+
+@holds.command
+def void(
+    hold_id: str, /, *, reason: str | None = None, attempt: Attempt = ONCE, remote: Remote = LOCAL
+) -> None:
+    """End a hold, and free what it still reserves."""
+    entry = remote.writer(attempt.dry_run).void(hold_id, reason, **attempt.fields())
+    output.show_entry(remote, entry)
+
+
+@holds.command(name="list")
+def list_holds(account: str, /, *, limit: int = 100, remote: Remote = LOCAL) -> None:
+    """List an account's open holds."""
+    currency = remote.client.account(account).currency
+    output.show_list(
+        remote,
+        output.first(remote.client.open_holds(account), limit),
+        {
+            "Hold": lambda it: it.id,
+            "Made": lambda it: remote.time(it.created_at),
+            "Expires": lambda it: remote.time(it.expires_at) or "never",
+            "Reference": lambda it: it.reference,
+            "Amount": lambda it: remote.money(
+                sum(leg.amount for leg in it.remaining if leg.account == account), currency
+            ),
+        },
+    )
+
+
+def _part(remote: Remote, entry_id: str, words: tuple[str, ...]) -> dict[str, Any]:
+    if len(words) == 1 and "=" not in words[0]:
+        postings = remote.client.entry(entry_id).postings
+        if not postings:
+            raise UsageError(f"{entry_id} has no postings")
+        return {"amount": remote.amount(words[0], postings[0].currency)}
+    return {"postings": [remote.leg(word) for word in words] or None}
+
+
+def _deadline(expires_at: str | None) -> dict[str, Any]:
+    if expires_at is None:
+        return {}
+    return {"expires_at": None if expires_at == "never" else expires_at}
+
+
+def _condition(remote: Remote, text: str) -> Condition:
+    if not (match := _CONDITION.fullmatch(text)):
+        raise UsageError(f"--condition {text!r} must look like ACCOUNT>=AMOUNT or ACCOUNT<=AMOUNT")
+    balance, name, relation, size = match.groups()
+    bound = remote.leg(f"{name}={size}").amount
+    low, high = (bound, None) if relation == ">" else (None, bound)
+    return Condition(name, "posted" if balance == "posted" else "available", low, high)
+
+
+def _share(text: str) -> Share:
+    name, _, share = text.partition("=")
+    return Share(name, typed.whole_number(share or "1"))

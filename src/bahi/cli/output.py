@@ -1,0 +1,176 @@
+"""Tables for people, and JSON for scripts."""
+
+import itertools
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, TypeVar
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from bahi.cli.remote import Remote
+from bahi.client.errors import BahiError
+from bahi.client.models import Balance, Entry
+
+Item = TypeVar("Item")
+
+_FIGURES = {"Debit", "Credit", "Balance", "Posted", "Available", "Opening", "Closing", "Version"}
+_FIGURES |= {"Debits", "Credits", "Pending debits", "Pending credits", "Position", "Amount"}
+_SAFE_INTEGER = 2**53 - 1
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def printable(text: str) -> str:
+    """Users' text must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def print_json(value: object) -> None:
+    plain = _exact(msgspec.to_builtins(value, builtin_types=[Decimal]))
+    print(msgspec.json.format(_encode(plain)).decode())
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False, show_header=any(columns))
+    for column in columns:
+        table.add_column(column, justify="right" if column in _FIGURES else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
+    # Wide, so that no id or amount is ever cut short.
+    Console(width=100_000).print(table)
+
+
+def show_list(
+    remote: Remote, items: Iterable[Item], columns: Mapping[str, Callable[[Item], object]]
+) -> None:
+    found = list(items)
+    if remote.json:
+        print_json(found)
+    elif not found:
+        print("Nothing to show.")
+    else:
+        print_table(list(columns), ([cell(item) for cell in columns.values()] for item in found))
+
+
+def first(items: Iterable[Item], limit: int) -> list[Item]:
+    """At most `limit`, or all if that is 0. It says so when there were more."""
+    found = list(itertools.islice(items, limit + 1 if limit > 0 else None))
+    if 0 < limit < len(found):
+        print(f"Only the first {limit} are shown; --limit 0 shows all.", file=sys.stderr)
+        found.pop()
+    return found
+
+
+def show_fields(remote: Remote, value: object, fields: Mapping[str, object]) -> None:
+    if remote.json:
+        print_json(value)
+    else:
+        print_table(["", ""], [(name, shown) for name, shown in fields.items() if shown])
+
+
+def show_balances(remote: Remote, balances: Sequence[Balance]) -> None:
+    columns: dict[str, Callable[[Balance], object]] = {
+        "Account": lambda it: it.account,
+        "Currency": lambda it: it.currency,
+        "Normal": lambda it: it.normal,
+        "Posted": lambda it: remote.money(it.posted, it.currency),
+    }
+    if any(balance.pending_debits or balance.pending_credits for balance in balances):
+        columns["Pending debits"] = lambda it: remote.money(it.pending_debits, it.currency)
+        columns["Pending credits"] = lambda it: remote.money(it.pending_credits, it.currency)
+    if any(balance.available is not None for balance in balances):
+        columns["Available"] = lambda it: remote.money(it.available, it.currency)
+    show_list(remote, balances, columns)
+
+
+def show_entry(remote: Remote, entry: Entry) -> None:
+    def listed(legs: Iterable[Any]) -> str:
+        return ", ".join(f"{it.account} {remote.money(it.amount, it.currency)}" for it in legs)
+
+    fields = {
+        "Entry": entry.id or "dry run: nothing was stored",
+        "Type": entry.type,
+        "Status": entry.status + (", forced" if entry.forced else ""),
+        "Effective": remote.time(entry.effective_at),
+        "Recorded": f"{remote.time(entry.created_at)} by {entry.principal}",
+        "Key": entry.id and entry.idempotency_key,
+        "Kind": entry.kind,
+        "Reference": entry.reference,
+        "Source": document(entry.source),
+        "Metadata": document(entry.metadata),
+        "Reason": entry.reason,
+        "Reverses": entry.reverses,
+        "Reversed by": entry.reversed_by,
+        "Corrects": entry.corrects,
+        "Refunds": entry.refunds,
+        "Refunded": listed(entry.refunded),
+        "Rate": entry.fx and f"{entry.fx.rate} {entry.fx.quote_id or ''}",
+        "Redrives": entry.redrives and f"{entry.redrives}: {entry.redrive_reason}",
+        "Hold": entry.hold_id,
+        "Expires": remote.time(entry.expires_at),
+        "Captured": listed(entry.captured),
+        "Remaining": listed(entry.remaining),
+        "Reserved": listed(entry.reserved),
+        "Released": listed(entry.released),
+        "Ended by": entry.ended_by,
+        "Left short": listed(entry.shortfalls),
+    }
+    show_fields(remote, entry, fields)
+    if entry.postings and not remote.json:
+        print()
+        show_list(
+            remote,
+            entry.postings,
+            {
+                "Account": lambda it: it.account,
+                "Currency": lambda it: it.currency,
+                "Debit": lambda it: debit(remote, it.amount, it.currency),
+                "Credit": lambda it: debit(remote, -it.amount, it.currency),
+                "Balance": lambda it: remote.money(it.balance_after, it.currency),
+            },
+        )
+    if entry.balances and not remote.json:
+        print()
+        show_balances(remote, entry.balances)
+
+
+def show_batch(remote: Remote, results: Sequence[Item], label: Callable[[Any], str]) -> None:
+    """Exits with 1 if any item was refused."""
+    shown = [
+        {"error": {"code": it.code, "detail": it.detail}} if isinstance(it, BahiError) else it
+        for it in results
+    ]
+    if remote.json:
+        print_json(shown)
+    else:
+        outcomes = [
+            f"{it.code}: {it}" if isinstance(it, BahiError) else label(it) for it in results
+        ]
+        print_table(["Item", "Outcome"], enumerate(outcomes))
+    if any(isinstance(result, BahiError) for result in results):
+        sys.exit(1)
+
+
+def debit(remote: Remote, amount: int, currency: str) -> str:
+    return remote.money(amount, currency) if amount > 0 else ""
+
+
+def document(value: object) -> str:
+    return _encode(value).decode() if value else ""
+
+
+def _exact(value: object) -> object:
+    """As in the API, an amount that JavaScript or jq would round is a string."""
+    match value:
+        case dict():
+            own = ("metadata", "source")
+            return {name: part if name in own else _exact(part) for name, part in value.items()}
+        case list() | tuple():
+            return [_exact(part) for part in value]
+        case int() if abs(value) > _SAFE_INTEGER:
+            return str(value)
+    return value

@@ -1,0 +1,82 @@
+"""The options of every command that talks to a server, and what those commands ask it for."""
+
+import os
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import httpx
+from cyclopts import Group, Parameter
+
+from bahi.cli import typed
+from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note
+from bahi.cli.typed import UsageError
+from bahi.client import Client, Leg
+from bahi.client.session import DEFAULT_URL
+from bahi.domain.money import format_amount
+
+_RETRY_SECONDS = 3
+
+
+@Parameter(name="*", group=Group("Connection and output", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Remote:
+    url: Annotated[str | None, Parameter(env_var="BAHI_URL")] = None
+    "The server. Default: the one that runs on the data folder."
+    api_key: Annotated[str | None, Parameter(env_var="BAHI_API_KEY")] = None
+    "Default: the local server's admin key."
+    data: Annotated[Path | None, Parameter(env_var="BAHI_DATA")] = None
+    "The data folder of a local server."
+    json: Annotated[bool, Parameter(env_var="BAHI_JSON")] = False
+    "Print JSON, with amounts in minor units."
+
+    @cached_property
+    def client(self) -> Client:
+        data = data_folder(self.data)
+        local_url = read_note(data, URL_FILE)
+        if not self.url and not local_url and (self.data or not self.api_key):
+            raise UsageError(f"no server runs on {data}: start `bahi serve`, or set BAHI_URL")
+        url = self.url or local_url or DEFAULT_URL
+        api_key = self.api_key or os.environ.get("BAHI_ADMIN_KEY")
+        # The saved key goes to the server that it belongs to, and to no other.
+        if not api_key and url.rstrip("/").replace("//localhost:", "//127.0.0.1:") == local_url:
+            api_key = read_note(data, ADMIN_KEY_FILE)
+        if not api_key:
+            raise UsageError(f"set BAHI_API_KEY to a key of the server at {url}")
+        try:
+            return Client(url, api_key, timeout_s=90, deadline_s=_RETRY_SECONDS)
+        except (httpx.InvalidURL, UnicodeError):
+            raise UsageError("BAHI_URL is not a URL, or BAHI_API_KEY is not ASCII") from None
+
+    def writer(self, dry_run: bool) -> Client:
+        return self.client.dry_run() if dry_run else self.client
+
+    @cached_property
+    def _scales(self) -> dict[str, int]:
+        return {currency.code: currency.scale for currency in self.client.currencies()}
+
+    @cached_property
+    def _zone(self) -> ZoneInfo:
+        return ZoneInfo(self.client.ledger().timezone)
+
+    def money(self, amount: int | None, currency: str) -> str:
+        return "" if amount is None else format_amount(amount, self._scales[currency], grouped=True)
+
+    def time(self, instant: datetime | None) -> str:
+        return instant.astimezone(self._zone).isoformat(" ", "seconds") if instant else ""
+
+    def amount(self, text: str, currency: str) -> int:
+        if currency not in self._scales:
+            raise UsageError(f"there is no currency {currency}; see `bahi currencies list`")
+        return typed.minor_units(text, currency, self._scales[currency])
+
+    def leg(self, text: str) -> Leg:
+        name, amount = typed.pair(text, "ACCOUNT=AMOUNT")
+        currency = self.client.account(name).currency
+        return Leg(name, self.amount(amount, currency), currency)
+
+
+LOCAL = Remote()

@@ -1,0 +1,186 @@
+"""The commands that read balances."""
+
+import sys
+from collections.abc import Iterable
+from itertools import islice
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+from msgspec.structs import asdict
+
+from bahi.cli import output
+from bahi.cli.entries import From, To
+from bahi.cli.remote import LOCAL, Remote
+from bahi.client.models import CurrencyTotal, Statement
+
+AsOf = Annotated[str | None, Parameter(help="Count what was effective by this date or time.")]
+KnownAt = Annotated[str | None, Parameter(help="Count what was recorded by this date or time.")]
+
+_BALANCES_AT_ONCE = 100
+
+
+def balance(
+    *accounts: str, as_of: AsOf = None, known_at: KnownAt = None, remote: Remote = LOCAL
+) -> None:
+    """Show the balances of these accounts at one moment, or of the first 100."""
+    names = list(accounts)
+    if not names:
+        names = [
+            account.name for account in islice(remote.client.accounts(), _BALANCES_AT_ONCE + 1)
+        ]
+        if len(names) > _BALANCES_AT_ONCE:
+            print("There are more accounts: name them, or see trial-balance.", file=sys.stderr)
+            names.pop()
+    found = remote.client.balances(names, as_of=as_of, known_at=known_at) if names else []
+    output.show_balances(remote, found)
+
+
+def statement(
+    account: str,
+    /,
+    *,
+    start: From = None,
+    end: To = None,
+    known_at: KnownAt = None,
+    newest_first: bool = False,
+    limit: int = 1000,
+    csv: Annotated[bool, Parameter(help="Print every line as CSV.")] = False,
+    remote: Remote = LOCAL,
+) -> None:
+    """Show an account's postings, with a running balance."""
+    order: Literal["asc", "desc"] = "desc" if newest_first else "asc"
+    client = remote.client
+    if csv:
+        _copy(client.statement_csv(account, start=start, end=end, known_at=known_at, order=order))
+    else:
+        found = client.statement(account, start=start, end=end, known_at=known_at, order=order)
+        _show_statement(remote, found, limit, newest_first=newest_first)
+
+
+def restatement(
+    account: str,
+    /,
+    *,
+    as_of: str,
+    first_known_at: str,
+    known_at: KnownAt = None,
+    limit: int = 1000,
+    remote: Remote = LOCAL,
+) -> None:
+    """Show the entries that changed a past balance since it was first known."""
+    found = remote.client.restatement(
+        account, as_of=as_of, first_known_at=first_known_at, known_at=known_at
+    )
+    _show_statement(remote, found, limit, newest_first=False)
+
+
+def trial_balance(
+    prefix: str | None = None,
+    *,
+    depth: Annotated[int | None, Parameter(help="Segments of a name that make a group.")] = None,
+    start: From = None,
+    as_of: AsOf = None,
+    known_at: KnownAt = None,
+    limit: int = 1000,
+    csv: Annotated[bool, Parameter(help="Print every row as CSV.")] = False,
+    remote: Remote = LOCAL,
+) -> None:
+    """Show opening, debits, credits and closing, by account prefix."""
+    client = remote.client
+    if csv:
+        _copy(client.trial_balance_csv(prefix, depth, start=start, as_of=as_of, known_at=known_at))
+        return
+    trial = client.trial_balance(prefix, depth, start=start, as_of=as_of, known_at=known_at)
+    rows = output.first(trial.rows, limit)
+    if remote.json:
+        output.print_json({"rows": rows, "totals": trial.totals})
+        return
+
+    def figures(row: CurrencyTotal) -> list[str]:
+        amounts = (row.opening, row.debits, row.credits, row.closing)
+        return [row.currency, *(remote.money(amount, row.currency) for amount in amounts)]
+
+    output.print_table(
+        ["Accounts", "Type", "Currency", "Opening", "Debits", "Credits", "Closing"],
+        [[row.prefix, row.type, *figures(row)] for row in rows]
+        + [["Debits less credits", "", *figures(total)] for total in trial.totals],
+    )
+
+
+def totals(
+    prefix: str | None = None,
+    *,
+    as_of: AsOf = None,
+    known_at: KnownAt = None,
+    remote: Remote = LOCAL,
+) -> None:
+    """Show the total of all accounts under a prefix, for each currency."""
+    output.show_list(
+        remote,
+        remote.client.totals(prefix, as_of=as_of, known_at=known_at),
+        {
+            "Currency": lambda it: it.currency,
+            "Accounts": lambda it: it.accounts,
+            "Normal": lambda it: it.normal,
+            "Posted": lambda it: remote.money(it.posted, it.currency),
+            "Pending debits": lambda it: remote.money(it.pending_debits, it.currency),
+            "Pending credits": lambda it: remote.money(it.pending_credits, it.currency),
+        },
+    )
+
+
+def fx_positions(*, as_of: AsOf = None, known_at: KnownAt = None, remote: Remote = LOCAL) -> None:
+    """Show what the FX accounts have bought, less what they have sold."""
+    output.show_list(
+        remote,
+        remote.client.fx_positions(as_of=as_of, known_at=known_at),
+        {
+            "Currency": lambda it: it.currency,
+            "Position": lambda it: remote.money(it.position, it.currency),
+        },
+    )
+
+
+def shortfalls(*, limit: int = 100, remote: Remote = LOCAL) -> None:
+    """Show the accounts that are below their limit."""
+    output.show_balances(remote, output.first(remote.client.shortfalls(), limit))
+
+
+def _show_statement(remote: Remote, found: Statement, limit: int, *, newest_first: bool) -> None:
+    lines = output.first(found.lines, limit)
+    if remote.json:
+        output.print_json({**asdict(found), "lines": lines})
+        return
+    code = found.currency
+    opening = ["Opening", "", "", "", "", "", remote.money(found.opening_balance, code)]
+    closing = ["Closing", "", "", "", "", "", remote.money(found.closing_balance, code)]
+    rows = [
+        [
+            remote.time(line.effective_at),
+            line.entry_id,
+            " ".join(filter(None, [line.kind, None if line.type == "entry" else line.type])),
+            line.reference or "",
+            output.debit(remote, line.amount, code),
+            output.debit(remote, -line.amount, code),
+            remote.money(line.balance, code),
+        ]
+        for line in lines
+    ]
+    print(f"{found.account}, in {code}, {found.normal}-normal")
+    output.print_table(
+        ["Effective", "Entry", "Kind", "Reference", "Debit", "Credit", "Balance"],
+        [closing, *rows, opening] if newest_first else [opening, *rows, closing],
+    )
+
+
+def _copy(chunks: Iterable[str]) -> None:
+    """To standard output. If that is a file, the terminal shows how far it has come."""
+    show_progress = sys.stderr.isatty() and not sys.stdout.isatty()
+    rows = 0
+    for chunk in chunks:
+        sys.stdout.buffer.write(chunk.encode())
+        rows += chunk.count("\r\n")
+        if show_progress:
+            print(f"\r{rows:,} rows", end="", file=sys.stderr)
+    if show_progress:
+        print(file=sys.stderr)

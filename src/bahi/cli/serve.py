@@ -1,0 +1,94 @@
+"""The commands that work on the data folder."""
+
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter, config, validators
+
+from bahi.cli.folder import data_folder
+from bahi.cli.typed import UsageError
+
+serve = App(name="serve", config=config.Env("BAHI_", command=False))
+db = App(name="db", help="The embedded database.", config=config.Env("BAHI_", command=False))
+
+
+@serve.default
+def run(
+    *,
+    data: Path | None = None,
+    database: str | None = None,
+    owner_database: str | None = None,
+    host: str = "127.0.0.1",
+    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8470,
+    timezone: str | None = None,
+    admin_key: str | None = None,
+    role: Literal["all", "api"] = "all",
+    queue_limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 10_000,
+    key_retention_days: Annotated[
+        int | None, Parameter(validator=validators.Number(gte=35, lte=36_500))
+    ] = None,
+    log_level: Literal["debug", "info", "warning", "error"] = "info",
+) -> None:
+    """Migrate, then run the API and all background work.
+
+    Parameters
+    ----------
+    data
+        The folder of the embedded PostgreSQL and the first key. Default: your user data folder.
+    database
+        The URL of a PostgreSQL of your own, in place of the embedded one.
+    owner_database
+        The URL of the role that owns the tables and migrates, if --database is a lesser role.
+    host
+        The address to listen on.
+    port
+        0 takes any free port.
+    timezone
+        The IANA zone in which a new ledger cuts its days, for ever. Default: UTC.
+    admin_key
+        An admin key to accept. Prefer the variable: other users can see a command line.
+    role
+        `api` leaves background work, such as expiring holds, to another server.
+    queue_limit
+        How many requests may wait for the writer before more get 429.
+    key_retention_days
+        Forget idempotency keys after 35 days or more. Default: never.
+    log_level
+        `info` logs every request.
+    """
+    import uvloop
+
+    from bahi.cli.logs import configure_logs
+    from bahi.cli.server import Settings, run_server
+    from bahi.storage.connections import StartupError
+
+    configure_logs(log_level)
+    settings = Settings(
+        data=data_folder(data),
+        database=database or None,
+        owner_database=owner_database or None,
+        host=host,
+        port=port,
+        timezone=timezone or None,
+        admin_key=admin_key or None,
+        queue_limit=queue_limit,
+        key_retention=timedelta(days=key_retention_days) if key_retention_days else None,
+        background=role == "all",
+    )
+    try:
+        uvloop.run(run_server(settings))
+    except StartupError as error:
+        raise UsageError(str(error)) from None
+
+
+@db.command
+def url(*, data: Path | None = None) -> None:
+    """Print a superuser URL of the running embedded database, for psql and backups."""
+    from bahi.storage.connections import StartupError
+    from bahi.storage.embedded import SUPERUSER, cluster_url
+
+    try:
+        print(cluster_url(data_folder(data), SUPERUSER))
+    except StartupError as error:
+        raise UsageError(str(error)) from None

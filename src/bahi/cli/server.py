@@ -1,0 +1,158 @@
+"""Everything that `bahi serve` runs, started in order and stopped in reverse."""
+
+import asyncio
+import gc
+import re
+import signal
+import socket
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import structlog
+from granian.constants import Interfaces
+from granian.server.embed import Server
+
+from bahi.api.app import App
+from bahi.books.api_keys import Keyring, new_secret
+from bahi.books.background import run_background
+from bahi.books.ledger import Books, open_books
+from bahi.books.preparing import check_timezone, prepare
+from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, read_note, write_once
+from bahi.storage import embedded
+from bahi.storage.connections import StartupError, describe
+
+_DRAIN_SECONDS = 20
+_MAX_CONNECTIONS = 4096
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path
+    database: str | None
+    owner_database: str | None
+    host: str
+    port: int
+    timezone: str | None
+    admin_key: str | None
+    queue_limit: int
+    key_retention: timedelta | None
+    background: bool
+
+
+async def run_server(settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGTERM:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    _check(settings)
+
+    async with AsyncExitStack() as stack:
+        url, owner_url = settings.database, settings.owner_database
+        if url is None:
+            stack.enter_context(embedded.only_server(settings.data))
+        address = _free_address(settings.host, settings.port)
+        if url is None:
+            await stack.enter_async_context(embedded.embedded_postgres(settings.data))
+            url = embedded.cluster_url(settings.data, embedded.SERVING)
+            owner_url = embedded.cluster_url(settings.data, embedded.OWNER)
+
+        identity = await prepare(url, owner_url, settings.timezone)
+        books = await stack.enter_async_context(
+            open_books(url, identity, queue_limit=settings.queue_limit)
+        )
+        key_hint = await _admit_first_key(books.keyring, settings)
+        if settings.background:
+            stack.callback(
+                asyncio.create_task(run_background(books, settings.key_retention)).cancel
+            )
+        await _listen(books, settings, address, key_hint, stop)
+    log.info("stopped")
+
+
+def _check(settings: Settings) -> None:
+    check_timezone(settings.timezone)
+    if settings.owner_database and not settings.database:
+        raise StartupError("--owner-database needs --database, for the serving role")
+    if settings.admin_key and not re.fullmatch(r"[!-~]{1,1000}", settings.admin_key):
+        raise StartupError("BAHI_ADMIN_KEY must be up to 1,000 ASCII characters, with no space")
+    try:
+        settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (settings.data / "serve.lock").touch()
+    except OSError as error:
+        raise StartupError(f"cannot use {settings.data} for data: {error.strerror}") from None
+
+
+def _free_address(host: str, port: int) -> tuple[str, int]:
+    # Granian shares a port with any other Granian, so only a plain bind shows that it is taken.
+    try:
+        family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        with socket.create_server(address, family=family) as probe:
+            bound: tuple[str, int] = probe.getsockname()[:2]
+            return bound
+    except (OSError, UnicodeError) as error:
+        cause = describe(error).partition(" (while")[0].rpartition("] ")[2]
+        raise StartupError(f"cannot listen on {host} port {port}: {cause.lower()}") from None
+
+
+async def _admit_first_key(keyring: Keyring, settings: Settings) -> str:
+    """Return a sentence on how to authenticate. The key itself is never printed."""
+    path = settings.data / ADMIN_KEY_FILE
+    if settings.admin_key:
+        await keyring.admit_admin(settings.admin_key)
+        return "Use BAHI_ADMIN_KEY, or a key that it issued, as BAHI_API_KEY."
+    if await keyring.is_empty():
+        write_once(path, new_secret())  # First, so that no key exists which nobody knows.
+        await keyring.admit_admin(read_note(settings.data, ADMIN_KEY_FILE) or new_secret())
+    if not path.exists():
+        return "Use an existing key as BAHI_API_KEY, or start with BAHI_ADMIN_KEY to add one."
+    return (
+        f"The admin key is in {path}, where `bahi` commands find it. "
+        f"Other clients send it as `Authorization: Bearer KEY`."
+    )
+
+
+async def _listen(
+    books: Books, settings: Settings, address: tuple[str, int], key_hint: str, stop: asyncio.Event
+) -> None:
+    host, port = _free_address(*address)
+    server = Server(
+        App(books),
+        address=host,
+        port=port,
+        interface=Interfaces.ASGINL,
+        websockets=False,
+        backlog=_MAX_CONNECTIONS,
+        backpressure=_MAX_CONNECTIONS,
+        log_enabled=False,
+    )
+    gc.freeze()  # What start-up made lives for ever, so the collector need not walk it again.
+    serving = asyncio.create_task(server.serve())
+    serving.add_done_callback(lambda _: stop.set())
+
+    local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    while not serving.done() and not await _accepts(local, port):  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
+    note = settings.data / URL_FILE
+    try:
+        note.write_text(url + "\n")
+        print(f"Bahi is serving at {url}\n{key_hint}", flush=True)
+        await stop.wait()
+    finally:
+        if read_note(settings.data, URL_FILE) == url:
+            note.unlink(missing_ok=True)
+        server.stop()  # type: ignore[no-untyped-call]
+        with suppress(TimeoutError):
+            await asyncio.wait_for(serving, _DRAIN_SECONDS)
+
+
+async def _accepts(host: str, port: int) -> bool:
+    with suppress(OSError):
+        _, connection = await asyncio.open_connection(host, port)
+        connection.close()
+        return True
+    return False

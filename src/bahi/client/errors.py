@@ -1,0 +1,123 @@
+"""One class for each way in which a call can fail."""
+
+from typing import ClassVar
+
+
+class BahiError(Exception):
+    code: str = "unknown"
+
+    def __init__(self, detail: str, *, key: str | None = None, index: int | None = None) -> None:
+        super().__init__(detail)
+        self.detail = detail
+        self.key = key  # The idempotency key that the call used.
+        self.index = index  # The item for which an atomic batch was refused.
+
+    _by_code: ClassVar[dict[str, type["BahiError"]]] = {}
+
+    def __init_subclass__(cls, code: str | None = None) -> None:
+        if code:
+            cls.code = code
+            BahiError._by_code[code] = cls
+
+
+class Refused(BahiError):
+    """The ledger judged the request and declined it. Nothing moved."""
+
+
+class Unavailable(BahiError, code="unavailable"):
+    """The ledger could not be reached, or could not write, until the deadline. Nothing moved."""
+
+
+class Overloaded(Unavailable, code="overloaded"):
+    """The ledger shed the request until the deadline. Nothing moved."""
+
+
+class OutcomeUnknown(BahiError, code="outcome_unknown"):
+    """The money may have moved. Make the same call again with `key` to find out."""
+
+
+class InvalidRequest(Refused, code="invalid_request"): ...
+
+
+class Unauthenticated(Refused, code="unauthenticated"): ...
+
+
+class Forbidden(Refused, code="forbidden"): ...
+
+
+class NotFound(Refused, code="not_found"): ...
+
+
+class TooLarge(Refused, code="too_large"): ...
+
+
+class IdempotencyConflict(Refused, code="idempotency_conflict"): ...
+
+
+class AccountExists(Refused, code="account_exists"): ...
+
+
+class CurrencyExists(Refused, code="currency_exists"): ...
+
+
+class VersionConflict(Refused, code="version_conflict"): ...
+
+
+class AlreadyReversed(Refused, code="already_reversed"): ...
+
+
+class AlreadyRedriven(Refused, code="already_redriven"): ...
+
+
+class HoldEnded(Refused, code="hold_ended"): ...
+
+
+class Unbalanced(Refused, code="unbalanced"): ...
+
+
+class UnknownAccount(Refused, code="unknown_account"): ...
+
+
+class CurrencyMismatch(Refused, code="currency_mismatch"): ...
+
+
+class InsufficientFunds(Refused, code="insufficient_funds"): ...
+
+
+class LimitExceeded(Refused, code="limit_exceeded"): ...
+
+
+class AccountClosed(Refused, code="account_closed"): ...
+
+
+class AccountFrozen(Refused, code="account_frozen"): ...
+
+
+class AccountNotEmpty(Refused, code="account_not_empty"): ...
+
+
+class ConditionFailed(Refused, code="condition_failed"): ...
+
+
+class ExceedsHold(Refused, code="exceeds_hold"): ...
+
+
+class ExceedsOriginal(Refused, code="exceeds_original"): ...
+
+
+class NotAHold(Refused, code="not_a_hold"): ...
+
+
+class NotReversible(Refused, code="not_reversible"): ...
+
+
+class NotRefundable(Refused, code="not_refundable"): ...
+
+
+def error_for(
+    code: str, detail: str, *, key: str | None = None, index: int | None = None
+) -> BahiError:
+    """A code that a later server has added is a plain `Refused`."""
+    error = BahiError._by_code.get(code, Refused)(detail, key=key, index=index)
+    error.code = code
+    return error

@@ -1,0 +1,86 @@
+"""The client's connection, and the few ways in which its calls use it."""
+
+import copy
+import itertools
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from bahi.client import errors
+from bahi.client.transport import Query, Transport
+
+DEFAULT_URL = "http://127.0.0.1:8470"
+
+Model = TypeVar("Model")
+
+
+class Session:
+    def __init__(
+        self,
+        url: str | None = None,
+        api_key: str | None = None,
+        *,
+        timeout_s: float = 30,
+        deadline_s: float = 60,
+    ) -> None:
+        """`timeout_s` bounds one attempt. No new attempt starts after `deadline_s`."""
+        api_key = api_key or os.environ.get("BAHI_API_KEY")
+        if not api_key:
+            raise errors.Unauthenticated("give an api_key, or set BAHI_API_KEY")
+        url = url or os.environ.get("BAHI_URL") or DEFAULT_URL
+        self._transport = Transport(url, api_key, timeout_s, deadline_s)
+        self._is_dry_run = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def dry_run(self) -> Self:
+        """A client whose entries are judged but not stored. They have balances, and an empty id."""
+        trial = copy.copy(self)
+        trial._is_dry_run = True
+        return trial
+
+    def _get(self, model: type[Model], path: str, query: Query | None = None) -> Model:
+        return convert(self._transport.get(path, query), model)
+
+    def _list(self, model: type[Model], path: str, query: Query) -> Iterator[Model]:
+        return self._first_and_rows(model, path, query)[1]
+
+    def _first_and_rows(
+        self, model: type[Model], path: str, query: Query
+    ) -> tuple[dict[str, Any], Iterator[Model]]:
+        pages = self._transport.pages(path, query)
+        first = next(pages)
+        every_page = itertools.chain([first], pages)
+        return first, (convert(row, model) for page in every_page for row in page["data"])
+
+    def _write(self, path: str, body: Mapping[str, object], method: str = "POST") -> Any:
+        fields = keyed(body)
+        key = str(fields.pop("idempotency_key"))
+        # A route that has no dry run refuses the parameter, and so stores nothing either.
+        query = {"dry_run": True} if self._is_dry_run else None
+        return self._transport.write(method, path, fields, key, query)
+
+
+def keyed(fields: Mapping[str, object]) -> dict[str, object]:
+    key = fields.get("idempotency_key")
+    return {**fields, "idempotency_key": str(uuid.uuid4()) if key is None else key}
+
+
+def segment(text: str) -> str:
+    """Users' text stays one segment of a path, even if it is `..` or has a slash."""
+    return quote(text, safe="").replace(".", "%2E") or "%20"
+
+
+def convert(value: object, model: type[Model]) -> Model:
+    return msgspec.convert(value, model, strict=False)  # Large amounts come as strings.

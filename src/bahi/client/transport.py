@@ -1,0 +1,128 @@
+"""HTTP, with retries that are safe because a call keeps one idempotency key through all of them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from typing import Any
+
+import httpx
+import msgspec
+import tenacity
+
+from bahi.client import errors
+
+_PAGE_ROWS = 1000
+_QUERY_NAMES = {"start": "from", "end": "to"}
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+_decode = msgspec.json.Decoder(float_hook=Decimal).decode
+
+Query = Mapping[str, object]
+
+
+class Transport:
+    def __init__(self, url: str, api_key: str, timeout_s: float, deadline_s: float) -> None:
+        headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_s)
+        self._deadline_s = deadline_s
+
+    def close(self) -> None:
+        self._http.close()
+
+    def get(self, path: str, query: Query | None = None) -> Any:
+        request = self._http.build_request("GET", path, params=_parameters(query))
+        return _decode(self._send(request, None, retry=True).content)
+
+    def write(
+        self, method: str, path: str, body: object, key: str | None, query: Query | None = None
+    ) -> Any:
+        """Without a key, the request is sent once."""
+        request = self._http.build_request(
+            method,
+            path,
+            content=_encode(body),
+            params=_parameters(query),
+            headers={} if key is None else {b"Idempotency-Key": key.encode()},
+        )
+        return _decode(self._send(request, key, retry=key is not None).content)
+
+    def pages(self, path: str, query: Query) -> Iterator[Any]:
+        page = self.get(path, {"limit": _PAGE_ROWS, **query})
+        yield page
+        while page["next"]:
+            page = self.get(path, {"limit": _PAGE_ROWS, **query, "after": page["next"]})
+            yield page
+
+    def stream(self, path: str, query: Query) -> Iterator[str]:
+        try:
+            with self._http.stream("GET", path, params=_parameters(query)) as response:
+                if not response.is_success:
+                    response.read()
+                    raise _error_of(response, None, is_write=False)
+                yield from response.iter_text()
+        except httpx.TransportError as error:
+            raise errors.Unavailable(f"the export is incomplete: {error}") from error
+
+    def _send(self, request: httpx.Request, key: str | None, *, retry: bool) -> httpx.Response:
+        doubt: errors.OutcomeUnknown | None = None
+
+        def attempt() -> httpx.Response:
+            nonlocal doubt
+            try:
+                return self._send_once(request, key)
+            except errors.OutcomeUnknown as error:
+                doubt = error
+                raise
+
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type((errors.Unavailable, errors.OutcomeUnknown)),
+            wait=tenacity.wait_random_exponential(multiplier=0.05, max=2),
+            stop=tenacity.stop_before_delay(self._deadline_s if retry else 0),
+            reraise=True,
+        )
+        try:
+            return retrying(attempt)
+        except (errors.Unavailable, errors.Unauthenticated, errors.Forbidden) as error:
+            # These come before the key is looked up, so they say nothing of an earlier attempt.
+            if doubt:
+                raise doubt from error
+            raise
+
+    def _send_once(self, request: httpx.Request, key: str | None) -> httpx.Response:
+        is_write = request.method != "GET"
+        try:
+            response = self._http.send(request)
+        except (httpx.LocalProtocolError, httpx.UnsupportedProtocol) as error:
+            detail = "the URL, the API key or the idempotency key cannot be sent over HTTP"
+            raise errors.InvalidRequest(detail, key=key) from error
+        except httpx.TransportError as error:
+            detail = f"no answer from {request.url.netloc.decode()}: {error}"
+            if is_write and not isinstance(error, _NEVER_SENT):
+                raise errors.OutcomeUnknown(detail, key=key) from error
+            raise errors.Unavailable(detail, key=key) from error
+        if not response.is_success:
+            raise _error_of(response, key, is_write=is_write)
+        return response
+
+
+def _error_of(response: httpx.Response, key: str | None, *, is_write: bool) -> errors.BahiError:
+    with suppress(ValueError, KeyError, TypeError):
+        problem = _decode(response.content)
+        if problem["code"] != "internal_error":
+            index = problem.get("index")
+            return errors.error_for(problem["code"], problem["detail"], key=key, index=index)
+    # A failure in the server, or the answer of something in between, such as a proxy.
+    detail = f"{response.url.netloc.decode()} answered {response.status_code}"
+    if response.status_code < 500:
+        return errors.Refused(detail, key=key)
+    return (errors.OutcomeUnknown if is_write else errors.Unavailable)(detail, key=key)
+
+
+def _parameters(query: Query | None) -> dict[str, Any]:
+    return {
+        _QUERY_NAMES.get(name, name): value.isoformat() if isinstance(value, date) else value
+        for name, value in (query or {}).items()
+        if value is not None
+    }
