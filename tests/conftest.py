@@ -1,0 +1,60 @@
+"""Every test talks to real servers on real PostgreSQL, and ends with an audit of the raw rows."""
+
+from contextlib import ExitStack
+
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.bookkeeper import Bookkeeper  # noqa: E402
+from tests.support.databases import Database  # noqa: E402
+from tests.support.servers import Server, run_bahi  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """Bahi's own embedded PostgreSQL, on which the tests make their databases."""
+    with Server(tmp_path_factory.mktemp("cluster"), "--role", "api") as host:
+        yield Database.at(run_bahi("db", "url", "--data", host.data).stdout)
+
+
+@pytest.fixture(scope="module")
+def database(cluster):
+    return cluster.sibling()
+
+
+@pytest.fixture(scope="module")
+def server(database, tmp_path_factory):
+    """One ledger for the tests of a file, each of which opens accounts of its own."""
+    with Server(tmp_path_factory.mktemp("server"), *database.flags) as running:
+        yield running
+
+
+@pytest.fixture
+def books(server, database):
+    with Bookkeeper(server.url) as bookkeeper:
+        yield bookkeeper
+    database.audit()
+    assert '"level":"error"' not in server.log
+
+
+@pytest.fixture
+def new_database(cluster):
+    return cluster.sibling()
+
+
+@pytest.fixture
+def serve(tmp_path_factory):
+    """Start servers with flags of the test's own. They stop when it ends."""
+    with ExitStack() as stack:
+        yield lambda *flags, **options: stack.enter_context(
+            Server(tmp_path_factory.mktemp("server"), *flags, **options)
+        )
+
+
+@pytest.fixture
+def new_books(serve, new_database):
+    """A ledger that no other test has touched."""
+    with Bookkeeper(serve(*new_database.flags).url) as bookkeeper:
+        yield bookkeeper
+    new_database.audit()
