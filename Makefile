@@ -26,10 +26,15 @@ bench: .venv/ready-dev  ## Bahi over HTTP beside the textbook ledger, in one run
 	$(BIN)/python -m bench $(ARGS)
 
 .venv/ready: pyproject.toml requirements.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --requirement requirements.txt --editable .
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	  echo "Bahi needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) -V 2>&1)." \
+	    "Name another: make PYTHON=python3.11 $(MAKECMDGOALS)" >&2; exit 1; }
+	@echo "Installing Bahi into .venv. This happens once, and may take a minute..."
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --requirement requirements.txt --editable .
 	@touch $@
 
 .venv/ready-dev: .venv/ready requirements-dev.txt
-	$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	@echo "Installing what tests and checks need..."
+	@$(BIN)/pip install --quiet --requirement requirements-dev.txt
 	@touch $@
