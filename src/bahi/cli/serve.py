@@ -78,7 +78,7 @@ def run(
     )
     try:
         uvloop.run(run_server(settings))
-    except StartupError as error:
+    except (StartupError, OSError) as error:
         raise UsageError(str(error)) from None
 
 
@@ -90,5 +90,5 @@ def url(*, data: Path | None = None) -> None:
 
     try:
         print(cluster_url(data_folder(data), SUPERUSER))
-    except StartupError as error:
+    except (StartupError, OSError) as error:
         raise UsageError(str(error)) from None

@@ -20,6 +20,7 @@ from bahi.books.background import run_background
 from bahi.books.ledger import Books, open_books
 from bahi.books.preparing import check_timezone, prepare
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, read_note, write_once
+from bahi.domain.errors import Fault
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, describe
 
@@ -44,33 +45,48 @@ class Settings:
 
 
 async def run_server(settings: Settings) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGTERM:
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
     _check(settings)
-
+    stop = asyncio.Event()
     async with AsyncExitStack() as stack:
-        url, owner_url = settings.database, settings.owner_database
-        if url is None:
-            stack.enter_context(embedded.only_server(settings.data))
-        address = _free_address(settings.host, settings.port)
-        if url is None:
-            await stack.enter_async_context(embedded.embedded_postgres(settings.data))
-            url = embedded.cluster_url(settings.data, embedded.SERVING)
-            owner_url = embedded.cluster_url(settings.data, embedded.OWNER)
+        starting = asyncio.create_task(_start(stack, settings))
 
-        identity = await prepare(url, owner_url, settings.timezone)
-        books = await stack.enter_async_context(
-            open_books(url, identity, queue_limit=settings.queue_limit)
-        )
-        key_hint = await _admit_first_key(books.keyring, settings)
-        if settings.background:
-            stack.callback(
-                asyncio.create_task(run_background(books, settings.key_retention)).cancel
-            )
-        await _listen(books, settings, address, key_hint, stop)
+        def on_signal() -> None:
+            if not stop.is_set():
+                starting.cancel()  # It may be waiting for a download, or to migrate.
+            stop.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN or number == signal.SIGTERM:
+                asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        await asyncio.wait([starting])
+        if not starting.cancelled():
+            books, key_hint = starting.result()
+            await _listen(books, settings, key_hint, stop)
     log.info("stopped")
+
+
+async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Books, str]:
+    url, owner_url = settings.database, settings.owner_database
+    if url is None:
+        stack.enter_context(embedded.only_server(settings.data))
+    _free_address(settings.host, settings.port)  # Before the slow steps, and again after them.
+    if url is None:
+        await stack.enter_async_context(embedded.embedded_postgres(settings.data))
+        url = embedded.cluster_url(settings.data, embedded.SERVING)
+        owner_url = embedded.cluster_url(settings.data, embedded.OWNER)
+
+    identity = await prepare(url, owner_url, settings.timezone)
+    books = await stack.enter_async_context(
+        open_books(url, identity, queue_limit=settings.queue_limit)
+    )
+    try:
+        key_hint = await _admit_first_key(books.keyring, settings)
+    except Fault as fault:
+        cause = describe(fault.__cause__ or fault)
+        raise StartupError(f"cannot set up the admin key: {cause}") from None
+    if settings.background:
+        stack.callback(asyncio.create_task(run_background(books, settings.key_retention)).cancel)
+    return books, key_hint
 
 
 def _check(settings: Settings) -> None:
@@ -115,10 +131,8 @@ async def _admit_first_key(keyring: Keyring, settings: Settings) -> str:
     )
 
 
-async def _listen(
-    books: Books, settings: Settings, address: tuple[str, int], key_hint: str, stop: asyncio.Event
-) -> None:
-    host, port = _free_address(*address)
+async def _listen(books: Books, settings: Settings, key_hint: str, stop: asyncio.Event) -> None:
+    host, port = _free_address(settings.host, settings.port)
     server = Server(
         App(books),
         address=host,

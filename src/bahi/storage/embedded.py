@@ -50,6 +50,7 @@ async def embedded_postgres(data: Path) -> AsyncIterator[None]:
     if not version.exists():
         await asyncio.to_thread(_create, binaries, folder)
     await _clear_remains(folder)
+    _hand_over(folder)
     async with AsyncExitStack() as stack:
         server = _Supervised(binaries, folder, stack.enter_context(_socket_folder(folder)))
         stack.push_async_callback(server.stop)
@@ -63,7 +64,8 @@ class _Supervised:
     def __init__(self, binaries: Path, folder: Path, sockets: Path) -> None:
         self._folder = folder
         self._log_file = folder.parent / "postgres.log"
-        self._command = [*_unprivileged(), str(binaries / "postgres"), "-D", str(folder)]
+        self._command = [*_unprivileged(folder.parent), str(binaries / "postgres")]
+        self._command += ["-D", str(folder)]
         fixed = {
             "listen_addresses": "",
             "unix_socket_directories": f'"{sockets}"',
@@ -148,11 +150,11 @@ def _create(binaries: Path, folder: Path) -> None:
     unfinished = folder.with_suffix(".new")
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(mode=0o700)
-    if _unprivileged()[:1] == ["setpriv"]:
-        os.chown(unfinished, _NOBODY, _NOBODY)
+    _hand_over(unfinished)
+    initdb: list[str | Path] = [*_unprivileged(folder.parent), binaries / "initdb"]
     options = ["--encoding=UTF8", "--locale=C", "--auth=trust", "--data-checksums"]
     done = subprocess.run(
-        [*_unprivileged(), binaries / "initdb", "-D", unfinished, "-U", SUPERUSER, *options],
+        [*initdb, "-D", unfinished, "-U", SUPERUSER, *options],
         capture_output=True,
         text=True,
         cwd=unfinished,
@@ -231,13 +233,17 @@ def _postmaster(folder: Path) -> psutil.Process | None:
 
 def _works_in(process: psutil.Process, folder: Path) -> bool:
     try:
-        return process.name() == "postgres" and folder.samefile(process.cwd())
+        if process.name() != "postgres":
+            return False
+        with suppress(psutil.AccessDenied):  # Even for root, in a container.
+            return folder.samefile(process.cwd())
+        return process.cmdline()[1:3] == ["-D", str(folder)]
     except (psutil.Error, OSError):
         return False
 
 
 @cache
-def _unprivileged() -> list[str]:
+def _unprivileged(data: Path) -> list[str]:
     """What to put before a command, since PostgreSQL will not run as root."""
     if os.geteuid() != 0:
         return []
@@ -250,12 +256,21 @@ def _unprivileged() -> list[str]:
     ]
     for prefix in (in_namespace, as_nobody):
         with suppress(OSError, subprocess.CalledProcessError):
-            subprocess.run([*prefix, "true"], capture_output=True, check=True)
+            subprocess.run([*prefix, "test", "-w", data], capture_output=True, check=True)
             return prefix
     raise StartupError(
         "PostgreSQL will not run as root, and neither unshare nor setpriv works here: "
         "run as an ordinary user, or pass --database"
     )
+
+
+def _hand_over(folder: Path) -> None:
+    """PostgreSQL must own its files, and root's way to run it can change between starts."""
+    if prefix := _unprivileged(folder.parent):
+        owner, other = (_NOBODY, 0) if prefix[0] == "setpriv" else (0, _NOBODY)
+        if folder.stat().st_uid == other:
+            for path in (*folder.rglob("*"), folder):
+                os.chown(path, owner, owner, follow_symlinks=False)
 
 
 def _environment() -> dict[str, str]:
