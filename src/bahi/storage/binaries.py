@@ -60,7 +60,7 @@ async def _install(major: int, prefix: Path) -> None:
 
     try:
         records = await rattler.solve(
-            ["conda-forge"],
+            [os.environ.get("BAHI_CONDA_MIRROR") or "conda-forge"],
             [f"postgresql {major}.*"],
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -68,7 +68,8 @@ async def _install(major: int, prefix: Path) -> None:
     except Exception as error:  # Its errors share no narrower class.
         raise StartupError(
             f"PostgreSQL {major} is not installed, and fetching it from conda-forge failed "
-            f"({describe(error)}): install it, set BAHI_PG_BIN, or pass --database"
+            f"({describe(error)}): install it, set BAHI_PG_BIN, set BAHI_CONDA_MIRROR to the URL "
+            f"of a mirror of that channel, or pass --database"
         ) from None
 
 
