@@ -52,7 +52,7 @@ def list_keys(*, remote: Remote = LOCAL) -> None:
     """List keys."""
     output.show_list(
         remote,
-        remote.client.keys(),
+        remote.client.api_keys(),
         {
             "Key": lambda it: it.id,
             "For": lambda it: it.principal,

@@ -204,7 +204,7 @@ class Client(Session):
     def revoke_key(self, key_id: str) -> models.ApiKey:
         return convert(self._write(f"/v1/keys/{segment(key_id)}/revoke", {}), models.ApiKey)
 
-    def keys(self) -> Iterator[models.ApiKey]:
+    def api_keys(self) -> Iterator[models.ApiKey]:
         return self._list(models.ApiKey, "/v1/keys", {})
 
 

@@ -1,0 +1,213 @@
+"""Opening, freezing and closing accounts."""
+
+import itertools
+from functools import partial
+
+import pytest
+
+from bahi.client import errors
+from tests.support.bookkeeper import at_once, codes, legs, transfer, unique
+
+TYPES = {"asset": 1, "expense": 1, "liability": -1, "revenue": -1, "equity": -1}
+
+
+def test_opening_an_account_again_changes_nothing(books):
+    name = unique("wallet")
+    first = books.open_account(name, "liability", "INR", no_overdraft=True)
+
+    assert books.open_account(name, "liability", "INR", no_overdraft=True) == first
+    assert (first.normal, first.status, first.owner) == ("credit", "open", name)
+    assert [change.type for change in books.account_changes(name)] == ["account.opened"]
+
+
+@pytest.mark.parametrize(
+    ("type", "currency", "rules"),
+    [("asset", "INR", {}), ("liability", "USD", {}), ("liability", "INR", {"no_overdraft": True})],
+)
+def test_a_name_cannot_be_opened_with_another_definition(books, type, currency, rules):
+    name = books.open("seller")
+    with pytest.raises(errors.AccountExists):
+        books.open_account(name, type, currency, **rules)
+
+
+@pytest.mark.parametrize("currency", [" ", "", "usd", "USD ", "XYZ", "XAU"])
+def test_there_is_no_second_kind_of_dollar(books, currency):
+    with pytest.raises(errors.InvalidRequest, match="currency"):
+        books.open("cash", "asset", currency)
+
+
+@pytest.mark.parametrize(
+    "name", ["", "a b", "a::b", ":a", "a:", "a/b", "é", "a\n", "..", "x" * 201]
+)
+def test_a_bad_name_is_refused(books, name):
+    with pytest.raises(errors.InvalidRequest, match="name"):
+        books.open_account(name, "asset", "INR")
+
+
+@pytest.mark.parametrize("name", ["batch", "-", "a.b@c:D_9", "x" * 200, "a:..:b"])
+def test_an_odd_but_legal_name_works_everywhere(books, name):
+    books.open_account(name, "liability", "INR")
+    books.deposit(name, 5)
+    assert (books.account(name).name, books.posted(name)) == (name, 5)
+
+
+def test_a_registered_asset_keeps_its_scale(books):
+    assert books.register_currency("ETH", 18) == books.register_currency("ETH", 18)
+    for code in ("ETH", "USD"):
+        with pytest.raises(errors.CurrencyExists):
+            books.register_currency(code, 6)
+
+    vault, holder = books.open("vault", "asset", "ETH"), books.open("holder", currency="ETH")
+    books.post(transfer(vault, holder, 250 * 10**18, "ETH"))
+    assert books.posted(holder) == 250 * 10**18
+    assert [books.currency(code).scale for code in ("JPY", "USD", "KWD", "ETH")] == [0, 2, 3, 18]
+
+
+def test_every_type_shows_its_balance_on_its_normal_side(books):
+    for debited_type, credited_type in itertools.product(TYPES, repeat=2):
+        debited, credited = books.open("a", debited_type), books.open("b", credited_type)
+        books.pay(debited, credited, 10)
+        assert books.posted(debited) == 10 * TYPES[debited_type]
+        assert books.posted(credited) == -10 * TYPES[credited_type]
+        books.pay(credited, debited, 10)
+        assert books.posted(debited) == books.posted(credited) == 0
+
+
+def test_an_overdraft_limit_is_available_to_spend(books):
+    current = books.open("current", overdraft_limit=500)
+    books.pay(current, books.bank, 500)
+    with pytest.raises(errors.InsufficientFunds, match=f"{current} has 0 available and needs 1"):
+        books.pay(current, books.bank, 1)
+    assert (books.posted(current), books.account(current).no_overdraft) == (-500, True)
+
+
+def test_an_asset_without_overdraft_cannot_be_credited_below_zero(books):
+    till = books.open("till", "asset", no_overdraft=True)
+    books.pay(till, books.bank, 10)
+    with pytest.raises(errors.InsufficientFunds):
+        books.pay(books.bank, till, 11)
+
+
+def test_an_overdrawn_account_can_always_be_paid_into(books):
+    current = books.open("current", overdraft_limit=500)
+    books.pay(current, books.bank, 500)
+    books.change_account(current, overdraft_limit=0)
+
+    books.deposit(current, 100)
+    assert books.available(current) == -400
+
+
+def test_funds_are_judged_on_the_net_change(books):
+    wallet = books.wallet()
+    books.post(transfer(wallet, books.bank, 70) + transfer(books.bank, wallet, 100))
+    assert (books.posted(wallet), books.balance(wallet).version) == (30, 1)
+
+
+def test_back_dating_does_not_dodge_the_funds_check(books):
+    wallet = books.wallet()
+    books.deposit(wallet, 100, effective_at="2026-01-01T00:00:00Z")
+    books.pay(wallet, books.bank, 100)
+    with pytest.raises(errors.InsufficientFunds):
+        books.pay(wallet, books.bank, 100, effective_at="2026-01-02T00:00:00Z")
+
+
+@pytest.mark.parametrize(
+    ("status", "spending", "receiving"),
+    [
+        ("debits_frozen", "account_frozen", "ok"),
+        ("credits_frozen", "ok", "account_frozen"),
+        ("frozen", "account_frozen", "account_frozen"),
+    ],
+)
+def test_either_side_can_be_frozen_and_thawed(books, status, spending, receiving):
+    wallet = books.wallet(funds=100)
+    calls = [partial(books.pay, wallet, books.bank, 1), partial(books.deposit, wallet, 1)]
+
+    books.change_account(wallet, status=status)
+    assert codes(at_once(calls)) == [spending, receiving]
+    books.change_account(wallet, status="open")
+    assert codes(at_once(calls)) == ["ok", "ok"]
+
+
+def test_a_frozen_account_is_named_before_a_lack_of_funds(books):
+    empty, frozen = books.wallet(), books.wallet()
+    books.change_account(frozen, status="frozen")
+    with pytest.raises(errors.AccountFrozen):
+        books.pay(empty, frozen, 1)
+
+
+def test_an_account_closes_only_when_it_is_empty(books):
+    wallet = books.wallet(funds=10)
+    with pytest.raises(errors.AccountNotEmpty):
+        books.change_account(wallet, status="closed")
+
+    books.pay(wallet, books.bank, 10)
+    books.change_account(wallet, status="closed")
+    with pytest.raises(errors.AccountClosed):
+        books.deposit(wallet, 10)
+
+
+def test_the_journal_says_who_changed_an_account(books):
+    wallet, operator = books.wallet(), books.acting_as("operator")
+    limits = [{"direction": "debit", "per": "day", "max_count": 3}]
+    operator.change_account(wallet, status="frozen", limits=limits)
+
+    opened, frozen = books.account_changes(wallet)
+    assert (opened.principal, opened.account.status) == ("admin", "open")
+    assert (frozen.principal, frozen.account.status) == (operator.ledger().principal, "frozen")
+    assert frozen.account.limits[0].max_count == 3
+
+
+def test_an_accounts_metadata_can_be_erased_without_trace(books, database):
+    wallet = books.wallet(metadata={"name": "Personal Data"})
+    assert books.change_account(wallet, metadata=None).metadata == {}
+
+    for table in ("accounts", "changes", "refusals"):
+        assert not database.query(f"SELECT FROM {table} t WHERE t::text LIKE '%Personal Data%'")
+
+
+def test_a_shared_account_has_no_version_and_takes_no_rule(books):
+    revenue = books.open("revenue", "revenue", shared=True)
+    entry = books.post(legs({books.bank: 10, revenue: -10}))
+
+    assert [(line.version, line.balance_after) for line in entry.postings] == [
+        (1, 10),
+        (None, None),
+    ]
+    assert (books.posted(revenue), books.balance(revenue).version) == (10, None)
+    with pytest.raises(errors.InvalidRequest, match="shared"):
+        books.change_account(revenue, no_overdraft=True)
+    with pytest.raises(errors.InvalidRequest, match="shared"):
+        books.deposit(revenue, 1, expected_versions={revenue: 1})
+
+
+def test_an_account_that_becomes_shared_keeps_its_old_answers(books):
+    revenue, key = books.open("revenue", "revenue"), unique()
+    first = books.deposit(revenue, 10, idempotency_key=key)
+    books.change_account(revenue, shared=True)
+    assert books.deposit(revenue, 10, idempotency_key=key) == first
+
+
+def test_a_prefix_matches_whole_segments(books):
+    stem = unique("w")
+    for name in (stem, f"{stem}:1", f"{stem}:1:a", f"{stem}s:1", f"{stem}-x", f"{stem}.y:2"):
+        books.open_account(name, "asset", "INR")
+    assert [it.name for it in books.accounts(stem)] == [stem, f"{stem}:1", f"{stem}:1:a"]
+
+
+def test_in_a_batch_of_accounts_a_bad_one_fails_alone(books):
+    good = {"name": unique("good"), "type": "asset", "currency": "INR"}
+    clash, typo = {**good, "type": "equity"}, {**good, "type": "assett"}
+
+    results = books.open_accounts([good, clash, typo, good])
+    assert codes(results) == ["ok", "account_exists", "invalid_request", "ok"]
+
+
+def test_an_atomic_batch_of_accounts_opens_all_or_none(books):
+    good = {"name": unique("good"), "type": "asset", "currency": "INR"}
+    with pytest.raises(errors.AccountExists) as refusal:
+        books.open_accounts([good, {**good, "type": "equity"}], atomic=True)
+
+    assert refusal.value.index == 1
+    with pytest.raises(errors.NotFound):
+        books.account(good["name"])
