@@ -35,7 +35,7 @@ async def migrate(
             async with owner.transaction():
                 await _migrate(owner, timezone, serving_role, migrations)
             return
-        except asyncpg.LockNotAvailableError:
+        except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
             log.info("migration_waiting", cause="a long transaction is in the way; trying again")
             await asyncio.sleep(2)
         except asyncpg.InsufficientPrivilegeError as error:
