@@ -12,6 +12,7 @@ from bahi import __version__
 from bahi.api.decoding import Name
 from bahi.api.problems import STATUS, Problem
 from bahi.api.routing import Document, Route
+from bahi.api.writes import MAX_BATCH_ITEMS, Batch
 from bahi.domain.text import MAX_KEY_BYTES
 
 Schema = dict[str, Any]
@@ -27,7 +28,12 @@ def openapi_document(routes: list[Route]) -> Schema:
     schemas = dict(zip(shapes, references, strict=True))
     for (shape, field), options in choices.items():
         items = {"anyOf": [schemas[option] for option in options]}
-        components[shape.__name__]["properties"][field]["items"] = items
+        batch = components[schemas[shape]["$ref"].rpartition("/")[2]]["properties"][field]
+        batch["items"] = items
+        if issubclass(shape, Batch):
+            batch["maxItems"] = MAX_BATCH_ITEMS
+    for component in components.values():
+        _mark_times(component)
 
     paths: dict[str, Schema] = {}
     for route in routes:
@@ -61,6 +67,14 @@ def _batch_items(shape: Any) -> Iterator[tuple[tuple[Any, str], list[Any]]]:
         item = field.type.item_type if isinstance(field.type, types.ListType) else None
         if isinstance(item, types.Metadata) and item.extra:
             yield (shape, field.encode_name), item.extra["one_of"]
+
+
+def _mark_times(component: Schema) -> None:
+    """msgspec gives a datetime no format, since it cannot know that all of ours have an offset."""
+    for name, schema in component.get("properties", {}).items():
+        for option in schema.get("anyOf", [schema]):
+            if name.endswith("_at") and option.get("type") == "string":
+                option.setdefault("format", "date-time")
 
 
 def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:
@@ -103,6 +117,8 @@ def _parameters(route: Route) -> Iterator[Schema]:
                 schema = {**components[reference.rpartition("/")[2]], **schema}
             if schema.get("default", 0) is None:
                 del schema["default"]
+            if schema.get("type") == "string":
+                schema.setdefault("minLength", 1)
             required = name in query.get("required", ())
             yield {"name": name, "in": "query", "required": required, "schema": schema}
 
@@ -114,16 +130,19 @@ def _responses(route: Route, schemas: dict[Any, Schema]) -> Schema:
     if route.document_type:
         content[route.document_type] = {"schema": {"type": "string"}}
     responses: Schema = {"200": {"description": "Done", "content": content}}
-    if route.key:
-        replayed = {"description": "true if this repeats an answer", "schema": {"type": "string"}}
-        responses["200"]["headers"] = {"Idempotent-Replayed": replayed}
 
     statuses = [400, 503] if route.public else [400, 401, 403, 404, 503]
-    if route.method != "GET":
-        statuses += [409, 413, 422, 429]
+    statuses += [500] if route.method == "GET" else [409, 413, 422, 429]
     for status in sorted(statuses):
         responses[str(status)] = {
             "description": ", ".join(code for code in STATUS if STATUS[code] == status),
             "content": {"application/problem+json": {"schema": schemas[Problem]}},
         }
+        if status in (429, 503):
+            wait = {"description": "Seconds to wait", "schema": {"type": "integer"}}
+            responses[str(status)]["headers"] = {"Retry-After": wait}
+    if route.key:
+        replayed = {"description": "true if this repeats an answer", "schema": {"type": "string"}}
+        for repeatable in ("200", "409", "422"):
+            responses[repeatable]["headers"] = {"Idempotent-Replayed": replayed}
     return responses

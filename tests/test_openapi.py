@@ -1,0 +1,169 @@
+"""The OpenAPI document is valid, and the server does what it says."""
+
+import json
+import re
+
+import httpx
+import pytest
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+from schemathesis.checks import not_a_server_error
+from schemathesis.specs.openapi import checks
+from schemathesis.specs.openapi.definitions import OPENAPI_31_VALIDATOR
+
+from bahi.api.routes import ROUTES
+from tests.support.bookkeeper import Bookkeeper, unique, wire
+
+CONFORMANCE = [
+    not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_headers_conformance,
+    checks.response_schema_conformance,
+]
+HUGE = str(10**30)
+
+
+@pytest.fixture(scope="module")
+def document(server):
+    return httpx.get(f"{server.url}/openapi.json").json()
+
+
+@pytest.fixture(scope="module")
+def api(server):
+    return schemathesis.openapi.from_url(f"{server.url}/openapi.json")
+
+
+@pytest.fixture(scope="module")
+def seeded(server):
+    """Values for a path's parameter that exist. No key is among them, so none is revoked."""
+    with Bookkeeper(server.url) as books:
+        wallets = [books.wallet(1000, metadata={"tier": [1]}) for _ in range(3)]
+        entries = [books.deposit(wallet, 50, kind="top-up").id for wallet in wallets]
+        holds = [books.reserve(wallet, books.bank, 10).id for wallet in wallets]
+        return {
+            "accounts": wallets,
+            "entries": entries + holds,
+            "keys": [],
+            "currencies": ["INR"],
+        }
+
+
+def test_the_document_is_valid(document):
+    assert [error.message for error in OPENAPI_31_VALIDATOR.iter_errors(document)] == []
+
+    names = set(document["components"]["schemas"])
+    assert set(re.findall(r'"\$ref": "#/components/schemas/(.*?)"', json.dumps(document))) == names
+    # Two types of one name would each be named after their module.
+    assert [name for name in names if "bahi" in name] == []
+    ids = [it["operationId"] for path in document["paths"].values() for it in path.values()]
+    assert len(set(ids)) == len(ROUTES)
+
+
+def test_pages_documents_times_and_queries_are_described(document):
+    schemas = document["components"]["schemas"]
+    search = document["paths"]["/v1/entries"]["get"]
+    page = search["responses"]["200"]["content"]["application/json"]["schema"]["$ref"]
+    rows = schemas[page.rpartition("/")[2]]["properties"]["data"]["items"]
+    parameters = {each["name"]: each["schema"] for each in search["parameters"]}
+
+    assert rows == {"$ref": "#/components/schemas/Entry"}
+    assert schemas["Entry"]["properties"]["metadata"] == {"type": ["object", "null"]}
+    assert schemas["Entry"]["properties"]["created_at"]["format"] == "date-time"
+    assert parameters["limit"] == {"type": "integer", "minimum": 1, "maximum": 1000, "default": 100}
+    assert parameters["from"]["type"] == "string"
+
+
+def test_every_operation_succeeds_with_the_answer_that_is_described(books, api):
+    reached = set()
+
+    def call(method, path, body=None, at=None, key=None, status=200, **query):
+        case = api[path][method].Case(
+            path_parameters=dict.fromkeys(re.findall(r"{(\w+)}", path), at),
+            query=query,
+            **({} if body is None else {"body": body}),
+        )
+        headers = {"Authorization": f"Bearer {books.api_key}", "Idempotency-Key": key or unique()}
+        response = case.call_and_validate(headers=headers, checks=CONFORMANCE)
+        assert response.status_code == status, response.text
+        reached.add((method, path))
+        return response.json() if "json" in response.headers["content-type"][0] else None
+
+    bank, wallet, other = books.bank, unique("wallet"), books.wallet()
+    limit = {"direction": "debit", "per": "day", "max_count": 100}
+    account = {"name": wallet, "type": "liability", "currency": "INR", "no_overdraft": True}
+    call("POST", "/v1/accounts", {**account, "limits": [limit], "metadata": {"tier": 1}})
+    call("POST", "/v1/accounts/batch", {"accounts": [{**account, "name": unique()}, {}]})
+    call("PATCH", "/v1/accounts/{name}", {"ceiling": HUGE + "0", "fx": True}, wallet)
+    call("POST", "/v1/currencies", {"code": "POINTS", "scale": 0})
+    call("GET", "/v1/currencies/{code}", at="POINTS")
+    call("POST", "/v1/metadata-keys", {"name": "order"})
+    key = call("POST", "/v1/keys", {"principal": "auditor", "role": "reader"})
+    call("POST", "/v1/keys/{id}/revoke", at=key["id"])
+
+    call("POST", "/v1/entries", wire(bank, wallet, 1), dry_run="true")
+    call("POST", "/v1/entries", wire(wallet, bank, 5), key="early", status=422)
+    call("POST", "/v1/entries", wire(other, bank, 5, force=True))
+    paid = call("POST", "/v1/entries", wire(bank, wallet, int(HUGE), metadata={"order": 1}))
+    wrong = call("POST", "/v1/entries", wire(bank, wallet, 7, source={"type": "typo"}))
+    call("POST", "/v1/refusals/redrive", {"refused_key": "early", "reason": "funded now"})
+    call("POST", "/v1/entries/{id}/refund", {"amount": 5}, paid["id"])
+    call("POST", "/v1/entries/{id}/reverse", {"reason": "a typo"}, wrong["id"])
+    item = wire(bank, wallet, 1, idempotency_key=unique())
+    call("POST", "/v1/entries/batch", {"entries": [item, {}]})
+    hold = call("POST", "/v1/entries", wire(wallet, bank, 50, mode="pending"))
+    call("POST", "/v1/entries/{id}/adjust", {"amount": 60}, hold["id"])
+    call("POST", "/v1/entries/{id}/post", {"amount": 10, "final": False}, hold["id"])
+    call("GET", "/v1/accounts/{name}/holds", at=wallet)
+    call("POST", "/v1/entries/{id}/void", {}, hold["id"])
+
+    for entry in (paid, wrong, hold):
+        call("GET", "/v1/entries/{id}", at=entry["id"])
+    for part in ("", "/changes", "/balance", "/postings"):
+        call("GET", "/v1/accounts/{name}" + part, at=wallet)
+    call("GET", "/v1/accounts/{name}/postings", at=wallet, format="csv")
+    call("GET", "/v1/reports/trial-balance", format="csv")
+    moments = {"as_of": hold["created_at"], "first_known_at": paid["created_at"]}
+    call("GET", "/v1/accounts/{name}/restatement", at=wallet, **moments)
+    call("GET", "/v1/balances", accounts=f"{bank},{wallet}", as_of=paid["created_at"])
+    for route in ROUTES:
+        if route.method == "GET" and not route.parameter and "balances" not in route.path:
+            call("GET", route.path, **({"prefix": wallet} if "totals" in route.path else {}))
+
+    assert reached == {(route.method, route.path) for route in ROUTES}
+
+
+@pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.handler.__name__)
+def test_generated_requests_get_documented_answers(books, api, seeded, route):
+    operation = api[route.path][route.method]
+    strategies = [operation.as_strategy(GenerationMode.POSITIVE)]
+    if route.query or route.body:
+        strategies.append(operation.as_strategy(GenerationMode.NEGATIVE))
+    known = seeded[route.path.split("/")[2]] if route.parameter else []
+
+    @settings(
+        max_examples=15,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(st.one_of(strategies), st.sampled_from([*known, None]))
+    def check(case, existing):
+        invalid = case.meta.generation.mode.is_negative
+        if existing and not invalid:
+            case.path_parameters[route.parameter] = existing
+        response = case.call(headers={"Authorization": f"Bearer {books.api_key}"})
+        case.validate_response(response, checks=CONFORMANCE)
+        if invalid and not refuses_an_item(response):
+            case.validate_response(response, checks=[checks.negative_data_rejection])
+
+    check()
+
+
+def refuses_an_item(response):
+    is_batch = response.status_code == 200 and response.request.path_url.count("/batch")
+    return is_batch and any("error" in result for result in response.json()["results"])
