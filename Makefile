@@ -27,7 +27,7 @@ bench: .venv/ready-dev  ## Bahi over HTTP beside the textbook ledger, in one run
 
 .venv/ready: pyproject.toml requirements.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
-	  echo "Bahi needs Python 3.11 or later, and $(PYTHON) is $$($(PYTHON) -V 2>&1)." \
+	  echo "Bahi needs Python 3.11 or later, but $(PYTHON) -V says: $$($(PYTHON) -V 2>&1)." \
 	    "Name another: make PYTHON=python3.11 $(MAKECMDGOALS)" >&2; exit 1; }
 	@echo "Installing Bahi into .venv. This happens once, and may take a minute..."
 	@$(PYTHON) -m venv .venv

@@ -19,7 +19,7 @@ from bahi.books.api_keys import Keyring, new_secret
 from bahi.books.background import run_background
 from bahi.books.ledger import Books, open_books
 from bahi.books.preparing import check_timezone, prepare
-from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, read_note, write_once
+from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
 from bahi.domain.errors import Fault
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, describe
@@ -125,8 +125,9 @@ async def _admit_first_key(keyring: Keyring, settings: Settings) -> str:
         await keyring.admit_admin(read_note(settings.data, ADMIN_KEY_FILE) or new_secret())
     if not path.exists():
         return "Use an existing key as BAHI_API_KEY, or start with BAHI_ADMIN_KEY to add one."
+    proviso = "" if settings.data == data_folder(None) else " if BAHI_DATA names that folder"
     return (
-        f"The admin key is in {path}, where `bahi` commands find it. "
+        f"The admin key is in {path}, where `bahi` commands find it{proviso}. "
         f"Other clients send it as `Authorization: Bearer KEY`."
     )
 

@@ -30,7 +30,8 @@ async def find_binaries(major: int | None = None) -> Path:
     if chosen := os.environ.get("BAHI_PG_BIN"):
         if _version(Path(chosen)) not in wanted:
             versions = " or ".join(map(str, wanted))
-            raise StartupError(f"BAHI_PG_BIN ({chosen}) does not hold PostgreSQL {versions}")
+            why = ", which made this data folder" if major else ""
+            raise StartupError(f"BAHI_PG_BIN ({chosen}) does not hold PostgreSQL {versions}{why}")
         return Path(chosen).resolve()
 
     folders = [folder for pattern in _INSTALLED for folder in Path("/").glob(pattern)]
