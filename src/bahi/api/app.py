@@ -91,9 +91,10 @@ class App:
             await _stream(send, reply, answer, first_chunk)
         else:
             media = b"application/problem+json" if code else b"application/json"
-            reply.append((b"content-type", media))
+            body = _encode(answer)
+            reply += [(b"content-type", media), (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": status, "headers": reply})
-            await send({"type": "http.response.body", "body": _encode(answer)})
+            await send({"type": "http.response.body", "body": body})
 
         seconds = time.perf_counter() - started
         REQUEST_SECONDS.labels(route.handler.__name__ if route else "", status).observe(seconds)

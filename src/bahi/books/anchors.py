@@ -47,7 +47,8 @@ async def _extend(connection: Connection, account_id: int, through: int) -> None
             *queries.bind(SQL["last"], account_id=account_id, level=level)
         )
         start = (last["until_at"], last["until_seq"]) if last else (EARLIEST, 0)
-        if not await _cut(connection, account_id, level, start, None, through):
+        was_cut = await _cut(connection, account_id, level, start, None, through)
+        if not last and not was_cut:
             return
         level += 1
 

@@ -25,7 +25,9 @@ Query = Mapping[str, object]
 class Transport:
     def __init__(self, url: str, api_key: str, timeout_s: float, deadline_s: float) -> None:
         headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
-        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_s)
+        # With a bound on idle connections, httpx may close one that another thread has just taken.
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
+        self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_s, limits=limits)
         self._deadline_s = deadline_s
 
     def close(self) -> None:

@@ -1,0 +1,59 @@
+"""A loopback proxy that fails on cue, in front of a test's own database or server."""
+
+import socket
+import threading
+from contextlib import suppress
+
+
+class Proxy:
+    def __init__(self, target):
+        """`target` is the path of a Unix socket, or a port on 127.0.0.1."""
+        self._target = target
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self._cue = None
+        self.is_silent = False  # Bytes vanish both ways, as in a network partition.
+
+    def __enter__(self):
+        threading.Thread(target=self._accept, daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+
+    def lose_reply_to(self, *texts):
+        """Deliver the next request that has all the texts, and hang up in place of its answer."""
+        self._cue = [text.encode() for text in texts]
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                far, doomed = self._connect(), threading.Event()
+                for pump in (self._pass_requests, self._pass_replies):
+                    threading.Thread(target=pump, args=(near, far, doomed), daemon=True).start()
+
+    def _connect(self):
+        if isinstance(self._target, int):
+            return socket.create_connection(("127.0.0.1", self._target))
+        far = socket.socket(socket.AF_UNIX)
+        far.connect(self._target)
+        return far
+
+    def _pass_requests(self, near, far, doomed):
+        with suppress(OSError):
+            while data := near.recv(65_536):
+                if self._cue and all(text in data for text in self._cue):
+                    self._cue = None
+                    doomed.set()
+                if not self.is_silent:
+                    far.sendall(data)
+            far.shutdown(socket.SHUT_RDWR)
+
+    def _pass_replies(self, near, far, doomed):
+        with suppress(OSError), near, far:
+            while (data := far.recv(65_536)) and not doomed.is_set():
+                if not self.is_silent:
+                    near.sendall(data)
+            near.shutdown(socket.SHUT_RDWR)
