@@ -1,0 +1,101 @@
+"""What changes as the ledger grows to 5 million entries and 1 million accounts."""
+
+import json
+import random
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from bench.market import BATCH_ITEMS, RECEIVABLE, Market
+from bench.peak import Say, batch_rate, medians
+from bench.report import Result
+
+_QUIET_SELLER = "seller:quiet"  # In one capture of each thousand, beside an account that is in all.
+_CHUNK_ENTRIES = 100_000
+
+# All that entries leave behind. Accounts, and the records that opened them, are left out.
+_STORED_BYTES = """
+SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+WHERE relnamespace = 'bahi_0'::regnamespace AND relkind = 'r'
+  AND relname NOT IN ('accounts', 'changes')
+"""
+
+
+def growing(market: Market, rounds: int, say: Say) -> Iterator[Result]:
+    """It starts from a ledger that has sellers and no entries."""
+    market.rig.client.open_account(_QUIET_SELLER, "liability", "INR", no_overdraft=True)
+    began = datetime.now(UTC)
+    _grow(market, 500_000, say)
+    [small] = medians(rounds, lambda: _timed_chunk(market))
+    small_memory = market.rig.peak_memory_mb()
+
+    _grow(market, 2_000_000, say)
+    say("reading the past")
+    yield from _past_reads(market, rounds, began)
+
+    say("opening a million accounts")
+    market.open_sellers(1_000_000)
+    _grow(market, 5_000_000, say)
+    [large] = medians(rounds, lambda: batch_rate(market))
+    detail = f"{large:,.0f}/s against {small:,.0f}"
+    yield Result(
+        "Posting with ten times the entries and accounts", large / small, "x", 0.7, 0.9, detail
+    )
+
+    stored = market.rig.value(_STORED_BYTES) / market.entries
+    detail = f"over {market.entries:,} captures"
+    yield Result(
+        "Stored for each capture, with indexes and key", stored, "B", 750, 450, detail, True
+    )
+    memory = market.rig.peak_memory_mb()
+    detail = f"{small_memory:.0f} MB at a tenth of the size"
+    yield Result("Server's peak memory while growing", memory, "MB", 400, 200, detail, True)
+
+
+def _timed_chunk(market: Market) -> float:
+    work = market.batches(_CHUNK_ENTRIES // BATCH_ITEMS, connections=4, also=_QUIET_SELLER)
+    return BATCH_ITEMS * market.post(work).rate
+
+
+def _grow(market: Market, entries: int, say: Say) -> None:
+    while market.entries < entries:
+        rate = _timed_chunk(market)
+        if market.entries % (5 * _CHUNK_ENTRIES) == 0:
+            say(f"{market.entries:,} entries stored, at {rate:,.0f} a second")
+
+
+def _past_reads(market: Market, rounds: int, began: datetime) -> Iterator[Result]:
+    time.sleep(2)  # For the anchors of the last batches.
+    dice, span = random.Random(2), datetime.now(UTC) - began
+    instants = [f"{began + span * dice.random():%Y-%m-%dT%H:%M:%S.%fZ}" for _ in range(600)]
+    pairs = list(zip(instants[::2], instants[1::2], strict=True))
+
+    def as_of(account: str) -> list[str]:
+        return [f"/v1/accounts/{account}/balance?as_of={instant}" for instant, _ in pairs]
+
+    def as_known(account: str) -> list[str]:
+        return [f"/v1/accounts/{account}/balance?as_of={a}&known_at={b}" for a, b in pairs]
+
+    def page_500(account: str) -> list[str]:
+        path = first = f"/v1/accounts/{account}/postings?limit=4"
+        for _ in range(499):
+            path = f"{first}&after={json.loads(market.read([path], 1).bodies[0])['next']}"
+        return [path] * len(pairs)
+
+    def compared(measure: str, busy_paths: list[str], quiet_paths: list[str]) -> Result:
+        busy, quiet = medians(
+            rounds,
+            lambda: market.read(busy_paths, connections=1).percentile_ms(50),
+            lambda: market.read(quiet_paths, connections=1).percentile_ms(50),
+        )
+        detail = f"{busy:.2f} ms against {quiet:.2f}"
+        return Result(
+            f"{measure}, 2 million postings against 2,000", busy / quiet, "x", 3, 1.5, detail, True
+        )
+
+    for measure, paths in (
+        ("as_of", as_of),
+        ("as_of and known_at", as_known),
+        ("Page 500", page_500),
+    ):
+        yield compared(measure, paths(RECEIVABLE), paths(_QUIET_SELLER))

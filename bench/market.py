@@ -1,0 +1,125 @@
+"""The work: three-leg captures, each with a random key, and two accounts in every one of them."""
+
+import json
+import random
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bench import load
+from bench.rig import Rig
+
+BATCH_ITEMS = 1000
+RECEIVABLE, COMMISSION = "psp_receivable", "commission_revenue"
+
+
+@dataclass
+class Work:
+    stream: load.Stream
+    gross: list[int]  # For each request, the sum of its captures.
+    items: int  # In each request.
+
+
+class Market:
+    """Makes requests, and keeps its own account of what the server acknowledged."""
+
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        self.sellers = 0
+        self.entries = 0
+        self.gross = 0
+        self._dice = random.Random(1)
+        rig.client.open_account(RECEIVABLE, "asset", "INR")
+        rig.client.open_account(COMMISSION, "revenue", "INR")
+
+    def open_sellers(self, total: int) -> None:
+        terms = {"type": "liability", "currency": "INR", "no_overdraft": True}
+        requests = []
+        for first in range(self.sellers, total, BATCH_ITEMS):
+            accounts = [{"name": f"seller:{n}", **terms} for n in range(first, first + BATCH_ITEMS)]
+            body = json.dumps({"accounts": accounts})
+            requests.append(self.rig.request("/v1/accounts/batch", body))
+        outcome = load.run(self.rig.port, load.Stream(requests, connections=3))
+        if set(outcome.statuses) - {200} or any(b'"error"' in body for body in outcome.bodies):
+            raise RuntimeError("an account was not opened")
+        self.sellers = total
+
+    def singles(
+        self, count: int, connections: int, rate: float | None = None, payer: str = RECEIVABLE
+    ) -> Work:
+        captures = [self._capture(payer, None) for _ in range(count)]
+        requests = [self.rig.request("/v1/entries", f"{{{it}}}", self._key()) for it, _ in captures]
+        return Work(load.Stream(requests, connections, rate), [it for _, it in captures], 1)
+
+    def batches(
+        self, count: int, connections: int, rate: float | None = None, also: str | None = None
+    ) -> Work:
+        """If `also` names a seller, the first capture of each batch is that seller's."""
+        requests, gross = [], []
+        for _ in range(count):
+            captures = [self._capture(RECEIVABLE, None if n else also) for n in range(BATCH_ITEMS)]
+            items = ",".join(f'{{"idempotency_key":"{self._key()}",{it}}}' for it, _ in captures)
+            requests.append(self.rig.request("/v1/entries/batch", f'{{"entries":[{items}]}}'))
+            gross.append(sum(amount for _, amount in captures))
+        return Work(load.Stream(requests, connections, rate), gross, BATCH_ITEMS)
+
+    def balance_reads(
+        self, count: int, connections: int, rate: float | None = None
+    ) -> load.Outcome:
+        sellers = [self._dice.randrange(self.sellers) for _ in range(count)]
+        paths = [f"/v1/accounts/seller:{seller}/balance" for seller in sellers]
+        return self.read(paths, connections, rate)
+
+    def read(
+        self, paths: Sequence[str], connections: int, rate: float | None = None
+    ) -> load.Outcome:
+        requests = [self.rig.request(path) for path in paths]
+        outcome = load.run(self.rig.port, load.Stream(requests, connections, rate))
+        if set(outcome.statuses) != {200}:
+            raise RuntimeError(f"reads were answered with {set(outcome.statuses)}")
+        return outcome
+
+    def post(
+        self, work: Work, beside: Work | None = None, *, may_shed: bool = False
+    ) -> load.Outcome:
+        outcome = load.run(self.rig.port, work.stream, beside.stream if beside else None)
+        for each in filter(None, [work, beside]):
+            answers = zip(each.stream.outcome.statuses, each.stream.outcome.bodies, strict=True)
+            for (status, body), gross in zip(answers, each.gross, strict=True):
+                if status == 200 and body.count(b'"status":"posted"') == each.items:
+                    self.entries += each.items
+                    self.gross += gross
+                elif status and not (may_shed and status == 429):
+                    raise RuntimeError(f"a capture was answered with {status}: {body[:300]!r}")
+        return outcome
+
+    def check(self) -> None:
+        """The books must hold exactly what was acknowledged, by their counters and their rows."""
+        totals = self.rig.client.totals
+        found = {
+            "entries": self.rig.value("SELECT count(*) FROM bahi_0.entries WHERE kind IS NULL"),
+            "debits": self.rig.value(_CAPTURED),
+            "owed and earned": totals("seller")[0].posted + totals(COMMISSION)[0].posted,
+        }
+        expected = {"entries": self.entries, "debits": self.gross, "owed and earned": self.gross}
+        if found != expected:
+            raise RuntimeError(f"the books hold {found}, but {expected} was acknowledged")
+
+    def _key(self) -> str:
+        return str(uuid.UUID(int=self._dice.getrandbits(128)))
+
+    def _capture(self, payer: str, seller: str | None) -> tuple[str, int]:
+        gross = self._dice.randint(1000, 500_000)
+        seller = seller or f"seller:{self._dice.randrange(self.sellers)}"
+        legs = ((payer, gross), (seller, gross // 10 - gross), (COMMISSION, -(gross // 10)))
+        postings = ",".join(
+            f'{{"account":"{account}","amount":{amount},"currency":"INR"}}'
+            for account, amount in legs
+        )
+        return f'"postings":[{postings}],"metadata":{{"payment":"pay_1"}}', gross
+
+
+_CAPTURED = """
+SELECT sum(amount) FROM bahi_0.postings JOIN bahi_0.entries USING (seq)
+WHERE amount > 0 AND kind IS NULL
+"""

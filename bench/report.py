@@ -1,0 +1,65 @@
+"""Results, as a table and a chart."""
+
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Result:
+    measure: str
+    value: float
+    unit: str
+    target: float
+    aim: float
+    detail: str
+    lower_is_better: bool = False
+
+    def share_of(self, goal: float) -> float:
+        """1 or more if the goal is met."""
+        return goal / self.value if self.lower_is_better else self.value / goal
+
+    @property
+    def verdict(self) -> str:
+        if self.share_of(self.target) < 1:
+            return "short"
+        return "aim met" if self.share_of(self.aim) >= 1 else "met"
+
+    def shown(self, value: float) -> str:
+        return f"{value:.3g} {self.unit}" if value < 1000 else f"{value:,.0f} {self.unit}"
+
+
+def table(results: list[Result]) -> str:
+    rows = [["Measure", "Result", "Target", "Aim", "", "From"], ["---"] * 6]
+    for it in results:
+        figures = [it.shown(value) for value in (it.value, it.target, it.aim)]
+        rows.append([it.measure, *figures, it.verdict, it.detail])
+    widths = [max(len(row[column]) for row in rows) for column in range(5)] + [0]
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
+
+
+def draw_chart(results: list[Result], path: Path) -> None:
+    """A bar for each measure, scaled so that every target is on one line and longer is better."""
+    left, unit, row, longest = 400, 150, 26, 2.5
+    height = row * len(results) + 50
+    shapes = [f'<rect width="880" height="{height}" fill="white"/>']
+    for index, result in enumerate(results):
+        top = 34 + row * index
+        width = unit * min(result.share_of(result.target), longest)
+        colour = "#c2571a" if result.verdict == "short" else "#2b7a78"
+        shapes += [
+            f'<text x="{left - 8}" y="{top + 14}" text-anchor="end">'
+            f"{escape(result.measure)}</text>",
+            f'<rect x="{left}" y="{top}" width="{width:.0f}" height="18" fill="{colour}"/>',
+            f'<text x="{left + max(width, unit) + 6:.0f}" y="{top + 14}">'
+            f"{escape(result.shown(result.value))}</text>",
+        ]
+    shapes += [
+        f'<path d="M{left + unit} 26V{height - 14}" stroke="black" stroke-dasharray="4"/>',
+        f'<text x="{left + unit}" y="18" text-anchor="middle">target (longer is better)</text>',
+    ]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 {height}" '
+        f'font-family="sans-serif" font-size="13">\n' + "\n".join(shapes) + "\n</svg>\n"
+    )

@@ -1,0 +1,85 @@
+"""The server under test: `bahi serve` with every default, on its own embedded PostgreSQL."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from bahi.books.api_keys import new_secret
+from bahi.client import Client
+from bahi.storage.embedded import SUPERUSER, cluster_url
+
+
+@dataclass(frozen=True)
+class Rig:
+    process: psutil.Process
+    port: int
+    api_key: str
+    database_url: str
+    binaries: Path
+    folder: Path
+
+    @property
+    def client(self) -> Client:
+        return Client(f"http://127.0.0.1:{self.port}", self.api_key)
+
+    def request(self, path: str, body: str | None = None, key: str | None = None) -> bytes:
+        lines = [f"{'POST' if body else 'GET'} {path} HTTP/1.1", "Host: 127.0.0.1"]
+        lines.append(f"Authorization: Bearer {self.api_key}")
+        if body:
+            lines += ["Content-Type: application/json", f"Content-Length: {len(body)}"]
+        if key:
+            lines.append(f"Idempotency-Key: {key}")
+        return "\r\n".join([*lines, "", body or ""]).encode()
+
+    def program(self, name: str, *arguments: object) -> str:
+        command = [str(self.binaries / name), *map(str, arguments), self.database_url]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=self.folder)
+        if done.returncode:
+            raise RuntimeError(f"{name} failed: {done.stderr}")
+        return done.stdout
+
+    def value(self, sql: str) -> int:
+        return int(json.loads(self.program("psql", "-XAtq", "-c", sql)))
+
+    def peak_memory_mb(self) -> float:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 10**6
+
+
+@contextmanager
+def running_rig() -> Iterator[Rig]:
+    # Beside the checkout, since the system's temporary folder may be in memory.
+    with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
+        folder = Path(name).resolve()
+        data, log, api_key = folder / "data", folder / "serve.log", new_secret()
+        kept = {k: v for k, v in os.environ.items() if k == "BAHI_PG_BIN" or "BAHI_" not in k}
+        with log.open("w") as output:
+            server = subprocess.Popen(
+                [sys.executable, "-m", "bahi", "serve", "--data", data, "--port", "0"],
+                stdout=output,
+                stderr=output,
+                env={**kept, "BAHI_ADMIN_KEY": api_key},
+            )
+        try:
+            while not (serving := re.search(r"serving at \S+:(\d+)\n", log.read_text())):
+                if server.poll() is not None:
+                    raise RuntimeError(log.read_text())
+                time.sleep(0.1)
+            process = psutil.Process(server.pid)
+            binaries = Path(process.children()[0].exe()).parent
+            yield Rig(
+                process, int(serving[1]), api_key, cluster_url(data, SUPERUSER), binaries, folder
+            )
+        finally:
+            server.terminate()
+            server.wait()
