@@ -74,9 +74,7 @@ def test_a_hold_from_start_to_refund(books, bahi):
 
 def test_rules_are_set_and_shown(books, bahi):
     bahi("accounts open card liability INR --overdraft-limit 50 --limit debit/day/atm=3x")
-    bahi(
-        "accounts change card --ceiling 900 --limit debit/day=20 --limit debit/day=2x --status frozen"
-    )
+    bahi("accounts change card --ceiling 900 --limit debit/day=20 --limit debit/day=2x")
     history = words(bahi("accounts history card"))
 
     assert "overdraft up to 50.00; atm debits up to 3 times a day" in history

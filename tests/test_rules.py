@@ -1,6 +1,6 @@
 """Versions, conditions, ceilings and velocity limits, all judged inside the write."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from zoneinfo import ZoneInfo
 
@@ -9,7 +9,7 @@ import pytest
 from bahi.client import Condition, errors
 from bahi.domain.times import end_of_period
 from tests.support.bookkeeper import at_once, codes
-from tests.support.servers import Server
+from tests.support.servers import Server, eventually
 
 
 @pytest.fixture(scope="module")
@@ -99,6 +99,15 @@ def test_a_hold_counts_once_and_hands_back_what_it_gives_up(books):
     with pytest.raises(errors.LimitExceeded):
         books.pay(card, books.bank, 41)
     books.pay(card, books.bank, 40)
+
+
+def test_a_capture_forced_after_expiry_counts_like_any_debit(books):
+    card = books.wallet(funds=1000, limits=daily(max_count=1))
+    hold = books.reserve(card, books.bank, 10, expires_at=datetime.now(UTC) + timedelta(seconds=1))
+    eventually(lambda: books.available(card) == 1000)
+    books.capture(hold.id, force=True)
+    with pytest.raises(errors.LimitExceeded):
+        books.pay(card, books.bank, 1)
 
 
 def test_raising_a_hold_does_not_dodge_the_limit_for_one_transaction(books):

@@ -159,6 +159,7 @@ class Journal:
             if entry.is_hold_step:
                 # A hold that is older than the limit has nothing to hand back.
                 amount += size if entry.target in recent else max(0, size)
+                count += entry.forced and 0 < size == self.captured(entry.target)[name, side]
             elif size:
                 amount += size
                 count += entry.type != "hold" or self.was_needed(entry, name, side)

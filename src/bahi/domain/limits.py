@@ -40,15 +40,17 @@ def count(
         if not moved or limit.kind not in (None, kind):
             continue
         whole = moved + (size_on(earlier.legs, terms.name, sign) if earlier else 0)
+        # A hold's steps are not new uses, but for a capture forced after it was all handed back.
+        is_new = earlier is None or (force and whole == moved)
         if limit.per == "transaction":
             tally = Tally(draft.now, draft.now, whole, 1)
         else:
             tally = tallies.get(limit.scope) or Tally(draft.now, draft.now)
             if tally.until <= draft.now:
                 tally = Tally(draft.now, end_of_period(draft.now, limit.per, draft.zone))
-            tally = tallies[limit.scope] = _add(tally, moved, whole, earlier)
+            tally = tallies[limit.scope] = _add(tally, moved, whole, None if is_new else earlier)
         if moved > 0 and not force:
-            _check(terms, limit, tally, is_new=earlier is None)
+            _check(terms, limit, tally, is_new=is_new)
     return replace(after, tallies=tallies or None)
 
 
