@@ -79,7 +79,7 @@ def test_rules_are_set_and_shown(books, bahi):
 
     assert "overdraft up to 50.00; atm debits up to 3 times a day" in history
     assert "50.00; ceiling 900.00; debits up to 20.00 and 2 times a day" in history
-    bahi("accounts change card --overdraft --ceiling none --limit none")
+    bahi("accounts change card --overdraft --ceiling none --limit none --status frozen")
     assert words(bahi("accounts list card")).endswith("card liability INR frozen")
 
 

@@ -6,6 +6,7 @@ import pytest
 from tests.support.bookkeeper import unique
 from tests.support.databases import OWNER, SERVING
 
+POSTINGS = "postings (seq, account_id, effective_at, version, leg, amount)"
 HISTORY = ["entries", "postings", "reservations", "changes", "links"]
 
 
@@ -32,7 +33,7 @@ class Forger:
     def entry(self, lines, step=1, before="", **columns):
         columns = {"type": "entry", "principal": "forger", **columns}
         values = ", ".join(f"'{value}'" for value in columns.values())
-        postings = f", lines AS (INSERT INTO postings {self.postings(lines)})" if lines else ""
+        postings = f", lines AS (INSERT INTO {POSTINGS} {self.postings(lines)})" if lines else ""
         self.run(f"""
             {before}
             WITH next AS (
@@ -122,7 +123,7 @@ def test_an_entry_cannot_be_put_beside_the_head(forger):
         with refused("next place"):
             forger.run(f"""
                 WITH next AS (SELECT {place} AS seq, now() AS at FROM head),
-                    lines AS (INSERT INTO postings {forger.postings(SOUND)})
+                    lines AS (INSERT INTO {POSTINGS} {forger.postings(SOUND)})
                 INSERT INTO entries SELECT seq, at, at, 'entry', false, 'forger' FROM next
             """)
 
@@ -131,11 +132,11 @@ def test_a_balanced_pair_cannot_be_added_to_an_older_entry(books, forger):
     entry = books.deposit(books.wallet(), 5, reference=unique())
     older = f"entries WHERE reference = '{entry.reference}'"
     with refused("postings come with their entry"):
-        forger.run(f"INSERT INTO postings {forger.postings(SOUND, 'seq', 'effective_at', older)}")
+        forger.run(f"INSERT INTO {POSTINGS} {forger.postings(SOUND, 'seq', 'effective_at', older)}")
     with refused("reservations come with their entry"):
         forger.run(f"""
             INSERT INTO reservations
-            SELECT seq, {forger.account("a")}, 1, 0, false, amount
+            SELECT seq, 1, {forger.account("a")}, 0, false, amount
             FROM unnest('{{5, -5}}'::numeric[]) AS amount, {older}
         """)
     assert books.entry(entry.id) == entry

@@ -29,7 +29,7 @@ from bahi.domain.commands import (
     Share,
     Void,
 )
-from bahi.domain.errors import invalid
+from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Conversion
 from bahi.domain.legs import MAX_LEGS, MIN_LEGS, Leg, Legs
 from bahi.domain.money import parse_amount, parse_currency, parse_rate
@@ -242,14 +242,15 @@ class NewAmendment(_Part, kw_only=True):
 
 
 def _legs(postings: list[NewPosting]) -> Legs:
-    legs = []
-    for index, posting in enumerate(postings):
-        amount = parse_amount(posting.amount, f"postings[{index}].amount")
-        if not amount:
-            raise invalid(f"postings[{index}].amount must not be 0")
-        account = parse_name(posting.account, f"postings[{index}].account")
-        currency = parse_currency(posting.currency, f"postings[{index}].currency")
-        legs.append(Leg(account, amount, currency))
+    legs: list[Leg] = []
+    try:
+        for posting in postings:
+            if not (amount := parse_amount(posting.amount, "amount")):
+                raise invalid("amount must not be 0")
+            account = parse_name(posting.account, "account")
+            legs.append(Leg(account, amount, parse_currency(posting.currency, "currency")))
+    except Refusal as refusal:
+        raise invalid(f"postings[{len(legs)}].{refusal.detail}") from None
     return tuple(legs)
 
 

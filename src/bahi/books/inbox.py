@@ -2,70 +2,117 @@
 
 import asyncio
 from collections import deque
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 
 from bahi.books import metrics
 from bahi.domain.commands import Submission
-from bahi.domain.decide import Decision
+from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Fault
 
-BATCH_REQUESTS = 2000  # The writer takes no more submissions once it has this many requests.
 _BULK_REQUESTS = 20  # A submission with more is bulk work.
+_BATCH_REQUESTS = 1000
+_SHARED_BATCH_REQUESTS = 200  # Of bulk work, while single posts are coming in too.
+_MOST_SINGLES = 2000  # More would wait too long to be of use, whatever the limit.
 
 
-class Waiting(Struct, frozen=True):
+@dataclass(slots=True)
+class _Ticket:
     submission: Submission
     answer: asyncio.Future[Decision]
+    taken: int = 0  # How many of its requests the writer has had.
+    verdicts: list[Verdict] = field(default_factory=list)
+
+
+class Part(Struct, frozen=True):
+    """A submission, or a run of the requests of one that is not atomic."""
+
+    submission: Submission
+    ticket: _Ticket
+    is_first: bool
+
+    @property
+    def is_wanted(self) -> bool:
+        """Once a part has failed, later ones must not post out of their order."""
+        return not self.ticket.answer.done()
 
     def settle(self, outcome: Decision | Fault) -> None:
-        if self.answer.done():
-            return  # The caller has gone.
-        if isinstance(outcome, Fault):
-            self.answer.set_exception(Fault(outcome.code, outcome.detail))
+        ticket = self.ticket
+        if ticket.answer.done():
+            return
+        if isinstance(outcome, list):
+            ticket.verdicts += outcome
+            if len(ticket.verdicts) == len(ticket.submission.requests):
+                ticket.answer.set_result(ticket.verdicts)
+        elif isinstance(outcome, Rejection):
+            ticket.answer.set_result(outcome)
+        elif self.is_first:
+            ticket.answer.set_exception(Fault(outcome.code, outcome.detail))
         else:
-            self.answer.set_result(outcome)
+            detail = "the write failed after some items; send the same keys again"
+            ticket.answer.set_exception(Fault(Code.OUTCOME_UNKNOWN, detail))
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self.tickets: deque[_Ticket] = deque()
+        self.size = 0  # In requests.
+
+    def add(self, ticket: _Ticket) -> None:
+        self.tickets.append(ticket)
+        self.size += len(ticket.submission.requests)
+
+    def take(self, room: int) -> list[Part]:
+        parts = []
+        while self.tickets and room > 0:
+            ticket = self.tickets[0]
+            whole, start = ticket.submission, ticket.taken
+            is_split = not whole.atomic and len(whole.requests) > _BULK_REQUESTS
+            part = Submission(whole.requests[start : start + room]) if is_split else whole
+            parts.append(Part(part, ticket, is_first=not start))
+            ticket.taken += len(part.requests)
+            room -= len(part.requests)
+            self.size -= len(part.requests)
+            if ticket.taken == len(whole.requests):
+                self.tickets.popleft()
+        return parts
 
 
 class Inbox:
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._size = 0
-        self._singles: deque[Waiting] = deque()
-        self._bulk: deque[Waiting] = deque()
+        self._singles, self._bulk = _Lane(), _Lane()
         self._arrival = asyncio.Event()
-        metrics.QUEUED.set_function(lambda: self._size)
+        metrics.QUEUED.set_function(lambda: self._singles.size + self._bulk.size)
+
+    @property
+    def has_bulk(self) -> bool:
+        return bool(self._bulk.tickets)
+
+    def check_room(self, *, for_bulk: bool) -> None:
+        """Each lane has its own bound, so that bulk work cannot shut out single posts."""
+        waiting = self._bulk.size if for_bulk else self._singles.size
+        if waiting >= (self._limit if for_bulk else min(self._limit, _MOST_SINGLES)):
+            raise Fault(Code.OVERLOADED, "the writer's queue is full; nothing happened")
 
     def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
         """Urgent work is the ledger's own. It is never shed, and never waits behind bulk work."""
-        size = len(submission.requests)
-        if self._size and self._size + size > self._limit and not urgent:
-            raise Fault(Code.OVERLOADED, "the writer's queue is full; nothing happened")
-        waiting = Waiting(submission, asyncio.get_running_loop().create_future())
-        (self._singles if urgent or size <= _BULK_REQUESTS else self._bulk).append(waiting)
-        self._size += size
+        is_bulk = len(submission.requests) > _BULK_REQUESTS and not urgent
+        if not urgent:
+            self.check_room(for_bulk=is_bulk)
+        answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
+        (self._bulk if is_bulk else self._singles).add(_Ticket(submission, answer))
         self._arrival.set()
-        return waiting.answer
+        return answer
 
-    async def take(self) -> list[Waiting]:
+    async def take(self) -> list[Part]:
         """Whatever is waiting, with no timer: a lone request is a batch of one."""
-        while not self._singles and not self._bulk:
+        while not self._singles.tickets and not self._bulk.tickets:
             self._arrival.clear()
             await self._arrival.wait()
-        batch = []
-        taken = 0
-        while self._singles and taken < BATCH_REQUESTS:
-            batch.append(self._singles.popleft())
-            taken += len(batch[-1].submission.requests)
-        if self._bulk:
-            batch.append(self._bulk.popleft())
-            taken += len(batch[-1].submission.requests)
-        self._size -= taken
-        return batch
+        singles = self._singles.take(_BATCH_REQUESTS)
+        return singles + self._bulk.take(_SHARED_BATCH_REQUESTS if singles else _BATCH_REQUESTS)
 
-    def take_all(self) -> list[Waiting]:
-        everything = [*self._singles, *self._bulk]
-        self._singles.clear()
-        self._bulk.clear()
-        self._size = 0
-        return everything
+    def take_all(self) -> list[Part]:
+        return [part for lane in (self._singles, self._bulk) for part in lane.take(lane.size + 1)]

@@ -49,7 +49,7 @@ async def check_ready(books: Books) -> None:
 async def open_books(url: str, identity: Identity, *, queue_limit: int) -> AsyncIterator[Books]:
     shard = 0
     schema = shard_schema(shard)
-    writing = Pool(url, schema, size=1, deadline_s=WRITE_SECONDS, settings=INDEX_WALKS)
+    writing = Pool(url, schema, size=2, deadline_s=WRITE_SECONDS, settings=INDEX_WALKS)
     keys = Pool(url, LEDGER_SCHEMA, size=2, deadline_s=READ_SECONDS, settings={})
     lookups = Pool(url, schema, size=3, deadline_s=READ_SECONDS, settings=INDEX_WALKS)
     history = Pool(url, schema, size=3, deadline_s=REPORT_SECONDS, settings=INDEX_WALKS)

@@ -24,6 +24,7 @@ from bahi.domain.commands import (
 from bahi.domain.draft import Draft
 from bahi.domain.journal import MetadataKey, Record
 from bahi.domain.money import Currency
+from bahi.domain.times import TICK
 from bahi.storage import queries
 from bahi.storage.connections import Connection, Row
 
@@ -33,6 +34,8 @@ SQL = queries.load("bahi.books", "load")
 class Loaded(Struct, frozen=True):
     turn: int
     draft: Draft  # As it was read. Decisions are made on a copy.
+    keys: list[str]
+    names: set[str]
 
 
 async def load(
@@ -61,7 +64,25 @@ async def load(
             draft.counters[name] = records.counters_of(row)
     if any(map(_needs_registers, commands)):
         await _load_registers(connection, draft)
-    return Loaded(head["turn"], draft)
+    return Loaded(head["turn"], draft, keys, names)
+
+
+def on_top_of(loaded: Loaded, earlier: Draft) -> Loaded:
+    """What would have been read, had the batch that is now being written already committed."""
+    draft = loaded.draft.copy()
+    draft.seq, draft.now = earlier.seq, max(draft.now, earlier.now + TICK)
+    draft.last_account_id = max(draft.last_account_id, earlier.last_account_id)
+    for name in earlier.accounts.keys() & loaded.names:
+        draft.accounts[name], draft.counters[name] = earlier.accounts[name], earlier.counters[name]
+    for key in earlier.claims.keys() & loaded.keys:
+        draft.claims[key] = earlier.claims[key]
+    for key in earlier.refusals.keys() & loaded.keys:
+        draft.refusals[key] = earlier.refusals[key]
+    for id in earlier.targets.keys() & draft.targets.keys():
+        draft.targets[id] = earlier.targets[id]
+    draft.currencies.update(earlier.currencies)
+    draft.metadata_keys.update(earlier.metadata_keys)
+    return Loaded(loaded.turn + 1, draft, loaded.keys, loaded.names)
 
 
 async def _head_and_accounts(connection: Connection, keys: list[str], names: set[str]) -> list[Row]:
@@ -106,3 +127,4 @@ async def _load_registers(connection: Connection, draft: Draft) -> None:
         draft.currencies[row["code"]] = Currency(row["code"], row["scale"])
     for row in await connection.fetch(SQL["metadata_keys"]):
         draft.metadata_keys[row["name"]] = MetadataKey(row["name"])
+    draft.last_account_id = await connection.fetchval(SQL["last_account_id"])

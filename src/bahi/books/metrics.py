@@ -15,7 +15,8 @@ FOLLOWER_LAG = Gauge(
 )
 
 
-def count_commit(draft: Draft) -> None:
+def count_commit(draft: Draft, seconds: float) -> None:
+    COMMIT_SECONDS.observe(seconds)
     RECORDS.inc(len(draft.new_records))
     for refused in draft.new_refusals:
         REFUSALS.labels(refused.code).inc()

@@ -47,7 +47,7 @@ def account_of(row: Row) -> Account:
         row["status"],
         decode(row["limits"], type=tuple[Limit, ...]) if row["limits"] else (),
     )
-    return Account(row["id"], terms, row["metadata"], row["created_at"])
+    return Account(row["id"], row["opened_seq"], terms, row["metadata"], row["created_at"])
 
 
 def counters_of(row: Row) -> Counters:

@@ -1,13 +1,12 @@
 """A decided draft, as one statement that writes each touched row once."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import msgspec
 
-from bahi.books.loading import Loaded
 from bahi.domain.accounts import Account, Counters, Terms
 from bahi.domain.commands import RefusedRequest
 from bahi.domain.draft import Draft
@@ -16,25 +15,43 @@ from bahi.storage import queries
 
 SQL = queries.load("bahi.books", "save")
 
+Column = tuple[object, ...]
 Rows = Sequence[tuple[object, ...]]
 
 
-def statement(loaded: Loaded, draft: Draft) -> tuple[Any, ...]:
+def statement(turn: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
     """The SQL and its arguments. A batch of replays has no rows, and writes the head all the same:
     its answer must wait for the standby like any other."""
-    parts = [(name, rows) for name, rows in _parts(loaded.draft, draft) if rows]
+    parts = [(name, rows) for name, rows in _parts(before, draft) if rows]
+    sql, encoders = _joined(tuple(name for name, _ in parts))
     columns = [column for _, rows in parts for column in zip(*rows, strict=True)]
-    sql = _joined(tuple(name for name, _ in parts))
-    return (sql, draft.seq, draft.now, loaded.turn, *columns)
+    arrays = [encode(column) for encode, column in zip(encoders, columns, strict=True)]
+    return (sql, draft.seq, draft.now, turn, *arrays)
 
 
 @cache
-def _joined(names: tuple[str, ...]) -> str:
+def _joined(names: tuple[str, ...]) -> tuple[str, list[Callable[[Column], object]]]:
     parts = ",\n".join(f"save_{name} AS (\n{SQL[name]})" for name in names)
     sql = f"WITH {parts}\n{SQL['advance_head']}" if names else SQL["advance_head"]
     sql = sql.replace("$seq", "$1").replace("$now", "$2").replace("$turn", "$3")
-    numbers = iter(range(4, 1000))
-    return re.sub(r"@\w+", lambda _: f"${next(numbers)}", sql)
+    encoders: list[Callable[[Column], object]] = []
+
+    def parameter(column: re.Match[str]) -> str:
+        is_text = column["type"] in ("text", "json", "bytea")
+        encoders.append(_unless_empty if is_text else _literal)
+        return f"${len(encoders) + 3}{'' if is_text else '::text'}::{column['type']}"
+
+    return re.sub(r"@\w+::(?P<type>\w+)", parameter, sql), encoders
+
+
+def _literal(column: Column) -> str:
+    """Numbers, times and names of types are the same in JSON as in an array's text, and msgspec
+    writes them twenty times as fast as asyncpg. Users' text never comes this way."""
+    return "{" + msgspec.json.encode(column)[1:-1].decode() + "}"
+
+
+def _unless_empty(column: Column) -> Column:
+    return column if column.count(None) < len(column) else ()  # `unnest` fills in the nulls.
 
 
 def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
@@ -119,8 +136,8 @@ def _entry(entry: Entry) -> tuple[object, ...]:
         entry.reason,
         entry.expires_at,
         entry.ending,
-        _json(entry.fx),
-        _json(entry.shortfalls),
+        entry.fx and _json(entry.fx),
+        _json(entry.shortfalls) if entry.forced else None,
         entry.redrives,
         entry.redrive_reason,
     )
@@ -188,6 +205,7 @@ def _account(account: Account) -> tuple[object, ...]:
     terms = account.terms
     return (
         account.id,
+        account.opened_seq,
         terms.name,
         terms.type,
         terms.currency,
@@ -213,7 +231,7 @@ def _counters(counters: Counters) -> tuple[object, ...]:
         counters.last_seq,
         counters.last_late_seq,
         counters.last_effective_at,
-        _json(counters.tallies),
+        counters.tallies and _json(counters.tallies),
     )
 
 

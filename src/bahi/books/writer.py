@@ -5,23 +5,26 @@
 3. Write every row and advance the head, in one statement that fails if the head has moved.
 4. Answer, only once that has committed.
 
-A server that writes alone needs two round trips. Once it finds that another has had a turn, it
-locks the head before step 1, and so they queue. That is the only lock: there is no deadlock.
+Steps 1 and 2 make a plan. A server that writes alone makes it without a lock, in one round trip,
+and under bulk load while the batch before is still in step 3. A plan that turns out to be stale is
+thrown away, and made again with the head locked; so is every plan while other servers are writing.
+That is the only lock, so there is no deadlock.
 """
 
+import asyncio
 import time
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 from zoneinfo import ZoneInfo
 
 import asyncpg
 import structlog
+from msgspec import Struct
 
 from bahi.books import loading, metrics, saving
-from bahi.books.inbox import Inbox, Waiting
-from bahi.domain.commands import Submission
+from bahi.books.inbox import Inbox, Part
 from bahi.domain.decide import Decision, decide
+from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Fault
 from bahi.storage.connections import Connection, Pool
 
@@ -32,58 +35,88 @@ _LOST_THE_TURN = (asyncpg.SerializationError, asyncpg.LockNotAvailableError)
 _REJECTED_ROWS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError, asyncpg.RaiseError)
 
 
+class Plan(Struct, frozen=True):
+    turn: int  # The head's, before this batch.
+    draft: Draft
+    decisions: list[Decision]
+    statement: tuple[Any, ...]
+
+
 class Writer:
     def __init__(self, inbox: Inbox, pool: Pool, shard: int, zone: ZoneInfo) -> None:
         self._inbox = inbox
         self._pool = pool
         self._shard = shard
         self._zone = zone
-        self._last_turn: int | None = None  # The last that was ours.
+        self._last_turn: int | None = None  # The head's, after our last commit.
         self._contended = False
         self._in_doubt = False  # A commit has been sent, and not clearly answered.
 
     async def run(self) -> None:
         while True:
-            await self._serve(await self._inbox.take())
+            batch, plan = await self._next(after=None)
+            while plan and self._inbox.has_bulk:
+                writing = asyncio.create_task(self._serve(batch, plan))
+                batch, next_plan = await self._next(after=plan)
+                plan = next_plan if await writing is plan else None
+            await self._serve(batch, plan)
 
-    async def _serve(self, batch: list[Waiting]) -> None:
+    async def _next(self, after: Plan | None) -> tuple[list[Part], Plan | None]:
+        """The next batch, with a plan if one can be made without the lock."""
+        batch = [part for part in await self._inbox.take() if part.is_wanted]
+        if self._contended or not batch:
+            return batch, None
+        try:
+            async with self._pool.session() as connection:
+                return batch, await self._plan(connection, batch, after)
+        except Fault as fault:
+            self._fail_everything(batch, fault)
+            return [], None
+        except Exception:
+            return batch, None  # It will be raised again under the lock, and dealt with there.
+
+    async def _plan(self, connection: Connection, batch: list[Part], after: Plan | None) -> Plan:
+        submissions = [part.submission for part in batch]
+        loaded = await loading.load(connection, self._shard, self._zone, submissions)
+        if after and loaded.turn == after.turn:
+            loaded = loading.on_top_of(loaded, after.draft)
+        draft = loaded.draft.copy()
+        decisions = [decide(draft, submission) for submission in submissions]
+        return Plan(
+            loaded.turn, draft, decisions, saving.statement(loaded.turn, loaded.draft, draft)
+        )
+
+    async def _serve(self, batch: list[Part], plan: Plan | None) -> Plan | None:
+        """Write and answer a batch. Return the plan that was committed, if one was."""
+        if plan is None and not (batch := [part for part in batch if part.is_wanted]):
+            return None
         self._in_doubt = False
         started = time.perf_counter()
         try:
-            decisions = await self._write([waiting.submission for waiting in batch])
+            async with self._pool.session() as connection:
+                plan = await self._write(connection, batch, plan)
         except Exception as error:
             await self._fail(batch, error)
-            return
-        metrics.COMMIT_SECONDS.observe(time.perf_counter() - started)
-        for waiting, decision in zip(batch, decisions, strict=True):
-            waiting.settle(decision)
+            return None
+        self._contended = self._last_turn not in (None, plan.turn)
+        self._last_turn = plan.turn + 1
+        metrics.count_commit(plan.draft, time.perf_counter() - started)
+        for part, decision in zip(batch, plan.decisions, strict=True):
+            part.settle(decision)
+        return plan
 
-    async def _write(self, submissions: Sequence[Submission]) -> list[Decision]:
-        async with self._pool.session() as connection:
-            if not self._contended:
-                with suppress(*_LOST_THE_TURN):
-                    return await self._take_turn(connection, submissions)
-            await connection.execute(loading.SQL["lock_head"])
-            return await self._take_turn(connection, submissions)
+    async def _write(self, connection: Connection, batch: list[Part], plan: Plan | None) -> Plan:
+        if plan:
+            with suppress(*_LOST_THE_TURN):
+                await self._commit(connection, *plan.statement)
+                return plan
+        await connection.execute(loading.SQL["lock_head"])
+        plan = await self._plan(connection, batch, after=None)
+        await connection.execute(*plan.statement)
+        await self._commit(connection, "COMMIT")
+        return plan
 
-    async def _take_turn(
-        self, connection: Connection, submissions: Sequence[Submission]
-    ) -> list[Decision]:
-        loaded = await loading.load(connection, self._shard, self._zone, submissions)
-        self._contended = self._last_turn not in (None, loaded.turn)
-        draft = loaded.draft.copy()
-        decisions = [decide(draft, submission) for submission in submissions]
-
-        statement = saving.statement(loaded, draft)
-        if connection.is_in_transaction():
-            await connection.execute(*statement)
-            statement = ("COMMIT",)
-        await self._commit(connection, statement)
-        self._last_turn = loaded.turn + 1
-        metrics.count_commit(draft)
-        return decisions
-
-    async def _commit(self, connection: Connection, statement: tuple[Any, ...]) -> None:
+    async def _commit(self, connection: Connection, *statement: Any) -> None:
         warnings = []
 
         def note_warning(_: object, message: object) -> None:
@@ -104,24 +137,23 @@ class Writer:
             raise Fault(Code.OUTCOME_UNKNOWN, warnings[0])
         self._in_doubt = False
 
-    async def _fail(self, batch: list[Waiting], error: Exception) -> None:
+    async def _fail(self, batch: list[Part], error: Exception) -> None:
         if self._in_doubt:
             log.error("commit_in_doubt", cause=repr(error.__cause__ or error))
-            fault = Fault(
-                Code.OUTCOME_UNKNOWN,
-                "the database did not confirm the commit; send the same key again to learn "
-                "the outcome",
-            )
+            detail = "the database did not confirm the commit; send the same key again"
+            for part in batch:
+                part.settle(Fault(Code.OUTCOME_UNKNOWN, detail))
         elif isinstance(error, Fault) and not isinstance(error.__cause__, _REJECTED_ROWS):
-            fault = error
-            # They would each wait as long for the same answer.
-            batch = batch + self._inbox.take_all()
+            self._fail_everything(batch, error)
         elif len(batch) > 1:
-            for waiting in batch:  # Alone, so that the one at fault sinks no other.
-                await self._serve([waiting])
-            return
+            for part in batch:  # Alone, so that the one at fault sinks no other.
+                await self._serve([part], None)
         else:
             log.error("write_failed", exc_info=error)
-            fault = Fault(Code.UNAVAILABLE, "the write failed and was logged; nothing happened")
-        for waiting in batch:
-            waiting.settle(fault)
+            detail = "the write failed and was logged; nothing happened"
+            batch[0].settle(Fault(Code.UNAVAILABLE, detail))
+
+    def _fail_everything(self, batch: list[Part], fault: Fault) -> None:
+        # Those still in the queue would each wait as long for the same answer.
+        for part in batch + self._inbox.take_all():
+            part.settle(fault)

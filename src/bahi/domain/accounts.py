@@ -67,7 +67,8 @@ class Terms(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class Account(Struct, frozen=True, gc=False):
-    id: int  # The sequence number of the record that opened it.
+    id: int
+    opened_seq: int
     terms: Terms
     metadata: str | None  # Canonical JSON. Never journalled, so that it can be erased.
     created_at: datetime

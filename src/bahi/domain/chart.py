@@ -43,7 +43,10 @@ def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change
     if existing := draft.accounts.get(terms.name):
         _check_same(existing.terms, terms)
         return Change(stamp, "account.confirmed", existing.terms)
-    draft.accounts[terms.name] = Account(stamp.seq, terms, command.metadata, draft.now)
+    draft.last_account_id += 1
+    draft.accounts[terms.name] = Account(
+        draft.last_account_id, stamp.seq, terms, command.metadata, draft.now
+    )
     draft.counters[terms.name] = Counters()
     return Change(stamp, "account.opened", terms)
 

@@ -213,7 +213,8 @@ class Request(Struct, frozen=True, gc=False):
 
 
 def make_request(command: Command, caller: Caller, key: str | None) -> Request:
-    fingerprint = None if key is None else sha256(encode_command(command)).digest()[:16]
+    # 64 bits are enough: a fingerprint is only ever compared with the one of the same key.
+    fingerprint = None if key is None else sha256(encode_command(command)).digest()[:8]
     return Request(command, caller, key, fingerprint)
 
 

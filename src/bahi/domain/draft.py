@@ -18,6 +18,7 @@ class Draft:
     seq: int  # Of the last record.
     now: datetime  # The database's clock, and later than the last record's.
     zone: ZoneInfo
+    last_account_id: int = 0
 
     # Read from the database, then kept up to date.
     claims: MutableMapping[str, Record] = field(default_factory=dict)  # By idempotency key.
@@ -58,7 +59,7 @@ class Draft:
         return trial
 
     def adopt(self, trial: "Draft") -> None:
-        self.seq = trial.seq
+        self.seq, self.last_account_id = trial.seq, trial.last_account_id
         self.new_records += trial.new_records
         for name in _TABLES:
             getattr(self, name).update(getattr(trial, name).maps[0])

@@ -32,7 +32,7 @@ FROM (
               AND (until_at, until_seq) > (posting.effective_at, posting.seq)
             ORDER BY until_at, until_seq LIMIT 1
         ) AS spanning
-    WHERE seq > $after AND seq <= $through AND account_id + 0 IN (SELECT unnest($ids::bigint[]))
+    WHERE seq > $after AND seq <= $through AND account_id + 0 IN (SELECT unnest($ids::integer[]))
     GROUP BY account_id, level, until_at, until_seq
 ) AS late
 WHERE (anchors.account_id, anchors.level, anchors.until_at, anchors.until_seq)
@@ -50,7 +50,7 @@ ORDER BY until_at DESC, until_seq DESC LIMIT 1
 -- name: cut
 -- Cut a stretch of a statement into anchors of about $size postings, from the level below.
 WITH parts AS (
-    SELECT effective_at AS at, seq, seq AS min_seq, seq AS max_seq, 1::bigint AS postings,
+    SELECT effective_at AS at, seq, seq AS min_seq, seq AS max_seq, 1 AS postings,
         greatest(amount, 0) AS debits, greatest(-amount, 0) AS credits
     FROM postings
     WHERE $level = 0 AND account_id = $account_id AND seq <= $through
@@ -62,22 +62,22 @@ WITH parts AS (
     WHERE account_id = $account_id AND level = $level - 1
       AND (until_at, until_seq) > ($after_at, $after_seq)
       AND (until_at, until_seq) <= ($until_at, $until_seq)
-), numbered AS (
-    SELECT *,
-        (sum(postings) OVER (ORDER BY at, seq)::bigint - 1) / $size AS number,
-        sum(postings) OVER ()::bigint / $size AS whole_anchors
-    FROM parts
+), counted AS (
+    SELECT *, sum(postings) OVER (ORDER BY at, seq)::bigint AS so_far FROM parts
 ), cuts AS (
-    SELECT max(at) AS at, (max(ARRAY[extract(epoch FROM at), seq]))[2]::bigint AS seq,
+    SELECT max(at) AS at, (max(ARRAY[so_far, seq]))[2] AS seq,
         min(min_seq) AS min_seq, max(max_seq) AS max_seq,
         sum(postings) AS postings, sum(debits) AS debits, sum(credits) AS credits
-    FROM numbered
-    -- What is left over joins the last anchor. At the statement's end, it waits for more instead.
-    WHERE number < whole_anchors OR NOT $open_ended
-    GROUP BY least(number, whole_anchors - 1)
+    FROM counted GROUP BY (so_far - 1) / $size::bigint
+), linked AS (
+    SELECT *, lag(at, 1, $after_at) OVER run AS after_at,
+        lag(seq, 1, $after_seq) OVER run AS after_seq,
+        lead(true) OVER run AS has_next
+    FROM cuts WINDOW run AS (ORDER BY at, seq)
 )
 INSERT INTO anchors
-SELECT $account_id, $level, lag(at, 1, $after_at) OVER run, lag(seq, 1, $after_seq) OVER run, *
-FROM cuts
-WINDOW run AS (ORDER BY at, seq)
+SELECT $account_id, $level, after_at, after_seq, at, seq,
+    min_seq, max_seq, postings, debits, credits
+FROM linked
+WHERE has_next OR NOT $open_ended  -- The end of the statement waits for more postings.
 RETURNING true

@@ -6,7 +6,7 @@ SELECT FROM head FOR NO KEY UPDATE;
 -- All that a batch of new entries needs, in one round trip. There is a row even with no account.
 SELECT
     id, name, type, currency, owner, shared, clearing, fx, overdraft_limit, ceiling, status, limits,
-    metadata, accounts.created_at,
+    metadata, opened_seq, accounts.created_at,
     debits, credits, pending_debits, pending_credits, version,
     last_seq, last_late_seq, last_effective_at, tallies,
     head.*
@@ -35,3 +35,6 @@ SELECT code, scale FROM currencies
 
 -- name: metadata_keys
 SELECT name FROM metadata_keys
+
+-- name: last_account_id
+SELECT coalesce(max(id), 0) FROM accounts

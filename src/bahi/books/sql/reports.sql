@@ -12,7 +12,7 @@ WITH rows AS MATERIALIZED (
         LATERAL (SELECT array_to_string((string_to_array(name, ':'))[:$depth], ':')) AS _ (prefix),
         totals(accounts, coalesce($start::timestamptz, '-infinity'), $through) AS opening,
         totals(accounts, coalesce($end::timestamptz, 'infinity'), $through) AS closing
-    WHERE id <= $through AND ($prefix::text IS NULL OR is_under(name, $prefix))
+    WHERE opened_seq <= $through AND ($prefix::text IS NULL OR is_under(name, $prefix))
       AND is_reached(name, $reach)
     GROUP BY prefix, type, currency
 )
@@ -36,6 +36,6 @@ SELECT currency, count(*) AS accounts,
 FROM seq_before(coalesce($known_before::timestamptz, 'infinity')) AS through,
     accounts,
     totals(accounts, coalesce($before::timestamptz, 'infinity'), through) AS posted
-WHERE id <= through AND ($prefix::text IS NULL OR is_under(name, $prefix))
+WHERE opened_seq <= through AND ($prefix::text IS NULL OR is_under(name, $prefix))
   AND (fx OR NOT $only_fx) AND is_reached(name, $reach)
 GROUP BY currency ORDER BY currency

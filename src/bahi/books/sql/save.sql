@@ -23,21 +23,21 @@ SELECT $now::timestamptz, * FROM unnest(
 -- name: postings
 INSERT INTO postings (seq, account_id, effective_at, version, leg, amount, balance_after)
 SELECT * FROM unnest(
-    @seq::bigint[], @account_id::bigint[], @effective_at::timestamptz[], @version::bigint[],
+    @seq::bigint[], @account_id::integer[], @effective_at::timestamptz[], @version::bigint[],
     @leg::smallint[], @amount::numeric[], @balance_after::numeric[]
 )
 
 -- name: reservations
 INSERT INTO reservations (seq, account_id, version, leg, released, amount, balance_after)
 SELECT * FROM unnest(
-    @seq::bigint[], @account_id::bigint[], @version::bigint[], @leg::smallint[],
+    @seq::bigint[], @account_id::integer[], @version::bigint[], @leg::smallint[],
     @released::boolean[], @amount::numeric[], @balance_after::numeric[]
 )
 
 -- name: changes
 INSERT INTO changes (created_at, seq, account_id, type, principal, key, fingerprint, subject)
 SELECT $now::timestamptz, * FROM unnest(
-    @seq::bigint[], @account_id::bigint[], @type::text[], @principal::text[], @key::text[],
+    @seq::bigint[], @account_id::integer[], @type::text[], @principal::text[], @key::text[],
     @fingerprint::bytea[], @subject::json[]
 )
 
@@ -55,7 +55,7 @@ SET debits = new.debits, credits = new.credits,
     version = new.version, last_seq = new.last_seq, last_late_seq = new.last_late_seq,
     last_effective_at = new.last_effective_at, tallies = new.tallies
 FROM unnest(
-    @id::bigint[], @debits::numeric[], @credits::numeric[], @pending_debits::numeric[],
+    @id::integer[], @debits::numeric[], @credits::numeric[], @pending_debits::numeric[],
     @pending_credits::numeric[], @version::bigint[], @last_seq::bigint[],
     @last_late_seq::bigint[], @last_effective_at::timestamptz[], @tallies::json[]
 ) AS new (
@@ -67,12 +67,13 @@ WHERE accounts.id = new.id
 -- name: accounts
 -- Accounts that were opened or changed, with their counters: a statement updates a row only once.
 INSERT INTO accounts (
-    created_at, id, name, type, currency, owner, shared, clearing, fx, overdraft_limit, ceiling,
-    status, limits, metadata, debits, credits, pending_debits, pending_credits, version, last_seq,
-    last_late_seq, last_effective_at, tallies
+    created_at, id, opened_seq, name, type, currency, owner, shared, clearing, fx, overdraft_limit,
+    ceiling, status, limits, metadata, debits, credits, pending_debits, pending_credits, version,
+    last_seq, last_late_seq, last_effective_at, tallies
 )
 SELECT $now::timestamptz, * FROM unnest(
-    @id::bigint[], @name::text[], @type::text[], @currency::text[], @owner::text[],
+    @id::integer[], @opened_seq::bigint[],
+    @name::text[], @type::text[], @currency::text[], @owner::text[],
     @shared::boolean[], @clearing::boolean[], @fx::boolean[], @overdraft_limit::numeric[],
     @ceiling::numeric[], @status::text[], @limits::json[], @metadata::json[],
     @debits::numeric[], @credits::numeric[], @pending_debits::numeric[],
@@ -107,11 +108,11 @@ SET status = excluded.status, expires_at = excluded.expires_at, authorised = exc
 
 -- name: opened_holds
 INSERT INTO open_holds (account_id, seq)
-SELECT * FROM unnest(@account_id::bigint[], @seq::bigint[])
+SELECT * FROM unnest(@account_id::integer[], @seq::bigint[])
 
 -- name: ended_holds
 DELETE FROM open_holds
-WHERE (account_id, seq) IN (SELECT * FROM unnest(@account_id::bigint[], @seq::bigint[]))
+WHERE (account_id, seq) IN (SELECT * FROM unnest(@account_id::integer[], @seq::bigint[]))
 
 -- name: refund_totals
 INSERT INTO refund_totals (seq, refunded) SELECT * FROM unnest(@seq::bigint[], @refunded::json[])

@@ -17,7 +17,8 @@ CREATE TABLE currencies (
 
 -- No index covers a column that entries change, so every such update stays on its page.
 CREATE TABLE accounts (
-    id                bigint PRIMARY KEY,  -- The seq of the record that opened it.
+    id                integer PRIMARY KEY,
+    opened_seq        bigint NOT NULL,
     created_at        timestamptz NOT NULL,
     version           bigint NOT NULL DEFAULT 0,
     last_seq          bigint NOT NULL DEFAULT 0,
@@ -79,11 +80,12 @@ CREATE INDEX entries_by_target ON entries (target_id) WHERE target_id IS NOT NUL
 CREATE INDEX forced_entries ON entries (seq) WHERE forced;
 
 -- A posting is in its account's currency: it has no column in which to name another.
+-- The widest columns come first, so that no row is padded.
 CREATE TABLE postings (
     seq           bigint NOT NULL,
-    account_id    bigint NOT NULL,
     effective_at  timestamptz NOT NULL,
     version       bigint NOT NULL,
+    account_id    integer NOT NULL,
     leg           smallint NOT NULL,
     amount        numeric(38, 0) NOT NULL,  -- Debits are positive, credits negative.
     balance_after numeric(38, 0)            -- On the normal side; null for a shared account.
@@ -95,8 +97,8 @@ CREATE INDEX postings_by_account ON postings (account_id, effective_at, seq);
 -- What holds make pending, and what their later entries release.
 CREATE TABLE reservations (
     seq           bigint NOT NULL,
-    account_id    bigint NOT NULL,
     version       bigint NOT NULL,
+    account_id    integer NOT NULL,
     leg           smallint NOT NULL,
     released      boolean NOT NULL,
     amount        numeric(38, 0) NOT NULL,
@@ -115,7 +117,7 @@ CREATE TABLE ranges (
 CREATE TABLE changes (
     seq         bigint PRIMARY KEY,
     created_at  timestamptz NOT NULL,
-    account_id  bigint,
+    account_id  integer,
     type        text NOT NULL,
     principal   text NOT NULL,
     key         text COLLATE "C",
@@ -169,7 +171,7 @@ CREATE TABLE holds (
 CREATE INDEX holds_by_deadline ON holds (expires_at) WHERE status = 'pending';
 
 CREATE TABLE open_holds (
-    account_id bigint NOT NULL,
+    account_id integer NOT NULL,
     seq        bigint NOT NULL,
     PRIMARY KEY (account_id, seq)
 );
@@ -190,7 +192,7 @@ INSERT INTO followers VALUES ('anchors', 0);
 -- after one place and up to another. An anchor at level 0 spans postings, and one at each higher
 -- level spans anchors of the level below. All include the journal up to the follower `anchors`.
 CREATE TABLE anchors (
-    account_id bigint NOT NULL,
+    account_id integer NOT NULL,
     level      integer NOT NULL,
     after_at   timestamptz NOT NULL,
     after_seq  bigint NOT NULL,

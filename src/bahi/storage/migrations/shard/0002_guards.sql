@@ -136,6 +136,7 @@ CREATE TRIGGER guard AFTER INSERT ON changes
 CREATE FUNCTION guard_postings() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
     wrong record;
+    only_currency text;
 BEGIN
     SELECT seq, effective_at INTO wrong FROM added
     EXCEPT
@@ -146,12 +147,20 @@ BEGIN
         PERFORM refuse('postings come with their entry, and have its effective time', wrong.seq);
     END IF;
 
+    -- Most batches are in one currency, and then an account is read once, not once a posting.
+    SELECT min(currency) INTO only_currency
+    FROM (
+        SELECT (SELECT currency FROM accounts WHERE id = account_id) FROM added GROUP BY account_id
+    ) AS touched
+    HAVING count(currency) = count(*) AND min(currency) = max(currency);
+
     -- A NaN makes the sum NaN, which is not 0 either.
     SELECT seq, currency INTO wrong
     FROM (
-        SELECT seq, amount, (SELECT currency FROM accounts WHERE id = account_id) FROM added
-        OFFSET 0
-    ) AS lines
+        SELECT seq, amount,
+            coalesce(only_currency, (SELECT currency FROM accounts WHERE id = account_id))
+        FROM added OFFSET 0
+    ) AS lines (seq, amount, currency)
     GROUP BY seq, currency
     HAVING sum(amount) <> 0 OR bool_or(amount = 0) OR currency IS NULL;
     IF FOUND AND wrong.currency IS NULL THEN

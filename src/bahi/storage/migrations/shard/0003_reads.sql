@@ -42,7 +42,7 @@ END $$;
 -- before `before` and recorded up to `through`. Anchors that lie wholly inside both bounds are
 -- taken whole, and the level below is asked about the rest.
 CREATE FUNCTION stretch_totals(
-    account bigint, depth integer,
+    account integer, depth integer,
     from_at timestamptz, from_seq bigint, to_at timestamptz, to_seq bigint,
     before timestamptz, through bigint,
     OUT debits numeric, OUT credits numeric
