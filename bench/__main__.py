@@ -1,4 +1,5 @@
 import os
+import resource
 import sys
 import time
 from pathlib import Path
@@ -25,7 +26,9 @@ def main(
     rounds: int = 3,
     chart: Path = Path("build/benchmark.svg"),
 ) -> None:
-    """Measure Bahi. It takes about ten minutes and 15 GB of disk, on a machine that is idle."""
+    """Measure Bahi. It takes about 15 minutes and 15 GB of disk, on a machine that is idle."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     results: list[Result] = []
     if only != "growth":
         with running_rig() as rig:
@@ -43,11 +46,13 @@ def main(
             results.append(Result("Server's peak memory", memory, "MB", 400, 200, detail, True))
             market.check()
     if only in (None, "growth"):
-        with running_rig() as rig:
-            market = Market(rig)
+        with running_rig() as rig, running_rig() as other_rig:
+            market, tenth = Market(rig), Market(other_rig)
             market.open_sellers(_SELLERS)
-            results += growth.growing(market, rounds, say)
+            tenth.open_sellers(_SELLERS)
+            results += growth.growing(market, tenth, rounds, say)
             market.check()
+            tenth.check()
 
     say("the books hold exactly what was acknowledged")
     print(table(results))

@@ -21,14 +21,10 @@ WHERE relnamespace = 'bahi_0'::regnamespace AND relkind = 'r'
 """
 
 
-def growing(market: Market, rounds: int, say: Say) -> Iterator[Result]:
-    """It starts from a ledger that has sellers and no entries."""
+def growing(market: Market, tenth: Market, rounds: int, say: Say) -> Iterator[Result]:
+    """Both ledgers start with sellers and no entries. One stays small, so they can take turns."""
     market.rig.client.open_account(_QUIET_SELLER, "liability", "INR", no_overdraft=True)
     began = datetime.now(UTC)
-    _grow(market, 500_000, say)
-    [small] = medians(rounds, lambda: _timed_chunk(market))
-    small_memory = market.rig.peak_memory_mb()
-
     _grow(market, 2_000_000, say)
     say("reading the past")
     yield from _past_reads(market, rounds, began)
@@ -36,7 +32,10 @@ def growing(market: Market, rounds: int, say: Say) -> Iterator[Result]:
     say("opening a million accounts")
     market.open_sellers(1_000_000)
     _grow(market, 5_000_000, say)
-    [large] = medians(rounds, lambda: batch_rate(market))
+    say("filling a second ledger to a tenth of that")
+    while tenth.entries < 500_000:
+        batch_rate(tenth)
+    large, small = medians(rounds, lambda: batch_rate(market), lambda: batch_rate(tenth))
     detail = f"{large:,.0f}/s against {small:,.0f}"
     yield Result(
         "Posting with ten times the entries and accounts", large / small, "x", 0.7, 0.9, detail
@@ -48,18 +47,14 @@ def growing(market: Market, rounds: int, say: Say) -> Iterator[Result]:
         "Stored for each capture, with indexes and key", stored, "B", 750, 450, detail, True
     )
     memory = market.rig.peak_memory_mb()
-    detail = f"{small_memory:.0f} MB at a tenth of the size"
+    detail = f"{tenth.rig.peak_memory_mb():.0f} MB at a tenth of the size"
     yield Result("Server's peak memory while growing", memory, "MB", 400, 200, detail, True)
-
-
-def _timed_chunk(market: Market) -> float:
-    work = market.batches(_CHUNK_ENTRIES // BATCH_ITEMS, connections=4, also=_QUIET_SELLER)
-    return BATCH_ITEMS * market.post(work).rate
 
 
 def _grow(market: Market, entries: int, say: Say) -> None:
     while market.entries < entries:
-        rate = _timed_chunk(market)
+        work = market.batches(_CHUNK_ENTRIES // BATCH_ITEMS, connections=4, also=_QUIET_SELLER)
+        rate = BATCH_ITEMS * market.post(work).rate
         if market.entries % (5 * _CHUNK_ENTRIES) == 0:
             say(f"{market.entries:,} entries stored, at {rate:,.0f} a second")
 

@@ -5,12 +5,13 @@ from statistics import median
 
 from bahi.client import Leg
 from bench import textbook
-from bench.market import BATCH_ITEMS, RECEIVABLE, Market
+from bench.market import BATCH_ITEMS, RECEIVABLE, Market, Work
 from bench.report import Result
 
 _CONNECTIONS = 128
 _BATCH_CONNECTIONS = 4
 _OPEN_CONNECTIONS = 512
+_FLOOD_CONNECTIONS = 3500
 
 Say = Callable[[str], None]
 
@@ -67,7 +68,10 @@ def posting(market: Market, rounds: int, say: Say) -> Iterator[Result]:
     say("latency")
     yield from _latencies(market, rounds, yardstick, batched)
     say("overload")
-    yield _overload(market, batched)
+    offered = 3 * batched / BATCH_ITEMS
+    yield _overload(market, "in batches", batched, market.batches(int(6 * offered), 256, offered))
+    flood = market.singles(int(12 * single), _FLOOD_CONNECTIONS, 3 * single)
+    yield _overload(market, "one a request", single, flood)
 
 
 def _latencies(market: Market, rounds: int, yardstick: float, batched: float) -> Iterator[Result]:
@@ -98,14 +102,11 @@ def _latencies(market: Market, rounds: int, yardstick: float, batched: float) ->
     yield Result("A lone client's median latency", lone / textbook_lone, "x", 3, 1.5, detail, True)
 
 
-def _overload(market: Market, batched: float) -> Result:
-    offered = 3 * batched / BATCH_ITEMS
-    outcome = market.post(market.batches(int(6 * offered), 256, offered), may_shed=True)
-    kept, shed = BATCH_ITEMS * outcome.rate, outcome.statuses.count(429) / len(outcome.statuses)
-    detail = f"{kept:,.0f}/s posted, {shed:.0%} of batches got 429"
-    return Result(
-        "Rate kept when offered three times as much", kept / batched, "x", 0.5, 0.9, detail
-    )
+def _overload(market: Market, name: str, capacity: float, work: Work) -> Result:
+    outcome = market.post(work, may_shed=True)
+    kept, shed = work.items * outcome.rate, outcome.statuses.count(429) / len(outcome.statuses)
+    detail = f"{kept:,.0f}/s posted, and {shed:.0%} of requests got 429"
+    return Result(f"Rate kept at three times the load, {name}", kept / capacity, "x", detail=detail)
 
 
 def reading(market: Market, rounds: int, say: Say) -> Iterator[Result]:
@@ -126,4 +127,4 @@ def reading(market: Market, rounds: int, say: Say) -> Iterator[Result]:
         rounds, lambda: market.balance_reads(int(4 * half), _CONNECTIONS, half).percentile_ms(99)
     )
     detail = f"{half:,.0f} arrivals/s"
-    yield Result("Balance read p99 at half that rate", p99, "ms", 10, 10, detail, True)
+    yield Result("Balance read p99 at half that rate", p99, "ms", 10, None, detail, True)

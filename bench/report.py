@@ -10,9 +10,9 @@ class Result:
     measure: str
     value: float
     unit: str
-    target: float
-    aim: float
-    detail: str
+    target: float | None = None
+    aim: float | None = None
+    detail: str = ""
     lower_is_better: bool = False
 
     def share_of(self, goal: float) -> float:
@@ -21,11 +21,15 @@ class Result:
 
     @property
     def verdict(self) -> str:
+        if self.target is None:
+            return ""
         if self.share_of(self.target) < 1:
             return "short"
-        return "aim met" if self.share_of(self.aim) >= 1 else "met"
+        return "aim met" if self.aim and self.share_of(self.aim) >= 1 else "met"
 
-    def shown(self, value: float) -> str:
+    def shown(self, value: float | None) -> str:
+        if value is None:
+            return ""
         return f"{value:.3g} {self.unit}" if value < 1000 else f"{value:,.0f} {self.unit}"
 
 
@@ -41,11 +45,12 @@ def table(results: list[Result]) -> str:
 def draw_chart(results: list[Result], path: Path) -> None:
     """A bar for each measure, scaled so that every target is on one line and longer is better."""
     left, unit, row, longest = 400, 150, 26, 2.5
-    height = row * len(results) + 50
+    bars = [(it, it.share_of(it.target)) for it in results if it.target]
+    height = row * len(bars) + 50
     shapes = [f'<rect width="880" height="{height}" fill="white"/>']
-    for index, result in enumerate(results):
+    for index, (result, share) in enumerate(bars):
         top = 34 + row * index
-        width = unit * min(result.share_of(result.target), longest)
+        width = unit * min(share, longest)
         colour = "#c2571a" if result.verdict == "short" else "#2b7a78"
         shapes += [
             f'<text x="{left - 8}" y="{top + 14}" text-anchor="end">'

@@ -6,21 +6,21 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 import structlog
-from prometheus_client import Histogram
 
 from bahi.api.bodies import Bodies, Receive
 from bahi.api.decoding import Strict, parse_json, parse_query, shaped
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import problem_of
+from bahi.api.request_log import Line, RequestLog
 from bahi.api.routes import ROUTES
 from bahi.api.routing import Call, Document, Route, Router, Routes
 from bahi.api.writes import Batch, parse_batch
 from bahi.books.ledger import Books
-from bahi.books.metrics import SECONDS
 from bahi.domain.access import Caller
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid, quoted
@@ -29,10 +29,6 @@ from bahi.domain.text import parse_key, parse_text
 Scope = dict[str, Any]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
-
-REQUEST_SECONDS = Histogram(
-    "bahi_http_request_seconds", "Time to answer", ["route", "status"], buckets=SECONDS
-)
 
 _ANONYMOUS = Caller("", "reader")
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,100}")
@@ -54,15 +50,16 @@ async def get_openapi(call: Call) -> Schema:
 
 
 class App:
-    def __init__(self, books: Books) -> None:
+    def __init__(self, books: Books, request_log: RequestLog) -> None:
         self._books = books
+        self._request_log = request_log
         self._router = Router(ROUTES + _own_routes)
         self._bodies = Bodies()
         process = secrets.token_hex(4)
         self._request_ids = (f"{process}-{number}".encode() for number in itertools.count(1))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
+        started = time.perf_counter_ns()
         headers = dict(scope["headers"])
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):
@@ -76,7 +73,13 @@ class App:
                 call.caller = await self._authenticate(headers.get(b"authorization", b""))
             if route is None:
                 raise self._no_route(scope["path"], reply)
-            answer = await self._run(route, parameter, call, scope, receive)
+            raw = b""
+            if route.method != "GET":
+                raw = await self._bodies.receive(receive, headers.get(b"content-length"))
+            try:
+                answer = await _start(route, parameter, call, scope, raw)
+            finally:
+                self._bodies.release(raw)
             if isinstance(answer, Document):
                 # Most that can go wrong does so before the first chunk, while a status can say so.
                 first_chunk = await anext(answer.chunks)
@@ -96,19 +99,17 @@ class App:
             await send({"type": "http.response.start", "status": status, "headers": reply})
             await send({"type": "http.response.body", "body": body})
 
-        seconds = time.perf_counter() - started
-        REQUEST_SECONDS.labels(route.handler.__name__ if route else "", status).observe(seconds)
-        # Never the query, the body or a header: they hold keys and customers' data.
-        log.info(
-            "request",
+        line = Line(
+            time=datetime.now(UTC),
             request_id=request_id.decode(),
             method=scope["method"],
             path=scope["path"] if route else None,
             status=status,
             code=code,
             principal=call.caller.principal or None,
-            ms=round(seconds * 1000, 2),
+            microseconds=(time.perf_counter_ns() - started) // 1000,
         )
+        self._request_log.note(route.handler.__name__ if route else "", line)
 
     async def _authenticate(self, header: bytes) -> Caller:
         scheme, _, secret = header.partition(b" ")
@@ -122,30 +123,26 @@ class App:
             return Refusal(Code.METHOD_NOT_ALLOWED, f"{quoted(path)} takes {methods}")
         return Refusal(Code.NOT_FOUND, f"there is no route {quoted(path)}; see /openapi.json")
 
-    async def _run(
-        self, route: Route, parameter: str, call: Call, scope: Scope, receive: Receive
-    ) -> object:
-        raw = await self._bodies.receive(receive) if route.method != "GET" else b""
-        try:
-            arguments: dict[str, object] = {}
-            if route.parameter:
-                check = parse_name if route.parameter == "name" else parse_text
-                arguments[route.parameter] = check(parameter, f"the {route.parameter} in the path")
-            if route.query:
-                arguments["query"] = parse_query(scope["query_string"], route.query)
-            elif scope["query_string"]:
-                parse_query(scope["query_string"], Strict)
-            if route.key:
-                call.key = _idempotency_key(scope["headers"])
-            if route.body and issubclass(route.body, Batch):
-                arguments["body"] = parse_batch(raw, route.body)
-            elif route.body:
-                arguments["body"] = shaped(parse_json(raw), route.body)
-            elif raw:
-                shaped(parse_json(raw), Strict)
-            return await route.handler(call, **arguments)
-        finally:
-            self._bodies.release(raw)
+
+def _start(route: Route, parameter: str, call: Call, scope: Scope, raw: bytes) -> Awaitable[object]:
+    """Decode what the route takes, and hand it over."""
+    arguments: dict[str, object] = {}
+    if route.parameter:
+        check = parse_name if route.parameter == "name" else parse_text
+        arguments[route.parameter] = check(parameter, f"the {route.parameter} in the path")
+    if route.query:
+        arguments["query"] = parse_query(scope["query_string"], route.query)
+    elif scope["query_string"]:
+        parse_query(scope["query_string"], Strict)
+    if route.key:
+        call.key = _idempotency_key(scope["headers"])
+    if route.body and issubclass(route.body, Batch):
+        arguments["body"] = parse_batch(call, raw, route.body)
+    elif route.body:
+        arguments["body"] = shaped(parse_json(raw), route.body)
+    elif raw:
+        shaped(parse_json(raw), Strict)
+    return route.handler(call, **arguments)
 
 
 def _idempotency_key(headers: Headers) -> str | None:

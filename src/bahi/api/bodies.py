@@ -8,7 +8,7 @@ from bahi.domain.errors import Code, Fault, Refusal, invalid
 
 MAX_BODY_BYTES = 8 * 2**20
 _MAX_HELD_BYTES = 2 * MAX_BODY_BYTES  # Decoded, a body takes about ten times its size.
-_SMALL_BYTES = 16_384  # Bulk work never crowds out a body this small.
+SMALL_BYTES = 16_384  # Bulk work never crowds out a body this small.
 _MAX_DISCARDED_BYTES = 8 * MAX_BODY_BYTES
 _UPLOAD_SECONDS = 30
 
@@ -19,13 +19,12 @@ class Bodies:
     def __init__(self) -> None:
         self._held_bytes = 0
 
-    async def receive(self, receive: Receive) -> bytes:
+    async def receive(self, receive: Receive, content_length: bytes | None) -> bytes:
         """The whole body, which counts against the bound until it is given to `release`."""
         message = await receive()
-        if message["type"] == "http.request" and not message.get("more_body"):
-            body: bytes = message["body"]
-            if len(body) <= _SMALL_BYTES:
-                return body
+        body: bytes = message.get("body", b"")
+        if len(body) <= SMALL_BYTES and content_length == b"%d" % len(body):
+            return body
         chunks: list[bytes] = []
         try:
             async with asyncio.timeout(_UPLOAD_SECONDS):
@@ -35,11 +34,11 @@ class Bodies:
         finally:
             self._held_bytes -= sum(map(len, chunks))
         body = b"".join(chunks)
-        self._held_bytes += len(body) if len(body) > _SMALL_BYTES else 0
+        self._held_bytes += len(body) if len(body) > SMALL_BYTES else 0
         return body
 
     def release(self, body: bytes) -> None:
-        self._held_bytes -= len(body) if len(body) > _SMALL_BYTES else 0
+        self._held_bytes -= len(body) if len(body) > SMALL_BYTES else 0
 
     async def _receive_rest(
         self, receive: Receive, message: dict[str, Any], chunks: list[bytes]
@@ -51,9 +50,7 @@ class Bodies:
             if message["type"] != "http.request":
                 raise invalid("the client hung up before the end of the body")
             size += len(message["body"])
-            if size > _SMALL_BYTES and (
-                size > MAX_BODY_BYTES or self._held_bytes > _MAX_HELD_BYTES
-            ):
+            if size > SMALL_BYTES and (size > MAX_BODY_BYTES or self._held_bytes > _MAX_HELD_BYTES):
                 wanted = False
                 self._held_bytes -= sum(map(len, chunks))
                 chunks.clear()

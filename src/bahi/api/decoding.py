@@ -81,7 +81,7 @@ def parse_query(raw: bytes, shape: type[Shape]) -> Shape:
     if len(raw) > MAX_QUERY_BYTES:
         raise invalid(f"the query is longer than {MAX_QUERY_BYTES} bytes")
     try:
-        pairs = parse_qsl(raw.decode(), keep_blank_values=True, errors="strict")
+        pairs = parse_qsl(raw.decode(), keep_blank_values=True, errors="strict") if raw else []
     except ValueError:
         raise invalid("the query is not percent-encoded UTF-8") from None
     values: dict[str, str] = {}

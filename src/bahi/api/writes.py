@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
+from bahi.api.bodies import SMALL_BYTES
 from bahi.api.decoding import Strict, parse_json, shaped
 from bahi.api.problems import BatchRefused, Problem, problem_of
 from bahi.api.routing import Call
@@ -60,8 +61,10 @@ class Batch(Strict, kw_only=True):
 AnyBatch = TypeVar("AnyBatch", bound=Batch)
 
 
-def parse_batch(raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
+def parse_batch(call: Call, raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
     """Text that only one item gets wrong, such as a repeated field, must fail only that item."""
+    if len(raw) > SMALL_BYTES:
+        call.books.inbox.check_room(for_bulk=True)  # Shedding must cost less than serving.
     try:
         return shaped(parse_json(raw), shape)
     except Refusal as whole:

@@ -1,6 +1,7 @@
 """The writer's bounded queue. Bulk work has a lane of its own, so it cannot starve single posts."""
 
 import asyncio
+import time
 from collections import deque
 from dataclasses import dataclass, field
 
@@ -13,7 +14,8 @@ from bahi.domain.errors import Code, Fault
 
 _BULK_REQUESTS = 20  # A submission with more is bulk work.
 _BATCH_REQUESTS = 1000
-_SHARED_BATCH_REQUESTS = 200  # Of bulk work, while single posts are coming in too.
+_SHARED_BATCH_REQUESTS = 100  # Of bulk work, while single posts are coming in too.
+_SHARED_SECONDS = 0.02  # After a single post, for how long more are expected.
 _MOST_SINGLES = 2000  # More would wait too long to be of use, whatever the limit.
 
 
@@ -84,6 +86,7 @@ class Inbox:
         self._limit = limit
         self._singles, self._bulk = _Lane(), _Lane()
         self._arrival = asyncio.Event()
+        self._shared_until = 0.0
         metrics.QUEUED.set_function(lambda: self._singles.size + self._bulk.size)
 
     @property
@@ -112,7 +115,11 @@ class Inbox:
             self._arrival.clear()
             await self._arrival.wait()
         singles = self._singles.take(_BATCH_REQUESTS)
-        return singles + self._bulk.take(_SHARED_BATCH_REQUESTS if singles else _BATCH_REQUESTS)
+        now = time.monotonic()
+        if singles:
+            self._shared_until = now + _SHARED_SECONDS
+        room = _SHARED_BATCH_REQUESTS if now < self._shared_until else _BATCH_REQUESTS
+        return singles + self._bulk.take(room)
 
     def take_all(self) -> list[Part]:
         return [part for lane in (self._singles, self._bulk) for part in lane.take(lane.size + 1)]

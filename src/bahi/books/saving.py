@@ -33,15 +33,16 @@ def statement(turn: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
 def _joined(names: tuple[str, ...]) -> tuple[str, list[Callable[[Column], object]]]:
     parts = ",\n".join(f"save_{name} AS (\n{SQL[name]})" for name in names)
     sql = f"WITH {parts}\n{SQL['advance_head']}" if names else SQL["advance_head"]
-    sql = sql.replace("$seq", "$1").replace("$now", "$2").replace("$turn", "$3")
+    sql = sql.replace("$seq", "$1").replace("$now", "$2::timestamptz").replace("$turn", "$3")
     encoders: list[Callable[[Column], object]] = []
 
     def parameter(column: re.Match[str]) -> str:
         is_text = column["type"] in ("text", "json", "bytea")
         encoders.append(_unless_empty if is_text else _literal)
-        return f"${len(encoders) + 3}{'' if is_text else '::text'}::{column['type']}"
+        array = f"${len(encoders) + 3}{'' if is_text else '::text'}::{column['type']}[]"
+        return f"unnest({array}) AS {column['name']}"
 
-    return re.sub(r"@\w+::(?P<type>\w+)", parameter, sql), encoders
+    return re.sub(r"@(?P<name>\w+)::(?P<type>\w+)", parameter, sql), encoders
 
 
 def _literal(column: Column) -> str:
@@ -57,7 +58,7 @@ def _unless_empty(column: Column) -> Column:
 def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
     entries = [record for record in draft.new_records if isinstance(record, Entry)]
     changes = [record for record in draft.new_records if isinstance(record, Change)]
-    yield "entries", [_entry(entry) for entry in entries]
+    yield "entries", [_entry(draft, entry) for entry in entries]
     yield "postings", _postings(draft, entries)
     yield "reservations", _reservations(draft, entries)
     yield "changes", [_change(draft, change) for change in changes]
@@ -118,11 +119,11 @@ def _target_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
     yield "refund_totals", refund_totals
 
 
-def _entry(entry: Entry) -> tuple[object, ...]:
+def _entry(draft: Draft, entry: Entry) -> tuple[object, ...]:
     stamp = entry.stamp
     return (
         stamp.seq,
-        entry.effective_at,
+        None if entry.effective_at is draft.now else entry.effective_at,
         entry.type,
         entry.forced,
         stamp.principal,
@@ -148,7 +149,7 @@ def _postings(draft: Draft, entries: list[Entry]) -> Rows:
         (
             entry.stamp.seq,
             draft.accounts[line.account].id,
-            entry.effective_at,
+            None if entry.effective_at is draft.now else entry.effective_at,
             line.version,
             leg,
             line.amount,

@@ -75,6 +75,7 @@ def run(
         queue_limit=queue_limit,
         key_retention=timedelta(days=key_retention_days) if key_retention_days else None,
         background=role == "all",
+        log_requests=log_level in ("debug", "info"),
     )
     try:
         uvloop.run(run_server(settings))

@@ -3,18 +3,22 @@
 import asyncio
 import gc
 import re
+import resource
 import signal
 import socket
+import sys
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 
+import prometheus_client
 import structlog
 from granian.constants import Interfaces
 from granian.server.embed import Server
 
 from bahi.api.app import App
+from bahi.api.request_log import RequestLog
 from bahi.books.api_keys import Keyring, new_secret
 from bahi.books.background import run_background
 from bahi.books.ledger import Books, open_books
@@ -42,10 +46,12 @@ class Settings:
     queue_limit: int
     key_retention: timedelta | None
     background: bool
+    log_requests: bool
 
 
 async def run_server(settings: Settings) -> None:
     _check(settings)
+    _allow_open_files()
     stop = asyncio.Event()
     async with AsyncExitStack() as stack:
         starting = asyncio.create_task(_start(stack, settings))
@@ -102,6 +108,12 @@ def _check(settings: Settings) -> None:
         raise StartupError(f"cannot use {settings.data} for data: {error.strerror}") from None
 
 
+def _allow_open_files() -> None:
+    """The usual 1,024 would let callers take the descriptors that the database needs."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def _free_address(host: str, port: int) -> tuple[str, int]:
     # Granian shares a port with any other Granian, so only a plain bind shows that it is taken.
     try:
@@ -134,8 +146,10 @@ async def _admit_first_key(keyring: Keyring, settings: Settings) -> str:
 
 async def _listen(books: Books, settings: Settings, key_hint: str, stop: asyncio.Event) -> None:
     host, port = _free_address(settings.host, settings.port)
+    request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
+    prometheus_client.REGISTRY.register(request_log)
     server = Server(
-        App(books),
+        App(books, request_log),
         address=host,
         port=port,
         interface=Interfaces.ASGINL,
@@ -145,6 +159,7 @@ async def _listen(books: Books, settings: Settings, key_hint: str, stop: asyncio
         log_enabled=False,
     )
     gc.freeze()  # What start-up made lives for ever, so the collector need not walk it again.
+    gc.set_threshold(50_000)  # Nor what one batch makes and drops.
     serving = asyncio.create_task(server.serve())
     serving.add_done_callback(lambda _: stop.set())
 
@@ -163,6 +178,7 @@ async def _listen(books: Books, settings: Settings, key_hint: str, stop: asyncio
         server.stop()  # type: ignore[no-untyped-call]
         with suppress(TimeoutError):
             await asyncio.wait_for(serving, _DRAIN_SECONDS)
+        request_log.flush()
 
 
 async def _accepts(host: str, port: int) -> bool:

@@ -1,5 +1,7 @@
 -- A batch is one statement: the parts that it needs, as a WITH list, and then `advance_head`.
--- A part takes its rows as one array for each column. Those are written @column, in row order.
+-- A part takes its rows as one array for each column, in row order. `@column::type` stands for
+-- `unnest($n::type[]) AS column`: in a select list, unlike in FROM, that copies nothing.
+-- An effective time of null means now, which spares writing and reading it for each row.
 
 -- name: advance_head
 -- This runs before the parts. It fails at once if the head is locked, or has had another turn.
@@ -12,41 +14,39 @@ INSERT INTO entries (
     source, metadata, target_id, reason, expires_at, ending, fx, shortfalls, redrives,
     redrive_reason
 )
-SELECT $now::timestamptz, * FROM unnest(
-    @seq::bigint[], @effective_at::timestamptz[], @type::entry_type[], @forced::boolean[],
-    @principal::text[], @key::text[], @fingerprint::bytea[], @kind::text[],
-    @reference::text[], @source::json[], @metadata::json[], @target_id::text[],
-    @reason::text[], @expires_at::timestamptz[], @ending::text[], @fx::json[],
-    @shortfalls::json[], @redrives::text[], @redrive_reason::text[]
-)
+SELECT $now, seq, coalesce(effective_at, $now), type, forced, principal, key, fingerprint, kind,
+    reference, source, metadata, target_id, reason, expires_at, ending, fx, shortfalls, redrives,
+    redrive_reason
+FROM (
+    SELECT @seq::bigint, @effective_at::timestamptz, @type::entry_type, @forced::boolean,
+        @principal::text, @key::text, @fingerprint::bytea, @kind::text,
+        @reference::text, @source::json, @metadata::json, @target_id::text,
+        @reason::text, @expires_at::timestamptz, @ending::text, @fx::json,
+        @shortfalls::json, @redrives::text, @redrive_reason::text
+) AS new
 
 -- name: postings
 INSERT INTO postings (seq, account_id, effective_at, version, leg, amount, balance_after)
-SELECT * FROM unnest(
-    @seq::bigint[], @account_id::integer[], @effective_at::timestamptz[], @version::bigint[],
-    @leg::smallint[], @amount::numeric[], @balance_after::numeric[]
-)
+SELECT seq, account_id, coalesce(effective_at, $now), version, leg, amount, balance_after
+FROM (
+    SELECT @seq::bigint, @account_id::integer, @effective_at::timestamptz, @version::bigint,
+        @leg::smallint, @amount::numeric, @balance_after::numeric
+) AS new
 
 -- name: reservations
 INSERT INTO reservations (seq, account_id, version, leg, released, amount, balance_after)
-SELECT * FROM unnest(
-    @seq::bigint[], @account_id::integer[], @version::bigint[], @leg::smallint[],
-    @released::boolean[], @amount::numeric[], @balance_after::numeric[]
-)
+SELECT @seq::bigint, @account_id::integer, @version::bigint, @leg::smallint,
+    @released::boolean, @amount::numeric, @balance_after::numeric
 
 -- name: changes
 INSERT INTO changes (created_at, seq, account_id, type, principal, key, fingerprint, subject)
-SELECT $now::timestamptz, * FROM unnest(
-    @seq::bigint[], @account_id::integer[], @type::text[], @principal::text[], @key::text[],
-    @fingerprint::bytea[], @subject::json[]
-)
+SELECT $now, @seq::bigint, @account_id::integer, @type::text, @principal::text, @key::text,
+    @fingerprint::bytea, @subject::json
 
 -- name: refusals
 INSERT INTO refusals (created_at, key, fingerprint, code, detail, principal, movement, redrives)
-SELECT $now::timestamptz, * FROM unnest(
-    @key::text[], @fingerprint::bytea[], @code::text[], @detail::text[], @principal::text[],
-    @movement::json[], @redrives::text[]
-)
+SELECT $now, @key::text, @fingerprint::bytea, @code::text, @detail::text, @principal::text,
+    @movement::json, @redrives::text
 
 -- name: counters
 UPDATE accounts
@@ -54,14 +54,11 @@ SET debits = new.debits, credits = new.credits,
     pending_debits = new.pending_debits, pending_credits = new.pending_credits,
     version = new.version, last_seq = new.last_seq, last_late_seq = new.last_late_seq,
     last_effective_at = new.last_effective_at, tallies = new.tallies
-FROM unnest(
-    @id::integer[], @debits::numeric[], @credits::numeric[], @pending_debits::numeric[],
-    @pending_credits::numeric[], @version::bigint[], @last_seq::bigint[],
-    @last_late_seq::bigint[], @last_effective_at::timestamptz[], @tallies::json[]
-) AS new (
-    id, debits, credits, pending_debits, pending_credits, version, last_seq, last_late_seq,
-    last_effective_at, tallies
-)
+FROM (
+    SELECT @id::integer, @debits::numeric, @credits::numeric, @pending_debits::numeric,
+        @pending_credits::numeric, @version::bigint, @last_seq::bigint,
+        @last_late_seq::bigint, @last_effective_at::timestamptz, @tallies::json
+) AS new
 WHERE accounts.id = new.id
 
 -- name: accounts
@@ -71,15 +68,13 @@ INSERT INTO accounts (
     ceiling, status, limits, metadata, debits, credits, pending_debits, pending_credits, version,
     last_seq, last_late_seq, last_effective_at, tallies
 )
-SELECT $now::timestamptz, * FROM unnest(
-    @id::integer[], @opened_seq::bigint[],
-    @name::text[], @type::text[], @currency::text[], @owner::text[],
-    @shared::boolean[], @clearing::boolean[], @fx::boolean[], @overdraft_limit::numeric[],
-    @ceiling::numeric[], @status::text[], @limits::json[], @metadata::json[],
-    @debits::numeric[], @credits::numeric[], @pending_debits::numeric[],
-    @pending_credits::numeric[], @version::bigint[], @last_seq::bigint[],
-    @last_late_seq::bigint[], @last_effective_at::timestamptz[], @tallies::json[]
-)
+SELECT $now, @id::integer, @opened_seq::bigint,
+    @name::text, @type::text, @currency::text, @owner::text,
+    @shared::boolean, @clearing::boolean, @fx::boolean, @overdraft_limit::numeric,
+    @ceiling::numeric, @status::text, @limits::json, @metadata::json,
+    @debits::numeric, @credits::numeric, @pending_debits::numeric,
+    @pending_credits::numeric, @version::bigint, @last_seq::bigint,
+    @last_late_seq::bigint, @last_effective_at::timestamptz, @tallies::json
 ON CONFLICT (id) DO UPDATE
 SET shared = excluded.shared, clearing = excluded.clearing, fx = excluded.fx,
     overdraft_limit = excluded.overdraft_limit, ceiling = excluded.ceiling,
@@ -91,29 +86,27 @@ SET shared = excluded.shared, clearing = excluded.clearing, fx = excluded.fx,
     tallies = excluded.tallies
 
 -- name: currencies
-INSERT INTO currencies (code, scale) SELECT * FROM unnest(@code::text[], @scale::smallint[])
+INSERT INTO currencies (code, scale) SELECT @code::text, @scale::smallint
 
 -- name: metadata_keys
-INSERT INTO metadata_keys (name) SELECT unnest(@name::text[])
+INSERT INTO metadata_keys (name) SELECT @name::text
 
 -- name: holds
 INSERT INTO holds (seq, id, status, expires_at, authorised, captured, ended_by, forced)
-SELECT * FROM unnest(
-    @seq::bigint[], @id::text[], @status::text[], @expires_at::timestamptz[],
-    @authorised::json[], @captured::json[], @ended_by::text[], @forced::boolean[]
-)
+SELECT @seq::bigint, @id::text, @status::text, @expires_at::timestamptz,
+    @authorised::json, @captured::json, @ended_by::text, @forced::boolean
 ON CONFLICT (seq) DO UPDATE
 SET status = excluded.status, expires_at = excluded.expires_at, authorised = excluded.authorised,
     captured = excluded.captured, ended_by = excluded.ended_by, forced = excluded.forced
 
 -- name: opened_holds
 INSERT INTO open_holds (account_id, seq)
-SELECT * FROM unnest(@account_id::integer[], @seq::bigint[])
+SELECT @account_id::integer, @seq::bigint
 
 -- name: ended_holds
 DELETE FROM open_holds
-WHERE (account_id, seq) IN (SELECT * FROM unnest(@account_id::integer[], @seq::bigint[]))
+WHERE (account_id, seq) IN (SELECT @account_id::integer, @seq::bigint)
 
 -- name: refund_totals
-INSERT INTO refund_totals (seq, refunded) SELECT * FROM unnest(@seq::bigint[], @refunded::json[])
+INSERT INTO refund_totals (seq, refunded) SELECT @seq::bigint, @refunded::json
 ON CONFLICT (seq) DO UPDATE SET refunded = excluded.refunded

@@ -52,7 +52,7 @@ CREATE TYPE entry_type AS ENUM (
 );
 
 CREATE TABLE entries (
-    seq            bigint PRIMARY KEY,
+    seq            bigint PRIMARY KEY WITH (fillfactor = 100),
     created_at     timestamptz NOT NULL,
     effective_at   timestamptz NOT NULL,
     type           entry_type NOT NULL,
@@ -91,7 +91,7 @@ CREATE TABLE postings (
     balance_after numeric(38, 0)            -- On the normal side; null for a shared account.
 ) PARTITION BY RANGE (seq);
 -- Without `leg`, an entry's postings share one index tuple, which halves the index.
-CREATE INDEX postings_by_entry ON postings (seq);
+CREATE INDEX postings_by_entry ON postings (seq) WITH (fillfactor = 100);
 CREATE INDEX postings_by_account ON postings (account_id, effective_at, seq);
 
 -- What holds make pending, and what their later entries release.
@@ -128,12 +128,13 @@ CREATE INDEX changes_by_account ON changes (account_id, seq);
 
 -- The tables below outlive any partition.
 
--- 128 bits of a key's SHA-256, because this table grows for ever and a key may be 255 bytes.
-CREATE FUNCTION key_digest(key text) RETURNS uuid STABLE STRICT PARALLEL SAFE
-RETURN encode(substr(sha256(convert_to(key, 'UTF8')), 1, 16), 'hex')::uuid;
+-- 120 bits of a key's SHA-256, because this table grows for ever and a key may be 255 bytes.
+-- With its length, that fills two words.
+CREATE FUNCTION key_digest(key text) RETURNS bytea STABLE STRICT PARALLEL SAFE
+RETURN substr(sha256(convert_to(key, 'UTF8')), 1, 15);
 
 CREATE TABLE idempotency_keys (
-    digest uuid PRIMARY KEY,
+    digest bytea PRIMARY KEY,
     seq    bigint NOT NULL
 );
 
@@ -212,7 +213,7 @@ CREATE TABLE metadata_keys (
 
 CREATE TABLE metadata_index (
     name   text COLLATE "C" NOT NULL,
-    digest uuid NOT NULL,  -- key_digest of the value.
+    digest bytea NOT NULL,  -- key_digest of the value.
     seq    bigint NOT NULL,
     PRIMARY KEY (name, digest, seq)
 );

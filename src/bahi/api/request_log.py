@@ -1,0 +1,75 @@
+"""A log line and a timing for each request.
+
+Lines are written ten times a second, and timings are plain counts until Prometheus asks. Through
+the general logger and histogram, they would be a quarter of the work of a balance read.
+"""
+
+import asyncio
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import accumulate
+from typing import BinaryIO
+
+import msgspec
+from msgspec import Struct
+from prometheus_client.metrics_core import HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from bahi.books.metrics import SECONDS
+
+_FLUSH_SECONDS = 0.1
+_BOUNDS = [*map(str, SECONDS), "+Inf"]
+
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class Line(Struct, kw_only=True, gc=False):
+    """Never the query, the body or a header: they hold keys and customers' data."""
+
+    time: datetime
+    level: str = "info"
+    event: str = "request"
+    request_id: str
+    method: str
+    path: str | None
+    status: int
+    code: str | None
+    principal: str | None
+    microseconds: int
+
+
+class RequestLog(Collector):
+    def __init__(self, output: BinaryIO | None) -> None:
+        self._output = output
+        self._lines: list[Line] = []
+        self._counts: dict[tuple[str, int], list[int]] = {}
+        self._microseconds: Counter[tuple[str, int]] = Counter()
+
+    def note(self, route: str, line: Line) -> None:
+        labels = (route, line.status)
+        if labels not in self._counts:
+            self._counts[labels] = [0] * len(_BOUNDS)
+        self._counts[labels][bisect_left(SECONDS, line.microseconds / 1e6)] += 1
+        self._microseconds[labels] += line.microseconds
+        if self._output:
+            if not self._lines:
+                asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
+            self._lines.append(line)
+
+    def flush(self) -> None:
+        lines, self._lines = self._lines, []
+        if self._output:
+            self._output.write(_encode_lines(lines))
+            self._output.flush()
+
+    def collect(self) -> Iterator[Metric]:
+        family = HistogramMetricFamily(
+            "bahi_http_request_seconds", "Time to answer", labels=["route", "status"]
+        )
+        for (route, status), counts in self._counts.items():
+            buckets = list(zip(_BOUNDS, accumulate(counts), strict=True))
+            seconds = self._microseconds[route, status] / 1e6
+            family.add_metric([route, str(status)], buckets, seconds)
+        yield family
