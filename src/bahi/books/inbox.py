@@ -13,9 +13,10 @@ from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Fault
 
 _BULK_REQUESTS = 20  # A submission with more is bulk work.
-_BATCH_REQUESTS = 1000
-_SHARED_BATCH_REQUESTS = 100  # Of bulk work, while single posts are coming in too.
-_SHARED_SECONDS = 0.02  # After a single post, for how long more are expected.
+# A single post waits for the two batches ahead of it, so bulk work goes in slices.
+_BATCH_REQUESTS = 500
+_SHARED_BATCH_REQUESTS = 80  # While single posts are coming in too, and counting them.
+_SHARED_SECONDS = 0.1  # After a single post, for how long more are expected.
 _MOST_SINGLES = 2000  # More would wait too long to be of use, whatever the limit.
 
 
@@ -119,7 +120,7 @@ class Inbox:
         if singles:
             self._shared_until = now + _SHARED_SECONDS
         room = _SHARED_BATCH_REQUESTS if now < self._shared_until else _BATCH_REQUESTS
-        return singles + self._bulk.take(room)
+        return singles + self._bulk.take(max(room - len(singles), _BULK_REQUESTS))
 
     def take_all(self) -> list[Part]:
         return [part for lane in (self._singles, self._bulk) for part in lane.take(lane.size + 1)]
