@@ -137,3 +137,21 @@ def test_a_batch_holds_up_to_5000_items(books, atomic):
     assert books.post_batch([], atomic=atomic) == []
     ids = [result.id for result in books.post_batch(items[:5000], atomic=atomic)]
     assert (ids, books.posted(wallet)) == (sorted(set(ids)), 5000)
+
+
+def test_each_item_of_a_long_batch_sees_all_that_came_before_it(books):
+    """One coin goes round three wallets, so that any item decided on old state is refused."""
+    ring = [books.wallet(funds=1), books.wallet(), books.wallet()]
+    hold, declined = books.reserve(books.bank, books.wallet(), 5), item(ring[1], ring[0], 1)
+    passes = [item(ring[n % 3], ring[(n + 1) % 3], 1) for n in range(1501)]
+    void = {"operation": "void", "entry_id": hold.id}
+    items = [declined, void, *passes[:600], passes[0], {**void}, *passes[600:], declined]
+
+    results = books.post_batch(items)
+
+    assert codes(results) == [
+        *("insufficient_funds", *["ok"] * 602),
+        *("hold_ended", *["ok"] * 901, "insufficient_funds"),
+    ]
+    assert results[602] == results[2]
+    assert [books.posted(wallet) for wallet in ring] == [0, 1, 0]
