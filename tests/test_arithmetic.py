@@ -128,3 +128,17 @@ def test_a_dry_run_shows_the_outcome_and_stores_nothing(books, database):
 
     assert database.value("SELECT seq FROM head") == head
     assert books.pay(a, b, 5, idempotency_key=key).postings[0].balance_after == 95
+
+
+def test_a_partial_capture_keeps_the_rate_of_its_hold(books):
+    dollars, seller = books.open("usd", "asset", "USD"), books.wallet()
+    base, quote = books.open("fx", "equity", "USD", fx=True), books.open("fx", "equity", fx=True)
+
+    def converted(cents, paise):
+        return transfer(dollars, base, cents, "USD") + transfer(quote, seller, paise)
+
+    hold = books.hold(converted(10_000, 840_000), fx=Conversion(base, quote, "84.00"))
+    with pytest.raises(errors.Unbalanced, match="must take 84, not 840000"):
+        books.capture(hold.id, postings=converted(1, 840_000))
+    books.capture(hold.id, postings=converted(100, 8400))
+    assert books.posted(seller) == 8400

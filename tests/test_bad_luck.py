@@ -84,6 +84,8 @@ def test_a_read_only_and_then_absent_database_never_gives_a_made_up_number(
     assert is_refused()
     with pytest.raises(errors.Unavailable):
         books.balance(wallet)
+    time.sleep(1)  # For as long as a key is trusted without the database.
+    assert books.http.get("/metrics").status_code == 200
 
     alter("RESET ALL")
     alter("ALLOW_CONNECTIONS true")
@@ -199,3 +201,27 @@ def test_no_success_is_given_for_a_commit_that_the_standby_lacks(serve):
 
     require_standby("")
     assert (pay().status, books.posted(wallet)) == ("posted", 11)
+
+
+def test_a_session_stuck_sending_rows_with_the_head_locked_is_ended(new_books, new_database):
+    wallet = new_books.wallet()
+    with new_database.session(SERVING) as frozen:
+        frozen.execute("BEGIN; SELECT FROM head FOR NO KEY UPDATE")
+        frozen.ask_and_never_read("SELECT generate_series(1, 10000000)")
+        patient(new_books).pay(new_books.bank, wallet, 10)
+    assert new_books.posted(wallet) == 10
+
+
+def test_a_long_batch_that_fails_part_way_says_so_and_can_be_sent_again(new_books, new_database):
+    books, wallet = new_books, new_books.wallet()
+    items = [wire(books.bank, wallet, 1, idempotency_key=f"item {n}") for n in range(1600)]
+    new_database.execute("ALTER TABLE entries ADD CONSTRAINT trip CHECK (key <> 'item 700')")
+    with pytest.raises(errors.OutcomeUnknown):
+        books.post_batch(items)
+    posted = [entry.idempotency_key for entry in books.entries(account=wallet)]
+    assert 0 < len(posted) <= 700
+    assert posted == [f"item {n}" for n in range(len(posted))]
+
+    new_database.execute("ALTER TABLE entries DROP CONSTRAINT trip")
+    books.post_batch(items)
+    assert books.posted(wallet) == 1600

@@ -155,3 +155,24 @@ def test_each_item_of_a_long_batch_sees_all_that_came_before_it(books):
     ]
     assert results[602] == results[2]
     assert [books.posted(wallet) for wallet in ring] == [0, 1, 0]
+
+
+def test_a_refused_atomic_batch_replays_whatever_has_changed_since(books):
+    a, b = books.wallet(funds=50), books.wallet()
+    items = [item(a, b, 30), item(a, b, 30)]
+    for spend in (40, 1):
+        with pytest.raises(errors.InsufficientFunds, match="has 20 available") as refusal:
+            books.post_batch(items, atomic=True)
+        assert refusal.value.index == 1
+        books.pay(a, b, spend)
+
+    books.deposit(a, 100)
+    assert codes(books.post_batch(items[:1])) == ["ok"]
+
+
+def test_an_atomic_batch_has_a_limit_on_its_postings(books):
+    wallet = books.wallet()
+    wide = {"postings": transfer(books.bank, wallet, 1) * 50}
+    with pytest.raises(errors.TooLarge, match="25000 postings"):
+        books.post_batch([wide] * 251, atomic=True)
+    assert books.posted(wallet) == 0

@@ -8,7 +8,7 @@ import pytest
 
 from bahi.client import Condition, errors
 from bahi.domain.times import end_of_period
-from tests.support.bookkeeper import at_once, codes
+from tests.support.bookkeeper import at_once, codes, legs
 from tests.support.servers import Server, eventually
 
 
@@ -84,7 +84,7 @@ def test_a_limit_for_one_kind_ignores_the_others(books):
     card = books.wallet(funds=1000, limits=daily(kind="atm", max_count=2))
     for kind in ("atm", "shop", None, "atm"):
         books.pay(card, books.bank, 1, kind=kind)
-    with pytest.raises(errors.LimitExceeded, match="2 debits of kind atm a day"):
+    with pytest.raises(errors.LimitExceeded, match="all of its debits of kind atm for this day: 2"):
         books.pay(card, books.bank, 1, kind="atm")
 
 
@@ -158,3 +158,16 @@ def test_a_new_day_starts_afresh_and_gets_nothing_back_from_the_last(books, data
 def test_a_limits_day_and_month_end_in_the_ledgers_zone(zone, instant, period, end):
     found = end_of_period(datetime.fromisoformat(instant), period, ZoneInfo(zone))
     assert found == datetime.fromisoformat(end)
+
+
+def test_a_hold_that_leaves_an_account_and_comes_back_counts_again(books):
+    card = books.wallet(funds=100, limits=[{"direction": "debit", "per": "day", "max_count": 1}])
+    shop, bank = books.wallet(), books.bank
+    with_card = legs({card: 1, bank: 1, shop: -2})
+    hold = books.hold(with_card)
+    books.adjust_hold(hold.id, postings=legs({bank: 1, shop: -1}))
+    assert list(books.open_holds(card)) == []
+    books.pay(card, shop, 1)
+
+    with pytest.raises(errors.LimitExceeded):
+        books.adjust_hold(hold.id, postings=with_card)

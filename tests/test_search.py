@@ -106,3 +106,20 @@ def test_a_declared_metadata_key_finds_earlier_and_later_entries(books, database
     eventually(lambda: database.query("SELECT FROM metadata_index WHERE name = $1", name))
     later = books.deposit(wallet, 1, metadata={name: "A-17"})
     assert search() == [earlier, later]
+
+
+def test_a_busy_accounts_entries_are_found_like_a_quiet_ones(books):
+    busy, other = books.wallet(), books.wallet()
+    first = books.reserve(books.bank, busy, 1)
+    books.deposit(other, 1)
+    for _ in range(3):
+        booked = books.post_batch([{"postings": transfer(books.bank, busy, 1)}] * 3400)
+    last = books.void(first.id)
+    books.deposit(other, 1)
+
+    def page(order):
+        query = {"account": busy, "limit": 2, "order": order}
+        return [it["id"] for it in books.http.get("/v1/entries", params=query).json()["data"]]
+
+    assert page("asc")[0] == first.id
+    assert page("desc") == [last.id, booked[-1].id]

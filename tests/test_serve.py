@@ -90,7 +90,7 @@ def test_db_url_gives_psql_a_superuser_on_the_ledger(first):
 
 
 def test_db_url_without_a_server(tmp_path):
-    assert "start `bahi serve` first" in reason("db", "url", "--data", tmp_path)
+    assert "no embedded database is running" in reason("db", "url", "--data", tmp_path)
 
 
 def test_a_second_server_on_the_same_folder_is_refused_and_harms_nothing(first):

@@ -21,6 +21,12 @@ class Session:
     def execute(self, sql):
         return self._run(self._connection.execute(sql))
 
+    def ask_and_never_read(self, sql):
+        """As a process does that is frozen in the middle of a statement."""
+        self._connection._transport.pause_reading()
+        body = sql.encode() + b"\0"
+        self._connection._transport.write(b"Q" + (len(body) + 4).to_bytes(4) + body)
+
 
 class Database:
     def __init__(self, socket_folder, name):
@@ -53,7 +59,8 @@ class Database:
             try:
                 yield Session(runner, connection)
             finally:
-                runner.run(connection.close())
+                connection.terminate()
+                runner.run(asyncio.sleep(0))
 
     def query(self, sql, *arguments, role=SUPERUSER):
         with self.session(role) as session:

@@ -99,6 +99,9 @@ class Model(Journal):
     def send_atomically(self, requests):
         """Every item's entry, or else the code and the index of the item that was refused."""
         answers = [self.keys.get(r["idempotency_key"], (None, None))[1] for r in requests]
+        for index, answer in enumerate(answers):
+            if isinstance(answer, str):
+                return self.send(requests[index]), index
         if None in answers and any(isinstance(answer, Entry) for answer in answers):
             return "idempotency_conflict", None
         trial, entries = self.copy(), []

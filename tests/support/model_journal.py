@@ -122,7 +122,7 @@ class Journal:
 
     def open_holds(self, name):
         holds = [e for e in self.entries if e.type == "hold" and name in e.accounts]
-        return [hold for hold in holds if self.hold_status(hold) == "pending"]
+        return [hold for hold in holds if name in dict(self.remaining(hold).keys())]
 
     def remaining(self, hold):
         steps = [hold, *self.sequels(hold)]

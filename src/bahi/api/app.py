@@ -70,7 +70,7 @@ class App:
         status, code = 200, None
         try:
             if route is None or not route.public:
-                call.caller = await self._authenticate(headers.get(b"authorization", b""))
+                call.caller = await self._authenticate(headers.get(b"authorization", b""), route)
             if route is None:
                 raise self._no_route(scope["path"], reply)
             raw = b""
@@ -111,11 +111,18 @@ class App:
         )
         self._request_log.note(route.handler.__name__ if route else "", line)
 
-    async def _authenticate(self, header: bytes) -> Caller:
+    async def _authenticate(self, header: bytes, route: Route | None) -> Caller:
         scheme, _, secret = header.partition(b" ")
         if scheme.lower() != b"bearer":
             raise Refusal(Code.UNAUTHENTICATED, "send an API key as `Authorization: Bearer KEY`")
-        return await self._books.keyring.authenticate(secret.strip())
+        try:
+            return await self._books.keyring.authenticate(secret.strip())
+        except Fault:
+            # Metrics matter most while the database is away.
+            caller = self._books.keyring.last_known(secret.strip())
+            if caller and route and route.path == "/metrics":
+                return caller
+            raise
 
     def _no_route(self, path: str, reply: Headers) -> Refusal:
         if methods := ", ".join(self._router.methods_of(path)):

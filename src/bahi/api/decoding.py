@@ -1,5 +1,6 @@
 """From bytes to typed shapes. Nothing is guessed: what could be read in two ways is refused."""
 
+import re
 from typing import Annotated, Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -115,6 +116,7 @@ def _misshapen(error: msgspec.ValidationError, noun: str) -> Refusal:
         what, where = where, ""
     what = what.replace("Object contains unknown field", f"unknown {noun}")
     what = what.replace("Object missing required field", f"missing {noun}")
+    what = re.sub(r"Expected `int \| str.*?`", "expected a whole number of minor units", what)
     where = where.strip(".`")
     return invalid(_short(f"{where}: {what}" if where else what))
 

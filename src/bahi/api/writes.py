@@ -14,7 +14,7 @@ from bahi.api.routing import Call
 from bahi.books.submitting import submit
 from bahi.domain.commands import Command, Request, Submission, make_request
 from bahi.domain.decide import Decision, Rejection, Result, Verdict
-from bahi.domain.errors import Code, Refusal
+from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.text import parse_key
 
 MAX_BATCH_ITEMS = 5000
@@ -63,6 +63,9 @@ AnyBatch = TypeVar("AnyBatch", bound=Batch)
 
 def parse_batch(call: Call, raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
     """Text that only one item gets wrong, such as a repeated field, must fail only that item."""
+    if raw[:100].lstrip().startswith(b"["):
+        field = shape.__struct_fields__[-1]
+        raise invalid(f'the body must be an object that holds the list: {{"{field}": [...]}}')
     if len(raw) > SMALL_BYTES:
         call.books.inbox.check_room(for_bulk=True)  # Shedding must cost less than serving.
     try:

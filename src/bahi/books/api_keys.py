@@ -53,6 +53,11 @@ class Keyring:
         self._trusted[digest] = (caller, now + _TRUSTED_SECONDS)
         return caller
 
+    def last_known(self, secret: bytes) -> Caller | None:
+        """Whose key this was when the database last said."""
+        trusted = self._trusted.get(sha256(secret).digest())
+        return trusted[0] if trusted else None
+
     async def is_empty(self) -> bool:
         return not await self._pool.fetch(SQL["any"])
 

@@ -18,6 +18,7 @@ from bahi.storage.connections import Row
 SQL = queries.load("bahi.books", "search")
 
 _LAST_SEQ = 2**63 - 1
+_BUSY = 10_000  # Entries of one account.
 
 
 class Search(Struct, frozen=True):
@@ -60,7 +61,13 @@ async def find_entries(
         parameters["reach"] = caller.prefixes
     conditions = [SQL[name] for name in parameters if name in SQL]
     if search.account:
-        parameters["account_id"] = (await get_account(books, caller, search.account)).id
+        account_id = parameters["account_id"] = (
+            await get_account(books, caller, search.account)
+        ).id
+        [size] = await books.lookups.fetch(
+            *queries.bind(SQL["account_size"], account_id=account_id)
+        )
+        conditions.append(SQL["busy_account" if size["version"] > _BUSY else "quiet_account"])
     if search.metadata_key:
         parameters["indexed"] = await _indexed_through(books, search.metadata_key)
 
@@ -89,8 +96,8 @@ async def list_open_holds(
     shown = [
         state
         for state in page.data
-        # It may have ended since the first query.
-        if state.hold and state.hold.status == "pending"
+        # It may have ended since the first query, or have nothing left on this account.
+        if state.hold and any(leg.account == name for leg in state.hold.pending)
         if all(reaches(caller, name) for name in state.entry.accounts)
     ]
     return Page(shown, page.next)

@@ -120,7 +120,8 @@ class Inbox:
         if singles:
             self._shared_until = now + _SHARED_SECONDS
         room = _SHARED_BATCH_REQUESTS if now < self._shared_until else _BATCH_REQUESTS
-        return singles + self._bulk.take(max(room - len(singles), _BULK_REQUESTS))
+        room -= sum(len(part.submission.requests) for part in singles)
+        return singles + self._bulk.take(max(room, _BULK_REQUESTS))
 
     def take_all(self) -> list[Part]:
         return [part for lane in (self._singles, self._bulk) for part in lane.take(lane.size + 1)]

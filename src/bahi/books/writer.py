@@ -110,7 +110,7 @@ class Writer:
             with suppress(*_LOST_THE_TURN):
                 await self._commit(connection, *plan.statement)
                 return plan
-        await connection.execute(loading.SQL["lock_head"])
+        await _lock_head(connection)
         plan = await self._plan(connection, batch, after=None)
         await connection.execute(*plan.statement)
         await self._commit(connection, "COMMIT")
@@ -157,3 +157,12 @@ class Writer:
         # Those still in the queue would each wait as long for the same answer.
         for part in batch + self._inbox.take_all():
             part.settle(fault)
+
+
+async def _lock_head(connection: Connection) -> None:
+    while True:
+        try:
+            await connection.execute(loading.SQL["lock_head"])
+            return
+        except asyncpg.LockNotAvailableError:
+            await connection.execute(loading.SQL["evict_frozen_holder"])

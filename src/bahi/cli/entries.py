@@ -85,7 +85,7 @@ def batch(
         if not item.get("idempotency_key"):
             raise UsageError(f"item {index} has no idempotency_key, so a rerun would post it twice")
     results = remote.writer(dry_run).post_batch(items, atomic=atomic)
-    output.show_batch(remote, results, lambda booked: f"{booked.status} {booked.id}")
+    output.show_batch(remote, results, lambda it: f"{it.status} {it.id or '(dry run)'}")
 
 
 @refusals.command(name="list")

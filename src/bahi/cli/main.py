@@ -1,5 +1,6 @@
 """The `bahi` command."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -45,6 +46,8 @@ for _title, _commands in _SECTIONS.items():
 
 def main() -> None:
     """Exits with 1 if nothing happened, and with 3 if the outcome is unknown."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except UsageError as error:
@@ -54,7 +57,7 @@ def main() -> None:
         _fail(f"{error.code}: {error.detail}{hint}", 3)
     except BahiError as error:
         item = "" if error.index is None else f"item {error.index}: "
-        _fail(f"{item}{error.code}: {error.detail}", 1)
+        _fail(f"{item}{error.code}: {output.explained(error.detail)}", 1)
     except BrokenPipeError:  # As after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

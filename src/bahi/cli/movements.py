@@ -45,9 +45,9 @@ class Details:
     condition: list[str] | None = None
     "`ACCOUNT>=AMOUNT` or `posted/ACCOUNT<=AMOUNT`: a bound on the resulting balance."
     draw: str | None = None
-    "`ACCOUNT,ACCOUNT=AMOUNT`: take the amount from these accounts in order."
+    "`ACCOUNT,ACCOUNT=AMOUNT`: take the amount from these accounts in order, for a --split."
     sweep: str | None = None
-    "`ACCOUNT,ACCOUNT=CAP`: take whatever they have available, up to the cap."
+    "`ACCOUNT,ACCOUNT=CAP`: take whatever they have available, up to the cap, for a --split."
     split: list[str] | None = None
     "`ACCOUNT` or `ACCOUNT=SHARE`: share what the other postings leave unbalanced."
     fx: str | None = None

@@ -1,11 +1,13 @@
 """Tables for people, and JSON for scripts."""
 
 import itertools
+import re
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
 
+import iso4217
 import msgspec
 from rich.console import Console
 from rich.table import Table
@@ -14,6 +16,7 @@ from rich.text import Text
 from bahi.cli.remote import Remote
 from bahi.client.errors import BahiError
 from bahi.client.models import Balance, Entry
+from bahi.domain.money import format_amount
 
 Item = TypeVar("Item")
 
@@ -27,6 +30,16 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 def printable(text: str) -> str:
     """Users' text must not steer the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def explained(detail: str) -> str:
+    """A refusal's amounts are in minor units, unlike all else that a command shows."""
+    match = re.search(r"\(minor units of (\w+)\)$", detail)
+    known = iso4217.Currency.__members__.get(match[1]) if match else None
+    if not known or not known.exponent:
+        return detail
+    one = 10**known.exponent
+    return f"{detail[:-1]}, in which {one} is {format_amount(one, known.exponent)})"
 
 
 def print_json(value: object) -> None:
@@ -60,7 +73,7 @@ def first(items: Iterable[Item], limit: int) -> list[Item]:
     """At most `limit`, or all if that is 0. It says so when there were more."""
     found = list(itertools.islice(items, limit + 1 if limit > 0 else None))
     if 0 < limit < len(found):
-        print(f"Only the first {limit} are shown; --limit 0 shows all.", file=sys.stderr)
+        print(f"There are more than {limit}; --limit 0 shows all.", file=sys.stderr)
         found.pop()
     return found
 
@@ -148,7 +161,8 @@ def show_batch(remote: Remote, results: Sequence[Item], label: Callable[[Any], s
         print_json(shown)
     else:
         outcomes = [
-            f"{it.code}: {it}" if isinstance(it, BahiError) else label(it) for it in results
+            f"{it.code}: {explained(it.detail)}" if isinstance(it, BahiError) else label(it)
+            for it in results
         ]
         print_table(["Item", "Outcome"], enumerate(outcomes))
     if any(isinstance(result, BahiError) for result in results):

@@ -36,10 +36,17 @@ class Remote:
     @cached_property
     def client(self) -> Client:
         data = data_folder(self.data)
-        local_url = read_note(data, URL_FILE)
+        try:
+            local_url = read_note(data, URL_FILE)
+        except OSError as error:
+            if not self.url:
+                raise UsageError(f"cannot read {data}: {error.strerror}; set BAHI_URL") from None
+            local_url = None
         if not self.url and not local_url and (self.data or not self.api_key):
             raise UsageError(f"no server runs on {data}: start `bahi serve`, or set BAHI_URL")
         url = self.url or local_url or DEFAULT_URL
+        if not url.startswith(("http://", "https://")):
+            raise UsageError("BAHI_URL must start with http:// or https://")
         api_key = self.api_key or os.environ.get("BAHI_ADMIN_KEY")
         # The saved key goes to the server that it belongs to, and to no other.
         if not api_key and url.rstrip("/").replace("//localhost:", "//127.0.0.1:") == local_url:

@@ -12,6 +12,7 @@ from bahi.cli import output
 from bahi.cli.entries import From, To
 from bahi.cli.remote import LOCAL, Remote
 from bahi.client.models import CurrencyTotal, Statement
+from bahi.client.requests import Period
 
 AsOf = Annotated[str | None, Parameter(help="Count what was effective by this date or time.")]
 KnownAt = Annotated[str | None, Parameter(help="Count what was recorded by this date or time.")]
@@ -41,6 +42,7 @@ def statement(
     *,
     start: From = None,
     end: To = None,
+    as_of: AsOf = None,
     known_at: KnownAt = None,
     newest_first: bool = False,
     limit: int = 1000,
@@ -49,11 +51,11 @@ def statement(
 ) -> None:
     """Show an account's postings, with a running balance."""
     order: Literal["asc", "desc"] = "desc" if newest_first else "asc"
-    client = remote.client
+    period = Period(start=start, end=end, as_of=as_of, known_at=known_at)
     if csv:
-        _copy(client.statement_csv(account, start=start, end=end, known_at=known_at, order=order))
+        _copy(remote.client.statement_csv(account, order=order, **period))
     else:
-        found = client.statement(account, start=start, end=end, known_at=known_at, order=order)
+        found = remote.client.statement(account, order=order, **period)
         _show_statement(remote, found, limit, newest_first=newest_first)
 
 
@@ -103,7 +105,7 @@ def trial_balance(
     output.print_table(
         ["Accounts", "Type", "Currency", "Opening", "Debits", "Credits", "Closing"],
         [[row.prefix, row.type, *figures(row)] for row in rows]
-        + [["Debits less credits", "", *figures(total)] for total in trial.totals],
+        + [["Total", "", *figures(total)] for total in trial.totals],
     )
 
 

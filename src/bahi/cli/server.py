@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import prometheus_client
 import structlog
@@ -169,7 +170,10 @@ async def _listen(books: Books, settings: Settings, key_hint: str, stop: asyncio
     url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
     note = settings.data / URL_FILE
     try:
-        note.write_text(url + "\n")
+        # Commands go on finding an earlier server on this folder, for as long as it lives.
+        earlier = urlsplit(read_note(settings.data, URL_FILE) or url)
+        if not await _accepts(earlier.hostname or "", earlier.port or 0) or earlier.port == port:
+            note.write_text(url + "\n")
         print(f"Bahi is serving at {url}\n{key_hint}", flush=True)
         await stop.wait()
     finally:

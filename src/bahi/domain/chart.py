@@ -12,7 +12,7 @@ from bahi.domain.commands import (
     Request,
 )
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.limits import drop_unused_tallies
 from bahi.domain.money import Currency
@@ -125,7 +125,7 @@ def _check_empty(terms: Terms, counters: Counters) -> None:
     if balance := posted_balance(terms, counters):
         raise Refusal(
             Code.ACCOUNT_NOT_EMPTY,
-            f"{terms.name} has a balance of {balance} (minor units of {terms.currency})",
+            f"{terms.name} has a balance of {balance} {units(terms.currency)}",
         )
     if counters.pending_debits or counters.pending_credits:
         raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold")

@@ -1,8 +1,8 @@
 """The writer's decision: a draft and a submission in, verdicts and records out.
 
 A request is judged in one order: the caller's rights, the key, the request's own form, the entry
-that it acts on, its accounts, and last their funds. A refused request leaves the draft as it was,
-so it never harms its neighbours.
+that it acts on, its accounts, and last their funds. A refused request moves no money, so it never
+harms its neighbours.
 """
 
 from msgspec import Struct
@@ -28,6 +28,8 @@ from bahi.domain.errors import FINAL, Code, Refusal, quoted
 from bahi.domain.journal import Entry, MetadataKey, Record
 from bahi.domain.money import Currency
 from bahi.domain.permissions import authorise
+
+MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
 
 Result = Entry | Account | Currency | MetadataKey
 
@@ -55,24 +57,38 @@ def decide(draft: Draft, submission: Submission) -> Decision:
 
 
 def _all_or_none(draft: Draft, requests: tuple[Request, ...]) -> Decision:
-    if conflict := _mixes_posted_and_new(draft, requests):
-        return conflict
+    if rejection := _refused_before(draft, requests) or _mixes_posted_and_new(draft, requests):
+        return rejection
     trial = draft.fork()
     verdicts = []
+    lines = 0
     for index, request in enumerate(requests):
         verdict = _judge(trial, request)
         if isinstance(verdict.result, Refusal):
             for refused in trial.new_refusals:  # At most this request's: no other key is used.
                 _keep(draft, refused)
             return Rejection(index, verdict.result, verdict.replayed)
+        lines += len(verdict.result.lines) if isinstance(verdict.result, Entry) else 0
+        if lines > MAX_ATOMIC_LINES:
+            detail = f"an atomic batch comes to at most {MAX_ATOMIC_LINES} postings in all"
+            return Rejection(index, Refusal(Code.TOO_LARGE, detail))
         verdicts.append(verdict)
     draft.adopt(trial)
     return verdicts
 
 
+def _refused_before(draft: Draft, requests: tuple[Request, ...]) -> Rejection | None:
+    """Judged again, an earlier item might fail this time, and use up its key too."""
+    for index, request in enumerate(requests):
+        if request.key in draft.refusals:
+            verdict = _judge(draft, request)
+            assert isinstance(verdict.result, Refusal)
+            return Rejection(index, verdict.result, verdict.replayed)
+    return None
+
+
 def _mixes_posted_and_new(draft: Draft, requests: tuple[Request, ...]) -> Rejection | None:
-    keys = [request.key for request in requests if request.key is not None]
-    if any(key in draft.refusals for key in keys) or all(key in draft.claims for key in keys):
+    if all(request.key in draft.claims for request in requests if request.key is not None):
         return None
     for index, request in enumerate(requests):
         if request.key in draft.claims:

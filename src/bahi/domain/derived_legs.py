@@ -7,9 +7,9 @@ from bahi.domain import rules
 from bahi.domain.accounts import Terms, available_balance
 from bahi.domain.commands import Draw, Post, Share
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Conversion
-from bahi.domain.legs import MAX_LEGS, MIN_LEGS, Leg, Legs, total_in
+from bahi.domain.legs import MAX_LEGS, MIN_LEGS, Leg, Legs, net_on, total_in
 from bahi.domain.money import MAX_AMOUNT, MAX_AMOUNT_DIGITS, allocate
 
 
@@ -49,11 +49,14 @@ def _drawn(draft: Draft, draw: Draw) -> list[Leg]:
         legs.append(Leg(terms.name, -sign * taken, currency))
         wanted -= taken
     drawn = draw.amount - wanted
-    if not drawn or (wanted and not draw.sweep):
+    if draw.sweep and not drawn:
+        detail = f"there is nothing available to sweep in {', '.join(draw.accounts)}"
+        raise Refusal(Code.INSUFFICIENT_FUNDS, detail)
+    if wanted and not draw.sweep:
         raise Refusal(
             Code.INSUFFICIENT_FUNDS,
             f"there is {drawn} available in {', '.join(draw.accounts)}, and the draw needs "
-            f"{1 if draw.sweep else draw.amount} (minor units of {currency})",
+            f"{draw.amount} {units(currency)}",
         )
     return legs + [Leg(terms.name, sign * drawn, currency) for terms in receivers]
 
@@ -64,7 +67,7 @@ def _converted(draft: Draft, fx: Conversion, legs: Sequence[Leg]) -> list[Leg]:
     if base.currency == quote.currency:
         raise invalid(f"fx.base_account and fx.quote_account are both in {base.currency}")
     added = []
-    sold = sum(leg.amount for leg in legs if leg.account == base.name)
+    sold = net_on(legs, base.name)
     if not sold:
         sold = -total_in(legs, base.currency)
         added.append(Leg(base.name, sold, base.currency))
@@ -73,7 +76,7 @@ def _converted(draft: Draft, fx: Conversion, legs: Sequence[Leg]) -> list[Leg]:
 
     places = draft.currencies[quote.currency].scale - draft.currencies[base.currency].scale
     exact = -sold * Fraction(fx.rate) * Fraction(10) ** places
-    bought = sum(leg.amount for leg in legs if leg.account == quote.name)
+    bought = net_on(legs, quote.name)
     if not bought:
         added.append(Leg(quote.name, round(exact), quote.currency))  # Halves go to the even unit.
     elif abs(bought - exact) >= 1:

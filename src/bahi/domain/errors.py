@@ -83,6 +83,11 @@ def invalid(detail: str) -> Refusal:
     return Refusal(Code.INVALID_REQUEST, detail)
 
 
+def units(currency: str) -> str:
+    """What ends any message that has amounts."""
+    return f"(minor units of {currency})"
+
+
 def quoted(text: object) -> str:
     """Echo a caller's value in a message, cut short and with control characters escaped."""
     shown = repr(text)

@@ -1,6 +1,7 @@
 """The steps of a hold after its making. Each is a new entry, and exactly one of them ends it."""
 
 from datetime import datetime
+from fractions import Fraction
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -10,9 +11,9 @@ from bahi.domain.access import LEDGER
 from bahi.domain.booking import Booking, book
 from bahi.domain.commands import Amend, Capture, Expire, Request, Sequel, Void
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Refusal, invalid
-from bahi.domain.journal import Ending, Entry, EntryType, Hold, legs_of
-from bahi.domain.legs import Leg, Legs, excess, merged, sign_of, size_on
+from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.journal import Conversion, Ending, Entry, EntryType, Hold, legs_of
+from bahi.domain.legs import Leg, Legs, excess, merged, net_on, sign_of, size_on
 from bahi.domain.limits import Counted
 from bahi.domain.sequels import sequel_entry, target_state
 
@@ -106,7 +107,8 @@ def _check_open(draft: Draft, command: Sequel, hold: Hold) -> None:
 
 def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
     """The legs that the caller gave, or meant by an amount. They stay on the hold's own sides."""
-    own = merged(legs_of(draft.targets[command.entry_id].entry.reserved))
+    first = draft.targets[command.entry_id].entry
+    own = merged(legs_of(first.reserved))
     if command.amount is not None:
         if len(own) != 2:
             raise invalid(f"{command.entry_id} has {len(own)} legs: give postings, not an amount")
@@ -116,14 +118,28 @@ def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
     for leg in command.legs:
         if not size_on(own, leg.account, sign_of(leg)):
             raise _exceeds(command, leg, "reserved", own)
+    if first.fx:
+        _check_rate(first.fx, own, command.legs)
     return command.legs
+
+
+def _check_rate(fx: Conversion, own: Legs, asked: Legs) -> None:
+    """A step keeps the hold's rate, to within the rounding of both."""
+    sold, bought = net_on(asked, fx.base_account), net_on(asked, fx.quote_account)
+    share = Fraction(sold, net_on(own, fx.base_account))
+    exact = share * net_on(own, fx.quote_account)
+    if abs(bought - exact) >= 1 + abs(share):
+        raise Refusal(
+            Code.UNBALANCED,
+            f"at the rate {fx.rate}, {fx.quote_account} must take {round(exact)}, not {bought}",
+        )
 
 
 def _exceeds(command: Sequel, leg: Leg, what: str, legs: Legs) -> Refusal:
     return Refusal(
         Code.EXCEEDS_HOLD,
         f"{command.entry_id} has {size_on(legs, leg.account, sign_of(leg))} {what} as a "
-        f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account}",
+        f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account} {units(leg.currency)}",
     )
 
 

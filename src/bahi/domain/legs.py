@@ -44,6 +44,10 @@ def size_on(legs: Iterable[Leg], account: str, sign: int) -> int:
     return sum(abs(leg.amount) for leg in legs if (leg.account, sign_of(leg)) == (account, sign))
 
 
+def net_on(legs: Iterable[Leg], account: str) -> int:
+    return sum(leg.amount for leg in legs if leg.account == account)
+
+
 def total_in(legs: Iterable[Leg], currency: str) -> int:
     return sum(leg.amount for leg in legs if leg.currency == currency)
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from bahi.domain.accounts import Counters, Limit, Tally, Terms
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Refusal
+from bahi.domain.errors import Code, Refusal, units
 from bahi.domain.legs import Legs, size_on
 from bahi.domain.times import end_of_period
 
@@ -40,8 +40,8 @@ def count(
         if not moved or limit.kind not in (None, kind):
             continue
         whole = moved + (size_on(earlier.legs, terms.name, sign) if earlier else 0)
-        # A hold's steps are not new uses, but for a capture forced after it was all handed back.
-        is_new = earlier is None or (force and whole == moved)
+        # A hold's steps are not new uses, unless all that it had here was handed back.
+        is_new = earlier is None or whole == moved > 0
         if limit.per == "transaction":
             tally = Tally(draft.now, draft.now, whole, 1)
         else:
@@ -87,10 +87,10 @@ def _check(terms: Terms, limit: Limit, tally: Tally, *, is_new: bool) -> None:
         raise Refusal(
             Code.LIMIT_EXCEEDED,
             f"{terms.name} allows {limit.max_amount} in {what} a {limit.per}, and this would make "
-            f"{tally.amount} (minor units of {terms.currency})",
+            f"{tally.amount} {units(terms.currency)}",
         )
     if is_new and limit.max_count is not None and tally.count > limit.max_count:
         raise Refusal(
             Code.LIMIT_EXCEEDED,
-            f"{terms.name} allows {limit.max_count} {what} a {limit.per}, and has had them",
+            f"{terms.name} has had all of its {what} for this {limit.per}: {limit.max_count}",
         )

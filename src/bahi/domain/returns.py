@@ -6,7 +6,7 @@ from bahi.domain import rules
 from bahi.domain.booking import book
 from bahi.domain.commands import Refund, Request, Reverse
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Entry, EntryState, legs_of
 from bahi.domain.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
 from bahi.domain.money import allocate
@@ -89,7 +89,7 @@ def _refund_legs(draft: Draft, command: Refund, state: EntryState) -> Legs:
         raise Refusal(
             Code.EXCEEDS_ORIGINAL,
             f"{original.id} has {size_on(left, leg.account, sign_of(leg))} left to "
-            f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account}",
+            f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account} {units(leg.currency)}",
         )
     return command.legs
 
@@ -101,7 +101,9 @@ def _pro_rata(amount: int, left: Legs, original: Entry) -> Legs:
     refundable = sum(leg.amount for leg in left if leg.amount > 0)
     if amount > refundable:
         raise Refusal(
-            Code.EXCEEDS_ORIGINAL, f"{original.id} has {refundable} left to refund, not {amount}"
+            Code.EXCEEDS_ORIGINAL,
+            f"{original.id} has {refundable} left to refund, not {amount} "
+            f"{units(left[0].currency)}",
         )
     debits = allocate(amount, [max(leg.amount, 0) for leg in left])
     credits = allocate(amount, [max(-leg.amount, 0) for leg in left])

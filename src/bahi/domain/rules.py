@@ -16,7 +16,7 @@ from bahi.domain.accounts import (
 )
 from bahi.domain.commands import Condition
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.legs import Leg
 from bahi.domain.money import MAX_TOTAL
 from bahi.domain.times import MAX_LEAD
@@ -39,7 +39,8 @@ def check_balanced(legs: Iterable[Leg]) -> None:
         sums[leg.currency] = sums.get(leg.currency, 0) + leg.amount
     for currency, total in sums.items():
         if total:
-            raise Refusal(Code.UNBALANCED, f"the {currency} postings sum to {total}, not to 0")
+            detail = f"the {currency} postings sum to {total}, not to 0 {units(currency)}"
+            raise Refusal(Code.UNBALANCED, detail)
 
 
 def terms_of(draft: Draft, name: str) -> Terms:
@@ -103,7 +104,7 @@ def check_funds(terms: Terms, before: Counters, after: Counters) -> None:
         raise Refusal(
             Code.INSUFFICIENT_FUNDS,
             f"{terms.name} has {available} available and needs {available + short} "
-            f"(minor units of {terms.currency})",
+            f"{units(terms.currency)}",
         )
 
 
@@ -113,7 +114,7 @@ def check_ceiling(terms: Terms, ceiling: int, before: Counters, after: Counters)
         raise Refusal(
             Code.LIMIT_EXCEEDED,
             f"{terms.name} would reach {reach}, counting what is pending, and its ceiling is "
-            f"{ceiling} (minor units of {terms.currency})",
+            f"{ceiling} {units(terms.currency)}",
         )
 
 
@@ -135,5 +136,6 @@ def check_condition(terms: Terms, condition: Condition, after: Counters) -> None
         return
     raise Refusal(
         Code.CONDITION_FAILED,
-        f"the {condition.balance} balance of {terms.name} would be {balance}, {breach}",
+        f"the {condition.balance} balance of {terms.name} would be {balance}, {breach} "
+        f"{units(terms.currency)}",
     )

@@ -18,13 +18,13 @@ MAX_LEAD = timedelta(minutes=5)  # How far a caller's clock may run ahead of the
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
 _INSTANT = re.compile(
-    r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,30})?(Z|[+-]\d\d:[0-5]\d)",
+    r"\d{4}-\d\d-\d\d[T ]([01]\d|2[0-3]):\d\d:\d\d(\.\d{1,30})?(Z|[+-]\d\d:[0-5]\d)",
     re.ASCII | re.IGNORECASE,
 )
 
 
 def parse_instant(text: str, field: str) -> datetime:
-    instant = _with_offset(text, field)
+    instant = _with_offset(text, field, "a time")
     if not EARLIEST <= instant < LATEST:
         raise invalid(f"{field} must be between the years {EARLIEST.year} and {LATEST.year}")
     return instant.astimezone(UTC)
@@ -58,11 +58,11 @@ def end_of_period(instant: datetime, period: Literal["day", "month"], zone: Zone
     return start_of_day((day.replace(day=1) + timedelta(days=31)).replace(day=1), zone)
 
 
-def _with_offset(text: str, field: str) -> datetime:
+def _with_offset(text: str, field: str, form: str = "a date, or a time") -> datetime:
     if not _INSTANT.fullmatch(text):
-        hint = " (in a URL, write + as %2B)" if " " in text else ""
+        hint = " (in a URL, write + as %2B)" if re.search(r" \d\d:\d\d$", text[11:]) else ""
         raise invalid(
-            f"{field} must be a time with an offset, such as 2026-10-27T10:15:02+05:30, "
+            f"{field} must be {form} with an offset, such as 2026-10-27T10:15:02+05:30, "
             f"not {quoted(text)}{hint}"
         )
     try:

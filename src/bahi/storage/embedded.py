@@ -37,7 +37,7 @@ log = structlog.get_logger()
 def cluster_url(data: Path, role: str, database: str = DATABASE) -> str:
     lines = _pid_file(data / "postgres")
     if _postmaster(data / "postgres") is None or len(lines) < 5:
-        raise StartupError(f"no embedded database is running in {data}: start `bahi serve` first")
+        raise StartupError(f"no embedded database is running in {data}: `bahi serve` starts one")
     return f"postgresql://{role}@/{database}?host={quote(lines[4])}&port={lines[3]}"
 
 

@@ -1,6 +1,15 @@
 -- name: lock_head
 BEGIN;
+SET LOCAL lock_timeout = '2s';
 SELECT FROM head FOR NO KEY UPDATE;
+SET LOCAL lock_timeout = 0;
+
+-- name: evict_frozen_holder
+-- No time-out of PostgreSQL's ends a session that waits for its client in mid-statement.
+ROLLBACK;
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE backend_xid = (SELECT xmax FROM head) AND usename = current_user
+  AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - interval '3 seconds';
 
 -- name: head_and_accounts
 -- All that a batch of new entries needs, in one round trip. There is a row even with no account.

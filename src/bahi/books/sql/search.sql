@@ -21,11 +21,25 @@ AND target_id = $linked_to
 -- name: forced
 AND forced = $forced
 
--- name: account
-AND seq IN (
+-- name: quiet_account
+-- No index has an account's lines in recorded order. A quiet account's are all read and sorted.
+AND seq = ANY (ARRAY(
     SELECT seq FROM postings WHERE account_id = $account_id
     UNION ALL
     SELECT seq FROM reservations WHERE account_id = $account_id
+))
+
+-- name: busy_account
+-- A busy account's turn up soon enough in the journal. OFFSET 0 keeps this a probe for each entry.
+AND seq BETWEEN (SELECT opened_seq FROM accounts WHERE id = $account_id) AND greatest(
+    (SELECT last_seq FROM accounts WHERE id = $account_id),
+    (SELECT max(seq) FROM reservations WHERE account_id = $account_id)
+)
+AND EXISTS (
+    SELECT FROM postings WHERE seq = entry.seq AND account_id + 0 = $account_id
+    UNION ALL
+    SELECT FROM reservations WHERE seq = entry.seq AND account_id = $account_id
+    OFFSET 0
 )
 
 -- name: start
@@ -70,6 +84,9 @@ ORDER BY seq LIMIT $limit
 
 -- name: newest_first
 ORDER BY seq DESC LIMIT $limit
+
+-- name: account_size
+SELECT version FROM accounts WHERE id = $account_id
 
 -- name: indexed
 SELECT coalesce((SELECT seq FROM followers WHERE name = 'metadata:' || $name), 0) AS seq
