@@ -1,16 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK := --ignore tests/slow --ignore tests/engines
 
-.PHONY: run test test-slow lint format bench
+.PHONY: run test test-shards test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
 
 test: .venv/ready-dev  ## The test suite, on real PostgreSQL.
-	$(BIN)/pytest -n 3 --dist loadscope --ignore tests/slow $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadscope $(QUICK) $(ARGS)
+
+test-shards: .venv/ready-dev  ## Its stories again, on ledgers of three shards.
+	$(BIN)/pytest -n 3 --dist loadscope $(QUICK) --shards 3 $(ARGS)
 
 test-slow: .venv/ready-dev  ## Installation from a wheel and from git, and long fuzzing.
 	$(BIN)/pytest tests/slow $(ARGS)
+
+test-engines: .venv/ready-engines  ## Patroni with etcd, and PgBouncer, which must be installed.
+	$(BIN)/pytest tests/engines $(ARGS)
+
+chaos: .venv/ready-dev  ## Clients at work while servers and databases are killed, paused and cut off.
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 lint: .venv/ready-dev
 	$(BIN)/ruff check .
@@ -37,4 +47,8 @@ bench: .venv/ready-dev  ## Bahi over HTTP beside the textbook ledger, in one run
 .venv/ready-dev: .venv/ready requirements-dev.txt
 	@echo "Installing what tests and checks need..."
 	@$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	@touch $@
+
+.venv/ready-engines: .venv/ready-dev requirements-engines.txt
+	@$(BIN)/pip install --quiet --requirement requirements-engines.txt
 	@touch $@

@@ -6,16 +6,34 @@ import pytest
 
 pytest.register_assert_rewrite("tests.support")
 
-from tests.support.bookkeeper import Bookkeeper  # noqa: E402
+from tests.support.bookkeeper import Bookkeeper, unique  # noqa: E402
 from tests.support.databases import Database  # noqa: E402
 from tests.support.servers import Server, run_bahi  # noqa: E402
 
 
+def pytest_addoption(parser):
+    parser.addoption("--shards", type=int, default=1, help="How many each test's ledger has.")
+    parser.addoption(
+        "--database",
+        help="A superuser's URL of a PostgreSQL for tests, which trusts every role. "
+        "The tests make a database for each ledger, and leave it behind.",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("shards") > 1:
+        items[:] = [item for item in items if not item.get_closest_marker("own_shards")]
+
+
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
-    """Bahi's own embedded PostgreSQL, on which the tests make their databases."""
+def cluster(tmp_path_factory, pytestconfig):
+    """Where the tests make their databases: by default, Bahi's own embedded PostgreSQL."""
+    shards = pytestconfig.getoption("shards")
+    if url := pytestconfig.getoption("database"):
+        yield Database.at(url, shards).with_roles()
+        return
     with Server(tmp_path_factory.mktemp("cluster"), "--role", "api") as host:
-        yield Database.at(run_bahi("db", "url", "--data", host.data).stdout)
+        yield Database.at(run_bahi("db", "url", "--data", host.data).stdout, shards)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +54,12 @@ def books(server, database):
         yield bookkeeper
     database.audit()
     assert '"level":"error"' not in server.log
+
+
+@pytest.fixture
+def one_owner(books):
+    """The test's accounts are on one shard, as an atomic batch needs."""
+    books.owner = unique("owner")
 
 
 @pytest.fixture

@@ -16,12 +16,14 @@ from tests.support.databases import OWNER, SERVING, Database
 from tests.support.proxy import Proxy
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
+pytestmark = pytest.mark.own_shards
+
 WAITING = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = $1"
 
 
 @pytest.fixture
 def link(new_database):
-    with Proxy(f"{new_database.socket_folder}/.s.PGSQL.5432") as proxy:
+    with Proxy(f"{new_database.host}/.s.PGSQL.5432") as proxy:
         yield proxy
     new_database.audit()
 
@@ -111,7 +113,7 @@ def test_a_request_that_the_database_rejects_sinks_no_other(new_books, new_datab
         calls = [partial(books.deposit, wallet, 1, reference=str(number)) for number in range(10)]
         with ThreadPoolExecutor(1) as others:
             outcomes = others.submit(at_once, calls)
-            eventually(lambda: "bahi_queued_requests 10" in books.http.get("/metrics").text)
+            eventually(lambda: books.metric("bahi_queued_requests") == 10)
             holder.execute("ROLLBACK")
 
     assert codes(outcomes.result()) == ["ok"] * 7 + ["unavailable"] + ["ok"] * 2
@@ -126,7 +128,7 @@ def test_a_full_queue_gets_429_and_nothing_is_lost(serve, new_database):
         accepted = [threads.submit(books.deposit, wallet, 1)]
         eventually(lambda: new_database.query(WAITING, "transactionid"))
         accepted += [threads.submit(books.deposit, wallet, 1) for _ in range(5)]
-        eventually(lambda: "bahi_queued_requests 5" in books.http.get("/metrics").text)
+        eventually(lambda: books.metric("bahi_queued_requests") == 5)
 
         shed = books.send("/v1/entries", wire(books.bank, wallet, 100), "shed")
         assert (shed.status_code, shed.json()["code"]) == (429, "overloaded")

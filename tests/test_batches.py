@@ -68,6 +68,7 @@ def test_an_item_shares_its_key_with_the_single_route(books):
     assert (replay.id, books.posted(wallet)) == (entry.id, 10)
 
 
+@pytest.mark.usefixtures("one_owner")
 def test_a_refused_atomic_batch_is_never_seen_in_part(books):
     a, b, c = books.wallet(funds=50), books.wallet(), books.wallet()
     with ThreadPoolExecutor(1) as watcher:
@@ -81,6 +82,7 @@ def test_a_refused_atomic_batch_is_never_seen_in_part(books):
     assert list(books.statement(b).lines) == []
 
 
+@pytest.mark.usefixtures("one_owner")
 def test_a_refused_atomic_batch_uses_up_only_the_refused_key(books):
     a, b = books.wallet(funds=50), books.wallet()
     items = [item(a, b, 30), item(a, b, 30), item(a, b, 1)]
@@ -93,6 +95,7 @@ def test_a_refused_atomic_batch_uses_up_only_the_refused_key(books):
     assert codes(books.post_batch(items)) == ["ok", "insufficient_funds", "ok"]
 
 
+@pytest.mark.usefixtures("one_owner")
 def test_an_atomic_batch_replays_whole_and_never_mixes_old_keys_with_new(books):
     wallet = books.wallet()
     items = [item(books.bank, wallet, 1), item(books.bank, wallet, 2)]
@@ -103,6 +106,7 @@ def test_an_atomic_batch_replays_whole_and_never_mixes_old_keys_with_new(books):
     assert books.posted(wallet) == 3
 
 
+@pytest.mark.usefixtures("one_owner")
 def test_a_malformed_item_refuses_an_atomic_batch_by_its_index(books):
     wallet = books.wallet()
     with pytest.raises(errors.InvalidRequest) as refusal:
@@ -110,6 +114,7 @@ def test_a_malformed_item_refuses_an_atomic_batch_by_its_index(books):
     assert (refusal.value.index, books.posted(wallet)) == (1, 0)
 
 
+@pytest.mark.usefixtures("one_owner")
 def test_an_atomic_batch_mixes_entries_holds_captures_and_reversals(books):
     wallet, shop = books.wallet(funds=100), books.wallet()
     hold, mistake = books.reserve(wallet, shop, 40), books.pay(wallet, shop, 25)
@@ -128,6 +133,7 @@ def test_an_atomic_batch_mixes_entries_holds_captures_and_reversals(books):
 
 
 @pytest.mark.parametrize("atomic", [False, True])
+@pytest.mark.usefixtures("one_owner")
 def test_a_batch_holds_up_to_5000_items(books, atomic):
     wallet = books.wallet()
     items = [item(books.bank, wallet, 1) for _ in range(5001)]
@@ -157,6 +163,7 @@ def test_each_item_of_a_long_batch_sees_all_that_came_before_it(books):
     assert [books.posted(wallet) for wallet in ring] == [0, 1, 0]
 
 
+@pytest.mark.usefixtures("one_owner")
 def test_a_refused_atomic_batch_replays_whatever_has_changed_since(books):
     a, b = books.wallet(funds=50), books.wallet()
     items = [item(a, b, 30), item(a, b, 30)]
@@ -170,6 +177,7 @@ def test_a_refused_atomic_batch_replays_whatever_has_changed_since(books):
     assert codes(books.post_batch(items[:1])) == ["ok"]
 
 
+@pytest.mark.usefixtures("one_owner")
 def test_an_atomic_batch_has_a_limit_on_its_postings(books):
     wallet = books.wallet()
     wide = {"postings": transfer(books.bank, wallet, 1) * 50}

@@ -135,6 +135,7 @@ def test_a_time_that_could_be_misread_is_refused(books, as_of):
 
 
 @pytest.mark.parametrize("shape", ["in order", "jittered", "scattered", "backwards", "one instant"])
+@pytest.mark.own_shards
 def test_a_busy_accounts_past_is_exact_with_and_without_anchors(serve, new_database, shape):
     """Anchors are built by a second server, which is stopped while some of the entries arrive."""
     books = Bookkeeper(serve(*new_database.flags, "--role", "api").url)

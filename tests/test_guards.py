@@ -6,6 +6,8 @@ import pytest
 from tests.support.bookkeeper import unique
 from tests.support.databases import OWNER, SERVING
 
+pytestmark = pytest.mark.own_shards
+
 POSTINGS = "postings (seq, account_id, effective_at, version, leg, amount)"
 HISTORY = ["entries", "postings", "reservations", "changes", "links"]
 

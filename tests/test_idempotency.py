@@ -174,11 +174,11 @@ def test_with_a_retention_only_older_keys_are_forgotten(serve, new_database):
     books.deposit(wallet, 1, idempotency_key="36 days old")
     books.deposit(wallet, 10, idempotency_key="34 days old")
     server.stop()
-    new_database.execute("""
+    new_database.execute_on_each_shard("""
         SET session_replication_role = replica;
         UPDATE changes SET created_at = now() - interval '37 days';
         UPDATE refusals SET created_at = now() - interval '37 days';
-        UPDATE entries SET created_at = now() - left(key, 7)::interval;
+        UPDATE entries SET created_at = now() - left(key, 7)::interval WHERE key IS NOT NULL;
     """)
     server.start()
     eventually(lambda: not list(books.refusals()))

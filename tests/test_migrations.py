@@ -16,6 +16,8 @@ from tests.support.bookkeeper import Bookkeeper, wire
 from tests.support.databases import OWNER, SERVING
 from tests.support.servers import Server, eventually, run_bahi
 
+pytestmark = pytest.mark.own_shards
+
 ADD_A_COLUMN = "ALTER TABLE entries ADD COLUMN note text;"
 
 
@@ -23,7 +25,7 @@ def migrate(database, migrations=schema.MIGRATIONS):
     async def run():
         owner = await connect(database.url(OWNER), "the owner")
         try:
-            await schema.migrate(owner, timezone="UTC", serving_role=SERVING, migrations=migrations)
+            await schema.migrate(owner, schema.shard_schema(0), SERVING, migrations)
         finally:
             await owner.close()
 
@@ -66,8 +68,7 @@ def test_three_servers_start_at_once_and_migrate_once(new_database, tmp_path):
         wallet = Bookkeeper(servers[0].url).wallet(100)
         assert [Bookkeeper(server.url).posted(wallet) for server in servers] == [100] * 3
 
-    runs = "SELECT applied_at FROM bahi.migrations UNION SELECT applied_at FROM bahi_0.migrations"
-    assert len(new_database.query(runs)) == 1
+    assert new_database.value("SELECT count(DISTINCT applied_at) FROM bahi_0.migrations") == 1
     assert new_database.value("SELECT count(*) FROM api_keys") == 1
 
 

@@ -102,6 +102,7 @@ def test_random_transfers_leave_every_running_balance_true(books, both):
     assert sum(books.posted(wallet) for wallet in wallets) == 2000
 
 
+@pytest.mark.usefixtures("one_owner")
 def test_recorded_time_never_falls_as_the_version_rises(books, both):
     fees = books.open("fees", "revenue")
     payers = [books.wallet(funds=4) for _ in range(50)]

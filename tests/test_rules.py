@@ -131,7 +131,7 @@ def test_a_changed_limit_keeps_its_count(books):
 def test_a_new_day_starts_afresh_and_gets_nothing_back_from_the_last(books, database):
     card = books.wallet(funds=1000, limits=daily(max_amount=100))
     yesterdays = books.reserve(card, books.bank, 100)
-    database.execute(f"""
+    database.execute_on_each_shard(f"""
         UPDATE accounts
         SET tallies = jsonb_set(tallies::jsonb, '{{debit/day/,until}}', to_jsonb(now()))
         WHERE name = '{card}';

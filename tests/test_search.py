@@ -29,6 +29,7 @@ def test_every_mix_of_filters_agrees_with_filtering_by_hand(new_books):
         for _ in range(2000)
     ]
     ids = [result.id for result in books.post_batch(items)]
+    recorded = sorted(zip(ids, items, strict=True))  # Ids sort by their time.
     early, late = START + timedelta(days=10), START + timedelta(days=20)
     filters = [
         (
@@ -45,8 +46,7 @@ def test_every_mix_of_filters_agrees_with_filtering_by_hand(new_books):
     for mask in itertools.product([False, True], repeat=len(filters)):
         chosen = list(itertools.compress(filters, mask))
         query = {name: value for asked, _ in chosen for name, value in asked.items()}
-        pairs = zip(ids, items, strict=True)
-        expected = [id for id, item in pairs if all(holds(item) for _, holds in chosen)]
+        expected = [id for id, item in recorded if all(holds(item) for _, holds in chosen)]
         assert [entry.id for entry in books.entries(**query)] == expected
         assert [entry.id for entry in books.entries(**query, order="desc")] == expected[::-1]
 
@@ -103,7 +103,7 @@ def test_a_declared_metadata_key_finds_earlier_and_later_entries(books, database
     books.declare_metadata_key(name)
     assert search() == [earlier]
 
-    eventually(lambda: database.query("SELECT FROM metadata_index WHERE name = $1", name))
+    eventually(lambda: database.on_each_shard("SELECT FROM metadata_index WHERE name = $1", name))
     later = books.deposit(wallet, 1, metadata={name: "A-17"})
     assert search() == [earlier, later]
 

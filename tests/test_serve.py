@@ -17,6 +17,8 @@ from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.databases import SERVING, Database
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, run_bahi
 
+pytestmark = pytest.mark.own_shards
+
 PASSWORD = "s3cret-w0rd"
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = $1 AND wait_event_type = 'Lock'"
 
@@ -77,7 +79,7 @@ def test_the_embedded_database_is_durable_and_private(first):
     for setting in ("fsync", "full_page_writes", "synchronous_commit", "data_checksums"):
         assert database.value(f"SHOW {setting}") == "on"
     assert postmaster(first).net_connections("inet") == []
-    assert mode(database.socket_folder) == 0o700
+    assert mode(database.host) == 0o700
     assert "single_database_role" not in first.log
 
 
@@ -102,7 +104,7 @@ def test_a_second_server_on_the_same_folder_is_refused_and_harms_nothing(first):
 def test_an_awkward_data_path(tmp_path_factory, name):
     with Server(tmp_path_factory.mktemp("p", numbered=True) / name) as server:
         assert takes_a_deposit(server)
-        sockets = Path(embedded(server).socket_folder)
+        sockets = Path(embedded(server).host)
         assert mode(sockets) == 0o700
     assert sockets.is_relative_to(server.data) or not sockets.exists()
 
@@ -204,7 +206,7 @@ def test_a_wrong_url_is_explained_without_its_password(cluster, tmp_path, url, c
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         port = deaf.getsockname()[1]
-        url = url.format(password=PASSWORD, port=port, sockets=cluster.socket_folder)
+        url = url.format(password=PASSWORD, port=port, sockets=cluster.host)
         line = reason("serve", "--data", tmp_path, "--database", url)
     assert cause in line
     assert PASSWORD not in line

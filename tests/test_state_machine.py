@@ -98,7 +98,9 @@ class Bookkeeping(RuleBasedStateMachine):
     def open_the_books(self, dice):
         # Hypothesis picks the steps and seeds the dice; the dice fill in each step's details.
         self.dice, self.clerk = dice, Clerk(self.model, self.prefix, dice)
-        bank = self.books.open_account(f"{self.prefix}:bank", "asset", "INR")
+        # With several shards, a firm's accounts are all on one, or strewn over them.
+        owner = self.dice.choice([{"owner": self.prefix}, {}, {}])
+        bank = self.books.open_account(f"{self.prefix}:bank", "asset", "INR", **owner)
         # The model has no calendar, so just before midnight no limit runs by the day or month.
         now = bank.created_at.astimezone(ZoneInfo(self.books.ledger().timezone))
         is_late = (now + timedelta(minutes=10)).date() != now.date()
@@ -108,7 +110,8 @@ class Bookkeeping(RuleBasedStateMachine):
             {"name": f"{self.prefix}:{stem}", "type": type, "currency": currency, **rules}
             for stem, (type, currency, rules) in chart(self.periods).items()
         ]
-        self.books.open_accounts(accounts, atomic=True)
+        opened = self.books.open_accounts([account | owner for account in accounts])
+        self.is_strewn = len({account.shard for account in opened}) > 1
         for account in accounts:
             self.model.open(**account)
         funds = {"till": 80, "wallet:asha": -100, "wallet:bela": -60, "capital": -20, "bank": 100}
@@ -221,8 +224,10 @@ class Bookkeeping(RuleBasedStateMachine):
             items = [item for item in items if isinstance(trial.send(item), Entry)] or items
         for _ in range(self.dice.choice([1, 1, 2])):
             self.tell("atomic:", items)
-            expected = self.model.send_atomically(items)
             answers = attempt(self.books.post_batch, items, atomic=True)
+            if self.is_strewn and code_of(answers) == "spans_shards":
+                continue
+            expected = self.model.send_atomically(items)
             if isinstance(answers, BahiError):
                 self.tell("->", repr(answers), answers.index)
                 assert isinstance(expected, tuple)

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 import httpx
+from prometheus_client.parser import text_string_to_metric_families
 
 from bahi.client import Client, Leg
 from bahi.client.errors import BahiError
@@ -57,6 +58,7 @@ class Bookkeeper(Client):
         super().__init__(url, api_key, deadline_s=deadline_s)
         self.url = url
         self.api_key = api_key
+        self.owner = None  # Of the accounts that it opens. By default, each has its own.
 
     @cached_property
     def http(self):
@@ -68,10 +70,19 @@ class Bookkeeper(Client):
         content = {"content": body} if isinstance(body, bytes) else {"json": body}
         return self.http.post(path, headers={"Idempotency-Key": key or unique()}, **content)
 
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples]
+        return sum(
+            it.value for it in samples if it.name == name and labels.items() <= it.labels.items()
+        )
+
     def acting_as(self, role, **options):
         return Bookkeeper(self.url, self.issue_key(unique(role), role, **options).secret)
 
     def open(self, stem, type="liability", currency="INR", **options):
+        options = {"owner": self.owner, **options} if self.owner else options
         return self.open_account(unique(stem), type, currency, **options).name
 
     @cached_property

@@ -2,10 +2,13 @@
 
 import asyncio
 import secrets
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from urllib.parse import parse_qs, quote, urlsplit
 
 import asyncpg
+
+from tests.support.audit import audit
 
 OWNER, SERVING, SUPERUSER = "bahi_owner", "bahi", "postgres"
 
@@ -28,32 +31,43 @@ class Session:
         self._connection._transport.write(b"Q" + (len(body) + 4).to_bytes(4) + body)
 
 
+@dataclass(frozen=True)
 class Database:
-    def __init__(self, socket_folder, name):
-        self.socket_folder = socket_folder
-        self.name = name
+    host: str  # An address, or the folder of a Unix socket.
+    port: int
+    name: str
+    shards: int = 1
 
     @classmethod
-    def at(cls, url):
+    def at(cls, url, shards=1):
         parts = urlsplit(url.strip())
-        return cls(parse_qs(parts.query)["host"][0], parts.path[1:])
+        query = {name: values[0] for name, values in parse_qs(parts.query).items()}
+        host, port = query.get("host", parts.hostname), query.get("port", parts.port or 5432)
+        return cls(host, int(port), parts.path[1:], shards)
 
-    def sibling(self, options=f"OWNER {OWNER}"):
+    def with_roles(self):
+        for role in (OWNER, SERVING):
+            with suppress(asyncpg.DuplicateObjectError, asyncpg.UniqueViolationError):
+                self.execute(f"CREATE ROLE {role} LOGIN")
+        return self
+
+    def sibling(self, options=f"OWNER {OWNER}", shards=None):
         """A new, empty database on the same cluster."""
         name = f"test_{secrets.token_hex(6)}"
         self.execute(f"CREATE DATABASE {name} {options}")
-        return Database(self.socket_folder, name)
+        return replace(self, name=name, shards=shards or self.shards)
 
     def url(self, role=SUPERUSER):
-        return f"postgresql://{role}@/{self.name}?host={quote(self.socket_folder)}&port=5432"
+        return f"postgresql://{role}@/{self.name}?host={quote(self.host)}&port={self.port}"
 
     @property
     def flags(self):
-        return ["--database", self.url(SERVING), "--owner-database", self.url(OWNER)]
+        urls = ["--database", self.url(SERVING), "--owner-database", self.url(OWNER)]
+        return urls if self.shards == 1 else [*urls, "--shards", str(self.shards)]
 
     @contextmanager
-    def session(self, role=SUPERUSER):
-        settings = {"search_path": "bahi_0, bahi", "default_transaction_read_only": "off"}
+    def session(self, role=SUPERUSER, schema="bahi_0"):
+        settings = {"search_path": f"{schema}, bahi", "default_transaction_read_only": "off"}
         with asyncio.Runner() as runner:
             connection = runner.run(asyncpg.connect(self.url(role), server_settings=settings))
             try:
@@ -73,50 +87,22 @@ class Database:
         with self.session(role) as session:
             session.execute(sql)
 
+    def on_each_shard(self, sql, *arguments):
+        """The rows from every shard that is in this database."""
+        rows = []
+        for schema in self._schemas():
+            with self.session(schema=schema) as session:
+                rows += session.query(sql, *arguments)
+        return rows
+
+    def execute_on_each_shard(self, sql):
+        for schema in self._schemas():
+            with self.session(schema=schema) as session:
+                session.execute(sql)
+
+    def _schemas(self):
+        rows = self.query("SELECT nspname FROM pg_namespace WHERE nspname ~ '^bahi_\\d'")
+        return [name for [name] in rows]
+
     def audit(self):
-        """Recompute the books from raw rows. It shares no code with the ledger."""
-        findings = [tuple(row) for row in self.query(_AUDIT)]
-        assert findings == []
-
-
-_AUDIT = """
-WITH posted AS (
-    SELECT account_id AS id,
-        sum(greatest(amount, 0)) AS debits, sum(greatest(-amount, 0)) AS credits
-    FROM postings GROUP BY 1
-), pending AS (
-    SELECT account_id AS id,
-        sum(greatest(amount, 0) * direction) AS debits,
-        sum(greatest(-amount, 0) * direction) AS credits
-    FROM reservations, LATERAL (SELECT CASE WHEN released THEN -1 ELSE 1 END) AS _ (direction)
-    GROUP BY 1
-), touched AS (
-    SELECT account_id AS id, count(*) AS times
-    FROM (SELECT account_id, seq FROM postings UNION SELECT account_id, seq FROM reservations) AS _
-    GROUP BY 1
-), running AS (
-    SELECT name, balance_after,
-        sum(amount) OVER (PARTITION BY id ORDER BY seq, leg)
-            * CASE WHEN type IN ('asset', 'expense') THEN 1 ELSE -1 END AS balance
-    FROM postings JOIN accounts ON id = account_id
-), journal AS (
-    SELECT seq, created_at FROM entries UNION ALL SELECT seq, created_at FROM changes
-)
-SELECT 'unbalanced', seq::text FROM postings JOIN accounts ON id = account_id
-GROUP BY seq, currency HAVING sum(amount) <> 0
-UNION ALL
-SELECT 'counters', name
-FROM accounts LEFT JOIN posted USING (id) LEFT JOIN pending USING (id) LEFT JOIN touched USING (id)
-WHERE (accounts.debits, accounts.credits, pending_debits, pending_credits, version) <> (
-    coalesce(posted.debits, 0), coalesce(posted.credits, 0),
-    coalesce(pending.debits, 0), coalesce(pending.credits, 0), coalesce(times, 0))
-UNION ALL
-SELECT 'running balance', name FROM running WHERE balance_after <> balance
-UNION ALL
-SELECT 'gap', seq::text FROM head
-WHERE (seq, seq) <> (SELECT count(DISTINCT seq), coalesce(max(seq), 0) FROM journal)
-UNION ALL
-SELECT 'time fell', seq::text
-FROM (SELECT seq, created_at < lag(created_at) OVER (ORDER BY seq) AS fell FROM journal) AS _
-WHERE fell
-"""
+        audit(self)

@@ -268,7 +268,7 @@ class Model(Journal):
             self.check_legs(request["postings"])
             back = by_side((leg.account, -leg.amount) for leg in request["postings"])
         elif "amount" in request:
-            back = Counter()
+            back = Counter(dict.fromkeys(left, 0))  # In the original's order.
             for side in (DEBIT, CREDIT):
                 legs = [leg for leg in left if leg[1] == side]
                 parts = share_out(request["amount"], [left[leg] for leg in legs])

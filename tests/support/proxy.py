@@ -30,13 +30,20 @@ class Proxy:
         with suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                far, doomed = self._connect(), threading.Event()
+                near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                try:
+                    far, doomed = self._connect(), threading.Event()
+                except OSError:
+                    near.close()
+                    continue
                 for pump in (self._pass_requests, self._pass_replies):
                     threading.Thread(target=pump, args=(near, far, doomed), daemon=True).start()
 
     def _connect(self):
         if isinstance(self._target, int):
-            return socket.create_connection(("127.0.0.1", self._target))
+            far = socket.create_connection(("127.0.0.1", self._target))
+            far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return far
         far = socket.socket(socket.AF_UNIX)
         far.connect(self._target)
         return far
@@ -49,11 +56,13 @@ class Proxy:
                     doomed.set()
                 if not self.is_silent:
                     far.sendall(data)
+        with suppress(OSError):
             far.shutdown(socket.SHUT_RDWR)
 
     def _pass_replies(self, near, far, doomed):
-        with suppress(OSError), near, far:
+        with suppress(OSError):
             while (data := far.recv(65_536)) and not doomed.is_set():
                 if not self.is_silent:
                     near.sendall(data)
+        with suppress(OSError), near, far:
             near.shutdown(socket.SHUT_RDWR)

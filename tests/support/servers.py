@@ -28,10 +28,11 @@ def eventually(check, seconds=30):
 
 
 class Server:
-    def __init__(self, folder, *flags, admin_key=ADMIN_KEY, command=BAHI):
+    def __init__(self, folder, *flags, admin_key=ADMIN_KEY, command=BAHI, port=0):
         folder.mkdir(parents=True, exist_ok=True)
         self.data = folder / "data"
         self.url = None
+        self._port = port
         self._output = folder / "serve.log"
         self._command = [*command, "serve", "--data", str(self.data), *flags]
         self._environment = environment(**({"BAHI_ADMIN_KEY": admin_key} if admin_key else {}))
@@ -49,8 +50,9 @@ class Server:
 
     def launch(self):
         """A restart takes the same port, so that clients can go on."""
-        port = self.url.rpartition(":")[2] if self.url else "0"
-        with self._output.open("w") as output:
+        port = self.url.rpartition(":")[2] if self.url else str(self._port)
+        with self._output.open("a") as output:
+            self._log_start = len(self.log)
             self.process = subprocess.Popen(
                 [*self._command, "--port", port],
                 stdout=output,
@@ -65,7 +67,7 @@ class Server:
     def wait_until_serving(self):
         def announcement():
             assert self.process.poll() is None, self.log
-            return re.search(r"Bahi is serving at (\S+)\n", self.log)
+            return re.compile(r"Bahi is serving at (\S+)\n").search(self.log, self._log_start)
 
         # The first start on a machine may have to fetch PostgreSQL.
         self.url = eventually(announcement, seconds=600)[1]

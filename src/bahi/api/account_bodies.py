@@ -40,6 +40,7 @@ class NewAccount(Strict, kw_only=True):
     type: AccountType
     currency: CurrencyCode
     owner: Annotated[Label | None, Meta(description="Default: the name")] = None
+    shard: Annotated[Label | None, Meta(description="Pin a new owner to this shard")] = None
     shared: Shared = False
     clearing: Clearing = False
     fx: Fx = False
@@ -63,6 +64,7 @@ class NewAccount(Strict, kw_only=True):
             ceiling=_optional(self.ceiling, "ceiling"),
             limits=_limits(self.limits),
             metadata=None if self.metadata is None else parse_document(self.metadata, "metadata"),
+            shard=self.shard,
         )
 
 

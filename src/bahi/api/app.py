@@ -17,10 +17,10 @@ from bahi.api.decoding import Strict, parse_json, parse_query, shaped
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import problem_of
 from bahi.api.request_log import Line, RequestLog
-from bahi.api.routes import ROUTES
+from bahi.api.routes import ROUTES, service
 from bahi.api.routing import Call, Document, Route, Router, Routes
 from bahi.api.writes import Batch, parse_batch
-from bahi.books.ledger import Books
+from bahi.books.ledger import Ledger
 from bahi.domain.access import Caller
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid, quoted
@@ -50,10 +50,10 @@ async def get_openapi(call: Call) -> Schema:
 
 
 class App:
-    def __init__(self, books: Books, request_log: RequestLog) -> None:
-        self._books = books
+    def __init__(self, ledger: Ledger, request_log: RequestLog, *, is_worker: bool) -> None:
+        self._ledger = ledger
         self._request_log = request_log
-        self._router = Router(ROUTES + _own_routes)
+        self._router = Router(service.routes if is_worker else ROUTES + _own_routes)
         self._bodies = Bodies()
         process = secrets.token_hex(4)
         self._request_ids = (f"{process}-{number}".encode() for number in itertools.count(1))
@@ -65,9 +65,9 @@ class App:
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):
             request_id = next(self._request_ids)
         route, parameter = self._router.find(scope["method"], scope["path"])
-        call = Call(self._books, _ANONYMOUS, None)
+        call = Call(self._ledger.last_known, _ANONYMOUS, None)
         reply: Headers = [(b"x-request-id", request_id)]
-        status, code = 200, None
+        code = None
         try:
             if route is None or not route.public:
                 call.caller = await self._authenticate(headers.get(b"authorization", b""), route)
@@ -77,12 +77,15 @@ class App:
             if route.method != "GET":
                 raw = await self._bodies.receive(receive, headers.get(b"content-length"))
             try:
+                if route.path.startswith("/v1/"):
+                    call.books = await self._ledger.books()
                 answer = await _start(route, parameter, call, scope, raw)
             finally:
                 self._bodies.release(raw)
             if isinstance(answer, Document):
                 # Most that can go wrong does so before the first chunk, while a status can say so.
                 first_chunk = await anext(answer.chunks)
+            status = call.status
         except Exception as error:
             answer = problem = problem_of(_explained(error, scope["method"], request_id))
             status, code = problem.status, problem.code
@@ -90,6 +93,8 @@ class App:
 
         if call.replayed:
             reply.append((b"idempotent-replayed", b"true"))
+        if call.fresh_as_of:
+            reply.append((b"fresh-as-of", call.fresh_as_of.isoformat().encode()))
         if isinstance(answer, Document):
             await _stream(send, reply, answer, first_chunk)
         else:
@@ -115,11 +120,12 @@ class App:
         scheme, _, secret = header.partition(b" ")
         if scheme.lower() != b"bearer":
             raise Refusal(Code.UNAUTHENTICATED, "send an API key as `Authorization: Bearer KEY`")
+        keyring = self._ledger.last_known.keyring
         try:
-            return await self._books.keyring.authenticate(secret.strip())
+            return await keyring.authenticate(secret.strip())
         except Fault:
             # Metrics matter most while the database is away.
-            caller = self._books.keyring.last_known(secret.strip())
+            caller = keyring.last_known(secret.strip())
             if caller and route and route.path == "/metrics":
                 return caller
             raise

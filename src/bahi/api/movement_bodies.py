@@ -17,11 +17,10 @@ from bahi.api.decoding import (
     Strict,
     positive_amount,
 )
-from bahi.domain.accounts import parse_name
+from bahi.domain.accounts import Condition, parse_name
 from bahi.domain.commands import (
     Amend,
     Capture,
-    Condition,
     Draw,
     Post,
     Refund,

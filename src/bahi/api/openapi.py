@@ -73,7 +73,7 @@ def _mark_times(component: Schema) -> None:
     """msgspec gives a datetime no format, since it cannot know that all of ours have an offset."""
     for name, schema in component.get("properties", {}).items():
         for option in schema.get("anyOf", [schema]):
-            if name.endswith("_at") and option.get("type") == "string":
+            if name.endswith(("_at", "_as_of", "since")) and option.get("type") == "string":
                 option.setdefault("format", "date-time")
 
 
@@ -131,8 +131,12 @@ def _responses(route: Route, schemas: dict[Any, Schema]) -> Schema:
         content[route.document_type] = {"schema": {"type": "string"}}
     responses: Schema = {"200": {"description": "Done", "content": content}}
 
+    if route.key == "required":
+        responses["202"] = {"description": "In transit: ask again", "content": content}
+
     statuses = [400, 503] if route.public else [400, 401, 403, 404, 503]
     statuses += [500] if route.method == "GET" else [409, 413, 422, 429]
+    statuses += [409] if route.query and "after" in route.query.__struct_fields__ else []
     for status in sorted(statuses):
         responses[str(status)] = {
             "description": ", ".join(code for code in STATUS if STATUS[code] == status),

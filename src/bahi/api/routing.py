@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal, TypeVar, get_type_hints
 
 from bahi.books.ledger import Books
@@ -17,7 +18,10 @@ class Call:
     books: Books
     caller: Caller
     key: str | None  # The Idempotency-Key header.
-    replayed: bool = False  # Set by the handler, when its answer repeats an earlier one.
+    # Set by the handler.
+    status: int = 200
+    replayed: bool = False  # Its answer repeats an earlier one.
+    fresh_as_of: datetime | None = None  # It read from replicas.
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from msgspec.structs import asdict
 
 from bahi.books import balances, paging
+from bahi.books.ledger import Books
 from bahi.domain import accounts, journal, legs
 from bahi.domain.accounts import AccountType, Side, Status
 from bahi.domain.journal import Conversion, EntryState, EntryType, HoldStatus
@@ -17,6 +18,8 @@ Shown = TypeVar("Shown")
 
 Amount = Annotated[int | str, Meta(description="Minor units: a string if beyond 2^53 - 1 in size")]
 Json = Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
+
+EntryStatus = Literal["pending", "posted", "voided", "expired", "in_transit"]
 
 _SAFE = 2**53 - 1  # JavaScript rounds any integer beyond this.
 _NULL = Raw(b"null")
@@ -68,6 +71,7 @@ class Terms(Struct):
 
 
 class Account(Terms):
+    shard: str
     metadata: Json
     created_at: datetime
 
@@ -93,9 +97,14 @@ def terms_of(terms: accounts.Terms) -> Terms:
     )
 
 
-def account_of(account: accounts.Account) -> Account:
+def account_of(books: Books, account: accounts.Account) -> Account:
     terms = asdict(terms_of(account.terms))
-    return Account(**terms, metadata=document(account.metadata), created_at=account.created_at)
+    return Account(
+        **terms,
+        shard=books.shards[account.shard].name,
+        metadata=document(account.metadata),
+        created_at=account.created_at,
+    )
 
 
 class Balance(Struct, gc=False):
@@ -131,7 +140,7 @@ class Leg(Struct, gc=False):
 
 
 class Posting(Leg, gc=False):
-    """`version` and `balance_after` are the account's, and null if it is shared."""
+    """`version` and `balance_after` are the account's, and null if shared or in transit."""
 
     version: int | None
     balance_after: Amount | None
@@ -142,7 +151,7 @@ class Entry(Struct, gc=False):
 
     id: str | None  # None only in a dry run.
     type: EntryType
-    status: HoldStatus
+    status: EntryStatus
     effective_at: datetime
     created_at: datetime
     principal: str
@@ -186,7 +195,9 @@ _STATUS: dict[EntryType, HoldStatus] = {
 }
 
 
-def status_of(entry: journal.Entry) -> HoldStatus:
+def status_of(entry: journal.Entry) -> EntryStatus:
+    if entry.in_transit:
+        return "in_transit"
     return entry.ending or _STATUS.get(entry.type, "posted")
 
 
@@ -223,7 +234,8 @@ def state_of(state: EntryState) -> Entry:
     view.reversed_by = state.reversed_by or UNSET
     view.refunded = legs_of(legs.mirrored(state.refunded)) or UNSET
     if hold := state.hold:
-        view.status, view.expires_at = hold.status, hold.expires_at
+        view.status = "in_transit" if state.entry.in_transit else hold.status
+        view.expires_at = hold.expires_at
         view.remaining, view.captured = legs_of(hold.pending), legs_of(hold.captured)
         view.ended_by = hold.ended_by or UNSET
     return view

@@ -11,7 +11,7 @@ from bahi.api.bodies import SMALL_BYTES
 from bahi.api.decoding import Strict, parse_json, shaped
 from bahi.api.problems import BatchRefused, Problem, problem_of
 from bahi.api.routing import Call
-from bahi.books.submitting import submit
+from bahi.books.submitting import check_room_for_bulk, submit
 from bahi.domain.commands import Command, Request, Submission, make_request
 from bahi.domain.decide import Decision, Rejection, Result, Verdict
 from bahi.domain.errors import Code, Refusal, invalid
@@ -67,7 +67,7 @@ def parse_batch(call: Call, raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
         field = shape.__struct_fields__[-1]
         raise invalid(f'the body must be an object that holds the list: {{"{field}": [...]}}')
     if len(raw) > SMALL_BYTES:
-        call.books.inbox.check_room(for_bulk=True)  # Shedding must cost less than serving.
+        check_room_for_bulk(call.books)  # Shedding must cost less than serving.
     try:
         return shaped(parse_json(raw), shape)
     except Refusal as whole:

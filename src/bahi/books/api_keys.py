@@ -11,7 +11,7 @@ from msgspec import Struct
 from bahi.books.coalescing import Coalescer
 from bahi.domain.access import LEDGER, Caller, require_role
 from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
-from bahi.storage import queries
+from bahi.storage import commits, queries
 from bahi.storage.connections import Pool, Row
 
 SQL = queries.load("bahi.books", "api_keys")
@@ -19,6 +19,7 @@ SQL = queries.load("bahi.books", "api_keys")
 FIRST_ADMIN = Caller("admin", "admin", may_force=True)
 
 _TRUSTED_SECONDS = 1  # How long a server believes in a key without asking the database.
+_AWAY_SECONDS = 3600  # And while that is away, if other shards can go on.
 
 
 class ApiKey(Struct, frozen=True):
@@ -35,8 +36,11 @@ def new_secret() -> str:
 
 
 class Keyring:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, *, require_standby: bool) -> None:
+        self.outlasts_its_database = False
         self._pool = pool
+        self._require_standby = require_standby
+        self._ask_again_at = 0.0
         self._trusted: dict[bytes, tuple[Caller, float]] = {}
         self._live = Coalescer(self._fetch_live)
 
@@ -46,7 +50,17 @@ class Keyring:
         trusted = self._trusted.get(digest)
         if trusted and now < trusted[1]:
             return trusted[0]
-        caller = await self._live.get(digest)
+        may_last = trusted and self.outlasts_its_database and now < trusted[1] + _AWAY_SECONDS
+        if trusted and may_last and now < self._ask_again_at:
+            return trusted[0]
+        try:
+            caller = await self._live.get(digest)
+        except Fault:
+            if not (trusted and may_last):
+                raise
+            # A database that is silent must not hold up every request.
+            self._ask_again_at = time.monotonic() + 4 * (time.monotonic() - now)
+            return trusted[0]
         if caller is None:
             self._trusted.pop(digest, None)
             raise Refusal(Code.UNAUTHENTICATED, "this API key is unknown or revoked")
@@ -63,7 +77,8 @@ class Keyring:
 
     async def admit_admin(self, secret: str) -> None:
         """Add an admin key that the server's own operator supplied. A revoked one stays revoked."""
-        await self._add(secret, FIRST_ADMIN, LEDGER)
+        if not await self._live.get(sha256(secret.encode()).digest()):
+            await self._add(secret, FIRST_ADMIN, LEDGER)
 
     async def issue(self, caller: Caller, holder: Caller) -> tuple[ApiKey, str]:
         require_role(caller, "admin", "issuing a key")
@@ -103,7 +118,10 @@ class Keyring:
 
     async def _change(self, sql: str, **parameters: object) -> list[Row]:
         try:
-            return await self._pool.fetch(*queries.bind(sql, **parameters))
+            statement = queries.bind(sql, **parameters)
+            return await commits.write(
+                self._pool, *statement, require_standby=self._require_standby
+            )
         except Fault as fault:
             detail = "the database did not confirm the change; list the keys to see if it was made"
             raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault

@@ -1,4 +1,4 @@
-"""Work behind the writer. Any number of servers may run it at once."""
+"""Work behind the writers. Of the servers that offer it, one holds each shard's lease."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -8,12 +8,15 @@ from functools import partial
 import structlog
 
 from bahi.books import anchors, metrics
-from bahi.books.ledger import Books
+from bahi.books.ledger import Ledger
+from bahi.books.shard import Shard
+from bahi.books.sharding import relay, transit
 from bahi.domain.access import LEDGER
 from bahi.domain.commands import Expire, Request, Submission
 from bahi.domain.errors import Fault
 from bahi.storage import queries
 from bahi.storage.connections import Connection
+from bahi.storage.leases import Lease
 
 SQL = queries.load("bahi.books", "background")
 
@@ -23,31 +26,53 @@ _RECORDS_AT_ONCE = 50_000
 log = structlog.get_logger()
 
 Step = Callable[[Connection, int, int], Awaitable[None]]
+Job = Callable[[], Awaitable[None]]
 
 
-async def run_background(books: Books, key_retention: timedelta | None) -> None:
-    async with asyncio.TaskGroup() as jobs:
-        jobs.create_task(_every(0.25, partial(_expire_holds, books)))
-        jobs.create_task(_every(0.5, partial(follow, books, "anchors", anchors.fold)))
-        jobs.create_task(_every(1, partial(_index_metadata, books)))
-        jobs.create_task(_every(2, partial(_extend_journal, books)))
+async def run_background(ledger: Ledger, key_retention: timedelta | None) -> None:
+    leases: dict[Shard, Lease] = {}
+
+    def start(shard: Shard, seconds: float, job: Job) -> None:
+        tasks.create_task(_every(seconds, partial(leases[shard].run, job)))
+
+    def take_on(shard: Shard) -> None:
+        lease = leases[shard] = Lease(shard.lookups, "upkeep")
+        tasks.create_task(lease.keep())
+        metrics.LEASE_HELD.labels(shard.name).set_function(lambda: lease.is_held)
+        start(shard, 0.25, partial(_expire_holds, shard))
+        start(shard, 0.5, partial(follow, shard, "anchors", anchors.fold))
+        start(shard, 1, partial(_index_metadata, shard))
+        start(shard, 2, partial(_extend_journal, shard))
         if key_retention:
-            jobs.create_task(_every(60, partial(_forget_keys, books, key_retention)))
+            start(shard, 60, partial(_forget_keys, shard, key_retention))
+        # A job for each pair, so that a shard which is down holds up no other.
+        for peer in list(leases)[:-1]:
+            for one, other in ((shard, peer), (peer, shard)):
+                start(one, 0.25, partial(_relay, one, other))
+                start(one, 1, partial(relay.release_overdue, one, other))
+
+    async def watch_layout() -> None:
+        await ledger.refresh()
+        for shard in ledger.last_known.shards[len(leases) :]:
+            take_on(shard)
+
+    async with asyncio.TaskGroup() as tasks:
+        await _every(0.5, watch_layout)
 
 
-async def follow(books: Books, name: str, step: Step, age: timedelta | None = None) -> None:
+async def follow(shard: Shard, name: str, step: Step, age: timedelta | None = None) -> None:
     """Give `step` each range of the journal once, in a transaction that also records the progress.
 
     With an `age`, only records that old. Sequence order is commit order, so none can be skipped.
     """
-    [progress] = await books.background.fetch(*queries.bind(SQL["progress"], name=name, age=age))
+    [progress] = await shard.background.fetch(*queries.bind(SQL["progress"], name=name, age=age))
     after, goal = progress["seq"], progress["goal"]
-    lag = metrics.FOLLOWER_LAG.labels(name)
+    lag = metrics.FOLLOWER_LAG.labels(shard.name, name)
     lag.set(max(goal - after, 0))
     while after < goal:
         through = min(goal, after + _RECORDS_AT_ONCE)
         claim = queries.bind(SQL["claim"], name=name, after=after, through=through)
-        async with books.background.session() as connection, connection.transaction():
+        async with shard.background.session() as connection, connection.transaction():
             if not await connection.fetch(*claim):
                 return
             await step(connection, after, through)
@@ -55,7 +80,7 @@ async def follow(books: Books, name: str, step: Step, age: timedelta | None = No
         lag.set(goal - after)
 
 
-async def _every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
+async def _every(seconds: float, job: Job) -> None:
     while True:
         try:
             await job()
@@ -66,31 +91,42 @@ async def _every(seconds: float, job: Callable[[], Awaitable[None]]) -> None:
         await asyncio.sleep(seconds)
 
 
-async def _expire_holds(books: Books) -> None:
-    while due := await books.lookups.fetch(*queries.bind(SQL["due_holds"], limit=_HOLDS_AT_ONCE)):
+async def _expire_holds(shard: Shard) -> None:
+    while due := await shard.lookups.fetch(*queries.bind(SQL["due_holds"], limit=_HOLDS_AT_ONCE)):
         requests = tuple(Request(Expire(row["id"]), LEDGER) for row in due)
-        await books.inbox.put(Submission(requests), urgent=True)
+        await shard.inbox.put(Submission(requests, shards=None), urgent=True)
         if len(due) < _HOLDS_AT_ONCE:
             return
 
 
-async def _index_metadata(books: Books) -> None:
+async def _relay(source: Shard, destination: Shard) -> None:
+    stuck_after = await relay.keep_up(source, destination)
+    oldest = stuck_after is not None and await transit.oldest_waiting(
+        source, destination, stuck_after
+    )
+    age = oldest["age"].total_seconds() if oldest else 0
+    metrics.IN_TRANSIT_SECONDS.labels(source.name, destination.name).set(age)
+    if stuck_after is not None:
+        await asyncio.sleep(1)
+
+
+async def _index_metadata(shard: Shard) -> None:
     async def index(name: str, connection: Connection, after: int, through: int) -> None:
         statement = queries.bind(SQL["index_metadata"], name=name, after=after, through=through)
         await connection.execute(*statement)
 
-    for row in await books.background.fetch(SQL["metadata_keys"]):
-        await follow(books, f"metadata:{row['name']}", partial(index, row["name"]))
+    for row in await shard.background.fetch(SQL["metadata_keys"]):
+        await follow(shard, f"metadata:{row['name']}", partial(index, row["name"]))
 
 
-async def _extend_journal(books: Books) -> None:
-    await books.background.fetch(SQL["extend_journal"])
+async def _extend_journal(shard: Shard) -> None:
+    await shard.background.fetch(SQL["extend_journal"])
 
 
-async def _forget_keys(books: Books, retention: timedelta) -> None:
+async def _forget_keys(shard: Shard, retention: timedelta) -> None:
     async def forget(connection: Connection, after: int, through: int) -> None:
         await connection.execute(
             *queries.bind(SQL["forget_keys"], after=after, through=through, retention=retention)
         )
 
-    await follow(books, "key retention", forget, age=retention)
+    await follow(shard, "key retention", forget, age=retention)

@@ -1,15 +1,18 @@
 """Balances, now and as they were."""
 
+import asyncio
 from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec import Struct
 
-from bahi.books.chart import no_such_account
+from bahi.books import cuts
+from bahi.books.chart import find_buckets, no_such_account, shard_of
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.shard import Shard
 from bahi.domain.access import Caller, require_accounts
-from bahi.domain.accounts import Counters, Side, Terms, available_balance, posted_balance
+from bahi.domain.accounts import Counters, Side, Terms, available_balance, combined, posted_balance
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -55,32 +58,42 @@ async def get_balance(books: Books, caller: Caller, name: str, moment: Moment) -
     if moment != NOW:
         return (await get_balances(books, caller, [name], moment))[0]
     require_accounts(caller, [name])
-    row = await books.balance_rows.get(name)
+    shard = await shard_of(books, name)
+    row = await shard.coalesced(_rows).get(name) if shard else None
     if row is None:
         raise no_such_account(name)
-    return _present(row)
+    if not row["shared"] or len(books.shards) == 1:
+        return _present([row])
+    rows = await asyncio.gather(*(shard.coalesced(_rows).get(name) for shard in books.shards))
+    return _present([row for row in rows if row])
 
 
 async def get_balances(
     books: Books, caller: Caller, names: Sequence[str], moment: Moment
 ) -> list[Balance]:
-    """One statement reads them all, so no entry is ever seen in one and not in another."""
+    """No entry is ever seen in one of them and not in another."""
     require_accounts(caller, names)
-    if moment == NOW:
-        rows = await books.lookups.fetch(*queries.bind(SQL["balances"], names=names))
-        found = {row["name"]: _present(row) for row in rows}
+    shards = await _shards_of(books, names)
+    if moment == NOW and len(shards) == 1:
+        rows = list((await _rows(shards[0], list(names))).values())
     else:
-        statement = queries.bind(
-            SQL["past_balances"],
-            names=names,
-            before=moment.before,
-            known_before=moment.known_before,
-        )
-        found = {row["name"]: _past(row) for row in await books.history.fetch(*statement)}
+        _, extents = await cuts.take(books, shards, moment.known_before)
+        query = SQL["balances_at_cut" if moment == NOW else "past_balances"]
+        asked = [
+            extent.shard.history.fetch(
+                *queries.bind(query, names=names, before=moment.before, **extent.parameters)
+            )
+            for extent in extents
+        ]
+        rows = [row for answer in await asyncio.gather(*asked) for row in answer]
+
+    buckets: dict[str, list[Row]] = {}
+    for row in rows:
+        buckets.setdefault(row["name"], []).append(row)
     for name in names:
-        if name not in found:
+        if name not in buckets:
             raise no_such_account(name)
-    return [found[name] for name in names]
+    return [_present(buckets[name]) if moment == NOW else _past(buckets[name]) for name in names]
 
 
 async def list_overdrawn(books: Books, caller: Caller, paging: Paging) -> Page[Balance]:
@@ -89,11 +102,28 @@ async def list_overdrawn(books: Books, caller: Caller, paging: Paging) -> Page[B
     statement = queries.bind(
         SQL["overdrawn"], reach=caller.prefixes, after=pager.place or "", limit=pager.rows_to_fetch
     )
-    balances = [_present(row) for row in await books.reports.fetch(*statement)]
-    return pager.page(balances, lambda balance: balance.account)
+    answers = await asyncio.gather(*(shard.reports.fetch(*statement) for shard in books.shards))
+    rows = sorted((row for answer in answers for row in answer), key=lambda row: row["name"])
+    return pager.page([_present([row]) for row in rows], lambda balance: balance.account)
 
 
-def _present(row: Row) -> Balance:
+async def _shards_of(books: Books, names: Sequence[str]) -> list[Shard]:
+    if len(books.shards) == 1:
+        return list(books.shards)
+    found = await asyncio.gather(*(find_buckets(books, name) for name in names))
+    for name, buckets in zip(names, found, strict=True):
+        if not buckets:
+            raise no_such_account(name)
+    return list({bucket.shard for buckets in found for bucket in buckets})
+
+
+async def _rows(shard: Shard, names: list[str]) -> dict[str, Row]:
+    rows = await shard.lookups.fetch(*queries.bind(SQL["balances"], names=names))
+    return {row["name"]: row for row in rows}
+
+
+def _present(buckets: list[Row]) -> Balance:
+    row = buckets[0]
     name = row["name"]
     terms = Terms(
         name,
@@ -103,13 +133,19 @@ def _present(row: Row) -> Balance:
         shared=row["shared"],
         overdraft_limit=row["overdraft_limit"],
     )
-    counters = Counters(
+    if len(buckets) == 1:
+        return present_balance(terms, _counters(row))
+    return present_balance(terms, combined([_counters(row) for row in buckets]))
+
+
+def _counters(row: Row) -> Counters:
+    return Counters(
         row["debits"], row["credits"], row["pending_debits"], row["pending_credits"], row["version"]
     )
-    return present_balance(terms, counters)
 
 
-def _past(row: Row) -> Balance:
+def _past(buckets: list[Row]) -> Balance:
+    row = buckets[0]
     terms = Terms(row["name"], row["type"], row["currency"], owner=row["name"])
-    posted = posted_balance(terms, Counters(row["debits"], row["credits"]))
-    return Balance(terms.name, terms.currency, terms.normal, posted)
+    counters = combined([Counters(row["debits"], row["credits"]) for row in buckets])
+    return Balance(terms.name, terms.currency, terms.normal, posted_balance(terms, counters))

@@ -1,10 +1,16 @@
 """Reading the chart: accounts and their changes, currencies, and declared metadata keys."""
 
+import asyncio
+from itertools import chain
+
+from msgspec import Struct
+
 from bahi.books import records
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.shard import Shard
 from bahi.domain.access import Caller, require_accounts
-from bahi.domain.accounts import Account
+from bahi.domain.accounts import Account, Counters
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.money import Currency
@@ -13,31 +19,81 @@ from bahi.storage import queries
 SQL = queries.load("bahi.books", "accounts")
 
 
+class Bucket(Struct, frozen=True):
+    """An account's row on one shard. Only a shared account has more than one."""
+
+    shard: Shard
+    account: Account
+    counters: Counters
+
+
 def no_such_account(name: str) -> Refusal:
     return Refusal(Code.NOT_FOUND, f"there is no account {name}")
 
 
+async def shard_of(books: Books, name: str) -> Shard | None:
+    if len(books.shards) == 1:
+        return books.shards[0]
+    place = (await books.directory.find([name])).get(name)
+    return books.shards[place.shard] if place else None
+
+
 async def get_account(books: Books, caller: Caller, name: str) -> Account:
     require_accounts(caller, [name])
-    rows = await books.lookups.fetch(*queries.bind(SQL["named"], name=name))
-    if not rows:
-        raise no_such_account(name)
-    return records.account_of(rows[0])
+    if bucket := await _bucket(await shard_of(books, name), name):
+        return bucket.account
+    raise no_such_account(name)
+
+
+async def find_buckets(books: Books, name: str) -> list[Bucket]:
+    """The first is on the account's own shard."""
+    own = await _bucket(await shard_of(books, name), name)
+    if own is None:
+        return []
+    others = [it for it in books.shards if it is not own.shard and own.account.terms.shared]
+    return [own, *filter(None, await asyncio.gather(*(_bucket(it, name) for it in others)))]
+
+
+async def get_buckets(books: Books, caller: Caller, name: str) -> list[Bucket]:
+    require_accounts(caller, [name])
+    if buckets := await find_buckets(books, name):
+        return buckets
+    raise no_such_account(name)
+
+
+async def _bucket(shard: Shard | None, name: str) -> Bucket | None:
+    return await shard.coalesced(_buckets).get(name) if shard else None
+
+
+async def _buckets(shard: Shard, names: list[str]) -> dict[str, Bucket]:
+    rows = await shard.lookups.fetch(*queries.bind(SQL["named"], names=names))
+    return {
+        row["name"]: Bucket(shard, records.account_of(row), records.counters_of(row))
+        for row in rows
+    }
 
 
 async def list_accounts(
     books: Books, caller: Caller, prefix: str | None, paging: Paging
 ) -> Page[Account]:
     pager = Pager(books.id, paging, str, "accounts", prefix)
-    statement = queries.bind(
-        SQL["list"],
-        prefix=prefix,
-        reach=caller.prefixes,
-        after=pager.place or "",
-        limit=pager.rows_to_fetch,
-    )
-    accounts = [records.account_of(row) for row in await books.reports.fetch(*statement)]
-    return pager.page(accounts, lambda account: account.terms.name)
+
+    async def on(shard: Shard) -> list[Account]:
+        statement = queries.bind(
+            SQL["list"],
+            shard=shard.number,
+            prefix=prefix,
+            reach=caller.prefixes,
+            after=pager.place or "",
+            limit=pager.rows_to_fetch,
+        )
+        return [records.account_of(row) for row in await shard.reports.fetch(*statement)]
+
+    def name_of(account: Account) -> str:
+        return account.terms.name
+
+    found = chain.from_iterable(await asyncio.gather(*map(on, books.shards)))
+    return pager.page(sorted(found, key=name_of), name_of)
 
 
 async def list_changes(books: Books, caller: Caller, name: str, paging: Paging) -> Page[Change]:
@@ -46,12 +102,19 @@ async def list_changes(books: Books, caller: Caller, name: str, paging: Paging) 
     statement = queries.bind(
         SQL["changes"], account_id=account.id, after=pager.place or 0, limit=pager.rows_to_fetch
     )
-    changes = [records.change_of(row) for row in await books.lookups.fetch(*statement)]
-    return pager.page(changes, lambda change: change.stamp.seq)
+    rows = await books.shards[account.shard].lookups.fetch(*statement)
+    return pager.page([records.change_of(row) for row in rows], lambda change: change.stamp.seq)
+
+
+async def all_currencies(books: Books) -> dict[str, Currency]:
+    rows = await books.shards[0].lookups.fetch(
+        *queries.bind(SQL["currencies"], after="", limit=None)
+    )
+    return {row["code"]: Currency(*row) for row in rows}
 
 
 async def get_currency(books: Books, code: str) -> Currency:
-    rows = await books.lookups.fetch(*queries.bind(SQL["currency"], code=code))
+    rows = await books.shards[0].lookups.fetch(*queries.bind(SQL["currency"], code=code))
     if not rows:
         raise Refusal(Code.NOT_FOUND, f"there is no currency {code}")
     return Currency(*rows[0])
@@ -60,7 +123,7 @@ async def get_currency(books: Books, code: str) -> Currency:
 async def list_currencies(books: Books, paging: Paging) -> Page[Currency]:
     pager = Pager(books.id, paging, str, "currencies")
     statement = queries.bind(SQL["currencies"], after=pager.place or "", limit=pager.rows_to_fetch)
-    currencies = [Currency(*row) for row in await books.lookups.fetch(*statement)]
+    currencies = [Currency(*row) for row in await books.shards[0].lookups.fetch(*statement)]
     return pager.page(currencies, lambda currency: currency.code)
 
 
@@ -69,5 +132,5 @@ async def list_metadata_keys(books: Books, paging: Paging) -> Page[MetadataKey]:
     statement = queries.bind(
         SQL["metadata_keys"], after=pager.place or "", limit=pager.rows_to_fetch
     )
-    keys = [MetadataKey(*row) for row in await books.lookups.fetch(*statement)]
+    keys = [MetadataKey(*row) for row in await books.shards[0].lookups.fetch(*statement)]
     return pager.page(keys, lambda key: key.name)

@@ -1,24 +1,30 @@
 """Finding entries. A key with prefixes sees only those whose accounts it all reaches."""
 
+import asyncio
 from datetime import datetime
+from itertools import chain
 
 from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
-from bahi.books import records
-from bahi.books.chart import get_account
+from bahi.books import cuts, records
+from bahi.books.chart import Bucket, get_buckets
 from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
+from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.books.shard import Shard
+from bahi.books.sharding import custody, parts
+from bahi.books.sharding.jobs import shard_of_entry
 from bahi.domain.access import Caller, reaches, require_accounts
 from bahi.domain.errors import Code, Refusal, invalid, quoted
-from bahi.domain.journal import EntryState, EntryType
+from bahi.domain.journal import EntryState, EntryType, entry_id
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.books", "search")
 
-_LAST_SEQ = 2**63 - 1
 _BUSY = 10_000  # Entries of one account.
+
+_Found = list[tuple[Position, str]]  # With each one's id.
 
 
 class Search(Struct, frozen=True):
@@ -40,78 +46,151 @@ class Search(Struct, frozen=True):
 
 
 async def get_entry(books: Books, caller: Caller, id: str) -> EntryState:
-    async with books.lookups.session() as connection:
-        entries = await records.entries_named(connection, books.shard, [id])
-        states = await records.states_of(connection, books.shard, entries)
+    states = await _states(books, [id])
     if not states:
         raise Refusal(Code.NOT_FOUND, f"there is no entry {quoted(id)}")
-    entry = states[0].entry
-    require_accounts(caller, entry.accounts)
-    if caller.prefixes and entry.type == "amendment":
-        await get_entry(books, caller, entry.target_id or "")
+    if caller.prefixes:
+        require_accounts(caller, await _accounts_of(books, states[0]))
     return states[0]
 
 
 async def find_entries(
     books: Books, caller: Caller, search: Search, paging: Paging, *, newest_first: bool
 ) -> Page[EntryState]:
-    pager = Pager(books.id, paging, int, "entries", search, newest_first)
-    parameters = {name: value for name, value in asdict(search).items() if value is not None}
-    if caller.prefixes:
-        parameters["reach"] = caller.prefixes
-    conditions = [SQL[name] for name in parameters if name in SQL]
-    if search.account:
-        account_id = parameters["account_id"] = (
-            await get_account(books, caller, search.account)
-        ).id
-        [size] = await books.lookups.fetch(
-            *queries.bind(SQL["account_size"], account_id=account_id)
-        )
-        conditions.append(SQL["busy_account" if size["version"] > _BUSY else "quiet_account"])
-    if search.metadata_key:
-        parameters["indexed"] = await _indexed_through(books, search.metadata_key)
-
-    order = SQL["newest_first" if newest_first else "oldest_first"]
-    statement = queries.bind(
-        "".join([SQL["entries"], *conditions, order]),
-        above=0 if newest_first else pager.place or 0,
-        below=(pager.place or _LAST_SEQ) if newest_first else _LAST_SEQ,
-        limit=pager.rows_to_fetch,
-        **parameters,
-    )
-    # A caller that asks for the fate of its key must not wait behind reports.
-    pool = books.lookups if search.key else books.reports
-    return await _page(books, pager, await pool.fetch(*statement))
+    pager = Pager(books.id, paging, Positions, "entries", search, newest_first)
+    buckets = await get_buckets(books, caller, search.account) if search.account else []
+    # An account's shards have its parts of other shards' entries. Else each is found at its home.
+    places: list[tuple[Shard, Bucket | None]]
+    if search.key:
+        places = [(await custody.locate(books, search.key), None)]
+    elif buckets:
+        places = [(bucket.shard, bucket) for bucket in buckets]
+    else:
+        places = [(shard, None) for shard in books.shards]
+    asked = [_search(books, caller, search, *place, pager, newest_first) for place in places]
+    page = await _page(books, caller, pager, await asyncio.gather(*asked), newest_first)
+    if search.key and search.account:
+        return Page([it for it in page.data if search.account in it.entry.accounts], page.next)
+    return page
 
 
 async def list_open_holds(
     books: Books, caller: Caller, name: str, paging: Paging
 ) -> Page[EntryState]:
-    pager = Pager(books.id, paging, int, "holds", name)
-    account = await get_account(books, caller, name)
-    statement = queries.bind(
-        SQL["open_holds"], account_id=account.id, after=pager.place or 0, limit=pager.rows_to_fetch
-    )
-    page = await _page(books, pager, await books.lookups.fetch(*statement))
+    pager = Pager(books.id, paging, Positions, "holds", name)
+
+    async def on(bucket: Bucket) -> _Found:
+        statement = queries.bind(
+            SQL["open_holds"],
+            account_id=bucket.account.id,
+            limit=pager.rows_to_fetch,
+            **seq_range(pager, bucket.shard.number, newest_first=False),
+        )
+        return _found(bucket.shard, await bucket.shard.lookups.fetch(*statement))
+
+    found = await asyncio.gather(*map(on, await get_buckets(books, caller, name)))
+    page = await _page(books, caller, pager, found, newest_first=False)
     shown = [
         state
         for state in page.data
         # It may have ended since the first query, or have nothing left on this account.
         if state.hold and any(leg.account == name for leg in state.hold.pending)
-        if all(reaches(caller, name) for name in state.entry.accounts)
     ]
     return Page(shown, page.next)
 
 
-async def _page(books: Books, pager: Pager[int], rows: list[Row]) -> Page[EntryState]:
-    seqs = pager.page([row["seq"] for row in rows], lambda seq: seq)
-    async with books.lookups.session() as connection:
-        entries = await records.entries_at(connection, books.shard, seqs.data)
-        return Page(await records.states_of(connection, books.shard, entries), seqs.next)
+async def _search(
+    books: Books,
+    caller: Caller,
+    search: Search,
+    shard: Shard,
+    bucket: Bucket | None,
+    pager: Pager[Positions],
+    newest_first: bool,
+) -> _Found:
+    parameters = {name: value for name, value in asdict(search).items() if value is not None}
+    if caller.prefixes:
+        parameters["reach"] = caller.prefixes
+    conditions = [SQL[name] for name in parameters if name in SQL]
+    if bucket:
+        parameters["account_id"] = bucket.account.id
+        conditions.append(
+            SQL["busy_account" if bucket.counters.version > _BUSY else "quiet_account"]
+        )
+    else:
+        conditions.append(SQL["at_home"])
+    if search.metadata_key:
+        parameters["indexed"] = await _indexed_through(shard, search.metadata_key)
+    if search.recorded_start:
+        _, [earlier] = await cuts.take(books, [shard], search.recorded_start)
+        parameters |= {"earlier": earlier.through, "earlier_strays": earlier.strays}
+    if search.recorded_end:
+        _, [extent] = await cuts.take(books, [shard], search.recorded_end)
+        parameters |= extent.parameters
+
+    order = SQL["newest_first" if newest_first else "oldest_first"]
+    statement = queries.bind(
+        "".join([SQL["entries"], *conditions, order]),
+        limit=pager.rows_to_fetch,
+        **seq_range(pager, shard.number, newest_first=newest_first),
+        **parameters,
+    )
+    # A caller that asks for the fate of its key must not wait behind reports.
+    pool = shard.lookups if search.key else shard.reports
+    return _found(shard, await pool.fetch(*statement))
 
 
-async def _indexed_through(books: Books, name: str) -> int:
-    rows = await books.lookups.fetch(*queries.bind(SQL["indexed"], name=name))
+def _found(shard: Shard, rows: list[Row]) -> _Found:
+    return [
+        (Position(shard.number, seq, created_at), origin or entry_id(shard.number, seq, created_at))
+        for seq, created_at, origin in rows
+    ]
+
+
+async def _page(
+    books: Books, caller: Caller, pager: Pager[Positions], found: list[_Found], newest_first: bool
+) -> Page[EntryState]:
+    if pager.place:
+        await cuts.check_reached(books, pager.place.last)
+    ids = interleaved(pager, list(chain(*found)), newest_first=newest_first)
+    states = await _states(books, ids.data)
+    if caller.prefixes:  # A shard can rule out only those whose accounts it has.
+        names = await asyncio.gather(*(_accounts_of(books, state) for state in states))
+        states = [
+            state
+            for state, accounts in zip(states, names, strict=True)
+            if all(reaches(caller, name) for name in accounts)
+        ]
+    return Page(states, ids.next)
+
+
+async def _accounts_of(books: Books, state: EntryState) -> list[str]:
+    """An amendment may have no lines, and then its hold's count."""
+    entry = state.entry
+    holds = await _states(books, [entry.target_id or ""]) if entry.type == "amendment" else []
+    return entry.accounts + [name for hold in holds for name in hold.entry.accounts]
+
+
+async def _states(books: Books, ids: list[str]) -> list[EntryState]:
+    async def whole(state: EntryState) -> EntryState:
+        return replace(state, entry=await parts.completed(books.shards, state.entry))
+
+    asked = [it.coalesced(_at_home).get(id) for id in ids if (it := shard_of_entry(books, id))]
+    states = [state for state in await asyncio.gather(*asked) if state]
+    spanning = await asyncio.gather(*(whole(state) for state in states if state.entry.span))
+    completed = iter(spanning)
+    return [next(completed) if state.entry.span else state for state in states]
+
+
+async def _at_home(shard: Shard, ids: list[str]) -> dict[str, EntryState]:
+    async with shard.lookups.session() as connection:
+        entries = await records.entries_named(connection, shard.number, ids)
+        states = await records.states_of(connection, shard.number, entries)
+    return {state.entry.id: state for state in states}
+
+
+async def _indexed_through(shard: Shard, name: str) -> int:
+    rows = await shard.lookups.fetch(*queries.bind(SQL["indexed"], name=name))
     if not rows:
         raise invalid(f"metadata_key {quoted(name)} is not declared: POST /v1/metadata-keys first")
     seq: int = rows[0]["seq"]

@@ -6,8 +6,8 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from bahi.books import metrics
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Fault
@@ -18,6 +18,10 @@ _BATCH_REQUESTS = 500
 _SHARED_BATCH_REQUESTS = 80  # While single posts are coming in too, and counting them.
 _SHARED_SECONDS = 0.1  # After a single post, for how long more are expected.
 _MOST_SINGLES = 2000  # More would wait too long to be of use, whatever the limit.
+
+
+def is_bulk(submission: Submission) -> bool:
+    return len(submission.requests) > _BULK_REQUESTS
 
 
 @dataclass(slots=True)
@@ -71,8 +75,9 @@ class _Lane:
         while self.tickets and room > 0:
             ticket = self.tickets[0]
             whole, start = ticket.submission, ticket.taken
-            is_split = not whole.atomic and len(whole.requests) > _BULK_REQUESTS
-            part = Submission(whole.requests[start : start + room]) if is_split else whole
+            part = whole
+            if len(whole.requests) > _BULK_REQUESTS and not (whole.atomic or whole.routed):
+                part = replace(whole, requests=whole.requests[start : start + room])
             parts.append(Part(part, ticket, is_first=not start))
             ticket.taken += len(part.requests)
             room -= len(part.requests)
@@ -88,7 +93,10 @@ class Inbox:
         self._singles, self._bulk = _Lane(), _Lane()
         self._arrival = asyncio.Event()
         self._shared_until = 0.0
-        metrics.QUEUED.set_function(lambda: self._singles.size + self._bulk.size)
+
+    @property
+    def size(self) -> int:
+        return self._singles.size + self._bulk.size
 
     @property
     def has_bulk(self) -> bool:
@@ -101,12 +109,10 @@ class Inbox:
             raise Fault(Code.OVERLOADED, "the writer's queue is full; nothing happened")
 
     def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
-        """Urgent work is the ledger's own. It is never shed, and never waits behind bulk work."""
-        is_bulk = len(submission.requests) > _BULK_REQUESTS and not urgent
-        if not urgent:
-            self.check_room(for_bulk=is_bulk)
+        """Urgent work is the ledger's own, and never waits behind bulk work."""
         answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
-        (self._bulk if is_bulk else self._singles).add(_Ticket(submission, answer))
+        lane = self._bulk if is_bulk(submission) and not urgent else self._singles
+        lane.add(_Ticket(submission, answer))
         self._arrival.set()
         return answer
 

@@ -1,84 +1,146 @@
-"""An open ledger: its connections, and its writer at work."""
+"""An open ledger. Each request takes its `Books` from it, with the shards that it has by then."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from zoneinfo import ZoneInfo
+
+import structlog
 
 from bahi.books.api_keys import Keyring
 from bahi.books.coalescing import Coalescer
-from bahi.books.inbox import Inbox
 from bahi.books.preparing import Identity
-from bahi.books.writer import Writer
-from bahi.domain.errors import Code, Fault
+from bahi.books.shard import READ_SECONDS, Options, Shard, open_shard
+from bahi.books.sharding.directory import Directory
+from bahi.books.sites import Sites
+from bahi.domain.errors import Code, Fault, invalid, quoted
 from bahi.storage import queries
-from bahi.storage.connections import FRESH_PLANS, INDEX_WALKS, Pool, Row
-from bahi.storage.schema import LEDGER_SCHEMA, shard_schema
+from bahi.storage.connections import INDEX_WALKS, Pool, StartupError
+from bahi.storage.schema import LEDGER_SCHEMA
 
-SQL = queries.load("bahi.books", "accounts")
+SQL = queries.load("bahi.books", "layout")
 
-WRITE_SECONDS = 8
-READ_SECONDS = 5
-REPORT_SECONDS = 60
-EXPORT_SECONDS = 600
+# For how long a server believes that it knows every shard. A new one waits longer to be used.
+LAYOUT_SECONDS = 1
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True, slots=True)
 class Books:
     id: bytes
     zone: ZoneInfo
-    shard: int
-    inbox: Inbox
+    options: Options
     keyring: Keyring
-    balance_rows: Coalescer[str, Row]
-    lookups: Pool  # A few rows by their keys.
-    history: Pool  # Statements and past balances.
-    reports: Pool  # Searches, and sums over many accounts.
-    exports: Pool  # Reports that wait on their reader.
-    background: Pool
+    directory: Directory
+    shards: tuple[Shard, ...]
+
+    def shard_named(self, name: str) -> Shard:
+        for shard in self.shards:
+            if shard.name == name:
+                return shard
+        names = ", ".join(shard.name for shard in self.shards)
+        raise invalid(f"there is no shard {quoted(name)}: this ledger has {names}")
+
+
+class Ledger:
+    def __init__(self, books: Books, pool: Pool, sites: Sites, stack: AsyncExitStack) -> None:
+        self.last_known = books
+        self._pool = pool
+        self._sites = sites
+        self._stack = stack
+        self._trusted_until = 0.0
+        self._checks = Coalescer(self._check)
+
+    async def books(self) -> Books:
+        if time.monotonic() >= self._trusted_until:
+            await self.refresh()
+        return self.last_known
+
+    async def refresh(self) -> None:
+        await self._checks.get(None)
+
+    async def _check(self, _: list[None]) -> dict[None, None]:
+        asked_at = time.monotonic()
+        if not await self._is_unchanged():
+            await self._open_new_shards()
+        self._trusted_until = asked_at + LAYOUT_SECONDS
+        return {}
+
+    async def _is_unchanged(self) -> bool:
+        """Adding a shard begins by changing every head, so the first to answer can say."""
+        shards = self.last_known.shards
+        asking = [asyncio.create_task(_shards_known_to(shard)) for shard in shards]
+        try:
+            for answer in asyncio.as_completed(asking):
+                if (count := await answer) is not None:
+                    return count == len(shards)
+        finally:
+            for task in asking:  # Not cancelled, which would cost a connection.
+                _UNFINISHED.add(task)
+                task.add_done_callback(_UNFINISHED.discard)
+        return False
+
+    async def _open_new_shards(self) -> None:
+        for row in (await self._pool.fetch(SQL["shards"]))[len(self.last_known.shards) :]:
+            books = self.last_known
+            try:
+                site = self._sites.of(row["name"])
+                if row["is_apart"] and site.database == self._sites.first.database:
+                    raise StartupError("its database is not in this server's --shard-file")
+            except StartupError as error:
+                log.error("shard_not_found", shard=row["name"], cause=str(error))
+                detail = f"this server cannot find the shard {row['name']}; nothing happened"
+                raise Fault(Code.UNAVAILABLE, detail) from None
+            opening = open_shard(row, site, books.zone, books.options)
+            shards = (*books.shards, await self._stack.enter_async_context(opening))
+            self.last_known = replace(books, shards=shards)
+            books.keyring.outlasts_its_database = len(shards) > 1
+
+
+_UNFINISHED: set[asyncio.Task[int | None]] = set()
+
+
+async def _shards_known_to(shard: Shard) -> int | None:
+    with suppress(Fault):
+        [head] = await shard.lookups.fetch(SQL["head"])
+        return int(head["shards"])
+    return None
 
 
 async def check_ready(books: Books) -> None:
-    [row] = await books.lookups.fetch(SQL["writable"])
-    if not row["writable"]:
-        raise Fault(Code.UNAVAILABLE, "the database is read-only")
+    """One shard is enough: a balancer must not drop every server because another is down."""
+    fault = Fault(Code.UNAVAILABLE, "the database is read-only")
+    for shard in books.shards:
+        try:
+            if (await shard.lookups.fetch(SQL["head"]))[0]["writable"]:
+                return
+        except Fault as error:
+            fault = error
+    raise fault
 
 
 @asynccontextmanager
-async def open_books(url: str, identity: Identity, *, queue_limit: int) -> AsyncIterator[Books]:
-    shard = 0
-    schema = shard_schema(shard)
-    writing = Pool(url, schema, size=2, deadline_s=WRITE_SECONDS, settings=INDEX_WALKS)
-    keys = Pool(url, LEDGER_SCHEMA, size=2, deadline_s=READ_SECONDS, settings={})
-    lookups = Pool(url, schema, size=3, deadline_s=READ_SECONDS, settings=INDEX_WALKS)
-    history = Pool(url, schema, size=3, deadline_s=REPORT_SECONDS, settings=INDEX_WALKS)
-    reports = Pool(url, schema, size=4, deadline_s=REPORT_SECONDS, settings=FRESH_PLANS)
-    patient = {**FRESH_PLANS, "idle_in_transaction_session_timeout": "60s"}
-    exports = Pool(url, schema, size=2, deadline_s=EXPORT_SECONDS, settings=patient)
-    background = Pool(url, schema, size=2, deadline_s=REPORT_SECONDS, settings=INDEX_WALKS)
-
-    async def fetch_balances(names: list[str]) -> dict[str, Row]:
-        rows = await lookups.fetch(*queries.bind(SQL["balances"], names=names))
-        return {row["name"]: row for row in rows}
-
-    inbox = Inbox(queue_limit)
-    writer = asyncio.create_task(Writer(inbox, writing, shard, identity.zone).run())
-    try:
-        yield Books(
-            id=identity.id,
-            zone=identity.zone,
-            shard=shard,
-            inbox=inbox,
-            keyring=Keyring(keys),
-            balance_rows=Coalescer(fetch_balances),
-            lookups=lookups,
-            history=history,
-            reports=reports,
-            exports=exports,
-            background=background,
+async def open_ledger(sites: Sites, identity: Identity, options: Options) -> AsyncIterator[Ledger]:
+    assert sites.first.database
+    async with AsyncExitStack() as stack:
+        keys, places = (
+            Pool(
+                sites.first.database,
+                LEDGER_SCHEMA,
+                size=2,
+                deadline_s=READ_SECONDS,
+                settings=INDEX_WALKS,
+            )
+            for _ in range(2)
         )
-    finally:
-        writer.cancel()
-        for pool in (writing, keys, lookups, history, reports, exports, background):
-            await pool.close()
+        stack.push_async_callback(keys.close)
+        stack.push_async_callback(places.close)
+        keyring = Keyring(keys, require_standby=options.require_standby)
+        directory = Directory(places, require_standby=options.require_standby)
+        books = Books(identity.id, identity.zone, options, keyring, directory, shards=())
+        ledger = Ledger(books, keys, sites, stack)
+        await ledger.refresh()
+        yield ledger

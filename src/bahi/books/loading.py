@@ -4,12 +4,13 @@ The head is read first and the accounts last. Without the head's lock, another w
 between; the draft is then complete, though stale, and its write fails on the head's turn.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from bahi.books import records
+from bahi.books import loading_peers, records
+from bahi.domain.clearing import is_clearing
 from bahi.domain.commands import (
     Command,
     DeclareMetadataKey,
@@ -22,7 +23,8 @@ from bahi.domain.commands import (
     target_of,
 )
 from bahi.domain.draft import Draft
-from bahi.domain.journal import MetadataKey, Record
+from bahi.domain.errands import Deliver, PassKey
+from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.money import Currency
 from bahi.domain.times import TICK
 from bahi.storage import queries
@@ -39,30 +41,41 @@ class Loaded(Struct, frozen=True):
 
 
 async def load(
-    connection: Connection, shard: int, zone: ZoneInfo, submissions: Sequence[Submission]
+    connection: Connection,
+    shard: int,
+    zone: ZoneInfo,
+    submissions: Sequence[Submission],
+    more_names: Iterable[str] = (),
 ) -> Loaded:
     requests = [request for submission in submissions for request in submission.requests]
     commands = [request.command for request in requests]
     keys = [request.key for request in requests if request.key is not None]
     keys += [command.refused_key for command in commands if isinstance(command, Redrive)]
-    names = {name for command in commands for name in accounts_named(command)}
+    names = {name for command in commands for name in accounts_named(command)}.union(more_names)
+    if has_peers := any(submission.shards != 1 for submission in submissions):
+        keys += [command.key for command in commands if isinstance(command, PassKey)]
+        names.update(loading_peers.accounts_for(shard, requests))
     target_ids = {id for command in commands if (id := target_of(command))}
 
     rows = await _head_and_accounts(connection, keys, names)
     head = rows[0]
-    draft = Draft(shard, head["seq"], head["now"], zone)
+    draft = Draft(shard, head["seq"], head["now"], zone, head["shards"])
+    named = len(names)
     if head["any_key_used"]:
         await _load_keys(connection, draft, keys)
     if target_ids:
         await _load_targets(connection, draft, target_ids)
         names.update(name for state in draft.targets.values() for name in state.entry.accounts)
-    if head["any_key_used"] or target_ids:
+    if has_peers:
+        names.update(await loading_peers.load(connection, draft, requests, keys))
+    if head["any_key_used"] or target_ids or len(names) > named:
         rows = await _head_and_accounts(connection, [], names)
     for row in rows:
         if name := row["name"]:
             draft.accounts[name] = records.account_of(row)
             draft.counters[name] = records.counters_of(row)
-    if any(map(_needs_registers, commands)):
+    opens_clearing = has_peers and any(map(is_clearing, names - draft.accounts.keys()))
+    if opens_clearing or any(map(_needs_registers, commands)):
         await _load_registers(connection, draft)
     return Loaded(head["turn"], draft, keys, names)
 
@@ -95,11 +108,7 @@ async def _load_keys(connection: Connection, draft: Draft, keys: list[str]) -> N
         draft.refusals[row["key"]] = records.refused_of(row)
 
     claims = await connection.fetch(*queries.bind(SQL["claims"], keys=keys))
-    seqs = [claim["seq"] for claim in claims]
-    changes = await connection.fetch(*queries.bind(SQL["changes"], seqs=seqs))
-    found: list[Record] = [records.change_of(row) for row in changes]
-    found += await records.entries_at(connection, draft.shard, seqs)
-    by_seq = {record.stamp.seq: record for record in found}
+    by_seq = await records.records_at(connection, draft.shard, [claim["seq"] for claim in claims])
     for claim in claims:
         draft.claims[claim["key"]] = by_seq[claim["seq"]]
 
@@ -119,6 +128,8 @@ def _needs_registers(command: Command) -> bool:
             return command.fx is not None
         case Redrive():
             return _needs_registers(command.movement)
+        case Deliver():
+            return isinstance(command.record, Change)
     return isinstance(command, OpenAccount | RegisterCurrency | DeclareMetadataKey)
 
 

@@ -6,12 +6,27 @@ from bahi.domain.draft import Draft
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
-QUEUED = Gauge("bahi_queued_requests", "Requests that wait for the writer")
+QUEUED = Gauge("bahi_queued_requests", "Requests that wait for the writer", ["shard"])
 COMMIT_SECONDS = Histogram("bahi_commit_seconds", "Time to write one batch", buckets=SECONDS)
 RECORDS = Counter("bahi_journal_records", "Journal records that this server has written")
 REFUSALS = Counter("bahi_final_refusals", "Refusals that used up their key", ["code"])
 FOLLOWER_LAG = Gauge(
-    "bahi_follower_lag_records", "Journal records that background work has yet to read", ["name"]
+    "bahi_follower_lag_records",
+    "Journal records that background work has yet to read",
+    ["shard", "name"],
+)
+LEASE_HELD = Gauge(
+    "bahi_lease_held", "1 if this server does the shard's background work", ["shard"]
+)
+IN_TRANSIT_SECONDS = Gauge(
+    "bahi_in_transit_seconds",
+    "Age of the oldest entry that one shard has decided, and another has not booked",
+    ["source", "destination"],
+)
+STRANDED_SECONDS = Gauge(
+    "bahi_stranded_reserve_seconds",
+    "How long past its deadline the oldest reserve is that one shard has made for another's entry",
+    ["source", "destination"],
 )
 
 

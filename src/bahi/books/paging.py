@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from hashlib import blake2b
 from typing import Generic, TypeVar
 
@@ -16,6 +17,7 @@ Item = TypeVar("Item")
 Place = TypeVar("Place")
 
 _CHECK_BYTES = 8
+_LAST_SEQ = 2**63 - 1
 
 
 class Paging(Struct, frozen=True):
@@ -26,6 +28,21 @@ class Paging(Struct, frozen=True):
 class Page(Struct, Generic[Item], frozen=True):
     data: list[Item]
     next: str | None
+
+
+class Position(Struct, frozen=True, array_like=True):
+    """A record of a shard. With its time, since a restored backup issues its number again."""
+
+    shard: int
+    seq: int
+    created_at: datetime | None  # None: the start of an empty journal.
+
+
+class Positions(Struct, frozen=True, array_like=True):
+    """A place in the records of several shards."""
+
+    seqs: dict[int, int]  # By shard, the last that was passed.
+    last: Position
 
 
 class Pager(Generic[Place]):
@@ -56,3 +73,28 @@ class Pager(Generic[Place]):
 
     def _check(self, body: bytes) -> bytes:
         return blake2b(body, key=self._check_key, digest_size=_CHECK_BYTES).digest()
+
+
+def interleaved(
+    pager: Pager[Positions], found: list[tuple[Position, Item]], *, newest_first: bool
+) -> Page[Item]:
+    """A page in recorded order, from each shard's next rows."""
+    found.sort(key=lambda it: (it[0].created_at, it[0].shard, it[0].seq), reverse=newest_first)
+
+    def place_after(last: tuple[Position, Item]) -> Positions:
+        seqs = dict(pager.place.seqs) if pager.place else {}
+        if newest_first and not pager.place:  # Later pages must not gain newer records.
+            seqs = {position.shard: position.seq + 1 for position, _ in reversed(found)}
+        shown = found[: pager.rows_to_fetch - 1]
+        return Positions(seqs | {position.shard: position.seq for position, _ in shown}, last[0])
+
+    page = pager.page(found, place_after)
+    return Page([item for _, item in page.data], page.next)
+
+
+def seq_range(pager: Pager[Positions], shard: int, *, newest_first: bool) -> dict[str, int]:
+    """The bounds, both exclusive, of a shard's records that are still to come."""
+    if pager.place is None:
+        return {"above": 0, "below": _LAST_SEQ}
+    passed = pager.place.seqs.get(shard, 0)
+    return {"above": 0, "below": passed} if newest_first else {"above": passed, "below": _LAST_SEQ}

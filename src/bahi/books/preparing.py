@@ -1,6 +1,8 @@
-"""Making a database ready to be served."""
+"""Making a ledger's databases ready to be served."""
 
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from zoneinfo import ZoneInfo, available_timezones
 
 import asyncpg
@@ -8,6 +10,7 @@ import iso4217
 import structlog
 from msgspec import Struct
 
+from bahi.books.sites import Site, Sites
 from bahi.domain.errors import quoted
 from bahi.storage import queries, schema
 from bahi.storage.connections import DATABASE_ERRORS, Connection, StartupError, connect, describe
@@ -22,6 +25,15 @@ class Identity(Struct, frozen=True):
     zone: ZoneInfo
 
 
+@dataclass(frozen=True)
+class Roles:
+    """One database, as each of its two roles."""
+
+    serving: Connection
+    owner: Connection
+    serving_role: str | None  # None: it is the owner too.
+
+
 def check_timezone(timezone: str | None) -> None:
     if timezone is not None and timezone not in available_timezones() - {"localtime"}:
         raise StartupError(
@@ -29,45 +41,106 @@ def check_timezone(timezone: str | None) -> None:
         )
 
 
-async def prepare(url: str, owner_url: str | None, timezone: str | None) -> Identity:
+@asynccontextmanager
+async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
+    """The first database, while no one else migrates the ledger or adds a shard to it."""
+    async with _connected(sites, sites.first) as first:
+        await schema.lock_layout(first.owner)
+        await first.owner.execute(f"SET search_path = {schema.LEDGER_SCHEMA}")
+        yield first
+
+
+async def prepare(first: Roles, sites: Sites, timezone: str | None, shards: int | None) -> Identity:
     """Migrate, and check that the ledger is the one that the settings describe."""
-    async with AsyncExitStack() as stack:
-        owner = serving = await connect(url, "--database")
-        stack.push_async_callback(serving.close)
-        if owner_url:
-            owner = await connect(owner_url, "--owner-database")
-            stack.push_async_callback(owner.close)
-        try:
-            return await _prepare(serving, owner, timezone)
-        except DATABASE_ERRORS as error:
-            raise StartupError(f"cannot prepare the database: {describe(error)}") from None
-
-
-async def _prepare(serving: Connection, owner: Connection, timezone: str | None) -> Identity:
-    role, database = await serving.fetchval(SQL["whereabouts"])
-    owner_role, owner_database = await owner.fetchval(SQL["whereabouts"])
-    if database != owner_database:
-        raise StartupError("--database and --owner-database must name the same database")
-    serving_role = role if role != owner_role else None
-    await schema.migrate(owner, timezone=timezone or "UTC", serving_role=serving_role)
-
-    await serving.execute(f"SET search_path = {schema.shard_schema(0)}, {schema.LEDGER_SCHEMA}")
-    [ledger] = await serving.fetch(SQL["ledger"])
+    await schema.migrate(first.owner, schema.LEDGER_SCHEMA, first.serving_role)
+    if not await first.owner.fetch(SQL["ledger"]):
+        founders = sites.listed() or [Site(str(number)) for number in range(shards or 1)]
+        await _found(first.owner, founders, timezone or "UTC")
+    [ledger] = await first.owner.fetch(SQL["ledger"])
     if timezone not in (None, ledger["timezone"]):
         raise StartupError(
             f"this ledger's days are cut in {ledger['timezone']}, which was fixed when it was "
             f"created; --timezone {timezone} cannot change that"
         )
-    if ledger["can_rewrite"]:
-        log.warning(
-            "single_database_role",
-            meaning="the serving role owns the tables, so the database's guards stop accidents "
-            "only; give the owner's URL as --owner-database and a lesser role as --database",
+    identity = Identity(ledger["id"].bytes, ZoneInfo(ledger["timezone"]))
+
+    rows = await first.owner.fetch(SQL["shards"])
+    if shards not in (None, len(rows), sum(row["is_founder"] for row in rows)):
+        raise StartupError(
+            f"--shards is for a new ledger, and this one has {len(rows)}: see `bahi shards add`"
         )
-    if ledger["fsync"] != "on":
-        log.warning("fsync_is_off", meaning="a power cut can lose acknowledged entries")
-    await _add_iso_currencies(serving)
-    return Identity(ledger["id"].bytes, ZoneInfo(ledger["timezone"]))
+    if (listed := sites.listed()) and listed[0].name != rows[0]["name"]:
+        raise StartupError(
+            f"the shard file must begin with the first shard, {quoted(rows[0]['name'])}"
+        )
+    for row in rows:
+        await prepare_shard(sites, row["name"], row["number"], identity, is_made=row["is_made"])
+        if not row["is_made"]:
+            await first.owner.execute(*queries.bind(SQL["note_made"], number=row["number"]))
+    return identity
+
+
+async def prepare_shard(
+    sites: Sites, name: str, number: int, identity: Identity, *, is_made: bool
+) -> None:
+    own_schema = schema.shard_schema(number)
+    async with _connected(sites, sites.of(name)) as roles:
+        owner, serving = roles.owner, roles.serving
+        if is_made and not await owner.fetchval("SELECT to_regnamespace($1)", own_schema):
+            raise StartupError(
+                f"shard {name} is not in {sites.label(sites.of(name), 'database')}: "
+                f"name its database in --shard-file"
+            )
+        await schema.migrate(owner, own_schema, roles.serving_role)
+        for connection in (owner, serving):
+            await connection.execute(f"SET search_path = {own_schema}")
+        [head] = await serving.fetch(SQL["head"])
+        if head["ledger"] is None:
+            await owner.execute(*queries.bind(SQL["enlist"], ledger=identity.id.hex()))
+        elif head["ledger"].bytes != identity.id:
+            raise StartupError(f"the database of shard {name} holds a shard of another ledger")
+
+        if head["can_rewrite"]:
+            log.warning(
+                "single_database_role",
+                shard=name,
+                meaning="the serving role owns the tables, so the database's guards stop accidents "
+                "only; give the owner's URL as --owner-database and a lesser role as --database",
+            )
+        if head["fsync"] != "on":
+            log.warning(
+                "fsync_is_off", shard=name, meaning="a power cut can lose acknowledged entries"
+            )
+        await _add_iso_currencies(serving)
+
+
+@asynccontextmanager
+async def _connected(sites: Sites, site: Site) -> AsyncIterator[Roles]:
+    assert site.database
+    labels = [sites.label(site, setting) for setting in ("database", "owner_database")]
+    async with AsyncExitStack() as stack:
+        owner = serving = await connect(site.database, labels[0])
+        stack.callback(serving.terminate)
+        if site.owner_database:
+            owner = await connect(site.owner_database, labels[1])
+            stack.callback(owner.terminate)
+        try:
+            role, database = await serving.fetchval(SQL["whereabouts"])
+            owner_role, owner_database = await owner.fetchval(SQL["whereabouts"])
+            if database != owner_database:
+                raise StartupError(f"{' and '.join(labels)} must name the same database")
+            yield Roles(serving, owner, role if role != owner_role else None)
+        except DATABASE_ERRORS as error:
+            raise StartupError(f"cannot prepare the database: {describe(error)}") from None
+
+
+async def _found(owner: Connection, founders: list[Site], timezone: str) -> None:
+    if all(site.reserved for site in founders):
+        raise StartupError("a ledger needs a shard that is not reserved")
+    names, reserved = [site.name for site in founders], [site.reserved for site in founders]
+    await owner.execute(
+        *queries.bind(SQL["found"], timezone=timezone, names=names, reserved=reserved)
+    )
 
 
 async def _add_iso_currencies(connection: Connection) -> None:

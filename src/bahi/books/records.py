@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.json import decode
 
+from bahi.domain import clearing
 from bahi.domain.accounts import Account, Counters, Limit, Tally, Terms
 from bahi.domain.commands import Movement, RefusedRequest
 from bahi.domain.errors import Code
@@ -15,7 +16,10 @@ from bahi.domain.journal import (
     Hold,
     Line,
     MetadataKey,
+    Record,
+    Span,
     Stamp,
+    address_of,
     entry_id,
     locate_entry,
 )
@@ -47,7 +51,9 @@ def account_of(row: Row) -> Account:
         row["status"],
         decode(row["limits"], type=tuple[Limit, ...]) if row["limits"] else (),
     )
-    return Account(row["id"], row["opened_seq"], terms, row["metadata"], row["created_at"])
+    return Account(
+        row["id"], row["shard"], row["opened_seq"], terms, row["metadata"], row["created_at"]
+    )
 
 
 def counters_of(row: Row) -> Counters:
@@ -66,7 +72,7 @@ def counters_of(row: Row) -> Counters:
 
 def change_of(row: Row) -> Change:
     subject = decode(row["subject"], type=_SUBJECTS[row["type"].partition(".")[0]])
-    return Change(_stamp_of(row), row["type"], subject)
+    return Change(_stamp_of(row), row["type"], subject, row["origin"])
 
 
 def refused_of(row: Row) -> RefusedRequest:
@@ -83,7 +89,7 @@ def refused_of(row: Row) -> RefusedRequest:
 
 
 async def entries_at(connection: Connection, shard: int, seqs: Sequence[int]) -> list[Entry]:
-    """The entries among these records, in the order asked."""
+    """The entries and parts among these records, in the order asked."""
     if not seqs:
         return []
     rows = await connection.fetch(*queries.bind(SQL["entries"], seqs=seqs))
@@ -97,9 +103,25 @@ async def entries_at(connection: Connection, shard: int, seqs: Sequence[int]) ->
 
 async def entries_named(connection: Connection, shard: int, ids: Iterable[str]) -> list[Entry]:
     wanted = set(ids)
-    seqs = {place[1] for id in wanted if (place := locate_entry(id))}
+    seqs = {place.seq for id in wanted if (place := locate_entry(id)) and place.shard == shard}
     entries = await entries_at(connection, shard, sorted(seqs))
     return [entry for entry in entries if entry.id in wanted]
+
+
+async def parts_named(connection: Connection, shard: int, ids: Iterable[str]) -> list[Entry]:
+    """This shard's parts of other shards' entries, as far as they have arrived."""
+    sources, seqs, times = zip(*map(address_of, set(ids)), strict=True)
+    statement = queries.bind(SQL["arrived"], sources=sources, seqs=seqs, times=times)
+    rows = await connection.fetch(*statement)
+    return await entries_at(connection, shard, [row["seq"] for row in rows])
+
+
+async def records_at(connection: Connection, shard: int, seqs: Sequence[int]) -> dict[int, Record]:
+    found: list[Record] = [*await entries_at(connection, shard, seqs)]
+    if len(found) < len(seqs):
+        rows = await connection.fetch(*queries.bind(SQL["changes"], seqs=seqs))
+        found += [change_of(row) for row in rows]
+    return {record.stamp.seq: record for record in found}
 
 
 async def states_of(connection: Connection, shard: int, entries: list[Entry]) -> list[EntryState]:
@@ -117,8 +139,8 @@ def _stamp_of(row: Row) -> Stamp:
 
 def _entry_of(shard: int, row: Row, lines: dict[tuple[int, str], list[Line]]) -> Entry:
     seq = row["seq"]
-    return Entry(
-        id=entry_id(shard, seq, row["created_at"]),
+    entry = Entry(
+        id=row["origin"] or entry_id(shard, seq, row["created_at"]),
         stamp=_stamp_of(row),
         type=row["type"],
         effective_at=row["effective_at"],
@@ -138,7 +160,10 @@ def _entry_of(shard: int, row: Row, lines: dict[tuple[int, str], list[Line]]) ->
         shortfalls=_legs_of(row["shortfalls"]),
         redrives=row["redrives"],
         redrive_reason=row["redrive_reason"],
+        span=decode(row["span"], type=Span) if row["span"] else None,
+        is_part=row["origin"] is not None,
     )
+    return clearing.whole(entry.span, entry) if entry.span else entry
 
 
 def _state_of(shard: int, entry: Entry, row: Row) -> EntryState:

@@ -1,21 +1,26 @@
 """Final refusals, and second attempts at them."""
 
+import asyncio
+from itertools import chain
+
 from msgspec import Struct
 
 from bahi.books import records
 from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
+from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.books.shard import Shard
+from bahi.books.sharding import custody
 from bahi.domain.access import Caller, require_role
 from bahi.domain.commands import Redrive, RefusedRequest
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import entry_id
 from bahi.storage import queries
+from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.books", "refusals")
 
 
 class RefusalState(Struct, frozen=True):
-    id: int
     refused: RefusedRequest
     redriven_as: str | None
 
@@ -24,24 +29,30 @@ async def list_refusals(
     books: Books, caller: Caller, key: str | None, code: Code | None, paging: Paging
 ) -> Page[RefusalState]:
     """Newest first. A refusal names accounts, so a key with prefixes sees only its principal's."""
-    pager = Pager(books.id, paging, int, "refusals", key, code)
-    statement = queries.bind(
-        SQL["list"],
-        key=key,
-        code=code,
-        principal=caller.principal if caller.prefixes else None,
-        after=pager.place,
-        limit=pager.rows_to_fetch,
-    )
-    states = [
-        RefusalState(
-            row["id"],
-            records.refused_of(row),
-            row["entry_seq"] and entry_id(books.shard, row["entry_seq"], row["entry_created_at"]),
+    pager = Pager(books.id, paging, Positions, "refusals", key, code)
+
+    async def on(shard: Shard) -> list[tuple[Position, RefusalState]]:
+        statement = queries.bind(
+            SQL["list"],
+            key=key,
+            code=code,
+            principal=caller.principal if caller.prefixes else None,
+            limit=pager.rows_to_fetch,
+            **seq_range(pager, shard.number, newest_first=True),
         )
-        for row in await books.reports.fetch(*statement)
-    ]
-    return pager.page(states, lambda state: state.id)
+        return [
+            (Position(shard.number, row["id"], row["created_at"]), _state_of(shard, row))
+            for row in await shard.reports.fetch(*statement)
+        ]
+
+    shards = [await custody.locate(books, key)] if key else books.shards
+    found = list(chain(*await asyncio.gather(*map(on, shards))))
+    return interleaved(pager, found, newest_first=True)
+
+
+def _state_of(shard: Shard, row: Row) -> RefusalState:
+    posted = row["entry_seq"] and entry_id(shard.number, row["entry_seq"], row["entry_created_at"])
+    return RefusalState(records.refused_of(row), posted)
 
 
 async def redrive_of(books: Books, caller: Caller, key: str, reason: str, force: bool) -> Redrive:

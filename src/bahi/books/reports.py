@@ -1,11 +1,16 @@
-"""Sums over many accounts. Each comes from one statement, and so from one moment."""
+"""Sums over many accounts, on every shard, at one cut."""
 
-from collections.abc import AsyncGenerator
+import asyncio
+from collections.abc import AsyncGenerator, Iterable
+from contextlib import AsyncExitStack
+from itertools import chain, groupby
 from typing import Any
 
 from msgspec import Struct
 
+from bahi.books import cuts
 from bahi.books.balances import NOW, Moment
+from bahi.books.cuts import Cut, Extent
 from bahi.books.ledger import Books
 from bahi.books.paging import MAX_PAGE_ROWS, Page, Pager, Paging
 from bahi.books.statements import Period
@@ -50,23 +55,34 @@ class Total(Struct, frozen=True):
     pending_credits: int | None
 
 
+_Group = tuple[str, str, str]  # Currency, prefix and type. A currency's total has only the first.
+
+_START: _Group = ("", "", "")
+
+
 class _Place(Struct, frozen=True, array_like=True):
-    through: int
-    currency: str = ""
-    prefix: str = ""
-    type: str = ""
+    cut: Cut
+    after: _Group
 
 
 async def get_trial_balance(
     books: Books, caller: Caller, query: TrialQuery, paging: Paging
 ) -> TrialBalance:
     pager = Pager(books.id, paging, _Place, "trial balance", query)
-    place = pager.place or await _start(books, query)
-    found = await books.reports.fetch(*_statement(caller, query, place, pager.rows_to_fetch))
-    rows = [_row_of(row) for row in found]
+    if pager.place:
+        cut, after = pager.place.cut, pager.place.after
+        extents = await cuts.resume(books, cut)
+    else:
+        cut, extents = await cuts.take(books, books.shards, query.period.known_before)
+        after = _START
+    asked = [
+        extent.shard.reports.fetch(*_statement(caller, query, extent, after, pager.rows_to_fetch))
+        for extent in extents
+    ]
+    rows = _summed(chain(*await asyncio.gather(*asked)))
 
     def place_after(row: TrialRow) -> _Place:
-        return _Place(place.through, row.currency, row.prefix or "", row.type or "")
+        return _Place(cut, (row.currency, row.prefix or "", row.type or ""))
 
     page = pager.page([row for row in rows if row.prefix], place_after)
     return TrialBalance([row for row in rows if not row.prefix], page)
@@ -76,49 +92,58 @@ async def stream_trial_balance(
     books: Books, caller: Caller, query: TrialQuery
 ) -> AsyncGenerator[list[TrialRow]]:
     """Every row and then the totals, computed once and read in flat memory."""
-    statement = _statement(caller, query, await _start(books, query), limit=None)
-    totals: list[TrialRow] = []
-    async with books.exports.session() as connection, connection.transaction(readonly=True):
-        cursor = await connection.cursor(*statement)
-        while found := await cursor.fetch(MAX_PAGE_ROWS):
-            rows = [_row_of(row) for row in found]
-            totals += [row for row in rows if not row.prefix]
-            yield [row for row in rows if row.prefix]
-    yield totals
+    _, extents = await cuts.take(books, books.shards, query.period.known_before)
+    totals: list[Row] = []
+    async with AsyncExitStack() as stack:
+        unsent: dict[Any, list[Row]] = {}  # By each shard's cursor.
+        for extent in extents:
+            connection = await stack.enter_async_context(extent.shard.exports.session())
+            await stack.enter_async_context(connection.transaction(readonly=True))
+            unsent[await connection.cursor(*_statement(caller, query, extent, _START, None))] = []
+        while unsent:
+            for cursor, rows in list(unsent.items()):
+                # Every cursor is read in each round, or PostgreSQL would end an idle one.
+                found = await cursor.fetch(max(MAX_PAGE_ROWS - len(rows), 1))
+                totals += [row for row in found if not row["prefix"]]
+                rows += [row for row in found if row["prefix"]]
+                if not found and not rows:
+                    del unsent[cursor]
+            # A group is complete once every shard has come as far.
+            reached = min(
+                (_group_of(it[-1]) if it else _START for it in unsent.values()), default=_START
+            )
+            ready = [row for rows in unsent.values() for row in rows if _group_of(row) <= reached]
+            for rows in unsent.values():
+                rows[:] = [row for row in rows if _group_of(row) > reached]
+            yield _summed(ready)
+    yield _summed(totals)
 
 
 async def get_totals(
     books: Books, caller: Caller, prefix: str | None, moment: Moment, *, only_fx: bool = False
 ) -> list[Total]:
-    statement = queries.bind(
-        SQL["totals"],
-        prefix=prefix,
-        only_fx=only_fx,
-        reach=caller.prefixes,
-        before=moment.before,
-        known_before=moment.known_before,
-    )
-    return [
-        Total(
-            currency=row["currency"],
-            accounts=row["accounts"],
-            normal="credit" if row["credit_normal"] else "debit",
-            posted=-row["net_debits"] if row["credit_normal"] else row["net_debits"],
-            pending_debits=row["pending_debits"] if moment == NOW else None,
-            pending_credits=row["pending_credits"] if moment == NOW else None,
+    async def on(extent: Extent) -> list[Row]:
+        statement = queries.bind(
+            SQL["totals"],
+            shard=extent.shard.number,
+            prefix=prefix,
+            only_fx=only_fx,
+            reach=caller.prefixes,
+            before=moment.before,
+            is_now=moment == NOW,
+            **extent.parameters,
         )
-        for row in await books.reports.fetch(*statement)
-    ]
+        return await extent.shard.reports.fetch(*statement)
 
-
-async def _start(books: Books, query: TrialQuery) -> _Place:
-    statement = queries.bind(SQL["last_record"], known_before=query.period.known_before)
-    [row] = await books.lookups.fetch(*statement)
-    return _Place(row["seq"])
+    _, extents = await cuts.take(books, books.shards, moment.known_before)
+    by_currency: dict[str, list[Row]] = {}
+    for row in chain(*await asyncio.gather(*map(on, extents))):
+        by_currency.setdefault(row["currency"], []).append(row)
+    return [_total_of(by_currency[currency], moment) for currency in sorted(by_currency)]
 
 
 def _statement(
-    caller: Caller, query: TrialQuery, place: _Place, limit: int | None
+    caller: Caller, query: TrialQuery, extent: Extent, after: _Group, limit: int | None
 ) -> tuple[Any, ...]:
     return queries.bind(
         SQL["trial_balance"],
@@ -127,24 +152,51 @@ def _statement(
         prefix=query.prefix,
         depth=query.depth,
         reach=caller.prefixes,
-        through=place.through,
-        after_currency=place.currency,
-        after_prefix=place.prefix,
-        after_type=place.type,
+        after_currency=after[0],
+        after_prefix=after[1],
+        after_type=after[2],
         limit=limit,
+        **extent.parameters,
     )
 
 
-def _row_of(row: Row) -> TrialRow:
-    normal = normal_side(row["type"]) if row["type"] else "debit"
+def _group_of(row: Row) -> _Group:
+    return row["currency"], row["prefix"] or "", row["type"] or ""
+
+
+def _summed(rows: Iterable[Row]) -> list[TrialRow]:
+    """One row for each group, from each shard's."""
+    return [_row_of(list(same)) for _, same in groupby(sorted(rows, key=_group_of), _group_of)]
+
+
+def _row_of(rows: list[Row]) -> TrialRow:
+    first = rows[0]
+    opening, debits, credits = (_sum(rows, column) for column in ("opening", "debits", "credits"))
+    normal = normal_side(first["type"]) if first["type"] else "debit"
     sign = 1 if normal == "debit" else -1
     return TrialRow(
-        prefix=row["prefix"],
-        type=row["type"],
-        currency=row["currency"],
+        prefix=first["prefix"],
+        type=first["type"],
+        currency=first["currency"],
         normal=normal,
-        opening=sign * row["opening"],
-        debits=row["debits"],
-        credits=row["credits"],
-        closing=sign * (row["opening"] + row["debits"] - row["credits"]),
+        opening=sign * opening,
+        debits=debits,
+        credits=credits,
+        closing=sign * (opening + debits - credits),
     )
+
+
+def _total_of(rows: list[Row], moment: Moment) -> Total:
+    is_credit = all(row["credit_normal"] for row in rows)
+    return Total(
+        currency=rows[0]["currency"],
+        accounts=_sum(rows, "accounts"),
+        normal="credit" if is_credit else "debit",
+        posted=-_sum(rows, "net_debits") if is_credit else _sum(rows, "net_debits"),
+        pending_debits=_sum(rows, "pending_debits") if moment == NOW else None,
+        pending_credits=_sum(rows, "pending_credits") if moment == NOW else None,
+    )
+
+
+def _sum(rows: list[Row], column: str) -> int:
+    return sum(row[column] for row in rows)

@@ -8,12 +8,15 @@ from typing import Any
 import msgspec
 
 from bahi.domain.accounts import Account, Counters, Terms
+from bahi.domain.clearing import local_accounts
 from bahi.domain.commands import RefusedRequest
 from bahi.domain.draft import Draft
-from bahi.domain.journal import Change, Entry, EntryState
+from bahi.domain.journal import Change, Entry, EntryState, address_of
 from bahi.storage import queries
 
 SQL = queries.load("bahi.books", "save")
+
+EVERY_SHARD = -1  # In the outbox.
 
 Column = tuple[object, ...]
 Rows = Sequence[tuple[object, ...]]
@@ -70,6 +73,32 @@ def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
         yield "currencies", [(code, draft.currencies[code].scale) for code in new_currencies]
         new_keys = draft.metadata_keys.keys() - before.metadata_keys.keys()
         yield "metadata_keys", [(name,) for name in new_keys]
+    if changes or draft.shards != 1:
+        yield from _peer_parts(before, draft)
+
+
+def _peer_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
+    outbox, arrivals = [], []
+    for record in draft.new_records:
+        seq = record.stamp.seq
+        if isinstance(record, Entry):
+            shards = set(record.span.places.values()) if record.span else set()
+            origin = record.id if record.is_part else None
+        else:
+            # Even a lone shard lists these: one that is added later begins by reading them.
+            shards = {EVERY_SHARD} if record.concerns_every_shard else set()
+            origin = record.origin
+        outbox += [(shard, seq) for shard in shards]
+        if origin:
+            arrivals.append((*address_of(origin), seq))
+    yield "outbox", outbox
+    yield "arrivals", arrivals
+
+    made = [it for saga, it in draft.reserves.items() if it and saga not in before.reserves]
+    yield "reserves", [(it.saga, it.home, it.deadline, it.key, _json(it)) for it in made]
+    yield "ended_reserves", [(saga,) for saga in before.reserves if not draft.reserves[saga]]
+    passed = draft.custody.items() - before.custody.items()
+    yield "passed_keys", [(key, custody.shard, custody.passes) for key, custody in passed]
 
 
 def _account_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
@@ -108,7 +137,7 @@ def _target_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
                 hold.forced,
             )
         )
-        listed = {(draft.accounts[name].id, seq) for name in state.entry.accounts}
+        listed = {(draft.accounts[name].id, seq) for name in local_accounts(state.entry)}
         if hold.status == "pending" and was.hold is None:
             opened.extend(listed)
         elif hold.status != "pending" and was.hold is not None:
@@ -141,6 +170,8 @@ def _entry(draft: Draft, entry: Entry) -> tuple[object, ...]:
         _json(entry.shortfalls) if entry.forced else None,
         entry.redrives,
         entry.redrive_reason,
+        entry.span and _json(entry.span),
+        entry.id if entry.is_part else None,
     )
 
 
@@ -187,6 +218,7 @@ def _change(draft: Draft, change: Change) -> tuple[object, ...]:
         stamp.key,
         stamp.fingerprint,
         _json(subject),
+        change.origin,
     )
 
 
@@ -206,6 +238,7 @@ def _account(account: Account) -> tuple[object, ...]:
     terms = account.terms
     return (
         account.id,
+        account.shard,
         account.opened_seq,
         terms.name,
         terms.type,

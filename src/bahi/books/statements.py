@@ -1,27 +1,36 @@
 """An account's lines with a running balance: its statement, and what restated a past balance.
 
-The first page fixes the last record that counts and the balances at both ends. The cursor carries
+The first page fixes the cut and the balances at both ends. The cursor carries
 them, so every page shows the same moment and costs the same.
 """
 
+import asyncio
+from collections.abc import Sequence
 from datetime import datetime
+from itertools import chain
+from operator import itemgetter
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from bahi.books import cuts
 from bahi.books.balances import Moment
-from bahi.books.chart import get_account
+from bahi.books.chart import Bucket, get_buckets
+from bahi.books.cuts import Cut, Extent
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.domain.access import Caller
 from bahi.domain.accounts import Account
 from bahi.domain.errors import invalid
-from bahi.domain.journal import EntryType, entry_id
+from bahi.domain.journal import EntryType, address_of, entry_id
 from bahi.domain.times import EARLIEST, LATEST
 from bahi.storage import queries
-from bahi.storage.connections import Pool
+from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.books", "statements")
+
+_Order = Literal["oldest_first", "newest_first", "restating"]
 
 
 class Period(Struct, frozen=True):
@@ -32,8 +41,6 @@ class Period(Struct, frozen=True):
 
 class StatementLine(Struct, frozen=True, gc=False):
     entry_id: str
-    seq: int
-    leg: int
     type: EntryType
     amount: int
     balance: int  # After this line, on the normal side.
@@ -51,24 +58,47 @@ class Statement(Struct, frozen=True):
     lines: Page[StatementLine]
 
 
-class _Place(Struct, frozen=True, array_like=True):
-    through: int
-    opening: int
-    closing: int
-    balance: int  # Between the line at this place and the next to be shown.
+class _Spot(Struct, frozen=True, array_like=True):
+    """The last line that was shown from one bucket."""
+
     at: datetime
     seq: int
     leg: int = -1
+
+
+class _Place(Struct, frozen=True, array_like=True):
+    cut: Cut
+    opening: int
+    closing: int
+    balance: int  # Between the line at this place and the next to be shown.
+    spots: dict[int, _Spot]  # By shard.
+    first_cut: Cut | None = None  # Of a restatement.
+
+
+class _Source(Struct, frozen=True):
+    """One bucket's lines."""
+
+    account_id: int
+    extent: Extent
+    known_strays: list[int] = []  # To a restatement, those of its first cut.
 
 
 async def get_statement(
     books: Books, caller: Caller, name: str, period: Period, paging: Paging, *, newest_first: bool
 ) -> Statement:
     pager = Pager(books.id, paging, _Place, "statement", name, period, newest_first)
-    account = await get_account(books, caller, name)
-    place = pager.place or await _start(books, account, period, newest_first)
-    query = "newest_first" if newest_first else "oldest_first"
-    return await _page(books, books.history, query, account, period, place, pager)
+    buckets = await get_buckets(books, caller, name)
+    if place := pager.place:
+        sources = _sources(buckets, await cuts.resume(books, place.cut))
+    else:
+        cut, extents = await cuts.take(books, [it.shard for it in buckets], period.known_before)
+        sources = _sources(buckets, extents)
+        opening, closing = await _balances(buckets[0].account, sources, period)
+        spot = _Spot((period.end or LATEST) if newest_first else (period.start or EARLIEST), 0)
+        spots = {extent.shard.number: spot for extent in extents}
+        place = _Place(cut, opening, closing, closing if newest_first else opening, spots)
+    order: _Order = "newest_first" if newest_first else "oldest_first"
+    return await _page(buckets[0].account, sources, order, period, place, pager)
 
 
 async def get_restatement(
@@ -83,84 +113,107 @@ async def get_restatement(
     if moment.known_before and moment.known_before < first_known_before:
         raise invalid("known_at must not be before first_known_at")
     pager = Pager(books.id, paging, _Place, "restatement", name, first_known_before, moment)
-    account = await get_account(books, caller, name)
-    place = pager.place
-    if place is None:
+    buckets = await get_buckets(books, caller, name)
+    account, period = buckets[0].account, Period(end=moment.before)
+    if (place := pager.place) and place.first_cut:
+        earlier = await cuts.resume(books, place.first_cut)
+        later = await cuts.resume(books, place.cut)
+    else:
+        shards = [bucket.shard for bucket in buckets]
+        first_cut, earlier = await cuts.take(books, shards, first_known_before)
+        cut, later = await cuts.take(books, shards, moment.known_before)
+        _, was = await _balances(account, _sources(buckets, earlier), period)
+        _, became = await _balances(account, _sources(buckets, later), period)
+        spots = {extent.shard.number: _Spot(EARLIEST, extent.through + 1) for extent in earlier}
+        place = _Place(cut, was, became, was, spots, first_cut)
+    sources = [
+        replace(source, known_strays=known.strays)
+        for source, known in zip(_sources(buckets, later), earlier, strict=True)
+    ]
+    return await _page(account, sources, "restating", period, place, pager)
+
+
+def _sources(buckets: list[Bucket], extents: list[Extent]) -> list[_Source]:
+    ids = {bucket.shard.number: bucket.account.id for bucket in buckets}
+    return [_Source(ids[extent.shard.number], extent) for extent in extents]
+
+
+async def _balances(account: Account, sources: list[_Source], period: Period) -> tuple[int, int]:
+    opening = closing = 0
+    for source in sources:
         statement = queries.bind(
-            SQL["restated"],
-            account_id=account.id,
-            end=moment.before or LATEST,
-            first_known_before=first_known_before,
-            known_before=moment.known_before,
+            SQL["period"],
+            account_id=source.account_id,
+            start=period.start,
+            end=period.end,
+            **source.extent.parameters,
         )
-        [row] = await books.history.fetch(*statement)
-        was, became = account.terms.sign * row["was"], account.terms.sign * row["became"]
-        place = _Place(row["later"], was, became, was, EARLIEST, row["earlier"] + 1)
-    period = Period(end=moment.before)
-    return await _page(books, books.reports, "restating", account, period, place, pager)
-
-
-async def _start(books: Books, account: Account, period: Period, newest_first: bool) -> _Place:
-    statement = queries.bind(
-        SQL["period"],
-        account_id=account.id,
-        start=period.start,
-        end=period.end,
-        known_before=period.known_before,
-    )
-    [row] = await books.history.fetch(*statement)
-    opening, closing = account.terms.sign * row["opening"], account.terms.sign * row["closing"]
-    if newest_first:
-        return _Place(row["through"], opening, closing, closing, period.end or LATEST, 0)
-    return _Place(row["through"], opening, closing, opening, period.start or EARLIEST, 0)
+        [row] = await source.extent.shard.history.fetch(*statement)
+        opening, closing = opening + row["opening"], closing + row["closing"]
+    return account.terms.sign * opening, account.terms.sign * closing
 
 
 async def _page(
-    books: Books,
-    pool: Pool,
-    query: str,
     account: Account,
+    sources: list[_Source],
+    order: _Order,
     period: Period,
     place: _Place,
     pager: Pager[_Place],
 ) -> Statement:
+    asked = [_rows(source, order, period, place, pager.rows_to_fetch) for source in sources]
+    rows = _merged(await asyncio.gather(*asked), order)
+    backwards = order == "newest_first"
+    lines, onward = [], replace(place, spots=dict(place.spots))
+    for row in rows[: pager.rows_to_fetch - 1]:
+        change = account.terms.sign * row["amount"]
+        balance = onward.balance - change if backwards else onward.balance + change
+        lines.append(_line_of(row, onward.balance if backwards else balance))
+        onward = replace(onward, balance=balance)
+        onward.spots[row["shard"]] = _Spot(row["effective_at"], row["seq"], row["leg"])
+    cursor = pager.page(rows, lambda _: onward).next
+    return Statement(account, place.opening, place.closing, Page(lines, cursor))
+
+
+async def _rows(
+    source: _Source, order: _Order, period: Period, place: _Place, limit: int
+) -> list[Row]:
+    shard = source.extent.shard
+    spot = place.spots[shard.number]
     statement = queries.bind(
-        f"WITH lines AS ({SQL[query]})\n{SQL['with_entries']}",
-        account_id=account.id,
+        f"WITH lines AS ({SQL[order]})\n{SQL['with_entries']}",
+        shard=shard.number,
+        account_id=source.account_id,
         start=period.start or EARLIEST,
         end=period.end or LATEST,
-        through=place.through,
-        at=place.at,
-        seq=place.seq,
-        leg=place.leg,
-        limit=pager.rows_to_fetch,
+        at=spot.at,
+        seq=spot.seq,
+        leg=spot.leg,
+        known_strays=source.known_strays,
+        limit=limit,
+        **source.extent.parameters,
     )
-    backwards = query == "newest_first"
-    sign = account.terms.sign
-    lines = []
-    balance = place.balance
-    for row in await pool.fetch(*statement):
-        change = sign * row["amount"]
-        after = balance if backwards else balance + change
-        balance = after - change if backwards else after
-        lines.append(
-            StatementLine(
-                entry_id(books.shard, row["seq"], row["created_at"]),
-                row["seq"],
-                row["leg"],
-                row["type"],
-                row["amount"],
-                after,
-                row["effective_at"],
-                row["created_at"],
-                row["kind"],
-                row["reference"],
-                row["metadata"],
-            )
-        )
+    return await (shard.reports if order == "restating" else shard.history).fetch(*statement)
 
-    def place_after(line: StatementLine) -> _Place:
-        onward = line.balance - sign * line.amount if backwards else line.balance
-        return replace(place, balance=onward, at=line.effective_at, seq=line.seq, leg=line.leg)
 
-    return Statement(account, place.opening, place.closing, pager.page(lines, place_after))
+def _merged(buckets: Sequence[list[Row]], order: _Order) -> list[Row]:
+    if len(buckets) == 1:
+        return buckets[0]
+    recorded = ("created_at", "shard", "seq", "leg")
+    key = itemgetter(*recorded) if order == "restating" else itemgetter("effective_at", *recorded)
+    return sorted(chain(*buckets), key=key, reverse=order == "newest_first")
+
+
+def _line_of(row: Row, balance: int) -> StatementLine:
+    origin = row["origin"]
+    return StatementLine(
+        origin or entry_id(row["shard"], row["seq"], row["created_at"]),
+        row["type"],
+        row["amount"],
+        balance,
+        row["effective_at"],
+        address_of(origin).created_at if origin else row["created_at"],
+        row["kind"],
+        row["reference"],
+        row["metadata"],
+    )

@@ -1,12 +1,20 @@
-"""Handing commands to the writer, or trying them without it."""
+"""Handing commands to the writers, or trying them without."""
+
+import asyncio
+from collections.abc import Iterable
 
 from msgspec import Struct
 
 from bahi.books import loading
 from bahi.books.balances import Balance, present_balance
+from bahi.books.inbox import is_bulk
 from bahi.books.ledger import Books
-from bahi.domain.commands import Submission
-from bahi.domain.decide import Decision, decide
+from bahi.books.shard import Shard
+from bahi.books.sharding import closing, parts, router
+from bahi.domain.accounts import combined
+from bahi.domain.commands import ChangeAccount, Request, Submission
+from bahi.domain.decide import Decision, Rejection, decide
+from bahi.domain.draft import Draft
 from bahi.domain.journal import Entry
 
 
@@ -15,18 +23,36 @@ class DryRun(Struct, frozen=True):
     balances: list[Balance]  # Of the accounts that it would touch, afterwards.
 
 
+def check_room_for_bulk(books: Books) -> None:
+    for shard in books.shards:
+        shard.inbox.check_room(for_bulk=True)
+
+
 async def submit(books: Books, submission: Submission) -> Decision:
-    return await books.inbox.put(submission)
+    if len(books.shards) == 1:
+        inbox = books.shards[0].inbox
+        inbox.check_room(for_bulk=is_bulk(submission))
+        return await inbox.put(submission)
+    match submission.requests:
+        case [Request(command=ChangeAccount(status="closed", name=name)) as request]:
+            return await closing.close_account(books, request, name)
+    return await router.submit(books, submission)
 
 
 async def dry_run(books: Books, submission: Submission) -> DryRun:
-    """The writer's own decision, on one snapshot, with nothing stored and no key used."""
-    async with (
-        books.history.session() as connection,
-        connection.transaction(isolation="repeatable_read", readonly=True),
-    ):
-        loaded = await loading.load(connection, books.shard, books.zone, [submission])
-    draft = loaded.draft
+    """The writer's own decision, on a snapshot of each shard, with nothing stored."""
+    if submission.atomic and len(books.shards) > 1:
+        home = await router.one_home(books, submission)
+        if isinstance(home, Rejection):
+            return DryRun(home, [])
+    draft = await _as_one_shard(books, submission, ())
+    if len(books.shards) > 1 and draft.targets:
+        names = [name for state in draft.targets.values() for name in state.entry.accounts]
+        draft = await _as_one_shard(books, submission, names)
+    for key, record in draft.claims.items():
+        if isinstance(record, Entry) and record.span:
+            draft.claims[key] = await parts.completed(books.shards, record)
+
     decision = decide(draft, submission)
     entries = [record for record in draft.new_records if isinstance(record, Entry)]
     touched = dict.fromkeys(name for entry in entries for name in entry.accounts)
@@ -34,3 +60,25 @@ async def dry_run(books: Books, submission: Submission) -> DryRun:
         decision,
         [present_balance(draft.accounts[name].terms, draft.counters[name]) for name in touched],
     )
+
+
+async def _as_one_shard(books: Books, submission: Submission, names: Iterable[str]) -> Draft:
+    async def snapshot(shard: Shard) -> Draft:
+        async with (
+            shard.history.session() as connection,
+            connection.transaction(isolation="repeatable_read", readonly=True),
+        ):
+            loaded = await loading.load(connection, shard.number, books.zone, [submission], names)
+        return loaded.draft
+
+    draft, *others = await asyncio.gather(*map(snapshot, books.shards))
+    draft.shards = 1
+    for other in others:
+        for name, counters in other.counters.items():
+            bucket = draft.counters.get(name)
+            draft.counters[name] = combined([bucket, counters]) if bucket else counters
+        draft.accounts.update(other.accounts)
+        draft.claims.update(other.claims)
+        draft.refusals.update(other.refusals)
+        draft.targets.update(other.targets)
+    return draft

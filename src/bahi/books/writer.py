@@ -23,9 +23,11 @@ from msgspec import Struct
 
 from bahi.books import loading, metrics, saving
 from bahi.books.inbox import Inbox, Part
+from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, decide
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Fault
+from bahi.storage import commits
 from bahi.storage.connections import Connection, Pool
 
 log = structlog.get_logger()
@@ -38,16 +40,24 @@ _REJECTED_ROWS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError, 
 class Plan(Struct, frozen=True):
     turn: int  # The head's, before this batch.
     draft: Draft
-    decisions: list[Decision]
+    decisions: list[Decision | Fault]
     statement: tuple[Any, ...]
 
 
 class Writer:
-    def __init__(self, inbox: Inbox, pool: Pool, shard: int, zone: ZoneInfo) -> None:
+    def __init__(
+        self,
+        inbox: Inbox,
+        pool: Pool,
+        shard: int,
+        zone: ZoneInfo,
+        standby: commits.Replicated | None,
+    ) -> None:
         self._inbox = inbox
         self._pool = pool
         self._shard = shard
         self._zone = zone
+        self._standby = standby  # None: none is required.
         self._last_turn: int | None = None  # The head's, after our last commit.
         self._contended = False
         self._in_doubt = False  # A commit has been sent, and not clearly answered.
@@ -55,7 +65,8 @@ class Writer:
     async def run(self) -> None:
         while True:
             batch, plan = await self._next(after=None)
-            while plan and self._inbox.has_bulk:
+            # Among several shards, the other writers fill the wait for a commit.
+            while plan and plan.draft.shards == 1 and self._inbox.has_bulk:
                 writing = asyncio.create_task(self._serve(batch, plan))
                 batch, next_plan = await self._next(after=plan)
                 plan = next_plan if await writing is plan else None
@@ -77,11 +88,13 @@ class Writer:
 
     async def _plan(self, connection: Connection, batch: list[Part], after: Plan | None) -> Plan:
         submissions = [part.submission for part in batch]
+        if self._standby:
+            await commits.check_standby(connection)
         loaded = await loading.load(connection, self._shard, self._zone, submissions)
         if after and loaded.turn == after.turn:
             loaded = loading.on_top_of(loaded, after.draft)
         draft = loaded.draft.copy()
-        decisions = [decide(draft, submission) for submission in submissions]
+        decisions = [_decide(draft, submission) for submission in submissions]
         return Plan(
             loaded.turn, draft, decisions, saving.statement(loaded.turn, loaded.draft, draft)
         )
@@ -100,6 +113,8 @@ class Writer:
             return None
         self._contended = self._last_turn not in (None, plan.turn)
         self._last_turn = plan.turn + 1
+        if self._standby:
+            self._standby.note(self._last_turn)
         metrics.count_commit(plan.draft, time.perf_counter() - started)
         for part, decision in zip(batch, plan.decisions, strict=True):
             part.settle(decision)
@@ -117,24 +132,13 @@ class Writer:
         return plan
 
     async def _commit(self, connection: Connection, *statement: Any) -> None:
-        warnings = []
-
-        def note_warning(_: object, message: object) -> None:
-            warnings.append(str(message))
-
-        connection.add_log_listener(note_warning)
         self._in_doubt = True
         try:
-            await connection.execute(*statement)
+            await commits.commit(connection, *statement, require_standby=bool(self._standby))
         except asyncpg.PostgresError as error:
             # An ERROR means a rollback. A FATAL may have come after the commit.
             self._in_doubt = getattr(error, "severity_en", None) != "ERROR"
             raise
-        finally:
-            connection.remove_log_listener(note_warning)
-        # A cancelled wait for the standby looks like success, but for this.
-        if warnings:
-            raise Fault(Code.OUTCOME_UNKNOWN, warnings[0])
         self._in_doubt = False
 
     async def _fail(self, batch: list[Part], error: Exception) -> None:
@@ -157,6 +161,12 @@ class Writer:
         # Those still in the queue would each wait as long for the same answer.
         for part in batch + self._inbox.take_all():
             part.settle(fault)
+
+
+def _decide(draft: Draft, submission: Submission) -> Decision | Fault:
+    if submission.shards not in (None, draft.shards):
+        return Fault(Code.UNAVAILABLE, "a shard is being added; nothing happened")
+    return decide(draft, submission)
 
 
 async def _lock_head(connection: Connection) -> None:

@@ -68,12 +68,14 @@ def open_account(
     /,
     *,
     owner: str | None = None,
+    shard: Annotated[str | None, Parameter(help="Pin a new owner to this shard.")] = None,
     rules: Rules = _NO_RULES,
     remote: Remote = LOCAL,
 ) -> None:
     """Open an account."""
     fields = rules.fields(remote, currency)
     fields |= {"owner": owner} if owner else {}
+    fields |= {"shard": shard} if shard else {}
     _show(remote, remote.client.open_account(name, type, currency, **fields))
 
 

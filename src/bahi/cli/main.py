@@ -8,7 +8,7 @@ from collections.abc import Callable
 from cyclopts import App, Group, Parameter
 
 from bahi import __version__
-from bahi.cli import accounts, admin, entries, movements, output, reports, serve
+from bahi.cli import accounts, admin, entries, movements, output, reports, serve, shards
 from bahi.cli.typed import UsageError
 from bahi.client.errors import BahiError, OutcomeUnknown
 
@@ -20,7 +20,7 @@ app = App(
 )
 
 _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
-    "Server": [serve.serve, serve.db, admin.status],
+    "Server": [serve.serve, serve.db, shards.shards, admin.status],
     "Money": [movements.post, movements.reverse, movements.refund, movements.holds],
     "Books": [accounts.accounts, entries.entries, entries.refusals],
     "Reports": [
@@ -31,6 +31,7 @@ _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
         reports.restatement,
         reports.fx_positions,
         reports.shortfalls,
+        shards.in_transit,
     ],
     "Administration": [admin.keys, admin.currencies, admin.metadata_keys],
 }

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable
+from datetime import datetime
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -16,6 +17,7 @@ from bahi.client.requests import Period
 
 AsOf = Annotated[str | None, Parameter(help="Count what was effective by this date or time.")]
 KnownAt = Annotated[str | None, Parameter(help="Count what was recorded by this date or time.")]
+Replica = Annotated[bool, Parameter(help="Read from a replica, which may be behind.")]
 
 _BALANCES_AT_ONCE = 100
 
@@ -47,11 +49,12 @@ def statement(
     newest_first: bool = False,
     limit: int = 1000,
     csv: Annotated[bool, Parameter(help="Print every line as CSV.")] = False,
+    replica: Replica = False,
     remote: Remote = LOCAL,
 ) -> None:
     """Show an account's postings, with a running balance."""
     order: Literal["asc", "desc"] = "desc" if newest_first else "asc"
-    period = Period(start=start, end=end, as_of=as_of, known_at=known_at)
+    period = Period(start=start, end=end, as_of=as_of, known_at=known_at, replica=replica)
     if csv:
         _copy(remote.client.statement_csv(account, order=order, **period))
     else:
@@ -85,14 +88,16 @@ def trial_balance(
     known_at: KnownAt = None,
     limit: int = 1000,
     csv: Annotated[bool, Parameter(help="Print every row as CSV.")] = False,
+    replica: Replica = False,
     remote: Remote = LOCAL,
 ) -> None:
     """Show opening, debits, credits and closing, by account prefix."""
-    client = remote.client
+    period = Period(start=start, as_of=as_of, known_at=known_at, replica=replica)
     if csv:
-        _copy(client.trial_balance_csv(prefix, depth, start=start, as_of=as_of, known_at=known_at))
+        _copy(remote.client.trial_balance_csv(prefix, depth, **period))
         return
-    trial = client.trial_balance(prefix, depth, start=start, as_of=as_of, known_at=known_at)
+    trial = remote.client.trial_balance(prefix, depth, **period)
+    _note_freshness(remote, trial.fresh_as_of)
     rows = output.first(trial.rows, limit)
     if remote.json:
         output.print_json({"rows": rows, "totals": trial.totals})
@@ -149,6 +154,7 @@ def shortfalls(*, limit: int = 100, remote: Remote = LOCAL) -> None:
 
 
 def _show_statement(remote: Remote, found: Statement, limit: int, *, newest_first: bool) -> None:
+    _note_freshness(remote, found.fresh_as_of)
     lines = output.first(found.lines, limit)
     if remote.json:
         output.print_json({**asdict(found), "lines": lines})
@@ -173,6 +179,11 @@ def _show_statement(remote: Remote, found: Statement, limit: int, *, newest_firs
         ["Effective", "Entry", "Kind", "Reference", "Debit", "Credit", "Balance"],
         [closing, *rows, opening] if newest_first else [opening, *rows, closing],
     )
+
+
+def _note_freshness(remote: Remote, fresh_as_of: datetime | None) -> None:
+    if fresh_as_of:
+        print(f"From a replica, as fresh as {remote.time(fresh_as_of)}.", file=sys.stderr)
 
 
 def _copy(chunks: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from cyclopts import App, Parameter, config, validators
 
 from bahi.cli.folder import data_folder
 from bahi.cli.typed import UsageError
+from bahi.domain.placement import MAX_SHARDS
 
 serve = App(name="serve", config=config.Env("BAHI_", command=False))
 db = App(name="db", help="The embedded database.", config=config.Env("BAHI_", command=False))
@@ -19,11 +20,17 @@ def run(
     data: Path | None = None,
     database: str | None = None,
     owner_database: str | None = None,
+    replica_database: str | None = None,
+    require_standby: bool = False,
+    shards: Annotated[
+        int | None, Parameter(validator=validators.Number(gte=1, lte=MAX_SHARDS))
+    ] = None,
+    shard_file: Path | None = None,
     host: str = "127.0.0.1",
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8470,
     timezone: str | None = None,
     admin_key: str | None = None,
-    role: Literal["all", "api"] = "all",
+    role: Literal["all", "api", "worker"] = "all",
     queue_limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 10_000,
     key_retention_days: Annotated[
         int | None, Parameter(validator=validators.Number(gte=35, lte=36_500))
@@ -40,6 +47,14 @@ def run(
         The URL of a PostgreSQL of your own, in place of the embedded one.
     owner_database
         The URL of the role that owns the tables and migrates, if --database is a lesser role.
+    replica_database
+        The URL of a replica, for the statements and reports that ask for one.
+    require_standby
+        Take no write, and show none, unless a synchronous standby has it.
+    shards
+        How many shards a new ledger has, all in one database. Default: 1.
+    shard_file
+        A TOML file that names the shards, and can give each a database of its own.
     host
         The address to listen on.
     port
@@ -49,7 +64,8 @@ def run(
     admin_key
         An admin key to accept. Prefer the variable: other users can see a command line.
     role
-        `api` leaves background work, such as expiring holds, to another server.
+        `api` leaves background work, such as expiring holds, to another server. `worker` does
+        only that, and serves only health and metrics.
     queue_limit
         How many requests may wait for the writer before more get 429.
     key_retention_days
@@ -59,22 +75,26 @@ def run(
     """
     import uvloop
 
+    from bahi.books.shard import Options
     from bahi.cli.logs import configure_logs
+    from bahi.cli.opening import Databases
     from bahi.cli.server import Settings, run_server
     from bahi.storage.connections import StartupError
 
     configure_logs(log_level)
     settings = Settings(
         data=data_folder(data),
-        database=database or None,
-        owner_database=owner_database or None,
+        databases=Databases(
+            database or None, owner_database or None, replica_database or None, shard_file
+        ),
+        options=Options(queue_limit, require_standby),
+        shards=shards,
         host=host,
         port=port,
         timezone=timezone or None,
         admin_key=admin_key or None,
-        queue_limit=queue_limit,
         key_retention=timedelta(days=key_retention_days) if key_retention_days else None,
-        background=role == "all",
+        role=role,
         log_requests=log_level in ("debug", "info"),
     )
     try:

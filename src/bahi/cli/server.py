@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from typing import Literal
 from urllib.parse import urlsplit
 
 import prometheus_client
@@ -22,10 +23,11 @@ from bahi.api.app import App
 from bahi.api.request_log import RequestLog
 from bahi.books.api_keys import Keyring, new_secret
 from bahi.books.background import run_background
-from bahi.books.ledger import Books, open_books
-from bahi.books.preparing import check_timezone, prepare
+from bahi.books.ledger import Ledger
+from bahi.books.preparing import check_timezone
+from bahi.books.shard import Options
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
-from bahi.domain.errors import Fault
+from bahi.cli.opening import Databases, opened
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, describe
 
@@ -38,15 +40,15 @@ log = structlog.get_logger()
 @dataclass(frozen=True)
 class Settings:
     data: Path
-    database: str | None
-    owner_database: str | None
+    databases: Databases
+    options: Options
+    shards: int | None
     host: str
     port: int
     timezone: str | None
     admin_key: str | None
-    queue_limit: int
     key_retention: timedelta | None
-    background: bool
+    role: Literal["all", "api", "worker"]
     log_requests: bool
 
 
@@ -67,39 +69,36 @@ async def run_server(settings: Settings) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, on_signal)
         await asyncio.wait([starting])
         if not starting.cancelled():
-            books, key_hint = starting.result()
-            await _listen(books, settings, key_hint, stop)
+            ledger, key_hint = starting.result()
+            await _listen(ledger, settings, key_hint, stop)
     log.info("stopped")
 
 
-async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Books, str]:
-    url, owner_url = settings.database, settings.owner_database
-    if url is None:
+async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, str]:
+    is_embedded = settings.databases.is_embedded()
+    if is_embedded:
         stack.enter_context(embedded.only_server(settings.data))
     _free_address(settings.host, settings.port)  # Before the slow steps, and again after them.
-    if url is None:
+    if is_embedded:
         await stack.enter_async_context(embedded.embedded_postgres(settings.data))
-        url = embedded.cluster_url(settings.data, embedded.SERVING)
-        owner_url = embedded.cluster_url(settings.data, embedded.OWNER)
 
-    identity = await prepare(url, owner_url, settings.timezone)
-    books = await stack.enter_async_context(
-        open_books(url, identity, queue_limit=settings.queue_limit)
-    )
-    try:
-        key_hint = await _admit_first_key(books.keyring, settings)
-    except Fault as fault:
-        cause = describe(fault.__cause__ or fault)
-        raise StartupError(f"cannot set up the admin key: {cause}") from None
-    if settings.background:
-        stack.callback(asyncio.create_task(run_background(books, settings.key_retention)).cancel)
-    return books, key_hint
+    sites = settings.databases.sites(settings.data)
+    async with opened(stack, sites, settings.options, settings.timezone, settings.shards) as (
+        ledger,
+        _,
+    ):
+        key_hint = await _admit_first_key(ledger.last_known.keyring, settings)
+    if settings.role != "api":
+        background = asyncio.create_task(run_background(ledger, settings.key_retention))
+        stack.push_async_callback(asyncio.wait, [background])
+        stack.callback(background.cancel)
+    return ledger, key_hint
 
 
 def _check(settings: Settings) -> None:
     check_timezone(settings.timezone)
-    if settings.owner_database and not settings.database:
-        raise StartupError("--owner-database needs --database, for the serving role")
+    if settings.shards and settings.databases.shard_file:
+        raise StartupError("give --shards or --shard-file, not both")
     if settings.admin_key and not re.fullmatch(r"[!-~]{1,1000}", settings.admin_key):
         raise StartupError("BAHI_ADMIN_KEY must be up to 1,000 ASCII characters, with no space")
     try:
@@ -145,12 +144,12 @@ async def _admit_first_key(keyring: Keyring, settings: Settings) -> str:
     )
 
 
-async def _listen(books: Books, settings: Settings, key_hint: str, stop: asyncio.Event) -> None:
+async def _listen(ledger: Ledger, settings: Settings, key_hint: str, stop: asyncio.Event) -> None:
     host, port = _free_address(settings.host, settings.port)
     request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
     server = Server(
-        App(books, request_log),
+        App(ledger, request_log, is_worker=settings.role == "worker"),
         address=host,
         port=port,
         interface=Interfaces.ASGINL,
@@ -172,7 +171,10 @@ async def _listen(books: Books, settings: Settings, key_hint: str, stop: asyncio
     try:
         # Commands go on finding an earlier server on this folder, for as long as it lives.
         earlier = urlsplit(read_note(settings.data, URL_FILE) or url)
-        if not await _accepts(earlier.hostname or "", earlier.port or 0) or earlier.port == port:
+        is_free = earlier.port == port or not await _accepts(
+            earlier.hostname or "", earlier.port or 0
+        )
+        if is_free and settings.role != "worker":
             note.write_text(url + "\n")
         print(f"Bahi is serving at {url}\n{key_hint}", flush=True)
         await stop.wait()

@@ -1,6 +1,7 @@
 """Every call of the API."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, Literal, Unpack
 
 from bahi.client import errors, models, requests
@@ -130,17 +131,24 @@ class Client(Session):
         return self._transport.stream(f"{_account(account)}/postings", query)
 
     def restatement(
-        self, account: str, *, as_of: When, first_known_at: When, known_at: When | None = None
+        self,
+        account: str,
+        *,
+        as_of: When,
+        first_known_at: When,
+        known_at: When | None = None,
+        replica: bool = False,
     ) -> Statement:
         query = {"as_of": as_of, "first_known_at": first_known_at, "known_at": known_at}
-        return self._statement(f"{_account(account)}/restatement", query)
+        return self._statement(f"{_account(account)}/restatement", {**query, "replica": replica})
 
     def trial_balance(
         self, prefix: str | None = None, depth: int | None = None, **period: Unpack[Period]
     ) -> models.TrialBalance:
         query = {"prefix": prefix, "depth": depth, **period}
         first, rows = self._first_and_rows(models.TrialRow, "/v1/reports/trial-balance", query)
-        return models.TrialBalance(convert(first["totals"], list[models.CurrencyTotal]), rows)
+        totals = convert(first["totals"], list[models.CurrencyTotal])
+        return models.TrialBalance(totals, rows, _fresh_as_of(first))
 
     def trial_balance_csv(
         self, prefix: str | None = None, depth: int | None = None, **period: Unpack[Period]
@@ -148,14 +156,20 @@ class Client(Session):
         query = {"prefix": prefix, "depth": depth, "format": "csv", **period}
         return self._transport.stream("/v1/reports/trial-balance", query)
 
-    def totals(self, prefix: str | None = None, **moment: Unpack[Moment]) -> list[models.Total]:
-        return self._whole(models.Total, "/v1/reports/totals", {"prefix": prefix, **moment})
+    def totals(
+        self, prefix: str | None = None, *, replica: bool = False, **moment: Unpack[Moment]
+    ) -> list[models.Total]:
+        query = {"prefix": prefix, "replica": replica, **moment}
+        return self._whole(models.Total, "/v1/reports/totals", query)
 
     def fx_positions(self, **moment: Unpack[Moment]) -> list[models.Position]:
         return self._whole(models.Position, "/v1/reports/fx-positions", moment)
 
     def shortfalls(self) -> Iterator[Balance]:
         return self._list(Balance, "/v1/reports/shortfalls", {})
+
+    def in_transit(self) -> list[models.Transit]:
+        return self._whole(models.Transit, "/v1/reports/in-transit", {})
 
     def _whole(self, model: type[Model], path: str, query: Mapping[str, object]) -> list[Model]:
         return [convert(row, model) for row in self._transport.get(path, query)["data"]]
@@ -164,13 +178,22 @@ class Client(Session):
         first, lines = self._first_and_rows(StatementLine, path, query)
         opening, closing = int(first["opening_balance"]), int(first["closing_balance"])
         return Statement(
-            first["account"], first["currency"], first["normal"], opening, closing, lines
+            first["account"],
+            first["currency"],
+            first["normal"],
+            opening,
+            closing,
+            lines,
+            _fresh_as_of(first),
         )
 
     # Administration
 
     def ledger(self) -> models.Ledger:
         return self._get(models.Ledger, "/v1/ledger")
+
+    def shards(self) -> list[models.Shard]:
+        return self._whole(models.Shard, "/v1/shards", {})
 
     def register_currency(self, code: str, scale: int) -> models.Currency:
         answer = self._write("/v1/currencies", {"code": code, "scale": scale})
@@ -214,6 +237,10 @@ def _account(name: str) -> str:
 
 def _entry(entry_id: str) -> str:
     return f"/v1/entries/{segment(entry_id)}"
+
+
+def _fresh_as_of(page: Mapping[str, Any]) -> datetime | None:
+    return convert(page["fresh_as_of"], datetime) if "fresh_as_of" in page else None
 
 
 def _outcome(result: Any, model: type[Model], key: str | None) -> Model | errors.BahiError:

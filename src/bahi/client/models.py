@@ -34,6 +34,7 @@ class Terms(Struct, frozen=True):
 
 
 class Account(Terms, frozen=True):
+    shard: str
     metadata: dict[str, Any] | None
     created_at: datetime
 
@@ -122,6 +123,7 @@ class Statement(Struct, frozen=True):
     opening_balance: int
     closing_balance: int
     lines: Iterator[StatementLine]  # Fetched a page at a time, all from one moment.
+    fresh_as_of: datetime | None = None  # If a replica was asked for.
 
 
 class CurrencyTotal(Struct, frozen=True):
@@ -141,6 +143,7 @@ class TrialRow(CurrencyTotal, frozen=True):
 class TrialBalance(Struct, frozen=True):
     totals: list[CurrencyTotal]
     rows: Iterator[TrialRow]
+    fresh_as_of: datetime | None = None
 
 
 class Total(Struct, frozen=True):
@@ -150,6 +153,7 @@ class Total(Struct, frozen=True):
     posted: int
     pending_debits: int | None
     pending_credits: int | None
+    fresh_as_of: datetime | None = None
 
 
 class Position(Struct, frozen=True):
@@ -190,6 +194,25 @@ class ApiKey(Struct, frozen=True):
     revoked_at: datetime | None
     revoked_by: str | None
     secret: str | None = None  # Only when it is issued.
+
+
+class Shard(Struct, frozen=True):
+    name: str
+    reserved: bool
+    up: bool
+    records: int | None
+    last_commit_at: datetime | None
+
+
+class Transit(Struct, frozen=True):
+    source: str
+    destination: str
+    entries: int
+    oldest_entry_id: str | None
+    uncleared: dict[str, int]
+    reserves: int
+    since: datetime
+    overdue: bool
 
 
 class Ledger(Struct, frozen=True):

@@ -67,6 +67,7 @@ class AccountRules(TypedDict, total=False):
 
 class AccountOptions(AccountRules, total=False):
     owner: str
+    shard: str  # Pins a new owner to it.
 
 
 class AccountChanges(AccountRules, total=False):
@@ -145,6 +146,7 @@ class Moment(TypedDict, total=False):
 class Period(Moment, total=False):
     start: When | None
     end: When | None
+    replica: bool
 
 
 class EntryFilters(TypedDict, total=False):

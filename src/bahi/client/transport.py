@@ -15,6 +15,8 @@ from bahi.client import errors
 _PAGE_ROWS = 1000
 _QUERY_NAMES = {"start": "from", "end": "to"}
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
+# These say nothing of an earlier attempt: most come before the key is looked up.
+_NO_VERDICT = (errors.OutcomeUnknown, errors.Unavailable, errors.Unauthenticated, errors.Forbidden)
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -69,11 +71,16 @@ class Transport:
 
     def _send(self, request: httpx.Request, key: str | None, *, retry: bool) -> httpx.Response:
         doubt: errors.OutcomeUnknown | None = None
+        in_transit: httpx.Response | None = None
 
         def attempt() -> httpx.Response:
-            nonlocal doubt
+            nonlocal doubt, in_transit
             try:
-                return self._send_once(request, key)
+                response = self._send_once(request, key)
+                if response.status_code == httpx.codes.ACCEPTED:
+                    in_transit = response
+                    raise errors.OutcomeUnknown("in transit", key=key)
+                return response
             except errors.OutcomeUnknown as error:
                 doubt = error
                 raise
@@ -86,9 +93,10 @@ class Transport:
         )
         try:
             return retrying(attempt)
-        except (errors.Unavailable, errors.Unauthenticated, errors.Forbidden) as error:
-            # These come before the key is looked up, so they say nothing of an earlier attempt.
-            if doubt:
+        except _NO_VERDICT as error:
+            if in_transit:
+                return in_transit
+            if doubt and doubt is not error:
                 raise doubt from error
             raise
 

@@ -1,6 +1,7 @@
 """Accounts: what they are, and what they hold."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -10,6 +11,7 @@ from bahi.domain.errors import invalid, quoted
 
 MAX_NAME_BYTES = 200
 MAX_LIMITS = 20
+OWN_PREFIX = "bahi"  # Of the accounts that the ledger opens for itself.
 NAME = re.compile(r"[A-Za-z0-9_.@-]+(?::[A-Za-z0-9_.@-]+)*")
 
 AccountType = Literal["asset", "liability", "equity", "revenue", "expense"]
@@ -30,6 +32,15 @@ class Limit(Struct, frozen=True, omit_defaults=True):
     def scope(self) -> str:
         """What the limit counts. An account has one limit, and one tally, for each scope."""
         return f"{self.direction}/{self.per}/{self.kind or ''}"
+
+
+class Condition(Struct, frozen=True, omit_defaults=True):
+    """Bounds on the balance in which an entry leaves an account."""
+
+    account: str
+    balance: Literal["available", "posted"] = "available"
+    min: int | None = None
+    max: int | None = None
 
 
 class Tally(Struct, frozen=True):
@@ -68,6 +79,7 @@ class Terms(Struct, frozen=True, gc=False, omit_defaults=True):
 
 class Account(Struct, frozen=True, gc=False):
     id: int
+    shard: int  # Where it lives. On any other, this is a bucket of a shared account.
     opened_seq: int
     terms: Terms
     metadata: str | None  # Canonical JSON. Never journalled, so that it can be erased.
@@ -91,6 +103,16 @@ class Counters(Struct, frozen=True, gc=False):
 
 def normal_side(account_type: AccountType) -> Side:
     return "debit" if account_type in ("asset", "expense") else "credit"
+
+
+def combined(buckets: Sequence[Counters]) -> Counters:
+    """A shared account's amounts, from its bucket on each shard."""
+    return Counters(
+        sum(bucket.debits for bucket in buckets),
+        sum(bucket.credits for bucket in buckets),
+        sum(bucket.pending_debits for bucket in buckets),
+        sum(bucket.pending_credits for bucket in buckets),
+    )
 
 
 def posted_balance(terms: Terms, counters: Counters) -> int:

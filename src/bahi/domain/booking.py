@@ -7,10 +7,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bahi.domain import limits, rules
-from bahi.domain.accounts import Counters, posted_balance
-from bahi.domain.commands import Condition
+from bahi.domain.accounts import Condition, Counters, posted_balance
 from bahi.domain.draft import Draft
-from bahi.domain.journal import Line
+from bahi.domain.journal import Counted, Line
 from bahi.domain.legs import Leg, Legs
 
 
@@ -31,9 +30,14 @@ def book(
     release: Legs = (),
     force: bool = False,
     conditions: Sequence[Condition] = (),
-    counted: limits.Counted | None = None,
+    counted: Counted | None = None,
+    decided: bool = False,
 ) -> Booking:
-    """Book the legs as the draft's next record. Force waives funds, ceilings and limits."""
+    """Book the legs as the draft's next record.
+
+    Force waives funds, ceilings and limits. What another shard has decided, nothing can refuse.
+    """
+    force = force or decided
     after: dict[str, Counters] = {}
     postings = tuple([_post(draft, after, leg, effective_at) for leg in post])
     reserved = tuple([_pend(draft, after, leg, +1) for leg in reserve]) if reserve else ()
@@ -43,9 +47,10 @@ def book(
     guarded = []
     for name, counters in after.items():
         terms = draft.accounts[name].terms
-        if terms.status != "open":
-            rules.check_status(terms, draft.counters[name], counters)
-        rules.check_capacity(name, counters)
+        if not decided:
+            if terms.status != "open":
+                rules.check_status(terms, draft.counters[name], counters)
+            rules.check_capacity(name, counters)
         if terms.overdraft_limit is not None or terms.ceiling is not None or terms.limits:
             guarded.append(terms)
     for terms in guarded:

@@ -3,7 +3,15 @@
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from bahi.domain.accounts import Account, Counters, Terms, posted_balance
+from bahi.domain.accounts import (
+    OWN_PREFIX,
+    Account,
+    Counters,
+    Terms,
+    combined,
+    is_under,
+    posted_balance,
+)
 from bahi.domain.commands import (
     ChangeAccount,
     DeclareMetadataKey,
@@ -12,7 +20,7 @@ from bahi.domain.commands import (
     Request,
 )
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, invalid, not_now, units
 from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.limits import drop_unused_tallies
 from bahi.domain.money import Currency
@@ -21,6 +29,8 @@ MAX_METADATA_KEYS = 20
 
 
 def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change:
+    if is_under(command.name, OWN_PREFIX):
+        raise invalid(f"names under {OWN_PREFIX} are the ledger's own")
     if command.currency not in draft.currencies:
         raise invalid(
             f"currency {command.currency} is neither in ISO 4217 nor registered with this ledger"
@@ -43,17 +53,21 @@ def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change
     if existing := draft.accounts.get(terms.name):
         _check_same(existing.terms, terms)
         return Change(stamp, "account.confirmed", existing.terms)
+    add_account(draft, terms, draft.shard, command.metadata)
+    return Change(stamp, "account.opened", terms)
+
+
+def add_account(draft: Draft, terms: Terms, shard: int, metadata: str | None = None) -> None:
     draft.last_account_id += 1
     draft.accounts[terms.name] = Account(
-        draft.last_account_id, stamp.seq, terms, command.metadata, draft.now
+        draft.last_account_id, shard, draft.seq + 1, terms, metadata, draft.now
     )
     draft.counters[terms.name] = Counters()
-    return Change(stamp, "account.opened", terms)
 
 
 def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Change:
     account = draft.accounts.get(command.name)
-    if account is None:
+    if account is None or account.shard != draft.shard:
         raise Refusal(Code.NOT_FOUND, f"there is no account {command.name}")
     old = account.terms
     if old.shared and command.shared is False:
@@ -69,7 +83,9 @@ def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Ch
         limits=old.limits if command.limits is None else command.limits,
     )
     _check_shared(terms)
-    if terms.status == "closed":
+    if command.status == "closed" and old.shared and draft.shards > 1:
+        _check_buckets_empty(draft, request, old)
+    elif command.status == "closed":
         _check_empty(terms, draft.counters[terms.name])
 
     metadata = command.metadata or account.metadata
@@ -119,6 +135,14 @@ def _check_same(existing: Terms, wanted: Terms) -> None:
     for field in Terms.__struct_fields__:
         if field != "status" and getattr(existing, field) != getattr(wanted, field):
             raise Refusal(Code.ACCOUNT_EXISTS, f"{existing.name} exists with another {field}")
+
+
+def _check_buckets_empty(draft: Draft, request: Request, terms: Terms) -> None:
+    others = request.routing.other_buckets if request.routing else None
+    if others:
+        _check_empty(terms, combined([draft.counters[terms.name], others]))
+    if not others or terms.status not in ("frozen", "closed"):
+        raise not_now(f"{terms.name} changed while it was being closed")
 
 
 def _check_empty(terms: Terms, counters: Counters) -> None:

@@ -6,25 +6,16 @@ and kept with a refusal for redrive. Add fields with defaults; never rename a fi
 
 from datetime import datetime
 from hashlib import sha256
-from typing import Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from bahi.domain.access import Caller
-from bahi.domain.accounts import AccountType, Limit, Status
+from bahi.domain.accounts import AccountType, Condition, Limit, Status
+from bahi.domain.errands import Errand, Routing
 from bahi.domain.errors import Code
 from bahi.domain.journal import Conversion
 from bahi.domain.legs import Legs
-
-
-class Condition(Struct, frozen=True, omit_defaults=True):
-    """Bounds on the balance in which an entry leaves an account."""
-
-    account: str
-    balance: Literal["available", "posted"] = "available"
-    min: int | None = None
-    max: int | None = None
 
 
 class Draw(Struct, frozen=True, omit_defaults=True):
@@ -126,6 +117,7 @@ class OpenAccount(_Command, frozen=True, tag="open_account"):
     ceiling: int | None = None
     limits: tuple[Limit, ...] = ()
     metadata: str | None = None
+    shard: str | None = None
 
 
 class ChangeAccount(_Command, frozen=True, tag="change_account"):
@@ -160,6 +152,7 @@ Command = (
     | ChangeAccount
     | RegisterCurrency
     | DeclareMetadataKey
+    | Errand
 )
 
 encode_command = msgspec.json.Encoder(order="sorted").encode
@@ -193,6 +186,18 @@ def _accounts_of_post(post: Post) -> list[str]:
     return names
 
 
+def movement_of(command: Command) -> Command:
+    return command.movement if isinstance(command, Redrive) else command
+
+
+def depends_on(command: Command) -> list[str]:
+    """The accounts on whose very state, and not only on whose rules, a command insists."""
+    post = movement_of(command)
+    if not isinstance(post, Post):
+        return []
+    return [*(post.expected_versions or ()), *(each.account for each in post.conditions)]
+
+
 def target_of(command: Command) -> str | None:
     """The id of the earlier entry that a command acts on."""
     match command:
@@ -210,6 +215,7 @@ class Request(Struct, frozen=True, gc=False):
     caller: Caller
     key: str | None = None
     fingerprint: bytes | None = None
+    routing: Routing | None = None
 
 
 def make_request(command: Command, caller: Caller, key: str | None) -> Request:
@@ -223,6 +229,9 @@ class Submission(Struct, frozen=True, gc=False):
 
     requests: tuple[Request, ...]
     atomic: bool = False
+    shards: int | None = 1  # How many its server knew of. None: it does not matter.
+    routed: bool = False  # To one shard of several, where a request may have to wait.
+    rehearsal: bool = False  # Nothing is kept. It shows what other shards must reserve.
 
 
 class RefusedRequest(Struct, frozen=True):

@@ -8,7 +8,7 @@ harms its neighbours.
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.domain import chart, holds, movements, posting
+from bahi.domain import chart, holds, movements, peers, posting, spanning
 from bahi.domain.accounts import Account, Terms
 from bahi.domain.commands import (
     ChangeAccount,
@@ -22,16 +22,18 @@ from bahi.domain.commands import (
     RegisterCurrency,
     Request,
     Submission,
+    movement_of,
 )
 from bahi.domain.draft import Draft
+from bahi.domain.errands import Custody, Errand, Saga
 from bahi.domain.errors import FINAL, Code, Refusal, quoted
-from bahi.domain.journal import Entry, MetadataKey, Record
+from bahi.domain.journal import Entry, MetadataKey, Record, Stamp
 from bahi.domain.money import Currency
 from bahi.domain.permissions import authorise
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
 
-Result = Entry | Account | Currency | MetadataKey
+Result = Entry | Account | Currency | MetadataKey | Saga | Custody | Stamp
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -53,7 +55,29 @@ Decision = list[Verdict] | Rejection
 def decide(draft: Draft, submission: Submission) -> Decision:
     if submission.atomic:
         return _all_or_none(draft, submission.requests)
+    if submission.rehearsal:
+        draft = draft.fork()
+        draft.is_rehearsal = True
+    elif submission.routed:
+        return _until_one_waits(draft, submission.requests)
     return [_judge(draft, request) for request in submission.requests]
+
+
+def must_wait(result: Result | Refusal) -> bool:
+    """Whether a request is still to be decided."""
+    if isinstance(result, Refusal):
+        return result.code is Code.UNAVAILABLE
+    return isinstance(result, Saga)
+
+
+def _until_one_waits(draft: Draft, requests: tuple[Request, ...]) -> list[Verdict]:
+    """Those after it wait too, or they would apply out of their order."""
+    verdicts = []
+    for request in requests:
+        verdicts.append(_judge(draft, request))
+        if must_wait(verdicts[-1].result):
+            break
+    return verdicts + [verdicts[-1]] * (len(requests) - len(verdicts))
 
 
 def _all_or_none(draft: Draft, requests: tuple[Request, ...]) -> Decision:
@@ -99,8 +123,11 @@ def _mixes_posted_and_new(draft: Draft, requests: tuple[Request, ...]) -> Reject
 
 def _judge(draft: Draft, request: Request) -> Verdict:
     try:
+        if isinstance(request.command, Errand):
+            return Verdict(peers.run_errand(draft, request.command))
         authorise(draft, request.caller, request.command)
-        return _replay(draft, request) or Verdict(_carry_out(draft, request))
+        carry_out = _carry_out if draft.shards == 1 else _carry_out_among_shards
+        return _replay(draft, request) or Verdict(carry_out(draft, request))
     except Refusal as refusal:
         if refusal.code in FINAL and request.key is not None:
             _keep(draft, _refused(draft, request, refusal))
@@ -124,6 +151,13 @@ def _replay(draft: Draft, request: Request) -> Verdict | None:
     )
 
 
+def _carry_out_among_shards(draft: Draft, request: Request) -> Result:
+    peers.check_turn(draft, request)
+    if places := spanning.places_of(draft, request):
+        return spanning.carry_out(draft, request, places, lambda trial: _carry_out(trial, request))
+    return _carry_out(draft, request)
+
+
 def _carry_out(draft: Draft, request: Request) -> Result:
     record: Record
     match command := request.command:
@@ -142,6 +176,7 @@ def _carry_out(draft: Draft, request: Request) -> Result:
         case Redrive():
             record = movements.redrive(draft, request, command)
         case _:
+            assert not isinstance(command, Errand)
             record = movements.move(draft, request, command)
     if request.key is not None or not record.type.endswith(".confirmed"):
         draft.append(record)
@@ -166,7 +201,7 @@ def _result(draft: Draft, request: Request, record: Record) -> Result:
 
 def _refused(draft: Draft, request: Request, refusal: Refusal) -> RefusedRequest:
     command = request.command
-    attempted = command.movement if isinstance(command, Redrive) else command
+    attempted = movement_of(command)
     return RefusedRequest(
         key=request.key or "",
         fingerprint=request.fingerprint or b"",

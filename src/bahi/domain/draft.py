@@ -4,12 +4,17 @@ from collections import ChainMap
 from collections.abc import MutableMapping
 from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
+from typing import TypeVar
 from zoneinfo import ZoneInfo
 
 from bahi.domain.accounts import Account, Counters
 from bahi.domain.commands import RefusedRequest, Request
+from bahi.domain.errands import Custody, Reserve
 from bahi.domain.journal import EntryState, MetadataKey, Record, Stamp
 from bahi.domain.money import Currency
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 @dataclass(slots=True)
@@ -18,7 +23,9 @@ class Draft:
     seq: int  # Of the last record.
     now: datetime  # The database's clock, and later than the last record's.
     zone: ZoneInfo
+    shards: int = 1  # In the ledger. 0 while one is being added.
     last_account_id: int = 0
+    is_rehearsal: bool = False
 
     # Read from the database, then kept up to date.
     claims: MutableMapping[str, Record] = field(default_factory=dict)  # By idempotency key.
@@ -28,6 +35,9 @@ class Draft:
     currencies: MutableMapping[str, Currency] = field(default_factory=dict)
     metadata_keys: MutableMapping[str, MetadataKey] = field(default_factory=dict)
     targets: MutableMapping[str, EntryState] = field(default_factory=dict)  # By entry id.
+    custody: MutableMapping[str, Custody] = field(default_factory=dict)  # Of keys passed on.
+    reserves: MutableMapping[str, Reserve | None] = field(default_factory=dict)  # By saga.
+    received: MutableMapping[int, int] = field(default_factory=dict)  # By shard, its last seq.
 
     # To be written.
     new_records: list[Record] = field(default_factory=list)
@@ -62,7 +72,13 @@ class Draft:
         self.seq, self.last_account_id = trial.seq, trial.last_account_id
         self.new_records += trial.new_records
         for name in _TABLES:
-            getattr(self, name).update(getattr(trial, name).maps[0])
+            getattr(self, name).update(self.changes_in(getattr(trial, name)))
+
+    @staticmethod
+    def changes_in(table: MutableMapping[Key, Value]) -> MutableMapping[Key, Value]:
+        """What a trial has changed in one of its tables."""
+        assert isinstance(table, ChainMap)
+        return table.maps[0]
 
 
 _TABLES = [table.name for table in fields(Draft) if table.default_factory is dict]

@@ -18,6 +18,7 @@ class Code(StrEnum):
     ALREADY_REVERSED = "already_reversed"
     ALREADY_REDRIVEN = "already_redriven"
     HOLD_ENDED = "hold_ended"
+    CURSOR_LOST = "cursor_lost"
 
     UNBALANCED = "unbalanced"
     UNKNOWN_ACCOUNT = "unknown_account"
@@ -33,6 +34,7 @@ class Code(StrEnum):
     NOT_A_HOLD = "not_a_hold"
     NOT_REVERSIBLE = "not_reversible"
     NOT_REFUNDABLE = "not_refundable"
+    SPANS_SHARDS = "spans_shards"
 
     OVERLOADED = "overloaded"
     UNAVAILABLE = "unavailable"
@@ -81,6 +83,11 @@ class Fault(LedgerError):
 
 def invalid(detail: str) -> Refusal:
     return Refusal(Code.INVALID_REQUEST, detail)
+
+
+def not_now(cause: str) -> Refusal:
+    """No verdict on the request: something else is under way, and will soon be over."""
+    return Refusal(Code.UNAVAILABLE, f"{cause}; nothing happened")
 
 
 def units(currency: str) -> str:

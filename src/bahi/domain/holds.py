@@ -12,9 +12,8 @@ from bahi.domain.booking import Booking, book
 from bahi.domain.commands import Amend, Capture, Expire, Request, Sequel, Void
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, invalid, units
-from bahi.domain.journal import Conversion, Ending, Entry, EntryType, Hold, legs_of
+from bahi.domain.journal import Conversion, Counted, Ending, Entry, EntryType, Hold, legs_of
 from bahi.domain.legs import Leg, Legs, excess, merged, net_on, sign_of, size_on
-from bahi.domain.limits import Counted
 from bahi.domain.sequels import sequel_entry, target_state
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -50,6 +50,24 @@ class Conversion(Struct, frozen=True, omit_defaults=True):
     rounding_account: str | None = None
 
 
+class Counted(Struct, frozen=True):
+    """What a hold has counted before its present step."""
+
+    since: datetime
+    legs: Legs
+
+
+class Span(Struct, frozen=True, omit_defaults=True):
+    """The whole of an entry that has legs on other shards. Its home keeps this with it."""
+
+    places: dict[str, int]  # The shard of each account that is not at home.
+    post: Legs = ()
+    reserve: Legs = ()
+    release: Legs = ()
+    saga: str | None = None  # Of the reserves that its parts take the place of.
+    counted: Counted | None = None
+
+
 class Entry(Struct, frozen=True, gc=False):
     id: str
     stamp: Stamp
@@ -71,6 +89,9 @@ class Entry(Struct, frozen=True, gc=False):
     shortfalls: Legs = ()  # How far below its limit force left each account.
     redrives: str | None = None  # The refused key of which this is a later attempt.
     redrive_reason: str | None = None
+    span: Span | None = None
+    is_part: bool = False  # One shard's share of an entry from another, whose id it has.
+    in_transit: bool = False  # Decided, but not yet booked on every shard.
 
     @property
     def lines(self) -> tuple[Line, ...]:
@@ -114,14 +135,18 @@ class MetadataKey(Struct, frozen=True):
 
 
 # "Confirmed" means that it was already so. Such a record exists only to use up a caller's key.
+# "Mirrored" repeats a change that was made on another shard.
 ChangeType = Literal[
     "account.opened",
     "account.changed",
     "account.confirmed",
+    "account.mirrored",
     "currency.registered",
     "currency.confirmed",
+    "currency.mirrored",
     "metadata_key.declared",
     "metadata_key.confirmed",
+    "metadata_key.mirrored",
 ]
 
 
@@ -131,6 +156,13 @@ class Change(Struct, frozen=True):
     stamp: Stamp
     type: ChangeType
     subject: Terms | Currency | MetadataKey  # As it stood after the change.
+    origin: str | None = None  # What it mirrors, in the form of an entry's id.
+
+    @property
+    def concerns_every_shard(self) -> bool:
+        if self.type.endswith((".confirmed", ".mirrored")):
+            return False
+        return not isinstance(self.subject, Terms) or self.subject.shared
 
 
 Record = Entry | Change
@@ -140,7 +172,7 @@ def legs_of(lines: Iterable[Line]) -> Legs:
     return tuple(Leg(line.account, line.amount, line.currency) for line in lines)
 
 
-_ENTRY_ID = re.compile(r"je_[0-9a-f]{14}([0-9a-f]{3})([0-9a-f]{12})")
+_ENTRY_ID = re.compile(r"je_[0-9a-f]{29}")
 
 
 def entry_id(shard: int, seq: int, created_at: datetime) -> str:
@@ -154,7 +186,16 @@ def _id_prefix(shard: int, created_at: datetime) -> str:
     return f"je_{(created_at - EPOCH) // TICK:014x}{shard:03x}"
 
 
-def locate_entry(id: str) -> tuple[int, int] | None:
-    """The shard and sequence number where an entry with this id would be."""
-    match = _ENTRY_ID.fullmatch(id)
-    return (int(match[1], 16), int(match[2], 16)) if match else None
+class Address(NamedTuple):
+    shard: int
+    seq: int
+    created_at: datetime
+
+
+def locate_entry(id: str) -> Address | None:
+    """Where an entry with this id would be."""
+    return address_of(id) if _ENTRY_ID.fullmatch(id) else None
+
+
+def address_of(id: str) -> Address:
+    return Address(int(id[17:20], 16), int(id[20:], 16), EPOCH + int(id[3:17], 16) * TICK)

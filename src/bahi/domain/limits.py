@@ -4,23 +4,14 @@ A hold counts when it is made, and its capture does not count again. What it giv
 back, if the day or month in which it was made is still running.
 """
 
-from datetime import datetime
-
-from msgspec import Struct
 from msgspec.structs import replace
 
 from bahi.domain.accounts import Counters, Limit, Tally, Terms
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, units
-from bahi.domain.legs import Legs, size_on
+from bahi.domain.journal import Counted
+from bahi.domain.legs import size_on
 from bahi.domain.times import end_of_period
-
-
-class Counted(Struct, frozen=True):
-    """What a hold has counted before its present step."""
-
-    since: datetime
-    legs: Legs
 
 
 def count(

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from bahi.domain.accounts import (
+    Condition,
     Counters,
     Terms,
     available_balance,
     posted_balance,
     potential_balance,
 )
-from bahi.domain.commands import Condition
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.legs import Leg

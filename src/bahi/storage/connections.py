@@ -1,12 +1,14 @@
 """Connections to PostgreSQL. The client owns every deadline, since a lost server enforces none."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import asyncpg
 import structlog
+from asyncpg.connect_utils import SessionAttribute
 
 from bahi.domain.errors import Code, Fault
 
@@ -58,20 +60,32 @@ class StartupError(Exception):
     """A reason, in one line, why the ledger cannot start."""
 
 
-async def connect(url: str, flag: str) -> Connection:
-    """A lone connection for start-up. No message repeats the URL, which may hold a password."""
+def check_url(url: str, flag: str) -> None:
     if not url.startswith(("postgresql://", "postgres://")):
         raise StartupError(f"{flag} must look like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
+
+
+async def connect(url: str, flag: str) -> Connection:
+    """A lone connection for start-up. No message repeats the URL, which may hold a password."""
+    check_url(url, flag)
     try:
-        connection = await asyncpg.connect(url, timeout=CONNECT_SECONDS, server_settings=_SESSION)
+        connection = await _open(url, _SESSION, primary=True)
     except (ValueError, IndexError, OverflowError):
         raise StartupError(
             f"{flag} is not a valid URL: check its port and options, and percent-encode "
             f"any of @ : / ? # in the password"
         ) from None
+    except asyncpg.TargetServerAttributeNotMatched:
+        raise StartupError(f"{flag} reaches only standbys: it must name the primary too") from None
     except DATABASE_ERRORS as error:
+        if "unsupported startup parameter" in str(error):
+            raise _pooled(flag) from None
         raise StartupError(f"cannot connect to {flag}: {describe(error)}") from None
 
+    # A pooler makes up the process id that it gives its clients.
+    if connection.get_server_pid() != await connection.fetchval("SELECT pg_backend_pid()"):
+        await connection.close()
+        raise _pooled(flag)
     major = connection.get_server_version().major
     encoding = connection.get_settings().server_encoding
     if major < SUPPORTED_VERSIONS[0] or encoding != "UTF8":
@@ -81,6 +95,42 @@ async def connect(url: str, flag: str) -> Connection:
             f"Bahi needs {SUPPORTED_VERSIONS[0]} or later, in UTF8"
         )
     return connection
+
+
+async def _open(url: str, settings: Mapping[str, str], *, primary: bool) -> Connection:
+    """Of the hosts in the URL, the first that fits. One that is silent must not hide the rest."""
+    scheme, _, rest = url.partition("://")
+    authority = re.split("[/?#]", rest, maxsplit=1)[0]
+    user, at, hosts = authority.rpartition("@")
+    attempts = [
+        asyncio.create_task(
+            asyncpg.connect(
+                f"{scheme}://{user}{at}{host}{rest.removeprefix(authority)}",
+                timeout=CONNECT_SECONDS,
+                server_settings=dict(settings),
+                target_session_attrs=SessionAttribute.primary if primary else SessionAttribute.any,
+            )
+        )
+        for host in hosts.split(",")
+    ]
+    chosen = None
+    try:
+        for attempt in asyncio.as_completed(attempts):
+            with suppress(*DATABASE_ERRORS):
+                chosen = await attempt
+                return chosen
+        return attempts[0].result()  # Its error.
+    finally:
+        for other in attempts:
+            if not other.cancel() and not other.exception() and other.result() is not chosen:
+                other.result().terminate()
+
+
+def _pooled(flag: str) -> StartupError:
+    return StartupError(
+        f"{flag} goes through a pooler such as PgBouncer, which drops the settings that keep "
+        f"commits durable: connect to PostgreSQL itself"
+    )
 
 
 def describe(error: BaseException) -> str:
@@ -93,9 +143,19 @@ class Pool:
     """Connections for one kind of work, so that no kind can starve another."""
 
     def __init__(
-        self, url: str, schema: str, *, size: int, deadline_s: int, settings: Mapping[str, str]
+        self,
+        url: str,
+        schema: str,
+        *,
+        size: int,
+        deadline_s: int,
+        settings: Mapping[str, str],
+        primary: bool = True,
+        afterwards: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> None:
         self._url = url
+        self._primary = primary
+        self._afterwards = afterwards  # What must hold before any result is used.
         self._deadline_s = deadline_s
         self._settings = {
             **_SESSION,
@@ -115,6 +175,8 @@ class Pool:
                 connection = await self._take()
                 try:
                     yield connection
+                    if self._afterwards:
+                        await self._afterwards(connection)
                 except BaseException:
                     # Not asyncpg's pool: it would wait for a dead server to confirm a cancel.
                     connection.terminate()
@@ -122,6 +184,8 @@ class Pool:
                 self._idle.append(connection)
         except DATABASE_ERRORS as error:
             log.warning("database_error", cause=describe(error))
+            while self._idle:  # They may lead to a primary that is gone, and each cost a deadline.
+                self._idle.pop().terminate()
             cause = (
                 "did not answer in time" if isinstance(error, TimeoutError) else "is unavailable"
             )
@@ -142,7 +206,7 @@ class Pool:
             if not connection.is_closed():
                 return connection
         async with asyncio.timeout(CONNECT_SECONDS):
-            connection = await asyncpg.connect(self._url, server_settings=self._settings)
+            connection = await _open(self._url, self._settings, primary=self._primary)
             # Amounts go straight between int and numeric: no Decimal, and so no way to a float.
             await connection.set_type_codec(
                 "numeric", schema="pg_catalog", encoder=str, decoder=int, format="text"

@@ -13,13 +13,13 @@ import subprocess
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from functools import cache
 from pathlib import Path
 from urllib.parse import quote
 
 import psutil
 import structlog
 
+from bahi.storage.as_root import hand_over, unprivileged
 from bahi.storage.binaries import find_binaries
 from bahi.storage.connections import StartupError, connect
 
@@ -28,7 +28,6 @@ DATABASE = "bahi"
 
 _MAX_SOCKET_FOLDER_BYTES = 85  # A socket's whole path must fit in about 104.
 _STOP_SECONDS = 60
-_NOBODY = 65534
 _SOCKET_PREFIX = "bahi-socket-"
 
 log = structlog.get_logger()
@@ -50,7 +49,7 @@ async def embedded_postgres(data: Path) -> AsyncIterator[None]:
     if not version.exists():
         await asyncio.to_thread(_create, binaries, folder)
     await _clear_remains(folder)
-    _hand_over(folder)
+    hand_over(folder)
     async with AsyncExitStack() as stack:
         server = _Supervised(binaries, folder, stack.enter_context(_socket_folder(folder)))
         stack.push_async_callback(server.stop)
@@ -64,7 +63,7 @@ class _Supervised:
     def __init__(self, binaries: Path, folder: Path, sockets: Path) -> None:
         self._folder = folder
         self._log_file = folder.parent / "postgres.log"
-        self._command = [*_unprivileged(folder.parent), str(binaries / "postgres")]
+        self._command = [*unprivileged(folder.parent), str(binaries / "postgres")]
         self._command += ["-D", str(folder)]
         fixed = {
             "listen_addresses": "",
@@ -150,8 +149,8 @@ def _create(binaries: Path, folder: Path) -> None:
     unfinished = folder.with_suffix(".new")
     shutil.rmtree(unfinished, ignore_errors=True)
     unfinished.mkdir(mode=0o700)
-    _hand_over(unfinished)
-    initdb: list[str | Path] = [*_unprivileged(folder.parent), binaries / "initdb"]
+    hand_over(unfinished)
+    initdb: list[str | Path] = [*unprivileged(folder.parent), binaries / "initdb"]
     options = ["--encoding=UTF8", "--locale=C", "--auth=trust", "--data-checksums"]
     done = subprocess.run(
         [*initdb, "-D", unfinished, "-U", SUPERUSER, *options],
@@ -173,6 +172,7 @@ def _tuning() -> str:
         "\n# Set by Bahi when it made this cluster. Change them as you like.\n"
         f"shared_buffers = {min(max(memory_mb // 8, 128), 4096)}MB\n"
         f"effective_cache_size = {memory_mb // 2}MB\n"
+        "max_connections = 500\n"
         "work_mem = 32MB\n"
         "max_wal_size = 8GB\n"
         "checkpoint_timeout = 10min\n"
@@ -240,37 +240,6 @@ def _works_in(process: psutil.Process, folder: Path) -> bool:
         return process.cmdline()[1:3] == ["-D", str(folder)]
     except (psutil.Error, OSError):
         return False
-
-
-@cache
-def _unprivileged(data: Path) -> list[str]:
-    """What to put before a command, since PostgreSQL will not run as root."""
-    if os.geteuid() != 0:
-        return []
-    # Both ways still reach a data folder under /root, which an ordinary user could not.
-    in_namespace = ["unshare", "--user", "--map-user=1", "--map-group=1"]
-    as_nobody = [
-        *("setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"),
-        *("--securebits=+no_setuid_fixup", "--inh-caps=+dac_override"),
-        "--ambient-caps=+dac_override",
-    ]
-    for prefix in (in_namespace, as_nobody):
-        with suppress(OSError, subprocess.CalledProcessError):
-            subprocess.run([*prefix, "test", "-w", data], capture_output=True, check=True)
-            return prefix
-    raise StartupError(
-        "PostgreSQL will not run as root, and neither unshare nor setpriv works here: "
-        "run as an ordinary user, or pass --database"
-    )
-
-
-def _hand_over(folder: Path) -> None:
-    """PostgreSQL must own its files, and root's way to run it can change between starts."""
-    if prefix := _unprivileged(folder.parent):
-        owner, other = (_NOBODY, 0) if prefix[0] == "setpriv" else (0, _NOBODY)
-        if folder.stat().st_uid == other:
-            for path in (*folder.rglob("*"), folder):
-                os.chown(path, owner, owner, follow_symlinks=False)
 
 
 def _environment() -> dict[str, str]:

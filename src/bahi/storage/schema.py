@@ -23,17 +23,19 @@ def shard_schema(shard: int) -> str:
 
 
 async def migrate(
-    owner: Connection,
-    *,
-    timezone: str,
-    serving_role: str | None,
-    migrations: Traversable = MIGRATIONS,
+    owner: Connection, schema: str, serving_role: str | None, migrations: Traversable = MIGRATIONS
 ) -> None:
-    """Bring every schema up to date, in one transaction. `timezone` applies to a new ledger."""
+    """Bring the ledger's schema, or a shard's, up to date in one transaction."""
+    folder = migrations / ("ledger" if schema == LEDGER_SCHEMA else "shard")
     for _ in range(_ATTEMPTS):
         try:
             async with owner.transaction():
-                await _migrate(owner, timezone, serving_role, migrations)
+                # Writers queue behind a migration that waits for a lock, so it must not wait long.
+                await owner.execute("SET LOCAL lock_timeout = '500ms'")
+                await owner.execute(f"SET LOCAL search_path = {schema}, pg_temp")
+                await _apply(owner, schema, folder)
+                if serving_role:
+                    await _grant(owner, schema, folder, serving_role)
             return
         except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
             log.info("migration_waiting", cause="a long transaction is in the way; trying again")
@@ -46,22 +48,12 @@ async def migrate(
     raise StartupError("cannot migrate: a long transaction has held the ledger's tables throughout")
 
 
-async def _migrate(
-    owner: Connection, timezone: str, serving_role: str | None, migrations: Traversable
-) -> None:
-    await owner.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
-    # Writers queue behind a migration that waits for a lock, so it must not wait long.
-    await owner.execute("SET LOCAL lock_timeout = '500ms'")
-    for schema, folder in ((LEDGER_SCHEMA, "ledger"), (shard_schema(0), "shard")):
-        await owner.execute(f"SET LOCAL search_path = {schema}, pg_temp")
-        was_empty = await _apply(owner, schema, migrations / folder)
-        if was_empty and schema == LEDGER_SCHEMA:
-            await owner.execute("INSERT INTO ledger (timezone) VALUES ($1)", timezone)
-        if serving_role:
-            await _grant(owner, schema, migrations / folder, serving_role)
+async def lock_layout(first_database: Connection) -> None:
+    """Until this connection closes, no one else migrates the ledger or adds a shard to it."""
+    await first_database.execute("SELECT pg_advisory_lock($1)", _LOCK)
 
 
-async def _apply(owner: Connection, schema: str, folder: Traversable) -> bool:
+async def _apply(owner: Connection, schema: str, folder: Traversable) -> None:
     # Each step looks before it creates, so that a role with no right to create can start too.
     if not await owner.fetchval("SELECT to_regnamespace($1)", schema):
         await owner.execute(f"CREATE SCHEMA {schema}")
@@ -81,7 +73,6 @@ async def _apply(owner: Connection, schema: str, folder: Traversable) -> bool:
         await owner.execute(steps[number].read_text("utf-8"))
         await owner.execute("INSERT INTO migrations (number) VALUES ($1)", number)
         log.debug("migrated", schema=schema, step=steps[number].name)
-    return applied == 0
 
 
 async def _grant(owner: Connection, schema: str, folder: Traversable, serving_role: str) -> None:

@@ -1,4 +1,4 @@
-from bahi.api.routes import accounts, admin, balances, entries, movements, reports, service
+from bahi.api.routes import accounts, admin, balances, entries, movements, reports, service, shards
 
 ROUTES = [
     *accounts.routes,
@@ -7,5 +7,6 @@ ROUTES = [
     *entries.routes,
     *reports.routes,
     *admin.routes,
+    *shards.routes,
     *service.routes,
 ]

@@ -1,6 +1,7 @@
 """Accounts"""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -10,6 +11,7 @@ from bahi.api.account_bodies import AccountChange, NewAccount
 from bahi.api.decoding import Label, Name, PageQuery, shaped
 from bahi.api.routing import Call, Routes
 from bahi.books import chart
+from bahi.books.ledger import Books
 from bahi.books.submitting import submit
 from bahi.domain.accounts import Account, Terms, parse_name
 from bahi.domain.commands import Command
@@ -45,15 +47,17 @@ class AccountRecord(Struct):
 @routes.add("POST", "/v1/accounts")
 async def open_account(call: Call, body: NewAccount) -> views.Account:
     """Open an account. Opening it again with the same definition changes nothing."""
-    return views.account_of(await writes.carry_out(call, body.command(), Account))
+    account = await writes.carry_out(call, _command(call.books, body), Account)
+    return views.account_of(call.books, account)
 
 
 @routes.add("POST", "/v1/accounts/batch")
 async def open_accounts(call: Call, body: AccountBatch) -> AccountResults:
     """Open up to 5,000 accounts. A bad item fails alone, unless the batch is atomic."""
-    submission, malformed = await writes.parse_items(call, body.accounts, _item, atomic=body.atomic)
+    parse = partial(_item, call.books)
+    submission, malformed = await writes.parse_items(call, body.accounts, parse, atomic=body.atomic)
     results = writes.results_of(call, await submit(call.books, submission), malformed)
-    return AccountResults([_result(result) for result in results])
+    return AccountResults([_result(call.books, result) for result in results])
 
 
 @routes.add("GET", "/v1/accounts")
@@ -61,19 +65,19 @@ async def list_accounts(call: Call, query: AccountsQuery) -> views.Page[views.Ac
     """List accounts by name."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
     page = await chart.list_accounts(call.books, call.caller, prefix, query.paging)
-    return views.page_of(page, views.account_of)
+    return views.page_of(page, partial(views.account_of, call.books))
 
 
 @routes.add("GET", "/v1/accounts/{name}")
 async def get_account(call: Call, name: str) -> views.Account:
     """Read an account."""
-    return views.account_of(await chart.get_account(call.books, call.caller, name))
+    return views.account_of(call.books, await chart.get_account(call.books, call.caller, name))
 
 
 @routes.add("PATCH", "/v1/accounts/{name}")
 async def change_account(call: Call, name: str, body: AccountChange) -> views.Account:
     """Freeze, close or reopen an account, or change its rules or metadata."""
-    return views.account_of(await writes.carry_out(call, body.command(name), Account))
+    return views.account_of(call.books, await writes.carry_out(call, body.command(name), Account))
 
 
 @routes.add("GET", "/v1/accounts/{name}/changes")
@@ -83,16 +87,22 @@ async def list_changes(call: Call, name: str, query: PageQuery) -> views.Page[Ac
     return views.page_of(page, _record)
 
 
-def _item(item: object) -> tuple[Command, str | None]:
+def _command(books: Books, body: NewAccount) -> Command:
+    if body.shard is not None:
+        books.shard_named(body.shard)
+    return body.command()
+
+
+def _item(books: Books, item: object) -> tuple[Command, str | None]:
     body = shaped(item, AccountItem)
-    return body.command(), body.idempotency_key
+    return _command(books, body), body.idempotency_key
 
 
-def _result(result: object) -> views.Account | writes.ItemRefused:
+def _result(books: Books, result: object) -> views.Account | writes.ItemRefused:
     if isinstance(result, Refusal):
         return writes.refused_item(result)
     assert isinstance(result, Account)
-    return views.account_of(result)
+    return views.account_of(books, result)
 
 
 def _record(change: Change) -> AccountRecord:

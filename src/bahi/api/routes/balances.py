@@ -3,10 +3,11 @@
 from datetime import datetime
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from bahi.api import spreadsheets, views
 from bahi.api.decoding import DayOrInstant, PageQuery
+from bahi.api.freshness import FreshAsOf, Replica, choose_source
 from bahi.api.moments import KnownAt, MomentQuery, PeriodQuery, through
 from bahi.api.routing import Call, Document, Routes
 from bahi.books import balances, statements
@@ -27,12 +28,14 @@ class BalancesQuery(MomentQuery, kw_only=True):
 class StatementQuery(PeriodQuery, kw_only=True):
     order: Literal["asc", "desc"] = "asc"
     format: Annotated[Literal["json", "csv"], Meta(description="csv: every line")] = "json"
+    replica: Replica = False
 
 
 class RestatementQuery(PageQuery, kw_only=True):
     as_of: DayOrInstant
     first_known_at: DayOrInstant
     known_at: KnownAt = None
+    replica: Replica = False
 
 
 class StatementLine(Struct, gc=False):
@@ -57,6 +60,7 @@ class Statement(Struct):
     closing_balance: views.Amount
     data: list[StatementLine]
     next: str | None
+    fresh_as_of: FreshAsOf = UNSET
 
 
 @routes.add("GET", "/v1/accounts/{name}/balance")
@@ -81,12 +85,13 @@ async def get_balances(call: Call, query: BalancesQuery) -> views.Page[views.Bal
 async def get_statement(call: Call, name: str, query: StatementQuery) -> Statement | Document:
     """Read a statement: posted lines in effective order, with a running balance."""
     period, newest_first = query.period(call.books.zone), query.order == "desc"
+    fresh_as_of = await choose_source(call, query.replica, query.after)
     if query.format == "csv":
         return spreadsheets.statement_csv(call, name, period, newest_first)
     statement = await statements.get_statement(
         call.books, call.caller, name, period, query.paging, newest_first=newest_first
     )
-    return _statement(statement)
+    return _statement(statement, fresh_as_of)
 
 
 @routes.add("GET", "/v1/accounts/{name}/restatement")
@@ -101,12 +106,14 @@ async def get_restatement(call: Call, name: str, query: RestatementQuery) -> Sta
     moment = balances.Moment(
         through(query.as_of, "as_of", zone), through(query.known_at, "known_at", zone)
     )
-    return _statement(
-        await statements.get_restatement(call.books, call.caller, name, first, moment, query.paging)
+    fresh_as_of = await choose_source(call, query.replica, query.after)
+    statement = await statements.get_restatement(
+        call.books, call.caller, name, first, moment, query.paging
     )
+    return _statement(statement, fresh_as_of)
 
 
-def _statement(statement: statements.Statement) -> Statement:
+def _statement(statement: statements.Statement, fresh_as_of: FreshAsOf) -> Statement:
     terms = statement.account.terms
     lines = [
         StatementLine(
@@ -130,4 +137,5 @@ def _statement(statement: statements.Statement) -> Statement:
         closing_balance=views.amount(statement.closing),
         data=lines,
         next=statement.lines.next,
+        fresh_as_of=fresh_as_of,
     )

@@ -1,5 +1,6 @@
 """Moving money"""
 
+from http import HTTPStatus
 from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -20,7 +21,7 @@ from bahi.books import refusals
 from bahi.books.submitting import dry_run, submit
 from bahi.domain.commands import Command
 from bahi.domain.errors import Refusal, invalid
-from bahi.domain.journal import Entry, HoldStatus
+from bahi.domain.journal import Entry
 from bahi.domain.text import parse_reason, parse_text
 
 routes = Routes()
@@ -89,7 +90,7 @@ class EntryBatch(writes.Batch, kw_only=True):
 
 class ItemBooked(Struct, gc=False):
     id: str | None  # None only in a dry run.
-    status: HoldStatus
+    status: views.EntryStatus
 
 
 class EntryResults(Struct):
@@ -160,7 +161,10 @@ async def _move(call: Call, command: Command, query: Trial) -> views.Entry:
     if not query.dry_run:
         if call.key is None:
             raise invalid("the Idempotency-Key header is required")
-        return views.entry_of(await writes.carry_out(call, command, Entry))
+        entry = await writes.carry_out(call, command, Entry)
+        if entry.in_transit:
+            call.status = HTTPStatus.ACCEPTED.value
+        return views.entry_of(entry)
     trial = await dry_run(call.books, writes.alone(call, command))
     view = views.entry_of(writes.result_of(call, trial.decision, Entry))
     view.balances = [views.balance_of(balance) for balance in trial.balances]

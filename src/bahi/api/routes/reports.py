@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from bahi.api import spreadsheets, views
 from bahi.api.decoding import Name, PageQuery
+from bahi.api.freshness import FreshAsOf, Replica, choose_source
 from bahi.api.moments import MomentQuery, PeriodQuery
 from bahi.api.routing import Call, Document, Routes
 from bahi.books import balances, reports
@@ -21,10 +22,12 @@ class TrialBalanceQuery(PeriodQuery, kw_only=True):
         Meta(description="Segments of a name that make its group. Default: one past the prefix"),
     ] = None
     format: Annotated[Literal["json", "csv"], Meta(description="csv: every row")] = "json"
+    replica: Replica = False
 
 
 class TotalsQuery(MomentQuery, kw_only=True):
     prefix: Name | None = None
+    replica: Replica = False
 
 
 class CurrencyTotal(Struct):
@@ -54,6 +57,7 @@ class TrialBalance(Struct):
     data: list[TrialRow]
     totals: list[CurrencyTotal]
     next: str | None
+    fresh_as_of: FreshAsOf = UNSET
 
 
 class Total(Struct):
@@ -63,6 +67,7 @@ class Total(Struct):
     posted: views.Amount
     pending_debits: views.Amount | None
     pending_credits: views.Amount | None
+    fresh_as_of: FreshAsOf = UNSET
 
 
 class Position(Struct):
@@ -76,6 +81,7 @@ async def get_trial_balance(call: Call, query: TrialBalanceQuery) -> TrialBalanc
     prefix = query.prefix and parse_name(query.prefix, "prefix")
     depth = query.depth or (prefix.count(":") + 2 if prefix else 1)
     asked = reports.TrialQuery(query.period(call.books.zone), prefix, depth)
+    fresh_as_of = await choose_source(call, query.replica, query.after)
     if query.format == "csv":
         return spreadsheets.trial_balance_csv(call, asked)
     trial = await reports.get_trial_balance(call.books, call.caller, asked, query.paging)
@@ -87,6 +93,7 @@ async def get_trial_balance(call: Call, query: TrialBalanceQuery) -> TrialBalanc
         ],
         totals=[CurrencyTotal(row.currency, *_amounts(row)) for row in trial.totals],
         next=trial.rows.next,
+        fresh_as_of=fresh_as_of,
     )
 
 
@@ -94,10 +101,11 @@ async def get_trial_balance(call: Call, query: TrialBalanceQuery) -> TrialBalanc
 async def get_totals(call: Call, query: TotalsQuery) -> views.Page[Total]:
     """The total of all accounts under a prefix, for each currency."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
+    fresh_as_of = await choose_source(call, query.replica)
     totals = await reports.get_totals(
         call.books, call.caller, prefix, query.moment(call.books.zone)
     )
-    return views.Page([_total(total) for total in totals], None)
+    return views.Page([_total(total, fresh_as_of) for total in totals], None)
 
 
 @routes.add("GET", "/v1/reports/fx-positions")
@@ -121,7 +129,7 @@ def _amounts(row: reports.TrialRow) -> list[int | str]:
     return [views.amount(each) for each in (row.opening, row.debits, row.credits, row.closing)]
 
 
-def _total(total: reports.Total) -> Total:
+def _total(total: reports.Total, fresh_as_of: FreshAsOf) -> Total:
     return Total(
         total.currency,
         total.accounts,
@@ -129,4 +137,5 @@ def _total(total: reports.Total) -> Total:
         views.amount(total.posted),
         views.optional_amount(total.pending_debits),
         views.optional_amount(total.pending_credits),
+        fresh_as_of,
     )

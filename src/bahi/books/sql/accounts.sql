@@ -1,9 +1,9 @@
 -- name: named
-SELECT * FROM accounts WHERE name = $name
+SELECT * FROM accounts WHERE name = ANY ($names)
 
 -- name: list
 SELECT * FROM accounts
-WHERE name > $after AND ($prefix::text IS NULL OR is_under(name, $prefix))
+WHERE shard = $shard AND name > $after AND ($prefix::text IS NULL OR is_under(name, $prefix))
   AND is_reached(name, $reach)
 ORDER BY name LIMIT $limit
 
@@ -29,10 +29,29 @@ FROM accounts WHERE name = ANY ($names)
 -- name: past_balances
 SELECT name, type, currency, past.debits, past.credits
 FROM accounts,
-    totals(
-        accounts, coalesce($before::timestamptz, 'infinity'),
-        (SELECT seq_before(coalesce($known_before::timestamptz, 'infinity')))
-    ) AS past
+    totals(accounts, coalesce($before::timestamptz, 'infinity'), $through, $strays) AS past
+WHERE name = ANY ($names)
+
+-- name: balances_at_cut
+-- The present counters, less what has come since. "+ 0" keeps the planner on that short range.
+SELECT name, type, currency, shared, overdraft_limit,
+    debits - later.posted_debits AS debits, credits - later.posted_credits AS credits,
+    pending_debits - later.held_debits AS pending_debits,
+    pending_credits - later.held_credits AS pending_credits,
+    version - later.entries AS version
+FROM accounts, LATERAL (
+    SELECT count(DISTINCT seq) AS entries,
+        coalesce(sum(posted * greatest(amount, 0)), 0) AS posted_debits,
+        coalesce(sum(posted * greatest(-amount, 0)), 0) AS posted_credits,
+        coalesce(sum(held * greatest(amount, 0)), 0) AS held_debits,
+        coalesce(sum(held * greatest(-amount, 0)), 0) AS held_credits
+    FROM (
+        SELECT seq, account_id, amount, 1 AS posted, 0 AS held FROM postings
+        UNION ALL
+        SELECT seq, account_id, amount, 0, CASE WHEN released THEN -1 ELSE 1 END FROM reservations
+    ) AS lines
+    WHERE seq > $through AND seq <> ALL ($strays) AND account_id + 0 = id
+) AS later
 WHERE name = ANY ($names)
 
 -- name: overdrawn
@@ -43,6 +62,3 @@ WHERE name > $after AND is_reached(name, $reach)
         ELSE credits - debits - pending_debits
       END < 0
 ORDER BY name LIMIT $limit
-
--- name: writable
-SELECT current_setting('transaction_read_only') = 'off' AS writable FROM head

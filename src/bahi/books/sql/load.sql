@@ -14,13 +14,13 @@ WHERE backend_xid = (SELECT xmax FROM head) AND usename = current_user
 -- name: head_and_accounts
 -- All that a batch of new entries needs, in one round trip. There is a row even with no account.
 SELECT
-    id, name, type, currency, owner, shared, clearing, fx, overdraft_limit, ceiling, status, limits,
+    id, shard, name, type, currency, owner, shared, clearing, fx, overdraft_limit, ceiling, status, limits,
     metadata, opened_seq, accounts.created_at,
     debits, credits, pending_debits, pending_credits, version,
     last_seq, last_late_seq, last_effective_at, tallies,
     head.*
 FROM (
-    SELECT seq, turn,
+    SELECT seq, turn, shards,
         greatest(clock_timestamp(), created_at + interval '1 microsecond') AS now,
         EXISTS (SELECT FROM refusals WHERE key = ANY ($keys)) OR EXISTS (
             SELECT FROM idempotency_keys
@@ -36,9 +36,6 @@ SELECT key, seq FROM unnest($keys::text[]) AS key JOIN idempotency_keys ON diges
 -- name: refusals
 SELECT * FROM refusals WHERE key = ANY ($keys)
 
--- name: changes
-SELECT * FROM changes WHERE seq = ANY ($seqs)
-
 -- name: currencies
 SELECT code, scale FROM currencies
 
@@ -47,3 +44,18 @@ SELECT name FROM metadata_keys
 
 -- name: last_account_id
 SELECT coalesce(max(id), 0) FROM accounts
+
+-- name: passed_keys
+SELECT key, shard, passes
+FROM unnest($keys::text[]) AS key JOIN passed_keys ON digest = key_digest(key)
+
+-- name: received
+SELECT source, source_seq AS seq FROM last_arrivals
+
+-- name: reserves
+SELECT saga, reserve FROM reserves WHERE saga = ANY ($sagas)
+UNION ALL
+SELECT saga, reserve FROM reserves WHERE key = ANY ($keys)
+
+-- name: all_reserves
+SELECT saga, reserve FROM reserves

@@ -2,9 +2,27 @@
 SELECT (current_user::text, current_database()::text)
 
 -- name: ledger
-SELECT id, timezone, current_setting('fsync') AS fsync,
+SELECT id, timezone FROM ledger
+
+-- name: found
+WITH founded AS (INSERT INTO ledger (timezone) VALUES ($timezone))
+INSERT INTO shards (number, name, reserved, is_founder, is_made)
+SELECT place - 1, name, reserved, true, false
+FROM unnest($names::text[], $reserved::boolean[]) WITH ORDINALITY AS _ (name, reserved, place)
+
+-- name: shards
+SELECT * FROM shards ORDER BY number
+
+-- name: note_made
+UPDATE shards SET is_made = true WHERE number = $number
+
+-- name: head
+SELECT ledger, current_setting('fsync') AS fsync,
     has_table_privilege('entries', 'UPDATE') AS can_rewrite
-FROM ledger
+FROM head
+
+-- name: enlist
+UPDATE head SET ledger = $ledger
 
 -- name: currencies
 INSERT INTO currencies (code, scale)

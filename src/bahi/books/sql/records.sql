@@ -21,3 +21,12 @@ FROM unnest($ids::text[], $seqs::bigint[]) AS asked (id, seq)
 LEFT JOIN holds ON holds.seq = asked.seq
 LEFT JOIN refund_totals ON refund_totals.seq = asked.seq
 LEFT JOIN links ON links.target_id = asked.id AND relation = 'reversal'
+
+-- name: changes
+SELECT * FROM changes WHERE seq = ANY ($seqs)
+
+-- name: arrived
+SELECT seq
+FROM unnest($sources::smallint[], $times::timestamptz[], $seqs::bigint[])
+    AS asked (source, decided_at, source_seq)
+JOIN arrivals USING (source, decided_at, source_seq)

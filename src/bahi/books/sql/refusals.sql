@@ -12,5 +12,5 @@ LEFT JOIN LATERAL (
 WHERE ($key::text IS NULL OR key = $key)
   AND ($code::text IS NULL OR code = $code)
   AND ($principal::text IS NULL OR principal = $principal)
-  AND ($after::bigint IS NULL OR id < $after)
+  AND id < $below
 ORDER BY id DESC LIMIT $limit

@@ -1,5 +1,4 @@
--- name: last_record
-SELECT seq_before(coalesce($known_before::timestamptz, 'infinity')) AS seq
+-- Clearing accounts, whose shard is -1, are left out: at a cut, each pair of them sums to 0.
 
 -- name: trial_balance
 -- Debits are positive. Each currency's total is a row with no prefix; those come first.
@@ -10,9 +9,9 @@ WITH rows AS MATERIALIZED (
         sum(closing.credits - opening.credits) AS credits
     FROM accounts,
         LATERAL (SELECT array_to_string((string_to_array(name, ':'))[:$depth], ':')) AS _ (prefix),
-        totals(accounts, coalesce($start::timestamptz, '-infinity'), $through) AS opening,
-        totals(accounts, coalesce($end::timestamptz, 'infinity'), $through) AS closing
-    WHERE opened_seq <= $through AND ($prefix::text IS NULL OR is_under(name, $prefix))
+        totals(accounts, coalesce($start::timestamptz, '-infinity'), $through, $strays) AS opening,
+        totals(accounts, coalesce($end::timestamptz, 'infinity'), $through, $strays) AS closing
+    WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
       AND is_reached(name, $reach)
     GROUP BY prefix, type, currency
 )
@@ -29,13 +28,20 @@ UNION ALL
 )
 
 -- name: totals
-SELECT currency, count(*) AS accounts,
+SELECT currency, count(*) FILTER (WHERE shard = $shard) AS accounts,
     bool_and(type NOT IN ('asset', 'expense')) AS credit_normal,
     sum(posted.debits - posted.credits) AS net_debits,
-    sum(pending_debits) AS pending_debits, sum(pending_credits) AS pending_credits
-FROM seq_before(coalesce($known_before::timestamptz, 'infinity')) AS through,
-    accounts,
-    totals(accounts, coalesce($before::timestamptz, 'infinity'), through) AS posted
-WHERE opened_seq <= through AND ($prefix::text IS NULL OR is_under(name, $prefix))
+    sum(pending_debits - coalesce(later.debits, 0)) AS pending_debits,
+    sum(pending_credits - coalesce(later.credits, 0)) AS pending_credits
+FROM accounts
+LEFT JOIN (
+    SELECT account_id AS id,
+        sum(sign * greatest(amount, 0)) AS debits, sum(sign * greatest(-amount, 0)) AS credits
+    FROM reservations, LATERAL (SELECT CASE WHEN released THEN -1 ELSE 1 END) AS _ (sign)
+    WHERE $is_now AND seq > $through AND seq <> ALL ($strays)
+    GROUP BY account_id
+) AS later USING (id),
+    totals(accounts, coalesce($before::timestamptz, 'infinity'), $through, $strays) AS posted
+WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
   AND (fx OR NOT $only_fx) AND is_reached(name, $reach)
-GROUP BY currency ORDER BY currency
+GROUP BY currency

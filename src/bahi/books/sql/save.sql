@@ -12,17 +12,17 @@ WHERE EXISTS (SELECT FROM head FOR NO KEY UPDATE NOWAIT)
 INSERT INTO entries (
     created_at, seq, effective_at, type, forced, principal, key, fingerprint, kind, reference,
     source, metadata, target_id, reason, expires_at, ending, fx, shortfalls, redrives,
-    redrive_reason
+    redrive_reason, span, origin
 )
 SELECT $now, seq, coalesce(effective_at, $now), type, forced, principal, key, fingerprint, kind,
     reference, source, metadata, target_id, reason, expires_at, ending, fx, shortfalls, redrives,
-    redrive_reason
+    redrive_reason, span, origin
 FROM (
     SELECT @seq::bigint, @effective_at::timestamptz, @type::entry_type, @forced::boolean,
         @principal::text, @key::text, @fingerprint::bytea, @kind::text,
         @reference::text, @source::json, @metadata::json, @target_id::text,
         @reason::text, @expires_at::timestamptz, @ending::text, @fx::json,
-        @shortfalls::json, @redrives::text, @redrive_reason::text
+        @shortfalls::json, @redrives::text, @redrive_reason::text, @span::json, @origin::text
 ) AS new
 
 -- name: postings
@@ -39,9 +39,11 @@ SELECT @seq::bigint, @account_id::integer, @version::bigint, @leg::smallint,
     @released::boolean, @amount::numeric, @balance_after::numeric
 
 -- name: changes
-INSERT INTO changes (created_at, seq, account_id, type, principal, key, fingerprint, subject)
+INSERT INTO changes (
+    created_at, seq, account_id, type, principal, key, fingerprint, subject, origin
+)
 SELECT $now, @seq::bigint, @account_id::integer, @type::text, @principal::text, @key::text,
-    @fingerprint::bytea, @subject::json
+    @fingerprint::bytea, @subject::json, @origin::text
 
 -- name: refusals
 INSERT INTO refusals (created_at, key, fingerprint, code, detail, principal, movement, redrives)
@@ -64,11 +66,11 @@ WHERE accounts.id = new.id
 -- name: accounts
 -- Accounts that were opened or changed, with their counters: a statement updates a row only once.
 INSERT INTO accounts (
-    created_at, id, opened_seq, name, type, currency, owner, shared, clearing, fx, overdraft_limit,
-    ceiling, status, limits, metadata, debits, credits, pending_debits, pending_credits, version,
-    last_seq, last_late_seq, last_effective_at, tallies
+    created_at, id, shard, opened_seq, name, type, currency, owner, shared, clearing, fx,
+    overdraft_limit, ceiling, status, limits, metadata, debits, credits, pending_debits,
+    pending_credits, version, last_seq, last_late_seq, last_effective_at, tallies
 )
-SELECT $now, @id::integer, @opened_seq::bigint,
+SELECT $now, @id::integer, @shard::smallint, @opened_seq::bigint,
     @name::text, @type::text, @currency::text, @owner::text,
     @shared::boolean, @clearing::boolean, @fx::boolean, @overdraft_limit::numeric,
     @ceiling::numeric, @status::text, @limits::json, @metadata::json,
@@ -110,3 +112,24 @@ WHERE (account_id, seq) IN (SELECT @account_id::integer, @seq::bigint)
 -- name: refund_totals
 INSERT INTO refund_totals (seq, refunded) SELECT @seq::bigint, @refunded::json
 ON CONFLICT (seq) DO UPDATE SET refunded = excluded.refunded
+
+-- name: outbox
+INSERT INTO outbox (created_at, shard, seq) SELECT $now, @shard::smallint, @seq::bigint
+
+-- name: arrivals
+INSERT INTO arrivals (source, source_seq, decided_at, seq)
+SELECT @source::smallint, @source_seq::bigint, @decided_at::timestamptz, @seq::bigint
+
+-- name: reserves
+INSERT INTO reserves (saga, home, deadline, key, reserve)
+SELECT @saga::text, @home::smallint, @deadline::timestamptz, @key::text, @reserve::json
+
+-- name: ended_reserves
+DELETE FROM reserves WHERE saga = ANY (ARRAY(SELECT @saga::text))
+
+-- name: passed_keys
+INSERT INTO passed_keys (passed_at, digest, shard, passes)
+SELECT $now, key_digest(key), shard, passes
+FROM (SELECT @key::text, @shard::smallint, @passes::integer) AS new
+ON CONFLICT (digest) DO UPDATE
+SET passed_at = excluded.passed_at, shard = excluded.shard, passes = excluded.passes

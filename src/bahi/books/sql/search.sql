@@ -1,7 +1,10 @@
 -- A search is `entries`, the conditions that were asked for, and an order.
 
 -- name: entries
-SELECT seq FROM entries AS entry WHERE seq > $above AND seq < $below
+SELECT seq, created_at, origin FROM entries AS entry WHERE seq > $above AND seq < $below
+
+-- name: at_home
+AND origin IS NULL
 
 -- name: key
 AND seq = (SELECT seq FROM idempotency_keys WHERE digest = key_digest($key))
@@ -50,10 +53,10 @@ AND effective_at >= $start AND seq > (SELECT seq_before($start - interval '5 min
 AND effective_at < $end
 
 -- name: recorded_start
-AND seq > (SELECT seq_before($recorded_start))
+AND seq > $earlier AND seq <> ALL ($earlier_strays)
 
 -- name: recorded_end
-AND seq <= (SELECT seq_before($recorded_end))
+AND seq <= $horizon AND (seq <= $through OR seq = ANY ($strays))
 
 -- name: metadata_key
 -- The index is built behind the writer, so the entries that it has not reached are read as well.
@@ -70,12 +73,7 @@ AND NOT EXISTS (
         SELECT seq, account_id FROM postings UNION ALL SELECT seq, account_id FROM reservations
     ) AS line
     JOIN accounts ON id = account_id
-    -- An amendment may have no lines, and then its hold's count.
-    WHERE line.seq IN (
-        entry.seq,
-        CASE entry.type WHEN 'amendment' THEN ('x' || right(target_id, 12))::bit(48)::bigint END
-    )
-      AND NOT is_reached(name, $reach)
+    WHERE line.seq = entry.seq AND shard >= 0 AND NOT is_reached(name, $reach)
     OFFSET 0
 )
 
@@ -85,12 +83,13 @@ ORDER BY seq LIMIT $limit
 -- name: newest_first
 ORDER BY seq DESC LIMIT $limit
 
--- name: account_size
-SELECT version FROM accounts WHERE id = $account_id
-
 -- name: indexed
 SELECT coalesce((SELECT seq FROM followers WHERE name = 'metadata:' || $name), 0) AS seq
 FROM metadata_keys WHERE name = $name
 
 -- name: open_holds
-SELECT seq FROM open_holds WHERE account_id = $account_id AND seq > $after ORDER BY seq LIMIT $limit
+SELECT seq, entry.*
+FROM open_holds,
+    LATERAL (SELECT created_at, origin FROM entries WHERE seq = open_holds.seq OFFSET 0) AS entry
+WHERE account_id = $account_id AND seq > $above
+ORDER BY seq LIMIT $limit

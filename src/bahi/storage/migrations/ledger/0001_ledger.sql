@@ -19,3 +19,23 @@ CREATE TABLE api_keys (
     revoked_at timestamptz,
     revoked_by text
 );
+
+CREATE TABLE shards (
+    number     smallint PRIMARY KEY,
+    name       text NOT NULL UNIQUE,
+    reserved   boolean NOT NULL,  -- Only for owners that are pinned to it.
+    is_founder boolean NOT NULL,  -- The ledger began with it.
+    is_made    boolean NOT NULL   -- Its schema exists, so if that is missing the URL is wrong.
+);
+
+-- The directory. Nothing in it ever moves. It is empty while the ledger has one shard.
+CREATE TABLE owners (
+    owner text COLLATE "C" PRIMARY KEY,
+    shard smallint NOT NULL
+);
+
+CREATE TABLE places (
+    name   text COLLATE "C" PRIMARY KEY,
+    shard  smallint NOT NULL,
+    shared boolean NOT NULL DEFAULT false  -- Every shard has its bucket.
+);

@@ -6,6 +6,8 @@ CREATE TABLE head (
     seq        bigint NOT NULL,       -- Of the last record.
     created_at timestamptz NOT NULL,  -- Of the last commit.
     turn       bigint NOT NULL,       -- Counts commits, even those that add no record.
+    ledger     uuid,                  -- Whose shard this is.
+    shards     integer NOT NULL DEFAULT 0,  -- In that ledger. 0 stops writes while one is added.
     range_size bigint NOT NULL CHECK (range_size > 0)  -- Records in each new partition.
 ) WITH (fillfactor = 10);
 INSERT INTO head (seq, created_at, turn, range_size) VALUES (0, clock_timestamp(), 0, 10000000);
@@ -18,16 +20,17 @@ CREATE TABLE currencies (
 -- No index covers a column that entries change, so every such update stays on its page.
 CREATE TABLE accounts (
     id                integer PRIMARY KEY,
+    shard             smallint NOT NULL,  -- If not this one, the row is a bucket.
     opened_seq        bigint NOT NULL,
     created_at        timestamptz NOT NULL,
     version           bigint NOT NULL DEFAULT 0,
     last_seq          bigint NOT NULL DEFAULT 0,
     last_late_seq     bigint NOT NULL DEFAULT 0,
     last_effective_at timestamptz,
-    debits            numeric(38, 0) NOT NULL DEFAULT 0,
-    credits           numeric(38, 0) NOT NULL DEFAULT 0,
-    pending_debits    numeric(38, 0) NOT NULL DEFAULT 0,
-    pending_credits   numeric(38, 0) NOT NULL DEFAULT 0,
+    debits            numeric(60, 0) NOT NULL DEFAULT 0,  -- Only clearing accounts pass 38.
+    credits           numeric(60, 0) NOT NULL DEFAULT 0,
+    pending_debits    numeric(60, 0) NOT NULL DEFAULT 0,
+    pending_credits   numeric(60, 0) NOT NULL DEFAULT 0,
     tallies           json,
     name              text COLLATE "C" NOT NULL UNIQUE,
     type              text NOT NULL,
@@ -71,7 +74,9 @@ CREATE TABLE entries (
     fx             json,
     shortfalls     json,
     redrives       text COLLATE "C",
-    redrive_reason text
+    redrive_reason text,
+    span           json,  -- All of its legs, if some are on other shards.
+    origin         text COLLATE "C"  -- The id of another shard's entry, of which this is a part.
 ) PARTITION BY RANGE (seq);
 CREATE INDEX entries_by_time ON entries (effective_at);
 CREATE INDEX entries_by_kind ON entries (kind, seq) WHERE kind IS NOT NULL;
@@ -122,7 +127,8 @@ CREATE TABLE changes (
     principal   text NOT NULL,
     key         text COLLATE "C",
     fingerprint bytea,
-    subject     json NOT NULL
+    subject     json NOT NULL,
+    origin      text COLLATE "C"  -- The record of another shard that this mirrors.
 );
 CREATE INDEX changes_by_account ON changes (account_id, seq);
 
@@ -189,6 +195,13 @@ CREATE TABLE followers (
 );
 INSERT INTO followers VALUES ('anchors', 0);
 
+-- Which server does each job.
+CREATE TABLE leases (
+    job    text COLLATE "C" PRIMARY KEY,
+    holder text NOT NULL,
+    until  timestamptz NOT NULL
+) WITH (fillfactor = 10);
+
 -- The totals of one stretch of an account's statement: the postings whose (effective_at, seq) is
 -- after one place and up to another. An anchor at level 0 spans postings, and one at each higher
 -- level spans anchors of the level below. All include the journal up to the follower `anchors`.
@@ -202,8 +215,8 @@ CREATE TABLE anchors (
     min_seq    bigint NOT NULL,
     max_seq    bigint NOT NULL,
     postings   bigint NOT NULL,
-    debits     numeric(38, 0) NOT NULL,
-    credits    numeric(38, 0) NOT NULL,
+    debits     numeric(60, 0) NOT NULL,
+    credits    numeric(60, 0) NOT NULL,
     PRIMARY KEY (account_id, level, until_at, until_seq)
 ) WITH (fillfactor = 80);
 

@@ -80,7 +80,7 @@ BEGIN
         PERFORM refuse('an entry takes the next place in the journal', high);
     END IF;
 
-    SELECT seq INTO wrong FROM added WHERE type <= 'capture'
+    SELECT seq INTO wrong FROM added WHERE type <= 'capture' AND origin IS NULL
     EXCEPT SELECT seq FROM postings WHERE seq BETWEEN low AND high;
     IF FOUND THEN
         PERFORM refuse('an entry has postings', wrong);
@@ -108,7 +108,7 @@ BEGIN
         ('ending', type IN ('void', 'expiry') OR ending IS NOT NULL),
         ('forced capture', type = 'capture' AND forced)
     ) AS once (relation, applies)
-    WHERE applies;
+    WHERE applies AND origin IS NULL;
     RETURN NULL;
 END $$;
 CREATE TRIGGER guard AFTER INSERT ON entries

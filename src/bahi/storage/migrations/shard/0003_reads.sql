@@ -11,6 +11,13 @@ RETURN cardinality(prefixes) = 0
     OR name || ':' ^@ ANY (string_to_array(array_to_string(prefixes, ': ') || ':', ' '));
 
 
+CREATE FUNCTION recorded_at(record bigint) RETURNS timestamptz LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT created_at FROM entries WHERE seq = record),
+        (SELECT created_at FROM changes WHERE seq = record));
+END $$;
+
 -- The last record that was made before a time. `created_at` never falls, so it needs no index.
 CREATE FUNCTION seq_before(instant timestamptz) RETURNS bigint LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
@@ -25,10 +32,7 @@ BEGIN
     END IF;
     WHILE low < high LOOP
         middle := (low + high + 1) / 2;
-        IF coalesce(
-            (SELECT created_at FROM entries WHERE seq = middle),
-            (SELECT created_at FROM changes WHERE seq = middle)
-        ) < instant THEN
+        IF recorded_at(middle) < instant THEN
             low := middle;
         ELSE
             high := middle - 1;
@@ -131,8 +135,10 @@ END $$;
 
 
 -- An account's posted totals: effective before `before`, as known at the record `through`.
+-- Strays count too: parts that arrived after it, of entries that other shards had already decided.
 CREATE FUNCTION totals(
-    account accounts, before timestamptz, through bigint, OUT debits numeric, OUT credits numeric
+    account accounts, before timestamptz, through bigint, strays bigint[],
+    OUT debits numeric, OUT credits numeric
 ) LANGUAGE plpgsql STABLE AS $$
 BEGIN
     IF account.last_seq = 0 OR before = '-infinity' THEN
@@ -143,5 +149,12 @@ BEGIN
         credits := account.credits;
     ELSE
         SELECT * INTO debits, credits FROM past_totals(account, before, through);
+    END IF;
+    IF strays <> '{}' AND account.last_seq > through THEN
+        SELECT debits + coalesce(sum(amount) FILTER (WHERE amount > 0), 0),
+               credits - coalesce(sum(amount) FILTER (WHERE amount < 0), 0)
+        INTO debits, credits
+        FROM postings
+        WHERE seq = ANY (strays) AND account_id + 0 = account.id AND effective_at < before;
     END IF;
 END $$;

@@ -50,5 +50,10 @@ BEGIN
     DELETE FROM refusals
     WHERE id IN (SELECT id FROM refusals WHERE NOT starts_with(key, 'bahi:') ORDER BY id LIMIT 20000)
       AND created_at < now() - retention;
+
+    DELETE FROM passed_keys WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM passed_keys WHERE passed_at < now() - retention
+        LIMIT 2 * (through - after)
+    ));
 END $$;
 REVOKE ALL ON FUNCTION forget_keys FROM PUBLIC;

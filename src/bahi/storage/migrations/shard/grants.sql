@@ -1,13 +1,16 @@
 -- All that the serving role may do in a shard's schema. Applied again at every start.
 -- Partitions get nothing: an insert straight into one would skip its parent's guards.
 
-GRANT SELECT ON migrations, ranges, idempotency_keys, links TO serving_role;
+GRANT SELECT ON migrations, ranges, idempotency_keys, links, last_arrivals TO serving_role;
 
 GRANT SELECT, INSERT
-    ON entries, postings, reservations, changes, refusals, currencies, metadata_keys
+    ON entries, postings, reservations, changes, refusals, currencies, metadata_keys,
+        outbox, arrivals
     TO serving_role;
 
-GRANT SELECT, UPDATE (seq, created_at, turn) ON head TO serving_role;
+GRANT SELECT, UPDATE (seq, created_at, turn, shards) ON head TO serving_role;
+GRANT SELECT, INSERT, UPDATE ON leases, passed_keys TO serving_role;
+GRANT SELECT, INSERT, DELETE ON reserves TO serving_role;
 
 GRANT SELECT, INSERT, UPDATE (
     shared, clearing, fx, overdraft_limit, ceiling, status, limits, metadata,

@@ -1,0 +1,133 @@
+"""A cut says which records a read counts, so that all its shards and pages show one moment.
+
+An entry that spans shards counts on all of them or on none, from when its home decided it. So a
+cut bounds each shard's decisions by a time, and has those delivered. The parts that arrived after
+their own shard's bound are its strays, and count too.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime
+from itertools import permutations
+
+from msgspec import Struct
+
+from bahi.books.ledger import Books
+from bahi.books.paging import Position
+from bahi.books.shard import Shard
+from bahi.books.sharding import relay
+from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.times import EARLIEST, TICK
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.books", "cuts")
+
+_REPLICA_TRIES = 100
+_REPLICA_PAUSE_SECONDS = 0.05
+
+
+class Cut(Struct, frozen=True, array_like=True):
+    """What a cursor carries."""
+
+    bounds: tuple[datetime, ...]  # By shard, the first instant left out. Empty: there is none.
+    ends: tuple[Position, ...]  # Of the journals that it covers, when it was taken.
+
+
+class Extent(Struct, frozen=True):
+    """A cut, on one shard."""
+
+    shard: Shard
+    through: int
+    strays: list[int]
+
+    @property
+    def parameters(self) -> dict[str, object]:
+        horizon = max([self.through, *self.strays])
+        return {"through": self.through, "strays": self.strays, "horizon": horizon}
+
+
+async def take(
+    books: Books, shards: Sequence[Shard], known_before: datetime | None
+) -> tuple[Cut, list[Extent]]:
+    if len(shards) == 1:
+        bounds = [known_before] * len(books.shards) if known_before else []
+        rows = [await _extent_row(shards[0], bounds, None)]
+    else:
+        # Only primaries can be brought up to date with each other.
+        bounds, rows = await _agree(books, [it.primary or it for it in shards], known_before)
+    ends = [
+        Position(it.number, row["last"], row["last_at"])
+        for it, row in zip(shards, rows, strict=True)
+    ]
+    cut = Cut(tuple(bounds), tuple(ends))
+    if len(shards) > 1 and any(shard.primary for shard in shards):
+        return cut, await resume(books, cut)
+    return cut, [_extent(shard, row) for shard, row in zip(shards, rows, strict=True)]
+
+
+async def resume(books: Books, cut: Cut) -> list[Extent]:
+    async def extent(end: Position) -> Extent:
+        shard = await check_reached(books, end)
+        return _extent(shard, await _extent_row(shard, cut.bounds, end.seq))
+
+    return await asyncio.gather(*map(extent, cut.ends))
+
+
+async def check_reached(books: Books, position: Position) -> Shard:
+    """A restored journal ends early, or has given the number to another record."""
+    if position.shard < len(books.shards):
+        shard = books.shards[position.shard]
+        for _ in range(_REPLICA_TRIES):
+            [row] = await shard.lookups.fetch(*queries.bind(SQL["recorded_at"], seq=position.seq))
+            if row["recorded_at"] == position.created_at:
+                return shard
+            if row["recorded_at"] or not shard.primary:
+                break
+            await asyncio.sleep(_REPLICA_PAUSE_SECONDS)
+        else:
+            raise Fault(Code.UNAVAILABLE, f"the replica of shard {shard.name} is too far behind")
+    raise Refusal(
+        Code.CURSOR_LOST,
+        "the ledger was restored to before the records that this cursor has seen: start again",
+    )
+
+
+async def _agree(
+    books: Books, shards: list[Shard], known_before: datetime | None
+) -> tuple[list[datetime], list[Row]]:
+    bounds = [known_before or EARLIEST] * len(books.shards)
+    asked = await asyncio.gather(*(relay.progress_of(it, len(books.shards)) for it in shards))
+    progress = dict(zip(shards, asked, strict=True))
+    for shard, rows in progress.items():
+        now = rows[0]["created_at"] + TICK
+        bounds[shard.number] = min(now, known_before or now)
+    pairs = list(permutations(shards, 2))
+    behind = [
+        (source, to)
+        for source, to in pairs
+        if progress[source][to.number]["sent"] != progress[to][source.number]["received"]
+    ]
+    while True:
+        await asyncio.gather(*(relay.catch_up(source, to) for source, to in behind))
+        rows = await asyncio.gather(*(_extent_row(shard, bounds, None) for shard in shards))
+        # The heads were not read at one instant. What had arrived by one must count at its source.
+        raised = set()
+        for source in shards:
+            for arrived in filter(None, [row["arrived"][source.number] for row in rows]):
+                if arrived >= bounds[source.number]:
+                    bounds[source.number] = arrived + TICK
+                    raised.add(source)
+        if not raised:
+            return bounds, rows
+        behind = [(source, to) for source, to in pairs if source in raised]
+
+
+async def _extent_row(shard: Shard, bounds: Sequence[datetime], last: int | None) -> Row:
+    statement = queries.bind(SQL["extent"], shard=shard.number, bounds=bounds, last=last)
+    [row] = await shard.lookups.fetch(*statement)
+    return row
+
+
+def _extent(shard: Shard, row: Row) -> Extent:
+    return Extent(shard, row["through"], row["strays"])

@@ -1,0 +1,69 @@
+"""What a batch needs besides, in a ledger of several shards."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.json import decode
+
+from bahi.books import records
+from bahi.domain import clearing, peers
+from bahi.domain.commands import Request, depends_on
+from bahi.domain.draft import Draft
+from bahi.domain.errands import Custody, Deliver, Errand, Release, Reserve
+from bahi.domain.journal import Entry
+from bahi.storage import queries
+from bahi.storage.connections import Connection
+
+SQL = queries.load("bahi.books", "load")
+
+
+def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:
+    for request in requests:
+        if isinstance(request.command, Errand):
+            yield from peers.accounts_of(request.command, shard)
+        for seen in request.routing.abroad.values() if request.routing else ():
+            yield clearing.clearing_account(shard, seen.account.shard, seen.account.terms.currency)
+
+
+async def load(
+    connection: Connection, draft: Draft, requests: Sequence[Request], keys: list[str]
+) -> list[str]:
+    """Return the names of further accounts to load."""
+    commands = [request.command for request in requests]
+    deliveries = [command for command in commands if isinstance(command, Deliver)]
+    arriving = [it.record for it in deliveries if isinstance(it.record, Entry)]
+    if keys:
+        for row in await connection.fetch(*queries.bind(SQL["passed_keys"], keys=keys)):
+            draft.custody[row["key"]] = Custody(row["shard"], row["passes"])
+    if deliveries:
+        for row in await connection.fetch(SQL["received"]):
+            draft.received[row["source"]] = row["seq"]
+    if ended := [entry.target_id or "" for entry in arriving if entry.ending]:
+        parts = await records.parts_named(connection, draft.shard, ended)
+        for state in await records.states_of(connection, draft.shard, parts):
+            draft.targets[state.entry.id] = state
+    await _load_reserves(connection, draft, requests, arriving)
+
+    names = [name for it in draft.reserves.values() if it for name in it.demand.accounts]
+    for state in draft.targets.values():
+        names += state.entry.accounts
+        if span := state.entry.span:
+            names += clearing.part_accounts(span, draft.shard, draft.shard)
+    return names
+
+
+async def _load_reserves(
+    connection: Connection, draft: Draft, requests: Sequence[Request], arriving: list[Entry]
+) -> None:
+    commands = [request.command for request in requests]
+    asked = [command for command in commands if isinstance(command, Reserve)]
+    sagas = [command.saga for command in commands if isinstance(command, Release)]
+    sagas += [entry.span.saga for entry in arriving if entry.span and entry.span.saga]
+    if any(map(depends_on, commands)) or any(it.demand.depends_on for it in asked):
+        rows = await connection.fetch(SQL["all_reserves"])
+    elif asked or sagas:
+        statement = queries.bind(SQL["reserves"], sagas=sagas, keys=[it.key for it in asked])
+        rows = await connection.fetch(*statement)
+    else:
+        return
+    for row in rows:
+        draft.reserves[row["saga"]] = decode(row["reserve"], type=Reserve)

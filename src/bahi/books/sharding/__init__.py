@@ -1,0 +1,1 @@
+"""Writing to a ledger of several shards. One of one shard uses none of it."""

@@ -1,0 +1,50 @@
+"""Closing a shared account. It is frozen first, so that its buckets stand still to be summed."""
+
+from msgspec.structs import replace
+
+from bahi.books import chart
+from bahi.books.ledger import Books
+from bahi.books.sharding import relay, router
+from bahi.domain.accounts import Counters, Status, combined
+from bahi.domain.commands import ChangeAccount, Request, Submission
+from bahi.domain.decide import Decision, Rejection
+from bahi.domain.errands import Routing
+from bahi.domain.errors import Code, Fault, Refusal
+
+
+async def close_account(books: Books, request: Request, name: str) -> Decision:
+    buckets = await chart.find_buckets(books, name)
+    if not buckets or not buckets[0].account.terms.shared:
+        return await router.submit(books, Submission((request,)))
+
+    async def set_status(status: Status) -> bool:
+        change = Request(ChangeAccount(name, status), request.caller)
+        return _is_done(await router.submit(books, Submission((change,))))
+
+    status = buckets[0].account.terms.status
+    is_empty = _is_empty(combined([bucket.counters for bucket in buckets]))
+    froze = is_empty and status not in ("frozen", "closed") and await set_status("frozen")
+    try:
+        if is_empty:
+            await relay.spread(buckets[0].shard, books.shards)
+            buckets = await chart.find_buckets(books, name)
+        others = combined([bucket.counters for bucket in buckets[1:]])
+        closing = replace(request, routing=Routing(None, other_buckets=others))
+        decision = await router.submit(books, Submission((closing,)))
+        if froze and not _is_done(decision):
+            await set_status(status)
+    except Fault as fault:
+        if not froze:
+            raise
+        detail = f"{name} is frozen, and may not be closed yet; send this again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    return decision
+
+
+def _is_empty(total: Counters) -> bool:
+    return total.debits == total.credits and not total.pending_debits and not total.pending_credits
+
+
+def _is_done(decision: Decision) -> bool:
+    assert not isinstance(decision, Rejection)
+    return not decision[0].replayed and not isinstance(decision[0].result, Refusal)

@@ -1,0 +1,94 @@
+"""Keeping an idempotency key unique across shards.
+
+At any time one shard has a key's custody, and only that one may use it. It starts at the key's
+home, which a hash chooses, and passes to the shard that is to decide the request. A used key stays
+where it was used. An unused one passes on again, so a malformed request does not use up its key.
+"""
+
+import asyncio
+from collections.abc import Mapping
+
+from bahi.books.ledger import Books
+from bahi.books.shard import Shard
+from bahi.books.sharding import errands
+from bahi.domain.errands import Custody, PassKey
+from bahi.domain.errors import LedgerError
+from bahi.domain.placement import key_homes
+from bahi.storage import queries
+
+SQL = queries.load("bahi.books", "peers")
+
+_MOST_PASSES = 10  # In one attempt, if other requests keep taking the key away.
+
+
+def homes_of(books: Books, key: str) -> list[int]:
+    founders = [it.number for it in books.shards if it.is_founder and not it.reserved]
+    added = [it.number for it in books.shards if not it.is_founder and not it.reserved]
+    return key_homes(key, founders, added)
+
+
+async def claim(books: Books, wanted: Mapping[str, int], *, confirm: bool) -> dict[str, Custody]:
+    """Bring each key's custody to the shard that wants it, or find where the key was used.
+
+    That shard checks the custody again when it decides. Only if it has lost it since, which is
+    rare, need it be asked beforehand: `confirm`.
+    """
+    held = await _starts(books, list(wanted))
+    asking = [key for key in wanted if confirm or held[key].shard != wanted[key]]
+    for _ in range(_MOST_PASSES):
+        if not (asking := [key for key in asking if not held[key].is_used]):
+            break
+        passes = [
+            (books.shards[held[key].shard], PassKey(key, held[key].passes, wanted[key]))
+            for key in asking
+        ]
+        answers = await errands.run_everywhere(passes, len(books.shards))
+        moved = []
+        for key, answer in zip(asking, answers, strict=True):
+            if isinstance(answer, LedgerError):
+                raise answer
+            assert isinstance(answer, Custody)
+            if answer.shard != wanted[key] or (confirm and answer != held[key]):
+                moved.append(key)
+            held[key] = answer
+        asking = moved
+    return held
+
+
+async def locate(books: Books, key: str) -> Shard:
+    """The one shard on which the key can have been used."""
+    if len(books.shards) == 1:
+        return books.shards[0]
+    held = (await _starts(books, [key]))[key]
+    while not held.is_used:
+        seen = await books.shards[held.shard].coalesced(_seen).get(key)
+        if seen is None or (seen.passes <= held.passes and not seen.is_used):
+            break
+        held = seen
+    return books.shards[held.shard]
+
+
+async def _starts(books: Books, keys: list[str]) -> dict[str, Custody]:
+    """A key that an earlier home has seen goes on from there. No new key starts at one."""
+
+    async def consult(key: str, earlier: list[int]) -> None:
+        for home in earlier:
+            if seen := await books.shards[home].coalesced(_seen).get(key):
+                held[key] = seen
+                return
+
+    homes = {key: homes_of(books, key) for key in keys}
+    held = {key: Custody(homes[key][-1]) for key in keys}
+    if moved := [key for key in keys if len(homes[key]) > 1]:
+        await asyncio.gather(*(consult(key, homes[key][:-1]) for key in moved))
+    return held
+
+
+async def _seen(shard: Shard, keys: list[str]) -> dict[str, Custody]:
+    rows = await shard.lookups.fetch(*queries.bind(SQL["custody"], keys=keys))
+    return {
+        row["key"]: Custody(shard.number, is_used=True)
+        if row["is_used"]
+        else Custody(row["shard"], row["passes"])
+        for row in rows
+    }

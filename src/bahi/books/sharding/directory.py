@@ -1,0 +1,71 @@
+"""Which shard each account and owner is on. Nothing ever moves, so an answer can be kept."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from functools import cache
+
+from msgspec import Struct
+
+from bahi.books.coalescing import Coalescer
+from bahi.domain.errors import Code, Fault
+from bahi.storage import commits, queries
+from bahi.storage.connections import Pool
+
+SQL = queries.load("bahi.books", "directory")
+
+_MOST_KEPT = 250_000
+
+
+class Place(Struct, frozen=True):
+    shard: int
+    shared: bool  # Every shard has its bucket. An old False is slower, and still right.
+
+
+_place = cache(Place)
+
+
+class Directory:
+    def __init__(self, pool: Pool, *, require_standby: bool) -> None:
+        self._pool = pool
+        self._require_standby = require_standby
+        self._kept: OrderedDict[str, Place] = OrderedDict()
+        self._lookups = Coalescer(self._fetch)
+
+    async def find(self, names: Iterable[str]) -> dict[str, Place]:
+        """A name that has no place has no account. One that has a place may not have one yet."""
+        kept = {name: self._kept.get(name) for name in names}
+        found = {name: place for name, place in kept.items() if place}
+        if missing := frozenset(kept.keys() - found.keys()):
+            found |= await self._lookups.get(missing) or {}
+        return found
+
+    async def settle_owners(self, proposed: Mapping[str, int]) -> dict[str, int]:
+        """Each owner's shard: the proposed one, unless it has one already."""
+        await self._write("add_owners", owners=list(proposed), shards=list(proposed.values()))
+        rows = await self._pool.fetch(*queries.bind(SQL["owners"], owners=list(proposed)))
+        return {row["owner"]: row["shard"] for row in rows}
+
+    async def settle_names(self, proposed: Mapping[str, int]) -> None:
+        await self._write("add_places", names=list(proposed), shards=list(proposed.values()))
+
+    async def note_shared(self, names: list[str]) -> None:
+        await self._write("note_shared", names=names)
+        for name in names:
+            self._kept.pop(name, None)
+
+    async def _write(self, query: str, **parameters: object) -> None:
+        statement = queries.bind(SQL[query], **parameters)
+        try:
+            await commits.write(self._pool, *statement, require_standby=self._require_standby)
+        except Fault as fault:
+            detail = "the directory on the first shard is unavailable; nothing happened"
+            raise Fault(Code.UNAVAILABLE, detail) from fault
+
+    async def _fetch(self, asked: list[frozenset[str]]) -> dict[frozenset[str], dict[str, Place]]:
+        statement = queries.bind(SQL["places"], names=list(frozenset().union(*asked)))
+        rows = await self._pool.fetch(*statement)
+        found = {row["name"]: _place(row["shard"], row["shared"]) for row in rows}
+        self._kept.update(found)
+        while len(self._kept) > _MOST_KEPT:
+            self._kept.popitem(last=False)
+        return {names: {name: found[name] for name in names if name in found} for names in asked}

@@ -1,0 +1,145 @@
+"""Choosing each request's home: the shard that decides it, and whose journal gives it its id."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from bahi.books import records
+from bahi.books.ledger import Books
+from bahi.books.shard import Shard
+from bahi.books.sharding import custody
+from bahi.books.sharding.directory import Place
+from bahi.domain.commands import (
+    ChangeAccount,
+    Command,
+    DeclareMetadataKey,
+    OpenAccount,
+    Post,
+    Redrive,
+    RegisterCurrency,
+    Request,
+    Sequel,
+    accounts_named,
+    depends_on,
+    movement_of,
+    target_of,
+)
+from bahi.domain.journal import Entry, address_of, locate_entry
+
+
+class Job(Struct, frozen=True, gc=False):
+    index: int  # In its batch.
+    request: Request
+    home: int
+    places: dict[str, int]  # Of its accounts, but for those that it can book on any shard.
+    is_tied: bool  # Whether anything ties it to that home.
+
+    @property
+    def abroad(self) -> dict[str, int]:
+        return {name: shard for name, shard in self.places.items() if shard != self.home}
+
+
+async def plan(books: Books, requests: Mapping[int, Request]) -> list[Job]:
+    commands = [request.command for request in requests.values()]
+    directory = await books.directory.find({name for it in commands for name in accounts_named(it)})
+    originals = await _originals(books, commands)
+    footprints = [_places(command, directory, originals) for command in commands]
+    uses = Counter(name for places in footprints for name in places)
+
+    jobs = []
+    for (index, request), places in zip(requests.items(), footprints, strict=True):
+        home: int | None
+        if isinstance(request.command, Redrive):
+            home = (await custody.locate(books, request.command.refused_key)).number
+        else:
+            home = _home(books, request.command, places, uses)
+        is_tied = home is not None
+        if home is None:
+            home = custody.homes_of(books, request.key or "")[-1]
+        jobs.append(Job(index, request, home, places, is_tied))
+    return jobs
+
+
+def first_wave(jobs: Sequence[Job], most: int) -> Sequence[Job]:
+    """The first jobs, as many as can run at once with the same outcome as one after another.
+
+    One home applies its jobs in order, so they may share its accounts. They may share another
+    shard's too, which judges their reserves in order, unless they go by what they read there.
+    """
+    users: dict[object, object] = {}
+    sizes: Counter[int] = Counter()
+    for count, job in enumerate(jobs):
+        visitor = object() if _goes_by_balances(job.request.command) else job.home
+        needs: dict[object, object] = {
+            (name, shard): job.home if shard == job.home else visitor
+            for name, shard in job.places.items()
+        }
+        if job.request.key is not None:
+            needs[job.request.key] = job.home
+        sizes[job.home] += 1
+        clashes = any(users.setdefault(thing, user) != user for thing, user in needs.items())
+        if clashes or sizes[job.home] > most:
+            return jobs[:count]
+    return jobs
+
+
+def _goes_by_balances(command: Command) -> bool:
+    """Force does, since the entry lists the shortfalls that it leaves."""
+    if isinstance(command, Post):
+        return bool(command.force or command.draw or depends_on(command))
+    return not isinstance(command, Sequel) or command.force
+
+
+def _places(
+    command: Command, directory: Mapping[str, Place], originals: Mapping[str, Entry]
+) -> dict[str, int]:
+    is_bound = isinstance(command, OpenAccount | ChangeAccount)  # Even if it is shared.
+    places = {
+        name: place.shard
+        for name in accounts_named(command)
+        if (place := directory.get(name)) and (is_bound or not place.shared)
+    }
+    movement = movement_of(command)
+    if isinstance(movement, Sequel) and (original := originals.get(movement.entry_id)):
+        places |= dict.fromkeys(original.accounts, address_of(original.id).shard)
+        places |= original.span.places if original.span else {}
+    return places
+
+
+def _home(books: Books, command: Command, places: dict[str, int], uses: Counter[str]) -> int | None:
+    if isinstance(command, RegisterCurrency | DeclareMetadataKey):
+        return 0
+    if shard := shard_of_entry(books, target_of(command) or ""):
+        return shard.number
+    if not places:
+        return None
+    # The account that a batch uses most, so that its items can go in one wave. Then the payer,
+    # so that its funds are judged where they are.
+    payers = _payers(command) if len(set(places.values())) > 1 else []
+    return places[max(places, key=lambda name: (uses[name], name in payers))]
+
+
+def _payers(command: Command) -> list[str]:
+    if not isinstance(command, Post):
+        return []
+    if command.draw:
+        return list(command.draw.accounts)
+    return [leg.account for leg in command.legs if leg.amount > 0]
+
+
+def shard_of_entry(books: Books, id: str) -> Shard | None:
+    address = locate_entry(id)
+    return books.shards[address.shard] if address and address.shard < len(books.shards) else None
+
+
+async def _originals(books: Books, commands: list[Command]) -> dict[str, Entry]:
+    ids = {it.entry_id for it in map(movement_of, commands) if isinstance(it, Sequel)}
+    asked = [it.coalesced(_entries).get(id) for id in ids if (it := shard_of_entry(books, id))]
+    return {entry.id: entry for entry in await asyncio.gather(*asked) if entry}
+
+
+async def _entries(shard: Shard, ids: list[str]) -> dict[str, Entry]:
+    async with shard.lookups.session() as connection:
+        return {it.id: it for it in await records.entries_named(connection, shard.number, ids)}

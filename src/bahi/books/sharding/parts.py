@@ -1,0 +1,42 @@
+"""An entry's lines on other shards, with the versions and balances that they left there."""
+
+import asyncio
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from bahi.books import records
+from bahi.books.shard import Shard
+from bahi.books.sharding import relay
+from bahi.domain import clearing
+from bahi.domain.errors import Fault
+from bahi.domain.journal import Entry, address_of
+
+_DELIVERY_SECONDS = 3
+
+
+async def completed(shards: Sequence[Shard], entry: Entry) -> Entry:
+    asked = [shard.coalesced(_parts).get(entry.id) for shard in _others(shards, entry)]
+    for part in await asyncio.gather(*asked):
+        entry = clearing.filled(entry, part) if part else replace(entry, in_transit=True)
+    return entry
+
+
+async def delivered(shards: Sequence[Shard], entry: Entry) -> Entry:
+    """The entry once every shard has booked it, or in transit if that takes too long."""
+    home = shards[address_of(entry.id).shard]
+    try:
+        async with asyncio.timeout(_DELIVERY_SECONDS):
+            await relay.spread(home, _others(shards, entry))
+            return await completed(shards, entry)
+    except (Fault, TimeoutError):
+        return replace(entry, in_transit=True)
+
+
+def _others(shards: Sequence[Shard], entry: Entry) -> list[Shard]:
+    return [shards[number] for number in set(entry.span.places.values())] if entry.span else []
+
+
+async def _parts(shard: Shard, ids: list[str]) -> dict[str, Entry]:
+    async with shard.lookups.session() as connection:
+        return {part.id: part for part in await records.parts_named(connection, shard.number, ids)}

@@ -1,0 +1,111 @@
+"""Carrying each shard's records to the others that have a part in them, in order and once.
+
+A request does this for its own entry, and background work for whatever a request left undone.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+import structlog
+
+from bahi.books import metrics, records
+from bahi.books.shard import Shard
+from bahi.books.sharding import errands
+from bahi.domain.errands import Deliver, Mark, Release
+from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.journal import Stamp, entry_id
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.books", "peers")
+
+_RECORDS_AT_ONCE = 500
+
+log = structlog.get_logger()
+
+
+async def catch_up(source: Shard, destination: Shard) -> None:
+    """Return once the destination has all that the source had decided when this was called."""
+    await destination.coalesced(_deliver, source).get(None)
+
+
+async def spread(source: Shard, shards: Sequence[Shard]) -> None:
+    await asyncio.gather(*(catch_up(source, it) for it in shards if it.number != source.number))
+
+
+async def progress_of(shard: Shard, shards: int) -> list[Row]:
+    return await shard.lookups.fetch(*queries.bind(SQL["progress"], shards=shards))
+
+
+async def check_agreement(source: Shard, destination: Shard) -> None:
+    await _waiting(source, destination, limit=1)
+
+
+async def release_overdue(shard: Shard, home: Shard) -> None:
+    """Free the reserves of sagas that their home did not decide, and now never can."""
+    overdue = await shard.lookups.fetch(*queries.bind(SQL["overdue_reserves"], home=home.number))
+    age = overdue[0]["age"].total_seconds() if overdue else 0
+    metrics.STRANDED_SECONDS.labels(home.name, shard.name).set(age)
+    if not overdue:
+        return
+    # Once the home has committed at a later time, it has made its last decision on these.
+    [mark] = await errands.run(home, [Mark()])
+    assert isinstance(mark, Stamp)
+    await catch_up(home, shard)
+    if sagas := [row["saga"] for row in overdue if row["deadline"] <= mark.created_at]:
+        await errands.run(shard, [Release(saga) for saga in sagas])
+
+
+async def keep_up(source: Shard, destination: Shard) -> int | None:
+    """Deliver what is waiting. If that fails, return the last record that is known to be there."""
+    progress = await source.coalesced(_progress).get(destination.number)
+    assert progress
+    if progress["confirmed"] < progress["sent"]:
+        try:
+            await catch_up(source, destination)
+        except Fault:
+            return int(progress["confirmed"])
+        note = queries.bind(SQL["note_confirmed"], shard=destination.number, seq=progress["sent"])
+        await source.background.fetch(*note)
+    return None
+
+
+async def _progress(shard: Shard, peers: list[int]) -> dict[int, Row]:
+    return dict(enumerate(await progress_of(shard, max(peers) + 1)))
+
+
+async def _deliver(destination: Shard, source: Shard, _: list[None]) -> dict[None, None]:
+    while True:
+        after, seqs = await _waiting(source, destination, _RECORDS_AT_ONCE)
+        if not seqs:
+            return {}
+        async with source.lookups.session() as connection:
+            found = await records.records_at(connection, source.number, seqs)
+        deliveries = [
+            Deliver(entry_id(source.number, seq, found[seq].stamp.created_at), previous, found[seq])
+            for previous, seq in zip([after, *seqs], seqs, strict=False)
+        ]
+        for result in await errands.run(destination, deliveries):
+            if isinstance(result, Refusal):
+                log.warning("delivery_waits", shard=destination.name, cause=result.detail)
+                raise Fault(Code.UNAVAILABLE, result.detail)
+        if len(seqs) < _RECORDS_AT_ONCE:
+            return {}
+
+
+async def _waiting(source: Shard, destination: Shard, limit: int) -> tuple[int, list[int]]:
+    """The last of the source's records that the destination has, and the next ones."""
+    last = await destination.lookups.fetch(*queries.bind(SQL["received"], source=source.number))
+    after = last[0]["source_seq"] if last else 0
+    statement = queries.bind(
+        SQL["outbox"], shard=destination.number, first=after, limit=limit + len(last)
+    )
+    rows = await source.lookups.fetch(*statement)
+    if last and (not rows or tuple(rows[0]) != tuple(last[0])):
+        detail = (
+            f"shard {destination.name} has booked record {after} of shard {source.name}, which "
+            f"that shard has lost: restore both to one moment"
+        )
+        log.error("journals_disagree", cause=detail)
+        raise Fault(Code.UNAVAILABLE, detail)
+    return after, [row["seq"] for row in rows[len(last) :]]

@@ -1,0 +1,161 @@
+"""Taking a submission to the shards that must decide it, with the outcome that one would give."""
+
+import asyncio
+import random
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from bahi.books.inbox import is_bulk
+from bahi.books.ledger import Books
+from bahi.books.sharding import custody, jobs, placing, sagas
+from bahi.books.sharding.jobs import Job
+from bahi.domain.commands import Submission
+from bahi.domain.decide import Decision, Rejection, Verdict, must_wait
+from bahi.domain.errands import Custody, Routing
+from bahi.domain.errors import Code, Fault, Refusal, quoted
+
+_PATIENCE_SECONDS = 10  # Longer than a dead request's reserve can be in the way.
+_WAVE_JOBS = 250  # For one home. A wave is not sliced, so single posts wait for it.
+
+
+class _Patience:
+    """How long a request waits for others that have its key or its accounts."""
+
+    def __init__(self) -> None:
+        self.has_waited = False
+        self._deadline = time.monotonic() + _PATIENCE_SECONDS
+        self._longest = 0.002
+
+    async def wait(self, cause: object) -> None:
+        if time.monotonic() > self._deadline:
+            busy = "its accounts on other shards kept changing; nothing happened"
+            raise Fault(Code.UNAVAILABLE, cause.detail if isinstance(cause, Refusal) else busy)
+        self.has_waited = True
+        await asyncio.sleep(random.uniform(0, self._longest))
+        self._longest = min(2 * self._longest, 0.2)
+
+
+async def submit(books: Books, submission: Submission) -> Decision:
+    for shard in books.shards:
+        shard.inbox.check_room(for_bulk=is_bulk(submission))
+    refusals = await placing.place_accounts(books, submission.requests)
+    if submission.atomic:
+        if refusals:
+            return Rejection(*min(refusals.items()))
+        return await _all_or_none(books, submission)
+
+    verdicts = {index: Verdict(refusal) for index, refusal in refusals.items()}
+    requests = {n: request for n, request in enumerate(submission.requests) if n not in refusals}
+    try:
+        await _in_waves(books, await jobs.plan(books, requests), verdicts)
+    except Fault as fault:
+        if len(verdicts) == len(refusals):
+            raise
+        detail = "the write failed after some items; send the same keys again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    return [verdicts[index] for index in range(len(verdicts))]
+
+
+async def one_home(books: Books, submission: Submission) -> int | Rejection:
+    """The shard that has every account of an atomic batch."""
+    requests = dict(enumerate(submission.requests))
+    planned = await jobs.plan(books, requests)
+    if isinstance(_one_home(books, planned), Rejection):
+        found = await asyncio.gather(*(sagas.find_shared(books, it) for it in planned if it.abroad))
+        planned = await jobs.plan(books, requests) if any(found) else planned
+    return _one_home(books, planned)
+
+
+def _one_home(books: Books, planned: Sequence[Job]) -> int | Rejection:
+    tied = [job for job in planned if job.is_tied] or planned[:1]
+    home = tied[0].home if tied else 0
+    for job in tied:
+        if others := {job.home, *job.places.values()} - {home}:
+            names = f"{books.shards[home].name} and {books.shards[min(others)].name}"
+            detail = (
+                f"an atomic batch must stay on one shard, and this one needs {names}: give its "
+                f"accounts one owner, or send its items one by one"
+            )
+            return Rejection(job.index, Refusal(Code.SPANS_SHARDS, detail))
+    return home
+
+
+async def _in_waves(books: Books, waiting: list[Job], verdicts: dict[int, Verdict]) -> None:
+    patience, most = _Patience(), _WAVE_JOBS
+    while waiting:
+        wave = jobs.first_wave(waiting, most)
+        undecided = await _run_wave(books, wave, verdicts, confirm=patience.has_waited)
+        if decided := len(wave) - len(undecided):
+            patience = _Patience()
+        else:
+            await patience.wait(next(iter(undecided.values())))
+        # What was reserved for the jobs that must wait was wasted, so try fewer next time.
+        most = min(2 * (decided + 1 if undecided else most), _WAVE_JOBS)
+        waiting = [job for job in wave if job.index in undecided] + waiting[len(wave) :]
+
+
+async def _run_wave(
+    books: Books, wave: Sequence[Job], verdicts: dict[int, Verdict], *, confirm: bool
+) -> dict[int, object]:
+    """Note the verdicts that it reaches, and return why each other job must wait."""
+    wanted = {job.request.key: job.home for job in wave if job.request.key is not None}
+    held = await custody.claim(books, wanted, confirm=confirm)
+    groups: dict[int, list[tuple[Job, int | None]]] = {}
+    for job in wave:
+        key = held.get(job.request.key or "") or Custody(job.home)
+        passes = key.passes if key.shard == job.home and not key.is_used else None
+        groups.setdefault(key.shard if key.is_used else job.home, []).append((job, passes))
+
+    undecided: dict[int, object] = {}
+
+    async def run(home: int) -> None:
+        group, passes = zip(*groups[home], strict=True)
+        reached = await sagas.carry_out(books, books.shards[home], group, passes)
+        for job, verdict in zip(group, reached, strict=True):
+            if must_wait(verdict.result):
+                undecided[job.index] = verdict.result
+            else:
+                verdicts[job.index] = verdict
+
+    if len(groups) == 1:
+        await run(*groups)
+        return undecided
+    # All must end before any fault is told, or it could not say whether something happened.
+    ended = await asyncio.gather(*map(run, groups), return_exceptions=True)
+    errors = [error for error in ended if error]
+    for error in errors:
+        if not isinstance(error, Fault) or error.code is Code.OUTCOME_UNKNOWN:
+            raise error
+    if errors:
+        raise errors[0]
+    return undecided
+
+
+async def _all_or_none(books: Books, submission: Submission) -> Decision:
+    home = await one_home(books, submission)
+    if isinstance(home, Rejection):
+        return home
+    keys = [request.key for request in submission.requests]
+    patience = _Patience()
+    while True:
+        wanted = {key: home for key in keys if key is not None}
+        held = await custody.claim(books, wanted, confirm=patience.has_waited)
+        elsewhere = [key for key, it in held.items() if it.is_used and it.shard != home]
+        if elsewhere and len({it.shard for it in held.values()}) > 1:
+            detail = f"{quoted(elsewhere[0])} is already used, and not with the rest of this batch"
+            return Rejection(keys.index(elsewhere[0]), Refusal(Code.IDEMPOTENCY_CONFLICT, detail))
+
+        shard = books.shards[held[elsewhere[0]].shard if elsewhere else home]
+        passes = {key: it.passes for key, it in held.items() if it.shard == home}
+        requests = tuple(
+            replace(request, routing=Routing(passes.get(request.key or "")))
+            for request in submission.requests
+        )
+        decision = await shard.inbox.put(Submission(requests, True, len(books.shards)))
+        if not isinstance(decision, Rejection):
+            return await sagas.finish(books, shard, decision)
+        if not must_wait(decision.refusal):
+            return decision
+        await patience.wait(decision.refusal)

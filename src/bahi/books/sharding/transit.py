@@ -1,0 +1,106 @@
+"""The state of the shards, and of the money that is on its way between them."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime, timedelta
+from itertools import permutations
+
+from msgspec import Struct
+
+from bahi.books import ledger
+from bahi.books.ledger import Books
+from bahi.books.shard import Shard
+from bahi.books.sharding import relay
+from bahi.domain.access import Caller
+from bahi.domain.clearing import clearing_prefix
+from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.journal import entry_id
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.books", "peers")
+
+OVERDUE = timedelta(minutes=5)
+
+
+class ShardState(Struct, frozen=True):
+    name: str
+    reserved: bool
+    up: bool
+    records: int | None = None
+    last_commit_at: datetime | None = None
+
+
+class Transit(Struct, frozen=True):
+    """What one shard has begun, and another has not finished."""
+
+    source: str
+    destination: str
+    entries: int  # Decided. While the destination is down, some may have arrived unconfirmed.
+    oldest_entry_id: str | None
+    uncleared: dict[str, int]  # By currency, the net debit that the destination has yet to book.
+    reserves: int  # Made at the destination, for entries that are undecided or in transit.
+    since: datetime
+    overdue: bool
+
+
+async def list_shards(books: Books) -> list[ShardState]:
+    async def state_of(shard: Shard) -> ShardState:
+        with suppress(Fault):
+            [head] = await shard.lookups.fetch(ledger.SQL["head"])
+            return ShardState(shard.name, shard.reserved, True, head["seq"], head["created_at"])
+        return ShardState(shard.name, shard.reserved, up=False)
+
+    return await asyncio.gather(*map(state_of, books.shards))
+
+
+async def list_in_transit(books: Books, caller: Caller) -> list[Transit]:
+    """As far as the shards that are up can tell."""
+    if caller.prefixes:
+        raise Refusal(Code.FORBIDDEN, "money in transit needs a key that reaches every account")
+    progress: dict[Shard, list[Row]] = {}
+
+    async def ask(shard: Shard) -> None:
+        with suppress(Fault):
+            progress[shard] = await relay.progress_of(shard, len(books.shards))
+
+    await asyncio.gather(*map(ask, books.shards))
+    if not progress:
+        raise Fault(Code.UNAVAILABLE, "the database is unavailable; nothing happened")
+    found = [await _between(*pair, progress) for pair in permutations(books.shards, 2)]
+    return [transit for transit in found if transit]
+
+
+async def oldest_waiting(source: Shard, destination: Shard, after: int) -> Row | None:
+    statement = queries.bind(SQL["oldest_waiting"], shard=destination.number, after=after)
+    return next(iter(await source.lookups.fetch(*statement)), None)
+
+
+async def _between(
+    source: Shard, destination: Shard, progress: dict[Shard, list[Row]]
+) -> Transit | None:
+    begun: list[tuple[datetime, timedelta]] = []
+    reserves = entries = 0
+    oldest_id, uncleared = None, {}
+    if destination in progress:
+        after = progress[destination][source.number]["received"]
+        [row] = await destination.lookups.fetch(*queries.bind(SQL["reserves"], home=source.number))
+        if reserves := row["reserves"]:
+            begun.append((row["since"], row["now"] - row["since"]))
+    elif source in progress:
+        after = progress[source][destination.number]["confirmed"]
+
+    if source in progress and (oldest := await oldest_waiting(source, destination, after)):
+        begun.append((oldest["created_at"], oldest["age"]))
+        oldest_id = entry_id(source.number, oldest["seq"], oldest["created_at"])
+        prefix = clearing_prefix(source.number, destination.number)
+        waiting = {"shard": destination.number, "after": after, "prefix": prefix}
+        [[entries]] = await source.reports.fetch(*queries.bind(SQL["waiting"], **waiting))
+        rows = await source.reports.fetch(*queries.bind(SQL["uncleared"], **waiting))
+        uncleared = {row["currency"]: row["amount"] for row in rows}
+    if not begun:
+        return None
+    since, age = min(begun)
+    return Transit(
+        source.name, destination.name, entries, oldest_id, uncleared, reserves, since, age > OVERDUE
+    )

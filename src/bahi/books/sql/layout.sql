@@ -1,0 +1,28 @@
+-- name: shards
+SELECT *, to_regnamespace('bahi_' || number) IS NULL AS is_apart FROM shards ORDER BY number
+
+-- name: head
+SELECT shards, seq, turn, created_at, clock_timestamp() AS now,
+    current_setting('transaction_read_only') = 'off' AS writable,
+    (SELECT coalesce(max(id), 0) FROM accounts) AS last_account_id
+FROM head
+
+-- name: set_count
+-- It takes a turn, so a batch that was decided under the old count cannot commit.
+UPDATE head
+SET shards = $shards, turn = turn + 1,
+    created_at = greatest(clock_timestamp(), created_at + interval '1 microsecond')
+
+-- name: enter_accounts
+-- A ledger of one shard keeps no directory. This writes it, from the first shard's schema.
+WITH existing AS (
+    SELECT name, owner, shared FROM accounts WHERE id > $after AND id <= $through
+), owners AS (
+    INSERT INTO bahi.owners (owner, shard) SELECT owner, 0 FROM existing ON CONFLICT DO NOTHING
+)
+INSERT INTO bahi.places (name, shard, shared) SELECT name, 0, shared FROM existing
+ON CONFLICT DO NOTHING
+
+-- name: add
+INSERT INTO shards (number, name, reserved, is_founder, is_made)
+VALUES ($number, $name, $reserved, false, true)

@@ -1,0 +1,95 @@
+"""bahi shards and bahi in-transit"""
+
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from bahi.cli import output
+from bahi.cli.folder import data_folder
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
+
+shards = App(name="shards", help="List and add shards.")
+
+
+@shards.command(name="list")
+def list_shards(*, remote: Remote = LOCAL) -> None:
+    """List the shards, and whether each is up."""
+    output.show_list(
+        remote,
+        remote.client.shards(),
+        {
+            "Shard": lambda it: it.name,
+            "Takes": lambda it: "pinned owners" if it.reserved else "any owner",
+            "State": lambda it: "up" if it.up else "down",
+            "Records": lambda it: "" if it.records is None else it.records,
+            "Last commit": lambda it: remote.time(it.last_commit_at),
+        },
+    )
+
+
+@shards.command
+def add(
+    name: str | None = None,
+    /,
+    *,
+    reserved: bool = False,
+    data: Annotated[Path | None, Parameter(env_var="BAHI_DATA")] = None,
+    database: Annotated[str | None, Parameter(env_var="BAHI_DATABASE")] = None,
+    owner_database: Annotated[str | None, Parameter(env_var="BAHI_OWNER_DATABASE")] = None,
+    shard_file: Annotated[Path | None, Parameter(env_var="BAHI_SHARD_FILE")] = None,
+    require_standby: Annotated[bool, Parameter(env_var="BAHI_REQUIRE_STANDBY")] = False,
+) -> None:
+    """Add a shard. Give it the settings that `serve` has. Writes stop for about two seconds.
+
+    Parameters
+    ----------
+    name
+        Default: the next in the shard file, or else its number.
+    reserved
+        Keep it for owners that are pinned to it.
+    """
+    import uvloop
+
+    from bahi.books.shard import Options
+    from bahi.books.sharding.growing import add_shard
+    from bahi.cli.logs import configure_logs
+    from bahi.cli.opening import Databases, opened
+    from bahi.storage.connections import StartupError
+
+    async def run() -> str:
+        databases = Databases(database or None, owner_database or None, None, shard_file)
+        sites = databases.sites(data_folder(data))
+        options = Options(require_standby=require_standby)
+        async with AsyncExitStack() as stack, opened(stack, sites, options) as (ledger, first):
+            taken = [shard.name for shard in ledger.last_known.shards]
+            listed = (site.name for site in sites.listed() if site.name not in taken)
+            chosen = next(listed, str(len(taken))) if name is None else name
+            await add_shard(ledger, first, sites, chosen, reserved)
+        return f"Added the shard {chosen}. The ledger now has {len(taken) + 1}."
+
+    configure_logs("info")
+    try:
+        print(uvloop.run(run()))
+    except (StartupError, OSError) as error:
+        raise UsageError(str(error)) from None
+
+
+def in_transit(*, remote: Remote = LOCAL) -> None:
+    """Show what one shard has begun, and another has not finished."""
+    output.show_list(
+        remote,
+        remote.client.in_transit(),
+        {
+            "From": lambda it: it.source,
+            "To": lambda it: it.destination,
+            "Entries": lambda it: it.entries,
+            "Net debit": lambda it: ", ".join(
+                f"{remote.money(amount, code)} {code}" for code, amount in it.uncleared.items()
+            ),
+            "Reserves": lambda it: it.reserves,
+            "Since": lambda it: remote.time(it.since) + (" (overdue)" if it.overdue else ""),
+        },
+    )

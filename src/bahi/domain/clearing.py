@@ -1,0 +1,118 @@
+"""An entry that spans shards is a balanced part on each, joined by clearing accounts.
+
+Each ordered pair of shards has one for each currency, with a bucket on both. What the home puts in
+for the other's legs, the other takes out, so the two sum to 0 once nothing is in transit.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from bahi.domain.accounts import OWN_PREFIX, Terms
+from bahi.domain.booking import book
+from bahi.domain.chart import add_account
+from bahi.domain.draft import Draft
+from bahi.domain.journal import Entry, Line, Span, address_of
+from bahi.domain.legs import Leg, Legs, merged
+
+NO_SHARD = -1  # Where a clearing account lives.
+
+
+def clearing_prefix(home: int, shard: int) -> str:
+    return f"{OWN_PREFIX}:clearing:{home}-{shard}"
+
+
+def clearing_account(home: int, shard: int, currency: str) -> str:
+    return f"{clearing_prefix(home, shard)}:{currency}"
+
+
+def is_clearing(name: str) -> bool:
+    return name.startswith(f"{OWN_PREFIX}:clearing:")
+
+
+def local_accounts(entry: Entry) -> list[str]:
+    """Of an entry or a part, the callers' accounts that are on the shard which stores it."""
+    abroad = entry.span.places if entry.span else {}
+    return [name for name in entry.accounts if name not in abroad and not is_clearing(name)]
+
+
+def part_accounts(span: Span, home: int, shard: int) -> list[str]:
+    return [
+        leg.account for leg in _part(span.post + span.reserve + span.release, span, home, shard)
+    ]
+
+
+def book_part(draft: Draft, entry: Entry, span: Span) -> Entry:
+    """The entry as this shard stores it."""
+    home = address_of(entry.id).shard
+    post, reserve, release = (
+        _part(legs, span, home, draft.shard) for legs in (span.post, span.reserve, span.release)
+    )
+    for leg in post + reserve + release:
+        if leg.account not in draft.accounts:
+            _open_clearing(draft, leg)
+    booking = book(
+        draft,
+        entry.effective_at,
+        entry.kind,
+        post=post,
+        reserve=reserve,
+        release=release,
+        counted=span.counted,
+        decided=True,
+    )
+    return replace(
+        entry, postings=booking.postings, reserved=booking.reserved, released=booking.released
+    )
+
+
+def whole(span: Span, home_part: Entry) -> Entry:
+    """The entry as its caller wrote it. Lines elsewhere lack their balances until `filled`."""
+
+    def blank(legs: Legs) -> tuple[Line, ...]:
+        return tuple(Line(leg.account, leg.amount, leg.currency, 0, None) for leg in legs)
+
+    entry = replace(
+        home_part,
+        postings=blank(span.post),
+        reserved=blank(span.reserve),
+        released=blank(span.release),
+    )
+    return filled(entry, home_part)
+
+
+def filled(entry: Entry, part: Entry) -> Entry:
+    def fill(lines: Iterable[Line], booked: tuple[Line, ...]) -> tuple[Line, ...]:
+        names, in_order = {line.account for line in booked}, iter(booked)
+        return tuple(next(in_order) if line.account in names else line for line in lines)
+
+    return replace(
+        entry,
+        postings=fill(entry.postings, part.postings),
+        reserved=fill(entry.reserved, part.reserved),
+        released=fill(entry.released, part.released),
+    )
+
+
+def _part(legs: Legs, span: Span, home: int, shard: int) -> Legs:
+    """A shard's own legs, and then the clearing legs that balance them."""
+    own, cleared = [], []
+    for leg in legs:
+        place = span.places.get(leg.account, home)
+        clearing = clearing_account(home, place, leg.currency)
+        if place == shard:
+            own.append(leg)
+        if place != home and shard == home:
+            cleared.append(Leg(clearing, leg.amount, leg.currency))
+        elif place != home and shard == place:
+            cleared.append(Leg(clearing, -leg.amount, leg.currency))
+    return (*own, *merged(cleared))
+
+
+def _open_clearing(draft: Draft, leg: Leg) -> None:
+    assert is_clearing(leg.account), leg.account
+    # Frozen, so that no caller's entry can touch it.
+    terms = Terms(
+        leg.account, "asset", leg.currency, OWN_PREFIX, shared=True, clearing=True, status="frozen"
+    )
+    add_account(draft, terms, NO_SHARD)

@@ -1,0 +1,107 @@
+"""What the shards of a ledger ask of each other's writers. No caller can send these."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from bahi.domain.accounts import Account, Condition, Counters
+from bahi.domain.journal import Counted, Record
+from bahi.domain.legs import Legs, excess
+
+
+class Custody(Struct, frozen=True, gc=False):
+    """Which shard may use an idempotency key. Only that one can pass it on, with a higher count."""
+
+    shard: int
+    passes: int = 0
+    is_used: bool = False
+
+
+class Abroad(Struct, frozen=True, gc=False):
+    """An account on another shard, as it was a moment ago."""
+
+    account: Account
+    counters: Counters
+
+
+class Demand(Struct, frozen=True, omit_defaults=True):
+    """All that an entry asks of one other shard."""
+
+    post: Legs
+    reserve: Legs
+    release: Legs
+    kind: str | None = None
+    force: bool = False
+    counted: Counted | None = None
+    expected_versions: dict[str, int] = {}
+    conditions: tuple[Condition, ...] = ()
+
+    @property
+    def needs(self) -> Legs:
+        """What no hold has reserved already."""
+        return excess(self.post + self.reserve, self.release)
+
+    @property
+    def depends_on(self) -> list[str]:
+        return [*self.expected_versions, *(condition.account for condition in self.conditions)]
+
+    @property
+    def accounts(self) -> list[str]:
+        return [leg.account for leg in self.post + self.reserve + self.release] + self.depends_on
+
+
+class Saga(Struct, frozen=True):
+    """One attempt at an entry. Its home may decide it only before the deadline, by its clock."""
+
+    id: str
+    home: int
+    deadline: datetime
+    demands: dict[int, Demand]  # By shard.
+
+
+class Routing(Struct, frozen=True, gc=False):
+    """What a request brings to its home, in a ledger of several shards."""
+
+    passes: int | None  # Of its key's custody. None if the key is used: it can only replay.
+    attempt: str = ""
+    abroad: dict[str, Abroad] = {}
+    is_behind: bool = False  # An earlier item of its batch may have changed those accounts.
+    reserved: Saga | None = None
+    other_buckets: Counters | None = None  # Of a shared account that is to close.
+
+
+class Errand(Struct, frozen=True):
+    pass
+
+
+class PassKey(Errand, frozen=True):
+    key: str
+    passes: int
+    to: int
+
+
+class Reserve(Errand, frozen=True):
+    """Set money aside for a saga. It stays so until its home's decision, or its lack, is known."""
+
+    saga: str
+    home: int
+    deadline: datetime
+    key: str | None
+    demand: Demand
+    made_at: datetime | None = None
+
+
+class Release(Errand, frozen=True):
+    saga: str
+
+
+class Deliver(Errand, frozen=True):
+    """Book this shard's part of another's record."""
+
+    origin: str
+    after: int  # The seq, on that shard, of the last record that it sent here before this one.
+    record: Record
+
+
+class Mark(Errand, frozen=True):
+    """Commit, and so learn how far the journal is durable, and a time that it has passed."""

@@ -1,0 +1,162 @@
+"""What one shard does for the others: pass keys on, reserve money, and book its parts."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from bahi.domain import clearing, rules
+from bahi.domain.access import LEDGER
+from bahi.domain.accounts import Terms
+from bahi.domain.booking import book
+from bahi.domain.chart import add_account
+from bahi.domain.commands import Request, depends_on
+from bahi.domain.draft import Draft
+from bahi.domain.errands import Custody, Deliver, Errand, PassKey, Release, Reserve
+from bahi.domain.errors import not_now, quoted
+from bahi.domain.journal import Change, Counted, Entry, EntryState, Hold, Stamp, address_of
+from bahi.domain.legs import Legs
+from bahi.domain.money import Currency
+
+
+def run_errand(draft: Draft, errand: Errand) -> Custody | Stamp:
+    match errand:
+        case PassKey():
+            return _pass_key(draft, errand)
+        case Reserve():
+            _reserve(draft, errand)
+        case Release():
+            _release(draft, errand.saga)
+        case Deliver():
+            _deliver(draft, errand)
+    return Stamp(draft.seq, draft.now, LEDGER.principal, None, None)
+
+
+def accounts_of(errand: Errand, shard: int) -> list[str]:
+    """Those that it needs loaded, beside the accounts of any reserve that it ends."""
+    match errand:
+        case Reserve():
+            return errand.demand.accounts
+        case Deliver(record=Change(subject=Terms(name=name))):
+            return [name]
+        case Deliver(record=Entry(span=span)) if span:
+            return clearing.part_accounts(span, address_of(errand.origin).shard, shard)
+    return []
+
+
+def check_turn(draft: Draft, request: Request) -> None:
+    """Whether this shard may decide a caller's request now."""
+    if request.key is not None:
+        passes = request.routing.passes if request.routing else None
+        passed_on = draft.custody.get(request.key)
+        if passes is None or (passed_on and passed_on.passes > passes):
+            raise not_now(f"another request has the key {quoted(request.key)} just now")
+    _check_settled(draft, depends_on(request.command))
+
+
+def _check_settled(draft: Draft, names: Collection[str]) -> None:
+    """An account's version and balance are not known while a saga may be about to change them."""
+    for reserve in filter(None, draft.reserves.values()) if names else ():
+        for name in reserve.demand.accounts:
+            if name in names:
+                raise not_now(f"an entry that touches {name} is in transit")
+
+
+def _pass_key(draft: Draft, errand: PassKey) -> Custody:
+    if errand.key in draft.claims or errand.key in draft.refusals:
+        return Custody(draft.shard, errand.passes, is_used=True)
+    passed_on = draft.custody.get(errand.key)
+    if passed_on and passed_on.passes > errand.passes:
+        return passed_on
+    if errand.to == draft.shard:
+        return Custody(draft.shard, errand.passes)
+    draft.custody[errand.key] = Custody(errand.to, errand.passes + 1)
+    return draft.custody[errand.key]
+
+
+def _reserve(draft: Draft, reserve: Reserve) -> None:
+    demand = reserve.demand
+    if any(other and other.key == reserve.key for other in draft.reserves.values()):
+        raise not_now(f"another request has the key {quoted(reserve.key)} just now")
+    _check_settled(draft, demand.depends_on)
+    rules.check_versions(draft, demand.expected_versions)
+    book(
+        draft.fork(),  # Judged as if it posted now.
+        draft.now,
+        demand.kind,
+        post=demand.post,
+        reserve=demand.reserve,
+        release=demand.release,
+        force=demand.force,
+        conditions=demand.conditions,
+        counted=demand.counted,
+    )
+    _set_aside(draft, demand.kind, demand.counted, reserve=demand.needs)
+    draft.reserves[reserve.saga] = replace(reserve, made_at=draft.now)
+
+
+def _release(draft: Draft, saga: str) -> None:
+    if reserve := draft.reserves.get(saga):
+        demand = reserve.demand
+        earlier = demand.counted.legs if demand.counted else ()
+        counted = Counted(reserve.made_at or draft.now, earlier + demand.needs)
+        _set_aside(draft, demand.kind, counted, release=demand.needs)
+        draft.reserves[saga] = None
+
+
+def _set_aside(
+    draft: Draft, kind: str | None, counted: Counted | None, reserve: Legs = (), release: Legs = ()
+) -> None:
+    """Pending amounts and limits change as for a hold. Versions do not: this is no entry."""
+    versions = {leg.account: draft.counters[leg.account].version for leg in reserve + release}
+    book(draft, draft.now, kind, reserve=reserve, release=release, counted=counted, decided=True)
+    for name, version in versions.items():
+        draft.counters[name] = replace(draft.counters[name], version=version)
+
+
+def _deliver(draft: Draft, errand: Deliver) -> None:
+    source, seq, _ = address_of(errand.origin)
+    received = draft.received.get(source, 0)
+    if seq <= received:
+        return  # Another server was quicker.
+    if errand.after != received:
+        raise not_now(f"an earlier record of shard {source} has not arrived")
+    stamp = Stamp(draft.seq + 1, draft.now, errand.record.stamp.principal, None, None)
+    if isinstance(errand.record, Entry):
+        draft.append(_part(draft, errand.record, stamp))
+    else:
+        draft.append(_mirror(draft, errand.record, stamp, errand.origin))
+    draft.received[source] = seq
+
+
+def _part(draft: Draft, entry: Entry, stamp: Stamp) -> Entry:
+    assert entry.span
+    for name, shard in entry.span.places.items():
+        if shard == draft.shard and name not in draft.accounts:  # Lost in a restore.
+            raise not_now(f"{entry.id} has a leg on {name}, which its shard lacks")
+    _release(draft, entry.span.saga or "")
+    copy = replace(entry, stamp=stamp, span=None, is_part=True, redrives=None, redrive_reason=None)
+    part = clearing.book_part(draft, copy, entry.span)
+    # Only so that the hold is listed for its accounts here. Its state and deadline stay at home.
+    if part.type == "hold":
+        draft.targets[part.id] = EntryState(part, Hold("pending", None, ()))
+    elif part.ending and (listed := draft.targets.get(part.target_id or "")):
+        draft.targets[listed.entry.id] = replace(listed, hold=Hold(part.ending, None, ()))
+    return part
+
+
+def _mirror(draft: Draft, change: Change, stamp: Stamp, origin: str) -> Change:
+    match subject := change.subject:
+        case Terms():
+            if subject.currency not in draft.currencies:
+                raise not_now(f"the currency {subject.currency} has not arrived")
+            if bucket := draft.accounts.get(subject.name):
+                draft.accounts[subject.name] = replace(bucket, terms=subject)
+            else:
+                add_account(draft, subject, address_of(origin).shard)
+            return Change(stamp, "account.mirrored", subject, origin)
+        case Currency():
+            draft.currencies[subject.code] = subject
+            return Change(stamp, "currency.mirrored", subject, origin)
+        case _:
+            draft.metadata_keys[subject.name] = subject
+            return Change(stamp, "metadata_key.mirrored", subject, origin)

@@ -1,0 +1,74 @@
+"""Commits that are known to be as durable as the server was told to make them.
+
+When a wait for the standby is cancelled, or the primary restarts, a commit's rows show although
+the standby lacks them. A later commit that succeeds proves that all before it are replicated.
+"""
+
+from contextlib import suppress
+from typing import Any
+
+from bahi.domain.errors import Code, Fault
+from bahi.storage import queries
+from bahi.storage.connections import DATABASE_ERRORS, Connection, Pool, Row
+
+SQL = queries.load("bahi.storage", "commits")
+
+
+async def check_standby(connection: Connection) -> None:
+    if not await connection.fetchval(SQL["has_standby"]):
+        raise Fault(Code.UNAVAILABLE, "the database has no synchronous standby; nothing happened")
+
+
+async def commit(connection: Connection, *statement: Any, require_standby: bool) -> list[Row]:
+    warnings = []
+
+    def note_warning(_: object, message: object) -> None:
+        warnings.append(str(message))
+
+    connection.add_log_listener(note_warning)
+    try:
+        rows = await connection.fetch(*statement)
+    finally:
+        connection.remove_log_listener(note_warning)
+    # A cancelled wait for the standby looks like success, but for this.
+    if warnings:
+        raise Fault(Code.OUTCOME_UNKNOWN, warnings[0])
+    # So does one that ended because the setting was emptied, and that gives no warning.
+    if require_standby:
+        with suppress(*DATABASE_ERRORS):  # None of them would mean that the commit failed.
+            if await connection.fetchval(SQL["waits_for_standby"]):
+                return rows
+        raise Fault(Code.OUTCOME_UNKNOWN, "the synchronous standby may have been dropped")
+    return rows
+
+
+async def write(pool: Pool, *statement: Any, require_standby: bool) -> list[Row]:
+    """One statement, outside the journal. Even if it changes nothing, it waits for the standby."""
+    async with pool.session() as connection:
+        if require_standby:
+            await check_standby(connection)
+        await connection.execute(f"BEGIN; {SQL['barrier']}")
+        rows = await connection.fetch(*statement)
+        await commit(connection, "COMMIT", require_standby=require_standby)
+        return rows
+
+
+class Replicated:
+    """How much of a shard's journal its standby is known to have."""
+
+    def __init__(self) -> None:
+        self._turn = -1
+
+    def note(self, turn: int) -> None:
+        self._turn = max(self._turn, turn)
+
+    async def confirm(self, connection: Connection) -> None:
+        """Return once the standby has all that this connection can have read."""
+        turn = await connection.fetchval(SQL["turn"])
+        if turn > self._turn:
+            await check_standby(connection)
+            try:
+                await commit(connection, SQL["barrier"], require_standby=True)
+            except Fault:
+                raise Fault(Code.UNAVAILABLE, "the standby lacks the latest commit") from None
+            self.note(turn)

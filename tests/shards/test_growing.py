@@ -1,0 +1,90 @@
+"""Adding shards to a ledger that is in use."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from bahi.client import errors
+from tests.support.audit import audit
+from tests.support.bookkeeper import Bookkeeper, codes, transfer, unique
+from tests.support.regions import site, write_shard_file
+from tests.support.servers import run_bahi
+
+pytestmark = pytest.mark.own_shards
+
+
+def add_shard(*arguments):
+    done = run_bahi("shards", "add", *arguments)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_one_shard_grows_to_three_and_its_old_keys_still_replay(serve):
+    server = serve()
+    books = Bookkeeper(server.url, deadline_s=30)
+    books.register_currency("POINTS", 0)
+    psp, wallet = books.open("psp", "asset", shared=True), books.wallet(owner="asha")
+    items = [{"idempotency_key": unique(), "postings": transfer(psp, wallet, 1)} for _ in range(60)]
+    first_answers = books.post_batch(items)
+    declined = [{"idempotency_key": unique(), "postings": transfer(wallet, psp, 61)}]
+    books.post_batch(declined)
+    hold = books.reserve(wallet, psp, 10)
+
+    assert add_shard("--data", server.data) == "Added the shard 1. The ledger now has 2.\n"
+    add_shard("east", "--data", server.data)
+
+    newcomer = books.wallet(shard="east")
+    books.open("points", currency="POINTS", shard="east")
+    books.pay(psp, newcomer, 100)
+    books.pay(newcomer, wallet, 40)
+    assert books.post_batch(items) == first_answers
+    assert codes(books.post_batch(declined)) == ["insufficient_funds"]
+    elsewhere = [{**item, "postings": transfer(psp, newcomer, 1)} for item in items]
+    assert set(codes(books.post_batch(elsewhere))) == {"idempotency_conflict"}
+
+    books.capture(hold.id)
+    assert [books.posted(it) for it in (psp, wallet, newcomer)] == [150, 90, 60]
+    assert books.account(books.open("card", owner="asha")).shard == "0"
+    with pytest.raises(errors.AccountExists):
+        books.open_account(wallet, "asset", "INR")
+
+
+def test_servers_find_a_new_database_and_lose_nothing_meanwhile(serve, cluster, tmp_path):
+    old, new = cluster.sibling(), cluster.sibling()
+    flags = write_shard_file(tmp_path / "shards.toml", [site("old", old)])
+    doors = [Bookkeeper(serve(*flags).url, deadline_s=60) for _ in range(2)]
+    psp, done = doors[0].open("psp", "asset", shared=True), threading.Event()
+
+    def welcome_customers(books):
+        wallets = []
+        while not done.is_set():
+            wallets.append(books.wallet())
+            books.pay(psp, wallets[-1], 1)
+        return wallets
+
+    with ThreadPoolExecutor(2) as threads:
+        clerks = [threads.submit(welcome_customers, door) for door in doors]
+        try:
+            write_shard_file(tmp_path / "shards.toml", [site("old", old), site("new", new)])
+            assert "Added the shard new" in add_shard(*flags)
+            for door in doors:
+                door.pay(psp, door.wallet(shard="new"), 1000)
+        finally:
+            done.set()
+
+    wallets = [wallet for clerk in clerks for wallet in clerk.result()]
+    assert {doors[1].posted(wallet) for wallet in wallets} == {1}
+    assert doors[0].posted(psp) == len(wallets) + 2000
+    audit(old, new)
+
+
+def test_an_addition_that_was_cut_short_is_undone_by_the_next_start(serve, new_database):
+    books = Bookkeeper(serve(*new_database.flags).url)
+    wallet = books.wallet(1)
+    new_database.execute("UPDATE head SET shards = 0, turn = turn + 1, created_at = now()")
+    with pytest.raises(errors.Unavailable, match="a shard is being added"):
+        books.deposit(wallet, 1)
+
+    serve(*new_database.flags)
+    assert books.deposit(wallet, 1).postings[1].balance_after == 2

@@ -1,0 +1,86 @@
+"""What goes on while one shard is down, and what stops."""
+
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import pytest
+
+from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer
+from tests.support.regions import key_at
+from tests.support.servers import eventually
+
+pytestmark = pytest.mark.own_shards
+
+
+@pytest.mark.parametrize("lost", ["north", "south"])
+def test_the_other_shards_go_on(books, regions, lost):
+    bank = books.open("bank", "asset", shared=True)
+    away = books.wallet(100, shard=lost)
+    asha, bela = books.wallet(100, shard="west"), books.wallet(shard="west")
+    books.pay(bank, bela, 1)
+    pay = partial(books.pay, asha, amount=10)
+    stopped = {
+        "a balance there": partial(books.balance, away),
+        "a shared balance": partial(books.balance, bank),
+        "totals": partial(books.totals),
+        "a search": lambda: list(books.entries(kind="sale")),
+        "an entry with a leg there": partial(pay, away, idempotency_key=key_at("west")),
+        "an entry whose key's home is there": partial(pay, bela, idempotency_key=key_at(lost)),
+    }
+
+    with regions.down(lost):
+        pay(bela, idempotency_key=key_at("west"))
+        pay(bank, idempotency_key=key_at("west"))
+        assert [line.balance for line in books.statement(asha).lines] == [100, 90, 80]
+        outcomes = dict(zip(stopped, codes(at_once(stopped.values())), strict=True))
+        assert outcomes == dict.fromkeys(stopped, "unavailable")
+        assert (books.available(asha), books.posted(bela)) == (80, 11)
+        assert [shard.name for shard in books.shards() if not shard.up] == [lost]
+        assert books.http.get("/readyz").status_code == 200
+
+    assert set(codes(at_once(stopped.values()))) == {"ok"}
+    assert [books.posted(it) for it in (asha, bela, away)] == [60, 21, 110]
+
+
+def test_a_hold_ends_and_frees_its_payer_while_the_payees_shard_is_down(books, regions):
+    wallet, shop = books.wallet(100, shard="west"), books.wallet(shard="south")
+    voided, expiring = books.reserve(wallet, shop, 30), books.reserve(wallet, shop, 70)
+    books.adjust_hold(expiring.id, expires_at=datetime.now(UTC) + timedelta(seconds=2))
+
+    with regions.down("south"):
+        assert books.void(voided.id, idempotency_key=key_at("west")).status == "in_transit"
+        eventually(lambda: books.available(wallet) == 100)
+
+    eventually(lambda: books.balance(shop).pending_credits == 0)
+
+
+def test_a_batch_that_needs_a_shard_that_is_down_can_be_sent_again(books, regions):
+    bank = books.open("bank", "asset", shared=True)
+    items = [
+        {"idempotency_key": key_at(it), "postings": transfer(bank, books.wallet(shard=it), 10)}
+        for it in ("north", "south", "west")
+    ]
+    with regions.down("south"):
+        assert codes(at_once([partial(books.post_batch, items)])) == ["outcome_unknown"]
+
+    assert codes(books.post_batch(items)) == ["ok"] * 3
+    assert books.posted(bank) == 30
+
+
+def test_one_worker_has_each_shards_lease_and_another_takes_over(serve, new_database):
+    flags = [*new_database.flags, "--shards", "2"]
+    books = Bookkeeper(serve(*flags, "--role", "api").url)
+    wallet = books.wallet(100)
+    books.reserve(wallet, books.bank, 40, expires_at=datetime.now(UTC) + timedelta(seconds=1))
+    first = serve(*flags, "--role", "worker")
+    eventually(lambda: Bookkeeper(first.url).metric("bahi_lease_held") == 2)
+    eventually(lambda: books.available(wallet) == 100)
+
+    second = Bookkeeper(serve(*flags, "--role", "worker").url)
+    assert second.http.get(f"/v1/accounts/{wallet}").status_code == 404
+    assert (second.metric("bahi_lease_held"), books.metric("bahi_lease_held")) == (0, 0)
+
+    first.process.kill()
+    books.reserve(wallet, books.bank, 40, expires_at=datetime.now(UTC) + timedelta(seconds=1))
+    eventually(lambda: books.available(wallet) == 100)
+    eventually(lambda: second.metric("bahi_lease_held") == 2)

@@ -1,0 +1,76 @@
+"""The books, recomputed from raw rows. It shares no code with the ledger."""
+
+from collections import Counter
+
+from tests.support.servers import eventually
+
+
+def audit(*databases):
+    """Of a ledger whose shards are in these databases, once nothing is in transit."""
+
+    def rows(sql):
+        return [tuple(row) for database in databases for row in database.on_each_shard(sql)]
+
+    def is_clear():
+        nets = Counter()
+        for name, side, amount in rows(_CLEARING):
+            nets[name, side] += int(amount)
+        return not any(nets.values()) and not rows("SELECT FROM reserves")
+
+    eventually(is_clear)
+    assert rows(_FINDINGS) == []
+    keys = Counter(rows(_KEYS))
+    assert [key for key, shards in keys.items() if shards > 1] == []
+
+
+_CLEARING = """
+SELECT name, side, amount
+FROM accounts, LATERAL (VALUES
+    ('posted', debits - credits), ('pending', pending_debits - pending_credits)
+) AS _ (side, amount)
+WHERE shard = -1
+"""
+
+_KEYS = "SELECT digest FROM idempotency_keys UNION SELECT key_digest(key) FROM refusals"
+
+_FINDINGS = """
+WITH posted AS (
+    SELECT account_id AS id,
+        sum(greatest(amount, 0)) AS debits, sum(greatest(-amount, 0)) AS credits
+    FROM postings GROUP BY 1
+), pending AS (
+    SELECT account_id AS id,
+        sum(greatest(amount, 0) * direction) AS debits,
+        sum(greatest(-amount, 0) * direction) AS credits
+    FROM reservations, LATERAL (SELECT CASE WHEN released THEN -1 ELSE 1 END) AS _ (direction)
+    GROUP BY 1
+), touched AS (
+    SELECT account_id AS id, count(*) AS times
+    FROM (SELECT account_id, seq FROM postings UNION SELECT account_id, seq FROM reservations) AS _
+    GROUP BY 1
+), running AS (
+    SELECT name, balance_after,
+        sum(amount) OVER (PARTITION BY id ORDER BY seq, leg)
+            * CASE WHEN type IN ('asset', 'expense') THEN 1 ELSE -1 END AS balance
+    FROM postings JOIN accounts ON id = account_id
+), journal AS (
+    SELECT seq, created_at FROM entries UNION ALL SELECT seq, created_at FROM changes
+)
+SELECT 'unbalanced', seq::text FROM postings JOIN accounts ON id = account_id
+GROUP BY seq, currency HAVING sum(amount) <> 0
+UNION ALL
+SELECT 'counters', name
+FROM accounts LEFT JOIN posted USING (id) LEFT JOIN pending USING (id) LEFT JOIN touched USING (id)
+WHERE (accounts.debits, accounts.credits, pending_debits, pending_credits, version) <> (
+    coalesce(posted.debits, 0), coalesce(posted.credits, 0),
+    coalesce(pending.debits, 0), coalesce(pending.credits, 0), coalesce(times, 0))
+UNION ALL
+SELECT 'running balance', name FROM running WHERE balance_after <> balance
+UNION ALL
+SELECT 'gap', seq::text FROM head
+WHERE (seq, seq) <> (SELECT count(DISTINCT seq), coalesce(max(seq), 0) FROM journal)
+UNION ALL
+SELECT 'time fell', seq::text
+FROM (SELECT seq, created_at < lag(created_at) OVER (ORDER BY seq) AS fell FROM journal) AS _
+WHERE fell
+"""
