@@ -2,15 +2,19 @@ import os
 import resource
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
 import cyclopts
 
-from bench import growth, peak, textbook
+from bench import growth, peak, spread, textbook
 from bench.market import Market
 from bench.report import Result, draw_chart, table
-from bench.rig import running_rig
+from bench.rig import Rig, running_rig
+
+Part = Literal["posting", "reading", "standby", "shards", "growth"]
 
 _SELLERS = 100_000
 _STARTED = time.monotonic()
@@ -21,43 +25,69 @@ def say(progress: str) -> None:
 
 
 def main(
-    *,
-    only: Literal["posting", "reading", "growth"] | None = None,
-    rounds: int = 3,
-    chart: Path = Path("build/benchmark.svg"),
+    *, only: Part | None = None, rounds: int = 3, chart: Path = Path("build/benchmark.svg")
 ) -> None:
-    """Measure Bahi. It takes about 15 minutes and 15 GB of disk, on a machine that is idle."""
+    """Measure Bahi. It takes about 20 minutes and 15 GB of disk, on a machine that is idle."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     results: list[Result] = []
-    if only != "growth":
-        with running_rig() as rig:
-            version = rig.value("SHOW server_version_num") // 10_000
-            say(f"PostgreSQL {version}, {os.cpu_count()} cores; opening {_SELLERS:,} accounts")
-            textbook.install(rig)
-            market = Market(rig)
-            market.open_sellers(_SELLERS)
-            peak.batch_rate(market)  # To warm up, as the search for a client count does for SQL.
-            if only != "reading":
-                results += peak.posting(market, rounds, say)
-            if only != "posting":
-                results += peak.reading(market, rounds, say)
-            memory, detail = rig.peak_memory_mb(), "through all of the above"
-            results.append(Result("Server's peak memory", memory, "MB", 400, 200, detail, True))
-            market.check()
+    if only in (None, "posting", "reading"):
+        results += _at_peak(only, rounds)
+    if only in (None, "standby"):
+        results += _with_a_standby(rounds)
+    if only in (None, "shards"):
+        results += _on_shards(rounds)
     if only in (None, "growth"):
-        with running_rig() as rig, running_rig() as other_rig:
-            market, tenth = Market(rig), Market(other_rig)
-            market.open_sellers(_SELLERS)
-            tenth.open_sellers(_SELLERS)
-            results += growth.growing(market, tenth, rounds, say)
-            market.check()
-            tenth.check()
+        results += _while_growing(rounds)
 
     say("the books hold exactly what was acknowledged")
     print(table(results))
     draw_chart(results, chart)
     say(f"the chart is in {chart}")
+
+
+@contextmanager
+def _market(*flags: str, host: Rig | None = None, shared: bool = False) -> Iterator[Market]:
+    with running_rig(*flags, host=host) as rig:
+        version = rig.value("SHOW server_version_num") // 10_000
+        say(f"PostgreSQL {version}, {os.cpu_count()} cores; opening {_SELLERS:,} accounts")
+        market = Market(rig, shared=shared)
+        market.open_sellers(_SELLERS)
+        yield market
+        market.check()
+
+
+def _at_peak(only: Part | None, rounds: int) -> Iterator[Result]:
+    with _market() as market:
+        textbook.install(market.rig)
+        peak.batch_rate(market)  # To warm up, as the search for a client count does for SQL.
+        if only != "reading":
+            yield from peak.posting(market, rounds, say)
+        if only != "posting":
+            yield from peak.reading(market, rounds, say)
+        memory, detail = market.rig.peak_memory_mb(), "through all of the above"
+        yield Result("Server's peak memory", memory, "MB", 400, 200, detail, True)
+
+
+def _with_a_standby(rounds: int) -> Iterator[Result]:
+    with (
+        running_rig("--role", "api") as host,
+        spread.synchronous_standby(host),
+        _market("--require-standby", host=host) as market,
+    ):
+        textbook.install(market.rig)
+        peak.batch_rate(market, batches=30)
+        yield from spread.replicated(market, rounds, say)
+
+
+def _on_shards(rounds: int) -> Iterator[Result]:
+    with _market("--shards", "3", shared=True) as three, _market(shared=True) as one:
+        yield from spread.sharded(three, one, rounds, say)
+
+
+def _while_growing(rounds: int) -> Iterator[Result]:
+    with _market() as market, _market() as tenth:
+        yield from growth.growing(market, tenth, rounds, say)
 
 
 cyclopts.run(main)

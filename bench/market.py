@@ -23,14 +23,15 @@ class Work:
 class Market:
     """Makes requests, and keeps its own account of what the server acknowledged."""
 
-    def __init__(self, rig: Rig) -> None:
+    def __init__(self, rig: Rig, *, shared: bool = False) -> None:
         self.rig = rig
         self.sellers = 0
         self.entries = 0
         self.gross = 0
+        self.funded = 0  # Given to sellers outside captures.
         self._dice = random.Random(1)
-        rig.client.open_account(RECEIVABLE, "asset", "INR")
-        rig.client.open_account(COMMISSION, "revenue", "INR")
+        rig.client.open_account(RECEIVABLE, "asset", "INR", shared=shared)
+        rig.client.open_account(COMMISSION, "revenue", "INR", shared=shared)
 
     def open_sellers(self, total: int) -> None:
         terms = {"type": "liability", "currency": "INR", "no_overdraft": True}
@@ -62,6 +63,26 @@ class Market:
             requests.append(self.rig.request("/v1/entries/batch", f'{{"entries":[{items}]}}'))
             gross.append(sum(amount for _, amount in captures))
         return Work(load.Stream(requests, connections, rate), gross, BATCH_ITEMS)
+
+    def sellers_on_different_shards(self) -> list[tuple[str, str]]:
+        sellers = list(self.rig.client.accounts("seller"))
+        self._dice.shuffle(sellers)
+        pairs = zip(sellers[::2], sellers[1::2], strict=True)
+        return [(a.name, b.name) for a, b in pairs if a.shard != b.shard]
+
+    def transfer_rate(self, pairs: Sequence[tuple[str, str]], connections: int) -> float:
+        """Each payer is first given what it pays, off the clock."""
+        funding = self._transfers([(RECEIVABLE, payer) for payer, _ in pairs], connections)
+        self.funded += len(funding.statuses)
+        return self._transfers(pairs, connections).rate
+
+    def _transfers(self, pairs: Sequence[tuple[str, str]], connections: int) -> load.Outcome:
+        bodies = [f'{{"kind":"transfer",{_postings((a, 1), (b, -1))}}}' for a, b in pairs]
+        requests = [self.rig.request("/v1/entries", body, self._key()) for body in bodies]
+        outcome = load.run(self.rig.port, load.Stream(requests, connections))
+        if set(outcome.statuses) != {200}:
+            raise RuntimeError(f"transfers were answered with {set(outcome.statuses)}")
+        return outcome
 
     def balance_reads(
         self, count: int, connections: int, rate: float | None = None
@@ -97,11 +118,12 @@ class Market:
         """The books must hold exactly what was acknowledged, by their counters and their rows."""
         totals = self.rig.client.totals
         found = {
-            "entries": self.rig.value("SELECT count(*) FROM bahi_0.entries WHERE kind IS NULL"),
-            "debits": self.rig.value(_CAPTURED),
+            "entries": self.rig.sum_over_shards(_CAPTURES),
+            "debits": self.rig.sum_over_shards(_CAPTURED),
             "owed and earned": totals("seller")[0].posted + totals(COMMISSION)[0].posted,
         }
-        expected = {"entries": self.entries, "debits": self.gross, "owed and earned": self.gross}
+        owed = self.gross + self.funded
+        expected = {"entries": self.entries, "debits": self.gross, "owed and earned": owed}
         if found != expected:
             raise RuntimeError(f"the books hold {found}, but {expected} was acknowledged")
 
@@ -112,14 +134,15 @@ class Market:
         gross = self._dice.randint(1000, 500_000)
         seller = seller or f"seller:{self._dice.randrange(self.sellers)}"
         legs = ((payer, gross), (seller, gross // 10 - gross), (COMMISSION, -(gross // 10)))
-        postings = ",".join(
-            f'{{"account":"{account}","amount":{amount},"currency":"INR"}}'
-            for account, amount in legs
-        )
-        return f'"postings":[{postings}],"metadata":{{"payment":"pay_1"}}', gross
+        return f'{_postings(*legs)},"metadata":{{"payment":"pay_1"}}', gross
 
 
-_CAPTURED = """
-SELECT sum(amount) FROM bahi_0.postings JOIN bahi_0.entries USING (seq)
-WHERE amount > 0 AND kind IS NULL
-"""
+def _postings(*legs: tuple[str, int]) -> str:
+    each = (f'{{"account":"{name}","amount":{amount},"currency":"INR"}}' for name, amount in legs)
+    return f'"postings":[{",".join(each)}]'
+
+
+_CAPTURES = "SELECT count(*) FROM entries WHERE kind IS NULL"
+_CAPTURED = (
+    "SELECT sum(amount) FROM postings JOIN entries USING (seq) WHERE amount > 0 AND kind IS NULL"
+)

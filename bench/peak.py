@@ -8,7 +8,7 @@ from bench import textbook
 from bench.market import BATCH_ITEMS, RECEIVABLE, Market, Work
 from bench.report import Result
 
-_CONNECTIONS = 128
+CONNECTIONS = 128
 _BATCH_CONNECTIONS = 4
 _OPEN_CONNECTIONS = 512
 _FLOOD_CONNECTIONS = 3500
@@ -37,8 +37,8 @@ def posting(market: Market, rounds: int, say: Say) -> Iterator[Result]:
         rounds,
         lambda: textbook.rate(rig, textbook.CAPTURES, clients, seconds=4),
         lambda: batch_rate(market),
-        lambda: market.post(market.singles(40_000, _CONNECTIONS)).rate,
-        lambda: market.post(market.singles(40_000, _CONNECTIONS, payer=wallet)).rate,
+        lambda: market.post(market.singles(40_000, CONNECTIONS)).rate,
+        lambda: market.post(market.singles(40_000, CONNECTIONS, payer=wallet)).rate,
     )
     against = f"against {yardstick:,.0f} with {clients} clients"
     yield Result(
@@ -117,14 +117,14 @@ def reading(market: Market, rounds: int, say: Say) -> Iterator[Result]:
         rounds,
         lambda: textbook.rate(rig, textbook.SELECTS, clients, seconds=3),
         lambda: textbook.rate(rig, ["--select-only"], clients, seconds=3),
-        lambda: market.balance_reads(100_000, _CONNECTIONS).rate,
+        lambda: market.balance_reads(100_000, CONNECTIONS).rate,
     )
     detail = f"{reads:,.0f}/s against {yardstick:,.0f} prepared ({unprepared:,.0f} unprepared)"
     yield Result("Balance reads, against pgbench -S", reads / yardstick, "x", 0.5, 1, detail)
 
     half = reads / 2
     [p99] = medians(
-        rounds, lambda: market.balance_reads(int(4 * half), _CONNECTIONS, half).percentile_ms(99)
+        rounds, lambda: market.balance_reads(int(4 * half), CONNECTIONS, half).percentile_ms(99)
     )
     detail = f"{half:,.0f} arrivals/s"
     yield Result("Balance read p99 at half that rate", p99, "ms", 10, None, detail, True)

@@ -1,4 +1,4 @@
-"""The server under test: `bahi serve` with every default, on its own embedded PostgreSQL."""
+"""The server under test: `bahi serve`, on its own embedded PostgreSQL."""
 
 import json
 import os
@@ -16,7 +16,7 @@ import psutil
 
 from bahi.books.api_keys import new_secret
 from bahi.client import Client
-from bahi.storage.embedded import SUPERUSER, cluster_url
+from bahi.storage.embedded import SERVING, SUPERUSER, cluster_url
 
 
 @dataclass(frozen=True)
@@ -51,13 +51,20 @@ class Rig:
     def value(self, sql: str) -> int:
         return int(json.loads(self.program("psql", "-XAtq", "-c", sql)))
 
+    def sum_over_shards(self, sql: str) -> int:
+        shards = range(self.value("SELECT count(*) FROM bahi.shards"))
+        return sum(self.value(f"SET search_path = bahi_{number}; {sql}") for number in shards)
+
     def peak_memory_mb(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 10**6
 
 
 @contextmanager
-def running_rig() -> Iterator[Rig]:
+def running_rig(*flags: str, host: Rig | None = None) -> Iterator[Rig]:
+    """With a `host`, a second server on that one's database."""
+    if host:
+        flags += ("--database", cluster_url(host.folder / "data", SERVING))
     # Beside the checkout, since the system's temporary folder may be in memory.
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
         folder = Path(name).resolve()
@@ -65,7 +72,7 @@ def running_rig() -> Iterator[Rig]:
         kept = {k: v for k, v in os.environ.items() if k == "BAHI_PG_BIN" or "BAHI_" not in k}
         with log.open("w") as output:
             server = subprocess.Popen(
-                [sys.executable, "-m", "bahi", "serve", "--data", data, "--port", "0"],
+                [sys.executable, "-m", "bahi", "serve", "--data", data, "--port", "0", *flags],
                 stdout=output,
                 stderr=output,
                 env={**kept, "BAHI_ADMIN_KEY": api_key},
@@ -76,10 +83,9 @@ def running_rig() -> Iterator[Rig]:
                     raise RuntimeError(log.read_text())
                 time.sleep(0.1)
             process = psutil.Process(server.pid)
-            binaries = Path(process.children()[0].exe()).parent
-            yield Rig(
-                process, int(serving[1]), api_key, cluster_url(data, SUPERUSER), binaries, folder
-            )
+            binaries = host.binaries if host else Path(process.children()[0].exe()).parent
+            url = host.database_url if host else cluster_url(data, SUPERUSER)
+            yield Rig(process, int(serving[1]), api_key, url, binaries, folder)
         finally:
             server.terminate()
             server.wait()

@@ -79,6 +79,17 @@ def test_servers_find_a_new_database_and_lose_nothing_meanwhile(serve, cluster, 
     audit(old, new)
 
 
+def test_a_new_shard_knows_a_currency_that_iso_4217_has_withdrawn(serve, new_database):
+    books = Bookkeeper(serve(*new_database.flags).url, deadline_s=30)
+    new_database.execute("INSERT INTO currencies (code, scale) VALUES ('HRK', 2)")
+    fees = books.open("fees", "revenue", "HRK", shared=True)
+
+    add_shard(*new_database.flags)
+
+    books.post(transfer(books.open("till", "asset", "HRK", shard="1"), fees, 5, "HRK"))
+    assert books.posted(fees) == 5
+
+
 def test_an_addition_that_was_cut_short_is_undone_by_the_next_start(serve, new_database):
     books = Bookkeeper(serve(*new_database.flags).url)
     wallet = books.wallet(1)

@@ -1,12 +1,13 @@
 """What goes on while one shard is down, and what stops."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
 
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer
-from tests.support.regions import key_at
+from tests.support.regions import STALLED, key_at
 from tests.support.servers import eventually
 
 pytestmark = pytest.mark.own_shards
@@ -65,6 +66,22 @@ def test_a_batch_that_needs_a_shard_that_is_down_can_be_sent_again(books, region
 
     assert codes(books.post_batch(items)) == ["ok"] * 3
     assert books.posted(bank) == 30
+
+
+def test_a_shard_that_is_stuck_sheds_only_its_own_requests(serve, regions):
+    books = Bookkeeper(serve(*regions.flags, "--queue-limit", "3", "--role", "api").url)
+    accounts = {it: [books.open("till", shard=it) for _ in range(2)] for it in ("south", "west")}
+
+    def pay(region):
+        return books.pay(*accounts[region], 1, idempotency_key=key_at(region))
+
+    with ThreadPoolExecutor(4) as threads, regions.stalling_entries("south") as south:
+        threads.submit(pay, "south")
+        eventually(lambda: south.query(STALLED))
+        for _ in range(3):
+            threads.submit(pay, "south")
+        eventually(lambda: books.metric("bahi_queued_requests", shard="south") == 3)
+        assert codes(at_once([partial(pay, "south"), partial(pay, "west")])) == ["overloaded", "ok"]
 
 
 def test_one_worker_has_each_shards_lease_and_another_takes_over(serve, new_database):

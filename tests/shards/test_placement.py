@@ -79,6 +79,42 @@ def test_a_shared_account_closes_when_its_buckets_sum_to_nothing(books):
         books.pay(float, south, 1)
 
 
+def test_the_replay_of_a_shared_accounts_closing_changes_nothing(books):
+    fees = books.open("fees", "revenue", shared=True)
+    close = partial(books.change_account, fees, status="closed", idempotency_key=unique())
+    close()
+    books.change_account(fees, status="open")
+    changes = list(books.account_changes(fees))
+    close()
+    assert list(books.account_changes(fees)) == changes
+
+
+def test_an_opening_that_failed_never_parts_an_owners_accounts(books, regions):
+    owner, name = unique("asha"), unique("card")
+    books.wallet(owner=owner, shard="west")
+    with regions.down("south"), pytest.raises(errors.Unavailable):
+        books.open_account(name, "liability", "INR", owner=unique(), shard="south")
+
+    with pytest.raises(errors.AccountExists, match="an owner on another shard"):
+        books.open_account(name, "liability", "INR", owner=owner)
+    assert books.open_account(name, "liability", "INR", owner=unique()).shard == "south"
+
+
+def test_a_retention_counts_from_a_keys_use_and_not_from_its_first_attempt(books, regions):
+    bank, key = books.open("bank", "asset", shared=True), key_at("west")
+    south, north = books.wallet(shard="south"), books.wallet(shard="north")
+    with pytest.raises(errors.UnknownAccount):
+        books.pay("nobody", south, 10, idempotency_key=key)
+    regions.query("west", "UPDATE passed_keys SET passed_at = now() - interval '40 days'")
+
+    books.pay(bank, south, 10, idempotency_key=key)
+    regions.query("west", "SELECT forget_keys(0, 1000, interval '35 days')")
+
+    assert len(regions.query("west", "SELECT FROM passed_keys")) == 1
+    with pytest.raises(errors.IdempotencyConflict):
+        books.pay(bank, north, 10, idempotency_key=key)
+
+
 @pytest.mark.parametrize("home", NAMES)
 def test_a_key_is_used_once_whichever_shard_its_body_leads_to(books, home):
     bank = books.open("bank", "asset", shared=True)
@@ -113,6 +149,12 @@ def test_an_atomic_batch_that_spans_shards_is_refused_and_keeps_its_keys(books):
         books.post_batch(items, atomic=True)
     assert (refusal.value.index, books.posted(bank)) == (2, 0)
     assert codes(books.post_batch(items)) == ["ok"] * 3
+
+
+def test_an_atomic_batch_does_not_tell_a_stranger_where_accounts_are(books):
+    item = {"postings": transfer(books.wallet(shard="north"), books.wallet(shard="south"), 1)}
+    with pytest.raises(errors.Forbidden):
+        books.acting_as("service", prefixes=["other"]).post_batch([item], atomic=True)
 
 
 def test_a_reserved_shard_gets_only_pinned_owners(serve, new_database, tmp_path):

@@ -2,6 +2,7 @@
 
 import random
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -9,14 +10,10 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique, wire
-from tests.support.regions import NAMES
+from tests.support.regions import END_STALLED, NAMES, STALLED, key_at
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
 pytestmark = pytest.mark.own_shards
-
-STALLED = """
-SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'
-"""
 
 
 def test_an_entry_over_three_shards_has_one_id_and_only_the_callers_legs(books):
@@ -137,7 +134,7 @@ def test_the_relay_finishes_or_releases_what_a_dead_server_began(books, regions,
         assert books.balance(payee).pending_credits == 30
         doomed.stop(signal.SIGKILL)
         if not commits:
-            north.query(f"SELECT pg_terminate_backend(pid, 5000) FROM ({STALLED}) AS stalled")
+            north.query(END_STALLED)
     assert isinstance(attempt.exception(), errors.OutcomeUnknown)
 
     eventually(lambda: books.balance(payee).pending_credits == 0)
@@ -156,6 +153,58 @@ def test_a_reserve_stays_for_as_long_as_its_home_cannot_say_what_it_decided(book
 
     eventually(lambda: books.balance(payee).pending_credits == 0)
     assert books.posted(payer) + books.posted(payee) == 100
+
+
+def test_a_request_that_is_sent_again_waits_for_its_own_reserve(books, regions):
+    """In its batch the shop's shard was its home. Alone, the wallet's is."""
+    shop, key = books.wallet(shard="north"), key_at("south")
+    wallet, other = books.wallet(100, shard="south"), books.wallet(100, shard="south")
+    items = [
+        {"idempotency_key": key, "postings": transfer(wallet, shop, 100)},
+        {"idempotency_key": key_at("south"), "postings": transfer(other, shop, 1)},
+    ]
+    with regions.stalling_entries("north") as north, ThreadPoolExecutor(1) as thread:
+        batch = thread.submit(books.post_batch, items)
+        eventually(lambda: north.query(STALLED))
+        north.query(END_STALLED)
+    assert isinstance(batch.exception(), errors.OutcomeUnknown)
+
+    books.pay(wallet, shop, 100, idempotency_key=key)
+    assert (books.posted(wallet), books.posted(shop)) == (0, 100)
+
+
+def test_an_expected_version_holds_until_the_entry_reaches_its_shard(books, regions):
+    payer, payee = books.wallet(100, shard="north"), books.wallet(100, shard="south")
+    neighbour = books.wallet(shard="south")
+    with ThreadPoolExecutor(2) as threads, regions.stalling_entries("north") as north:
+        insistent = threads.submit(books.pay, payer, payee, 1, expected_versions={payee: 1})
+        eventually(lambda: north.query(STALLED))
+        plain = threads.submit(books.pay, payee, neighbour, 100, idempotency_key=key_at("south"))
+        time.sleep(0.3)
+
+    assert (insistent.result().postings[1].version, plain.result().postings[0].version) == (2, 3)
+
+
+def test_two_balances_never_show_half_of_a_third_shards_entry(books, regions):
+    funder, payer = books.wallet(100, shard="north"), books.wallet(100, shard="south")
+    payee = books.wallet(shard="west")
+    with regions.refusing_parts("west"):
+        books.post(legs({funder: 1, payer: 50, payee: -51}))
+        with pytest.raises(errors.Unavailable):
+            books.balances([payer, payee])
+    assert [it.posted for it in books.balances([payer, payee])] == [50, 51]
+
+
+def test_a_batch_does_not_go_on_to_spend_money_that_is_still_in_transit(books, regions):
+    shop, fees = books.wallet(100, shard="north"), books.wallet(shard="north")
+    wallet, friend = books.wallet(shard="south"), books.wallet(shard="south")
+    moves = [(shop, fees, 1), (shop, fees, 1), (shop, wallet, 50), (wallet, friend, 50)]
+    items = [{"idempotency_key": unique(), "postings": transfer(*move)} for move in moves]
+    with regions.refusing_parts("south"), pytest.raises(errors.OutcomeUnknown):
+        books.post_batch(items)
+
+    assert codes(books.post_batch(items)) == ["ok"] * 4
+    assert books.posted(friend) == 50
 
 
 def test_a_hold_across_shards_has_one_ending_however_they_race(books):

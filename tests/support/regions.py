@@ -10,6 +10,11 @@ from tests.support.databases import OWNER, SERVING
 
 NAMES = ["north", "south", "west"]
 
+STALLED = """
+SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'advisory'
+"""
+END_STALLED = f"SELECT pg_terminate_backend(pid, 5000) FROM ({STALLED}) AS stalled"
+
 
 def write_shard_file(path, shards):
     tables = [

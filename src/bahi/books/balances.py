@@ -114,7 +114,9 @@ async def _shards_of(books: Books, names: Sequence[str]) -> list[Shard]:
     for name, buckets in zip(names, found, strict=True):
         if not buckets:
             raise no_such_account(name)
-    return list({bucket.shard for buckets in found for bucket in buckets})
+    shards = {bucket.shard for buckets in found for bucket in buckets}
+    # Any third shard may be the home of an entry that has reached only one of two.
+    return list(shards if len(shards) == 1 else books.shards)
 
 
 async def _rows(shard: Shard, names: list[str]) -> dict[str, Row]:

@@ -8,7 +8,7 @@ from bahi.books import records
 from bahi.domain import clearing, peers
 from bahi.domain.commands import Request, depends_on
 from bahi.domain.draft import Draft
-from bahi.domain.errands import Custody, Deliver, Errand, Release, Reserve
+from bahi.domain.errands import Custody, Deliver, Errand, PassKey, Release, Reserve
 from bahi.domain.journal import Entry
 from bahi.storage import queries
 from bahi.storage.connections import Connection
@@ -60,9 +60,9 @@ async def _load_reserves(
     sagas += [entry.span.saga for entry in arriving if entry.span and entry.span.saga]
     if any(map(depends_on, commands)) or any(it.demand.depends_on for it in asked):
         rows = await connection.fetch(SQL["all_reserves"])
-    elif asked or sagas:
-        statement = queries.bind(SQL["reserves"], sagas=sagas, keys=[it.key for it in asked])
-        rows = await connection.fetch(*statement)
+    elif not all(isinstance(command, PassKey) for command in commands):
+        keys = [it.key for it in asked] + [request.key for request in requests if request.key]
+        rows = await connection.fetch(*queries.bind(SQL["reserves"], sagas=sagas, keys=keys))
     else:
         return
     for row in rows:

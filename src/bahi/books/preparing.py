@@ -1,6 +1,6 @@
 """Making a ledger's databases ready to be served."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo, available_timezones
@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from bahi.books.sites import Site, Sites
 from bahi.domain.errors import quoted
+from bahi.domain.money import Currency
 from bahi.storage import queries, schema
 from bahi.storage.connections import DATABASE_ERRORS, Connection, StartupError, connect, describe
 
@@ -81,8 +82,15 @@ async def prepare(first: Roles, sites: Sites, timezone: str | None, shards: int 
 
 
 async def prepare_shard(
-    sites: Sites, name: str, number: int, identity: Identity, *, is_made: bool
+    sites: Sites,
+    name: str,
+    number: int,
+    identity: Identity,
+    *,
+    is_made: bool,
+    currencies: Iterable[Currency] = (),
 ) -> None:
+    """`currencies` are those of the ledger so far, some of which ISO 4217 may have withdrawn."""
     own_schema = schema.shard_schema(number)
     async with _connected(sites, sites.of(name)) as roles:
         owner, serving = roles.owner, roles.serving
@@ -111,7 +119,7 @@ async def prepare_shard(
             log.warning(
                 "fsync_is_off", shard=name, meaning="a power cut can lose acknowledged entries"
             )
-        await _add_iso_currencies(serving)
+        await _add_currencies(serving, currencies)
 
 
 @asynccontextmanager
@@ -143,9 +151,10 @@ async def _found(owner: Connection, founders: list[Site], timezone: str) -> None
     )
 
 
-async def _add_iso_currencies(connection: Connection) -> None:
+async def _add_currencies(connection: Connection, known: Iterable[Currency]) -> None:
     """A ledger keeps the scale that it first saw: a later edition of ISO 4217 only adds codes."""
     scales = {each.code: each.exponent for each in iso4217.Currency if each.exponent is not None}
+    scales |= {currency.code: currency.scale for currency in known}
     statement = queries.bind(SQL["currencies"], codes=list(scales), scales=list(scales.values()))
     try:
         await connection.execute(*statement)

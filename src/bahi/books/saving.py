@@ -11,6 +11,7 @@ from bahi.domain.accounts import Account, Counters, Terms
 from bahi.domain.clearing import local_accounts
 from bahi.domain.commands import RefusedRequest
 from bahi.domain.draft import Draft
+from bahi.domain.errands import Reserve
 from bahi.domain.journal import Change, Entry, EntryState, address_of
 from bahi.storage import queries
 
@@ -95,10 +96,10 @@ def _peer_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
     yield "arrivals", arrivals
 
     made = [it for saga, it in draft.reserves.items() if it and saga not in before.reserves]
-    yield "reserves", [(it.saga, it.home, it.deadline, it.key, _json(it)) for it in made]
+    yield "reserves", [_reserve_row(reserve) for reserve in made]
     yield "ended_reserves", [(saga,) for saga in before.reserves if not draft.reserves[saga]]
-    passed = draft.custody.items() - before.custody.items()
-    yield "passed_keys", [(key, custody.shard, custody.passes) for key, custody in passed]
+    # Old passes too: the key may be about to be used, and a retention counts from then.
+    yield "passed_keys", [(key, it.shard, it.passes) for key, it in draft.custody.items()]
 
 
 def _account_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
@@ -271,3 +272,8 @@ def _counters(counters: Counters) -> tuple[object, ...]:
 
 def _json(value: object) -> str | None:
     return msgspec.json.encode(value).decode() if value else None
+
+
+def _reserve_row(reserve: Reserve) -> tuple[object, ...]:
+    pins = bool(reserve.demand.depends_on)
+    return (reserve.saga, reserve.home, reserve.deadline, reserve.key, pins, _json(reserve))

@@ -24,8 +24,9 @@ class DryRun(Struct, frozen=True):
 
 
 def check_room_for_bulk(books: Books) -> None:
-    for shard in books.shards:
-        shard.inbox.check_room(for_bulk=True)
+    """Before its items are known, so only if no shard has room."""
+    emptiest = min(books.shards, key=lambda shard: shard.inbox.size)
+    emptiest.inbox.check_room(for_bulk=True)
 
 
 async def submit(books: Books, submission: Submission) -> Decision:

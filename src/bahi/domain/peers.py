@@ -9,10 +9,10 @@ from bahi.domain.access import LEDGER
 from bahi.domain.accounts import Terms
 from bahi.domain.booking import book
 from bahi.domain.chart import add_account
-from bahi.domain.commands import Request, depends_on
+from bahi.domain.commands import Request, accounts_named, depends_on, target_of
 from bahi.domain.draft import Draft
 from bahi.domain.errands import Custody, Deliver, Errand, PassKey, Release, Reserve
-from bahi.domain.errors import not_now, quoted
+from bahi.domain.errors import Refusal, not_now, quoted
 from bahi.domain.journal import Change, Counted, Entry, EntryState, Hold, Stamp, address_of
 from bahi.domain.legs import Legs
 from bahi.domain.money import Currency
@@ -49,16 +49,31 @@ def check_turn(draft: Draft, request: Request) -> None:
         passes = request.routing.passes if request.routing else None
         passed_on = draft.custody.get(request.key)
         if passes is None or (passed_on and passed_on.passes > passes):
-            raise not_now(f"another request has the key {quoted(request.key)} just now")
-    _check_settled(draft, depends_on(request.command))
+            raise _key_is_busy(request.key)
+    if draft.reserves:
+        target = draft.targets.get(target_of(request.command) or "")
+        touched = [*accounts_named(request.command), *(target.entry.accounts if target else ())]
+        _check_reserves(draft, request.key, touched, depends_on(request.command))
 
 
-def _check_settled(draft: Draft, names: Collection[str]) -> None:
-    """An account's version and balance are not known while a saga may be about to change them."""
-    for reserve in filter(None, draft.reserves.values()) if names else ():
-        for name in reserve.demand.accounts:
-            if name in names:
-                raise not_now(f"an entry that touches {name} is in transit")
+def _check_reserves(
+    draft: Draft, key: str | None, touched: Collection[str], insisted_on: Collection[str]
+) -> None:
+    """Of two entries on one account, one waits if either insists on its version or balance."""
+    for reserve in filter(None, draft.reserves.values()):
+        if key is not None and reserve.key == key:  # A copy's reserve would look like spent money.
+            raise _key_is_busy(key)
+        demand = reserve.demand
+        if not (insisted_on or demand.expected_versions or demand.conditions):
+            continue
+        contested = [name for name in demand.depends_on if name in touched]
+        contested += [name for name in insisted_on if name in demand.accounts]
+        if contested:
+            raise not_now(f"an entry that touches {contested[0]} is in transit")
+
+
+def _key_is_busy(key: str) -> Refusal:
+    return not_now(f"another request has the key {quoted(key)} just now")
 
 
 def _pass_key(draft: Draft, errand: PassKey) -> Custody:
@@ -75,9 +90,7 @@ def _pass_key(draft: Draft, errand: PassKey) -> Custody:
 
 def _reserve(draft: Draft, reserve: Reserve) -> None:
     demand = reserve.demand
-    if any(other and other.key == reserve.key for other in draft.reserves.values()):
-        raise not_now(f"another request has the key {quoted(reserve.key)} just now")
-    _check_settled(draft, demand.depends_on)
+    _check_reserves(draft, reserve.key, demand.accounts, demand.depends_on)
     rules.check_versions(draft, demand.expected_versions)
     book(
         draft.fork(),  # Judged as if it posted now.

@@ -19,11 +19,16 @@ from bahi.domain.draft import Draft
 
 
 def authorise(draft: Draft, caller: Caller, command: Command) -> None:
+    authorise_request(caller, command)
+    if caller.prefixes and (target := draft.targets.get(target_of(command) or "")):
+        require_accounts(caller, target.entry.accounts)
+
+
+def authorise_request(caller: Caller, command: Command) -> None:
+    """As far as can be told without the books."""
     _require_rights(caller, command)
     if caller.prefixes:
         require_accounts(caller, accounts_named(command))
-        if target := draft.targets.get(target_of(command) or ""):
-            require_accounts(caller, target.entry.accounts)
 
 
 def _require_rights(caller: Caller, command: Command) -> None:

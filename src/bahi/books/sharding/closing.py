@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from bahi.books import chart
 from bahi.books.ledger import Books
-from bahi.books.sharding import relay, router
+from bahi.books.sharding import custody, relay, router
 from bahi.domain.accounts import Counters, Status, combined
 from bahi.domain.commands import ChangeAccount, Request, Submission
 from bahi.domain.decide import Decision, Rejection
@@ -14,7 +14,8 @@ from bahi.domain.errors import Code, Fault, Refusal
 
 async def close_account(books: Books, request: Request, name: str) -> Decision:
     buckets = await chart.find_buckets(books, name)
-    if not buckets or not buckets[0].account.terms.shared:
+    is_replay = request.key is not None and (await custody.follow(books, request.key)).is_used
+    if is_replay or not buckets or not buckets[0].account.terms.shared:
         return await router.submit(books, Submission((request,)))
 
     async def set_status(status: Status) -> bool:

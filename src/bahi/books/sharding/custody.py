@@ -57,15 +57,18 @@ async def claim(books: Books, wanted: Mapping[str, int], *, confirm: bool) -> di
 
 async def locate(books: Books, key: str) -> Shard:
     """The one shard on which the key can have been used."""
-    if len(books.shards) == 1:
-        return books.shards[0]
+    return books.shards[0 if len(books.shards) == 1 else (await follow(books, key)).shard]
+
+
+async def follow(books: Books, key: str) -> Custody:
+    """Where a key's custody is, without moving it."""
     held = (await _starts(books, [key]))[key]
     while not held.is_used:
         seen = await books.shards[held.shard].coalesced(_seen).get(key)
         if seen is None or (seen.passes <= held.passes and not seen.is_used):
             break
         held = seen
-    return books.shards[held.shard]
+    return held
 
 
 async def _starts(books: Books, keys: list[str]) -> dict[str, Custody]:
@@ -74,7 +77,7 @@ async def _starts(books: Books, keys: list[str]) -> dict[str, Custody]:
     async def consult(key: str, earlier: list[int]) -> None:
         for home in earlier:
             if seen := await books.shards[home].coalesced(_seen).get(key):
-                held[key] = seen
+                held[key] = seen if seen.is_used else Custody(home)
                 return
 
     homes = {key: homes_of(books, key) for key in keys}

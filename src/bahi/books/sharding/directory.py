@@ -45,8 +45,10 @@ class Directory:
         rows = await self._pool.fetch(*queries.bind(SQL["owners"], owners=list(proposed)))
         return {row["owner"]: row["shard"] for row in rows}
 
-    async def settle_names(self, proposed: Mapping[str, int]) -> None:
+    async def settle_names(self, proposed: Mapping[str, int]) -> dict[str, Place]:
+        """The same, read afresh: a place that was kept may have been lost in a failover."""
         await self._write("add_places", names=list(proposed), shards=list(proposed.values()))
+        return await self._lookups.get(frozenset(proposed)) or {}
 
     async def note_shared(self, names: list[str]) -> None:
         await self._write("note_shared", names=names)

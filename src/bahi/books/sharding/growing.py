@@ -5,6 +5,7 @@ from itertools import permutations
 
 import structlog
 
+from bahi.books import chart
 from bahi.books.ledger import LAYOUT_SECONDS, Books, Ledger
 from bahi.books.preparing import Identity, Roles, prepare_shard
 from bahi.books.shard import Shard
@@ -12,7 +13,7 @@ from bahi.books.sharding import relay
 from bahi.books.sites import Sites, check_name
 from bahi.domain.placement import MAX_SHARDS
 from bahi.storage import commits, queries
-from bahi.storage.connections import StartupError
+from bahi.storage.connections import StartupError, connect
 
 SQL = queries.load("bahi.books", "layout")
 
@@ -30,7 +31,12 @@ async def add_shard(ledger: Ledger, first: Roles, sites: Sites, name: str, reser
         raise StartupError(f"this ledger already has a shard {name}")
     if number == MAX_SHARDS:
         raise StartupError(f"a ledger has at most {MAX_SHARDS} shards")
-    await prepare_shard(sites, name, number, Identity(books.id, books.zone), is_made=False)
+    identity, currencies = Identity(books.id, books.zone), await chart.all_currencies(books)
+    await prepare_shard(
+        sites, name, number, identity, is_made=False, currencies=currencies.values()
+    )
+    if books.options.require_standby:  # Writes stay stopped until the new shard can take one.
+        await _check_standby(sites, name)
     # Most of the directory is written while posting goes on.
     entered = await _enter_accounts(books, after=0)
 
@@ -64,6 +70,15 @@ async def open_heads(books: Books) -> None:
 async def check_journals(books: Books) -> None:
     for source, destination in permutations(books.shards, 2):
         await relay.check_agreement(source, destination)
+
+
+async def _check_standby(sites: Sites, name: str) -> None:
+    site = sites.of(name)
+    connection = await connect(site.database or "", sites.label(site, "database"))
+    try:
+        await commits.check_standby(connection)
+    finally:
+        await connection.close()
 
 
 async def _set_count(books: Books, shard: Shard, count: int) -> None:

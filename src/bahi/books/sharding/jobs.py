@@ -37,6 +37,10 @@ class Job(Struct, frozen=True, gc=False):
     is_tied: bool  # Whether anything ties it to that home.
 
     @property
+    def shards(self) -> set[int]:
+        return {self.home, *self.places.values()}
+
+    @property
     def abroad(self) -> dict[str, int]:
         return {name: shard for name, shard in self.places.items() if shard != self.home}
 

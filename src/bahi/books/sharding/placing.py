@@ -1,6 +1,6 @@
 """Giving each new account a shard: its owner's, which a pin or a hash chooses the first time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
 from bahi.books import chart
@@ -8,7 +8,7 @@ from bahi.books.ledger import Books
 from bahi.domain.commands import OpenAccount, Request, Submission
 from bahi.domain.decide import Rejection, decide
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Refusal, invalid, quoted
+from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.placement import owner_shard
 
 
@@ -24,28 +24,44 @@ async def place_accounts(books: Books, requests: Sequence[Request]) -> dict[int,
     # A place is for ever, so a request that cannot succeed must not take one.
     refusals = await _malformed(books, {index: requests[index] for index in opening})
     opening = {index: command for index, command in opening.items() if index not in refusals}
-    placed = await books.directory.find(command.name for command in opening.values())
+    owners = await books.directory.settle_owners(await _proposed(books, opening.values()))
 
+    wanted: dict[int, int] = {}
+    for index, command in opening.items():
+        shard = owners[_owner(command)]
+        if _pin(books, command) in (None, shard):
+            wanted[index] = shard
+        else:
+            owner, where = quoted(_owner(command)), books.shards[shard].name
+            refusals[index] = invalid(f"the owner {owner} is on shard {where}, and cannot move")
+    names = {opening[index].name: shard for index, shard in reversed(wanted.items())}
+    placed = await books.directory.settle_names(names)
+
+    for index, shard in wanted.items():
+        name = opening[index].name
+        # If the account is open, its shard will refuse, and keep the refusal under its key.
+        if placed[name].shard != shard and not await chart.find_buckets(books, name):
+            detail = f"an owner on another shard has taken the name {name}"
+            refusals[index] = Refusal(Code.ACCOUNT_EXISTS, detail)
+    return refusals
+
+
+async def _proposed(books: Books, commands: Collection[OpenAccount]) -> dict[str, int]:
+    """A shard for each owner, should it be new."""
+    placed = await books.directory.find(command.name for command in commands)
     unreserved = [shard.number for shard in books.shards if not shard.reserved]
     proposed: dict[str, int] = {}
-    for command in opening.values():
-        if command.name not in placed:
-            owner, pin = command.owner or command.name, _pin(books, command)
-            proposed.setdefault(owner, owner_shard(owner, unreserved) if pin is None else pin)
-    owners = await books.directory.settle_owners(proposed) if proposed else {}
+    for command in commands:
+        owner, shard = _owner(command), _pin(books, command)
+        if shard is None:
+            place = placed.get(command.name)
+            shard = place.shard if place else owner_shard(owner, unreserved)
+        proposed.setdefault(owner, shard)
+    return proposed
 
-    names: dict[str, int] = {}
-    for index, command in opening.items():
-        owner, place = command.owner or command.name, placed.get(command.name)
-        shard = place.shard if place else owners[owner]
-        if _pin(books, command) in (None, shard):
-            names.setdefault(command.name, shard)
-        else:
-            subject = command.name if place else f"the owner {quoted(owner)}"
-            where = books.shards[shard].name
-            refusals[index] = invalid(f"{subject} is on shard {where}, and cannot move")
-    await books.directory.settle_names(names)
-    return refusals
+
+def _owner(command: OpenAccount) -> str:
+    return command.owner or command.name
 
 
 def _pin(books: Books, command: OpenAccount) -> int | None:

@@ -15,6 +15,8 @@ from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, Rejection, Verdict, must_wait
 from bahi.domain.errands import Custody, Routing
 from bahi.domain.errors import Code, Fault, Refusal, quoted
+from bahi.domain.journal import Entry
+from bahi.domain.permissions import authorise_request
 
 _PATIENCE_SECONDS = 10  # Longer than a dead request's reserve can be in the way.
 _WAVE_JOBS = 250  # For one home. A wave is not sliced, so single posts wait for it.
@@ -38,8 +40,6 @@ class _Patience:
 
 
 async def submit(books: Books, submission: Submission) -> Decision:
-    for shard in books.shards:
-        shard.inbox.check_room(for_bulk=is_bulk(submission))
     refusals = await placing.place_accounts(books, submission.requests)
     if submission.atomic:
         if refusals:
@@ -48,8 +48,10 @@ async def submit(books: Books, submission: Submission) -> Decision:
 
     verdicts = {index: Verdict(refusal) for index, refusal in refusals.items()}
     requests = {n: request for n, request in enumerate(submission.requests) if n not in refusals}
+    planned = await jobs.plan(books, requests)
+    _check_room(books, submission, {number for job in planned for number in job.shards})
     try:
-        await _in_waves(books, await jobs.plan(books, requests), verdicts)
+        await _in_waves(books, planned, verdicts)
     except Fault as fault:
         if len(verdicts) == len(refusals):
             raise
@@ -58,9 +60,23 @@ async def submit(books: Books, submission: Submission) -> Decision:
     return [verdicts[index] for index in range(len(verdicts))]
 
 
+def _check_room(books: Books, submission: Submission, shards: set[int]) -> None:
+    """Only where it has work, so that a shard which is stuck sheds no other's."""
+    keys = [request.key for request in submission.requests if request.key is not None]
+    if len(shards) < len(books.shards):
+        shards = shards.union(custody.homes_of(books, key)[-1] for key in keys)
+    for number in shards:
+        books.shards[number].inbox.check_room(for_bulk=is_bulk(submission))
+
+
 async def one_home(books: Books, submission: Submission) -> int | Rejection:
     """The shard that has every account of an atomic batch."""
     requests = dict(enumerate(submission.requests))
+    for index, request in requests.items():  # Or `spans_shards` would tell which accounts exist.
+        try:
+            authorise_request(request.caller, request.command)
+        except Refusal as refusal:
+            return Rejection(index, refusal)
     planned = await jobs.plan(books, requests)
     if isinstance(_one_home(books, planned), Rejection):
         found = await asyncio.gather(*(sagas.find_shared(books, it) for it in planned if it.abroad))
@@ -72,7 +88,7 @@ def _one_home(books: Books, planned: Sequence[Job]) -> int | Rejection:
     tied = [job for job in planned if job.is_tied] or planned[:1]
     home = tied[0].home if tied else 0
     for job in tied:
-        if others := {job.home, *job.places.values()} - {home}:
+        if others := job.shards - {home}:
             names = f"{books.shards[home].name} and {books.shards[min(others)].name}"
             detail = (
                 f"an atomic batch must stay on one shard, and this one needs {names}: give its "
@@ -94,6 +110,15 @@ async def _in_waves(books: Books, waiting: list[Job], verdicts: dict[int, Verdic
         # What was reserved for the jobs that must wait was wasted, so try fewer next time.
         most = min(2 * (decided + 1 if undecided else most), _WAVE_JOBS)
         waiting = [job for job in wave if job.index in undecided] + waiting[len(wave) :]
+        _check_delivered([verdicts[job.index] for job in wave if job.index in verdicts], waiting)
+
+
+def _check_delivered(verdicts: list[Verdict], waiting: list[Job]) -> None:
+    """An item must not be judged before an earlier one has reached its accounts."""
+    entries = [it.result for it in verdicts if isinstance(it.result, Entry)]
+    behind = {name for entry in entries if entry.in_transit for name in entry.accounts}
+    if behind and any(behind.intersection(job.places) for job in waiting):
+        raise Fault(Code.UNAVAILABLE, "an earlier item is in transit")
 
 
 async def _run_wave(
@@ -137,6 +162,7 @@ async def _all_or_none(books: Books, submission: Submission) -> Decision:
     home = await one_home(books, submission)
     if isinstance(home, Rejection):
         return home
+    _check_room(books, submission, {home})
     keys = [request.key for request in submission.requests]
     patience = _Patience()
     while True:

@@ -56,6 +56,8 @@ SELECT source, source_seq AS seq FROM last_arrivals
 SELECT saga, reserve FROM reserves WHERE saga = ANY ($sagas)
 UNION ALL
 SELECT saga, reserve FROM reserves WHERE key = ANY ($keys)
+UNION ALL
+SELECT saga, reserve FROM reserves WHERE pins
 
 -- name: all_reserves
 SELECT saga, reserve FROM reserves

@@ -121,15 +121,16 @@ INSERT INTO arrivals (source, source_seq, decided_at, seq)
 SELECT @source::smallint, @source_seq::bigint, @decided_at::timestamptz, @seq::bigint
 
 -- name: reserves
-INSERT INTO reserves (saga, home, deadline, key, reserve)
-SELECT @saga::text, @home::smallint, @deadline::timestamptz, @key::text, @reserve::json
+INSERT INTO reserves (saga, home, deadline, key, pins, reserve)
+SELECT @saga::text, @home::smallint, @deadline::timestamptz, @key::text, @pins::boolean, @reserve::json
 
 -- name: ended_reserves
 DELETE FROM reserves WHERE saga = ANY (ARRAY(SELECT @saga::text))
 
 -- name: passed_keys
 INSERT INTO passed_keys (passed_at, digest, shard, passes)
-SELECT $now, key_digest(key), shard, passes
+SELECT CASE WHEN starts_with(key, 'bahi:') THEN 'infinity' ELSE $now::timestamptz END,
+    key_digest(key), shard, passes
 FROM (SELECT @key::text, @shard::smallint, @passes::integer) AS new
 ON CONFLICT (digest) DO UPDATE
 SET passed_at = excluded.passed_at, shard = excluded.shard, passes = excluded.passes

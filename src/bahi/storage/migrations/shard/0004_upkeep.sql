@@ -51,8 +51,9 @@ BEGIN
     WHERE id IN (SELECT id FROM refusals WHERE NOT starts_with(key, 'bahi:') ORDER BY id LIMIT 20000)
       AND created_at < now() - retention;
 
+    -- A day later, since a key is used just after it is passed, and by another shard's clock.
     DELETE FROM passed_keys WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM passed_keys WHERE passed_at < now() - retention
+        SELECT ctid FROM passed_keys WHERE passed_at < now() - retention - interval '1 day'
         LIMIT 2 * (through - after)
     ));
 END $$;

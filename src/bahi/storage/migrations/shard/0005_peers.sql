@@ -40,14 +40,16 @@ CREATE TABLE reserves (
     home     smallint NOT NULL,
     deadline timestamptz NOT NULL,
     key      text COLLATE "C",
+    pins     boolean NOT NULL,  -- It insists on an account's version or balance.
     reserve  json NOT NULL
 );
+CREATE INDEX pinning_reserves ON reserves (saga) WHERE pins;
 CREATE INDEX reserves_by_key ON reserves (key);
 CREATE INDEX reserves_by_deadline ON reserves (deadline);
 
 -- The keys that this shard has passed to another, which alone may now use them or pass them on.
 CREATE TABLE passed_keys (
-    passed_at timestamptz NOT NULL,
+    passed_at timestamptz NOT NULL,  -- When a request last asked for it.
     passes    integer NOT NULL,
     shard     smallint NOT NULL,
     digest    bytea PRIMARY KEY
