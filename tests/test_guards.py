@@ -49,7 +49,9 @@ class Forger:
 
     def run(self, sql):
         # Rolled back even if it is let through, so that the ledger stays sound for the next test.
-        self.database.execute(f"BEGIN; {sql}; ROLLBACK", role=SERVING)
+        self.database.execute(
+            f"BEGIN; {sql}; SET CONSTRAINTS ALL IMMEDIATE; ROLLBACK", role=SERVING
+        )
 
 
 @pytest.fixture

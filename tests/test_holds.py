@@ -118,7 +118,7 @@ def test_a_capture_that_waits_past_the_deadline_is_refused(books, database, a, b
     hold = books.reserve(a, b, 40, expires_at=from_now(1))
 
     def hold_up_the_writer():
-        with database.session() as session:
+        with database.session(schema=f"bahi_{books.account(a).shard}") as session:
             session.execute("BEGIN; SELECT FROM head FOR UPDATE")
             locked.append(True)
             wait_until(hold.expires_at)

@@ -135,7 +135,7 @@ def test_a_new_day_starts_afresh_and_gets_nothing_back_from_the_last(books, data
         UPDATE accounts
         SET tallies = jsonb_set(tallies::jsonb, '{{debit/day/,until}}', to_jsonb(now()))
         WHERE name = '{card}';
-        UPDATE head SET turn = turn + 1, created_at = clock_timestamp()
+        UPDATE head SET turn = turn + 1, created_at = now()
     """)
 
     books.pay(card, books.bank, 100)

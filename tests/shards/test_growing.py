@@ -93,7 +93,7 @@ def test_a_new_shard_knows_a_currency_that_iso_4217_has_withdrawn(serve, new_dat
 def test_an_addition_that_was_cut_short_is_undone_by_the_next_start(serve, new_database):
     books = Bookkeeper(serve(*new_database.flags).url)
     wallet = books.wallet(1)
-    new_database.execute("UPDATE head SET shards = 0, turn = turn + 1, created_at = now()")
+    new_database.execute("UPDATE head SET shards = 0, turn = turn + 1")
     with pytest.raises(errors.Unavailable, match="a shard is being added"):
         books.deposit(wallet, 1)
 

@@ -108,14 +108,15 @@ async def prepare_shard(
         elif head["ledger"].bytes != identity.id:
             raise StartupError(f"the database of shard {name} holds a shard of another ledger")
 
-        if head["can_rewrite"]:
+        [safety] = await serving.fetch(SQL["safety"])
+        if safety["can_rewrite"]:
             log.warning(
                 "single_database_role",
                 shard=name,
                 meaning="the serving role owns the tables, so the database's guards stop accidents "
                 "only; give the owner's URL as --owner-database and a lesser role as --database",
             )
-        if head["fsync"] != "on":
+        if safety["fsync"] != "on":
             log.warning(
                 "fsync_is_off", shard=name, meaning="a power cut can lose acknowledged entries"
             )

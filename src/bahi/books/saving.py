@@ -35,8 +35,8 @@ def statement(turn: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
 
 @cache
 def _joined(names: tuple[str, ...]) -> tuple[str, list[Callable[[Column], object]]]:
-    parts = ",\n".join(f"save_{name} AS (\n{SQL[name]})" for name in names)
-    sql = f"WITH {parts}\n{SQL['advance_head']}" if names else SQL["advance_head"]
+    parts = ",\n".join(f"save_{name} AS (\n{SQL[name]})" for name in ("advance_head", *names))
+    sql = f"WITH {parts}\nSELECT turn FROM save_advance_head"  # Which makes that run first.
     sql = sql.replace("$seq", "$1").replace("$now", "$2::timestamptz").replace("$turn", "$3")
     encoders: list[Callable[[Column], object]] = []
 
@@ -60,20 +60,21 @@ def _unless_empty(column: Column) -> Column:
 
 
 def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
+    """Each comes after those that it refers to."""
     entries = [record for record in draft.new_records if isinstance(record, Entry)]
     changes = [record for record in draft.new_records if isinstance(record, Change)]
-    yield "entries", [_entry(draft, entry) for entry in entries]
-    yield "postings", _postings(draft, entries)
-    yield "reservations", _reservations(draft, entries)
-    yield "changes", [_change(draft, change) for change in changes]
-    yield "refusals", [_refusal(refused) for refused in draft.new_refusals]
-    yield from _account_parts(before, draft)
-    yield from _target_parts(before, draft)
     if changes:
         new_currencies = draft.currencies.keys() - before.currencies.keys()
         yield "currencies", [(code, draft.currencies[code].scale) for code in new_currencies]
         new_keys = draft.metadata_keys.keys() - before.metadata_keys.keys()
         yield "metadata_keys", [(name,) for name in new_keys]
+    yield from _account_parts(before, draft)
+    yield "entries", [_entry(draft, entry) for entry in entries]
+    yield "postings", _postings(draft, entries)
+    yield "reservations", _reservations(draft, entries)
+    yield "changes", [_change(draft, change) for change in changes]
+    yield "refusals", [_refusal(refused) for refused in draft.new_refusals]
+    yield from _target_parts(before, draft)
     if changes or draft.shards != 1:
         yield from _peer_parts(before, draft)
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from bahi.books.ledger import Ledger, open_ledger
+from bahi.books.ledger import Books, Ledger, open_ledger
 from bahi.books.preparing import Roles, locked_layout, prepare
 from bahi.books.shard import Options
 from bahi.books.sharding import growing
 from bahi.books.sites import Site, Sites, read_sites
 from bahi.domain.errors import Fault
-from bahi.storage import embedded
+from bahi.storage import embedded, schema
 from bahi.storage.connections import StartupError, check_url, describe
 
 
@@ -65,9 +65,20 @@ async def opened(
         async with locked_layout(sites) as first:
             identity = await prepare(first, sites, timezone, shards)
             ledger = await stack.enter_async_context(open_ledger(sites, identity, options))
+            if options.require_standby:
+                await _refuse_citus(ledger.last_known)
             await growing.check_journals(ledger.last_known)
             await growing.open_heads(ledger.last_known)
             yield ledger, first
     except Fault as fault:
         cause = describe(fault.__cause__) if fault.__cause__ else fault.detail
         raise StartupError(f"cannot open the ledger: {cause}") from None
+
+
+async def _refuse_citus(books: Books) -> None:
+    for shard in books.shards:
+        if await shard.lookups.fetch(schema.CITUS):
+            raise StartupError(
+                f"--require-standby cannot see the standbys of Citus's workers, and shard "
+                f"{shard.name} is on Citus"
+            )

@@ -52,6 +52,12 @@ INDEX_WALKS = {
 }
 # For searches and reports, whose best plan depends on what is asked.
 FRESH_PLANS = {"plan_cache_mode": "force_custom_plan"}
+# Citus makes few generic plans. While it hides its shards, asyncpg takes seconds to look up a type.
+_SUIT_CITUS = """
+SELECT set_config('plan_cache_mode', 'force_custom_plan', false),
+    set_config('citus.show_shards_for_app_name_prefixes', '*', false)
+FROM pg_extension WHERE extname = 'citus'
+"""
 
 log = structlog.get_logger()
 
@@ -94,6 +100,7 @@ async def connect(url: str, flag: str) -> Connection:
             f"{flag} is PostgreSQL {major} in {encoding}; "
             f"Bahi needs {SUPPORTED_VERSIONS[0]} or later, in UTF8"
         )
+    await connection.execute(_SUIT_CITUS)
     return connection
 
 
@@ -207,6 +214,7 @@ class Pool:
                 return connection
         async with asyncio.timeout(CONNECT_SECONDS):
             connection = await _open(self._url, self._settings, primary=self._primary)
+            await connection.execute(_SUIT_CITUS)
             # Amounts go straight between int and numeric: no Decimal, and so no way to a float.
             await connection.set_type_codec(
                 "numeric", schema="pg_catalog", encoder=str, decoder=int, format="text"

@@ -11,9 +11,11 @@ from bahi.storage.connections import Connection, StartupError, describe
 
 LEDGER_SCHEMA = "bahi"
 MIGRATIONS = files("bahi.storage") / "migrations"
+CITUS = "SELECT FROM pg_extension WHERE extname = 'citus'"
 
 _LOCK = 0x62616869  # "bahi" in ASCII.
 _ATTEMPTS = 120
+_IS_OWNER = "SELECT has_table_privilege('migrations', 'UPDATE')"
 
 log = structlog.get_logger()
 
@@ -34,6 +36,7 @@ async def migrate(
                 await owner.execute("SET LOCAL lock_timeout = '500ms'")
                 await owner.execute(f"SET LOCAL search_path = {schema}, pg_temp")
                 await _apply(owner, schema, folder)
+                await _suit_citus(owner, schema, folder / "citus.sql")
                 if serving_role:
                     await _grant(owner, schema, folder, serving_role)
             return
@@ -73,6 +76,11 @@ async def _apply(owner: Connection, schema: str, folder: Traversable) -> None:
         await owner.execute(steps[number].read_text("utf-8"))
         await owner.execute("INSERT INTO migrations (number) VALUES ($1)", number)
         log.debug("migrated", schema=schema, step=steps[number].name)
+
+
+async def _suit_citus(owner: Connection, schema: str, script: Traversable) -> None:
+    if script.is_file() and await owner.fetch(CITUS) and await owner.fetchval(_IS_OWNER):
+        await owner.execute(script.read_text("utf-8").replace("own_schema", schema))
 
 
 async def _grant(owner: Connection, schema: str, folder: Traversable, serving_role: str) -> None:

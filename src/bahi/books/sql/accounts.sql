@@ -28,8 +28,8 @@ FROM accounts WHERE name = ANY ($names)
 
 -- name: past_balances
 SELECT name, type, currency, past.debits, past.credits
-FROM accounts,
-    totals(accounts, coalesce($before::timestamptz, 'infinity'), $through, $strays) AS past
+FROM accounts_with_state,
+    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $strays) AS past
 WHERE name = ANY ($names)
 
 -- name: balances_at_cut

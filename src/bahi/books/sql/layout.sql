@@ -9,9 +9,7 @@ FROM head
 
 -- name: set_count
 -- It takes a turn, so a batch that was decided under the old count cannot commit.
-UPDATE head
-SET shards = $shards, turn = turn + 1,
-    created_at = greatest(clock_timestamp(), created_at + interval '1 microsecond')
+UPDATE head SET shards = $shards, turn = turn + 1
 
 -- name: enter_accounts
 -- A ledger of one shard keeps no directory. This writes it, from the first shard's schema.

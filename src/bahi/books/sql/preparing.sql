@@ -17,9 +17,10 @@ SELECT * FROM shards ORDER BY number
 UPDATE shards SET is_made = true WHERE number = $number
 
 -- name: head
-SELECT ledger, current_setting('fsync') AS fsync,
-    has_table_privilege('entries', 'UPDATE') AS can_rewrite
-FROM head
+SELECT ledger FROM head
+
+-- name: safety
+SELECT current_setting('fsync') AS fsync, has_table_privilege('entries', 'UPDATE') AS can_rewrite
 
 -- name: enlist
 UPDATE head SET ledger = $ledger

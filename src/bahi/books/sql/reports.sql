@@ -7,10 +7,10 @@ WITH rows AS MATERIALIZED (
         sum(opening.debits - opening.credits) AS opening,
         sum(closing.debits - opening.debits) AS debits,
         sum(closing.credits - opening.credits) AS credits
-    FROM accounts,
+    FROM accounts_with_state,
         LATERAL (SELECT array_to_string((string_to_array(name, ':'))[:$depth], ':')) AS _ (prefix),
-        totals(accounts, coalesce($start::timestamptz, '-infinity'), $through, $strays) AS opening,
-        totals(accounts, coalesce($end::timestamptz, 'infinity'), $through, $strays) AS closing
+        totals(state, coalesce($start::timestamptz, '-infinity'), $through, $strays) AS opening,
+        totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays) AS closing
     WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
       AND is_reached(name, $reach)
     GROUP BY prefix, type, currency
@@ -33,7 +33,7 @@ SELECT currency, count(*) FILTER (WHERE shard = $shard) AS accounts,
     sum(posted.debits - posted.credits) AS net_debits,
     sum(pending_debits - coalesce(later.debits, 0)) AS pending_debits,
     sum(pending_credits - coalesce(later.credits, 0)) AS pending_credits
-FROM accounts
+FROM accounts_with_state
 LEFT JOIN (
     SELECT account_id AS id,
         sum(sign * greatest(amount, 0)) AS debits, sum(sign * greatest(-amount, 0)) AS credits
@@ -41,7 +41,7 @@ LEFT JOIN (
     WHERE $is_now AND seq > $through AND seq <> ALL ($strays)
     GROUP BY account_id
 ) AS later USING (id),
-    totals(accounts, coalesce($before::timestamptz, 'infinity'), $through, $strays) AS posted
+    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $strays) AS posted
 WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
   AND (fx OR NOT $only_fx) AND is_reached(name, $reach)
 GROUP BY currency

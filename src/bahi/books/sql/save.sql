@@ -1,12 +1,14 @@
--- A batch is one statement: the parts that it needs, as a WITH list, and then `advance_head`.
+-- A batch is one statement: a WITH list of `advance_head` and the parts that it needs.
+-- PostgreSQL checks them together at the end. Citus runs and checks them one by one, in order.
 -- A part takes its rows as one array for each column, in row order. `@column::type` stands for
 -- `unnest($n::type[]) AS column`: in a select list, unlike in FROM, that copies nothing.
 -- An effective time of null means now, which spares writing and reading it for each row.
 
 -- name: advance_head
--- This runs before the parts. It fails at once if the head is locked, or has had another turn.
+-- It fails at once if the head is locked, or has had another turn.
 UPDATE head SET seq = $seq, created_at = $now, turn = $turn::bigint + 1
-WHERE EXISTS (SELECT FROM head FOR NO KEY UPDATE NOWAIT)
+WHERE EXISTS (SELECT true FROM head FOR NO KEY UPDATE NOWAIT)
+RETURNING turn
 
 -- name: entries
 INSERT INTO entries (
@@ -106,8 +108,8 @@ INSERT INTO open_holds (account_id, seq)
 SELECT @account_id::integer, @seq::bigint
 
 -- name: ended_holds
-DELETE FROM open_holds
-WHERE (account_id, seq) IN (SELECT @account_id::integer, @seq::bigint)
+DELETE FROM open_holds USING (SELECT @account_id::integer, @seq::bigint) AS ended
+WHERE open_holds.account_id = ended.account_id AND open_holds.seq = ended.seq
 
 -- name: refund_totals
 INSERT INTO refund_totals (seq, refunded) SELECT @seq::bigint, @refunded::json

@@ -1,8 +1,8 @@
 -- name: period
 SELECT opening.debits - opening.credits AS opening, closing.debits - closing.credits AS closing
-FROM accounts,
-    totals(accounts, coalesce($start::timestamptz, '-infinity'), $through, $strays) AS opening,
-    totals(accounts, coalesce($end::timestamptz, 'infinity'), $through, $strays) AS closing
+FROM accounts_with_state,
+    totals(state, coalesce($start::timestamptz, '-infinity'), $through, $strays) AS opening,
+    totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays) AS closing
 WHERE id = $account_id
 
 -- name: oldest_first

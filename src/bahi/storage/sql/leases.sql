@@ -1,7 +1,8 @@
 -- name: take
-INSERT INTO leases (job, holder, until) VALUES ($job, $holder, now() + $term)
-ON CONFLICT (job) DO UPDATE SET holder = excluded.holder, until = excluded.until
-WHERE leases.holder = excluded.holder OR leases.until < now()
+INSERT INTO leases (job, holder, renewed_at, until) VALUES ($job, $holder, now(), now() + $term)
+ON CONFLICT (job) DO UPDATE
+SET holder = excluded.holder, renewed_at = excluded.renewed_at, until = excluded.until
+WHERE leases.holder = excluded.holder OR leases.until < excluded.renewed_at
 RETURNING true
 
 -- name: give_up

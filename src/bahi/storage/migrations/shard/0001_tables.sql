@@ -197,9 +197,10 @@ INSERT INTO followers VALUES ('anchors', 0);
 
 -- Which server does each job.
 CREATE TABLE leases (
-    job    text COLLATE "C" PRIMARY KEY,
-    holder text NOT NULL,
-    until  timestamptz NOT NULL
+    job        text COLLATE "C" PRIMARY KEY,
+    holder     text NOT NULL,
+    renewed_at timestamptz NOT NULL,
+    until      timestamptz NOT NULL
 ) WITH (fillfactor = 10);
 
 -- The totals of one stretch of an account's statement: the postings whose (effective_at, seq) is

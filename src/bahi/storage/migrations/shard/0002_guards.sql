@@ -1,8 +1,9 @@
--- The second guard, for code that bypasses the writer. A record, its lines and the head's advance
--- must arrive in one statement, at whose end these triggers see all of it.
+-- The second guard, for code that bypasses the writer. A transaction advances the head, then adds
+-- records, then their lines; or does all that in one statement. At commit, nothing may be missing.
 --
 -- Each function pins its search_path, with pg_temp last, or a temporary table could stand in for
 -- a real one. None joins two sets without an index: a plan made for 3 rows is reused for 15,000.
+-- No query reads both `added` and a table, which Citus cannot do.
 
 CREATE FUNCTION refuse(problem text, seq bigint) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
@@ -35,29 +36,63 @@ BEGIN
     IF NEW.turn <> OLD.turn + 1 THEN
         RAISE serialization_failure USING MESSAGE = 'another writer has advanced the head';
     END IF;
+    IF NEW.seq < OLD.seq OR NEW.created_at < OLD.created_at
+        OR (NEW.seq > OLD.seq AND NEW.created_at = OLD.created_at)
+    THEN
+        PERFORM refuse('the head only moves forward', NEW.seq);
+    END IF;
     RETURN NEW;
 END $$;
 CREATE TRIGGER in_turn BEFORE UPDATE OF seq, created_at, turn ON head
     FOR EACH ROW EXECUTE FUNCTION take_turn();
 
 
+-- It only asks what is missing, so a forger gains nothing by having it run early.
 CREATE FUNCTION guard_head() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    after bigint := OLD.seq;
+    through bigint := NEW.seq;
+    stamped timestamptz := NEW.created_at;
+    present bigint;
+    any_pending boolean;
+    wrong bigint;
 BEGIN
-    IF NEW.seq < OLD.seq OR NEW.created_at <= OLD.created_at THEN
-        PERFORM refuse('the head only moves forward', NEW.seq);
+    SELECT count(*), bool_or(type > 'capture') INTO present, any_pending
+    FROM (
+        SELECT seq, created_at, type FROM entries UNION ALL SELECT seq, created_at, NULL FROM changes
+    ) AS journal
+    WHERE seq > after AND seq <= through AND created_at = stamped;
+    IF present <> through - after THEN
+        PERFORM refuse('the journal has no gaps, and a record has the time of its head', through);
     END IF;
-    IF NEW.seq - OLD.seq <> (
-        SELECT count(*)
-        FROM (SELECT seq, created_at FROM entries UNION ALL SELECT seq, created_at FROM changes) r
-        WHERE seq > OLD.seq AND seq <= NEW.seq AND created_at = NEW.created_at
-    ) THEN
-        PERFORM refuse('the journal has no gaps, and a record has the time of its head', NEW.seq);
+
+    SELECT seq INTO wrong FROM entries
+    WHERE seq > after AND seq <= through AND type <= 'capture' AND origin IS NULL
+    EXCEPT SELECT seq FROM postings WHERE seq > after AND seq <= through;
+    IF FOUND THEN
+        PERFORM refuse('an entry has postings', wrong);
+    END IF;
+
+    IF any_pending THEN
+        SELECT seq INTO wrong FROM entries
+        WHERE seq > after AND seq <= through AND type IN ('hold', 'void', 'expiry')
+        EXCEPT SELECT seq FROM reservations WHERE seq > after AND seq <= through;
+        IF FOUND THEN
+            PERFORM refuse('a hold, void or expiry has reservations', wrong);
+        END IF;
     END IF;
     RETURN NULL;
 END $$;
-CREATE TRIGGER gapless AFTER UPDATE OF seq, created_at, turn ON head
-    FOR EACH ROW EXECUTE FUNCTION guard_head();
+CREATE CONSTRAINT TRIGGER complete AFTER UPDATE OF seq ON head INITIALLY DEFERRED
+    FOR EACH ROW WHEN (NEW.seq <> OLD.seq) EXECUTE FUNCTION guard_head();
 
+
+CREATE FUNCTION claim_keys(keys text[], seqs bigint[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO idempotency_keys
+    SELECT key_digest(key), seq FROM (SELECT unnest(keys), unnest(seqs)) AS new (key, seq)
+    WHERE key IS NOT NULL;
+END $$;
 
 -- As the owner, because the serving role may not write keys and links in any other way.
 CREATE FUNCTION guard_entries() RETURNS trigger
@@ -65,50 +100,46 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 DECLARE
     low bigint;
     high bigint;
+    seqs bigint[];
+    keys text[];
     all_plain boolean;
-    wrong bigint;
+    targets text[];
+    relations text[];
+    times timestamptz[];
 BEGIN
-    SELECT min(seq), max(seq), bool_and(type = 'entry' AND ending IS NULL AND redrives IS NULL)
-    INTO low, high, all_plain FROM added;
+    SELECT min(seq), max(seq), array_agg(seq), array_agg(key),
+        bool_and(type = 'entry' AND ending IS NULL AND redrives IS NULL)
+    INTO low, high, seqs, keys, all_plain FROM added;
     IF low IS NULL THEN
         RETURN NULL;
     END IF;
 
-    IF high > (SELECT seq FROM head) OR EXISTS (
-        SELECT seq FROM changes WHERE seq BETWEEN low AND high INTERSECT SELECT seq FROM added
+    IF low < 1 OR (
+        SELECT head.seq < high OR EXISTS (
+            SELECT seq FROM changes WHERE seq BETWEEN low AND high INTERSECT SELECT unnest(seqs)
+        ) FROM head
     ) THEN
         PERFORM refuse('an entry takes the next place in the journal', high);
     END IF;
 
-    SELECT seq INTO wrong FROM added WHERE type <= 'capture' AND origin IS NULL
-    EXCEPT SELECT seq FROM postings WHERE seq BETWEEN low AND high;
-    IF FOUND THEN
-        PERFORM refuse('an entry has postings', wrong);
-    END IF;
-
-    INSERT INTO idempotency_keys SELECT key_digest(key), seq FROM added WHERE key IS NOT NULL;
+    PERFORM claim_keys(keys, seqs);
     IF all_plain THEN
         RETURN NULL;
     END IF;
 
-    SELECT seq INTO wrong FROM added WHERE type IN ('hold', 'void', 'expiry')
-    EXCEPT SELECT seq FROM reservations WHERE seq BETWEEN low AND high;
-    IF FOUND THEN
-        PERFORM refuse('a hold, void or expiry has reservations', wrong);
-    END IF;
-
     -- A redrive claims the refused key too, so that at most one attempt posts.
-    INSERT INTO idempotency_keys
-    SELECT key_digest(redrives), seq FROM added WHERE redrives IS NOT NULL;
+    SELECT array_agg(redrives), array_agg(seq) INTO keys, seqs FROM added;
+    PERFORM claim_keys(keys, seqs);
 
-    INSERT INTO links
-    SELECT target_id, relation, seq, created_at
+    SELECT array_agg(target_id), array_agg(relation), array_agg(seq), array_agg(created_at)
+    INTO targets, relations, seqs, times
     FROM added, LATERAL (VALUES
         ('reversal', type = 'reversal'),
         ('ending', type IN ('void', 'expiry') OR ending IS NOT NULL),
         ('forced capture', type = 'capture' AND forced)
     ) AS once (relation, applies)
     WHERE applies AND origin IS NULL;
+    INSERT INTO links SELECT unnest(targets), unnest(relations), unnest(seqs), unnest(times);
     RETURN NULL;
 END $$;
 CREATE TRIGGER guard AFTER INSERT ON entries
@@ -118,15 +149,18 @@ CREATE TRIGGER guard AFTER INSERT ON entries
 CREATE FUNCTION guard_changes() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path FROM CURRENT AS $$
 DECLARE
-    wrong bigint;
+    low bigint;
+    high bigint;
+    seqs bigint[];
+    keys text[];
 BEGIN
-    SELECT seq INTO wrong FROM added
-    WHERE seq NOT BETWEEN 1 AND (SELECT seq FROM head)
-       OR (SELECT true FROM entries WHERE entries.seq = added.seq);
-    IF FOUND THEN
-        PERFORM refuse('a change takes the next place in the journal', wrong);
+    SELECT min(seq), max(seq), array_agg(seq), array_agg(key) INTO low, high, seqs, keys FROM added;
+    IF low < 1 OR high > (SELECT seq FROM head)
+        OR EXISTS (SELECT FROM entries WHERE seq = ANY (seqs))
+    THEN
+        PERFORM refuse('a change takes the next place in the journal', high);
     END IF;
-    INSERT INTO idempotency_keys SELECT key_digest(key), seq FROM added WHERE key IS NOT NULL;
+    PERFORM claim_keys(keys, seqs);
     RETURN NULL;
 END $$;
 CREATE TRIGGER guard AFTER INSERT ON changes
@@ -135,31 +169,35 @@ CREATE TRIGGER guard AFTER INSERT ON changes
 
 CREATE FUNCTION guard_postings() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
-    wrong record;
+    low bigint;
+    high bigint;
+    ids integer[];
+    seqs bigint[];
+    times timestamptz[];
     only_currency text;
+    currency_of jsonb;
+    wrong record;
 BEGIN
-    SELECT seq, effective_at INTO wrong FROM added
-    EXCEPT
-    SELECT seq, effective_at FROM entries
-    WHERE seq BETWEEN (SELECT min(seq) FROM added) AND (SELECT max(seq) FROM added)
-      AND xmin = pg_current_xact_id()::xid AND type <= 'capture';
+    SELECT min(seq), max(seq), array_agg(DISTINCT account_id) INTO low, high, ids FROM added;
+    SELECT array_agg(seq), array_agg(effective_at) INTO seqs, times FROM entries
+    WHERE seq BETWEEN low AND high AND xmin = pg_current_xact_id()::xid AND type <= 'capture';
+
+    SELECT seq, effective_at INTO wrong FROM added EXCEPT SELECT unnest(seqs), unnest(times);
     IF FOUND THEN
         PERFORM refuse('postings come with their entry, and have its effective time', wrong.seq);
     END IF;
 
-    -- Most batches are in one currency, and then an account is read once, not once a posting.
-    SELECT min(currency) INTO only_currency
-    FROM (
-        SELECT (SELECT currency FROM accounts WHERE id = account_id) FROM added GROUP BY account_id
-    ) AS touched
-    HAVING count(currency) = count(*) AND min(currency) = max(currency);
+    -- Most batches are in one currency, and then no posting need be looked up.
+    SELECT min(currency) INTO only_currency FROM accounts WHERE id = ANY (ids)
+    HAVING count(*) = cardinality(ids) AND min(currency) = max(currency);
+    IF NOT FOUND THEN
+        SELECT jsonb_object_agg(id, currency) INTO currency_of FROM accounts WHERE id = ANY (ids);
+    END IF;
 
     -- A NaN makes the sum NaN, which is not 0 either.
     SELECT seq, currency INTO wrong
     FROM (
-        SELECT seq, amount,
-            coalesce(only_currency, (SELECT currency FROM accounts WHERE id = account_id))
-        FROM added OFFSET 0
+        SELECT seq, amount, coalesce(only_currency, currency_of ->> account_id::text) FROM added
     ) AS lines (seq, amount, currency)
     GROUP BY seq, currency
     HAVING sum(amount) <> 0 OR bool_or(amount = 0) OR currency IS NULL;
@@ -177,21 +215,23 @@ CREATE TRIGGER guard AFTER INSERT ON postings
 CREATE FUNCTION guard_reservations() RETURNS trigger
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
+    ids integer[];
+    seqs bigint[];
+    currency_of jsonb;
     wrong bigint;
 BEGIN
-    SELECT seq INTO wrong FROM added
+    SELECT array_agg(DISTINCT seq), array_agg(DISTINCT account_id) INTO seqs, ids FROM added;
+    SELECT unnest(seqs) INTO wrong
     EXCEPT
     SELECT seq FROM entries
-    WHERE seq BETWEEN (SELECT min(seq) FROM added) AND (SELECT max(seq) FROM added)
-      AND xmin = pg_current_xact_id()::xid AND type >= 'capture';
+    WHERE seq = ANY (seqs) AND xmin = pg_current_xact_id()::xid AND type >= 'capture';
     IF FOUND THEN
         PERFORM refuse('reservations come with their entry', wrong);
     END IF;
 
+    SELECT jsonb_object_agg(id, currency) INTO currency_of FROM accounts WHERE id = ANY (ids);
     SELECT seq INTO wrong
-    FROM (
-        SELECT *, (SELECT currency FROM accounts WHERE id = account_id) FROM added OFFSET 0
-    ) AS lines
+    FROM (SELECT *, currency_of ->> account_id::text AS currency FROM added) AS lines
     GROUP BY seq, currency
     HAVING sum(CASE WHEN released THEN -amount ELSE amount END) <> 0
         OR bool_or(amount = 0) OR currency IS NULL;

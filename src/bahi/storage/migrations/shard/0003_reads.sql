@@ -100,8 +100,19 @@ BEGIN
 END $$;
 
 
+-- What the functions below need of an account. On Citus, its whole row has another type.
+CREATE TYPE account_state AS (
+    id integer, debits numeric, credits numeric,
+    last_seq bigint, last_late_seq bigint, last_effective_at timestamptz
+);
+CREATE VIEW accounts_with_state AS
+SELECT *, (id, debits, credits, last_seq, last_late_seq, last_effective_at)::account_state AS state
+FROM accounts;
+
+
 CREATE FUNCTION past_totals(
-    account accounts, before timestamptz, through bigint, OUT debits numeric, OUT credits numeric
+    account account_state, before timestamptz, through bigint,
+    OUT debits numeric, OUT credits numeric
 ) LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 SET jit = off AS $$
@@ -137,7 +148,7 @@ END $$;
 -- An account's posted totals: effective before `before`, as known at the record `through`.
 -- Strays count too: parts that arrived after it, of entries that other shards had already decided.
 CREATE FUNCTION totals(
-    account accounts, before timestamptz, through bigint, strays bigint[],
+    account account_state, before timestamptz, through bigint, strays bigint[],
     OUT debits numeric, OUT credits numeric
 ) LANGUAGE plpgsql STABLE AS $$
 BEGIN

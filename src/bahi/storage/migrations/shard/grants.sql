@@ -1,7 +1,8 @@
 -- All that the serving role may do in a shard's schema. Applied again at every start.
 -- Partitions get nothing: an insert straight into one would skip its parent's guards.
 
-GRANT SELECT ON migrations, ranges, idempotency_keys, links, last_arrivals TO serving_role;
+GRANT SELECT ON migrations, ranges, idempotency_keys, links, last_arrivals, accounts_with_state
+    TO serving_role;
 
 GRANT SELECT, INSERT
     ON entries, postings, reservations, changes, refusals, currencies, metadata_keys,
