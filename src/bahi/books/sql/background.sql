@@ -24,10 +24,12 @@ ORDER BY expires_at LIMIT $limit
 SELECT name FROM metadata_keys
 
 -- name: index_metadata
+-- Citus garbles an INSERT that selects straight from a table.
+WITH found AS MATERIALIZED (
+    SELECT seq, metadata ->> $name::text AS value FROM entries WHERE seq > $after AND seq <= $through
+)
 INSERT INTO metadata_index (name, digest, seq)
-SELECT $name, key_digest(value), seq
-FROM entries, LATERAL (SELECT metadata ->> $name::text OFFSET 0) AS _ (value)
-WHERE seq > $after AND seq <= $through AND value IS NOT NULL
+SELECT $name, key_digest(value), seq FROM found WHERE value IS NOT NULL
 
 -- name: extend_journal
 SELECT extend_journal()
