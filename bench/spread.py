@@ -24,7 +24,8 @@ def synchronous_standby(rig: Rig) -> Iterator[None]:
     prefix = unprivileged(rig.folder)
     copy = ["--write-recovery-conf", "--checkpoint=fast", "-D", str(folder), "-d", rig.database_url]
     subprocess.run([*prefix, rig.binaries / "pg_basebackup", *copy], check=True, cwd=folder)
-    settings = ["--listen_addresses=", "--unix_socket_directories=."]
+    # The copy has the primary's lock file for its socket, so this one takes another name.
+    settings = ["--listen_addresses=", "--unix_socket_directories=.", "--port=5433"]
     with (rig.folder / "standby.log").open("w") as log:
         standby = subprocess.Popen(
             [*prefix, rig.binaries / "postgres", "-D", folder, *settings], stderr=log, cwd=folder
