@@ -1,17 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
-QUICK := --ignore tests/slow --ignore tests/engines
+PYTEST := $(BIN)/pytest -n 3 --dist loadscope
+STORIES := $(addprefix --ignore tests/,shards replication slow engines)
 
-.PHONY: run test test-shards test-slow test-engines chaos lint format bench
+.PHONY: run test test-shards test-replication test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
 
 test: .venv/ready-dev  ## The test suite, on real PostgreSQL.
-	$(BIN)/pytest -n 3 --dist loadscope $(QUICK) $(ARGS)
+	$(PYTEST) $(STORIES) $(ARGS)
 
-test-shards: .venv/ready-dev  ## Its stories again, on ledgers of three shards.
-	$(BIN)/pytest -n 3 --dist loadscope $(QUICK) --shards 3 $(ARGS)
+test-shards: .venv/ready-dev  ## What is particular to shards, then the stories again on three.
+	$(PYTEST) tests/shards $(ARGS)
+	$(PYTEST) $(STORIES) --shards 3 $(ARGS)
+
+test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss of a region.
+	$(PYTEST) tests/replication $(ARGS)
 
 test-slow: .venv/ready-dev  ## Installation from a wheel and from git, and long fuzzing.
 	$(BIN)/pytest tests/slow $(ARGS)
@@ -42,6 +47,7 @@ bench: .venv/ready-dev  ## Bahi over HTTP beside the textbook ledger, in one run
 	@echo "Installing Bahi into .venv. This happens once, and may take a minute..."
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --requirement requirements.txt --editable .
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 .venv/ready-dev: .venv/ready requirements-dev.txt

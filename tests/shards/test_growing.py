@@ -11,8 +11,6 @@ from tests.support.bookkeeper import Bookkeeper, codes, transfer, unique
 from tests.support.regions import site, write_shard_file
 from tests.support.servers import run_bahi
 
-pytestmark = pytest.mark.own_shards
-
 
 def add_shard(*arguments):
     done = run_bahi("shards", "add", *arguments)

@@ -17,8 +17,6 @@ from tests.support.proxy import Proxy
 from tests.support.regions import write_shard_file
 from tests.support.servers import eventually
 
-pytestmark = pytest.mark.own_shards
-
 WAITING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 
 

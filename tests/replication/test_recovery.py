@@ -16,8 +16,6 @@ from tests.support.proxy import Proxy
 from tests.support.regions import site, write_shard_file
 from tests.support.servers import eventually, run_bahi
 
-pytestmark = pytest.mark.own_shards
-
 
 def dump_and_restore(database, folder):
     """A copy of the database as it is now."""
