@@ -13,11 +13,9 @@ from bench.report import Result
 _QUIET_SELLER = "seller:quiet"  # In one capture of each thousand, beside an account that is in all.
 _CHUNK_ENTRIES = 100_000
 
-# All that entries leave behind. Accounts, and the records that opened them, are left out.
 _STORED_BYTES = """
 SELECT sum(pg_total_relation_size(oid)) FROM pg_class
-WHERE relnamespace = 'bahi_0'::regnamespace AND relkind = 'r'
-  AND relname NOT IN ('accounts', 'changes')
+WHERE relnamespace = current_schema()::regnamespace AND relkind = 'r'
 """
 
 
@@ -41,14 +39,23 @@ def growing(market: Market, tenth: Market, rounds: int, say: Say) -> Iterator[Re
         "Posting with ten times the entries and accounts", large / small, "x", 0.7, 0.9, detail
     )
 
-    stored = market.rig.value(_STORED_BYTES) / market.entries
-    detail = f"over {market.entries:,} captures"
-    yield Result(
-        "Stored for each capture, with indexes and key", stored, "B", 750, 450, detail, True
-    )
+    yield from _storage(market)
     memory = market.rig.peak_memory_mb()
     detail = f"{tenth.rig.peak_memory_mb():.0f} MB at a tenth of the size"
     yield Result("Server's peak memory while growing", memory, "MB", 400, 200, detail, True)
+
+
+def _storage(market: Market) -> Iterator[Result]:
+    rig = market.rig
+    accounts = rig.table_bytes("accounts") + rig.table_bytes("changes")
+    capture = (rig.sum_over_shards(_STORED_BYTES) - accounts) / market.entries
+    key = rig.table_bytes("idempotency_keys") / market.entries
+    detail = f"over {market.entries:,} captures; {key:.0f} B is the key"
+    yield Result(
+        "Stored for each capture, with indexes and key", capture, "B", 750, 450, detail, True
+    )
+    detail = f"over {market.sellers:,} accounts"
+    yield Result("Stored for each account", accounts / market.sellers, "B", detail=detail)
 
 
 def _grow(market: Market, entries: int, say: Say) -> None:

@@ -65,6 +65,8 @@ def posting(market: Market, rounds: int, say: Say) -> Iterator[Result]:
         aim=1,
         detail=f"{guarded:,.0f}/s against {single:,.0f}",
     )
+    yield _processor_time(market, "in batches", market.batches(100, _BATCH_CONNECTIONS))
+    yield _processor_time(market, "one a request", market.singles(40_000, CONNECTIONS))
     say("latency")
     yield from _latencies(market, rounds, yardstick, batched)
     say("overload")
@@ -72,6 +74,15 @@ def posting(market: Market, rounds: int, say: Say) -> Iterator[Result]:
     yield _overload(market, "in batches", batched, market.batches(int(6 * offered), 256, offered))
     flood = market.singles(int(12 * single), _FLOOD_CONNECTIONS, 3 * single)
     yield _overload(market, "one a request", single, flood)
+
+
+def _processor_time(market: Market, name: str, work: Work) -> Result:
+    before = market.rig.processor_seconds()
+    captures = work.items * len(market.post(work).statuses)
+    after = market.rig.processor_seconds()
+    server, database = (10**6 * (b - a) / captures for a, b in zip(before, after, strict=True))
+    detail = f"{server:.0f} in the server, {database:.0f} in PostgreSQL"
+    return Result(f"Processor time for a capture, {name}", server + database, "µs", detail=detail)
 
 
 def _latencies(market: Market, rounds: int, yardstick: float, batched: float) -> Iterator[Result]:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,6 +54,19 @@ class Rig:
     def sum_over_shards(self, sql: str) -> int:
         shards = range(self.value("SELECT count(*) FROM bahi.shards"))
         return sum(self.value(f"SET search_path = bahi_{number}; {sql}") for number in shards)
+
+    def table_bytes(self, table: str) -> int:
+        return self.sum_over_shards(f"SELECT pg_total_relation_size('{table}')")
+
+    def processor_seconds(self) -> tuple[float, float]:
+        """Used so far by the server, and by its PostgreSQL, whose ended backends count too."""
+        own = self.process.cpu_times()
+        database = 0.0
+        for process in self.process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                used = process.cpu_times()
+                database += used.user + used.system + used.children_user + used.children_system
+        return own.user + own.system, database
 
     def peak_memory_mb(self) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()

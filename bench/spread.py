@@ -82,3 +82,7 @@ def sharded(three: Market, one: Market, rounds: int, say: Say) -> Iterator[Resul
     for measure, spread, alone in zip(measures, rates[::2], rates[1::2], strict=True):
         detail = f"{spread:,.0f}/s against {alone:,.0f}"
         yield Result(f"Three shards against one: {measure}", spread / alone, "x", detail=detail)
+
+    passed = three.rig.sum_over_shards("SELECT count(*) FROM passed_keys")
+    each, detail = three.rig.table_bytes("passed_keys") / passed, f"over {passed:,} keys"
+    yield Result("Stored for a key that is used away from its home", each, "B", detail=detail)
