@@ -14,17 +14,20 @@ from tests.support.databases import OWNER, SERVING
 from tests.support.nodes import Node
 from tests.support.proxy import Proxy
 from tests.support.regions import site, write_shard_file
-from tests.support.servers import eventually, run_bahi
+from tests.support.servers import Server, eventually, run_bahi
+
+RESTORE = ["--exit-on-error", "--no-owner", "--no-acl"]
+
+
+def run(program, *arguments):
+    subprocess.run([nodes.binaries() / program, *arguments], check=True)
 
 
 def dump_and_restore(database, folder):
     """A copy of the database as it is now."""
     copy, dump = database.sibling(), folder / f"{database.name}.dump"
-    for program, *arguments in (
-        ["pg_dump", "--format=custom", f"--file={dump}", database.url(OWNER)],
-        ["pg_restore", "--exit-on-error", f"--dbname={copy.url(OWNER)}", dump],
-    ):
-        subprocess.run([nodes.binaries() / program, *arguments], check=True)
+    run("pg_dump", "--format=custom", f"--file={dump}", database.url(OWNER))
+    run("pg_restore", *RESTORE, f"--dbname={copy.url(OWNER)}", dump)
     return copy
 
 
@@ -50,7 +53,26 @@ def test_a_dump_restores_to_a_ledger_that_goes_on(serve, cluster, tmp_path, shar
     assert (restored.posted(wallet), restored.posted(shop)) == (260, 240)
     with pytest.raises(asyncpg.InsufficientPrivilegeError):
         copy.execute("DELETE FROM postings", role=SERVING)
+    assert not copy.value(
+        "SELECT has_function_privilege('public', 'forget_keys'::regproc, 'EXECUTE')"
+    )
     copy.audit()
+
+
+def test_a_base_backup_of_the_embedded_database_is_a_data_folder(serve, tmp_path):
+    original = serve()
+    books = Bookkeeper(original.url)
+    wallet = books.wallet()
+    sales = keyed(books.bank, wallet, 20)
+    answers = books.post_batch(sales)
+
+    url = run_bahi("db", "url", "--data", original.data).stdout.strip()
+    run("pg_basebackup", "--checkpoint=fast", "-d", url, "-D", tmp_path / "data/postgres")
+    books.deposit(wallet, 1000)
+
+    with Server(tmp_path) as server:
+        restored = Bookkeeper(server.url)
+        assert (restored.post_batch(sales), restored.posted(wallet)) == (answers, 20)
 
 
 def test_ids_and_cursors_from_after_the_backup_are_refused(serve, new_database, tmp_path):

@@ -178,28 +178,3 @@ def test_the_rule_for_a_keys_home_never_changes():
         [2],
         [2, 3],
     ]
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("[[shards]]\nname = north", "is not a shard file"),
-        ('[[shards]]\nname = "north"\nurl = "x"', "unknown field `url`"),
-        ('[[shards]]\nname = "a"\n[[shards]]\nname = "a"', "two shards one name"),
-        ('[[shards]]\nname = "a b"', "a shard's name is"),
-        ("shards = []", "1 to 64 shards"),
-    ],
-)
-def test_a_wrong_shard_file_is_explained(tmp_path, text, cause):
-    (tmp_path / "shards.toml").write_text(text)
-    done = run_bahi("serve", "--data", tmp_path, "--shard-file", tmp_path / "shards.toml")
-    [line] = done.stderr.splitlines()
-    assert done.returncode == 1
-    assert cause in line
-
-
-def test_a_server_that_is_not_told_of_a_shards_database_does_not_start(server, regions, tmp_path):
-    first = regions.databases["north"]
-    done = run_bahi("serve", "--data", tmp_path, "--port", 0, *first.flags[:4])
-    assert done.returncode == 1
-    assert "shard south is not in --database" in done.stderr

@@ -77,7 +77,7 @@ class App:
             if route.method != "GET":
                 raw = await self._bodies.receive(receive, headers.get(b"content-length"))
             try:
-                if route.path.startswith("/v1/"):
+                if route.path.startswith(("/v1/", "/readyz")):
                     call.books = await self._ledger.books()
                 answer = await _start(route, parameter, call, scope, raw)
             finally:

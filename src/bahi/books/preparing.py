@@ -53,8 +53,11 @@ async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
 
 async def prepare(first: Roles, sites: Sites, timezone: str | None, shards: int | None) -> Identity:
     """Migrate, and check that the ledger is the one that the settings describe."""
+    is_new = not await _is_founded(first.owner)
+    if is_new:
+        await _check_unused(sites)
     await schema.migrate(first.owner, schema.LEDGER_SCHEMA, first.serving_role)
-    if not await first.owner.fetch(SQL["ledger"]):
+    if is_new:
         founders = sites.listed() or [Site(str(number)) for number in range(shards or 1)]
         await _found(first.owner, founders, timezone or "UTC")
     [ledger] = await first.owner.fetch(SQL["ledger"])
@@ -92,21 +95,19 @@ async def prepare_shard(
 ) -> None:
     """`currencies` are those of the ledger so far, some of which ISO 4217 may have withdrawn."""
     own_schema = schema.shard_schema(number)
-    async with _connected(sites, sites.of(name)) as roles:
+    site = sites.of(name)
+    async with _connected(sites, site) as roles:
         owner, serving = roles.owner, roles.serving
+        if await _ledgers_in(owner) - {identity.id}:
+            raise StartupError(f"{sites.label(site, 'database')} holds a shard of another ledger")
         if is_made and not await owner.fetchval("SELECT to_regnamespace($1)", own_schema):
-            raise StartupError(
-                f"shard {name} is not in {sites.label(sites.of(name), 'database')}: "
-                f"name its database in --shard-file"
-            )
+            raise StartupError(sites.explain_absence(name))
         await schema.migrate(owner, own_schema, roles.serving_role)
         for connection in (owner, serving):
             await connection.execute(f"SET search_path = {own_schema}")
         [head] = await serving.fetch(SQL["head"])
         if head["ledger"] is None:
             await owner.execute(*queries.bind(SQL["enlist"], ledger=identity.id.hex()))
-        elif head["ledger"].bytes != identity.id:
-            raise StartupError(f"the database of shard {name} holds a shard of another ledger")
 
         [safety] = await serving.fetch(SQL["safety"])
         if safety["can_rewrite"]:
@@ -141,6 +142,31 @@ async def _connected(sites: Sites, site: Site) -> AsyncIterator[Roles]:
             yield Roles(serving, owner, role if role != owner_role else None)
         except DATABASE_ERRORS as error:
             raise StartupError(f"cannot prepare the database: {describe(error)}") from None
+
+
+async def _is_founded(owner: Connection) -> bool:
+    has_table = await owner.fetchval("SELECT to_regclass('ledger')")
+    return bool(has_table and await owner.fetch(SQL["ledger"]))
+
+
+async def _check_unused(sites: Sites) -> None:
+    """A new ledger beside an old one's shards would post all of its keys again."""
+    for site in [sites.of(it.name) for it in sites.listed()] or [sites.first]:
+        async with _connected(sites, site) as roles:
+            if await _ledgers_in(roles.owner):
+                raise StartupError(
+                    f"the first database has no ledger, but {sites.label(site, 'database')} holds "
+                    f"a shard of one: a shard file must begin with that ledger's first shard"
+                )
+
+
+async def _ledgers_in(owner: Connection) -> set[bytes]:
+    """The ids of the ledgers that have a shard in this database."""
+    found = set()
+    for [name] in await owner.fetch(SQL["shard_schemas"]):
+        if ledger := await owner.fetchval(f"SELECT ledger FROM {name}.head"):
+            found.add(ledger.bytes)
+    return found
 
 
 async def _found(owner: Connection, founders: list[Site], timezone: str) -> None:

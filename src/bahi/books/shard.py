@@ -69,7 +69,13 @@ async def open_shard(
         ) -> Pool:
             assert url
             made = Pool(
-                url, shard_schema(number), size=size, deadline_s=seconds, settings=settings, **more
+                url,
+                shard_schema(number),
+                size=size,
+                deadline_s=seconds,
+                settings=settings,
+                label=f"the database of shard {site.name}",
+                **more,
             )
             stack.push_async_callback(made.close)
             return made

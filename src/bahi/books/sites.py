@@ -47,6 +47,18 @@ class Sites:
             return f"the {setting} of shard {site.name}"
         return "--" + setting.replace("_", "-")
 
+    def explain_absence(self, name: str) -> str:
+        """Why a shard of the ledger is not where these settings put it."""
+        listed = {site.name: site for site in self.listed()}
+        if name in listed and listed[name].database:
+            return f"{self.file} gives shard {name} a database that does not hold it"
+        if self.file:
+            return (
+                f"shard {name} is not in the first database, and {self.file} gives it no other: "
+                f"that lists {', '.join(listed)}"
+            )
+        return f"shard {name} is not in the first database: name its own in --shard-file"
+
 
 def check_name(name: str) -> None:
     if not _NAME.fullmatch(name):
@@ -64,6 +76,8 @@ def read_sites(file: Path | None) -> list[Site]:
         sites = msgspec.toml.decode(file.read_text("utf-8-sig"), type=_File).shards
     except OSError as error:
         raise StartupError(f"cannot read {file}: {error.strerror}") from None
+    except msgspec.ValidationError as error:
+        raise StartupError(f"{file} is not a shard file: {error}") from None
     except (ValueError, RecursionError) as error:
         raise StartupError(f"{file} is not a shard file, which is TOML in UTF-8: {error}") from None
 

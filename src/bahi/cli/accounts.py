@@ -157,6 +157,7 @@ def _show(remote: Remote, account: Account) -> None:
         "Type": f"{account.type} in {account.currency}, {account.normal}-normal",
         "Status": account.status,
         "Owner": account.owner != account.name and account.owner,
+        "Shard": not account.shared and account.shard,
         "Rules": _rules(remote, account),
         "Metadata": output.document(account.metadata),
     }

@@ -157,10 +157,12 @@ class Pool:
         size: int,
         deadline_s: int,
         settings: Mapping[str, str],
+        label: str = "the database",
         primary: bool = True,
         afterwards: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> None:
         self._url = url
+        self._label = label
         self._primary = primary
         self._afterwards = afterwards  # What must hold before any result is used.
         self._deadline_s = deadline_s
@@ -190,13 +192,13 @@ class Pool:
                     raise
                 self._idle.append(connection)
         except DATABASE_ERRORS as error:
-            log.warning("database_error", cause=describe(error))
+            log.warning("database_error", of=self._label, cause=describe(error))
             while self._idle:  # They may lead to a primary that is gone, and each cost a deadline.
                 self._idle.pop().terminate()
             cause = (
                 "did not answer in time" if isinstance(error, TimeoutError) else "is unavailable"
             )
-            raise Fault(Code.UNAVAILABLE, f"the database {cause}; nothing happened") from error
+            raise Fault(Code.UNAVAILABLE, f"{self._label} {cause}; nothing happened") from error
 
     async def fetch(self, *statement: Any) -> list[Row]:
         async with self.session() as connection:

@@ -214,6 +214,8 @@ async def _clear_remains(folder: Path) -> None:
     if len(lines) > 4 and lines[4]:
         Path(lines[4], f".s.PGSQL.{lines[3]}.lock").unlink(missing_ok=True)
     (folder / "postmaster.pid").unlink(missing_ok=True)
+    for copied in folder.glob(".s.PGSQL.*.lock"):  # A base backup has its original's.
+        copied.unlink()
 
 
 def _pid_file(folder: Path) -> list[str]:

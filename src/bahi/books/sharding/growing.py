@@ -29,6 +29,8 @@ async def add_shard(ledger: Ledger, first: Roles, sites: Sites, name: str, reser
     check_name(name)
     if any(shard.name == name for shard in books.shards):
         raise StartupError(f"this ledger already has a shard {name}")
+    if sites.file and all(site.name != name for site in sites.listed()):
+        raise StartupError(f"{sites.file} lists no shard {name}: add it there first")
     if number == MAX_SHARDS:
         raise StartupError(f"a ledger has at most {MAX_SHARDS} shards")
     identity, currencies = Identity(books.id, books.zone), await chart.all_currencies(books)

@@ -4,6 +4,10 @@ SELECT (current_user::text, current_database()::text)
 -- name: ledger
 SELECT id, timezone FROM ledger
 
+-- name: shard_schemas
+SELECT nspname FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+WHERE relname = 'head' AND nspname ~ '^bahi_[0-9]+$'
+
 -- name: found
 WITH founded AS (INSERT INTO ledger (timezone) VALUES ($timezone))
 INSERT INTO shards (number, name, reserved, is_founder, is_made)

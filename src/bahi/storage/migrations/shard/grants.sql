@@ -24,4 +24,6 @@ GRANT SELECT, INSERT, UPDATE, DELETE
     ON holds, open_holds, refund_totals, anchors, metadata_index, followers
     TO serving_role;
 
+-- Revoked again, since a restore with --no-acl gives them back to everyone.
+REVOKE ALL ON FUNCTION extend_journal, forget_keys FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION extend_journal, forget_keys TO serving_role;
