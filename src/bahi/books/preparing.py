@@ -77,11 +77,18 @@ async def prepare(first: Roles, sites: Sites, timezone: str | None, shards: int 
         raise StartupError(
             f"the shard file must begin with the first shard, {quoted(rows[0]['name'])}"
         )
+    await check_databases(sites, [row["name"] for row in rows], identity)
     for row in rows:
         await prepare_shard(sites, row["name"], row["number"], identity, is_made=row["is_made"])
         if not row["is_made"]:
             await first.owner.execute(*queries.bind(SQL["note_made"], number=row["number"]))
     return identity
+
+
+async def check_databases(sites: Sites, names: list[str], identity: Identity) -> None:
+    """Call it before these shards are prepared."""
+    if database := await _used_by_another(sites, names, identity.id):
+        raise StartupError(f"{database} holds a shard of another ledger")
 
 
 async def prepare_shard(
@@ -95,11 +102,8 @@ async def prepare_shard(
 ) -> None:
     """`currencies` are those of the ledger so far, some of which ISO 4217 may have withdrawn."""
     own_schema = schema.shard_schema(number)
-    site = sites.of(name)
-    async with _connected(sites, site) as roles:
+    async with _connected(sites, sites.of(name)) as roles:
         owner, serving = roles.owner, roles.serving
-        if await _ledgers_in(owner) - {identity.id}:
-            raise StartupError(f"{sites.label(site, 'database')} holds a shard of another ledger")
         if is_made and not await owner.fetchval("SELECT to_regnamespace($1)", own_schema):
             raise StartupError(sites.explain_absence(name))
         await schema.migrate(owner, own_schema, roles.serving_role)
@@ -151,13 +155,24 @@ async def _is_founded(owner: Connection) -> bool:
 
 async def _check_unused(sites: Sites) -> None:
     """A new ledger beside an old one's shards would post all of its keys again."""
-    for site in [sites.of(it.name) for it in sites.listed()] or [sites.first]:
+    names = [site.name for site in sites.listed() or [sites.first]]
+    if database := await _used_by_another(sites, names, own_id=None):
+        raise StartupError(
+            f"the first database has no ledger, but {database} holds a shard of one: "
+            f"a shard file must begin with that ledger's first shard"
+        )
+
+
+async def _used_by_another(sites: Sites, names: list[str], own_id: bytes | None) -> str | None:
+    """The label of the first of these shards' databases that holds another ledger's shard."""
+    databases: dict[str | None, Site] = {}
+    for site in map(sites.of, names):
+        databases.setdefault(site.database, site)
+    for site in databases.values():
         async with _connected(sites, site) as roles:
-            if await _ledgers_in(roles.owner):
-                raise StartupError(
-                    f"the first database has no ledger, but {sites.label(site, 'database')} holds "
-                    f"a shard of one: a shard file must begin with that ledger's first shard"
-                )
+            if await _ledgers_in(roles.owner) - {own_id}:
+                return sites.label(site, "database")
+    return None
 
 
 async def _ledgers_in(owner: Connection) -> set[bytes]:

@@ -7,7 +7,7 @@ import structlog
 
 from bahi.books import chart
 from bahi.books.ledger import LAYOUT_SECONDS, Books, Ledger
-from bahi.books.preparing import Identity, Roles, prepare_shard
+from bahi.books.preparing import Identity, Roles, check_databases, prepare_shard
 from bahi.books.shard import Shard
 from bahi.books.sharding import relay
 from bahi.books.sites import Sites, check_name
@@ -34,6 +34,7 @@ async def add_shard(ledger: Ledger, first: Roles, sites: Sites, name: str, reser
     if number == MAX_SHARDS:
         raise StartupError(f"a ledger has at most {MAX_SHARDS} shards")
     identity, currencies = Identity(books.id, books.zone), await chart.all_currencies(books)
+    await check_databases(sites, [name], identity)
     await prepare_shard(
         sites, name, number, identity, is_made=False, currencies=currencies.values()
     )
