@@ -14,7 +14,7 @@ from bahi.storage import schema
 from bahi.storage.connections import connect
 from tests.support.bookkeeper import Bookkeeper, wire
 from tests.support.databases import OWNER, SERVING
-from tests.support.servers import Server, eventually, run_bahi
+from tests.support.servers import Server, eventually, reason
 
 pytestmark = pytest.mark.own_shards
 
@@ -75,10 +75,8 @@ def test_three_servers_start_at_once_and_migrate_once(new_database, tmp_path):
 def test_a_newer_schema_is_refused(new_database, tmp_path):
     migrate(new_database, next_release(tmp_path / "next", ADD_A_COLUMN))
 
-    done = run_bahi("serve", "--data", tmp_path, "--port", 0, *new_database.flags)
+    line = reason("serve", "--data", tmp_path, *new_database.flags)
 
-    assert done.returncode == 1
-    [line] = done.stderr.splitlines()
     assert f"at migration {version(new_database)}" in line
     assert line.endswith("upgrade Bahi")
 

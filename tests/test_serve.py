@@ -15,22 +15,12 @@ import pytest
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.databases import SERVING, Database
-from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, run_bahi
+from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, reason, run_bahi
 
 pytestmark = pytest.mark.own_shards
 
 PASSWORD = "s3cret-w0rd"
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = $1 AND wait_event_type = 'Lock'"
-
-
-def reason(*arguments, **variables):
-    """The one line with which a command gives up."""
-    done = run_bahi(*arguments, **{"BAHI_PORT": "0", **variables})
-    assert done.returncode == 1
-    assert done.stdout == ""
-    [line] = done.stderr.splitlines()
-    assert line.startswith("bahi: ")
-    return line
 
 
 def embedded(server):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import nodes
 from tests.support.databases import OWNER, SERVING
-from tests.support.servers import eventually, run_bahi
+from tests.support.servers import eventually, reason
 
 # What an operator would list, one error after another, to get past the first refusal.
 SETTINGS = (
@@ -33,9 +33,7 @@ def test_a_pooler_is_refused_at_start(daemon, new_database, tmp_path, ignored):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     eventually(listens)
-    done = run_bahi("serve", "--data", tmp_path, "--port", 0, *nodes.flags(port))
+    line = reason("serve", "--data", tmp_path, *nodes.flags(port))
 
-    [line] = done.stderr.splitlines()
-    assert done.returncode == 1
     assert "--database goes through a pooler such as PgBouncer" in line
     assert new_database.value("SELECT to_regnamespace('bahi')") is None

@@ -5,15 +5,9 @@ import pytest
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.regions import site, write_shard_file
-from tests.support.servers import ADMIN_KEY, eventually, run_bahi
+from tests.support.servers import ADMIN_KEY, eventually, reason, run_bahi
 
 SCHEMAS = "SELECT array_agg(nspname ORDER BY nspname) FROM pg_namespace WHERE nspname ~ '^bahi'"
-
-
-def refusal(*arguments):
-    done = run_bahi(*arguments)
-    assert done.returncode == 1
-    return done.stderr
 
 
 @pytest.mark.parametrize(
@@ -31,10 +25,7 @@ def refusal(*arguments):
 )
 def test_a_wrong_shard_file_is_explained(tmp_path, text, cause):
     (tmp_path / "shards.toml").write_text(text)
-    done = run_bahi("serve", "--data", tmp_path, "--shard-file", tmp_path / "shards.toml")
-    [line] = done.stderr.splitlines()
-    assert done.returncode == 1
-    assert cause in line
+    assert cause in reason("serve", "--data", tmp_path, "--shard-file", tmp_path / "shards.toml")
 
 
 @pytest.mark.parametrize(
@@ -56,7 +47,7 @@ def test_a_muddled_shard_file_starts_no_second_ledger(
     sites = [site(name, databases[place]) for name, place in pairs]
     flags = write_shard_file(tmp_path / "shards.toml", sites)
 
-    assert cause in refusal("serve", "--data", tmp_path, "--port", 0, *flags)
+    assert cause in reason("serve", "--data", tmp_path, *flags)
     assert [it.value(SCHEMAS) for it in databases.values()] == before
 
 
@@ -69,7 +60,7 @@ def test_a_muddled_shard_file_starts_no_second_ledger(
 )
 def test_one_database_of_several_is_not_served_alone(server, regions, tmp_path, region, cause):
     flags = regions.databases[region].flags[:4]
-    assert cause in refusal("serve", "--data", tmp_path, "--port", 0, *flags)
+    assert cause in reason("serve", "--data", tmp_path, *flags)
 
 
 def test_no_shard_is_added_by_a_slip(server, regions, serve, cluster, tmp_path):
@@ -78,8 +69,8 @@ def test_no_shard_is_added_by_a_slip(server, regions, serve, cluster, tmp_path):
     sites = [site("0", own), site("east", regions.databases["north"])]
     flags = write_shard_file(tmp_path / "shards.toml", sites)
 
-    assert "lists no shard eats" in refusal("shards", "add", "eats", *flags)
-    assert "holds a shard of another ledger" in refusal("shards", "add", "east", *flags)
+    assert "lists no shard eats" in reason("shards", "add", "eats", *flags)
+    assert "holds a shard of another ledger" in reason("shards", "add", "east", *flags)
     assert [shard.name for shard in books.shards()] == ["0"]
 
 

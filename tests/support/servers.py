@@ -85,3 +85,13 @@ class Server:
 def run_bahi(*arguments, **variables):
     command = [*BAHI, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=environment(**variables))
+
+
+def reason(*arguments, **variables):
+    """The one line with which a command gives up."""
+    done = run_bahi(*arguments, **{"BAHI_PORT": "0", **variables})
+    assert done.returncode == 1
+    assert done.stdout == ""
+    [line] = done.stderr.splitlines()
+    assert line.startswith("bahi: ")
+    return line
