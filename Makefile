@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
-STORIES := $(addprefix --ignore tests/,shards replication slow engines)
+STORIES := $(addprefix --ignore tests/,shards streams replication slow engines)
 
-.PHONY: run test test-shards test-replication test-slow test-engines chaos lint format bench
+.PHONY: run test test-shards test-streams test-replication test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
@@ -14,6 +14,10 @@ test: .venv/ready-dev  ## The test suite, on real PostgreSQL.
 test-shards: .venv/ready-dev  ## What is particular to shards, then the stories again on three.
 	$(PYTEST) tests/shards $(ARGS)
 	$(PYTEST) $(STORIES) --shards 3 $(ARGS)
+
+test-streams: .venv/ready-dev  ## Kafka, webhooks, monitors, gRPC and imports, on one shard and on three.
+	$(PYTEST) tests/streams $(ARGS)
+	$(PYTEST) tests/streams --shards 3 $(ARGS)
 
 test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss of a region.
 	$(PYTEST) tests/replication $(ARGS)

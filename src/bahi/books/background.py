@@ -33,7 +33,7 @@ async def run_background(ledger: Ledger, key_retention: timedelta | None) -> Non
     leases: dict[Shard, Lease] = {}
 
     def start(shard: Shard, seconds: float, job: Job) -> None:
-        tasks.create_task(_every(seconds, partial(leases[shard].run, job)))
+        tasks.create_task(every(seconds, partial(leases[shard].run, job)))
 
     def take_on(shard: Shard) -> None:
         lease = leases[shard] = Lease(shard.lookups, "upkeep")
@@ -57,7 +57,7 @@ async def run_background(ledger: Ledger, key_retention: timedelta | None) -> Non
             take_on(shard)
 
     async with asyncio.TaskGroup() as tasks:
-        await _every(0.5, watch_layout)
+        await every(0.5, watch_layout)
 
 
 async def follow(shard: Shard, name: str, step: Step, age: timedelta | None = None) -> None:
@@ -80,7 +80,7 @@ async def follow(shard: Shard, name: str, step: Step, age: timedelta | None = No
         lag.set(goal - after)
 
 
-async def _every(seconds: float, job: Job) -> None:
+async def every(seconds: float, job: Job) -> None:
     while True:
         try:
             await job()

@@ -35,6 +35,7 @@ class Books:
     options: Options
     keyring: Keyring
     directory: Directory
+    common: Pool  # For what capabilities keep once for the whole ledger, in its own schema.
     shards: tuple[Shard, ...]
 
     def shard_named(self, name: str) -> Shard:
@@ -126,7 +127,7 @@ async def check_ready(books: Books) -> None:
 async def open_ledger(sites: Sites, identity: Identity, options: Options) -> AsyncIterator[Ledger]:
     assert sites.first.database
     async with AsyncExitStack() as stack:
-        keys, places = (
+        keys, places, common = (
             Pool(
                 sites.first.database,
                 LEDGER_SCHEMA,
@@ -134,13 +135,13 @@ async def open_ledger(sites: Sites, identity: Identity, options: Options) -> Asy
                 deadline_s=READ_SECONDS,
                 settings=INDEX_WALKS,
             )
-            for _ in range(2)
+            for _ in range(3)
         )
-        stack.push_async_callback(keys.close)
-        stack.push_async_callback(places.close)
+        for pool in (keys, places, common):
+            stack.push_async_callback(pool.close)
         keyring = Keyring(keys, require_standby=options.require_standby)
         directory = Directory(places, require_standby=options.require_standby)
-        books = Books(identity.id, identity.zone, options, keyring, directory, shards=())
+        books = Books(identity.id, identity.zone, options, keyring, directory, common, shards=())
         ledger = Ledger(books, keys, sites, stack)
         await ledger.refresh()
         yield ledger

@@ -16,9 +16,11 @@ from bahi.domain.journal import (
     Hold,
     Line,
     MetadataKey,
+    Notice,
     Record,
     Span,
     Stamp,
+    Subject,
     address_of,
     entry_id,
     locate_entry,
@@ -30,10 +32,11 @@ from bahi.storage.connections import Connection, Row
 
 SQL = queries.load("bahi.books", "records")
 
-_SUBJECTS: dict[str, type[Terms | Currency | MetadataKey]] = {
+_SUBJECTS: dict[str, type[Subject]] = {
     "account": Terms,
     "currency": Currency,
     "metadata_key": MetadataKey,
+    "notice": Notice,
 }
 
 

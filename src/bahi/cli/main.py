@@ -8,7 +8,21 @@ from collections.abc import Callable
 from cyclopts import App, Group, Parameter
 
 from bahi import __version__
-from bahi.cli import accounts, admin, entries, movements, output, reports, serve, shards
+from bahi.cli import (
+    accounts,
+    admin,
+    compare,
+    entries,
+    feed,
+    imports,
+    monitors,
+    movements,
+    output,
+    reports,
+    serve,
+    shards,
+    webhooks,
+)
 from bahi.cli.typed import UsageError
 from bahi.client.errors import BahiError, OutcomeUnknown
 
@@ -33,6 +47,8 @@ _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
         reports.shortfalls,
         shards.in_transit,
     ],
+    "Events out": [feed.feed, webhooks.webhooks, monitors.monitors],
+    "Moving in": [imports.imports, compare.compare],
     "Administration": [admin.keys, admin.currencies, admin.metadata_keys],
 }
 for _title, _commands in _SECTIONS.items():

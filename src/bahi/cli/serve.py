@@ -28,6 +28,9 @@ def run(
     shard_file: Path | None = None,
     host: str = "127.0.0.1",
     port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 8470,
+    grpc_port: Annotated[
+        int | None, Parameter(validator=validators.Number(gte=0, lte=65535))
+    ] = None,
     timezone: str | None = None,
     admin_key: str | None = None,
     role: Literal["all", "api", "worker"] = "all",
@@ -59,6 +62,8 @@ def run(
         The address to listen on.
     port
         0 takes any free port.
+    grpc_port
+        Serve gRPC too, on this port. It needs the extra `grpc`.
     timezone
         The IANA zone in which a new ledger cuts its days, for ever. Default: UTC.
     admin_key
@@ -91,6 +96,7 @@ def run(
         shards=shards,
         host=host,
         port=port,
+        grpc_port=grpc_port,
         timezone=timezone or None,
         admin_key=admin_key or None,
         key_retention=timedelta(days=key_retention_days) if key_retention_days else None,

@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import sys
+from collections.abc import Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -30,6 +31,7 @@ from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, wr
 from bahi.cli.opening import Databases, opened
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, describe
+from bahi.streams.monitors import run_monitors
 
 _DRAIN_SECONDS = 20
 _MAX_CONNECTIONS = 4096
@@ -45,6 +47,7 @@ class Settings:
     shards: int | None
     host: str
     port: int
+    grpc_port: int | None
     timezone: str | None
     admin_key: str | None
     key_retention: timedelta | None
@@ -89,10 +92,20 @@ async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, str
     ):
         key_hint = await _admit_first_key(ledger.last_known.keyring, settings)
     if settings.role != "api":
-        background = asyncio.create_task(run_background(ledger, settings.key_retention))
-        stack.push_async_callback(asyncio.wait, [background])
-        stack.callback(background.cancel)
+        _run_beside(stack, run_background(ledger, settings.key_retention))
+        _run_beside(stack, run_monitors(ledger))
+    if settings.grpc_port is not None and settings.role != "worker":
+        from bahi.rpc.server import serving_grpc
+
+        door = serving_grpc(ledger, settings.host, settings.grpc_port)
+        print(f"Its gRPC door is at {await stack.enter_async_context(door)}", flush=True)
     return ledger, key_hint
+
+
+def _run_beside(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> None:
+    task = asyncio.create_task(work)
+    stack.push_async_callback(asyncio.wait, [task])
+    stack.callback(task.cancel)
 
 
 def _check(settings: Settings) -> None:

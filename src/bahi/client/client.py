@@ -5,12 +5,15 @@ from datetime import datetime
 from typing import Any, Literal, Unpack
 
 from bahi.client import errors, models, requests
+from bahi.client.feed import FeedCalls
+from bahi.client.imports import ImportCalls
 from bahi.client.models import Account, Balance, Entry, Statement, StatementLine
+from bahi.client.monitors import MonitorCalls
 from bahi.client.requests import Leg, Moment, Period, When
-from bahi.client.session import Model, Session, convert, keyed, segment
+from bahi.client.session import Model, convert, keyed, segment
 
 
-class Client(Session):
+class Client(FeedCalls, MonitorCalls, ImportCalls):
     """A ledger over HTTP. One client may be shared by threads."""
 
     # Accounts

@@ -14,7 +14,7 @@ from bahi.domain.access import Caller
 from bahi.domain.accounts import AccountType, Condition, Limit, Status
 from bahi.domain.errands import Errand, Routing
 from bahi.domain.errors import Code
-from bahi.domain.journal import Conversion
+from bahi.domain.journal import Conversion, Notice
 from bahi.domain.legs import Legs
 
 
@@ -144,6 +144,12 @@ class DeclareMetadataKey(_Command, frozen=True, tag="declare_metadata_key"):
     name: str
 
 
+class Announce(_Command, frozen=True, tag="announce"):
+    """The ledger's own. No door makes one."""
+
+    notice: Notice
+
+
 Command = (
     Movement
     | Redrive
@@ -152,6 +158,7 @@ Command = (
     | ChangeAccount
     | RegisterCurrency
     | DeclareMetadataKey
+    | Announce
     | Errand
 )
 
@@ -168,6 +175,8 @@ def accounts_named(command: Command) -> list[str]:
             return [command.name]
         case Redrive():
             return accounts_named(command.movement)
+        case Announce(notice=Notice(account=str(account))):
+            return [account]
     return []
 
 

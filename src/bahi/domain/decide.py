@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from bahi.domain import chart, holds, movements, peers, posting, spanning
 from bahi.domain.accounts import Account, Terms
 from bahi.domain.commands import (
+    Announce,
     ChangeAccount,
     DeclareMetadataKey,
     Expire,
@@ -27,13 +28,13 @@ from bahi.domain.commands import (
 from bahi.domain.draft import Draft
 from bahi.domain.errands import Custody, Errand, Saga
 from bahi.domain.errors import FINAL, Code, Refusal, quoted
-from bahi.domain.journal import Entry, MetadataKey, Record, Stamp
+from bahi.domain.journal import Change, Entry, MetadataKey, Notice, Record, Stamp
 from bahi.domain.money import Currency
 from bahi.domain.permissions import authorise
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
 
-Result = Entry | Account | Currency | MetadataKey | Saga | Custody | Stamp
+Result = Entry | Account | Currency | MetadataKey | Notice | Saga | Custody | Stamp
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -171,6 +172,8 @@ def _carry_out(draft: Draft, request: Request) -> Result:
             record = chart.register_currency(draft, request, command)
         case DeclareMetadataKey():
             record = chart.declare_metadata_key(draft, request, command)
+        case Announce():
+            record = Change(draft.stamp(request), "notice.given", command.notice)
         case Expire():
             record = holds.expire(draft, command)
         case Redrive():

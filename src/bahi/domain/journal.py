@@ -134,6 +134,14 @@ class MetadataKey(Struct, frozen=True):
     name: str
 
 
+class Notice(Struct, frozen=True):
+    """Something that the ledger noticed. It is journalled so that the feed carries it once."""
+
+    event: str  # Its type in the feed, such as monitor.crossed.
+    data: str  # Canonical JSON.
+    account: str | None = None  # It is recorded on that account's shard.
+
+
 # "Confirmed" means that it was already so. Such a record exists only to use up a caller's key.
 # "Mirrored" repeats a change that was made on another shard.
 ChangeType = Literal[
@@ -147,7 +155,9 @@ ChangeType = Literal[
     "metadata_key.declared",
     "metadata_key.confirmed",
     "metadata_key.mirrored",
+    "notice.given",
 ]
+Subject = Terms | Currency | MetadataKey | Notice
 
 
 class Change(Struct, frozen=True):
@@ -155,12 +165,12 @@ class Change(Struct, frozen=True):
 
     stamp: Stamp
     type: ChangeType
-    subject: Terms | Currency | MetadataKey  # As it stood after the change.
+    subject: Subject  # As it stood after the change.
     origin: str | None = None  # What it mirrors, in the form of an entry's id.
 
     @property
     def concerns_every_shard(self) -> bool:
-        if self.type.endswith((".confirmed", ".mirrored")):
+        if self.type.endswith((".confirmed", ".mirrored", ".given")):
             return False
         return not isinstance(self.subject, Terms) or self.subject.shared
 

@@ -13,7 +13,16 @@ from bahi.domain.commands import Request, accounts_named, depends_on, target_of
 from bahi.domain.draft import Draft
 from bahi.domain.errands import Custody, Deliver, Errand, PassKey, Release, Reserve
 from bahi.domain.errors import Refusal, not_now, quoted
-from bahi.domain.journal import Change, Counted, Entry, EntryState, Hold, Stamp, address_of
+from bahi.domain.journal import (
+    Change,
+    Counted,
+    Entry,
+    EntryState,
+    Hold,
+    MetadataKey,
+    Stamp,
+    address_of,
+)
 from bahi.domain.legs import Legs
 from bahi.domain.money import Currency
 
@@ -171,5 +180,6 @@ def _mirror(draft: Draft, change: Change, stamp: Stamp, origin: str) -> Change:
             draft.currencies[subject.code] = subject
             return Change(stamp, "currency.mirrored", subject, origin)
         case _:
+            assert isinstance(subject, MetadataKey)
             draft.metadata_keys[subject.name] = subject
             return Change(stamp, "metadata_key.mirrored", subject, origin)

@@ -85,8 +85,11 @@ async def _suit_citus(owner: Connection, schema: str, script: Traversable) -> No
 
 async def _grant(owner: Connection, schema: str, folder: Traversable, serving_role: str) -> None:
     role = await owner.fetchval("SELECT quote_ident($1)", serving_role)
+    grants = [
+        file.read_text("utf-8") for file in folder.iterdir() if file.name.startswith("grants")
+    ]
     await owner.execute(
         f"GRANT USAGE ON SCHEMA {schema} TO {role};"
         f"REVOKE ALL ON ALL TABLES IN SCHEMA {schema} FROM {role};"
-        + (folder / "grants.sql").read_text("utf-8").replace("serving_role", role)
+        + "".join(grants).replace("serving_role", role)
     )

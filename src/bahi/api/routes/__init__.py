@@ -1,4 +1,17 @@
-from bahi.api.routes import accounts, admin, balances, entries, movements, reports, service, shards
+from bahi.api.routes import (
+    accounts,
+    admin,
+    balances,
+    entries,
+    feed,
+    imports,
+    monitors,
+    movements,
+    reports,
+    service,
+    shards,
+    webhooks,
+)
 
 ROUTES = [
     *accounts.routes,
@@ -6,6 +19,10 @@ ROUTES = [
     *movements.routes,
     *entries.routes,
     *reports.routes,
+    *feed.routes,
+    *webhooks.routes,
+    *monitors.routes,
+    *imports.routes,
     *admin.routes,
     *shards.routes,
     *service.routes,

@@ -1,0 +1,5 @@
+"""The feed"""
+
+from bahi.api.routing import Routes
+
+routes = Routes()

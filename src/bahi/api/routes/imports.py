@@ -1,0 +1,5 @@
+"""Moving in"""
+
+from bahi.api.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""Monitors"""
+
+from bahi.api.routing import Routes
+
+routes = Routes()

@@ -1,0 +1,5 @@
+"""Webhooks"""
+
+from bahi.api.routing import Routes
+
+routes = Routes()

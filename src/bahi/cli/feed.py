@@ -1,0 +1,3 @@
+from cyclopts import App
+
+feed = App(name="feed")

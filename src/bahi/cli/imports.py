@@ -1,0 +1,3 @@
+from cyclopts import App
+
+imports = App(name="import")

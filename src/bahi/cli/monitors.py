@@ -1,0 +1,3 @@
+from cyclopts import App
+
+monitors = App(name="monitors")

@@ -1,0 +1,3 @@
+from cyclopts import App
+
+webhooks = App(name="webhooks")

@@ -1,0 +1,1 @@
+"""The gRPC door. It shares the HTTP door's decoders, keys and refusals."""
