@@ -1,0 +1,41 @@
+"""A progress bar on standard error. It is drawn on a terminal only, and leaves no trace."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+
+class Report(Protocol):
+    def __call__(self, count: int, part: float | None = None) -> None:
+        """How many things are done, and what part of the whole that is (0 to 1), if known."""
+
+
+@contextmanager
+def progress(doing: str, things: str) -> Iterator[Report]:
+    """`with progress("Reading", "rows") as report`. A report is cheap enough for every row."""
+    console = Console(stderr=True)
+    bar = Progress(
+        TextColumn(doing, markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TextColumn(f"{{task.fields[count]:,}} {things}", markup=False),
+        TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task(doing, total=None, count=0)
+    shown_at = 0.0
+
+    def report(count: int, part: float | None = None) -> None:
+        nonlocal shown_at
+        if (now := bar.get_time()) - shown_at > 0.1:
+            shown_at = now
+            bar.update(task, count=count, completed=part, total=None if part is None else 1)
+
+    with bar:
+        yield report

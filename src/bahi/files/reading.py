@@ -1,0 +1,100 @@
+"""What the user says about a file, and what the caller wants from it."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from bahi.files.errors import FileError
+
+MAX_HEADER_ROW = 100  # How far down a header is looked for.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    format: Literal["csv", "xlsx", "jsonl"] | None = None
+    "Default: by the file's extension, and CSV if that says nothing."
+    encoding: str = "utf-8-sig"
+    "Of CSV and JSON Lines, such as cp1252 or utf-16."
+    sheet: str | None = None
+    "Of a workbook. Default: the one that has the columns."
+    column: list[str] | None = None
+    "`account=Ledger name`: the file has another name for a column."
+    decimal: Literal["point", "comma"] | None = None
+    "What marks the decimals, if the file does not show it."
+    dates: Literal["day-first", "month-first", "year-first"] | None = None
+    "The order in a date such as 01/02/2024, if the file does not show it."
+    units: Literal["whole", "minor"] | None = None
+    "Amounts are like 12.50, or like 1250. Default: whole, but JSON Lines must say."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Columns:
+    """Columns that are not named here are passed on too, under their `column_name`."""
+
+    needed: Sequence[str | tuple[str, ...]]  # They mark the header. Of a tuple, any one will do.
+    optional: Sequence[str] = ()
+    # Where else to look for how the file writes them, when one value leaves a doubt.
+    amounts: Sequence[str] = ()
+    dates: Sequence[str] = ()
+
+
+@lru_cache(maxsize=1024)
+def column_name(heading: str) -> str:
+    """`Order ID` and ` order-id ` are both `order_id`."""
+    return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", heading).casefold()))
+
+
+class Headings:
+    """From the file's names for its columns to the caller's."""
+
+    def __init__(self, columns: Columns, renames: Iterable[str]) -> None:
+        self._needed = [(it,) if isinstance(it, str) else it for it in columns.needed]
+        known = [name for choices in self._needed for name in choices]
+        known += [*columns.optional, *columns.amounts, *columns.dates]
+        self._names = {_letters(name): name for name in known}
+        renamed = {}
+        for rename in renames:
+            ours, _, theirs = rename.partition("=")
+            if not (_letters(ours) and _letters(theirs)):
+                raise FileError(f"--column {rename} must have the form NAME=HEADING")
+            renamed[_letters(theirs)] = name = self.name(ours)
+            self._names[_letters(ours)] = ""  # A column that does have our name gives way.
+            if not any(name in choices for choices in self._needed):
+                self._needed.append((name,))
+        self._names |= renamed
+        self._headings = {name: heading for heading, name in renamed.items()}
+
+    def name(self, heading: object) -> str:
+        """Empty for a column with no name."""
+        text = str(heading)
+        return self._names.get(_letters(text), column_name(text))
+
+    def lacking(self, cells: Iterable[object]) -> list[str]:
+        """The needed columns that this row does not name. It is the header if there are none."""
+        names = {self.name(cell) for cell in cells}
+        return [
+            " or ".join(self._headings.get(name, name) for name in choices)
+            for choices in self._needed
+            if names.isdisjoint(choices)
+        ]
+
+    def not_found(self, rows: Iterable[tuple[int, Sequence[object]]]) -> FileError:
+        """Says what the likeliest of these rows lacks."""
+        filled = [(number, [str(it).strip() for it in cells if it != ""]) for number, cells in rows]
+        filled = [(number, cells) for number, cells in filled if any(cells)]
+        if not filled:
+            return FileError("the file is empty")
+        number, cells = min(filled, key=lambda row: (len(self.lacking(row[1])), -len(row[1])))
+        return FileError(
+            f"no header found: row {number} has {', '.join(cells)[:200]}, but no column "
+            f"{', and no '.join(self.lacking(cells))}; if it goes by another name, "
+            "give --column NAME=HEADING"
+        )
+
+
+@lru_cache(maxsize=1024)
+def _letters(heading: str) -> str:
+    return column_name(heading).replace("_", "")

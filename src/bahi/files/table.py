@@ -1,0 +1,211 @@
+"""A user's file as rows, whose cells are read as text, amounts and times when asked for.
+
+    table = Table(path, Columns(needed=["account", "amount"]), reading, zone)
+    for row in table.rows():
+        row.text("account"), row.amount("amount", currency)
+
+A row's methods raise RowError, after which the next row can be read. Anything may raise FileError.
+"""
+
+import unicodedata
+from collections.abc import Callable, Iterator
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import NamedTuple, Protocol, TypeVar
+from zoneinfo import ZoneInfo
+
+from bahi.domain.errors import quoted
+from bahi.domain.money import Currency
+from bahi.files import amounts, dates
+from bahi.files.amounts import SPREADSHEET_DIGITS, Side
+from bahi.files.errors import BadValue, FileError, RowError
+from bahi.files.habits import Habit
+from bahi.files.reading import Columns, Headings, Reading
+from bahi.files.records import Header, Record, Unreadable
+from bahi.files.text_files import JsonLines, Separated, TextFile
+
+Value = TypeVar("Value")
+
+_FORMATS = {".xlsx": "xlsx", ".xlsm": "xlsx"} | dict.fromkeys(
+    (".jsonl", ".ndjson", ".json"), "jsonl"
+)
+_OTHER_WORKBOOKS = {".xls", ".xlsb", ".ods", ".numbers"}
+_FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "n", "f", "0"), False)
+
+
+class Figure(NamedTuple):
+    amount: int
+    side: Side | None  # If it is marked Dr or Cr.
+
+
+class _Source(Protocol):
+    @property
+    def header(self) -> Header | None: ...
+
+    def records(self) -> Iterator[Record]: ...
+
+
+def format_of(path: Path, reading: Reading) -> str:
+    return reading.format or _FORMATS.get(path.suffix.lower(), "csv")
+
+
+class Table:
+    def __init__(self, path: Path, columns: Columns, reading: Reading, zone: ZoneInfo) -> None:
+        self.zone = zone
+        self.units = reading.units or (None if format_of(path, reading) == "jsonl" else "whole")
+        try:
+            self._source = _open(path, reading, Headings(columns, reading.column or ()))
+        except OSError as error:
+            raise FileError(f"cannot read the file: {error.strerror}") from None
+        self.decimal_mark = Habit(
+            "--decimal",
+            reading.decimal,
+            columns.amounts,
+            lambda text: amounts.parse(text).meanings,
+            self._records,
+        )
+        self.date_order = Habit("--dates", reading.dates, columns.dates, dates.parse, self._records)
+
+    @property
+    def columns(self) -> list[str] | None:
+        """None for JSON Lines, in which each row has its own."""
+        header = self._source.header
+        return [name for name in header.names if name] if header else None
+
+    def rows(self) -> Iterator["Row"]:
+        """From the top each time, without the blank ones."""
+        return (Row(self, record) for record in self._records())
+
+    def _records(self) -> Iterator[Record]:
+        try:
+            yield from self._source.records()
+        except OSError as error:
+            raise FileError(f"cannot read the file: {error.strerror}") from None
+
+
+def _open(path: Path, reading: Reading, headings: Headings) -> _Source:
+    if path.exists() and not path.is_file():
+        raise FileError("it is a folder or a pipe, not a file")
+    if not reading.format and path.suffix.lower() in _OTHER_WORKBOOKS:
+        raise FileError(f"{path.suffix} workbooks are not read: save it as xlsx or CSV")
+    match format_of(path, reading):
+        case "xlsx":
+            from bahi.files.workbooks import Workbook
+
+            return Workbook(path, reading.sheet, headings)
+        case "jsonl":
+            return JsonLines(TextFile(path, reading.encoding), headings)
+    return Separated(TextFile(path, reading.encoding), headings)
+
+
+class Row:
+    """To ask for an empty cell is an error, so ask `column in row` about an optional one."""
+
+    __slots__ = ("_flaw", "_table", "cells", "number", "progress")
+
+    def __init__(self, table: Table, record: Record) -> None:
+        self._table = table
+        self.number, self.progress, self.cells, self._flaw = record
+
+    def __contains__(self, column: str) -> bool:
+        self.check()
+        return column in self.cells
+
+    def check(self) -> None:
+        """For those who use `cells` directly."""
+        if self._flaw:
+            raise self.error(self._flaw)
+
+    def error(self, cause: str) -> RowError:
+        return RowError(self.number, cause)
+
+    def text(self, column: str) -> str:
+        return self._read(column, _text)
+
+    def flag(self, column: str) -> bool:
+        return self._read(column, _flag)
+
+    def amount(self, column: str, currency: Currency) -> int:
+        """In minor units."""
+        amount, side = self.figure(column, currency)
+        if side:
+            raise self.error(f"{column} {quoted(self.cells[column])} must not be marked Dr or Cr")
+        return amount
+
+    def figure(self, column: str, currency: Currency) -> Figure:
+        return self._read(column, lambda value: self._figure(column, value, currency))
+
+    def instant(self, column: str) -> datetime:
+        """In UTC. A bare date is the start of that day in the ledger's zone."""
+        return self._read(column, lambda value: self._instant(column, value))
+
+    def _read(self, column: str, convert: Callable[[object], Value]) -> Value:
+        if column not in self:
+            raise self.error(f"{column} is empty")
+        value = self.cells[column]
+        if isinstance(value, Unreadable):
+            raise self.error(f"{column} {value.cause}")
+        try:
+            return convert(value)
+        except BadValue as error:
+            raise self.error(f"{column} {quoted(str(value))} {error}") from None
+
+    def _figure(self, column: str, value: object, currency: Currency) -> Figure:
+        units = self._table.units
+        if not units:
+            raise FileError(
+                f"row {self.number}: JSON does not say what {column} {quoted(str(value))} counts: "
+                "give --units whole if amounts are like 12.50, or --units minor if like 1250"
+            )
+        scale = currency.scale if units == "whole" else 0
+        side = None
+        match value:
+            case str():
+                meanings, unit, side = amounts.parse(value)
+                amounts.check_unit(unit, currency)
+                number = self._table.decimal_mark.choose(meanings, self.number, column, value)
+            case float():
+                number = amounts.from_cell(value, scale)
+            case int() | Decimal() if not isinstance(value, bool):
+                number = Decimal(value)
+            case _:
+                raise BadValue("is not an amount")
+        amount = amounts.minor_units(number, scale)
+        if amount is not None:
+            return Figure(amount, side)
+        if units == "minor":
+            raise BadValue("has a fraction, so it is not in minor units")
+        raise BadValue(f"has more decimal places than the {scale} of {currency.code}")
+
+    def _instant(self, column: str, value: object) -> datetime:
+        if not isinstance(value, date):
+            text = _text(value)
+            value = self._table.date_order.choose(dates.parse(text), self.number, column, text)
+        return dates.instant(value, self._table.zone)
+
+
+def _text(value: object) -> str:
+    match value:
+        case str():
+            return unicodedata.normalize("NFC", value)
+        case bool():
+            return str(value).lower()
+        case float() if not abs(value) < 10**SPREADSHEET_DIGITS:
+            raise BadValue(
+                f"is a number of over {SPREADSHEET_DIGITS} digits, whose last ones a spreadsheet "
+                "drops: export the column as text"
+            )
+        case float():
+            return f"{value:.{SPREADSHEET_DIGITS}g}"
+        case dict() | list():
+            raise BadValue("is not text")
+    return str(value)
+
+
+def _flag(value: object) -> bool:
+    flag = _FLAGS.get(_text(value).lower())
+    if flag is None:
+        raise BadValue("is not yes or no")
+    return flag
