@@ -18,8 +18,9 @@ from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import problem_of
 from bahi.api.request_log import Line, RequestLog
 from bahi.api.routes import ROUTES, service
-from bahi.api.routing import Call, Document, Route, Router, Routes
+from bahi.api.routing import Call, Document, Door, Route, Router, Routes
 from bahi.api.writes import Batch, parse_batch
+from bahi.books import metrics
 from bahi.books.ledger import Ledger
 from bahi.domain.access import Caller
 from bahi.domain.accounts import parse_name
@@ -50,8 +51,12 @@ async def get_openapi(call: Call) -> Schema:
 
 
 class App:
-    def __init__(self, ledger: Ledger, request_log: RequestLog, *, is_worker: bool) -> None:
+    def __init__(
+        self, ledger: Ledger, request_log: RequestLog, door: Door, *, is_worker: bool
+    ) -> None:
         self._ledger = ledger
+        self._door = door
+        metrics.LONG_POLLS.set_function(lambda: door.long_polls)
         self._request_log = request_log
         self._router = Router(service.routes if is_worker else ROUTES + _own_routes)
         self._bodies = Bodies()
@@ -65,7 +70,7 @@ class App:
         if request_id is None or not _REQUEST_ID.fullmatch(request_id):
             request_id = next(self._request_ids)
         route, parameter = self._router.find(scope["method"], scope["path"])
-        call = Call(self._ledger.last_known, _ANONYMOUS, None)
+        call = Call(self._ledger.last_known, _ANONYMOUS, None, self._door)
         reply: Headers = [(b"x-request-id", request_id)]
         code = None
         try:
@@ -82,6 +87,8 @@ class App:
                 answer = await _start(route, parameter, call, scope, raw)
             finally:
                 self._bodies.release(raw)
+            if call.has_waited:
+                await self._authenticate(headers[b"authorization"], route)
             if isinstance(answer, Document):
                 # Most that can go wrong does so before the first chunk, while a status can say so.
                 first_chunk = await anext(answer.chunks)

@@ -136,7 +136,9 @@ def _responses(route: Route, schemas: dict[Any, Schema]) -> Schema:
 
     statuses = [400, 503] if route.public else [400, 401, 403, 404, 503]
     statuses += [500] if route.method == "GET" else [409, 413, 422, 429]
-    statuses += [409] if route.query and "after" in route.query.__struct_fields__ else []
+    asked = route.query.__struct_fields__ if route.query else ()
+    statuses += [409] if "after" in asked else []
+    statuses += [429] if "wait" in asked else []
     for status in sorted(statuses):
         responses[str(status)] = {
             "description": ", ".join(code for code in STATUS if STATUS[code] == status),

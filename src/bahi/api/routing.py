@@ -1,8 +1,9 @@
 """Routes. A handler's annotations say what it takes and gives, to the door and to OpenAPI alike."""
 
+import asyncio
 import re
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar, get_type_hints
 
@@ -14,14 +15,25 @@ AnyHandler = TypeVar("AnyHandler", bound=Handler)
 
 
 @dataclass(slots=True)
+class Door:
+    """What the calls to one server have in common."""
+
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+    allows_private_webhooks: bool = False
+    long_polls: int = 0  # That are under way.
+
+
+@dataclass(slots=True)
 class Call:
     books: Books
     caller: Caller
     key: str | None  # The Idempotency-Key header.
+    door: Door = field(default_factory=Door)
     # Set by the handler.
     status: int = 200
     replayed: bool = False  # Its answer repeats an earlier one.
     fresh_as_of: datetime | None = None  # It read from replicas.
+    has_waited: bool = False  # For so long that its key may have been revoked.
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +104,9 @@ class Router:
         return self._open.get((method, shape)), parameter
 
     def methods_of(self, path: str) -> list[str]:
-        return [method for method in ("GET", "POST", "PATCH") if self.find(method, path)[0]]
+        return [
+            method for method in ("GET", "POST", "PATCH", "DELETE") if self.find(method, path)[0]
+        ]
 
 
 def _split(path: str) -> tuple[str, str]:

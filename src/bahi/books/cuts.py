@@ -87,7 +87,11 @@ async def check_reached(books: Books, position: Position) -> Shard:
             await asyncio.sleep(_REPLICA_PAUSE_SECONDS)
         else:
             raise Fault(Code.UNAVAILABLE, f"the replica of shard {shard.name} is too far behind")
-    raise Refusal(
+    raise cursor_lost()
+
+
+def cursor_lost() -> Refusal:
+    return Refusal(
         Code.CURSOR_LOST,
         "the ledger was restored to before the records that this cursor has seen: start again",
     )

@@ -28,6 +28,7 @@ STRANDED_SECONDS = Gauge(
     "How long past its deadline the oldest reserve is that one shard has made for another's entry",
     ["source", "destination"],
 )
+LONG_POLLS = Gauge("bahi_long_polls", "Requests that wait for an event")
 
 
 def count_commit(draft: Draft, seconds: float) -> None:

@@ -58,8 +58,11 @@ class Pager(Generic[Place]):
         shown = list(items[: self._limit])
         if len(items) <= self._limit:
             return Page(shown, None)
-        body = msgspec.json.encode(place_of(shown[-1]))
-        return Page(shown, base64.urlsafe_b64encode(self._check(body) + body).decode().rstrip("="))
+        return Page(shown, self.cursor(place_of(shown[-1])))
+
+    def cursor(self, place: Place) -> str:
+        body = msgspec.json.encode(place)
+        return base64.urlsafe_b64encode(self._check(body) + body).decode().rstrip("=")
 
     def _decode(self, cursor: str, place: type[Place]) -> Place:
         try:

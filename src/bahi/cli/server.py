@@ -22,6 +22,7 @@ from granian.server.embed import Server
 
 from bahi.api.app import App
 from bahi.api.request_log import RequestLog
+from bahi.api.routing import Door
 from bahi.books.api_keys import Keyring, new_secret
 from bahi.books.background import run_background
 from bahi.books.ledger import Ledger
@@ -162,7 +163,7 @@ async def _listen(ledger: Ledger, settings: Settings, key_hint: str, stop: async
     request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
     server = Server(
-        App(ledger, request_log, is_worker=settings.role == "worker"),
+        App(ledger, request_log, Door(stop), is_worker=settings.role == "worker"),
         address=host,
         port=port,
         interface=Interfaces.ASGINL,

@@ -1,0 +1,197 @@
+"""The feed: every shard's journal in its own order, merged by the time of recording.
+
+A journal has no gaps and commits in order, so a reader's place is one mark in each. A shard that
+is down keeps its mark while the others go on.
+"""
+
+import asyncio
+import time
+from collections import deque
+from datetime import datetime
+
+from msgspec import Struct
+
+from bahi.books import cuts, heads, records
+from bahi.books.events import Event, Selection, events_of, selected
+from bahi.books.heads import Head
+from bahi.books.ledger import Books
+from bahi.books.shard import Shard
+from bahi.domain.errors import Code, Fault
+from bahi.domain.journal import Record
+from bahi.domain.times import EARLIEST
+from bahi.storage import queries
+
+SQL = queries.load("bahi.books", "feed")
+
+_RECORDS_AT_ONCE = 1000
+_SCAN_SECONDS = 3  # For how long one reading looks for events that pass its filters.
+
+
+class Mark(Struct, frozen=True, array_like=True, gc=False):
+    """The last record passed. With its time, since a restored backup issues its number again."""
+
+    seq: int = 0
+    created_at: datetime | None = None
+    part_is_next: bool = False  # The record has two events, and only the first is passed.
+
+
+Place = dict[int, Mark]  # By shard. One that is missing, such as a new one, is read from its start.
+
+_START = Mark()
+_Step = tuple[Mark, Event | None]
+
+
+class Reading(Struct, frozen=True):
+    events: list[Event]
+    place: Place
+    has_more: bool  # On the shards that answered.
+    heads: dict[Shard, Head | None]
+
+    @property
+    def unavailable(self) -> list[str]:
+        return [shard.name for shard, head in self.heads.items() if head is None]
+
+
+async def place_at(books: Books, instant: datetime) -> Place:
+    """Just before the first record of that time or later. A time to come is the present."""
+    statement = queries.bind(SQL["last_before"], instant=instant)
+    found = await asyncio.gather(*(shard.lookups.fetch(*statement) for shard in books.shards))
+    return {number: Mark(*row) for number, [row] in enumerate(found)}
+
+
+def earlier(one: Place, other: Place) -> Place:
+    """A place from which nothing is skipped that follows either."""
+
+    def order(mark: Mark) -> tuple[datetime, int, bool]:
+        return mark.created_at or EARLIEST, mark.seq, not mark.part_is_next
+
+    return {shard: min(one[shard], other[shard], key=order) for shard in one.keys() & other.keys()}
+
+
+async def read(books: Books, place: Place, selection: Selection, limit: int) -> Reading:
+    found = dict(zip(books.shards, await heads.heads_of(books.shards), strict=True))
+    tracks = [_Track(books, shard, head, place) for shard, head in found.items() if head]
+    behind = [track for track in tracks if track.is_behind]
+    events: list[Event] = []
+    deadline = time.monotonic() + _SCAN_SECONDS
+    while behind and len(events) < limit:
+        if spent := [track for track in behind if not track.ahead]:
+            if time.monotonic() > deadline:
+                break
+            await asyncio.gather(*(it.read_ahead(selection, limit // len(behind)) for it in spent))
+        elif event := min(behind, key=_Track.next_time).advance():
+            events.append(event)
+        behind = [track for track in behind if track.is_behind]
+
+    found |= {track.shard: None for track in tracks if track.has_failed}
+    if not events and not any(found.values()):
+        raise Fault(Code.UNAVAILABLE, "the database is unavailable; nothing happened")
+    passed = {track.shard.number: track.passed for track in tracks}
+    return Reading(events, place | passed, bool(behind), found)
+
+
+async def wait(
+    books: Books,
+    place: Place,
+    selection: Selection,
+    limit: int,
+    seconds: float,
+    stop: asyncio.Event | None = None,
+) -> Reading:
+    """Read, and if there is nothing, wait that long for something."""
+    deadline = time.monotonic() + seconds
+    while True:
+        reading = await read(books, place, selection, limit)
+        has_grown = any(head and head.shards > len(books.shards) for head in reading.heads.values())
+        if reading.events or reading.has_more or has_grown:
+            return reading
+        if not await _any_moves(reading, deadline - time.monotonic(), stop or asyncio.Event()):
+            return reading
+        place = reading.place
+
+
+async def _any_moves(reading: Reading, seconds: float, stop: asyncio.Event) -> bool:
+    if seconds <= 0:
+        return False
+    moves = [asyncio.create_task(heads.moved(shard, head)) for shard, head in reading.heads.items()]
+    waits = [*moves, asyncio.create_task(stop.wait())]
+    try:
+        done, _ = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in waits:
+            task.cancel()
+    return bool(done) and not stop.is_set()
+
+
+class _Track:
+    """One reading's way along one journal, as far as the head that it began with."""
+
+    def __init__(self, books: Books, shard: Shard, head: Head, place: Place) -> None:
+        self.shard = shard
+        self.passed = place.get(shard.number, _START)
+        self.ahead: deque[_Step] = deque()
+        self.has_failed = False
+        self._shards = books.shards
+        self._end = Mark(head.seq, head.created_at)
+        self._stride = 0
+        lacks_a_shard = 0 < head.shards <= max(place, default=0)
+        if self.passed.seq > head.seq or lacks_a_shard:
+            raise cuts.cursor_lost()
+
+    @property
+    def is_behind(self) -> bool:
+        return self.passed != self._end and not self.has_failed
+
+    def next_time(self) -> datetime:
+        return self.ahead[0][0].created_at or EARLIEST
+
+    def advance(self) -> Event | None:
+        self.passed, event = self.ahead.popleft()
+        return event
+
+    async def read_ahead(self, selection: Selection, at_least: int) -> None:
+        self._stride = min(max(at_least, 2 * self._stride, 1), _RECORDS_AT_ONCE)
+        try:
+            steps = await self._steps_through(min(self.passed.seq + self._stride, self._end.seq))
+            events = [event for _, event in steps if event]
+            wanted = {event.id for event in await selected(self._shards, events, selection)}
+        except Fault:
+            self.has_failed = True
+        else:
+            self.ahead += [(mark, it if it and it.id in wanted else None) for mark, it in steps]
+
+    async def _steps_through(self, last: int) -> list[_Step]:
+        # The marked record is read again, to see that it is still the one that was passed.
+        seqs = range(max(self.passed.seq, 1), last + 1)
+        stretch = await self.shard.coalesced(_stretches).get(seqs) or {}
+        marked = stretch.get(self.passed.seq)
+        if (
+            len(stretch) < len(seqs)
+            or (marked and marked.stamp.created_at) != self.passed.created_at
+        ):
+            raise cuts.cursor_lost()
+        steps = [step for seq in seqs for step in _steps_of(self.shard, stretch[seq])]
+        marks = [mark for mark, _ in steps]
+        return steps[marks.index(self.passed) + 1 :] if marked else steps
+
+
+def _steps_of(shard: Shard, record: Record) -> list[_Step]:
+    seq, created_at = record.stamp.seq, record.stamp.created_at
+    match events_of(shard, record):
+        case [whole, part]:
+            return [
+                (Mark(seq, created_at, part_is_next=True), whole),
+                (Mark(seq, created_at), part),
+            ]
+        case [event]:
+            return [(Mark(seq, created_at), event)]
+    return [(Mark(seq, created_at), None)]
+
+
+async def _stretches(shard: Shard, asked: list[range]) -> dict[range, dict[int, Record]]:
+    """Readers at one place share a read, and together they use only one connection."""
+    found = {}
+    for seqs in set(asked):
+        async with shard.lookups.session() as connection:
+            found[seqs] = await records.records_at(connection, shard.number, list(seqs))
+    return found

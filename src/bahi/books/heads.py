@@ -1,0 +1,61 @@
+"""The ends of the journals, for the feed. However many readers ask or wait, they share a query."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+
+from msgspec import Struct
+
+from bahi.books.shard import Shard
+from bahi.domain.errors import Fault
+from bahi.storage import queries
+
+SQL = queries.load("bahi.books", "feed")
+
+_TICK_SECONDS = 0.1
+_AWAY_TICK_SECONDS = 1
+_AWAY_PATIENCE_SECONDS = 0.25
+
+_AWAY: set[Shard] = set()  # Those that did not answer the last time.
+
+
+class Head(Struct, frozen=True):
+    seq: int
+    created_at: datetime | None  # Of that record.
+    shards: int  # In the ledger. 0 while one is being added.
+
+
+async def heads_of(shards: Sequence[Shard]) -> list[Head | None]:
+    """None for a shard that is down. One that stays silent must not hold up every page."""
+    has_others = not _AWAY.issuperset(shards)
+
+    async def head_of(shard: Shard) -> Head | None:
+        patience = _AWAY_PATIENCE_SECONDS if shard in _AWAY and has_others else None
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(shard.coalesced(_head).get(None), patience)
+        return None
+
+    return await asyncio.gather(*map(head_of, shards))
+
+
+async def moved(shard: Shard, seen: Head | None) -> None:
+    """Return once the shard has a new record, or has gone down or come back."""
+    while await shard.coalesced(_head_after_a_tick).get(None) == seen:
+        pass
+
+
+async def _head(shard: Shard, _: list[None]) -> dict[None, Head]:
+    try:
+        [row] = await shard.lookups.fetch(SQL["head"])
+    except Fault:
+        _AWAY.add(shard)
+        return {}
+    _AWAY.discard(shard)
+    return {None: Head(*row)}
+
+
+async def _head_after_a_tick(shard: Shard, _: list[None]) -> dict[None, Head | None]:
+    # Not NOTIFY, which takes a lock that every commit in the cluster would queue for.
+    await asyncio.sleep(_AWAY_TICK_SECONDS if shard in _AWAY else _TICK_SECONDS)
+    return {None: await shard.coalesced(_head).get(None)}
