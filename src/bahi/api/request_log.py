@@ -1,28 +1,53 @@
-"""A log line and a timing for each request.
+"""An id, a log line and a timing for each request, through either door.
 
 Lines are written ten times a second, and timings are plain counts until Prometheus asks. Through
 the general logger and histogram, they would be a quarter of the work of a balance read.
 """
 
 import asyncio
+import re
+import secrets
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import accumulate
+from itertools import accumulate, count
 from typing import BinaryIO
 
 import msgspec
+import structlog
 from msgspec import Struct
 from prometheus_client.metrics_core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from bahi.books.metrics import SECONDS
+from bahi.domain.errors import Code, Fault, LedgerError
 
 _FLUSH_SECONDS = 0.1
 _BOUNDS = [*map(str, SECONDS), "+Inf"]
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,100}")
 
+log = structlog.get_logger()
 _encode_lines = msgspec.json.Encoder().encode_lines
+
+
+class RequestIds:
+    def __init__(self) -> None:
+        process = secrets.token_hex(4)
+        self._new = (f"{process}-{number}".encode() for number in count(1))
+
+    def given_or_new(self, given: bytes) -> bytes:
+        return given if _REQUEST_ID.fullmatch(given) else next(self._new)
+
+
+def explained(error: Exception, request_id: bytes, *, is_read: bool) -> LedgerError:
+    """What to tell the caller. The cause of a failure that nobody foresaw goes to the log."""
+    if isinstance(error, LedgerError):
+        return error.with_traceback(None)
+    log.error("request_failed", request_id=request_id.decode(), exc_info=error)
+    if is_read:
+        return Fault(Code.INTERNAL_ERROR, "the server failed, and logged why")
+    return Fault(Code.OUTCOME_UNKNOWN, "the server failed, and logged why; send the same key again")
 
 
 class Line(Struct, kw_only=True, gc=False):
@@ -41,8 +66,9 @@ class Line(Struct, kw_only=True, gc=False):
 
 
 class RequestLog(Collector):
-    def __init__(self, output: BinaryIO | None) -> None:
+    def __init__(self, output: BinaryIO | None, metric: str = "bahi_http_request_seconds") -> None:
         self._output = output
+        self._metric = metric
         self._lines: list[Line] = []
         self._counts: dict[tuple[str, int], list[int]] = {}
         self._microseconds: Counter[tuple[str, int]] = Counter()
@@ -65,9 +91,7 @@ class RequestLog(Collector):
             self._output.flush()
 
     def collect(self) -> Iterator[Metric]:
-        family = HistogramMetricFamily(
-            "bahi_http_request_seconds", "Time to answer", labels=["route", "status"]
-        )
+        family = HistogramMetricFamily(self._metric, "Time to answer", labels=["route", "status"])
         for (route, status), counts in self._counts.items():
             buckets = list(zip(_BOUNDS, accumulate(counts), strict=True))
             seconds = self._microseconds[route, status] / 1e6

@@ -1,1 +1,6 @@
 """The gRPC door. It shares the HTTP door's decoders, keys and refusals."""
+
+import os
+
+# Before gRPC loads, or its core would write lines that are not JSON into the log.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
