@@ -23,7 +23,7 @@ _MAX_DETAIL_CHARACTERS = 600  # Encoded, it must fit the 8 KiB of trailers that 
 Headers = dict[str, str]
 
 
-class Door:
+class GrpcDoor:
     def __init__(self, ledger: Ledger, request_log: RequestLog) -> None:
         self._ledger = ledger
         self._request_log = request_log

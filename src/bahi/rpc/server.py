@@ -13,7 +13,7 @@ import structlog
 
 from bahi.api.request_log import RequestLog
 from bahi.books.ledger import Ledger
-from bahi.rpc.door import Door
+from bahi.rpc.door import GrpcDoor
 from bahi.rpc.messages import compile_service
 
 MAX_MESSAGE_BYTES = 256 * 2**10  # About twice an entry with every field at its limit.
@@ -29,7 +29,7 @@ async def serving_grpc(ledger: Ledger, host: str, port: int) -> AsyncIterator[st
     output = sys.stderr.buffer if log.is_enabled_for(logging.INFO) else None
     request_log = RequestLog(output, metric="bahi_grpc_request_seconds")
     prometheus_client.REGISTRY.register(request_log)
-    door = Door(ledger, request_log)
+    door = GrpcDoor(ledger, request_log)
     server = _server_of(door)
     address = _listen(server, host, port)
     await server.start()
@@ -42,7 +42,7 @@ async def serving_grpc(ledger: Ledger, host: str, port: int) -> AsyncIterator[st
         request_log.flush()
 
 
-def _server_of(door: Door) -> grpc.aio.Server:
+def _server_of(door: GrpcDoor) -> grpc.aio.Server:
     service = compile_service()
     # The door decodes for itself, so that a bad message is refused and logged like any other.
     handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {

@@ -1,7 +1,127 @@
-"""Balance monitors."""
+"""Watching balance monitors, behind the writers.
 
-from bahi.books.ledger import Ledger
+A crossing is found once, in the transaction that moves its monitor on, and waits in a table. It is
+then announced under a key of its own, so that announcing it again adds nothing.
+"""
+
+import asyncio
+from functools import partial
+
+from bahi.books import balances
+from bahi.books.background import every, follow
+from bahi.books.ledger import Books, Ledger
+from bahi.books.shard import Shard
+from bahi.books.submitting import submit
+from bahi.domain.access import LEDGER
+from bahi.domain.commands import Announce, Request, Submission
+from bahi.domain.decide import Rejection
+from bahi.domain.errors import Refusal
+from bahi.domain.journal import Notice, entry_id
+from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
+from bahi.storage import commits, queries
+from bahi.storage.connections import Connection, Row
+from bahi.storage.leases import Lease
+from bahi.streams.thresholds import SQL, monitor_of
+
+_NOTICES_AT_ONCE = 200
+_SAFE = 2**53 - 1  # As everywhere in the API, an amount beyond this is a string.
 
 
 async def run_monitors(ledger: Ledger) -> None:
-    pass
+    watched: list[Shard] = []
+
+    async def watch_layout() -> None:
+        for shard in ledger.last_known.shards[len(watched) :]:
+            watched.append(shard)
+            tasks.create_task(every(1, partial(_watch_if_needed, ledger, shard)))
+
+    async with asyncio.TaskGroup() as tasks:
+        await every(1, watch_layout)
+
+
+async def _watch_if_needed(ledger: Ledger, shard: Shard) -> None:
+    """Until a shard has had a monitor, this one read is all the work: not even a lease is kept."""
+    [work] = await shard.lookups.fetch(SQL["work"])
+    if not (work["monitors"] or work["crossings"]):
+        return
+    lease = Lease(shard.lookups, "monitors")
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(lease.keep())
+        # Apart, since the last two may need a shard that is down.
+        tasks.create_task(every(0.25, partial(lease.run, partial(_follow_journal, shard))))
+        tasks.create_task(every(0.25, partial(lease.run, partial(_announce, ledger, shard))))
+        tasks.create_task(every(1, partial(lease.run, partial(_sample_shared, ledger, shard))))
+
+
+async def _follow_journal(shard: Shard) -> None:
+    async def find_crossings(connection: Connection, after: int, through: int) -> None:
+        await connection.execute(*queries.bind(SQL["find_crossings"], after=after, through=through))
+
+    [work] = await shard.background.fetch(SQL["work"])
+    if work["monitors"]:
+        await follow(shard, "monitors", find_crossings)
+
+
+async def _sample_shared(ledger: Ledger, shard: Shard) -> None:
+    monitors = list(map(monitor_of, await shard.lookups.fetch(SQL["monitors"] + SQL["sampled"])))
+    if not monitors:
+        return
+    read = partial(balances.get_balance, await ledger.books(), LEDGER, moment=balances.NOW)
+    samples = await asyncio.gather(*(read(monitor.watches.account) for monitor in monitors))
+    statement = queries.bind(
+        SQL["note_samples"],
+        ids=[monitor.id for monitor in monitors],
+        counts=[monitor.crossings for monitor in monitors],
+        amounts=[it.watches.amount_in(now) for it, now in zip(monitors, samples, strict=True)],
+    )
+    await shard.background.fetch(*statement)
+
+
+async def _announce(ledger: Ledger, shard: Shard) -> None:
+    while (await shard.background.fetch(SQL["work"]))[0]["crossings"]:
+        books = await ledger.books()
+        crossings = await _unannounced(books, shard)
+        if not crossings:
+            return  # Another server was quicker.
+        decision = await submit(books, Submission(tuple(_request(shard, it) for it in crossings)))
+        assert not isinstance(decision, Rejection)
+        for verdict in decision:
+            if isinstance(verdict.result, Refusal):
+                raise verdict.result
+        ids = [crossing["id"] for crossing in crossings]
+        await shard.background.fetch(*queries.bind(SQL["announced"], ids=ids))
+
+
+async def _unannounced(books: Books, shard: Shard) -> list[Row]:
+    """Read as if it were a write, which proves that the standby has these rows too."""
+    statement = queries.bind(SQL["unannounced"], limit=_NOTICES_AT_ONCE)
+    require_standby = books.options.require_standby
+    return await commits.write(shard.background, *statement, require_standby=require_standby)
+
+
+def _request(shard: Shard, crossing: Row) -> Request:
+    cause_id = None
+    if crossing["cause"] == "entry":
+        own_id = entry_id(shard.number, crossing["seq"], crossing["crossed_at"])
+        cause_id = crossing["origin"] or own_id
+    data = {
+        "monitor_id": crossing["monitor_id"],
+        "number": crossing["number"],
+        "account": crossing["account"],
+        "currency": crossing["currency"],
+        "balance": crossing["balance"],
+        "direction": crossing["direction"],
+        "threshold": _shown(crossing["threshold"]),
+        "amount": _shown(crossing["amount"]),
+        "cause": crossing["cause"],
+        "entry_id": cause_id,
+        "crossed_at": crossing["crossed_at"],
+    }
+    event = "monitor.crossed" if crossing["number"] % 2 else "monitor.rearmed"
+    notice = Notice(event, parse_document(data, event), crossing["account"])
+    key = f"{RESERVED_KEY_PREFIX}{crossing['monitor_id']}:{crossing['number']}"
+    return Request(Announce(notice), LEDGER, key)
+
+
+def _shown(amount: int) -> int | str:
+    return amount if abs(amount) <= _SAFE else str(amount)

@@ -1,0 +1,189 @@
+"""Setting, listing and removing balance monitors. `monitors.py` watches them."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from bahi.books import balances, chart, records
+from bahi.books.balances import Balance
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.books.shard import Shard
+from bahi.domain.access import Caller, require_accounts, require_role
+from bahi.domain.errands import Reserve
+from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.domain.legs import size_on
+from bahi.storage import commits, queries
+from bahi.storage.connections import Connection, Row
+
+SQL = queries.load("bahi.streams", "monitors")
+
+MAX_MONITORS = 20  # Of one account.
+
+_ID = re.compile(r"mon_[0-9a-f]{19}(?P<shard>[0-9a-f]{3})")
+
+BalanceName = Literal["available", "posted"]
+Direction = Literal["below", "above"]
+Status = Literal["armed", "crossed", "removed"]
+
+
+class Threshold(Struct, frozen=True):
+    """What a monitor watches for. No two watch for the same."""
+
+    account: str
+    balance: BalanceName
+    direction: Direction
+    threshold: int
+
+    def amount_in(self, balance: Balance) -> int:
+        amount = balance.posted if self.balance == "posted" else balance.available
+        assert amount is not None
+        return amount
+
+
+class Monitor(Struct, frozen=True):
+    id: str
+    watches: Threshold
+    currency: str
+    crossings: int  # Either way.
+    created_at: datetime
+    created_by: str
+    removed_at: datetime | None
+    removed_by: str | None
+
+    @property
+    def status(self) -> Status:
+        if self.removed_at:
+            return "removed"
+        return "crossed" if self.crossings % 2 else "armed"
+
+
+async def add_monitor(books: Books, caller: Caller, wanted: Threshold) -> Monitor:
+    """Or return the one that watches for this already."""
+    require_role(caller, "operator", "adding a monitor")
+    account = await chart.get_account(books, caller, wanted.account)
+    sample = await balances.get_balance(books, caller, wanted.account, balances.NOW)
+    async with _changing(books, books.shards[account.shard]) as connection:
+        await connection.execute(SQL["stop_follower"])
+        present = await _find(connection, "of_account", account=wanted.account)
+        monitor = next((it for it in present if it.watches == wanted), None)
+        if monitor is None and len(present) < MAX_MONITORS:
+            await connection.execute(SQL["skip_ahead"])
+            monitor = await _insert(connection, caller, wanted, sample)
+    if monitor is None:
+        raise invalid(f"{wanted.account} has {MAX_MONITORS} monitors, which is the limit")
+    return monitor
+
+
+async def list_monitors(
+    books: Books, caller: Caller, prefix: str | None, paging: Paging
+) -> Page[Monitor]:
+    pager = Pager(books.id, paging, str, "monitors", prefix)
+    statement = queries.bind(
+        SQL["monitors"] + SQL["listed"],
+        prefix=prefix,
+        reach=caller.prefixes,
+        after=pager.place or "",
+        limit=pager.rows_to_fetch,
+    )
+    answers = await asyncio.gather(*(shard.reports.fetch(*statement) for shard in books.shards))
+    rows = sorted((row for answer in answers for row in answer), key=lambda row: row["id"])
+    return pager.page([monitor_of(row) for row in rows], lambda monitor: monitor.id)
+
+
+async def remove_monitor(books: Books, caller: Caller, id: str) -> Monitor:
+    require_role(caller, "operator", "removing a monitor")
+    shard = _shard_of(books, id)
+    named = queries.bind(SQL["monitors"] + SQL["named"], id=id)
+    if not shard or not (rows := await shard.lookups.fetch(*named)):
+        raise Refusal(Code.NOT_FOUND, f"there is no monitor {quoted(id)}")
+    require_accounts(caller, [rows[0]["account"]])
+    async with _changing(books, shard) as connection:
+        await connection.execute(*queries.bind(SQL["remove"], id=id, removed_by=caller.principal))
+        [removed] = await _find(connection, "named", id=id)
+    return removed
+
+
+def monitor_of(row: Row) -> Monitor:
+    return Monitor(
+        id=row["id"],
+        watches=Threshold(row["account"], row["balance"], row["direction"], row["threshold"]),
+        currency=row["currency"],
+        crossings=row["crossings"],
+        created_at=row["created_at"],
+        created_by=row["created_by"],
+        removed_at=row["removed_at"],
+        removed_by=row["removed_by"],
+    )
+
+
+async def _insert(
+    connection: Connection, caller: Caller, wanted: Threshold, sample: Balance
+) -> Monitor:
+    [account] = await connection.fetch(*queries.bind(SQL["account"], account=wanted.account))
+    # It sorts by age, and says where it is.
+    id = f"mon_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}{account['shard']:03x}"
+    statement = queries.bind(
+        SQL["add"],
+        **asdict(wanted),
+        id=id,
+        account_id=account["id"],
+        created_by=caller.principal,
+        since_seq=account["head_seq"],
+        amount=wanted.amount_in(sample if account["shared"] else _journalled_balance(account)),
+        sampled=account["shared"],
+    )
+    await connection.execute(*statement)
+    [monitor] = await _find(connection, "named", id=id)
+    return monitor
+
+
+def _journalled_balance(account: Row) -> Balance:
+    """Without what is set aside for entries in transit, which comes and goes with no record."""
+    reserves = [msgspec.json.decode(text, type=Reserve) for text in account["reserves"]]
+    set_aside = tuple(leg for reserve in reserves for leg in reserve.demand.needs)
+    counters = records.counters_of(account)
+    counters = replace(
+        counters,
+        pending_debits=counters.pending_debits - size_on(set_aside, account["name"], +1),
+        pending_credits=counters.pending_credits - size_on(set_aside, account["name"], -1),
+    )
+    return balances.present_balance(records.account_of(account).terms, counters)
+
+
+async def _find(connection: Connection, which: str, **parameters: object) -> list[Monitor]:
+    rows = await connection.fetch(*queries.bind(SQL["monitors"] + SQL[which], **parameters))
+    return [monitor_of(row) for row in rows]
+
+
+def _shard_of(books: Books, id: str) -> Shard | None:
+    match = _ID.fullmatch(id)
+    number = int(match["shard"], 16) if match else None
+    return next((shard for shard in books.shards if shard.number == number), None)
+
+
+@asynccontextmanager
+async def _changing(books: Books, shard: Shard) -> AsyncIterator[Connection]:
+    """`commits.write`, for more than one statement."""
+    require_standby = books.options.require_standby
+    try:
+        async with shard.background.session() as connection:
+            if require_standby:
+                await commits.check_standby(connection)
+            await connection.execute("BEGIN")
+            yield connection
+            # Last, since readers need its lock too, and must not wait for the follower.
+            await connection.execute(commits.SQL["barrier"])
+            await commits.commit(connection, "COMMIT", require_standby=require_standby)
+    except Fault as fault:
+        detail = "the database did not confirm the change; send the same request again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
