@@ -1,3 +1,133 @@
-from cyclopts import App
+"""bahi compare"""
 
-compare = App(name="compare")
+import sys
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cyclopts import Parameter
+
+from bahi.cli import moving, output
+from bahi.cli.files import AS_SAVED, FileOptions, naming
+from bahi.cli.moving import PositiveSide, Shown, counted
+from bahi.cli.progress import progress
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
+from bahi.files.errors import RowError
+from bahi.files.table import Table
+from bahi.imports.sources.balances import COLUMNS, Balances
+from bahi.imports.sources.comparing import Comparison, Difference, Summary
+from bahi.imports.sources.staging import Problems
+
+_EVERY_SEGMENT = 100  # As a trial balance's depth: a row for each account.
+
+
+def compare(
+    file: Path,
+    /,
+    *,
+    as_of: Annotated[str | None, Parameter(help="The file's day, or time. Default: now.")] = None,
+    prefix: Annotated[str | None, Parameter(help="Only the accounts under this.")] = None,
+    positive: PositiveSide = None,
+    limit: Shown = 100,
+    reading: FileOptions = AS_SAVED,
+    remote: Remote = LOCAL,
+) -> None:
+    """Check every balance against another system's file. Exits with 1 if any differs."""
+    comparison = Comparison(moving.currencies_of(remote), prefix)
+    problems = Problems()
+    with naming(file):
+        table = Table(file, COLUMNS, reading, moving.zone_of(remote))
+        balances = Balances(table.columns, positive)
+        moving.patiently(partial(_take_ours, comparison, remote, prefix, as_of))
+        _take_theirs(comparison, table, balances, problems)
+        balances.check_signs()
+    if problems.count:
+        moving.list_problems(file, problems, limit)
+        raise UsageError(f"{file} has {counted(problems.count, 'problem')}; nothing was compared")
+
+    differences = comparison.differences()
+    listed = output.first(differences, limit)
+    deque(differences, maxlen=0)  # The rest still count.
+    summary = comparison.summary
+    if not (summary.agree or summary.differ or summary.empty_on_one_side):
+        raise UsageError("there is no account to compare, in the file or in the ledger")
+    _show(remote, listed, summary)
+    if summary.differ:
+        sys.exit(1)
+
+
+def _take_ours(
+    comparison: Comparison, remote: Remote, prefix: str | None, as_of: str | None
+) -> None:
+    """A trial balance is taken at one cut, however many accounts and shards it has."""
+    chunks = remote.client.trial_balance_csv(prefix, _EVERY_SEGMENT, as_of=as_of)
+    with progress("Fetching", "balances") as report:
+        for count, _ in enumerate(comparison.take_ours(chunks), 1):
+            report(count)
+
+
+def _take_theirs(
+    comparison: Comparison, table: Table, balances: Balances, problems: Problems
+) -> None:
+    columns = set(table.columns or ())
+    with progress("Reading", "rows") as report:
+        for count, row in enumerate(table.rows(), 1):
+            try:
+                comparison.take_theirs(row, balances)
+            except RowError as error:
+                problems.add(error.row, error.cause)
+            columns.update(row.cells)
+            report(count, row.progress)
+    moving.note_unread(columns, COLUMNS)
+
+
+def _show(remote: Remote, differences: list[Difference], summary: Summary) -> None:
+    totals = [summary.totals[currency] for currency in sorted(summary.totals)]
+    if remote.json:
+        fields = msgspec.structs.asdict(summary)
+        output.print_json({**fields, "totals": totals, "differences": differences})
+        return
+    if differences:
+        output.show_list(remote, differences, _columns(remote))
+        print()
+    if totals:
+        rows = [
+            [it.currency, side, *(remote.money(amount, it.currency) for amount in amounts)]
+            for it in totals
+            for side, *amounts in (
+                ("ours", it.our_debits, it.our_credits),
+                ("theirs", it.their_debits, it.their_credits),
+            )
+        ]
+        output.print_table(["Totals", "", "Debits", "Credits"], rows)
+        print()
+    for currency, amount in summary.migration_equity.items():
+        if amount:
+            print(f"Migration equity holds {remote.money(amount, currency)} {currency}.")
+    if summary.empty_on_one_side:
+        empty = counted(summary.empty_on_one_side, "account is", "accounts are")
+        print(f"{empty} at 0 on one side and absent from the other.")
+    agree = counted(summary.agree, "account agrees", "accounts agree")
+    print(f"{agree}; {counted(summary.differ, 'differs', 'differ')}.")
+
+
+def _columns(remote: Remote) -> dict[str, Callable[[Difference], object]]:
+    def money(it: Difference, amount: int | None) -> str:
+        return remote.money(amount, it.currency) if it.currency else ""
+
+    def gap(it: Difference) -> int | None:
+        return None if it.ours is None or it.theirs is None else it.ours - it.theirs
+
+    return {
+        "Account": lambda it: it.account,
+        "Row": lambda it: it.row,
+        "Finding": lambda it: it.finding.replace("_", " "),
+        "Currency": lambda it: it.currency,
+        "Ours": lambda it: money(it, it.ours),
+        "Theirs": lambda it: money(it, it.theirs),
+        "Difference": lambda it: money(it, gap(it)),
+    }

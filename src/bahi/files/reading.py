@@ -40,6 +40,15 @@ class Columns:
     amounts: Sequence[str] = ()
     dates: Sequence[str] = ()
 
+    @property
+    def choices(self) -> list[tuple[str, ...]]:
+        return [(it,) if isinstance(it, str) else it for it in self.needed]
+
+    @property
+    def names(self) -> list[str]:
+        needed = [name for choices in self.choices for name in choices]
+        return [*needed, *self.optional, *self.amounts, *self.dates]
+
 
 @lru_cache(maxsize=1024)
 def column_name(heading: str) -> str:
@@ -51,10 +60,8 @@ class Headings:
     """From the file's names for its columns to the caller's."""
 
     def __init__(self, columns: Columns, renames: Iterable[str]) -> None:
-        self._needed = [(it,) if isinstance(it, str) else it for it in columns.needed]
-        known = [name for choices in self._needed for name in choices]
-        known += [*columns.optional, *columns.amounts, *columns.dates]
-        self._names = {_letters(name): name for name in known}
+        self._needed = columns.choices
+        self._names = {_letters(name): name for name in columns.names}
         renamed = {}
         for rename in renames:
             ours, _, theirs = rename.partition("=")

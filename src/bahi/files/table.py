@@ -21,7 +21,7 @@ from bahi.files import amounts, dates
 from bahi.files.amounts import SPREADSHEET_DIGITS, Side
 from bahi.files.errors import BadValue, FileError, RowError
 from bahi.files.habits import Habit
-from bahi.files.reading import Columns, Headings, Reading
+from bahi.files.reading import Columns, Headings, Reading, column_name
 from bahi.files.records import Header, Record, Unreadable
 from bahi.files.text_files import JsonLines, Separated, TextFile
 
@@ -141,6 +141,13 @@ class Row:
         """In UTC. A bare date is the start of that day in the ledger's zone."""
         return self._read(column, lambda value: self._instant(column, value))
 
+    def parts(self, column: str) -> list["Row"]:
+        """A list of objects in JSON Lines, each as a row with this one's number."""
+        return [
+            Row(self._table, Record(self.number, self.progress, cells))
+            for cells in self._read(column, _objects)
+        ]
+
     def _read(self, column: str, convert: Callable[[object], Value]) -> Value:
         if column not in self:
             raise self.error(f"{column} is empty")
@@ -209,3 +216,12 @@ def _flag(value: object) -> bool:
     if flag is None:
         raise BadValue("is not yes or no")
     return flag
+
+
+def _objects(value: object) -> list[dict[str, object]]:
+    if not isinstance(value, list) or not all(isinstance(it, dict) for it in value):
+        raise BadValue("is not a list of objects")
+    return [
+        {column_name(key): cell for key, cell in it.items() if cell not in ("", None)}
+        for it in value
+    ]

@@ -1,0 +1,78 @@
+"""What an import brings in. Each item has an identity of its own, whichever file it comes in."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from bahi.domain.commands import OpenAccount, Post
+from bahi.domain.legs import Leg
+from bahi.domain.text import RESERVED_KEY_PREFIX
+
+Kind = Literal["accounts", "balances", "history"]
+
+MAX_WINDOWS = 20_000
+MAX_WINDOW_ITEMS = 1000
+MAX_ID_BYTES = 200
+
+MIGRATION_EQUITY = "migration_equity"
+
+
+class Opening(Struct, frozen=True):
+    """An account's balance, which stands for all that happened to it up to a moment."""
+
+    account: str
+    amount: int  # A debit balance is positive. It may be 0.
+    currency: str
+    as_of: datetime  # Inclusive.
+
+    @property
+    def key(self) -> str:
+        return opening_key(self.account)
+
+    @property
+    def post(self) -> Post:
+        own = Leg(self.account, self.amount, self.currency)
+        other = Leg(equity_account(self.currency).name, -self.amount, self.currency)
+        return Post((own, other) if self.amount else (), self.as_of, kind="opening_balance")
+
+
+class PastEntry(Struct, frozen=True):
+    id: str  # In the old system.
+    post: Post
+
+    @property
+    def key(self) -> str:
+        return f"{RESERVED_KEY_PREFIX}import:entry:{entry_identity(self.id)}"
+
+
+Item = OpenAccount | Opening | PastEntry
+
+
+class Total(Struct, frozen=True, array_like=True):
+    currency: str
+    debits: int
+    credits: int
+
+
+def opening_key(account: str) -> str:
+    return f"{RESERVED_KEY_PREFIX}import:opening:{account}"
+
+
+def entry_identity(id: str) -> str:
+    """A spreadsheet saves 007 as 7, and that must not make a second entry of it."""
+    return (id.lstrip("0") or "0") if id.isdigit() else id
+
+
+def equity_account(currency: str) -> OpenAccount:
+    """Shared, so that an opening balance stays on its own account's shard."""
+    return OpenAccount(f"{MIGRATION_EQUITY}:{currency}", "equity", currency, shared=True)
+
+
+def control_totals(amounts: Iterable[tuple[str, int]]) -> list[Total]:
+    """From currencies and signed amounts."""
+    sums: dict[str, list[int]] = {}
+    for currency, amount in amounts:
+        sums.setdefault(currency, [0, 0])[amount < 0] += abs(amount)
+    return [Total(currency, *sums[currency]) for currency in sorted(sums)]

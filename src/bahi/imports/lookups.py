@@ -1,0 +1,69 @@
+"""What the books already have, for a whole window at a time. Every shard is asked."""
+
+import asyncio
+from collections.abc import Collection
+from datetime import datetime
+from itertools import chain
+
+from bahi.books import records
+from bahi.books.chart import Bucket
+from bahi.books.ledger import Books
+from bahi.books.shard import Shard
+from bahi.domain.journal import Entry
+from bahi.imports.items import opening_key
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.imports", "lookups")
+
+
+async def accounts(books: Books, names: Collection[str]) -> dict[str, Bucket]:
+    return {
+        row["name"]: Bucket(
+            books.shards[row["shard"]], records.account_of(row), records.counters_of(row)
+        )
+        for row in await _everywhere(books, "accounts", names=list(names))
+    }
+
+
+async def entries(books: Books, keys: list[str]) -> dict[str, Entry]:
+    async def on(shard: Shard) -> list[tuple[str, Entry]]:
+        async with shard.history.session() as connection:
+            claims = await connection.fetch(*queries.bind(SQL["claims"], keys=keys))
+            seqs = [claim["seq"] for claim in claims]
+            found = await records.entries_at(connection, shard.number, seqs) if seqs else []
+        by_seq = {entry.stamp.seq: entry for entry in found}
+        return [(claim["key"], by_seq[claim["seq"]]) for claim in claims]
+
+    return dict(chain(*await asyncio.gather(*map(on, books.shards))))
+
+
+async def refused_keys(books: Books, keys: list[str]) -> set[str]:
+    return {row["key"] for row in await _everywhere(books, "refused_keys", keys=keys)}
+
+
+async def zero_openings(books: Books, names: Collection[str]) -> dict[str, datetime]:
+    rows = await books.common.fetch(*queries.bind(SQL["zero_openings"], names=list(names)))
+    return {row["account"]: row["as_of"] for row in rows}
+
+
+async def opening_times(books: Books, names: Collection[str]) -> dict[str, datetime]:
+    """Of the accounts that have an opening balance."""
+    by_key = {opening_key(name): name for name in names}
+    rows = await _everywhere(books, "effective_times", keys=list(by_key))
+    posted = {by_key[row["key"]]: row["effective_at"] for row in rows}
+    return await zero_openings(books, names) | posted
+
+
+async def first_posting_times(books: Books, names: Collection[str]) -> dict[str, datetime]:
+    rows = await _everywhere(books, "first_postings", names=list(names))
+    latest_first = sorted(rows, key=lambda row: row["effective_at"], reverse=True)
+    return {row["name"]: row["effective_at"] for row in latest_first}
+
+
+async def _everywhere(books: Books, query: str, **parameters: object) -> list[Row]:
+    asked = [
+        shard.history.fetch(*queries.bind(SQL[query], shard=shard.number, **parameters))
+        for shard in books.shards
+    ]
+    return list(chain(*await asyncio.gather(*asked)))

@@ -1,0 +1,150 @@
+"""Which of a window's items are new, which are in the books already, and which must stay out."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Literal
+
+from bahi.books.chart import Bucket
+from bahi.books.ledger import Books
+from bahi.domain.accounts import is_under
+from bahi.domain.commands import OpenAccount, Post
+from bahi.domain.errors import Code, Refusal, invalid, quoted, units
+from bahi.domain.journal import Entry, legs_of
+from bahi.domain.legs import Legs, net_on
+from bahi.domain.times import MAX_LEAD
+from bahi.imports import lookups
+from bahi.imports.items import MIGRATION_EQUITY, Item, Opening, PastEntry
+
+Standing = Literal["new", "present"] | Refusal
+
+
+async def standings(books: Books, items: Sequence[Item]) -> list[Standing]:
+    found = {
+        **await _of_accounts(books, [it for it in items if isinstance(it, OpenAccount)]),
+        **await _of_openings(books, [it for it in items if isinstance(it, Opening)]),
+        **await _of_entries(books, [it for it in items if isinstance(it, PastEntry)]),
+    }
+    identities = [it.name if isinstance(it, OpenAccount) else it.key for it in items]
+    if len(found) < len(items):
+        raise invalid("the window has one account or entry twice")
+    return [found[identity] for identity in identities]
+
+
+async def _of_accounts(books: Books, accounts: list[OpenAccount]) -> dict[str, Standing]:
+    """The writer compares the terms of one that is present. Only its metadata is compared here."""
+    if not accounts:
+        return {}
+    existing = await lookups.accounts(books, [it.name for it in accounts])
+
+    def standing(wanted: OpenAccount) -> Standing:
+        bucket = existing.get(wanted.name)
+        if bucket and wanted.metadata and wanted.metadata != bucket.account.metadata:
+            return Refusal(Code.ACCOUNT_EXISTS, f"{wanted.name} exists with other metadata")
+        return "present" if bucket else "new"
+
+    return {it.name: standing(it) for it in accounts}
+
+
+async def _of_openings(books: Books, openings: list[Opening]) -> dict[str, Standing]:
+    if not openings:
+        return {}
+    names = [it.account for it in openings]
+    accounts = await lookups.accounts(books, names)
+    # Before the entries: an opening that is posted in between must not look like other history.
+    first_postings = await lookups.first_posting_times(books, names)
+    entries = await lookups.entries(books, [it.key for it in openings])
+    zeros = await lookups.zero_openings(books, names)
+
+    def standing(opening: Opening) -> Standing:
+        name = opening.account
+        if refusal := _unfit(opening, accounts.get(name)):
+            return refusal
+        if entry := entries.get(opening.key):
+            amount = net_on(_legs(entry), name)
+            return _same_opening(books, opening, amount, entry.effective_at)
+        if name in zeros:
+            return _same_opening(books, opening, 0, zeros[name])
+        if name in first_postings and first_postings[name] <= opening.as_of:
+            return invalid(
+                f"{name} has an entry at {_shown(books, first_postings[name])}, which a balance "
+                f"as of {_shown(books, opening.as_of)} would count a second time"
+            )
+        return "new"
+
+    return {it.key: standing(it) for it in openings}
+
+
+def _unfit(opening: Opening, bucket: Bucket | None) -> Refusal | None:
+    name = opening.account
+    if opening.as_of > datetime.now(UTC) + MAX_LEAD:
+        return invalid("as_of is in the future: for a day that is not over, give a time")
+    if is_under(name, MIGRATION_EQUITY):
+        return invalid(f"{name} takes the other side of opening balances, and has none of its own")
+    if bucket is None:
+        return Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}")
+    if (kept := bucket.account.terms.currency) != opening.currency:
+        detail = f"{name} is kept in {kept}, not in {opening.currency}"
+        return Refusal(Code.CURRENCY_MISMATCH, detail)
+    return None
+
+
+def _same_opening(books: Books, opening: Opening, amount: int, as_of: datetime) -> Standing:
+    if (amount, as_of) == (opening.amount, opening.as_of):
+        return "present"
+    side = "credit" if amount < 0 else "debit"
+    balance = f"{abs(amount)} {side} {units(opening.currency)}" if amount else "0"
+    return Refusal(
+        Code.IDEMPOTENCY_CONFLICT,
+        f"{opening.account} already has another opening balance: as of {_shown(books, as_of)}, "
+        f"{balance}",
+    )
+
+
+async def _of_entries(books: Books, past: list[PastEntry]) -> dict[str, Standing]:
+    if not past:
+        return {}
+    entries = await lookups.entries(books, [it.key for it in past])
+    names = {leg.account for it in past if it.key not in entries for leg in it.post.legs}
+    opened_at = await lookups.opening_times(books, names) if names else {}
+    return {
+        it.key: _same_entry(it, entries[it.key])
+        if it.key in entries
+        else _after_openings(books, it.post, opened_at)
+        for it in past
+    }
+
+
+def _same_entry(past: PastEntry, entry: Entry) -> Standing:
+    post = past.post
+    comparisons = {
+        "other postings": Counter(post.legs) == Counter(_legs(entry)),
+        "another date": post.effective_at == entry.effective_at,
+        "another kind": post.kind == entry.kind,
+        "another reference": post.reference == entry.reference,
+        "another description or other metadata": post.metadata == entry.metadata,
+    }
+    if changes := [change for change, is_same in comparisons.items() if not is_same]:
+        detail = f"{quoted(past.id)} was imported as {entry.id}, with {' and '.join(changes)}"
+        return Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
+    return "present"
+
+
+def _after_openings(books: Books, post: Post, opened_at: Mapping[str, datetime]) -> Standing:
+    assert post.effective_at
+    for leg in post.legs:
+        as_of = opened_at.get(leg.account)
+        if as_of and post.effective_at <= as_of:
+            return invalid(
+                f"it is dated {_shown(books, post.effective_at)}, so the opening balance of "
+                f"{leg.account} as of {_shown(books, as_of)} counts it already"
+            )
+    return "new"
+
+
+def _legs(entry: Entry) -> Legs:
+    return entry.span.post if entry.span else legs_of(entry.postings)
+
+
+def _shown(books: Books, instant: datetime) -> str:
+    return instant.astimezone(books.zone).isoformat(" ", "seconds")

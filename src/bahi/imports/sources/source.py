@@ -1,0 +1,75 @@
+"""Reading a file of any kind into staging."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import islice
+from typing import Protocol
+
+from bahi.client.imports import KnownAccount
+from bahi.files.errors import RowError
+from bahi.files.reading import Columns
+from bahi.files.table import Row, Table
+from bahi.imports.sources.cells import METADATA_PREFIX, account_name, is_total
+from bahi.imports.sources.staging import Fields, Line, Problems, Staging
+
+Accounts = Mapping[str, KnownAccount]
+LookUp = Callable[[list[str]], Accounts]
+
+_ROWS_AT_ONCE = 2000
+
+
+class Source(Protocol):
+    """One kind of file."""
+
+    columns: Columns
+    account_columns: tuple[str, ...]
+
+    def identity(self, row: Row) -> str: ...
+
+    def fields(self, row: Row, accounts: Accounts) -> Fields: ...
+
+    def item(self, lines: list[Line]) -> Fields: ...
+
+
+def stage(
+    table: Table, source: Source, look_up: LookUp, staging: Staging, problems: Problems
+) -> Iterator[Row]:
+    """Yields each row once it is dealt with."""
+    rows = table.rows()
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        accounts = look_up(sorted({name for row in some for name in _names(row, source)}))
+        for row in some:
+            identity = None
+            try:
+                if not _is_total(row, source, accounts):
+                    identity = source.identity(row)
+                    staging.add(identity, row.number, source.fields(row, accounts))
+            except RowError as error:
+                problems.add(error.row, error.cause)
+                if identity:
+                    staging.add(identity, row.number, None)
+            yield row
+
+
+def unread(names: set[str], columns: Columns) -> list[str]:
+    """Those of a file's columns that mean nothing here."""
+    known = set(columns.names)
+    takes_metadata = "metadata" in known
+    return sorted(
+        name for name in names - known if not (takes_metadata and name.startswith(METADATA_PREFIX))
+    )
+
+
+def _names(row: Row, source: Source) -> Iterator[str]:
+    with suppress(RowError):  # It is met again when the row is read.
+        for part in row.parts("postings") if "postings" in row else [row]:
+            yield from (account_name(part, it) for it in source.account_columns if it in part)
+
+
+def _is_total(row: Row, source: Source, accounts: Accounts) -> bool:
+    return (
+        bool(source.account_columns)
+        and is_total(row, *source.account_columns)
+        and "postings" not in row
+        and not any(name in accounts for name in _names(row, source))
+    )
