@@ -37,8 +37,8 @@ Fx = Annotated[bool, Meta(description="Takes one side of conversions")]
 
 class NewAccount(Strict, kw_only=True):
     name: Name
-    type: AccountType
-    currency: CurrencyCode
+    type: Annotated[AccountType | None, Meta(description="Needed unless the chart says")] = None
+    currency: Annotated[CurrencyCode | None, Meta(description="The same")] = None
     owner: Annotated[Label | None, Meta(description="Default: the name")] = None
     shard: Annotated[Label | None, Meta(description="Pin a new owner to this shard")] = None
     shared: Shared = False
@@ -54,7 +54,7 @@ class NewAccount(Strict, kw_only=True):
         return OpenAccount(
             name=parse_name(self.name, "name"),
             type=self.type,
-            currency=parse_currency(self.currency, "currency"),
+            currency=None if self.currency is None else parse_currency(self.currency, "currency"),
             owner=None if self.owner is None else parse_text(self.owner, "owner"),
             shared=self.shared,
             clearing=self.clearing,

@@ -61,14 +61,14 @@ DayOrInstant = Annotated[
 Json = Annotated[dict[str, Any], Meta(description="At most 4 KiB and 8 levels")]
 
 
-def parse_json(raw: bytes) -> object:
+def parse_json(raw: bytes, what: str = "the body") -> object:
     # Not msgspec's parser, which keeps the last of two equal keys. Decimals keep their digits.
     try:
         return jiter.from_json(
             raw or b"{}", catch_duplicate_keys=True, float_mode="decimal", allow_inf_nan=False
         )
     except (ValueError, ArithmeticError) as error:
-        raise invalid(f"the body is not valid JSON: {_short(error)}") from None
+        raise invalid(f"{what} is not valid JSON: {_short(error)}") from None
 
 
 def shaped(value: object, shape: type[Shape]) -> Shape:

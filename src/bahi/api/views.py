@@ -1,6 +1,6 @@
 """Accounts, balances and entries as the API shows them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from typing import Annotated, Generic, Literal, TypeVar
 
@@ -31,6 +31,10 @@ def amount(value: int) -> int | str:
 
 def optional_amount(value: int | None) -> int | str | None:
     return None if value is None else amount(value)
+
+
+def values_of(values: Mapping[str, int | str]) -> dict[str, int | str]:
+    return {name: amount(it) if isinstance(it, int) else it for name, it in values.items()}
 
 
 def document(text: str | None) -> Raw:
@@ -71,6 +75,7 @@ class Terms(Struct):
 
 
 class Account(Terms):
+    gl_code: Annotated[str | None, Meta(description="From the chart")]
     shard: str
     metadata: Json
     created_at: datetime
@@ -99,8 +104,10 @@ def terms_of(terms: accounts.Terms) -> Terms:
 
 def account_of(books: Books, account: accounts.Account) -> Account:
     terms = asdict(terms_of(account.terms))
+    pattern = books.chart.pattern_for(account.terms.name)
     return Account(
         **terms,
+        gl_code=pattern.gl_code if pattern else None,
         shard=books.shards[account.shard].name,
         metadata=document(account.metadata),
         created_at=account.created_at,
@@ -146,6 +153,15 @@ class Posting(Leg, gc=False):
     balance_after: Amount | None
 
 
+class TemplateUse(Struct):
+    name: str
+    version: int
+    parameters: dict[str, int | str]
+    deferred_from: Annotated[
+        datetime | UnsetType, Meta(description="The event's own time, if its period was closed")
+    ] = UNSET
+
+
 class Entry(Struct, gc=False):
     """The fields after `postings` appear only where they apply."""
 
@@ -163,6 +179,7 @@ class Entry(Struct, gc=False):
     postings: Annotated[list[Posting], Meta(description="For a hold, what it first reserved")]
 
     reason: str | UnsetType = UNSET
+    template: TemplateUse | UnsetType = UNSET
     reverses: str | UnsetType = UNSET
     reversed_by: str | UnsetType = UNSET
     corrects: str | UnsetType = UNSET
@@ -222,6 +239,9 @@ def entry_of(entry: journal.Entry) -> Entry:
         redrives=entry.redrives or UNSET,
         redrive_reason=entry.redrive_reason or UNSET,
     )
+    if use := entry.template:
+        parameters = values_of(use.parameters)
+        view.template = TemplateUse(use.name, use.version, parameters, use.deferred_from or UNSET)
     if entry.forced:
         view.forced, view.shortfalls = True, legs_of(entry.shortfalls)
     if entry.type != "entry":

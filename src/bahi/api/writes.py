@@ -20,9 +20,10 @@ from bahi.domain.text import parse_key
 MAX_BATCH_ITEMS = 5000
 
 Expected = TypeVar("Expected", bound=Result)
+Parsed = TypeVar("Parsed")
 ItemParser = Callable[[object], tuple[Command, str | None]]
 
-_ITEMS_BETWEEN_PAUSES = 100
+ITEMS_BETWEEN_PAUSES = 100
 # Half of a surrogate pair, as when a sender cuts text mid-emoji, would stop even the parser that
 # only finds where items end. So it sees this mask for each \u: no UTF-8 holds the byte FF.
 _ESCAPE, _MASK = b"\\u", b"\\/\xff"
@@ -79,7 +80,7 @@ def parse_batch(call: Call, raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
             raise whole from None
         lists = {name: items for name, items in fields.items() if isinstance(items, list)}
         for items in lists.values():
-            _check_size(len(items))
+            check_size(len(items))
         parsed = {name: list(map(_json_or_refusal, items)) for name, items in lists.items()}
         if not any(isinstance(item, Refusal) for items in parsed.values() for item in items):
             raise
@@ -89,25 +90,35 @@ def parse_batch(call: Call, raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
 async def parse_items(
     call: Call, items: list[object], parse: ItemParser, *, atomic: bool
 ) -> tuple[Submission, list[Refusal | None]]:
-    """The well-formed items as a submission, and for every item its refusal, if it is malformed."""
-    _check_size(len(items))
-    requests: list[Request] = []
+    def request_of(item: object) -> Request:
+        command, key = parse(item)
+        key = None if key is None else parse_key(key, "idempotency_key")
+        return make_request(command, call.caller, key)
+
+    requests, malformed = await parse_each(items, request_of, atomic=atomic)
+    return Submission(tuple(requests), atomic), malformed
+
+
+async def parse_each(
+    items: list[object], parse: Callable[[object], Parsed], *, atomic: bool
+) -> tuple[list[Parsed], list[Refusal | None]]:
+    """The well-formed items, and for every item its refusal, if it is malformed."""
+    check_size(len(items))
+    parsed: list[Parsed] = []
     malformed: list[Refusal | None] = []
     for index, item in enumerate(items):
-        if index and not index % _ITEMS_BETWEEN_PAUSES:
+        if index and not index % ITEMS_BETWEEN_PAUSES:
             await asyncio.sleep(0)  # Single requests go on meanwhile.
         try:
             if isinstance(item, Refusal):
                 raise item
-            command, key = parse(item)
-            key = None if key is None else parse_key(key, "idempotency_key")
-            requests.append(make_request(command, call.caller, key))
+            parsed.append(parse(item))
             malformed.append(None)
         except Refusal as refusal:
             if atomic:
                 raise BatchRefused(index, refusal) from None
             malformed.append(refusal.with_traceback(None))
-    return Submission(tuple(requests), atomic), malformed
+    return parsed, malformed
 
 
 def results_of(
@@ -122,7 +133,7 @@ def results_of(
     return [verdict.result for verdict in verdicts]
 
 
-def _check_size(count: int) -> None:
+def check_size(count: int) -> None:
     if count > MAX_BATCH_ITEMS:
         raise Refusal(Code.TOO_LARGE, f"a batch holds at most {MAX_BATCH_ITEMS} items, not {count}")
 

@@ -86,6 +86,8 @@ class Keyring:
             raise invalid(f"the principal {LEDGER.principal} is the ledger's own")
         if holder.prefixes and holder.role == "admin":
             raise invalid("an admin key cannot have prefixes: it could issue itself a wider key")
+        if holder.templates and holder.role != "service":
+            raise invalid("a key that is limited to templates has the role service")
         secret = new_secret()
         [row] = await self._add(secret, holder, caller)
         return _key_of(row), secret
@@ -113,6 +115,7 @@ class Keyring:
             role=holder.role,
             prefixes=holder.prefixes,
             may_force=holder.may_force,
+            templates=holder.templates,
             created_by=issuer.principal,
         )
 
@@ -134,7 +137,13 @@ class Keyring:
 def _key_of(row: Row) -> ApiKey:
     return ApiKey(
         id=row["id"],
-        holder=Caller(row["principal"], row["role"], tuple(row["prefixes"]), row["may_force"]),
+        holder=Caller(
+            row["principal"],
+            row["role"],
+            tuple(row["prefixes"]),
+            row["may_force"],
+            tuple(row["templates"]),
+        ),
         created_at=row["created_at"],
         created_by=row["created_by"],
         revoked_at=row["revoked_at"],

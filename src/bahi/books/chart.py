@@ -14,6 +14,7 @@ from bahi.domain.accounts import Account, Counters
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.money import Currency
+from bahi.domain.templating.model import Chart
 from bahi.storage import queries
 
 SQL = queries.load("bahi.books", "accounts")
@@ -104,6 +105,14 @@ async def list_changes(books: Books, caller: Caller, name: str, paging: Paging) 
     )
     rows = await books.shards[account.shard].lookups.fetch(*statement)
     return pager.page([records.change_of(row) for row in rows], lambda change: change.stamp.seq)
+
+
+async def get_chart(books: Books, version: int | None) -> Chart:
+    async with books.shards[0].lookups.session() as connection:
+        chart = await records.chart_at(connection, version)
+    if chart is None and version:
+        raise Refusal(Code.NOT_FOUND, f"the chart has no version {version}")
+    return chart or Chart()
 
 
 async def all_currencies(books: Books) -> dict[str, Currency]:

@@ -34,6 +34,7 @@ class Search(Struct, frozen=True):
     reference: str | None = None
     kind: str | None = None
     type: EntryType | None = None
+    template: str | None = None
     linked_to: str | None = None
     forced: bool | None = None
     account: str | None = None

@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from zoneinfo import ZoneInfo
 
 import structlog
 
+from bahi.books import records
 from bahi.books.api_keys import Keyring
 from bahi.books.coalescing import Coalescer
 from bahi.books.preparing import Identity
@@ -16,13 +17,14 @@ from bahi.books.shard import READ_SECONDS, Options, Shard, open_shard
 from bahi.books.sharding.directory import Directory
 from bahi.books.sites import Sites
 from bahi.domain.errors import Code, Fault, invalid, quoted
+from bahi.domain.templating.model import Chart
 from bahi.storage import queries
-from bahi.storage.connections import INDEX_WALKS, Pool, StartupError
+from bahi.storage.connections import INDEX_WALKS, Pool, Row, StartupError
 from bahi.storage.schema import LEDGER_SCHEMA
 
 SQL = queries.load("bahi.books", "layout")
 
-# For how long a server believes that it knows every shard. A new one waits longer to be used.
+# For how long a server believes that it knows every shard, and the latest chart.
 LAYOUT_SECONDS = 1
 
 log = structlog.get_logger()
@@ -37,6 +39,8 @@ class Books:
     directory: Directory
     common: Pool  # For what capabilities keep once for the whole ledger, in its own schema.
     shards: tuple[Shard, ...]
+    chart: Chart = field(default_factory=Chart)
+    known_accounts: set[str] = field(default_factory=set)  # Some that need no opening.
 
     def shard_named(self, name: str) -> Shard:
         for shard in self.shards:
@@ -65,24 +69,29 @@ class Ledger:
 
     async def _check(self, _: list[None]) -> dict[None, None]:
         asked_at = time.monotonic()
-        if not await self._is_unchanged():
+        answer = await self._first_head()
+        if answer is None or answer[1]["shards"] != len(self.last_known.shards):
             await self._open_new_shards()
+            answer = answer or await self._first_head()
+        if answer and answer[1]["chart"] > self.last_known.chart.version:
+            async with answer[0].lookups.session() as connection:
+                chart = await records.chart_at(connection)
+            self.last_known = replace(self.last_known, chart=chart or Chart())
         self._trusted_until = asked_at + LAYOUT_SECONDS
         return {}
 
-    async def _is_unchanged(self) -> bool:
-        """Adding a shard begins by changing every head, so the first to answer can say."""
-        shards = self.last_known.shards
-        asking = [asyncio.create_task(_shards_known_to(shard)) for shard in shards]
+    async def _first_head(self) -> tuple[Shard, Row] | None:
+        """A new shard or chart reaches every head before it is used, so any one can say."""
+        asking = [asyncio.create_task(_head_of(shard)) for shard in self.last_known.shards]
         try:
             for answer in asyncio.as_completed(asking):
-                if (count := await answer) is not None:
-                    return count == len(shards)
+                if head := await answer:
+                    return head
         finally:
             for task in asking:  # Not cancelled, which would cost a connection.
                 _UNFINISHED.add(task)
                 task.add_done_callback(_UNFINISHED.discard)
-        return False
+        return None
 
     async def _open_new_shards(self) -> None:
         for row in (await self._pool.fetch(SQL["shards"]))[len(self.last_known.shards) :]:
@@ -101,13 +110,13 @@ class Ledger:
             books.keyring.outlasts_its_database = len(shards) > 1
 
 
-_UNFINISHED: set[asyncio.Task[int | None]] = set()
+_UNFINISHED: set[asyncio.Task[tuple[Shard, Row] | None]] = set()
 
 
-async def _shards_known_to(shard: Shard) -> int | None:
+async def _head_of(shard: Shard) -> tuple[Shard, Row] | None:
     with suppress(Fault):
         [head] = await shard.lookups.fetch(SQL["head"])
-        return int(head["shards"])
+        return shard, head
     return None
 
 

@@ -12,6 +12,7 @@ from msgspec import Struct
 from bahi.books import loading_peers, records
 from bahi.domain.clearing import is_clearing
 from bahi.domain.commands import (
+    ApplyChart,
     Command,
     DeclareMetadataKey,
     OpenAccount,
@@ -24,7 +25,7 @@ from bahi.domain.commands import (
 )
 from bahi.domain.draft import Draft
 from bahi.domain.errands import Deliver, PassKey
-from bahi.domain.journal import Change, MetadataKey
+from bahi.domain.journal import Change, MetadataKey, Periods
 from bahi.domain.money import Currency
 from bahi.domain.times import TICK
 from bahi.storage import queries
@@ -59,7 +60,8 @@ async def load(
 
     rows = await _head_and_accounts(connection, keys, names)
     head = rows[0]
-    draft = Draft(shard, head["seq"], head["now"], zone, head["shards"])
+    periods = Periods(head["closed_through"], head["closing_through"])
+    draft = Draft(shard, head["seq"], head["now"], zone, head["shards"], periods)
     named = len(names)
     if head["any_key_used"]:
         await _load_keys(connection, draft, keys)
@@ -77,6 +79,9 @@ async def load(
     opens_clearing = has_peers and any(map(is_clearing, names - draft.accounts.keys()))
     if opens_clearing or any(map(_needs_registers, commands)):
         await _load_registers(connection, draft)
+    applies_chart = any(isinstance(command, ApplyChart) for command in commands)
+    if applies_chart and (chart := await records.chart_at(connection)):
+        draft.charts[chart.version] = chart
     return Loaded(head["turn"], draft, keys, names)
 
 
@@ -93,6 +98,8 @@ def on_top_of(loaded: Loaded, earlier: Draft) -> Loaded:
         draft.refusals[key] = earlier.refusals[key]
     for id in earlier.targets.keys() & draft.targets.keys():
         draft.targets[id] = earlier.targets[id]
+    draft.periods = earlier.periods
+    draft.charts.update(earlier.charts)
     draft.currencies.update(earlier.currencies)
     draft.metadata_keys.update(earlier.metadata_keys)
     return Loaded(loaded.turn + 1, draft, loaded.keys, loaded.names)
@@ -130,7 +137,7 @@ def _needs_registers(command: Command) -> bool:
             return _needs_registers(command.movement)
         case Deliver():
             return isinstance(command.record, Change)
-    return isinstance(command, OpenAccount | RegisterCurrency | DeclareMetadataKey)
+    return isinstance(command, OpenAccount | RegisterCurrency | DeclareMetadataKey | ApplyChart)
 
 
 async def _load_registers(connection: Connection, draft: Draft) -> None:

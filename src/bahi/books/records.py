@@ -17,6 +17,7 @@ from bahi.domain.journal import (
     Line,
     MetadataKey,
     Notice,
+    Periods,
     Record,
     Span,
     Stamp,
@@ -27,6 +28,7 @@ from bahi.domain.journal import (
 )
 from bahi.domain.legs import Legs
 from bahi.domain.money import Currency
+from bahi.domain.templating.model import Chart, TemplateUse
 from bahi.storage import queries
 from bahi.storage.connections import Connection, Row
 
@@ -36,6 +38,8 @@ _SUBJECTS: dict[str, type[Subject]] = {
     "account": Terms,
     "currency": Currency,
     "metadata_key": MetadataKey,
+    "chart": Chart,
+    "period": Periods,
     "notice": Notice,
 }
 
@@ -119,6 +123,12 @@ async def parts_named(connection: Connection, shard: int, ids: Iterable[str]) ->
     return await entries_at(connection, shard, [row["seq"] for row in rows])
 
 
+async def chart_at(connection: Connection, version: int | None = None) -> Chart | None:
+    """By default, the latest."""
+    row = await connection.fetchrow(*queries.bind(SQL["chart"], version=version))
+    return decode(row["subject"], type=Chart) if row else None
+
+
 async def records_at(connection: Connection, shard: int, seqs: Sequence[int]) -> dict[int, Record]:
     found: list[Record] = [*await entries_at(connection, shard, seqs)]
     if len(found) < len(seqs):
@@ -163,6 +173,7 @@ def _entry_of(shard: int, row: Row, lines: dict[tuple[int, str], list[Line]]) ->
         shortfalls=_legs_of(row["shortfalls"]),
         redrives=row["redrives"],
         redrive_reason=row["redrive_reason"],
+        template=decode(row["template"], type=TemplateUse) if row["template"] else None,
         span=decode(row["span"], type=Span) if row["span"] else None,
         is_part=row["origin"] is not None,
     )

@@ -11,7 +11,8 @@ from bahi.books.paging import Page, Pager, Paging, Position, Positions, interlea
 from bahi.books.shard import Shard
 from bahi.books.sharding import custody
 from bahi.domain.access import Caller, require_role
-from bahi.domain.commands import Redrive, RefusedRequest
+from bahi.domain.commands import Movement, Redrive, RefusedRequest, Request
+from bahi.domain.decide import Verdict
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import entry_id
 from bahi.storage import queries
@@ -66,3 +67,19 @@ async def redrive_of(books: Books, caller: Caller, key: str, reason: str, force:
         raise invalid(f"{quoted(key)} moved no money: send that request again with a new key")
     # Every attempt claims the first key of its chain.
     return Redrive(refused.redrives or refused.key, refused.movement, reason, force)
+
+
+def found_key_used(verdict: Verdict) -> bool:
+    """Whether a request was refused for what its key had met before, and was not judged."""
+    refusal = verdict.result
+    return isinstance(refusal, Refusal) and (
+        verdict.replayed or refusal.code is Code.IDEMPOTENCY_CONFLICT
+    )
+
+
+def another_attempt(request: Request, reason: str) -> Request:
+    """At a movement whose key was refused. It needs no key of its own, since it claims that one."""
+    movement = request.command
+    assert request.key
+    assert isinstance(movement, Movement)
+    return Request(Redrive(request.key, movement, reason, movement.force), request.caller)

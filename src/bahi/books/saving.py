@@ -13,11 +13,20 @@ from bahi.domain.commands import RefusedRequest
 from bahi.domain.draft import Draft
 from bahi.domain.errands import Reserve
 from bahi.domain.journal import Change, Entry, EntryState, address_of
+from bahi.domain.templating.model import Chart
 from bahi.storage import queries
 
 SQL = queries.load("bahi.books", "save")
 
 EVERY_SHARD = -1  # In the outbox.
+
+_HEAD_PARAMETERS = {
+    "$seq": "$1",
+    "$now": "$2::timestamptz",
+    "$turn": "$3",
+    "$closed_through": "$4",
+    "$closing_through": "$5",
+}
 
 Column = tuple[object, ...]
 Rows = Sequence[tuple[object, ...]]
@@ -30,20 +39,24 @@ def statement(turn: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
     sql, encoders = _joined(tuple(name for name, _ in parts))
     columns = [column for _, rows in parts for column in zip(*rows, strict=True)]
     arrays = [encode(column) for encode, column in zip(encoders, columns, strict=True)]
-    return (sql, draft.seq, draft.now, turn, *arrays)
+    periods = draft.periods
+    head = (draft.seq, draft.now, turn, periods.closed_through, periods.closing_through)
+    return (sql, *head, *arrays)
 
 
 @cache
 def _joined(names: tuple[str, ...]) -> tuple[str, list[Callable[[Column], object]]]:
     parts = ",\n".join(f"save_{name} AS (\n{SQL[name]})" for name in ("advance_head", *names))
     sql = f"WITH {parts}\nSELECT turn FROM save_advance_head"  # Which makes that run first.
-    sql = sql.replace("$seq", "$1").replace("$now", "$2::timestamptz").replace("$turn", "$3")
+    for name, numbered in _HEAD_PARAMETERS.items():
+        sql = sql.replace(name, numbered)
     encoders: list[Callable[[Column], object]] = []
 
     def parameter(column: re.Match[str]) -> str:
         is_text = column["type"] in ("text", "json", "bytea")
         encoders.append(_unless_empty if is_text else _literal)
-        array = f"${len(encoders) + 3}{'' if is_text else '::text'}::{column['type']}[]"
+        number = len(_HEAD_PARAMETERS) + len(encoders)
+        array = f"${number}{'' if is_text else '::text'}::{column['type']}[]"
         return f"unnest({array}) AS {column['name']}"
 
     return re.sub(r"@(?P<name>\w+)::(?P<type>\w+)", parameter, sql), encoders
@@ -68,6 +81,7 @@ def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
         yield "currencies", [(code, draft.currencies[code].scale) for code in new_currencies]
         new_keys = draft.metadata_keys.keys() - before.metadata_keys.keys()
         yield "metadata_keys", [(name,) for name in new_keys]
+        yield "charts", _charts(changes)
     yield from _account_parts(before, draft)
     yield "entries", [_entry(draft, entry) for entry in entries]
     yield "postings", _postings(draft, entries)
@@ -77,6 +91,14 @@ def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
     yield from _target_parts(before, draft)
     if changes or draft.shards != 1:
         yield from _peer_parts(before, draft)
+
+
+def _charts(changes: list[Change]) -> Rows:
+    return [
+        (change.subject.version, change.stamp.seq)
+        for change in changes
+        if isinstance(change.subject, Chart) and change.type != "chart.confirmed"
+    ]
 
 
 def _peer_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
@@ -172,6 +194,7 @@ def _entry(draft: Draft, entry: Entry) -> tuple[object, ...]:
         _json(entry.shortfalls) if entry.forced else None,
         entry.redrives,
         entry.redrive_reason,
+        entry.template and _json(entry.template),
         entry.span and _json(entry.span),
         entry.id if entry.is_part else None,
     )

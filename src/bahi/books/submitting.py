@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from bahi.books import loading
+from bahi.books import first_use, loading
 from bahi.books.balances import Balance, present_balance
 from bahi.books.inbox import is_bulk
 from bahi.books.ledger import Books
@@ -15,6 +15,7 @@ from bahi.domain.accounts import combined
 from bahi.domain.commands import ChangeAccount, Request, Submission
 from bahi.domain.decide import Decision, Rejection, decide
 from bahi.domain.draft import Draft
+from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import Entry
 
 
@@ -30,6 +31,23 @@ def check_room_for_bulk(books: Books) -> None:
 
 
 async def submit(books: Books, submission: Submission) -> Decision:
+    if not books.chart.accounts:
+        return await _hand_over(books, submission)
+    submission = first_use.as_charted(books.chart, submission)
+    if openings := await first_use.openings(books, submission.requests):
+        try:
+            await _hand_over(books, Submission(openings))
+        except Fault as fault:
+            if fault.code is Code.OUTCOME_UNKNOWN:
+                detail = "the opening of its accounts was not confirmed; no money moved"
+                raise Fault(Code.UNAVAILABLE, detail) from fault
+            raise
+    decision = await _hand_over(books, submission)
+    first_use.forget_lost(books, submission.requests, decision)
+    return decision
+
+
+async def _hand_over(books: Books, submission: Submission) -> Decision:
     if len(books.shards) == 1:
         inbox = books.shards[0].inbox
         inbox.check_room(for_bulk=is_bulk(submission))
@@ -42,18 +60,21 @@ async def submit(books: Books, submission: Submission) -> Decision:
 
 async def dry_run(books: Books, submission: Submission) -> DryRun:
     """The writer's own decision, on a snapshot of each shard, with nothing stored."""
+    submission = first_use.as_charted(books.chart, submission)
+    opening = Submission(await first_use.openings(books, submission.requests))
     if submission.atomic and len(books.shards) > 1:
         home = await router.one_home(books, submission)
         if isinstance(home, Rejection):
             return DryRun(home, [])
-    draft = await _as_one_shard(books, submission, ())
+    draft = await _as_one_shard(books, [opening, submission], ())
     if len(books.shards) > 1 and draft.targets:
         names = [name for state in draft.targets.values() for name in state.entry.accounts]
-        draft = await _as_one_shard(books, submission, names)
+        draft = await _as_one_shard(books, [opening, submission], names)
     for key, record in draft.claims.items():
         if isinstance(record, Entry) and record.span:
             draft.claims[key] = await parts.completed(books.shards, record)
 
+    decide(draft, opening)
     decision = decide(draft, submission)
     entries = [record for record in draft.new_records if isinstance(record, Entry)]
     touched = dict.fromkeys(name for entry in entries for name in entry.accounts)
@@ -63,13 +84,13 @@ async def dry_run(books: Books, submission: Submission) -> DryRun:
     )
 
 
-async def _as_one_shard(books: Books, submission: Submission, names: Iterable[str]) -> Draft:
+async def _as_one_shard(books: Books, submissions: list[Submission], names: Iterable[str]) -> Draft:
     async def snapshot(shard: Shard) -> Draft:
         async with (
             shard.history.session() as connection,
             connection.transaction(isolation="repeatable_read", readonly=True),
         ):
-            loaded = await loading.load(connection, shard.number, books.zone, [submission], names)
+            loaded = await loading.load(connection, shard.number, books.zone, submissions, names)
         return loaded.draft
 
     draft, *others = await asyncio.gather(*map(snapshot, books.shards))

@@ -63,8 +63,8 @@ _NO_RULES = Rules()
 @accounts.command(name="open")
 def open_account(
     name: str,
-    type: AccountType,
-    currency: str,
+    type: AccountType | None = None,
+    currency: str | None = None,
     /,
     *,
     owner: str | None = None,
@@ -72,8 +72,10 @@ def open_account(
     rules: Rules = _NO_RULES,
     remote: Remote = LOCAL,
 ) -> None:
-    """Open an account."""
-    fields = rules.fields(remote, currency)
+    """Open an account. The chart gives whatever is left out, if the name fits a pattern."""
+    if not currency and (rules.overdraft_limit or rules.ceiling or rules.limit):
+        raise UsageError("a rule with an amount needs the account's TYPE and CURRENCY")
+    fields = rules.fields(remote, currency or "")
     fields |= {"owner": owner} if owner else {}
     fields |= {"shard": shard} if shard else {}
     _show(remote, remote.client.open_account(name, type, currency, **fields))
@@ -155,6 +157,7 @@ def _show(remote: Remote, account: Account) -> None:
     fields = {
         "Account": account.name,
         "Type": f"{account.type} in {account.currency}, {account.normal}-normal",
+        "GL code": account.gl_code,
         "Status": account.status,
         "Owner": account.owner != account.name and account.owner,
         "Shard": not account.shared and account.shard,

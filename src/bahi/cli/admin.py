@@ -31,11 +31,17 @@ def issue(
     /,
     *,
     prefix: list[str] | None = None,
+    template: list[str] | None = None,
     may_force: bool = False,
     remote: Remote = LOCAL,
 ) -> None:
-    """Issue a key, and show its secret this once. With --prefix it reaches only those accounts."""
-    key = remote.client.issue_key(principal, role, prefixes=prefix or (), may_force=may_force)
+    """Issue a key, and show its secret this once.
+
+    With --prefix it reaches only those accounts. With --template it writes only those events.
+    """
+    key = remote.client.issue_key(
+        principal, role, prefixes=prefix or (), may_force=may_force, templates=template or ()
+    )
     fields = {"Key": key.id, "For": key.principal, "May": _rights(key), "Secret": key.secret}
     output.show_fields(remote, key, fields)
 
@@ -92,4 +98,6 @@ def list_metadata_keys(*, remote: Remote = LOCAL) -> None:
 
 def _rights(key: ApiKey) -> str:
     force = ", may force" if key.may_force else ""
-    return key.role + force + (f", under {' '.join(key.prefixes)}" if key.prefixes else "")
+    under = f", under {' '.join(key.prefixes)}" if key.prefixes else ""
+    through = f", through {' '.join(key.templates)}" if key.templates else ""
+    return key.role + force + under + through

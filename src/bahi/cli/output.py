@@ -104,6 +104,7 @@ def show_entry(remote: Remote, entry: Entry) -> None:
     def listed(legs: Iterable[Any]) -> str:
         return ", ".join(f"{it.account} {remote.money(it.amount, it.currency)}" for it in legs)
 
+    use = entry.template
     fields = {
         "Entry": entry.id or "dry run: nothing was stored",
         "Type": entry.type,
@@ -115,6 +116,8 @@ def show_entry(remote: Remote, entry: Entry) -> None:
         "Reference": entry.reference,
         "Source": document(entry.source),
         "Metadata": document(entry.metadata),
+        "Template": use and f"{use.name}, version {use.version}: {document(use.parameters)}",
+        "Deferred from": use and remote.time(use.deferred_from),
         "Reason": entry.reason,
         "Reverses": entry.reverses,
         "Reversed by": entry.reversed_by,
@@ -151,7 +154,9 @@ def show_entry(remote: Remote, entry: Entry) -> None:
         show_balances(remote, entry.balances)
 
 
-def show_batch(remote: Remote, results: Sequence[Item], label: Callable[[Any], str]) -> None:
+def show_batch(
+    remote: Remote, results: Sequence[Item], label: Callable[[Any], str], names: Sequence[str] = ()
+) -> None:
     """Exits with 1 if any item was refused."""
     shown = [
         {"error": {"code": it.code, "detail": it.detail}} if isinstance(it, BahiError) else it
@@ -164,7 +169,7 @@ def show_batch(remote: Remote, results: Sequence[Item], label: Callable[[Any], s
             f"{it.code}: {explained(it.detail)}" if isinstance(it, BahiError) else label(it)
             for it in results
         ]
-        print_table(["Item", "Outcome"], enumerate(outcomes))
+        print_table(["Item", "Outcome"], zip(names or itertools.count(), outcomes, strict=False))
     if any(isinstance(result, BahiError) for result in results):
         sys.exit(1)
 

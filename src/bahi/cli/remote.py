@@ -66,14 +66,14 @@ class Remote:
         return {currency.code: currency.scale for currency in self.client.currencies()}
 
     @cached_property
-    def _zone(self) -> ZoneInfo:
+    def zone(self) -> ZoneInfo:
         return ZoneInfo(self.client.ledger().timezone)
 
     def money(self, amount: int | None, currency: str) -> str:
         return "" if amount is None else format_amount(amount, self._scales[currency], grouped=True)
 
     def time(self, instant: datetime | None) -> str:
-        return instant.astimezone(self._zone).isoformat(" ", "seconds") if instant else ""
+        return instant.astimezone(self.zone).isoformat(" ", "seconds") if instant else ""
 
     def amount(self, text: str, currency: str) -> int:
         if currency not in self._scales:

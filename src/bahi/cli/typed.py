@@ -1,6 +1,8 @@
 """What people type. Amounts are decimals in whole units, as they are shown."""
 
 import re
+import tomllib
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -49,17 +51,28 @@ def json_object(text: str | None, what: str) -> dict[str, Any] | None:
 
 
 def json_list(path: Path) -> list[Any]:
+    value = _json(_text_of(path), str(path))
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise UsageError(f"{path} must hold a JSON list of objects")
+    return value
+
+
+def toml_table(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_text_of(path), parse_float=Decimal)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _text_of(path: Path) -> str:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise UsageError(f"{path} is larger than {_MAX_FILE_BYTES} bytes")
-        value = _json(path.read_text("utf-8-sig"), str(path))
+        return path.read_text("utf-8-sig")
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UsageError(f"{path} is not in UTF-8: save it with that encoding") from None
-    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
-        raise UsageError(f"{path} must hold a JSON list of objects")
-    return value
 
 
 def _json(text: str, what: str) -> Any:

@@ -5,15 +5,18 @@ from datetime import datetime
 from typing import Any, Literal, Unpack
 
 from bahi.client import errors, models, requests
+from bahi.client.charts import ChartCalls
+from bahi.client.events import EventCalls
 from bahi.client.feed import FeedCalls
 from bahi.client.imports import ImportCalls
 from bahi.client.models import Account, Balance, Entry, Statement, StatementLine
 from bahi.client.monitors import MonitorCalls
+from bahi.client.periods import PeriodCalls
 from bahi.client.requests import Leg, Moment, Period, When
-from bahi.client.session import Model, convert, keyed, segment
+from bahi.client.session import Model, convert, keyed, outcome_of, segment
 
 
-class Client(FeedCalls, MonitorCalls, ImportCalls):
+class Client(ChartCalls, EventCalls, PeriodCalls, FeedCalls, MonitorCalls, ImportCalls):
     """A ledger over HTTP. One client may be shared by threads."""
 
     # Accounts
@@ -21,10 +24,11 @@ class Client(FeedCalls, MonitorCalls, ImportCalls):
     def open_account(
         self,
         name: str,
-        type: requests.AccountType,
-        currency: str,
+        type: requests.AccountType | None = None,
+        currency: str | None = None,
         **options: Unpack[requests.AccountOptions],
     ) -> Account:
+        """The chart gives whatever is left out, if the name fits one of its patterns."""
         body = {"name": name, "type": type, "currency": currency, **options}
         return convert(self._write("/v1/accounts", body), Account)
 
@@ -32,7 +36,7 @@ class Client(FeedCalls, MonitorCalls, ImportCalls):
         self, accounts: Sequence[requests.NewAccount], *, atomic: bool = False
     ) -> list[Account | errors.BahiError]:
         answer = self._write("/v1/accounts/batch", {"accounts": accounts, "atomic": atomic})
-        return [_outcome(result, Account, None) for result in answer["results"]]
+        return [outcome_of(result, Account, None) for result in answer["results"]]
 
     def change_account(self, name: str, **changes: Unpack[requests.AccountChanges]) -> Account:
         return convert(self._write(_account(name), changes, "PATCH"), Account)
@@ -89,13 +93,9 @@ class Client(FeedCalls, MonitorCalls, ImportCalls):
         entries = [keyed(item) for item in items]
         answer = self._write("/v1/entries/batch", {"entries": entries, "atomic": atomic})
         return [
-            _outcome(result, models.Booked, str(item["idempotency_key"]))
+            outcome_of(result, models.Booked, str(item["idempotency_key"]))
             for item, result in zip(entries, answer["results"], strict=True)
         ]
-
-    def _move(self, path: str, body: Mapping[str, object]) -> Entry:
-        answer = self._write(path, body)
-        return convert({**answer, "id": answer["id"] or ""}, Entry)
 
     # Finding entries
 
@@ -221,9 +221,11 @@ class Client(FeedCalls, MonitorCalls, ImportCalls):
         *,
         prefixes: Sequence[str] = (),
         may_force: bool = False,
+        templates: Sequence[str] = (),
     ) -> models.ApiKey:
         """Never retried: a secret is not stored, so a second attempt would issue a second key."""
-        body = {"principal": principal, "role": role, "prefixes": prefixes, "may_force": may_force}
+        rights = {"prefixes": prefixes, "may_force": may_force, "templates": templates}
+        body = {"principal": principal, "role": role, **rights}
         query = {"dry_run": self._is_dry_run or None}
         return convert(self._transport.write("POST", "/v1/keys", body, None, query), models.ApiKey)
 
@@ -244,9 +246,3 @@ def _entry(entry_id: str) -> str:
 
 def _fresh_as_of(page: Mapping[str, Any]) -> datetime | None:
     return convert(page["fresh_as_of"], datetime) if "fresh_as_of" in page else None
-
-
-def _outcome(result: Any, model: type[Model], key: str | None) -> Model | errors.BahiError:
-    if problem := result.get("error"):
-        return errors.error_for(problem["code"], problem["detail"], key=key)
-    return convert({**result, "id": result.get("id") or ""}, model)

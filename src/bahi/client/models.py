@@ -34,6 +34,7 @@ class Terms(Struct, frozen=True):
 
 
 class Account(Terms, frozen=True):
+    gl_code: str | None
     shard: str
     metadata: dict[str, Any] | None
     created_at: datetime
@@ -62,6 +63,13 @@ class Posting(Leg, frozen=True):
     balance_after: int | None
 
 
+class TemplateUse(Struct, frozen=True, omit_defaults=True):
+    name: str
+    version: int
+    parameters: dict[str, int | str]
+    deferred_from: datetime | None = None
+
+
 class Entry(Struct, frozen=True, omit_defaults=True):
     id: str
     type: str
@@ -76,6 +84,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     metadata: dict[str, Any] | None
     postings: list[Posting]
     reason: str | None = None
+    template: TemplateUse | None = None
     reverses: str | None = None
     reversed_by: str | None = None
     corrects: str | None = None
@@ -189,6 +198,7 @@ class ApiKey(Struct, frozen=True):
     role: str
     prefixes: list[str]
     may_force: bool
+    templates: list[str]
     created_at: datetime
     created_by: str
     revoked_at: datetime | None

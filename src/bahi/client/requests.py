@@ -76,8 +76,8 @@ class AccountChanges(AccountRules, total=False):
 
 class NewAccount(AccountOptions):
     name: str
-    type: AccountType
-    currency: str
+    type: NotRequired[AccountType]
+    currency: NotRequired[str]
 
 
 class Keyed(TypedDict, total=False):
@@ -154,6 +154,7 @@ class EntryFilters(TypedDict, total=False):
     reference: str | None
     kind: str | None
     type: str | None
+    template: str | None
     account: str | None
     linked_to: str | None
     forced: bool | None

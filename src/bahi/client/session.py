@@ -11,6 +11,7 @@ from urllib.parse import quote
 import msgspec
 
 from bahi.client import errors
+from bahi.client.models import Entry
 from bahi.client.transport import Query, Transport
 
 DEFAULT_URL = "http://127.0.0.1:8470"
@@ -64,12 +65,22 @@ class Session:
         every_page = itertools.chain([first], pages)
         return first, (convert(row, model) for page in every_page for row in page["data"])
 
-    def _write(self, path: str, body: Mapping[str, object], method: str = "POST") -> Any:
+    def _write(
+        self,
+        path: str,
+        body: Mapping[str, object],
+        method: str = "POST",
+        query: Query | None = None,
+    ) -> Any:
         fields = keyed(body)
         key = str(fields.pop("idempotency_key"))
         # A route that has no dry run refuses the parameter, and so stores nothing either.
-        query = {"dry_run": True} if self._is_dry_run else None
+        query = {**(query or {}), "dry_run": self._is_dry_run or None}
         return self._transport.write(method, path, fields, key, query)
+
+    def _move(self, path: str, body: Mapping[str, object], query: Query | None = None) -> Entry:
+        answer = self._write(path, body, query=query)
+        return convert({**answer, "id": answer["id"] or ""}, Entry)
 
 
 def keyed(fields: Mapping[str, object]) -> dict[str, object]:
@@ -84,3 +95,10 @@ def segment(text: str) -> str:
 
 def convert(value: object, model: type[Model]) -> Model:
     return msgspec.convert(value, model, strict=False)  # Large amounts come as strings.
+
+
+def outcome_of(result: Any, model: type[Model], key: str | None) -> Model | errors.BahiError:
+    """Of one item of a batch."""
+    if problem := result.get("error"):
+        return errors.error_for(problem["code"], problem["detail"], key=key)
+    return convert({**result, "id": result.get("id") or ""}, model)

@@ -18,14 +18,19 @@ class Caller(Struct, frozen=True):
     role: Role
     prefixes: tuple[str, ...] = ()  # Empty: every account.
     may_force: bool = False
+    templates: tuple[str, ...] = ()  # If there are any, it writes only through these.
 
 
 # The ledger itself, as when it expires a hold. No key may take this principal.
 LEDGER = Caller("bahi", "admin")
 
 
+def has_role(caller: Caller, role: Role) -> bool:
+    return _RANK[caller.role] >= _RANK[role]
+
+
 def require_role(caller: Caller, role: Role, action: str) -> None:
-    if _RANK[caller.role] < _RANK[role]:
+    if not has_role(caller, role):
         raise Refusal(
             Code.FORBIDDEN, f"{action} needs the role {role}; this key's role is {caller.role}"
         )
@@ -34,6 +39,18 @@ def require_role(caller: Caller, role: Role, action: str) -> None:
 def require_force(caller: Caller) -> None:
     if not caller.may_force:
         raise Refusal(Code.FORBIDDEN, "force needs a key that may force")
+
+
+def require_every_account(caller: Caller, action: str) -> None:
+    if caller.prefixes:
+        raise Refusal(Code.FORBIDDEN, f"{action} needs a key that reaches every account")
+
+
+def require_template(caller: Caller, name: str | None) -> None:
+    if caller.templates and name not in caller.templates:
+        raise Refusal(
+            Code.FORBIDDEN, f"this key sends only events of the types {', '.join(caller.templates)}"
+        )
 
 
 def require_accounts(caller: Caller, names: Iterable[str]) -> None:

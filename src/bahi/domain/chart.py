@@ -29,6 +29,17 @@ MAX_METADATA_KEYS = 20
 
 
 def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change:
+    terms, stamp = terms_for(draft, command), draft.stamp(request)
+    if existing := draft.accounts.get(terms.name):
+        _check_same(existing.terms, terms)
+        return Change(stamp, "account.confirmed", existing.terms)
+    add_account(draft, terms, draft.shard, command.metadata)
+    return Change(stamp, "account.opened", terms)
+
+
+def terms_for(draft: Draft, command: OpenAccount) -> Terms:
+    if command.type is None or command.currency is None:
+        raise invalid(f"{command.name} is not in the chart, so it needs a type and a currency")
     if is_under(command.name, OWN_PREFIX):
         raise invalid(f"names under {OWN_PREFIX} are the ledger's own")
     if command.currency not in draft.currencies:
@@ -43,18 +54,12 @@ def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change
         shared=command.shared,
         clearing=command.clearing,
         fx=command.fx,
-        overdraft_limit=_overdraft_limit(command, current=None),
+        overdraft_limit=overdraft_limit_of(command, current=None),
         ceiling=command.ceiling,
         limits=command.limits,
     )
     _check_shared(terms)
-
-    stamp = draft.stamp(request)
-    if existing := draft.accounts.get(terms.name):
-        _check_same(existing.terms, terms)
-        return Change(stamp, "account.confirmed", existing.terms)
-    add_account(draft, terms, draft.shard, command.metadata)
-    return Change(stamp, "account.opened", terms)
+    return terms
 
 
 def add_account(draft: Draft, terms: Terms, shard: int, metadata: str | None = None) -> None:
@@ -78,7 +83,7 @@ def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Ch
         shared=command.shared or old.shared,
         clearing=old.clearing if command.clearing is None else command.clearing,
         fx=old.fx if command.fx is None else command.fx,
-        overdraft_limit=_overdraft_limit(command, current=old.overdraft_limit),
+        overdraft_limit=overdraft_limit_of(command, current=old.overdraft_limit),
         ceiling=old.ceiling if command.ceiling is UNSET else command.ceiling,
         limits=old.limits if command.limits is None else command.limits,
     )
@@ -115,7 +120,7 @@ def declare_metadata_key(draft: Draft, request: Request, command: DeclareMetadat
     return Change(draft.stamp(request), "metadata_key.declared", key)
 
 
-def _overdraft_limit(command: OpenAccount | ChangeAccount, current: int | None) -> int | None:
+def overdraft_limit_of(command: OpenAccount | ChangeAccount, current: int | None) -> int | None:
     if command.overdraft_limit is not None:
         if command.no_overdraft is False:
             raise invalid("overdraft_limit implies no_overdraft, which this request turns off")

@@ -4,8 +4,9 @@ A command's encoding is a stored format twice over: it is hashed into the finger
 and kept with a refusal for redrive. Add fields with defaults; never rename a field or a tag.
 """
 
-from datetime import datetime
+from datetime import date, datetime
 from hashlib import sha256
+from typing import Literal
 
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
@@ -16,6 +17,7 @@ from bahi.domain.errands import Errand, Routing
 from bahi.domain.errors import Code
 from bahi.domain.journal import Conversion, Notice
 from bahi.domain.legs import Legs
+from bahi.domain.templating.model import Chart, TemplateUse
 
 
 class Draw(Struct, frozen=True, omit_defaults=True):
@@ -53,6 +55,8 @@ class Post(_Command, frozen=True, tag="post"):
     corrects: str | None = None
     reason: str | None = None
     force: bool = False
+    template: TemplateUse | None = None
+    defer: bool = False  # To the first open day, if its own is closed.
 
 
 class Sequel(_Command, frozen=True):
@@ -63,6 +67,7 @@ class Sequel(_Command, frozen=True):
     metadata: str | None = None
     reason: str | None = None
     force: bool = False
+    template: TemplateUse | None = None
 
 
 class Reverse(Sequel, frozen=True, tag="reverse"):
@@ -78,6 +83,7 @@ class Capture(Sequel, frozen=True, tag="capture"):
     amount: int | None = None
     legs: Legs = ()  # With neither, all that is left.
     final: bool = True
+    defer: bool = False
 
 
 class Amend(Sequel, frozen=True, tag="amend"):
@@ -106,8 +112,8 @@ class Redrive(_Command, frozen=True, tag="redrive"):
 
 class OpenAccount(_Command, frozen=True, tag="open_account"):
     name: str
-    type: AccountType
-    currency: str
+    type: AccountType | None = None  # The chart may say.
+    currency: str | None = None
     owner: str | None = None
     shared: bool = False
     clearing: bool = False
@@ -144,6 +150,25 @@ class DeclareMetadataKey(_Command, frozen=True, tag="declare_metadata_key"):
     name: str
 
 
+class ApplyChart(_Command, frozen=True, tag="apply_chart"):
+    chart: Chart
+    expected_version: int | None = None
+
+
+class SetPeriods(_Command, frozen=True, tag="set_periods"):
+    action: Literal["begin_closing", "close", "reopen"]
+    day: date  # The last to close, or the first to reopen.
+    reason: str | None = None
+
+
+class Unfit(_Command, frozen=True, tag="unfit"):
+    """A request that today's chart refuses. Its key may have an earlier answer to repeat."""
+
+    code: Code
+    detail: str
+    template: str | None = None
+
+
 class Announce(_Command, frozen=True, tag="announce"):
     """The ledger's own. No door makes one."""
 
@@ -158,6 +183,9 @@ Command = (
     | ChangeAccount
     | RegisterCurrency
     | DeclareMetadataKey
+    | ApplyChart
+    | SetPeriods
+    | Unfit
     | Announce
     | Errand
 )
@@ -197,6 +225,12 @@ def _accounts_of_post(post: Post) -> list[str]:
 
 def movement_of(command: Command) -> Command:
     return command.movement if isinstance(command, Redrive) else command
+
+
+def template_named(command: Command) -> str | None:
+    if isinstance(command, Post | Sequel):
+        return command.template.name if command.template else None
+    return command.template if isinstance(command, Unfit) else None
 
 
 def depends_on(command: Command) -> list[str]:

@@ -8,10 +8,11 @@ harms its neighbours.
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.domain import chart, holds, movements, peers, posting, spanning
+from bahi.domain import chart, holds, movements, peers, periods, posting, spanning
 from bahi.domain.accounts import Account, Terms
 from bahi.domain.commands import (
     Announce,
+    ApplyChart,
     ChangeAccount,
     DeclareMetadataKey,
     Expire,
@@ -22,19 +23,25 @@ from bahi.domain.commands import (
     RefusedRequest,
     RegisterCurrency,
     Request,
+    SetPeriods,
     Submission,
+    Unfit,
     movement_of,
 )
 from bahi.domain.draft import Draft
 from bahi.domain.errands import Custody, Errand, Saga
 from bahi.domain.errors import FINAL, Code, Refusal, quoted
-from bahi.domain.journal import Change, Entry, MetadataKey, Notice, Record, Stamp
+from bahi.domain.journal import Change, Entry, MetadataKey, Notice, Periods, Record, Stamp
 from bahi.domain.money import Currency
 from bahi.domain.permissions import authorise
+from bahi.domain.templating.applying import apply_chart
+from bahi.domain.templating.model import Chart
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
 
-Result = Entry | Account | Currency | MetadataKey | Notice | Saga | Custody | Stamp
+Result = (
+    Entry | Account | Currency | MetadataKey | Chart | Periods | Notice | Saga | Custody | Stamp
+)
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -172,6 +179,12 @@ def _carry_out(draft: Draft, request: Request) -> Result:
             record = chart.register_currency(draft, request, command)
         case DeclareMetadataKey():
             record = chart.declare_metadata_key(draft, request, command)
+        case ApplyChart():
+            record = apply_chart(draft, request, command)
+        case SetPeriods():
+            record = periods.set_periods(draft, request, command)
+        case Unfit():
+            raise Refusal(command.code, command.detail)
         case Announce():
             record = Change(draft.stamp(request), "notice.given", command.notice)
         case Expire():

@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 from bahi.domain.accounts import Account, Counters
 from bahi.domain.commands import RefusedRequest, Request
 from bahi.domain.errands import Custody, Reserve
-from bahi.domain.journal import EntryState, MetadataKey, Record, Stamp
+from bahi.domain.journal import EntryState, MetadataKey, Periods, Record, Stamp
 from bahi.domain.money import Currency
+from bahi.domain.templating.model import Chart
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -24,6 +25,7 @@ class Draft:
     now: datetime  # The database's clock, and later than the last record's.
     zone: ZoneInfo
     shards: int = 1  # In the ledger. 0 while one is being added.
+    periods: Periods = field(default_factory=Periods)
     last_account_id: int = 0
     is_rehearsal: bool = False
 
@@ -34,6 +36,7 @@ class Draft:
     counters: MutableMapping[str, Counters] = field(default_factory=dict)
     currencies: MutableMapping[str, Currency] = field(default_factory=dict)
     metadata_keys: MutableMapping[str, MetadataKey] = field(default_factory=dict)
+    charts: MutableMapping[int, Chart] = field(default_factory=dict)  # By version.
     targets: MutableMapping[str, EntryState] = field(default_factory=dict)  # By entry id.
     custody: MutableMapping[str, Custody] = field(default_factory=dict)  # Of keys passed on.
     reserves: MutableMapping[str, Reserve | None] = field(default_factory=dict)  # By saga.
@@ -70,6 +73,7 @@ class Draft:
 
     def adopt(self, trial: "Draft") -> None:
         self.seq, self.last_account_id = trial.seq, trial.last_account_id
+        self.periods = trial.periods
         self.new_records += trial.new_records
         for name in _TABLES:
             getattr(self, name).update(self.changes_in(getattr(trial, name)))

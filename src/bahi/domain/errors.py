@@ -18,10 +18,12 @@ class Code(StrEnum):
     ALREADY_REVERSED = "already_reversed"
     ALREADY_REDRIVEN = "already_redriven"
     HOLD_ENDED = "hold_ended"
+    PERIOD_CLOSED = "period_closed"
     CURSOR_LOST = "cursor_lost"
 
     UNBALANCED = "unbalanced"
     UNKNOWN_ACCOUNT = "unknown_account"
+    UNKNOWN_TEMPLATE = "unknown_template"
     CURRENCY_MISMATCH = "currency_mismatch"
     INSUFFICIENT_FUNDS = "insufficient_funds"
     LIMIT_EXCEEDED = "limit_exceeded"
@@ -52,6 +54,7 @@ FINAL = frozenset(
         Code.ALREADY_REVERSED,
         Code.ALREADY_REDRIVEN,
         Code.HOLD_ENDED,
+        Code.PERIOD_CLOSED,
         Code.INSUFFICIENT_FUNDS,
         Code.LIMIT_EXCEEDED,
         Code.ACCOUNT_CLOSED,

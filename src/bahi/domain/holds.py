@@ -6,7 +6,7 @@ from fractions import Fraction
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from bahi.domain import rules
+from bahi.domain import periods, rules
 from bahi.domain.access import LEDGER
 from bahi.domain.booking import Booking, book
 from bahi.domain.commands import Amend, Capture, Expire, Request, Sequel, Void
@@ -35,6 +35,7 @@ def capture(draft: Draft, request: Request, command: Capture) -> Entry:
     over = excess(legs, hold.uncaptured)
     if over and not command.force:
         raise _exceeds(command, over[0], "left to capture", hold.uncaptured)
+    effective_at = periods.dated(draft, request, command, effective_at)
     command = replace(command, force=is_late or bool(over))
 
     if _is_due(draft, hold):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import date, datetime
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -11,6 +11,7 @@ from msgspec import Struct
 from bahi.domain.accounts import Terms
 from bahi.domain.legs import Leg, Legs, excess
 from bahi.domain.money import Currency
+from bahi.domain.templating.model import Chart, TemplateUse
 from bahi.domain.times import EPOCH, TICK
 
 EntryType = Literal[
@@ -89,6 +90,7 @@ class Entry(Struct, frozen=True, gc=False):
     shortfalls: Legs = ()  # How far below its limit force left each account.
     redrives: str | None = None  # The refused key of which this is a later attempt.
     redrive_reason: str | None = None
+    template: TemplateUse | None = None
     span: Span | None = None
     is_part: bool = False  # One shard's share of an entry from another, whose id it has.
     in_transit: bool = False  # Decided, but not yet booked on every shard.
@@ -134,6 +136,14 @@ class MetadataKey(Struct, frozen=True):
     name: str
 
 
+class Periods(Struct, frozen=True):
+    """The last days that are closed, and that are closed or closing."""
+
+    closed_through: date | None = None
+    closing_through: date | None = None
+    reason: str | None = None  # For their last change.
+
+
 class Notice(Struct, frozen=True):
     """Something that the ledger noticed. It is journalled so that the feed carries it once."""
 
@@ -155,9 +165,17 @@ ChangeType = Literal[
     "metadata_key.declared",
     "metadata_key.confirmed",
     "metadata_key.mirrored",
+    "chart.applied",
+    "chart.confirmed",
+    "chart.mirrored",
+    "period.closing",
+    "period.closed",
+    "period.reopened",
+    "period.confirmed",
+    "period.mirrored",
     "notice.given",
 ]
-Subject = Terms | Currency | MetadataKey | Notice
+Subject = Terms | Currency | MetadataKey | Chart | Periods | Notice
 
 
 class Change(Struct, frozen=True):

@@ -22,6 +22,14 @@ def merged(legs: Iterable[Leg]) -> Legs:
     return excess(legs, ())
 
 
+def netted(legs: Iterable[Leg]) -> Legs:
+    """One leg for each account whose debits and credits differ."""
+    nets: dict[tuple[str, str], int] = {}
+    for leg in legs:
+        nets[leg.account, leg.currency] = nets.get((leg.account, leg.currency), 0) + leg.amount
+    return tuple(Leg(account, net, currency) for (account, currency), net in nets.items() if net)
+
+
 def excess(legs: Iterable[Leg], over: Iterable[Leg]) -> Legs:
     """What `legs` has beyond `over`, for each account and side."""
     limits = _sizes(over)

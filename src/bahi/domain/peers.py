@@ -20,11 +20,13 @@ from bahi.domain.journal import (
     EntryState,
     Hold,
     MetadataKey,
+    Periods,
     Stamp,
     address_of,
 )
 from bahi.domain.legs import Legs
 from bahi.domain.money import Currency
+from bahi.domain.templating.model import Chart
 
 
 def run_errand(draft: Draft, errand: Errand) -> Custody | Stamp:
@@ -179,6 +181,12 @@ def _mirror(draft: Draft, change: Change, stamp: Stamp, origin: str) -> Change:
         case Currency():
             draft.currencies[subject.code] = subject
             return Change(stamp, "currency.mirrored", subject, origin)
+        case Chart():
+            draft.charts[subject.version] = subject
+            return Change(stamp, "chart.mirrored", subject, origin)
+        case Periods():
+            draft.periods = subject
+            return Change(stamp, "period.mirrored", subject, origin)
         case _:
             assert isinstance(subject, MetadataKey)
             draft.metadata_keys[subject.name] = subject

@@ -1,7 +1,15 @@
 """The role that each command needs, whichever door it came through."""
 
-from bahi.domain.access import Caller, require_accounts, require_force, require_role
+from bahi.domain.access import (
+    Caller,
+    require_accounts,
+    require_every_account,
+    require_force,
+    require_role,
+    require_template,
+)
 from bahi.domain.commands import (
+    ApplyChart,
     Capture,
     ChangeAccount,
     Command,
@@ -12,8 +20,11 @@ from bahi.domain.commands import (
     RegisterCurrency,
     Reverse,
     Sequel,
+    SetPeriods,
+    Unfit,
     accounts_named,
     target_of,
+    template_named,
 )
 from bahi.domain.draft import Draft
 
@@ -27,6 +38,8 @@ def authorise(draft: Draft, caller: Caller, command: Command) -> None:
 def authorise_request(caller: Caller, command: Command) -> None:
     """As far as can be told without the books."""
     _require_rights(caller, command)
+    if caller.templates:
+        require_template(caller, template_named(command))
     if caller.prefixes:
         require_accounts(caller, accounts_named(command))
 
@@ -55,6 +68,12 @@ def _require_rights(caller: Caller, command: Command) -> None:
             require_role(caller, "service", "changing an account's metadata")
         case ChangeAccount():
             require_role(caller, "operator", "changing an account's status or rules")
+        case Unfit():
+            require_role(caller, "service", "writing to the books")
+        case ApplyChart() | SetPeriods():
+            action = "changing the chart or the periods"
+            require_role(caller, "operator", action)
+            require_every_account(caller, action)
         case RegisterCurrency() | DeclareMetadataKey():
             require_role(caller, "admin", "registering a currency or a metadata key")
     if isinstance(command, Post | Sequel | Redrive) and command.force:

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import UNSET
 
-from bahi.domain import rules
+from bahi.domain import periods, rules
 from bahi.domain.booking import book
 from bahi.domain.commands import Post, Request
 from bahi.domain.derived_legs import all_legs
@@ -12,6 +12,7 @@ from bahi.domain.draft import Draft
 from bahi.domain.holds import check_deadline
 from bahi.domain.journal import Entry, EntryState, EntryType, Hold, entry_id
 from bahi.domain.legs import merged
+from bahi.domain.returns import check_whole
 from bahi.domain.sequels import target_state
 
 DEFAULT_HOLD_LIFE = timedelta(days=7)
@@ -21,7 +22,9 @@ def post(draft: Draft, request: Request, command: Post) -> Entry:
     effective_at = rules.effective_time(command.effective_at, draft.now)
     expires_at = _deadline(draft, command) if command.pending else None
     if command.corrects:
-        target_state(draft, command.corrects)
+        corrected = target_state(draft, command.corrects)
+        if command.template:
+            check_whole(corrected)
     if command.draw or command.split or command.fx:
         legs = all_legs(draft, command)
     else:
@@ -30,6 +33,7 @@ def post(draft: Draft, request: Request, command: Post) -> Entry:
         rules.check_accounts(draft, legs)
     if command.expected_versions:
         rules.check_versions(draft, command.expected_versions)
+    effective_at = periods.dated(draft, request, command, effective_at)
     booking = book(
         draft,
         effective_at,
@@ -58,6 +62,7 @@ def post(draft: Draft, request: Request, command: Post) -> Entry:
         fx=command.fx,
         forced=command.force,
         shortfalls=booking.shortfalls,
+        template=command.template and periods.template_use(command, effective_at),
     )
     if command.pending:
         draft.targets[entry.id] = EntryState(entry, Hold("pending", expires_at, merged(legs)))

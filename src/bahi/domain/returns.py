@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from bahi.domain import rules
+from bahi.domain import periods, rules
 from bahi.domain.booking import book
 from bahi.domain.commands import Refund, Request, Reverse
 from bahi.domain.draft import Draft
@@ -19,6 +19,7 @@ def reverse(draft: Draft, request: Request, command: Reverse) -> Entry:
     original = state.entry
     _check_reversible(draft, state)
     legs = mirrored(legs_of(original.postings))
+    effective_at = periods.dated(draft, request, command, effective_at)
     booking = book(draft, effective_at, original.kind, post=legs, force=command.force)
 
     reversal = sequel_entry(draft, request, command, "reversal", effective_at, booking)
@@ -41,10 +42,18 @@ def refund(draft: Draft, request: Request, command: Refund) -> Entry:
         )
     _check_not_reversed(state)
     legs = _refund_legs(draft, command, state)
+    effective_at = periods.dated(draft, request, command, effective_at)
     booking = book(draft, effective_at, original.kind, post=legs, force=command.force)
 
     draft.targets[original.id] = replace(state, refunded=merged(state.refunded + mirrored(legs)))
     return sequel_entry(draft, request, command, "refund", effective_at, booking)
+
+
+def check_whole(state: EntryState) -> None:
+    """A template's correction is of all that the entry moved, so none may have gone back."""
+    _check_not_reversed(state)
+    if state.refunded:
+        raise Refusal(Code.EXCEEDS_ORIGINAL, f"{state.entry.id} has refunds: adjust it by hand")
 
 
 def _check_not_reversed(state: EntryState) -> None:

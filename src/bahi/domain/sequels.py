@@ -7,6 +7,7 @@ from bahi.domain.commands import Request, Sequel
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.journal import Entry, EntryState, EntryType, entry_id
+from bahi.domain.periods import template_use
 
 
 def target_state(draft: Draft, id: str) -> EntryState:
@@ -43,4 +44,5 @@ def sequel_entry(
         fx=original.fx if type in ("capture", "reversal") else None,
         forced=command.force,
         shortfalls=booking.shortfalls,
+        template=template_use(command, effective_at),
     )

@@ -45,6 +45,12 @@ def parse_end(text: str, field: str, zone: ZoneInfo, *, inclusive: bool) -> date
     return instant + TICK if inclusive else instant
 
 
+def check_day(day: date, field: str) -> date:
+    if not EARLIEST.date() <= day < LATEST.date():
+        raise invalid(f"{field} must be between the years {EARLIEST.year} and {LATEST.year}")
+    return day
+
+
 def start_of_day(day: date, zone: ZoneInfo) -> datetime:
     # Where the clocks skip or repeat midnight, fold 0 is the first instant of the day.
     return datetime.combine(day, time(), zone).astimezone(UTC)

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from bahi.api import views, writes
+from bahi.api.chart_bodies import parse_template_name
 from bahi.api.decoding import CurrencyCode, Label, Name, PageQuery, Strict
 from bahi.api.routing import Call, Routes
 from bahi.books import api_keys, chart
@@ -25,6 +26,9 @@ class NewKey(Strict, kw_only=True):
     role: Role
     prefixes: Annotated[list[Name], Meta(max_length=100, description="Default: every account")] = []
     may_force: bool = False
+    templates: Annotated[
+        list[Label], Meta(max_length=100, description="If any, it writes only through these")
+    ] = []
 
 
 class NewCurrency(Strict):
@@ -42,6 +46,7 @@ class ApiKey(Struct):
     role: Role
     prefixes: list[str]
     may_force: bool
+    templates: list[str]
     created_at: datetime
     created_by: str
     revoked_at: datetime | None
@@ -53,7 +58,9 @@ class ApiKey(Struct):
 async def issue_key(call: Call, body: NewKey) -> ApiKey:
     """Issue an API key. Its secret is not stored, so each call makes a new one."""
     prefixes = tuple(parse_name(prefix, "prefixes") for prefix in body.prefixes)
-    holder = Caller(parse_text(body.principal, "principal"), body.role, prefixes, body.may_force)
+    templates = tuple(parse_template_name(name, "templates") for name in body.templates)
+    principal = parse_text(body.principal, "principal")
+    holder = Caller(principal, body.role, prefixes, body.may_force, templates)
     key, secret = await call.books.keyring.issue(call.caller, holder)
     view = _key(key)
     view.secret = secret
@@ -115,6 +122,7 @@ def _key(key: api_keys.ApiKey) -> ApiKey:
         role=key.holder.role,
         prefixes=list(key.holder.prefixes),
         may_force=key.holder.may_force,
+        templates=list(key.holder.templates),
         created_at=key.created_at,
         created_by=key.created_by,
         revoked_at=key.revoked_at,

@@ -34,6 +34,7 @@ class EntriesQuery(PageQuery, kw_only=True):
     reference: Label | None = None
     kind: Label | None = None
     type: EntryType | None = None
+    template: Label | None = None
     account: Name | None = None
     linked_to: Annotated[
         Label | None, Meta(description="An entry's corrections and refunds, or a hold's steps")
@@ -84,6 +85,7 @@ async def find_entries(call: Call, query: EntriesQuery) -> views.Page[views.Entr
         reference=_label(query.reference, "reference"),
         kind=_label(query.kind, "kind"),
         type=query.type,
+        template=_label(query.template, "template"),
         linked_to=_label(query.linked_to, "linked_to"),
         forced=query.forced,
         account=query.account and parse_name(query.account, "account"),

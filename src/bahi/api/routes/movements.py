@@ -19,7 +19,7 @@ from bahi.api.movement_bodies import (
 from bahi.api.routing import Call, Routes
 from bahi.books import refusals
 from bahi.books.submitting import dry_run, submit
-from bahi.domain.commands import Command
+from bahi.domain.commands import Command, Submission
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Entry
 from bahi.domain.text import parse_reason, parse_text
@@ -110,11 +110,11 @@ async def post_batch(call: Call, body: EntryBatch, query: Trial) -> EntryResults
     submission, malformed = await writes.parse_items(call, body.entries, _item, atomic=body.atomic)
     if not query.dry_run:
         results = writes.results_of(call, await submit(call.books, submission), malformed)
-        return EntryResults([_result(result) for result in results])
+        return EntryResults([item_result(result) for result in results])
     trial = await dry_run(call.books, submission)
     results = writes.results_of(call, trial.decision, malformed)
     return EntryResults(
-        [_result(result, with_id=False) for result in results],
+        [item_result(result, with_id=False) for result in results],
         [views.balance_of(balance) for balance in trial.balances],
     )
 
@@ -158,14 +158,18 @@ async def redrive_refusal(call: Call, body: NewRedrive, query: Trial) -> views.E
 
 
 async def _move(call: Call, command: Command, query: Trial) -> views.Entry:
+    return await answer_for(call, writes.alone(call, command), query)
+
+
+async def answer_for(call: Call, submission: Submission, query: Trial) -> views.Entry:
     if not query.dry_run:
         if call.key is None:
             raise invalid("the Idempotency-Key header is required")
-        entry = await writes.carry_out(call, command, Entry)
+        entry = writes.result_of(call, await submit(call.books, submission), Entry)
         if entry.in_transit:
             call.status = HTTPStatus.ACCEPTED.value
         return views.entry_of(entry)
-    trial = await dry_run(call.books, writes.alone(call, command))
+    trial = await dry_run(call.books, submission)
     view = views.entry_of(writes.result_of(call, trial.decision, Entry))
     view.balances = [views.balance_of(balance) for balance in trial.balances]
     if not call.replayed:
@@ -184,7 +188,7 @@ def _item(item: object) -> tuple[Command, str]:
     return sequel.command(parse_text(sequel.entry_id, "entry_id")), sequel.idempotency_key
 
 
-def _result(result: object, *, with_id: bool = True) -> ItemBooked | writes.ItemRefused:
+def item_result(result: object, *, with_id: bool = True) -> ItemBooked | writes.ItemRefused:
     if isinstance(result, Refusal):
         return writes.refused_item(result)
     assert isinstance(result, Entry)

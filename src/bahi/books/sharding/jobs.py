@@ -12,6 +12,7 @@ from bahi.books.shard import Shard
 from bahi.books.sharding import custody
 from bahi.books.sharding.directory import Place
 from bahi.domain.commands import (
+    ApplyChart,
     ChangeAccount,
     Command,
     DeclareMetadataKey,
@@ -21,6 +22,7 @@ from bahi.domain.commands import (
     RegisterCurrency,
     Request,
     Sequel,
+    SetPeriods,
     accounts_named,
     depends_on,
     movement_of,
@@ -113,7 +115,7 @@ def _places(
 
 
 def _home(books: Books, command: Command, places: dict[str, int], uses: Counter[str]) -> int | None:
-    if isinstance(command, RegisterCurrency | DeclareMetadataKey):
+    if isinstance(command, RegisterCurrency | DeclareMetadataKey | ApplyChart | SetPeriods):
         return 0
     if shard := shard_of_entry(books, target_of(command) or ""):
         return shard.number

@@ -11,9 +11,9 @@ from bahi.books import ledger
 from bahi.books.ledger import Books
 from bahi.books.shard import Shard
 from bahi.books.sharding import relay
-from bahi.domain.access import Caller
+from bahi.domain.access import Caller, require_every_account
 from bahi.domain.clearing import clearing_prefix
-from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import entry_id
 from bahi.storage import queries
 from bahi.storage.connections import Row
@@ -56,8 +56,7 @@ async def list_shards(books: Books) -> list[ShardState]:
 
 async def list_in_transit(books: Books, caller: Caller) -> list[Transit]:
     """As far as the shards that are up can tell."""
-    if caller.prefixes:
-        raise Refusal(Code.FORBIDDEN, "money in transit needs a key that reaches every account")
+    require_every_account(caller, "money in transit")
     progress: dict[Shard, list[Row]] = {}
 
     async def ask(shard: Shard) -> None:

@@ -1,6 +1,9 @@
 -- name: named
 SELECT * FROM accounts WHERE name = ANY ($names)
 
+-- name: existing
+SELECT name FROM accounts WHERE name = ANY ($names)
+
 -- name: list
 SELECT * FROM accounts
 WHERE shard = $shard AND name > $after AND ($prefix::text IS NULL OR is_under(name, $prefix))

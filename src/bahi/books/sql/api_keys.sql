@@ -5,8 +5,8 @@ SELECT * FROM api_keys WHERE digest = ANY ($digests) AND revoked_at IS NULL
 SELECT FROM api_keys LIMIT 1
 
 -- name: add
-INSERT INTO api_keys (id, digest, principal, role, prefixes, may_force, created_by)
-VALUES ($id, $digest, $principal, $role, $prefixes, $may_force, $created_by)
+INSERT INTO api_keys (id, digest, principal, role, prefixes, may_force, templates, created_by)
+VALUES ($id, $digest, $principal, $role, $prefixes, $may_force, $templates, $created_by)
 ON CONFLICT (digest) DO NOTHING
 RETURNING *
 

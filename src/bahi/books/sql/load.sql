@@ -20,7 +20,7 @@ SELECT
     last_seq, last_late_seq, last_effective_at, tallies,
     head.*
 FROM (
-    SELECT seq, turn, shards,
+    SELECT seq, turn, shards, closed_through, closing_through,
         greatest(clock_timestamp(), created_at + interval '1 microsecond') AS now,
         EXISTS (SELECT FROM refusals WHERE key = ANY ($keys)) OR EXISTS (
             SELECT FROM idempotency_keys

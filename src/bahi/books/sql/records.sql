@@ -25,6 +25,10 @@ LEFT JOIN links ON links.target_id = asked.id AND relation = 'reversal'
 -- name: changes
 SELECT * FROM changes WHERE seq = ANY ($seqs)
 
+-- name: chart
+SELECT subject FROM charts JOIN changes USING (seq)
+WHERE version = coalesce($version, (SELECT max(version) FROM charts))
+
 -- name: arrived
 SELECT seq
 FROM unnest($sources::smallint[], $times::timestamptz[], $seqs::bigint[])

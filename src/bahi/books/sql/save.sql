@@ -6,7 +6,8 @@
 
 -- name: advance_head
 -- It fails at once if the head is locked, or has had another turn.
-UPDATE head SET seq = $seq, created_at = $now, turn = $turn::bigint + 1
+UPDATE head SET seq = $seq, created_at = $now, turn = $turn::bigint + 1,
+    closed_through = $closed_through, closing_through = $closing_through
 WHERE EXISTS (SELECT true FROM head FOR NO KEY UPDATE NOWAIT)
 RETURNING turn
 
@@ -14,17 +15,18 @@ RETURNING turn
 INSERT INTO entries (
     created_at, seq, effective_at, type, forced, principal, key, fingerprint, kind, reference,
     source, metadata, target_id, reason, expires_at, ending, fx, shortfalls, redrives,
-    redrive_reason, span, origin
+    redrive_reason, template, span, origin
 )
 SELECT $now, seq, coalesce(effective_at, $now), type, forced, principal, key, fingerprint, kind,
     reference, source, metadata, target_id, reason, expires_at, ending, fx, shortfalls, redrives,
-    redrive_reason, span, origin
+    redrive_reason, template, span, origin
 FROM (
     SELECT @seq::bigint, @effective_at::timestamptz, @type::entry_type, @forced::boolean,
         @principal::text, @key::text, @fingerprint::bytea, @kind::text,
         @reference::text, @source::json, @metadata::json, @target_id::text,
         @reason::text, @expires_at::timestamptz, @ending::text, @fx::json,
-        @shortfalls::json, @redrives::text, @redrive_reason::text, @span::json, @origin::text
+        @shortfalls::json, @redrives::text, @redrive_reason::text, @template::json,
+        @span::json, @origin::text
 ) AS new
 
 -- name: postings
@@ -94,6 +96,9 @@ INSERT INTO currencies (code, scale) SELECT @code::text, @scale::smallint
 
 -- name: metadata_keys
 INSERT INTO metadata_keys (name) SELECT @name::text
+
+-- name: charts
+INSERT INTO charts (version, seq) SELECT @version::integer, @seq::bigint
 
 -- name: holds
 INSERT INTO holds (seq, id, status, expires_at, authorised, captured, ended_by, forced)

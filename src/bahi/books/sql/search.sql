@@ -18,6 +18,9 @@ AND kind = $kind
 -- name: type
 AND type = $type
 
+-- name: template
+AND template ->> 'name' = $template
+
 -- name: linked_to
 AND target_id = $linked_to
 

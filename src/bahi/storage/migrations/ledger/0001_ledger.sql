@@ -14,6 +14,7 @@ CREATE TABLE api_keys (
     role       text NOT NULL CHECK (role IN ('reader', 'service', 'operator', 'admin')),
     prefixes   text[] NOT NULL,
     may_force  boolean NOT NULL,
+    templates  text[] NOT NULL,
     created_at timestamptz NOT NULL DEFAULT now(),
     created_by text NOT NULL,
     revoked_at timestamptz,

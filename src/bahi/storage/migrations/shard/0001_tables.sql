@@ -8,6 +8,8 @@ CREATE TABLE head (
     turn       bigint NOT NULL,       -- Counts commits, even those that add no record.
     ledger     uuid,                  -- Whose shard this is.
     shards     integer NOT NULL DEFAULT 0,  -- In that ledger. 0 stops writes while one is added.
+    closed_through  date,
+    closing_through date,
     range_size bigint NOT NULL CHECK (range_size > 0)  -- Records in each new partition.
 ) WITH (fillfactor = 10);
 INSERT INTO head (seq, created_at, turn, range_size) VALUES (0, clock_timestamp(), 0, 10000000);
@@ -75,6 +77,7 @@ CREATE TABLE entries (
     shortfalls     json,
     redrives       text COLLATE "C",
     redrive_reason text,
+    template       json,  -- The name, version and parameters with which its event was booked.
     span           json,  -- All of its legs, if some are on other shards.
     origin         text COLLATE "C"  -- The id of another shard's entry, of which this is a part.
 ) PARTITION BY RANGE (seq);
@@ -118,7 +121,7 @@ CREATE TABLE ranges (
     last_seq  bigint NOT NULL
 );
 
--- Records that move no money. `subject` is the account, currency or key after the change.
+-- Records that move no money. `subject` is what changed, as the change left it.
 CREATE TABLE changes (
     seq         bigint PRIMARY KEY,
     created_at  timestamptz NOT NULL,
@@ -131,6 +134,12 @@ CREATE TABLE changes (
     origin      text COLLATE "C"  -- The record of another shard that this mirrors.
 );
 CREATE INDEX changes_by_account ON changes (account_id, seq);
+
+-- The record that holds each version of the chart.
+CREATE TABLE charts (
+    version integer PRIMARY KEY,
+    seq     bigint NOT NULL
+);
 
 -- The tables below outlive any partition.
 

@@ -6,10 +6,11 @@ GRANT SELECT ON migrations, ranges, idempotency_keys, links, last_arrivals, acco
 
 GRANT SELECT, INSERT
     ON entries, postings, reservations, changes, refusals, currencies, metadata_keys,
-        outbox, arrivals
+        charts, outbox, arrivals
     TO serving_role;
 
-GRANT SELECT, UPDATE (seq, created_at, turn, shards) ON head TO serving_role;
+GRANT SELECT, UPDATE (seq, created_at, turn, shards, closed_through, closing_through) ON head
+    TO serving_role;
 GRANT SELECT, INSERT, UPDATE ON leases, passed_keys TO serving_role;
 GRANT SELECT, INSERT, DELETE ON reserves TO serving_role;
 

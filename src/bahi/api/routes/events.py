@@ -1,0 +1,119 @@
+"""Events in"""
+
+import asyncio
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from bahi.api import views, writes
+from bahi.api.decoding import Label, Strict
+from bahi.api.event_bodies import EventItem, IfClosed, NewEvent, NewMessage, plan_item
+from bahi.api.routes import movements
+from bahi.api.routes.movements import EntryResults, Trial
+from bahi.api.routing import Call, Routes
+from bahi.books import templates
+from bahi.books.submitting import check_room_for_bulk
+from bahi.domain.access import require_role
+from bahi.domain.decide import Decision
+from bahi.domain.errors import Code
+from bahi.domain.text import parse_text
+from bahi.streams import dead_letters, ingest
+
+routes = Routes()
+
+
+class EventQuery(Trial, kw_only=True):
+    if_closed: IfClosed = "refuse"
+
+
+class BatchQuery(Strict, kw_only=True):
+    if_closed: IfClosed = "refuse"
+
+
+class EventBatch(writes.Batch, kw_only=True):
+    events: list[Annotated[Any, Meta(extra={"one_of": [EventItem]})]]
+
+
+class NewMessages(Strict, kw_only=True):
+    source: Annotated[Label, Meta(description="Such as a topic's or a file's name")]
+    messages: list[NewMessage]
+
+
+class Unbooked(Struct):
+    dead_letter: str
+    position: str
+    code: Code
+    detail: str
+
+
+class Ingested(Struct):
+    booked: int
+    repeated: Annotated[int, Meta(description="Booked before")]
+    unbooked: list[Unbooked]
+
+
+class EventIds(Strict, kw_only=True):
+    ids: list[Label]
+
+
+class MissingEvent(Struct):
+    """With no `code`, the ledger has no trace of it."""
+
+    id: str
+    code: Code | None
+    dead_letter: str | None
+
+
+@routes.add("POST", "/v1/events", key="required")
+async def book_event(call: Call, body: NewEvent, query: EventQuery) -> views.Entry:
+    """Book an event through the template of its type. Its id is the idempotency key."""
+    event = body.planned(call.books, call.key, query.if_closed)
+    submission = await templates.submission_of(call.books, call.caller, [event])
+    return await movements.answer_for(call, submission, query)
+
+
+@routes.add("POST", "/v1/events/batch")
+async def book_events(call: Call, body: EventBatch, query: BatchQuery) -> EntryResults:
+    """Book up to 5,000 events in order. A bad one fails alone, unless the batch is atomic."""
+    planned, malformed = await writes.parse_each(
+        body.events, lambda item: plan_item(call.books, item, query.if_closed), atomic=body.atomic
+    )
+    book = templates.book_all_or_none if body.atomic else templates.book
+    decision: Decision = await book(call.books, call.caller, planned)
+    results = writes.results_of(call, decision, malformed)
+    return EntryResults([movements.item_result(result) for result in results])
+
+
+@routes.add("POST", "/v1/events/ingest")
+async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> Ingested:
+    """Book up to 5,000 messages in order, and keep those that fail as dead letters.
+
+    Once this answers, the sender may forget them all. It may also send them again.
+    """
+    require_role(call.caller, "service", "sending events")
+    writes.check_size(len(body.messages))
+    check_room_for_bulk(call.books)
+    source, messages = parse_text(body.source, "source"), []
+    for index, message in enumerate(body.messages, start=1):
+        messages.append(message.parsed(call.books, query.if_closed))
+        if not index % writes.ITEMS_BETWEEN_PAUSES:
+            await asyncio.sleep(0)
+    done = await ingest.ingest(call.books, call.caller, source, messages)
+    unbooked = [Unbooked(it.id, it.position, it.code, it.detail) for it in done.dead_letters]
+    return Ingested(done.booked, done.repeated, unbooked)
+
+
+@routes.add("POST", "/v1/events/missing")
+async def find_missing_events(call: Call, body: EventIds) -> views.Page[MissingEvent]:
+    """Of up to 5,000 event ids, name those that have no entry. It stores nothing."""
+    writes.check_size(len(body.ids))
+    ids = [parse_text(id, "ids") for id in body.ids]
+    refused = await templates.without_entries(call.books, ids)
+    letters = await dead_letters.letters_of(call.books, call.caller, list(refused))
+    missing = [
+        MissingEvent(id, letters[id].code, letters[id].id)
+        if id in letters
+        else MissingEvent(id, code, None)
+        for id, code in refused.items()
+    ]
+    return views.Page(missing, None)

@@ -1,0 +1,111 @@
+"""Running booked events through another version of their template, a page at a time."""
+
+import asyncio
+from collections.abc import Iterable
+from itertools import chain
+
+from msgspec import Struct
+
+from bahi.books import entries, records, refusals
+from bahi.books.ledger import Books
+from bahi.books.paging import Paging
+from bahi.books.shard import Shard
+from bahi.books.statements import Period
+from bahi.books.submitting import submit
+from bahi.books.templates import SQL
+from bahi.domain.access import Caller, require_every_account, require_force, require_role
+from bahi.domain.commands import Post, Request, Submission, make_request
+from bahi.domain.decide import Rejection, Verdict
+from bahi.domain.errors import Refusal, invalid
+from bahi.domain.journal import EntryState
+from bahi.domain.legs import Legs, netted
+from bahi.domain.templating.corrections import Correcting, correction_of
+from bahi.domain.templating.model import Template
+from bahi.domain.text import RESERVED_KEY_PREFIX
+from bahi.storage import queries
+
+
+class Skipped(Struct, frozen=True):
+    entry_id: str
+    detail: str
+
+
+class Replay(Struct, frozen=True):
+    events: int
+    corrections: int
+    differences: Legs  # What the corrections come to on each account.
+    skipped: list[Skipped]
+    next: str | None
+
+
+async def replay(
+    books: Books,
+    caller: Caller,
+    template: Template,
+    period: Period,
+    paging: Paging,
+    correcting: Correcting | None,
+) -> Replay:
+    """Without `correcting`, nothing is posted."""
+    require_role(caller, "operator", "replaying a template")
+    require_every_account(caller, "replaying a template")
+    if correcting and correcting.force:
+        require_force(caller)
+    if template.does not in ("post", "capture") or not template.legs:
+        raise invalid(f"{template.name} posts nothing of its own, so there is nothing to replay")
+    search = entries.Search(
+        type="entry" if template.does == "post" else "capture",
+        template=template.name,
+        start=period.start,
+        end=period.end,
+    )
+    page = await entries.find_entries(books, caller, search, paging, newest_first=False)
+    adjustments = await _adjustments(books, [state.entry.id for state in page.data])
+
+    wanted: dict[str, Post] = {}
+    skipped = []
+    for state in page.data:
+        id = state.entry.id
+        try:
+            if post := correction_of(template, state, adjustments.get(id, []), correcting):
+                # By their count, so that of two replays that saw the same, only one can post.
+                key = f"{RESERVED_KEY_PREFIX}correction:{id}:{len(adjustments.get(id, [])) + 1}"
+                wanted[key] = post
+        except Refusal as refusal:
+            skipped.append(Skipped(id, refusal.detail))
+    if correcting and wanted:
+        requests = [make_request(post, caller, key) for key, post in wanted.items()]
+        for key, verdict in zip(list(wanted), await _post(books, requests), strict=True):
+            if isinstance(verdict.result, Refusal):
+                skipped.append(Skipped(wanted.pop(key).corrects or "", verdict.result.detail))
+    differences = netted(leg for post in wanted.values() for leg in post.legs)
+    return Replay(len(page.data), len(wanted), differences, skipped, page.next)
+
+
+async def _post(books: Books, requests: list[Request]) -> list[Verdict]:
+    """One that an earlier replay had refused, such as for funds, gets another attempt."""
+    verdicts = await _submit(books, requests)
+    again = [n for n, verdict in enumerate(verdicts) if refusals.found_key_used(verdict)]
+    attempts = [refusals.another_attempt(requests[n], "the replay ran again") for n in again]
+    for n, verdict in zip(again, await _submit(books, attempts) if again else [], strict=True):
+        verdicts[n] = verdict
+    return verdicts
+
+
+async def _submit(books: Books, requests: Iterable[Request]) -> list[Verdict]:
+    decision = await submit(books, Submission(tuple(requests)))
+    assert not isinstance(decision, Rejection)
+    return decision
+
+
+async def _adjustments(books: Books, ids: list[str]) -> dict[str, list[EntryState]]:
+    async def on(shard: Shard) -> list[EntryState]:
+        async with shard.history.session() as connection:
+            rows = await connection.fetch(*queries.bind(SQL["adjustments"], ids=ids))
+            found = await records.entries_at(connection, shard.number, [it["seq"] for it in rows])
+            return await records.states_of(connection, shard.number, found)
+
+    by_original: dict[str, list[EntryState]] = {}
+    for state in chain(*await asyncio.gather(*map(on, books.shards))):
+        by_original.setdefault(state.entry.target_id or "", []).append(state)
+    return by_original

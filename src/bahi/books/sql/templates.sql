@@ -1,0 +1,20 @@
+-- name: holds
+SELECT asked.template, asked.reference, holds.id,
+    status = 'pending' AND coalesce(holds.expires_at > now(), true) AS is_open
+FROM unnest($templates::text[], $references::text[]) AS asked (template, reference),
+    LATERAL (
+        SELECT seq, type, origin, template FROM entries WHERE reference = asked.reference OFFSET 0
+    ) AS entry
+JOIN holds USING (seq)
+WHERE type = 'hold' AND origin IS NULL AND entry.template ->> 'name' = asked.template
+
+-- name: fates
+SELECT asked.key, code,
+    claim.seq IS NOT NULL AND NOT EXISTS (SELECT FROM changes WHERE seq = claim.seq) AS is_booked
+FROM unnest($keys::text[]) AS asked (key)
+LEFT JOIN idempotency_keys AS claim ON digest = key_digest(asked.key)
+LEFT JOIN refusals ON refusals.key = asked.key
+WHERE claim.seq IS NOT NULL OR code IS NOT NULL
+
+-- name: adjustments
+SELECT seq FROM entries WHERE target_id = ANY ($ids) AND type = 'adjustment' AND origin IS NULL

@@ -1,0 +1,129 @@
+"""Booking events through the chart's templates, in their order."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import chain
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bahi.books.ledger import Books
+from bahi.books.submitting import submit
+from bahi.domain.access import Caller, require_accounts
+from bahi.domain.commands import Command, Post, Request, Submission, Unfit
+from bahi.domain.decide import Decision, Rejection, Verdict
+from bahi.domain.errors import Code, Fault, Refusal, quoted
+from bahi.domain.journal import Entry
+from bahi.domain.templating.events import Event, HoldName, HoldStep, command_for, template_of
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.books", "templates")
+
+
+class Planned(Struct, frozen=True, gc=False):
+    key: str | None
+    fingerprint: bytes
+    command: Post | HoldStep | Unfit
+
+
+def plan(books: Books, event: Event, key: str | None) -> Planned:
+    command: Post | HoldStep | Unfit
+    try:
+        command = command_for(template_of(books.chart, event.type), event, datetime.now(UTC))
+    except Refusal as refusal:
+        command = Unfit(refusal.code, refusal.detail, event.type)
+    return Planned(key, event.fingerprint, command)
+
+
+async def book(books: Books, caller: Caller, events: Sequence[Planned]) -> list[Verdict]:
+    verdicts: list[Verdict] = []
+    for run in _runs(events):
+        try:
+            decision = await submit(books, await submission_of(books, caller, run))
+        except Fault as fault:
+            if not verdicts:
+                raise
+            detail = "the write failed after some events; send the same ones again"
+            raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+        assert not isinstance(decision, Rejection)
+        verdicts += decision
+    return [_as_seen_by(caller, it) for it in verdicts] if caller.prefixes else verdicts
+
+
+async def book_all_or_none(books: Books, caller: Caller, events: Sequence[Planned]) -> Decision:
+    return await submit(books, replace(await submission_of(books, caller, events), atomic=True))
+
+
+async def submission_of(books: Books, caller: Caller, events: Sequence[Planned]) -> Submission:
+    holds = await _holds(books, {it.command.hold for it in events if type(it.command) is HoldStep})
+
+    def request_of(event: Planned) -> Request:
+        command = event.command
+        whole = _on_its_hold(command, holds) if isinstance(command, HoldStep) else command
+        return Request(whole, caller, event.key, event.fingerprint)
+
+    return Submission(tuple(map(request_of, events)))
+
+
+async def without_entries(books: Books, keys: list[str]) -> dict[str, Code | None]:
+    """The keys under which no entry is booked, each with its final refusal if it has one."""
+    statement = queries.bind(SQL["fates"], keys=keys)
+    answers = await asyncio.gather(*(shard.history.fetch(*statement) for shard in books.shards))
+    fates: dict[str, Code | None] = dict.fromkeys(keys)
+    for row in chain(*answers):
+        if row["is_booked"]:
+            fates.pop(row["key"], None)
+        elif row["code"] and row["key"] in fates:
+            fates[row["key"]] = Code(row["code"])
+    return fates
+
+
+def _runs(events: Sequence[Planned]) -> Iterator[Sequence[Planned]]:
+    """A hold must be in the books before the event that ends it can find it."""
+    start, made = 0, set()
+    for index, event in enumerate(events):
+        command = event.command
+        if isinstance(command, Post) and command.pending:
+            made.add(HoldName(command.kind or "", command.reference or ""))
+        elif isinstance(command, HoldStep) and command.hold in made:
+            yield events[start:index]
+            start, made = index, set()
+    if events:
+        yield events[start:]
+
+
+async def _holds(books: Books, names: set[HoldName]) -> dict[HoldName, list[Row]]:
+    """The holds of each name, oldest first."""
+    found: dict[HoldName, list[Row]] = {}
+    if names:
+        templates, references = zip(*names, strict=True)
+        statement = queries.bind(SQL["holds"], templates=templates, references=references)
+        answers = await asyncio.gather(*(it.lookups.fetch(*statement) for it in books.shards))
+        for row in sorted(chain(*answers), key=lambda row: row["id"]):
+            found.setdefault(HoldName(row["template"], row["reference"]), []).append(row)
+    return found
+
+
+def _on_its_hold(step: HoldStep, holds: dict[HoldName, list[Row]]) -> Command:
+    found = holds.get(step.hold, [])
+    still_open = [row for row in found if row["is_open"]]
+    if found and len(still_open) <= 1:
+        return replace(step.command, entry_id=(still_open or found)[-1]["id"])
+    assert step.command.template
+    named = f"of {step.hold.template} with the reference {quoted(step.hold.reference)}"
+    if found:
+        detail = f"{len(still_open)} holds {named} are open: void all but one"
+        return Unfit(Code.INVALID_REQUEST, detail, step.command.template.name)
+    return Unfit(Code.NOT_FOUND, f"there is no hold {named}", step.command.template.name)
+
+
+def _as_seen_by(caller: Caller, verdict: Verdict) -> Verdict:
+    """A replay may be of an earlier version of the template, which had other accounts."""
+    try:
+        if verdict.replayed and isinstance(verdict.result, Entry):
+            require_accounts(caller, verdict.result.accounts)
+    except Refusal as refusal:
+        return Verdict(refusal)
+    return verdict

@@ -1,0 +1,184 @@
+"""bahi apply, bahi chart and bahi templates"""
+
+import re
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+from bahi.cli import output, typed
+from bahi.cli.entries import To
+from bahi.cli.progress import progress
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
+from bahi.client import Leg
+from bahi.client.charts import Chart, Corrections, ReplayPage, Skipped
+from bahi.client.errors import InvalidRequest
+
+templates = App(name="templates", help="How events are booked, and replays of their history.")
+
+_SIGNS = {"added": "+", "changed": "~", "removed": "-"}
+_MOST_SKIPPED = 1000
+
+
+def apply(
+    file: Path,
+    /,
+    *,
+    dry_run: Annotated[bool, Parameter(help="Check it and show the differences only.")] = False,
+    expect: Annotated[int | None, Parameter(help="Refuse unless this version is current.")] = None,
+    remote: Remote = LOCAL,
+) -> None:
+    """Check a chart of accounts and templates, show what it changes, and put it in force."""
+    chart = typed.toml_table(file)
+    try:
+        applied = remote.writer(dry_run).apply_chart(chart, expected_version=expect)
+    except InvalidRequest as error:
+        raise UsageError(f"{file}: {_with_names(error.detail, chart)}") from None
+    if remote.json:
+        output.print_json(applied)
+    elif not applied.differences:
+        print(f"Nothing to change: the chart is at version {applied.version}.")
+    else:
+        _show_differences(applied)
+        outcome = "Dry run: this would be" if dry_run else "Applied as"
+        print(f"{outcome} version {applied.version} of the chart.")
+
+
+def chart(number: int | None = None, /, *, remote: Remote = LOCAL) -> None:
+    """Show the chart's accounts and templates, or those of its version NUMBER."""
+    shown = remote.client.chart(number)
+    if remote.json:
+        output.print_json(shown)
+        return
+    if not shown.version:
+        print("This ledger has no chart yet: see `bahi apply`.")
+        return
+    print(f"Version {shown.version}\n")
+    fields = ("name", "type", "currency", "gl_code", "owner")
+    output.print_table(
+        ["Accounts", "Type", "Currency", "GL code", "Owner"],
+        ([account.get(field) for field in fields] for account in shown.accounts),
+    )
+    print()
+    _show_templates(remote, shown)
+
+
+@templates.command(name="list")
+def list_templates(*, remote: Remote = LOCAL) -> None:
+    """List the types of event that the ledger books."""
+    _show_templates(remote, remote.client.chart())
+
+
+@templates.command
+def replay(
+    template: str,
+    /,
+    *,
+    start: Annotated[str, Parameter(name="--from", help="A date, or a time with an offset.")],
+    end: To = None,
+    chart: Path | None = None,
+    post: bool = False,
+    reason: str | None = None,
+    back_date: bool = False,
+    force: bool = False,
+    limit: int = 50,
+    remote: Remote = LOCAL,
+) -> None:
+    """Run a period's events through a template's latest version, and show the differences.
+
+    Parameters
+    ----------
+    chart
+        Try the version in this file, which need not be applied.
+    post
+        Post an adjustment for each event that differs. It needs a --reason.
+    back_date
+        Date each adjustment as its event, and not now.
+    force
+        Waive funds, ceilings and limits.
+    limit
+        How many accounts to show, the largest differences first. 0: all.
+    """
+    if post != bool(reason) or (not post and (back_date or force)):
+        raise UsageError("--post needs --reason; and that, --back-date and --force need --post")
+    pages = remote.client.replay(
+        template,
+        start=start,
+        end=end,
+        chart=typed.toml_table(chart) if chart else None,
+        post=Corrections(reason=reason, back_date=back_date, force=force) if reason else None,
+    )
+    nets: Counter[tuple[str, str]] = Counter()
+    events = corrections = 0
+    skipped: list[Skipped] = []
+    with progress("Replaying", "events") as report:
+        for page in pages:
+            events, corrections = events + page.events, corrections + page.corrections
+            nets.update({(leg.account, leg.currency): leg.amount for leg in page.differences})
+            skipped += page.skipped
+            report(events)
+    differences = [Leg(name, net, code) for (name, code), net in nets.items() if net]
+    differences.sort(key=lambda leg: (-abs(leg.amount), leg.account))
+    whole = ReplayPage(page.version, events, corrections, differences, skipped)
+    _show_replay(remote, whole, limit, was_posted=post)
+    if skipped:
+        sys.exit(1)
+
+
+def _show_replay(remote: Remote, replay: ReplayPage, limit: int, *, was_posted: bool) -> None:
+    if remote.json:
+        output.print_json(replay)
+        return
+    if replay.differences:
+        output.show_list(
+            remote,
+            output.first(replay.differences, limit),
+            {
+                "Account": lambda it: it.account,
+                "Currency": lambda it: it.currency,
+                "Debit": lambda it: output.debit(remote, it.amount, it.currency),
+                "Credit": lambda it: output.debit(remote, -it.amount, it.currency),
+            },
+        )
+    if replay.skipped:
+        reasons = [(it.entry_id, output.explained(it.detail)) for it in replay.skipped]
+        output.print_table(["Skipped", "Why"], reasons[:_MOST_SKIPPED])
+    state = "corrected" if was_posted else "to correct with --post"
+    print(
+        f"Version {replay.version}: {replay.events:,} events, {replay.corrections:,} {state}, "
+        f"{len(replay.skipped):,} skipped."
+    )
+
+
+def _show_templates(remote: Remote, shown: Chart) -> None:
+    output.show_list(
+        remote,
+        shown.templates,
+        {
+            "Template": lambda it: it["name"],
+            "Version": lambda it: it["version"],
+            "Does": lambda it: it.get("does", "post"),
+            "Parameters": lambda it: ", ".join(it.get("parameters", ())),
+        },
+    )
+
+
+def _show_differences(applied: Chart) -> None:
+    for difference in applied.differences:
+        print(f"{_SIGNS[difference.change]} {difference.of} {difference.name}")
+        for detail in difference.details:
+            print(f"    {output.printable(detail)}")
+    if any(it.change == "changed" and it.of == "account" for it in applied.differences):
+        print("Accounts that are already open keep their rules: see `bahi accounts change`.")
+
+
+def _with_names(detail: str, chart: dict[str, Any]) -> str:
+    """The API counts from 0, and a file's reader looks for a name."""
+    if match := re.match(r"(account|template)s\[(\d+)\]\.?", detail):
+        part = chart[f"{match[1]}s"][int(match[2])]
+        if isinstance(part, dict) and "name" in part:
+            return f"{match[1]} {part['name']!r}: {detail[match.end() :].removeprefix(': ')}"
+    return detail

@@ -1,0 +1,135 @@
+"""Files of events, as the messages that the server takes."""
+
+import unicodedata
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bahi.cli import typed
+from bahi.cli.remote import Remote
+from bahi.cli.typed import UsageError
+from bahi.client.events import MAX_MESSAGE_BYTES, Message
+from bahi.domain.errors import quoted
+from bahi.domain.money import Currency
+from bahi.domain.templating.model import ENVELOPE
+from bahi.domain.templating.placeholders import word_in
+from bahi.files.errors import FileError, RowError
+from bahi.files.reading import Columns, Reading
+from bahi.files.table import Row, Table, format_of
+from bahi.files.text_files import TextFile
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Read(NamedTuple):
+    message: Message
+    progress: float
+
+
+def message_of(position: str, text: str) -> Message:
+    if len(text) * 4 > MAX_MESSAGE_BYTES and len(text.encode()) > MAX_MESSAGE_BYTES:
+        problem = f"the message is longer than {MAX_MESSAGE_BYTES} bytes"
+        return Message(position, text[:1000], problem)
+    return Message(position, text)
+
+
+class EventLines:
+    """Each line goes as it is, so an event is the same from a file as from Kafka."""
+
+    def __init__(self, remote: Remote, path: Path, reading: Reading) -> None:
+        if reading.units == "whole" or reading.column:
+            raise UsageError("events in JSON Lines are as the API takes them, in minor units")
+        Table(path, Columns(needed=[]), reading, remote.zone)  # Refuses what is not JSON Lines.
+        self._file = TextFile(path, reading.encoding)
+
+    def __iter__(self) -> Iterator[Read]:
+        for number, progress, line in self._file.lines():
+            if text := line.strip():
+                yield Read(message_of(f"line {number}", text), progress)
+
+
+class EventRows:
+    """A column for each parameter. Only the chart can say which are amounts, and in what."""
+
+    def __init__(self, remote: Remote, path: Path, reading: Reading, type: str | None) -> None:
+        self._type = type
+        self._currencies = {
+            it.code: Currency(it.code, it.scale) for it in remote.client.currencies()
+        }
+        self._templates = {it["name"]: it for it in remote.client.chart().templates}
+        self._amounts = {name: _amounts_of(it) for name, it in self._templates.items()}
+        parameters = {name for it in self._templates.values() for name in it.get("parameters", ())}
+        columns = Columns(
+            needed=["id"] if type else ["id", "type"],
+            optional=[*ENVELOPE, *sorted(parameters)],
+            amounts=sorted({name for amounts in self._amounts.values() for name in amounts}),
+            dates=["effective_at"],
+        )
+        self._table = Table(path, columns, reading, remote.zone)
+        unknown = [it for it in self._table.columns or () if it not in (*ENVELOPE, *parameters)]
+        if unknown and not any(it.get("other_data") for it in self._templates.values()):
+            raise FileError(
+                f"no template takes the column {unknown[0]}: remove it, apply a chart that takes "
+                f"it, or say what it is with --column NAME=HEADING"
+            )
+
+    def __iter__(self) -> Iterator[Read]:
+        for row in self._table.rows():
+            position = f"row {row.number}"
+            try:
+                message = message_of(position, _encode(self._event(row)).decode())
+            except RowError as error:
+                cells = _encode({name: str(cell)[:255] for name, cell in row.cells.items()})
+                id = row.cells.get("id")
+                id = unicodedata.normalize("NFC", id)[:255] if isinstance(id, str) else None
+                message = Message(position, cells.decode()[:10_000], error.cause, id)
+            yield Read(message, row.progress)
+
+    def _event(self, row: Row) -> dict[str, object]:
+        type = self._type if self._type and "type" not in row else row.text("type")
+        if type not in self._templates:
+            raise row.error(f"the chart has no template {quoted(type)}")
+        template, amounts = self._templates[type], self._amounts[type]
+        texts = {name: row.text(name) for name in row.cells if name not in (*ENVELOPE, *amounts)}
+        data: dict[str, object] = {**texts}
+        for name, currency in template_amounts(template, {**row.cells, **texts}).items():
+            if currency not in self._currencies:
+                raise row.error(f"there is no currency {quoted(currency)}")
+            data[name] = row.amount(name, self._currencies[currency])
+        event: dict[str, object] = {"id": row.text("id"), "type": type, "data": data}
+        if "effective_at" in row:
+            event["effective_at"] = row.instant("effective_at")
+        if "metadata" in row:
+            try:
+                event["metadata"] = typed.json_object(row.text("metadata"), "metadata")
+            except UsageError as error:
+                raise row.error(str(error)) from None
+        return event
+
+
+def open_events(
+    remote: Remote, path: Path, reading: Reading, type: str | None
+) -> EventLines | EventRows:
+    if format_of(path, reading) != "jsonl":
+        return EventRows(remote, path, reading, type)
+    if type:
+        raise UsageError("--type is for tables: in JSON Lines, each event names its own")
+    return EventLines(remote, path, reading)
+
+
+def template_amounts(template: dict[str, Any], given: Mapping[str, object]) -> dict[str, str]:
+    """The currency of each amount that is given, as far as the other parameters say."""
+    values = {**template.get("defaults", {}), **given}
+    return {
+        name: str(values.get(word_in(currency), currency))
+        for name, currency in _amounts_of(template).items()
+        if name in given
+    }
+
+
+def _amounts_of(template: dict[str, Any]) -> dict[str, str]:
+    """The currency of each amount: a code, or a placeholder."""
+    postings = template.get("postings", ())
+    return {name: it["currency"] for it in postings if (name := word_in(it["amount"]))}

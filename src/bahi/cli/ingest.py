@@ -1,0 +1,176 @@
+"""bahi event, and bahi ingest"""
+
+import signal
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from bahi.cli import output, typed
+from bahi.cli.event_files import open_events, template_amounts
+from bahi.cli.files import AS_SAVED, FileOptions, naming
+from bahi.cli.movements import ONCE, Attempt
+from bahi.cli.progress import progress
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.sending import FULL_SPEED, Pace, Sender, in_batches, patiently
+from bahi.cli.typed import UsageError
+from bahi.client.events import MissingEvent
+from bahi.files.reading import Columns, Reading
+from bahi.files.table import Table
+from bahi.files.text_files import TextFile
+from bahi.streams.kafka import read_properties
+
+ingest = App(name="ingest", help="Book events from files or Kafka, and check that none is missing.")
+
+_IDS_AT_ONCE = 5000
+
+
+def event(
+    type: str,
+    /,
+    *data: str,
+    effective_at: str | None = None,
+    defer: bool = False,
+    attempt: Attempt = ONCE,
+    remote: Remote = LOCAL,
+) -> None:
+    """Book one event through the template of its type. --key is the event's id.
+
+    Parameters
+    ----------
+    data
+        `PARAMETER=VALUE`, such as `seller=4471 amount=1249.50`.
+    defer
+        If its period is closed, book it on the first open day.
+    """
+    texts = dict(typed.pair(text, "PARAMETER=VALUE") for text in data)
+    if len(texts) < len(data):
+        raise UsageError("a parameter is given twice")
+    template = next((it for it in remote.client.chart().templates if it["name"] == type), {})
+    amounts = {
+        name: remote.amount(texts[name], currency)
+        for name, currency in template_amounts(template, texts).items()
+    }
+    entry = remote.writer(attempt.dry_run).book_event(
+        type,
+        {**texts, **amounts},
+        id=attempt.key,
+        effective_at=effective_at,
+        metadata=typed.json_object(attempt.metadata, "--metadata"),
+        if_closed="defer" if defer else "refuse",
+    )
+    output.show_entry(remote, entry)
+
+
+@ingest.command
+def file(
+    path: Path,
+    /,
+    *,
+    type: Annotated[str | None, Parameter(help="Of a table's rows that name none.")] = None,
+    pace: Pace = FULL_SPEED,
+    reading: FileOptions = AS_SAVED,
+    remote: Remote = LOCAL,
+) -> None:
+    """Book a file's events in order: JSON Lines, CSV or xlsx. Running it again posts nothing."""
+    sender = Sender(remote.client, path.name, pace)
+    with naming(path):
+        events = patiently(lambda: open_events(remote, path, reading, type))
+        with progress("Checking", "events") as report:  # So that a bad file posts nothing.
+            for count, read in enumerate(events, start=1):
+                report(count, read.progress)
+        batches = in_batches(events, pace.batch_size, lambda read: read.message.text)
+        with progress("Booking", "events") as report, ThreadPoolExecutor(1) as reader:
+            coming = reader.submit(lambda: next(batches, []))
+            while batch := coming.result():
+                coming = reader.submit(lambda: next(batches, []))
+                sender.send([read.message for read in batch])
+                report(sender.booked + sender.repeated + sender.unbooked, batch[-1].progress)
+    _show_counts(remote, sender)
+    if sender.unbooked:
+        sys.exit(1)
+
+
+@ingest.command
+def kafka(
+    *topics: str,
+    kafka_properties: Annotated[Path, Parameter(env_var="BAHI_KAFKA_PROPERTIES")],
+    pace: Pace = FULL_SPEED,
+    remote: Remote = LOCAL,
+) -> None:
+    """Book the events of these topics, until it is stopped. Any number can share a group.
+
+    Parameters
+    ----------
+    kafka_properties
+        A file of librdkafka's `NAME=VALUE` lines. Its `group.id` is `bahi` by default.
+    """
+    if not topics:
+        raise UsageError("name at least one topic")
+    try:
+        properties = read_properties(kafka_properties)
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    from bahi.cli.consuming import consume
+
+    sender = Sender(remote.client, "kafka", pace)
+    # Stopping anywhere is safe. This way it also leaves its group, so others take over at once.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        consume(properties, topics, sender, pace.batch_size)
+    _show_counts(remote, sender)
+
+
+@ingest.command
+def missing(path: Path, /, *, reading: FileOptions = AS_SAVED, remote: Remote = LOCAL) -> None:
+    """Name a producer's events that have no entry. Exits with 1 if there are any.
+
+    Parameters
+    ----------
+    path
+        A `.txt` file with an id on each line, or any table or JSON Lines with a column `id`.
+    """
+    found: list[MissingEvent] = []
+    count = 0
+    with naming(path), progress("Checking", "events") as report:
+        for batch in in_batches(_ids(remote, path, reading), _IDS_AT_ONCE, lambda it: it[0]):
+            found += remote.client.missing_events([id for id, _ in batch])
+            count += len(batch)
+            report(count, batch[-1][1])
+    if found or remote.json:
+        output.show_list(
+            remote,
+            found,
+            {
+                "Event": lambda it: it.id,
+                "Why": lambda it: it.code or "it never arrived",
+                "Dead letter": lambda it: it.dead_letter,
+            },
+        )
+    print(f"{len(found):,} of {count:,} events have no entry.", file=sys.stderr)
+    if found:
+        sys.exit(1)
+
+
+def _ids(remote: Remote, path: Path, reading: Reading) -> Iterator[tuple[str, float]]:
+    if path.suffix.lower() != ".txt" or reading.format:
+        for row in Table(path, Columns(needed=["id"]), reading, remote.zone).rows():
+            yield row.text("id"), row.progress
+        return
+    try:
+        lines = TextFile(path, reading.encoding).lines()
+        yield from ((line.strip(), done) for _, done, line in lines if line.strip())
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _show_counts(remote: Remote, sender: Sender) -> None:
+    if remote.json:
+        counts = {"booked": sender.booked, "repeated": sender.repeated}
+        output.print_json({**counts, "unbooked": sender.unbooked})
+    else:
+        print(sender.summary())

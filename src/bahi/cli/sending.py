@@ -1,0 +1,107 @@
+"""What every ingest worker does with its messages, wherever it reads them."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+from cyclopts import Parameter, validators
+
+from bahi.cli import output
+from bahi.client import Client
+from bahi.client.errors import OutcomeUnknown, Unavailable
+from bahi.client.events import Message, Unbooked
+
+Item = TypeVar("Item")
+
+_MOST_MESSAGES = 5000
+_MOST_BYTES = 2**20  # Escaped as JSON, even the worst of texts then fits in a request.
+_MOST_TOLD = 20
+
+
+@Parameter(name="*")
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    rate: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None
+    "The most events to send in a second."
+    defer: bool = False
+    "Book an event of a closed period on the first open day."
+
+    @property
+    def batch_size(self) -> int:
+        return min(max(self.rate // 4, 1), _MOST_MESSAGES) if self.rate else _MOST_MESSAGES
+
+
+FULL_SPEED = Pace()
+
+
+class Sender:
+    def __init__(self, client: Client, source: str, pace: Pace) -> None:
+        self.booked = self.repeated = self.unbooked = 0
+        self._client = client
+        self._source = source.encode(errors="replace")[:255].decode(errors="ignore")
+        self._pace = pace
+        self._next_at = 0.0
+
+    def send(self, messages: Sequence[Message]) -> None:
+        """Once this returns, each is an entry or a dead letter."""
+        if self._pace.rate:
+            time.sleep(max(self._next_at - time.monotonic(), 0))
+            self._next_at = time.monotonic() + len(messages) / self._pace.rate
+        done = patiently(
+            lambda: self._client.ingest(
+                self._source, messages, if_closed="defer" if self._pace.defer else "refuse"
+            )
+        )
+        self.booked += done.booked
+        self.repeated += done.repeated
+        self.unbooked += len(done.unbooked)
+        _tell(done.unbooked)
+
+    def summary(self) -> str:
+        return (
+            f"{self.booked:,} booked, {self.repeated:,} booked before, "
+            f"{self.unbooked:,} in the dead letters."
+        )
+
+
+def in_batches(
+    items: Iterable[Item], size: int, text_of: Callable[[Item], str]
+) -> Iterator[list[Item]]:
+    batch: list[Item] = []
+    length = 0
+    for item in items:
+        batch.append(item)
+        length += len(text_of(item))
+        if len(batch) == size or length >= _MOST_BYTES:
+            yield batch
+            batch, length = [], 0
+    if batch:
+        yield batch
+
+
+def patiently(call: Callable[[], Item]) -> Item:
+    """For as long as the ledger is away. The call must be safe to repeat."""
+    has_waited = False
+    while True:
+        try:
+            answer = call()
+        except (Unavailable, OutcomeUnknown) as error:
+            if not has_waited:
+                print(f"Waiting for the ledger: {output.printable(error.detail)}", file=sys.stderr)
+            has_waited = True
+            time.sleep(0.5)
+            continue
+        if has_waited:
+            print("The ledger is back.", file=sys.stderr)
+        return answer
+
+
+def _tell(unbooked: list[Unbooked]) -> None:
+    for it in unbooked[:_MOST_TOLD]:
+        line = f"{it.position}: {it.code}: {output.explained(it.detail)} [{it.dead_letter}]"
+        print(output.printable(line), file=sys.stderr)
+    if len(unbooked) > _MOST_TOLD:
+        more = len(unbooked) - _MOST_TOLD
+        print(f"...and {more:,} more: see `bahi dead-letters list`.", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""The chart: patterns by which accounts open, and templates by which events become entries."""

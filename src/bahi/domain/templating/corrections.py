@@ -1,0 +1,59 @@
+"""The adjustment that leaves an event as if another version of its template had booked it."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from bahi.domain.commands import Post
+from bahi.domain.errors import invalid
+from bahi.domain.journal import EntryState, legs_of
+from bahi.domain.legs import MAX_LEGS, mirrored, netted
+from bahi.domain.returns import check_whole
+from bahi.domain.templating.events import legs_for
+from bahi.domain.templating.model import Template, TemplateUse
+from bahi.domain.templating.values import parameters_of
+
+
+class Correcting(Struct, frozen=True):
+    reason: str
+    back_date: bool = False  # To the time of the entry that it corrects.
+    force: bool = False
+
+
+def correction_of(
+    template: Template,
+    state: EntryState,
+    adjustments: Sequence[EntryState],
+    how: Correcting | None,
+) -> Post | None:
+    """None if there is no difference. It refuses where only a person can tell what is right."""
+    entry = state.entry
+    assert entry.template
+    standing = [it for it in adjustments if not it.reversed_by]
+    if state.reversed_by and not standing:
+        return None
+    kept = {
+        name: it for name, it in entry.template.parameters.items() if name in template.parameters
+    }
+    given = parameters_of(template, kept)
+    booked = [leg for it in (state, *standing) for leg in legs_of(it.entry.postings)]
+    legs = netted(legs_for(template, template.defaults | given) + mirrored(booked))
+    if not legs and not state.reversed_by:
+        return None
+
+    check_whole(state)
+    for adjustment in standing:
+        if not adjustment.entry.template or adjustment.refunded:
+            raise invalid(f"{entry.id} was adjusted by hand, with {adjustment.entry.id}")
+    if len(legs) > MAX_LEGS:
+        raise invalid(f"its correction would have more than {MAX_LEGS} postings")
+    return Post(
+        legs,
+        effective_at=entry.effective_at if how and how.back_date else None,
+        kind=entry.kind,
+        reference=entry.reference,
+        corrects=entry.id,
+        reason=how.reason if how else None,
+        force=bool(how and how.force),
+        template=TemplateUse(template.name, template.version, given),
+    )

@@ -1,0 +1,150 @@
+"""From an event to the command that books it."""
+
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from fractions import Fraction
+from hashlib import sha256
+from typing import NamedTuple
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from bahi.domain.accounts import MAX_NAME_BYTES
+from bahi.domain.commands import Capture, Post, Void
+from bahi.domain.errors import Code, Refusal, invalid, quoted, units
+from bahi.domain.legs import Leg, Legs, total_in
+from bahi.domain.money import MAX_AMOUNT, MAX_AMOUNT_DIGITS
+from bahi.domain.templating.model import (
+    REMAINDER,
+    Chart,
+    Rounding,
+    Template,
+    TemplateLeg,
+    TemplateUse,
+    Value,
+)
+from bahi.domain.templating.values import parameters_of, parse_share
+from bahi.domain.text import parse_text
+
+_encode = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
+
+
+class Event(Struct, frozen=True, gc=False):
+    type: str
+    data: dict[str, object]  # Without nulls.
+    effective_at: datetime | None = None
+    metadata: str | None = None
+    defer: bool = False  # To the first open day, if its own is closed.
+
+    @property
+    def fingerprint(self) -> bytes:
+        """A stored format. It knows no template, so a copy is a copy under any later version.
+
+        Numbers count as text, since a CSV file cannot tell them apart.
+        """
+        data = {name: str(it) if type(it) is int else it for name, it in self.data.items()}
+        said = ["event", self.type, data, self.effective_at, self.metadata]
+        return sha256(_encode(said)).digest()[:8]
+
+
+class HoldName(NamedTuple):
+    template: str
+    reference: str
+
+
+class HoldStep(Struct, frozen=True):
+    """A command that lacks the id of its hold."""
+
+    hold: HoldName
+    command: Capture | Void
+
+
+def template_of(chart: Chart, name: str) -> Template:
+    if template := chart.template_named.get(name):
+        return template
+    raise Refusal(Code.UNKNOWN_TEMPLATE, f"the chart has no template {quoted(name)}")
+
+
+def command_for(template: Template, event: Event, now: datetime) -> Post | HoldStep:
+    given = parameters_of(template, event.data)
+    values = template.defaults | given
+    use = TemplateUse(template.name, template.version, given)
+    legs = legs_for(template, values)
+    reference = template.reference and parse_text(
+        template.reference.format_map(values), "the reference"
+    )
+    if template.hold is None:
+        life = template.expires_in_seconds
+        return Post(
+            legs,
+            event.effective_at,
+            kind=template.name,
+            reference=reference,
+            metadata=event.metadata,
+            pending=template.does == "hold",
+            expires_at=now + timedelta(seconds=life) if life else UNSET,
+            template=use,
+            defer=event.defer,
+        )
+    hold = HoldName(template.hold, reference or "")
+    if template.does == "void":
+        return HoldStep(hold, Void("", metadata=event.metadata, template=use))
+    capture = Capture(
+        "",
+        event.effective_at,
+        event.metadata,
+        template=use,
+        legs=legs,
+        final=template.final,
+        defer=event.defer,
+    )
+    return HoldStep(hold, capture)
+
+
+def legs_for(template: Template, values: Mapping[str, Value]) -> Legs:
+    """In the template's order, without those that come to 0."""
+    legs = [_leg(leg, values) for leg in template.legs]
+    for index, leg in enumerate(template.legs):
+        if leg.amount == REMAINDER:
+            legs[index] = _remainder(leg, legs[index], legs)
+    for each in legs:
+        if abs(each.amount) > MAX_AMOUNT:
+            raise invalid(f"a posting comes to more than {MAX_AMOUNT_DIGITS} digits")
+        if len(each.account) > MAX_NAME_BYTES:
+            raise invalid(f"{quoted(each.account)} is longer than {MAX_NAME_BYTES} bytes")
+    moving = tuple([each for each in legs if each.amount])
+    if legs and not moving:
+        raise invalid("every posting comes to 0")
+    return moving
+
+
+def _leg(leg: TemplateLeg, values: Mapping[str, Value]) -> Leg:
+    if isinstance(leg.amount, int):
+        size = leg.amount
+    else:
+        size = 0 if leg.amount == REMAINDER else int(values[leg.amount[1:-1]])
+    if leg.share:
+        size = _share_of(size, parse_share(leg.share.format_map(values)), leg.rounding)
+    return Leg(
+        leg.account.format_map(values),
+        size if leg.side == "debit" else -size,
+        leg.currency.format_map(values),
+    )
+
+
+def _share_of(amount: int, share: Fraction, rounding: Rounding) -> int:
+    whole, rest = divmod(amount * share.numerator, share.denominator)
+    if rounding == "nearest":  # Halves go to the even unit.
+        return whole + (2 * rest + whole % 2 > share.denominator)
+    return whole + (rounding == "up" and rest > 0)
+
+
+def _remainder(leg: TemplateLeg, blank: Leg, legs: list[Leg]) -> Leg:
+    amount = -total_in(legs, blank.currency)
+    if amount < 0 if leg.side == "debit" else amount > 0:
+        raise Refusal(
+            Code.UNBALANCED,
+            f"the other postings leave {-abs(amount)} to {leg.side} to {blank.account} "
+            f"{units(blank.currency)}",
+        )
+    return Leg(blank.account, amount, blank.currency)

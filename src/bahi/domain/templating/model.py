@@ -1,0 +1,99 @@
+"""What a chart holds. It is journalled, so add fields with defaults, and never rename one."""
+
+from datetime import datetime
+from functools import cached_property
+from typing import Literal
+
+from msgspec import Struct
+
+from bahi.domain.accounts import AccountType, Limit, Side
+from bahi.domain.templating.placeholders import matched
+
+ParameterType = Literal["amount", "name", "text", "currency", "share"]
+Action = Literal["post", "hold", "capture", "void"]
+Rounding = Literal["nearest", "down", "up"]
+Value = int | str
+
+REMAINDER = "remainder"
+ENVELOPE = ("id", "type", "effective_at", "metadata")  # An event's own fields, beside its data.
+
+
+class Pattern(Struct, frozen=True, omit_defaults=True):
+    """The terms on which every account with such a name opens."""
+
+    name: str
+    type: AccountType
+    currency: str  # This and the owner may use the name's placeholders.
+    owner: str | None = None
+    gl_code: str | None = None
+    shared: bool = False
+    clearing: bool = False
+    fx: bool = False
+    overdraft_limit: int | None = None  # None: the balance may fall without limit.
+    ceiling: int | None = None
+    limits: tuple[Limit, ...] = ()
+    opens_on_first_use: bool = True
+
+
+class TemplateLeg(Struct, frozen=True, omit_defaults=True):
+    side: Side
+    account: str
+    amount: Value  # Minor units, a placeholder, or REMAINDER.
+    share: str | None = None  # Of that amount.
+    rounding: Rounding = "nearest"
+    currency: str = ""  # Taken from the account's pattern when the chart is checked.
+
+
+class Template(Struct, frozen=True, omit_defaults=True):
+    name: str  # The type of the events that it books.
+    version: int
+    does: Action = "post"
+    parameters: dict[str, ParameterType] = {}
+    defaults: dict[str, Value] = {}
+    ignore_other_data: bool = False
+    legs: tuple[TemplateLeg, ...] = ()
+    reference: str | None = None
+    expires_in_seconds: int | None = None  # Of a hold.
+    hold: str | None = None  # The template that made the hold which this captures or voids.
+    final: bool = True
+
+
+class Difference(Struct, frozen=True):
+    change: Literal["added", "changed", "removed"]
+    of: Literal["account", "template"]
+    name: str
+    details: tuple[str, ...] = ()
+
+
+class Chart(Struct, frozen=True, dict=True):
+    version: int = 0
+    accounts: tuple[Pattern, ...] = ()
+    templates: tuple[Template, ...] = ()
+    retired: dict[str, int] = {}  # The last version of each template that was removed.
+    differences: tuple[Difference, ...] = ()  # From the version before.
+
+    @cached_property
+    def template_named(self) -> dict[str, Template]:
+        return {template.name: template for template in self.templates}
+
+    @cached_property
+    def _by_first_segment(self) -> dict[str, list[Pattern]]:
+        groups: dict[str, list[Pattern]] = {}
+        for pattern in self.accounts:
+            groups.setdefault(pattern.name.partition(":")[0], []).append(pattern)
+        return groups
+
+    def pattern_for(self, name: str) -> Pattern | None:
+        for pattern in self._by_first_segment.get(name.partition(":")[0], ()):
+            if matched(pattern.name, name) is not None:
+                return pattern
+        return None
+
+
+class TemplateUse(Struct, frozen=True, omit_defaults=True, gc=False):
+    """What an entry keeps of its event: enough to run it through another version."""
+
+    name: str
+    version: int
+    parameters: dict[str, Value]  # As given, without defaults.
+    deferred_from: datetime | None = None  # The event's own time, if its period was closed.

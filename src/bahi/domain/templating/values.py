@@ -1,0 +1,59 @@
+"""An event's data, as its template's typed parameters."""
+
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+
+from bahi.domain.errors import invalid, quoted
+from bahi.domain.money import parse_amount, parse_currency
+from bahi.domain.templating.model import ParameterType, Template, Value
+from bahi.domain.templating.placeholders import SEGMENT
+from bahi.domain.text import parse_text
+
+_SHARE = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,12})?)%|([0-9]{1,12}/[1-9][0-9]{0,11})")
+
+
+def parameters_of(template: Template, data: Mapping[str, object]) -> dict[str, Value]:
+    types = template.parameters
+    given = {}
+    for name, value in data.items():
+        if name in types:
+            given[name] = parse_value(types[name], value, name)
+        elif not template.ignore_other_data:
+            raise invalid(
+                f"{template.name} has no parameter {quoted(name)}: it takes {', '.join(types)}"
+            )
+    if len(given) < len(types):
+        for name in types:
+            if name not in given and name not in template.defaults:
+                raise invalid(f"{template.name} needs the parameter {name}")
+    return given
+
+
+def parse_value(type: ParameterType, value: object, field: str) -> Value:
+    if isinstance(value, bool) or not isinstance(value, int | str):
+        form = "a whole number of minor units" if type == "amount" else "text"
+        raise invalid(f"{field} must be {form}, not {quoted(str(value))}")
+    if type == "amount":
+        if (amount := parse_amount(value, field)) < 0:
+            raise invalid(f"{field} must not be negative")
+        return amount
+    text = parse_text(str(value), field)
+    if type == "name" and not SEGMENT.fullmatch(text):
+        raise invalid(
+            f"{field} goes into an account's name, so it must be letters, digits and _ . @ -, "
+            f"not {quoted(text)}"
+        )
+    if type == "currency":
+        parse_currency(text, field)
+    if type == "share":
+        parse_share(text, field)
+    return text
+
+
+@lru_cache(maxsize=1000)
+def parse_share(text: str, field: str = "share") -> Fraction:
+    if not (match := _SHARE.fullmatch(text)):
+        raise invalid(f'{field} must be a share, such as "2.5%" or "1/3", not {quoted(text)}')
+    return Fraction(match[1]) / 100 if match[1] else Fraction(match[2])

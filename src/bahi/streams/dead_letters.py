@@ -1,0 +1,178 @@
+"""The list of messages that could not be booked."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.domain.access import Caller, require_every_account, require_role
+from bahi.domain.errors import Code, Fault, Refusal, quoted
+from bahi.storage import commits, queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.streams", "dead_letters")
+
+LetterStatus = Literal["open", "booked", "dismissed"]
+
+
+class Failure(Struct, frozen=True):
+    position: str
+    text: str
+    event_id: str | None
+    refusal: Refusal
+
+
+class DeadLetter(Struct, frozen=True):
+    id: str
+    status: LetterStatus
+    created_at: datetime
+    principal: str
+    source: str
+    position: str
+    text: str
+    event_id: str | None
+    code: Code
+    detail: str
+    entry_id: str | None
+    closed_at: datetime | None
+    closed_by: str | None
+    reason: str | None
+
+
+class Filter(Struct, frozen=True):
+    status: LetterStatus
+    source: str | None
+    code: Code | None
+    event_id: str | None
+
+
+async def add(
+    books: Books, caller: Caller, source: str, failures: Sequence[Failure]
+) -> list[DeadLetter]:
+    """Each failure's letter. A message that failed before has the one that it had then."""
+    digests = [sha256(f"{caller.principal}\0{it.text}".encode()).digest() for it in failures]
+    first: dict[bytes, Failure] = {}
+    for digest, failure in zip(digests, failures, strict=True):
+        first.setdefault(digest, failure)
+    rows = await _write(
+        books,
+        "add",
+        principal=caller.principal,
+        source=source,
+        digests=list(first),
+        positions=[it.position for it in first.values()],
+        texts=[it.text.encode() for it in first.values()],
+        event_ids=[it.event_id for it in first.values()],
+        codes=[it.refusal.code for it in first.values()],
+        details=[it.refusal.detail for it in first.values()],
+    )
+    letters = {row["digest"]: _letter_of(row) for row in rows}
+    return [letters[digest] for digest in digests]
+
+
+async def settle(books: Books, caller: Caller, entry_ids: Mapping[str, str]) -> None:
+    """Close the letters of events that have now been booked, as when a mended file is sent."""
+    statement = queries.bind(SQL["waiting_for"], event_ids=list(entry_ids))
+    if waiting := await books.common.fetch(*statement):
+        settled = {row["id"]: entry_ids[row["event_id"]] for row in waiting}
+        await _close(books, caller, "booked", settled, "the event was sent again")
+
+
+async def get_letter(books: Books, caller: Caller, id: str) -> DeadLetter:
+    if re.fullmatch(r"dl_[0-9]{1,18}", id):
+        statement = queries.bind(SQL["get"], id=_number(id), principal=_only_own(caller))
+        if rows := await books.common.fetch(*statement):
+            return _letter_of(rows[0])
+    raise Refusal(Code.NOT_FOUND, f"there is no dead letter {quoted(id)}")
+
+
+async def list_letters(
+    books: Books, caller: Caller, wanted: Filter, paging: Paging
+) -> Page[DeadLetter]:
+    pager = Pager(books.id, paging, int, "dead letters", wanted)
+    statement = queries.bind(
+        SQL["list"],
+        principal=_only_own(caller),
+        after=pager.place or 0,
+        limit=pager.rows_to_fetch,
+        **asdict(wanted),
+    )
+    letters = [_letter_of(row) for row in await books.common.fetch(*statement)]
+    return pager.page(letters, lambda letter: _number(letter.id))
+
+
+async def letters_of(books: Books, caller: Caller, event_ids: list[str]) -> dict[str, DeadLetter]:
+    statement = queries.bind(SQL["of_events"], event_ids=event_ids, principal=_only_own(caller))
+    return {row["event_id"]: _letter_of(row) for row in await books.common.fetch(*statement)}
+
+
+async def take_up(books: Books, caller: Caller, id: str) -> DeadLetter:
+    """The letter, for a caller who may act on it."""
+    require_role(caller, "operator", "redriving or dismissing a dead letter")
+    require_every_account(caller, "redriving or dismissing a dead letter")
+    return await get_letter(books, caller, id)
+
+
+async def close(
+    books: Books, caller: Caller, letter: DeadLetter, entry_id: str | None, reason: str
+) -> DeadLetter:
+    """As booked, or without an entry as dismissed. One that is booked stays so."""
+    status: LetterStatus = "booked" if entry_id else "dismissed"
+    await _close(books, caller, status, {_number(letter.id): entry_id}, reason)
+    return await get_letter(books, caller, letter.id)
+
+
+async def note_refusal(books: Books, letter: DeadLetter, refusal: Refusal) -> None:
+    await _write(
+        books, "refuse_again", id=_number(letter.id), code=refusal.code, detail=refusal.detail
+    )
+
+
+async def _close(
+    books: Books,
+    caller: Caller,
+    status: LetterStatus,
+    entry_ids: Mapping[int, str | None],
+    reason: str,
+) -> None:
+    await _write(
+        books,
+        "close",
+        ids=list(entry_ids),
+        entry_ids=list(entry_ids.values()),
+        status=status,
+        principal=caller.principal,
+        reason=reason,
+    )
+
+
+async def _write(books: Books, query: str, **parameters: object) -> list[Row]:
+    statement = queries.bind(SQL[query], **parameters)
+    try:
+        return await commits.write(
+            books.common, *statement, require_standby=books.options.require_standby
+        )
+    except Fault as fault:
+        detail = "the dead letters could not be written; send the same request again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+
+
+def _only_own(caller: Caller) -> str | None:
+    """A message may name any account, so a limited key sees only its own principal's."""
+    return caller.principal if caller.prefixes or caller.templates else None
+
+
+def _number(id: str) -> int:
+    return int(id.removeprefix("dl_"))
+
+
+def _letter_of(row: Row) -> DeadLetter:
+    fields = {name: row[name] for name in DeadLetter.__struct_fields__}
+    decoded = {"id": f"dl_{row['id']}", "text": row["text"].decode(), "code": Code(row["code"])}
+    return DeadLetter(**(fields | decoded))

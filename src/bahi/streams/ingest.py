@@ -1,0 +1,117 @@
+"""Taking in messages. By the time of the answer, each is an entry or a dead letter."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+from prometheus_client import Counter
+
+from bahi.books import entries, refusals, templates
+from bahi.books.ledger import Books
+from bahi.books.paging import Paging
+from bahi.books.submitting import submit
+from bahi.books.templates import Planned
+from bahi.domain.access import Caller, require_role
+from bahi.domain.commands import Capture, Movement, Post, Request, Submission
+from bahi.domain.decide import Rejection, Verdict
+from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.domain.journal import Entry
+from bahi.streams import dead_letters
+from bahi.streams.dead_letters import DeadLetter, Failure
+
+MESSAGES = Counter("bahi_ingested_messages", "Messages that ingest has sent", ["outcome"])
+
+
+class Message(Struct, frozen=True, gc=False):
+    position: str
+    text: str
+    event_id: str | None
+    event: Planned | Refusal
+
+
+class Ingested(Struct, frozen=True):
+    booked: int
+    repeated: int  # Booked before.
+    dead_letters: list[DeadLetter]
+
+
+async def ingest(
+    books: Books, caller: Caller, source: str, messages: Sequence[Message]
+) -> Ingested:
+    require_role(caller, "service", "sending events")
+    planned = [message.event for message in messages if isinstance(message.event, Planned)]
+    decided = iter(await templates.book(books, caller, planned))
+
+    booked, entry_ids, failures = 0, {}, []
+    for message in messages:
+        verdict = Verdict(message.event) if isinstance(message.event, Refusal) else next(decided)
+        if isinstance(verdict.result, Refusal):
+            failures.append(
+                Failure(message.position, message.text, message.event_id, verdict.result)
+            )
+        else:
+            assert isinstance(verdict.result, Entry)
+            booked += not verdict.replayed
+            entry_ids[message.event_id or ""] = verdict.result.id
+    try:
+        letters = await dead_letters.add(books, caller, source, failures) if failures else []
+        await dead_letters.settle(books, caller, entry_ids)
+    except Fault as fault:
+        detail = "the dead letters could not be written; send the same messages again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+
+    unbooked = [letter for letter in letters if letter.status != "booked"]
+    repeated = len(messages) - booked - len(unbooked)
+    MESSAGES.labels("booked").inc(booked)
+    MESSAGES.labels("repeated").inc(repeated)
+    MESSAGES.labels("dead_letter").inc(len(unbooked))
+    return Ingested(booked, repeated, unbooked)
+
+
+async def redrive(
+    books: Books, caller: Caller, letter: DeadLetter, event: Planned, reason: str, force: bool
+) -> DeadLetter:
+    """Book a letter's event by today's chart. However often that is tried, it posts once."""
+    if letter.event_id not in (None, event.key) and letter.code is not Code.IDEMPOTENCY_CONFLICT:
+        raise invalid(f"keep the id {quoted(letter.event_id)}, or a copy could be booked as well")
+    [request] = (await templates.submission_of(books, caller, [event])).requests
+    if force and isinstance(request.command, Post | Capture):
+        request = replace(request, command=replace(request.command, force=True))
+    try:
+        entry = await _entry_for(books, request, reason)
+    except Refusal as refusal:
+        if refusal.code not in (Code.FORBIDDEN, Code.IDEMPOTENCY_CONFLICT):
+            await dead_letters.note_refusal(books, letter, refusal)
+        raise
+    try:
+        return await dead_letters.close(books, caller, letter, entry.id, reason)
+    except Fault as fault:
+        detail = "the event is booked, but its letter may still be open; send this again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+
+
+async def _entry_for(books: Books, request: Request, reason: str) -> Entry:
+    verdict = await _try(books, request)
+    if refusals.found_key_used(verdict):
+        search = entries.Search(key=request.key)
+        page = await entries.find_entries(
+            books, request.caller, search, Paging(1), newest_first=False
+        )
+        if page.data and verdict.replayed:  # It was refused, and has been redriven already.
+            return page.data[0].entry
+        if not page.data:
+            again = isinstance(request.command, Movement)
+            keyless = replace(request, key=None, fingerprint=None)
+            verdict = await _try(
+                books, refusals.another_attempt(request, reason) if again else keyless
+            )
+    if isinstance(verdict.result, Refusal):
+        raise verdict.result
+    assert isinstance(verdict.result, Entry)
+    return verdict.result
+
+
+async def _try(books: Books, request: Request) -> Verdict:
+    decision = await submit(books, Submission((request,)))
+    assert not isinstance(decision, Rejection)
+    return decision[0]

@@ -1,0 +1,43 @@
+-- name: add
+INSERT INTO dead_letters (digest, principal, source, position, text, event_id, code, detail)
+SELECT digest, $principal, $source, position, text, event_id, code, detail
+FROM unnest(
+    $digests::bytea[], $positions::text[], $texts::bytea[], $event_ids::text[], $codes::text[],
+    $details::text[]
+) AS new (digest, position, text, event_id, code, detail)
+ON CONFLICT (digest) DO UPDATE
+SET code = CASE WHEN dead_letters.status = 'open' THEN excluded.code ELSE dead_letters.code END,
+    detail = CASE WHEN dead_letters.status = 'open' THEN excluded.detail ELSE dead_letters.detail END
+RETURNING *
+
+-- name: waiting_for
+-- A message that reused an event's id is not settled by that event's entry.
+SELECT id, event_id FROM dead_letters
+WHERE event_id = ANY ($event_ids) AND status = 'open' AND code <> 'idempotency_conflict'
+
+-- name: of_events
+SELECT DISTINCT ON (event_id) * FROM dead_letters
+WHERE event_id = ANY ($event_ids) AND ($principal::text IS NULL OR principal = $principal)
+ORDER BY event_id, id DESC
+
+-- name: close
+UPDATE dead_letters
+SET status = $status, entry_id = closed.entry_id, closed_at = now(), closed_by = $principal,
+    reason = $reason
+FROM unnest($ids::bigint[], $entry_ids::text[]) AS closed (id, entry_id)
+WHERE dead_letters.id = closed.id AND status NOT IN ('booked', $status)
+
+-- name: refuse_again
+UPDATE dead_letters SET code = $code, detail = $detail WHERE id = $id AND status = 'open'
+
+-- name: get
+SELECT * FROM dead_letters WHERE id = $id AND ($principal::text IS NULL OR principal = $principal)
+
+-- name: list
+SELECT * FROM dead_letters
+WHERE status = $status AND id > $after
+  AND ($principal::text IS NULL OR principal = $principal)
+  AND ($source::text IS NULL OR source = $source)
+  AND ($code::text IS NULL OR code = $code)
+  AND ($event_id::text IS NULL OR event_id = $event_id)
+ORDER BY status, id LIMIT $limit

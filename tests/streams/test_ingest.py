@@ -1,0 +1,205 @@
+"""Every message of a file ends as one entry or one dead letter."""
+
+import json
+import subprocess
+from functools import partial
+
+import pytest
+
+from bahi.client.errors import Forbidden, IdempotencyConflict, InsufficientFunds, InvalidRequest
+from bahi.client.events import Message
+from tests.support.bookkeeper import Bookkeeper, at_once, unique
+from tests.support.charts import event, example_chart, order
+from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason, run_bahi
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _chart(server):
+    Bookkeeper(server.url).apply_chart(example_chart("marketplace", "wallet"))
+
+
+@pytest.fixture
+def settings(books):
+    return {"BAHI_URL": books.url, "BAHI_API_KEY": ADMIN_KEY}
+
+
+@pytest.fixture
+def ingest(settings, tmp_path):
+    def run(name, text, *flags):
+        (tmp_path / name).write_text(text)
+        return run_bahi("ingest", "file", tmp_path / name, *flags, **settings)
+
+    return run
+
+
+def lines(*events):
+    return "".join(f"{it if isinstance(it, str) else json.dumps(it)}\n" for it in events)
+
+
+def dead(books, sent):
+    [unbooked] = books.ingest("a test", [Message("1", json.dumps(sent))]).unbooked
+    return unbooked.dead_letter
+
+
+def withdrawal(customer, amount=100):
+    return event("wallet.withdrawn", {"customer": customer, "amount": amount})
+
+
+def test_bad_lines_become_dead_letters_and_hold_up_no_other(books, ingest):
+    seller, source = unique(), f"{unique()}.jsonl"
+    good = [event("payment.captured", order(seller, 1000)) for _ in range(2)]
+    bad = [
+        '{"id": "cut sho',
+        '{"id": "a\\u0000b", "type": "payment.captured"}\0',
+        event("payment.lost", {}),
+        event("payment.captured", order(seller, "NaN")),
+        event("payment.captured", order(seller, 2000), id=good[0]["id"]),
+        event("payment.captured", {"note": "x" * 70_000}),
+        withdrawal(unique()),
+    ]
+    text = lines(good[0], *bad, "", good[1])
+
+    for counts in ("2 booked, 0 booked before", "0 booked, 2 booked before"):
+        done = ingest(source, text)
+        assert (done.returncode, done.stdout) == (1, f"{counts}, 7 in the dead letters.\n")
+    assert books.posted(f"seller_payable:{seller}") == 1800
+    letters = list(books.dead_letters(source=source))
+    assert [(it.position, it.code) for it in letters] == [
+        ("line 2", "invalid_request"),
+        ("line 3", "invalid_request"),
+        ("line 4", "unknown_template"),
+        ("line 5", "invalid_request"),
+        ("line 6", "idempotency_conflict"),
+        ("line 7", "invalid_request"),
+        ("line 8", "insufficient_funds"),
+    ]
+    assert [it.text for it in letters[:2]] == bad[:2]
+
+
+def test_a_table_as_people_save_it_is_the_same_events_as_clean_json(books, ingest):
+    seller, ids = unique(), [unique(), unique()]
+    table = (
+        "Orders of March\n\n"
+        "ID;Effective At;Payment;Provider;Seller;Amount\n"
+        f"{ids[0]};02/03/2026 10:15;pay_1;psp_a;{seller};1.249,50\n;;;;;\n"
+        f"{ids[1]};13/03/2026;pay_1;psp_a;{seller};800\n"
+    )
+    assert ingest("orders.csv", table, "--type", "payment.captured").returncode == 0
+
+    clean = lines(
+        event("payment.captured", order(seller), id=ids[0], effective_at="2026-03-02T10:15:00Z"),
+        event(
+            "payment.captured",
+            order(seller, 80_000),
+            id=ids[1],
+            effective_at="2026-03-13T00:00:00Z",
+        ),
+    )
+    assert ingest("orders.jsonl", clean).stdout.startswith("0 booked, 2 booked before")
+    assert books.posted(f"seller_payable:{seller}") == 112_455 + 72_000
+
+
+def test_a_table_in_doubt_posts_nothing(books, settings, tmp_path):
+    path, id = tmp_path / "top-ups.csv", unique()
+    refusal = partial(reason, "ingest", "file", path, "--type", "wallet.topped_up", **settings)
+
+    path.write_text(f"id,customer,amount,effective_at\n{id},a,5,\nb,b,5,01/02/2026\n")
+    assert "row 3: effective_at '01/02/2026' can be read in more than one way" in refusal()
+    path.write_text(f"id,customer,amuont\n{id},a,5\n")
+    assert "no template takes the column amuont" in refusal()
+    assert [it.id for it in books.missing_events([id])] == [id]
+
+
+def test_a_mended_file_settles_its_dead_letter(books, ingest):
+    id, customer = unique(), unique()
+    table = f"id,type,customer,amount\n{id},wallet.topped_up,{customer},"
+    assert "row 2: invalid_request: amount '12.5O'" in ingest("a.csv", table + "12.5O").stderr
+    [letter] = books.dead_letters(event_id=id)
+    with pytest.raises(InvalidRequest):  # Its cells are no event, so no amount can be misread.
+        books.redrive_dead_letter(letter.id, "try again")
+
+    assert ingest("a.csv", table + "12.50").returncode == 0
+    assert books.dead_letter(letter.id).entry_id == next(books.entries(idempotency_key=id)).id
+    assert books.posted(f"wallet:{customer}") == 1250
+
+
+def test_a_declined_event_stays_declined_until_an_operator_redrives_it_once(books):
+    customer = unique()
+    sent = withdrawal(customer)
+    letter = dead(books, sent)
+    with pytest.raises(InsufficientFunds):
+        books.redrive_dead_letter(letter, "too early")
+    books.deposit(f"wallet:{customer}", 1000)
+    assert dead(books, sent) == letter
+    with pytest.raises(Forbidden):
+        books.acting_as("service").redrive_dead_letter(letter, "funded")
+
+    at_once([partial(books.redrive_dead_letter, letter, "funded")] * 8)
+    booked = books.dead_letter(letter)
+    assert (booked.status, books.entry(booked.entry_id).redrives) == ("booked", sent["id"])
+    assert books.ingest("a test", [Message("2", json.dumps(sent))]).repeated == 1
+    assert books.posted(f"wallet:{customer}") == 900
+    assert books.missing_events([sent["id"]]) == []
+
+
+def test_money_that_really_left_is_redriven_with_force(books):
+    customer = unique()
+    letter = dead(books, withdrawal(customer))
+    with pytest.raises(Forbidden):
+        books.acting_as("operator").redrive_dead_letter(letter, "it was paid out", force=True)
+    books.redrive_dead_letter(letter, "it was paid out", force=True)
+    assert books.posted(f"wallet:{customer}") == -100
+
+
+def test_a_letter_is_redriven_with_a_mended_event_or_dismissed(books):
+    seller = unique()
+    sent = event("payment.captured", order(seller, "1,000"))
+    letter, mended = dead(books, sent), sent | {"data": order(seller, 1000)}
+    with pytest.raises(InvalidRequest, match="keep the id"):
+        books.redrive_dead_letter(letter, "a comma", event=mended | {"id": unique()})
+    assert books.redrive_dead_letter(letter, "a comma", event=mended).status == "booked"
+
+    reused = dead(books, sent | {"data": order(seller, 5)})
+    with pytest.raises(IdempotencyConflict):
+        books.redrive_dead_letter(reused, "try again")
+    assert books.dismiss_dead_letter(reused, "the producer's bug").status == "dismissed"
+    assert list(books.dead_letters(event_id=sent["id"])) == []
+    assert books.posted(f"seller_payable:{seller}") == 900
+
+
+def test_a_limited_key_sees_only_its_own_letters(books):
+    checkout = books.acting_as("service", templates=["payment.captured"])
+    dead(books, withdrawal(unique()))
+    own = dead(checkout, withdrawal(unique()))
+    assert [(it.id, it.code) for it in checkout.dead_letters()] == [(own, "forbidden")]
+    with pytest.raises(Forbidden):
+        dead(books.acting_as("reader"), withdrawal(unique()))
+
+
+def test_a_producers_events_that_have_no_entry_are_named(books, settings, tmp_path):
+    booked, declined, lost = event("payment.captured", order("a")), withdrawal(unique()), unique()
+    books.book_events([booked])
+    letter = dead(books, declined)
+    (tmp_path / "sent.txt").write_text(lines(booked["id"], declined["id"], "", lost))
+
+    done = run_bahi("ingest", "missing", tmp_path / "sent.txt", "--json", **settings)
+    assert done.returncode == 1
+    assert json.loads(done.stdout) == [
+        {"id": declined["id"], "code": "insufficient_funds", "dead_letter": letter},
+        {"id": lost, "code": None, "dead_letter": None},
+    ]
+
+
+def test_a_worker_that_is_killed_in_a_file_loses_and_doubles_nothing(books, settings, tmp_path):
+    seller, path = unique(), tmp_path / "orders.jsonl"
+    path.write_text(lines(*(event("payment.captured", order(seller, 1000)) for _ in range(2000))))
+    payable = books.open_account(f"seller_payable:{seller}").name
+
+    command = [*BAHI, "ingest", "file", path]
+    with subprocess.Popen([*command, "--rate", "40"], env=environment(**settings)) as worker:
+        eventually(lambda: books.posted(payable))
+        worker.kill()
+    assert books.posted(payable) < 2000 * 900
+
+    subprocess.run(command, env=environment(**settings), check=True)
+    assert books.posted(payable) == 2000 * 900

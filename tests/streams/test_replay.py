@@ -1,0 +1,114 @@
+"""A template's mistake is mended on the history that it made."""
+
+import json
+from functools import partial
+
+import pytest
+
+from bahi.client.errors import Forbidden, InvalidRequest
+from tests.support.bookkeeper import at_once, legs
+from tests.support.charts import event, example_chart, moved, order, template_in, with_commission
+from tests.support.servers import ADMIN_KEY, run_bahi
+
+MARCH = {"start": "2026-03-01", "end": "2026-03-31"}
+MEND = {"reason": "the commission is 6%"}
+
+
+def at(share, version):
+    return with_commission(example_chart("marketplace"), share, version)
+
+
+@pytest.fixture
+def books(new_books):
+    new_books.apply_chart(at("10%", 1))
+    return new_books
+
+
+def capture(books, seller, day="2026-03-02"):
+    return books.book_event("payment.captured", order(seller), effective_at=f"{day}T10:00:00Z")
+
+
+def replay(books, **options):
+    [page] = books.replay("payment.captured", **MARCH, **options)
+    return page
+
+
+def test_ten_thousand_orders_are_mended_with_one_command(books):
+    for _ in range(2):
+        orders = [order(n % 100) for n in range(5000)]
+        books.book_events([event("payment.captured", it) for it in orders])
+    books.apply_chart(at("6%", 2))
+
+    def mend():
+        command = ["templates", "replay", "payment.captured", "--from", "2026-01-01", "--json"]
+        server = {"BAHI_URL": books.url, "BAHI_API_KEY": ADMIN_KEY}
+        return json.loads(run_bahi(*command, "--post", "--reason", "6%", **server).stdout)
+
+    done = mend()
+    assert (done["events"], done["corrections"], len(done["differences"])) == (10_000, 10_000, 101)
+    assert books.posted("commission_revenue") == 10_000 * 7_497
+    assert books.posted("seller_payable:7") == 100 * 117_453
+    assert mend()["corrections"] == 0
+
+
+def test_a_version_is_tried_before_it_is_applied_and_then_corrects_only_its_period(books):
+    original, _ = capture(books, "a"), capture(books, "a", "2026-04-01")
+    trial = replay(books, chart=at("6%", 2))
+    assert trial.differences == legs({"seller_payable:a": -4_998, "commission_revenue": 4_998})
+    assert list(books.entries(linked_to=original.id)) == []
+    with pytest.raises(InvalidRequest, match="apply the chart"):
+        replay(books, chart=at("6%", 2), post=MEND)
+    with pytest.raises(Forbidden):
+        replay(books.acting_as("service"))
+
+    books.apply_chart(at("6%", 2))
+    pages = at_once([partial(replay, books, post=MEND)] * 8)
+    assert [page.skipped for page in pages] == [[]] * 8
+    [correction] = books.entries(linked_to=original.id)
+    assert (correction.corrects, correction.reason) == (original.id, MEND["reason"])
+    assert (correction.template.version, correction.template.parameters) == (2, order("a"))
+    assert books.posted("seller_payable:a", as_of="2026-03-31") == 112_455
+    assert books.posted("seller_payable:a") == 117_453 + 112_455
+
+    books.apply_chart(at("8%", 3))
+    replay(books, post=MEND | {"back_date": True})
+    _, second = books.entries(linked_to=original.id)
+    assert moved(second) == {"seller_payable:a": 2_499, "commission_revenue": -2_499}
+    assert second.effective_at == original.effective_at
+
+
+def test_what_only_a_person_can_judge_is_named_and_left(books):
+    undone, refunded, adjusted, frozen = (capture(books, seller) for seller in "abcd")
+    books.reverse(undone.id, "a test order")
+    books.refund(refunded.id, amount=1000)
+    books.pay(
+        "commission_revenue", "seller_payable:c", 100, corrects=adjusted.id, reason="goodwill"
+    )
+    books.change_account("seller_payable:d", status="frozen")
+    books.apply_chart(at("6%", 2))
+
+    done = replay(books, post=MEND)
+    why = {it.entry_id: it.detail for it in done.skipped}
+    assert (done.events, done.corrections, done.differences, len(why)) == (4, 0, [], 3)
+    assert "has refunds" in why[refunded.id]
+    assert "adjusted by hand" in why[adjusted.id]
+    assert "is frozen" in why[frozen.id]
+
+    books.change_account("seller_payable:d", status="open")
+    assert [replay(books, post=MEND).corrections for _ in range(2)] == [1, 0]
+    assert books.posted("seller_payable:d") == 117_453
+
+
+def test_a_new_parameter_takes_its_default_and_a_new_account_opens(books):
+    capture(books, "a")
+    chart = at("10%", 2)
+    chart["accounts"].append({"name": "levy", "type": "liability", "currency": "INR"})
+    captured = template_in(chart, "payment.captured")
+    captured["parameters"]["levy"] = "share"
+    captured["postings"].append({"credit": "levy", "amount": "{amount}", "share": "{levy}"})
+    assert "needs the parameter levy" in replay(books, chart=chart).skipped[0].detail
+
+    captured["defaults"] = {"levy": "1%"}
+    books.apply_chart(chart)
+    replay(books, post=MEND)
+    assert (books.posted("levy"), books.posted("seller_payable:a")) == (1_250, 111_205)
