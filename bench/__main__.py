@@ -9,12 +9,12 @@ from typing import Literal
 
 import cyclopts
 
-from bench import growth, peak, spread, textbook
+from bench import growth, ingest, peak, spread, textbook
 from bench.market import Market
 from bench.report import Result, draw_chart, table
 from bench.rig import Rig, running_rig
 
-Part = Literal["posting", "reading", "standby", "shards", "growth"]
+Part = Literal["posting", "reading", "ingest", "standby", "shards", "growth"]
 
 _SELLERS = 100_000
 _STARTED = time.monotonic()
@@ -33,6 +33,8 @@ def main(
     results: list[Result] = []
     if only in (None, "posting", "reading"):
         results += _at_peak(only, rounds)
+    if only in (None, "ingest"):
+        results += _from_files(rounds)
     if only in (None, "standby"):
         results += _with_a_standby(rounds)
     if only in (None, "shards"):
@@ -67,6 +69,12 @@ def _at_peak(only: Part | None, rounds: int) -> Iterator[Result]:
             yield from peak.reading(market, rounds, say)
         memory, detail = market.rig.peak_memory_mb(), "through all of the above"
         yield Result("Server's peak memory", memory, "MB", 400, 200, detail, True)
+
+
+def _from_files(rounds: int) -> Iterator[Result]:
+    with _market() as market:
+        textbook.install(market.rig)
+        yield from ingest.ingesting(market, rounds, say)
 
 
 def _with_a_standby(rounds: int) -> Iterator[Result]:

@@ -69,8 +69,13 @@ class Rig:
         return own.user + own.system, database
 
     def peak_memory_mb(self) -> float:
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 10**6
+        return peak_memory_mb(self.process.pid)
+
+
+def peak_memory_mb(pid: int) -> float:
+    """0 once the process has ended."""
+    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(peak[1]) * 1024 / 10**6 if peak else 0
 
 
 @contextmanager
