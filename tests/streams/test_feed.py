@@ -10,6 +10,7 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, unique
+from tests.support.charts import example_chart
 from tests.support.servers import eventually
 
 
@@ -88,6 +89,31 @@ def test_a_change_to_the_chart_is_told_once_however_many_shards_copy_it(books, c
         {"code": "MILES", "scale": 0},
     )
     assert (opened.type, opened.account.name) == ("account.opened", fees)
+
+
+def test_a_new_chart_and_a_closed_period_are_told_once(new_books):
+    chart = new_books.apply_chart(example_chart("marketplace"))
+    new_books.close_period("2020-03-31")
+
+    told = list(new_books.events(types=["chart.*", "period.closed"]))
+
+    assert story(told) == ["chart.applied", "period.closed"]
+    assert told[0].data == {"version": chart.version}
+    assert told[1].data["closed_through"] == "2020-03-31"
+
+
+def test_a_monitors_notice_is_an_event_of_its_account(books, cursor):
+    wallet, other = books.wallet(100), books.wallet()
+    books.add_monitor(wallet, "below", 50)
+    books.pay(wallet, other, 60)
+
+    def heard_by(prefix, wait=0):
+        reader = books.acting_as("reader", prefixes=[prefix])
+        return reader.feed_page(after=cursor, types=["monitor.*"], wait=wait).data
+
+    [event] = heard_by(wallet, wait=30)
+    assert (event.type, event.data["amount"]) == ("monitor.crossed", 40)
+    assert heard_by(other) == []
 
 
 def test_an_event_reads_the_same_whatever_becomes_of_its_entry(books, cursor):

@@ -15,6 +15,7 @@ from bahi.books import events
 from bahi.domain.accounts import Terms
 from bahi.domain.errors import invalid, quoted
 from bahi.domain.journal import Change, Entry, Notice
+from bahi.domain.templating.model import Chart
 from bahi.domain.times import LATEST, parse_start
 
 MAX_TYPES = 50
@@ -53,6 +54,8 @@ def event_of(event: events.Event) -> Event:
             view.account = views.terms_of(terms)
         case Change(subject=Notice(data=data)):
             view.data = Raw(data)
+        case Change(subject=Chart(version=version)):  # Whole, it could pass Kafka's 1 MB.
+            view.data = Raw(msgspec.json.encode({"version": version}))
         case Change(subject=subject):
             view.data = Raw(msgspec.json.encode(subject))
     return view

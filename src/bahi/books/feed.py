@@ -9,6 +9,7 @@ import time
 from collections import deque
 from datetime import datetime
 
+import msgspec
 from msgspec import Struct
 
 from bahi.books import cuts, heads, records
@@ -50,6 +51,14 @@ class Reading(Struct, frozen=True):
     @property
     def unavailable(self) -> list[str]:
         return [shard.name for shard, head in self.heads.items() if head is None]
+
+
+def encode_place(place: Place) -> str:
+    return msgspec.json.encode(place).decode()
+
+
+def decode_place(text: str) -> Place:
+    return msgspec.json.decode(text, type=Place)
 
 
 async def place_at(books: Books, instant: datetime) -> Place:

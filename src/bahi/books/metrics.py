@@ -29,6 +29,11 @@ STRANDED_SECONDS = Gauge(
     ["source", "destination"],
 )
 LONG_POLLS = Gauge("bahi_long_polls", "Requests that wait for an event")
+WEBHOOK_ATTEMPTS = Counter("bahi_webhook_attempts", "Requests to webhooks' endpoints", ["outcome"])
+WEBHOOK_PENDING = Gauge("bahi_webhook_pending", "Deliveries in a webhook's queue", ["webhook"])
+KAFKA_LAG = Gauge(
+    "bahi_kafka_lag_seconds", "Age of the oldest event that the brokers do not have", ["topic"]
+)
 
 
 def count_commit(draft: Draft, seconds: float) -> None:

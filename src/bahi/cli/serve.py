@@ -38,6 +38,9 @@ def run(
     key_retention_days: Annotated[
         int | None, Parameter(validator=validators.Number(gte=35, lte=36_500))
     ] = None,
+    allow_private_webhooks: bool = False,
+    kafka_topic: str | None = None,
+    kafka_config: Path | None = None,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
 ) -> None:
     """Migrate, then run the API and all background work.
@@ -75,6 +78,12 @@ def run(
         How many requests may wait for the writer before more get 429.
     key_retention_days
         Forget idempotency keys after 35 days or more. Default: never.
+    allow_private_webhooks
+        Let webhooks reach private, loopback and link-local addresses.
+    kafka_topic
+        Publish the feed to this topic. It needs --kafka-config, and the extra `kafka`.
+    kafka_config
+        A file of librdkafka's properties, such as `bootstrap.servers=HOST:9092`.
     log_level
         `info` logs every request.
     """
@@ -100,6 +109,9 @@ def run(
         timezone=timezone or None,
         admin_key=admin_key or None,
         key_retention=timedelta(days=key_retention_days) if key_retention_days else None,
+        allow_private_webhooks=allow_private_webhooks,
+        kafka_topic=kafka_topic or None,
+        kafka_config=kafka_config,
         role=role,
         log_requests=log_level in ("debug", "info"),
     )

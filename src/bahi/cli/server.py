@@ -7,7 +7,7 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,6 +21,7 @@ from granian.constants import Interfaces
 from granian.server.embed import Server
 
 from bahi.api.app import App
+from bahi.api.event_views import render
 from bahi.api.request_log import RequestLog
 from bahi.api.routing import Door
 from bahi.books.api_keys import Keyring, new_secret
@@ -32,6 +33,8 @@ from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, wr
 from bahi.cli.opening import Databases, opened
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, describe
+from bahi.streams.couriers import run_webhooks
+from bahi.streams.kafka import read_properties
 from bahi.streams.monitors import run_monitors
 
 _DRAIN_SECONDS = 20
@@ -52,6 +55,9 @@ class Settings:
     timezone: str | None
     admin_key: str | None
     key_retention: timedelta | None
+    allow_private_webhooks: bool
+    kafka_topic: str | None
+    kafka_config: Path | None
     role: Literal["all", "api", "worker"]
     log_requests: bool
 
@@ -79,6 +85,7 @@ async def run_server(settings: Settings) -> None:
 
 
 async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, str]:
+    publish = _publisher(settings)
     is_embedded = settings.databases.is_embedded()
     if is_embedded:
         stack.enter_context(embedded.only_server(settings.data))
@@ -95,12 +102,30 @@ async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, str
     if settings.role != "api":
         _run_beside(stack, run_background(ledger, settings.key_retention))
         _run_beside(stack, run_monitors(ledger))
+        allow_private = settings.allow_private_webhooks
+        _run_beside(stack, run_webhooks(ledger, render, allow_private=allow_private))
+        if publish:
+            _run_beside(stack, publish(ledger))
     if settings.grpc_port is not None and settings.role != "worker":
         from bahi.rpc.server import serving_grpc
 
         door = serving_grpc(ledger, settings.host, settings.grpc_port)
         print(f"Its gRPC door is at {await stack.enter_async_context(door)}", flush=True)
     return ledger, key_hint
+
+
+def _publisher(settings: Settings) -> Callable[[Ledger], Coroutine[None, None, None]] | None:
+    if not settings.kafka_topic or settings.role == "api":
+        return None
+    if not settings.kafka_config:
+        raise StartupError("--kafka-topic needs --kafka-config, a file with bootstrap.servers=...")
+    try:
+        properties = read_properties(settings.kafka_config)
+        from bahi.streams.publisher import Publisher
+
+        return Publisher(settings.kafka_topic, properties, render).run
+    except ValueError as error:
+        raise StartupError(f"cannot publish to Kafka: {error}") from None
 
 
 def _run_beside(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> None:
@@ -162,8 +187,9 @@ async def _listen(ledger: Ledger, settings: Settings, key_hint: str, stop: async
     host, port = _free_address(settings.host, settings.port)
     request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
+    door = Door(stop, settings.allow_private_webhooks)
     server = Server(
-        App(ledger, request_log, Door(stop), is_worker=settings.role == "worker"),
+        App(ledger, request_log, door, is_worker=settings.role == "worker"),
         address=host,
         port=port,
         interface=Interfaces.ASGINL,

@@ -9,7 +9,7 @@ from msgspec import Struct
 from bahi.client import errors
 from bahi.client.models import Entry, Terms
 from bahi.client.requests import When
-from bahi.client.session import Session
+from bahi.client.webhooks import WebhookCalls
 
 _PAGE_EVENTS = 1000
 _WAIT_SECONDS = 20  # Within the default time-out.
@@ -41,7 +41,7 @@ class FeedOptions(TypedDict, total=False):
     prefix: str | None
 
 
-class FeedCalls(Session):
+class FeedCalls(WebhookCalls):
     def feed_page(
         self, *, limit: int = 100, wait: int = 0, **options: Unpack[FeedOptions]
     ) -> FeedPage:
@@ -50,24 +50,22 @@ class FeedCalls(Session):
         query = {**options, "types": types, "limit": limit, "wait": wait}
         return self._get(FeedPage, "/v1/events", query)
 
-    def events(self, **options: Unpack[FeedOptions]) -> Iterator[Event]:
-        """All that there are so far. If a shard is down, the others' come, and then an error."""
-        for page in self._pages(0, options):
-            yield from page.data
-            if page.has_more:
-                continue
-            if names := ", ".join(page.unavailable_shards):
-                raise errors.Unavailable(f"the events of these shards are missing: {names}")
-            return
+    def feed_pages(
+        self, *, follow: bool = False, **options: Unpack[FeedOptions]
+    ) -> Iterator[FeedPage]:
+        """Handle each page, and then keep its `next`. Some are empty.
 
-    def follow(self, **options: Unpack[FeedOptions]) -> Iterator[FeedPage]:
-        """Pages for ever, of which some are empty. Handle each, and then keep its `next`."""
-        return self._pages(_WAIT_SECONDS, options)
-
-    def _pages(self, wait: int, options: FeedOptions) -> Iterator[FeedPage]:
+        With `follow` they never end. Without, a shard that is down is an error at the end.
+        """
+        wait = _WAIT_SECONDS if follow else 0
         # The first does not wait: were it tried again, "now" would have moved.
-        page = self.feed_page(limit=_PAGE_EVENTS, **options)
-        while True:
-            yield page
+        yield (page := self.feed_page(limit=_PAGE_EVENTS, **options))
+        while follow or page.has_more:
             options["after"] = page.next
-            page = self.feed_page(limit=_PAGE_EVENTS, wait=wait, **options)
+            yield (page := self.feed_page(limit=_PAGE_EVENTS, wait=wait, **options))
+        if names := ", ".join(page.unavailable_shards):
+            raise errors.Unavailable(f"the events of these shards are missing: {names}")
+
+    def events(self, **options: Unpack[FeedOptions]) -> Iterator[Event]:
+        """All that there are so far."""
+        return (event for page in self.feed_pages(**options) for event in page.data)

@@ -1,0 +1,68 @@
+"""Where a webhook may point. The ledger's server must not be a way into its own network."""
+
+import socket
+from collections.abc import Iterable
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+import httpx
+
+from bahi.domain.errors import invalid
+from bahi.domain.text import parse_text
+
+MAX_URL_BYTES = 2000
+
+_REMEDY = "which needs `bahi serve --allow-private-webhooks`"
+_UNICAST = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+# Some versions of Python take the first for global. The second is the host of every Azure machine.
+_ALSO_PRIVATE = [ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32")]
+
+
+def parse_url(text: str, *, allow_private: bool) -> str:
+    """No name is looked up here: what it leads to can change, so each delivery checks that."""
+    parse_text(text, "url", MAX_URL_BYTES)
+    try:
+        url = httpx.URL(text)
+        is_sound = url.scheme in ("http", "https") and url.host and " " not in text
+    except (httpx.InvalidURL, UnicodeError):
+        is_sound = False
+    if not is_sound or not (url.port is None or 0 < url.port < 2**16):
+        raise invalid("url must look like https://HOST/PATH")
+    if url.userinfo:
+        raise invalid("url must have no user or password: the signature says who is calling")
+    if not allow_private:
+        host = url.raw_host.rstrip(b".")
+        if host.rpartition(b".")[2] == b"localhost":
+            raise invalid(f"url leads to the server itself, {_REMEDY}")
+        check_addresses(_as_literal(host))
+    return text
+
+
+def check_addresses(addresses: Iterable[str]) -> None:
+    """All must be public, or the choice among them would be a choice of whether to be safe."""
+    for address in addresses:
+        if not _is_public(ip_address(address)):
+            raise invalid(f"url leads to the private address {address}, {_REMEDY}")
+
+
+def addresses_of(host: bytes, flags: int = 0) -> list[str]:
+    found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM, flags=flags)
+    return list(dict.fromkeys(str(address[0]) for *_, address in found))
+
+
+def _as_literal(host: bytes) -> list[str]:
+    """As the system reads it, to which 2130706433 and 0x7f.1 are both 127.0.0.1."""
+    with suppress(socket.gaierror):
+        return addresses_of(host.partition(b"%")[0], socket.AI_NUMERICHOST)
+    return []
+
+
+def _is_public(address: IPv4Address | IPv6Address) -> bool:
+    if isinstance(address, IPv4Address):
+        is_listed = any(address in network for network in _ALSO_PRIVATE)
+        return address.is_global and not address.is_multicast and not is_listed
+    translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+    if inner := address.ipv4_mapped or address.sixtofour or translated:
+        return _is_public(inner)
+    return address in _UNICAST and address.is_global

@@ -1,0 +1,201 @@
+"""Webhooks and their delivery logs, as admins manage them."""
+
+import base64
+import secrets
+import time
+from datetime import datetime, timedelta
+from typing import Literal
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from bahi.books import feed
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.domain.access import Caller, require_role
+from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.storage import commits, queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.streams", "webhooks")
+DELIVERIES = queries.load("bahi.streams", "deliveries")
+
+MAX_WEBHOOKS = 100
+
+_LAST_NUMBER = 2**63 - 1
+
+State = Literal["pending", "delivered", "failed"]
+
+
+class Webhook(Struct, frozen=True):
+    id: str
+    url: str
+    types: tuple[str, ...]
+    prefix: str | None
+    pause_reason: str | None
+    secret: str
+    old_secret: str | None
+    old_secret_until: datetime | None
+    place: str
+    revision: int
+    created_at: datetime
+    created_by: str
+    pending: int
+
+
+class Changes(Struct, frozen=True):
+    url: str | UnsetType = UNSET
+    types: tuple[str, ...] | UnsetType = UNSET
+    prefix: str | UnsetType | None = UNSET
+    pause_reason: str | UnsetType | None = UNSET
+
+
+class Attempt(Struct, frozen=True):
+    """It has the endpoint's status, or an error if there was no answer."""
+
+    started_at: datetime
+    milliseconds: int
+    status: int | None
+    error: str | None
+
+
+class Delivery(Struct, frozen=True):
+    event_id: str
+    type: str
+    state: State
+    queued_at: datetime
+    next_attempt_at: datetime | None
+    attempts: list[Attempt]
+
+
+def webhook_of(row: Row) -> Webhook:
+    return msgspec.convert(dict(row), Webhook)
+
+
+def require_admin(caller: Caller) -> None:
+    require_role(caller, "admin", "managing webhooks")
+
+
+async def add(books: Books, caller: Caller, fields: Changes, start: datetime) -> Webhook:
+    require_admin(caller)
+    rows = await _change(
+        books,
+        SQL["add"],
+        id=f"wh_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}",  # Sorts by age.
+        secret=_new_secret(),
+        place=feed.encode_place(await feed.place_at(books, start)),
+        created_by=caller.principal,
+        most=MAX_WEBHOOKS,
+        **msgspec.structs.asdict(fields),
+    )
+    if not rows:
+        raise invalid(f"a ledger has at most {MAX_WEBHOOKS} webhooks")
+    return webhook_of(rows[0])
+
+
+async def get(books: Books, caller: Caller, id: str) -> Webhook:
+    require_admin(caller)
+    rows = await books.common.fetch(*queries.bind(SQL["one"], id=id))
+    return _found(rows, id)
+
+
+async def list_all(books: Books, caller: Caller, paging: Paging) -> Page[Webhook]:
+    require_admin(caller)
+    pager = Pager(books.id, paging, str, "webhooks")
+    statement = queries.bind(SQL["page"], after=pager.place or "", limit=pager.rows_to_fetch)
+    found = [webhook_of(row) for row in await books.common.fetch(*statement)]
+    return pager.page(found, lambda webhook: webhook.id)
+
+
+async def change(books: Books, caller: Caller, id: str, changes: Changes) -> Webhook:
+    require_admin(caller)
+    text = msgspec.json.encode(changes).decode()
+    return _found(await _change(books, SQL["change"], id=id, changes=text), id)
+
+
+async def rotate(books: Books, caller: Caller, id: str, overlap: timedelta) -> Webhook:
+    require_admin(caller)
+    rows = await _change(books, SQL["rotate"], id=id, secret=_new_secret(), overlap=overlap)
+    return _found(rows, id)
+
+
+async def remove(books: Books, caller: Caller, id: str) -> Webhook:
+    require_admin(caller)
+    return _found(await _change(books, SQL["remove"], id=id), id)
+
+
+async def list_deliveries(
+    books: Books, caller: Caller, id: str, state: State | None, event_id: str | None, paging: Paging
+) -> Page[Delivery]:
+    await get(books, caller, id)
+    pager = Pager(books.id, paging, int, "deliveries", id, state, event_id)
+    pieces = ["list", state and "in_state", event_id and "of_event", "newest_first"]
+    statement = queries.bind(
+        "".join(DELIVERIES[piece] for piece in pieces if piece),
+        id=id,
+        state=state,
+        event_id=event_id,
+        below=pager.place or _LAST_NUMBER,
+        limit=pager.rows_to_fetch,
+    )
+    page = pager.page(await books.common.fetch(*statement), lambda row: row["number"])
+    return Page([_delivery_of(row) for row in page.data], page.next)
+
+
+async def resend(books: Books, caller: Caller, id: str, event_id: str | None) -> Webhook:
+    """One event of the log, or else all that are not delivered, with a fresh start."""
+    await get(books, caller, id)
+    pieces = ["requeue", "of_event" if event_id else "undelivered", "returning"]
+    sql = "".join(DELIVERIES[piece] for piece in pieces)
+    if not await _change(books, sql, id=id, event_id=event_id) and event_id:
+        detail = f"this webhook's log has no event {quoted(event_id)}; replay `from` a time"
+        raise Refusal(Code.NOT_FOUND, detail)
+    return await get(books, caller, id)
+
+
+async def rewind(books: Books, caller: Caller, id: str, start: datetime) -> Webhook:
+    """Send every event since then again. It never moves forward, which would skip some."""
+    webhook = await get(books, caller, id)
+    place = feed.earlier(feed.decode_place(webhook.place), await feed.place_at(books, start))
+    rows = await _change(
+        books, SQL["rewind"], id=id, revision=webhook.revision, place=feed.encode_place(place)
+    )
+    if not rows:
+        raise Fault(Code.UNAVAILABLE, "the webhook was changed meanwhile; nothing happened")
+    return webhook_of(rows[0])
+
+
+async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
+    statement = queries.bind(sql, **parameters)
+    return await commits.write(
+        books.common, *statement, require_standby=books.options.require_standby
+    )
+
+
+async def _change(books: Books, sql: str, **parameters: object) -> list[Row]:
+    try:
+        return await write(books, sql, **parameters)
+    except Fault as fault:
+        detail = "the database did not confirm the change; list the webhooks to see if it was made"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+
+
+def _found(rows: list[Row], id: str) -> Webhook:
+    if not rows:
+        raise Refusal(Code.NOT_FOUND, f"there is no webhook {quoted(id)}")
+    return webhook_of(rows[0])
+
+
+def _new_secret() -> str:
+    return "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def _delivery_of(row: Row) -> Delivery:
+    return Delivery(
+        row["event_id"],
+        row["type"],
+        row["state"],
+        row["queued_at"],
+        row["due_at"] if row["state"] == "pending" else None,
+        msgspec.json.decode(row["attempts"], type=list[Attempt]),
+    )
