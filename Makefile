@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
-STORIES := $(addprefix --ignore tests/,shards streams replication slow engines)
+STORIES := $(addprefix --ignore tests/,shards streams audit replication slow engines)
 
-.PHONY: run test test-shards test-streams test-replication test-slow test-engines chaos lint format bench
+.PHONY: run test test-shards test-streams test-audit test-replication test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
@@ -18,6 +18,10 @@ test-shards: .venv/ready-dev  ## What is particular to shards, then the stories 
 test-streams: .venv/ready-dev  ## Kafka, webhooks, monitors, gRPC and imports, on one shard and on three.
 	$(PYTEST) tests/streams $(ARGS)
 	$(PYTEST) tests/streams --shards 3 $(ARGS)
+
+test-audit: .venv/ready-dev  ## Checks, seals, the archive and closes, on one shard and on three.
+	$(PYTEST) tests/audit $(ARGS)
+	$(PYTEST) tests/audit --shards 3 $(ARGS)
 
 test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss of a region.
 	$(PYTEST) tests/replication $(ARGS)

@@ -317,7 +317,15 @@ def test_the_manuals_example_posts_once_however_often_it_runs(books, door, gener
 def test_a_port_that_another_bahi_has_is_refused(door, database, tmp_path):
     port = door.address.rpartition(":")[2]
     line = reason("serve", "--data", tmp_path, *database.flags, "--grpc-port", port)
-    assert f"port {port}" in line
+    assert f"port {port}: address already in use" in line
+    assert "differ" in reason("serve", "--data", tmp_path, "--port", port, "--grpc-port", port)
+
+
+def test_a_missing_extra_is_named(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['grpc_tools'] = None")
+    path = f"{tmp_path}:{files('bahi').parent}"
+    line = reason("serve", "--data", tmp_path, "--grpc-port", "0", PYTHONPATH=path)
+    assert 'pip install ".[grpc]"' in line
 
 
 @pytest.mark.own_shards

@@ -35,6 +35,11 @@ Clearing = Annotated[bool, Meta(description="Holds money in transit, and should 
 Fx = Annotated[bool, Meta(description="Takes one side of conversions")]
 
 
+ClearsWithin = Annotated[
+    int, Meta(ge=1, le=10**9, description="Seconds, after which an uncleared item is a warning")
+]
+
+
 class NewAccount(Strict, kw_only=True):
     name: Name
     type: Annotated[AccountType | None, Meta(description="Needed unless the chart says")] = None
@@ -48,6 +53,7 @@ class NewAccount(Strict, kw_only=True):
     overdraft_limit: Annotated[Amount | None, Meta(description="Implies no_overdraft")] = None
     ceiling: Annotated[Amount | None, Meta(description="Counts pending amounts")] = None
     limits: Limits = []
+    clears_within: ClearsWithin | None = None
     metadata: Json | None = None
 
     def command(self) -> OpenAccount:
@@ -65,6 +71,7 @@ class NewAccount(Strict, kw_only=True):
             limits=_limits(self.limits),
             metadata=None if self.metadata is None else parse_document(self.metadata, "metadata"),
             shard=self.shard,
+            clears_within=self.clears_within,
         )
 
 
@@ -79,6 +86,7 @@ class AccountChange(Strict, kw_only=True):
     overdraft_limit: Amount | UnsetType = UNSET
     ceiling: Annotated[Amount | UnsetType | None, Meta(description="null: none")] = UNSET
     limits: Limits | UnsetType = UNSET
+    clears_within: ClearsWithin | UnsetType | None = UNSET
     metadata: Annotated[Json | UnsetType | None, Meta(description="null: erase it")] = UNSET
 
     def command(self, name: str) -> ChangeAccount:
@@ -93,6 +101,7 @@ class AccountChange(Strict, kw_only=True):
             overdraft_limit=None if limit is UNSET else unsigned_amount(limit, "overdraft_limit"),
             ceiling=UNSET if self.ceiling is UNSET else _optional(self.ceiling, "ceiling"),
             limits=None if self.limits is UNSET else _limits(self.limits),
+            clears_within=self.clears_within,
             metadata=None if metadata is UNSET else parse_document(metadata or {}, "metadata"),
         )
         if command == ChangeAccount(name):

@@ -1,8 +1,5 @@
 """The ASGI application: authenticate, decode, call a route, encode, and log."""
 
-import itertools
-import re
-import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
@@ -10,21 +7,21 @@ from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
-import structlog
 
 from bahi.api.bodies import Bodies, Receive
 from bahi.api.decoding import Strict, parse_json, parse_query, shaped
 from bahi.api.openapi import Schema, openapi_document
-from bahi.api.problems import problem_of
-from bahi.api.request_log import Line, RequestLog
+from bahi.api.problems import STATUS, awaiting_of, problem_of
+from bahi.api.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.routes import ROUTES, service
 from bahi.api.routing import Call, Document, Door, Route, Router, Routes
 from bahi.api.writes import Batch, parse_batch
-from bahi.books import metrics
+from bahi.books import actions, metrics
 from bahi.books.ledger import Ledger
 from bahi.domain.access import Caller
 from bahi.domain.accounts import parse_name
-from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid, quoted
+from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.text import parse_key, parse_text
 
 Scope = dict[str, Any]
@@ -32,14 +29,12 @@ Send = Callable[[dict[str, Any]], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
 
 _ANONYMOUS = Caller("", "reader")
-_REQUEST_ID = re.compile(rb"[\w.:-]{1,100}")
 _PROBLEM_HEADERS: dict[int, Headers] = {
     401: [(b"www-authenticate", b"Bearer")],
     429: [(b"retry-after", b"1")],
     503: [(b"retry-after", b"1")],
 }
 
-log = structlog.get_logger()
 _encode = msgspec.json.Encoder().encode
 
 _own_routes = Routes()
@@ -60,15 +55,12 @@ class App:
         self._request_log = request_log
         self._router = Router(service.routes if is_worker else ROUTES + _own_routes)
         self._bodies = Bodies()
-        process = secrets.token_hex(4)
-        self._request_ids = (f"{process}-{number}".encode() for number in itertools.count(1))
+        self._request_ids = RequestIds()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter_ns()
         headers = dict(scope["headers"])
-        request_id = headers.get(b"x-request-id")
-        if request_id is None or not _REQUEST_ID.fullmatch(request_id):
-            request_id = next(self._request_ids)
+        request_id = self._request_ids.given_or_new(headers.get(b"x-request-id", b""))
         route, parameter = self._router.find(scope["method"], scope["path"])
         call = Call(self._ledger.last_known, _ANONYMOUS, None, self._door)
         reply: Headers = [(b"x-request-id", request_id)]
@@ -92,9 +84,16 @@ class App:
             if isinstance(answer, Document):
                 # Most that can go wrong does so before the first chunk, while a status can say so.
                 first_chunk = await anext(answer.chunks)
+            if route.noted:
+                await actions.note(
+                    call.books, call.caller, route.noted, parameter or _id_of(answer)
+                )
             status = call.status
+        except AwaitingApproval as waiting:
+            answer, status = awaiting_of(waiting), STATUS[waiting.code]
         except Exception as error:
-            answer = problem = problem_of(_explained(error, scope["method"], request_id))
+            cause = explained(error, request_id, is_read=scope["method"] == "GET")
+            answer = problem = problem_of(cause)
             status, code = problem.status, problem.code
             reply += _PROBLEM_HEADERS.get(status, ())
 
@@ -165,6 +164,10 @@ def _start(route: Route, parameter: str, call: Call, scope: Scope, raw: bytes) -
     return route.handler(call, **arguments)
 
 
+def _id_of(answer: Any) -> str:
+    return str(answer.id)
+
+
 def _idempotency_key(headers: Headers) -> str | None:
     keys = [value for name, value in headers if name == b"idempotency-key"]
     if len(keys) > 1:
@@ -173,15 +176,6 @@ def _idempotency_key(headers: Headers) -> str | None:
         return parse_key(keys[0].decode(), "Idempotency-Key") if keys else None
     except UnicodeDecodeError:
         raise invalid("Idempotency-Key must be UTF-8") from None
-
-
-def _explained(error: Exception, method: str, request_id: bytes) -> LedgerError:
-    if isinstance(error, LedgerError):
-        return error.with_traceback(None)
-    log.error("request_failed", request_id=request_id.decode(), exc_info=error)
-    if method == "GET":
-        return Fault(Code.INTERNAL_ERROR, "the server failed, and logged why")
-    return Fault(Code.OUTCOME_UNKNOWN, "the server failed, and logged why; send the same key again")
 
 
 async def _stream(send: Send, reply: Headers, document: Document, first_chunk: bytes) -> None:

@@ -50,6 +50,7 @@ Name = Annotated[
 CurrencyCode = Annotated[str, described("Such as INR", pattern="^[A-Z][A-Z0-9_]{1,15}$")]
 Label = Annotated[str, described("At most 255 bytes", minLength=1, maxLength=255)]
 Reason = Annotated[str, described("Why, in at most 1,000 bytes", minLength=1, maxLength=1000)]
+ReasonCode = Annotated[Label, Meta(description="Your own class of reason, such as duplicate")]
 Instant = Annotated[str, described("RFC 3339, with an offset", format="date-time")]
 DayOrInstant = Annotated[
     str,

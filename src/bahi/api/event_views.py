@@ -14,7 +14,7 @@ from bahi.api.decoding import described
 from bahi.books import events
 from bahi.domain.accounts import Terms
 from bahi.domain.errors import invalid, quoted
-from bahi.domain.journal import Change, Entry, Notice
+from bahi.domain.journal import Change, Entry, Notice, Proposal
 from bahi.domain.templating.model import Chart
 from bahi.domain.times import LATEST, parse_start
 
@@ -56,6 +56,8 @@ def event_of(event: events.Event) -> Event:
             view.data = Raw(data)
         case Change(subject=Chart(version=version)):  # Whole, it could pass Kafka's 1 MB.
             view.data = Raw(msgspec.json.encode({"version": version}))
+        case Change(subject=Proposal(id=id)):
+            view.data = Raw(msgspec.json.encode({"proposal_id": id}))
         case Change(subject=subject):
             view.data = Raw(msgspec.json.encode(subject))
     return view

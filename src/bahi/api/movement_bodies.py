@@ -14,6 +14,7 @@ from bahi.api.decoding import (
     Label,
     Name,
     Reason,
+    ReasonCode,
     Strict,
     positive_amount,
 )
@@ -131,6 +132,7 @@ class NewEntry(Strict, kw_only=True):
     fx: NewConversion | None = None
     corrects: Annotated[Label | None, Meta(description="The id of the entry to adjust")] = None
     reason: Reason | None = None
+    reason_code: ReasonCode | None = None
     force: Force = False
 
     def command(self) -> Post:
@@ -159,12 +161,14 @@ class NewEntry(Strict, kw_only=True):
             fx=self.fx.parsed() if self.fx else None,
             corrects=_label(self.corrects, "corrects"),
             reason=_reason(self.reason),
+            reason_code=_label(self.reason_code, "reason_code"),
             force=self.force,
         )
 
 
 class NewReversal(Strict, kw_only=True):
     reason: Reason
+    reason_code: ReasonCode | None = None
     effective_at: Instant | None = None
     metadata: Json | None = None
     force: Force = False
@@ -175,6 +179,7 @@ class NewReversal(Strict, kw_only=True):
             effective_at=_instant(self.effective_at, "effective_at"),
             metadata=_document(self.metadata, "metadata"),
             reason=_reason(self.reason),
+            reason_code=_label(self.reason_code, "reason_code"),
             force=self.force,
         )
 

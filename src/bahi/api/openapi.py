@@ -10,7 +10,7 @@ from msgspec import inspect as types
 
 from bahi import __version__
 from bahi.api.decoding import Name
-from bahi.api.problems import STATUS, Problem
+from bahi.api.problems import STATUS, Awaiting, Problem
 from bahi.api.routing import Document, Route
 from bahi.api.writes import MAX_BATCH_ITEMS, Batch
 from bahi.domain.text import MAX_KEY_BYTES
@@ -23,7 +23,7 @@ _REFERENCE = "#/components/schemas/{name}"
 def openapi_document(routes: list[Route]) -> Schema:
     shapes = [shape for route in routes for shape in (route.body, _json_answer(route)) if shape]
     choices = {item: options for shape in shapes for item, options in _batch_items(shape)}
-    shapes += [Problem, *(option for options in choices.values() for option in options)]
+    shapes += [Problem, Awaiting, *(option for options in choices.values() for option in options)]
     references, components = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)
     schemas = dict(zip(shapes, references, strict=True))
     for (shape, field), options in choices.items():
@@ -131,8 +131,12 @@ def _responses(route: Route, schemas: dict[Any, Schema]) -> Schema:
         content[route.document_type] = {"schema": {"type": "string"}}
     responses: Schema = {"200": {"description": "Done", "content": content}}
 
-    if route.key == "required":
-        responses["202"] = {"description": "In transit: ask again", "content": content}
+    if route.key:
+        provisional = {"anyOf": [schemas[answer], schemas[Awaiting]]}
+        responses["202"] = {
+            "description": "In transit, or awaiting approval: ask again",
+            "content": {"application/json": {"schema": provisional}},
+        }
 
     statuses = [400, 503] if route.public else [400, 401, 403, 404, 503]
     statuses += [500] if route.method == "GET" else [409, 413, 422, 429]

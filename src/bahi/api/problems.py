@@ -1,12 +1,15 @@
 """Refusals and faults, as application/problem+json."""
 
 from http import HTTPStatus
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi.domain.errors import Code, LedgerError
+from bahi.domain.four_eyes import AwaitingApproval
 
 STATUS = {
+    Code.AWAITING_APPROVAL: 202,
     Code.INVALID_REQUEST: 400,
     Code.UNAUTHENTICATED: 401,
     Code.FORBIDDEN: 403,
@@ -21,6 +24,9 @@ STATUS = {
     Code.HOLD_ENDED: 409,
     Code.PERIOD_CLOSED: 409,
     Code.CURSOR_LOST: 409,
+    Code.REJECTED: 409,
+    Code.ALREADY_DECIDED: 409,
+    Code.CHECKS_FAILED: 409,
     Code.TOO_LARGE: 413,
     Code.UNBALANCED: 422,
     Code.UNKNOWN_ACCOUNT: 422,
@@ -51,6 +57,18 @@ class Problem(Struct, omit_defaults=True):
     code: Code
     detail: str
     index: int | None = None  # Of the item for which an atomic batch was refused.
+
+
+class Awaiting(Struct, omit_defaults=True):
+    """Nothing has moved. The same key gives the outcome once there is one."""
+
+    status: Literal["awaiting_approval"]
+    proposal_id: str
+    secret: Annotated[str | None, Meta(description="Of a key, which works once approved")] = None
+
+
+def awaiting_of(waiting: AwaitingApproval) -> Awaiting:
+    return Awaiting("awaiting_approval", waiting.proposal.id, waiting.secret)
 
 
 class BatchRefused(LedgerError):

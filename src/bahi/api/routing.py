@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar, get_type_hints
 
+from bahi.audit.auditor import Auditor
 from bahi.books.ledger import Books
 from bahi.domain.access import Caller
 
@@ -20,6 +21,7 @@ class Door:
 
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     allows_private_webhooks: bool = False
+    auditor: Auditor | None = None
     long_polls: int = 0  # That are under way.
 
 
@@ -53,6 +55,7 @@ class Route:
     key: Literal["required", "optional"] | None
     public: bool
     document_type: str | None  # The content type of the Document that it may answer with.
+    noted: str | None  # Its name in the log of actions, if it journals nothing by itself.
     parameter: str | None  # The name between braces in the path.
     query: Any
     body: Any
@@ -68,6 +71,7 @@ class Routes(list[Route]):
         key: Literal["required", "optional"] | None = None,
         public: bool = False,
         document_type: str | None = None,
+        noted: str | None = None,
     ) -> Callable[[AnyHandler], AnyHandler]:
         def register(handler: AnyHandler) -> AnyHandler:
             hints = get_type_hints(handler)
@@ -79,6 +83,7 @@ class Routes(list[Route]):
                 key=key or (None if method == "GET" else "optional"),
                 public=public,
                 document_type=document_type,
+                noted=noted,
                 parameter=parameter[1] if parameter else None,
                 query=hints.get("query"),
                 body=hints.get("body"),

@@ -72,6 +72,8 @@ class Terms(Struct):
     overdraft_limit: Amount | None
     ceiling: Amount | None
     limits: list[Limit]
+    clears_within: int | None
+    quarantined: bool
 
 
 class Account(Terms):
@@ -99,6 +101,8 @@ def terms_of(terms: accounts.Terms) -> Terms:
             Limit(it.direction, it.per, it.kind, optional_amount(it.max_amount), it.max_count)
             for it in terms.limits
         ],
+        clears_within=terms.clears_within,
+        quarantined=terms.quarantined,
     )
 
 
@@ -179,6 +183,8 @@ class Entry(Struct, gc=False):
     postings: Annotated[list[Posting], Meta(description="For a hold, what it first reserved")]
 
     reason: str | UnsetType = UNSET
+    reason_code: str | UnsetType = UNSET
+    approver: str | UnsetType = UNSET
     template: TemplateUse | UnsetType = UNSET
     reverses: str | UnsetType = UNSET
     reversed_by: str | UnsetType = UNSET
@@ -235,6 +241,8 @@ def entry_of(entry: journal.Entry) -> Entry:
         document(entry.metadata),
         _postings(entry.reserved if entry.type == "hold" else entry.postings),
         reason=entry.reason or UNSET,
+        reason_code=entry.reason_code or UNSET,
+        approver=stamp.approver or UNSET,
         fx=entry.fx or UNSET,
         redrives=entry.redrives or UNSET,
         redrive_reason=entry.redrive_reason or UNSET,

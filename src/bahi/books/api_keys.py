@@ -7,9 +7,11 @@ from datetime import datetime
 from hashlib import sha256
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from bahi.books.coalescing import Coalescer
 from bahi.domain.access import LEDGER, Caller, require_role
+from bahi.domain.commands import IssueKey
 from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
 from bahi.storage import commits, queries
 from bahi.storage.connections import Pool, Row
@@ -33,6 +35,23 @@ class ApiKey(Struct, frozen=True):
 
 def new_secret() -> str:
     return "bahi_" + secrets.token_urlsafe(32)
+
+
+def new_key(holder: Caller) -> tuple[IssueKey, str]:
+    """The command that issues a key, and its secret."""
+    if holder.principal == LEDGER.principal:
+        raise invalid(f"the principal {LEDGER.principal} is the ledger's own")
+    if holder.prefixes and holder.role == "admin":
+        raise invalid("an admin key cannot have prefixes: it could issue itself a wider key")
+    if holder.templates and holder.role != "service":
+        raise invalid("a key that is limited to templates has the role service")
+    secret = new_secret()
+    return _command_for(secret, holder), secret
+
+
+def _command_for(secret: str, holder: Caller) -> IssueKey:
+    id = f"key_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}"  # Sorts by age.
+    return IssueKey(id, sha256(secret.encode()).digest(), holder)
 
 
 class Keyring:
@@ -78,19 +97,23 @@ class Keyring:
     async def admit_admin(self, secret: str) -> None:
         """Add an admin key that the server's own operator supplied. A revoked one stays revoked."""
         if not await self._live.get(sha256(secret.encode()).digest()):
-            await self._add(secret, FIRST_ADMIN, LEDGER)
+            await self.activate(_command_for(secret, FIRST_ADMIN), LEDGER)
 
-    async def issue(self, caller: Caller, holder: Caller) -> tuple[ApiKey, str]:
-        require_role(caller, "admin", "issuing a key")
-        if holder.principal == LEDGER.principal:
-            raise invalid(f"the principal {LEDGER.principal} is the ledger's own")
-        if holder.prefixes and holder.role == "admin":
-            raise invalid("an admin key cannot have prefixes: it could issue itself a wider key")
-        if holder.templates and holder.role != "service":
-            raise invalid("a key that is limited to templates has the role service")
-        secret = new_secret()
-        [row] = await self._add(secret, holder, caller)
-        return _key_of(row), secret
+    async def activate(self, command: IssueKey, issuer: Caller) -> ApiKey:
+        """Once the journal has the command. Doing it again changes nothing."""
+        await self._change(
+            SQL["add"],
+            id=command.id,
+            digest=command.digest,
+            created_by=issuer.principal,
+            **asdict(command.holder),
+        )
+        [row] = await self._pool.fetch(*queries.bind(SQL["by_digest"], digest=command.digest))
+        return _key_of(row)
+
+    async def admins(self, caller: Caller) -> set[str]:
+        require_role(caller, "admin", "changing the policy")
+        return {row["principal"] for row in await self._pool.fetch(SQL["admins"])}
 
     async def revoke(self, caller: Caller, id: str) -> ApiKey:
         require_role(caller, "admin", "revoking a key")
@@ -105,19 +128,6 @@ class Keyring:
         require_role(caller, "admin", "listing keys")
         rows = await self._pool.fetch(*queries.bind(SQL["list"], after=after, limit=limit))
         return [_key_of(row) for row in rows]
-
-    async def _add(self, secret: str, holder: Caller, issuer: Caller) -> list[Row]:
-        return await self._change(
-            SQL["add"],
-            id=f"key_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}",  # Sorts by age.
-            digest=sha256(secret.encode()).digest(),
-            principal=holder.principal,
-            role=holder.role,
-            prefixes=holder.prefixes,
-            may_force=holder.may_force,
-            templates=holder.templates,
-            created_by=issuer.principal,
-        )
 
     async def _change(self, sql: str, **parameters: object) -> list[Row]:
         try:

@@ -7,7 +7,7 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from bahi.books import cuts, records
+from bahi.books import cuts, proposals, records
 from bahi.books.chart import Bucket, get_buckets
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
@@ -70,6 +70,11 @@ async def find_entries(
         places = [(shard, None) for shard in books.shards]
     asked = [_search(books, caller, search, *place, pager, newest_first) for place in places]
     page = await _page(books, caller, pager, await asyncio.gather(*asked), newest_first)
+    if search.key and not page.data:
+        decided = await proposals.decision_keys([places[0][0]], [search.key])
+        if key := decided.get(search.key):
+            search = replace(search, key=key)
+            return await find_entries(books, caller, search, paging, newest_first=newest_first)
     if search.key and search.account:
         return Page([it for it in page.data if search.account in it.entry.accounts], page.next)
     return page

@@ -18,6 +18,7 @@ from bahi.domain.commands import (
     OpenAccount,
     Post,
     Redrive,
+    RefusedRequest,
     RegisterCurrency,
     Submission,
     accounts_named,
@@ -25,7 +26,7 @@ from bahi.domain.commands import (
 )
 from bahi.domain.draft import Draft
 from bahi.domain.errands import Deliver, PassKey
-from bahi.domain.journal import Change, MetadataKey, Periods
+from bahi.domain.journal import Change, MetadataKey, Periods, Record
 from bahi.domain.money import Currency
 from bahi.domain.times import TICK
 from bahi.storage import queries
@@ -61,10 +62,13 @@ async def load(
     rows = await _head_and_accounts(connection, keys, names)
     head = rows[0]
     periods = Periods(head["closed_through"], head["closing_through"])
-    draft = Draft(shard, head["seq"], head["now"], zone, head["shards"], periods)
+    draft = Draft(
+        shard, head["seq"], head["now"], zone, head["shards"], periods, records.policy_of(head)
+    )
     named = len(names)
     if head["any_key_used"]:
-        await _load_keys(connection, draft, keys)
+        draft.refusals = await refusals_of(connection, keys)
+        draft.claims = await claims_of(connection, shard, keys)
     if target_ids:
         await _load_targets(connection, draft, target_ids)
         names.update(name for state in draft.targets.values() for name in state.entry.accounts)
@@ -98,7 +102,7 @@ def on_top_of(loaded: Loaded, earlier: Draft) -> Loaded:
         draft.refusals[key] = earlier.refusals[key]
     for id in earlier.targets.keys() & draft.targets.keys():
         draft.targets[id] = earlier.targets[id]
-    draft.periods = earlier.periods
+    draft.periods, draft.policy = earlier.periods, earlier.policy
     draft.charts.update(earlier.charts)
     draft.currencies.update(earlier.currencies)
     draft.metadata_keys.update(earlier.metadata_keys)
@@ -110,14 +114,15 @@ async def _head_and_accounts(connection: Connection, keys: list[str], names: set
     return await connection.fetch(*statement)
 
 
-async def _load_keys(connection: Connection, draft: Draft, keys: list[str]) -> None:
-    for row in await connection.fetch(*queries.bind(SQL["refusals"], keys=keys)):
-        draft.refusals[row["key"]] = records.refused_of(row)
+async def refusals_of(connection: Connection, keys: list[str]) -> dict[str, RefusedRequest]:
+    rows = await connection.fetch(*queries.bind(SQL["refusals"], keys=keys))
+    return {row["key"]: records.refused_of(row) for row in rows}
 
+
+async def claims_of(connection: Connection, shard: int, keys: list[str]) -> dict[str, Record]:
     claims = await connection.fetch(*queries.bind(SQL["claims"], keys=keys))
-    by_seq = await records.records_at(connection, draft.shard, [claim["seq"] for claim in claims])
-    for claim in claims:
-        draft.claims[claim["key"]] = by_seq[claim["seq"]]
+    by_seq = await records.records_at(connection, shard, [claim["seq"] for claim in claims])
+    return {claim["key"]: by_seq[claim["seq"]] for claim in claims}
 
 
 async def _load_targets(connection: Connection, draft: Draft, ids: set[str]) -> None:

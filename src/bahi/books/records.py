@@ -14,14 +14,19 @@ from bahi.domain.journal import (
     Entry,
     EntryState,
     Hold,
+    KeyGrant,
     Line,
+    Matter,
     MetadataKey,
     Notice,
     Periods,
+    Policy,
+    Proposal,
     Record,
     Span,
     Stamp,
     Subject,
+    Veto,
     address_of,
     entry_id,
     locate_entry,
@@ -40,6 +45,10 @@ _SUBJECTS: dict[str, type[Subject]] = {
     "metadata_key": MetadataKey,
     "chart": Chart,
     "period": Periods,
+    "policy": Policy,
+    "proposal.made": Proposal,
+    "proposal.rejected": Veto,
+    "key": KeyGrant,
     "notice": Notice,
 }
 
@@ -57,6 +66,8 @@ def account_of(row: Row) -> Account:
         row["ceiling"],
         row["status"],
         decode(row["limits"], type=tuple[Limit, ...]) if row["limits"] else (),
+        row["clears_within"],
+        row["quarantined"],
     )
     return Account(
         row["id"], row["shard"], row["opened_seq"], terms, row["metadata"], row["created_at"]
@@ -78,8 +89,13 @@ def counters_of(row: Row) -> Counters:
 
 
 def change_of(row: Row) -> Change:
-    subject = decode(row["subject"], type=_SUBJECTS[row["type"].partition(".")[0]])
+    shape = _SUBJECTS.get(row["type"]) or _SUBJECTS[row["type"].partition(".")[0]]
+    subject = decode(row["subject"], type=shape)
     return Change(_stamp_of(row), row["type"], subject, row["origin"])
+
+
+def policy_of(head: Row) -> tuple[Matter, ...]:
+    return tuple(head["policy"].split(",")) if head["policy"] else ()
 
 
 def refused_of(row: Row) -> RefusedRequest:
@@ -147,7 +163,15 @@ async def states_of(connection: Connection, shard: int, entries: list[Entry]) ->
 
 
 def _stamp_of(row: Row) -> Stamp:
-    return Stamp(row["seq"], row["created_at"], row["principal"], row["key"], row["fingerprint"])
+    return Stamp(
+        row["seq"],
+        row["created_at"],
+        row["principal"],
+        row["key"],
+        row["fingerprint"],
+        row["by_operator"],
+        row["approver"],
+    )
 
 
 def _entry_of(shard: int, row: Row, lines: dict[tuple[int, str], list[Line]]) -> Entry:
@@ -166,6 +190,7 @@ def _entry_of(shard: int, row: Row, lines: dict[tuple[int, str], list[Line]]) ->
         metadata=row["metadata"],
         target_id=row["target_id"],
         reason=row["reason"],
+        reason_code=row["reason_code"],
         expires_at=row["expires_at"],
         ending=row["ending"],
         fx=decode(row["fx"], type=Conversion) if row["fx"] else None,

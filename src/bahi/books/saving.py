@@ -26,6 +26,7 @@ _HEAD_PARAMETERS = {
     "$turn": "$3",
     "$closed_through": "$4",
     "$closing_through": "$5",
+    "$policy": "$6",
 }
 
 Column = tuple[object, ...]
@@ -39,8 +40,8 @@ def statement(turn: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
     sql, encoders = _joined(tuple(name for name, _ in parts))
     columns = [column for _, rows in parts for column in zip(*rows, strict=True)]
     arrays = [encode(column) for encode, column in zip(encoders, columns, strict=True)]
-    periods = draft.periods
-    head = (draft.seq, draft.now, turn, periods.closed_through, periods.closing_through)
+    periods, policy = draft.periods, ",".join(draft.policy) or None
+    head = (draft.seq, draft.now, turn, periods.closed_through, periods.closing_through, policy)
     return (sql, *head, *arrays)
 
 
@@ -82,6 +83,7 @@ def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
         new_keys = draft.metadata_keys.keys() - before.metadata_keys.keys()
         yield "metadata_keys", [(name,) for name in new_keys]
         yield "charts", _charts(changes)
+        yield "open_proposals", [(it.stamp.seq,) for it in changes if it.type == "proposal.made"]
     yield from _account_parts(before, draft)
     yield "entries", [_entry(draft, entry) for entry in entries]
     yield "postings", _postings(draft, entries)
@@ -197,6 +199,9 @@ def _entry(draft: Draft, entry: Entry) -> tuple[object, ...]:
         entry.template and _json(entry.template),
         entry.span and _json(entry.span),
         entry.id if entry.is_part else None,
+        stamp.by_operator,
+        stamp.approver,
+        entry.reason_code,
     )
 
 
@@ -244,6 +249,8 @@ def _change(draft: Draft, change: Change) -> tuple[object, ...]:
         stamp.fingerprint,
         _json(subject),
         change.origin,
+        stamp.by_operator,
+        stamp.approver,
     )
 
 
@@ -276,6 +283,8 @@ def _account(account: Account) -> tuple[object, ...]:
         terms.ceiling,
         terms.status,
         _json(terms.limits),
+        terms.clears_within,
+        terms.quarantined,
         account.metadata,
     )
 

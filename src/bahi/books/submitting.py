@@ -13,10 +13,11 @@ from bahi.books.shard import Shard
 from bahi.books.sharding import closing, parts, router
 from bahi.domain.accounts import combined
 from bahi.domain.commands import ChangeAccount, Request, Submission
-from bahi.domain.decide import Decision, Rejection, decide
+from bahi.domain.decide import Decision, Rejection, Verdict, decide
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Fault
-from bahi.domain.journal import Entry
+from bahi.domain.four_eyes import AwaitingApproval, decision_key
+from bahi.domain.journal import Entry, Proposal
 
 
 class DryRun(Struct, frozen=True):
@@ -31,8 +32,27 @@ def check_room_for_bulk(books: Books) -> None:
 
 
 async def submit(books: Books, submission: Submission) -> Decision:
-    if not books.chart.accounts:
-        return await _hand_over(books, submission)
+    hand_over = _hand_over_charted if books.chart.accounts else _hand_over
+    decision = await hand_over(books, submission)
+    if isinstance(decision, list):
+        for index, verdict in enumerate(decision):
+            if verdict.replayed and isinstance(verdict.result, AwaitingApproval):
+                request, proposal = submission.requests[index], verdict.result.proposal
+                decision[index] = await _outcome(books, request, proposal) or verdict
+    return decision
+
+
+async def _outcome(books: Books, request: Request, proposal: Proposal) -> Verdict | None:
+    """A proposal's outcome is under a key of its own. With no approver, that can only replay."""
+    asking = Request(
+        request.command, request.caller, decision_key(proposal.id), proposal.fingerprint
+    )
+    decision = await _hand_over(books, Submission((asking,)))
+    assert not isinstance(decision, Rejection)
+    return decision[0] if decision[0].replayed else None
+
+
+async def _hand_over_charted(books: Books, submission: Submission) -> Decision:
     submission = first_use.as_charted(books.chart, submission)
     if openings := await first_use.openings(books, submission.requests):
         try:
@@ -94,7 +114,7 @@ async def _as_one_shard(books: Books, submissions: list[Submission], names: Iter
         return loaded.draft
 
     draft, *others = await asyncio.gather(*map(snapshot, books.shards))
-    draft.shards = 1
+    draft.shards, draft.policy = 1, ()  # An operator may see alone what a request would do.
     for other in others:
         for name, counters in other.counters.items():
             bucket = draft.counters.get(name)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,6 +36,8 @@ class Rules:
     "It is in most entries, and needs no version, running balance or rule."
     clearing: Switch = None
     "It holds money in transit."
+    clears_within: str | None = None
+    "Such as `36h` or `3d`: after that, an item that has not cleared is a warning. Or `none`."
     fx: Switch = None
     "It takes one side of conversions."
     metadata: str | None = None
@@ -54,6 +57,8 @@ class Rules:
         fields = {name: value for name, value in given.items() if value is not None}
         if ceiling := self.ceiling:
             fields["ceiling"] = None if ceiling == "none" else remote.amount(ceiling, currency)
+        if within := self.clears_within:
+            fields["clears_within"] = None if within == "none" else typed.seconds(within)
         return fields
 
 
@@ -115,7 +120,7 @@ def list_accounts(prefix: str | None = None, *, limit: int = 100, remote: Remote
             "Type": lambda it: it.type,
             "Currency": lambda it: it.currency,
             "Status": lambda it: it.status,
-            "Rules": lambda it: _rules(remote, it),
+            "Rules": lambda it: rules_of(remote, it),
         },
     )
 
@@ -131,7 +136,7 @@ def history(name: str, /, *, remote: Remote = LOCAL) -> None:
             "By": lambda it: it.principal,
             "Change": lambda it: it.type,
             "Status": lambda it: it.account.status,
-            "Rules": lambda it: _rules(remote, it.account),
+            "Rules": lambda it: rules_of(remote, it.account),
         },
     )
 
@@ -161,14 +166,16 @@ def _show(remote: Remote, account: Account) -> None:
         "Status": account.status,
         "Owner": account.owner != account.name and account.owner,
         "Shard": not account.shared and account.shard,
-        "Rules": _rules(remote, account),
+        "Rules": rules_of(remote, account),
         "Metadata": output.document(account.metadata),
     }
     output.show_fields(remote, account, fields)
 
 
-def _rules(remote: Remote, terms: Terms) -> str:
-    rules = [name for name in ("shared", "clearing", "fx") if getattr(terms, name)]
+def rules_of(remote: Remote, terms: Terms) -> str:
+    rules = [name for name in ("quarantined", "shared", "clearing", "fx") if getattr(terms, name)]
+    if terms.clears_within:
+        rules.append(f"clears within {timedelta(seconds=terms.clears_within)}")
     if terms.overdraft_limit:
         rules.append(f"overdraft up to {remote.money(terms.overdraft_limit, terms.currency)}")
     elif terms.no_overdraft:

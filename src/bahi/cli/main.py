@@ -11,7 +11,10 @@ from bahi import __version__
 from bahi.cli import (
     accounts,
     admin,
+    archive,
+    audit,
     chart,
+    closing,
     compare,
     dead_letters,
     entries,
@@ -22,13 +25,16 @@ from bahi.cli import (
     movements,
     output,
     periods,
+    proposals,
     reports,
+    seals,
     serve,
     shards,
+    verify,
     webhooks,
 )
 from bahi.cli.typed import UsageError
-from bahi.client.errors import BahiError, OutcomeUnknown
+from bahi.client.errors import AwaitingApproval, BahiError, OutcomeUnknown
 
 app = App(
     name="bahi",
@@ -61,6 +67,14 @@ _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
     ],
     "Events out": [feed.feed, webhooks.webhooks, monitors.monitors],
     "Moving in": [imports.imports, compare.compare],
+    "Four eyes": [proposals.policy, proposals.proposals, proposals.actions],
+    "Audit": [
+        *verify.COMMANDS,
+        *seals.COMMANDS,
+        *audit.COMMANDS,
+        *archive.COMMANDS,
+        *closing.COMMANDS,
+    ],
     "Administration": [admin.keys, admin.currencies, admin.metadata_keys],
 }
 for _title, _commands in _SECTIONS.items():
@@ -74,7 +88,7 @@ for _title, _commands in _SECTIONS.items():
 
 
 def main() -> None:
-    """Exits with 1 if nothing happened, and with 3 if the outcome is unknown."""
+    """Exits with 1 if nothing happened, 3 if the outcome is unknown, 4 if it needs approval."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -84,6 +98,10 @@ def main() -> None:
     except OutcomeUnknown as error:
         hint = f"; run it again, with --key {error.key} if it takes one" if error.key else ""
         _fail(f"{error.code}: {error.detail}{hint}", 3)
+    except AwaitingApproval as waiting:
+        if waiting.secret:
+            print(f"Its secret, which works once it is approved: {waiting.secret}")
+        _fail(f"{waiting.detail}: see `bahi proposals show {waiting.proposal_id}`", 4)
     except BahiError as error:
         item = "" if error.index is None else f"item {error.index}: "
         _fail(f"{item}{error.code}: {output.explained(error.detail)}", 1)

@@ -99,6 +99,7 @@ def post(
     *postings: str,
     corrects: str | None = None,
     reason: str | None = None,
+    reason_code: str | None = None,
     details: Details = _PLAIN,
     attempt: Attempt = ONCE,
     remote: Remote = LOCAL,
@@ -114,7 +115,9 @@ def post(
     """
     legs = [remote.leg(text) for text in postings]
     fields = details.fields(remote) | attempt.fields()
-    entry = remote.writer(attempt.dry_run).post(legs, corrects=corrects, reason=reason, **fields)
+    entry = remote.writer(attempt.dry_run).post(
+        legs, corrects=corrects, reason=reason, reason_code=reason_code, **fields
+    )
     output.show_entry(remote, entry)
 
 
@@ -123,6 +126,7 @@ def reverse(
     /,
     *,
     reason: str,
+    reason_code: str | None = None,
     effective_at: str | None = None,
     force: bool = False,
     attempt: Attempt = ONCE,
@@ -130,7 +134,12 @@ def reverse(
 ) -> None:
     """Undo a mistaken entry with a new one that mirrors it."""
     entry = remote.writer(attempt.dry_run).reverse(
-        entry_id, reason, effective_at=effective_at, force=force, **attempt.fields()
+        entry_id,
+        reason,
+        reason_code=reason_code,
+        effective_at=effective_at,
+        force=force,
+        **attempt.fields(),
     )
     output.show_entry(remote, entry)
 

@@ -14,6 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bahi.cli.remote import Remote
+from bahi.client.charts import Difference
 from bahi.client.errors import BahiError
 from bahi.client.models import Balance, Entry
 from bahi.domain.money import format_amount
@@ -22,6 +23,7 @@ Item = TypeVar("Item")
 
 _FIGURES = {"Debit", "Credit", "Balance", "Posted", "Available", "Opening", "Closing", "Version"}
 _FIGURES |= {"Debits", "Credits", "Pending debits", "Pending credits", "Position", "Amount"}
+_SIGNS = {"added": "+", "changed": "~", "removed": "-"}
 _SAFE_INTEGER = 2**53 - 1
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -119,6 +121,8 @@ def show_entry(remote: Remote, entry: Entry) -> None:
         "Template": use and f"{use.name}, version {use.version}: {document(use.parameters)}",
         "Deferred from": use and remote.time(use.deferred_from),
         "Reason": entry.reason,
+        "Reason code": entry.reason_code,
+        "Approved by": entry.approver,
         "Reverses": entry.reverses,
         "Reversed by": entry.reversed_by,
         "Corrects": entry.corrects,
@@ -172,6 +176,13 @@ def show_batch(
         print_table(["Item", "Outcome"], zip(names or itertools.count(), outcomes, strict=False))
     if any(isinstance(result, BahiError) for result in results):
         sys.exit(1)
+
+
+def show_differences(differences: Iterable[Difference]) -> None:
+    for difference in differences:
+        print(f"{_SIGNS[difference.change]} {difference.of} {difference.name}")
+        for detail in difference.details:
+            print(f"    {printable(detail)}")
 
 
 def debit(remote: Remote, amount: int, currency: str) -> str:

@@ -41,6 +41,12 @@ def run(
     allow_private_webhooks: bool = False,
     kafka_topic: str | None = None,
     kafka_config: Path | None = None,
+    vault: str | None = None,
+    seal_every_minutes: Annotated[
+        int, Parameter(validator=validators.Number(gte=1, lte=1440))
+    ] = 30,
+    prune: bool = False,
+    hot_days: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=36_500))] = 90,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
 ) -> None:
     """Migrate, then run the API and all background work.
@@ -84,6 +90,10 @@ def run(
         Publish the feed to this topic. It needs --kafka-config, and the extra `kafka`.
     kafka_config
         A file of librdkafka's properties, such as `bootstrap.servers=HOST:9092`.
+    vault
+        Where seals and the archive are kept. Default: `vault` in the data folder.
+    prune
+        Take sealed ranges that are older than --hot-days out of PostgreSQL.
     log_level
         `info` logs every request.
     """
@@ -112,6 +122,9 @@ def run(
         allow_private_webhooks=allow_private_webhooks,
         kafka_topic=kafka_topic or None,
         kafka_config=kafka_config,
+        vault=vault or None,
+        seal_interval=timedelta(minutes=seal_every_minutes),
+        hot_window=timedelta(days=hot_days) if prune else None,
         role=role,
         log_requests=log_level in ("debug", "info"),
     )

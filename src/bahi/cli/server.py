@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlsplit
@@ -24,6 +25,10 @@ from bahi.api.app import App
 from bahi.api.event_views import render
 from bahi.api.request_log import RequestLog
 from bahi.api.routing import Door
+from bahi.audit.auditor import Auditor, open_auditor
+from bahi.audit.pruning import run_pruning
+from bahi.audit.sealing import run_sealing
+from bahi.audit.watching import run_checks
 from bahi.books.api_keys import Keyring, new_secret
 from bahi.books.background import run_background
 from bahi.books.ledger import Ledger
@@ -33,6 +38,7 @@ from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, wr
 from bahi.cli.opening import Databases, opened
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, describe
+from bahi.storage.vault import open_vault
 from bahi.streams.couriers import run_webhooks
 from bahi.streams.kafka import read_properties
 from bahi.streams.monitors import run_monitors
@@ -58,6 +64,9 @@ class Settings:
     allow_private_webhooks: bool
     kafka_topic: str | None
     kafka_config: Path | None
+    vault: str | None
+    seal_interval: timedelta
+    hot_window: timedelta | None  # None: nothing is pruned.
     role: Literal["all", "api", "worker"]
     log_requests: bool
 
@@ -79,12 +88,13 @@ async def run_server(settings: Settings) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, on_signal)
         await asyncio.wait([starting])
         if not starting.cancelled():
-            ledger, key_hint = starting.result()
-            await _listen(ledger, settings, key_hint, stop)
+            ledger, auditor, key_hint = starting.result()
+            await _listen(ledger, auditor, settings, key_hint, stop)
     log.info("stopped")
 
 
-async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, str]:
+async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, Auditor, str]:
+    vault = open_vault(settings.data, settings.vault)
     publish = _publisher(settings)
     is_embedded = settings.databases.is_embedded()
     if is_embedded:
@@ -99,7 +109,12 @@ async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, str
         _,
     ):
         key_hint = await _admit_first_key(ledger.last_known.keyring, settings)
+    auditor = await stack.enter_async_context(open_auditor(sites, settings.data, vault))
     if settings.role != "api":
+        _run_beside(stack, run_checks(ledger, auditor))
+        _run_beside(stack, run_sealing(ledger, auditor, settings.seal_interval))
+        if settings.hot_window is not None:
+            _run_beside(stack, run_pruning(ledger, auditor, sites, settings.hot_window))
         _run_beside(stack, run_background(ledger, settings.key_retention))
         _run_beside(stack, run_monitors(ledger))
         allow_private = settings.allow_private_webhooks
@@ -109,9 +124,9 @@ async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, str
     if settings.grpc_port is not None and settings.role != "worker":
         from bahi.rpc.server import serving_grpc
 
-        door = serving_grpc(ledger, settings.host, settings.grpc_port)
+        door = serving_grpc(ledger, *_free_address(settings.host, settings.grpc_port))
         print(f"Its gRPC door is at {await stack.enter_async_context(door)}", flush=True)
-    return ledger, key_hint
+    return ledger, auditor, key_hint
 
 
 def _publisher(settings: Settings) -> Callable[[Ledger], Coroutine[None, None, None]] | None:
@@ -138,6 +153,10 @@ def _check(settings: Settings) -> None:
     check_timezone(settings.timezone)
     if settings.shards and settings.databases.shard_file:
         raise StartupError("give --shards or --shard-file, not both")
+    if settings.grpc_port is not None and not find_spec("grpc_tools"):
+        raise StartupError('gRPC needs an extra: run `pip install ".[grpc]"` in Bahi\'s clone')
+    if settings.grpc_port and settings.grpc_port == settings.port:
+        raise StartupError("--grpc-port must differ from --port")
     if settings.admin_key and not re.fullmatch(r"[!-~]{1,1000}", settings.admin_key):
         raise StartupError("BAHI_ADMIN_KEY must be up to 1,000 ASCII characters, with no space")
     try:
@@ -183,11 +202,13 @@ async def _admit_first_key(keyring: Keyring, settings: Settings) -> str:
     )
 
 
-async def _listen(ledger: Ledger, settings: Settings, key_hint: str, stop: asyncio.Event) -> None:
+async def _listen(
+    ledger: Ledger, auditor: Auditor, settings: Settings, key_hint: str, stop: asyncio.Event
+) -> None:
     host, port = _free_address(settings.host, settings.port)
     request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
-    door = Door(stop, settings.allow_private_webhooks)
+    door = Door(stop, settings.allow_private_webhooks, auditor)
     server = Server(
         App(ledger, request_log, door, is_worker=settings.role == "worker"),
         address=host,

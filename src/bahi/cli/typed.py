@@ -41,6 +41,12 @@ def whole_number(text: str) -> int:
     return int(text)
 
 
+def seconds(text: str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,9})([smhd])", text)):
+        raise UsageError(f"{text!r} is not a length of time, such as 90s, 30m, 36h or 3d")
+    return int(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[match[2]]
+
+
 def json_object(text: str | None, what: str) -> dict[str, Any] | None:
     if text is None:
         return None

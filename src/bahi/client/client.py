@@ -6,17 +6,34 @@ from typing import Any, Literal, Unpack
 
 from bahi.client import errors, models, requests
 from bahi.client.charts import ChartCalls
+from bahi.client.checks import CheckCalls
+from bahi.client.closing import ClosingCalls
 from bahi.client.events import EventCalls
 from bahi.client.feed import FeedCalls
 from bahi.client.imports import ImportCalls
 from bahi.client.models import Account, Balance, Entry, Statement, StatementLine
 from bahi.client.monitors import MonitorCalls
 from bahi.client.periods import PeriodCalls
+from bahi.client.proposals import ProposalCalls
 from bahi.client.requests import Leg, Moment, Period, When
+from bahi.client.seals import SealCalls
 from bahi.client.session import Model, convert, keyed, outcome_of, segment
+from bahi.client.webhooks import WebhookCalls
 
 
-class Client(ChartCalls, EventCalls, PeriodCalls, FeedCalls, MonitorCalls, ImportCalls):
+class Client(
+    ProposalCalls,
+    CheckCalls,
+    SealCalls,
+    ClosingCalls,
+    ChartCalls,
+    EventCalls,
+    PeriodCalls,
+    FeedCalls,
+    WebhookCalls,
+    MonitorCalls,
+    ImportCalls,
+):
     """A ledger over HTTP. One client may be shared by threads."""
 
     # Accounts

@@ -1,5 +1,6 @@
 """One class for each way in which a call can fail."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 
@@ -34,6 +35,15 @@ class Overloaded(Unavailable, code="overloaded"):
 
 class OutcomeUnknown(BahiError, code="outcome_unknown"):
     """The money may have moved. Make the same call again with `key` to find out."""
+
+
+class AwaitingApproval(BahiError, code="awaiting_approval"):
+    """Nothing has moved yet. Make the same call again with `key` to learn the outcome."""
+
+    def __init__(self, detail: str, *, key: str | None = None, index: int | None = None) -> None:
+        super().__init__(detail, key=key, index=index)
+        self.proposal_id = ""
+        self.secret: str | None = None  # Of an API key, which works once it is approved.
 
 
 class InvalidRequest(Refused, code="invalid_request"): ...
@@ -76,6 +86,15 @@ class PeriodClosed(Refused, code="period_closed"): ...
 
 
 class CursorLost(Refused, code="cursor_lost"): ...
+
+
+class Rejected(Refused, code="rejected"): ...
+
+
+class AlreadyDecided(Refused, code="already_decided"): ...
+
+
+class ChecksFailed(Refused, code="checks_failed"): ...
 
 
 class Unbalanced(Refused, code="unbalanced"): ...
@@ -124,6 +143,12 @@ class NotRefundable(Refused, code="not_refundable"): ...
 
 
 class SpansShards(Refused, code="spans_shards"): ...
+
+
+def awaiting(answer: Mapping[str, str], key: str | None) -> AwaitingApproval:
+    error = AwaitingApproval(f"{answer['proposal_id']} waits for a second principal", key=key)
+    error.proposal_id, error.secret = answer["proposal_id"], answer.get("secret")
+    return error
 
 
 def error_for(

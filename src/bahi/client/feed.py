@@ -9,7 +9,7 @@ from msgspec import Struct
 from bahi.client import errors
 from bahi.client.models import Entry, Terms
 from bahi.client.requests import When
-from bahi.client.webhooks import WebhookCalls
+from bahi.client.session import Session
 
 _PAGE_EVENTS = 1000
 _WAIT_SECONDS = 20  # Within the default time-out.
@@ -41,7 +41,7 @@ class FeedOptions(TypedDict, total=False):
     prefix: str | None
 
 
-class FeedCalls(WebhookCalls):
+class FeedCalls(Session):
     def feed_page(
         self, *, limit: int = 100, wait: int = 0, **options: Unpack[FeedOptions]
     ) -> FeedPage:

@@ -31,6 +31,8 @@ class Terms(Struct, frozen=True):
     overdraft_limit: int | None
     ceiling: int | None
     limits: list[Limit]
+    clears_within: int | None
+    quarantined: bool
 
 
 class Account(Terms, frozen=True):
@@ -84,6 +86,8 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     metadata: dict[str, Any] | None
     postings: list[Posting]
     reason: str | None = None
+    reason_code: str | None = None
+    approver: str | None = None
     template: TemplateUse | None = None
     reverses: str | None = None
     reversed_by: str | None = None

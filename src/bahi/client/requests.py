@@ -62,6 +62,7 @@ class AccountRules(TypedDict, total=False):
     overdraft_limit: int
     ceiling: int | None
     limits: Sequence[NewLimit]
+    clears_within: int | None  # Seconds.
     metadata: Mapping[str, Any] | None
 
 
@@ -88,9 +89,13 @@ class VoidOptions(Keyed, total=False):
     metadata: Mapping[str, Any] | None
 
 
-class ReversalOptions(VoidOptions, total=False):
+class _Dated(VoidOptions, total=False):
     effective_at: Instant | None
     force: bool
+
+
+class ReversalOptions(_Dated, total=False):
+    reason_code: str | None
 
 
 class EntryOptions(ReversalOptions, total=False):
@@ -120,7 +125,7 @@ class AdjustOptions(PartOptions, total=False):
     expires_at: Instant | None
 
 
-class RefundOptions(PartOptions, ReversalOptions, total=False):
+class RefundOptions(PartOptions, _Dated, total=False):
     pass
 
 
@@ -133,7 +138,7 @@ class EntryItem(HoldOptions, total=False):
     mode: Literal["posted", "pending"]
 
 
-class SequelItem(CaptureOptions, AdjustOptions, total=False):
+class SequelItem(CaptureOptions, AdjustOptions, ReversalOptions, total=False):
     operation: Required[Literal["post", "void", "adjust", "reverse", "refund"]]
     entry_id: Required[str]
 

@@ -101,4 +101,6 @@ def outcome_of(result: Any, model: type[Model], key: str | None) -> Model | erro
     """Of one item of a batch."""
     if problem := result.get("error"):
         return errors.error_for(problem["code"], problem["detail"], key=key)
+    if result.get("status") == "awaiting_approval":
+        return errors.awaiting(result, key)
     return convert({**result, "id": result.get("id") or ""}, model)

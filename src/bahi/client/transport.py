@@ -78,6 +78,8 @@ class Transport:
             try:
                 response = self._send_once(request, key)
                 if response.status_code == httpx.codes.ACCEPTED:
+                    if (answer := _decode(response.content)).get("status") != "in_transit":
+                        raise errors.awaiting(answer, key)
                     in_transit = response
                     raise errors.OutcomeUnknown("in transit", key=key)
                 return response

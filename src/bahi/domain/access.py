@@ -19,6 +19,12 @@ class Caller(Struct, frozen=True):
     prefixes: tuple[str, ...] = ()  # Empty: every account.
     may_force: bool = False
     templates: tuple[str, ...] = ()  # If there are any, it writes only through these.
+    approver: str | None = None  # The second principal, when a proposal is carried out.
+
+    @property
+    def is_operator(self) -> bool:
+        """A person, as far as the ledger can tell: neither a service nor the ledger itself."""
+        return self.role in ("operator", "admin") and self.principal != LEDGER.principal
 
 
 # The ledger itself, as when it expires a hold. No key may take this principal.

@@ -66,6 +66,8 @@ class Terms(Struct, frozen=True, gc=False, omit_defaults=True):
     ceiling: int | None = None
     status: Status = "open"
     limits: tuple[Limit, ...] = ()
+    clears_within: int | None = None  # Seconds, for an item on a clearing account.
+    quarantined: bool = False  # Its counters are in doubt, so nothing may be spent from it.
 
     @property
     def normal(self) -> Side:

@@ -55,6 +55,8 @@ def book(
             guarded.append(terms)
     for terms in guarded:
         before, counters = draft.counters[terms.name], after[terms.name]
+        if terms.quarantined and not force:
+            rules.check_quarantine(terms, before, counters)
         if terms.overdraft_limit is not None and not force:
             rules.check_funds(terms, before, counters)
         if terms.ceiling is not None and not force:

@@ -57,6 +57,7 @@ def terms_for(draft: Draft, command: OpenAccount) -> Terms:
         overdraft_limit=overdraft_limit_of(command, current=None),
         ceiling=command.ceiling,
         limits=command.limits,
+        clears_within=command.clears_within,
     )
     _check_shared(terms)
     return terms
@@ -86,6 +87,10 @@ def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Ch
         overdraft_limit=overdraft_limit_of(command, current=old.overdraft_limit),
         ceiling=old.ceiling if command.ceiling is UNSET else command.ceiling,
         limits=old.limits if command.limits is None else command.limits,
+        clears_within=old.clears_within
+        if command.clears_within is UNSET
+        else command.clears_within,
+        quarantined=old.quarantined if command.quarantined is None else command.quarantined,
     )
     _check_shared(terms)
     if command.status == "closed" and old.shared and draft.shards > 1:
@@ -138,7 +143,8 @@ def _check_shared(terms: Terms) -> None:
 
 def _check_same(existing: Terms, wanted: Terms) -> None:
     for field in Terms.__struct_fields__:
-        if field != "status" and getattr(existing, field) != getattr(wanted, field):
+        is_state = field in ("status", "quarantined")
+        if not is_state and getattr(existing, field) != getattr(wanted, field):
             raise Refusal(Code.ACCOUNT_EXISTS, f"{existing.name} exists with another {field}")
 
 

@@ -15,7 +15,7 @@ from bahi.domain.access import Caller
 from bahi.domain.accounts import AccountType, Condition, Limit, Status
 from bahi.domain.errands import Errand, Routing
 from bahi.domain.errors import Code
-from bahi.domain.journal import Conversion, Notice
+from bahi.domain.journal import Conversion, Matter, Notice
 from bahi.domain.legs import Legs
 from bahi.domain.templating.model import Chart, TemplateUse
 
@@ -55,6 +55,7 @@ class Post(_Command, frozen=True, tag="post"):
     corrects: str | None = None
     reason: str | None = None
     force: bool = False
+    reason_code: str | None = None
     template: TemplateUse | None = None
     defer: bool = False  # To the first open day, if its own is closed.
 
@@ -67,6 +68,7 @@ class Sequel(_Command, frozen=True):
     metadata: str | None = None
     reason: str | None = None
     force: bool = False
+    reason_code: str | None = None
     template: TemplateUse | None = None
 
 
@@ -124,6 +126,7 @@ class OpenAccount(_Command, frozen=True, tag="open_account"):
     limits: tuple[Limit, ...] = ()
     metadata: str | None = None
     shard: str | None = None
+    clears_within: int | None = None
 
 
 class ChangeAccount(_Command, frozen=True, tag="change_account"):
@@ -139,6 +142,8 @@ class ChangeAccount(_Command, frozen=True, tag="change_account"):
     ceiling: int | UnsetType | None = UNSET
     limits: tuple[Limit, ...] | None = None
     metadata: str | None = None
+    clears_within: int | UnsetType | None = UNSET
+    quarantined: bool | None = None  # The ledger's own to set. No door does.
 
 
 class RegisterCurrency(_Command, frozen=True, tag="register_currency"):
@@ -159,6 +164,21 @@ class SetPeriods(_Command, frozen=True, tag="set_periods"):
     action: Literal["begin_closing", "close", "reopen"]
     day: date  # The last to close, or the first to reopen.
     reason: str | None = None
+
+
+class SetPolicy(_Command, frozen=True, tag="set_policy"):
+    covers: tuple[Matter, ...]
+
+
+class IssueKey(_Command, frozen=True, tag="issue_key"):
+    id: str
+    digest: bytes  # Of its secret.
+    holder: Caller
+
+
+class Reject(_Command, frozen=True, tag="reject"):
+    proposal_id: str
+    reason: str
 
 
 class Unfit(_Command, frozen=True, tag="unfit"):
@@ -185,10 +205,15 @@ Command = (
     | DeclareMetadataKey
     | ApplyChart
     | SetPeriods
+    | SetPolicy
+    | IssueKey
+    | Reject
     | Unfit
     | Announce
     | Errand
 )
+
+Proposed = Movement | Redrive | ChangeAccount | ApplyChart | SetPeriods | SetPolicy | IssueKey
 
 encode_command = msgspec.json.Encoder(order="sorted").encode
 

@@ -5,10 +5,12 @@ that it acts on, its accounts, and last their funds. A refused request moves no 
 harms its neighbours.
 """
 
+from collections.abc import Callable
+
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.domain import chart, holds, movements, peers, periods, posting, spanning
+from bahi.domain import chart, four_eyes, holds, movements, peers, periods, posting, spanning
 from bahi.domain.accounts import Account, Terms
 from bahi.domain.commands import (
     Announce,
@@ -16,32 +18,42 @@ from bahi.domain.commands import (
     ChangeAccount,
     DeclareMetadataKey,
     Expire,
+    IssueKey,
     Movement,
     OpenAccount,
     Post,
     Redrive,
     RefusedRequest,
     RegisterCurrency,
+    Reject,
     Request,
     SetPeriods,
+    SetPolicy,
     Submission,
     Unfit,
     movement_of,
 )
 from bahi.domain.draft import Draft
 from bahi.domain.errands import Custody, Errand, Saga
-from bahi.domain.errors import FINAL, Code, Refusal, quoted
-from bahi.domain.journal import Change, Entry, MetadataKey, Notice, Periods, Record, Stamp
-from bahi.domain.money import Currency
+from bahi.domain.errors import FINAL, Code, Refusal, Withheld, quoted
+from bahi.domain.four_eyes import AwaitingApproval
+from bahi.domain.journal import (
+    Change,
+    Entry,
+    KeyGrant,
+    LedgerWide,
+    Notice,
+    Proposal,
+    Record,
+    Stamp,
+    Veto,
+)
 from bahi.domain.permissions import authorise
 from bahi.domain.templating.applying import apply_chart
-from bahi.domain.templating.model import Chart
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
 
-Result = (
-    Entry | Account | Currency | MetadataKey | Chart | Periods | Notice | Saga | Custody | Stamp
-)
+Result = Entry | Account | LedgerWide | KeyGrant | Notice | Saga | Custody | Stamp
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -74,7 +86,7 @@ def decide(draft: Draft, submission: Submission) -> Decision:
 def must_wait(result: Result | Refusal) -> bool:
     """Whether a request is still to be decided."""
     if isinstance(result, Refusal):
-        return result.code is Code.UNAVAILABLE
+        return result.code is Code.UNAVAILABLE and not isinstance(result, Withheld)
     return isinstance(result, Saga)
 
 
@@ -96,6 +108,9 @@ def _all_or_none(draft: Draft, requests: tuple[Request, ...]) -> Decision:
     lines = 0
     for index, request in enumerate(requests):
         verdict = _judge(trial, request)
+        if isinstance(verdict.result, AwaitingApproval) and not verdict.replayed:
+            detail = "this item needs approval, so it cannot be in an atomic batch"
+            return Rejection(index, Refusal(Code.FORBIDDEN, detail))
         if isinstance(verdict.result, Refusal):
             for refused in trial.new_refusals:  # At most this request's: no other key is used.
                 _keep(draft, refused)
@@ -135,7 +150,11 @@ def _judge(draft: Draft, request: Request) -> Verdict:
             return Verdict(peers.run_errand(draft, request.command))
         authorise(draft, request.caller, request.command)
         carry_out = _carry_out if draft.shards == 1 else _carry_out_among_shards
-        return _replay(draft, request) or Verdict(carry_out(draft, request))
+        if replay := _replay(draft, request):
+            return replay
+        if four_eyes.needs_approval(draft, request):
+            return Verdict(_propose(draft, request, carry_out))
+        return Verdict(carry_out(draft, request))
     except Refusal as refusal:
         if refusal.code in FINAL and request.key is not None:
             _keep(draft, _refused(draft, request, refusal))
@@ -150,7 +169,8 @@ def _replay(draft: Draft, request: Request) -> Verdict | None:
         if refused.fingerprint == request.fingerprint:
             return Verdict(Refusal(refused.code, refused.detail), replayed=True)
     elif record := draft.claims.get(request.key):
-        if record.stamp.fingerprint == request.fingerprint:
+        is_veto = isinstance(record, Change) and isinstance(record.subject, Veto)
+        if is_veto or record.stamp.fingerprint == request.fingerprint:
             return Verdict(_result(draft, request, record), replayed=True)
     else:
         return None
@@ -159,14 +179,28 @@ def _replay(draft: Draft, request: Request) -> Verdict | None:
     )
 
 
-def _carry_out_among_shards(draft: Draft, request: Request) -> Result:
+def _propose(
+    draft: Draft, request: Request, carry_out: Callable[[Draft, Request], object]
+) -> Result | Refusal:
+    """A malformed request is refused now. What depends on the moment is judged at approval."""
+    try:
+        carry_out(draft.fork(), request)
+    except Refusal as refusal:
+        if refusal.code not in FINAL and not isinstance(refusal, Withheld):
+            raise
+    record = four_eyes.propose(draft, request)
+    draft.append(record)
+    return _result(draft, request, record)
+
+
+def _carry_out_among_shards(draft: Draft, request: Request) -> Result | Refusal:
     peers.check_turn(draft, request)
     if places := spanning.places_of(draft, request):
         return spanning.carry_out(draft, request, places, lambda trial: _carry_out(trial, request))
     return _carry_out(draft, request)
 
 
-def _carry_out(draft: Draft, request: Request) -> Result:
+def _carry_out(draft: Draft, request: Request) -> Result | Refusal:
     record: Record
     match command := request.command:
         case Post():
@@ -183,6 +217,14 @@ def _carry_out(draft: Draft, request: Request) -> Result:
             record = apply_chart(draft, request, command)
         case SetPeriods():
             record = periods.set_periods(draft, request, command)
+        case SetPolicy():
+            record = four_eyes.set_policy(draft, request, command)
+        case Reject():
+            record = four_eyes.reject(draft, request, command)
+        case IssueKey():
+            record = Change(
+                draft.stamp(request), "key.issued", KeyGrant(command.id, command.holder)
+            )
         case Unfit():
             raise Refusal(command.code, command.detail)
         case Announce():
@@ -199,10 +241,14 @@ def _carry_out(draft: Draft, request: Request) -> Result:
     return _result(draft, request, record)
 
 
-def _result(draft: Draft, request: Request, record: Record) -> Result:
+def _result(draft: Draft, request: Request, record: Record) -> Result | Refusal:
     """The answer comes from the record, so that a replay gives what the first answer gave."""
     if isinstance(record, Entry):
         return record
+    if isinstance(record.subject, Proposal):
+        return AwaitingApproval(record.subject)
+    if isinstance(record.subject, Veto):
+        return four_eyes.refusal_of(record.subject, record.stamp.principal)
     if not isinstance(record.subject, Terms):
         return record.subject
     account = replace(draft.accounts[record.subject.name], terms=record.subject)

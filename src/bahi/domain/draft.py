@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from bahi.domain.accounts import Account, Counters
 from bahi.domain.commands import RefusedRequest, Request
 from bahi.domain.errands import Custody, Reserve
-from bahi.domain.journal import EntryState, MetadataKey, Periods, Record, Stamp
+from bahi.domain.journal import EntryState, Matter, MetadataKey, Periods, Record, Stamp
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
 
@@ -26,6 +26,7 @@ class Draft:
     zone: ZoneInfo
     shards: int = 1  # In the ledger. 0 while one is being added.
     periods: Periods = field(default_factory=Periods)
+    policy: tuple[Matter, ...] = ()
     last_account_id: int = 0
     is_rehearsal: bool = False
 
@@ -48,8 +49,15 @@ class Draft:
 
     def stamp(self, request: Request) -> Stamp:
         """The stamp of the next record."""
+        caller = request.caller
         return Stamp(
-            self.seq + 1, self.now, request.caller.principal, request.key, request.fingerprint
+            self.seq + 1,
+            self.now,
+            caller.principal,
+            request.key,
+            request.fingerprint,
+            caller.is_operator,
+            caller.approver,
         )
 
     def append(self, record: Record) -> None:
@@ -73,7 +81,7 @@ class Draft:
 
     def adopt(self, trial: "Draft") -> None:
         self.seq, self.last_account_id = trial.seq, trial.last_account_id
-        self.periods = trial.periods
+        self.periods, self.policy = trial.periods, trial.policy
         self.new_records += trial.new_records
         for name in _TABLES:
             getattr(self, name).update(self.changes_in(getattr(trial, name)))

@@ -21,6 +21,11 @@ class Code(StrEnum):
     PERIOD_CLOSED = "period_closed"
     CURSOR_LOST = "cursor_lost"
 
+    AWAITING_APPROVAL = "awaiting_approval"
+    REJECTED = "rejected"
+    ALREADY_DECIDED = "already_decided"
+    CHECKS_FAILED = "checks_failed"
+
     UNBALANCED = "unbalanced"
     UNKNOWN_ACCOUNT = "unknown_account"
     UNKNOWN_TEMPLATE = "unknown_template"
@@ -78,6 +83,10 @@ class LedgerError(Exception):
 
 class Refusal(LedgerError):
     """The ledger judged the request and declined it. Nothing moved."""
+
+
+class Withheld(Refusal):
+    """Unavailable until an operator has acted, so it is no use to wait."""
 
 
 class Fault(LedgerError):

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from bahi.domain.access import Caller
 from bahi.domain.accounts import Terms
 from bahi.domain.legs import Leg, Legs, excess
 from bahi.domain.money import Currency
@@ -29,6 +30,8 @@ class Stamp(Struct, frozen=True, gc=False):
     principal: str
     key: str | None
     fingerprint: bytes | None
+    by_operator: bool = False
+    approver: str | None = None
 
 
 class Line(Struct, frozen=True, gc=False):
@@ -83,6 +86,7 @@ class Entry(Struct, frozen=True, gc=False):
     metadata: str | None = None  # Canonical JSON.
     target_id: str | None = None  # The entry that this one corrects or refunds, or its hold.
     reason: str | None = None
+    reason_code: str | None = None
     expires_at: datetime | None = None  # The deadline that a hold or an amendment sets.
     ending: Ending | None = None  # How this entry ends its hold, if it does.
     fx: Conversion | None = None
@@ -144,6 +148,30 @@ class Periods(Struct, frozen=True):
     reason: str | None = None  # For their last change.
 
 
+Matter = Literal["entries", "reversals", "forced", "limits", "templates", "reopenings"]
+
+
+class Policy(Struct, frozen=True):
+    covers: tuple[Matter, ...]  # What an operator may not do alone. Empty: the policy is off.
+
+
+class Proposal(Struct, frozen=True):
+    id: str
+    proposer: Caller
+    request: str  # The command, as canonical JSON.
+    fingerprint: bytes
+
+
+class Veto(Struct, frozen=True):
+    proposal_id: str
+    reason: str
+
+
+class KeyGrant(Struct, frozen=True):
+    id: str
+    holder: Caller
+
+
 class Notice(Struct, frozen=True):
     """Something that the ledger noticed. It is journalled so that the feed carries it once."""
 
@@ -173,9 +201,16 @@ ChangeType = Literal[
     "period.reopened",
     "period.confirmed",
     "period.mirrored",
+    "policy.changed",
+    "policy.confirmed",
+    "policy.mirrored",
+    "proposal.made",
+    "proposal.rejected",
+    "key.issued",
     "notice.given",
 ]
-Subject = Terms | Currency | MetadataKey | Chart | Periods | Notice
+LedgerWide = Currency | MetadataKey | Chart | Periods | Policy  # Every shard keeps a copy.
+Subject = Terms | LedgerWide | Proposal | Veto | KeyGrant | Notice
 
 
 class Change(Struct, frozen=True):
@@ -188,9 +223,11 @@ class Change(Struct, frozen=True):
 
     @property
     def concerns_every_shard(self) -> bool:
-        if self.type.endswith((".confirmed", ".mirrored", ".given")):
+        if self.type.endswith((".confirmed", ".mirrored")):
             return False
-        return not isinstance(self.subject, Terms) or self.subject.shared
+        if isinstance(self.subject, Terms):
+            return self.subject.shared
+        return isinstance(self.subject, LedgerWide)
 
 
 Record = Entry | Change

@@ -42,6 +42,8 @@ def redrive(draft: Draft, request: Request, command: Redrive) -> Entry:
         raise Refusal(
             Code.ALREADY_REDRIVEN, f"{quoted(command.refused_key)} was redriven as {posted.id}"
         )
+    if posted:
+        raise Refusal(Code.ALREADY_REDRIVEN, f"{quoted(command.refused_key)} is already used")
     # The first caller's right to force is not the operator's.
     attempt = move(draft, request, replace(command.movement, force=command.force))
     entry = replace(attempt, redrives=command.refused_key, redrive_reason=command.reason)

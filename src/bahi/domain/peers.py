@@ -21,6 +21,7 @@ from bahi.domain.journal import (
     Hold,
     MetadataKey,
     Periods,
+    Policy,
     Stamp,
     address_of,
 )
@@ -144,7 +145,8 @@ def _deliver(draft: Draft, errand: Deliver) -> None:
         return  # Another server was quicker.
     if errand.after != received:
         raise not_now(f"an earlier record of shard {source} has not arrived")
-    stamp = Stamp(draft.seq + 1, draft.now, errand.record.stamp.principal, None, None)
+    first = errand.record.stamp
+    stamp = Stamp(draft.seq + 1, draft.now, first.principal, None, None, approver=first.approver)
     if isinstance(errand.record, Entry):
         draft.append(_part(draft, errand.record, stamp))
     else:
@@ -187,6 +189,9 @@ def _mirror(draft: Draft, change: Change, stamp: Stamp, origin: str) -> Change:
         case Periods():
             draft.periods = subject
             return Change(stamp, "period.mirrored", subject, origin)
+        case Policy():
+            draft.policy = subject.covers
+            return Change(stamp, "policy.mirrored", subject, origin)
         case _:
             assert isinstance(subject, MetadataKey)
             draft.metadata_keys[subject.name] = subject

@@ -14,13 +14,16 @@ from bahi.domain.commands import (
     ChangeAccount,
     Command,
     DeclareMetadataKey,
+    IssueKey,
     OpenAccount,
     Post,
     Redrive,
     RegisterCurrency,
+    Reject,
     Reverse,
     Sequel,
     SetPeriods,
+    SetPolicy,
     Unfit,
     accounts_named,
     target_of,
@@ -74,6 +77,10 @@ def _require_rights(caller: Caller, command: Command) -> None:
             action = "changing the chart or the periods"
             require_role(caller, "operator", action)
             require_every_account(caller, action)
+        case Reject():
+            require_role(caller, "operator", "rejecting a proposal")
+        case SetPolicy() | IssueKey():
+            require_role(caller, "admin", "issuing a key or changing the policy")
         case RegisterCurrency() | DeclareMetadataKey():
             require_role(caller, "admin", "registering a currency or a metadata key")
     if isinstance(command, Post | Sequel | Redrive) and command.force:

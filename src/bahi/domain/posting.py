@@ -58,6 +58,7 @@ def post(draft: Draft, request: Request, command: Post) -> Entry:
         metadata=command.metadata,
         target_id=command.corrects,
         reason=command.reason,
+        reason_code=command.reason_code,
         expires_at=expires_at,
         fx=command.fx,
         forced=command.force,

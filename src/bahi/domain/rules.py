@@ -16,7 +16,7 @@ from bahi.domain.accounts import (
     potential_balance,
 )
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
 from bahi.domain.legs import Leg
 from bahi.domain.money import MAX_TOTAL
 from bahi.domain.times import MAX_LEAD
@@ -96,6 +96,13 @@ def shortfall(terms: Terms, before: Counters, after: Counters) -> int:
     """How far below its limit a change leaves the account. Paying in is never to blame."""
     left = available_balance(terms, after)
     return -left if left < 0 and left < available_balance(terms, before) else 0
+
+
+def check_quarantine(terms: Terms, before: Counters, after: Counters) -> None:
+    """No verdict, for or against, may rest on counters that are in doubt."""
+    if available_balance(terms, after) < available_balance(terms, before):
+        detail = f"{terms.name} is in quarantine until its balance is rebuilt; nothing happened"
+        raise Withheld(Code.UNAVAILABLE, detail)
 
 
 def check_funds(terms: Terms, before: Counters, after: Counters) -> None:

@@ -41,6 +41,7 @@ def sequel_entry(
         metadata=command.metadata,
         target_id=original.id,
         reason=command.reason,
+        reason_code=command.reason_code,
         fx=original.fx if type in ("capture", "reversal") else None,
         forced=command.force,
         shortfalls=booking.shortfalls,

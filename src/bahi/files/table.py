@@ -170,11 +170,9 @@ class Row:
         side = None
         match value:
             case str():
-                meanings, unit, side, has_exponent = amounts.parse(value)
+                meanings, unit, side = amounts.parse(value)
                 amounts.check_unit(unit, currency)
                 number = self._table.decimal_mark.choose(meanings, self.number, column, value)
-                if has_exponent:
-                    amounts.check_exponent(number, scale)
             case float():
                 number = amounts.from_cell(value, scale)
             case int() | Decimal() if not isinstance(value, bool):
@@ -198,8 +196,7 @@ class Row:
 def _text(value: object) -> str:
     match value:
         case str():
-            # The same words, whichever program saved them.
-            return unicodedata.normalize("NFC", value).replace("\xa0", " ").replace("\r\n", "\n")
+            return unicodedata.normalize("NFC", value)
         case bool():
             return str(value).lower()
         case float() if not abs(value) < 10**SPREADSHEET_DIGITS:

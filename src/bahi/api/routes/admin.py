@@ -11,10 +11,11 @@ from bahi.api.decoding import CurrencyCode, Label, Name, PageQuery, Strict
 from bahi.api.routing import Call, Routes
 from bahi.books import api_keys, chart
 from bahi.books.paging import Pager
-from bahi.domain.access import Caller, Role
+from bahi.domain.access import Caller, Role, require_role
 from bahi.domain.accounts import parse_name
 from bahi.domain.commands import DeclareMetadataKey, RegisterCurrency
-from bahi.domain.journal import MetadataKey
+from bahi.domain.four_eyes import AwaitingApproval
+from bahi.domain.journal import KeyGrant, MetadataKey
 from bahi.domain.money import MAX_SCALE, Currency, parse_currency
 from bahi.domain.text import parse_text
 
@@ -57,12 +58,19 @@ class ApiKey(Struct):
 @routes.add("POST", "/v1/keys")
 async def issue_key(call: Call, body: NewKey) -> ApiKey:
     """Issue an API key. Its secret is not stored, so each call makes a new one."""
+    require_role(call.caller, "admin", "issuing a key")
     prefixes = tuple(parse_name(prefix, "prefixes") for prefix in body.prefixes)
     templates = tuple(parse_template_name(name, "templates") for name in body.templates)
     principal = parse_text(body.principal, "principal")
     holder = Caller(principal, body.role, prefixes, body.may_force, templates)
-    key, secret = await call.books.keyring.issue(call.caller, holder)
-    view = _key(key)
+    command, secret = api_keys.new_key(holder)
+    call.key = None
+    try:
+        await writes.carry_out(call, command, KeyGrant)
+    except AwaitingApproval as waiting:
+        waiting.secret = secret  # For its proposer alone. It works once it is approved.
+        raise
+    view = _key(await call.books.keyring.activate(command, call.caller))
     view.secret = secret
     return view
 
@@ -75,7 +83,7 @@ async def list_keys(call: Call, query: PageQuery) -> views.Page[ApiKey]:
     return views.page_of(pager.page(keys, lambda key: key.id), _key)
 
 
-@routes.add("POST", "/v1/keys/{id}/revoke")
+@routes.add("POST", "/v1/keys/{id}/revoke", noted="key.revoked")
 async def revoke_key(call: Call, id: str) -> ApiKey:
     """Revoke an API key. Once this answers, every server refuses it."""
     return _key(await call.books.keyring.revoke(call.caller, id))

@@ -86,7 +86,7 @@ async def check_items(call: Call, body: bodies.ItemsToCheck) -> ImportResults:
     return _results([it if isinstance(it, Refusal) else next(judged) for it in parsed])
 
 
-@routes.add("POST", "/v1/imports")
+@routes.add("POST", "/v1/imports", noted="import.declared")
 async def declare_import(call: Call, body: bodies.NewImport) -> Import:
     """Declare an import by its windows. The same windows again give the same import."""
     require_importer(call.caller)

@@ -16,11 +16,13 @@ from bahi.api.movement_bodies import (
     NewReversal,
     NewVoid,
 )
+from bahi.api.problems import Awaiting, awaiting_of
 from bahi.api.routing import Call, Routes
 from bahi.books import refusals
 from bahi.books.submitting import dry_run, submit
 from bahi.domain.commands import Command, Submission
 from bahi.domain.errors import Refusal, invalid
+from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import Entry
 from bahi.domain.text import parse_reason, parse_text
 
@@ -94,7 +96,9 @@ class ItemBooked(Struct, gc=False):
 
 
 class EntryResults(Struct):
-    results: list[Annotated[Any, Meta(extra={"one_of": [ItemBooked, writes.ItemRefused]})]]
+    results: list[
+        Annotated[Any, Meta(extra={"one_of": [ItemBooked, Awaiting, writes.ItemRefused]})]
+    ]
     balances: list[views.Balance] | UnsetType = UNSET
 
 
@@ -188,7 +192,11 @@ def _item(item: object) -> tuple[Command, str]:
     return sequel.command(parse_text(sequel.entry_id, "entry_id")), sequel.idempotency_key
 
 
-def item_result(result: object, *, with_id: bool = True) -> ItemBooked | writes.ItemRefused:
+def item_result(
+    result: object, *, with_id: bool = True
+) -> ItemBooked | Awaiting | writes.ItemRefused:
+    if isinstance(result, AwaitingApproval):
+        return awaiting_of(result)
     if isinstance(result, Refusal):
         return writes.refused_item(result)
     assert isinstance(result, Entry)

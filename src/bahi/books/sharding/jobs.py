@@ -16,6 +16,7 @@ from bahi.domain.commands import (
     ChangeAccount,
     Command,
     DeclareMetadataKey,
+    IssueKey,
     OpenAccount,
     Post,
     Redrive,
@@ -23,12 +24,17 @@ from bahi.domain.commands import (
     Request,
     Sequel,
     SetPeriods,
+    SetPolicy,
     accounts_named,
     depends_on,
     movement_of,
     target_of,
 )
 from bahi.domain.journal import Entry, address_of, locate_entry
+
+_FOR_THE_FIRST_SHARD = (
+    RegisterCurrency | DeclareMetadataKey | ApplyChart | SetPeriods | SetPolicy | IssueKey
+)
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -115,7 +121,7 @@ def _places(
 
 
 def _home(books: Books, command: Command, places: dict[str, int], uses: Counter[str]) -> int | None:
-    if isinstance(command, RegisterCurrency | DeclareMetadataKey | ApplyChart | SetPeriods):
+    if isinstance(command, _FOR_THE_FIRST_SHARD):
         return 0
     if shard := shard_of_entry(books, target_of(command) or ""):
         return shard.number

@@ -23,9 +23,7 @@ from bahi.domain.commands import Request, Submission, Void, movement_of
 from bahi.domain.decide import Rejection, Verdict, must_wait
 from bahi.domain.errands import Abroad, Release, Reserve, Routing, Saga
 from bahi.domain.errors import Code, Fault, LedgerError
-from bahi.domain.journal import Entry, MetadataKey, Periods
-from bahi.domain.money import Currency
-from bahi.domain.templating.model import Chart
+from bahi.domain.journal import Entry, LedgerWide
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -64,9 +62,7 @@ async def finish(books: Books, home: Shard, verdicts: list[Verdict]) -> list[Ver
     """Bring the other shards up to date with these verdicts, before any is answered."""
     results = [verdict.result for verdict in verdicts]
     shared = [it.terms.name for it in results if isinstance(it, Account) and it.terms.shared]
-    if shared or any(
-        isinstance(result, Currency | MetadataKey | Chart | Periods) for result in results
-    ):
+    if shared or any(isinstance(result, LedgerWide) for result in results):
         try:
             await share(books, home, shared)
         except Fault as fault:

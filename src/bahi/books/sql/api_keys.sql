@@ -8,7 +8,12 @@ SELECT FROM api_keys LIMIT 1
 INSERT INTO api_keys (id, digest, principal, role, prefixes, may_force, templates, created_by)
 VALUES ($id, $digest, $principal, $role, $prefixes, $may_force, $templates, $created_by)
 ON CONFLICT (digest) DO NOTHING
-RETURNING *
+
+-- name: by_digest
+SELECT * FROM api_keys WHERE digest = $digest
+
+-- name: admins
+SELECT DISTINCT principal FROM api_keys WHERE role = 'admin' AND revoked_at IS NULL
 
 -- name: list
 SELECT * FROM api_keys WHERE id > $after ORDER BY id LIMIT $limit

@@ -4,7 +4,7 @@ SELECT *, to_regnamespace('bahi_' || number) IS NULL AS is_apart FROM shards ORD
 -- name: head
 SELECT shards, seq, turn, created_at, clock_timestamp() AS now,
     current_setting('transaction_read_only') = 'off' AS writable,
-    closed_through, closing_through,
+    closed_through, closing_through, policy,
     (SELECT coalesce(max(version), 0) FROM charts) AS chart,
     (SELECT coalesce(max(id), 0) FROM accounts) AS last_account_id
 FROM head

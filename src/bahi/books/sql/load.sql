@@ -15,12 +15,12 @@ WHERE backend_xid = (SELECT xmax FROM head) AND usename = current_user
 -- All that a batch of new entries needs, in one round trip. There is a row even with no account.
 SELECT
     id, shard, name, type, currency, owner, shared, clearing, fx, overdraft_limit, ceiling, status, limits,
-    metadata, opened_seq, accounts.created_at,
+    clears_within, quarantined, metadata, opened_seq, accounts.created_at,
     debits, credits, pending_debits, pending_credits, version,
     last_seq, last_late_seq, last_effective_at, tallies,
     head.*
 FROM (
-    SELECT seq, turn, shards, closed_through, closing_through,
+    SELECT seq, turn, shards, closed_through, closing_through, policy,
         greatest(clock_timestamp(), created_at + interval '1 microsecond') AS now,
         EXISTS (SELECT FROM refusals WHERE key = ANY ($keys)) OR EXISTS (
             SELECT FROM idempotency_keys

@@ -7,7 +7,7 @@
 -- name: advance_head
 -- It fails at once if the head is locked, or has had another turn.
 UPDATE head SET seq = $seq, created_at = $now, turn = $turn::bigint + 1,
-    closed_through = $closed_through, closing_through = $closing_through
+    closed_through = $closed_through, closing_through = $closing_through, policy = $policy
 WHERE EXISTS (SELECT true FROM head FOR NO KEY UPDATE NOWAIT)
 RETURNING turn
 
@@ -15,18 +15,18 @@ RETURNING turn
 INSERT INTO entries (
     created_at, seq, effective_at, type, forced, principal, key, fingerprint, kind, reference,
     source, metadata, target_id, reason, expires_at, ending, fx, shortfalls, redrives,
-    redrive_reason, template, span, origin
+    redrive_reason, template, span, origin, by_operator, approver, reason_code
 )
 SELECT $now, seq, coalesce(effective_at, $now), type, forced, principal, key, fingerprint, kind,
     reference, source, metadata, target_id, reason, expires_at, ending, fx, shortfalls, redrives,
-    redrive_reason, template, span, origin
+    redrive_reason, template, span, origin, by_operator, approver, reason_code
 FROM (
     SELECT @seq::bigint, @effective_at::timestamptz, @type::entry_type, @forced::boolean,
         @principal::text, @key::text, @fingerprint::bytea, @kind::text,
         @reference::text, @source::json, @metadata::json, @target_id::text,
         @reason::text, @expires_at::timestamptz, @ending::text, @fx::json,
         @shortfalls::json, @redrives::text, @redrive_reason::text, @template::json,
-        @span::json, @origin::text
+        @span::json, @origin::text, @by_operator::boolean, @approver::text, @reason_code::text
 ) AS new
 
 -- name: postings
@@ -44,10 +44,14 @@ SELECT @seq::bigint, @account_id::integer, @version::bigint, @leg::smallint,
 
 -- name: changes
 INSERT INTO changes (
-    created_at, seq, account_id, type, principal, key, fingerprint, subject, origin
+    created_at, seq, account_id, type, principal, key, fingerprint, subject, origin, by_operator,
+    approver
 )
 SELECT $now, @seq::bigint, @account_id::integer, @type::text, @principal::text, @key::text,
-    @fingerprint::bytea, @subject::json, @origin::text
+    @fingerprint::bytea, @subject::json, @origin::text, @by_operator::boolean, @approver::text
+
+-- name: open_proposals
+INSERT INTO open_proposals (seq) SELECT @seq::bigint
 
 -- name: refusals
 INSERT INTO refusals (created_at, key, fingerprint, code, detail, principal, movement, redrives)
@@ -71,13 +75,14 @@ WHERE accounts.id = new.id
 -- Accounts that were opened or changed, with their counters: a statement updates a row only once.
 INSERT INTO accounts (
     created_at, id, shard, opened_seq, name, type, currency, owner, shared, clearing, fx,
-    overdraft_limit, ceiling, status, limits, metadata, debits, credits, pending_debits,
-    pending_credits, version, last_seq, last_late_seq, last_effective_at, tallies
+    overdraft_limit, ceiling, status, limits, clears_within, quarantined, metadata, debits, credits,
+    pending_debits, pending_credits, version, last_seq, last_late_seq, last_effective_at, tallies
 )
 SELECT $now, @id::integer, @shard::smallint, @opened_seq::bigint,
     @name::text, @type::text, @currency::text, @owner::text,
     @shared::boolean, @clearing::boolean, @fx::boolean, @overdraft_limit::numeric,
-    @ceiling::numeric, @status::text, @limits::json, @metadata::json,
+    @ceiling::numeric, @status::text, @limits::json, @clears_within::integer,
+    @quarantined::boolean, @metadata::json,
     @debits::numeric, @credits::numeric, @pending_debits::numeric,
     @pending_credits::numeric, @version::bigint, @last_seq::bigint,
     @last_late_seq::bigint, @last_effective_at::timestamptz, @tallies::json
@@ -85,6 +90,7 @@ ON CONFLICT (id) DO UPDATE
 SET shared = excluded.shared, clearing = excluded.clearing, fx = excluded.fx,
     overdraft_limit = excluded.overdraft_limit, ceiling = excluded.ceiling,
     status = excluded.status, limits = excluded.limits, metadata = excluded.metadata,
+    clears_within = excluded.clears_within, quarantined = excluded.quarantined,
     debits = excluded.debits, credits = excluded.credits,
     pending_debits = excluded.pending_debits, pending_credits = excluded.pending_credits,
     version = excluded.version, last_seq = excluded.last_seq,

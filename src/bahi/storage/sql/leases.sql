@@ -3,7 +3,8 @@ INSERT INTO leases (job, holder, renewed_at, until) VALUES ($job, $holder, now()
 ON CONFLICT (job) DO UPDATE
 SET holder = excluded.holder, renewed_at = excluded.renewed_at, until = excluded.until
 WHERE leases.holder = excluded.holder OR leases.until < excluded.renewed_at
-RETURNING true
+-- A lease need not outlive its primary, and waiting for a lost standby would tie up a connection.
+RETURNING set_config('synchronous_commit', 'local', true)
 
 -- name: give_up
 UPDATE leases SET until = '-infinity' WHERE job = $job AND holder = $holder

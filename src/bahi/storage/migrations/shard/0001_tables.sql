@@ -10,6 +10,7 @@ CREATE TABLE head (
     shards     integer NOT NULL DEFAULT 0,  -- In that ledger. 0 stops writes while one is added.
     closed_through  date,
     closing_through date,
+    policy     text,  -- What needs four eyes, joined by commas.
     range_size bigint NOT NULL CHECK (range_size > 0)  -- Records in each new partition.
 ) WITH (fillfactor = 10);
 INSERT INTO head (seq, created_at, turn, range_size) VALUES (0, clock_timestamp(), 0, 10000000);
@@ -44,6 +45,8 @@ CREATE TABLE accounts (
     overdraft_limit   numeric(38, 0),
     ceiling           numeric(38, 0),
     status            text NOT NULL,
+    quarantined       boolean NOT NULL DEFAULT false,
+    clears_within     integer,  -- Seconds.
     limits            json,
     metadata          json
 ) WITH (fillfactor = 70);
@@ -62,7 +65,9 @@ CREATE TABLE entries (
     effective_at   timestamptz NOT NULL,
     type           entry_type NOT NULL,
     forced         boolean NOT NULL DEFAULT false,
+    by_operator    boolean NOT NULL DEFAULT false,
     principal      text NOT NULL,
+    approver       text,
     key            text COLLATE "C",
     fingerprint    bytea,
     kind           text COLLATE "C",
@@ -71,6 +76,7 @@ CREATE TABLE entries (
     metadata       json,
     target_id      text COLLATE "C",
     reason         text,
+    reason_code    text COLLATE "C",
     expires_at     timestamptz,
     ending         text,
     fx             json,
@@ -86,6 +92,9 @@ CREATE INDEX entries_by_kind ON entries (kind, seq) WHERE kind IS NOT NULL;
 CREATE INDEX entries_by_reference ON entries (reference) WHERE reference IS NOT NULL;
 CREATE INDEX entries_by_target ON entries (target_id) WHERE target_id IS NOT NULL;
 CREATE INDEX forced_entries ON entries (seq) WHERE forced;
+-- It costs next to nothing, even if an admin's key does all the posting.
+CREATE INDEX operators_entries ON entries USING brin (seq) WITH (pages_per_range = 16, autosummarize = on)
+    WHERE by_operator;
 
 -- A posting is in its account's currency: it has no column in which to name another.
 -- The widest columns come first, so that no row is padded.
@@ -127,13 +136,22 @@ CREATE TABLE changes (
     created_at  timestamptz NOT NULL,
     account_id  integer,
     type        text NOT NULL,
+    by_operator boolean NOT NULL DEFAULT false,
     principal   text NOT NULL,
+    approver    text,
     key         text COLLATE "C",
     fingerprint bytea,
     subject     json NOT NULL,
     origin      text COLLATE "C"  -- The record of another shard that this mirrors.
 );
 CREATE INDEX changes_by_account ON changes (account_id, seq);
+
+CREATE INDEX proposals ON changes (seq) WHERE type = 'proposal.made';
+
+-- The proposals that may be undecided. A decision can be on any shard, and clears its row after.
+CREATE TABLE open_proposals (
+    seq bigint PRIMARY KEY
+);
 
 -- The record that holds each version of the chart.
 CREATE TABLE charts (

@@ -9,13 +9,14 @@ GRANT SELECT, INSERT
         charts, outbox, arrivals
     TO serving_role;
 
-GRANT SELECT, UPDATE (seq, created_at, turn, shards, closed_through, closing_through) ON head
+GRANT SELECT, UPDATE (seq, created_at, turn, shards, closed_through, closing_through, policy) ON head
     TO serving_role;
 GRANT SELECT, INSERT, UPDATE ON leases, passed_keys TO serving_role;
-GRANT SELECT, INSERT, DELETE ON reserves TO serving_role;
+GRANT SELECT, INSERT, DELETE ON reserves, open_proposals TO serving_role;
 
 GRANT SELECT, INSERT, UPDATE (
     shared, clearing, fx, overdraft_limit, ceiling, status, limits, metadata,
+    quarantined, clears_within,
     debits, credits, pending_debits, pending_credits, version,
     last_seq, last_late_seq, last_effective_at, tallies
 ) ON accounts TO serving_role;

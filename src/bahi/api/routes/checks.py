@@ -1,0 +1,5 @@
+"""Checks"""
+
+from bahi.api.routing import Routes
+
+routes = Routes()

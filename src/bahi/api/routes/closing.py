@@ -1,0 +1,5 @@
+"""Closing reports"""
+
+from bahi.api.routing import Routes
+
+routes = Routes()

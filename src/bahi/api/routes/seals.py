@@ -1,0 +1,5 @@
+"""Seals"""
+
+from bahi.api.routing import Routes
+
+routes = Routes()

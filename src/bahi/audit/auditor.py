@@ -1,0 +1,67 @@
+"""The auditor's own way into the ledger: raw rows, on connections that nothing else waits for."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from bahi.books.sites import Sites
+from bahi.storage import queries
+from bahi.storage.connections import FRESH_PLANS, Pool
+from bahi.storage.schema import LEDGER_SCHEMA, shard_schema
+from bahi.storage.vault import Vault
+
+SQL = queries.load("bahi.audit", "auditor")
+
+_WORK_SECONDS = 24 * 3600  # A full check may take hours.
+_SETTINGS = {**FRESH_PLANS, "idle_in_transaction_session_timeout": "10min"}
+
+
+@dataclass(frozen=True, eq=False)
+class Journal:
+    """One shard's tables. Connections are made when they are first needed."""
+
+    number: int
+    name: str
+    rows: Pool
+    replica: Pool | None
+
+
+@dataclass(frozen=True)
+class Auditor:
+    id: str  # The ledger's.
+    zone: ZoneInfo
+    data: Path  # The folder that has the signing keys.
+    vault: Vault
+    common: Pool  # On the ledger's own schema.
+    _sites: Sites
+    _stack: AsyncExitStack
+    _journals: list[Journal] = field(default_factory=list)
+
+    async def journals(self) -> list[Journal]:
+        """Every shard that the ledger has by now."""
+        for number, name in await self.common.fetch(SQL["shards"]):
+            if number == len(self._journals):
+                site, schema = self._sites.of(name), shard_schema(number)
+                rows = _pool(self._stack, site.database, schema, primary=True)
+                url = site.replica_database
+                replica = _pool(self._stack, url, schema, primary=False) if url else None
+                self._journals.append(Journal(number, name, rows, replica))
+        return list(self._journals)
+
+
+@asynccontextmanager
+async def open_auditor(sites: Sites, data: Path, vault: Vault) -> AsyncIterator[Auditor]:
+    """It migrates nothing, and writes nothing."""
+    async with AsyncExitStack() as stack:
+        common = _pool(stack, sites.first.database, LEDGER_SCHEMA, primary=True)
+        [(id, zone)] = await common.fetch(SQL["ledger"])
+        yield Auditor(id.hex, ZoneInfo(zone), data, vault, common, sites, stack)
+
+
+def _pool(stack: AsyncExitStack, url: str | None, schema: str, *, primary: bool) -> Pool:
+    assert url
+    pool = Pool(url, schema, size=3, deadline_s=_WORK_SECONDS, settings=_SETTINGS, primary=primary)
+    stack.push_async_callback(pool.close)
+    return pool

@@ -1,0 +1,107 @@
+"""The second principal's part: seeing what a proposal would do, and deciding it."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bahi.books import actions, balances, proposals
+from bahi.books.balances import Balance
+from bahi.books.ledger import LAYOUT_SECONDS, Books
+from bahi.books.proposals import ProposalState
+from bahi.books.submitting import dry_run, submit
+from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.commands import ApplyChart, IssueKey, Reject, Request, Submission
+from bahi.domain.decide import Rejection, Result
+from bahi.domain.errors import FINAL, Code, Fault, Refusal
+from bahi.domain.four_eyes import check_approver, decision_key, hash_of
+from bahi.domain.permissions import authorise_request
+from bahi.storage import queries
+
+
+class Preview(Struct, frozen=True):
+    result: Result | Refusal
+    balances: list[tuple[Balance | None, Balance]]  # Before, if the account is open, and after.
+
+
+async def preview(books: Books, state: ProposalState) -> Preview:
+    """What approving it now would do."""
+    trial = await dry_run(books, Submission((_approved(state, LEDGER),)))
+    assert not isinstance(trial.decision, Rejection)
+
+    async def before(after: Balance) -> Balance | None:
+        with suppress(Refusal):
+            return await balances.get_balance(books, LEDGER, after.account, balances.NOW)
+        return None
+
+    befores = await asyncio.gather(*map(before, trial.balances))
+    return Preview(trial.decision[0].result, list(zip(befores, trial.balances, strict=True)))
+
+
+async def approve(books: Books, caller: Caller, id: str, hash: str) -> ProposalState:
+    """Safe to repeat, and a repeat finishes whatever a crash left undone."""
+    state = await _take_up(books, caller, id)
+    command = state.command
+    check_approver(caller, state.proposal)
+    authorise_request(
+        replace(caller, may_force=True), command
+    )  # The right to force is the proposer's.
+    if hash != hash_of(state.proposal):
+        raise Refusal(Code.VERSION_CONFLICT, f"{id} does not have that hash: read it again")
+
+    decision = await submit(books, Submission((_approved(state, caller),)))
+    assert not isinstance(decision, Rejection)
+    [verdict] = decision
+    if isinstance(refusal := verdict.result, Refusal):
+        if refusal.code not in FINAL:
+            raise refusal
+        if not verdict.replayed:  # No record bears the approver's name.
+            await actions.note(books, caller, "proposal.declined", id, refusal.detail)
+    elif isinstance(command, IssueKey):
+        await books.keyring.activate(command, state.proposal.proposer)
+    elif isinstance(command, ApplyChart):
+        await asyncio.sleep(LAYOUT_SECONDS)
+    return await _decided(books, caller, state)
+
+
+async def reject(books: Books, caller: Caller, id: str, reason: str) -> ProposalState:
+    """Its proposer may too, and so withdraw it."""
+    state = await _take_up(books, caller, id)
+    if state.proposal.proposer.principal != caller.principal:
+        authorise_request(replace(caller, may_force=True), state.command)
+    # No request has this fingerprint, so it is a conflict if anything else has the key.
+    request = Request(Reject(id, reason), caller, decision_key(id), b"")
+    decision = await submit(books, Submission((request,)))
+    assert not isinstance(decision, Rejection)
+    refusal = decision[0].result
+    assert isinstance(refusal, Refusal)
+    if refusal.code is Code.IDEMPOTENCY_CONFLICT:
+        raise Refusal(Code.ALREADY_DECIDED, f"{id} has been approved")
+    if refusal.code is not Code.REJECTED:
+        raise refusal
+    return await _decided(books, caller, state)
+
+
+async def _take_up(books: Books, caller: Caller, id: str) -> ProposalState:
+    require_role(caller, "operator", "deciding a proposal")
+    state = await proposals.get_proposal(books, caller, id)
+    if state.proposal.proposer.principal != caller.principal:
+        require_every_account(caller, "deciding a proposal")
+    return state
+
+
+def _approved(state: ProposalState, approver: Caller) -> Request:
+    proposal = state.proposal
+    caller = replace(proposal.proposer, approver=approver.principal)
+    return Request(state.command, caller, decision_key(proposal.id), proposal.fingerprint)
+
+
+async def _decided(books: Books, caller: Caller, state: ProposalState) -> ProposalState:
+    try:
+        statement = queries.bind(proposals.SQL["decided"], seqs=[state.stamp.seq])
+        await books.shards[state.shard].background.fetch(*statement)
+        return await proposals.get_proposal(books, caller, state.proposal.id)
+    except Fault as fault:
+        detail = f"{state.proposal.id} is decided, but could not be read back; send this again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault

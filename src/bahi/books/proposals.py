@@ -1,0 +1,127 @@
+"""Reading proposals, and what became of them."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import chain
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books import ledger, loading, records
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.books.shard import Shard
+from bahi.domain.access import Caller
+from bahi.domain.commands import Proposed, RefusedRequest
+from bahi.domain.errors import Code, Refusal, quoted
+from bahi.domain.four_eyes import decision_key
+from bahi.domain.journal import Change, Policy, Proposal, Record, Stamp, Veto, locate_entry
+from bahi.storage import queries
+
+SQL = queries.load("bahi.books", "proposals")
+
+Status = Literal["pending", "approved", "declined", "rejected"]
+
+
+class ProposalState(Struct, frozen=True):
+    proposal: Proposal
+    stamp: Stamp
+    shard: int
+    outcome: Record | RefusedRequest | None
+
+    @property
+    def command(self) -> Proposed:
+        command: Proposed = msgspec.json.decode(self.proposal.request, type=Proposed)
+        return command
+
+    @property
+    def status(self) -> Status:
+        """Declined: it was approved, and the books of that moment refused it."""
+        match self.outcome:
+            case None:
+                return "pending"
+            case RefusedRequest():
+                return "declined"
+            case Change(subject=Veto()):
+                return "rejected"
+        return "approved"
+
+
+async def get_policy(books: Books) -> Policy:
+    [head] = await books.shards[0].lookups.fetch(ledger.SQL["head"])
+    return Policy(records.policy_of(head))
+
+
+async def get_proposal(books: Books, caller: Caller, id: str) -> ProposalState:
+    address = locate_entry("je_" + id[3:])
+    if address and address.shard < len(books.shards):
+        statement = queries.bind(records.SQL["changes"], seqs=[address.seq])
+        for change in map(
+            records.change_of, await books.shards[address.shard].lookups.fetch(*statement)
+        ):
+            is_it = isinstance(change.subject, Proposal) and change.subject.id == id
+            if is_it and _only_own(caller) in (None, change.stamp.principal):
+                return (await _states(books, [(address.shard, change)]))[0]
+    raise Refusal(Code.NOT_FOUND, f"there is no proposal {quoted(id)}")
+
+
+async def list_proposals(
+    books: Books, caller: Caller, status: Status | None, principal: str | None, paging: Paging
+) -> Page[ProposalState]:
+    """Oldest first. With a status, a page may be short and yet have a next."""
+    pager = Pager(books.id, paging, Positions, "proposals", status, principal)
+
+    async def on(shard: Shard) -> list[tuple[Position, tuple[int, Change]]]:
+        statement = queries.bind(
+            SQL["list"],
+            principal=_only_own(caller) or principal,
+            only_open=status == "pending",
+            limit=pager.rows_to_fetch,
+            **seq_range(pager, shard.number, newest_first=False),
+        )
+        changes = map(records.change_of, await shard.reports.fetch(*statement))
+        number = shard.number
+        return [
+            (Position(number, it.stamp.seq, it.stamp.created_at), (number, it)) for it in changes
+        ]
+
+    found = list(chain(*await asyncio.gather(*map(on, books.shards))))
+    page = interleaved(pager, found, newest_first=False)
+    states = await _states(books, page.data)
+    return Page([state for state in states if status in (None, state.status)], page.next)
+
+
+async def decision_keys(shards: Sequence[Shard], keys: list[str]) -> dict[str, str]:
+    """For each of these keys that a proposal has claimed, the one under which its outcome is."""
+    statement = queries.bind(SQL["under_keys"], keys=keys)
+    answers = await asyncio.gather(*(shard.lookups.fetch(*statement) for shard in shards))
+    return {
+        change.stamp.key or "": decision_key(change.subject.id)
+        for change in map(records.change_of, chain(*answers))
+        if isinstance(change.subject, Proposal)
+    }
+
+
+async def _states(books: Books, made: Sequence[tuple[int, Change]]) -> list[ProposalState]:
+    states = []
+    for shard, change in made:
+        assert isinstance(change.subject, Proposal)
+        states.append(ProposalState(change.subject, change.stamp, shard, None))
+    keys = [decision_key(state.proposal.id) for state in states]
+    outcomes: dict[str, Record | RefusedRequest] = {}
+
+    async def ask(shard: Shard) -> None:
+        async with shard.lookups.session() as connection:
+            outcomes.update(await loading.claims_of(connection, shard.number, keys))
+            outcomes.update(await loading.refusals_of(connection, keys))
+
+    await asyncio.gather(*map(ask, books.shards))
+    return [
+        msgspec.structs.replace(state, outcome=outcomes.get(key))
+        for state, key in zip(states, keys, strict=True)
+    ]
+
+
+def _only_own(caller: Caller) -> str | None:
+    return caller.principal if caller.prefixes else None

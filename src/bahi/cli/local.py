@@ -1,0 +1,60 @@
+"""The options of the commands that go to the database themselves, and not through a server."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from cyclopts import Group, Parameter
+
+from bahi.cli.folder import data_folder
+from bahi.cli.typed import UsageError
+
+if TYPE_CHECKING:
+    from bahi.audit.auditor import Auditor
+    from bahi.books.sites import Sites
+
+Outcome = TypeVar("Outcome")
+
+
+@Parameter(name="*", group=Group("Where the ledger is, as `serve` has it", sort_key=1))
+@dataclass(frozen=True, kw_only=True)
+class Local:
+    data: Annotated[Path | None, Parameter(env_var="BAHI_DATA")] = None
+    database: Annotated[str | None, Parameter(env_var="BAHI_DATABASE")] = None
+    owner_database: Annotated[str | None, Parameter(env_var="BAHI_OWNER_DATABASE")] = None
+    replica_database: Annotated[str | None, Parameter(env_var="BAHI_REPLICA_DATABASE")] = None
+    shard_file: Annotated[Path | None, Parameter(env_var="BAHI_SHARD_FILE")] = None
+    vault: Annotated[str | None, Parameter(env_var="BAHI_VAULT")] = None
+
+    def sites(self) -> "Sites":
+        from bahi.cli.opening import Databases
+
+        urls = (self.database or None, self.owner_database or None, self.replica_database or None)
+        return Databases(*urls, self.shard_file).sites(data_folder(self.data))
+
+    def audit(self, work: "Callable[[Auditor], Awaitable[Outcome]]") -> Outcome:
+        import uvloop
+
+        from bahi.audit.auditor import open_auditor
+        from bahi.cli.logs import configure_logs
+        from bahi.domain.errors import Fault
+        from bahi.storage.connections import StartupError, describe
+        from bahi.storage.vault import open_vault
+
+        async def run() -> Outcome:
+            data = data_folder(self.data)
+            async with open_auditor(self.sites(), data, open_vault(data, self.vault)) as auditor:
+                return await work(auditor)
+
+        configure_logs("error")
+        try:
+            return uvloop.run(run())
+        except (StartupError, OSError) as error:
+            raise UsageError(str(error)) from None
+        except Fault as fault:
+            cause = f" ({describe(fault.__cause__)})" if fault.__cause__ else ""
+            raise UsageError(fault.detail + cause) from None
+
+
+HERE = Local()

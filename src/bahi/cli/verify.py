@@ -1,0 +1,5 @@
+from collections.abc import Callable
+
+from cyclopts import App
+
+COMMANDS: list[App | Callable[..., None]] = []

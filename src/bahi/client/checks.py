@@ -1,0 +1,5 @@
+from bahi.client.session import Session
+
+
+class CheckCalls(Session):
+    pass

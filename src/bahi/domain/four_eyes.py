@@ -1,0 +1,118 @@
+"""What an operator may not do alone.
+
+Such a request becomes a proposal, which claims its key. Its approval and its rejection both need
+one other key, which is derived from the proposal, so on any number of shards only one can happen.
+"""
+
+from hashlib import sha256
+
+from msgspec import UNSET
+
+from bahi.domain.access import Caller
+from bahi.domain.commands import (
+    ApplyChart,
+    ChangeAccount,
+    Command,
+    IssueKey,
+    Movement,
+    Redrive,
+    Reject,
+    Request,
+    Reverse,
+    SetPeriods,
+    SetPolicy,
+    encode_command,
+    movement_of,
+)
+from bahi.domain.draft import Draft
+from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.journal import Change, Matter, Policy, Proposal, Veto, entry_id
+from bahi.domain.text import RESERVED_KEY_PREFIX
+
+_DECISION_PREFIX = f"{RESERVED_KEY_PREFIX}decision:"
+
+
+class AwaitingApproval(Refusal):
+    """Nothing has moved yet. The same key gives the outcome once there is one."""
+
+    def __init__(self, proposal: Proposal) -> None:
+        super().__init__(Code.AWAITING_APPROVAL, f"{proposal.id} waits for a second principal")
+        self.proposal = proposal
+        self.secret: str | None = None  # Of a key that waits to be issued.
+
+
+def decision_key(proposal_id: str) -> str:
+    return _DECISION_PREFIX + proposal_id
+
+
+def hash_of(proposal: Proposal) -> str:
+    text = "\n".join([proposal.id, proposal.proposer.principal, proposal.request])
+    return sha256(text.encode()).hexdigest()
+
+
+def needs_approval(draft: Draft, request: Request) -> bool:
+    caller = request.caller
+    if caller.approver or isinstance(request.command, Reject):
+        return False
+    if request.key and request.key.startswith(_DECISION_PREFIX):
+        raise Refusal(Code.AWAITING_APPROVAL, "it is not decided")  # It only asks for the outcome.
+    return bool(draft.policy) and caller.is_operator and _is_covered(draft.policy, request.command)
+
+
+def _is_covered(policy: tuple[Matter, ...], command: Command) -> bool:
+    match command:
+        case IssueKey():
+            return True
+        case SetPolicy():
+            return not set(policy) <= set(command.covers)
+        case ApplyChart():
+            return "templates" in policy
+        case SetPeriods():
+            return "reopenings" in policy and command.action == "reopen"
+        case ChangeAccount():
+            rules = (command.no_overdraft, command.overdraft_limit, command.limits)
+            changes_rules = command.ceiling is not UNSET or any(it is not None for it in rules)
+            return "limits" in policy and changes_rules
+    if not isinstance(command, Movement | Redrive):
+        return False
+    matter = "reversals" if isinstance(movement_of(command), Reverse) else "entries"
+    return matter in policy or (command.force and "forced" in policy)
+
+
+def propose(draft: Draft, request: Request) -> Change:
+    command = request.command
+    if isinstance(command, ChangeAccount) and command.metadata:
+        raise invalid("a proposal is permanent, so change the account's metadata by itself")
+    stamp, text = draft.stamp(request), encode_command(command)
+    proposal = Proposal(
+        id=entry_id(draft.shard, stamp.seq, draft.now).replace("je_", "pr_"),
+        proposer=request.caller,
+        request=text.decode(),
+        fingerprint=request.fingerprint or sha256(text).digest()[:8],
+    )
+    return Change(stamp, "proposal.made", proposal)
+
+
+def reject(draft: Draft, request: Request, command: Reject) -> Change:
+    return Change(
+        draft.stamp(request), "proposal.rejected", Veto(command.proposal_id, command.reason)
+    )
+
+
+def refusal_of(veto: Veto, by: str) -> Refusal:
+    return Refusal(Code.REJECTED, f"{by} rejected {veto.proposal_id}: {veto.reason}")
+
+
+def set_policy(draft: Draft, request: Request, command: SetPolicy) -> Change:
+    policy = Policy(tuple(sorted(set(command.covers))))
+    if policy.covers == draft.policy:
+        return Change(draft.stamp(request), "policy.confirmed", policy)
+    draft.policy = policy.covers
+    return Change(draft.stamp(request), "policy.changed", policy)
+
+
+def check_approver(approver: Caller, proposal: Proposal) -> None:
+    if approver.principal == proposal.proposer.principal:
+        raise Refusal(
+            Code.FORBIDDEN, f"{approver.principal} proposed this, so another must approve"
+        )

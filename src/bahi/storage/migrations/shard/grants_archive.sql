@@ -1,0 +1,1 @@
+GRANT SELECT ON pruned, checkpoints TO serving_role;
