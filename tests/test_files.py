@@ -111,6 +111,10 @@ def test_a_file_that_cannot_be_read_says_why(table, content, message):
         read(table(content))
 
 
+def test_text_is_the_same_whichever_program_saved_it(column):
+    assert column("cafe\u0301\u00a0noir")[0].text("amount") == "caf\u00e9 noir"
+
+
 def test_another_encoding_is_an_option(table):
     content = "account\tamount\ncafé\t1\n".encode("utf-16")
     assert read(table(content, encoding="utf-16")) == [("café", 100)]
@@ -143,6 +147,8 @@ def test_a_bad_row_does_not_spoil_the_next(table, bad):
         ("(12.50 INR)", -1250),
         ("\uff11\uff12", 1200),
         ("-", 0),
+        ("1.23456E+03", 123456),
+        ("-5e-02", -5),
     ],
 )
 def test_amounts_as_people_write_them(column, text, paise):

@@ -34,13 +34,24 @@ SPLIT = {
         {"credit": "pocket:rest:{code}", "amount": "remainder"},
     ],
 }
+EXCHANGE = {
+    "name": "money.exchanged",
+    "version": 1,
+    "parameters": {"sold": "currency", "bought": "currency", "paid": "amount", "got": "amount"},
+    "postings": [
+        {"debit": "pocket:customer:{sold}", "amount": "{paid}"},
+        {"credit": "pocket:desk_in:{sold}", "amount": "remainder"},
+        {"debit": "pocket:desk_out:{bought}", "amount": "remainder"},
+        {"credit": "pocket:payee:{bought}", "amount": "{got}"},
+    ],
+}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _chart(server):
     chart = example_chart("marketplace", "wallet")
     chart["accounts"] += [POCKET, DEPOSIT | {"opens_on_first_use": False}]
-    chart["templates"].append(SPLIT)
+    chart["templates"] += [SPLIT, EXCHANGE]
     Bookkeeper(server.url).apply_chart(chart)
 
 
@@ -100,6 +111,16 @@ def test_shares_are_exact_and_the_remainder_takes_what_rounding_leaves(books):
         entry = books.entry(result.id)
         assert moved(entry) == {f"pocket:{who}:KWD": -size for who, size in shares.items() if size}
         assert "note" not in entry.template.parameters
+
+
+def test_each_remainder_balances_its_own_postings_when_two_currencies_are_the_same(books):
+    data = {"sold": "INR", "bought": "INR", "paid": 100, "got": 98}
+    assert moved(books.book_event("money.exchanged", data)) == {
+        "pocket:customer:INR": 100,
+        "pocket:desk_in:INR": -100,
+        "pocket:desk_out:INR": 98,
+        "pocket:payee:INR": -98,
+    }
 
 
 @pytest.mark.parametrize(

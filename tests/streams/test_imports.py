@@ -262,3 +262,12 @@ def test_amounts_of_36_digits_come_in_exactly(books, old):
     [window] = books.import_windows(answer["id"])
     assert window.totals[0].debits == huge
     assert window.checksum in old.bahi(f"import windows {answer['id']}")
+
+
+def test_history_opens_the_accounts_that_the_chart_declares(new_books, tmp_path):
+    pattern = {"name": "wallet:{id}", "type": "liability", "currency": "INR", "no_overdraft": True}
+    new_books.apply_chart({"accounts": [pattern]})
+    old = OldSystem(tmp_path, new_books)
+    file = old.file(f"{TRANSFERS},currency", "T-1,2021-02-01,wallet:1,wallet:2,5,INR")
+    assert "1 entry imported" in old.bahi(f"import history {file} --force")
+    assert (new_books.posted("wallet:1"), new_books.posted("wallet:2")) == (-500, 500)

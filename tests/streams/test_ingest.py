@@ -3,10 +3,18 @@
 import json
 import subprocess
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
-from bahi.client.errors import Forbidden, IdempotencyConflict, InsufficientFunds, InvalidRequest
+from bahi.cli import sending
+from bahi.client.errors import (
+    Forbidden,
+    IdempotencyConflict,
+    InsufficientFunds,
+    InvalidRequest,
+    OutcomeUnknown,
+)
 from bahi.client.events import Message
 from tests.support.bookkeeper import Bookkeeper, at_once, unique
 from tests.support.charts import event, example_chart, order
@@ -110,6 +118,14 @@ def test_a_table_in_doubt_posts_nothing(books, settings, tmp_path):
     assert [it.id for it in books.missing_events([id])] == [id]
 
 
+def test_a_formatted_number_opens_no_account_of_its_own(books, ingest):
+    rows = [f"{unique()};{customer};5" for customer in ("4471", "4471.0", "4.471", "44.71")]
+    done = ingest("a.csv", lines("id;customer;amount", *rows), "--type", "wallet.topped_up")
+    assert done.stdout == "2 booked, 0 booked before, 2 in the dead letters.\n"
+    assert "row 3: invalid_request: customer '4471.0' looks like a formatted number" in done.stderr
+    assert (books.posted("wallet:4471"), books.posted("wallet:44.71")) == (500, 500)
+
+
 def test_a_mended_file_settles_its_dead_letter(books, ingest):
     id, customer = unique(), unique()
     table = f"id,type,customer,amount\n{id},wallet.topped_up,{customer},"
@@ -167,6 +183,79 @@ def test_a_letter_is_redriven_with_a_mended_event_or_dismissed(books):
     assert books.posted(f"seller_payable:{seller}") == 900
 
 
+def test_an_event_that_reused_a_declined_id_does_not_take_the_declined_ones_place(books):
+    customer = unique()
+    declined = withdrawal(customer, 100)
+    other = withdrawal(customer, 7) | {"id": declined["id"]}
+    first, second = dead(books, declined), dead(books, other)
+    books.deposit(f"wallet:{customer}", 1000)
+
+    with pytest.raises(IdempotencyConflict):
+        books.redrive_dead_letter(second, "funded")
+    books.redrive_dead_letter(first, "funded")
+    books.redrive_dead_letter(second, "a new id", event=other | {"id": unique()})
+    assert books.posted(f"wallet:{customer}") == 893
+
+
+def test_a_reused_id_is_remembered_when_the_redrive_under_a_new_one_is_declined(books):
+    customer = unique()
+    first = event("wallet.topped_up", {"customer": customer, "amount": 50})
+    books.book_events([first])
+    renamed = withdrawal(customer, 100)
+    letter = dead(books, renamed | {"id": first["id"]})
+    with pytest.raises(InsufficientFunds):
+        books.redrive_dead_letter(letter, "a new id", event=renamed)
+
+    books.ingest("a test", [Message("1", json.dumps(first))])
+    assert books.dead_letter(letter).status == "open"
+    books.deposit(f"wallet:{customer}", 70)
+    books.redrive_dead_letter(letter, "funded", event=renamed)
+    assert books.posted(f"wallet:{customer}") == 20
+
+
+def test_long_messages_that_start_alike_have_a_letter_each(books, ingest):
+    texts = [json.dumps({"data": {"note": "x" * 70_000}, "id": unique()}) for _ in range(2)]
+    source = f"{unique()}.jsonl"
+    for _ in range(2):
+        ingest(source, lines(*texts))
+        books.ingest(source, [Message("sent whole", text) for text in texts])
+
+    letters = list(books.dead_letters(source=source))
+    assert [it.position for it in letters] == ["line 1", "line 2", "sent whole", "sent whole"]
+    assert letters[-1].text == texts[1][:65_536]
+
+
+def test_a_row_whose_fault_takes_long_to_tell_holds_up_no_other(books, ingest):
+    customer, key = unique(), f'""{"k" * 2000}""'
+    table = lines(
+        "id,customer,amount,metadata",
+        f'{unique()},{customer},5,"{{{key}: 1, {key}: 2}}"',
+        f"{unique()},{customer},7,",
+    )
+    done = ingest("a.csv", table, "--type", "wallet.topped_up")
+    assert done.stdout == "1 booked, 0 booked before, 1 in the dead letters.\n"
+    assert books.posted(f"wallet:{customer}") == 700
+
+
+def test_a_batch_that_outlasts_the_workers_patience_is_sent_in_parts(books, monkeypatch):
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, sleep=lambda _: None)
+    monkeypatch.setattr(sending, "time", clock)
+
+    def a_second_for_each(source, messages, **options):
+        assert clock.now < 1000, "it makes no headway"
+        clock.now += min(len(messages), 90)
+        if len(messages) > 90:
+            raise OutcomeUnknown("timed out")
+        return books.ingest(source, messages, **options)
+
+    seller = unique()
+    orders = [event("payment.captured", order(seller, 1000)) for _ in range(100)]
+    sender = sending.Sender(SimpleNamespace(ingest=a_second_for_each), "a test", sending.FULL_SPEED)
+    sender.send([Message("1", json.dumps(it)) for it in orders])
+    assert (sender.booked, sender.repeated) == (100, 0)
+    assert books.posted(f"seller_payable:{seller}") == 100 * 900
+
+
 def test_a_limited_key_sees_only_its_own_letters(books):
     checkout = books.acting_as("service", templates=["payment.captured"])
     dead(books, withdrawal(unique()))
@@ -176,17 +265,34 @@ def test_a_limited_key_sees_only_its_own_letters(books):
         dead(books.acting_as("reader"), withdrawal(unique()))
 
 
+def test_a_limited_key_settles_only_its_own_letters(books):
+    checkout = books.acting_as("service", templates=["payment.captured"])
+    malformed = withdrawal(unique(), "ten")
+    letter = dead(books, malformed)
+    sent = event("payment.captured", order("a"), id=malformed["id"])
+    assert checkout.ingest("a test", [Message("1", json.dumps(sent))]).booked == 1
+    assert books.dead_letter(letter).status == "open"
+
+
+def test_an_empty_file_is_neither_a_chart_nor_a_list_of_ids(settings, tmp_path):
+    path = tmp_path / "export.txt"
+    path.write_text("\n")
+    assert "is empty" in reason("apply", path, **settings)
+    assert "has no ids" in reason("ingest", "missing", path, **settings)
+
+
 def test_a_producers_events_that_have_no_entry_are_named(books, settings, tmp_path):
     booked, declined, lost = event("payment.captured", order("a")), withdrawal(unique()), unique()
     books.book_events([booked])
-    letter = dead(books, declined)
-    (tmp_path / "sent.txt").write_text(lines(booked["id"], declined["id"], "", lost))
+    letter, unfit = dead(books, declined), ["x" * 256, "a\0b"]
+    (tmp_path / "sent.txt").write_text(lines(booked["id"], declined["id"], "", lost, *unfit))
 
     done = run_bahi("ingest", "missing", tmp_path / "sent.txt", "--json", **settings)
     assert done.returncode == 1
     assert json.loads(done.stdout) == [
         {"id": declined["id"], "code": "insufficient_funds", "dead_letter": letter},
         {"id": lost, "code": None, "dead_letter": None},
+        *({"id": id, "code": "invalid_request", "dead_letter": None} for id in unfit),
     ]
 
 

@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.charts import event, example_chart, order
-from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually
+from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason
 
 
 class Topic:
@@ -133,3 +133,11 @@ def test_a_worker_that_is_killed_in_a_batch_loses_and_doubles_nothing(
     eventually(lambda: topic.committed() == 3000, seconds=120)
     assert books.posted(payable.name) == 3000 * 900
     assert books.missing_events([it["id"] for it in sent]) == []
+
+
+def test_a_group_needs_a_name(server, brokers, tmp_path):
+    path = tmp_path / "kafka.properties"
+    path.write_text(f"bootstrap.servers={brokers}\ngroup.id=\n")
+    settings = {"BAHI_URL": server.url, "BAHI_API_KEY": ADMIN_KEY}
+    said = reason("ingest", "kafka", "orders", "--kafka-properties", path, **settings)
+    assert "give group.id a value" in said

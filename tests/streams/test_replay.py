@@ -112,3 +112,32 @@ def test_a_new_parameter_takes_its_default_and_a_new_account_opens(books):
     books.apply_chart(chart)
     replay(books, post=MEND)
     assert (books.posted("levy"), books.posted("seller_payable:a")) == (1_250, 111_205)
+
+
+def test_a_reversal_that_was_itself_reversed_leaves_its_entry_standing(books):
+    corrected, restored = capture(books, "a"), capture(books, "b")
+    books.reverse(books.reverse(restored.id, "a test order").id, "it was real")
+    books.apply_chart(at("6%", 2))
+    assert [it.entry_id for it in replay(books, post=MEND).skipped] == [restored.id]
+
+    [correction] = books.entries(linked_to=corrected.id)
+    undoing = books.reverse(correction.id, "too soon")
+    assert replay(books).corrections == 1
+    books.reverse(undoing.id, "it was right")
+    assert replay(books, post=MEND).corrections == 0
+    assert books.posted("seller_payable:a") == 117_453
+
+
+def test_what_was_done_by_hand_to_a_correction_counts_too(books):
+    original = capture(books, "a")
+    books.apply_chart(at("6%", 2))
+    replay(books, post=MEND)
+    [correction] = books.entries(linked_to=original.id)
+    books.pay("seller_payable:a", "commission_revenue", 2_499, corrects=correction.id, reason="8%")
+
+    books.apply_chart(at("8%", 3))
+    assert replay(books, post=MEND).corrections == 0
+    books.apply_chart(at("7%", 4))
+    [skipped] = replay(books, post=MEND).skipped
+    assert "adjusted by hand" in skipped.detail
+    assert books.posted("commission_revenue") == 9_996

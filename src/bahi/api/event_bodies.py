@@ -12,9 +12,8 @@ from bahi.domain.errors import Refusal, invalid
 from bahi.domain.templating.events import Event
 from bahi.domain.text import parse_document, parse_key, parse_text
 from bahi.domain.times import parse_instant
+from bahi.streams.dead_letters import MAX_MESSAGE_BYTES
 from bahi.streams.ingest import Message
-
-MAX_MESSAGE_BYTES = 65_536
 
 IfClosed = Annotated[
     Literal["refuse", "defer"],
@@ -70,13 +69,13 @@ class NewMessage(Strict, kw_only=True):
             event = plan_item(books, item, if_closed)
         except Refusal as refusal:
             id = item.get("id") if isinstance(item, dict) else self.event_id
-            kept = encoded[:MAX_MESSAGE_BYTES].decode(errors="ignore")
-            return Message(position, kept, _sound_id(id), refusal.with_traceback(None))
+            return Message(position, self.text, sound_id(id), refusal.with_traceback(None))
         return Message(position, self.text, event.key, event)
 
 
-def _sound_id(id: object) -> str | None:
+def sound_id(id: object) -> str | None:
+    """None if no event can have it."""
     try:
-        return parse_key(str(id), "id") if isinstance(id, str | int) else None
+        return parse_key(str(id), "id") if type(id) in (str, int) else None
     except Refusal:
         return None

@@ -60,17 +60,17 @@ async def replay(
         end=period.end,
     )
     page = await entries.find_entries(books, caller, search, paging, newest_first=False)
-    adjustments = await _adjustments(books, [state.entry.id for state in page.data])
+    followers = await _followers(books, [state.entry.id for state in page.data])
 
     wanted: dict[str, Post] = {}
     skipped = []
     for state in page.data:
         id = state.entry.id
         try:
-            if post := correction_of(template, state, adjustments.get(id, []), correcting):
+            if post := correction_of(template, state, followers[id], correcting):
                 # By their count, so that of two replays that saw the same, only one can post.
-                key = f"{RESERVED_KEY_PREFIX}correction:{id}:{len(adjustments.get(id, [])) + 1}"
-                wanted[key] = post
+                earlier = sum(it.entry.template is not None for it in followers[id])
+                wanted[f"{RESERVED_KEY_PREFIX}correction:{id}:{earlier + 1}"] = post
         except Refusal as refusal:
             skipped.append(Skipped(id, refusal.detail))
     if correcting and wanted:
@@ -98,14 +98,21 @@ async def _submit(books: Books, requests: Iterable[Request]) -> list[Verdict]:
     return decision
 
 
-async def _adjustments(books: Books, ids: list[str]) -> dict[str, list[EntryState]]:
-    async def on(shard: Shard) -> list[EntryState]:
+async def _followers(books: Books, ids: list[str]) -> dict[str, list[EntryState]]:
+    """The adjustments and reversals of each entry, and theirs in turn."""
+
+    async def on(shard: Shard, targets: list[str]) -> list[EntryState]:
         async with shard.history.session() as connection:
-            rows = await connection.fetch(*queries.bind(SQL["adjustments"], ids=ids))
+            rows = await connection.fetch(*queries.bind(SQL["followers"], ids=targets))
             found = await records.entries_at(connection, shard.number, [it["seq"] for it in rows])
             return await records.states_of(connection, shard.number, found)
 
-    by_original: dict[str, list[EntryState]] = {}
-    for state in chain(*await asyncio.gather(*map(on, books.shards))):
-        by_original.setdefault(state.entry.target_id or "", []).append(state)
-    return by_original
+    followers: dict[str, list[EntryState]] = {id: [] for id in ids}
+    original_of = {id: id for id in ids}
+    while ids:
+        found = list(chain(*await asyncio.gather(*(on(shard, ids) for shard in books.shards))))
+        for state in found:
+            original = original_of[state.entry.id] = original_of[state.entry.target_id or ""]
+            followers[original].append(state)
+        ids = [state.entry.id for state in found]
+    return followers

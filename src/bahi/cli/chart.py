@@ -33,6 +33,8 @@ def apply(
 ) -> None:
     """Check a chart of accounts and templates, show what it changes, and put it in force."""
     chart = typed.toml_table(file)
+    if not chart:
+        raise UsageError(f"{file} is empty: to remove the whole chart, write `accounts = []`")
     try:
         applied = remote.writer(dry_run).apply_chart(chart, expected_version=expect)
     except InvalidRequest as error:

@@ -40,7 +40,7 @@ def compare(
     comparison = Comparison(moving.currencies_of(remote), prefix)
     problems = Problems()
     with naming(file):
-        table = Table(file, COLUMNS, reading, moving.zone_of(remote))
+        table = Table(file, COLUMNS, reading, remote.zone)
         balances = Balances(table.columns, positive)
         moving.patiently(partial(_take_ours, comparison, remote, prefix, as_of))
         _take_theirs(comparison, table, balances, problems)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
-from bahi.cli.event_files import message_of
+from bahi.cli.event_files import message_of, unreadable
 from bahi.cli.sending import Sender, in_batches
 from bahi.cli.typed import UsageError
 from bahi.client.events import Message
@@ -19,6 +19,8 @@ _NO_RIGHTS = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZAT
 
 def consume(properties: dict[str, str], topics: Sequence[str], sender: Sender, size: int) -> None:
     """Until it is interrupted."""
+    if properties.get("group.id") == "":  # The library would abort the process.
+        raise UsageError("Kafka's properties: give group.id a value, or leave its line out")
     try:
         consumer = Consumer({**_DEFAULTS, **properties, **_FIXED})
     except KafkaException as error:
@@ -56,8 +58,7 @@ def _message_of(record: confluent_kafka.Message) -> Message:
     try:
         return message_of(position, value.decode())
     except UnicodeDecodeError:
-        shown = value[:10_000].decode(errors="backslashreplace")
-        return Message(position, shown, "the message is not UTF-8")
+        return unreadable(position, value, "the message is not UTF-8")
 
 
 def _commit(consumer: Consumer, records: list[confluent_kafka.Message]) -> None:

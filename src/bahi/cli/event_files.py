@@ -1,7 +1,9 @@
 """Files of events, as the messages that the server takes."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Mapping
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,10 +17,16 @@ from bahi.domain.errors import quoted
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import ENVELOPE
 from bahi.domain.templating.placeholders import word_in
+from bahi.domain.text import MAX_KEY_BYTES
 from bahi.files.errors import FileError, RowError
 from bahi.files.reading import Columns, Reading
 from bahi.files.table import Row, Table, format_of
 from bahi.files.text_files import TextFile
+
+_MOST_SHOWN_BYTES = 10_000
+_MOST_PROBLEM_CHARACTERS = 300
+# 4471.0 and 4.471, as exports spell 4471. Either would open an account of its own.
+_FORMATTED_NUMBER = re.compile(r"[0-9]+\.0+|[1-9][0-9]{0,2}(\.[0-9]{3})+")
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -31,8 +39,16 @@ class Read(NamedTuple):
 def message_of(position: str, text: str) -> Message:
     if len(text) * 4 > MAX_MESSAGE_BYTES and len(text.encode()) > MAX_MESSAGE_BYTES:
         problem = f"the message is longer than {MAX_MESSAGE_BYTES} bytes"
-        return Message(position, text[:1000], problem)
+        return unreadable(position, text.encode(), problem)
     return Message(position, text)
+
+
+def unreadable(position: str, raw: bytes, problem: str, event_id: str | None = None) -> Message:
+    """Messages with one text share a dead letter, so what is cut off leaves its digest."""
+    text = raw[:_MOST_SHOWN_BYTES].decode(errors="backslashreplace")
+    if len(raw) > _MOST_SHOWN_BYTES:
+        text += f"... ({len(raw)} bytes, SHA-256 {sha256(raw).hexdigest()})"
+    return Message(position, text, problem[:_MOST_PROBLEM_CHARACTERS], event_id)
 
 
 class EventLines:
@@ -81,10 +97,8 @@ class EventRows:
             try:
                 message = message_of(position, _encode(self._event(row)).decode())
             except RowError as error:
-                cells = _encode({name: str(cell)[:255] for name, cell in row.cells.items()})
-                id = row.cells.get("id")
-                id = unicodedata.normalize("NFC", id)[:255] if isinstance(id, str) else None
-                message = Message(position, cells.decode()[:10_000], error.cause, id)
+                cells = _encode({name: str(cell) for name, cell in row.cells.items()})
+                message = unreadable(position, cells, error.cause, _id_of(row))
             yield Read(message, row.progress)
 
     def _event(self, row: Row) -> dict[str, object]:
@@ -93,6 +107,12 @@ class EventRows:
             raise row.error(f"the chart has no template {quoted(type)}")
         template, amounts = self._templates[type], self._amounts[type]
         texts = {name: row.text(name) for name in row.cells if name not in (*ENVELOPE, *amounts)}
+        for name, text in texts.items():
+            if _FORMATTED_NUMBER.fullmatch(text) and _is_name(template, name):
+                raise row.error(
+                    f"{name} {quoted(text)} looks like a formatted number: export the column as "
+                    f"text, or if the account is really named so, send the event as JSON"
+                )
         data: dict[str, object] = {**texts}
         for name, currency in template_amounts(template, {**row.cells, **texts}).items():
             if currency not in self._currencies:
@@ -127,6 +147,20 @@ def template_amounts(template: dict[str, Any], given: Mapping[str, object]) -> d
         for name, currency in _amounts_of(template).items()
         if name in given
     }
+
+
+def _is_name(template: dict[str, Any], parameter: str) -> bool:
+    return bool(template.get("parameters", {}).get(parameter) == "name")
+
+
+def _id_of(row: Row) -> str | None:
+    """Of a row that cannot be read, so that the mended row closes its letter."""
+    cell = row.cells.get("id")
+    try:
+        id = unicodedata.normalize("NFC", cell) if isinstance(cell, str) else row.text("id")
+    except RowError:
+        return None
+    return id if len(id) <= MAX_KEY_BYTES else None
 
 
 def _amounts_of(template: dict[str, Any]) -> dict[str, str]:

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 from bahi.cli import output
 from bahi.cli.files import AS_SAVED, FileOptions, naming
 from bahi.cli.importing import Manner, Run
-from bahi.cli.moving import PositiveSide, currencies_of, last_instant, zone_of
+from bahi.cli.moving import PositiveSide, currencies_of, last_instant
 from bahi.cli.remote import LOCAL, Remote
 from bahi.client.imports import Import, ImportWindow
 from bahi.files.table import Table
@@ -37,7 +37,7 @@ def accounts(
     currencies = currencies_of(remote)
     run = Run("accounts", file, manner, remote, currencies)
     with naming(file):
-        table = Table(file, AccountsFile.columns, reading, zone_of(remote))
+        table = Table(file, AccountsFile.columns, reading, remote.zone)
         run.read(table, AccountsFile(currencies))
     run.finish()
 
@@ -55,11 +55,11 @@ def balances(
     remote: Remote = LOCAL,
 ) -> None:
     """Post opening balances from the columns account and balance, or account, debit and credit."""
-    currencies, zone = currencies_of(remote), zone_of(remote)
-    instant = last_instant(as_of, zone)
+    currencies = currencies_of(remote)
+    instant = last_instant(as_of, remote.zone)
     run = Run("balances", file, manner, remote, currencies, force=force)
     with naming(file):
-        table = Table(file, BalancesFile.columns, reading, zone)
+        table = Table(file, BalancesFile.columns, reading, remote.zone)
         amounts = Balances(table.columns, positive)
         run.read(table, BalancesFile(currencies, amounts, instant))
         amounts.check_signs()
@@ -80,7 +80,7 @@ def history(
     currencies = currencies_of(remote)
     run = Run("history", file, manner, remote, currencies, force=force)
     with naming(file):
-        table = Table(file, HistoryFile.columns, reading, zone_of(remote))
+        table = Table(file, HistoryFile.columns, reading, remote.zone)
         run.read(table, HistoryFile(currencies))
     run.finish()
 

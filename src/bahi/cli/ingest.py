@@ -141,6 +141,8 @@ def missing(path: Path, /, *, reading: FileOptions = AS_SAVED, remote: Remote = 
             found += remote.client.missing_events([id for id, _ in batch])
             count += len(batch)
             report(count, batch[-1][1])
+    if not count:  # As a failed export leaves it, and no proof that all is booked.
+        raise UsageError(f"{path} has no ids")
     if found or remote.json:
         output.show_list(
             remote,

@@ -54,10 +54,6 @@ def note(text: str) -> None:
     print(output.printable(text), file=sys.stderr)
 
 
-def zone_of(remote: Remote) -> ZoneInfo:
-    return ZoneInfo(remote.client.ledger().timezone)
-
-
 def currencies_of(remote: Remote) -> dict[str, Currency]:
     return {it.code: Currency(it.code, it.scale) for it in remote.client.currencies()}
 

@@ -1,9 +1,11 @@
 """What every ingest worker does with its messages, wherever it reads them."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, TypeVar
 
 from cyclopts import Parameter, validators
@@ -18,6 +20,8 @@ Item = TypeVar("Item")
 _MOST_MESSAGES = 5000
 _MOST_BYTES = 2**20  # Escaped as JSON, even the worst of texts then fits in a request.
 _MOST_TOLD = 20
+_FIRST_MESSAGES = 500
+_SECONDS_A_REQUEST = 10  # Well within the client's time-out.
 
 
 @Parameter(name="*")
@@ -43,21 +47,31 @@ class Sender:
         self._source = source.encode(errors="replace")[:255].decode(errors="ignore")
         self._pace = pace
         self._next_at = 0.0
+        self._at_once = _FIRST_MESSAGES
 
     def send(self, messages: Sequence[Message]) -> None:
         """Once this returns, each is an entry or a dead letter."""
         if self._pace.rate:
             time.sleep(max(self._next_at - time.monotonic(), 0))
             self._next_at = time.monotonic() + len(messages) / self._pace.rate
-        done = patiently(
-            lambda: self._client.ingest(
-                self._source, messages, if_closed="defer" if self._pace.defer else "refuse"
+        while messages:
+            messages = patiently(partial(self._send_some, messages))
+
+    def _send_some(self, messages: Sequence[Message]) -> Sequence[Message]:
+        """Return the rest. A capture waits for its hold, so a full batch may never be answered."""
+        some, started = messages[: self._at_once], time.monotonic()
+        try:
+            done = self._client.ingest(
+                self._source, some, if_closed="defer" if self._pace.defer else "refuse"
             )
-        )
+        finally:
+            seconds = max(time.monotonic() - started, 0.001)
+            self._at_once = math.ceil(len(some) * _SECONDS_A_REQUEST / seconds)
         self.booked += done.booked
         self.repeated += done.repeated
         self.unbooked += len(done.unbooked)
         _tell(done.unbooked)
+        return messages[len(some) :]
 
     def summary(self) -> str:
         return (

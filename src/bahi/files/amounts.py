@@ -14,7 +14,7 @@ SPREADSHEET_DIGITS = 15  # A numeric cell keeps no more, and drops the rest with
 
 _DASHES = str.maketrans(dict.fromkeys("\u2212\u2012\u2013\u2014", "-") | {"\u2019": "'"})
 _PLAIN = re.compile(r"-?[0-9]+")
-_EXPONENT = re.compile(r"[+-]?[0-9.,]+e[+-]?[0-9]+", re.IGNORECASE)
+_EXPONENT = re.compile(r"[+-]?[0-9]+(?:([.,])[0-9]+)?e[+-]?[0-9]{1,3}", re.IGNORECASE)
 _SIDE = re.compile(r"(.*?) ?(dr|cr)\.?", re.IGNORECASE)
 _UNIT = re.compile(r"[A-Za-z][A-Za-z_]+\.?|[$€£¥₹]")
 _SIGNED = re.compile(r"\+?(?P<plus>[^-()]+)|-([^-()]+)|([^-()]+)-|\(([^-()]+)\)")
@@ -45,6 +45,7 @@ class Written(NamedTuple):
     meanings: dict[str, Decimal]  # By the decimal mark under which it would have that meaning.
     unit: str | None = None
     side: Side | None = None
+    has_exponent: bool = False
 
 
 def parse(text: str) -> Written:
@@ -56,11 +57,9 @@ def parse(text: str) -> Written:
     if any(unicodedata.category(each) == "No" for each in text if not each.isascii()):
         raise BadValue("is not an amount")
     text = unicodedata.normalize("NFKC", text).translate(_DASHES)
-    if _EXPONENT.fullmatch(text):
-        raise BadValue(
-            "has an exponent, which is how a spreadsheet shows a number that it has rounded: "
-            "save the column with all its digits"
-        )
+    if match := _EXPONENT.fullmatch(text):
+        marks = {".": ["point"], ",": ["comma"]}.get(match[1], list(_NUMBERS))
+        return Written(dict.fromkeys(marks, Decimal(text.replace(",", "."))), has_exponent=True)
     text, side = _without_side(text)
     text, unit = _without_unit(text)
     if text == "-":  # Zero, in a spreadsheet's accounting format.
@@ -100,6 +99,15 @@ def _without_unit(text: str) -> tuple[str, str | None]:
 def check_unit(unit: str | None, currency: Currency) -> None:
     if unit and unit != currency.code and currency.code not in _SYMBOLS.get(unit, ()):
         raise BadValue(f"is not an amount in {currency.code}")
+
+
+def check_exponent(number: Decimal, scale: int) -> None:
+    """1e-08 has every digit of a bitcoin. 1.23457E+11 is what is left of a longer number."""
+    if int(number.as_tuple().exponent) > -scale:
+        raise BadValue(
+            "has an exponent in place of its last digits, so it may have been rounded: "
+            "save the column with all its digits"
+        )
 
 
 def from_cell(number: float, scale: int) -> Decimal:

@@ -170,9 +170,11 @@ class Row:
         side = None
         match value:
             case str():
-                meanings, unit, side = amounts.parse(value)
+                meanings, unit, side, has_exponent = amounts.parse(value)
                 amounts.check_unit(unit, currency)
                 number = self._table.decimal_mark.choose(meanings, self.number, column, value)
+                if has_exponent:
+                    amounts.check_exponent(number, scale)
             case float():
                 number = amounts.from_cell(value, scale)
             case int() | Decimal() if not isinstance(value, bool):
@@ -196,7 +198,8 @@ class Row:
 def _text(value: object) -> str:
     match value:
         case str():
-            return unicodedata.normalize("NFC", value)
+            # The same words, whichever program saved them.
+            return unicodedata.normalize("NFC", value).replace("\xa0", " ").replace("\r\n", "\n")
         case bool():
             return str(value).lower()
         case float() if not abs(value) < 10**SPREADSHEET_DIGITS:

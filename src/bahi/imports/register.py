@@ -9,7 +9,12 @@ from msgspec import Struct
 
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
-from bahi.domain.access import Caller, require_force, require_role
+from bahi.domain.access import (
+    Caller,
+    require_every_account,
+    require_force,
+    require_role,
+)
 from bahi.domain.errors import Code, Fault, Refusal, quoted
 from bahi.imports.items import Kind, Opening, Total
 from bahi.storage import commits, queries
@@ -51,8 +56,8 @@ class Import(Struct, frozen=True):
 
 def require_importer(caller: Caller, *, force: bool = False) -> None:
     require_role(caller, "operator", "importing")
-    if caller.prefixes:  # Entries' ids are the whole ledger's, and so is migration equity.
-        raise Refusal(Code.FORBIDDEN, "importing needs a key that reaches every account")
+    # Entries' ids are the whole ledger's, and so is migration equity.
+    require_every_account(caller, "importing")
     if force:
         require_force(caller)
 

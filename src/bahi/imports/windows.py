@@ -78,13 +78,14 @@ async def _commands(
 async def _forced(books: Books, posts: dict[int, Post]) -> dict[int, Post]:
     """Only where there is a rule to waive: auditors read the list of forced entries."""
     found = await lookups.accounts(books, {leg.account for it in posts.values() for leg in it.legs})
-    guarded = {
+    # One that is not found may open on first use, with rules.
+    free = {
         terms.name
         for terms in (bucket.account.terms for bucket in found.values())
-        if terms.overdraft_limit is not None or terms.ceiling is not None or terms.limits
+        if terms.overdraft_limit is None and terms.ceiling is None and not terms.limits
     }
     return {
-        index: replace(post, force=any(leg.account in guarded for leg in post.legs))
+        index: replace(post, force=any(leg.account not in free for leg in post.legs))
         for index, post in posts.items()
     }
 

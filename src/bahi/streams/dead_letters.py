@@ -18,6 +18,8 @@ from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.streams", "dead_letters")
 
+MAX_MESSAGE_BYTES = 65_536  # Of a longer one, its letter keeps the start.
+
 LetterStatus = Literal["open", "booked", "dismissed"]
 
 
@@ -67,7 +69,7 @@ async def add(
         source=source,
         digests=list(first),
         positions=[it.position for it in first.values()],
-        texts=[it.text.encode() for it in first.values()],
+        texts=[it.text.encode()[:MAX_MESSAGE_BYTES] for it in first.values()],
         event_ids=[it.event_id for it in first.values()],
         codes=[it.refusal.code for it in first.values()],
         details=[it.refusal.detail for it in first.values()],
@@ -78,7 +80,9 @@ async def add(
 
 async def settle(books: Books, caller: Caller, entry_ids: Mapping[str, str]) -> None:
     """Close the letters of events that have now been booked, as when a mended file is sent."""
-    statement = queries.bind(SQL["waiting_for"], event_ids=list(entry_ids))
+    statement = queries.bind(
+        SQL["waiting_for"], event_ids=list(entry_ids), principal=_only_own(caller)
+    )
     if waiting := await books.common.fetch(*statement):
         settled = {row["id"]: entry_ids[row["event_id"]] for row in waiting}
         await _close(books, caller, "booked", settled, "the event was sent again")
@@ -174,5 +178,6 @@ def _number(id: str) -> int:
 
 def _letter_of(row: Row) -> DeadLetter:
     fields = {name: row[name] for name in DeadLetter.__struct_fields__}
-    decoded = {"id": f"dl_{row['id']}", "text": row["text"].decode(), "code": Code(row["code"])}
+    text = row["text"].decode(errors="ignore")  # It may have been cut within a character.
+    decoded = {"id": f"dl_{row['id']}", "text": text, "code": Code(row["code"])}
     return DeadLetter(**(fields | decoded))

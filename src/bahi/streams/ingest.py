@@ -72,13 +72,14 @@ async def redrive(
     books: Books, caller: Caller, letter: DeadLetter, event: Planned, reason: str, force: bool
 ) -> DeadLetter:
     """Book a letter's event by today's chart. However often that is tried, it posts once."""
-    if letter.event_id not in (None, event.key) and letter.code is not Code.IDEMPOTENCY_CONFLICT:
-        raise invalid(f"keep the id {quoted(letter.event_id)}, or a copy could be booked as well")
+    own_id = None if letter.code is Code.IDEMPOTENCY_CONFLICT else letter.event_id
+    if own_id not in (None, event.key):
+        raise invalid(f"keep the id {quoted(own_id)}, or a copy could be booked as well")
     [request] = (await templates.submission_of(books, caller, [event])).requests
     if force and isinstance(request.command, Post | Capture):
         request = replace(request, command=replace(request.command, force=True))
     try:
-        entry = await _entry_for(books, request, reason)
+        entry = await _entry_for(books, request, reason, owns_key=own_id is not None)
     except Refusal as refusal:
         if refusal.code not in (Code.FORBIDDEN, Code.IDEMPOTENCY_CONFLICT):
             await dead_letters.note_refusal(books, letter, refusal)
@@ -90,9 +91,10 @@ async def redrive(
         raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
 
 
-async def _entry_for(books: Books, request: Request, reason: str) -> Entry:
+async def _entry_for(books: Books, request: Request, reason: str, *, owns_key: bool) -> Entry:
     verdict = await _try(books, request)
-    if refusals.found_key_used(verdict):
+    # Under the key of another event that was refused, it would pass for that one ever after.
+    if refusals.found_key_used(verdict) and (verdict.replayed or owns_key):
         search = entries.Search(key=request.key)
         page = await entries.find_entries(
             books, request.caller, search, Paging(1), newest_first=False

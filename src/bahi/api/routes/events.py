@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from bahi.api import views, writes
 from bahi.api.decoding import Label, Strict
-from bahi.api.event_bodies import EventItem, IfClosed, NewEvent, NewMessage, plan_item
+from bahi.api.event_bodies import EventItem, IfClosed, NewEvent, NewMessage, plan_item, sound_id
 from bahi.api.routes import movements
 from bahi.api.routes.movements import EntryResults, Trial
 from bahi.api.routing import Call, Routes
@@ -107,9 +107,9 @@ async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> I
 async def find_missing_events(call: Call, body: EventIds) -> views.Page[MissingEvent]:
     """Of up to 5,000 event ids, name those that have no entry. It stores nothing."""
     writes.check_size(len(body.ids))
-    ids = [parse_text(id, "ids") for id in body.ids]
-    refused = await templates.without_entries(call.books, ids)
+    refused = await templates.without_entries(call.books, list(filter(sound_id, body.ids)))
     letters = await dead_letters.letters_of(call.books, call.caller, list(refused))
+    refused |= {id: Code.INVALID_REQUEST for id in body.ids if not sound_id(id)}
     missing = [
         MissingEvent(id, letters[id].code, letters[id].id)
         if id in letters

@@ -16,5 +16,6 @@ LEFT JOIN idempotency_keys AS claim ON digest = key_digest(asked.key)
 LEFT JOIN refusals ON refusals.key = asked.key
 WHERE claim.seq IS NOT NULL OR code IS NOT NULL
 
--- name: adjustments
-SELECT seq FROM entries WHERE target_id = ANY ($ids) AND type = 'adjustment' AND origin IS NULL
+-- name: followers
+SELECT seq FROM entries
+WHERE target_id = ANY ($ids) AND type IN ('adjustment', 'reversal') AND origin IS NULL

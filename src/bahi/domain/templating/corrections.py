@@ -1,6 +1,6 @@
 """The adjustment that leaves an event as if another version of its template had booked it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
@@ -23,14 +23,19 @@ class Correcting(Struct, frozen=True):
 def correction_of(
     template: Template,
     state: EntryState,
-    adjustments: Sequence[EntryState],
+    followers: Sequence[EntryState],
     how: Correcting | None,
 ) -> Post | None:
-    """None if there is no difference. It refuses where only a person can tell what is right."""
+    """None if there is no difference. It refuses where only a person can tell what is right.
+
+    `followers` are the entry's adjustments and reversals, and theirs in turn.
+    """
     entry = state.entry
     assert entry.template
-    standing = [it for it in adjustments if not it.reversed_by]
-    if state.reversed_by and not standing:
+    reversed_by = {it.entry.id: it.reversed_by for it in (state, *followers)}
+    adjustments = [it for it in followers if it.entry.type == "adjustment"]
+    standing = [it for it in adjustments if _stands(it.entry.id, reversed_by)]
+    if not standing and not _stands(entry.id, reversed_by):
         return None
     kept = {
         name: it for name, it in entry.template.parameters.items() if name in template.parameters
@@ -57,3 +62,11 @@ def correction_of(
         force=bool(how and how.force),
         template=TemplateUse(template.name, template.version, given),
     )
+
+
+def _stands(id: str, reversed_by: Mapping[str, str | None]) -> bool:
+    """A reversal can be reversed, which brings its entry back."""
+    stands = True
+    while reversal := reversed_by.get(id):
+        id, stands = reversal, not stands
+    return stands

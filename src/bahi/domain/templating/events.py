@@ -106,7 +106,10 @@ def legs_for(template: Template, values: Mapping[str, Value]) -> Legs:
     legs = [_leg(leg, values) for leg in template.legs]
     for index, leg in enumerate(template.legs):
         if leg.amount == REMAINDER:
-            legs[index] = _remainder(leg, legs[index], legs)
+            # By the template's currencies: an event may give two of them the same code.
+            pairs = zip(template.legs, legs, strict=True)
+            own = [filled for it, filled in pairs if it.currency == leg.currency]
+            legs[index] = _remainder(leg, legs[index], own)
     for each in legs:
         if abs(each.amount) > MAX_AMOUNT:
             raise invalid(f"a posting comes to more than {MAX_AMOUNT_DIGITS} digits")

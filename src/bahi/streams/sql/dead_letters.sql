@@ -14,6 +14,7 @@ RETURNING *
 -- A message that reused an event's id is not settled by that event's entry.
 SELECT id, event_id FROM dead_letters
 WHERE event_id = ANY ($event_ids) AND status = 'open' AND code <> 'idempotency_conflict'
+  AND ($principal::text IS NULL OR principal = $principal)
 
 -- name: of_events
 SELECT DISTINCT ON (event_id) * FROM dead_letters
@@ -28,7 +29,9 @@ FROM unnest($ids::bigint[], $entry_ids::text[]) AS closed (id, entry_id)
 WHERE dead_letters.id = closed.id AND status NOT IN ('booked', $status)
 
 -- name: refuse_again
-UPDATE dead_letters SET code = $code, detail = $detail WHERE id = $id AND status = 'open'
+-- Only its code says that a message's id is another event's.
+UPDATE dead_letters SET code = $code, detail = $detail
+WHERE id = $id AND status = 'open' AND code <> 'idempotency_conflict'
 
 -- name: get
 SELECT * FROM dead_letters WHERE id = $id AND ($principal::text IS NULL OR principal = $principal)
