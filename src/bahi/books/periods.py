@@ -1,12 +1,29 @@
 """Closing and reopening periods on every shard."""
 
 import asyncio
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from datetime import date, timedelta
 
-from bahi.books import ledger
+from bahi.books import ledger, reports
+from bahi.books.balances import Moment
 from bahi.books.ledger import Books
 from bahi.books.sharding import relay
-from bahi.domain.errors import Code, Fault
-from bahi.domain.journal import Periods
+from bahi.books.statements import Period
+from bahi.books.submitting import submit
+from bahi.domain.access import Caller
+from bahi.domain.commands import Announce, Submission, make_request
+from bahi.domain.decide import Rejection
+from bahi.domain.errors import Code, Fault, Refusal, invalid
+from bahi.domain.journal import Notice, Periods
+from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
+from bahi.domain.times import start_of_day
+from bahi.storage import queries
+
+SQL = queries.load("bahi.books", "periods")
+
+DAY = timedelta(days=1)
+_WHOLE_NAMES = 100  # No name has more segments.
 
 
 async def get_periods(books: Books) -> Periods:
@@ -14,10 +31,47 @@ async def get_periods(books: Books) -> Periods:
     return Periods(head["closed_through"], head["closing_through"])
 
 
+async def check_over(books: Books, day: date) -> None:
+    """By the database's clock, which dates the entries."""
+    [[now]] = await books.shards[0].lookups.fetch(SQL["now"])
+    if day >= (today := now.astimezone(books.zone).date()):
+        raise invalid(f"{day} is not over: in {books.zone.key} it is {today}")
+
+
+async def note_day_end(books: Books, day: date) -> None:
+    """Before the books are closed through a day, tell PostgreSQL's guards when it ended."""
+    ends_at = start_of_day(day + DAY, books.zone)
+    statement = queries.bind(SQL["note_day_end"], day=day, ends_at=ends_at)
+    await asyncio.gather(*(shard.background.fetch(*statement) for shard in books.shards))
+
+
 async def drain(books: Books) -> None:
     """Once every shard is fenced, deliver what each had decided, and the period stands still."""
+    await relay.spread(books.shards[0], books.shards)
+    await asyncio.gather(*(relay.spread(shard, books.shards) for shard in books.shards[1:]))
+
+
+async def every_balance(
+    books: Books, caller: Caller, moment: Moment
+) -> AsyncGenerator[list[reports.TrialRow]]:
+    """Each account that the caller reaches, by currency and name, at one cut and in flat memory."""
+    query = reports.TrialQuery(Period(None, moment.before, moment.known_before), None, _WHOLE_NAMES)
+    async with aclosing(reports.stream_trial_balance(books, caller, query)) as chunks:
+        async for rows in chunks:
+            yield [row for row in rows if row.prefix]
+
+
+async def announce_once(
+    books: Books, caller: Caller, name: str, event: str, data: Mapping[str, object]
+) -> None:
+    """Journal something that is already stored. Asking again finishes what a crash cut short."""
+    notice = Notice(event, parse_document(dict(data), event))
+    request = make_request(Announce(notice), caller, RESERVED_KEY_PREFIX + name)
     try:
-        await asyncio.gather(*(relay.spread(shard, books.shards) for shard in books.shards))
+        decision = await submit(books, Submission((request,)))
     except Fault as fault:
-        detail = "the period is closed, but entries in it may still be in transit; send this again"
+        detail = "it is stored, but may not be in the journal yet; send this again"
         raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    assert not isinstance(decision, Rejection)
+    if isinstance(refusal := decision[0].result, Refusal):
+        raise refusal

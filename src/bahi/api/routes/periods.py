@@ -11,6 +11,7 @@ from bahi.api.routing import Call, Routes
 from bahi.books import periods
 from bahi.domain import journal
 from bahi.domain.commands import SetPeriods
+from bahi.domain.permissions import authorise_request
 from bahi.domain.text import parse_reason
 from bahi.domain.times import check_day
 
@@ -46,7 +47,10 @@ async def begin_closing(call: Call, body: Closing) -> Periods:
 @routes.add("POST", "/v1/periods/close")
 async def close_period(call: Call, body: Closing) -> Periods:
     """Refuse every entry that is effective by this day. Once this answers, its balances stand."""
-    closed = await _set(call, SetPeriods("close", check_day(body.through, "through")))
+    command = SetPeriods("close", check_day(body.through, "through"))
+    authorise_request(call.caller, command)
+    await periods.note_day_end(call.books, command.day)
+    closed = await _set(call, command)
     await periods.drain(call.books)
     return closed
 
@@ -55,7 +59,10 @@ async def close_period(call: Call, body: Closing) -> Periods:
 async def reopen_period(call: Call, body: Reopening) -> Periods:
     """Open the books again from a day on."""
     reason = parse_reason(body.reason, "reason")
-    return await _set(call, SetPeriods("reopen", check_day(body.start, "from"), reason))
+    command = SetPeriods("reopen", check_day(body.start, "from"), reason)
+    authorise_request(call.caller, command)
+    await periods.note_day_end(call.books, command.day - periods.DAY)
+    return await _set(call, command)
 
 
 async def _set(call: Call, command: SetPeriods) -> Periods:

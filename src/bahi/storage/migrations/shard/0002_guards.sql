@@ -47,6 +47,52 @@ CREATE TRIGGER in_turn BEFORE UPDATE OF seq, created_at, turn ON head
     FOR EACH ROW EXECUTE FUNCTION take_turn();
 
 
+-- When each day that was closed ended, in the ledger's zone. The server says so, because
+-- PostgreSQL has time zones of its own, and the two guards must never disagree.
+CREATE TABLE day_ends (
+    day     date PRIMARY KEY,
+    ends_at timestamptz NOT NULL,
+    CHECK (ends_at AT TIME ZONE 'UTC' - (day + 1) BETWEEN '-16 hours' AND '16 hours')
+);
+CREATE INDEX period_changes ON changes (seq) WHERE type LIKE 'period.%';
+
+CREATE FUNCTION closed_through_at(record bigint) RETURNS date
+LANGUAGE plpgsql STABLE SET search_path FROM CURRENT AS $$
+BEGIN
+    RETURN (
+        SELECT subject ->> 'closed_through' FROM changes
+        WHERE type LIKE 'period.%' AND seq <= record ORDER BY seq DESC LIMIT 1);
+END $$;
+
+-- Each entry is judged by the periods at its own place: a commit may hold a close or a reopening.
+-- A part was admitted by its home. A day that is not listed ends as early as it could in any zone.
+CREATE FUNCTION guard_periods(after bigint, through bigint, earliest timestamptz) RETURNS void
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    stretch_end bigint;
+    closed date;
+    first_open timestamptz;
+    wrong bigint;
+BEGIN
+    WHILE after < through LOOP
+        closed := closed_through_at(after);
+        SELECT ends_at INTO first_open FROM day_ends WHERE day = closed;
+        first_open := coalesce(first_open, (closed + 1 - interval '16 hours') AT TIME ZONE 'UTC');
+        SELECT coalesce(min(seq), through) INTO stretch_end FROM changes
+        WHERE type LIKE 'period.%' AND seq > after AND seq <= through;
+
+        IF earliest < first_open THEN
+            SELECT min(seq) FILTER (WHERE effective_at < first_open AND origin IS NULL) INTO wrong
+            FROM entries WHERE seq > after AND seq <= stretch_end;
+        END IF;
+        IF wrong IS NOT NULL THEN
+            PERFORM refuse(format('the books are closed through %s', closed), wrong);
+        END IF;
+        after := stretch_end;
+    END LOOP;
+END $$;
+
+
 -- It only asks what is missing, so a forger gains nothing by having it run early.
 CREATE FUNCTION guard_head() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
@@ -55,15 +101,22 @@ DECLARE
     stamped timestamptz := NEW.created_at;
     present bigint;
     any_pending boolean;
+    earliest timestamptz;
     wrong bigint;
 BEGIN
-    SELECT count(*), bool_or(type > 'capture') INTO present, any_pending
+    SELECT count(*), bool_or(type > 'capture'), min(effective_at) INTO present, any_pending, earliest
     FROM (
-        SELECT seq, created_at, type FROM entries UNION ALL SELECT seq, created_at, NULL FROM changes
+        SELECT seq, created_at, type, effective_at FROM entries
+        UNION ALL SELECT seq, created_at, NULL, NULL FROM changes
     ) AS journal
     WHERE seq > after AND seq <= through AND created_at = stamped;
     IF present <> through - after THEN
         PERFORM refuse('the journal has no gaps, and a record has the time of its head', through);
+    END IF;
+
+    -- Only a past day closes, so a commit in which nothing is back-dated asks no more.
+    IF earliest < stamped THEN
+        PERFORM guard_periods(after, through, earliest);
     END IF;
 
     SELECT seq INTO wrong FROM entries

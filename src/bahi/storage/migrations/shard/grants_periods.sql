@@ -1,0 +1,1 @@
+GRANT SELECT, INSERT ON day_ends TO serving_role;
