@@ -1,0 +1,154 @@
+"""Summing by GL code the postings that no export has had.
+
+The exports so far have had exactly what was in the last one's cut and effective by its day. Cuts
+and days only move forward, so the difference from one export to the next has each posting once.
+"""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+
+from msgspec import Struct
+
+from bahi.books import cuts
+from bahi.books.cuts import Extent
+from bahi.books.ledger import Books
+from bahi.books.paging import Position
+from bahi.books.shard import Shard
+from bahi.domain.accounts import AccountType
+from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.templating.model import Chart
+from bahi.domain.times import EARLIEST, start_of_day
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.books", "general_ledger")
+
+MAX_LINES = 100_000
+_UNCODED_NAMED = 10
+_RECORDS_AT_ONCE = 10_000
+_DAY = timedelta(days=1)
+
+
+class Line(Struct, frozen=True):
+    day: date
+    gl_code: str | None
+    type: AccountType
+    currency: str
+    late: bool  # An earlier export covered its day.
+    postings: int
+    debits: int
+    credits: int
+
+
+class Reach(Struct, frozen=True):
+    """How far the exports have come in one journal."""
+
+    end: Position
+    through: int
+    strays: list[int]
+    settled: int  # Up to this record, no posting waits for a later export.
+
+
+class Coverage(Struct, frozen=True):
+    through: date
+    reaches: list[Reach]
+
+
+class Summary(Struct, frozen=True):
+    coverage: Coverage
+    lines: list[Line]
+    uncoded: list[str]
+
+
+_Key = tuple[date, str, str, AccountType]  # Day, currency, code and type.
+
+
+@dataclass
+class _Sums:
+    chart: Chart
+    figures: dict[_Key, list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0, 0]))
+    uncoded: set[str] = field(default_factory=set)
+
+    def add(self, day: date, row: Row) -> None:
+        pattern = self.chart.pattern_for(row["name"])
+        code = pattern.gl_code if pattern else None
+        if not code and len(self.uncoded) < _UNCODED_NAMED:
+            self.uncoded.add(row["name"])
+        figures = self.figures[day, row["currency"], code or "", row["type"]]
+        figures[0] += row["postings"]
+        figures[1] += row["debits"]
+        figures[2] += row["credits"]
+        if len(self.figures) > MAX_LINES:
+            raise invalid(f"an export has at most {MAX_LINES} lines: export an earlier day first")
+
+
+async def summarise(books: Books, chart: Chart, through: date, last: Coverage | None) -> Summary:
+    """`last` must have been read before this is called, so that its cut is the earlier."""
+    olds = {reach.end.shard: reach for reach in last.reaches} if last else {}
+    await asyncio.gather(*(_check_not_restored(books, reach.end) for reach in olds.values()))
+    cut, extents = await cuts.take(books, books.shards, None)
+    old_end = start_of_day(last.through + _DAY, books.zone) if last else EARLIEST
+    sums, reaches = _Sums(chart), []
+    for end, extent in zip(cut.ends, extents, strict=True):
+        old = olds.get(end.shard) or Reach(end, 0, [], 0)
+        settled = await _read(books, extent, through, old, old_end, sums)
+        reaches.append(Reach(end, extent.through, extent.strays, settled))
+    lines = [
+        Line(day, code or None, type, currency, bool(last and day <= last.through), *figures)
+        for (day, currency, code, type), figures in sorted(sums.figures.items())
+    ]
+    return Summary(Coverage(through, reaches), lines, sorted(sums.uncoded))
+
+
+async def _read(
+    books: Books, extent: Extent, through: date, old: Reach, old_end: datetime, sums: _Sums
+) -> int:
+    """Add one journal's postings to the sums, and return how far it is then settled."""
+    shard, settled = extent.shard, extent.through
+    days = await _days(books, shard, through)
+    bounds = {
+        "starts": [start_of_day(day, books.zone) for day in days],
+        "end": start_of_day(through + _DAY, books.zone),
+        "old_end": old_end,
+        "old_through": old.through,
+        "old_strays": old.strays,
+        **extent.parameters,
+    }
+    for after in range(old.settled, max([extent.through, *extent.strays]), _RECORDS_AT_ONCE):
+        until = after + _RECORDS_AT_ONCE
+        statement = queries.bind(SQL["postings"], after=after, until=until, **bounds)
+        rows = await shard.reports.fetch(*statement)
+        await _check_not_pruned(shard, after)  # Afterwards, since pruning goes on meanwhile.
+        for row in rows:
+            if row["day"] is None:
+                settled = min(settled, row["first_seq"] - 1)
+            else:
+                sums.add(days[row["day"]], row)
+    return settled
+
+
+async def _days(books: Books, shard: Shard, through: date) -> list[date]:
+    """Days are cut here, and not by PostgreSQL, whose time zones may differ from ours."""
+    [[earliest]] = await shard.history.fetch(SQL["earliest"])
+    first = min(earliest.astimezone(books.zone).date(), through) if earliest else through
+    return [first + count * _DAY for count in range((through - first).days + 1)]
+
+
+async def _check_not_pruned(shard: Shard, after: int) -> None:
+    [[pruned]] = await shard.lookups.fetch(SQL["pruned"])
+    if pruned > after:
+        raise Refusal(
+            Code.CURSOR_LOST,
+            f"records {after + 1} to {pruned} of shard {shard.name} were pruned before they were "
+            f"exported, and an export reads only what PostgreSQL holds",
+        )
+
+
+async def _check_not_restored(books: Books, end: Position) -> None:
+    try:
+        await cuts.check_reached(books, end)
+    except Refusal:
+        detail = f"shard {end.shard} was restored to before records that the last export covers"
+        raise Refusal(Code.CURSOR_LOST, detail) from None

@@ -1,0 +1,58 @@
+"""What is owed to customers, set against the cash that is held for them."""
+
+from contextlib import aclosing
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from bahi.books import periods
+from bahi.books.balances import Moment
+from bahi.books.ledger import Books
+from bahi.domain.access import Caller, require_accounts
+from bahi.domain.accounts import is_under
+from bahi.domain.errors import Code, Refusal
+
+
+@dataclass
+class Cover:
+    currency: str
+    owed: int = 0
+    accounts_owed: int = 0
+    overdrawn: int = 0  # A debt to the firm. It pays no other customer, so it is not netted.
+    accounts_overdrawn: int = 0
+    cash: int = 0
+
+    @property
+    def surplus(self) -> int:
+        return self.cash - self.owed
+
+
+async def get_cover(
+    books: Books, caller: Caller, liabilities: list[str], cash: list[str], moment: Moment
+) -> list[Cover]:
+    """Both sides at one cut. A shared account is judged whole, and not bucket by bucket."""
+    require_accounts(caller, liabilities + cash)
+    asked = [("liability", it) for it in liabilities] + [("asset", it) for it in cash]
+    unmatched, covers = set(asked), dict[str, Cover]()
+    reader = replace(caller, prefixes=(*liabilities, *cash))
+    async with aclosing(periods.every_balance(books, reader, moment)) as chunks:
+        async for rows in chunks:
+            for row in rows:
+                name = row.prefix or ""
+                matches = [it for it in asked if it[0] == row.type and is_under(name, it[1])]
+                if not matches:
+                    continue
+                unmatched.difference_update(matches)
+                cover = covers.setdefault(row.currency, Cover(row.currency))
+                if row.type == "asset":
+                    cover.cash += row.closing
+                elif row.closing > 0:
+                    cover.owed += row.closing
+                    cover.accounts_owed += 1
+                elif row.closing < 0:
+                    cover.overdrawn -= row.closing
+                    cover.accounts_overdrawn += 1
+    if unmatched:  # A slip of the pen must not show as a surplus.
+        type, prefix = min(unmatched)
+        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no {type} account under {prefix}")
+    return list(covers.values())

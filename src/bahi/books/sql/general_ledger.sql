@@ -1,0 +1,41 @@
+-- name: earliest
+SELECT min(effective_at) FROM entries
+
+-- name: pruned
+SELECT through FROM pruned
+
+-- name: postings
+-- A stretch of a journal, by account and day, less what earlier exports had. A day is a place in
+-- `starts`. It is null for what must wait: that is effective too late, or is not in the cut.
+-- Clearing accounts, whose shard is -1, are left out: at a cut, each pair of them sums to 0.
+SELECT name, type, currency, sums.*
+FROM (
+    SELECT account_id,
+        CASE WHEN effective_at < $end AND (seq <= $through OR seq = ANY ($strays))
+            THEN width_bucket(effective_at, $starts::timestamptz[]) - 1
+        END AS day,
+        min(seq) AS first_seq, count(*) AS postings,
+        sum(greatest(amount, 0)) AS debits, sum(greatest(-amount, 0)) AS credits
+    FROM postings
+    WHERE seq > $after AND seq <= $until
+      AND NOT (effective_at < $old_end AND (seq <= $old_through OR seq = ANY ($old_strays)))
+    GROUP BY account_id, day
+) AS sums
+JOIN accounts ON id = account_id
+WHERE shard >= 0
+
+-- name: add
+INSERT INTO gl_exports (number, through, created_by, chart_version, reaches, totals, uncoded, lines)
+VALUES ($number, $through, $by, $chart_version, $reaches, $totals, $uncoded, $lines)
+ON CONFLICT DO NOTHING
+RETURNING number
+
+-- name: list
+SELECT number, through, created_at, created_by, chart_version, reaches, totals, uncoded
+FROM gl_exports WHERE number < $below ORDER BY number DESC LIMIT $limit
+
+-- name: numbered
+SELECT * FROM gl_exports WHERE number = $number
+
+-- name: of_day
+SELECT * FROM gl_exports WHERE through = $through

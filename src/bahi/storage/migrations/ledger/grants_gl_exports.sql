@@ -1,0 +1,1 @@
+GRANT SELECT, INSERT ON gl_exports TO serving_role;
