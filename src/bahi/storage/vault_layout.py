@@ -1,0 +1,24 @@
+"""The names of a shard's seals and files in the vault. They sort in the journal's order."""
+
+from typing import Literal, get_args
+
+Table = Literal["entries", "postings", "reservations", "changes"]
+TABLES: tuple[Table, ...] = get_args(Table)
+
+
+def folder_of(shard: int, part: Table | Literal["seals"]) -> str:
+    return f"shard-{shard}/{part}"
+
+
+def seal_name(shard: int, number: int) -> str:
+    return f"{folder_of(shard, 'seals')}/{number:09}.json"
+
+
+def file_name(shard: int, table: Table, first_seq: int) -> str:
+    return f"{folder_of(shard, table)}/{first_seq:015}.parquet"
+
+
+def number_in(name: str) -> int | None:
+    """A seal's number, or a file's first record. None for a name that is neither's."""
+    digits = name.rpartition("/")[2].partition(".")[0]
+    return int(digits) if digits.isascii() and digits.isdigit() else None
