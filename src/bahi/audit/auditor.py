@@ -15,7 +15,7 @@ from bahi.storage.vault import Vault
 SQL = queries.load("bahi.audit", "auditor")
 
 _WORK_SECONDS = 24 * 3600  # A full check may take hours.
-_SETTINGS = {**FRESH_PLANS, "idle_in_transaction_session_timeout": "10min"}
+_SETTINGS = {**FRESH_PLANS, "DateStyle": "ISO", "idle_in_transaction_session_timeout": "10min"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class Auditor:
     data: Path  # The folder that has the signing keys.
     vault: Vault
     common: Pool  # On the ledger's own schema.
+    require_standby: bool
     _sites: Sites
     _stack: AsyncExitStack
     _journals: list[Journal] = field(default_factory=list)
@@ -52,12 +53,14 @@ class Auditor:
 
 
 @asynccontextmanager
-async def open_auditor(sites: Sites, data: Path, vault: Vault) -> AsyncIterator[Auditor]:
-    """It migrates nothing, and writes nothing."""
+async def open_auditor(
+    sites: Sites, data: Path, vault: Vault, *, require_standby: bool = False
+) -> AsyncIterator[Auditor]:
+    """It migrates nothing."""
     async with AsyncExitStack() as stack:
         common = _pool(stack, sites.first.database, LEDGER_SCHEMA, primary=True)
         [(id, zone)] = await common.fetch(SQL["ledger"])
-        yield Auditor(id.hex, ZoneInfo(zone), data, vault, common, sites, stack)
+        yield Auditor(id.hex, ZoneInfo(zone), data, vault, common, require_standby, sites, stack)
 
 
 def _pool(stack: AsyncExitStack, url: str | None, schema: str, *, primary: bool) -> Pool:

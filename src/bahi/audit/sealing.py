@@ -1,8 +1,191 @@
-from datetime import timedelta
+"""Sealing, on demand and on a schedule.
 
-from bahi.audit.auditor import Auditor
+No step needs a lock. The vault takes each name once, so of two sealers one stores the seal, and
+the other goes on from it.
+"""
+
+import asyncio
+import time
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from importlib import import_module
+
+import structlog
+from msgspec.structs import replace
+from prometheus_client import Gauge
+
+from bahi.audit import signing
+from bahi.audit.auditor import Auditor, Journal
+from bahi.audit.continuity import SQL, end_of_chain
+from bahi.audit.findings import Progress, silently
+from bahi.audit.manifests import Manifest, Seal
+from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.books.background import every
 from bahi.books.ledger import Ledger
+from bahi.books.shard import Shard
+from bahi.domain.errors import Fault
+from bahi.storage import commits, queries
+from bahi.storage.leases import Lease
+from bahi.storage.vault_layout import seal_name
+
+SEAL_AGE = Gauge("bahi_last_seal_age_seconds", "Age of a shard's latest seal", ["shard"])
+UNSEALED_AGE = Gauge("bahi_unsealed_seconds", "Age of the oldest record with no seal", ["shard"])
+BLOCKED = Gauge("bahi_sealing_blocked", "1 if this server's last try at sealing failed", ["shard"])
+
+_LOOK_SECONDS = 5
+_RETRY_SECONDS = 60
+_LEASE_SECONDS = 2
+_STANDBY_SECONDS = 10
+
+log = structlog.get_logger()
+
+
+async def seal_all(auditor: Auditor, progress: Progress = silently) -> list[Seal]:
+    """Seal all that is posted by now, and return the new seals. No shard holds up another."""
+    made: list[Seal] = []
+    problems = []
+
+    def report(count: int, part: float | None = None) -> None:
+        progress(sum(seal.manifest.contents.count for seal in made) + count, part)
+
+    for journal in await auditor.journals():
+        try:
+            made += await seal_journal(auditor, journal, report)
+        except (EvidenceError, Fault) as error:
+            cause = error.detail if isinstance(error, Fault) else error
+            problems.append(f"shard {journal.name} is not sealed: {cause}")
+    if problems:
+        raise EvidenceError("; ".join(problems))
+    return made
+
+
+async def seal_journal(
+    auditor: Auditor, journal: Journal, progress: Progress = silently
+) -> list[Seal]:
+    goal = await _durable_head(auditor, journal)
+    made: list[Seal] = []
+    start = None
+    while True:
+        latest = await end_of_chain(auditor, journal)
+        if latest:
+            await _note(journal, latest)
+        sealed = latest.manifest.last_seq if latest else 0
+        if sealed >= goal:
+            return made
+        start = sealed if start is None else start
+        report = partial(_report, progress, start, goal)
+        if seal := await _seal_next(auditor, journal, latest, goal, report):
+            made.append(seal)
+
+
+def _report(
+    progress: Progress, start: int, goal: int, count: int, part: float | None = None
+) -> None:
+    progress(count - start, min((count - start) / (goal - start), 1))
+
+
+async def _durable_head(auditor: Auditor, journal: Journal) -> int:
+    """A failover must never take away a sealed record, so any synchronous standby must have it."""
+    async with journal.rows.session() as connection:
+        head: int = await connection.fetchval(SQL["head"])
+        if auditor.require_standby or await connection.fetchval(commits.SQL["waits_for_standby"]):
+            try:
+                await asyncio.wait_for(commits.Replicated().confirm(connection), _STANDBY_SECONDS)
+            except TimeoutError:
+                raise EvidenceError("the standby lacks the latest commit") from None
+    return head
+
+
+async def _seal_next(
+    auditor: Auditor, journal: Journal, latest: Seal | None, goal: int, progress: Progress
+) -> Seal | None:
+    """None if another stored it first."""
+    # After the latest seal was read, so that this key is no older than that one's.
+    signer = await in_thread(signing.signer, auditor.data, auditor.vault)
+    await in_thread(import_module, "bahi.audit.exporting")  # Arrow would stall the event loop.
+    from bahi.audit.exporting import export
+
+    first = latest.manifest.last_seq + 1 if latest else 1
+    exported = await export(auditor, journal, first, goal, progress)
+    manifest = Manifest(
+        ledger=auditor.id,
+        shard=journal.number,
+        shard_name=journal.name,
+        number=latest.manifest.number + 1 if latest else 1,
+        first_seq=first,
+        last_seq=exported.window.last,
+        previous=latest.signed.digest if latest else None,
+        sealed_at=datetime.now(UTC),
+        contents=exported.contents,
+        files=exported.files,
+    )
+    manifest = replace(manifest, root_signature=signer.sign(manifest.as_root()).signature)
+    seal = Seal(manifest, signer.sign(manifest))
+    name = seal_name(journal.number, manifest.number)
+    return seal if await in_thread(auditor.vault.put, name, seal.signed.to_bytes()) else None
+
+
+async def _note(journal: Journal, seal: Seal) -> None:
+    it = seal.manifest
+    fields = {"number": it.number, "last_seq": it.last_seq, "sealed_at": it.sealed_at}
+    await journal.rows.fetch(*queries.bind(SQL["note"], digest=seal.signed.digest, **fields))
 
 
 async def run_sealing(ledger: Ledger, auditor: Auditor, interval: timedelta) -> None:
-    pass
+    """A shard is sealed once its oldest unsealed record is `interval` old, and so never if idle."""
+    watched: set[Shard] = set()
+
+    async def watch_layout() -> None:
+        for shard in set(ledger.last_known.shards) - watched:
+            watched.add(shard)
+            tasks.create_task(every(_LOOK_SECONDS, _Schedule(auditor, shard, interval).look))
+
+    async with asyncio.TaskGroup() as tasks:
+        await every(_LOOK_SECONDS, watch_layout)
+
+
+class _Schedule:
+    def __init__(self, auditor: Auditor, shard: Shard, interval: timedelta) -> None:
+        self._auditor = auditor
+        self._shard = shard
+        self._interval = interval
+        self._in_doubt = True  # At start-up, since the database may have been restored.
+        self._next_try = 0.0
+
+    async def look(self) -> None:
+        name = self._shard.name
+        [standing] = await self._shard.background.fetch(SQL["standing"])
+        waited = standing["unsealed_age"] or timedelta()
+        UNSEALED_AGE.labels(name).set(waited.total_seconds())
+        if standing["number"]:
+            SEAL_AGE.labels(name).set(standing["seal_age"].total_seconds())
+        is_due = waited >= self._interval
+        if not (is_due or self._in_doubt) or time.monotonic() < self._next_try:
+            return
+        try:
+            journal = (await self._auditor.journals())[self._shard.number]
+            await end_of_chain(self._auditor, journal)
+            if is_due:
+                await self._seal(journal)
+            self._in_doubt = False
+        except (EvidenceError, OSError) as error:
+            log.error("sealing_blocked", shard=name, cause=str(error))
+            self._in_doubt, self._next_try = True, time.monotonic() + _RETRY_SECONDS
+        BLOCKED.labels(name).set(self._in_doubt)
+
+    async def _seal(self, journal: Journal) -> None:
+        """The lease only saves servers from doing the same work, and is held only for that."""
+        lease = Lease(self._shard.lookups, "sealing")
+        keeping = asyncio.create_task(lease.keep())
+        try:
+            await asyncio.wait_for(lease.run(partial(asyncio.sleep, 0)), _LEASE_SECONDS)
+        except TimeoutError:
+            pass  # Another server is at it.
+        else:
+            for seal in await seal_journal(self._auditor, journal):
+                it = seal.manifest
+                log.info("sealed", shard=journal.name, seal=it.number, digest=seal.signed.digest)
+        finally:
+            keeping.cancel()
+            await asyncio.wait([keeping])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from cyclopts import Group, Parameter
+from cyclopts import Group, Parameter, validators
 
 from bahi.cli.folder import data_folder
 from bahi.cli.typed import UsageError
@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from bahi.books.sites import Sites
 
 Outcome = TypeVar("Outcome")
+
+LOCK_DAYS = 3653  # Ten years.
+LockDays = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=36_500))]
 
 
 @Parameter(name="*", group=Group("Where the ledger is, as `serve` has it", sort_key=1))
@@ -26,6 +29,8 @@ class Local:
     replica_database: Annotated[str | None, Parameter(env_var="BAHI_REPLICA_DATABASE")] = None
     shard_file: Annotated[Path | None, Parameter(env_var="BAHI_SHARD_FILE")] = None
     vault: Annotated[str | None, Parameter(env_var="BAHI_VAULT")] = None
+    vault_lock_days: Annotated[LockDays, Parameter(env_var="BAHI_VAULT_LOCK_DAYS")] = LOCK_DAYS
+    require_standby: Annotated[bool, Parameter(env_var="BAHI_REQUIRE_STANDBY")] = False
 
     def sites(self) -> "Sites":
         from bahi.cli.opening import Databases
@@ -37,6 +42,7 @@ class Local:
         import uvloop
 
         from bahi.audit.auditor import open_auditor
+        from bahi.audit.signing import EvidenceError
         from bahi.cli.logs import configure_logs
         from bahi.domain.errors import Fault
         from bahi.storage.connections import StartupError, describe
@@ -44,13 +50,15 @@ class Local:
 
         async def run() -> Outcome:
             data = data_folder(self.data)
-            async with open_auditor(self.sites(), data, open_vault(data, self.vault)) as auditor:
+            vault = open_vault(data, self.vault, self.vault_lock_days)
+            opening = open_auditor(self.sites(), data, vault, require_standby=self.require_standby)
+            async with opening as auditor:
                 return await work(auditor)
 
         configure_logs("error")
         try:
             return uvloop.run(run())
-        except (StartupError, OSError) as error:
+        except (StartupError, EvidenceError, OSError) as error:
             raise UsageError(str(error)) from None
         except Fault as fault:
             cause = f" ({describe(fault.__cause__)})" if fault.__cause__ else ""

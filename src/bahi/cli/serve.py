@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter, config, validators
 
 from bahi.cli.folder import data_folder
+from bahi.cli.local import LOCK_DAYS, LockDays
 from bahi.cli.typed import UsageError
 from bahi.domain.placement import MAX_SHARDS
 
@@ -42,6 +43,7 @@ def run(
     kafka_topic: str | None = None,
     kafka_config: Path | None = None,
     vault: str | None = None,
+    vault_lock_days: LockDays = LOCK_DAYS,
     seal_every_minutes: Annotated[
         int, Parameter(validator=validators.Number(gte=1, lte=1440))
     ] = 30,
@@ -54,7 +56,7 @@ def run(
     Parameters
     ----------
     data
-        The folder of the embedded PostgreSQL and the first key. Default: your user data folder.
+        The folder of the embedded PostgreSQL and of keys. Default: your user data folder.
     database
         The URL of a PostgreSQL of your own, in place of the embedded one.
     owner_database
@@ -91,7 +93,12 @@ def run(
     kafka_config
         A file of librdkafka's properties, such as `bootstrap.servers=HOST:9092`.
     vault
-        Where seals and the archive are kept. Default: `vault` in the data folder.
+        Where seals and the archive are kept: a folder, or s3://BUCKET/PREFIX with the extra `s3`.
+        Default: `vault` in the data folder.
+    vault_lock_days
+        For how long Object Lock keeps each new file in S3. Nobody can shorten it afterwards.
+    seal_every_minutes
+        How long a record may wait for its seal.
     prune
         Take sealed ranges that are older than --hot-days out of PostgreSQL.
     log_level
@@ -123,6 +130,7 @@ def run(
         kafka_topic=kafka_topic or None,
         kafka_config=kafka_config,
         vault=vault or None,
+        vault_lock_days=vault_lock_days,
         seal_interval=timedelta(minutes=seal_every_minutes),
         hot_window=timedelta(days=hot_days) if prune else None,
         role=role,

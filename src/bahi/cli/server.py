@@ -65,6 +65,7 @@ class Settings:
     kafka_topic: str | None
     kafka_config: Path | None
     vault: str | None
+    vault_lock_days: int
     seal_interval: timedelta
     hot_window: timedelta | None  # None: nothing is pruned.
     role: Literal["all", "api", "worker"]
@@ -94,7 +95,7 @@ async def run_server(settings: Settings) -> None:
 
 
 async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, Auditor, str]:
-    vault = open_vault(settings.data, settings.vault)
+    vault = open_vault(settings.data, settings.vault, settings.vault_lock_days)
     publish = _publisher(settings)
     is_embedded = settings.databases.is_embedded()
     if is_embedded:
@@ -109,7 +110,9 @@ async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, Aud
         _,
     ):
         key_hint = await _admit_first_key(ledger.last_known.keyring, settings)
-    auditor = await stack.enter_async_context(open_auditor(sites, settings.data, vault))
+    auditor = await stack.enter_async_context(
+        open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
+    )
     if settings.role != "api":
         _run_beside(stack, run_checks(ledger, auditor))
         _run_beside(stack, run_sealing(ledger, auditor, settings.seal_interval))

@@ -14,8 +14,6 @@ from typing import IO, Protocol
 
 from bahi.storage.connections import StartupError
 
-LOCK_DAYS = 3653  # Ten years.
-
 
 class Vault(Protocol):
     def put(self, name: str, content: bytes | IO[bytes]) -> bool:
@@ -72,7 +70,7 @@ class Folder:
         return (self.path / name).open("rb")
 
 
-def open_vault(data: Path, place: str | None, lock_days: int = LOCK_DAYS) -> Vault:
+def open_vault(data: Path, place: str | None, lock_days: int = 3653) -> Vault:
     if not place:
         return Folder(data / "vault")
     if "://" not in place:

@@ -1,0 +1,166 @@
+"""Copying a window of a journal to the vault, once the table, the files and the replica agree.
+
+The file of entries goes first, and claims the window: it says where that ends, and its salt.
+Whoever finds it there finishes the same window, so neither a crash nor a second sealer leaves a
+file that no seal will cover.
+"""
+
+import asyncio
+import os
+import secrets
+import tempfile
+from collections import Counter
+from contextlib import ExitStack, aclosing, suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from bahi.audit.auditor import Auditor, Journal
+from bahi.audit.encoding import Rows
+from bahi.audit.findings import Progress
+from bahi.audit.manifests import Contents, File
+from bahi.audit.sealed_files import Files, Tally, labels, opened, read_labels, read_runs, runs
+from bahi.audit.sealed_rows import SQL, differences, table_runs
+from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.storage import parquet_layout
+from bahi.storage.connections import Pool
+from bahi.storage.vault import Vault, sha256_of
+from bahi.storage.vault_layout import TABLES, Table, file_name
+
+RECORDS_A_SEAL = 1_000_000  # A proof reads a whole seal.
+_REPLICA_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Window:
+    shard: int
+    first: int
+    last: int
+    salt: bytes
+
+    @property
+    def names(self) -> dict[Table, str]:
+        return {table: file_name(self.shard, table, self.first) for table in TABLES}
+
+
+@dataclass(frozen=True)
+class Exported:
+    window: Window
+    contents: Contents
+    files: dict[Table, File]
+
+
+async def export(
+    auditor: Auditor, journal: Journal, first: int, goal: int, progress: Progress
+) -> Exported:
+    """The window that starts at `first`. One that another began may end before or after `goal`."""
+    last = min(goal, first + RECORDS_A_SEAL - 1)
+    fresh = Window(journal.number, first, last, secrets.token_bytes(32))
+    try:
+        while True:
+            window = await in_thread(_claimed, auditor.vault, fresh) or fresh
+            if exported := await _export(auditor, journal, window, progress):
+                return exported
+    finally:
+        pa.default_memory_pool().release_unused()
+
+
+async def _export(
+    auditor: Auditor, journal: Journal, window: Window, progress: Progress
+) -> Exported | None:
+    """None if another has claimed a window meanwhile."""
+    vault = auditor.vault
+    with ExitStack() as stack:
+        drafts = {
+            table: stack.enter_context(tempfile.TemporaryFile(dir=auditor.data)) for table in TABLES
+        }
+        contents = await _write(journal.rows, window, drafts, progress)
+        for currency, total in contents.totals.items():
+            if total.debits != total.credits:
+                place = f"records {window.first} to {window.last}"
+                raise EvidenceError(f"{place} do not sum to zero in {currency}")
+        if await _read_back(window, drafts) != contents:
+            raise EvidenceError("the exported files do not hold what the table does")
+        if journal.replica:
+            await _compare_replica(journal.replica, window, drafts)
+
+        for table, name in window.names.items():
+            await in_thread(vault.put, name, drafts[table])
+            if table == "entries" and await in_thread(_claimed, vault, window) != window:
+                return None
+        written = await in_thread(_describe, drafts)
+
+    async with opened(vault, window.names) as stored:
+        files = await in_thread(_describe, stored)
+        # Another version of Arrow may have put the same rows in other bytes.
+        if files != written and await _read_back(window, stored) != contents:
+            raise EvidenceError(
+                f"records {window.first} to {window.last} are not as they were when an "
+                f"unfinished seal copied them to {window.names['entries']} and its fellows"
+            )
+    return Exported(window, contents, files)
+
+
+def _claimed(vault: Vault, window: Window) -> Window | None:
+    with suppress(FileNotFoundError), vault.open(window.names["entries"]) as file:
+        salt, last = read_labels(file)
+        return Window(window.shard, window.first, last, salt)
+    return None
+
+
+async def _write(pool: Pool, window: Window, drafts: Files, progress: Progress) -> Contents:
+    tally, marks = Tally(window.salt), labels(window.salt, window.last)
+    bounds = iter(runs(window.first, window.last))
+
+    def add(rows: Rows, first: int, last: int) -> None:
+        _check_whole(rows, first, last)
+        tally.add(rows)
+        for table, part in rows.items():
+            if part.num_rows:
+                writers[table].write_table(part, row_group_size=part.num_rows)
+
+    with ExitStack() as stack:
+        writers = {
+            table: stack.enter_context(parquet_layout.writer(table, draft, marks))
+            for table, draft in drafts.items()
+        }
+        async with aclosing(table_runs(pool, window.first, window.last)) as fetched:
+            async for rows in fetched:
+                first, last = next(bounds)
+                await in_thread(add, rows, first, last)
+                progress(last)
+    return tally.contents()
+
+
+def _check_whole(rows: Rows, first: int, last: int) -> None:
+    found = Counter(rows["entries"]["seq"].to_pylist() + rows["changes"]["seq"].to_pylist())
+    expected = Counter(range(first, last + 1))
+    if found != expected:
+        seq = min((found - expected) + (expected - found))
+        raise EvidenceError(f"record {seq} is {'one too many' if found[seq] else 'missing'}")
+
+
+async def _read_back(window: Window, files: Files) -> Contents:
+    tally, filed = Tally(window.salt), read_runs(files, window.first, window.last)
+    while rows := await in_thread(lambda: next(filed, None)):
+        await in_thread(tally.add, rows)
+    return tally.contents()
+
+
+async def _compare_replica(replica: Pool, window: Window, files: Files) -> None:
+    try:
+        async with asyncio.timeout(_REPLICA_SECONDS):
+            while (await replica.fetch(SQL["head"]))[0]["seq"] < window.last:  # noqa: ASYNC110
+                await asyncio.sleep(0.1)
+    except TimeoutError:
+        raise EvidenceError(f"the replica does not have record {window.last} yet") from None
+    filed = read_runs(files, window.first, window.last)
+    async with aclosing(table_runs(replica, window.first, window.last)) as fetched:
+        async for rows in fetched:
+            for seq, how in await in_thread(differences, rows, await in_thread(next, filed), 1):
+                raise EvidenceError(f"on the replica, record {seq} {how}")
+
+
+def _describe(files: Files) -> dict[Table, File]:
+    return {table: File(sha256_of(it), it.seek(0, os.SEEK_END)) for table, it in files.items()}

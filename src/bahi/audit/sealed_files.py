@@ -1,0 +1,163 @@
+"""A range's Parquet files: reading them a run of records at a time, and summing them up."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from datetime import datetime
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from bahi.audit import merkle
+from bahi.audit.encoding import Rows, encode
+from bahi.audit.findings import Finding
+from bahi.audit.manifests import Contents, Seal, Totals
+from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.storage.parquet_layout import RECORDS_A_GROUP, SCHEMAS
+from bahi.storage.vault import Vault, sha256_of
+from bahi.storage.vault_layout import TABLES, Table
+
+Files = Mapping[Table, IO[bytes]]
+
+_WIDE = pa.decimal256(76, 0)  # In which no sum overflows.
+
+
+def runs(first: int, last: int) -> list[tuple[int, int]]:
+    """The first and last record of each. A run's size is a power of two, so it is a subtree."""
+    starts = range(first, last + 1, RECORDS_A_GROUP)
+    return [(start, min(start + RECORDS_A_GROUP - 1, last)) for start in starts]
+
+
+def leaves(salt: bytes, records: dict[int, bytes]) -> list[bytes]:
+    return [merkle.leaf(merkle.blind(salt, seq), record) for seq, record in records.items()]
+
+
+class Tally:
+    """The contents of a range, from each of its runs in turn."""
+
+    def __init__(self, salt: bytes) -> None:
+        self._salt = salt
+        self._count = 0
+        self._roots: list[bytes] = []
+        self._debits: Counter[str] = Counter()
+        self._credits: Counter[str] = Counter()
+        self._created: list[datetime] = []
+        self._effective: list[datetime] = []
+
+    def add(self, rows: Rows) -> None:
+        records = encode(rows)
+        self._count += len(records)
+        self._roots.append(merkle.root(leaves(self._salt, records)))
+        self._created += _bounds(rows["entries"]["created_at"], rows["changes"]["created_at"])
+        self._effective += _bounds(
+            rows["entries"]["effective_at"], rows["postings"]["effective_at"]
+        )
+        amounts = rows["postings"]["amount"].cast(_WIDE)
+        currencies = rows["postings"]["currency"].fill_null("")
+        sides = pa.table({"currency": currencies, "sign": pc.sign(amounts), "amount": amounts})
+        sums = sides.group_by(["currency", "sign"], use_threads=False).aggregate(
+            [("amount", "sum")]
+        )
+        for row in sums.to_pylist():
+            side = self._debits if row["sign"] == 1 else self._credits
+            side[row["currency"]] += abs(int(row["amount_sum"] or 0))
+
+    def contents(self) -> Contents:
+        return Contents(
+            count=self._count,
+            root=merkle.root(self._roots).hex(),
+            totals={
+                code: Totals(str(self._debits[code]), str(self._credits[code]))
+                for code in sorted({*self._debits, *self._credits})
+            },
+            last_created_at=max(self._created, default=None),
+            earliest_effective_at=min(self._effective, default=None),
+            latest_effective_at=max(self._effective, default=None),
+        )
+
+
+def labels(salt: bytes, last: int) -> dict[str, str]:
+    """Each file's own metadata. The salt is no secret from one who can read every record."""
+    return {"bahi.encoding": "1", "bahi.salt": salt.hex(), "bahi.last_seq": str(last)}
+
+
+def read_labels(file: IO[bytes]) -> tuple[bytes, int]:
+    with _reading("entries"):
+        found = pq.ParquetFile(file).metadata.metadata or {}
+        return bytes.fromhex(found[b"bahi.salt"].decode()), int(found[b"bahi.last_seq"])
+
+
+@asynccontextmanager
+async def opened(vault: Vault, names: Mapping[Table, str]) -> AsyncIterator[Files]:
+    with ExitStack() as stack:
+        files = {}
+        for table, name in names.items():
+            try:
+                files[table] = stack.enter_context(await in_thread(vault.open, name))
+            except FileNotFoundError:
+                raise EvidenceError(f"{name} is missing") from None
+        yield files
+
+
+def names_of(seal: Seal) -> dict[Table, str]:
+    return {table: seal.file(table) for table in TABLES}
+
+
+def read_runs(files: Files, first: int, last: int) -> Iterator[Rows]:
+    ends = [end for _, end in runs(first, last)]
+    for tables in zip(*[_cut(table, files[table], ends) for table in TABLES], strict=True):
+        yield dict(zip(TABLES, tables, strict=True))
+
+
+def batches(table: Table, file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    with _reading(table):
+        parquet = pq.ParquetFile(file, pre_buffer=False)
+        if not parquet.schema_arrow.equals(SCHEMAS[table]):
+            raise ValueError("it has other columns")
+        yield from parquet.iter_batches(RECORDS_A_GROUP, use_threads=False)
+
+
+def check_hashes(seal: Seal, files: Files) -> list[Finding]:
+    return [
+        seal.fault(f"{seal.file(table)} is not the file that was sealed")
+        for table, file in files.items()
+        if sha256_of(file) != seal.manifest.files[table].sha256
+    ]
+
+
+def check_contents(seal: Seal, tally: Tally) -> list[Finding]:
+    if tally.contents() == seal.manifest.contents:
+        return []
+    return [seal.fault("the records in its files are not those that were sealed")]
+
+
+def _cut(table: Table, file: IO[bytes], ends: list[int]) -> Iterator[pa.Table]:
+    """Whatever lies past the last end comes with the last run, and so is never overlooked."""
+    unread = batches(table, file)
+    held = SCHEMAS[table].empty_table()
+    for end in ends[:-1]:
+        while not pc.any(pc.greater(held["seq"], end)).as_py() and (batch := next(unread, None)):
+            held = pa.concat_tables([held, pa.table(batch)])
+        is_later = pc.greater(held["seq"], end)
+        yield held.filter(pc.invert(is_later))
+        held = held.filter(is_later)
+    yield pa.concat_tables([held, *map(pa.table, unread)])
+
+
+def _bounds(*columns: pa.ChunkedArray) -> list[datetime]:
+    try:
+        return [it for column in columns for it in pc.min_max(column).as_py().values() if it]
+    except (OverflowError, ValueError):
+        raise EvidenceError("a record has a time that the ledger never writes") from None
+
+
+@contextmanager
+def _reading(table: Table) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, KeyError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise EvidenceError(f"its file of {table} cannot be read ({cause})") from None

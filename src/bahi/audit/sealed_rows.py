@@ -1,0 +1,105 @@
+"""A range's rows as PostgreSQL has them, and where they depart from its files."""
+
+import asyncio
+import io
+from collections.abc import AsyncGenerator
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from bahi.audit.encoding import Rows, encode
+from bahi.audit.sealed_files import runs
+from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.storage import queries
+from bahi.storage.connections import Pool
+from bahi.storage.parquet_layout import SCHEMAS
+from bahi.storage.vault_layout import TABLES, Table
+
+SQL = queries.load("bahi.audit", "seals")
+
+_BEFORE_ALL = -(2**63) + 1  # So that a row put ahead of the journal's first is seen.
+
+
+async def table_runs(pool: Pool, first: int, last: int) -> AsyncGenerator[Rows]:
+    """PostgreSQL fetches each run while the one before it is being used."""
+    [now, *later] = runs(first, last)
+    fetching = asyncio.create_task(_fetch(pool, *now))
+    try:
+        for run in later:
+            rows = await fetching
+            fetching = asyncio.create_task(_fetch(pool, *run))
+            yield rows
+        yield await fetching
+    finally:
+        fetching.cancel()
+        await asyncio.gather(fetching, return_exceptions=True)
+
+
+def unpruned(rows: Rows, through: int) -> Rows:
+    return {
+        table: part if table == "changes" else part.filter(pc.greater(part["seq"], through))
+        for table, part in rows.items()
+    }
+
+
+def differences(found: Rows, filed: Rows, most: int) -> list[tuple[int, str]]:
+    """The first records that differ, each with how: "record 7 ..." goes before it."""
+    if found == filed:
+        return []
+    ours, theirs = encode(found), encode(filed)
+    differing = [seq for seq in sorted({*ours, *theirs}) if ours.get(seq) != theirs.get(seq)]
+    return [
+        (seq, _how(seq, found, filed) if seq in ours else "is missing") for seq in differing[:most]
+    ]
+
+
+def _how(seq: int, found: Rows, filed: Rows) -> str:
+    ways = []
+    for table in TABLES:
+        ours, theirs = (it[table].filter(pc.equal(it[table]["seq"], seq)) for it in (found, filed))
+        if len(ours) != len(theirs):
+            ways.append(f"{table} ({len(ours)} rows, not {len(theirs)})")
+        else:
+            ways += [f"{table}.{name}" for name in ours.column_names if ours[name] != theirs[name]]
+    return "differs in " + ", ".join(ways)
+
+
+async def _fetch(pool: Pool, first: int, last: int) -> Rows:
+    # Through COPY, so that no value becomes a Python object on the server's event loop.
+    blocks: dict[Table, io.BytesIO] = {table: io.BytesIO() for table in TABLES}
+    async with pool.session() as connection:
+        for table, block in blocks.items():
+            query = queries.bind(SQL[table], first=first if first > 1 else _BEFORE_ALL, last=last)
+            await connection.copy_from_query(*query, output=block, format="csv")
+    try:
+        return await in_thread(lambda: {table: _parse(table, blocks[table]) for table in TABLES})
+    except pa.ArrowInvalid as error:
+        raise EvidenceError(
+            f"one of records {first} to {last} has a value that the ledger never writes ({error})"
+        ) from None
+
+
+def _parse(table: Table, block: io.BytesIO) -> pa.Table:
+    schema, size = SCHEMAS[table], block.tell()
+    if not size:
+        return schema.empty_table()
+    rows = csv.read_csv(
+        pa.BufferReader(block.getvalue()),
+        csv.ReadOptions(column_names=schema.names, block_size=size + 1, use_threads=False),
+        csv.ParseOptions(newlines_in_values=True),
+        csv.ConvertOptions(
+            column_types=schema,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+            true_values=["t"],
+            false_values=["f"],
+        ),
+    )
+    if "fingerprint" not in schema.names:
+        return rows
+    raw = [it and bytes.fromhex(it.decode()) for it in rows["fingerprint"].to_pylist()]
+    place = schema.get_field_index("fingerprint")
+    return rows.set_column(place, "fingerprint", pa.array(raw, pa.binary()))

@@ -1,0 +1,47 @@
+-- name: standing
+SELECT head.seq, through AS pruned, number, coalesce(last_seq, 0) AS sealed, digest,
+    now() - sealed_at AS seal_age,
+    now() - recorded_at(coalesce(last_seq, 0) + 1) AS unsealed_age
+FROM head, pruned LEFT JOIN (SELECT * FROM seals ORDER BY number DESC LIMIT 1) AS latest ON true
+
+-- name: recorded
+SELECT recorded_at($seq) AS created_at, through AS pruned FROM pruned
+
+-- name: head
+SELECT seq FROM head
+
+-- name: pruned
+SELECT through FROM pruned
+
+-- name: notes
+SELECT number, digest FROM seals ORDER BY number
+
+-- name: note
+INSERT INTO seals (number, last_seq, sealed_at, digest)
+VALUES ($number, $last_seq, $sealed_at, $digest)
+ON CONFLICT DO NOTHING
+-- A note that a failover loses is made again, so it need not wait for the standby.
+RETURNING set_config('synchronous_commit', 'local', true)
+
+-- name: entries
+SELECT seq, created_at, effective_at, type, forced, by_operator, principal, approver, key,
+    encode(fingerprint, 'hex'), kind, reference, source, metadata, target_id, reason, reason_code,
+    expires_at, ending, fx, shortfalls, redrives, redrive_reason, template, span, origin
+FROM entries WHERE seq BETWEEN $first::bigint AND $last::bigint ORDER BY seq
+
+-- name: postings
+SELECT seq, effective_at, postings.version, account_id, leg, amount, balance_after,
+    name, type, currency
+FROM postings LEFT JOIN accounts ON id = account_id
+WHERE seq BETWEEN $first::bigint AND $last::bigint ORDER BY seq, leg
+
+-- name: reservations
+SELECT seq, reservations.version, account_id, leg, released, amount, balance_after,
+    name, type, currency
+FROM reservations LEFT JOIN accounts ON id = account_id
+WHERE seq BETWEEN $first::bigint AND $last::bigint ORDER BY seq, leg
+
+-- name: changes
+SELECT seq, created_at, account_id, type, by_operator, principal, approver, key,
+    encode(fingerprint, 'hex'), subject, origin
+FROM changes WHERE seq BETWEEN $first::bigint AND $last::bigint ORDER BY seq

@@ -1,0 +1,1 @@
+GRANT SELECT, INSERT ON seals TO serving_role;
