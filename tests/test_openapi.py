@@ -4,6 +4,7 @@ import json
 import re
 
 import httpx
+import msgspec
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
@@ -14,7 +15,11 @@ from schemathesis.specs.openapi import checks
 from schemathesis.specs.openapi.definitions import OPENAPI_31_VALIDATOR
 
 from bahi.api.routes import ROUTES
+from bahi.client.errors import AwaitingApproval
+from bahi.client.imports import controls_of
 from tests.support.bookkeeper import Bookkeeper, unique, wire
+from tests.support.charts import event, example_chart, order, with_commission
+from tests.support.servers import Server
 
 CONFORMANCE = [
     not_a_server_error,
@@ -24,6 +29,13 @@ CONFORMANCE = [
     checks.response_schema_conformance,
 ]
 HUGE = str(10**30)
+
+
+@pytest.fixture(scope="module")
+def server(database, tmp_path_factory):
+    """With no background work, so that a webhook to a made-up URL is never called."""
+    with Server(tmp_path_factory.mktemp("server"), *database.flags, "--role", "api") as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +58,6 @@ def seeded(server):
         return {
             "accounts": wallets,
             "entries": entries + holds,
-            "keys": [],
             "currencies": ["INR"],
         }
 
@@ -128,11 +139,70 @@ def test_every_operation_succeeds_with_the_answer_that_is_described(books, api):
     moments = {"as_of": hold["created_at"], "first_known_at": paid["created_at"]}
     call("GET", "/v1/accounts/{name}/restatement", at=wallet, **moments)
     call("GET", "/v1/balances", accounts=f"{bank},{wallet}", as_of=paid["created_at"])
+    for story in (send_events, listen, move_in, keep_control):
+        story(call, books, wallet)
     for route in ROUTES:
         if route.method == "GET" and not route.parameter and "balances" not in route.path:
             call("GET", route.path, **({"prefix": wallet} if "totals" in route.path else {}))
 
     assert reached == {(route.method, route.path) for route in ROUTES}
+
+
+def send_events(call, books, wallet):
+    call("POST", "/v1/chart", example_chart("marketplace"))
+    sale = event("payment.captured", order("4471"))
+    call("POST", "/v1/events", {"type": sale["type"], "data": sale["data"]})
+    call("POST", "/v1/events/batch", {"events": [sale, {}]})
+    call("POST", "/v1/events/missing", {"ids": [sale["id"], "lost"]})
+    trial = {"from": "2026-01-01", "chart": with_commission(example_chart("marketplace"), "6%", 2)}
+    call("POST", "/v1/templates/{template}/replay", trial, sale["type"])
+    messages = [{"position": "1", "text": "{"}]
+    [unbooked] = call("POST", "/v1/events/ingest", {"source": "a", "messages": messages})[
+        "unbooked"
+    ]
+    letter, why = unbooked["dead_letter"], {"reason": "cut short"}
+    call("GET", "/v1/dead-letters/{id}", at=letter)
+    call("POST", "/v1/dead-letters/{id}/dismiss", why, letter)
+    call("POST", "/v1/dead-letters/{id}/redrive", why | {"event": sale}, letter)
+
+
+def listen(call, books, wallet):
+    low = call("POST", "/v1/monitors", {"account": wallet, "direction": "below", "threshold": 100})
+    call("DELETE", "/v1/monitors/{id}", at=low["id"])
+    hook = call("POST", "/v1/webhooks", {"url": "https://shop.example/hook", "paused": True})["id"]
+    call("PATCH", "/v1/webhooks/{id}", {"types": ["hold.*"]}, hook)
+    for part in ("/rotate", "/replay"):
+        call("POST", "/v1/webhooks/{id}" + part, {}, hook)
+    for part in ("", "/deliveries"):
+        call("GET", "/v1/webhooks/{id}" + part, at=hook)
+    call("DELETE", "/v1/webhooks/{id}", at=hook)
+
+
+def move_in(call, books, wallet):
+    items = [wire(books.bank, wallet, 5, id=unique(), effective_at="2021-02-01T00:00:00Z")]
+    windows = [msgspec.to_builtins(controls_of(items))]
+    call("POST", "/v1/imports/lookup", {"names": [wallet]})
+    call("POST", "/v1/imports/check", {"kind": "history", "items": [*items, {}]})
+    id = call("POST", "/v1/imports", {"kind": "history", "name": "old", "windows": windows})["id"]
+    call("POST", "/v1/imports/{id}/windows", {"number": 1, "items": items}, id)
+    call("GET", "/v1/imports/{id}", at=id)
+    call("GET", "/v1/imports/{id}/windows", at=id)
+
+
+def keep_control(call, books, wallet):
+    for step in ("begin-closing", "close"):
+        call("POST", f"/v1/periods/{step}", {"through": "2021-12-31"})
+    call("POST", "/v1/periods/reopen", {"from": "1900-01-01", "reason": "a late file"})
+
+    colleague = books.acting_as("admin")
+    call("POST", "/v1/policy", {"covers": ["entries"]})
+    own = call("POST", "/v1/entries", wire(books.bank, wallet, 1), status=202)["proposal_id"]
+    call("GET", "/v1/proposals/{id}", at=own)
+    call("POST", "/v1/proposals/{id}/reject", {"reason": "withdrawn"}, own)
+    with pytest.raises(AwaitingApproval) as waiting:
+        colleague.set_policy([])
+    theirs = books.proposal(waiting.value.proposal_id)
+    call("POST", "/v1/proposals/{id}/approve", {"hash": theirs.hash}, theirs.id)
 
 
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.handler.__name__)
@@ -141,7 +211,7 @@ def test_generated_requests_get_documented_answers(books, api, seeded, route):
     strategies = [operation.as_strategy(GenerationMode.POSITIVE)]
     if route.query or route.body:
         strategies.append(operation.as_strategy(GenerationMode.NEGATIVE))
-    known = seeded[route.path.split("/")[2]] if route.parameter else []
+    known = seeded.get(route.path.split("/")[2], []) if route.parameter else []
 
     @settings(
         max_examples=15,
@@ -165,5 +235,7 @@ def test_generated_requests_get_documented_answers(books, api, seeded, route):
 
 
 def refuses_an_item(response):
-    is_batch = response.status_code == 200 and response.request.path_url.count("/batch")
+    is_batch = response.status_code == 200 and re.search(
+        "/(batch|check)", response.request.path_url
+    )
     return is_batch and any("error" in result for result in response.json()["results"])

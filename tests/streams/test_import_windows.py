@@ -140,7 +140,7 @@ def test_an_import_rides_out_a_server_that_is_killed(serve, new_database, tmp_pa
         with start_import(old, file) as importer:
             eventually(lambda: books.posted(wallet), seconds=120)
             server.stop(signal.SIGKILL)
-            assert "The server is away" in importer.stderr.readline()
+            assert "Waiting for the ledger" in importer.stderr.readline()
             server.start()
             assert "4,500 entries imported." in importer.stdout.read()
         assert importer.returncode == 0

@@ -57,7 +57,7 @@ def start_worker(server, topic, tmp_path):
     with ExitStack() as stack:
 
         def start(*flags):
-            command = [*BAHI, "ingest", "kafka", topic.name, "--kafka-properties", properties]
+            command = [*BAHI, "ingest", "kafka", topic.name, "--kafka-config", properties]
             log = tmp_path / unique("worker")
             with log.open("w") as output:
                 worker = subprocess.Popen(
@@ -139,5 +139,5 @@ def test_a_group_needs_a_name(server, brokers, tmp_path):
     path = tmp_path / "kafka.properties"
     path.write_text(f"bootstrap.servers={brokers}\ngroup.id=\n")
     settings = {"BAHI_URL": server.url, "BAHI_API_KEY": ADMIN_KEY}
-    said = reason("ingest", "kafka", "orders", "--kafka-properties", path, **settings)
+    said = reason("ingest", "kafka", "orders", "--kafka-config", path, **settings)
     assert "give group.id a value" in said

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from bahi.api import views
-from bahi.api.account_bodies import Clearing, Fx, Limits, NewAccount, NewLimit, Shared
+from bahi.api.account_bodies import Clearing, ClearsWithin, Fx, Limits, NewAccount, NewLimit, Shared
 from bahi.api.decoding import Amount, Label, Strict, described, positive_amount
 from bahi.domain.accounts import AccountType, Side
 from bahi.domain.chart import overdraft_limit_of
@@ -47,6 +47,7 @@ class ChartAccount(Strict, kw_only=True, omit_defaults=True):
     overdraft_limit: Amount | None = None
     ceiling: Amount | None = None
     limits: Limits = []
+    clears_within: ClearsWithin | None = None
     opens_on_first_use: bool = True
 
     def parsed(self) -> Pattern:
@@ -69,6 +70,7 @@ class ChartAccount(Strict, kw_only=True, omit_defaults=True):
             overdraft_limit=overdraft_limit_of(rules, current=None),
             ceiling=rules.ceiling,
             limits=rules.limits,
+            clears_within=self.clears_within,
             opens_on_first_use=self.opens_on_first_use,
         )
 
@@ -167,6 +169,7 @@ def account_of(pattern: Pattern) -> ChartAccount:
             )
             for it in pattern.limits
         ],
+        clears_within=pattern.clears_within,
         opens_on_first_use=pattern.opens_on_first_use,
     )
 

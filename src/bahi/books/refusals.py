@@ -13,7 +13,7 @@ from bahi.books.sharding import custody
 from bahi.domain.access import Caller, require_role
 from bahi.domain.commands import Movement, Redrive, RefusedRequest, Request
 from bahi.domain.decide import Verdict
-from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.errors import FINAL, Code, Refusal, invalid, quoted
 from bahi.domain.journal import entry_id
 from bahi.storage import queries
 from bahi.storage.connections import Row
@@ -72,9 +72,9 @@ async def redrive_of(books: Books, caller: Caller, key: str, reason: str, force:
 def found_key_used(verdict: Verdict) -> bool:
     """Whether a request was refused for what its key had met before, and was not judged."""
     refusal = verdict.result
-    return isinstance(refusal, Refusal) and (
-        verdict.replayed or refusal.code is Code.IDEMPOTENCY_CONFLICT
-    )
+    if not isinstance(refusal, Refusal):
+        return False
+    return refusal.code is Code.IDEMPOTENCY_CONFLICT or (verdict.replayed and refusal.code in FINAL)
 
 
 def another_attempt(request: Request, reason: str) -> Request:

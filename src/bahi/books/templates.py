@@ -8,6 +8,7 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import replace
 
+from bahi.books import proposals
 from bahi.books.ledger import Books
 from bahi.books.submitting import submit
 from bahi.domain.access import Caller, require_accounts
@@ -77,6 +78,13 @@ async def without_entries(books: Books, keys: list[str]) -> dict[str, Code | Non
             fates.pop(row["key"], None)
         elif row["code"] and row["key"] in fates:
             fates[row["key"]] = Code(row["code"])
+    if decided := await proposals.decision_keys(books.shards, list(fates)):
+        unbooked = await without_entries(books, list(decided.values()))
+        for key, decision in decided.items():
+            if decision in unbooked:
+                fates[key] = unbooked[decision] or Code.AWAITING_APPROVAL
+            else:
+                del fates[key]
     return fates
 
 

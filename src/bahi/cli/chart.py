@@ -19,7 +19,6 @@ from bahi.client.errors import InvalidRequest
 
 templates = App(name="templates", help="How events are booked, and replays of their history.")
 
-_SIGNS = {"added": "+", "changed": "~", "removed": "-"}
 _MOST_SKIPPED = 1000
 
 
@@ -169,10 +168,7 @@ def _show_templates(remote: Remote, shown: Chart) -> None:
 
 
 def _show_differences(applied: Chart) -> None:
-    for difference in applied.differences:
-        print(f"{_SIGNS[difference.change]} {difference.of} {difference.name}")
-        for detail in difference.details:
-            print(f"    {output.printable(detail)}")
+    output.show_differences(applied.differences)
     if any(it.change == "changed" and it.of == "account" for it in applied.differences):
         print("Accounts that are already open keep their rules: see `bahi accounts change`.")
 

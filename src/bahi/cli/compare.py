@@ -13,6 +13,7 @@ from cyclopts import Parameter
 from bahi.cli import moving, output
 from bahi.cli.files import AS_SAVED, FileOptions, naming
 from bahi.cli.moving import PositiveSide, Shown, counted
+from bahi.cli.patience import patiently
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
 from bahi.cli.typed import UsageError
@@ -37,12 +38,12 @@ def compare(
     remote: Remote = LOCAL,
 ) -> None:
     """Check every balance against another system's file. Exits with 1 if any differs."""
-    comparison = Comparison(moving.currencies_of(remote), prefix)
+    comparison = Comparison(remote.currencies, prefix)
     problems = Problems()
     with naming(file):
         table = Table(file, COLUMNS, reading, remote.zone)
         balances = Balances(table.columns, positive)
-        moving.patiently(partial(_take_ours, comparison, remote, prefix, as_of))
+        patiently(partial(_take_ours, comparison, remote, prefix, as_of))
         _take_theirs(comparison, table, balances, problems)
         balances.check_signs()
     if problems.count:

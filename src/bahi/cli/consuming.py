@@ -14,7 +14,14 @@ from bahi.client.events import Message
 _DEFAULTS = {"group.id": "bahi", "auto.offset.reset": "earliest"}
 # Whatever the file says. A producer's aborted transaction never happened.
 _FIXED = {"enable.auto.commit": "false", "isolation.level": "read_committed"}
-_NO_RIGHTS = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.GROUP_AUTHORIZATION_FAILED)
+# After any other, the consumer may have passed over messages that it could not read.
+_HARMLESS = (
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._MAX_POLL_EXCEEDED,
+    KafkaError._PARTITION_EOF,
+    KafkaError._TRANSPORT,
+    KafkaError._ALL_BROKERS_DOWN,
+)
 
 
 def consume(properties: dict[str, str], topics: Sequence[str], sender: Sender, size: int) -> None:
@@ -44,7 +51,7 @@ def _take(consumer: Consumer, size: int) -> list[confluent_kafka.Message]:
     first = consumer.poll(0.5)
     taken = [] if first is None else [first, *consumer.consume(size - 1, timeout=0)]
     for error in filter(None, (record.error() for record in taken)):
-        if error.fatal() or error.code() in _NO_RIGHTS:
+        if error.fatal() or error.code() not in _HARMLESS:
             raise KafkaException(error)
         print(f"Kafka: {error.str()}", file=sys.stderr)
     return [record for record in taken if not record.error()]

@@ -14,7 +14,6 @@ from bahi.cli.remote import Remote
 from bahi.cli.typed import UsageError
 from bahi.client.events import MAX_MESSAGE_BYTES, Message
 from bahi.domain.errors import quoted
-from bahi.domain.money import Currency
 from bahi.domain.templating.model import ENVELOPE
 from bahi.domain.templating.placeholders import word_in
 from bahi.domain.text import MAX_KEY_BYTES
@@ -71,9 +70,7 @@ class EventRows:
 
     def __init__(self, remote: Remote, path: Path, reading: Reading, type: str | None) -> None:
         self._type = type
-        self._currencies = {
-            it.code: Currency(it.code, it.scale) for it in remote.client.currencies()
-        }
+        self._currencies = remote.currencies
         self._templates = {it["name"]: it for it in remote.client.chart().templates}
         self._amounts = {name: _amounts_of(it) for name, it in self._templates.items()}
         parameters = {name for it in self._templates.values() for name in it.get("parameters", ())}

@@ -10,7 +10,8 @@ from pathlib import Path
 from cyclopts import Parameter
 
 from bahi.cli import output
-from bahi.cli.moving import Shown, counted, list_problems, note_unread, patiently
+from bahi.cli.moving import Shown, counted, list_problems, note_unread
+from bahi.cli.patience import patiently
 from bahi.cli.progress import progress
 from bahi.cli.remote import Remote
 from bahi.cli.typed import UsageError

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 from bahi.cli import output
 from bahi.cli.files import AS_SAVED, FileOptions, naming
 from bahi.cli.importing import Manner, Run
-from bahi.cli.moving import PositiveSide, currencies_of, last_instant
+from bahi.cli.moving import PositiveSide, last_instant
 from bahi.cli.remote import LOCAL, Remote
 from bahi.client.imports import Import, ImportWindow
 from bahi.files.table import Table
@@ -34,7 +34,7 @@ def accounts(
     remote: Remote = LOCAL,
 ) -> None:
     """Open the accounts in a file with the columns account, type and currency."""
-    currencies = currencies_of(remote)
+    currencies = remote.currencies
     run = Run("accounts", file, manner, remote, currencies)
     with naming(file):
         table = Table(file, AccountsFile.columns, reading, remote.zone)
@@ -55,7 +55,7 @@ def balances(
     remote: Remote = LOCAL,
 ) -> None:
     """Post opening balances from the columns account and balance, or account, debit and credit."""
-    currencies = currencies_of(remote)
+    currencies = remote.currencies
     instant = last_instant(as_of, remote.zone)
     run = Run("balances", file, manner, remote, currencies, force=force)
     with naming(file):
@@ -77,7 +77,7 @@ def history(
     remote: Remote = LOCAL,
 ) -> None:
     """Post past entries from the columns entry, date, account, and amount or debit and credit."""
-    currencies = currencies_of(remote)
+    currencies = remote.currencies
     run = Run("history", file, manner, remote, currencies, force=force)
     with naming(file):
         table = Table(file, HistoryFile.columns, reading, remote.zone)

@@ -14,9 +14,10 @@ from bahi.cli import output, typed
 from bahi.cli.event_files import open_events, template_amounts
 from bahi.cli.files import AS_SAVED, FileOptions, naming
 from bahi.cli.movements import ONCE, Attempt
+from bahi.cli.patience import FOR_EVER, patiently
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.sending import FULL_SPEED, Pace, Sender, in_batches, patiently
+from bahi.cli.sending import FULL_SPEED, Pace, Sender, in_batches
 from bahi.cli.typed import UsageError
 from bahi.client.events import MissingEvent
 from bahi.files.reading import Columns, Reading
@@ -79,7 +80,7 @@ def file(
     """Book a file's events in order: JSON Lines, CSV or xlsx. Running it again posts nothing."""
     sender = Sender(remote.client, path.name, pace)
     with naming(path):
-        events = patiently(lambda: open_events(remote, path, reading, type))
+        events = patiently(lambda: open_events(remote, path, reading, type), FOR_EVER)
         with progress("Checking", "events") as report:  # So that a bad file posts nothing.
             for count, read in enumerate(events, start=1):
                 report(count, read.progress)
@@ -98,7 +99,7 @@ def file(
 @ingest.command
 def kafka(
     *topics: str,
-    kafka_properties: Annotated[Path, Parameter(env_var="BAHI_KAFKA_PROPERTIES")],
+    kafka_config: Annotated[Path, Parameter(env_var="BAHI_KAFKA_CONFIG")],
     pace: Pace = FULL_SPEED,
     remote: Remote = LOCAL,
 ) -> None:
@@ -106,13 +107,13 @@ def kafka(
 
     Parameters
     ----------
-    kafka_properties
+    kafka_config
         A file of librdkafka's `NAME=VALUE` lines. Its `group.id` is `bahi` by default.
     """
     if not topics:
         raise UsageError("name at least one topic")
     try:
-        properties = read_properties(kafka_properties)
+        properties = read_properties(kafka_config)
     except ValueError as error:
         raise UsageError(str(error)) from None
     from bahi.cli.consuming import consume

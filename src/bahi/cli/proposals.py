@@ -110,9 +110,7 @@ def actions(
     remote: Remote = LOCAL,
 ) -> None:
     """Search what operators have done, newest first. TEXT is part of a reason, name or key."""
-    found = remote.client.actions(
-        principal=principal, action=action, text=text, start=start, end=end
-    )
+    found = remote.client.actions(text, principal=principal, action=action, start=start, end=end)
     output.show_list(
         remote,
         output.first(found, limit),

@@ -16,7 +16,7 @@ from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note
 from bahi.cli.typed import UsageError
 from bahi.client import Client, Leg
 from bahi.client.session import DEFAULT_URL
-from bahi.domain.money import format_amount
+from bahi.domain.money import Currency, format_amount
 
 _RETRY_SECONDS = 3
 
@@ -62,23 +62,24 @@ class Remote:
         return self.client.dry_run() if dry_run else self.client
 
     @cached_property
-    def _scales(self) -> dict[str, int]:
-        return {currency.code: currency.scale for currency in self.client.currencies()}
+    def currencies(self) -> dict[str, Currency]:
+        return {it.code: Currency(it.code, it.scale) for it in self.client.currencies()}
 
     @cached_property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.client.ledger().timezone)
 
     def money(self, amount: int | None, currency: str) -> str:
-        return "" if amount is None else format_amount(amount, self._scales[currency], grouped=True)
+        scale = self.currencies[currency].scale
+        return "" if amount is None else format_amount(amount, scale, grouped=True)
 
     def time(self, instant: datetime | None) -> str:
         return instant.astimezone(self.zone).isoformat(" ", "seconds") if instant else ""
 
     def amount(self, text: str, currency: str) -> int:
-        if currency not in self._scales:
+        if currency not in self.currencies:
             raise UsageError(f"there is no currency {currency}; see `bahi currencies list`")
-        return typed.minor_units(text, currency, self._scales[currency])
+        return typed.minor_units(text, currency, self.currencies[currency].scale)
 
     def leg(self, text: str) -> Leg:
         name, amount = typed.pair(text, "ACCOUNT=AMOUNT")

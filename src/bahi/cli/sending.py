@@ -11,8 +11,8 @@ from typing import Annotated, TypeVar
 from cyclopts import Parameter, validators
 
 from bahi.cli import output
+from bahi.cli.patience import FOR_EVER, patiently
 from bahi.client import Client
-from bahi.client.errors import OutcomeUnknown, Unavailable
 from bahi.client.events import Message, Unbooked
 
 Item = TypeVar("Item")
@@ -55,7 +55,7 @@ class Sender:
             time.sleep(max(self._next_at - time.monotonic(), 0))
             self._next_at = time.monotonic() + len(messages) / self._pace.rate
         while messages:
-            messages = patiently(partial(self._send_some, messages))
+            messages = patiently(partial(self._send_some, messages), FOR_EVER)
 
     def _send_some(self, messages: Sequence[Message]) -> Sequence[Message]:
         """Return the rest. A capture waits for its hold, so a full batch may never be answered."""
@@ -93,23 +93,6 @@ def in_batches(
             batch, length = [], 0
     if batch:
         yield batch
-
-
-def patiently(call: Callable[[], Item]) -> Item:
-    """For as long as the ledger is away. The call must be safe to repeat."""
-    has_waited = False
-    while True:
-        try:
-            answer = call()
-        except (Unavailable, OutcomeUnknown) as error:
-            if not has_waited:
-                print(f"Waiting for the ledger: {output.printable(error.detail)}", file=sys.stderr)
-            has_waited = True
-            time.sleep(0.5)
-            continue
-        if has_waited:
-            print("The ledger is back.", file=sys.stderr)
-        return answer
 
 
 def _tell(unbooked: list[Unbooked]) -> None:

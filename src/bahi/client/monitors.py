@@ -45,4 +45,4 @@ class MonitorCalls(Session):
         return self._list(Monitor, "/v1/monitors", {"prefix": prefix})
 
     def remove_monitor(self, monitor_id: str) -> Monitor:
-        return convert(self._write(f"/v1/monitors/{segment(monitor_id)}/remove", {}), Monitor)
+        return convert(self._write(f"/v1/monitors/{segment(monitor_id)}", {}, "DELETE"), Monitor)

@@ -82,10 +82,10 @@ class ProposalCalls(Session):
 
     def actions(
         self,
+        text: str | None = None,
         *,
         principal: str | None = None,
         action: str | None = None,
-        text: str | None = None,
         start: When | None = None,
         end: When | None = None,
     ) -> Iterator[Action]:

@@ -13,6 +13,7 @@ import tenacity
 from bahi.client import errors
 
 _PAGE_ROWS = 1000
+_EXPORT_SECONDS = 600  # A report over millions of accounts is slow to give its first row.
 _QUERY_NAMES = {"start": "from", "end": "to"}
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 # These say nothing of an earlier attempt: most come before the key is looked up.
@@ -61,7 +62,10 @@ class Transport:
 
     def stream(self, path: str, query: Query) -> Iterator[str]:
         try:
-            with self._http.stream("GET", path, params=_parameters(query)) as response:
+            parameters = _parameters(query)
+            with self._http.stream(
+                "GET", path, params=parameters, timeout=_EXPORT_SECONDS
+            ) as response:
                 if not response.is_success:
                     response.read()
                     raise _error_of(response, None, is_write=False)

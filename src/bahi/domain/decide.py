@@ -53,6 +53,8 @@ from bahi.domain.templating.applying import apply_chart
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
 
+_FOR_GOOD = {Code.ALREADY_REVERSED, Code.ALREADY_REDRIVEN, Code.HOLD_ENDED}
+
 Result = Entry | Account | LedgerWide | KeyGrant | Notice | Saga | Custody | Stamp
 
 
@@ -182,11 +184,12 @@ def _replay(draft: Draft, request: Request) -> Verdict | None:
 def _propose(
     draft: Draft, request: Request, carry_out: Callable[[Draft, Request], object]
 ) -> Result | Refusal:
-    """A malformed request is refused now. What depends on the moment is judged at approval."""
+    """What can never pass is refused now. What depends on the moment is judged at approval."""
     try:
         carry_out(draft.fork(), request)
     except Refusal as refusal:
-        if refusal.code not in FINAL and not isinstance(refusal, Withheld):
+        may_pass_later = refusal.code in FINAL - _FOR_GOOD or isinstance(refusal, Withheld)
+        if not may_pass_later:
             raise
     record = four_eyes.propose(draft, request)
     draft.append(record)

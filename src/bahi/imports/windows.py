@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bahi.books import submitting
+from bahi.books import proposals, submitting
 from bahi.books.ledger import Books
 from bahi.domain.access import Caller
 from bahi.domain.commands import OpenAccount, Post, Redrive, Request, Submission, make_request
@@ -49,6 +49,8 @@ async def apply(
     commands = await _commands(books, items, standings, force=force)
     if not commands:
         return standings
+    if any(isinstance(command, Post) for command in commands.values()):
+        await _check_policy(books, force=force)
     if equity := await _equity_to_open(books, items):
         await _submit(books, [make_request(it, caller, None) for it in equity])
 
@@ -58,6 +60,14 @@ async def apply(
     for index, refusal in zip(commands, await _submit(books, requests), strict=True):
         standings[index] = refusal or standings[index]
     return standings
+
+
+async def _check_policy(books: Books, *, force: bool) -> None:
+    """Each row would become a proposal, and nobody can judge a million of those."""
+    covers = (await proposals.get_policy(books)).covers
+    if "entries" in covers or (force and "forced" in covers):
+        detail = "an import cannot wait for approval: take entries out of the policy until it is in"
+        raise Refusal(Code.FORBIDDEN, detail)
 
 
 async def _commands(

@@ -1,5 +1,6 @@
 """How Kafka is reached: a file of librdkafka's properties, so that no secret is in a flag."""
 
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,6 +18,8 @@ def read_properties(path: Path) -> dict[str, str]:
         name, equals, value = line.partition("=")
         if not equals or not name.strip():
             raise ValueError(f"line {number} of {path} must have the form NAME=VALUE")
+        if re.fullmatch(r"""\s*(["']).*\1\s*""", value):
+            raise ValueError(f"line {number} of {path} must have no quotes around its value")
         properties[name.strip()] = value.strip()
     if not properties.get("bootstrap.servers"):
         raise ValueError(f"{path} needs a line such as bootstrap.servers=HOST:9092")

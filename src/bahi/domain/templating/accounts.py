@@ -21,6 +21,7 @@ def opening(pattern: Pattern, name: str) -> OpenAccount:
         overdraft_limit=pattern.overdraft_limit,
         ceiling=pattern.ceiling,
         limits=pattern.limits,
+        clears_within=pattern.clears_within,
     )
 
 

@@ -32,6 +32,7 @@ class Pattern(Struct, frozen=True, omit_defaults=True):
     overdraft_limit: int | None = None  # None: the balance may fall without limit.
     ceiling: int | None = None
     limits: tuple[Limit, ...] = ()
+    clears_within: int | None = None
     opens_on_first_use: bool = True
 
 

@@ -1,0 +1,281 @@
+"""Once the policy is on, no operator moves money or loosens a rule alone."""
+
+import json
+from functools import partial
+from hashlib import sha256
+from types import SimpleNamespace
+
+import pytest
+
+from bahi.client.errors import (
+    AlreadyDecided,
+    AlreadyReversed,
+    AwaitingApproval,
+    Forbidden,
+    IdempotencyConflict,
+    InsufficientFunds,
+    InvalidRequest,
+    Rejected,
+    Unauthenticated,
+    Unbalanced,
+    VersionConflict,
+)
+from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique, wire
+from tests.support.charts import example_chart, order, with_commission
+from tests.support.servers import run_bahi
+
+EVERYTHING = ["entries", "reversals", "forced", "limits", "templates", "reopenings"]
+
+
+@pytest.fixture(scope="module")
+def staff(server):
+    first = Bookkeeper(server.url)
+    with pytest.raises(InvalidRequest, match="a second principal first"):
+        first.set_policy(EVERYTHING)
+
+    def hire(principal, role, **rights):
+        return Bookkeeper(server.url, first.issue_key(principal, role, **rights).secret)
+
+    staff = SimpleNamespace(
+        maker=hire("maker", "operator", may_force=True),
+        makers_other_key=hire("maker", "operator"),
+        checker=hire("checker", "operator"),
+        narrow=hire("narrow", "operator", prefixes=["elsewhere"]),
+        second_admin=hire("second_admin", "admin"),
+        service=hire("checkout", "service"),
+    )
+    first.apply_chart(example_chart("marketplace"))
+    first.set_policy(EVERYTHING)
+    return staff
+
+
+@pytest.fixture
+def wallet(staff, books):
+    """With 1,000 in it. A service's entries need nobody's approval."""
+    return staff.service.wallet(1000)
+
+
+def proposed(call):
+    with pytest.raises(AwaitingApproval) as waiting:
+        call()
+    return waiting.value.proposal_id
+
+
+def approve(approver, proposal_id):
+    return approver.approve(proposal_id, approver.proposal(proposal_id).hash)
+
+
+def test_a_manual_entry_waits_and_then_posts_once_under_both_names(staff, books, wallet):
+    payee, key = books.wallet(), unique()
+    pay = partial(staff.maker.pay, wallet, payee, 300, idempotency_key=key)
+    id = proposed(pay)
+    assert proposed(pay) == id
+    with pytest.raises(IdempotencyConflict):
+        staff.service.pay(wallet, payee, 301, idempotency_key=key)
+    assert books.posted(payee) == 0
+    assert id in [it.id for it in books.proposals("pending", principal="maker")]
+
+    seen = staff.checker.proposal(id)
+    changes = {it.after.account: (it.before.posted, it.after.posted) for it in seen.effect.balances}
+    assert changes == {wallet: (1000, 700), payee: (0, 300)}
+    assert seen.hash == sha256(f"{id}\nmaker\n{seen.request}".encode()).hexdigest()
+
+    approvers = [staff.checker, staff.second_admin] * 4
+    decided = at_once([partial(it.approve, id, seen.hash) for it in approvers])
+    entry = pay()
+    assert {(it.status, it.entry_id) for it in decided} == {("approved", entry.id)}
+    assert (entry.principal, entry.approver) == ("maker", decided[0].decided_by)
+    assert [it.id for it in books.entries(idempotency_key=key)] == [entry.id]
+    assert books.posted(payee) == 300
+    assert id not in [it.id for it in books.proposals("pending")]
+
+
+def test_over_http_it_is_202_until_it_is_decided(staff, books, wallet):
+    body, key = wire(wallet, books.bank, 5), unique()
+    waiting = staff.maker.send("/v1/entries", body, key)
+    assert (waiting.status_code, waiting.json()["status"]) == (202, "awaiting_approval")
+
+    approve(staff.checker, waiting.json()["proposal_id"])
+    again = staff.maker.send("/v1/entries", body, key)
+    assert (again.status_code, again.headers["Idempotent-Replayed"]) == (200, "true")
+
+
+def test_nobody_approves_their_own_or_what_they_have_not_read(staff, books, wallet):
+    id = proposed(lambda: staff.maker.pay(wallet, books.bank, 5))
+    hash = books.proposal(id).hash
+    others = [staff.maker, staff.makers_other_key, staff.service, staff.narrow]
+    refusals = codes(at_once([partial(it.approve, id, hash) for it in others]))
+    assert refusals == ["forbidden", "forbidden", "forbidden", "not_found"]
+
+    another = books.proposal(proposed(lambda: staff.maker.pay(wallet, books.bank, 6)))
+    with pytest.raises(VersionConflict):
+        staff.checker.approve(id, another.hash)
+    assert books.posted(wallet) == 1000
+
+
+def test_approval_goes_by_the_balance_of_that_moment_and_runs_once(staff, books, wallet):
+    pay = partial(staff.maker.pay, wallet, books.bank, 800, idempotency_key=unique())
+    id = proposed(pay)
+    staff.service.pay(wallet, books.bank, 500)
+    assert books.proposal(id).effect.refusal["code"] == "insufficient_funds"
+    assert approve(staff.checker, id).status == "declined"
+
+    staff.service.deposit(wallet, 500)
+    assert approve(staff.second_admin, id).status == "declined"
+    with pytest.raises(InsufficientFunds):
+        pay()
+    assert [it.principal for it in books.actions(id, action="proposal.declined")] == ["checker"]
+    assert books.posted(wallet) == 1000
+
+
+def test_a_rejection_is_final(staff, books, wallet):
+    pay = partial(staff.maker.pay, wallet, books.bank, 5, idempotency_key=unique())
+    id = proposed(pay)
+    rejected = staff.checker.reject(id, "no ticket")
+    assert (rejected.status, rejected.decided_by) == ("rejected", "checker")
+
+    for again in (pay, lambda: approve(staff.second_admin, id)):
+        with pytest.raises(Rejected, match="no ticket"):
+            again()
+    assert books.posted(wallet) == 1000
+
+
+def test_of_an_approval_and_a_rejection_at_once_only_one_happens(staff, books, wallet):
+    payee, statuses = books.wallet(), []
+    for _ in range(10):
+        id = proposed(lambda: staff.maker.pay(wallet, payee, 1))
+        race = [
+            partial(staff.checker.approve, id, books.proposal(id).hash),
+            partial(staff.second_admin.reject, id, "no"),
+        ]
+        assert codes(at_once(race)) in (["ok", "already_decided"], ["rejected", "ok"])
+        statuses.append(books.proposal(id).status)
+    assert books.posted(payee) == statuses.count("approved")
+
+
+def test_every_way_in_which_an_operator_moves_money_waits(staff, books, wallet):
+    maker, bank, refused = staff.maker, books.bank, unique()
+    paid, hold = staff.service.pay(wallet, bank, 100), staff.service.reserve(wallet, bank, 100)
+    with pytest.raises(InsufficientFunds):
+        staff.service.pay(wallet, bank, 5000, idempotency_key=refused)
+
+    attempts = [
+        lambda: maker.pay(wallet, bank, 5000, force=True),
+        lambda: maker.pay(wallet, bank, 1, corrects=paid.id, reason="short"),
+        lambda: maker.reserve(wallet, bank, 1),
+        lambda: maker.capture(hold.id),
+        lambda: maker.void(hold.id),
+        lambda: maker.refund(paid.id),
+        lambda: maker.reverse(paid.id, "a mistake"),
+        lambda: maker.redrive(refused, "it was paid", force=True),
+        lambda: maker.post_batch([{"postings": transfer(wallet, bank, 1)}])[0],
+        lambda: maker.book_event("payment.captured", order("a")),
+    ]
+    assert codes(at_once(attempts)) == ["awaiting_approval"] * 10
+    books.owner = unique("owner")
+    with pytest.raises(Forbidden, match="cannot be in an atomic batch"):
+        maker.post_batch([{"postings": transfer(books.open("a"), books.open("b"), 1)}], atomic=True)
+    assert (books.posted(wallet), books.available(wallet)) == (900, 800)
+
+
+def test_what_could_never_pass_is_refused_and_not_proposed(staff, books, wallet):
+    with pytest.raises(Unbalanced):
+        staff.maker.post(legs({wallet: 5, books.bank: -4}))
+    paid = staff.service.pay(wallet, books.bank, 100)
+    approve(staff.checker, proposed(lambda: staff.maker.reverse(paid.id, "a mistake")))
+    with pytest.raises(AlreadyReversed):
+        staff.maker.reverse(paid.id, "a mistake")
+
+
+def test_a_limit_waits_but_a_freeze_does_not(staff, books, wallet):
+    assert staff.maker.change_account(wallet, status="frozen").status == "frozen"
+    id = proposed(lambda: staff.maker.change_account(wallet, overdraft_limit=500))
+    assert books.proposal(id).effect.account.overdraft_limit == 500
+    assert books.available(wallet) == 1000
+
+    approve(staff.checker, id)
+    assert books.available(wallet) == 1500
+    with pytest.raises(AlreadyDecided):
+        staff.second_admin.reject(id, "too late")
+
+
+def test_a_template_its_corrections_and_a_reopening_wait(staff, books):
+    seller = unique()
+    staff.service.book_event("payment.captured", order(seller), effective_at="2026-03-02T10:00:00Z")
+    mended = with_commission(example_chart("marketplace"), "6%", 2)
+    id = proposed(lambda: staff.maker.apply_chart(mended))
+    assert [it.name for it in books.proposal(id).effect.differences] == ["payment.captured"]
+    approve(staff.checker, id)
+
+    def replay():
+        march = {"start": "2026-03-01", "end": "2026-03-31"}
+        return next(staff.maker.replay("payment.captured", **march, post={"reason": "6%"}))
+
+    [waiting] = replay().skipped
+    assert replay().skipped == [waiting]
+    approve(staff.checker, waiting.detail.split()[0])
+    assert (replay().skipped, books.posted(f"seller_payable:{seller}")) == ([], 117_453)
+
+    staff.maker.begin_closing("2026-03-31")
+    id = proposed(lambda: staff.maker.reopen_period("2026-03-01", "a late file"))
+    assert books.periods().closing_through.month == 3
+    approve(staff.checker, id)
+    assert books.periods().closing_through.month == 2
+
+
+def test_a_new_key_works_only_once_another_admin_has_approved_it(staff, books):
+    with pytest.raises(AwaitingApproval) as waiting:
+        books.issue_key("newcomer", "operator")
+    id, newcomer = waiting.value.proposal_id, Bookkeeper(books.url, waiting.value.secret)
+    with pytest.raises(Unauthenticated):
+        newcomer.ledger()
+    with pytest.raises(Forbidden):
+        approve(staff.checker, id)
+
+    assert waiting.value.secret not in repr(approve(staff.second_admin, id))
+    assert newcomer.ledger().principal == "newcomer"
+
+
+def test_narrowing_the_policy_needs_four_eyes_and_widening_it_does_not(staff, books, wallet):
+    approve(staff.second_admin, proposed(lambda: books.set_policy(["forced"])))
+    staff.maker.pay(wallet, books.bank, 5)
+    proposed(lambda: staff.maker.pay(wallet, books.bank, 5, force=True))
+
+    books.set_policy(EVERYTHING)
+    proposed(lambda: staff.maker.pay(wallet, books.bank, 5))
+
+
+def test_the_log_has_what_operators_did_and_nothing_that_services_did(staff, books, wallet):
+    ticket = unique("TICKET")
+    paid = staff.service.pay(wallet, books.bank, 100, reference=ticket)
+    id = proposed(lambda: staff.maker.reverse(paid.id, f"see {ticket}", reason_code="duplicate"))
+    reversal = books.entry(approve(staff.checker, id).entry_id)
+    monitor = staff.checker.add_monitor(wallet, "below", 10)
+
+    found = [
+        (it.action, it.principal, it.approver, it.subject) for it in books.actions(ticket.lower())
+    ]
+    assert found == [
+        ("reversal", "maker", "checker", reversal.id),
+        ("proposal.made", "maker", None, id),
+    ]
+    assert reversal.reason_code == "duplicate"
+    latest = list(books.actions(principal="checker", start=paid.created_at))
+    assert [it.subject for it in latest] == [monitor.id, reversal.id]
+    assert "for checker as operator" in " ".join(it.subject for it in books.actions(action="key"))
+    with pytest.raises(Forbidden):
+        list(staff.narrow.actions())
+
+
+def test_at_the_command_line_the_approver_sees_the_effect_first(staff, books, wallet):
+    def bahi(person, *arguments):
+        return run_bahi(*arguments, BAHI_URL=books.url, BAHI_API_KEY=person.api_key)
+
+    posting = bahi(staff.maker, "post", f"{wallet}=2.50", f"{books.bank}=-2.50")
+    assert posting.returncode == 4
+    id = posting.stderr.split()[1]
+    assert "10.00 -> 7.50" in bahi(staff.checker, "proposals", "show", id).stdout
+
+    approval = ["proposals", "approve", id, "--hash", books.proposal(id).hash, "--json"]
+    assert json.loads(bahi(staff.checker, *approval).stdout)[0]["status"] == "approved"
+    assert books.posted(wallet) == 750
