@@ -128,7 +128,8 @@ def test_an_entry_cannot_be_put_beside_the_head(forger):
             forger.run(f"""
                 WITH next AS (SELECT {place} AS seq, now() AS at FROM head),
                     lines AS (INSERT INTO {POSTINGS} {forger.postings(SOUND)})
-                INSERT INTO entries SELECT seq, at, at, 'entry', false, 'forger' FROM next
+                INSERT INTO entries (seq, created_at, effective_at, type, principal)
+                SELECT seq, at, at, 'entry', 'forger' FROM next
             """)
 
 
