@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from bahi.books import first_use, loading
 from bahi.books.balances import Balance, present_balance
@@ -119,7 +120,8 @@ async def _as_one_shard(books: Books, submissions: list[Submission], names: Iter
         for name, counters in other.counters.items():
             bucket = draft.counters.get(name)
             draft.counters[name] = combined([bucket, counters]) if bucket else counters
-        draft.accounts.update(other.accounts)
+        for name, account in other.accounts.items():
+            draft.accounts[name] = replace(account, shard=draft.shard)
         draft.claims.update(other.claims)
         draft.refusals.update(other.refusals)
         draft.targets.update(other.targets)
