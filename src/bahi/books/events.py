@@ -15,7 +15,17 @@ from bahi.domain import clearing
 from bahi.domain.access import LEDGER, Caller, reaches
 from bahi.domain.accounts import Terms, is_under
 from bahi.domain.errors import Code, Fault
-from bahi.domain.journal import Change, Entry, EntryType, Line, Notice, Record, address_of, entry_id
+from bahi.domain.journal import (
+    Change,
+    Entry,
+    EntryType,
+    KeyGrant,
+    Line,
+    Notice,
+    Record,
+    address_of,
+    entry_id,
+)
 
 PART = "entry.part"
 
@@ -49,6 +59,8 @@ def events_of(shard: Shard, record: Record) -> list[Event]:
     if isinstance(record, Change):
         if record.type.endswith((".mirrored", ".confirmed")):
             return []
+        if record.stamp.by_operator and isinstance(record.subject, Notice | KeyGrant):
+            return []  # Keys, webhooks and the like are for the log of actions.
         type = record.subject.event if isinstance(record.subject, Notice) else record.type
         return [Event(id, type, shard.name, record)]
 
