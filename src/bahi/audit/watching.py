@@ -1,6 +1,164 @@
+"""The checks on a schedule: new records as they come, and patrols of all that is older."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+
+import structlog
+from prometheus_client import Counter, Gauge
+
 from bahi.audit.auditor import Auditor
-from bahi.books.ledger import Ledger
+from bahi.audit.checks import following
+from bahi.audit.checks.following import SQL
+from bahi.audit.checks.patrols import HEAD, PATROLS, Patrol
+from bahi.audit.checks.reading import Bounds, Reader
+from bahi.audit.findings import Finding
+from bahi.books import metrics
+from bahi.books.background import every
+from bahi.books.ledger import Books, Ledger
+from bahi.books.shard import Shard
+from bahi.books.submitting import submit
+from bahi.domain.access import LEDGER
+from bahi.domain.commands import Announce, ChangeAccount, Request, Submission
+from bahi.domain.errors import Fault
+from bahi.domain.journal import Notice
+from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
+from bahi.storage import queries
+from bahi.storage.connections import Row
+from bahi.storage.leases import Lease
+
+# Each of the two jobs works for one part of the time in this many, among all the shards.
+_FOLLOWING_PACE = 25
+_PATROL_PACE = 50
+_STEP = 5_000
+_PATIENCE_SECONDS = 1800
+_BETWEEN_ROUNDS = timedelta(seconds=10)
+_AT_ONCE = 200
+_SPENDS_REST_ON = ("counters", "running", "terms", "tallies")
+
+OPEN = Gauge("bahi_check_findings", "What the checks find wrong now", ["shard", "level"])
+DRIFT = Counter("bahi_drift", "Faults that the checks have confirmed", ["shard", "check"])
+
+log = structlog.get_logger()
 
 
 async def run_checks(ledger: Ledger, auditor: Auditor) -> None:
-    pass
+    watched: list[Shard] = []
+
+    async def watch_layout() -> None:
+        for shard in ledger.last_known.shards[len(watched) :]:
+            journal = (await auditor.journals())[shard.number]
+            watched.append(shard)
+            lease = Lease(shard.lookups, "checks")
+            tasks.create_task(lease.keep())
+            patrol = partial(_patrol, dict.fromkeys(PATROLS, 0.0))
+            for job, pace in ((_follow, _FOLLOWING_PACE), (patrol, _PATROL_PACE)):
+                rest = pace * len(ledger.last_known.shards)
+                reader = Reader(auditor, journal, _STEP, rest, _PATIENCE_SECONDS)
+                tasks.create_task(every(1, partial(lease.run, partial(job, reader))))
+            # Apart, so that no rest delays a quarantine.
+            tasks.create_task(every(1, partial(lease.run, partial(_raise_alarms, ledger, shard))))
+
+    async with asyncio.TaskGroup() as tasks:
+        await every(1, watch_layout)
+
+
+async def check_now(books: Books, auditor: Auditor) -> list[Finding]:
+    """Check every record that the schedule has not reached, and return all that is known to be
+    wrong. What it found earlier is looked at again, so that a mended fault is not among them."""
+    found: list[Finding] = []
+    for journal in (await auditor.journals())[: len(books.shards)]:
+        reader = Reader(auditor, journal)
+        known = queries.bind(SQL["findings"], limit=_AT_ONCE)
+        faults = [row for row in await journal.rows.fetch(*known) if row["level"] == "fault"]
+        for name, place in {(HEAD.name, 0), *((it["patrol"], it["place"]) for it in faults)}:
+            await following.look_at(reader, PATROLS[name], place, place)
+        [[checked, head]] = await journal.rows.fetch(SQL["cursor"])
+        while checked < head:
+            checked = await following.check_next(reader)
+        found += [finding_of(journal.name, row) for row in await journal.rows.fetch(*known)]
+    return found
+
+
+def finding_of(shard: str, row: Row) -> Finding:
+    return Finding(row["name"], row["detail"], shard, row["seq"], row["account"], row["level"])
+
+
+async def _follow(reader: Reader) -> None:
+    [[checked, head]] = await reader.journal.rows.fetch(SQL["cursor"])
+    metrics.FOLLOWER_LAG.labels(reader.journal.name, "checks").set(max(head - checked, 0))
+    if checked < head:
+        await following.check_next(_paced(reader, head))
+
+
+async def _patrol(seconds_spent: dict[str, float], reader: Reader) -> None:
+    """A step of the patrol that has had the least time, so that no long round holds up a short."""
+    states = {row["name"]: row for row in await reader.journal.rows.fetch(SQL["patrols"])}
+    resting = [
+        name for name, it in states.items() if not it["next_place"] and it["age"] < _BETWEEN_ROUNDS
+    ]
+    if due := [
+        name for name in sorted(PATROLS, key=seconds_spent.__getitem__) if name not in resting
+    ]:
+        bounds = await reader.bounds()
+        reader = _paced(reader, bounds.head)
+        for name in due[:1] if reader.rest else due:
+            started = time.monotonic()
+            with suppress(Fault):  # It may need a shard that is down.
+                await _take_step(reader, PATROLS[name], states.get(name), bounds)
+            seconds_spent[name] += time.monotonic() - started
+
+
+def _paced(reader: Reader, head: int) -> Reader:
+    """A shard that fits in one step costs too little to need a rest."""
+    return reader if head > reader.step else replace(reader, rest=0)
+
+
+async def _take_step(reader: Reader, patrol: Patrol, state: Row | None, bounds: Bounds) -> None:
+    low = state["next_place"] if state else 0
+    last = state["last_place"] if state and low else patrol.last_place(bounds)
+    high = min(await patrol.end_of_step(reader, low), last)
+    await following.look_at(reader, patrol, low, high)
+    places = {"next_place": high + 1 if high < last else 0, "last_place": last}
+    await reader.journal.rows.fetch(*queries.bind(SQL["move_patrol"], patrol=patrol.name, **places))
+
+
+async def _raise_alarms(ledger: Ledger, shard: Shard) -> None:
+    """Each finding has keys of its own, so that raising it again adds nothing."""
+    [counts] = await shard.background.fetch(SQL["counts"])
+    for level in ("fault", "warning"):
+        OPEN.labels(shard.name, level).set(counts[level])
+    if not counts["unannounced"]:
+        return
+    rows = await shard.background.fetch(*queries.bind(SQL["unannounced"], limit=_AT_ONCE))
+    doubted = {
+        it["account"]: it for it in rows if it["is_guarded"] and it["name"] in _SPENDS_REST_ON
+    }
+    requests = [quarantine(name, True, it["id"].hex) for name, it in doubted.items()]
+    requests += [_announcement(shard, row) for row in rows]
+    await submit(await ledger.books(), Submission(tuple(requests)))
+    await shard.background.fetch(*queries.bind(SQL["announced"], ids=[it["id"] for it in rows]))
+    for row in rows:
+        DRIFT.labels(shard.name, row["name"]).inc()
+        log.warning("drift_found", shard=shard.name, check=row["name"], detail=row["detail"])
+
+
+def quarantine(account: str, is_on: bool, occasion: str) -> Request:
+    """The check of terms knows these records by their keys."""
+    key = f"{RESERVED_KEY_PREFIX}quarantine:{occasion}"
+    return Request(ChangeAccount(account, quarantined=is_on), LEDGER, key)
+
+
+def _announcement(shard: Shard, row: Row) -> Request:
+    data = {
+        "check": row["name"],
+        "detail": row["detail"][:500],
+        "shard": shard.name,
+        "seq": row["seq"],
+        "account": row["account"],
+    }
+    notice = Notice("check.failed", parse_document(data, "check.failed"), row["account"])
+    return Request(Announce(notice), LEDGER, f"{RESERVED_KEY_PREFIX}finding:{row['id'].hex}")

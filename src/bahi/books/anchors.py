@@ -36,10 +36,10 @@ async def fold(connection: Connection, after: int, through: int) -> None:
                 await _cut(connection, anchor["account_id"], anchor["level"], start, end, through)
     for row in busy:
         if row["is_due"]:
-            await _extend(connection, row["account_id"], through)
+            await extend(connection, row["account_id"], through)
 
 
-async def _extend(connection: Connection, account_id: int, through: int) -> None:
+async def extend(connection: Connection, account_id: int, through: int) -> None:
     """Anchor the end of the statement, at each level that has enough below it."""
     level = 0
     while True:

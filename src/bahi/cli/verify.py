@@ -1,5 +1,187 @@
-from collections.abc import Callable
+"""bahi verify, bahi rebuild, bahi checks and bahi open-items"""
 
-from cyclopts import App
+import getpass
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-COMMANDS: list[App | Callable[..., None]] = []
+from cyclopts import App, Parameter
+
+from bahi.audit.findings import Finding
+from bahi.cli import output
+from bahi.cli.local import HERE, Local
+from bahi.cli.progress import Report, progress
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
+
+if TYPE_CHECKING:
+    from bahi.audit.auditor import Auditor
+    from bahi.audit.rebuilding import Rebuilt
+
+_MOST_SHOWN = 100  # Of each check and level.
+
+Json = Annotated[bool, Parameter(env_var="BAHI_JSON")]
+
+
+@dataclass
+class _Tally:
+    """It counts every finding and keeps the first, so that a ruined table fills no memory."""
+
+    shown: dict[Finding, None] = field(default_factory=dict)
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def add(self, finding: Finding) -> None:
+        if finding not in self.shown:
+            self.counts[finding.level, finding.check] += 1
+            if self.counts[finding.level, finding.check] <= _MOST_SHOWN:
+                self.shown[finding] = None
+
+    def count(self, level: str) -> int:
+        return sum(count for (its, _), count in self.counts.items() if its == level)
+
+
+def verify(*, public_key: Path | None = None, json: Json = False, local: Local = HERE) -> None:
+    """Run every check on the raw rows. It only reads. Exits with 1 if anything is wrong.
+
+    Parameters
+    ----------
+    public_key
+        The key that the seals must be signed with. Default: those in the data folder.
+    """
+    from bahi.audit import verifying
+
+    tally = _Tally()
+
+    async def run(auditor: "Auditor") -> None:
+        for finding in await _check_seals(auditor, public_key):
+            tally.add(finding)
+        with progress("Checking the books", "records") as shown:
+            async for _, _, placed in verifying.verify(auditor, shown):
+                tally.add(placed.finding)
+
+    local.audit(run)
+    _conclude(tally, "The books are", json)
+
+
+async def _check_seals(auditor: "Auditor", public_key: Path | None) -> list[Finding]:
+    from bahi.audit.seal_checks import check_seals
+
+    with _evidence("Checking the seals") as shown:
+        return await check_seals(auditor, public_key, shown)
+
+
+@contextmanager
+def _evidence(doing: str) -> Iterator[Report]:
+    from bahi.audit.signing import EvidenceError
+
+    try:
+        with progress(doing, "records") as shown:
+            yield shown
+    except (EvidenceError, OSError) as error:
+        raise UsageError(str(error)) from None
+
+
+def _conclude(tally: _Tally, subject: str, json: bool) -> None:
+    faults, warnings = tally.count("fault"), tally.count("warning")
+    levels = ("note", "warning", "fault")
+    findings = sorted(tally.shown, key=lambda it: levels.index(it.level))
+    left_out = tally.counts.total() - len(findings)
+    if json:
+        counts = {"faults": faults, "warnings": warnings, "left_out": left_out}
+        output.print_json({"sound": not faults, **counts, "findings": findings})
+    else:
+        _print_findings(findings)
+        if left_out:
+            print(f"{left_out:,} more like these are left out.")
+        verdict = "NOT sound" if faults else "sound"
+        print(f"{subject} {verdict}. Faults: {faults:,}. Warnings: {warnings:,}.")
+    if faults:
+        sys.exit(1)
+
+
+def rebuild(*, json: Json = False, local: Local = HERE) -> None:
+    """Restore from the journal whatever has drifted from it, and lift quarantines.
+
+    It changes nothing while the journal itself fails a check. Servers may go on running.
+    """
+    from bahi.audit import rebuilding
+    from bahi.books.ledger import open_ledger
+    from bahi.books.preparing import Identity
+    from bahi.books.shard import Options
+    from bahi.domain.access import Caller
+
+    async def run(auditor: "Auditor") -> "Rebuilt":
+        of_seals = await _check_seals(auditor, None)
+        caller = Caller(f"local:{getpass.getuser()}", "operator")
+        identity = Identity(bytes.fromhex(auditor.id), auditor.zone)
+        async with open_ledger(local.sites(), identity, Options()) as ledger:
+            with progress("Checking the books", "records") as shown:
+                return await rebuilding.rebuild(ledger.last_known, auditor, caller, of_seals, shown)
+
+    done = local.audit(run)
+    if json:
+        output.print_json(done)
+    elif done.refused_for:
+        _print_findings(done.refused_for[:_MOST_SHOWN])
+    else:
+        _print_findings(done.mended[:_MOST_SHOWN], "mended")
+        _print_findings(done.remaining[:_MOST_SHOWN])
+        print(f"Faults mended: {len(done.mended):,}. Quarantines lifted: {len(done.released):,}.")
+    if done.refused_for:
+        raise UsageError("nothing was rebuilt, since the journal itself is in doubt: restore it")
+    if done.remaining:
+        raise UsageError("what remains can be mended only by the database's owner")
+
+
+def _print_findings(findings: Sequence[Finding], label: str | None = None) -> None:
+    for it in findings:
+        shard = "" if it.shard is None else f", shard {it.shard}"
+        print(output.printable(f"{label or it.level} ({it.check}{shard}): {it.detail}"))
+
+
+def checks(*, remote: Remote = LOCAL) -> None:
+    """Show what the scheduled checks have found. Exits with 1 if anything is wrong."""
+    state = remote.client.checks()
+    if remote.json:
+        output.print_json(state)
+    else:
+        rows = []
+        for it in state.shards:
+            rounds = [at for at in it.patrols.values() if at]
+            last = remote.time(min(rounds)) if len(rounds) == len(it.patrols) else "not yet"
+            rows.append((it.name, it.records, it.checked_through, last, it.faults, it.warnings))
+        columns = ["Shard", "Records", "Checked", "All patrolled", "Faults", "Warnings"]
+        output.print_table(columns, rows)
+        for found in state.findings:
+            where = f"{found.check}, shard {found.shard}"
+            print(output.printable(f"{found.level} ({where}): {found.detail}"))
+    if not state.sound:
+        sys.exit(1)
+
+
+def open_items(account: str, /, *, limit: int = 100, remote: Remote = LOCAL) -> None:
+    """List what is open on a clearing account, by reference.
+
+    Parameters
+    ----------
+    limit
+        0 shows all.
+    """
+    output.show_list(
+        remote,
+        output.first(remote.client.open_items(account), limit),
+        {
+            "Reference": lambda it: it.reference or "(none)",
+            "Amount": lambda it: remote.money(it.amount, it.currency),
+            "Since": lambda it: remote.time(it.since),
+            "Age": lambda it: f"{timedelta(seconds=it.age_seconds)}{', overdue' * it.overdue}",
+        },
+    )
+
+
+COMMANDS: list[App | Callable[..., None]] = [verify, checks, open_items, rebuild]

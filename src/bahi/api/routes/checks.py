@@ -1,5 +1,43 @@
 """Checks"""
 
-from bahi.api.routing import Routes
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
+
+from bahi.api import views
+from bahi.api.decoding import PageQuery
+from bahi.api.routing import Call, Routes
+from bahi.audit import check_states
+from bahi.domain.accounts import parse_name
 
 routes = Routes()
+
+
+class OpenItem(Struct):
+    reference: Annotated[str | None, Meta(description="Null for all the postings that have none")]
+    amount: Annotated[views.Amount, Meta(description="On the account's normal side")]
+    currency: str
+    since: Annotated[datetime, Meta(description="The effective time at which it was opened")]
+    age_seconds: int
+    overdue: Annotated[bool, Meta(description="Older than the account's `clears_within`")]
+
+
+@routes.add("GET", "/v1/checks")
+async def get_checks(call: Call) -> check_states.CheckState:
+    """How far the scheduled checks have come, and what they find wrong."""
+    return await check_states.state_of_checks(call.books, call.caller)
+
+
+@routes.add("GET", "/v1/accounts/{name}/open-items")
+async def list_open_items(call: Call, name: str, query: PageQuery) -> views.Page[OpenItem]:
+    """The references under which a clearing account's postings do not yet sum to zero."""
+    name = parse_name(name, "name")
+    page = await check_states.list_open_items(call.books, call.caller, name, query.paging)
+    return views.page_of(page, _open_item)
+
+
+def _open_item(item: check_states.Uncleared) -> OpenItem:
+    fields: dict[str, Any] = {**asdict(item), "amount": views.amount(item.amount)}
+    return OpenItem(**fields)

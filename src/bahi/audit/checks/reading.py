@@ -1,0 +1,89 @@
+"""How the checks read a shard: in short snapshots, with a rest after each if they must be quiet."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from bahi.audit.auditor import Auditor, Journal
+from bahi.audit.findings import Finding
+from bahi.domain.errors import Code, Fault
+from bahi.storage import queries
+from bahi.storage.connections import Connection, Row
+
+SQL = queries.load("bahi.audit.checks", "reading")
+
+_LONGEST_WORK_SECONDS = 10  # Any longer, and it was more likely waiting than working.
+
+
+class Placed(NamedTuple):
+    place: int  # Where its patrol must look to find it again.
+    finding: Finding
+
+
+class Bounds(NamedTuple):
+    head: int
+    pruned: int
+    last_account: int
+
+
+@dataclass(frozen=True)
+class View:
+    """A shard at one moment."""
+
+    journal: Journal
+    connection: Connection
+    head: int
+    pruned: int
+
+    async def fetch(self, sql: str, **parameters: object) -> list[Row]:
+        known = {"shard": self.journal.number, "head": self.head, "pruned": self.pruned}
+        return await self.connection.fetch(*queries.bind(sql, **known, **parameters))
+
+    def placed(self, check: str, rows: Iterable[Row]) -> list[Placed]:
+        """Each row has a `place` and a `detail`, and may have a `seq`, `account` and `level`."""
+
+        def finding(row: Row) -> Finding:
+            where = (self.journal.name, row.get("seq"), row.get("account"))
+            return Finding(check, row["detail"], *where, level=row.get("level") or "fault")
+
+        return [Placed(row["place"], finding(row)) for row in rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Reader:
+    auditor: Auditor
+    journal: Journal
+    step: int = 25_000  # About how many records one snapshot reads.
+    rest: float = 0  # For how many seconds to rest, after each second of work.
+    patience_s: float | None = None  # For one snapshot.
+
+    @asynccontextmanager
+    async def view(self, *, remembers: bool = False) -> AsyncIterator[View]:
+        """It is read-only, unless it is to write in the checks' own tables."""
+        mode = SQL["own_tables" if remembers else "read_only"]
+        async with self.paced(), self.journal.rows.session() as connection:
+            await connection.execute(SQL["begin"] + SQL["settings"] + mode)
+            yield await self.view_on(connection)
+            await connection.execute("COMMIT")
+
+    @asynccontextmanager
+    async def paced(self) -> AsyncIterator[None]:
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(self.patience_s):
+                yield
+        except TimeoutError:
+            detail = f"the database of shard {self.journal.name} did not answer in time"
+            raise Fault(Code.UNAVAILABLE, detail) from None
+        await asyncio.sleep(self.rest * min(time.monotonic() - started, _LONGEST_WORK_SECONDS))
+
+    async def view_on(self, connection: Connection) -> View:
+        [(head, pruned, _)] = await connection.fetch(SQL["bounds"])
+        return View(self.journal, connection, head, pruned)
+
+    async def bounds(self) -> Bounds:
+        [bounds] = await self.journal.rows.fetch(SQL["bounds"])
+        return Bounds(*bounds)

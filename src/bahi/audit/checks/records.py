@@ -1,0 +1,30 @@
+"""Checks of a range of the journal, and of what is kept about its entries."""
+
+from bahi.audit.checks.reading import Placed, Reader, View
+from bahi.storage import queries
+
+SQL = queries.load("bahi.audit.checks", "records")
+SEQUELS = queries.load("bahi.audit.checks", "sequels")
+
+TRUE_HOLDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_holds"]
+TRUE_REFUNDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_refunds"]
+
+_CHECKS = {
+    **SQL,
+    "holds": TRUE_HOLDS + SEQUELS["holds"],
+    "refunds": TRUE_REFUNDS + SEQUELS["refunds"],
+}
+
+
+async def check_records(reader: Reader, low: int, high: int) -> list[Placed]:
+    async with reader.view() as view:
+        return await check_records_in(view, low, high)
+
+
+async def check_records_in(view: View, low: int, high: int) -> list[Placed]:
+    low, high = max(low, view.pruned + 1), min(high, view.head)
+    found: list[Placed] = []
+    if low <= high:
+        for check, sql in _CHECKS.items():
+            found += view.placed(check, await view.fetch(sql, low=low, high=high))
+    return found
