@@ -34,7 +34,13 @@ WHERE shard = -1
 _KEYS = "SELECT digest FROM idempotency_keys UNION SELECT key_digest(key) FROM refusals"
 
 _FINDINGS = """
-WITH posted AS (
+WITH entries AS (
+    SELECT * FROM entries WHERE seq > (SELECT through FROM pruned)
+), postings AS (
+    SELECT * FROM postings WHERE seq > (SELECT through FROM pruned)
+), reservations AS (
+    SELECT * FROM reservations WHERE seq > (SELECT through FROM pruned)
+), posted AS (
     SELECT account_id AS id,
         sum(greatest(amount, 0)) AS debits, sum(greatest(-amount, 0)) AS credits
     FROM postings GROUP BY 1
@@ -50,18 +56,27 @@ WITH posted AS (
     GROUP BY 1
 ), running AS (
     SELECT name, balance_after,
-        sum(amount) OVER (PARTITION BY id ORDER BY seq, leg)
+        (sum(amount) OVER (PARTITION BY id ORDER BY seq, leg)
+            + coalesce(was.debits - was.credits, 0))
             * CASE WHEN type IN ('asset', 'expense') THEN 1 ELSE -1 END AS balance
-    FROM postings JOIN accounts ON id = account_id
+    FROM postings JOIN accounts ON id = account_id LEFT JOIN checkpoints AS was USING (account_id)
 ), journal AS (
-    SELECT seq, created_at FROM entries UNION ALL SELECT seq, created_at FROM changes
+    SELECT seq, created_at FROM entries
+    UNION ALL SELECT seq, created_at FROM changes
+    UNION ALL SELECT seq, recorded_at(seq) FROM pruned, generate_series(1, through) AS seq
 )
 SELECT 'unbalanced', seq::text FROM postings JOIN accounts ON id = account_id
 GROUP BY seq, currency HAVING sum(amount) <> 0
 UNION ALL
 SELECT 'counters', name
 FROM accounts LEFT JOIN posted USING (id) LEFT JOIN pending USING (id) LEFT JOIN touched USING (id)
-WHERE (accounts.debits, accounts.credits, pending_debits, pending_credits, version) <> (
+LEFT JOIN checkpoints AS was ON account_id = id
+WHERE (
+    accounts.debits - coalesce(was.debits, 0), accounts.credits - coalesce(was.credits, 0),
+    accounts.pending_debits - coalesce(was.pending_debits, 0),
+    accounts.pending_credits - coalesce(was.pending_credits, 0),
+    accounts.version - coalesce(was.version, 0)
+) <> (
     coalesce(posted.debits, 0), coalesce(posted.credits, 0),
     coalesce(pending.debits, 0), coalesce(pending.credits, 0), coalesce(times, 0))
 UNION ALL

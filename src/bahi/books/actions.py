@@ -2,14 +2,19 @@
 
 import asyncio
 from datetime import datetime
+from functools import partial
 from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from bahi.books import records
+from bahi.books.archive import finding
+from bahi.books.archive.bounds import Bounds
+from bahi.books.archive.shelf import Pruned
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.books.records import Fields
 from bahi.books.shard import Shard
 from bahi.books.submitting import submit
 from bahi.domain.access import Caller, require_every_account
@@ -20,6 +25,8 @@ from bahi.domain.text import parse_document
 from bahi.storage import queries
 
 SQL = queries.load("bahi.books", "actions")
+
+_WORDS = ("key", "kind", "reference", "reason", "reason_code", "redrive_reason", "target_id")
 
 
 class Search(Struct, frozen=True):
@@ -50,16 +57,46 @@ async def find_actions(
     pager = Pager(books.id, paging, Positions, "actions", search)
 
     async def on(shard: Shard) -> list[tuple[Position, Record]]:
-        statement = queries.bind(
-            SQL["list"],
-            limit=pager.rows_to_fetch,
-            **asdict(search),
-            **seq_range(pager, shard.number, newest_first=True),
-        )
-        rows = await shard.reports.fetch(*statement)
-        async with shard.history.session() as connection:
-            found = await records.records_at(connection, shard.number, [it["seq"] for it in rows])
-        return [(Position(shard.number, seq, created_at), found[seq]) for seq, created_at in rows]
+        below = seq_range(pager, shard.number, newest_first=True)["below"]
+        statement = queries.bind(SQL["bounds"], below=below, **asdict(search))
+        [(above, below)] = await shard.lookups.fetch(*statement)
+        latest = partial(_latest, shard, search, above, below, pager.rows_to_fetch)
+        seqs = await shard.archive.steadily(latest)
+        found = await shard.read(shard.history, records.records_at, seqs)
+        return [
+            (Position(shard.number, seq, found[seq].stamp.created_at), found[seq]) for seq in seqs
+        ]
 
     found = list(chain(*await asyncio.gather(*map(on, books.shards))))
     return interleaved(pager, found, newest_first=True)
+
+
+async def _latest(
+    shard: Shard, search: Search, above: int, below: int, limit: int, pruned: Pruned
+) -> list[int]:
+    statement = queries.bind(
+        SQL["list"], above=above, below=below, pruned=pruned.through, limit=limit, **asdict(search)
+    )
+    seqs = [row["seq"] for row in await shard.reports.fetch(*statement)]
+    if len(seqs) == limit:
+        above = seqs[-1]
+    wanted = finding.Wanted(
+        bounds=Bounds(above=above, through=min(below - 1, pruned.through)),
+        where=[("by_operator", "==", True)],
+        columns=["principal", "approver", "type", *_WORDS],
+        passes=partial(_passes, search),
+        newest_first=True,
+        limit=limit,
+    )
+    seqs += [row["seq"] for row in await finding.find(shard.archive, pruned, wanted)]
+    return sorted(seqs, reverse=True)[:limit]
+
+
+def _passes(search: Search, entry: Fields) -> bool:
+    """What actions.sql asks of the tables."""
+    words = " ".join(entry[column] for column in _WORDS if entry[column] is not None)
+    return (
+        search.principal in (None, entry["principal"], entry["approver"])
+        and search.action in (None, entry["type"])
+        and (search.text or "").lower() in words.lower()
+    )

@@ -3,16 +3,21 @@
 import asyncio
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from msgspec import Struct
 
 from bahi.books import cuts
+from bahi.books.archive.shelf import Pruned
+from bahi.books.archive.sums import archived_part
 from bahi.books.chart import find_buckets, no_such_account, shard_of
+from bahi.books.cuts import Extent
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.shard import Shard
 from bahi.domain.access import Caller, require_accounts
 from bahi.domain.accounts import Counters, Side, Terms, available_balance, combined, posted_balance
+from bahi.domain.errors import Code, Fault
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -78,13 +83,7 @@ async def get_balances(
         rows = list((await _rows(shards[0], list(names))).values())
     else:
         _, extents = await cuts.take(books, shards, moment.known_before)
-        query = SQL["balances_at_cut" if moment == NOW else "past_balances"]
-        asked = [
-            extent.shard.history.fetch(
-                *queries.bind(query, names=names, before=moment.before, **extent.parameters)
-            )
-            for extent in extents
-        ]
+        asked = [it.shard.archive.steadily(partial(_rows_at, it, names, moment)) for it in extents]
         rows = [row for answer in await asyncio.gather(*asked) for row in answer]
 
     buckets: dict[str, list[Row]] = {}
@@ -107,6 +106,12 @@ async def list_overdrawn(books: Books, caller: Caller, paging: Paging) -> Page[B
     return pager.page([_present([row]) for row in rows], lambda balance: balance.account)
 
 
+def check_recent(extent: Extent, pruned: Pruned) -> None:
+    """Pending amounts at a cut are the present ones less what the tables have since."""
+    if extent.through < pruned.through:
+        raise Fault(Code.UNAVAILABLE, "it met pruning under way; nothing happened")
+
+
 async def _shards_of(books: Books, names: Sequence[str]) -> list[Shard]:
     if len(books.shards) == 1:
         return list(books.shards)
@@ -122,6 +127,21 @@ async def _shards_of(books: Books, names: Sequence[str]) -> list[Shard]:
 async def _rows(shard: Shard, names: list[str]) -> dict[str, Row]:
     rows = await shard.lookups.fetch(*queries.bind(SQL["balances"], names=names))
     return {row["name"]: row for row in rows}
+
+
+async def _rows_at(
+    extent: Extent, names: Sequence[str], moment: Moment, pruned: Pruned
+) -> list[Row]:
+    if moment == NOW:
+        check_recent(extent, pruned)
+        query, archived = SQL["balances_at_cut"], None
+    else:
+        query = SQL["past_balances"]
+        archived = await archived_part(extent, pruned, moment.before, names=names)
+    statement = queries.bind(
+        query, names=names, before=moment.before, archived=archived, **extent.parameters
+    )
+    return await extent.shard.history.fetch(*statement)
 
 
 def _present(buckets: list[Row]) -> Balance:

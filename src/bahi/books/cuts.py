@@ -42,9 +42,12 @@ class Extent(Struct, frozen=True):
     strays: list[int]
 
     @property
+    def horizon(self) -> int:
+        return max([self.through, *self.strays])
+
+    @property
     def parameters(self) -> dict[str, object]:
-        horizon = max([self.through, *self.strays])
-        return {"through": self.through, "strays": self.strays, "horizon": horizon}
+        return {"through": self.through, "strays": self.strays, "horizon": self.horizon}
 
 
 async def take(

@@ -1,24 +1,31 @@
 """Finding entries. A key with prefixes sees only those whose accounts it all reaches."""
 
 import asyncio
+from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from itertools import chain
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from bahi.books import cuts, proposals, records
+from bahi.books.archive import finding
+from bahi.books.archive.bounds import Bounds, Condition
+from bahi.books.archive.shelf import Pruned
 from bahi.books.chart import Bucket, get_buckets
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.books.records import Fields
 from bahi.books.shard import Shard
 from bahi.books.sharding import custody, parts
 from bahi.books.sharding.jobs import shard_of_entry
 from bahi.domain.access import Caller, reaches, require_accounts
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import EntryState, EntryType, entry_id
+from bahi.domain.times import EARLIEST, LATEST
 from bahi.storage import queries
-from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.books", "search")
 
@@ -135,21 +142,78 @@ async def _search(
         parameters |= extent.parameters
 
     order = SQL["newest_first" if newest_first else "oldest_first"]
-    statement = queries.bind(
-        "".join([SQL["entries"], *conditions, order]),
-        limit=pager.rows_to_fetch,
-        **seq_range(pager, shard.number, newest_first=newest_first),
-        **parameters,
-    )
+    query, limit = "".join([SQL["entries"], *conditions, order]), pager.rows_to_fetch
+    parameters |= seq_range(pager, shard.number, newest_first=newest_first)
     # A caller that asks for the fate of its key must not wait behind reports.
     pool = shard.lookups if search.key else shard.reports
-    return _found(shard, await pool.fetch(*statement))
+
+    async def in_tables(pruned: Pruned, limit: int) -> Sequence[Fields]:
+        hot = parameters | {"above": max(parameters["above"], pruned.through), "limit": limit}
+        return await pool.fetch(*queries.bind(query, **hot))
+
+    async def in_archive(pruned: Pruned, limit: int) -> Sequence[Fields]:
+        if not pruned.through:
+            return []
+        bounds = await _bounds(shard, pruned, parameters)
+        wanted = finding.Wanted(
+            bounds=bounds,
+            where=_conditions(search),
+            columns=["template"] * bool(search.template) + ["metadata"] * bool(search.metadata_key),
+            passes=partial(_passes, parameters),
+            account_id=parameters.get("account_id"),
+            caller=caller,
+            newest_first=newest_first,
+            limit=limit,
+        )
+        return await finding.find(shard.archive, pruned, wanted)
+
+    async def in_both(pruned: Pruned) -> list[Fields]:
+        first, second = (in_tables, in_archive) if newest_first else (in_archive, in_tables)
+        rows = await first(pruned, limit)
+        return [*rows, *(await second(pruned, limit - len(rows)) if len(rows) < limit else ())]
+
+    return _found(shard, await shard.archive.steadily(in_both))
 
 
-def _found(shard: Shard, rows: list[Row]) -> _Found:
+async def _bounds(shard: Shard, pruned: Pruned, asked: dict[str, Any]) -> Bounds:
+    """With the next two, this asks of the archive what search.sql asks of the tables."""
+    above = max(asked["above"], asked.get("earlier", 0))
+    through = min(asked["below"] - 1, pruned.through, asked.get("horizon", pruned.through))
+    if "key" in asked:
+        [[seq]] = await shard.lookups.fetch(*queries.bind(SQL["claim"], key=asked["key"]))
+        above, through = max(above, seq - 1), min(through, seq)
+    start, end = asked.get("start", EARLIEST), asked.get("end", LATEST)
+    return Bounds(above=above, through=through, start=start, end=end)
+
+
+def _conditions(search: Search) -> list[Condition]:
+    equal = {
+        "reference": search.reference,
+        "kind": search.kind,
+        "type": search.type,
+        "target_id": search.linked_to,
+        "forced": search.forced,
+    }
+    return [(column, "==", value) for column, value in equal.items() if value is not None]
+
+
+def _passes(asked: dict[str, Any], entry: Fields) -> bool:
+    seq = entry["seq"]
+    return (
+        ("account_id" in asked or entry["origin"] is None)
+        and seq not in asked.get("earlier_strays", ())
+        and (seq <= asked.get("through", seq) or seq in asked["strays"])
+        and finding.text_at(entry.get("template"), "name") == asked.get("template")
+        and finding.text_at(entry.get("metadata"), asked.get("metadata_key", ""))
+        == asked.get("metadata_value")
+    )
+
+
+def _found(shard: Shard, rows: Sequence[Fields]) -> _Found:
+    places = [Position(shard.number, row["seq"], row["created_at"]) for row in rows]
     return [
-        (Position(shard.number, seq, created_at), origin or entry_id(shard.number, seq, created_at))
-        for seq, created_at, origin in rows
+        (place, row["origin"] or entry_id(shard.number, row["seq"], row["created_at"]))
+        for place, row in zip(places, rows, strict=True)
     ]
 
 
@@ -181,7 +245,7 @@ async def _states(books: Books, ids: list[str]) -> list[EntryState]:
     async def whole(state: EntryState) -> EntryState:
         return replace(state, entry=await parts.completed(books.shards, state.entry))
 
-    asked = [it.coalesced(_at_home).get(id) for id in ids if (it := shard_of_entry(books, id))]
+    asked = [it.look_up(_at_home, id) for id in ids if (it := shard_of_entry(books, id))]
     states = [state for state in await asyncio.gather(*asked) if state]
     spanning = await asyncio.gather(*(whole(state) for state in states if state.entry.span))
     completed = iter(spanning)
@@ -189,9 +253,7 @@ async def _states(books: Books, ids: list[str]) -> list[EntryState]:
 
 
 async def _at_home(shard: Shard, ids: list[str]) -> dict[str, EntryState]:
-    async with shard.lookups.session() as connection:
-        entries = await records.entries_named(connection, shard.number, ids)
-        states = await records.states_of(connection, shard.number, entries)
+    states = await shard.read(shard.lookups, records.states_named, ids)
     return {state.entry.id: state for state in states}
 
 

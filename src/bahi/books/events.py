@@ -148,12 +148,11 @@ async def _accounts_behind(shards: Sequence[Shard], record: Record) -> list[str]
 
 async def _at_home(shards: Sequence[Shard], id: str) -> Entry:
     home = address_of(id).shard
-    entry = await shards[home].coalesced(_entries).get(id) if home < len(shards) else None
+    entry = await shards[home].look_up(_entries, id) if home < len(shards) else None
     if entry is None:
         raise Fault(Code.UNAVAILABLE, f"the home of {id} does not show it")
     return entry
 
 
 async def _entries(shard: Shard, ids: list[str]) -> dict[str, Entry]:
-    async with shard.lookups.session() as connection:
-        return {it.id: it for it in await records.entries_named(connection, shard.number, ids)}
+    return {it.id: it for it in await shard.read(shard.lookups, records.entries_named, ids)}

@@ -92,9 +92,11 @@ async def read(books: Books, place: Place, selection: Selection, limit: int) -> 
             events.append(event)
         behind = [track for track in behind if track.is_behind]
 
-    found |= {track.shard: None for track in tracks if track.has_failed}
+    found |= {track.shard: None for track in tracks if track.fault}
     if not events and not any(found.values()):
-        raise Fault(Code.UNAVAILABLE, "the database is unavailable; nothing happened")
+        faults = [track.fault for track in tracks if track.fault]
+        detail = faults[0].detail if faults else "the database is unavailable; nothing happened"
+        raise Fault(Code.UNAVAILABLE, detail)
     passed = {track.shard.number: track.passed for track in tracks}
     return Reading(events, place | passed, bool(behind), found)
 
@@ -139,7 +141,7 @@ class _Track:
         self.shard = shard
         self.passed = place.get(shard.number, _START)
         self.ahead: deque[_Step] = deque()
-        self.has_failed = False
+        self.fault: Fault | None = None
         self._shards = books.shards
         self._end = Mark(head.seq, head.created_at)
         self._stride = 0
@@ -149,7 +151,7 @@ class _Track:
 
     @property
     def is_behind(self) -> bool:
-        return self.passed != self._end and not self.has_failed
+        return self.passed != self._end and not self.fault
 
     def next_time(self) -> datetime:
         return self.ahead[0][0].created_at or EARLIEST
@@ -164,15 +166,16 @@ class _Track:
             steps = await self._steps_through(min(self.passed.seq + self._stride, self._end.seq))
             events = [event for _, event in steps if event]
             wanted = {event.id for event in await selected(self._shards, events, selection)}
-        except Fault:
-            self.has_failed = True
+        except Fault as fault:
+            self.fault = fault
         else:
             self.ahead += [(mark, it if it and it.id in wanted else None) for mark, it in steps]
 
     async def _steps_through(self, last: int) -> list[_Step]:
         # The marked record is read again, to see that it is still the one that was passed.
         seqs = range(max(self.passed.seq, 1), last + 1)
-        stretch = await self.shard.coalesced(_stretches).get(seqs) or {}
+        is_old = seqs.start <= self.shard.archive.last_known.through
+        stretch = await self.shard.coalesced(_stretches, is_old=is_old).get(seqs) or {}
         marked = stretch.get(self.passed.seq)
         if (
             len(stretch) < len(seqs)
@@ -201,6 +204,5 @@ async def _stretches(shard: Shard, asked: list[range]) -> dict[range, dict[int, 
     """Readers at one place share a read, and together they use only one connection."""
     found = {}
     for seqs in set(asked):
-        async with shard.lookups.session() as connection:
-            found[seqs] = await records.records_at(connection, shard.number, list(seqs))
+        found[seqs] = await shard.read(shard.lookups, records.records_at, list(seqs))
     return found

@@ -3,11 +3,14 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from dataclasses import replace as replaced
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from bahi.books.records import Recalled
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Fault
@@ -28,8 +31,11 @@ def is_bulk(submission: Submission) -> bool:
 class _Ticket:
     submission: Submission
     answer: asyncio.Future[Decision]
+    lane: "_Lane"
     taken: int = 0  # How many of its requests the writer has had.
     verdicts: list[Verdict] = field(default_factory=list)
+    recalled: Recalled = field(default_factory=dict)
+    set_aside_at: int | None = None  # From this request on, it comes again on another ticket.
 
 
 class Part(Struct, frozen=True):
@@ -37,12 +43,13 @@ class Part(Struct, frozen=True):
 
     submission: Submission
     ticket: _Ticket
-    is_first: bool
+    start: int  # Its place among the submission's requests.
 
     @property
     def is_wanted(self) -> bool:
         """Once a part has failed, later ones must not post out of their order."""
-        return not self.ticket.answer.done()
+        set_aside_at = self.ticket.set_aside_at
+        return not self.ticket.answer.done() and (set_aside_at is None or self.start < set_aside_at)
 
     def settle(self, outcome: Decision | Fault) -> None:
         ticket = self.ticket
@@ -54,7 +61,7 @@ class Part(Struct, frozen=True):
                 ticket.answer.set_result(ticket.verdicts)
         elif isinstance(outcome, Rejection):
             ticket.answer.set_result(outcome)
-        elif self.is_first:
+        elif not self.start:
             ticket.answer.set_exception(Fault(outcome.code, outcome.detail))
         else:
             detail = "the write failed after some items; send the same keys again"
@@ -68,7 +75,7 @@ class _Lane:
 
     def add(self, ticket: _Ticket) -> None:
         self.tickets.append(ticket)
-        self.size += len(ticket.submission.requests)
+        self.size += len(ticket.submission.requests) - ticket.taken
 
     def take(self, room: int) -> list[Part]:
         parts = []
@@ -78,7 +85,7 @@ class _Lane:
             part = whole
             if len(whole.requests) > _BULK_REQUESTS and not (whole.atomic or whole.routed):
                 part = replace(whole, requests=whole.requests[start : start + room])
-            parts.append(Part(part, ticket, is_first=not start))
+            parts.append(Part(part, ticket, start))
             ticket.taken += len(part.requests)
             room -= len(part.requests)
             self.size -= len(part.requests)
@@ -93,6 +100,7 @@ class Inbox:
         self._singles, self._bulk = _Lane(), _Lane()
         self._arrival = asyncio.Event()
         self._shared_until = 0.0
+        self._aside: set[asyncio.Task[None]] = set()
 
     @property
     def size(self) -> int:
@@ -112,9 +120,32 @@ class Inbox:
         """Urgent work is the ledger's own, and never waits behind bulk work."""
         answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
         lane = self._bulk if is_bulk(submission) and not urgent else self._singles
-        lane.add(_Ticket(submission, answer))
-        self._arrival.set()
+        self._add(_Ticket(submission, answer, lane))
         return answer
+
+    def set_aside(self, part: Part, recall: Callable[[], Awaitable[Recalled]]) -> None:
+        """A part, and the rest of its submission, waits for the archive while others go on."""
+        ticket = part.ticket
+        if ticket.set_aside_at is not None:  # A later part went first, and must not overtake it.
+            part.settle(Fault(Code.UNAVAILABLE, "it met pruning under way; nothing happened"))
+            return
+        ticket.set_aside_at = part.start
+
+        async def come_again() -> None:
+            try:
+                recalled = {**ticket.recalled, **await recall()}
+            except Fault as fault:
+                part.settle(fault)
+            else:
+                self._add(replaced(ticket, taken=part.start, recalled=recalled, set_aside_at=None))
+
+        task = asyncio.create_task(come_again())
+        self._aside.add(task)
+        task.add_done_callback(self._aside.discard)
+
+    def _add(self, ticket: _Ticket) -> None:
+        ticket.lane.add(ticket)
+        self._arrival.set()
 
     async def take(self) -> list[Part]:
         """Whatever is waiting, with no timer: a lone request is a batch of one."""

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from bahi.books import loading_peers, records
+from bahi.books.records import NOTHING_RECALLED, Recalled
 from bahi.domain.clearing import is_clearing
 from bahi.domain.commands import (
     ApplyChart,
@@ -47,6 +48,7 @@ async def load(
     shard: int,
     zone: ZoneInfo,
     submissions: Sequence[Submission],
+    recalled: Recalled,
     more_names: Iterable[str] = (),
 ) -> Loaded:
     requests = [request for submission in submissions for request in submission.requests]
@@ -68,12 +70,12 @@ async def load(
     named = len(names)
     if head["any_key_used"]:
         draft.refusals = await refusals_of(connection, keys)
-        draft.claims = await claims_of(connection, shard, keys)
+        draft.claims = await claims_of(connection, shard, keys, recalled)
     if target_ids:
-        await _load_targets(connection, draft, target_ids)
+        await _load_targets(connection, draft, target_ids, recalled)
         names.update(name for state in draft.targets.values() for name in state.entry.accounts)
     if has_peers:
-        names.update(await loading_peers.load(connection, draft, requests, keys))
+        names.update(await loading_peers.load(connection, draft, requests, keys, recalled))
     if head["any_key_used"] or target_ids or len(names) > named:
         rows = await _head_and_accounts(connection, [], names)
     for row in rows:
@@ -119,17 +121,23 @@ async def refusals_of(connection: Connection, keys: list[str]) -> dict[str, Refu
     return {row["key"]: records.refused_of(row) for row in rows}
 
 
-async def claims_of(connection: Connection, shard: int, keys: list[str]) -> dict[str, Record]:
+async def claims_of(
+    connection: Connection, shard: int, keys: list[str], recalled: Recalled = NOTHING_RECALLED
+) -> dict[str, Record]:
     claims = await connection.fetch(*queries.bind(SQL["claims"], keys=keys))
-    by_seq = await records.records_at(connection, shard, [claim["seq"] for claim in claims])
+    by_seq = await records.records_at(
+        connection, shard, [claim["seq"] for claim in claims], recalled
+    )
     return {claim["key"]: by_seq[claim["seq"]] for claim in claims}
 
 
-async def _load_targets(connection: Connection, draft: Draft, ids: set[str]) -> None:
-    entries = await records.entries_named(connection, draft.shard, ids)
+async def _load_targets(
+    connection: Connection, draft: Draft, ids: set[str], recalled: Recalled
+) -> None:
+    entries = await records.entries_named(connection, draft.shard, ids, recalled)
     # Reversing a refund gives its amount back to the entry that it refunded.
     earlier = {entry.target_id or "" for entry in entries if entry.type in ("refund", "reversal")}
-    entries += await records.entries_named(connection, draft.shard, earlier - ids)
+    entries += await records.entries_named(connection, draft.shard, earlier - ids, recalled)
     for state in await records.states_of(connection, draft.shard, entries):
         draft.targets[state.entry.id] = state
 

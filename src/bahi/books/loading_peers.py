@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.json import decode
 
 from bahi.books import records
+from bahi.books.records import Recalled
 from bahi.domain import clearing, peers
 from bahi.domain.commands import Request, depends_on
 from bahi.domain.draft import Draft
@@ -25,7 +26,11 @@ def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:
 
 
 async def load(
-    connection: Connection, draft: Draft, requests: Sequence[Request], keys: list[str]
+    connection: Connection,
+    draft: Draft,
+    requests: Sequence[Request],
+    keys: list[str],
+    recalled: Recalled,
 ) -> list[str]:
     """Return the names of further accounts to load."""
     commands = [request.command for request in requests]
@@ -38,7 +43,7 @@ async def load(
         for row in await connection.fetch(SQL["received"]):
             draft.received[row["source"]] = row["seq"]
     if ended := [entry.target_id or "" for entry in arriving if entry.ending]:
-        parts = await records.parts_named(connection, draft.shard, ended)
+        parts = await records.parts_named(connection, draft.shard, ended, recalled)
         for state in await records.states_of(connection, draft.shard, parts):
             draft.targets[state.entry.id] = state
     await _load_reserves(connection, draft, requests, arriving)

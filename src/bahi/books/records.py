@@ -1,13 +1,19 @@
-"""Rows, as the domain's records."""
+"""Rows, as the domain's records.
 
-from collections.abc import Iterable, Sequence
+Nothing here waits for the archive while it holds a connection. A function that needs a pruned entry
+raises `Archived`. Its caller fetches the entry, and calls again with that in `recalled`.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
 
 from msgspec.json import decode
 
 from bahi.domain import clearing
 from bahi.domain.accounts import Account, Counters, Limit, Tally, Terms
 from bahi.domain.commands import Movement, RefusedRequest
-from bahi.domain.errors import Code
+from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import (
     Change,
     Conversion,
@@ -51,6 +57,17 @@ _SUBJECTS: dict[str, type[Subject]] = {
     "key": KeyGrant,
     "notice": Notice,
 }
+
+Recalled = Mapping[int, Entry]  # From the archive, by seq.
+Fields = Row | Mapping[str, Any]  # A row of a table, or the same from the archive.
+
+NOTHING_RECALLED: Recalled = MappingProxyType({})
+
+
+class Archived(Fault):
+    def __init__(self, seqs: list[int]) -> None:
+        super().__init__(Code.UNAVAILABLE, "it needs entries from the archive; nothing happened")
+        self.seqs = seqs
 
 
 def account_of(row: Row) -> Account:
@@ -111,32 +128,40 @@ def refused_of(row: Row) -> RefusedRequest:
     )
 
 
-async def entries_at(connection: Connection, shard: int, seqs: Sequence[int]) -> list[Entry]:
-    """The entries and parts among these records, in the order asked."""
-    if not seqs:
-        return []
-    rows = await connection.fetch(*queries.bind(SQL["entries"], seqs=seqs))
-    lines: dict[tuple[int, str], list[Line]] = {}
-    for row in await connection.fetch(*queries.bind(SQL["lines"], seqs=seqs)):
+def entries_of(shard: int, rows: Iterable[Fields], lines: Iterable[Fields]) -> dict[int, Entry]:
+    parts: dict[tuple[int, str], list[Line]] = {}
+    for row in lines:
         line = Line(row["name"], row["amount"], row["currency"], row["version"], row["balance"])
-        lines.setdefault((row["seq"], row["part"]), []).append(line)
-    entries = {row["seq"]: _entry_of(shard, row, lines) for row in rows}
+        parts.setdefault((row["seq"], row["part"]), []).append(line)
+    return {row["seq"]: _entry_of(shard, row, parts) for row in rows}
+
+
+async def entries_at(
+    connection: Connection, shard: int, seqs: Sequence[int], recalled: Recalled
+) -> list[Entry]:
+    """The entries and parts among these records, in the order asked."""
+    entries = await _entries_at_hand(connection, shard, seqs, recalled)
+    await _check_none_pruned(connection, [seq for seq in seqs if seq not in entries])
     return [entries[seq] for seq in seqs if seq in entries]
 
 
-async def entries_named(connection: Connection, shard: int, ids: Iterable[str]) -> list[Entry]:
+async def entries_named(
+    connection: Connection, shard: int, ids: Iterable[str], recalled: Recalled
+) -> list[Entry]:
     wanted = set(ids)
     seqs = {place.seq for id in wanted if (place := locate_entry(id)) and place.shard == shard}
-    entries = await entries_at(connection, shard, sorted(seqs))
+    entries = await entries_at(connection, shard, sorted(seqs), recalled)
     return [entry for entry in entries if entry.id in wanted]
 
 
-async def parts_named(connection: Connection, shard: int, ids: Iterable[str]) -> list[Entry]:
+async def parts_named(
+    connection: Connection, shard: int, ids: Iterable[str], recalled: Recalled
+) -> list[Entry]:
     """This shard's parts of other shards' entries, as far as they have arrived."""
     sources, seqs, times = zip(*map(address_of, set(ids)), strict=True)
     statement = queries.bind(SQL["arrived"], sources=sources, seqs=seqs, times=times)
     rows = await connection.fetch(*statement)
-    return await entries_at(connection, shard, [row["seq"] for row in rows])
+    return await entries_at(connection, shard, [row["seq"] for row in rows], recalled)
 
 
 async def chart_at(connection: Connection, version: int | None = None) -> Chart | None:
@@ -145,12 +170,27 @@ async def chart_at(connection: Connection, version: int | None = None) -> Chart 
     return decode(row["subject"], type=Chart) if row else None
 
 
-async def records_at(connection: Connection, shard: int, seqs: Sequence[int]) -> dict[int, Record]:
-    found: list[Record] = [*await entries_at(connection, shard, seqs)]
+async def records_at(
+    connection: Connection, shard: int, seqs: Sequence[int], recalled: Recalled
+) -> dict[int, Record]:
+    found: dict[int, Record] = {**await _entries_at_hand(connection, shard, seqs, recalled)}
     if len(found) < len(seqs):
         rows = await connection.fetch(*queries.bind(SQL["changes"], seqs=seqs))
-        found += [change_of(row) for row in rows]
-    return {record.stamp.seq: record for record in found}
+        found |= {row["seq"]: change_of(row) for row in rows}
+        await _check_none_pruned(connection, [seq for seq in seqs if seq not in found])
+    return found
+
+
+async def states_at(
+    connection: Connection, shard: int, seqs: Sequence[int], recalled: Recalled
+) -> list[EntryState]:
+    return await states_of(connection, shard, await entries_at(connection, shard, seqs, recalled))
+
+
+async def states_named(
+    connection: Connection, shard: int, ids: Iterable[str], recalled: Recalled
+) -> list[EntryState]:
+    return await states_of(connection, shard, await entries_named(connection, shard, ids, recalled))
 
 
 async def states_of(connection: Connection, shard: int, entries: list[Entry]) -> list[EntryState]:
@@ -162,7 +202,24 @@ async def states_of(connection: Connection, shard: int, entries: list[Entry]) ->
     return [_state_of(shard, entry, by_id[entry.id]) for entry in entries]
 
 
-def _stamp_of(row: Row) -> Stamp:
+async def _entries_at_hand(
+    connection: Connection, shard: int, seqs: Sequence[int], recalled: Recalled
+) -> dict[int, Entry]:
+    entries = {seq: recalled[seq] for seq in seqs if seq in recalled}
+    if seqs := [seq for seq in seqs if seq not in entries]:
+        # Pruning takes entries before their lines, so an entry that is read last had them all.
+        lines = await connection.fetch(*queries.bind(SQL["lines"], seqs=seqs))
+        rows = await connection.fetch(*queries.bind(SQL["entries"], seqs=seqs))
+        entries |= entries_of(shard, rows, lines)
+    return entries
+
+
+async def _check_none_pruned(connection: Connection, seqs: list[int]) -> None:
+    if seqs and (rows := await connection.fetch(*queries.bind(SQL["pruned"], seqs=seqs))):
+        raise Archived([row["seq"] for row in rows])
+
+
+def _stamp_of(row: Fields) -> Stamp:
     return Stamp(
         row["seq"],
         row["created_at"],
@@ -174,7 +231,7 @@ def _stamp_of(row: Row) -> Stamp:
     )
 
 
-def _entry_of(shard: int, row: Row, lines: dict[tuple[int, str], list[Line]]) -> Entry:
+def _entry_of(shard: int, row: Fields, lines: dict[tuple[int, str], list[Line]]) -> Entry:
     seq = row["seq"]
     entry = Entry(
         id=row["origin"] or entry_id(shard, seq, row["created_at"]),

@@ -102,10 +102,8 @@ async def _followers(books: Books, ids: list[str]) -> dict[str, list[EntryState]
     """The adjustments and reversals of each entry, and theirs in turn."""
 
     async def on(shard: Shard, targets: list[str]) -> list[EntryState]:
-        async with shard.history.session() as connection:
-            rows = await connection.fetch(*queries.bind(SQL["followers"], ids=targets))
-            found = await records.entries_at(connection, shard.number, [it["seq"] for it in rows])
-            return await records.states_of(connection, shard.number, found)
+        rows = await shard.history.fetch(*queries.bind(SQL["followers"], ids=targets))
+        return await shard.read(shard.history, records.states_at, sorted(it["seq"] for it in rows))
 
     followers: dict[str, list[EntryState]] = {id: [] for id in ids}
     original_of = {id: id for id in ids}

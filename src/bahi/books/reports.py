@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack
+from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
 from msgspec import Struct
 
 from bahi.books import cuts
-from bahi.books.balances import NOW, Moment
+from bahi.books.archive.shelf import Pruned
+from bahi.books.archive.sums import archived_part
+from bahi.books.balances import NOW, Moment, check_recent
 from bahi.books.cuts import Cut, Extent
 from bahi.books.ledger import Books
 from bahi.books.paging import MAX_PAGE_ROWS, Page, Pager, Paging
@@ -17,7 +20,7 @@ from bahi.books.statements import Period
 from bahi.domain.access import Caller
 from bahi.domain.accounts import AccountType, Side, normal_side
 from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.storage.connections import Connection, Row
 
 SQL = queries.load("bahi.books", "reports")
 
@@ -75,10 +78,12 @@ async def get_trial_balance(
     else:
         cut, extents = await cuts.take(books, books.shards, query.period.known_before)
         after = _START
-    asked = [
-        extent.shard.reports.fetch(*_statement(caller, query, extent, after, pager.rows_to_fetch))
-        for extent in extents
-    ]
+
+    async def on(extent: Extent, pruned: Pruned) -> list[Row]:
+        statement = await _statement(caller, query, extent, pruned, after, pager.rows_to_fetch)
+        return await extent.shard.reports.fetch(*statement)
+
+    asked = [extent.shard.archive.steadily(partial(on, extent)) for extent in extents]
     rows = _summed(chain(*await asyncio.gather(*asked)))
 
     def place_after(row: TrialRow) -> _Place:
@@ -94,12 +99,24 @@ async def stream_trial_balance(
     """Every row and then the totals, computed once and read in flat memory."""
     _, extents = await cuts.take(books, books.shards, query.period.known_before)
     totals: list[Row] = []
+
+    async def begin(
+        extent: Extent, connection: Connection, pruned: Pruned
+    ) -> tuple[Any, list[Row]]:
+        statement = await _statement(caller, query, extent, pruned, _START, None)
+        cursor = await connection.cursor(*statement)
+        return cursor, await cursor.fetch(1)  # A total, for which every row is computed.
+
     async with AsyncExitStack() as stack:
-        unsent: dict[Any, list[Row]] = {}  # By each shard's cursor.
+        beginning = []
         for extent in extents:
             connection = await stack.enter_async_context(extent.shard.exports.session())
             await stack.enter_async_context(connection.transaction(readonly=True))
-            unsent[await connection.cursor(*_statement(caller, query, extent, _START, None))] = []
+            beginning.append((extent.shard.archive, partial(begin, extent, connection)))
+        unsent: dict[Any, list[Row]] = {}  # By each shard's cursor.
+        for cursor, first in await asyncio.gather(*(it.steadily(step) for it, step in beginning)):
+            unsent[cursor] = []
+            totals += first
         while unsent:
             for cursor, rows in list(unsent.items()):
                 # Every cursor is read in each round, or PostgreSQL would end an idle one.
@@ -122,7 +139,9 @@ async def stream_trial_balance(
 async def get_totals(
     books: Books, caller: Caller, prefix: str | None, moment: Moment, *, only_fx: bool = False
 ) -> list[Total]:
-    async def on(extent: Extent) -> list[Row]:
+    async def on(extent: Extent, pruned: Pruned) -> list[Row]:
+        if moment == NOW:
+            check_recent(extent, pruned)
         statement = queries.bind(
             SQL["totals"],
             shard=extent.shard.number,
@@ -131,24 +150,34 @@ async def get_totals(
             reach=caller.prefixes,
             before=moment.before,
             is_now=moment == NOW,
+            archived=await archived_part(extent, pruned, moment.before, prefix=prefix),
             **extent.parameters,
         )
         return await extent.shard.reports.fetch(*statement)
 
     _, extents = await cuts.take(books, books.shards, moment.known_before)
     by_currency: dict[str, list[Row]] = {}
-    for row in chain(*await asyncio.gather(*map(on, extents))):
+    asked = [extent.shard.archive.steadily(partial(on, extent)) for extent in extents]
+    for row in chain(*await asyncio.gather(*asked)):
         by_currency.setdefault(row["currency"], []).append(row)
     return [_total_of(by_currency[currency], moment) for currency in sorted(by_currency)]
 
 
-def _statement(
-    caller: Caller, query: TrialQuery, extent: Extent, after: _Group, limit: int | None
+async def _statement(
+    caller: Caller,
+    query: TrialQuery,
+    extent: Extent,
+    pruned: Pruned,
+    after: _Group,
+    limit: int | None,
 ) -> tuple[Any, ...]:
+    archived = partial(archived_part, extent, pruned, prefix=query.prefix)
     return queries.bind(
         SQL["trial_balance"],
         start=query.period.start,
         end=query.period.end,
+        archived_start=query.period.start and await archived(query.period.start),
+        archived_end=await archived(query.period.end),
         prefix=query.prefix,
         depth=query.depth,
         reach=caller.prefixes,

@@ -5,17 +5,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mappin
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from bahi.books import metrics
+from bahi.books.archive.shelf import Archive
 from bahi.books.coalescing import Coalescer, Key, Value
 from bahi.books.inbox import Inbox
+from bahi.books.records import NOTHING_RECALLED, Archived, Recalled
 from bahi.books.sites import Site
 from bahi.books.writer import Writer
 from bahi.storage.commits import Replicated
-from bahi.storage.connections import FRESH_PLANS, INDEX_WALKS, Pool, Row
+from bahi.storage.connections import FRESH_PLANS, INDEX_WALKS, Connection, Pool, Row
 from bahi.storage.schema import shard_schema
+from bahi.storage.vault import Vault
 
 WRITE_SECONDS = 8
 READ_SECONDS = 5
@@ -24,11 +27,14 @@ EXPORT_SECONDS = 600
 
 _PATIENT = {**FRESH_PLANS, "idle_in_transaction_session_timeout": "60s"}
 
+Asked = TypeVar("Asked")
+
 
 @dataclass(frozen=True)
 class Options:
     queue_limit: int = 10_000
     require_standby: bool = False
+    vault: Vault | None = None  # Without one, nothing that was pruned can be read.
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -43,17 +49,46 @@ class Shard:
     history: Pool  # Statements and past balances.
     reports: Pool  # Searches, and sums over many accounts.
     exports: Pool  # Reports that wait on their reader.
+    archive: Archive
     replica: "Shard | None" = None  # The same, but reading from a replica.
     primary: "Shard | None" = None  # If this is that.
     _coalescers: dict[Hashable, Coalescer[Any, Any]] = field(default_factory=dict, init=False)
 
     def coalesced(
-        self, fetch: Callable[..., Awaitable[Mapping[Key, Value]]], *more: Hashable
+        self,
+        fetch: Callable[..., Awaitable[Mapping[Key, Value]]],
+        *more: Hashable,
+        is_old: bool = False,
     ) -> Coalescer[Key, Value]:
-        """The one coalescer that calls `fetch(self, *more, keys)`."""
-        if (coalescer := self._coalescers.get((fetch, more))) is None:
-            coalescer = self._coalescers[fetch, more] = Coalescer(partial(fetch, self, *more))
+        """The one coalescer that calls `fetch(self, *more, keys)`.
+
+        What may need the archive has a second, so that nothing else waits or fails with it.
+        """
+        name = (fetch, more, is_old)
+        if (coalescer := self._coalescers.get(name)) is None:
+            coalescer = self._coalescers[name] = Coalescer(partial(fetch, self, *more))
         return coalescer
+
+    def look_up(
+        self, fetch: Callable[..., Awaitable[Mapping[str, Value]]], entry_id: str
+    ) -> asyncio.Future[Value | None]:
+        return self.coalesced(fetch, is_old=self.archive.may_hold(entry_id)).get(entry_id)
+
+    async def read(
+        self,
+        pool: Pool,
+        find: Callable[[Connection, int, Asked, Recalled], Awaitable[Value]],
+        asked: Asked,
+    ) -> Value:
+        """Call a function such as those of `records`, with what it needs from the archive."""
+        recalled = NOTHING_RECALLED
+        while True:
+            async with pool.session() as connection:
+                try:
+                    return await find(connection, self.number, asked, recalled)
+                except Archived as archived:
+                    seqs = archived.seqs
+            recalled = {**recalled, **await self.archive.recall(seqs)}
 
 
 @asynccontextmanager
@@ -80,9 +115,12 @@ async def open_shard(
             stack.push_async_callback(made.close)
             return made
 
-        def readers(url: str | None, **more: Any) -> dict[str, Any]:
+        def readers(url: str | None, *, primary: bool, **more: Any) -> dict[str, Any]:
+            more["primary"] = primary
+            lookups = pool(url, 4, READ_SECONDS, INDEX_WALKS, **more)
             return {
-                "lookups": pool(url, 4, READ_SECONDS, INDEX_WALKS, **more),
+                "lookups": lookups,
+                "archive": Archive(number, site.name, lookups, options.vault, on_primary=primary),
                 "history": pool(url, 3, REPORT_SECONDS, INDEX_WALKS, **more),
                 "reports": pool(url, 4, REPORT_SECONDS, FRESH_PLANS, **more),
                 "exports": pool(url, 2, EXPORT_SECONDS, _PATIENT, **more),
@@ -91,7 +129,10 @@ async def open_shard(
         inbox = Inbox(options.queue_limit)
         metrics.QUEUED.labels(site.name).set_function(lambda: inbox.size)
         writing = pool(site.database, 2, WRITE_SECONDS, INDEX_WALKS)
-        writer = Writer(inbox, writing, number, zone, standby)
+        reading = readers(
+            site.database, primary=True, afterwards=standby.confirm if standby else None
+        )
+        writer = Writer(inbox, writing, reading["archive"], number, zone, standby)
         stack.callback(asyncio.create_task(writer.run()).cancel)
         shard = Shard(
             number,
@@ -100,7 +141,7 @@ async def open_shard(
             row["is_founder"],
             inbox,
             background=pool(site.database, 2, REPORT_SECONDS, INDEX_WALKS),
-            **readers(site.database, afterwards=standby.confirm if standby else None),
+            **reading,
         )
         if site.replica_database:
             replica = replace(shard, primary=shard, **readers(site.replica_database, primary=False))

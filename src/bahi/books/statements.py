@@ -7,30 +7,33 @@ them, so every page shows the same moment and costs the same.
 import asyncio
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from operator import itemgetter
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from bahi.books import cuts
+from bahi.books.archive.bounds import Bounds
+from bahi.books.archive.lines import Order, Wanted, with_pruned
+from bahi.books.archive.shelf import Pruned
+from bahi.books.archive.sums import archived_part
 from bahi.books.balances import Moment
 from bahi.books.chart import Bucket, get_buckets
 from bahi.books.cuts import Cut, Extent
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.records import Fields
 from bahi.domain.access import Caller
 from bahi.domain.accounts import Account
 from bahi.domain.errors import invalid
 from bahi.domain.journal import EntryType, address_of, entry_id
-from bahi.domain.times import EARLIEST, LATEST
+from bahi.domain.times import EARLIEST, LATEST, TICK
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.books", "statements")
-
-_Order = Literal["oldest_first", "newest_first", "restating"]
 
 
 class Period(Struct, frozen=True):
@@ -78,7 +81,7 @@ class _Place(Struct, frozen=True, array_like=True):
 class _Source(Struct, frozen=True):
     """One bucket's lines."""
 
-    account_id: int
+    account: Account
     extent: Extent
     known_strays: list[int] = []  # To a restatement, those of its first cut.
 
@@ -97,7 +100,7 @@ async def get_statement(
         spot = _Spot((period.end or LATEST) if newest_first else (period.start or EARLIEST), 0)
         spots = {extent.shard.number: spot for extent in extents}
         place = _Place(cut, opening, closing, closing if newest_first else opening, spots)
-    order: _Order = "newest_first" if newest_first else "oldest_first"
+    order: Order = "newest_first" if newest_first else "oldest_first"
     return await _page(buckets[0].account, sources, order, period, place, pager)
 
 
@@ -134,21 +137,27 @@ async def get_restatement(
 
 
 def _sources(buckets: list[Bucket], extents: list[Extent]) -> list[_Source]:
-    ids = {bucket.shard.number: bucket.account.id for bucket in buckets}
-    return [_Source(ids[extent.shard.number], extent) for extent in extents]
+    accounts = {bucket.shard.number: bucket.account for bucket in buckets}
+    return [_Source(accounts[extent.shard.number], extent) for extent in extents]
 
 
 async def _balances(account: Account, sources: list[_Source], period: Period) -> tuple[int, int]:
-    opening = closing = 0
-    for source in sources:
+    async def on(source: _Source, pruned: Pruned) -> list[Row]:
+        archived = partial(archived_part, source.extent, pruned, names=[account.terms.name])
         statement = queries.bind(
             SQL["period"],
-            account_id=source.account_id,
+            account_id=source.account.id,
             start=period.start,
             end=period.end,
+            archived_start=period.start and await archived(period.start),
+            archived_end=await archived(period.end),
             **source.extent.parameters,
         )
-        [row] = await source.extent.shard.history.fetch(*statement)
+        return await source.extent.shard.history.fetch(*statement)
+
+    opening = closing = 0
+    for source in sources:
+        [row] = await source.extent.shard.archive.steadily(partial(on, source))
         opening, closing = opening + row["opening"], closing + row["closing"]
     return account.terms.sign * opening, account.terms.sign * closing
 
@@ -156,12 +165,17 @@ async def _balances(account: Account, sources: list[_Source], period: Period) ->
 async def _page(
     account: Account,
     sources: list[_Source],
-    order: _Order,
+    order: Order,
     period: Period,
     place: _Place,
     pager: Pager[_Place],
 ) -> Statement:
-    asked = [_rows(source, order, period, place, pager.rows_to_fetch) for source in sources]
+    asked = [
+        source.extent.shard.archive.steadily(
+            partial(_rows, source, order, period, place, pager.rows_to_fetch)
+        )
+        for source in sources
+    ]
     rows = _merged(await asyncio.gather(*asked), order)
     backwards = order == "newest_first"
     lines, onward = [], replace(place, spots=dict(place.spots))
@@ -176,14 +190,14 @@ async def _page(
 
 
 async def _rows(
-    source: _Source, order: _Order, period: Period, place: _Place, limit: int
-) -> list[Row]:
+    source: _Source, order: Order, period: Period, place: _Place, limit: int, pruned: Pruned
+) -> Sequence[Fields]:
     shard = source.extent.shard
     spot = place.spots[shard.number]
     statement = queries.bind(
         f"WITH lines AS ({SQL[order]})\n{SQL['with_entries']}",
         shard=shard.number,
-        account_id=source.account_id,
+        account_id=source.account.id,
         start=period.start or EARLIEST,
         end=period.end or LATEST,
         at=spot.at,
@@ -191,12 +205,43 @@ async def _rows(
         leg=spot.leg,
         known_strays=source.known_strays,
         limit=limit,
+        pruned=pruned.through,
         **source.extent.parameters,
     )
-    return await (shard.reports if order == "restating" else shard.history).fetch(*statement)
+    rows = await (shard.reports if order == "restating" else shard.history).fetch(*statement)
+    if not pruned.through:
+        return rows
+    bounds = _bounds(order, period, spot, min(pruned.through, source.extent.horizon))
+    counts = partial(_counts, source, order, spot)
+    wanted = Wanted(source.account.terms.name, bounds, counts, order, limit)
+    return await with_pruned(shard, pruned, wanted, rows)
 
 
-def _merged(buckets: Sequence[list[Row]], order: _Order) -> list[Row]:
+def _bounds(order: Order, period: Period, spot: _Spot, through: int) -> Bounds:
+    """With `_counts`, this asks of the archive what statements.sql asks of the tables."""
+    match order:
+        case "oldest_first":
+            return Bounds(through=through, start=spot.at, end=period.end or LATEST)
+        case "newest_first":
+            return Bounds(through=through, start=period.start or EARLIEST, end=spot.at + TICK)
+        case "restating":
+            return Bounds(above=spot.seq - 1, through=through, end=period.end or LATEST)
+
+
+def _counts(source: _Source, order: Order, spot: _Spot, posting: Fields) -> bool:
+    at, seq, leg = posting["effective_at"], posting["seq"], posting["leg"]
+    if seq > source.extent.through and seq not in source.extent.strays:
+        return False
+    match order:
+        case "oldest_first":
+            return (at, seq, leg) > (spot.at, spot.seq, spot.leg)
+        case "newest_first":
+            return (at, seq, leg) < (spot.at, spot.seq, spot.leg)
+        case "restating":
+            return (seq, leg) > (spot.seq, spot.leg) and seq not in source.known_strays
+
+
+def _merged(buckets: Sequence[Sequence[Fields]], order: Order) -> Sequence[Fields]:
     if len(buckets) == 1:
         return buckets[0]
     recorded = ("created_at", "shard", "seq", "leg")
@@ -204,7 +249,7 @@ def _merged(buckets: Sequence[list[Row]], order: _Order) -> list[Row]:
     return sorted(chain(*buckets), key=key, reverse=order == "newest_first")
 
 
-def _line_of(row: Row, balance: int) -> StatementLine:
+def _line_of(row: Fields, balance: int) -> StatementLine:
     origin = row["origin"]
     return StatementLine(
         origin or entry_id(row["shard"], row["seq"], row["created_at"]),

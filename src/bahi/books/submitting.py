@@ -10,7 +10,7 @@ from bahi.books import first_use, loading
 from bahi.books.balances import Balance, present_balance
 from bahi.books.inbox import is_bulk
 from bahi.books.ledger import Books
-from bahi.books.shard import Shard
+from bahi.books.records import Recalled
 from bahi.books.sharding import closing, parts, router
 from bahi.domain.accounts import combined
 from bahi.domain.commands import ChangeAccount, Request, Submission
@@ -19,6 +19,7 @@ from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Fault
 from bahi.domain.four_eyes import AwaitingApproval, decision_key
 from bahi.domain.journal import Entry, Proposal
+from bahi.storage.connections import Connection
 
 
 class DryRun(Struct, frozen=True):
@@ -106,15 +107,14 @@ async def dry_run(books: Books, submission: Submission) -> DryRun:
 
 
 async def _as_one_shard(books: Books, submissions: list[Submission], names: Iterable[str]) -> Draft:
-    async def snapshot(shard: Shard) -> Draft:
-        async with (
-            shard.history.session() as connection,
-            connection.transaction(isolation="repeatable_read", readonly=True),
-        ):
-            loaded = await loading.load(connection, shard.number, books.zone, submissions, names)
-        return loaded.draft
+    async def snapshot(
+        connection: Connection, shard: int, asked: list[Submission], recalled: Recalled
+    ) -> Draft:
+        async with connection.transaction(isolation="repeatable_read", readonly=True):
+            return (await loading.load(connection, shard, books.zone, asked, recalled, names)).draft
 
-    draft, *others = await asyncio.gather(*map(snapshot, books.shards))
+    snapshots = [shard.read(shard.history, snapshot, submissions) for shard in books.shards]
+    draft, *others = await asyncio.gather(*snapshots)
     draft.shards, draft.policy = 1, ()  # An operator may see alone what a request would do.
     for other in others:
         for name, counters in other.counters.items():

@@ -14,6 +14,7 @@ That is the only lock, so there is no deadlock.
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -22,7 +23,9 @@ import structlog
 from msgspec import Struct
 
 from bahi.books import loading, metrics, saving
+from bahi.books.archive.shelf import Archive
 from bahi.books.inbox import Inbox, Part
+from bahi.books.records import Archived
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, decide
 from bahi.domain.draft import Draft
@@ -49,12 +52,14 @@ class Writer:
         self,
         inbox: Inbox,
         pool: Pool,
+        archive: Archive,
         shard: int,
         zone: ZoneInfo,
         standby: commits.Replicated | None,
     ) -> None:
         self._inbox = inbox
         self._pool = pool
+        self._archive = archive
         self._shard = shard
         self._zone = zone
         self._standby = standby  # None: none is required.
@@ -87,17 +92,38 @@ class Writer:
             return batch, None  # It will be raised again under the lock, and dealt with there.
 
     async def _plan(self, connection: Connection, batch: list[Part], after: Plan | None) -> Plan:
-        submissions = [part.submission for part in batch]
+        """The parts that must wait for the archive are taken out of the batch."""
         if self._standby:
             await commits.check_standby(connection)
-        loaded = await loading.load(connection, self._shard, self._zone, submissions)
+        try:
+            loaded = await self._load(connection, batch)
+        except Archived:
+            await self._set_aside(connection, batch)
+            batch[:] = [part for part in batch if part.is_wanted]
+            return await self._plan(connection, batch, after)
         if after and loaded.turn == after.turn:
             loaded = loading.on_top_of(loaded, after.draft)
         draft = loaded.draft.copy()
-        decisions = [_decide(draft, submission) for submission in submissions]
+        decisions = [_decide(draft, part.submission) for part in batch]
         return Plan(
             loaded.turn, draft, decisions, saving.statement(loaded.turn, loaded.draft, draft)
         )
+
+    async def _load(self, connection: Connection, parts: list[Part]) -> loading.Loaded:
+        submissions = [part.submission for part in parts]
+        recalled = {seq: it for part in parts for seq, it in part.ticket.recalled.items()}
+        return await loading.load(connection, self._shard, self._zone, submissions, recalled)
+
+    async def _set_aside(self, connection: Connection, parts: list[Part]) -> None:
+        """Find, by halving, those that need pruned entries."""
+        try:
+            await self._load(connection, parts)
+        except Archived as archived:
+            if len(parts) == 1:
+                self._inbox.set_aside(parts[0], partial(self._archive.recall, archived.seqs))
+            else:
+                await self._set_aside(connection, parts[: len(parts) // 2])
+                await self._set_aside(connection, parts[len(parts) // 2 :])
 
     async def _serve(self, batch: list[Part], plan: Plan | None) -> Plan | None:
         """Write and answer a batch. Return the plan that was committed, if one was."""

@@ -28,10 +28,9 @@ async def accounts(books: Books, names: Collection[str]) -> dict[str, Bucket]:
 
 async def entries(books: Books, keys: list[str]) -> dict[str, Entry]:
     async def on(shard: Shard) -> list[tuple[str, Entry]]:
-        async with shard.history.session() as connection:
-            claims = await connection.fetch(*queries.bind(SQL["claims"], keys=keys))
-            seqs = [claim["seq"] for claim in claims]
-            found = await records.entries_at(connection, shard.number, seqs) if seqs else []
+        claims = await shard.history.fetch(*queries.bind(SQL["claims"], keys=keys))
+        seqs = [claim["seq"] for claim in claims]
+        found = await shard.read(shard.history, records.entries_at, seqs) if seqs else []
         by_seq = {entry.stamp.seq: entry for entry in found}
         return [(claim["key"], by_seq[claim["seq"]]) for claim in claims]
 
@@ -51,8 +50,10 @@ async def opening_times(books: Books, names: Collection[str]) -> dict[str, datet
     """Of the accounts that have an opening balance."""
     by_key = {opening_key(name): name for name in names}
     rows = await _everywhere(books, "effective_times", keys=list(by_key))
-    posted = {by_key[row["key"]]: row["effective_at"] for row in rows}
-    return await zero_openings(books, names) | posted
+    times = {row["key"]: row["effective_at"] for row in rows}
+    if pruned := [key for key, time in times.items() if time is None]:
+        times |= {key: entry.effective_at for key, entry in (await entries(books, pruned)).items()}
+    return await zero_openings(books, names) | {by_key[key]: time for key, time in times.items()}
 
 
 async def first_posting_times(books: Books, names: Collection[str]) -> dict[str, datetime]:

@@ -148,10 +148,9 @@ def shard_of_entry(books: Books, id: str) -> Shard | None:
 
 async def _originals(books: Books, commands: list[Command]) -> dict[str, Entry]:
     ids = {it.entry_id for it in map(movement_of, commands) if isinstance(it, Sequel)}
-    asked = [it.coalesced(_entries).get(id) for id in ids if (it := shard_of_entry(books, id))]
+    asked = [it.look_up(_entries, id) for id in ids if (it := shard_of_entry(books, id))]
     return {entry.id: entry for entry in await asyncio.gather(*asked) if entry}
 
 
 async def _entries(shard: Shard, ids: list[str]) -> dict[str, Entry]:
-    async with shard.lookups.session() as connection:
-        return {it.id: it for it in await records.entries_named(connection, shard.number, ids)}
+    return {it.id: it for it in await shard.read(shard.lookups, records.entries_named, ids)}

@@ -16,7 +16,7 @@ _DELIVERY_SECONDS = 3
 
 
 async def completed(shards: Sequence[Shard], entry: Entry) -> Entry:
-    asked = [shard.coalesced(_parts).get(entry.id) for shard in _others(shards, entry)]
+    asked = [shard.look_up(_parts, entry.id) for shard in _others(shards, entry)]
     for part in await asyncio.gather(*asked):
         entry = clearing.filled(entry, part) if part else replace(entry, in_transit=True)
     return entry
@@ -38,5 +38,4 @@ def _others(shards: Sequence[Shard], entry: Entry) -> list[Shard]:
 
 
 async def _parts(shard: Shard, ids: list[str]) -> dict[str, Entry]:
-    async with shard.lookups.session() as connection:
-        return {part.id: part for part in await records.parts_named(connection, shard.number, ids)}
+    return {part.id: part for part in await shard.read(shard.lookups, records.parts_named, ids)}

@@ -79,8 +79,7 @@ async def _deliver(destination: Shard, source: Shard, _: list[None]) -> dict[Non
         after, seqs = await _waiting(source, destination, _RECORDS_AT_ONCE)
         if not seqs:
             return {}
-        async with source.lookups.session() as connection:
-            found = await records.records_at(connection, source.number, seqs)
+        found = await source.read(source.lookups, records.records_at, seqs)
         deliveries = [
             Deliver(entry_id(source.number, seq, found[seq].stamp.created_at), previous, found[seq])
             for previous, seq in zip([after, *seqs], seqs, strict=False)

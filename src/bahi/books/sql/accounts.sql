@@ -32,7 +32,7 @@ FROM accounts WHERE name = ANY ($names)
 -- name: past_balances
 SELECT name, type, currency, past.debits, past.credits
 FROM accounts_with_state,
-    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $strays) AS past
+    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $strays, $archived) AS past
 WHERE name = ANY ($names)
 
 -- name: balances_at_cut

@@ -1,20 +1,20 @@
+-- name: bounds
+SELECT CASE WHEN $start::timestamptz IS NULL THEN 0 ELSE seq_before($start) END AS above,
+    least($below::bigint, seq_before(coalesce($end::timestamptz, 'infinity')) + 1) AS below
+
 -- name: list
 -- A notice's own type is in its subject.
-WITH bounds AS MATERIALIZED (
-    SELECT CASE WHEN $start::timestamptz IS NULL THEN 0 ELSE seq_before($start) END AS above,
-        least($below::bigint, seq_before(coalesce($end::timestamptz, 'infinity')) + 1) AS below
-)
-SELECT seq, created_at FROM (
-    SELECT seq, created_at, by_operator, principal, approver, type::text AS action,
+SELECT seq FROM (
+    SELECT seq, by_operator, principal, approver, type::text AS action,
         concat_ws(' ', key, kind, reference, reason, reason_code, redrive_reason, target_id) AS words
-    FROM entries
+    FROM entries WHERE seq > $pruned
     UNION ALL
-    SELECT seq, created_at, by_operator, principal, approver,
+    SELECT seq, by_operator, principal, approver,
         CASE WHEN type = 'notice.given' THEN subject ->> 'event' ELSE type END,
         concat_ws(' ', key, subject)
     FROM changes
 ) AS journal
-WHERE by_operator AND seq > (SELECT above FROM bounds) AND seq < (SELECT below FROM bounds)
+WHERE by_operator AND seq > $above AND seq < $below
   AND action NOT LIKE '%.confirmed'
   AND ($principal::text IS NULL OR $principal IN (principal, approver))
   AND ($action::text IS NULL OR $action IN (action, split_part(action, '.', 1)))

@@ -76,7 +76,9 @@ WITH parts AS (
     FROM cuts WINDOW run AS (ORDER BY at, seq)
 )
 INSERT INTO anchors
-SELECT $account_id, $level, after_at, after_seq, at, seq,
+-- A stretch that is cut again keeps its end, though the posting that was there may be pruned.
+SELECT $account_id, $level, after_at, after_seq,
+    CASE WHEN has_next THEN at ELSE $until_at END, CASE WHEN has_next THEN seq ELSE $until_seq END,
     min_seq, max_seq, postings, debits, credits
 FROM linked
 WHERE has_next OR NOT $open_ended  -- The end of the statement waits for more postings.

@@ -1,6 +1,11 @@
 -- name: entries
 SELECT * FROM entries WHERE seq = ANY ($seqs)
 
+-- name: pruned
+SELECT seq FROM unnest($seqs::bigint[]) AS asked (seq)
+WHERE seq BETWEEN 1 AND (SELECT through FROM pruned)
+  AND NOT EXISTS (SELECT FROM changes WHERE seq = asked.seq OFFSET 0)
+
 -- name: lines
 SELECT seq, part, name, currency, amount, lines.version, balance_after AS balance
 FROM (

@@ -9,8 +9,10 @@ WITH rows AS MATERIALIZED (
         sum(closing.credits - opening.credits) AS credits
     FROM accounts_with_state,
         LATERAL (SELECT array_to_string((string_to_array(name, ':'))[:$depth], ':')) AS _ (prefix),
-        totals(state, coalesce($start::timestamptz, '-infinity'), $through, $strays) AS opening,
-        totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays) AS closing
+        totals(state, coalesce($start::timestamptz, '-infinity'), $through, $strays, $archived_start)
+            AS opening,
+        totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays, $archived_end)
+            AS closing
     WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
       AND is_reached(name, $reach)
     GROUP BY prefix, type, currency
@@ -41,7 +43,7 @@ LEFT JOIN (
     WHERE $is_now AND seq > $through AND seq <> ALL ($strays)
     GROUP BY account_id
 ) AS later USING (id),
-    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $strays) AS posted
+    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $strays, $archived) AS posted
 WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
   AND (fx OR NOT $only_fx) AND is_reached(name, $reach)
 GROUP BY currency

@@ -86,13 +86,16 @@ ORDER BY seq LIMIT $limit
 -- name: newest_first
 ORDER BY seq DESC LIMIT $limit
 
+-- name: claim
+SELECT coalesce((SELECT seq FROM idempotency_keys WHERE digest = key_digest($key)), 0)
+
 -- name: indexed
 SELECT coalesce((SELECT seq FROM followers WHERE name = 'metadata:' || $name), 0) AS seq
 FROM metadata_keys WHERE name = $name
 
 -- name: open_holds
-SELECT seq, entry.*
-FROM open_holds,
-    LATERAL (SELECT created_at, origin FROM entries WHERE seq = open_holds.seq OFFSET 0) AS entry
+SELECT seq, recorded_at(seq) AS created_at,
+    (SELECT id FROM holds WHERE seq = open_holds.seq) AS origin
+FROM open_holds
 WHERE account_id = $account_id AND seq > $above
 ORDER BY seq LIMIT $limit

@@ -1,28 +1,30 @@
 -- name: period
 SELECT opening.debits - opening.credits AS opening, closing.debits - closing.credits AS closing
 FROM accounts_with_state,
-    totals(state, coalesce($start::timestamptz, '-infinity'), $through, $strays) AS opening,
-    totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays) AS closing
+    totals(state, coalesce($start::timestamptz, '-infinity'), $through, $strays, $archived_start)
+        AS opening,
+    totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays, $archived_end)
+        AS closing
 WHERE id = $account_id
 
 -- name: oldest_first
 SELECT * FROM postings
 WHERE account_id = $account_id AND effective_at < $end
-  AND seq <= $horizon AND (seq <= $through OR seq = ANY ($strays))
+  AND seq > $pruned AND seq <= $horizon AND (seq <= $through OR seq = ANY ($strays))
   AND (effective_at, seq) >= ($at, $seq) AND (effective_at, seq, leg) > ($at, $seq, $leg)
 ORDER BY effective_at, seq, leg LIMIT $limit
 
 -- name: newest_first
 SELECT * FROM postings
 WHERE account_id = $account_id AND effective_at >= $start
-  AND seq <= $horizon AND (seq <= $through OR seq = ANY ($strays))
+  AND seq > $pruned AND seq <= $horizon AND (seq <= $through OR seq = ANY ($strays))
   AND (effective_at, seq) <= ($at, $seq) AND (effective_at, seq, leg) < ($at, $seq, $leg)
 ORDER BY effective_at DESC, seq DESC, leg DESC LIMIT $limit
 
 -- name: restating
 SELECT * FROM postings
 WHERE account_id = $account_id AND effective_at < $end
-  AND seq BETWEEN $seq AND $horizon AND (seq, leg) > ($seq, $leg)
+  AND seq > $pruned AND seq BETWEEN $seq AND $horizon AND (seq, leg) > ($seq, $leg)
   AND (seq <= $through OR seq = ANY ($strays)) AND seq <> ALL ($known_strays)
 ORDER BY seq, leg LIMIT $limit
 

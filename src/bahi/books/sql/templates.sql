@@ -3,10 +3,13 @@ SELECT asked.template, asked.reference, holds.id,
     status = 'pending' AND coalesce(holds.expires_at > now(), true) AS is_open
 FROM unnest($templates::text[], $references::text[]) AS asked (template, reference),
     LATERAL (
-        SELECT seq, type, origin, template FROM entries WHERE reference = asked.reference OFFSET 0
+        SELECT seq, template ->> 'name' AS template FROM entries
+        WHERE reference = asked.reference AND type = 'hold' AND origin IS NULL
+        UNION
+        SELECT seq, template FROM pruned_holds WHERE reference = asked.reference
     ) AS entry
 JOIN holds USING (seq)
-WHERE type = 'hold' AND origin IS NULL AND entry.template ->> 'name' = asked.template
+WHERE entry.template = asked.template
 
 -- name: fates
 SELECT asked.key, code,
@@ -19,3 +22,5 @@ WHERE claim.seq IS NOT NULL OR code IS NOT NULL
 -- name: followers
 SELECT seq FROM entries
 WHERE target_id = ANY ($ids) AND type IN ('adjustment', 'reversal') AND origin IS NULL
+UNION
+SELECT seq FROM pruned_corrections WHERE target_id = ANY ($ids)

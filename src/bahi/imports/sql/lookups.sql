@@ -13,7 +13,10 @@ SELECT asked.key,
 FROM unnest($keys::text[]) AS asked (key) JOIN idempotency_keys ON digest = key_digest(asked.key)
 
 -- name: first_postings
-SELECT name, (SELECT min(effective_at) FROM postings WHERE account_id = id) AS effective_at
+SELECT name, least(
+    (SELECT min(effective_at) FROM postings WHERE account_id = id),
+    (SELECT first_effective_at FROM checkpoints WHERE account_id = id)
+) AS effective_at
 FROM accounts WHERE name = ANY ($names) AND last_seq > 0
 
 -- name: zero_openings

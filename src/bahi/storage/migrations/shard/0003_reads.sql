@@ -15,7 +15,10 @@ CREATE FUNCTION recorded_at(record bigint) RETURNS timestamptz LANGUAGE plpgsql 
 BEGIN
     RETURN coalesce(
         (SELECT created_at FROM entries WHERE seq = record),
-        (SELECT created_at FROM changes WHERE seq = record));
+        (SELECT created_at FROM changes WHERE seq = record),
+        (SELECT created_at FROM pruned_commits
+         WHERE first_seq <= record AND record <= (SELECT through FROM pruned)
+         ORDER BY first_seq DESC LIMIT 1));
 END $$;
 
 -- The last record that was made before a time. `created_at` never falls, so it needs no index.
@@ -43,12 +46,12 @@ END $$;
 
 
 -- The totals of an account's postings in one stretch of its statement, counting those effective
--- before `before` and recorded up to `through`. Anchors that lie wholly inside both bounds are
--- taken whole, and the level below is asked about the rest.
+-- before `before`, and recorded after `gone` and up to `through`. Anchors that lie wholly inside
+-- those bounds are taken whole, and the level below is asked about the rest.
 CREATE FUNCTION stretch_totals(
     account integer, depth integer,
     from_at timestamptz, from_seq bigint, to_at timestamptz, to_seq bigint,
-    before timestamptz, through bigint,
+    before timestamptz, gone bigint, through bigint,
     OUT debits numeric, OUT credits numeric
 ) LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -62,7 +65,7 @@ BEGIN
         FROM postings
         WHERE account_id = account
           AND (effective_at, seq) > (from_at, from_seq) AND (effective_at, seq) <= (to_at, to_seq)
-          AND effective_at < before AND seq <= through;
+          AND effective_at < before AND seq > gone AND seq <= through;
         RETURN;
     END IF;
 
@@ -75,13 +78,13 @@ BEGIN
           AND (until_at, until_seq) <= (to_at, to_seq)
         ORDER BY until_at, until_seq
     LOOP
-        IF anchor.until_at < before AND anchor.max_seq <= through THEN
+        IF anchor.until_at < before AND anchor.min_seq > gone AND anchor.max_seq <= through THEN
             debits := debits + anchor.debits;
             credits := credits + anchor.credits;
-        ELSIF anchor.min_seq <= through THEN
+        ELSIF anchor.max_seq > gone AND anchor.min_seq <= through THEN
             part := stretch_totals(
                 account, depth - 1, from_at, from_seq, anchor.until_at, anchor.until_seq,
-                before, through);
+                before, gone, through);
             debits := debits + part.debits;
             credits := credits + part.credits;
         END IF;
@@ -93,7 +96,7 @@ BEGIN
     -- The end of the statement, which this level does not cover yet.
     IF from_at < before AND (from_at, from_seq) < (to_at, to_seq) THEN
         part := stretch_totals(
-            account, depth - 1, from_at, from_seq, to_at, to_seq, before, through);
+            account, depth - 1, from_at, from_seq, to_at, to_seq, before, gone, through);
         debits := debits + part.debits;
         credits := credits + part.credits;
     END IF;
@@ -111,7 +114,7 @@ FROM accounts;
 
 
 CREATE FUNCTION past_totals(
-    account account_state, before timestamptz, through bigint,
+    account account_state, before timestamptz, gone bigint, through bigint,
     OUT debits numeric, OUT credits numeric
 ) LANGUAGE plpgsql STABLE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
@@ -130,7 +133,7 @@ BEGIN
         END IF;
     END IF;
 
-    part := stretch_totals(account.id, top, '-infinity', 0, 'infinity', 0, before, folded);
+    part := stretch_totals(account.id, top, '-infinity', 0, 'infinity', 0, before, gone, folded);
     debits := part.debits;
     credits := part.credits;
     IF folded < through THEN
@@ -139,7 +142,7 @@ BEGIN
                credits - coalesce(sum(amount) FILTER (WHERE amount < 0), 0)
         INTO debits, credits
         FROM postings
-        WHERE seq > folded AND seq <= least(through, account.last_seq)
+        WHERE seq > greatest(folded, gone) AND seq <= least(through, account.last_seq)
           AND account_id + 0 = account.id AND effective_at < before;
     END IF;
 END $$;
@@ -147,10 +150,15 @@ END $$;
 
 -- An account's posted totals: effective before `before`, as known at the record `through`.
 -- Strays count too: parts that arrived after it, of entries that other shards had already decided.
+--
+-- `archived` is null unless records have been pruned, and then speaks for them:
+--     {"through": SEQ, "from_checkpoints": BOOLEAN, "add": {ACCOUNT_ID: [DEBITS, CREDITS], ...}}
 CREATE FUNCTION totals(
-    account account_state, before timestamptz, through bigint, strays bigint[],
+    account account_state, before timestamptz, through bigint, strays bigint[], archived jsonb,
     OUT debits numeric, OUT credits numeric
 ) LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    gone bigint := coalesce((archived -> 'through')::bigint, 0);
 BEGIN
     IF account.last_seq = 0 OR before = '-infinity' THEN
         debits := 0;
@@ -159,13 +167,23 @@ BEGIN
         debits := account.debits;
         credits := account.credits;
     ELSE
-        SELECT * INTO debits, credits FROM past_totals(account, before, through);
+        SELECT * INTO debits, credits FROM past_totals(account, before, gone, through);
+        IF gone > 0 THEN
+            SELECT totals.debits + coalesce(sum(checkpoint.debits), 0)
+                       + coalesce((archived #> ARRAY['add', account.id::text, '0'])::numeric, 0),
+                   totals.credits + coalesce(sum(checkpoint.credits), 0)
+                       + coalesce((archived #> ARRAY['add', account.id::text, '1'])::numeric, 0)
+            INTO debits, credits
+            FROM checkpoints AS checkpoint
+            WHERE account_id = account.id AND (archived -> 'from_checkpoints')::boolean;
+        END IF;
     END IF;
     IF strays <> '{}' AND account.last_seq > through THEN
         SELECT debits + coalesce(sum(amount) FILTER (WHERE amount > 0), 0),
                credits - coalesce(sum(amount) FILTER (WHERE amount < 0), 0)
         INTO debits, credits
         FROM postings
-        WHERE seq = ANY (strays) AND account_id + 0 = account.id AND effective_at < before;
+        WHERE seq = ANY (strays) AND seq > gone
+          AND account_id + 0 = account.id AND effective_at < before;
     END IF;
 END $$;

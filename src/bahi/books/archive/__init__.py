@@ -1,0 +1,1 @@
+"""Reading the records that were pruned from PostgreSQL, in the Parquet files of their seals."""

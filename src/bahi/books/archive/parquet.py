@@ -1,0 +1,150 @@
+"""A shard's files, a row group at a time. Importing it loads Arrow, and every call blocks."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from bahi.books.archive.bounds import Condition, SealedRange
+from bahi.storage.vault import Folder, Vault, sha256_of
+from bahi.storage.vault_layout import Table, file_name
+
+Fields = dict[str, Any]
+
+_SUM = pa.decimal256(76, 0)  # A sum of amounts can pass their 38 digits.
+_MOST_REMEMBERED = 20_000
+
+_found_whole: set[object] = set()
+
+
+class File:
+    def __init__(self, parquet: pq.ParquetFile, given_up: threading.Event) -> None:
+        self._parquet = parquet
+        self._given_up = given_up
+        self._extremes: dict[str, list[tuple[Any, Any] | None]] = {}
+        self.groups = [Group(self, number) for number in range(parquet.num_row_groups)]
+
+    def rows(self, where: list[Condition], columns: Sequence[str] | None = None) -> list[Fields]:
+        return [row for group in self.groups for row in group.rows(where, columns)]
+
+    def extremes(self, column: str) -> list[tuple[Any, Any] | None]:
+        """Each group's least and greatest value, where the file says."""
+        if column not in self._extremes:
+            footer, index = self._parquet.metadata, self._parquet.schema_arrow.names.index(column)
+            found = (footer.row_group(it.number).column(index).statistics for it in self.groups)
+            self._extremes[column] = [
+                (it.min, it.max) if it is not None and it.has_min_max else None for it in found
+            ]
+        return self._extremes[column]
+
+    def read(self, group: int, columns: Sequence[str] | None) -> pa.Table:
+        if self._given_up.is_set():
+            raise TimeoutError
+        return self._parquet.read_row_group(group, columns, use_threads=False)
+
+
+@dataclass(frozen=True)
+class Group:
+    file: File
+    number: int
+
+    @property
+    def on_seq(self) -> list[Condition]:
+        """What picks the same records from another of the seal's files."""
+        first, last = self.file.extremes("seq")[self.number] or (1, 0)
+        return [("seq", ">=", first), ("seq", "<=", last)]
+
+    def rows(self, where: list[Condition], columns: Sequence[str] | None = None) -> list[Fields]:
+        table = self._matching(where, columns)
+        rows: list[Fields] = table.to_pylist() if table else []
+        for column in ("amount", "balance_after"):
+            for row in rows if rows and column in rows[0] else ():
+                row[column] = None if row[column] is None else int(row[column])
+        return rows
+
+    def sums(self, where: list[Condition]) -> Iterator[tuple[int, bool, int]]:
+        """Of postings: an account's id, whether they are its debits, and what they come to."""
+        if table := self._matching(where, ["account_id", "amount"]):
+            amounts = table["amount"].cast(_SUM)
+            sides = {"id": table["account_id"], "is_debit": pc.greater(pc.sign(amounts), 0)}
+            grouped = pa.table({**sides, "amount": amounts}).group_by([*sides], use_threads=False)
+            for row in grouped.aggregate([("amount", "sum")]).to_pylist():
+                yield row["id"], row["is_debit"], abs(int(row["amount_sum"]))
+
+    def may_match(self, where: list[Condition]) -> bool:
+        return all(
+            _may_hold(self.file.extremes(column)[self.number], operator, value)
+            for column, operator, value in where
+        )
+
+    def _matching(self, where: list[Condition], columns: Sequence[str] | None) -> pa.Table | None:
+        if not self.may_match(where):
+            return None
+        needed = columns and list({*columns, *(column for column, _, _ in where)})
+        return self.file.read(self.number, needed).filter(pq.filters_to_expression(where))
+
+
+class Reader:
+    """For one piece of work. It keeps the files of one seal open at a time."""
+
+    def __init__(self, vault: Vault, shard: int, given_up: threading.Event) -> None:
+        self._vault = vault
+        self._shard = shard
+        self._given_up = given_up
+        self._stack = ExitStack()
+        self._open: dict[tuple[SealedRange, Table], File] = {}
+
+    def file(self, sealed: SealedRange, table: Table) -> File:
+        if self._given_up.is_set():
+            raise TimeoutError
+        if any(other != sealed for other, _ in self._open):
+            self.close()
+        if (sealed, table) not in self._open:
+            name = file_name(self._shard, table, sealed.first_seq)
+            try:
+                content = self._stack.enter_context(self._vault.open(name))
+            except FileNotFoundError:
+                raise OSError(f"{name} is missing") from None
+            if not _is_whole(self._vault, content, getattr(sealed, f"{table}_sha256")):
+                raise OSError(f"{name} has changed since it was sealed")
+            self._open[sealed, table] = File(pq.ParquetFile(content), self._given_up)
+        return self._open[sealed, table]
+
+    def close(self) -> None:
+        self._open.clear()
+        self._stack.close()
+
+
+def _is_whole(vault: Vault, content: IO[bytes], sha256: str) -> bool:
+    """An object under its lock is hashed once. A file is hashed again when it has been touched."""
+    state = os.fstat(content.fileno()) if isinstance(vault, Folder) else None
+    version = (sha256, state and (state.st_ino, state.st_size, state.st_ctime_ns))
+    if version not in _found_whole:
+        if sha256_of(content) != sha256:
+            return False
+        if len(_found_whole) >= _MOST_REMEMBERED:
+            _found_whole.clear()
+        _found_whole.add(version)
+    return True
+
+
+def _may_hold(extremes: tuple[Any, Any] | None, operator: str, value: Any) -> bool:
+    if extremes is None or operator == "not in":
+        return True
+    least, greatest = extremes
+    match operator:
+        case "<":
+            return bool(least < value)
+        case "<=":
+            return bool(least <= value)
+        case ">":
+            return bool(greatest > value)
+        case ">=":
+            return bool(greatest >= value)
+    return any(least <= each <= greatest for each in (value if operator == "in" else [value]))

@@ -1,0 +1,87 @@
+"""What pruned postings add to a past balance.
+
+That is the sum of those inside its bounds, and also the account's checkpoint less those outside.
+The way with fewer files is taken, so a balance in the hot window reads none.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from bahi.books.archive.bounds import Bounds, Condition, SealedRange
+from bahi.books.archive.shelf import Pruned
+from bahi.books.cuts import Extent
+from bahi.domain.errors import invalid
+from bahi.domain.times import LATEST
+
+if TYPE_CHECKING:
+    from bahi.books.archive.parquet import Reader
+
+MAX_ACCOUNTS = 500_000
+
+_Piece = tuple[Bounds, list[Condition]]
+_Reads = list[tuple[SealedRange, list[Condition]]]
+
+
+async def archived_part(
+    extent: Extent,
+    pruned: Pruned,
+    before: datetime | None,
+    *,
+    names: Sequence[str] | None = None,
+    prefix: str | None = None,
+) -> str | None:
+    """The argument `archived` of the schema's function `totals`, for some accounts or for all."""
+    if not pruned.through:
+        return None
+    accounts: list[Condition] = [("account", "in", names)] if names else []
+    if prefix:  # A few more accounts than those under it would do no harm.
+        accounts += [("account", ">=", prefix), ("account", "<", f"{prefix};")]
+
+    async def reads_for(pieces: list[_Piece]) -> _Reads:
+        return [
+            (sealed, bounds.conditions + more + accounts)
+            for bounds, more in pieces
+            for sealed in await extent.shard.archive.ranges(pruned, bounds, names)
+        ]
+
+    inside, outside = _pieces(extent, pruned, before or LATEST)
+    reads, sign = await reads_for(outside), -1
+    if reads and len(fewer := await reads_for(inside)) < len(reads):
+        reads, sign = fewer, 1
+    sums = await extent.shard.archive.scan(partial(_sums, reads, sign)) if reads else {}
+    part = {"through": pruned.through, "from_checkpoints": sign < 0, "add": sums}
+    return msgspec.json.encode(part).decode()
+
+
+def _pieces(extent: Extent, pruned: Pruned, end: datetime) -> tuple[list[_Piece], list[_Piece]]:
+    """The pruned postings, as those that count and those that do not."""
+    through = min(extent.through, pruned.through)
+    strays = [seq for seq in extent.strays if seq <= pruned.through]
+    inside: list[_Piece] = [
+        (Bounds(through=through, end=end), []),
+        (Bounds(above=through, through=max(strays, default=0), end=end), [("seq", "in", strays)]),
+    ]
+    not_strays: list[Condition] = [("seq", "not in", strays)] if strays else []
+    outside: list[_Piece] = [
+        (Bounds(through=pruned.through, start=end), []),
+        (Bounds(above=through, through=pruned.through, end=end), not_strays),
+    ]
+    return inside, outside
+
+
+def _sums(reads: _Reads, sign: int, reader: "Reader") -> dict[int, list[int]]:
+    sums: dict[int, list[int]] = {}
+    for sealed, where in reads:
+        for group in reader.file(sealed, "postings").groups:
+            for account_id, is_debit, amount in group.sums(where):
+                sums.setdefault(account_id, [0, 0])[0 if is_debit else 1] += sign * amount
+            if len(sums) > MAX_ACCOUNTS:
+                raise invalid(
+                    f"this needs the archived postings of more than {MAX_ACCOUNTS:,} accounts on "
+                    f"one shard: ask for a prefix at a time, or query the Parquet files"
+                )
+    return sums
