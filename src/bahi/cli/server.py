@@ -9,7 +9,7 @@ import socket
 import sys
 from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -105,10 +105,8 @@ async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, Aud
         await stack.enter_async_context(embedded.embedded_postgres(settings.data))
 
     sites = settings.databases.sites(settings.data)
-    async with opened(stack, sites, settings.options, settings.timezone, settings.shards) as (
-        ledger,
-        _,
-    ):
+    options = replace(settings.options, vault=vault)
+    async with opened(stack, sites, options, settings.timezone, settings.shards) as (ledger, _):
         key_hint = await _admit_first_key(ledger.last_known.keyring, settings)
     auditor = await stack.enter_async_context(
         open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
