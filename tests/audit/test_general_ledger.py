@@ -96,8 +96,8 @@ def test_callers_who_ask_at_once_get_one_export(books, day):
     exports = at_once([partial(books.export_to_gl, day(1))] * 6)
     assert exports == [exports[0]] * 6
     assert exports[0].totals[0].debits == 100
-    [logged] = books.actions(action="gl_export", text=str(day(1)))
-    assert logged.subject == str(exports[0].number)
+    told = [event.data["number"] for event in books.events(types=["gl_export.made"])]
+    assert told.count(exports[0].number) == 1
 
 
 def test_the_exports_add_up_to_the_trial_balance_though_entries_race_them(books, day):

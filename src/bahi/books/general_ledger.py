@@ -58,9 +58,9 @@ async def export_day(books: Books, caller: Caller, through: date) -> tuple[Expor
             f"{last.coverage.through}"
         )
     export = _export_of(rows[0])
-    data = {"id": str(export.number), "through": str(through)}
+    data = {"number": export.number, "through": str(through), "created_by": export.created_by}
     name = f"gl-export:{export.number}:{export.created_at.isoformat()}"
-    await periods.announce_once(books, caller, name, "gl_export.made", data)
+    await periods.announce_once(books, name, "gl_export.made", data)
     return export, is_new
 
 

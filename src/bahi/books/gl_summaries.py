@@ -7,7 +7,7 @@ and days only move forward, so the difference from one export to the next has ea
 import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import date, datetime, timedelta
+from datetime import date, datetime
 
 from msgspec import Struct
 
@@ -15,6 +15,7 @@ from bahi.books import cuts
 from bahi.books.cuts import Extent
 from bahi.books.ledger import Books
 from bahi.books.paging import Position
+from bahi.books.periods import DAY, end_of
 from bahi.books.shard import Shard
 from bahi.domain.accounts import AccountType
 from bahi.domain.errors import Code, Refusal, invalid
@@ -28,7 +29,6 @@ SQL = queries.load("bahi.books", "general_ledger")
 MAX_LINES = 100_000
 _UNCODED_NAMED = 10
 _RECORDS_AT_ONCE = 10_000
-_DAY = timedelta(days=1)
 
 
 class Line(Struct, frozen=True):
@@ -89,7 +89,7 @@ async def summarise(books: Books, chart: Chart, through: date, last: Coverage | 
     olds = {reach.end.shard: reach for reach in last.reaches} if last else {}
     await asyncio.gather(*(_check_not_restored(books, reach.end) for reach in olds.values()))
     cut, extents = await cuts.take(books, books.shards, None)
-    old_end = start_of_day(last.through + _DAY, books.zone) if last else EARLIEST
+    old_end = end_of(last.through, books.zone) if last else EARLIEST
     sums, reaches = _Sums(chart), []
     for end, extent in zip(cut.ends, extents, strict=True):
         old = olds.get(end.shard) or Reach(end, 0, [], 0)
@@ -110,7 +110,7 @@ async def _read(
     days = await _days(books, shard, through)
     bounds = {
         "starts": [start_of_day(day, books.zone) for day in days],
-        "end": start_of_day(through + _DAY, books.zone),
+        "end": end_of(through, books.zone),
         "old_end": old_end,
         "old_through": old.through,
         "old_strays": old.strays,
@@ -133,7 +133,7 @@ async def _days(books: Books, shard: Shard, through: date) -> list[date]:
     """Days are cut here, and not by PostgreSQL, whose time zones may differ from ours."""
     [[earliest]] = await shard.history.fetch(SQL["earliest"])
     first = min(earliest.astimezone(books.zone).date(), through) if earliest else through
-    return [first + count * _DAY for count in range((through - first).days + 1)]
+    return [first + count * DAY for count in range((through - first).days + 1)]
 
 
 async def _check_not_pruned(shard: Shard, after: int) -> None:

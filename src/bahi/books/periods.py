@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 from bahi.books import ledger, reports
 from bahi.books.balances import Moment
 from bahi.books.ledger import Books
+from bahi.books.paging import Position
 from bahi.books.sharding import relay
 from bahi.books.statements import Period
 from bahi.books.submitting import submit
-from bahi.domain.access import Caller
+from bahi.domain.access import LEDGER, Caller
 from bahi.domain.commands import Announce, Submission, make_request
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Code, Fault, Refusal, invalid
@@ -24,6 +26,11 @@ SQL = queries.load("bahi.books", "periods")
 
 DAY = timedelta(days=1)
 _WHOLE_NAMES = 100  # No name has more segments.
+
+
+def end_of(day: date, zone: ZoneInfo) -> datetime:
+    """The first instant after it."""
+    return start_of_day(day + DAY, zone)
 
 
 async def get_periods(books: Books) -> Periods:
@@ -40,8 +47,7 @@ async def check_over(books: Books, day: date) -> None:
 
 async def note_day_end(books: Books, day: date) -> None:
     """Before the books are closed through a day, tell PostgreSQL's guards when it ended."""
-    ends_at = start_of_day(day + DAY, books.zone)
-    statement = queries.bind(SQL["note_day_end"], day=day, ends_at=ends_at)
+    statement = queries.bind(SQL["note_day_end"], day=day, ends_at=end_of(day, books.zone))
     await asyncio.gather(*(shard.background.fetch(*statement) for shard in books.shards))
 
 
@@ -49,6 +55,11 @@ async def drain(books: Books) -> None:
     """Once every shard is fenced, deliver what each had decided, and the period stands still."""
     await relay.spread(books.shards[0], books.shards)
     await asyncio.gather(*(relay.spread(shard, books.shards) for shard in books.shards[1:]))
+
+
+async def journal_ends(books: Books) -> list[Position]:
+    ends = await asyncio.gather(*(shard.lookups.fetch(SQL["end"]) for shard in books.shards))
+    return [Position(number, *end) for number, [end] in enumerate(ends)]
 
 
 async def every_balance(
@@ -61,12 +72,10 @@ async def every_balance(
             yield [row for row in rows if row.prefix]
 
 
-async def announce_once(
-    books: Books, caller: Caller, name: str, event: str, data: Mapping[str, object]
-) -> None:
+async def announce_once(books: Books, name: str, event: str, data: Mapping[str, object]) -> None:
     """Journal something that is already stored. Asking again finishes what a crash cut short."""
     notice = Notice(event, parse_document(dict(data), event))
-    request = make_request(Announce(notice), caller, RESERVED_KEY_PREFIX + name)
+    request = make_request(Announce(notice), LEDGER, RESERVED_KEY_PREFIX + name)
     try:
         decision = await submit(books, Submission((request,)))
     except Fault as fault:

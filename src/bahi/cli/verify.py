@@ -54,11 +54,13 @@ def verify(*, public_key: Path | None = None, json: Json = False, local: Local =
         The key that the seals must be signed with. Default: those in the data folder.
     """
     from bahi.audit import verifying
+    from bahi.audit.close_checks import check_closes
 
     tally = _Tally()
 
     async def run(auditor: "Auditor") -> None:
-        for finding in await _check_seals(auditor, public_key):
+        of_seals = await _check_seals(auditor, public_key)
+        for finding in of_seals + await check_closes(auditor, public_key):
             tally.add(finding)
         with progress("Checking the books", "records") as shown:
             async for _, _, placed in verifying.verify(auditor, shown):

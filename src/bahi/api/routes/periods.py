@@ -1,21 +1,34 @@
 """Periods"""
 
-from datetime import date
+import csv
+import io
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import date, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from bahi.api import writes
-from bahi.api.decoding import Reason, Strict
-from bahi.api.routing import Call, Routes
-from bahi.books import periods
+from bahi.api import views, writes
+from bahi.api.decoding import PageQuery, Reason, Strict
+from bahi.api.routing import Call, Document, Routes
+from bahi.api.spreadsheets import CSV, inert
+from bahi.audit import close_signing, closing
+from bahi.audit.auditor import Auditor
+from bahi.audit.close_files import Manifest, manifest_of
+from bahi.audit.findings import Finding
+from bahi.audit.signing import Signed
+from bahi.books import chart, closes, periods
 from bahi.domain import journal
 from bahi.domain.commands import SetPeriods
+from bahi.domain.money import format_amount
 from bahi.domain.permissions import authorise_request
 from bahi.domain.text import parse_reason
 from bahi.domain.times import check_day
 
 routes = Routes()
+
+_COLUMNS = ("account", "type", "currency", "debits", "credits", "balance")
 
 
 class Closing(Strict, kw_only=True):
@@ -32,6 +45,31 @@ class Periods(Struct):
     closing_through: Annotated[date | None, Meta(description="Never before `closed_through`")]
 
 
+class Checklist(Struct):
+    ready: Annotated[bool, Meta(description="No finding is a fault")]
+    findings: list[Finding]
+
+
+class SignedClose(Struct):
+    document: Annotated[Manifest, Meta(description="Its amounts are minor units, in strings")]
+    digest: Annotated[str, Meta(description="The document's SHA-256, which is in the journal")]
+    key: Annotated[str, Meta(description="The public key, in hexadecimal")]
+    signature: str
+
+
+class Closed(Periods):
+    close: SignedClose
+
+
+class Close(Struct):
+    id: str
+    through: date
+    closed_at: datetime
+    closed_by: str
+    digest: str
+    reopened: Annotated[bool, Meta(description="Since then, so its balances may have changed")]
+
+
 @routes.add("GET", "/v1/periods")
 async def get_periods(call: Call) -> Periods:
     """Read how far the books are closed."""
@@ -44,15 +82,21 @@ async def begin_closing(call: Call, body: Closing) -> Periods:
     return await _set(call, SetPeriods("begin_closing", check_day(body.through, "through")))
 
 
+@routes.add("GET", "/v1/periods/checklist")
+async def get_checklist(call: Call, query: Closing) -> Checklist:
+    """Run the checks of a close, and close nothing."""
+    through = check_day(query.through, "through")
+    findings = await closing.checklist(call.books, _auditor(call), call.caller, through)
+    return Checklist(all(it.level != "fault" for it in findings), findings)
+
+
 @routes.add("POST", "/v1/periods/close")
-async def close_period(call: Call, body: Closing) -> Periods:
-    """Refuse every entry that is effective by this day. Once this answers, its balances stand."""
-    command = SetPeriods("close", check_day(body.through, "through"))
-    authorise_request(call.caller, command)
-    await periods.note_day_end(call.books, command.day)
-    closed = await _set(call, command)
-    await periods.drain(call.books)
-    return closed
+async def close_period(call: Call, body: Closing) -> Closed:
+    """Check the books, refuse every entry that is effective by this day, and sign the balances."""
+    through = check_day(body.through, "through")
+    done = await closing.close_period(call.books, _auditor(call), call.caller, through, call.key)
+    call.replayed = done.replayed
+    return Closed(done.periods.closed_through, done.periods.closing_through, _signed(done.signed))
 
 
 @routes.add("POST", "/v1/periods/reopen")
@@ -63,6 +107,59 @@ async def reopen_period(call: Call, body: Reopening) -> Periods:
     authorise_request(call.caller, command)
     await periods.note_day_end(call.books, command.day - periods.DAY)
     return await _set(call, command)
+
+
+@routes.add("GET", "/v1/closes")
+async def list_closes(call: Call, query: PageQuery) -> views.Page[Close]:
+    """List the signed closes, newest first."""
+    page = await closes.page_of_closes(call.books, call.caller, query.paging)
+    shown = [
+        Close(it.id, it.through, it.closed_at, it.closed_by, it.digest, reopened=not stands)
+        for it, stands in page.data
+    ]
+    return views.Page(shown, page.next)
+
+
+@routes.add("GET", "/v1/closes/{id}")
+async def get_close(call: Call, id: str) -> SignedClose:
+    """Read a close's signed manifest. A date stands for the newest close through that day."""
+    return _signed(await close_signing.read_close(call.books, _auditor(call), call.caller, id))
+
+
+@routes.add("GET", "/v1/closes/{id}/balances", document_type=CSV)
+async def get_closing_balances(call: Call, id: str) -> Document:
+    """Every account's balance, as it was signed."""
+    signed = await close_signing.read_close(call.books, _auditor(call), call.caller, id)
+    manifest = manifest_of(signed)
+    return Document(CSV, _csv(call, manifest), f"balances-{manifest.through}.csv")
+
+
+async def _csv(call: Call, manifest: Manifest) -> AsyncGenerator[bytes]:
+    currencies = await chart.all_currencies(call.books)
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(_COLUMNS)
+    async with aclosing(close_signing.read_balances(_auditor(call), manifest)) as chunks:
+        async for balances in chunks:
+            for it in balances:
+                scale = currencies[it.currency].scale
+                amounts = [
+                    format_amount(int(n), scale) for n in (it.debits, it.credits, it.balance)
+                ]
+                table.writerow([inert(it.account), it.type, it.currency, *amounts])
+            yield text.getvalue().encode()
+            text.seek(0)
+            text.truncate()
+    yield text.getvalue().encode()
+
+
+def _auditor(call: Call) -> Auditor:
+    assert call.door.auditor
+    return call.door.auditor
+
+
+def _signed(signed: Signed) -> SignedClose:
+    return SignedClose(manifest_of(signed), signed.digest, signed.key, signed.signature)
 
 
 async def _set(call: Call, command: SetPeriods) -> Periods:

@@ -1,0 +1,148 @@
+"""Checking a signed close against the public key, the journals and the raw postings."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+from typing import IO
+
+from bahi.audit import close_files
+from bahi.audit.auditor import Auditor, Journal
+from bahi.audit.close_files import Balance, JournalEnd, Manifest
+from bahi.audit.findings import Finding, Progress, silently
+from bahi.audit.signing import EvidenceError
+from bahi.books import closes
+from bahi.books.closes import Close
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.audit", "closes")
+
+_CHECK = "closes"
+_MOST_ACCOUNTS_NAMED = 20
+
+_Ends = list[tuple[Journal, JournalEnd]]
+
+
+async def check_closes(auditor: Auditor, public_key: Path | None) -> list[Finding]:
+    """Every close. Recomputing one reads all the postings, so that is done for the newest alone."""
+    signed = await list_signed(auditor)
+    findings = []
+    for close in signed:
+        findings += await check_close(auditor, close, public_key, recompute=close is signed[0])
+    known = {close_files.manifest_name(close.id) for close in signed}
+    for name in await asyncio.to_thread(auditor.vault.names, close_files.FOLDER):
+        if name.endswith("/manifest.json") and name not in known:
+            detail = f"{name} is in no journal: its close was cut short, or a backup was restored"
+            findings.append(Finding(_CHECK, detail, level="warning"))
+    return findings
+
+
+async def list_signed(auditor: Auditor) -> list[Close]:
+    return await closes.journalled([journal.rows for journal in await auditor.journals()])
+
+
+async def check_close(
+    auditor: Auditor,
+    close: Close,
+    public_key: Path | None,
+    *,
+    recompute: bool = True,
+    progress: Progress = silently,
+) -> list[Finding]:
+    try:
+        verify = partial(close_files.verified, auditor, close.id, close.digest, public_key)
+        manifest = close_files.manifest_of(await asyncio.to_thread(verify))
+        with await asyncio.to_thread(close_files.open_balances, auditor.vault, manifest) as file:
+            ends = await _ends(auditor, manifest)
+            findings = await _intruders(close, manifest, ends)
+            if recompute:
+                findings += [it async for it in _differences(manifest, file, ends, progress)]
+            return findings
+    except EvidenceError as error:
+        return [Finding(_CHECK, str(error))]
+
+
+async def _ends(auditor: Auditor, manifest: Manifest) -> _Ends:
+    """A shard that was added since had nothing."""
+    journals = await auditor.journals()
+    if len(journals) < len(manifest.journals):
+        raise EvidenceError(f"{manifest.id} was signed over {len(manifest.journals)} shards")
+    added = [JournalEnd(it.number, 0, None) for it in journals[len(manifest.journals) :]]
+    ends = list(zip(journals, manifest.journals + added, strict=True))
+    for journal, end in ends:
+        [[at]] = await journal.rows.fetch(*queries.bind(SQL["recorded_at"], seq=end.seq))
+        if at != end.created_at:
+            raise EvidenceError(f"{manifest.id}: shard {journal.name} lacks its record {end.seq}")
+    return ends
+
+
+async def _intruders(close: Close, manifest: Manifest, ends: _Ends) -> list[Finding]:
+    findings = []
+    for journal, end in ends:
+        statement = queries.bind(SQL["intruder"], ends_at=manifest.ends_at, seq=end.seq)
+        [[seq]] = await journal.rows.fetch(*statement)
+        if seq:
+            detail = (
+                f"{close.id}: record {seq} is effective in the period, and came after its close"
+            )
+            findings.append(Finding(_CHECK, detail, journal.name, seq))
+    # Asked last, since a reopening comes before any entry that it lets in.
+    return findings if findings and await closes.stands(ends[0][0].rows, close) else []
+
+
+async def _differences(
+    manifest: Manifest, file: IO[bytes], ends: _Ends, progress: Progress
+) -> AsyncIterator[Finding]:
+    listed = wrong = archived = done = 0
+    async for balances in close_files.balances_in(file):
+        names = [balance.account for balance in balances]
+        buckets: dict[str, list[Row]] = {name: [] for name in names}
+        for row in await _on_each(ends, "balances", names=names, ends_at=manifest.ends_at):
+            buckets[row["name"]].append(row)
+        listed += sum(count for [count] in await _on_each(ends, "opened_of", names=names))
+        for signed in balances:
+            rows = buckets[signed.account]
+            if any(row["is_archived"] for row in rows):
+                archived += 1
+            elif signed != (booked := _balance_of(rows)):
+                wrong += 1
+                if wrong <= _MOST_ACCOUNTS_NAMED:
+                    detail = (
+                        f"{manifest.id}: {signed.account} was signed as {_shown(signed)}, "
+                        f"and the books give {_shown(booked)}"
+                    )
+                    yield Finding(_CHECK, detail, account=signed.account)
+        done += len(balances)
+        progress(done, done / sum(total.accounts for total in manifest.totals))
+
+    if wrong > _MOST_ACCOUNTS_NAMED:
+        yield Finding(_CHECK, f"{manifest.id}: {wrong} accounts differ in all")
+    if unlisted := sum(count for [count] in await _on_each(ends, "opened")) - listed:
+        yield Finding(_CHECK, f"{manifest.id}: its balances leave out {unlisted} of the accounts")
+    if archived:
+        detail = f"{manifest.id}: {archived} balances were not recomputed, since they are archived"
+        yield Finding(_CHECK, detail, level="note")
+
+
+async def _on_each(ends: _Ends, query: str, **parameters: object) -> list[Row]:
+    rows = []
+    for journal, end in ends:
+        statement = queries.bind(SQL[query], shard=end.shard, seq=end.seq, **parameters)
+        rows += await journal.rows.fetch(*statement)
+    return rows
+
+
+def _balance_of(buckets: list[Row]) -> Balance | None:
+    if not buckets:
+        return None
+    name, type, currency = buckets[0][:3]
+    debits, credits = (sum(row[side] for row in buckets) for side in ("debits", "credits"))
+    balance = debits - credits if type in ("asset", "expense") else credits - debits
+    return Balance(name, type, currency, str(debits), str(credits), str(balance))
+
+
+def _shown(it: Balance | None) -> str:
+    if it is None:
+        return "no such account"
+    return f"{it.type} with debits of {it.debits} and credits of {it.credits} in {it.currency}"

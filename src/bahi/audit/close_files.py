@@ -1,0 +1,126 @@
+"""A close in the vault: a file of every account's closing balance, and a manifest that signs it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable
+from datetime import date, datetime
+from pathlib import Path
+from typing import IO
+
+import msgspec
+from msgspec import Struct
+
+from bahi.audit import signing
+from bahi.audit.auditor import Auditor
+from bahi.audit.signing import EvidenceError, Signed
+from bahi.storage.vault import Vault, sha256_of
+
+FOLDER = "closes"
+_BYTES_AT_ONCE = 2**17
+
+# Amounts are minor units in strings, which no reader of JSON rounds.
+
+
+class Balance(Struct, frozen=True, gc=False):
+    """A line of the file. Its debits and credits are all that was ever effective by the day."""
+
+    account: str
+    type: str
+    currency: str
+    debits: str
+    credits: str
+    balance: str  # On the normal side.
+
+
+class Total(Struct, frozen=True):
+    currency: str
+    accounts: int
+    debits: str
+    credits: str
+
+
+class JournalEnd(Struct, frozen=True):
+    shard: int
+    seq: int
+    created_at: datetime | None
+
+
+class Manifest(Struct, frozen=True, tag="bahi.close.v1"):
+    id: str
+    ledger: str
+    through: date
+    timezone: str
+    ends_at: datetime  # The first instant after the period.
+    closed_at: datetime
+    closed_by: str
+    journals: list[JournalEnd]  # By these records, each had all that is effective in the period.
+    totals: list[Total]
+    balances_sha256: str
+    warnings: list[str]  # That the checks gave, and that did not stop the close.
+
+
+class Tally:
+    def __init__(self) -> None:
+        self._sums: dict[str, tuple[int, int, int]] = {}
+
+    def add(self, balances: Iterable[Balance]) -> None:
+        for it in balances:
+            count, debits, credits = self._sums.get(it.currency, (0, 0, 0))
+            self._sums[it.currency] = count + 1, debits + int(it.debits), credits + int(it.credits)
+
+    @property
+    def totals(self) -> list[Total]:
+        return [
+            Total(currency, accounts, str(debits), str(credits))
+            for currency, (accounts, debits, credits) in sorted(self._sums.items())
+        ]
+
+
+encode_balances = msgspec.json.Encoder().encode_lines
+
+
+def manifest_name(id: str) -> str:
+    return f"{FOLDER}/{id}/manifest.json"
+
+
+def balances_name(manifest: Manifest) -> str:
+    """Named by its hash, so that the file of an attempt that failed is in no other's way."""
+    return f"{FOLDER}/{manifest.id}/{manifest.balances_sha256}.jsonl"
+
+
+def manifest_of(signed: Signed) -> Manifest:
+    return signing.document_of(signed, Manifest)
+
+
+def verified(auditor: Auditor, id: str, digest: str | None, public_key: Path | None) -> Signed:
+    """A close's manifest, if this ledger signed it and it has the journalled hash. It blocks."""
+    name = manifest_name(id)
+    if (content := auditor.vault.get(name)) is None:
+        raise EvidenceError(f"{name} is missing from the vault")
+    keys = signing.trusted_keys(auditor.data, auditor.vault, public_key)
+    try:
+        signed = signing.parse(content, Signed)
+        manifest = signing.verify(signed, keys, Manifest)
+    except EvidenceError as error:
+        raise EvidenceError(f"{name}: {error}") from None
+    if (manifest.ledger, manifest.id) != (auditor.id, id):
+        raise EvidenceError(f"{name} is the manifest of another close")
+    if digest not in (None, signed.digest):
+        raise EvidenceError(f"{name} is not the manifest whose hash is in the journal")
+    return signed
+
+
+def open_balances(vault: Vault, manifest: Manifest) -> IO[bytes]:
+    """The file, if it is the one that was signed. It blocks."""
+    name = balances_name(manifest)
+    try:
+        with vault.open(name) as file:
+            if sha256_of(file) != manifest.balances_sha256:
+                raise EvidenceError(f"{name} is not the file that was signed")
+    except FileNotFoundError:
+        raise EvidenceError(f"{name} is missing from the vault") from None
+    return vault.open(name)
+
+
+async def balances_in(file: IO[bytes]) -> AsyncIterator[list[Balance]]:
+    while lines := await asyncio.to_thread(file.readlines, _BYTES_AT_ONCE):
+        yield [signing.parse(line, Balance) for line in lines]

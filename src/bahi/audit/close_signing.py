@@ -1,0 +1,127 @@
+"""Writing a closed period's balances to the vault, signing them, and reading them again."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
+from typing import IO
+
+import structlog
+
+from bahi.audit import close_files, signing
+from bahi.audit.auditor import Auditor
+from bahi.audit.close_files import Balance, JournalEnd, Manifest, Tally, Total
+from bahi.audit.signing import EvidenceError, Signed, Signer
+from bahi.books import closes, periods
+from bahi.books.balances import Moment
+from bahi.books.closes import Closure
+from bahi.books.ledger import Books
+from bahi.domain.access import LEDGER, Caller
+from bahi.domain.errors import Code, Fault, Refusal
+from bahi.storage.vault import sha256_of
+
+log = structlog.get_logger()
+
+
+async def find_signer(auditor: Auditor) -> Signer:
+    with _vault_faults():
+        return await asyncio.to_thread(signing.signer, auditor.data, auditor.vault)
+
+
+async def find_signed(books: Books, auditor: Auditor, closure: Closure) -> Signed | None:
+    """Its manifest, even if a crash kept that out of the journal."""
+    digests = {it.id: it.digest for it in await closes.list_closes(books, LEDGER)}
+    name = close_files.manifest_name(closure.id)
+    with _vault_faults():
+        stored = await asyncio.to_thread(auditor.vault.get, name)
+        if stored or closure.id in digests:
+            return await asyncio.to_thread(_believed, auditor, closure, digests.get(closure.id))
+    return None
+
+
+async def sign(
+    books: Books, auditor: Auditor, signer: Signer, closure: Closure, warnings: list[str]
+) -> Signed:
+    """Call it once the period is drained. If another caller was first, theirs is the close."""
+    ends = await periods.journal_ends(books)
+    ends_at = periods.end_of(closure.through, books.zone)
+    with _vault_faults(), tempfile.TemporaryFile() as file:
+        totals = await _write_balances(books, Moment(before=ends_at), file)
+        # A reopening is decided on the first shard, before any entry that it lets in.
+        if not await closes.stands(books.shards[0].history, closure):
+            raise closes.reopened(closure.through)
+        manifest = Manifest(
+            id=closure.id,
+            ledger=auditor.id,
+            through=closure.through,
+            timezone=books.zone.key,
+            ends_at=ends_at,
+            closed_at=closure.closed_at,
+            closed_by=closure.closed_by,
+            journals=[JournalEnd(end.shard, end.seq, end.created_at) for end in ends],
+            totals=totals,
+            balances_sha256=await asyncio.to_thread(sha256_of, file),
+            warnings=warnings,
+        )
+        await asyncio.to_thread(_store, auditor, signer, manifest, file)
+        return await asyncio.to_thread(_believed, auditor, closure, None)
+
+
+async def read_close(books: Books, auditor: Auditor, caller: Caller, id: str) -> Signed:
+    close = closes.chosen(await closes.list_closes(books, caller), id)
+    with _vault_faults():
+        return await asyncio.to_thread(_believed, auditor, close, close.digest)
+
+
+async def read_balances(auditor: Auditor, manifest: Manifest) -> AsyncGenerator[list[Balance]]:
+    with (
+        _vault_faults(),
+        await asyncio.to_thread(close_files.open_balances, auditor.vault, manifest) as file,
+    ):
+        async for balances in close_files.balances_in(file):
+            yield balances
+
+
+async def _write_balances(books: Books, moment: Moment, file: IO[bytes]) -> list[Total]:
+    tally = Tally()
+    async with aclosing(periods.every_balance(books, LEDGER, moment)) as chunks:
+        async for rows in chunks:
+            balances = [
+                Balance(
+                    account=row.prefix or "",
+                    type=row.type or "",
+                    currency=row.currency,
+                    debits=str(row.debits),
+                    credits=str(row.credits),
+                    balance=str(row.closing),
+                )
+                for row in rows
+            ]
+            tally.add(balances)
+            await asyncio.to_thread(file.write, close_files.encode_balances(balances))
+    for total in tally.totals:
+        if total.debits != total.credits:
+            detail = f"the closing balances do not sum to 0 in {total.currency}"
+            raise Refusal(Code.CHECKS_FAILED, detail)
+    return tally.totals
+
+
+def _store(auditor: Auditor, signer: Signer, manifest: Manifest, balances: IO[bytes]) -> None:
+    """The manifest goes last, so that it never names a file which is not there."""
+    auditor.vault.put(close_files.balances_name(manifest), balances)
+    auditor.vault.put(close_files.manifest_name(manifest.id), signer.sign(manifest).to_bytes())
+
+
+def _believed(auditor: Auditor, closure: Closure, digest: str | None) -> Signed:
+    return close_files.verified(auditor, closure.id, digest, public_key=None)
+
+
+@contextmanager
+def _vault_faults() -> Iterator[None]:
+    try:
+        yield
+    except EvidenceError as error:
+        raise Fault(Code.UNAVAILABLE, str(error)) from None
+    except OSError as error:
+        log.warning("vault_error", cause=str(error))
+        raise Fault(Code.UNAVAILABLE, "the vault cannot be used: see the server's log") from None

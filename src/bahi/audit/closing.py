@@ -1,0 +1,170 @@
+"""Closing a period: check, fence, drain, check what came meanwhile, and sign the balances.
+
+Nothing is kept between the steps but the journal and the vault, and each step finds out from them
+whether it is done. So the same request finishes a close that was cut short.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
+from datetime import date
+from functools import partial
+
+from msgspec import Struct
+
+from bahi.audit import close_signing, watching
+from bahi.audit.auditor import Auditor
+from bahi.audit.checks.clearing import check_clearing
+from bahi.audit.checks.reading import Reader
+from bahi.audit.close_files import manifest_of
+from bahi.audit.findings import Finding
+from bahi.audit.signing import Signed
+from bahi.books import closes, periods, proposals, reports
+from bahi.books.closes import Close
+from bahi.books.ledger import Books
+from bahi.books.paging import MAX_PAGE_ROWS, Paging
+from bahi.books.statements import Period
+from bahi.books.submitting import dry_run, submit
+from bahi.domain.access import LEDGER, Caller
+from bahi.domain.commands import Request, SetPeriods, Submission, make_request
+from bahi.domain.decide import Decision, Rejection
+from bahi.domain.errors import Code, Fault, Refusal, units
+from bahi.domain.journal import Periods
+from bahi.domain.permissions import authorise_request
+
+_FAULTS_NAMED = 5
+_WARNINGS_SIGNED = 100
+_LEVELS = ("fault", "warning", "note")
+
+# A close may outlast its caller's patience. The next attempt then waits, and finds it done.
+_ONE_AT_A_TIME = asyncio.Lock()
+
+
+class Closed(Struct, frozen=True):
+    periods: Periods
+    replayed: bool
+    signed: Signed
+
+
+async def checklist(books: Books, auditor: Auditor, caller: Caller, day: date) -> list[Finding]:
+    """What a close would find now. A fault refuses it, and a warning does not."""
+    authorise_request(caller, SetPeriods("close", day))
+    await periods.check_over(books, day)
+    findings = [it for it in await watching.check_now(books, auditor) if it.check != "clearing"]
+    findings += await _imbalances(books, day)
+    findings += await _overdue(auditor)
+    findings += await _undecided(books)
+    return sorted(findings, key=lambda finding: _LEVELS.index(finding.level))
+
+
+async def close_period(
+    books: Books, auditor: Auditor, caller: Caller, day: date, key: str | None
+) -> Closed:
+    request = make_request(SetPeriods("close", day), caller, key)
+    _outcome((await dry_run(books, Submission((request,)))).decision)
+    async with _ONE_AT_A_TIME:
+        closed = await _signed_before(books, auditor, request, day)
+        closed = closed or await _close(books, auditor, request, day)
+        it = manifest_of(closed.signed)
+        close = Close(it.id, it.through, it.closed_at, it.closed_by, closed.signed.digest)
+        await closes.journal(books, close)
+    return closed
+
+
+async def _signed_before(
+    books: Books, auditor: Auditor, request: Request, day: date
+) -> Closed | None:
+    closure_now = partial(closes.closure_of, books.shards[0].history, day, request.key)
+    closure = await closure_now()
+    if not closure or not (signed := await close_signing.find_signed(books, auditor, closure)):
+        return None
+    confirmed = _outcome(await submit(books, Submission((request,))))
+    # If the day was reopened just now, that has closed it anew.
+    return Closed(*confirmed, signed) if await closure_now() == closure else None
+
+
+async def _close(books: Books, auditor: Auditor, request: Request, day: date) -> Closed:
+    # All that can be known beforehand is, since the fence's refusals are final for their keys.
+    signer = await close_signing.find_signer(auditor)
+    try:
+        warnings = _require_sound(await checklist(books, auditor, request.caller, day))
+        await periods.note_day_end(books, day)
+        fenced = _outcome(await submit(books, Submission((request,))))
+        with _unsigned_if_cut_short():
+            closure = await closes.closure_of(books.shards[0].history, day, request.key)
+            if closure is None:
+                raise closes.reopened(day)
+            await periods.drain(books)
+            _require_sound(await watching.check_now(books, auditor))
+            signed = await close_signing.sign(books, auditor, signer, closure, warnings)
+    except Refusal as refusal:
+        if refusal.code is Code.CHECKS_FAILED:
+            await _lift_fence(books, auditor, day)
+        raise
+    return Closed(*fenced, signed)
+
+
+async def _overdue(auditor: Auditor) -> list[Finding]:
+    """Afresh: an item falls overdue, with no new record, between the scheduled checks' rounds."""
+    found = []
+    for journal in await auditor.journals():
+        reader = Reader(auditor, journal)
+        found += await check_clearing(reader, 0, (await reader.bounds()).last_account)
+    return [it.finding for it in found if it.finding.level == "warning"]
+
+
+async def _undecided(books: Books) -> list[Finding]:
+    pending = await proposals.list_proposals(books, LEDGER, "pending", None, Paging(MAX_PAGE_ROWS))
+    problem = "is undecided, and can post nothing in a closed period"
+    return [
+        Finding("proposals", f"{it.proposal.id} {problem}", level="warning") for it in pending.data
+    ]
+
+
+async def _imbalances(books: Books, day: date) -> list[Finding]:
+    query = reports.TrialQuery(Period(end=periods.end_of(day, books.zone)), None, depth=1)
+    async with aclosing(reports.stream_trial_balance(books, LEDGER, query)) as chunks:
+        totals = [row async for rows in chunks for row in rows if not row.prefix]
+    return [
+        Finding("trial balance", f"as of {day} it is out by {it.closing} {units(it.currency)}")
+        for it in totals
+        if it.closing
+    ]
+
+
+def _require_sound(findings: list[Finding]) -> list[str]:
+    """The warnings, if there is no fault."""
+    if faults := [it for it in findings if it.level == "fault"]:
+        checks = ", ".join(dict.fromkeys(it.check for it in faults))
+        details = "; ".join(it.detail for it in faults[:_FAULTS_NAMED])
+        raise Refusal(Code.CHECKS_FAILED, f"the books fail these checks: {checks}. {details}")
+    warnings = [f"{it.check}: {it.detail}" for it in findings if it.level == "warning"]
+    if (more := len(warnings) - _WARNINGS_SIGNED) > 0:
+        warnings[_WARNINGS_SIGNED:] = [f"and {more} more"]
+    return warnings
+
+
+async def _lift_fence(books: Books, auditor: Auditor, day: date) -> None:
+    """Take back this close's own fence, if it got as far as that. What is signed stays closed."""
+    closure = await closes.closure_of(books.shards[0].history, day)
+    if closure and not await close_signing.find_signed(books, auditor, closure):
+        await closes.take_back(books, closure)
+
+
+def _outcome(decision: Decision) -> tuple[Periods, bool]:
+    assert not isinstance(decision, Rejection)
+    [verdict] = decision
+    if isinstance(verdict.result, Refusal):
+        raise verdict.result
+    assert isinstance(verdict.result, Periods)
+    return verdict.result, verdict.replayed
+
+
+@contextmanager
+def _unsigned_if_cut_short() -> Iterator[None]:
+    try:
+        yield
+    except Fault as fault:
+        cause = fault.detail.removesuffix("; nothing happened")
+        detail = f"{cause}; the period is closed but not yet signed, so send this again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault

@@ -1,0 +1,105 @@
+"""What the journals say of each close: who closed the day, and the hash of what was signed."""
+
+import asyncio
+from datetime import date, datetime
+from itertools import chain
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books import periods
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.books.periods import SQL
+from bahi.books.submitting import submit
+from bahi.domain.access import LEDGER, Caller, require_every_account
+from bahi.domain.commands import Request, SetPeriods, Submission
+from bahi.domain.errors import Code, Refusal, quoted
+from bahi.domain.journal import Periods
+from bahi.domain.times import EARLIEST, EPOCH, TICK
+from bahi.storage import queries
+from bahi.storage.connections import Pool
+
+
+class Closure(Struct, frozen=True):
+    """A day's being closed, from the record that closed it until one reopens it."""
+
+    id: str  # With that record's time, since a restored backup issues its number again.
+    through: date
+    closed_at: datetime
+    closed_by: str
+
+
+class Close(Closure, frozen=True):
+    digest: str  # Of its manifest.
+
+
+async def closure_of(first_shard: Pool, day: date, key: str | None = None) -> Closure | None:
+    """Now, or when this idempotency key was used."""
+    for at, by in await first_shard.fetch(*queries.bind(SQL["closure"], day=day, key=key)):
+        return Closure(f"pc_{day:%Y%m%d}_{(at - EPOCH) // TICK:014x}", day, at, by)
+    return None
+
+
+async def stands(first_shard: Pool, closure: Closure) -> bool:
+    """Whether none of its days has been reopened."""
+    present = await closure_of(first_shard, closure.through)
+    return present is not None and present.id == closure.id
+
+
+def reopened(day: date) -> Refusal:
+    return Refusal(Code.VERSION_CONFLICT, f"{day} was reopened before its close was signed")
+
+
+async def take_back(books: Books, closure: Closure) -> None:
+    """Put the periods back as they were, unless anything but this closure has changed them."""
+    rows = await books.shards[0].history.fetch(SQL["latest"])
+    now, before, *_ = [
+        *(msgspec.json.decode(it["subject"], type=Periods) for it in rows),
+        Periods(),
+    ]
+    if (rows[0]["created_at"], now.closed_through) != (closure.closed_at, closure.through):
+        return
+    first_open = before.closed_through + periods.DAY if before.closed_through else EARLIEST.date()
+    commands = [SetPeriods("reopen", first_open, "its close failed the checks")]
+    if before.closing_through:
+        commands.append(SetPeriods("begin_closing", before.closing_through))
+    await submit(books, Submission(tuple(Request(command, LEDGER) for command in commands)))
+
+
+async def journalled(shards: list[Pool]) -> list[Close]:
+    """Newest first."""
+    rows = chain(*await asyncio.gather(*(shard.fetch(SQL["signed"]) for shard in shards)))
+    return sorted(
+        (msgspec.json.decode(data, type=Close) for [data] in rows), key=_age, reverse=True
+    )
+
+
+def chosen(closes: list[Close], id: str) -> Close:
+    """A day stands for the newest close through it."""
+    for close in closes:
+        if id in (close.id, str(close.through)):
+            return close
+    raise Refusal(Code.NOT_FOUND, f"there is no signed close {quoted(id)}")
+
+
+async def list_closes(books: Books, caller: Caller) -> list[Close]:
+    require_every_account(caller, "reading a close")
+    return await journalled([shard.history for shard in books.shards])
+
+
+async def page_of_closes(books: Books, caller: Caller, paging: Paging) -> Page[tuple[Close, bool]]:
+    """Each with whether it stands."""
+    pager = Pager(books.id, paging, tuple[datetime, date], "closes")
+    every = await list_closes(books, caller)
+    page = pager.page([it for it in every if not pager.place or _age(it) < pager.place], _age)
+    return Page([(it, await stands(books.shards[0].history, it)) for it in page.data], page.next)
+
+
+async def journal(books: Books, close: Close) -> None:
+    data = msgspec.to_builtins(close)
+    await periods.announce_once(books, f"close:{close.id}", "period.signed", data)
+
+
+def _age(close: Close) -> tuple[datetime, date]:
+    return close.closed_at, close.through
