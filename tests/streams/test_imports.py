@@ -96,6 +96,24 @@ def test_balances_that_are_likely_misread_are_not_posted(books, old):
     assert books.posted(payable) == 0
 
 
+def test_a_minus_in_the_credit_column_is_not_taken_for_a_debit_unasked(books, old):
+    payable = books.open("payable")
+    file = old.file("account,debit,credit", f"{books.bank},5,", f"{payable},,-5")
+    for more in ("", "--positive debit"):
+        refusal = old.bahi(f"import balances {file} {MARCH} {more}", status=1)
+        assert "1 of the 1 amounts in the column credit are negative" in refusal
+    old.bahi(f"import balances {file} {MARCH} --positive normal")
+    assert books.posted(payable) == -500
+
+
+def test_where_only_credits_are_marked_a_bare_balance_is_not_taken_for_one(books, old):
+    owed, owing = books.open("owed"), books.open("owing")
+    file = old.file("account,balance", f"{owed},7 Cr", f"{owing},2")
+    assert "--positive debit" in old.bahi(f"import balances {file} {MARCH}", status=1)
+    old.bahi(f"import balances {file} {MARCH} --positive debit")
+    assert (books.posted(owed), books.posted(owing)) == (700, -200)
+
+
 def test_an_account_has_one_opening_balance_even_if_it_is_zero(books, old):
     empty, full = books.wallet(), books.wallet()
     first = old.file("account,balance", f"{empty},0", f"{full},5")

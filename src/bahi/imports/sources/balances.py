@@ -28,15 +28,22 @@ class Balances:
         self._columns = columns
         self._positive = positive
         self._signs: Counter[tuple[str, bool]] = Counter()  # By normal side, and whether negative.
+        self._entered: Counter[tuple[str, bool]] = Counter()  # The same, by column.
+        self._marked: set[str] = set()  # The normal sides that some row spells out.
         if columns and "balance" not in columns:
             _check_not_turnover(columns)
 
     def read(self, row: Row, currency: Currency, normal: str | None) -> int:
         columns = set(self._columns or row.cells)
         if "balance" not in columns and columns & {"debit", "credit"}:
+            for column in ("debit", "credit"):
+                if column in row and (amount := row.amount(column, currency)):
+                    self._entered[column, amount < 0] += 1
             return cells.debit_less_credit(row, currency)
         amount, side = cells.sided(row, "balance", currency)
         if side:
+            if amount and side == normal:
+                self._marked.add(side)
             return cells.signed(amount, side)
         if self._positive in ("debit", "credit"):
             return cells.signed(amount, self._positive)
@@ -54,6 +61,19 @@ class Balances:
                     f"accounts are negative: give --positive {other} if the file shows every "
                     f"{normal} balance with a minus, or --positive normal if those accounts "
                     "really are below zero"
+                )
+            if self._positive is None and normal in self._marked and negative + positive:
+                raise FileError(
+                    f"some balances of {normal}-normal accounts are marked as {normal}s, and "
+                    f"{negative + positive:,} have no mark: give --positive {other} if no mark "
+                    f"means a {other}, or --positive normal if it means the account's own side"
+                )
+            negative, positive = self._entered[normal, True], self._entered[normal, False]
+            if self._positive != "normal" and negative and negative >= positive:
+                raise FileError(
+                    f"{negative:,} of the {negative + positive:,} amounts in the column {normal} "
+                    f"are negative: drop the minus if it only marks a {normal}, or give "
+                    f"--positive normal if those really are {other} balances"
                 )
 
 
