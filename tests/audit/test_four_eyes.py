@@ -1,12 +1,17 @@
 """Once the policy is on, no operator moves money or loosens a rule alone."""
 
+import asyncio
 import json
+from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
+from zoneinfo import ZoneInfo
 
 import pytest
 
+from bahi.books import submitting
 from bahi.client.errors import (
     AlreadyDecided,
     AlreadyReversed,
@@ -15,11 +20,22 @@ from bahi.client.errors import (
     IdempotencyConflict,
     InsufficientFunds,
     InvalidRequest,
+    NotFound,
     Rejected,
     Unauthenticated,
     Unbalanced,
     VersionConflict,
 )
+from bahi.domain import four_eyes
+from bahi.domain.access import Caller
+from bahi.domain.commands import OpenAccount, Post, Submission, make_request
+from bahi.domain.decide import Verdict, decide
+from bahi.domain.draft import Draft
+from bahi.domain.errors import Code, Fault
+from bahi.domain.journal import Proposal
+from bahi.domain.money import Currency
+from bahi.domain.templating.model import Chart
+from bahi.imports.items import Opening, equity_account
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique, wire
 from tests.support.charts import example_chart, order, with_commission
 from tests.support.servers import run_bahi
@@ -41,6 +57,7 @@ def staff(server):
         makers_other_key=hire("maker", "operator"),
         checker=hire("checker", "operator"),
         narrow=hire("narrow", "operator", prefixes=["elsewhere"]),
+        makers_narrow_key=hire("maker", "operator", prefixes=["elsewhere"]),
         second_admin=hire("second_admin", "admin"),
         service=hire("checkout", "service"),
     )
@@ -176,6 +193,83 @@ def test_every_way_in_which_an_operator_moves_money_waits(staff, books, wallet):
     with pytest.raises(Forbidden, match="cannot be in an atomic batch"):
         maker.post_batch([{"postings": transfer(books.open("a"), books.open("b"), 1)}], atomic=True)
     assert (books.posted(wallet), books.available(wallet)) == (900, 800)
+
+
+def test_a_batch_sent_again_gives_the_outcome_of_each_of_its_proposals(staff, books, wallet):
+    items = [
+        {"postings": transfer(wallet, books.bank, amount), "idempotency_key": unique()}
+        for amount in (1, 20, 300)
+    ]
+    first, second, third = (it.proposal_id for it in staff.maker.post_batch(items))
+    entry_id = approve(staff.checker, first).entry_id
+    staff.checker.reject(third, "no")
+
+    posted, waiting, rejected = staff.maker.post_batch(items)
+    assert (posted.id, waiting.proposal_id, rejected.code) == (entry_id, second, "rejected")
+    assert books.posted(wallet) == 999
+
+
+def test_a_batch_that_has_posted_is_not_told_that_nothing_happened(monkeypatch):
+    request = make_request(Post(()), Caller("maker", "operator"), "key")
+    waiting = four_eyes.AwaitingApproval(
+        Proposal("pr_1", request.caller, "{}", request.fingerprint)
+    )
+    answers = [[Verdict("an entry"), Verdict(waiting, replayed=True)], Fault(Code.UNAVAILABLE, "")]
+    monkeypatch.setattr(submitting, "_hand_over", AsyncMock(side_effect=answers))
+
+    with pytest.raises(Fault) as told:
+        asyncio.run(submitting.submit(SimpleNamespace(chart=Chart()), Submission((request,) * 2)))
+    assert told.value.code == "outcome_unknown"
+
+
+def test_an_atomic_batch_does_not_say_that_an_approved_item_still_waits(staff, books, one_owner):
+    payer, payee = books.open("a"), books.open("b")
+    items = [{"postings": transfer(payer, payee, 5), "idempotency_key": unique()}]
+    [waiting] = staff.maker.post_batch(items)
+    approve(staff.checker, waiting.proposal_id)
+    with pytest.raises(IdempotencyConflict, match=waiting.proposal_id):
+        staff.maker.post_batch(items, atomic=True)
+    assert books.posted(payee) == 5
+
+
+def test_a_narrow_key_does_not_see_what_its_principal_proposed_with_a_wide_one(
+    staff, books, wallet
+):
+    narrow = staff.makers_narrow_key
+    wide = proposed(lambda: staff.maker.pay(wallet, books.bank, 5))
+    with pytest.raises(NotFound):
+        narrow.proposal(wide)
+
+    name = books.open_account(f"elsewhere:{unique()}", "liability", "INR").name
+    own = proposed(lambda: narrow.change_account(name, ceiling=5))
+    assert [it.id for it in narrow.proposals("pending")] == [narrow.proposal(own).id]
+
+
+def test_an_operator_cannot_open_an_account_on_other_rules_than_the_charts(new_books):
+    new_books.apply_chart(example_chart("wallet"))
+    service = Bookkeeper(new_books.url, new_books.issue_key("app", "service").secret)
+    new_books.issue_key("ravi", "admin")
+    new_books.set_policy(["limits"])
+
+    for rules in ({"overdraft_limit": 500}, {"no_overdraft": False}, {"ceiling": 10**9}):
+        with pytest.raises(Forbidden, match="other rules than the chart's"):
+            new_books.open_account("wallet:7", **rules)
+    assert new_books.open_account("wallet:7", no_overdraft=True).overdraft_limit == 0
+    assert service.open_account("wallet:8", overdraft_limit=500).overdraft_limit == 500
+
+
+def test_a_policy_that_comes_on_during_an_import_leaves_its_keys_free():
+    now, operator = datetime.now(UTC), Caller("maker", "operator")
+    draft = Draft(0, 0, now, ZoneInfo("UTC"), policy=("entries",))
+    draft.currencies["INR"] = Currency("INR", 2)
+    opening = Opening("bank", 500, "INR", now)
+    accounts = [OpenAccount("bank", "asset", "INR"), equity_account("INR")]
+    decide(draft, Submission(tuple(make_request(it, operator, None) for it in accounts)))
+    window = Submission((make_request(opening.post, operator, opening.key),))
+
+    assert decide(draft, window)[0].result.code == "forbidden"
+    draft.policy = ()
+    assert [it.amount for it in decide(draft, window)[0].result.postings] == [500, -500]
 
 
 def test_what_could_never_pass_is_refused_and_not_proposed(staff, books, wallet):

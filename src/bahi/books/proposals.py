@@ -12,7 +12,7 @@ from bahi.books import ledger, loading, records
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.books.shard import Shard
-from bahi.domain.access import Caller
+from bahi.domain.access import Caller, reaches
 from bahi.domain.commands import Proposed, RefusedRequest
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.four_eyes import decision_key
@@ -60,8 +60,8 @@ async def get_proposal(books: Books, caller: Caller, id: str) -> ProposalState:
         for change in map(
             records.change_of, await books.shards[address.shard].lookups.fetch(*statement)
         ):
-            is_it = isinstance(change.subject, Proposal) and change.subject.id == id
-            if is_it and _only_own(caller) in (None, change.stamp.principal):
+            proposal = change.subject
+            if isinstance(proposal, Proposal) and proposal.id == id and _sees(caller, proposal):
                 return (await _states(books, [(address.shard, change)]))[0]
     raise Refusal(Code.NOT_FOUND, f"there is no proposal {quoted(id)}")
 
@@ -69,13 +69,13 @@ async def get_proposal(books: Books, caller: Caller, id: str) -> ProposalState:
 async def list_proposals(
     books: Books, caller: Caller, status: Status | None, principal: str | None, paging: Paging
 ) -> Page[ProposalState]:
-    """Oldest first. With a status, a page may be short and yet have a next."""
+    """Oldest first. With a status or prefixes, a page may be short and yet have a next."""
     pager = Pager(books.id, paging, Positions, "proposals", status, principal)
 
     async def on(shard: Shard) -> list[tuple[Position, tuple[int, Change]]]:
         statement = queries.bind(
             SQL["list"],
-            principal=_only_own(caller) or principal,
+            principal=caller.principal if caller.prefixes else principal,
             only_open=status == "pending",
             limit=pager.rows_to_fetch,
             **seq_range(pager, shard.number, newest_first=False),
@@ -89,7 +89,8 @@ async def list_proposals(
     found = list(chain(*await asyncio.gather(*map(on, books.shards))))
     page = interleaved(pager, found, newest_first=False)
     states = await _states(books, page.data)
-    return Page([state for state in states if status in (None, state.status)], page.next)
+    seen = [state for state in states if _sees(caller, state.proposal)]
+    return Page([state for state in seen if status in (None, state.status)], page.next)
 
 
 async def decision_keys(shards: Sequence[Shard], keys: list[str]) -> dict[str, str]:
@@ -123,5 +124,10 @@ async def _states(books: Books, made: Sequence[tuple[int, Change]]) -> list[Prop
     ]
 
 
-def _only_own(caller: Caller) -> str | None:
-    return caller.principal if caller.prefixes else None
+def _sees(caller: Caller, proposal: Proposal) -> bool:
+    """A key with prefixes sees its principal's, but none that was made with a wider key."""
+    if not caller.prefixes:
+        return True
+    proposer = proposal.proposer
+    is_within = bool(proposer.prefixes) and all(reaches(caller, it) for it in proposer.prefixes)
+    return proposer.principal == caller.principal and is_within

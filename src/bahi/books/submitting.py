@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import first_use, loading
+from bahi.books import first_use, loading, proposals
 from bahi.books.balances import Balance, present_balance
 from bahi.books.inbox import is_bulk
 from bahi.books.ledger import Books
 from bahi.books.records import Recalled
 from bahi.books.sharding import closing, parts, router
 from bahi.domain.accounts import combined
-from bahi.domain.commands import ChangeAccount, Request, Submission
+from bahi.domain.commands import ChangeAccount, Request, Submission, Unfit
 from bahi.domain.decide import Decision, Rejection, Verdict, decide
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Fault
-from bahi.domain.four_eyes import AwaitingApproval, decision_key
+from bahi.domain.four_eyes import AwaitingApproval, decision_key, overrides_chart
 from bahi.domain.journal import Entry, Proposal
 from bahi.storage.connections import Connection
 
@@ -36,26 +36,37 @@ def check_room_for_bulk(books: Books) -> None:
 async def submit(books: Books, submission: Submission) -> Decision:
     hand_over = _hand_over_charted if books.chart.accounts else _hand_over
     decision = await hand_over(books, submission)
-    if isinstance(decision, list):
-        for index, verdict in enumerate(decision):
-            if verdict.replayed and isinstance(verdict.result, AwaitingApproval):
-                request, proposal = submission.requests[index], verdict.result.proposal
-                decision[index] = await _outcome(books, request, proposal) or verdict
+    if isinstance(decision, Rejection):
+        return decision
+    asking = {
+        index: _asking(submission.requests[index], verdict.result.proposal)
+        for index, verdict in enumerate(decision)
+        if verdict.replayed and isinstance(verdict.result, AwaitingApproval)
+    }
+    if asking:
+        for index, outcome in zip(asking, await _outcomes(books, asking.values()), strict=True):
+            if outcome.replayed:
+                decision[index] = outcome
     return decision
 
 
-async def _outcome(books: Books, request: Request, proposal: Proposal) -> Verdict | None:
+def _asking(request: Request, proposal: Proposal) -> Request:
     """A proposal's outcome is under a key of its own. With no approver, that can only replay."""
-    asking = Request(
-        request.command, request.caller, decision_key(proposal.id), proposal.fingerprint
-    )
-    decision = await _hand_over(books, Submission((asking,)))
+    return Request(request.command, request.caller, decision_key(proposal.id), proposal.fingerprint)
+
+
+async def _outcomes(books: Books, asking: Iterable[Request]) -> list[Verdict]:
+    try:
+        decision = await _hand_over(books, Submission(tuple(asking)))
+    except Fault as fault:  # By now, other items of its batch may have posted.
+        detail = "the outcome of a proposal could not be read; send the same keys again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
     assert not isinstance(decision, Rejection)
-    return decision[0] if decision[0].replayed else None
+    return decision
 
 
 async def _hand_over_charted(books: Books, submission: Submission) -> Decision:
-    submission = first_use.as_charted(books.chart, submission)
+    submission = await _within_policy(books, first_use.as_charted(books.chart, submission))
     if openings := await first_use.openings(books, submission.requests):
         try:
             await _hand_over(books, Submission(openings))
@@ -67,6 +78,18 @@ async def _hand_over_charted(books: Books, submission: Submission) -> Decision:
     decision = await _hand_over(books, submission)
     first_use.forget_lost(books, submission.requests, decision)
     return decision
+
+
+async def _within_policy(books: Books, submission: Submission) -> Submission:
+    """To open an account on other rules than the chart's is to change its limits."""
+    requests = submission.requests
+    overrides = {n for n, it in enumerate(requests) if overrides_chart(books.chart, it)}
+    if not overrides or "limits" not in (await proposals.get_policy(books)).covers:
+        return submission
+    detail = "other rules than the chart's need approval: open it without them, then change them"
+    refused = Unfit(Code.FORBIDDEN, detail)
+    kept = [replace(it, command=refused) if n in overrides else it for n, it in enumerate(requests)]
+    return replace(submission, requests=tuple(kept))
 
 
 async def _hand_over(books: Books, submission: Submission) -> Decision:

@@ -110,9 +110,8 @@ def _all_or_none(draft: Draft, requests: tuple[Request, ...]) -> Decision:
     lines = 0
     for index, request in enumerate(requests):
         verdict = _judge(trial, request)
-        if isinstance(verdict.result, AwaitingApproval) and not verdict.replayed:
-            detail = "this item needs approval, so it cannot be in an atomic batch"
-            return Rejection(index, Refusal(Code.FORBIDDEN, detail))
+        if isinstance(verdict.result, AwaitingApproval):
+            return Rejection(index, _not_in_a_batch(verdict.result.proposal, verdict.replayed))
         if isinstance(verdict.result, Refusal):
             for refused in trial.new_refusals:  # At most this request's: no other key is used.
                 _keep(draft, refused)
@@ -124,6 +123,13 @@ def _all_or_none(draft: Draft, requests: tuple[Request, ...]) -> Decision:
         verdicts.append(verdict)
     draft.adopt(trial)
     return verdicts
+
+
+def _not_in_a_batch(proposal: Proposal, is_made: bool) -> Refusal:
+    if is_made:  # It may have been approved and posted since.
+        detail = f"this item is the proposal {proposal.id}: send it by itself for its outcome"
+        return Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
+    return Refusal(Code.FORBIDDEN, "this item needs approval, so it cannot be in an atomic batch")
 
 
 def _refused_before(draft: Draft, requests: tuple[Request, ...]) -> Rejection | None:

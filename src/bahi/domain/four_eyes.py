@@ -15,6 +15,7 @@ from bahi.domain.commands import (
     Command,
     IssueKey,
     Movement,
+    OpenAccount,
     Redrive,
     Reject,
     Request,
@@ -27,9 +28,11 @@ from bahi.domain.commands import (
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.journal import Change, Matter, Policy, Proposal, Veto, entry_id
+from bahi.domain.templating.model import Chart
 from bahi.domain.text import RESERVED_KEY_PREFIX
 
 _DECISION_PREFIX = f"{RESERVED_KEY_PREFIX}decision:"
+IMPORT_KEY_PREFIX = f"{RESERVED_KEY_PREFIX}import:"
 
 
 class AwaitingApproval(Refusal):
@@ -79,10 +82,26 @@ def _is_covered(policy: tuple[Matter, ...], command: Command) -> bool:
     return matter in policy or (command.force and "forced" in policy)
 
 
+def overrides_chart(chart: Chart, request: Request) -> bool:
+    """Whether an operator opens an account on other rules than its pattern's."""
+    asked = request.command
+    if not (isinstance(asked, OpenAccount) and request.caller.is_operator):
+        return False
+    if (pattern := chart.pattern_for(asked.name)) is None:
+        return False
+    overdraft_limit = (
+        0 if asked.no_overdraft and not asked.overdraft_limit else asked.overdraft_limit
+    )
+    rules = (overdraft_limit, asked.ceiling, asked.limits)
+    return rules != (pattern.overdraft_limit, pattern.ceiling, pattern.limits)
+
+
 def propose(draft: Draft, request: Request) -> Change:
     command = request.command
     if isinstance(command, ChangeAccount) and command.metadata:
         raise invalid("a proposal is permanent, so change the account's metadata by itself")
+    if request.key and request.key.startswith(IMPORT_KEY_PREFIX):
+        raise refusal_of_import()  # The policy came on under it. Its key must stay free.
     stamp, text = draft.stamp(request), encode_command(command)
     proposal = Proposal(
         id=entry_id(draft.shard, stamp.seq, draft.now).replace("je_", "pr_"),
@@ -91,6 +110,12 @@ def propose(draft: Draft, request: Request) -> Change:
         fingerprint=request.fingerprint or sha256(text).digest()[:8],
     )
     return Change(stamp, "proposal.made", proposal)
+
+
+def refusal_of_import() -> Refusal:
+    """Each row would become a proposal, and nobody can judge a million of those."""
+    detail = "an import cannot wait for approval: narrow the policy until it is in"
+    return Refusal(Code.FORBIDDEN, detail)
 
 
 def reject(draft: Draft, request: Request, command: Reject) -> Change:

@@ -7,8 +7,8 @@ from typing import Literal
 from msgspec import Struct
 
 from bahi.domain.commands import OpenAccount, Post
+from bahi.domain.four_eyes import IMPORT_KEY_PREFIX
 from bahi.domain.legs import Leg
-from bahi.domain.text import RESERVED_KEY_PREFIX
 
 Kind = Literal["accounts", "balances", "history"]
 
@@ -44,7 +44,7 @@ class PastEntry(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        return f"{RESERVED_KEY_PREFIX}import:entry:{entry_identity(self.id)}"
+        return f"{IMPORT_KEY_PREFIX}entry:{entry_identity(self.id)}"
 
 
 Item = OpenAccount | Opening | PastEntry
@@ -57,7 +57,7 @@ class Total(Struct, frozen=True, array_like=True):
 
 
 def opening_key(account: str) -> str:
-    return f"{RESERVED_KEY_PREFIX}import:opening:{account}"
+    return f"{IMPORT_KEY_PREFIX}opening:{account}"
 
 
 def entry_identity(id: str) -> str:

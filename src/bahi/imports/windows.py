@@ -14,6 +14,7 @@ from bahi.domain.access import Caller
 from bahi.domain.commands import OpenAccount, Post, Redrive, Request, Submission, make_request
 from bahi.domain.decide import Decision, Rejection, must_wait
 from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.four_eyes import refusal_of_import
 from bahi.imports import lookups, planning
 from bahi.imports.items import Item, Opening, PastEntry, equity_account
 from bahi.imports.planning import Standing
@@ -63,11 +64,10 @@ async def apply(
 
 
 async def _check_policy(books: Books, *, force: bool) -> None:
-    """Each row would become a proposal, and nobody can judge a million of those."""
+    """One refusal for the window, where the writer would give one for each row."""
     covers = (await proposals.get_policy(books)).covers
     if "entries" in covers or (force and "forced" in covers):
-        detail = "an import cannot wait for approval: take entries out of the policy until it is in"
-        raise Refusal(Code.FORBIDDEN, detail)
+        raise refusal_of_import()
 
 
 async def _commands(
