@@ -305,10 +305,9 @@ def test_a_template_its_corrections_and_a_reopening_wait(staff, books):
         march = {"start": "2026-03-01", "end": "2026-03-31"}
         return next(staff.maker.replay("payment.captured", **march, post={"reason": "6%"}))
 
-    [waiting] = replay().skipped
-    assert replay().skipped == [waiting]
-    approve(staff.checker, waiting.detail.split()[0])
-    assert (replay().skipped, books.posted(f"seller_payable:{seller}")) == ([], 117_453)
+    [waiting] = replay().proposals
+    approve(staff.checker, waiting)
+    assert (replay().proposals, books.posted(f"seller_payable:{seller}")) == ([], 117_453)
 
     staff.maker.begin_closing("2026-03-31")
     id = proposed(lambda: staff.maker.reopen_period("2026-03-01", "a late file"))

@@ -309,3 +309,24 @@ def test_a_worker_that_is_killed_in_a_file_loses_and_doubles_nothing(books, sett
 
     subprocess.run(command, env=environment(**settings), check=True)
     assert books.posted(payable) == 2000 * 900
+
+
+def test_ids_that_a_spreadsheet_has_rounded_into_one_are_not_booked(books, ingest):
+    customer = unique()
+    row = f"9,87654E+11;wallet.topped_up;{customer};5,00\n"
+    done = ingest("rounded.csv", "id;type;customer;amount\n" + row * 2)
+    assert done.stdout.startswith("0 booked, 0 booked before")
+    assert "was rounded by a spreadsheet" in done.stderr
+
+
+def test_an_unreadable_line_does_not_stop_the_check_of_the_others(books, settings, tmp_path):
+    (tmp_path / "sent.jsonl").write_text(lines('{"id": "cut', {"id": "never sent"}))
+    done = run_bahi("ingest", "missing", tmp_path / "sent.jsonl", **settings)
+    assert "never sent" in done.stdout
+    assert "Not checked: row 1" in done.stderr
+
+
+def test_one_event_is_sent_in_the_form_that_a_file_has(books):
+    sent = event("payment.captured", order("a"))
+    assert books.http.post("/v1/events", json=sent).json()["idempotency_key"] == sent["id"]
+    assert books.send("/v1/events", sent, key="another").status_code == 400

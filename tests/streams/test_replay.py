@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 
 from bahi.client.errors import Forbidden, InvalidRequest
+from bahi.client.events import Message
 from tests.support.bookkeeper import at_once, legs
 from tests.support.charts import event, example_chart, moved, order, template_in, with_commission
 from tests.support.servers import ADMIN_KEY, run_bahi
@@ -141,3 +142,22 @@ def test_what_was_done_by_hand_to_a_correction_counts_too(books):
     [skipped] = replay(books, post=MEND).skipped
     assert "adjusted by hand" in skipped.detail
     assert books.posted("commission_revenue") == 9_996
+
+
+def test_under_four_eyes_a_rejected_correction_makes_way_for_the_next(books):
+    capture(books, "a")
+    colleague = books.acting_as("admin")
+    books.set_policy(["entries"])
+    books.apply_chart(at("6%", 2))
+    [first] = replay(books, post=MEND).proposals
+    books.apply_chart(at("8%", 3))
+    assert "waits for approval" in replay(books, post=MEND).skipped[0].detail
+
+    colleague.reject(first, "it is 8%")
+    [second] = replay(books, post=MEND).proposals
+    assert replay(books, post=MEND).proposals == [second]
+    colleague.approve(second, colleague.proposal(second).hash)
+    assert replay(books, post=MEND).proposals == []
+    assert books.posted("commission_revenue") == 9_996
+    with pytest.raises(Forbidden, match="a service's key"):
+        books.ingest("a file", [Message("1", "{}")])

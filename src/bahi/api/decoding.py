@@ -118,6 +118,9 @@ def _misshapen(error: msgspec.ValidationError, noun: str) -> Refusal:
     what = what.replace("Object contains unknown field", f"unknown {noun}")
     what = what.replace("Object missing required field", f"missing {noun}")
     what = re.sub(r"Expected `int \| str.*?`", "expected a whole number of minor units", what)
+    what = re.sub(
+        r"Expected `str( \| null)?`, got `(int|decimal)`", "expected text, in quotes", what
+    )
     where = where.strip(".`")
     return invalid(_short(f"{where}: {what}" if where else what))
 

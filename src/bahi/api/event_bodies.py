@@ -39,6 +39,10 @@ class NewEvent(Strict, kw_only=True):
         return templates.plan(books, event, key)
 
 
+class SingleEvent(NewEvent, kw_only=True):
+    id: Annotated[Label | int | None, Meta(description="Or send it as Idempotency-Key")] = None
+
+
 class EventItem(NewEvent, kw_only=True):
     id: Annotated[Label | int, Meta(description="Its idempotency key")]
 

@@ -6,7 +6,7 @@ from itertools import chain
 
 from msgspec import Struct
 
-from bahi.books import entries, records, refusals
+from bahi.books import entries, proposals, records, refusals
 from bahi.books.ledger import Books
 from bahi.books.paging import Paging
 from bahi.books.shard import Shard
@@ -17,6 +17,7 @@ from bahi.domain.access import Caller, require_every_account, require_force, req
 from bahi.domain.commands import Post, Request, Submission, make_request
 from bahi.domain.decide import Rejection, Verdict
 from bahi.domain.errors import Refusal, invalid
+from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import EntryState
 from bahi.domain.legs import Legs, netted
 from bahi.domain.templating.corrections import Correcting, correction_of
@@ -35,6 +36,7 @@ class Replay(Struct, frozen=True):
     corrections: int
     differences: Legs  # What the corrections come to on each account.
     skipped: list[Skipped]
+    proposals: list[str]  # Of the corrections that wait for approval.
     next: str | None
 
 
@@ -73,19 +75,42 @@ async def replay(
                 wanted[f"{RESERVED_KEY_PREFIX}correction:{id}:{earlier + 1}"] = post
         except Refusal as refusal:
             skipped.append(Skipped(id, refusal.detail))
+    waiting = []
     if correcting and wanted:
+        wanted = await _past_failed_proposals(books, caller, wanted)
         requests = [make_request(post, caller, key) for key, post in wanted.items()]
         for key, verdict in zip(list(wanted), await _post(books, requests), strict=True):
-            if isinstance(verdict.result, Refusal):
+            if isinstance(verdict.result, AwaitingApproval):
+                waiting.append(verdict.result.proposal.id)
+                del wanted[key]
+            elif isinstance(verdict.result, Refusal):
                 skipped.append(Skipped(wanted.pop(key).corrects or "", verdict.result.detail))
     differences = netted(leg for post in wanted.values() for leg in post.legs)
-    return Replay(len(page.data), len(wanted), differences, skipped, page.next)
+    return Replay(len(page.data), len(wanted), differences, skipped, waiting, page.next)
+
+
+async def _past_failed_proposals(
+    books: Books, caller: Caller, wanted: dict[str, Post]
+) -> dict[str, Post]:
+    """A proposal keeps its key even if it was rejected or declined, so the next needs another."""
+    moved = {}
+    for key, decision in (await proposals.decision_keys(books.shards, list(wanted))).items():
+        state = await proposals.get_proposal(books, caller, decision.rpartition(":")[2])
+        if state.status in ("rejected", "declined"):
+            moved[f"{key.partition('/')[0]}/{state.proposal.id}"] = wanted.pop(key)
+    return wanted | (moved and await _past_failed_proposals(books, caller, moved))
 
 
 async def _post(books: Books, requests: list[Request]) -> list[Verdict]:
     """One that an earlier replay had refused, such as for funds, gets another attempt."""
     verdicts = await _submit(books, requests)
-    again = [n for n, verdict in enumerate(verdicts) if refusals.found_key_used(verdict)]
+    used = {
+        requests[n].key or "": n for n, it in enumerate(verdicts) if refusals.found_key_used(it)
+    }
+    for key in await proposals.decision_keys(books.shards, list(used)):
+        detail = "another correction of it waits for approval: decide that first"
+        verdicts[used.pop(key)] = Verdict(invalid(detail))
+    again = list(used.values())
     attempts = [refusals.another_attempt(requests[n], "the replay ran again") for n in again]
     for n, verdict in zip(again, await _submit(books, attempts) if again else [], strict=True):
         verdicts[n] = verdict

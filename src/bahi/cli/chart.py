@@ -19,7 +19,7 @@ from bahi.client.errors import InvalidRequest
 
 templates = App(name="templates", help="How events are booked, and replays of their history.")
 
-_MOST_SKIPPED = 1000
+_MOST_SKIPPED = 20
 
 
 def apply(
@@ -103,8 +103,10 @@ def replay(
     limit
         How many accounts to show, the largest differences first. 0: all.
     """
-    if post != bool(reason) or (not post and (back_date or force)):
-        raise UsageError("--post needs --reason; and that, --back-date and --force need --post")
+    if post and not reason:
+        raise UsageError("--post needs a --reason")
+    if not post and (reason or back_date or force):
+        raise UsageError("--reason, --back-date and --force go with --post")
     pages = remote.client.replay(
         template,
         start=start,
@@ -115,18 +117,20 @@ def replay(
     nets: Counter[tuple[str, str]] = Counter()
     events = corrections = 0
     skipped: list[Skipped] = []
+    waiting: list[str] = []
     with progress("Replaying", "events") as report:
         for page in pages:
             events, corrections = events + page.events, corrections + page.corrections
             nets.update({(leg.account, leg.currency): leg.amount for leg in page.differences})
             skipped += page.skipped
+            waiting += page.proposals
             report(events)
     differences = [Leg(name, net, code) for (name, code), net in nets.items() if net]
     differences.sort(key=lambda leg: (-abs(leg.amount), leg.account))
-    whole = ReplayPage(page.version, events, corrections, differences, skipped)
+    whole = ReplayPage(page.version, events, corrections, differences, skipped, waiting)
     _show_replay(remote, whole, limit, was_posted=post)
-    if skipped:
-        sys.exit(1)
+    if skipped or waiting:
+        sys.exit(1 if skipped else 4)
 
 
 def _show_replay(remote: Remote, replay: ReplayPage, limit: int, *, was_posted: bool) -> None:
@@ -147,6 +151,12 @@ def _show_replay(remote: Remote, replay: ReplayPage, limit: int, *, was_posted: 
     if replay.skipped:
         reasons = [(it.entry_id, output.explained(it.detail)) for it in replay.skipped]
         output.print_table(["Skipped", "Why"], reasons[:_MOST_SKIPPED])
+        if len(reasons) > _MOST_SKIPPED:
+            print("...and more, which --json lists.")
+        if any("the books are clos" in why for _, why in reasons):
+            print("Without --back-date, corrections are dated now.")
+    if replay.proposals:
+        print(f"{len(replay.proposals):,} wait for approval: see `bahi proposals list`.")
     state = "corrected" if was_posted else "to correct with --post"
     print(
         f"Version {replay.version}: {replay.events:,} events, {replay.corrections:,} {state}, "

@@ -20,6 +20,7 @@ from bahi.cli.remote import LOCAL, Remote
 from bahi.cli.sending import FULL_SPEED, Pace, Sender, in_batches
 from bahi.cli.typed import UsageError
 from bahi.client.events import MissingEvent
+from bahi.files.errors import RowError
 from bahi.files.reading import Columns, Reading
 from bahi.files.table import Table
 from bahi.files.text_files import TextFile
@@ -28,6 +29,7 @@ from bahi.streams.kafka import read_properties
 ingest = App(name="ingest", help="Book events from files or Kafka, and check that none is missing.")
 
 _IDS_AT_ONCE = 5000
+_MOST_UNREAD = 20
 
 
 def event(
@@ -78,7 +80,7 @@ def file(
     remote: Remote = LOCAL,
 ) -> None:
     """Book a file's events in order: JSON Lines, CSV or xlsx. Running it again posts nothing."""
-    sender = Sender(remote.client, path.name, pace)
+    sender, count = Sender(remote.client, path.name, pace), 0
     with naming(path):
         events = patiently(lambda: open_events(remote, path, reading, type), FOR_EVER)
         with progress("Checking", "events") as report:  # So that a bad file posts nothing.
@@ -90,7 +92,8 @@ def file(
             while batch := coming.result():
                 coming = reader.submit(lambda: next(batches, []))
                 sender.send([read.message for read in batch])
-                report(sender.booked + sender.repeated + sender.unbooked, batch[-1].progress)
+                sent = sender.booked + sender.repeated + sender.unbooked
+                report(sent, sent / count)
     _show_counts(remote, sender)
     if sender.unbooked:
         sys.exit(1)
@@ -136,12 +139,17 @@ def missing(path: Path, /, *, reading: FileOptions = AS_SAVED, remote: Remote = 
         A `.txt` file with an id on each line, or any table or JSON Lines with a column `id`.
     """
     found: list[MissingEvent] = []
+    unread: list[RowError] = []
     count = 0
     with naming(path), progress("Checking", "events") as report:
-        for batch in in_batches(_ids(remote, path, reading), _IDS_AT_ONCE, lambda it: it[0]):
+        for batch in in_batches(
+            _ids(remote, path, reading, unread), _IDS_AT_ONCE, lambda it: it[0]
+        ):
             found += remote.client.missing_events([id for id, _ in batch])
             count += len(batch)
             report(count, batch[-1][1])
+    for error in unread[:_MOST_UNREAD]:
+        print(output.printable(f"Not checked: {error}"), file=sys.stderr)
     if not count:  # As a failed export leaves it, and no proof that all is booked.
         raise UsageError(f"{path} has no ids")
     if found or remote.json:
@@ -155,14 +163,19 @@ def missing(path: Path, /, *, reading: FileOptions = AS_SAVED, remote: Remote = 
             },
         )
     print(f"{len(found):,} of {count:,} events have no entry.", file=sys.stderr)
-    if found:
+    if found or unread:
         sys.exit(1)
 
 
-def _ids(remote: Remote, path: Path, reading: Reading) -> Iterator[tuple[str, float]]:
+def _ids(
+    remote: Remote, path: Path, reading: Reading, unread: list[RowError]
+) -> Iterator[tuple[str, float]]:
     if path.suffix.lower() != ".txt" or reading.format:
         for row in Table(path, Columns(needed=["id"]), reading, remote.zone).rows():
-            yield row.text("id"), row.progress
+            try:
+                yield row.text("id"), row.progress
+            except RowError as error:
+                unread.append(error.with_traceback(None))
         return
     try:
         lines = TextFile(path, reading.encoding).lines()

@@ -99,6 +99,9 @@ def _tell(unbooked: list[Unbooked]) -> None:
     for it in unbooked[:_MOST_TOLD]:
         line = f"{it.position}: {it.code}: {output.explained(it.detail)} [{it.dead_letter}]"
         print(output.printable(line), file=sys.stderr)
+    if any(it.code == "period_closed" for it in unbooked):
+        command = "bahi dead-letters redrive --all --code period_closed --defer --reason WHY"
+        print(f"To book those on the first open day: `{command}`.", file=sys.stderr)
     if len(unbooked) > _MOST_TOLD:
         more = len(unbooked) - _MOST_TOLD
         print(f"...and {more:,} more: see `bahi dead-letters list`.", file=sys.stderr)

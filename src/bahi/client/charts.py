@@ -42,6 +42,7 @@ class ReplayPage(Struct, frozen=True):
     corrections: int
     differences: list[Leg]
     skipped: list[Skipped]
+    proposals: list[str]
 
 
 class ChartCalls(Session):

@@ -7,6 +7,7 @@
 A row's methods raise RowError, after which the next row can be read. Anything may raise FileError.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
@@ -31,6 +32,7 @@ _FORMATS = {".xlsx": "xlsx", ".xlsm": "xlsx"} | dict.fromkeys(
     (".jsonl", ".ndjson", ".json"), "jsonl"
 )
 _OTHER_WORKBOOKS = {".xls", ".xlsb", ".ods", ".numbers"}
+_ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
 _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "f", "0"), False)
 
@@ -197,6 +199,8 @@ class Row:
 
 def _text(value: object) -> str:
     match value:
+        case str() if _ROUNDED.fullmatch(value):  # Two ids may have become one.
+            raise BadValue("was rounded by a spreadsheet: export it as text")
         case str():
             # The same words, whichever program saved them.
             return unicodedata.normalize("NFC", value).replace("\xa0", " ").replace("\r\n", "\n")

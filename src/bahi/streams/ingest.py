@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from prometheus_client import Counter
 
-from bahi.books import entries, refusals, templates
+from bahi.books import entries, proposals, refusals, templates
 from bahi.books.ledger import Books
 from bahi.books.paging import Paging
 from bahi.books.submitting import submit
@@ -39,6 +39,9 @@ async def ingest(
     books: Books, caller: Caller, source: str, messages: Sequence[Message]
 ) -> Ingested:
     require_role(caller, "service", "sending events")
+    if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
+        detail = "an operator's events would each wait for approval: ingest with a service's key"
+        raise Refusal(Code.FORBIDDEN, detail)
     planned = [message.event for message in messages if isinstance(message.event, Planned)]
     decided = iter(await templates.book(books, caller, planned))
 

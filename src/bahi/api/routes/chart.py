@@ -65,6 +65,7 @@ class Replay(Struct):
     corrections: Annotated[int, Meta(description="Posted, or without `post` due")]
     differences: Annotated[list[views.Leg], Meta(description="Their net on each account")]
     skipped: list[replaying.Skipped]
+    proposals: Annotated[list[str], Meta(description="Corrections that wait for approval")]
     next: str | None
 
 
@@ -104,7 +105,13 @@ async def replay_template(call: Call, template: str, body: NewReplay) -> Replay:
     done = await replaying.replay(call.books, call.caller, latest, period, body.paging, correcting)
     differences = views.legs_of(done.differences)
     return Replay(
-        latest.version, done.events, done.corrections, differences, done.skipped, done.next
+        latest.version,
+        done.events,
+        done.corrections,
+        differences,
+        done.skipped,
+        done.proposals,
+        done.next,
     )
 
 

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from bahi.api import views, writes
 from bahi.api.decoding import Label, Strict
-from bahi.api.event_bodies import EventItem, IfClosed, NewEvent, NewMessage, plan_item, sound_id
+from bahi.api.event_bodies import EventItem, IfClosed, NewMessage, SingleEvent, plan_item, sound_id
 from bahi.api.routes import movements
 from bahi.api.routes.movements import EntryResults, Trial
 from bahi.api.routing import Call, Routes
@@ -15,8 +15,8 @@ from bahi.books import templates
 from bahi.books.submitting import check_room_for_bulk
 from bahi.domain.access import require_role
 from bahi.domain.decide import Decision
-from bahi.domain.errors import Code
-from bahi.domain.text import parse_text
+from bahi.domain.errors import Code, invalid
+from bahi.domain.text import parse_key, parse_text
 from bahi.streams import dead_letters, ingest
 
 routes = Routes()
@@ -64,9 +64,13 @@ class MissingEvent(Struct):
     dead_letter: str | None
 
 
-@routes.add("POST", "/v1/events", key="required")
-async def book_event(call: Call, body: NewEvent, query: EventQuery) -> views.Entry:
+@routes.add("POST", "/v1/events")
+async def book_event(call: Call, body: SingleEvent, query: EventQuery) -> views.Entry:
     """Book an event through the template of its type. Its id is the idempotency key."""
+    if body.id is not None:
+        if call.key not in (None, str(body.id)):
+            raise invalid("the id and the Idempotency-Key header differ")
+        call.key = parse_key(str(body.id), "id")
     event = body.planned(call.books, call.key, query.if_closed)
     submission = await templates.submission_of(call.books, call.caller, [event])
     return await movements.answer_for(call, submission, query)

@@ -94,8 +94,10 @@ def _checked_template(chart: Chart, template: Template) -> Template:
 
 def _check_action(template: Template) -> None:
     does = template.does
-    if (template.hold is not None) != (does in ("capture", "void")):
-        raise invalid("hold names the template that made a hold, and goes with capture or void")
+    if does in ("capture", "void") and template.hold is None:
+        raise invalid(f'a {does} needs hold = "...", the name of the template that made its hold')
+    if does in ("post", "hold") and template.hold is not None:
+        raise invalid('hold goes with does = "capture" or "void"')
     if does != "post" and template.reference is None:
         raise invalid("it needs a reference, by which a later event finds its hold")
     if does != "hold" and template.expires_in_seconds is not None:

@@ -1,6 +1,5 @@
 """A file of past entries. A row is a posting, a transfer or, in JSON Lines, a whole entry."""
 
-import re
 from collections import Counter
 from math import gcd
 from operator import itemgetter
@@ -21,7 +20,6 @@ _DATE = ("date", "effective_at")
 _DESCRIPTION = ("description", "memo", "narration")
 _AMOUNTS = ("amount", "debit", "credit")
 
-_ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
 _leg = itemgetter("account", "amount", "currency")
 
 
@@ -41,11 +39,7 @@ class HistoryFile:
         self._currencies = currencies
 
     def identity(self, row: Row) -> str:
-        column = cells.which(row, _ID)
-        id = row.text(column)
-        if _ROUNDED.fullmatch(id):
-            raise row.error(f"{column} {id} was rounded by a spreadsheet: export it as text")
-        return entry_identity(id)
+        return entry_identity(row.text(cells.which(row, _ID)))
 
     def fields(self, row: Row, accounts: Accounts) -> Fields:
         parts = row.parts("postings") if "postings" in row else [row]
