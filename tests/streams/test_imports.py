@@ -93,6 +93,8 @@ def test_balances_that_are_likely_misread_are_not_posted(books, old):
     assert "--positive debit" in old.bahi(f"import balances {signed} {MARCH}", status=1)
     turnover = old.file("account,opening,debit,credit,closing", f"{payable},1,2,3,2")
     assert "--column balance=" in old.bahi(f"import balances {turnover} {MARCH}", status=1)
+    journal = old.file("entry,date,account,debit,credit", f"1,2026-03-01,{payable},,40")
+    assert "is history" in old.bahi(f"import balances {journal} {MARCH}", status=1)
     assert books.posted(payable) == 0
 
 

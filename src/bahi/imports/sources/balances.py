@@ -79,6 +79,11 @@ class Balances:
 
 def _check_not_turnover(columns: list[str]) -> None:
     for column in columns:
+        if column in ("entry", "entry_id"):
+            raise FileError(
+                f"with the column {column}, this table is history and not balances: use "
+                "`bahi import history`, or choose a workbook's other sheet with --sheet"
+            )
         if {"closing", "ending", "balance"}.intersection(column.split("_")):
             raise FileError(
                 f"beside the column {column}, debit and credit may be turnover and not balances: "
