@@ -1,5 +1,87 @@
+"""bahi archive"""
+
 from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter, validators
 
-COMMANDS: list[App | Callable[..., None]] = []
+from bahi.cli import output
+from bahi.cli.local import HERE, Local
+from bahi.cli.progress import progress
+from bahi.cli.typed import UsageError
+
+if TYPE_CHECKING:
+    from bahi.audit.auditor import Auditor
+    from bahi.audit.pruning import Standing
+
+archive = App(name="archive", help="Take old, sealed records out of PostgreSQL.")
+
+HotDays = Annotated[
+    int,
+    Parameter(
+        env_var="BAHI_HOT_DAYS",
+        validator=validators.Number(gte=0, lte=36_500),
+        help="For how many days records stay in PostgreSQL.",
+    ),
+]
+Json = Annotated[bool, Parameter(env_var="BAHI_JSON", help="Print JSON.")]
+
+
+@archive.command
+def status(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) -> None:
+    """Show how much of each shard is pruned, and what the next pruning waits for."""
+
+    async def run(auditor: "Auditor") -> "list[Standing]":
+        from bahi.audit.pruning import standing_of
+
+        window = timedelta(days=hot_days)
+        return [await standing_of(auditor, it, window) for it in await auditor.journals()]
+
+    _show(local.audit(run), json)
+
+
+@archive.command
+def prune(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) -> None:
+    """Drop the partitions that are sealed and old enough, once their files are verified.
+
+    Their records are then read from the vault, which has the only copy.
+    """
+
+    async def run(auditor: "Auditor") -> "list[Standing]":
+        from bahi.audit import pruning
+
+        standings, window = [], timedelta(days=hot_days)
+        for journal in await auditor.journals():
+            with progress(f"Pruning shard {journal.name}", "records") as report:
+                standing = await pruning.prune(auditor, journal, local.sites(), window, report)
+            standings.append(standing)
+        return standings
+
+    standings = local.audit(run)
+    _show(standings, json)
+    if stuck := next((it for it in standings if it.is_stuck), None):
+        raise UsageError(f"pruning of shard {stuck.shard} waits for {stuck.waits_for}")
+
+
+def _show(standings: "list[Standing]", json: bool) -> None:
+    if json:
+        output.print_json(standings)
+        return
+    output.print_table(
+        ["Shard", "Records", "Pruned", "Recorded up to", "In PostgreSQL", "Waits for"],
+        (
+            [
+                it.shard,
+                f"{it.records:,}",
+                f"{it.pruned:,}",
+                it.pruned_until and it.pruned_until.isoformat(" ", "seconds"),
+                f"{it.hot_bytes / 1e6:,.1f} MB",
+                it.waits_for or "nothing",
+            ]
+            for it in standings
+        ),
+    )
+
+
+COMMANDS: list[App | Callable[..., None]] = [archive]
