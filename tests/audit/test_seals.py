@@ -1,14 +1,21 @@
 """Whoever changes a sealed record, a file or a seal is found out."""
 
 import json
+import re
+import shutil
+from datetime import datetime
+from decimal import Decimal
+from hashlib import sha256
+from pathlib import Path
 from types import SimpleNamespace
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from bahi.audit import signing
+from bahi.audit import merkle, signing
 from bahi.audit.signing import EvidenceError
 from bahi.storage.parquet_layout import SCHEMAS
 from tests.support.bookkeeper import Bookkeeper
@@ -221,3 +228,81 @@ def test_only_the_files_need_hold_what_is_pruned(story):
         assert evidence.findings() == []
         with evidence.spoiling("changes", "DELETE FROM changes WHERE seq = 1", story.shard):
             assert "record 1 is missing" in evidence.faults()
+
+
+def test_the_manual_is_enough_to_check_a_seal(story, database):
+    """From PostgreSQL's rows, with nothing of Bahi's but the page."""
+    page = (Path(__file__).parents[2] / "docs/seals.md").read_text()
+    columns = {
+        table: re.findall(r"`(\w+)`", listed)
+        for table, listed in re.findall(r"\| `(\w+)` \| (`seq`, .*) \|", page)
+    }
+
+    def text(value):
+        if isinstance(value, datetime):
+            return value.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        if isinstance(value, Decimal):
+            return str(int(value))
+        if isinstance(value, bool):
+            return str(value).lower()
+        return value.hex() if isinstance(value, bytes) else str(value)
+
+    def record(session, seq):
+        lines = []
+        for table, names in columns.items():
+            sql = f"SELECT * FROM {table} WHERE seq = $1"
+            if "leg" in names:
+                sql = f"""SELECT t.*, name AS account, type AS account_type, currency
+                    FROM {table} t JOIN accounts ON id = account_id WHERE seq = $1 ORDER BY leg"""
+            for row in session.query(sql, seq):
+                values = {name: text(row[name]) for name in names if row[name] is not None}
+                lines += [f"[{table}]", *(f"{n} {len(v.encode())}:{v}" for n, v in values.items())]
+        return "".join(line + "\n" for line in lines).encode()
+
+    def root(leaves):
+        if len(leaves) == 1:
+            return leaves[0]
+        left = 2 ** ((len(leaves) - 1).bit_length() - 1)
+        return sha256(b"\1" + root(leaves[:left]) + root(leaves[left:])).digest()
+
+    previous, folder = None, story.evidence.folder / f"shard-{story.shard}"
+    for path in sorted(folder.glob("seals/*")):
+        signed = json.loads(path.read_text())
+        seal = signed["document"]
+        canonical = json.dumps(seal, sort_keys=True, separators=(",", ":")).encode()
+        key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signed["key"]))
+        key.verify(bytes.fromhex(signed["signature"]), canonical)
+        assert seal["previous"] == previous
+        previous = sha256(canonical).hexdigest()
+
+        labels = pq.read_metadata(folder / f"entries/{seal['first_seq']:015}.parquet").metadata
+        salt, leaves = bytes.fromhex(labels[b"bahi.salt"].decode()), []
+        with database.session(schema=f"bahi_{story.shard}") as session:
+            for seq in range(seal["first_seq"], seal["last_seq"] + 1):
+                blinding = sha256(salt + seq.to_bytes(8, "big")).digest()
+                leaves.append(sha256(b"\0" + blinding + record(session, seq)).digest())
+        assert root(leaves).hex() == seal["contents"]["root"]
+    assert previous
+
+
+def test_a_path_leads_to_the_root_from_its_own_place_alone():
+    for count in range(1, 20):
+        leaves = [sha256(bytes([n])).digest() for n in range(count)]
+        for index, leaf in enumerate(leaves):
+            path = merkle.path(leaves, index)
+            reached = [merkle.climb(leaf, place, count, path) for place in range(-1, count + 1)]
+            assert [n - 1 for n, it in enumerate(reached) if it == merkle.root(leaves)] == [index]
+
+
+def test_a_vault_that_is_signed_by_a_stranger_is_refused(story, copy, tmp_path):
+    shutil.rmtree(copy.folder / "keys")
+    assert "signed by a key that is not the ledger's" in copy.faults()
+    signing.signer(tmp_path / "stranger", copy.vault)
+    assert "none of the vault's signing keys is one of those in" in copy.faults()
+
+
+def test_without_a_key_to_trust_the_check_warns(story, copy, tmp_path):
+    (tmp_path / "bahi.pub").write_text(copy.bahi("audit", "key").stdout)
+    shutil.rmtree(copy.data / "keys")
+    assert [finding.level for finding in copy.findings()] == ["warning"]
+    assert copy.findings(tmp_path / "bahi.pub") == []

@@ -7,11 +7,14 @@ file that no seal will cover.
 
 import asyncio
 import os
+import pickle
 import secrets
 import tempfile
 from collections import Counter
+from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing, suppress
 from dataclasses import dataclass
+from typing import IO
 
 import pyarrow as pa
 
@@ -19,10 +22,11 @@ from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.encoding import Rows
 from bahi.audit.findings import Progress
 from bahi.audit.manifests import Contents, File
-from bahi.audit.sealed_files import Files, Tally, labels, opened, read_labels, read_runs, runs
+from bahi.audit.sealed_files import Files, Tally, labels, open_files, read_labels, read_runs, runs
 from bahi.audit.sealed_rows import SQL, differences, table_runs
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
+from bahi.domain.errors import Code, Fault
 from bahi.storage import parquet_layout
 from bahi.storage.connections import Pool
 from bahi.storage.vault import Vault, sha256_of
@@ -71,34 +75,33 @@ async def _export(
 ) -> Exported | None:
     """None if another has claimed a window meanwhile."""
     vault = auditor.vault
+    if journal.replica:
+        await _wait_for(journal.replica, window.last)
     with ExitStack() as stack:
         drafts = {
             table: stack.enter_context(tempfile.TemporaryFile(dir=auditor.data)) for table in TABLES
         }
-        contents = await _write(journal.rows, window, drafts, progress)
+        spool = stack.enter_context(tempfile.TemporaryFile(dir=auditor.data))
+        contents = await _write(journal.rows, window, drafts, spool, progress)
         for currency, total in contents.totals.items():
             if total.debits != total.credits:
                 place = f"records {window.first} to {window.last}"
                 raise EvidenceError(f"{place} do not sum to zero in {currency}")
-        if await _read_back(window, drafts) != contents:
-            raise EvidenceError("the exported files do not hold what the table does")
+        await _compare(_spooled(spool), window, drafts, "against the exported files")
         if journal.replica:
-            await _compare_replica(journal.replica, window, drafts)
+            on_replica = table_runs(journal.replica, window.first, window.last)
+            await _compare(on_replica, window, drafts, "on the replica")
 
         for table, name in window.names.items():
             await in_thread(vault.put, name, drafts[table])
             if table == "entries" and await in_thread(_claimed, vault, window) != window:
                 return None
-        written = await in_thread(_describe, drafts)
-
-    async with opened(vault, window.names) as stored:
+        stored = stack.enter_context(await in_thread(open_files, vault, window.names))
         files = await in_thread(_describe, stored)
         # Another version of Arrow may have put the same rows in other bytes.
-        if files != written and await _read_back(window, stored) != contents:
-            raise EvidenceError(
-                f"records {window.first} to {window.last} are not as they were when an "
-                f"unfinished seal copied them to {window.names['entries']} and its fellows"
-            )
+        if files != await in_thread(_describe, drafts):
+            where = "against the files that an unfinished seal left in the vault"
+            await _compare(_spooled(spool), window, stored, where)
     return Exported(window, contents, files)
 
 
@@ -109,13 +112,17 @@ def _claimed(vault: Vault, window: Window) -> Window | None:
     return None
 
 
-async def _write(pool: Pool, window: Window, drafts: Files, progress: Progress) -> Contents:
+async def _write(
+    pool: Pool, window: Window, drafts: Files, spool: IO[bytes], progress: Progress
+) -> Contents:
+    """The rows go to the spool too: to compare with it costs far less than to hash again."""
     tally, marks = Tally(window.salt), labels(window.salt, window.last)
     bounds = iter(runs(window.first, window.last))
 
     def add(rows: Rows, first: int, last: int) -> None:
         _check_whole(rows, first, last)
         tally.add(rows)
+        pickle.dump(rows, spool)
         for table, part in rows.items():
             if part.num_rows:
                 writers[table].write_table(part, row_group_size=part.num_rows)
@@ -141,25 +148,28 @@ def _check_whole(rows: Rows, first: int, last: int) -> None:
         raise EvidenceError(f"record {seq} is {'one too many' if found[seq] else 'missing'}")
 
 
-async def _read_back(window: Window, files: Files) -> Contents:
-    tally, filed = Tally(window.salt), read_runs(files, window.first, window.last)
-    while rows := await in_thread(lambda: next(filed, None)):
-        await in_thread(tally.add, rows)
-    return tally.contents()
+async def _spooled(spool: IO[bytes]) -> AsyncGenerator[Rows]:
+    size = spool.seek(0, os.SEEK_END)
+    spool.seek(0)
+    while spool.tell() < size:
+        yield await in_thread(pickle.load, spool)
 
 
-async def _compare_replica(replica: Pool, window: Window, files: Files) -> None:
+async def _wait_for(replica: Pool, seq: int) -> None:
     try:
         async with asyncio.timeout(_REPLICA_SECONDS):
-            while (await replica.fetch(SQL["head"]))[0]["seq"] < window.last:  # noqa: ASYNC110
+            while (await replica.fetch(SQL["head"]))[0]["seq"] < seq:  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
     except TimeoutError:
-        raise EvidenceError(f"the replica does not have record {window.last} yet") from None
+        raise Fault(Code.UNAVAILABLE, f"the replica does not have record {seq} yet") from None
+
+
+async def _compare(source: AsyncGenerator[Rows], window: Window, files: Files, where: str) -> None:
     filed = read_runs(files, window.first, window.last)
-    async with aclosing(table_runs(replica, window.first, window.last)) as fetched:
-        async for rows in fetched:
+    async with aclosing(source):
+        async for rows in source:
             for seq, how in await in_thread(differences, rows, await in_thread(next, filed), 1):
-                raise EvidenceError(f"on the replica, record {seq} {how}")
+                raise EvidenceError(f"{where}, record {seq} {how}")
 
 
 def _describe(files: Files) -> dict[Table, File]:

@@ -1,14 +1,14 @@
 """Seals as the vault holds them, and the chain that they make. Every call blocks."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
 from msgspec import Struct
 
 from bahi.audit import signing
-from bahi.audit.findings import Finding
+from bahi.audit.findings import Finding, Progress
 from bahi.audit.signing import EvidenceError, Signed
 from bahi.storage.vault import Vault
 from bahi.storage.vault_layout import Table, file_name, folder_of, number_in, seal_name
@@ -25,6 +25,7 @@ class Contents(Struct, frozen=True):
     count: int
     root: str
     totals: dict[str, Totals]  # Of the postings, by currency.
+    first_created_at: datetime | None
     last_created_at: datetime | None
     earliest_effective_at: datetime | None  # None: it has no entry.
     latest_effective_at: datetime | None
@@ -153,6 +154,18 @@ def walk_chain(
             problems.append(f"{seal} is signed by a key that had been retired")
         seals.append(seal)
     return seals, [Finding("seals", problem, chain.shard_name) for problem in problems]
+
+
+def counter(seals: list[Seal], progress: Progress) -> Callable[[int], None]:
+    """A function that takes how many more of their records are done."""
+    total, done = sum(seal.manifest.contents.count for seal in seals), 0
+
+    def advance(records: int) -> None:
+        nonlocal done
+        done += records
+        progress(done, min(done / total, 1))
+
+    return advance
 
 
 def missing(first: int, last: int) -> str:

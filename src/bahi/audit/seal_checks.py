@@ -1,7 +1,7 @@
 """Do the seals hold? Each manifest is set against its files, and those against PostgreSQL."""
 
 from collections.abc import Callable
-from contextlib import aclosing
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 from bahi.audit import manifests, signing
@@ -38,14 +38,7 @@ async def check_seals(
     if await in_thread(manifests.seal_numbers, auditor.vault, len(journals)):
         findings.append(Finding("seals", f"the vault has a shard-{len(journals)}, the ledger none"))
 
-    total = sum(seal.manifest.contents.count for seals in chains.values() for seal in seals)
-    done = 0
-
-    def advance(records: int) -> None:
-        nonlocal done
-        done += records
-        progress(done, min(done / total, 1))
-
+    advance = manifests.counter([it for seals in chains.values() for it in seals], progress)
     for journal, seals in chains.items():
         for seal in seals:
             findings += await _check_seal(auditor, journal, seal, advance)
@@ -112,10 +105,11 @@ async def _check_seal(
     findings: list[Finding] = []
     departures: list[tuple[int, str]] = []
     try:
-        async with (
-            sealed_files.opened(auditor.vault, sealed_files.names_of(seal)) as files,
-            aclosing(sealed_rows.table_runs(journal.rows, first, last)) as fetched,
-        ):
+        async with AsyncExitStack() as stack:
+            opening = in_thread(sealed_files.open_files, auditor.vault, sealed_files.names_of(seal))
+            files = stack.enter_context(await opening)
+            fetched = sealed_rows.table_runs(journal.rows, first, last)
+            stack.push_async_callback(fetched.aclose)
             findings += await in_thread(sealed_files.check_hashes, seal, files)
             salt, _ = await in_thread(sealed_files.read_labels, files["entries"])
             tally, in_files = sealed_files.Tally(salt), sealed_files.read_runs(files, first, last)

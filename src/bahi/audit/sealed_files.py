@@ -1,10 +1,10 @@
 """A range's Parquet files: reading them a run of records at a time, and summing them up."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from typing import IO
+from typing import IO, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +15,6 @@ from bahi.audit.encoding import Rows, encode
 from bahi.audit.findings import Finding
 from bahi.audit.manifests import Contents, Seal, Totals
 from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
 from bahi.storage.parquet_layout import RECORDS_A_GROUP, SCHEMAS
 from bahi.storage.vault import Vault, sha256_of
 from bahi.storage.vault_layout import TABLES, Table
@@ -73,6 +72,7 @@ class Tally:
                 code: Totals(str(self._debits[code]), str(self._credits[code]))
                 for code in sorted({*self._debits, *self._credits})
             },
+            first_created_at=min(self._created, default=None),
             last_created_at=max(self._created, default=None),
             earliest_effective_at=min(self._effective, default=None),
             latest_effective_at=max(self._effective, default=None),
@@ -90,16 +90,26 @@ def read_labels(file: IO[bytes]) -> tuple[bytes, int]:
         return bytes.fromhex(found[b"bahi.salt"].decode()), int(found[b"bahi.last_seq"])
 
 
-@asynccontextmanager
-async def opened(vault: Vault, names: Mapping[Table, str]) -> AsyncIterator[Files]:
-    with ExitStack() as stack:
-        files = {}
+class OpenFiles(dict[Table, IO[bytes]]):
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in self.values():
+            file.close()
+
+
+def open_files(vault: Vault, names: Mapping[Table, str]) -> OpenFiles:
+    files = OpenFiles()
+    with ExitStack() as on_failure:
+        on_failure.push(files.__exit__)
         for table, name in names.items():
             try:
-                files[table] = stack.enter_context(await in_thread(vault.open, name))
+                files[table] = vault.open(name)
             except FileNotFoundError:
                 raise EvidenceError(f"{name} is missing") from None
-        yield files
+        on_failure.pop_all()
+    return files
 
 
 def names_of(seal: Seal) -> dict[Table, str]:
@@ -126,6 +136,22 @@ def check_hashes(seal: Seal, files: Files) -> list[Finding]:
         for table, file in files.items()
         if sha256_of(file) != seal.manifest.files[table].sha256
     ]
+
+
+def check_files(vault: Vault, seal: Seal, advance: Callable[[int], None]) -> list[Finding]:
+    """Against their manifest alone."""
+    first, last = seal.manifest.first_seq, seal.manifest.last_seq
+    try:
+        with open_files(vault, names_of(seal)) as files:
+            if findings := check_hashes(seal, files):
+                return findings
+            tally = Tally(read_labels(files["entries"])[0])
+            for rows in read_runs(files, first, last):
+                tally.add(rows)
+                advance(rows["entries"].num_rows + rows["changes"].num_rows)
+    except EvidenceError as error:
+        return [seal.fault(str(error))]
+    return check_contents(seal, tally)
 
 
 def check_contents(seal: Seal, tally: Tally) -> list[Finding]:

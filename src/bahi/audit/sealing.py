@@ -24,7 +24,7 @@ from bahi.audit.threads import in_thread
 from bahi.books.background import every
 from bahi.books.ledger import Ledger
 from bahi.books.shard import Shard
-from bahi.domain.errors import Fault
+from bahi.domain.errors import Code, Fault
 from bahi.storage import commits, queries
 from bahi.storage.leases import Lease
 from bahi.storage.vault_layout import seal_name
@@ -44,7 +44,7 @@ log = structlog.get_logger()
 async def seal_all(auditor: Auditor, progress: Progress = silently) -> list[Seal]:
     """Seal all that is posted by now, and return the new seals. No shard holds up another."""
     made: list[Seal] = []
-    problems = []
+    problems, may_pass = [], True
 
     def report(count: int, part: float | None = None) -> None:
         progress(sum(seal.manifest.contents.count for seal in made) + count, part)
@@ -54,9 +54,11 @@ async def seal_all(auditor: Auditor, progress: Progress = silently) -> list[Seal
             made += await seal_journal(auditor, journal, report)
         except (EvidenceError, Fault) as error:
             cause = error.detail if isinstance(error, Fault) else error
+            may_pass = may_pass and isinstance(error, Fault)
             problems.append(f"shard {journal.name} is not sealed: {cause}")
     if problems:
-        raise EvidenceError("; ".join(problems))
+        detail = "; ".join(problems)
+        raise Fault(Code.UNAVAILABLE, detail) if may_pass else EvidenceError(detail)
     return made
 
 
@@ -93,7 +95,7 @@ async def _durable_head(auditor: Auditor, journal: Journal) -> int:
             try:
                 await asyncio.wait_for(commits.Replicated().confirm(connection), _STANDBY_SECONDS)
             except TimeoutError:
-                raise EvidenceError("the standby lacks the latest commit") from None
+                raise Fault(Code.UNAVAILABLE, "the standby lacks the latest commit") from None
     return head
 
 

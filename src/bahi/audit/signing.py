@@ -59,8 +59,12 @@ class Signer:
 
     def sign(self, document: Struct | dict[str, Any]) -> Signed:
         """Give amounts as strings, which no reader of JSON rounds."""
-        plain = msgspec.json.decode(msgspec.json.encode(document))
-        return Signed(plain, self.key, self._private.sign(canonical(plain)).hex())
+        fields = plain(document)
+        return Signed(fields, self.key, self._private.sign(canonical(fields)).hex())
+
+
+def plain(document: Struct | dict[str, Any]) -> dict[str, Any]:
+    return msgspec.json.decode(msgspec.json.encode(document), type=dict)
 
 
 def canonical(document: dict[str, Any]) -> bytes:
@@ -99,12 +103,12 @@ def signer(data: Path, vault: Vault) -> Signer:
     if not vault.names(KEYS):
         _add_key(data, vault, 1, None)
     key = chain_of(successions(vault))[-1]
-    if (pem := Folder(data).get(_private_name(key))) is None:
+    if (pem := Folder(data).get(private_name(key))) is None:
         raise EvidenceError(
-            f"the signing key is not in {data / KEYS}: copy {_private_name(key)} "
+            f"the signing key is not in {data / KEYS}: copy {private_name(key)} "
             f"from the data folder of the server that made it"
         )
-    return Signer(_private_key(pem, data / _private_name(key)))
+    return Signer(_private_key(pem, data / private_name(key)))
 
 
 def rotate(data: Path, vault: Vault) -> str:
@@ -154,7 +158,7 @@ def trusted_keys(data: Path, vault: Vault, public_key: Path | None = None) -> li
         return chain_of(successions(vault), read_public_key(public_key))
     keys = chain_of(successions(vault))
     held = Folder(data).names(KEYS)
-    if keys and held and not any(_private_name(key) in held for key in keys):
+    if keys and held and not any(private_name(key) in held for key in keys):
         raise EvidenceError(f"none of the vault's signing keys is one of those in {data / KEYS}")
     return keys
 
@@ -195,7 +199,7 @@ def _add_key(data: Path, vault: Vault, number: int, old: Signer | None) -> str |
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
     # First, so that the vault never names a key which nobody has.
-    Folder(data, private=True).put(_private_name(new.key), pem)
+    Folder(data, private=True).put(private_name(new.key), pem)
     succession = Succession(number, new.key, old.key if old else None, datetime.now(UTC))
     signed = [each.sign(succession) for each in (new, old) if each]
     if vault.put(f"{KEYS}/{number:06}.json", msgspec.json.format(msgspec.json.encode(signed))):
@@ -216,5 +220,5 @@ def _private_key(pem: bytes, path: Path) -> "Ed25519PrivateKey":
     return private
 
 
-def _private_name(key: str) -> str:
+def private_name(key: str) -> str:
     return f"{KEYS}/{key}.pem"

@@ -1,5 +1,143 @@
+"""bahi audit"""
+
 from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
-COMMANDS: list[App | Callable[..., None]] = []
+from bahi.cli import output
+from bahi.cli.local import HERE, Local
+from bahi.cli.progress import progress
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
+
+if TYPE_CHECKING:
+    from bahi.audit.auditor import Auditor
+
+_MAX_PROOF_BYTES = 2**20
+
+audit = App(name="audit", help="Evidence to hand to an auditor: packs, proofs and the public key.")
+
+
+@audit.command
+def export(
+    folder: Path,
+    /,
+    *,
+    start: Annotated[str | None, Parameter(name="--from")] = None,
+    to: str,
+    local: Local = HERE,
+) -> None:
+    """Write a period's audit pack to a new folder, for `bahi verify --pack`.
+
+    Parameters
+    ----------
+    start
+        The first day, such as 2026-04-01. Default: the start of the ledger.
+    to
+        The last day.
+    """
+    first_day, last_day = _day(start, "--from") if start else None, _day(to, "--to")
+    if first_day and first_day > last_day:
+        raise UsageError("--from must not be after --to")
+    from bahi.audit.packing import export_pack
+
+    with progress("Exporting", "records") as report:
+        pack = local.audit(lambda it: export_pack(it, folder, first_day, last_day, report))
+    print(f"Wrote {folder}: {first_day or 'the start'} through {last_day}.")
+    for id in pack.closes:
+        print(f"It carries the close {id}.")
+
+
+@audit.command
+def key(*, latest: bool = False, local: Local = HERE) -> None:
+    """Print the ledger's first public key, which verifies all that it has signed or will sign.
+
+    Parameters
+    ----------
+    latest
+        Print the present key, which is the one to trust if an earlier one has leaked.
+    """
+    from bahi.audit import signing
+
+    async def keys(auditor: "Auditor") -> list[str]:
+        await _check_vault(auditor)
+        if not auditor.vault.names(signing.KEYS):
+            signing.signer(auditor.data, auditor.vault)
+        return signing.trusted_keys(auditor.data, auditor.vault)
+
+    print(signing.public_pem(local.audit(keys)[-1 if latest else 0]), end="")
+
+
+@audit.command
+def rotate_key(*, local: Local = HERE) -> None:
+    """Sign with a new key from now on. The old key vouches for it."""
+    from bahi.audit import signing
+
+    async def rotate(auditor: "Auditor") -> Path:
+        await _check_vault(auditor)
+        return auditor.data / signing.private_name(signing.rotate(auditor.data, auditor.vault))
+
+    print(f"The new key is {local.audit(rotate)}")
+    print("Back it up, and copy it to the data folder of each other server.")
+
+
+@audit.command
+def prove(entry_id: str, /, *, remote: Remote = LOCAL) -> None:
+    """Print the proof that an entry is in a seal. It shows no other entry."""
+    output.print_json(remote.client.proof(entry_id))
+
+
+@audit.command
+def check_proof(file: Path, /, *, public_key: Path) -> None:
+    """Check a proof, with no server and no database, and show its entry."""
+    from bahi.audit import proofs, signing
+
+    try:
+        signing.read_public_key(public_key)
+        with file.open("rb") as opened:
+            content = opened.read(_MAX_PROOF_BYTES + 1)
+    except signing.EvidenceError as error:
+        raise UsageError(str(error)) from None
+    except OSError as error:
+        raise UsageError(f"cannot read {file}: {error.strerror}") from None
+    if len(content) > _MAX_PROOF_BYTES:
+        raise UsageError(f"{file} is larger than {_MAX_PROOF_BYTES} bytes")
+    try:
+        proof = signing.parse(content, proofs.Proof)
+        root = proofs.check_proof(proof, public_key)
+    except signing.EvidenceError as error:
+        raise UsageError(f"{file} proves nothing: {error}") from None
+    print(
+        f"{proof.entry_id} is in seal {root.number} of shard {root.shard} of ledger "
+        f"{root.ledger}, made at {root.sealed_at.isoformat()}. As sealed:\n"
+    )
+    for line in proofs.lines_of(proof.record):
+        print(output.printable(line))
+
+
+async def _check_vault(auditor: "Auditor") -> None:
+    """A vault that is not the ledger's must not be given a key of its own."""
+    from bahi.audit.continuity import end_of_chain
+    from bahi.audit.signing import KEYS
+
+    if not auditor.vault.names(KEYS):
+        for journal in await auditor.journals():
+            await end_of_chain(auditor, journal)
+
+
+def _day(text: str, flag: str) -> date:
+    from bahi.domain.errors import Refusal
+    from bahi.domain.times import check_day
+
+    try:
+        return check_day(date.fromisoformat(text), flag)
+    except ValueError:
+        raise UsageError(f"{flag} must be a day, such as 2026-03-31, not {text!r}") from None
+    except Refusal as refusal:
+        raise UsageError(refusal.detail) from None
+
+
+COMMANDS: list[App | Callable[..., None]] = [audit]

@@ -7,6 +7,7 @@ from cyclopts import App
 from bahi.cli import output
 from bahi.cli.local import HERE, Local
 from bahi.cli.progress import progress
+from bahi.cli.remote import LOCAL, Remote
 
 
 def seal(*, json: bool = False, local: Local = HERE) -> None:
@@ -24,4 +25,25 @@ def seal(*, json: bool = False, local: Local = HERE) -> None:
             print(f"Shard {each.manifest.shard_name}: {each}, digest {each.signed.digest}")
 
 
-COMMANDS: list[App | Callable[..., None]] = [seal]
+def seals(*, shard: str | None = None, limit: int = 100, remote: Remote = LOCAL) -> None:
+    """List each shard's seals, newest first.
+
+    Parameters
+    ----------
+    limit
+        0 shows all.
+    """
+    output.show_list(
+        remote,
+        output.first(remote.client.seals(shard), limit),
+        {
+            "Shard": lambda it: it.shard,
+            "Seal": lambda it: it.number,
+            "Records": lambda it: f"{it.first_seq} to {it.last_seq}",
+            "Sealed": lambda it: remote.time(it.sealed_at),
+            "Digest": lambda it: it.digest,
+        },
+    )
+
+
+COMMANDS: list[App | Callable[..., None]] = [seal, seals]

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import re
 import resource
 import signal
@@ -75,6 +76,8 @@ class Settings:
 async def run_server(settings: Settings) -> None:
     _check(settings)
     _allow_open_files()
+    # With its own allocator, Arrow holds some 35 MB more while it seals.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     stop = asyncio.Event()
     async with AsyncExitStack() as stack:
         starting = asyncio.create_task(_start(stack, settings))

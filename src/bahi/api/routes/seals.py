@@ -1,5 +1,70 @@
 """Seals"""
 
-from bahi.api.routing import Routes
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from bahi.api import views
+from bahi.api.decoding import PageQuery
+from bahi.api.routing import Call, Routes
+from bahi.audit import manifests, seal_requests
+from bahi.audit.auditor import Auditor
+from bahi.audit.proofs import Proof
+from bahi.audit.signing import Signed
 
 routes = Routes()
+
+
+class SealsQuery(PageQuery, kw_only=True):
+    shard: str | None = None
+
+
+class Seal(Struct):
+    shard: str
+    number: int
+    first_seq: int
+    last_seq: int
+    sealed_at: datetime
+    digest: str
+    signed: Annotated[Signed, Meta(description="The manifest, as the vault has it")]
+
+
+@routes.add("GET", "/v1/seals")
+async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
+    """List each shard's seals, newest first."""
+    page = await seal_requests.list_seals(
+        call.books, _auditor(call), call.caller, query.shard, query.paging
+    )
+    return views.page_of(page, _seal)
+
+
+@routes.add("POST", "/v1/seals")
+async def seal_now(call: Call) -> views.Page[Seal]:
+    """Seal everything that has been posted so far, and list the new seals."""
+    made = await seal_requests.seal_now(call.books, _auditor(call), call.caller)
+    return views.Page([_seal(seal) for seal in made], None)
+
+
+@routes.add("GET", "/v1/entries/{id}/proof")
+async def get_proof(call: Call, id: str) -> Proof:
+    """Prove that an entry is in a seal, without showing any other."""
+    return await seal_requests.get_proof(call.books, _auditor(call), call.caller, id)
+
+
+def _auditor(call: Call) -> Auditor:
+    assert call.door.auditor
+    return call.door.auditor
+
+
+def _seal(seal: manifests.Seal) -> Seal:
+    it = seal.manifest
+    return Seal(
+        shard=it.shard_name,
+        number=it.number,
+        first_seq=it.first_seq,
+        last_seq=it.last_seq,
+        sealed_at=it.sealed_at,
+        digest=seal.signed.digest,
+        signed=seal.signed,
+    )

@@ -10,6 +10,9 @@ SELECT recorded_at($seq) AS created_at, through AS pruned FROM pruned
 -- name: head
 SELECT seq FROM head
 
+-- name: now
+SELECT now()
+
 -- name: pruned
 SELECT through FROM pruned
 

@@ -1,0 +1,182 @@
+"""An audit pack: a period's evidence in a folder, which a public key is enough to check.
+
+It has every manifest, and each says when its entries are effective. So it can leave out the files
+that have nothing of the period, and still show that none which matters is missing.
+"""
+
+from datetime import date, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from bahi.audit import close_files, manifests, signing
+from bahi.audit.findings import Finding, Progress, silently
+from bahi.audit.manifests import Chain, Seal
+from bahi.audit.signing import EvidenceError, Signed
+from bahi.storage.vault import Folder, Vault, sha256_of
+from bahi.storage.vault_layout import TABLES, seal_name
+
+if TYPE_CHECKING:
+    from bahi.audit.pack_balances import Balances
+
+CONTENTS = "pack.json"
+BALANCES = "balances.parquet"
+
+
+class ChainEnd(Struct, frozen=True):
+    shard_name: str
+    seals: int
+    digest: str | None  # Of the last.
+
+
+class Pack(Struct, frozen=True, tag="bahi.pack.v1"):
+    ledger: str
+    timezone: str
+    first_day: date | None  # None: from the start.
+    last_day: date
+    starts_at: datetime
+    ends_at: datetime  # The first instant after the period.
+    known_at: datetime  # It has every record that was committed before this.
+    shards: list[ChainEnd]
+    closes: list[str]  # The ids of those that it carries.
+    balances_sha256: str
+
+
+def is_carried(seal: Seal, start: datetime, end: datetime) -> bool:
+    """Whether it may have a record that is effective, or was made, in the period."""
+    it = seal.manifest.contents
+    spans = [
+        (it.earliest_effective_at, it.latest_effective_at),
+        (it.first_created_at, it.last_created_at),
+    ]
+    return any(first and last and first < end and last >= start for first, last in spans)
+
+
+def has_before(seal: Seal, instant: datetime) -> bool:
+    earliest = seal.manifest.contents.earliest_effective_at
+    return earliest is not None and earliest < instant
+
+
+def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> list[Finding]:
+    """It blocks. It raises EvidenceError only if these are no pack and no key."""
+    from bahi.audit import sealed_files
+
+    trusted, folder = signing.read_public_key(public_key), Folder(pack)
+    if not (pack / CONTENTS).is_file():
+        raise EvidenceError(f"{pack} is not an audit pack: it has no {CONTENTS}")
+    try:
+        keys = signing.chain_of(signing.successions(folder), trusted)
+        contents = _read(folder, CONTENTS, keys, Pack)
+    except EvidenceError as error:
+        return [Finding("pack", str(error))]
+
+    chains, findings = _check_chains(folder, keys, contents)
+    period = contents.starts_at, contents.ends_at
+    seals = [seal for chain in chains for seal in chain if is_carried(seal, *period)]
+    if not findings:
+        findings += _check_for_strays(folder, chains, seals)
+    advance = manifests.counter(seals, progress)
+    for seal in seals:
+        findings += sealed_files.check_files(folder, seal, advance)
+    if findings:
+        return findings
+
+    earlier = sum(has_before(seal, contents.starts_at) for chain in chains for seal in chain)
+    has_all_history = earlier == sum(has_before(seal, contents.starts_at) for seal in seals)
+    try:
+        findings += _check_balances(folder, keys, contents, seals, has_all_history)
+    except EvidenceError as error:
+        findings.append(Finding("pack", str(error)))
+    return [*_scope(contents, has_all_history), *findings]
+
+
+def _read(
+    folder: Vault, name: str, keys: list[str], type: type[signing.Document]
+) -> signing.Document:
+    if (content := folder.get(name)) is None:
+        raise EvidenceError(f"{name} is missing")
+    try:
+        return signing.verify(signing.parse(content, Signed), keys, type)
+    except EvidenceError as error:
+        raise EvidenceError(f"{name}: {error}") from None
+
+
+def _check_chains(
+    folder: Vault, keys: list[str], contents: Pack
+) -> tuple[list[list[Seal]], list[Finding]]:
+    chains, findings = [], []
+    for shard, end in enumerate(contents.shards):
+        chain, numbers = Chain(contents.ledger, shard, end.shard_name), range(1, end.seals + 1)
+        seals, found = manifests.walk_chain(folder, keys, chain, list(numbers))
+        if seals and not found and seals[-1].signed.digest != end.digest:
+            found.append(seals[-1].fault("it is not the seal with which the pack ends"))
+        chains.append(seals)
+        findings += found
+    return chains, findings
+
+
+def _check_for_strays(folder: Vault, chains: list[list[Seal]], seals: list[Seal]) -> list[Finding]:
+    """A query over `shard-*/postings/*.parquet` would count them."""
+    expected = {seal.file(table) for seal in seals for table in TABLES} | {
+        seal_name(seal.manifest.shard, seal.manifest.number) for chain in chains for seal in chain
+    }
+    names = [name for name in folder.names("") if name.startswith("shard-")]
+    return [Finding("pack", f"{name} was added") for name in names if name not in expected]
+
+
+def _check_balances(
+    folder: Vault, keys: list[str], contents: Pack, seals: list[Seal], has_all_history: bool
+) -> list[Finding]:
+    from bahi.audit import pack_balances, sealed_files
+
+    with pack_balances.balances(contents.starts_at, contents.ends_at) as balances:
+        try:
+            with folder.open(BALANCES) as file:
+                if sha256_of(file) != contents.balances_sha256:
+                    raise EvidenceError(f"{BALANCES} is not the file that was signed")
+                balances.add_stated(file)
+        except FileNotFoundError:
+            raise EvidenceError(f"{BALANCES} is missing") from None
+        for seal in seals:
+            with sealed_files.open_files(folder, {"postings": seal.file("postings")}) as files:
+                balances.add_postings(files["postings"])
+        findings = [
+            Finding("pack", f"{account}: {problem}" if account else problem, account=account)
+            for account, problem in balances.faults(has_all_history=has_all_history)
+        ]
+        return findings + [
+            _check_close(folder, keys, contents, id, balances) for id in contents.closes
+        ]
+
+
+def _check_close(
+    folder: Vault, keys: list[str], contents: Pack, id: str, balances: "Balances"
+) -> Finding:
+    close = _read(folder, close_files.manifest_name(id), keys, close_files.Manifest)
+    edges = {contents.starts_at: "opening", contents.ends_at: "closing"}
+    if (close.ledger, close.id) != (contents.ledger, id) or close.ends_at not in edges:
+        raise EvidenceError(f"{close_files.manifest_name(id)} is the manifest of another close")
+    with close_files.open_balances(folder, close) as file:
+        count, first = balances.against_close(file, at_end=close.ends_at == contents.ends_at)
+    if not count:
+        detail = f"the {edges[close.ends_at]} balances are those that the close {id} signed"
+        return Finding("pack", detail, level="note")
+    detail = (
+        f"{count:,} {edges[close.ends_at]} balances, such as that of {first}, are not those that "
+        f"the close {id} signed: look for a reopening since"
+    )
+    return Finding("pack", detail, account=first, level="warning")
+
+
+def _scope(contents: Pack, has_all_history: bool) -> list[Finding]:
+    period = (
+        f"it covers ledger {contents.ledger} from {contents.first_day or 'its start'} through "
+        f"{contents.last_day} ({contents.timezone}), as known at {contents.known_at.isoformat()}"
+    )
+    opening = (
+        "the opening balances follow from the sealed postings in the pack"
+        if has_all_history
+        else "the opening balances are signed, but the postings behind them are not all in the pack"
+    )
+    return [Finding("pack", detail, level="note") for detail in (period, opening)]
