@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bahi.client.errors import BahiError, Forbidden, InvalidRequest, NotFound
+from bahi.client.errors import Forbidden, InvalidRequest, NotFound
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, unique
 from tests.support.servers import ADMIN_KEY, Server, run_bahi
 
@@ -141,16 +141,6 @@ def test_an_export_that_could_not_be_stored_loses_nothing(books, database, day):
     assert codes(at_once([partial(books.export_to_gl, day(1))])) == ["unavailable"]
     database.execute("ALTER TABLE gl_exports DROP CONSTRAINT broken")
     assert books.export_to_gl(day(2)).totals[0].debits == 100
-
-
-def test_what_was_pruned_before_it_was_exported_is_refused_and_never_skipped(books, database, day):
-    books.pay("cash:a", "customers:1", 100, effective_at=at(day(1)))
-    database.execute_on_each_shard("UPDATE pruned SET through = (SELECT seq FROM head)")
-    try:
-        with pytest.raises(BahiError, match="pruned before they were exported"):
-            books.export_to_gl(day(1))
-    finally:
-        database.execute_on_each_shard("UPDATE pruned SET through = 0")
 
 
 def test_a_day_must_be_over_and_after_the_last_and_the_key_must_reach_everything(books, day):

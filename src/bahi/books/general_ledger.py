@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from bahi.books import chart, periods
-from bahi.books.gl_summaries import SQL, Coverage, Line, Reach, summarise
+from bahi.books.gl_postings import SQL
+from bahi.books.gl_summaries import Coverage, Line, Reach, summarise
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.domain.access import Caller, require_every_account, require_role, require_template

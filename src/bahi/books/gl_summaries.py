@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from bahi.books import cuts
 from bahi.books.cuts import Extent
+from bahi.books.gl_postings import SQL, Limit, Sum, Wanted, unexported
 from bahi.books.ledger import Books
 from bahi.books.paging import Position
 from bahi.books.periods import DAY, end_of
@@ -21,14 +22,9 @@ from bahi.domain.accounts import AccountType
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.templating.model import Chart
 from bahi.domain.times import EARLIEST, start_of_day
-from bahi.storage import queries
-from bahi.storage.connections import Row
-
-SQL = queries.load("bahi.books", "general_ledger")
 
 MAX_LINES = 100_000
 _UNCODED_NAMED = 10
-_RECORDS_AT_ONCE = 10_000
 
 
 class Line(Struct, frozen=True):
@@ -71,15 +67,15 @@ class _Sums:
     figures: dict[_Key, list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0, 0]))
     uncoded: set[str] = field(default_factory=set)
 
-    def add(self, day: date, row: Row) -> None:
-        pattern = self.chart.pattern_for(row["name"])
+    def add(self, day: date, each: Sum) -> None:
+        pattern = self.chart.pattern_for(each.account)
         code = pattern.gl_code if pattern else None
         if not code and len(self.uncoded) < _UNCODED_NAMED:
-            self.uncoded.add(row["name"])
-        figures = self.figures[day, row["currency"], code or "", row["type"]]
-        figures[0] += row["postings"]
-        figures[1] += row["debits"]
-        figures[2] += row["credits"]
+            self.uncoded.add(each.account)
+        figures = self.figures[day, each.currency, code or "", each.type]
+        figures[0] += each.postings
+        figures[1] += each.debits
+        figures[2] += each.credits
         if len(self.figures) > MAX_LINES:
             raise invalid(f"an export has at most {MAX_LINES} lines: export an earlier day first")
 
@@ -106,26 +102,19 @@ async def _read(
     books: Books, extent: Extent, through: date, old: Reach, old_end: datetime, sums: _Sums
 ) -> int:
     """Add one journal's postings to the sums, and return how far it is then settled."""
-    shard, settled = extent.shard, extent.through
-    days = await _days(books, shard, through)
-    bounds = {
-        "starts": [start_of_day(day, books.zone) for day in days],
-        "end": end_of(through, books.zone),
-        "old_end": old_end,
-        "old_through": old.through,
-        "old_strays": old.strays,
-        **extent.parameters,
-    }
-    for after in range(old.settled, max([extent.through, *extent.strays]), _RECORDS_AT_ONCE):
-        until = after + _RECORDS_AT_ONCE
-        statement = queries.bind(SQL["postings"], after=after, until=until, **bounds)
-        rows = await shard.reports.fetch(*statement)
-        await _check_not_pruned(shard, after)  # Afterwards, since pruning goes on meanwhile.
-        for row in rows:
-            if row["day"] is None:
-                settled = min(settled, row["first_seq"] - 1)
+    days = await _days(books, extent.shard, through)
+    wanted = Wanted(
+        old=Limit(old.through, frozenset(old.strays), old_end),
+        new=Limit(extent.through, frozenset(extent.strays), end_of(through, books.zone)),
+        starts=[start_of_day(day, books.zone) for day in days],
+    )
+    settled = extent.through
+    async for stretch in unexported(extent.shard, old.settled, wanted):
+        for each in stretch:
+            if each.day is None:
+                settled = min(settled, each.first_seq - 1)
             else:
-                sums.add(days[row["day"]], row)
+                sums.add(days[each.day], each)
     return settled
 
 
@@ -134,16 +123,6 @@ async def _days(books: Books, shard: Shard, through: date) -> list[date]:
     [[earliest]] = await shard.history.fetch(SQL["earliest"])
     first = min(earliest.astimezone(books.zone).date(), through) if earliest else through
     return [first + count * DAY for count in range((through - first).days + 1)]
-
-
-async def _check_not_pruned(shard: Shard, after: int) -> None:
-    [[pruned]] = await shard.lookups.fetch(SQL["pruned"])
-    if pruned > after:
-        raise Refusal(
-            Code.CURSOR_LOST,
-            f"records {after + 1} to {pruned} of shard {shard.name} were pruned before they were "
-            f"exported, and an export reads only what PostgreSQL holds",
-        )
 
 
 async def _check_not_restored(books: Books, end: Position) -> None:

@@ -1,14 +1,12 @@
 -- name: earliest
-SELECT min(effective_at) FROM entries
-
--- name: pruned
-SELECT through FROM pruned
+SELECT least(
+    (SELECT min(effective_at) FROM entries), (SELECT min(first_effective_at) FROM pruned_files))
 
 -- name: postings
 -- A stretch of a journal, by account and day, less what earlier exports had. A day is a place in
 -- `starts`. It is null for what must wait: that is effective too late, or is not in the cut.
 -- Clearing accounts, whose shard is -1, are left out: at a cut, each pair of them sums to 0.
-SELECT name, type, currency, sums.*
+SELECT name, type, currency, day, first_seq, postings, sums.debits, sums.credits
 FROM (
     SELECT account_id,
         CASE WHEN effective_at < $end AND (seq <= $through OR seq = ANY ($strays))
