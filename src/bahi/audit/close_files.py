@@ -31,7 +31,7 @@ class Balance(Struct, frozen=True, gc=False):
     balance: str  # On the normal side.
 
 
-class Total(Struct, frozen=True):
+class ClosingTotal(Struct, frozen=True):
     currency: str
     accounts: int
     debits: str
@@ -53,7 +53,7 @@ class Manifest(Struct, frozen=True, tag="bahi.close.v1"):
     closed_at: datetime
     closed_by: str
     journals: list[JournalEnd]  # By these records, each had all that is effective in the period.
-    totals: list[Total]
+    totals: list[ClosingTotal]
     balances_sha256: str
     warnings: list[str]  # That the checks gave, and that did not stop the close.
 
@@ -68,9 +68,9 @@ class Tally:
             self._sums[it.currency] = count + 1, debits + int(it.debits), credits + int(it.credits)
 
     @property
-    def totals(self) -> list[Total]:
+    def totals(self) -> list[ClosingTotal]:
         return [
-            Total(currency, accounts, str(debits), str(credits))
+            ClosingTotal(currency, accounts, str(debits), str(credits))
             for currency, (accounts, debits, credits) in sorted(self._sums.items())
         ]
 

@@ -10,7 +10,7 @@ import structlog
 
 from bahi.audit import close_files, signing
 from bahi.audit.auditor import Auditor
-from bahi.audit.close_files import Balance, JournalEnd, Manifest, Tally, Total
+from bahi.audit.close_files import Balance, ClosingTotal, JournalEnd, Manifest, Tally
 from bahi.audit.signing import EvidenceError, Signed, Signer
 from bahi.books import closes, periods
 from bahi.books.balances import Moment
@@ -82,7 +82,7 @@ async def read_balances(auditor: Auditor, manifest: Manifest) -> AsyncGenerator[
             yield balances
 
 
-async def _write_balances(books: Books, moment: Moment, file: IO[bytes]) -> list[Total]:
+async def _write_balances(books: Books, moment: Moment, file: IO[bytes]) -> list[ClosingTotal]:
     tally = Tally()
     async with aclosing(periods.every_balance(books, LEDGER, moment)) as chunks:
         async for rows in chunks:

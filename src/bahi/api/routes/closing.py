@@ -47,7 +47,7 @@ class GlLine(Struct):
     credits: views.Amount
 
 
-class ControlTotal(Struct):
+class GlTotal(Struct):
     """The figures to date are of this export and all before it, and equal the trial balance's."""
 
     currency: str
@@ -65,7 +65,7 @@ class GlExportHeading(Struct):
     created_at: datetime
     created_by: str
     chart_version: int
-    totals: list[ControlTotal]
+    totals: list[GlTotal]
     uncoded_accounts: Annotated[list[str], Meta(description="Up to 10 of those with no GL code")]
 
 
@@ -141,9 +141,9 @@ def _cover(cover: safeguarding.Cover) -> Cover:
 
 
 def _heading(export: general_ledger.Export) -> GlExportHeading:
-    def total(it: general_ledger.ControlTotal) -> ControlTotal:
+    def total(it: general_ledger.ControlTotal) -> GlTotal:
         amounts = (it.debits, it.credits, it.debits_to_date, it.credits_to_date)
-        return ControlTotal(it.currency, it.lines, it.postings, *map(views.amount, amounts))
+        return GlTotal(it.currency, it.lines, it.postings, *map(views.amount, amounts))
 
     return GlExportHeading(
         export.number,
