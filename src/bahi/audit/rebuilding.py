@@ -60,8 +60,9 @@ async def rebuild(
 
     # First, so that not even a rebuild that is cut short is missing from the log.
     _check(await submit(books, _notice(caller, "books.rebuilt", {"faults": len(faults)})))
-    for (reader, patrol, place), found in places.items():
-        await _mend(books, caller, reader, patrol, place, found)
+    # Accounts last, since their lists of open holds are mended by the holds' states.
+    for reader, patrol, place in sorted(places, key=lambda it: it[1] is ACCOUNTS):
+        await _mend(books, caller, reader, patrol, place, places[reader, patrol, place])
     remaining = [
         placed.finding
         for reader, patrol, place in places

@@ -1,11 +1,23 @@
 """Every check, on every row, from raw rows alone. It only reads."""
 
+import asyncio
 from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 from bahi.audit.auditor import Auditor
 from bahi.audit.checks.patrols import PATROLS, Patrol
-from bahi.audit.checks.reading import Placed, Reader
+from bahi.audit.checks.reading import Bounds, Placed, Reader
 from bahi.audit.findings import Progress, silently
+
+_STEPS_AT_ONCE = 2
+
+
+class _Step(NamedTuple):
+    reader: Reader
+    patrol: Patrol
+    low: int
+    high: int
+    worth: float  # As a number of records, for showing progress.
 
 
 async def verify(
@@ -13,15 +25,35 @@ async def verify(
 ) -> AsyncIterator[tuple[Reader, Patrol, Placed]]:
     """All that is wrong or worth a note, as it is found. Progress is in records."""
     readers = [Reader(auditor, journal, step) for journal in await auditor.journals()]
-    extents = [await reader.bounds() for reader in readers]
-    total, done = sum(it.head - it.pruned for it in extents), 0.0
-    for reader, extent in zip(readers, extents, strict=True):
+    extents = {reader: await reader.bounds() for reader in readers}
+    total, done = sum(it.head - it.pruned for it in extents.values()), 0.0
+    steps = _steps(extents)
+    running: dict[asyncio.Future[list[Placed]], _Step] = {}
+    try:
+        while True:
+            while len(running) < _STEPS_AT_ONCE and (it := await anext(steps, None)):
+                running[asyncio.ensure_future(it.patrol.check(it.reader, it.low, it.high))] = it
+            if not running:
+                return
+            ended, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for check in ended:
+                taken = running.pop(check)
+                for placed in check.result():
+                    yield taken.reader, taken.patrol, placed
+                done += taken.worth
+                progress(round(done), done / max(total, 1))
+    finally:
+        for check in running:
+            check.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+
+
+async def _steps(extents: dict[Reader, Bounds]) -> AsyncIterator[_Step]:
+    for reader, extent in extents.items():
         for patrol in PATROLS.values():
             low, last = 0, patrol.last_place(extent)
+            worth = (extent.head - extent.pruned) * patrol.share / (last + 1)
             while low <= last:
                 high = min(await patrol.end_of_step(reader, low), last)
-                for placed in await patrol.check(reader, low, high):
-                    yield reader, patrol, placed
-                done += (extent.head - extent.pruned) * patrol.share * (high + 1 - low) / (last + 1)
-                progress(round(done), done / max(total, 1))
+                yield _Step(reader, patrol, low, high, worth * (high + 1 - low))
                 low = high + 1

@@ -91,7 +91,9 @@ def _evidence(doing: str) -> Iterator[Report]:
 def _conclude(tally: _Tally, subject: str, json: bool) -> None:
     faults, warnings = tally.count("fault"), tally.count("warning")
     levels = ("note", "warning", "fault")
-    findings = sorted(tally.shown, key=lambda it: levels.index(it.level))
+    findings = sorted(
+        tally.shown, key=lambda it: (levels.index(it.level), it.shard or "", it.check, it.seq or 0)
+    )
     left_out = tally.counts.total() - len(findings)
     if json:
         counts = {"faults": faults, "warnings": warnings, "left_out": left_out}
