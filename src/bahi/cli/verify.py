@@ -45,14 +45,41 @@ class _Tally:
         return sum(count for (its, _), count in self.counts.items() if its == level)
 
 
-def verify(*, public_key: Path | None = None, json: Json = False, local: Local = HERE) -> None:
+def verify(
+    *,
+    pack: Path | None = None,
+    public_key: Path | None = None,
+    json: Json = False,
+    local: Local = HERE,
+) -> None:
     """Run every check on the raw rows. It only reads. Exits with 1 if anything is wrong.
 
     Parameters
     ----------
+    pack
+        Check this audit pack instead, with no database. It needs --public-key.
     public_key
         The key that the seals must be signed with. Default: those in the data folder.
     """
+    if pack:
+        _conclude(_check_pack(pack, public_key), "The pack is", json)
+    else:
+        _conclude(_check_books(local, public_key), "The books are", json)
+
+
+def _check_pack(pack: Path, public_key: Path | None) -> _Tally:
+    if not public_key:
+        raise UsageError("--pack needs --public-key, the file that `bahi audit key` printed")
+    from bahi.audit.packs import check_pack
+
+    tally = _Tally()
+    with _evidence("Checking the pack") as shown:
+        for finding in check_pack(pack, public_key, shown):
+            tally.add(finding)
+    return tally
+
+
+def _check_books(local: Local, public_key: Path | None) -> _Tally:
     from bahi.audit import verifying
     from bahi.audit.close_checks import check_closes
 
@@ -67,7 +94,7 @@ def verify(*, public_key: Path | None = None, json: Json = False, local: Local =
                 tally.add(placed.finding)
 
     local.audit(run)
-    _conclude(tally, "The books are", json)
+    return tally
 
 
 async def _check_seals(auditor: "Auditor", public_key: Path | None) -> list[Finding]:
