@@ -1,0 +1,1 @@
+"""Setting the ledger against what providers and banks say."""

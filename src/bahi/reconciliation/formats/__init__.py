@@ -1,0 +1,1 @@
+"""Readers of the files that banks and providers send. They need no database."""
