@@ -5,7 +5,7 @@ whether it is done. So the same request finishes a close that was cut short.
 """
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import aclosing, contextmanager
 from datetime import date
 from functools import partial
@@ -40,13 +40,19 @@ _LEVELS = ("fault", "warning", "note")
 _ONE_AT_A_TIME = asyncio.Lock()
 
 
+# By capability: what it has left open up to a day. It stops no close, and is signed with it.
+LooseEnds = Mapping[str, Callable[[Books, date], Awaitable[list[str]]]]
+
+
 class Closed(Struct, frozen=True):
     periods: Periods
     replayed: bool
     signed: Signed
 
 
-async def checklist(books: Books, auditor: Auditor, caller: Caller, day: date) -> list[Finding]:
+async def checklist(
+    books: Books, auditor: Auditor, caller: Caller, day: date, loose_ends: LooseEnds
+) -> list[Finding]:
     """What a close would find now. A fault refuses it, and a warning does not."""
     authorise_request(caller, SetPeriods("close", day))
     await periods.check_over(books, day)
@@ -54,17 +60,24 @@ async def checklist(books: Books, auditor: Auditor, caller: Caller, day: date) -
     findings += await _imbalances(books, day)
     findings += await _overdue(auditor)
     findings += await _undecided(books)
+    for name, find in loose_ends.items():
+        findings += [Finding(name, detail, level="warning") for detail in await find(books, day)]
     return sorted(findings, key=lambda finding: _LEVELS.index(finding.level))
 
 
 async def close_period(
-    books: Books, auditor: Auditor, caller: Caller, day: date, key: str | None
+    books: Books,
+    auditor: Auditor,
+    caller: Caller,
+    day: date,
+    key: str | None,
+    loose_ends: LooseEnds,
 ) -> Closed:
     request = make_request(SetPeriods("close", day), caller, key)
     _outcome((await dry_run(books, Submission((request,)))).decision)
     async with _ONE_AT_A_TIME:
         closed = await _signed_before(books, auditor, request, day)
-        closed = closed or await _close(books, auditor, request, day)
+        closed = closed or await _close(books, auditor, request, day, loose_ends)
         it = manifest_of(closed.signed)
         close = Close(it.id, it.through, it.closed_at, it.closed_by, closed.signed.digest)
         await closes.journal(books, close)
@@ -83,11 +96,13 @@ async def _signed_before(
     return Closed(*confirmed, signed) if await closure_now() == closure else None
 
 
-async def _close(books: Books, auditor: Auditor, request: Request, day: date) -> Closed:
+async def _close(
+    books: Books, auditor: Auditor, request: Request, day: date, loose_ends: LooseEnds
+) -> Closed:
     # All that can be known beforehand is, since the fence's refusals are final for their keys.
     signer = await close_signing.find_signer(auditor)
     try:
-        warnings = _require_sound(await checklist(books, auditor, request.caller, day))
+        warnings = _require_sound(await checklist(books, auditor, request.caller, day, loose_ends))
         await periods.note_day_end(books, day)
         fenced = _outcome(await submit(books, Submission((request,))))
         with _unsigned_if_cut_short():

@@ -1,14 +1,14 @@
 """Work behind the writers. Of the servers that offer it, one holds each shard's lease."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
 from functools import partial
 
 import structlog
 
 from bahi.books import anchors, metrics
-from bahi.books.ledger import Ledger
+from bahi.books.ledger import Books, Ledger
 from bahi.books.shard import Shard
 from bahi.books.sharding import relay, transit
 from bahi.domain.access import LEDGER
@@ -58,6 +58,21 @@ async def run_background(ledger: Ledger, key_retention: timedelta | None) -> Non
 
     async with asyncio.TaskGroup() as tasks:
         await every(0.5, watch_layout)
+
+
+async def run_leased(
+    ledger: Ledger, name: str, jobs: Iterable[tuple[float, Callable[[Books], Awaitable[None]]]]
+) -> None:
+    """A capability's jobs, each with its rest in seconds, on one server at a time."""
+    lease = Lease(ledger.last_known.shards[0].lookups, name)
+
+    async def on_the_books(job: Callable[[Books], Awaitable[None]]) -> None:
+        await job(await ledger.books())
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(lease.keep())
+        for seconds, job in jobs:
+            tasks.create_task(every(seconds, partial(lease.run, partial(on_the_books, job))))
 
 
 async def follow(shard: Shard, name: str, step: Step, age: timedelta | None = None) -> None:

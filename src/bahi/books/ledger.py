@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import structlog
@@ -13,7 +14,7 @@ from bahi.books import records
 from bahi.books.api_keys import Keyring
 from bahi.books.coalescing import Coalescer
 from bahi.books.preparing import Identity
-from bahi.books.shard import READ_SECONDS, Options, Shard, open_shard
+from bahi.books.shard import EXPORT_SECONDS, PATIENT, READ_SECONDS, Options, Shard, open_shard
 from bahi.books.sharding.directory import Directory
 from bahi.books.sites import Sites
 from bahi.domain.errors import Code, Fault, invalid, quoted
@@ -38,6 +39,7 @@ class Books:
     keyring: Keyring
     directory: Directory
     common: Pool  # For what capabilities keep once for the whole ledger, in its own schema.
+    bulk: Pool  # The same, for work that takes minutes.
     shards: tuple[Shard, ...]
     chart: Chart = field(default_factory=Chart)
     known_accounts: set[str] = field(default_factory=set)  # Some that need no opening.
@@ -136,21 +138,18 @@ async def check_ready(books: Books) -> None:
 async def open_ledger(sites: Sites, identity: Identity, options: Options) -> AsyncIterator[Ledger]:
     assert sites.first.database
     async with AsyncExitStack() as stack:
+        new_pool = partial(Pool, sites.first.database, LEDGER_SCHEMA)
         keys, places, common = (
-            Pool(
-                sites.first.database,
-                LEDGER_SCHEMA,
-                size=2,
-                deadline_s=READ_SECONDS,
-                settings=INDEX_WALKS,
-            )
-            for _ in range(3)
+            new_pool(size=size, deadline_s=READ_SECONDS, settings=INDEX_WALKS) for size in (2, 2, 4)
         )
-        for pool in (keys, places, common):
+        bulk = new_pool(size=4, deadline_s=EXPORT_SECONDS, settings=PATIENT)
+        for pool in (keys, places, common, bulk):
             stack.push_async_callback(pool.close)
         keyring = Keyring(keys, require_standby=options.require_standby)
         directory = Directory(places, require_standby=options.require_standby)
-        books = Books(identity.id, identity.zone, options, keyring, directory, common, shards=())
+        books = Books(
+            identity.id, identity.zone, options, keyring, directory, common, bulk, shards=()
+        )
         ledger = Ledger(books, keys, sites, stack)
         await ledger.refresh()
         yield ledger

@@ -20,6 +20,7 @@ from bahi.domain.journal import (
     Entry,
     EntryState,
     Hold,
+    Instruction,
     KeyGrant,
     Line,
     Matter,
@@ -56,6 +57,7 @@ _SUBJECTS: dict[str, type[Subject]] = {
     "proposal.rejected": Veto,
     "key": KeyGrant,
     "notice": Notice,
+    "instruction": Instruction,
 }
 
 Recalled = Mapping[int, Entry]  # From the archive, by seq.

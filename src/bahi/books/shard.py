@@ -25,7 +25,7 @@ READ_SECONDS = 5
 REPORT_SECONDS = 60
 EXPORT_SECONDS = 600
 
-_PATIENT = {**FRESH_PLANS, "idle_in_transaction_session_timeout": "60s"}
+PATIENT = {**FRESH_PLANS, "idle_in_transaction_session_timeout": "60s"}
 
 Asked = TypeVar("Asked")
 
@@ -123,7 +123,7 @@ async def open_shard(
                 "archive": Archive(number, site.name, lookups, options.vault, on_primary=primary),
                 "history": pool(url, 3, REPORT_SECONDS, INDEX_WALKS, **more),
                 "reports": pool(url, 4, REPORT_SECONDS, FRESH_PLANS, **more),
-                "exports": pool(url, 2, EXPORT_SECONDS, _PATIENT, **more),
+                "exports": pool(url, 2, EXPORT_SECONDS, PATIENT, **more),
             }
 
         inbox = Inbox(options.queue_limit)

@@ -11,7 +11,9 @@ from bahi.client.models import Balance, Terms
 from bahi.client.requests import Leg, When
 from bahi.client.session import Session, convert, segment
 
-Matter = Literal["entries", "reversals", "forced", "limits", "templates", "reopenings"]
+Matter = Literal[
+    "entries", "reversals", "forced", "limits", "templates", "reopenings", "settings", "rulings"
+]
 ProposalStatus = Literal["pending", "approved", "declined", "rejected"]
 
 

@@ -15,7 +15,7 @@ from bahi.domain.access import Caller
 from bahi.domain.accounts import AccountType, Condition, Limit, Status
 from bahi.domain.errands import Errand, Routing
 from bahi.domain.errors import Code
-from bahi.domain.journal import Conversion, Matter, Notice
+from bahi.domain.journal import Conversion, Instruction, Matter, Notice
 from bahi.domain.legs import Legs
 from bahi.domain.templating.model import Chart, TemplateUse
 
@@ -176,6 +176,10 @@ class IssueKey(_Command, frozen=True, tag="issue_key"):
     holder: Caller
 
 
+class Instruct(_Command, frozen=True, tag="instruct"):
+    instruction: Instruction
+
+
 class Reject(_Command, frozen=True, tag="reject"):
     proposal_id: str
     reason: str
@@ -207,13 +211,16 @@ Command = (
     | SetPeriods
     | SetPolicy
     | IssueKey
+    | Instruct
     | Reject
     | Unfit
     | Announce
     | Errand
 )
 
-Proposed = Movement | Redrive | ChangeAccount | ApplyChart | SetPeriods | SetPolicy | IssueKey
+Proposed = (
+    Movement | Redrive | ChangeAccount | ApplyChart | SetPeriods | SetPolicy | IssueKey | Instruct
+)
 
 encode_command = msgspec.json.Encoder(order="sorted").encode
 

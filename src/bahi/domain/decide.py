@@ -18,6 +18,7 @@ from bahi.domain.commands import (
     ChangeAccount,
     DeclareMetadataKey,
     Expire,
+    Instruct,
     IssueKey,
     Movement,
     OpenAccount,
@@ -40,6 +41,7 @@ from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import (
     Change,
     Entry,
+    Instruction,
     KeyGrant,
     LedgerWide,
     Notice,
@@ -55,7 +57,7 @@ MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for
 
 _FOR_GOOD = {Code.ALREADY_REVERSED, Code.ALREADY_REDRIVEN, Code.HOLD_ENDED}
 
-Result = Entry | Account | LedgerWide | KeyGrant | Notice | Saga | Custody | Stamp
+Result = Entry | Account | LedgerWide | KeyGrant | Notice | Instruction | Saga | Custody | Stamp
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -234,6 +236,8 @@ def _carry_out(draft: Draft, request: Request) -> Result | Refusal:
             record = Change(
                 draft.stamp(request), "key.issued", KeyGrant(command.id, command.holder)
             )
+        case Instruct():
+            record = Change(draft.stamp(request), "instruction.given", command.instruction)
         case Unfit():
             raise Refusal(command.code, command.detail)
         case Announce():

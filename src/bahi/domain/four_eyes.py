@@ -13,6 +13,7 @@ from bahi.domain.commands import (
     ApplyChart,
     ChangeAccount,
     Command,
+    Instruct,
     IssueKey,
     Movement,
     OpenAccount,
@@ -70,6 +71,8 @@ def _is_covered(policy: tuple[Matter, ...], command: Command) -> bool:
             return not set(policy) <= set(command.covers)
         case ApplyChart():
             return "templates" in policy
+        case Instruct():
+            return command.instruction.matter in policy
         case SetPeriods():
             return "reopenings" in policy and command.action == "reopen"
         case ChangeAccount():

@@ -148,7 +148,9 @@ class Periods(Struct, frozen=True):
     reason: str | None = None  # For their last change.
 
 
-Matter = Literal["entries", "reversals", "forced", "limits", "templates", "reopenings"]
+Matter = Literal[
+    "entries", "reversals", "forced", "limits", "templates", "reopenings", "settings", "rulings"
+]
 
 
 class Policy(Struct, frozen=True):
@@ -180,6 +182,15 @@ class Notice(Struct, frozen=True):
     account: str | None = None  # It is recorded on that account's shard.
 
 
+class Instruction(Struct, frozen=True):
+    """An operator's word to a capability, which reads it from the journal and acts on it."""
+
+    matter: Literal["settings", "rulings"]
+    action: str  # Such as source.set or case.dismissed.
+    id: str  # Of what it concerns.
+    data: str  # Canonical JSON.
+
+
 # "Confirmed" means that it was already so. Such a record exists only to use up a caller's key.
 # "Mirrored" repeats a change that was made on another shard.
 ChangeType = Literal[
@@ -208,9 +219,10 @@ ChangeType = Literal[
     "proposal.rejected",
     "key.issued",
     "notice.given",
+    "instruction.given",
 ]
 LedgerWide = Currency | MetadataKey | Chart | Periods | Policy  # Every shard keeps a copy.
-Subject = Terms | LedgerWide | Proposal | Veto | KeyGrant | Notice
+Subject = Terms | LedgerWide | Proposal | Veto | KeyGrant | Notice | Instruction
 
 
 class Change(Struct, frozen=True):

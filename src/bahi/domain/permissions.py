@@ -14,6 +14,7 @@ from bahi.domain.commands import (
     ChangeAccount,
     Command,
     DeclareMetadataKey,
+    Instruct,
     IssueKey,
     OpenAccount,
     Post,
@@ -75,6 +76,10 @@ def _require_rights(caller: Caller, command: Command) -> None:
             require_role(caller, "service", "writing to the books")
         case ApplyChart() | SetPeriods():
             action = "changing the chart or the periods"
+            require_role(caller, "operator", action)
+            require_every_account(caller, action)
+        case Instruct():
+            action = "changing a setting or making a ruling"
             require_role(caller, "operator", action)
             require_every_account(caller, action)
         case Reject():

@@ -4,7 +4,8 @@ When a wait for the standby is cancelled, or the primary restarts, a commit's ro
 the standby lacks them. A later commit that succeeds proves that all before it are replicated.
 """
 
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 from bahi.domain.errors import Code, Fault
@@ -51,6 +52,21 @@ async def write(pool: Pool, *statement: Any, require_standby: bool) -> list[Row]
         rows = await connection.fetch(*statement)
         await commit(connection, "COMMIT", require_standby=require_standby)
         return rows
+
+
+@asynccontextmanager
+async def transaction(pool: Pool, *, require_standby: bool) -> AsyncIterator[Connection]:
+    """Several statements, which may take long, so the barrier's lock comes last.
+
+    `write` takes it first. So change each table through only one of the two, or they can deadlock.
+    """
+    async with pool.session() as connection:
+        if require_standby:
+            await check_standby(connection)
+        await connection.execute("BEGIN")
+        yield connection
+        await connection.execute(SQL["barrier"])
+        await commit(connection, "COMMIT", require_standby=require_standby)
 
 
 class Replicated:

@@ -14,6 +14,7 @@ from bahi.books import actions
 from bahi.domain.accounts import Terms
 from bahi.domain.journal import (
     Entry,
+    Instruction,
     KeyGrant,
     MetadataKey,
     Notice,
@@ -64,7 +65,9 @@ def _action(record: Record) -> Action:
         subject, reason = record.id, record.redrive_reason or record.reason
     else:
         subject, reason = _about(record.subject)
-        action = record.subject.event if isinstance(record.subject, Notice) else action
+        match record.subject:
+            case Notice(event=own) | Instruction(action=own):
+                action = own
     return Action(stamp.created_at, stamp.principal, stamp.approver, action, subject, reason)
 
 
@@ -82,6 +85,8 @@ def _about(subject: Subject) -> tuple[str, str | None]:
             return id, reason
         case KeyGrant(id=id, holder=holder):
             return f"{id}, for {holder.principal} as {holder.role}", None
+        case Instruction(id=id, data=data):
+            return id, (msgspec.json.decode(data) or {}).get("reason")
         case Notice(data=data):
             fields = msgspec.json.decode(data)
             return str(fields.get("id", "")), fields.get("reason")

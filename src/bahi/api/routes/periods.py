@@ -28,6 +28,8 @@ from bahi.domain.times import check_day
 
 routes = Routes()
 
+_LOOSE_ENDS: closing.LooseEnds = {}
+
 _COLUMNS = ("account", "type", "currency", "debits", "credits", "balance")
 
 
@@ -86,7 +88,9 @@ async def begin_closing(call: Call, body: Closing) -> Periods:
 async def get_checklist(call: Call, query: Closing) -> Checklist:
     """Run the checks of a close, and close nothing."""
     through = check_day(query.through, "through")
-    findings = await closing.checklist(call.books, _auditor(call), call.caller, through)
+    findings = await closing.checklist(
+        call.books, _auditor(call), call.caller, through, _LOOSE_ENDS
+    )
     return Checklist(all(it.level != "fault" for it in findings), findings)
 
 
@@ -94,7 +98,9 @@ async def get_checklist(call: Call, query: Closing) -> Checklist:
 async def close_period(call: Call, body: Closing) -> Closed:
     """Check the books, refuse every entry that is effective by this day, and sign the balances."""
     through = check_day(body.through, "through")
-    done = await closing.close_period(call.books, _auditor(call), call.caller, through, call.key)
+    done = await closing.close_period(
+        call.books, _auditor(call), call.caller, through, call.key, _LOOSE_ENDS
+    )
     call.replayed = done.replayed
     return Closed(done.periods.closed_through, done.periods.closing_through, _signed(done.signed))
 

@@ -16,6 +16,7 @@ from bahi.domain.commands import (
     ChangeAccount,
     Command,
     DeclareMetadataKey,
+    Instruct,
     IssueKey,
     OpenAccount,
     Post,
@@ -33,7 +34,13 @@ from bahi.domain.commands import (
 from bahi.domain.journal import Entry, address_of, locate_entry
 
 _FOR_THE_FIRST_SHARD = (
-    RegisterCurrency | DeclareMetadataKey | ApplyChart | SetPeriods | SetPolicy | IssueKey
+    RegisterCurrency
+    | DeclareMetadataKey
+    | ApplyChart
+    | SetPeriods
+    | SetPolicy
+    | IssueKey
+    | Instruct
 )
 
 

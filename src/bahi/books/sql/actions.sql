@@ -3,14 +3,18 @@ SELECT CASE WHEN $start::timestamptz IS NULL THEN 0 ELSE seq_before($start) END 
     least($below::bigint, seq_before(coalesce($end::timestamptz, 'infinity')) + 1) AS below
 
 -- name: list
--- A notice's own type is in its subject.
+-- The own type of a notice or an instruction is in its subject.
 SELECT seq FROM (
     SELECT seq, by_operator, principal, approver, type::text AS action,
         concat_ws(' ', key, kind, reference, reason, reason_code, redrive_reason, target_id) AS words
     FROM entries WHERE seq > $pruned
     UNION ALL
     SELECT seq, by_operator, principal, approver,
-        CASE WHEN type = 'notice.given' THEN subject ->> 'event' ELSE type END,
+        CASE type
+            WHEN 'notice.given' THEN subject ->> 'event'
+            WHEN 'instruction.given' THEN subject ->> 'action'
+            ELSE type
+        END,
         concat_ws(' ', key, subject)
     FROM changes
 ) AS journal

@@ -1,0 +1,68 @@
+"""Operators' settings and rulings for the capabilities.
+
+They are journal records, so they are sealed, logged and subject to four eyes like any other. One
+may be approved long after it was asked for, so a capability acts on what it reads here, and never
+on the request.
+"""
+
+from collections.abc import Sequence
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books import records
+from bahi.books.ledger import Books
+from bahi.books.submitting import submit
+from bahi.domain.access import Caller
+from bahi.domain.commands import Instruct, Submission, make_request
+from bahi.domain.decide import Rejection
+from bahi.domain.errors import Refusal
+from bahi.domain.journal import Instruction, Stamp
+from bahi.storage import queries
+
+SQL = queries.load("bahi.books", "instructions")
+
+Setting = TypeVar("Setting")
+
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class Given(Struct, frozen=True):
+    stamp: Stamp
+    instruction: Instruction
+
+
+def instruction(
+    matter: Literal["settings", "rulings"], action: str, id: str, data: Struct | None
+) -> Instruction:
+    """The form of `data` is a stored format: add fields with defaults, and never rename one."""
+    return Instruction(matter, action, id, _encode(data).decode())
+
+
+async def give(books: Books, caller: Caller, it: Instruction, key: str | None) -> bool:
+    """Whether that key had given it before."""
+    decision = await submit(books, Submission((make_request(Instruct(it), caller, key),)))
+    assert not isinstance(decision, Rejection)
+    [verdict] = decision
+    if isinstance(verdict.result, Refusal):
+        raise verdict.result
+    return verdict.replayed
+
+
+async def given_after(books: Books, actions: Sequence[str], seq: int) -> list[Given]:
+    statement = queries.bind(SQL["after"], actions=actions, after=seq)
+    changes = map(records.change_of, await books.shards[0].reports.fetch(*statement))
+    return [Given(it.stamp, it.subject) for it in changes if isinstance(it.subject, Instruction)]
+
+
+async def settings(books: Books, action: str, shape: type[Setting]) -> dict[str, Setting]:
+    """The latest of each id, in the order in which they first came. Null removes one."""
+    statement = queries.bind(SQL["after"], actions=[action], after=0)
+    changes = map(records.change_of, await books.shards[0].lookups.fetch(*statement))
+    latest = {
+        it.subject.id: it.subject.data for it in changes if isinstance(it.subject, Instruction)
+    }
+    return {
+        id: msgspec.json.decode(data, type=shape) for id, data in latest.items() if data != "null"
+    }
