@@ -135,14 +135,15 @@ def test_every_operation_succeeds_with_the_answer_that_is_described(books, api):
     for part in ("", "/changes", "/balance", "/postings"):
         call("GET", "/v1/accounts/{name}" + part, at=wallet)
     call("GET", "/v1/accounts/{name}/postings", at=wallet, format="csv")
-    call("GET", "/v1/reports/trial-balance", format="csv")
+    for format in ("csv", "json"):
+        call("GET", "/v1/reports/trial-balance", format=format)
     moments = {"as_of": hold["created_at"], "first_known_at": paid["created_at"]}
     call("GET", "/v1/accounts/{name}/restatement", at=wallet, **moments)
     call("GET", "/v1/balances", accounts=f"{bank},{wallet}", as_of=paid["created_at"])
-    for story in (send_events, listen, move_in, keep_control):
+    for story in (send_events, listen, move_in, keep_control, face_the_auditor):
         story(call, books, wallet)
     for route in ROUTES:
-        if route.method == "GET" and not route.parameter and "balances" not in route.path:
+        if route.method == "GET" and not route.parameter and ("GET", route.path) not in reached:
             call("GET", route.path, **({"prefix": wallet} if "totals" in route.path else {}))
 
     assert reached == {(route.method, route.path) for route in ROUTES}
@@ -190,8 +191,11 @@ def move_in(call, books, wallet):
 
 
 def keep_control(call, books, wallet):
+    call("GET", "/v1/periods/checklist", through="2021-12-31")
     for step in ("begin-closing", "close"):
         call("POST", f"/v1/periods/{step}", {"through": "2021-12-31"})
+    for part in ("", "/balances"):
+        call("GET", "/v1/closes/{id}" + part, at="2021-12-31")
     call("POST", "/v1/periods/reopen", {"from": "1900-01-01", "reason": "a late file"})
 
     colleague = books.acting_as("admin")
@@ -203,6 +207,18 @@ def keep_control(call, books, wallet):
         colleague.set_policy([])
     theirs = books.proposal(waiting.value.proposal_id)
     call("POST", "/v1/proposals/{id}/approve", {"hash": theirs.hash}, theirs.id)
+
+
+def face_the_auditor(call, books, wallet):
+    in_transit = books.open("in_transit", clearing=True)
+    payout = books.deposit(in_transit, 30, reference="payout_81")
+    call("GET", "/v1/accounts/{name}/open-items", at=in_transit)
+    call("POST", "/v1/seals")
+    call("GET", "/v1/entries/{id}/proof", at=payout.id)
+    number = call("POST", "/v1/gl-exports", {"through": "2021-12-31"})["number"]
+    for format in ("csv", "json"):
+        call("GET", "/v1/gl-exports/{number}", at=str(number), format=format)
+    call("GET", "/v1/reports/safeguarding", liabilities=wallet, cash=books.bank)
 
 
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.handler.__name__)
