@@ -34,6 +34,12 @@ WEBHOOK_PENDING = Gauge("bahi_webhook_pending", "Deliveries in a webhook's queue
 KAFKA_LAG = Gauge(
     "bahi_kafka_lag_seconds", "Age of the oldest event that the brokers do not have", ["topic"]
 )
+OUTSIDE_CALLS = Counter("bahi_outside_calls", "Calls to providers and banks", ["party", "outcome"])
+CIRCUIT_OPEN = Gauge("bahi_circuit_open", "1 while calls to a failing party wait", ["party"])
+STUCK = Gauge("bahi_stuck", "Payments, transfers and the like that wait for an operator", ["table"])
+WAITING_SECONDS = Gauge(
+    "bahi_step_waiting_seconds", "For how long the oldest unfinished step has been due", ["table"]
+)
 
 
 def count_commit(draft: Draft, seconds: float) -> None:

@@ -1,0 +1,68 @@
+"""Calls to a provider or a bank: a time-out, a few tries with jitter, and a circuit breaker."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import tenacity
+
+from bahi.books import metrics
+
+Answer = TypeVar("Answer")
+
+_TRIES = 3
+_FAILURES_TO_OPEN = 10  # In a row.
+_OPEN_SECONDS = 2
+
+
+class NoAnswer(Exception):
+    """The other side may have acted, or not. A clear refusal is an answer, and never this."""
+
+    def __init__(self, cause: str, *, retry: bool = True) -> None:
+        super().__init__(cause)
+        self.retry = retry  # False: to send the same again at once can tell no more.
+
+
+class Circuit:
+    """One server's line to one party. While it is open, one call in two seconds gets through."""
+
+    def __init__(self, party: str, timeout_s: float = 10) -> None:
+        self._party = party
+        self._timeout_s = timeout_s
+        self._failures = 0
+        self._next_probe_at = 0.0
+        metrics.CIRCUIT_OPEN.labels(party).set_function(lambda: self.is_open)
+
+    @property
+    def is_open(self) -> bool:
+        return self._failures >= _FAILURES_TO_OPEN
+
+    async def call(self, send: Callable[[], Awaitable[Answer]], *, tries: int = _TRIES) -> Answer:
+        """`send` raises NoAnswer if it has none. With several tries, it must be safe to repeat."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(lambda it: isinstance(it, NoAnswer) and it.retry),
+            wait=tenacity.wait_random_exponential(multiplier=0.1, max=2),
+            stop=tenacity.stop_after_attempt(tries),
+            reraise=True,
+        )
+        return await retrying(self._once, send)
+
+    async def _once(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
+        if self.is_open:
+            if time.monotonic() < self._next_probe_at:
+                raise NoAnswer(f"{self._party} is failing, so calls to it wait", retry=False)
+            self._next_probe_at = time.monotonic() + _OPEN_SECONDS
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                answer = await send()
+        except (NoAnswer, TimeoutError) as error:
+            self._failures += 1
+            self._next_probe_at = time.monotonic() + _OPEN_SECONDS
+            metrics.OUTSIDE_CALLS.labels(self._party, "unanswered").inc()
+            if isinstance(error, NoAnswer):
+                raise
+            raise NoAnswer(f"{self._party} did not answer in {self._timeout_s:g} s") from None
+        self._failures = 0
+        metrics.OUTSIDE_CALLS.labels(self._party, "answered").inc()
+        return answer

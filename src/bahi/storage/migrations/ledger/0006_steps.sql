@@ -1,0 +1,10 @@
+-- It has no rows. A table of work that is driven step by step takes these columns with LIKE.
+CREATE TABLE steps (
+    due_at        timestamptz DEFAULT now(),   -- Of its next step. Null: it has none.
+    claimed_until timestamptz,
+    turn          bigint NOT NULL DEFAULT 0,   -- Work that began under an earlier one is not stored.
+    tries         integer NOT NULL DEFAULT 0,  -- Of its present step.
+    waiting_since timestamptz,                 -- When that step was first due.
+    stuck_at      timestamptz,                 -- When it was handed to an operator.
+    history       jsonb NOT NULL DEFAULT '[]'
+);
