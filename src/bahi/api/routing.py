@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar, get_type_hints
 
 from bahi.audit.auditor import Auditor
 from bahi.books.ledger import Books
+from bahi.books.sandbox import Sandbox
 from bahi.domain.access import Caller
 
 Handler = Callable[..., Awaitable[object]]
@@ -22,6 +23,7 @@ class Door:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     allows_private_webhooks: bool = False
     auditor: Auditor | None = None
+    sandbox: Sandbox | None = None
     long_polls: int = 0  # That are under way.
 
 

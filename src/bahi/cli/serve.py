@@ -49,6 +49,7 @@ def run(
     ] = 30,
     prune: bool = False,
     hot_days: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=36_500))] = 90,
+    sandbox: bool = False,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
 ) -> None:
     """Migrate, then run the API and all background work.
@@ -101,6 +102,8 @@ def run(
         How long a record may wait for its seal.
     prune
         Take sealed ranges that are older than --hot-days out of PostgreSQL.
+    sandbox
+        Add a simulated payment provider and bank, on loopback. Never for real books.
     log_level
         `info` logs every request.
     """
@@ -134,6 +137,7 @@ def run(
         seal_interval=timedelta(minutes=seal_every_minutes),
         hot_window=timedelta(days=hot_days) if prune else None,
         role=role,
+        sandbox=sandbox,
         log_requests=log_level in ("debug", "info"),
     )
     try:

@@ -26,7 +26,7 @@ from bahi.api.app import App
 from bahi.api.event_views import render
 from bahi.api.request_log import RequestLog
 from bahi.api.routing import Door
-from bahi.audit.auditor import Auditor, open_auditor
+from bahi.audit.auditor import open_auditor
 from bahi.audit.pruning import run_pruning
 from bahi.audit.sealing import run_sealing
 from bahi.audit.watching import run_checks
@@ -34,6 +34,7 @@ from bahi.books.api_keys import Keyring, new_secret
 from bahi.books.background import run_background
 from bahi.books.ledger import Ledger
 from bahi.books.preparing import check_timezone
+from bahi.books.sandbox import open_sandbox
 from bahi.books.shard import Options
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
 from bahi.cli.opening import Databases, opened
@@ -70,6 +71,7 @@ class Settings:
     seal_interval: timedelta
     hot_window: timedelta | None  # None: nothing is pruned.
     role: Literal["all", "api", "worker"]
+    sandbox: bool
     log_requests: bool
 
 
@@ -79,8 +81,9 @@ async def run_server(settings: Settings) -> None:
     # With its own allocator, Arrow holds some 35 MB more while it seals.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     stop = asyncio.Event()
+    door = Door(stop, settings.allow_private_webhooks)
     async with AsyncExitStack() as stack:
-        starting = asyncio.create_task(_start(stack, settings))
+        starting = asyncio.create_task(_start(stack, settings, door))
 
         def on_signal() -> None:
             if not stop.is_set():
@@ -92,12 +95,12 @@ async def run_server(settings: Settings) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, on_signal)
         await asyncio.wait([starting])
         if not starting.cancelled():
-            ledger, auditor, key_hint = starting.result()
-            await _listen(ledger, auditor, settings, key_hint, stop)
+            ledger, key_hint = starting.result()
+            await _listen(ledger, door, settings, key_hint)
     log.info("stopped")
 
 
-async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, Auditor, str]:
+async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple[Ledger, str]:
     vault = open_vault(settings.data, settings.vault, settings.vault_lock_days)
     publish = _publisher(settings)
     is_embedded = settings.databases.is_embedded()
@@ -111,9 +114,12 @@ async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, Aud
     options = replace(settings.options, vault=vault)
     async with opened(stack, sites, options, settings.timezone, settings.shards) as (ledger, _):
         key_hint = await _admit_first_key(ledger.last_known.keyring, settings)
-    auditor = await stack.enter_async_context(
+    auditor = door.auditor = await stack.enter_async_context(
         open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
     )
+    if settings.sandbox:
+        door.sandbox = await stack.enter_async_context(open_sandbox())
+        print("This is a sandbox: its provider and bank are simulated, and move no real money.")
     if settings.role != "api":
         _run_beside(stack, run_checks(ledger, auditor))
         _run_beside(stack, run_sealing(ledger, auditor, settings.seal_interval))
@@ -130,7 +136,7 @@ async def _start(stack: AsyncExitStack, settings: Settings) -> tuple[Ledger, Aud
 
         door = serving_grpc(ledger, *_free_address(settings.host, settings.grpc_port))
         print(f"Its gRPC door is at {await stack.enter_async_context(door)}", flush=True)
-    return ledger, auditor, key_hint
+    return ledger, key_hint
 
 
 def _publisher(settings: Settings) -> Callable[[Ledger], Coroutine[None, None, None]] | None:
@@ -206,13 +212,11 @@ async def _admit_first_key(keyring: Keyring, settings: Settings) -> str:
     )
 
 
-async def _listen(
-    ledger: Ledger, auditor: Auditor, settings: Settings, key_hint: str, stop: asyncio.Event
-) -> None:
+async def _listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) -> None:
     host, port = _free_address(settings.host, settings.port)
     request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
-    door = Door(stop, settings.allow_private_webhooks, auditor)
+    stop = door.stopping
     server = Server(
         App(ledger, request_log, door, is_worker=settings.role == "worker"),
         address=host,
