@@ -134,8 +134,8 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
     if settings.grpc_port is not None and settings.role != "worker":
         from bahi.rpc.server import serving_grpc
 
-        door = serving_grpc(ledger, *_free_address(settings.host, settings.grpc_port))
-        print(f"Its gRPC door is at {await stack.enter_async_context(door)}", flush=True)
+        grpc = serving_grpc(ledger, *_free_address(settings.host, settings.grpc_port))
+        print(f"Its gRPC door is at {await stack.enter_async_context(grpc)}", flush=True)
     return ledger, key_hint
 
 
