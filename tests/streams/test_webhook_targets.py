@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
+from bahi.books.targets import check_addresses, parse_url
 from bahi.domain.errors import Refusal
-from bahi.streams.targets import check_addresses, parse_url
 
 PRIVATE = [
     *["127.0.0.1", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1"],

@@ -1,25 +1,20 @@
 """One signed request to a webhook's endpoint, as the Standard Webhooks specification has it."""
 
 import asyncio
-import ssl
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime, timedelta
-from functools import cache
 
 import httpx
 import standardwebhooks
 from msgspec import Struct
 
-from bahi import __version__
+from bahi.books.targets import Target
 from bahi.domain.errors import Refusal
 from bahi.storage.connections import describe
-from bahi.streams import targets
 from bahi.streams.webhooks import Attempt, Webhook
 
 _ANSWER_SECONDS = 15
-_CONNECT_SECONDS = 5
 _BODY_SECONDS = 1
 _MAX_BODY_BYTES = 65_536
 _MAX_RETRY_AFTER_SECONDS = 3600
@@ -38,24 +33,17 @@ class Outcome(Struct, frozen=True):
 class Endpoint:
     def __init__(self, webhook: Webhook, *, allow_private: bool) -> None:
         self._webhook = webhook
-        self._url = httpx.URL(webhook.url)
-        self._allow_private = allow_private
-        # A bare transport follows no redirect, keeps no cookie and asks no proxy.
-        self._transport = httpx.AsyncHTTPTransport(verify=_tls(), trust_env=False)
-        # A look-up cannot be cancelled. One that hangs must not take a thread that others need.
-        self._resolver = ThreadPoolExecutor(1)
-        self._lookup: asyncio.Future[list[str]] | None = None
+        self._target = Target(webhook.url, allow_private=allow_private)
 
     async def aclose(self) -> None:
-        self._resolver.shutdown(wait=False, cancel_futures=True)
-        await self._transport.aclose()
+        await self._target.aclose()
 
     async def send(self, event_id: str, body: bytes) -> Outcome:
         started_at, started = datetime.now(UTC), time.monotonic()
         status, error, retry_after = None, None, timedelta()
         try:
             async with asyncio.timeout(_ANSWER_SECONDS):
-                response = await self._post(self._headers(event_id, body, started_at), body)
+                response = await self._target.post(self._headers(event_id, body, started_at), body)
             status, retry_after = response.status_code, _retry_after(response)
             await _discard_body(response)
         except Refusal as refusal:
@@ -72,49 +60,10 @@ class Endpoint:
             secrets.append(webhook.old_secret)
         signatures = [standardwebhooks.Webhook(it).sign(event_id, now, body) for it in secrets]
         return {
-            "host": self._url.netloc.decode(),
-            "user-agent": f"Bahi/{__version__}",
-            "content-type": "application/json",
             "webhook-id": event_id,
             "webhook-timestamp": str(int(now.timestamp())),
             "webhook-signature": " ".join(signatures),
         }
-
-    async def _post(self, headers: dict[str, str], body: bytes) -> httpx.Response:
-        """To an address that was checked, and not to the name, which may have moved since."""
-
-        async def post_to(address: str) -> httpx.Response:
-            request = httpx.Request(
-                "POST",
-                self._url.copy_with(host=address),
-                headers=headers,
-                content=body,
-                extensions={
-                    "sni_hostname": self._url.raw_host.decode(),  # The certificate must name it.
-                    "timeout": {"connect": _CONNECT_SECONDS},
-                },
-            )
-            return await self._transport.handle_async_request(request)
-
-        *others, last = await self._checked_addresses()
-        for address in others:
-            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
-                return await post_to(address)
-        return await post_to(last)
-
-    async def _checked_addresses(self) -> list[str]:
-        if self._lookup is None or self._lookup.done():  # Requests that go together share one.
-            looking = self._resolver.submit(targets.addresses_of, self._url.raw_host)
-            self._lookup = asyncio.wrap_future(looking)
-        addresses = await asyncio.shield(self._lookup)
-        if not self._allow_private:
-            targets.check_addresses(addresses)
-        return addresses
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
 
 
 def _retry_after(response: httpx.Response) -> timedelta:

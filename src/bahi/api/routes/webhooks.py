@@ -9,10 +9,11 @@ from bahi.api import views
 from bahi.api.decoding import Label, Name, PageQuery, Strict, described
 from bahi.api.event_views import MAX_TYPES, Start, parse_from, parse_types
 from bahi.api.routing import Call, Routes
+from bahi.books import targets
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.text import parse_text
-from bahi.streams import targets, webhooks
+from bahi.streams import webhooks
 from bahi.streams.webhooks import Delivery, State
 
 routes = Routes()
