@@ -1,13 +1,12 @@
 """bahi archive"""
 
-from collections.abc import Callable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, validators
 
 from bahi.cli import output
-from bahi.cli.local import HERE, Local
+from bahi.cli.local import HERE, Json, Local
 from bahi.cli.progress import progress
 from bahi.cli.typed import UsageError
 
@@ -25,7 +24,6 @@ HotDays = Annotated[
         help="For how many days records stay in PostgreSQL.",
     ),
 ]
-Json = Annotated[bool, Parameter(env_var="BAHI_JSON", help="Print JSON.")]
 
 
 @archive.command
@@ -82,6 +80,3 @@ def _show(standings: "list[Standing]", json: bool) -> None:
             for it in standings
         ),
     )
-
-
-COMMANDS: list[App | Callable[..., None]] = [archive]

@@ -1,6 +1,5 @@
 """bahi audit"""
 
-from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -138,6 +137,3 @@ def _day(text: str, flag: str) -> date:
         raise UsageError(f"{flag} must be a day, such as 2026-03-31, not {text!r}") from None
     except Refusal as refusal:
         raise UsageError(refusal.detail) from None
-
-
-COMMANDS: list[App | Callable[..., None]] = [audit]

@@ -1,7 +1,6 @@
 """bahi gl, and bahi safeguarding"""
 
 import sys
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Annotated
 
@@ -95,6 +94,3 @@ def _show(remote: Remote, made: GlExport, *, csv: bool) -> None:
             ["Day", "GL code", "Type", "Currency", "Postings", "Debits", "Credits"],
             lines + [["Total", "", "", *figures(total)] for total in made.totals],
         )
-
-
-COMMANDS: list[App | Callable[..., None]] = [gl, safeguarding]

@@ -18,6 +18,7 @@ Outcome = TypeVar("Outcome")
 
 LOCK_DAYS = 3653  # Ten years.
 LockDays = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=36_500))]
+Json = Annotated[bool, Parameter(env_var="BAHI_JSON", help="Print JSON.")]
 
 
 @Parameter(name="*", group=Group("Where the ledger is, as `serve` has it", sort_key=1))

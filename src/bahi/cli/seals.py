@@ -1,16 +1,12 @@
 """bahi seal, and bahi seals"""
 
-from collections.abc import Callable
-
-from cyclopts import App
-
 from bahi.cli import output
-from bahi.cli.local import HERE, Local
+from bahi.cli.local import HERE, Json, Local
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
 
 
-def seal(*, json: bool = False, local: Local = HERE) -> None:
+def seal(*, json: Json = False, local: Local = HERE) -> None:
     """Seal everything that has been posted so far."""
     from bahi.audit.sealing import seal_all
 
@@ -44,6 +40,3 @@ def seals(*, shard: str | None = None, limit: int = 100, remote: Remote = LOCAL)
             "Digest": lambda it: it.digest,
         },
     )
-
-
-COMMANDS: list[App | Callable[..., None]] = [seal, seals]

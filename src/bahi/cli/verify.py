@@ -3,18 +3,16 @@
 import getpass
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from cyclopts import App, Parameter
+from typing import TYPE_CHECKING
 
 from bahi.audit.findings import Finding
 from bahi.cli import output
-from bahi.cli.local import HERE, Local
+from bahi.cli.local import HERE, Json, Local
 from bahi.cli.progress import Report, progress
 from bahi.cli.remote import LOCAL, Remote
 from bahi.cli.typed import UsageError
@@ -24,8 +22,6 @@ if TYPE_CHECKING:
     from bahi.audit.rebuilding import Rebuilt
 
 _MOST_SHOWN = 100  # Of each check and level.
-
-Json = Annotated[bool, Parameter(env_var="BAHI_JSON")]
 
 
 @dataclass
@@ -150,7 +146,8 @@ def rebuild(*, json: Json = False, local: Local = HERE) -> None:
         of_seals = await _check_seals(auditor, None)
         caller = Caller(f"local:{getpass.getuser()}", "operator")
         identity = Identity(bytes.fromhex(auditor.id), auditor.zone)
-        async with open_ledger(local.sites(), identity, Options()) as ledger:
+        options = Options(require_standby=auditor.require_standby, vault=auditor.vault)
+        async with open_ledger(local.sites(), identity, options) as ledger:
             with progress("Checking the books", "records") as shown:
                 return await rebuilding.rebuild(ledger.last_known, auditor, caller, of_seals, shown)
 
@@ -213,6 +210,3 @@ def open_items(account: str, /, *, limit: int = 100, remote: Remote = LOCAL) -> 
             "Age": lambda it: f"{timedelta(seconds=it.age_seconds)}{', overdue' * it.overdue}",
         },
     )
-
-
-COMMANDS: list[App | Callable[..., None]] = [verify, checks, open_items, rebuild]
