@@ -372,3 +372,21 @@ def test_at_the_command_line_the_approver_sees_the_effect_first(staff, books, wa
     approval = ["proposals", "approve", id, "--hash", books.proposal(id).hash, "--json"]
     assert json.loads(bahi(staff.checker, *approval).stdout)[0]["status"] == "approved"
     assert books.posted(wallet) == 750
+
+
+def test_an_admin_who_is_left_alone_gets_a_second_from_the_server(new_books, new_database, serve):
+    leaver = new_books.issue_key("leaver", "admin")
+    new_books.set_policy(EVERYTHING)
+    new_books.revoke_key(leaver.id)
+    with pytest.raises(AwaitingApproval) as waiting:
+        new_books.set_policy([])
+    proposal = new_books.proposal(waiting.value.proposal_id)
+
+    for secret in (leaver.secret, "a-second-key", "a-second-key"):
+        serve(*new_database.flags, "--role", "api", admin_key=secret)
+    with pytest.raises(Unauthenticated):
+        Bookkeeper(new_books.url, leaver.secret).policy()
+    Bookkeeper(new_books.url, "a-second-key").approve(proposal.id, proposal.hash)
+    assert new_books.policy().covers == []
+    [admitted] = new_books.actions(action="key.admitted")
+    assert admitted.principal.startswith("admin-")

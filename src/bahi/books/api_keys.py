@@ -18,8 +18,6 @@ from bahi.storage.connections import Pool, Row
 
 SQL = queries.load("bahi.books", "api_keys")
 
-FIRST_ADMIN = Caller("admin", "admin", may_force=True)
-
 _TRUSTED_SECONDS = 1  # How long a server believes in a key without asking the database.
 _AWAY_SECONDS = 3600  # And while that is away, if other shards can go on.
 
@@ -46,10 +44,10 @@ def new_key(holder: Caller) -> tuple[IssueKey, str]:
     if holder.templates and holder.role != "service":
         raise invalid("a key that is limited to templates has the role service")
     secret = new_secret()
-    return _command_for(secret, holder), secret
+    return command_for(secret, holder), secret
 
 
-def _command_for(secret: str, holder: Caller) -> IssueKey:
+def command_for(secret: str, holder: Caller) -> IssueKey:
     id = f"key_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}"  # Sorts by age.
     return IssueKey(id, sha256(secret.encode()).digest(), holder)
 
@@ -94,10 +92,10 @@ class Keyring:
     async def is_empty(self) -> bool:
         return not await self._pool.fetch(SQL["any"])
 
-    async def admit_admin(self, secret: str) -> None:
-        """Add an admin key that the server's own operator supplied. A revoked one stays revoked."""
-        if not await self._live.get(sha256(secret.encode()).digest()):
-            await self.activate(_command_for(secret, FIRST_ADMIN), LEDGER)
+    async def has_had(self, secret: str) -> bool:
+        """Even if it has been revoked."""
+        digest = sha256(secret.encode()).digest()
+        return bool(await self._pool.fetch(*queries.bind(SQL["by_digest"], digest=digest)))
 
     async def activate(self, command: IssueKey, issuer: Caller) -> ApiKey:
         """Once the journal has the command. Doing it again changes nothing."""

@@ -30,9 +30,10 @@ from bahi.audit.auditor import open_auditor
 from bahi.audit.pruning import run_pruning
 from bahi.audit.sealing import run_sealing
 from bahi.audit.watching import run_checks
-from bahi.books.api_keys import Keyring, new_secret
+from bahi.books.admitting import admit_admin
+from bahi.books.api_keys import new_secret
 from bahi.books.background import run_background
-from bahi.books.ledger import Ledger
+from bahi.books.ledger import Books, Ledger
 from bahi.books.preparing import check_timezone
 from bahi.books.sandbox import open_sandbox
 from bahi.books.shard import Options
@@ -113,7 +114,7 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
     sites = settings.databases.sites(settings.data)
     options = replace(settings.options, vault=vault)
     async with opened(stack, sites, options, settings.timezone, settings.shards) as (ledger, _):
-        key_hint = await _admit_first_key(ledger.last_known.keyring, settings)
+        key_hint = await _admit_first_key(ledger.last_known, settings)
     auditor = door.auditor = await stack.enter_async_context(
         open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
     )
@@ -194,15 +195,15 @@ def _free_address(host: str, port: int) -> tuple[str, int]:
         raise StartupError(f"cannot listen on {host} port {port}: {cause.lower()}") from None
 
 
-async def _admit_first_key(keyring: Keyring, settings: Settings) -> str:
+async def _admit_first_key(books: Books, settings: Settings) -> str:
     """Return a sentence on how to authenticate. The key itself is never printed."""
     path = settings.data / ADMIN_KEY_FILE
     if settings.admin_key:
-        await keyring.admit_admin(settings.admin_key)
+        await admit_admin(books, settings.admin_key)
         return "Use BAHI_ADMIN_KEY, or a key that it issued, as BAHI_API_KEY."
-    if await keyring.is_empty():
+    if await books.keyring.is_empty():
         write_once(path, new_secret())  # First, so that no key exists which nobody knows.
-        await keyring.admit_admin(read_note(settings.data, ADMIN_KEY_FILE) or new_secret())
+        await admit_admin(books, read_note(settings.data, ADMIN_KEY_FILE) or new_secret())
     if not path.exists():
         return "Use an existing key as BAHI_API_KEY, or start with BAHI_ADMIN_KEY to add one."
     proviso = "" if settings.data == data_folder(None) else " if BAHI_DATA names that folder"
