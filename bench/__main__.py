@@ -9,12 +9,12 @@ from typing import Literal
 
 import cyclopts
 
-from bench import growth, ingest, peak, spread, textbook
+from bench import growth, ingest, peak, sealing, spread, textbook, verifying
 from bench.market import Market
 from bench.report import Result, draw_chart, table
 from bench.rig import Rig, running_rig
 
-Part = Literal["posting", "reading", "ingest", "standby", "shards", "growth"]
+Part = Literal["posting", "reading", "ingest", "audit", "standby", "shards", "growth"]
 
 _SELLERS = 100_000
 _STARTED = time.monotonic()
@@ -27,7 +27,7 @@ def say(progress: str) -> None:
 def main(
     *, only: Part | None = None, rounds: int = 3, chart: Path = Path("build/benchmark.svg")
 ) -> None:
-    """Measure Bahi. It takes about 25 minutes and 15 GB of disk, on a machine that is idle."""
+    """Measure Bahi. It takes about 35 minutes and 15 GB of disk, on a machine that is idle."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     results: list[Result] = []
@@ -35,6 +35,8 @@ def main(
         results += _at_peak(only, rounds)
     if only in (None, "ingest"):
         results += _from_files(rounds)
+    if only in (None, "audit"):
+        results += _under_audit(rounds)
     if only in (None, "standby"):
         results += _with_a_standby(rounds)
     if only in (None, "shards"):
@@ -75,6 +77,13 @@ def _from_files(rounds: int) -> Iterator[Result]:
     with _market() as market:
         textbook.install(market.rig)
         yield from ingest.ingesting(market, rounds, say)
+
+
+def _under_audit(rounds: int) -> Iterator[Result]:
+    """A ledger for each. The server must not seal by itself, or it would do the timed work."""
+    for measure in (sealing.sealing, verifying.verifying):
+        with _market("--seal-every-minutes", "1440") as market:
+            yield from measure(market, rounds, say)
 
 
 def _with_a_standby(rounds: int) -> Iterator[Result]:

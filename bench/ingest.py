@@ -1,11 +1,7 @@
 """`bahi ingest file`, timed from its start to its exit, on captures that a template books."""
 
 import json
-import os
 import random
-import subprocess
-import sys
-import time
 import uuid
 from collections.abc import Iterator
 
@@ -13,7 +9,6 @@ from bench import textbook
 from bench.market import COMMISSION, RECEIVABLE, Market
 from bench.peak import Say, batch_rate, medians
 from bench.report import Result
-from bench.rig import peak_memory_mb
 
 _EVENTS = 200_000
 _CHART = {
@@ -73,14 +68,7 @@ def _ingest(market: Market, dice: random.Random, count: int) -> tuple[float, flo
             print(json.dumps({"id": id, "type": "captured", "data": data}), file=file)
             market.funded += amount
 
-    server = {"BAHI_URL": f"http://127.0.0.1:{rig.port}", "BAHI_API_KEY": rig.api_key}
-    command = [sys.executable, "-m", "bahi", "ingest", "file", str(path), "--json"]
-    started, peak_mb = time.monotonic(), 0.0
-    with subprocess.Popen(command, env=os.environ | server, stdout=subprocess.PIPE) as worker:
-        while worker.poll() is None:
-            peak_mb = max(peak_mb, peak_memory_mb(worker.pid))
-            time.sleep(0.05)
-        seconds, (output, _) = time.monotonic() - started, worker.communicate()
+    seconds, peak_mb, output = rig.run_bahi("ingest", "file", path, "--json")
     if json.loads(output)["booked"] != count:
         raise RuntimeError(f"of {count} events, ingest reported {output!r}")
     return seconds, peak_mb

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -71,11 +72,43 @@ class Rig:
     def peak_memory_mb(self) -> float:
         return peak_memory_mb(self.process.pid)
 
+    def run_bahi(self, *arguments: object) -> "Run":
+        """A command, on this server and its data folder. It must succeed."""
+        command = [sys.executable, "-m", "bahi", *map(str, arguments)]
+        settings = {
+            "BAHI_URL": f"http://127.0.0.1:{self.port}",
+            "BAHI_API_KEY": self.api_key,
+            "BAHI_DATA": str(self.folder / "data"),
+        }
+        started, peak_mb = time.monotonic(), 0.0
+        with tempfile.TemporaryFile("w+") as output:
+            with subprocess.Popen(command, env=_environment(**settings), stdout=output) as process:
+                while process.poll() is None:
+                    peak_mb = max(peak_mb, peak_memory_mb(process.pid))
+                    time.sleep(0.05)
+            output.seek(0)
+            run = Run(time.monotonic() - started, peak_mb, output.read())
+        if process.returncode:
+            raise RuntimeError(f"bahi {arguments[0]} failed: {run.output[-2000:]}")
+        return run
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_mb: float
+    output: str
+
 
 def peak_memory_mb(pid: int) -> float:
     """0 once the process has ended."""
     peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(peak[1]) * 1024 / 10**6 if peak else 0
+
+
+def _environment(**settings: str) -> dict[str, str]:
+    """Without the caller's own settings, which would name another ledger."""
+    kept = {k: v for k, v in os.environ.items() if k == "BAHI_PG_BIN" or "BAHI_" not in k}
+    return kept | settings
 
 
 @contextmanager
@@ -87,13 +120,12 @@ def running_rig(*flags: str, host: Rig | None = None) -> Iterator[Rig]:
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
         folder = Path(name).resolve()
         data, log, api_key = folder / "data", folder / "serve.log", new_secret()
-        kept = {k: v for k, v in os.environ.items() if k == "BAHI_PG_BIN" or "BAHI_" not in k}
         with log.open("w") as output:
             server = subprocess.Popen(
                 [sys.executable, "-m", "bahi", "serve", "--data", data, "--port", "0", *flags],
                 stdout=output,
                 stderr=output,
-                env={**kept, "BAHI_ADMIN_KEY": api_key},
+                env=_environment(BAHI_ADMIN_KEY=api_key),
             )
         try:
             while not (serving := re.search(r"serving at \S+:(\d+)\n", log.read_text())):

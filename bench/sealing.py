@@ -1,15 +1,12 @@
 """`bahi seal`, timed from its start to its exit, on captures that were posted in batches."""
 
-import subprocess
-import sys
-import time
 from collections.abc import Iterator
 from statistics import median
 
 from bench.market import BATCH_ITEMS, Market
 from bench.peak import Say, batch_rate
 from bench.report import Result
-from bench.rig import Rig, peak_memory_mb
+from bench.rig import Rig
 
 _BATCHES = 300
 
@@ -17,14 +14,14 @@ _BATCHES = 300
 def sealing(market: Market, rounds: int, say: Say) -> Iterator[Result]:
     rig, count = market.rig, _BATCHES * BATCH_ITEMS
     say("sealing")
-    _seal(rig)  # Whatever came before.
+    rig.run_bahi("seal")  # Whatever came before.
     batch_rate(market, _BATCHES // 10)
-    _, small_mb = _seal(rig)
+    small_mb = rig.run_bahi("seal").peak_mb
 
     bytes_before, posted, sealed, peak_mb = _vault_bytes(rig), [], [], 0.0
     for _ in range(rounds):
         posted.append(batch_rate(market, _BATCHES))
-        seconds, memory_mb = _seal(rig)
+        seconds, memory_mb, _ = rig.run_bahi("seal")
         sealed.append(count / seconds)
         peak_mb = max(peak_mb, memory_mb)
 
@@ -34,19 +31,6 @@ def sealing(market: Market, rounds: int, say: Say) -> Iterator[Result]:
     yield Result("Archived bytes a capture", each, "B", target=100, lower_is_better=True)
     detail = f"{count:,} captures, and {small_mb:.0f} MB at a tenth of that"
     yield Result("The sealer's peak memory", peak_mb, "MB", detail=detail)
-
-
-def _seal(rig: Rig) -> tuple[float, float]:
-    """The seconds that it took, and its peak memory in MB."""
-    command = [sys.executable, "-m", "bahi", "seal", "--data", str(rig.folder / "data")]
-    started, peak_mb = time.monotonic(), 0.0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as sealer:
-        while sealer.poll() is None:
-            peak_mb = max(peak_mb, peak_memory_mb(sealer.pid))
-            time.sleep(0.05)
-    if sealer.returncode:
-        raise RuntimeError("bahi seal failed")
-    return time.monotonic() - started, peak_mb
 
 
 def _vault_bytes(rig: Rig) -> int:
