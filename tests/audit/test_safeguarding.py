@@ -2,7 +2,7 @@
 
 import pytest
 
-from bahi.client.errors import Forbidden, UnknownAccount
+from bahi.client.errors import Forbidden, NotFound
 from tests.support.bookkeeper import transfer, unique
 from tests.support.servers import ADMIN_KEY, run_bahi
 
@@ -62,7 +62,7 @@ def test_prefixes_that_overlap_count_an_account_once(books, firm):
 
 def test_a_prefix_that_is_wrong_or_out_of_reach_gives_no_report(books, firm):
     firm.customer()
-    with pytest.raises(UnknownAccount, match="no liability account under custmers"):
+    with pytest.raises(NotFound, match="no liability account under custmers"):
         books.safeguarding(liabilities=[firm.customers, "custmers"], cash=[firm.cash])
     narrow = books.acting_as("reader", prefixes=[firm.cash])
     with pytest.raises(Forbidden):

@@ -39,6 +39,11 @@ class Call:
     fresh_as_of: datetime | None = None  # It read from replicas.
     has_waited: bool = False  # For so long that its key may have been revoked.
 
+    @property
+    def auditor(self) -> Auditor:
+        assert self.door.auditor
+        return self.door.auditor
+
 
 @dataclass(frozen=True, slots=True)
 class Document:

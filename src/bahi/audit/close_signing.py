@@ -2,29 +2,26 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import IO
-
-import structlog
 
 from bahi.audit import close_files, signing
 from bahi.audit.auditor import Auditor
 from bahi.audit.close_files import Balance, ClosingTotal, JournalEnd, Manifest, Tally
-from bahi.audit.signing import EvidenceError, Signed, Signer
+from bahi.audit.signing import Signed, Signer
+from bahi.audit.vault_faults import vault_faults
 from bahi.books import closes, periods
 from bahi.books.balances import Moment
 from bahi.books.closes import Closure
 from bahi.books.ledger import Books
 from bahi.domain.access import LEDGER, Caller
-from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.errors import Code, Refusal
 from bahi.storage.vault import sha256_of
-
-log = structlog.get_logger()
 
 
 async def find_signer(auditor: Auditor) -> Signer:
-    with _vault_faults():
+    with vault_faults():
         return await asyncio.to_thread(signing.signer, auditor.data, auditor.vault)
 
 
@@ -32,7 +29,7 @@ async def find_signed(books: Books, auditor: Auditor, closure: Closure) -> Signe
     """Its manifest, even if a crash kept that out of the journal."""
     digests = {it.id: it.digest for it in await closes.list_closes(books, LEDGER)}
     name = close_files.manifest_name(closure.id)
-    with _vault_faults():
+    with vault_faults():
         stored = await asyncio.to_thread(auditor.vault.get, name)
         if stored or closure.id in digests:
             return await asyncio.to_thread(_believed, auditor, closure, digests.get(closure.id))
@@ -45,7 +42,7 @@ async def sign(
     """Call it once the period is drained. If another caller was first, theirs is the close."""
     ends = await periods.journal_ends(books)
     ends_at = periods.end_of(closure.through, books.zone)
-    with _vault_faults(), tempfile.TemporaryFile() as file:
+    with vault_faults(), tempfile.TemporaryFile() as file:
         totals = await _write_balances(books, Moment(before=ends_at), file)
         # A reopening is decided on the first shard, before any entry that it lets in.
         if not await closes.stands(books.shards[0].history, closure):
@@ -69,13 +66,13 @@ async def sign(
 
 async def read_close(books: Books, auditor: Auditor, caller: Caller, id: str) -> Signed:
     close = closes.chosen(await closes.list_closes(books, caller), id)
-    with _vault_faults():
+    with vault_faults():
         return await asyncio.to_thread(_believed, auditor, close, close.digest)
 
 
 async def read_balances(auditor: Auditor, manifest: Manifest) -> AsyncGenerator[list[Balance]]:
     with (
-        _vault_faults(),
+        vault_faults(),
         await asyncio.to_thread(close_files.open_balances, auditor.vault, manifest) as file,
     ):
         async for balances in close_files.balances_in(file):
@@ -114,14 +111,3 @@ def _store(auditor: Auditor, signer: Signer, manifest: Manifest, balances: IO[by
 
 def _believed(auditor: Auditor, closure: Closure, digest: str | None) -> Signed:
     return close_files.verified(auditor, closure.id, digest, public_key=None)
-
-
-@contextmanager
-def _vault_faults() -> Iterator[None]:
-    try:
-        yield
-    except EvidenceError as error:
-        raise Fault(Code.UNAVAILABLE, str(error)) from None
-    except OSError as error:
-        log.warning("vault_error", cause=str(error))
-        raise Fault(Code.UNAVAILABLE, "the vault cannot be used: see the server's log") from None

@@ -1,8 +1,8 @@
 """Seals and proofs for callers of the API. Both speak of every account."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from bahi.audit import manifests, proofs
 from bahi.audit.auditor import Auditor
@@ -11,12 +11,12 @@ from bahi.audit.proofs import Proof
 from bahi.audit.sealing import seal_all
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
+from bahi.audit.vault_faults import vault_faults
 from bahi.books import actions, entries
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.domain.access import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Fault, Refusal
-from bahi.storage.connections import describe
 
 # Each takes a processor and much memory, so a server does one of each kind at a time.
 _SEALING, _PROVING = asyncio.Lock(), asyncio.Lock()
@@ -39,7 +39,7 @@ async def list_seals(
         wanted = [it for it in places if not pager.place or it > pager.place][: pager.rows_to_fetch]
         return [manifests.read_seal(auditor.vault, shard, -number) for shard, number in wanted]
 
-    with _as_answers():
+    with vault_faults():
         seals = await in_thread(read)
     return pager.page(seals, lambda seal: (seal.manifest.shard, -seal.manifest.number))
 
@@ -47,16 +47,19 @@ async def list_seals(
 async def seal_now(books: Books, auditor: Auditor, caller: Caller) -> list[Seal]:
     require_role(caller, "operator", "sealing")
     require_every_account(caller, "sealing")
-    with _as_answers():
+    with vault_faults():
         async with _turn(_SEALING):
             await actions.note(books, caller, "seal.requested", auditor.id)  # It is sealed too.
-            return await seal_all(auditor)
+            try:
+                return await seal_all(auditor)
+            except EvidenceError as error:
+                raise Refusal(Code.CHECKS_FAILED, str(error)) from None
 
 
 async def get_proof(books: Books, auditor: Auditor, caller: Caller, id: str) -> Proof:
     require_every_account(caller, "proving an entry")
     await entries.get_entry(books, caller, id)
-    with _as_answers():
+    with vault_faults():
         async with _turn(_PROVING):
             proof = await in_thread(proofs.prove, auditor.vault, id)
     if proof is None:
@@ -70,18 +73,8 @@ async def _turn(lock: asyncio.Lock) -> AsyncIterator[None]:
         async with asyncio.timeout(_TURN_SECONDS):
             await lock.acquire()
     except TimeoutError:
-        raise Fault(Code.OVERLOADED, "others like it are under way; nothing happened") from None
+        raise Fault(Code.UNAVAILABLE, "others like it are under way; nothing happened") from None
     try:
         yield
     finally:
         lock.release()
-
-
-@contextmanager
-def _as_answers() -> Iterator[None]:
-    try:
-        yield
-    except EvidenceError as error:
-        raise Refusal(Code.CHECKS_FAILED, str(error)) from None
-    except OSError as error:
-        raise Fault(Code.UNAVAILABLE, f"the vault is unavailable ({describe(error)})") from None

@@ -54,5 +54,5 @@ async def get_cover(
                     cover.accounts_overdrawn += 1
     if unmatched:  # A slip of the pen must not show as a surplus.
         type, prefix = min(unmatched)
-        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no {type} account under {prefix}")
+        raise Refusal(Code.NOT_FOUND, f"there is no {type} account under {prefix}")
     return list(covers.values())

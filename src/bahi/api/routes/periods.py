@@ -14,7 +14,6 @@ from bahi.api.decoding import PageQuery, Reason, Strict
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, inert
 from bahi.audit import close_signing, closing
-from bahi.audit.auditor import Auditor
 from bahi.audit.close_files import Manifest, manifest_of
 from bahi.audit.findings import Finding
 from bahi.audit.signing import Signed
@@ -88,9 +87,7 @@ async def begin_closing(call: Call, body: Closing) -> Periods:
 async def get_checklist(call: Call, query: Closing) -> Checklist:
     """Run the checks of a close, and close nothing."""
     through = check_day(query.through, "through")
-    findings = await closing.checklist(
-        call.books, _auditor(call), call.caller, through, _LOOSE_ENDS
-    )
+    findings = await closing.checklist(call.books, call.auditor, call.caller, through, _LOOSE_ENDS)
     return Checklist(all(it.level != "fault" for it in findings), findings)
 
 
@@ -99,7 +96,7 @@ async def close_period(call: Call, body: Closing) -> Closed:
     """Check the books, refuse every entry that is effective by this day, and sign the balances."""
     through = check_day(body.through, "through")
     done = await closing.close_period(
-        call.books, _auditor(call), call.caller, through, call.key, _LOOSE_ENDS
+        call.books, call.auditor, call.caller, through, call.key, _LOOSE_ENDS
     )
     call.replayed = done.replayed
     return Closed(done.periods.closed_through, done.periods.closing_through, _signed(done.signed))
@@ -129,13 +126,13 @@ async def list_closes(call: Call, query: PageQuery) -> views.Page[Close]:
 @routes.add("GET", "/v1/closes/{id}")
 async def get_close(call: Call, id: str) -> SignedClose:
     """Read a close's signed manifest. A date stands for the newest close through that day."""
-    return _signed(await close_signing.read_close(call.books, _auditor(call), call.caller, id))
+    return _signed(await close_signing.read_close(call.books, call.auditor, call.caller, id))
 
 
 @routes.add("GET", "/v1/closes/{id}/balances", document_type=CSV)
 async def get_closing_balances(call: Call, id: str) -> Document:
     """Every account's balance, as it was signed."""
-    signed = await close_signing.read_close(call.books, _auditor(call), call.caller, id)
+    signed = await close_signing.read_close(call.books, call.auditor, call.caller, id)
     manifest = manifest_of(signed)
     return Document(CSV, _csv(call, manifest), f"balances-{manifest.through}.csv")
 
@@ -145,7 +142,7 @@ async def _csv(call: Call, manifest: Manifest) -> AsyncGenerator[bytes]:
     text = io.StringIO()
     table = csv.writer(text)
     table.writerow(_COLUMNS)
-    async with aclosing(close_signing.read_balances(_auditor(call), manifest)) as chunks:
+    async with aclosing(close_signing.read_balances(call.auditor, manifest)) as chunks:
         async for balances in chunks:
             for it in balances:
                 scale = currencies[it.currency].scale
@@ -157,11 +154,6 @@ async def _csv(call: Call, manifest: Manifest) -> AsyncGenerator[bytes]:
             text.seek(0)
             text.truncate()
     yield text.getvalue().encode()
-
-
-def _auditor(call: Call) -> Auditor:
-    assert call.door.auditor
-    return call.door.auditor
 
 
 def _signed(signed: Signed) -> SignedClose:

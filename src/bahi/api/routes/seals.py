@@ -9,7 +9,6 @@ from bahi.api import views
 from bahi.api.decoding import PageQuery
 from bahi.api.routing import Call, Routes
 from bahi.audit import manifests, seal_requests
-from bahi.audit.auditor import Auditor
 from bahi.audit.proofs import Proof
 from bahi.audit.signing import Signed
 
@@ -34,7 +33,7 @@ class Seal(Struct):
 async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
     """List each shard's seals, newest first."""
     page = await seal_requests.list_seals(
-        call.books, _auditor(call), call.caller, query.shard, query.paging
+        call.books, call.auditor, call.caller, query.shard, query.paging
     )
     return views.page_of(page, _seal)
 
@@ -42,19 +41,14 @@ async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
 @routes.add("POST", "/v1/seals")
 async def seal_now(call: Call) -> views.Page[Seal]:
     """Seal everything that has been posted so far, and list the new seals."""
-    made = await seal_requests.seal_now(call.books, _auditor(call), call.caller)
+    made = await seal_requests.seal_now(call.books, call.auditor, call.caller)
     return views.Page([_seal(seal) for seal in made], None)
 
 
 @routes.add("GET", "/v1/entries/{id}/proof")
 async def get_proof(call: Call, id: str) -> Proof:
     """Prove that an entry is in a seal, without showing any other."""
-    return await seal_requests.get_proof(call.books, _auditor(call), call.caller, id)
-
-
-def _auditor(call: Call) -> Auditor:
-    assert call.door.auditor
-    return call.door.auditor
+    return await seal_requests.get_proof(call.books, call.auditor, call.caller, id)
 
 
 def _seal(seal: manifests.Seal) -> Seal:

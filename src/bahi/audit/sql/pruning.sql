@@ -20,7 +20,7 @@ WHERE (SELECT max(seq) FROM outbox WHERE shard = peer AND seq <= $through)
     > coalesce((SELECT seq FROM followers WHERE name = 'relay:' || peer), 0)
 
 -- name: exported
--- In the ledger's own schema. A general-ledger export reads only the tables.
+-- In the ledger's own schema. A general-ledger export reads the archive too, but slowly.
 SELECT coalesce((reaches -> $shard::integer ->> 'settled')::bigint, 0) FROM gl_exports
 ORDER BY number DESC LIMIT 1
 
