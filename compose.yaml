@@ -11,6 +11,7 @@ x-bahi: &bahi
   stop_grace_period: 30s
   depends_on:
     postgres: {condition: service_healthy}
+  volumes: ["data:/data"]  # The vault and the signing keys, which both servers need.
   environment:
     BAHI_ADMIN_KEY: ${BAHI_ADMIN_KEY:?}
     BAHI_DATABASE: postgresql://ledger:${SERVING_PASSWORD:?}@postgres/ledger
@@ -47,4 +48,5 @@ configs:
       CREATE DATABASE ledger OWNER ledger_owner;
 
 volumes:
+  data:
   postgres:
