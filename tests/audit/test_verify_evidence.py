@@ -41,6 +41,22 @@ def test_an_edit_that_only_a_seal_shows_fails_verify_and_stops_a_rebuild(old, se
     assert "nothing was rebuilt" in rebuilt.stderr
 
 
+def test_a_false_checkpoint_cannot_hide_a_false_balance(old, server, database):
+    def inflate(by):
+        counters = f"SET debits = debits + {by}, credits = credits + {by}"
+        cash = "(SELECT id FROM accounts WHERE name = 'cash')"
+        tamper(database, f"UPDATE checkpoints {counters} WHERE account_id = {cash}")
+
+    inflate(5)
+    try:
+        verified, rebuilt = (run_on(server, database, it) for it in ("verify", "rebuild"))
+    finally:
+        inflate(-5)
+    assert "the checkpoint of cash differs from its lines in the archive" in verified.stdout
+    assert "nothing was rebuilt" in rebuilt.stderr
+    assert "(archive" not in run_on(server, database, "verify").stdout
+
+
 def test_a_pack_is_verified_with_nothing_but_a_public_key(old, server, database, tmp_path):
     pack, key, nowhere = tmp_path / "pack", tmp_path / "bahi.pub", tmp_path / "nowhere"
     key.write_text(run_on(server, database, "audit", "key").stdout)

@@ -94,10 +94,14 @@ def _check_books(local: Local, public_key: Path | None) -> _Tally:
 
 
 async def _check_seals(auditor: "Auditor", public_key: Path | None) -> list[Finding]:
+    from bahi.audit.archive_checks import check_archive
     from bahi.audit.seal_checks import check_seals
 
     with _evidence("Checking the seals") as shown:
-        return await check_seals(auditor, public_key, shown)
+        findings = await check_seals(auditor, public_key, shown)
+        if any(it.level == "fault" for it in findings):
+            return findings
+        return findings + await check_archive(auditor)
 
 
 @contextmanager

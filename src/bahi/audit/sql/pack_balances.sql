@@ -1,7 +1,6 @@
 -- For DuckDB. Debits are positive, and credits negative, but in the column `credits`.
 
 -- name: tables
-SET enable_progress_bar = false;
 CREATE TABLE parts (
     account text, account_type text, currency text,
     opening decimal(38, 0), debits decimal(38, 0), credits decimal(38, 0)
@@ -19,7 +18,7 @@ SELECT account, account_type, currency,
     sum(if(ticks < $start, amount, 0)),
     sum(if(ticks >= $start AND amount > 0, amount, 0)),
     sum(if(ticks >= $start AND amount < 0, -amount, 0))
-FROM piece WHERE ticks < $end GROUP BY ALL
+FROM (SELECT *, epoch_us(effective_at) AS ticks FROM piece) WHERE ticks < $end GROUP BY ALL
 
 -- name: summed
 FROM summed ORDER BY account

@@ -1,0 +1,83 @@
+"""Is what PostgreSQL keeps in place of pruned records true to their files?
+
+The other checks count on from the checkpoints, so a false one would hide a false balance.
+"""
+
+import tempfile
+from collections.abc import Iterator
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from bahi.audit import manifests
+from bahi.audit.auditor import Auditor, Journal
+from bahi.audit.findings import Finding
+from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.storage import queries
+from bahi.storage.connections import Row
+from bahi.storage.vault import Vault
+from bahi.storage.vault_layout import PRUNED_TABLES
+
+SQL = queries.load("bahi.audit", "archive_checks")
+
+_CHECK = "archive"
+
+
+async def check_archive(auditor: Auditor) -> list[Finding]:
+    """Of every shard. It takes the files as true, so the seals must be checked first."""
+    findings = []
+    for journal in await auditor.journals():
+        try:
+            findings += await _check_shard(auditor.vault, journal)
+        except EvidenceError as error:
+            findings.append(Finding(_CHECK, str(error), journal.name))
+    return findings
+
+
+async def _check_shard(vault: Vault, journal: Journal) -> list[Finding]:
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoints = Path(folder) / "checkpoints.csv"
+        async with (
+            journal.rows.session() as connection,
+            connection.transaction(isolation="repeatable_read", readonly=True),
+        ):
+            [pruned] = await connection.fetch(SQL["pruned"])
+            listed = await connection.fetch(SQL["listed"])
+            if not (pruned["through"] or pruned["has_checkpoints"]):
+                return []
+            await connection.copy_from_query(SQL["checkpoints"], output=checkpoints, format="csv")
+        return await in_thread(list, _differences(vault, journal, pruned, listed, checkpoints))
+
+
+def _differences(
+    vault: Vault, journal: Journal, pruned: Row, listed: list[Row], checkpoints: Path
+) -> Iterator[Finding]:
+    from bahi.audit import sealed_files, summing
+
+    through, every = pruned["through"], manifests.list_seals(vault, journal.number)
+    true_list: set[tuple[Any, ...]] = set()
+    with summing.database() as database:
+        database.execute(SQL["tables"])
+        for seal in takewhile(lambda it: it.manifest.first_seq <= through, every):
+            it = seal.manifest
+            with sealed_files.open_files(vault, sealed_files.names_of(seal)) as files:
+                for table in PRUNED_TABLES:
+                    batches = sealed_files.batches(table, files[table])
+                    summing.load(database, SQL[f"add_{table}"], batches, through=through)
+            [times] = database.execute(SQL["times"], {"first_seq": it.first_seq}).fetchall()
+            if None not in times:
+                hashes = [it.files[table].sha256 for table in PRUNED_TABLES]
+                true_list.add((it.first_seq, it.last_seq, *times, *hashes))
+        [(_, latest)] = database.execute(SQL["times"], {"first_seq": 0}).fetchall()
+        unlike = database.execute(SQL["unlike_checkpoints"], {"path": str(checkpoints)}).fetchall()
+
+    for [account] in unlike:
+        detail = f"the checkpoint of {account} differs from its lines in the archive"
+        yield Finding(_CHECK, detail, journal.name, account=account)
+    for seq in sorted({row[0] for row in true_list ^ set(map(tuple, listed))}):
+        detail = f"the files that start at record {seq} are not listed as they were sealed"
+        yield Finding(_CHECK, detail, journal.name, seq)
+    if pruned["latest"] != latest:
+        detail = "the latest effective time in the archive is not the one that is kept"
+        yield Finding(_CHECK, detail, journal.name)
