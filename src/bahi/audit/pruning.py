@@ -29,7 +29,7 @@ from bahi.storage import queries, schema
 from bahi.storage.connections import FRESH_PLANS, Connection, Pool, Row
 from bahi.storage.leases import Lease
 from bahi.storage.vault import Vault
-from bahi.storage.vault_layout import Table
+from bahi.storage.vault_layout import PRUNED_TABLES
 
 SQL = queries.load("bahi.audit", "pruning")
 
@@ -37,7 +37,6 @@ _ROUND_SECONDS = 60
 _WORK_SECONDS = 24 * 3600
 _READERS_SECONDS = 30  # For how long a round waits for readers of a pruned partition.
 # Entries go before their lines, on which `books.records` relies.
-_TABLES: tuple[Table, ...] = ("entries", "postings", "reservations")
 _SETTINGS = {
     **FRESH_PLANS,
     "lock_timeout": f"{_READERS_SECONDS}s",
@@ -173,7 +172,7 @@ async def _turn_readers(owner: Connection, after: int, through: int, seals: list
         for step in ("add_checkpoints", "add_commits", "add_holds", "add_corrections"):
             await owner.execute(*queries.bind(SQL[step], **span))
         for sealed in (seal.manifest for seal in seals):
-            files = {table: sealed.files[table].sha256 for table in _TABLES}
+            files = {table: sealed.files[table].sha256 for table in PRUNED_TABLES}
             ends = {"first_seq": sealed.first_seq, "last_seq": sealed.last_seq}
             await owner.execute(*queries.bind(SQL["add_files"], **span, **ends, **files))
 
@@ -183,7 +182,7 @@ async def _remove_partitions(owner: Connection) -> bool:
     for [first_seq] in await owner.fetch(SQL["leaving"]):
         if not await _older_snapshots_end(owner):
             return False
-        partitions = {table: f"{table}_{first_seq:015}" for table in _TABLES}
+        partitions = {table: f"{table}_{first_seq:015}" for table in PRUNED_TABLES}
         try:
             for table, partition in partitions.items():
                 attached = await owner.fetch(*queries.bind(SQL["attachment"], partition=partition))

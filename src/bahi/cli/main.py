@@ -26,6 +26,7 @@ from bahi.cli import (
     output,
     periods,
     proposals,
+    recon,
     reports,
     seals,
     serve,
@@ -67,6 +68,7 @@ _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
     ],
     "Events out": [feed.feed, webhooks.webhooks, monitors.monitors],
     "Moving in": [imports.imports, compare.compare],
+    "Reconciliation": [recon.recon],
     "Four eyes": [proposals.policy, proposals.proposals, proposals.actions],
     "Audit": [
         verify.verify,

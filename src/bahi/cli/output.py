@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 
 _FIGURES = {"Debit", "Credit", "Balance", "Posted", "Available", "Opening", "Closing", "Version"}
 _FIGURES |= {"Debits", "Credits", "Pending debits", "Pending credits", "Position", "Amount"}
-_FIGURES |= {"Ours", "Theirs", "Difference", "Items", "Refused"}
+_FIGURES |= {"Ours", "Theirs", "Difference", "Items", "Refused", "Lines", "Net", "Fee", "Tax"}
 _SIGNS = {"added": "+", "changed": "~", "removed": "-"}
 _SAFE_INTEGER = 2**53 - 1
 

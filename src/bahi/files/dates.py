@@ -3,10 +3,11 @@
 import re
 import unicodedata
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta, timezone
+from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
+from bahi.domain.errors import quoted
 from bahi.domain.times import EARLIEST, LATEST, start_of_day
 from bahi.files.errors import BadValue
 
@@ -77,6 +78,16 @@ def _days(text: str) -> dict[str, date]:
     return days
 
 
+def compact(text: str) -> date:
+    """YYMMDD, as in banks' formats."""
+    try:
+        if not (len(text) == 6 and text.isascii() and text.isdigit()):
+            raise ValueError(text)
+        return date(_year(text[:2]), int(text[2:4]), int(text[4:]))
+    except ValueError:
+        raise BadValue(f"{quoted(text)} is not a date, as YYMMDD") from None
+
+
 def _year(digits: str) -> int:
     if len(digits) == 2:  # As POSIX has it: from 1969 to 2068.
         return int(digits) + (1900 if int(digits) >= 69 else 2000)
@@ -99,10 +110,24 @@ def _time(clock: re.Match[str]) -> time:
     return time(hour, int(clock["minute"]), int(clock["second"] or 0), microsecond, zone)
 
 
-def instant(moment: date, zone: ZoneInfo) -> datetime:
-    """A bare date is the start of that day. With no offset, a time is on the zone's clocks."""
+def in_range(moment: date) -> date:
     if not EARLIEST.year <= moment.year < LATEST.year:
         raise BadValue(f"is not between the years {EARLIEST.year} and {LATEST.year}")
+    return moment
+
+
+def day(moment: date, zone: ZoneInfo, clocks: tzinfo | None = None) -> date:
+    """The day that it was in the zone. With no offset, a time is on the `clocks`, if given."""
+    if not isinstance(moment, datetime):
+        return moment
+    if clocks := moment.tzinfo or clocks:
+        return datetime.combine(moment, moment.time(), clocks).astimezone(zone).date()
+    return moment.date()
+
+
+def instant(moment: date, zone: ZoneInfo) -> datetime:
+    """A bare date is the start of that day. With no offset, a time is on the zone's clocks."""
+    in_range(moment)
     if not isinstance(moment, datetime):
         return start_of_day(moment, zone)
     if moment.tzinfo is None:

@@ -24,7 +24,8 @@ class Habit(Generic[Meaning]):
     ) -> None:
         self._option = option
         self._told = told
-        self._columns = set(columns)
+        self.settled = told  # The one way that is left, once there is only one.
+        self.columns = set(columns)
         self._parse = parse
         self._records = records
         self._searched: set[str] = set()
@@ -37,9 +38,9 @@ class Habit(Generic[Meaning]):
             if self._told not in meanings:
                 raise BadValue(f"does not fit {self._option} {self._told}")
             return meanings[self._told]
-        self._columns.add(column)
+        self.columns.add(column)
         ways = self._narrow(meanings, row, text)
-        if len({meanings[way] for way in ways}) > 1 and self._searched != self._columns:
+        if len({meanings[way] for way in ways}) > 1 and self._searched != self.columns:
             self._search()
             ways = self._narrow(meanings, row, text)
         found = {meanings[way] for way in ways}
@@ -63,12 +64,13 @@ class Habit(Generic[Meaning]):
             )
         if ways != self._ways:
             self._ways, self._witness = ways, f"row {row} has {quoted(text)}"
+            self.settled = next(iter(ways)) if len(ways) == 1 else None
         return ways
 
     def _search(self) -> None:
         """To the very end: a later row may contradict an earlier one."""
-        self._searched = set(self._columns)
-        columns = sorted(self._columns)
+        self._searched = set(self.columns)
+        columns = sorted(self.columns)
         for record in self._records():
             for column in columns:
                 text = record.cells.get(column)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal
@@ -39,6 +39,8 @@ class Columns:
     # Where else to look for how the file writes them, when one value leaves a doubt.
     amounts: Sequence[str] = ()
     dates: Sequence[str] = ()
+    # Our name for the `column_name` of a heading, if others commonly use that one instead.
+    synonym: Callable[[str], str | None] = lambda _: None
 
     @property
     def choices(self) -> list[tuple[str, ...]]:
@@ -60,14 +62,17 @@ class Headings:
     """From the file's names for its columns to the caller's."""
 
     def __init__(self, columns: Columns, renames: Iterable[str]) -> None:
+        self.columns = columns
         self._needed = columns.choices
         self._names = {_letters(name): name for name in columns.names}
+        self._chosen: set[str] = set()
         renamed = {}
         for rename in renames:
             ours, _, theirs = rename.partition("=")
             if not (_letters(ours) and _letters(theirs)):
                 raise FileError(f"--column {rename} must have the form NAME=HEADING")
             renamed[_letters(theirs)] = name = self.name(ours)
+            self._chosen.add(name)
             self._names[_letters(ours)] = ""  # A column that does have our name gives way.
             if not any(name in choices for choices in self._needed):
                 self._needed.append((name,))
@@ -77,7 +82,10 @@ class Headings:
     def name(self, heading: object) -> str:
         """Empty for a column with no name."""
         text = str(heading)
-        return self._names.get(_letters(text), column_name(text))
+        if (name := self._names.get(_letters(text))) is not None:
+            return name
+        name = self.columns.synonym(column_name(text)) or column_name(text)
+        return "" if name in self._chosen else name
 
     def lacking(self, cells: Iterable[object]) -> list[str]:
         """The needed columns that this row does not name. It is the header if there are none."""

@@ -9,8 +9,8 @@ A row's methods raise RowError, after which the next row can be read. Anything m
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
-from datetime import date, datetime
+from collections.abc import Callable, Iterator, Sequence
+from datetime import date, datetime, tzinfo
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple, Protocol, TypeVar
@@ -33,6 +33,8 @@ _FORMATS = {".xlsx": "xlsx", ".xlsm": "xlsx"} | dict.fromkeys(
 )
 _OTHER_WORKBOOKS = {".xls", ".xlsb", ".ods", ".numbers"}
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?E\+[0-9]+", re.IGNORECASE)
+_CLEAN_AMOUNT = re.compile(r"(-?[0-9]{1,15})(?:\.([0-9]+))?")
+_CLEAN_MOMENT = re.compile(r"2[0-9]{3}-[0-9]{2}-[0-9]{2}( (?:[01][0-9]|2[0-3]):[0-9]{2}:[0-9]{2})?")
 _FLAGS = dict.fromkeys(("true", "yes", "y", "t", "1"), True)
 _FLAGS |= dict.fromkeys(("false", "no", "n", "f", "0"), False)
 
@@ -54,27 +56,38 @@ def format_of(path: Path, reading: Reading) -> str:
 
 
 class Table:
-    def __init__(self, path: Path, columns: Columns, reading: Reading, zone: ZoneInfo) -> None:
+    """Given several layouts, it takes the first that fits, which `layout` then holds."""
+
+    def __init__(
+        self, path: Path, columns: Columns | Sequence[Columns], reading: Reading, zone: ZoneInfo
+    ) -> None:
+        layouts = [columns] if isinstance(columns, Columns) else columns
         self.zone = zone
         self.units = reading.units or (None if format_of(path, reading) == "jsonl" else "whole")
+        self.are_units_told = reading.units is not None
         try:
-            self._source = _open(path, reading, Headings(columns, reading.column or ()))
+            self._source = _open(
+                path, reading, [Headings(it, reading.column or ()) for it in layouts]
+            )
         except OSError as error:
             raise FileError(f"cannot read the file: {error.strerror}") from None
+        self.header = self._source.header
+        self.layout = self.header.columns if self.header else layouts[-1]
         self.decimal_mark = Habit(
             "--decimal",
             reading.decimal,
-            columns.amounts,
+            self.layout.amounts,
             lambda text: amounts.parse(text).meanings,
             self._records,
         )
-        self.date_order = Habit("--dates", reading.dates, columns.dates, dates.parse, self._records)
+        self.date_order = Habit(
+            "--dates", reading.dates, self.layout.dates, dates.parse, self._records
+        )
 
     @property
     def columns(self) -> list[str] | None:
         """None for JSON Lines, in which each row has its own."""
-        header = self._source.header
-        return [name for name in header.names if name] if header else None
+        return [name for name in self.header.names if name] if self.header else None
 
     def rows(self) -> Iterator["Row"]:
         """From the top each time, without the blank ones."""
@@ -87,7 +100,7 @@ class Table:
             raise FileError(f"cannot read the file: {error.strerror}") from None
 
 
-def _open(path: Path, reading: Reading, headings: Headings) -> _Source:
+def _open(path: Path, reading: Reading, layouts: Sequence[Headings]) -> _Source:
     if path.exists() and not path.is_file():
         raise FileError("it is a folder or a pipe, not a file")
     if not reading.format and path.suffix.lower() in _OTHER_WORKBOOKS:
@@ -96,14 +109,18 @@ def _open(path: Path, reading: Reading, headings: Headings) -> _Source:
         case "xlsx":
             from bahi.files.workbooks import Workbook
 
-            return Workbook(path, reading.sheet, headings)
+            return Workbook(path, reading.sheet, layouts)
         case "jsonl":
-            return JsonLines(TextFile(path, reading.encoding), headings)
-    return Separated(TextFile(path, reading.encoding), headings)
+            return JsonLines(TextFile(path, reading.encoding), layouts[-1])
+    return Separated(TextFile(path, reading.encoding), layouts)
 
 
 class Row:
-    """To ask for an empty cell is an error, so ask `column in row` about an optional one."""
+    """To ask for an empty cell is an error, so ask `column in row` about an optional one.
+
+    `text`, `amount` and `day` begin with a short cut for a cell as a program would write it.
+    Each gives what the long way would, and is taken only if that would learn nothing of the file.
+    """
 
     __slots__ = ("_flaw", "_table", "cells", "number", "progress")
 
@@ -124,6 +141,10 @@ class Row:
         return RowError(self.number, cause)
 
     def text(self, column: str) -> str:
+        value = self.cells.get(column)
+        if type(value) is str and value.isascii() and "+" not in value and "\r" not in value:
+            self.check()
+            return value
         return self._read(column, _text)
 
     def flag(self, column: str) -> bool:
@@ -131,17 +152,28 @@ class Row:
 
     def amount(self, column: str, currency: Currency) -> int:
         """In minor units."""
+        if (amount := self._clean_amount(column, currency.scale)) is not None:
+            return amount
         amount, side = self.figure(column, currency)
         if side:
             raise self.error(f"{column} {quoted(self.cells[column])} must not be marked Dr or Cr")
         return amount
 
     def figure(self, column: str, currency: Currency) -> Figure:
+        if (amount := self._clean_amount(column, currency.scale)) is not None:
+            return Figure(amount, None)
         return self._read(column, lambda value: self._figure(column, value, currency))
 
     def instant(self, column: str) -> datetime:
         """In UTC. A bare date is the start of that day in the ledger's zone."""
         return self._read(column, lambda value: self._instant(column, value))
+
+    def day(self, column: str, clocks: tzinfo | None = None) -> date:
+        """In the ledger's zone. A time with no offset is on these `clocks`, or the ledger's."""
+        moment = self._clean_moment(column) or self._read(
+            column, lambda value: dates.in_range(self._moment(column, value))
+        )
+        return dates.day(moment, self._table.zone, clocks)
 
     def parts(self, column: str) -> list["Row"]:
         """A list of objects in JSON Lines, each as a row with this one's number."""
@@ -160,6 +192,29 @@ class Row:
             return convert(value)
         except BadValue as error:
             raise self.error(f"{column} {quoted(str(value))} {error}") from None
+
+    def _clean_amount(self, column: str, scale: int) -> int | None:
+        value, table = self.cells.get(column), self._table
+        if type(value) is not str or self._flaw or not (match := _CLEAN_AMOUNT.fullmatch(value)):
+            return None
+        whole, fraction = match.groups("")
+        mark = table.decimal_mark
+        is_known = mark.settled == "point" or (not fraction and column in mark.columns)
+        places = scale if table.units == "whole" else 0
+        if is_known and table.units and len(fraction) <= places:
+            return int(whole + fraction.ljust(places, "0"))
+        return None
+
+    def _clean_moment(self, column: str) -> date | None:
+        value = self.cells.get(column)
+        if type(value) is not str or self._flaw or column not in self._table.date_order.columns:
+            return None
+        if not (match := _CLEAN_MOMENT.fullmatch(value)):
+            return None
+        try:
+            return datetime.fromisoformat(value) if match[1] else date.fromisoformat(value)
+        except ValueError:
+            return None
 
     def _figure(self, column: str, value: object, currency: Currency) -> Figure:
         units = self._table.units
@@ -191,10 +246,13 @@ class Row:
         raise BadValue(f"has more decimal places than the {scale} of {currency.code}")
 
     def _instant(self, column: str, value: object) -> datetime:
-        if not isinstance(value, date):
-            text = _text(value)
-            value = self._table.date_order.choose(dates.parse(text), self.number, column, text)
-        return dates.instant(value, self._table.zone)
+        return dates.instant(self._moment(column, value), self._table.zone)
+
+    def _moment(self, column: str, value: object) -> date:
+        if isinstance(value, date):
+            return value
+        text = _text(value)
+        return self._table.date_order.choose(dates.parse(text), self.number, column, text)
 
 
 def _text(value: object) -> str:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import jiter
 
 from bahi.files.errors import FileError
 from bahi.files.reading import MAX_HEADER_ROW, Headings
-from bahi.files.records import Header, Record
+from bahi.files.records import Header, Record, as_header
 
 MAX_LINE_CHARACTERS = 2**20
 _SEPARATORS = ",;\t|"
@@ -48,9 +48,9 @@ class TextFile:
 class Separated:
     """The separator is the one that makes a header of some line."""
 
-    def __init__(self, file: TextFile, headings: Headings) -> None:
+    def __init__(self, file: TextFile, layouts: Sequence[Headings]) -> None:
         self._file = file
-        self._separator, self.header = _find_header(file, headings)
+        self._separator, self.header = _find_header(file, layouts)
         self._named = max(index for index, name in enumerate(self.header.names, 1) if name)
         # Some programs end every row with a separator, but not the header.
         widths = [len(values) for _, _, values in islice(self._rows(), 100) if any(values)]
@@ -58,8 +58,10 @@ class Separated:
 
     def records(self) -> Iterator[Record]:
         for number, progress, values in self._rows():
-            cells = self.header.cells(values)
-            if "".join(values[self._named :]).strip() or (cells and len(values) > self._width):
+            cells = self.header.text_cells(values)
+            if len(values) > self._named and (
+                "".join(values[self._named :]).strip() or (cells and len(values) > self._width)
+            ):
                 flaw = (
                     f"it has more cells than the header's {self._named}; "
                     f"put quotes around a value that contains {self._separator!r}"
@@ -90,7 +92,7 @@ class Separated:
             ) from None
 
 
-def _find_header(file: TextFile, headings: Headings) -> tuple[str, Header]:
+def _find_header(file: TextFile, layouts: Sequence[Headings]) -> tuple[str, Header]:
     separators = _SEPARATORS
     tried: list[tuple[int, list[str]]] = []
     for number, _, line in islice(file.lines(), MAX_HEADER_ROW):
@@ -100,10 +102,10 @@ def _find_header(file: TextFile, headings: Headings) -> tuple[str, Header]:
         start = line[: csv.field_size_limit()]
         splits = {it: next(_split([start], it), []) for it in separators}
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
-            if not headings.lacking(cells):
-                return separator, Header(number, cells, headings)
+            if header := as_header(number, cells, layouts):
+                return separator, header
             tried.append((number, cells[:100]))
-    raise headings.not_found(tried)
+    raise layouts[-1].not_found(tried)
 
 
 def _split(lines: Iterable[str], separator: str, *, strict: bool = False) -> Iterator[list[str]]:

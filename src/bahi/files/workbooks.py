@@ -4,7 +4,7 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from bahi.files.errors import FileError
 from bahi.files.reading import MAX_HEADER_ROW, Headings
-from bahi.files.records import Header, Record, Unreadable
+from bahi.files.records import Header, Record, Unreadable, as_header
 
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_CELLS = 20_000_000  # From A1 to a sheet's last row and column.
@@ -37,12 +37,12 @@ Gaps = dict[int, dict[int, Unreadable]]
 
 
 class Workbook:
-    def __init__(self, path: Path, sheet: str | None, headings: Headings) -> None:
+    def __init__(self, path: Path, sheet: str | None, layouts: Sequence[Headings]) -> None:
         try:
             with zipfile.ZipFile(path) as archive:
                 gaps = _survey(archive, sheet)
             with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
-                self._sheet, self.header = _find_header(book, list(gaps), headings)
+                self._sheet, self.header = _find_header(book, list(gaps), layouts)
         except _DAMAGE as error:
             raise FileError(
                 f"the file is not an xlsx workbook, or is damaged, or has a password ({error})"
@@ -69,15 +69,15 @@ def _rows(sheet: CalamineSheet) -> Iterator[tuple[int, list[object]]]:
 
 
 def _find_header(
-    book: CalamineWorkbook, names: list[str], headings: Headings
+    book: CalamineWorkbook, names: list[str], layouts: Sequence[Headings]
 ) -> tuple[CalamineSheet, Header]:
     found: list[tuple[CalamineSheet, Header]] = []
     tried: list[tuple[int, list[object]]] = []
     for name in names:
         sheet = book.get_sheet_by_name(name)
         for number, cells in islice(_rows(sheet), MAX_HEADER_ROW):
-            if not headings.lacking(cells):
-                found.append((sheet, Header(number, cells, headings)))
+            if header := as_header(number, cells, layouts):
+                found.append((sheet, header))
                 break
             tried.append((number, cells[:100]))
         if len(found) > 1:
@@ -86,7 +86,7 @@ def _find_header(
                 "choose one with --sheet"
             )
     if not found:
-        raise headings.not_found(tried)
+        raise layouts[-1].not_found(tried)
     return found[0]
 
 

@@ -4,6 +4,7 @@ from typing import Literal, get_args
 
 Table = Literal["entries", "postings", "reservations", "changes"]
 TABLES: tuple[Table, ...] = get_args(Table)
+PRUNED_TABLES: tuple[Table, ...] = ("entries", "postings", "reservations")
 
 
 def folder_of(shard: int, part: Table | Literal["seals"]) -> str:

@@ -1,0 +1,247 @@
+"""Any other table: a row for each line, with money in positive, as the bank sees it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from bahi.domain.errors import quoted
+from bahi.domain.money import Currency
+from bahi.files.errors import BadValue, FileError, RowError
+from bahi.files.reading import column_name
+from bahi.files.table import Row, Table
+from bahi.reconciliation.formats import rows
+from bahi.reconciliation.formats.headings import COLUMNS, MOVEMENTS, REFERENCES, TEXTS, currency_in
+from bahi.reconciliation.formats.rows import text_of
+from bahi.reconciliation.formats.running_balances import RunningBalance
+from bahi.reconciliation.formats.statements import Line, LineKind
+from bahi.reconciliation.formats.tallies import Tallies, Tally
+from bahi.reconciliation.formats.wording import label, narrative, reference, references
+
+_AS_OF = r"( (as (of|at|on)|on|at) .{1,30})?[ .:]*"
+_OPENING = re.compile(
+    rf"((opening|beginning|starting|previous) bal(ance)?|(balance )?(b/f|brought forward)){_AS_OF}",
+    re.IGNORECASE,
+)
+_CLOSING = re.compile(
+    rf"((closing|ending) bal(ance)?|(balance )?(c/f|carried forward)){_AS_OF}", re.IGNORECASE
+)
+_WHOLE_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(statement |account )?summary[ :-]*", re.IGNORECASE)
+_SIGNS = dict.fromkeys(("debit", "dr", "d", "db", "dbit", "out", "withdrawal"), -1)
+_SIGNS |= dict.fromkeys(("credit", "cr", "c", "crdt", "in", "deposit"), 1)
+_KINDS: dict[str, LineKind] = {
+    **dict.fromkeys(("payment", "sale", "capture"), "payment"),
+    **dict.fromkeys(("dispute", "chargeback"), "dispute"),
+    **dict.fromkeys(("payout", "settlement"), "payout"),
+    "refund": "refund",
+    "fee": "fee",
+}
+
+
+def lines(table: Table, tallies: Tallies) -> Iterator[Line]:
+    return _PlainTable(table, tallies).lines()
+
+
+class _PlainTable:
+    def __init__(self, table: Table, tallies: Tallies) -> None:
+        self._table = table
+        self._tallies = tallies
+        self._columns = set(table.columns or ())
+        self._date = "date" if "date" in self._columns else "value_date"
+        self._references = rows.present(table, *REFERENCES, "id")
+        self._texts = rows.present(table, *TEXTS)
+        self._strangers = self._columns - set(COLUMNS.names)
+        self._code = self._only_currency()
+        self._tally: Tally | None = None  # That of the last row.
+        self._balances: dict[Tally, RunningBalance] = {}
+        self._sums: Counter[str] = Counter()  # Of each column as it is written, for a total row.
+        self._column_signs: dict[str, int] = {}
+        self._has_summary = False
+
+    def lines(self) -> Iterator[Line]:
+        held, held_to = None, 0  # Its text may go on in the rows below.
+        for row in self._table.rows():
+            self._tallies.progress = row.progress
+            row.check()
+            if held and row.number == held_to + 1 and row.cells.keys() <= set(self._texts):
+                text = narrative(held.text, *rows.texts_of(row, self._texts))
+                held, held_to = replace(held, text=text), row.number
+            elif line := self._read(row):
+                if held:
+                    yield held
+                held, held_to = line, row.number
+        if held:
+            yield held
+        if not self._tallies.all and self._code and "account" not in self._columns:
+            self._tallies.of(None, self._code)
+        for balance in self._balances.values():
+            balance.finish()
+
+    def _read(self, row: Row) -> Line | None:
+        is_dated = rows.is_dated(row, self._date)
+        if not is_dated:
+            self._has_summary = self._has_summary or rows.says(row, _SUMMARY)
+            if self._has_summary or not rows.has_figures(row, COLUMNS.amounts):
+                return None
+        if (is_opening := rows.says(row, _OPENING)) or rows.says(row, _CLOSING):
+            self._read_balance(row, is_opening, is_dated)
+        elif not is_dated and rows.says(row, rows.TOTAL):  # With a date, Total sells fuel.
+            self._check_total(row)
+        elif "balance" in row and not any(it in row for it in (*MOVEMENTS, "fee")):
+            tally = self._tally_of(row)
+            self._balances[tally].between_lines(row.number, _balance(row, tally.currency))
+        else:
+            return self._line(row)
+        return None
+
+    def _line(self, row: Row) -> Line:
+        day = row.day(self._date)
+        for column in ("currency", "account"):
+            if column in self._columns and column not in row and len(self._tallies.all) > 1:
+                raise row.error(f"{column} is empty")
+        tally = self._tally_of(row)
+        currency = tally.currency
+        amount = self._amount(row, currency)
+        fee, tax = self._size(row, "fee", currency), self._size(row, "tax", currency)
+        net = amount - fee - tax
+        if "net" in row:
+            tally.check_sum(f"the net of row {row.number}", row.amount("net", currency), net)
+        tally.count(day, net)
+        balance = _balance(row, currency) if "balance" in row else None
+        self._balances[tally].after_line(row.number, day, net, balance)
+
+        kind = _KINDS.get((text_of(row, "type") or "").lower(), "other")
+        own_id, batch = reference(text_of(row, "id")), reference(text_of(row, "batch"))
+        known_by = references(rows.texts_of(row, self._references))
+        if kind == "fee" and "fee" in self._columns:  # To a bank, its fee is a line like any other.
+            amount, fee = 0, fee - amount
+        elif kind == "payout" and amount < 0:
+            batch = batch or own_id or next(iter(known_by), None)
+        elif kind == "payout":
+            kind = "other"
+        return Line(
+            statement=tally.index,
+            place=row.number,
+            day=day,
+            amount=amount,
+            fee=fee,
+            tax=tax,
+            kind=kind,
+            id=own_id,
+            references=known_by,
+            text=narrative(*rows.texts_of(row, self._texts)),
+            batch=batch,
+        )
+
+    def _amount(self, row: Row, currency: Currency) -> int:
+        if "debit" in row or "credit" in row:
+            return self._size(row, "credit", currency) - self._size(row, "debit", currency)
+        if "amount" not in self._columns and "fee" not in row:
+            raise row.error("debit and credit are both empty")
+        if "amount" not in row and "fee" in row:
+            return 0
+        amount, mark = row.figure("amount", currency)
+        self._sums["amount"] += amount
+        sign = self._sign(row)
+        if mark and sign not in (None, _SIGNS[mark]):
+            raise row.error(f"amount is marked {mark}, but the row says otherwise")
+        sign = _SIGNS[mark] if mark else sign
+        if sign == 1 and amount < 0:
+            raise row.error("amount is negative, but the row says that it is a credit")
+        if sign is None and amount > 0:
+            self._check_no_side(row)
+        return sign * abs(amount) if sign else amount
+
+    def _sign(self, row: Row) -> int | None:
+        if "side" not in self._columns:
+            return _SIGNS.get((text_of(row, "type") or "").lower().rstrip("."))
+        side = row.text("side")
+        if sign := _SIGNS.get(side.lower().rstrip(".")):
+            return sign
+        raise row.error(f"side {quoted(side)} is not Dr or Cr")
+
+    def _check_no_side(self, row: Row) -> None:
+        for column in self._strangers:
+            if str(row.cells.get(column)).lower() in ("dr", "dr.", "dbit"):
+                raise row.error(f"{column} seems to mark a debit: give --column side={column}")
+
+    def _size(self, row: Row, column: str, currency: Currency) -> int:
+        """A minus is a reversal, unless the whole column is written with one."""
+        if column not in row:
+            return 0
+        amount, mark = row.figure(column, currency)
+        if mark and mark != ("credit" if column == "credit" else "debit"):
+            raise row.error(f"{column} is marked {mark}")
+        self._sums[column] += amount
+        if amount >= 0 or column == "credit":
+            return amount
+        if column not in self._column_signs:
+            self._column_signs[column] = 1 if self._has_positive(column) else -1
+        return amount * self._column_signs[column]
+
+    def _has_positive(self, column: str) -> bool:
+        for row in self._table.rows():
+            with suppress(RowError, BadValue):  # It is reported when its turn comes.
+                if column in row and rows.is_dated(row, self._date):
+                    currency = self._tallies.currency(text_of(row, "currency") or self._code or "")
+                    if row.figure(column, currency).amount > 0:
+                        return True
+        return False
+
+    def _read_balance(self, row: Row, is_opening: bool, is_dated: bool) -> None:
+        if not rows.has_figures(row, ("balance", *MOVEMENTS)):
+            return
+        tally = self._tally_of(row)
+        if "balance" in row:
+            balance = _balance(row, tally.currency)
+        else:
+            sums = self._sums.copy()
+            balance, self._sums = self._amount(row, tally.currency), sums
+        self._balances[tally].stated(balance, is_opening)
+        if is_dated and not is_opening:
+            tally.cover(row.day(self._date))
+
+    def _check_total(self, row: Row) -> None:
+        if len(self._tallies.all) != 1 or not rows.says(row, _WHOLE_TOTAL):
+            return
+        [tally] = self._tallies.all
+        for column in MOVEMENTS:
+            if rows.has_figures(row, [column]):
+                stated, found = row.figure(column, tally.currency).amount, self._sums[column]
+                if column != "amount" or stated != tally.net:
+                    tally.check_sum(f"the total {column} in row {row.number}", stated, found)
+
+    def _tally_of(self, row: Row) -> Tally:
+        """A blank currency or account is that of the row above."""
+        last = self._tally
+        code = text_of(row, "currency") or (last.currency.code if last else self._code)
+        if not code:
+            raise row.error("currency is empty: fill it in, or give --currency")
+        account = label(text_of(row, "account"))
+        if last and not account and code.upper() == last.currency.code:
+            return last
+        self._tally = tally = rows.tally_of(row, self._tallies, account, code)
+        if tally not in self._balances:
+            self._balances[tally] = RunningBalance(tally)
+        return tally
+
+    def _only_currency(self) -> str | None:
+        header, given = self._table.header, self._tallies.given_currency
+        pairs = zip(header.names, header.headings, strict=True) if header else ()
+        named = {currency_in(column_name(it)) for name, it in pairs if name in COLUMNS.amounts}
+        codes = sorted(filter(None, named))
+        place = f"row {header.number if header else 1}"
+        if len(codes) > 1:
+            raise FileError(f"{place}: the amounts are in both {codes[0]} and {codes[1]}")
+        if not codes and not given and "currency" not in self._columns:
+            raise FileError(f"{place}: the table names no currency: give one, as in --currency INR")
+        return codes[0] if codes else given.code if given else None
+
+
+def _balance(row: Row, currency: Currency) -> int:
+    """An account in debit is overdrawn."""
+    amount, mark = row.figure("balance", currency)
+    return -amount if mark == "debit" else amount

@@ -1,0 +1,78 @@
+"""What the readers of tables have in common."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from bahi.domain.money import Currency
+from bahi.files import dates
+from bahi.files.errors import BadValue, FileError
+from bahi.files.table import Row, Table
+from bahi.reconciliation.formats.tallies import Tallies, Tally
+
+TOTAL = re.compile(r"(grand |sub-? ?|page )?totals?\b.{0,40}", re.IGNORECASE)
+
+
+def present(table: Table, *names: str) -> list[str]:
+    columns = table.columns or ()
+    return [name for name in names if name in columns]
+
+
+def require(table: Table, report: str, *names: str) -> str:
+    """The first of these columns that the table has."""
+    if found := present(table, *names):
+        return found[0]
+    raise FileError(
+        f"row {table.header.number if table.header else 1}: this looks like {report}, but has no "
+        f"column {' or '.join(names)}: add it to the export, or read it with --format table"
+    )
+
+
+def text_of(row: Row, column: str) -> str | None:
+    return row.text(column) if column in row.cells else None
+
+
+def texts_of(row: Row, columns: Sequence[str]) -> list[str]:
+    return [row.text(column) for column in columns if column in row.cells]
+
+
+def amount_of(row: Row, column: str, currency: Currency) -> int:
+    """A blank is 0."""
+    return row.amount(column, currency) if column in row.cells else 0
+
+
+def tally_of(row: Row, tallies: Tallies, account: str | None, code: str) -> Tally:
+    try:
+        return tallies.of(account, code)
+    except BadValue as error:
+        raise row.error(str(error)) from None
+
+
+def is_dated(row: Row, column: str) -> bool:
+    cell = row.cells.get(column)
+    if not isinstance(cell, str):
+        return cell is not None and not isinstance(cell, float)
+    with suppress(BadValue):
+        return bool(dates.parse(cell))
+    return False
+
+
+def has_figures(row: Row, columns: Sequence[str]) -> bool:
+    cells = (row.cells.get(column, "") for column in columns)
+    return any(not isinstance(it, str) or any(map(str.isdigit, it)) for it in cells)
+
+
+def says(row: Row, words: re.Pattern[str]) -> bool:
+    return any(isinstance(it, str) and words.fullmatch(it) for it in row.cells.values())
+
+
+def report_rows(table: Table, tallies: Tallies, day: str) -> Iterator[Row]:
+    """A provider's rows, without the totals and notes that people add below them."""
+    for row in table.rows():
+        tallies.progress = row.progress
+        if str(row.cells.get(day))[0].isdigit() or is_dated(row, day):
+            yield row
+        elif has_figures(row, table.layout.amounts) and not says(row, TOTAL):
+            raise row.error(f"it has an amount, but no date under {day}")
+        else:
+            row.check()

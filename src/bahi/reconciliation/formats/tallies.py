@@ -1,0 +1,158 @@
+"""What is added up while a file's lines go by."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date, timedelta
+from decimal import Decimal
+
+from bahi.domain.errors import quoted
+from bahi.domain.money import Currency, format_amount
+from bahi.files import amounts
+from bahi.files.errors import BadValue, FileError
+from bahi.reconciliation.formats.currencies import CURRENCIES
+from bahi.reconciliation.formats.statements import MAX_STATEMENTS, Statement
+from bahi.reconciliation.formats.wording import label
+
+MAX_FLAWS = 10  # Of a statement. The rest are only counted.
+UNWANTED = -1  # The index of a statement of some other account.
+
+
+class Tally:
+    """A statement that is being read."""
+
+    def __init__(self, index: int, account: str | None, currency: Currency) -> None:
+        self.index = index
+        self.account = account
+        self.currency = currency
+        self.opening: int | None = None
+        self.closing: int | None = None
+        self.lines = 0
+        self.net = 0
+        self.first_day: date | None = None
+        self.last_day: date | None = None
+        self._flaws: list[str] = []
+        self._flaw_count = 0
+
+    def count(self, day: date, net: int) -> None:
+        self.lines += 1
+        self.net += net
+        if day != self.last_day:
+            self.cover(day)
+
+    def cover(self, day: date) -> None:
+        self.first_day = min(self.first_day or day, day)
+        self.last_day = max(self.last_day or day, day)
+
+    def span(self, previous_close: date, close: date) -> None:
+        """From one closing balance to the next. Some banks date the first by the day it opens."""
+        opens_that_day = self.first_day == previous_close
+        first_day = previous_close if opens_that_day else previous_close + timedelta(days=1)
+        self.first_day, self.last_day = min(first_day, close), close
+
+    def minor_units(self, number: Decimal) -> int:
+        try:
+            amount = amounts.minor_units(number, self.currency.scale)
+        except BadValue as error:
+            raise BadValue(f"the amount {error}") from None
+        if amount is None:
+            raise BadValue(f"{number} has more decimal places than {self.currency.code}")
+        return amount
+
+    def money(self, amount: int) -> str:
+        return format_amount(amount, self.currency.scale, grouped=True)
+
+    def flaw(self, flaw: str) -> None:
+        self._flaw_count += 1
+        if self._flaw_count <= MAX_FLAWS:
+            self._flaws.append(flaw)
+
+    def check_sum(self, what: str, stated: int, found: int) -> None:
+        if stated != found:
+            self.flaw(f"{what} is given as {self.money(stated)}, but comes to {self.money(found)}")
+
+    def check_count(self, what: str, stated: int, found: int) -> None:
+        if stated != found:
+            self.flaw(f"{what} is given as {stated}, but comes to {found}")
+
+    def statement(self) -> Statement:
+        flaws = list(self._flaws)
+        if self._flaw_count > MAX_FLAWS:
+            flaws.append(f"{self._flaw_count - MAX_FLAWS:,} more figures disagree")
+        opening, closing = self.opening, self.closing
+        if opening is not None and closing is not None and opening + self.net != closing:
+            flaws.append(
+                f"the opening balance {self.money(opening)} and lines of {self.money(self.net)} "
+                f"make {self.money(opening + self.net)}, "
+                f"but the closing balance is {self.money(closing)}"
+            )
+        return Statement(
+            account=self.account,
+            currency=self.currency.code,
+            opening=opening,
+            closing=closing,
+            lines=self.lines,
+            net=self.net,
+            first_day=self.first_day,
+            last_day=self.last_day,
+            flaws=tuple(flaws),
+        )
+
+
+class Tallies:
+    """One pass over a file: its statements so far, and how far it has come."""
+
+    def __init__(self, currency: Currency | None, account: str | None) -> None:
+        self.given_currency = currency
+        self.progress = 0.0
+        self.all: list[Tally] = []
+        self.wanted: list[Tally] = []
+        self._account = account
+        self._by_name: dict[tuple[str | None, str], Tally] = {}
+
+    def currency(self, code: str) -> Currency:
+        given, code = self.given_currency, code.strip().upper()
+        if given and given.code == code:
+            return given
+        if code not in CURRENCIES:
+            raise BadValue(f"{quoted(code)} is not a currency")
+        return CURRENCIES[code]
+
+    def begin(self, account: str | None, code: str) -> Tally:
+        if len(self.all) == MAX_STATEMENTS:
+            raise FileError(f"the file has over {MAX_STATEMENTS:,} statements: split it")
+        account = label(account) or self._account
+        is_wanted = not self._account or bare_account(account) == bare_account(self._account)
+        tally = Tally(len(self.wanted) if is_wanted else UNWANTED, account, self.currency(code))
+        self.all.append(tally)
+        if is_wanted:
+            self.wanted.append(tally)
+        return tally
+
+    def of(self, account: str | None, code: str) -> Tally:
+        """For a table, in which the rows of several statements may be mixed."""
+        key = (account, code.upper())
+        if key not in self._by_name:
+            self._by_name[key] = self.begin(account, code)
+        return self._by_name[key]
+
+    def statements(self) -> list[Statement]:
+        if self.all and not self.wanted:
+            others = ", ".join(dict.fromkeys(str(it.account) for it in self.all))
+            raise FileError(
+                f"the file has no statement of the account {quoted(self._account)}, "
+                f"only of {others[:200]}"
+            )
+        return [tally.statement() for tally in self.wanted]
+
+
+@contextmanager
+def at_line(place: int) -> Iterator[None]:
+    try:
+        yield
+    except BadValue as error:
+        raise FileError(f"line {place}: {error}") from None
+
+
+def bare_account(account: str | None) -> str:
+    """An IBAN is written with and without spaces."""
+    return "".join((account or "").split()).upper()
