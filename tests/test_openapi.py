@@ -87,7 +87,7 @@ def test_pages_documents_times_and_queries_are_described(document):
     assert parameters["from"]["type"] == "string"
 
 
-def test_every_operation_succeeds_with_the_answer_that_is_described(books, api):
+def test_every_operation_succeeds_with_the_answer_that_is_described(books, api, serve, database):
     reached = set()
 
     def call(method, path, body=None, at=None, key=None, status=200, **query):
@@ -142,11 +142,47 @@ def test_every_operation_succeeds_with_the_answer_that_is_described(books, api):
     call("GET", "/v1/balances", accounts=f"{bank},{wallet}", as_of=paid["created_at"])
     for story in (send_events, listen, move_in, keep_control, face_the_auditor):
         story(call, books, wallet)
+    serve(*database.flags, "--role", "worker")  # By now there is no webhook.
+    for story in (reconcile,):
+        story(call, books, wallet)
     for route in ROUTES:
         if route.method == "GET" and not route.parameter and ("GET", route.path) not in reached:
             call("GET", route.path, **({"prefix": wallet} if "totals" in route.path else {}))
 
     assert reached == {(route.method, route.path) for route in ROUTES}
+
+
+def reconcile(call, books, wallet):
+    provider = books.open("receivable", "asset")
+    books.pay(provider, wallet, int(HUGE), reference="pay_1")
+    books.pay(provider, wallet, 500, reference="pay_2")
+    call("POST", "/v1/recon-sources", {"name": "psp", "kind": "provider", "account": provider})
+    today = books.entry(books.deposit(wallet, 1).id).created_at.date()
+    lines = [f"{today},{line}" for line in ("5.00,other", "7.00,pay_3", "8.00,pay_4")]
+    report = "\n".join(["date,amount,reference", *lines]).encode()
+    file = call("POST", "/v1/statement-files", report, source="psp")["id"]
+    assert books.wait_for_file(file).status == "done"
+
+    call("POST", "/v1/reconciliation/run")
+    pair = [it.id for it in books.recon_items() if it.amount == 500]
+    why = {"reason": "the same payment"}
+    [matched, _] = call("POST", "/v1/matches", {"items": pair, **why})["items"]
+    call("POST", "/v1/matches/{id}/undo", why, matched["match"])
+    first, second, *_ = (it.id for it in books.cases())
+    call("PATCH", "/v1/cases/{id}", {"owner": "finance"}, first)
+    call("POST", "/v1/cases/{id}/notes", {"text": "asked the provider"}, first)
+    call("POST", "/v1/cases/{id}/resolve", {"account": wallet, "reason_code": "lost", **why}, first)
+    call("POST", "/v1/cases/{id}/dismiss", {"reason_code": "test", **why}, second)
+    call("GET", "/v1/cases/{id}", at=first)
+    call("GET", "/v1/traces", reference="pay_1")
+    for format in ("csv", "json"):
+        call("GET", "/v1/recon-sources/{id}/clearing", at="psp", format=format)
+    for path in ("/v1/recon-items", "/v1/cases", "/v1/statement-files", "/v1/recon-sources"):
+        call("GET", path)
+    call("GET", "/v1/statement-files/{id}", at=file)
+    call("POST", "/v1/statement-files/{id}/withdraw", why, file)
+    for method in ("GET", "DELETE"):
+        call(method, "/v1/recon-sources/{id}", at="psp")
 
 
 def send_events(call, books, wallet):

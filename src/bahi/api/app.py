@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from bahi.api.bodies import Bodies, Receive
+from bahi.api.bodies import Bodies, Receive, Upload
 from bahi.api.decoding import Strict, parse_json, parse_query, shaped
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import STATUS, awaiting_of, problem_of
@@ -70,15 +70,17 @@ class App:
                 call.caller = await self._authenticate(headers.get(b"authorization", b""), route)
             if route is None:
                 raise self._no_route(scope["path"], reply)
-            raw = b""
-            if route.method != "GET":
+            raw, upload = b"", Upload(receive) if route.body is Upload else None
+            if route.method != "GET" and not upload:
                 raw = await self._bodies.receive(receive, headers.get(b"content-length"))
             try:
                 if route.path.startswith(("/v1/", "/readyz")):
                     call.books = await self._ledger.books()
-                answer = await _start(route, parameter, call, scope, raw)
+                answer = await _start(route, parameter, call, scope, upload or raw)
             finally:
                 self._bodies.release(raw)
+                if upload:
+                    await upload.discard()
             if call.has_waited:
                 await self._authenticate(headers[b"authorization"], route)
             if isinstance(answer, Document):
@@ -143,7 +145,9 @@ class App:
         return Refusal(Code.NOT_FOUND, f"there is no route {quoted(path)}; see /openapi.json")
 
 
-def _start(route: Route, parameter: str, call: Call, scope: Scope, raw: bytes) -> Awaitable[object]:
+def _start(
+    route: Route, parameter: str, call: Call, scope: Scope, raw: bytes | Upload
+) -> Awaitable[object]:
     """Decode what the route takes, and hand it over."""
     arguments: dict[str, object] = {}
     if route.parameter:
@@ -155,7 +159,9 @@ def _start(route: Route, parameter: str, call: Call, scope: Scope, raw: bytes) -
         parse_query(scope["query_string"], Strict)
     if route.key:
         call.key = _idempotency_key(scope["headers"])
-    if route.body and issubclass(route.body, Batch):
+    if isinstance(raw, Upload):
+        arguments["body"] = raw
+    elif route.body and issubclass(route.body, Batch):
         arguments["body"] = parse_batch(call, raw, route.body)
     elif route.body:
         arguments["body"] = shaped(parse_json(raw), route.body)

@@ -1,7 +1,8 @@
 """Receiving request bodies, within a bound on each and on all of them together."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from bahi.domain.errors import Code, Fault, Refusal, invalid
@@ -13,6 +14,34 @@ _MAX_DISCARDED_BYTES = 8 * MAX_BODY_BYTES
 _UPLOAD_SECONDS = 30
 
 Receive = Callable[[], Awaitable[dict[str, Any]]]
+
+
+class Upload:
+    """A body that its route reads as it comes, and bounds for itself."""
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self._has_more = True
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while self._has_more:
+            self._has_more = False
+            try:
+                message = await asyncio.wait_for(self._receive(), _UPLOAD_SECONDS)
+            except TimeoutError:
+                raise invalid(f"no more of the body came for {_UPLOAD_SECONDS} seconds") from None
+            if message["type"] != "http.request":
+                raise invalid("the client hung up before the end of the body")
+            self._has_more = message.get("more_body", False)
+            yield message["body"]
+
+    async def discard(self) -> None:
+        """A client that is cut off mid-send never sees the answer."""
+        size = 0
+        with suppress(Refusal):
+            async for chunk in self.chunks():
+                if (size := size + len(chunk)) > _MAX_DISCARDED_BYTES:
+                    return
 
 
 class Bodies:

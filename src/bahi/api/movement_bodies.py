@@ -146,7 +146,7 @@ class NewEntry(Strict, kw_only=True):
         for name in self.expected_versions or ():
             parse_name(name, "expected_versions")
         return Post(
-            legs=_legs(self.postings),
+            legs=parse_legs(self.postings),
             effective_at=_instant(self.effective_at, "effective_at"),
             kind=_label(self.kind, "kind"),
             reference=_label(self.reference, "reference"),
@@ -204,7 +204,7 @@ class _Part(Strict, kw_only=True):
             raise invalid("give an amount or postings, not both")
         return {
             "amount": None if self.amount is None else positive_amount(self.amount, "amount"),
-            "legs": _legs(self.postings or []),
+            "legs": parse_legs(self.postings or []),
             "reason": _reason(self.reason),
             "metadata": _document(self.metadata, "metadata"),
         }
@@ -245,7 +245,7 @@ class NewAmendment(_Part, kw_only=True):
         return Amend(entry_id, expires_at=_deadline(self.expires_at), **self.fields())
 
 
-def _legs(postings: list[NewPosting]) -> Legs:
+def parse_legs(postings: list[NewPosting]) -> Legs:
     legs: list[Leg] = []
     try:
         for posting in postings:

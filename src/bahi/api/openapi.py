@@ -9,6 +9,7 @@ import msgspec
 from msgspec import inspect as types
 
 from bahi import __version__
+from bahi.api.bodies import Upload
 from bahi.api.decoding import Name
 from bahi.api.problems import STATUS, Awaiting, Problem
 from bahi.api.routing import Document, Route
@@ -21,7 +22,8 @@ _REFERENCE = "#/components/schemas/{name}"
 
 
 def openapi_document(routes: list[Route]) -> Schema:
-    shapes = [shape for route in routes for shape in (route.body, _json_answer(route)) if shape]
+    shapes = [shape for route in routes for shape in (route.body, _json_answer(route))]
+    shapes = [shape for shape in shapes if shape not in (None, Upload)]
     choices = {item: options for shape in shapes for item, options in _batch_items(shape)}
     shapes += [Problem, Awaiting, *(option for options in choices.values() for option in options)]
     references, components = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)
@@ -87,7 +89,10 @@ def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:
         "parameters": list(_parameters(route)),
         "responses": _responses(route, schemas),
     }
-    if route.body:
+    if route.body is Upload:
+        file = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+        operation["requestBody"] = {"required": True, "content": file}
+    elif route.body:
         content = {"application/json": {"schema": schemas[route.body]}}
         operation["requestBody"] = {"required": True, "content": content}
     if route.public:

@@ -71,12 +71,12 @@ async def _statement_chunks(
 
     opening = balance_row("opening balance", page.opening)
     closing = balance_row("closing balance", page.closing)
-    yield _encoded([_STATEMENT_COLUMNS, closing if newest_first else opening])
-    yield _encoded(map(line_row, page.lines.data))
+    yield encoded([_STATEMENT_COLUMNS, closing if newest_first else opening])
+    yield encoded(map(line_row, page.lines.data))
     while page.lines.next:
         page = await page_after(page.lines.next)
-        yield _encoded(map(line_row, page.lines.data))
-    yield _encoded([opening if newest_first else closing])
+        yield encoded(map(line_row, page.lines.data))
+    yield encoded([opening if newest_first else closing])
 
 
 async def _trial_chunks(call: Call, query: reports.TrialQuery) -> AsyncGenerator[bytes]:
@@ -92,11 +92,11 @@ async def _trial_chunks(call: Call, query: reports.TrialQuery) -> AsyncGenerator
                 amounts = (row.opening, row.debits, row.credits, row.closing)
                 labels = [inert(row.prefix), row.type or "total", row.currency, row.normal]
                 table.append(labels + [format_amount(it, scales[row.currency]) for it in amounts])
-            yield _encoded(table)
+            yield encoded(table)
             table = []
 
 
-def _encoded(rows: Iterable[Sequence[str]]) -> bytes:
+def encoded(rows: Iterable[Sequence[str]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Generic, Literal, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from bahi.books import balances, paging
 from bahi.books.ledger import Books
-from bahi.domain import accounts, journal, legs
+from bahi.domain import accounts, journal, legs, money
 from bahi.domain.accounts import AccountType, Side, Status
 from bahi.domain.journal import Conversion, EntryState, EntryType, HoldStatus
 
@@ -21,12 +21,25 @@ Json = Annotated[Raw, Meta(extra_json_schema={"type": ["object", "null"]})]
 
 EntryStatus = Literal["pending", "posted", "voided", "expired", "in_transit"]
 
-_SAFE = 2**53 - 1  # JavaScript rounds any integer beyond this.
 _NULL = Raw(b"null")
 
 
-def amount(value: int) -> int | str:
-    return value if -_SAFE <= value <= _SAFE else str(value)
+amount = money.exact
+
+
+def shown(value: Item) -> Item:
+    """A capability's own record, with a string for each amount that JavaScript would round."""
+    made: Any = value
+    match value:
+        case int():
+            made = amount(value)
+        case Struct():
+            made = replace(value, **shown(asdict(value)))
+        case dict():
+            made = {name: shown(part) for name, part in value.items()}
+        case list():
+            made = [shown(part) for part in value]
+    return cast(Item, made)
 
 
 def optional_amount(value: int | None) -> int | str | None:

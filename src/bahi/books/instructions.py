@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from bahi.books import records
 from bahi.books.ledger import Books
-from bahi.books.submitting import submit
+from bahi.books.submitting import dry_run, submit
 from bahi.domain.access import Caller
 from bahi.domain.commands import Instruct, Submission, make_request
 from bahi.domain.decide import Rejection
@@ -48,6 +48,12 @@ async def give(books: Books, caller: Caller, it: Instruction, key: str | None) -
     if isinstance(verdict.result, Refusal):
         raise verdict.result
     return verdict.replayed
+
+
+async def was_given(books: Books, caller: Caller, it: Instruction, key: str | None) -> bool:
+    """For a request that no longer fits, perhaps because its first copy has had its effect."""
+    trial = await dry_run(books, Submission((make_request(Instruct(it), caller, key),)))
+    return not isinstance(trial.decision, Rejection) and trial.decision[0].replayed
 
 
 async def given_after(books: Books, actions: Sequence[str], seq: int) -> list[Given]:

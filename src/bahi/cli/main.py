@@ -13,6 +13,7 @@ from bahi.cli import (
     admin,
     archive,
     audit,
+    cases,
     chart,
     closing,
     compare,
@@ -68,7 +69,7 @@ _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
     ],
     "Events out": [feed.feed, webhooks.webhooks, monitors.monitors],
     "Moving in": [imports.imports, compare.compare],
-    "Reconciliation": [recon.recon],
+    "Reconciliation": [recon.recon, cases.cases],
     "Four eyes": [proposals.policy, proposals.proposals, proposals.actions],
     "Audit": [
         verify.verify,

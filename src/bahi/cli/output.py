@@ -17,15 +17,15 @@ from bahi.cli.remote import Remote
 from bahi.client.charts import Difference
 from bahi.client.errors import BahiError
 from bahi.client.models import Balance, Entry
-from bahi.domain.money import format_amount
+from bahi.domain.money import exact, format_amount
 
 Item = TypeVar("Item")
 
 _FIGURES = {"Debit", "Credit", "Balance", "Posted", "Available", "Opening", "Closing", "Version"}
 _FIGURES |= {"Debits", "Credits", "Pending debits", "Pending credits", "Position", "Amount"}
 _FIGURES |= {"Ours", "Theirs", "Difference", "Items", "Refused", "Lines", "Net", "Fee", "Tax"}
+_FIGURES |= {"New", "Expected", "Reported", "Days", "Open cases", "Overdue", "Not yet due"}
 _SIGNS = {"added": "+", "changed": "~", "removed": "-"}
-_SAFE_INTEGER = 2**53 - 1
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -202,6 +202,6 @@ def _exact(value: object) -> object:
             return {name: part if name in own else _exact(part) for name, part in value.items()}
         case list() | tuple():
             return [_exact(part) for part in value]
-        case int() if abs(value) > _SAFE_INTEGER:
-            return str(value)
+        case int():
+            return exact(value)
     return value

@@ -15,8 +15,10 @@ from bahi.cli import typed
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note
 from bahi.cli.typed import UsageError
 from bahi.client import Client, Leg
+from bahi.client.errors import NotFound
 from bahi.client.session import DEFAULT_URL
 from bahi.domain.money import Currency, format_amount
+from bahi.domain.templating.placeholders import matched
 
 _RETRY_SECONDS = 3
 
@@ -83,8 +85,18 @@ class Remote:
 
     def leg(self, text: str) -> Leg:
         name, amount = typed.pair(text, "ACCOUNT=AMOUNT")
-        currency = self.client.account(name).currency
+        currency = self.currency_of(name)
         return Leg(name, self.amount(amount, currency), currency)
+
+    def currency_of(self, account: str) -> str:
+        """It may be one that the chart will open on its first use."""
+        try:
+            return self.client.account(account).currency
+        except NotFound:
+            for pattern in self.client.chart().accounts:
+                if (values := matched(pattern["name"], account)) is not None:
+                    return str(pattern["currency"]).format_map(values)
+            raise
 
 
 LOCAL = Remote()

@@ -39,6 +39,7 @@ from bahi.books.sandbox import open_sandbox
 from bahi.books.shard import Options
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
 from bahi.cli.opening import Databases, opened
+from bahi.reconciliation.running import run_reconciliation
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, describe
 from bahi.storage.vault import open_vault
@@ -128,6 +129,7 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
             _run_beside(stack, run_pruning(ledger, auditor, sites, settings.hot_window))
         _run_beside(stack, run_background(ledger, settings.key_retention))
         _run_beside(stack, run_monitors(ledger))
+        _run_beside(stack, run_reconciliation(ledger))
         allow_private = settings.allow_private_webhooks
         _run_beside(stack, run_webhooks(ledger, render, allow_private=allow_private))
         if publish:

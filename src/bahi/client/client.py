@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, Unpack
 
 from bahi.client import errors, models, requests
+from bahi.client.cases import CaseCalls
 from bahi.client.charts import ChartCalls
 from bahi.client.checks import CheckCalls
 from bahi.client.closing import ClosingCalls
@@ -15,6 +16,7 @@ from bahi.client.models import Account, Balance, Entry, Statement, StatementLine
 from bahi.client.monitors import MonitorCalls
 from bahi.client.periods import PeriodCalls
 from bahi.client.proposals import ProposalCalls
+from bahi.client.reconciliation import ReconciliationCalls
 from bahi.client.requests import Leg, Moment, Period, When
 from bahi.client.seals import SealCalls
 from bahi.client.session import Model, convert, keyed, outcome_of, segment
@@ -33,6 +35,8 @@ class Client(
     WebhookCalls,
     MonitorCalls,
     ImportCalls,
+    ReconciliationCalls,
+    CaseCalls,
 ):
     """A ledger over HTTP. One client may be shared by threads."""
 

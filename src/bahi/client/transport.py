@@ -1,6 +1,6 @@
 """HTTP, with retries that are safe because a call keeps one idempotency key through all of them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -52,6 +52,15 @@ class Transport:
             headers={} if key is None else {b"Idempotency-Key": key.encode()},
         )
         return _decode(self._send(request, key, retry=key is not None).content)
+
+    def upload(self, path: str, query: Query, content: Iterable[bytes]) -> tuple[Any, bool]:
+        """And whether the server had it already. It is sent once."""
+        headers = {"Content-Type": "application/octet-stream"}
+        request = self._http.build_request(
+            "POST", path, content=content, params=_parameters(query), headers=headers
+        )
+        response = self._send(request, None, retry=False)
+        return _decode(response.content), "idempotent-replayed" in response.headers
 
     def pages(self, path: str, query: Query) -> Iterator[Any]:
         page = self.get(path, {"limit": _PAGE_ROWS, **query})

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi.domain.errors import invalid, quoted
 
@@ -11,6 +12,16 @@ MAX_AMOUNT_DIGITS = 36
 MAX_AMOUNT = 10**36 - 1
 MAX_TOTAL = 10**38 - 1  # What numeric(38, 0) holds.
 MAX_SCALE = 18
+_MAX_SAFE = 2**53 - 1  # JavaScript rounds any integer beyond this.
+
+# In a record that the API shows as it is.
+Amount = Annotated[
+    int,
+    Meta(
+        description="Minor units: a string if beyond 2^53 - 1 in size",
+        extra_json_schema={"type": ["integer", "string"]},
+    ),
+]
 
 AMOUNT = re.compile(r"-?[0-9]{1,36}")
 RATE = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
@@ -50,6 +61,11 @@ def parse_rate(rate: str, field: str) -> str:
             f'of the point, such as "84.00", not {quoted(rate)}'
         )
     return rate
+
+
+def exact(amount: int) -> int | str:
+    """For JSON."""
+    return amount if -_MAX_SAFE <= amount <= _MAX_SAFE else str(amount)
 
 
 def format_amount(amount: int, scale: int, *, grouped: bool = False) -> str:

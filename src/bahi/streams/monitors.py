@@ -17,6 +17,7 @@ from bahi.domain.commands import Announce, Request, Submission
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import Notice, entry_id
+from bahi.domain.money import exact
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.storage import commits, queries
 from bahi.storage.connections import Connection, Row
@@ -24,7 +25,6 @@ from bahi.storage.leases import Lease
 from bahi.streams.thresholds import SQL, monitor_of
 
 _NOTICES_AT_ONCE = 200
-_SAFE = 2**53 - 1  # As everywhere in the API, an amount beyond this is a string.
 
 
 async def run_monitors(ledger: Ledger) -> None:
@@ -111,8 +111,8 @@ def _request(shard: Shard, crossing: Row) -> Request:
         "currency": crossing["currency"],
         "balance": crossing["balance"],
         "direction": crossing["direction"],
-        "threshold": _shown(crossing["threshold"]),
-        "amount": _shown(crossing["amount"]),
+        "threshold": exact(crossing["threshold"]),
+        "amount": exact(crossing["amount"]),
         "cause": crossing["cause"],
         "entry_id": cause_id,
         "crossed_at": crossing["crossed_at"],
@@ -121,7 +121,3 @@ def _request(shard: Shard, crossing: Row) -> Request:
     notice = Notice(event, parse_document(data, event), crossing["account"])
     key = f"{RESERVED_KEY_PREFIX}{crossing['monitor_id']}:{crossing['number']}"
     return Request(Announce(notice), LEDGER, key)
-
-
-def _shown(amount: int) -> int | str:
-    return amount if abs(amount) <= _SAFE else str(amount)

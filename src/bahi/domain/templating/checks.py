@@ -13,6 +13,7 @@ from bahi.domain.legs import MIN_LEGS
 from bahi.domain.money import parse_currency
 from bahi.domain.templating import placeholders
 from bahi.domain.templating.model import (
+    AMOUNT_TYPES,
     ENVELOPE,
     REMAINDER,
     Chart,
@@ -120,7 +121,7 @@ def _checked_leg(chart: Chart, template: Template, leg: TemplateLeg) -> Template
     for word in words_in(leg.account, "account"):
         _check_parameter(template, word, "name", "currency")
     if word_of_amount := word_in(leg.amount):
-        _check_parameter(template, word_of_amount, "amount")
+        _check_parameter(template, word_of_amount, *AMOUNT_TYPES)
     elif leg.share is not None:
         raise invalid(f"the share of {leg.account} must be of a parameter")
     if word_of_share := word_in(leg.share):
@@ -144,7 +145,7 @@ def _checked_leg(chart: Chart, template: Template, leg: TemplateLeg) -> Template
 def _check_amounts_have_one_currency(template: Template, legs: tuple[TemplateLeg, ...]) -> None:
     for name, type in template.parameters.items():
         currencies = sorted({leg.currency for leg in legs if word_in(leg.amount) == name})
-        if type == "amount" and not currencies:
+        if type in AMOUNT_TYPES and not currencies:
             raise invalid(f"no posting uses the amount {name}")
         if len(currencies) > 1:
             raise invalid(f"{name} is an amount of both {currencies[0]} and {currencies[1]}")

@@ -109,7 +109,7 @@ def legs_for(template: Template, values: Mapping[str, Value]) -> Legs:
             # By the template's currencies: an event may give two of them the same code.
             pairs = zip(template.legs, legs, strict=True)
             own = [filled for it, filled in pairs if it.currency == leg.currency]
-            legs[index] = _remainder(leg, legs[index], own)
+            legs[index] = _remainder(template, leg, legs[index], own)
     for each in legs:
         if abs(each.amount) > MAX_AMOUNT:
             raise invalid(f"a posting comes to more than {MAX_AMOUNT_DIGITS} digits")
@@ -136,15 +136,18 @@ def _leg(leg: TemplateLeg, values: Mapping[str, Value]) -> Leg:
 
 
 def _share_of(amount: int, share: Fraction, rounding: Rounding) -> int:
+    if amount < 0:  # So that it undoes the same amount's share exactly.
+        return -_share_of(-amount, share, rounding)
     whole, rest = divmod(amount * share.numerator, share.denominator)
     if rounding == "nearest":  # Halves go to the even unit.
         return whole + (2 * rest + whole % 2 > share.denominator)
     return whole + (rounding == "up" and rest > 0)
 
 
-def _remainder(leg: TemplateLeg, blank: Leg, legs: list[Leg]) -> Leg:
+def _remainder(template: Template, leg: TemplateLeg, blank: Leg, legs: list[Leg]) -> Leg:
     amount = -total_in(legs, blank.currency)
-    if amount < 0 if leg.side == "debit" else amount > 0:
+    is_reversed = amount < 0 if leg.side == "debit" else amount > 0
+    if is_reversed and "signed_amount" not in template.parameters.values():
         raise Refusal(
             Code.UNBALANCED,
             f"the other postings leave {-abs(amount)} to {leg.side} to {blank.account} "

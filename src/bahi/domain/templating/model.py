@@ -9,11 +9,12 @@ from msgspec import Struct
 from bahi.domain.accounts import AccountType, Limit, Side
 from bahi.domain.templating.placeholders import matched
 
-ParameterType = Literal["amount", "name", "text", "currency", "share"]
+ParameterType = Literal["amount", "signed_amount", "name", "text", "currency", "share"]
 Action = Literal["post", "hold", "capture", "void"]
 Rounding = Literal["nearest", "down", "up"]
 Value = int | str
 
+AMOUNT_TYPES: tuple[ParameterType, ...] = ("amount", "signed_amount")
 REMAINDER = "remainder"
 ENVELOPE = ("id", "type", "effective_at", "metadata")  # An event's own fields, beside its data.
 

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from bahi.domain.errors import invalid, quoted
 from bahi.domain.money import parse_amount, parse_currency
-from bahi.domain.templating.model import ParameterType, Template, Value
+from bahi.domain.templating.model import AMOUNT_TYPES, ParameterType, Template, Value
 from bahi.domain.templating.placeholders import SEGMENT
 from bahi.domain.text import parse_text
 
@@ -33,10 +33,10 @@ def parameters_of(template: Template, data: Mapping[str, object]) -> dict[str, V
 
 def parse_value(type: ParameterType, value: object, field: str) -> Value:
     if isinstance(value, bool) or not isinstance(value, int | str):
-        form = "a whole number of minor units" if type == "amount" else "text"
+        form = "a whole number of minor units" if type in AMOUNT_TYPES else "text"
         raise invalid(f"{field} must be {form}, not {quoted(str(value))}")
-    if type == "amount":
-        if (amount := parse_amount(value, field)) < 0:
+    if type in AMOUNT_TYPES:
+        if (amount := parse_amount(value, field)) < 0 and type == "amount":
             raise invalid(f"{field} must not be negative")
         return amount
     text = parse_text(str(value), field)

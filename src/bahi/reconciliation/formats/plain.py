@@ -237,7 +237,9 @@ class _PlainTable:
         if len(codes) > 1:
             raise FileError(f"{place}: the amounts are in both {codes[0]} and {codes[1]}")
         if not codes and not given and "currency" not in self._columns:
-            raise FileError(f"{place}: the table names no currency: give one, as in --currency INR")
+            raise FileError(
+                f"{place}: the table names no currency: give its --source or --currency"
+            )
         return codes[0] if codes else given.code if given else None
 
 

@@ -1,7 +1,7 @@
 """What the user says about a statement file. Most files need none of it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
 
 from bahi.reconciliation.formats.statements import Format
 
@@ -22,3 +22,8 @@ class StatementReading:
     "The order in a date such as 01/02/2024, if the file does not show it."
     units: Literal["whole", "minor"] | None = None
     "A table's amounts are like 12.50, or like 1250. Default: whole."
+
+    def told(self) -> dict[str, Any]:
+        """Whatever is not at its default."""
+        unsaid = asdict(StatementReading())
+        return {name: it for name, it in asdict(self).items() if it != unsaid[name]}

@@ -1,0 +1,113 @@
+"""Reconciliation: cases"""
+
+from typing import Annotated
+
+from msgspec import UNSET, Meta, UnsetType, field
+
+from bahi.api import views
+from bahi.api.decoding import Instant, Label, Name, PageQuery, Reason, ReasonCode, Strict
+from bahi.api.movement_bodies import Force, Postings, parse_legs
+from bahi.api.routing import Call, Routes
+from bahi.domain.accounts import parse_name
+from bahi.domain.errors import invalid
+from bahi.domain.text import parse_reason, parse_text
+from bahi.domain.times import parse_instant
+from bahi.reconciliation import cases, resolving, rulings, running
+from bahi.reconciliation.cases import Case, CaseClass, CaseStatus
+
+routes = Routes()
+
+
+class CasesQuery(PageQuery, kw_only=True):
+    status: CaseStatus = "open"
+    source: Label | None = None
+    kind: CaseClass | None = field(name="class", default=None)
+    owner: Label | None = None
+    reference: Label | None = None
+
+
+class Assignment(Strict, kw_only=True):
+    owner: Label | UnsetType | None = UNSET
+    due_at: Instant | None = None
+
+
+class CaseNote(Strict, kw_only=True):
+    text: Reason
+
+
+class CaseDismissal(Strict, kw_only=True):
+    reason_code: ReasonCode
+    reason: Reason
+
+
+class Resolution(CaseDismissal, kw_only=True):
+    """The source's account takes the case's amount. Give the other side, in one of two ways."""
+
+    account: Annotated[Name | None, Meta(description="It takes all of it")] = None
+    postings: Postings = []
+    effective_at: Instant | None = None
+    force: Force = False
+
+
+@routes.add("GET", "/v1/cases")
+async def list_cases(call: Call, query: CasesQuery) -> views.Page[Case]:
+    """List the differences that need a person, oldest first."""
+    wanted = cases.Filter(query.status, query.source, query.kind, query.owner, query.reference)
+    page = await cases.list_cases(call.books, call.caller, wanted, query.paging)
+    return views.page_of(page, views.shown)
+
+
+@routes.add("GET", "/v1/cases/{id}")
+async def get_case(call: Call, id: str) -> Case:
+    """Read a case, with its items and its history."""
+    return views.shown(await cases.get_case(call.books, call.caller, id))
+
+
+@routes.add("PATCH", "/v1/cases/{id}", noted="case.assigned")
+async def assign_case(call: Call, id: str, body: Assignment) -> Case:
+    """Give a case an owner, or another due time."""
+    if body.owner is UNSET and not body.due_at:
+        raise invalid("give an owner or a due_at")
+    owner = parse_text(body.owner, "owner") if isinstance(body.owner, str) else body.owner
+    due_at = None if body.due_at is None else parse_instant(body.due_at, "due_at")
+    return views.shown(await cases.assign(call.books, call.caller, id, owner, due_at))
+
+
+@routes.add("POST", "/v1/cases/{id}/notes", noted="case.noted")
+async def note_case(call: Call, id: str, body: CaseNote) -> Case:
+    """Add a note to a case's history."""
+    text = parse_reason(body.text, "text")
+    return views.shown(await cases.add_note(call.books, call.caller, id, text, call.key))
+
+
+@routes.add("POST", "/v1/cases/{id}/resolve", key="required")
+async def resolve_case(call: Call, id: str, body: Resolution) -> Case:
+    """Post the adjusting entry that makes the ledger agree, and close the case with it."""
+    if call.key is None:
+        raise invalid("this moves money, so it needs an Idempotency-Key header")
+    if (body.account is None) == (not body.postings):
+        raise invalid("give either an account or postings")
+    at = body.effective_at
+    adjustment = resolving.Adjustment(
+        reason_code=parse_text(body.reason_code, "reason_code"),
+        reason=parse_reason(body.reason, "reason"),
+        account=None if body.account is None else parse_name(body.account, "account"),
+        legs=parse_legs(body.postings),
+        effective_at=None if at is None else parse_instant(at, "effective_at"),
+        force=body.force,
+    )
+    call.replayed = await resolving.resolve(call.books, call.caller, id, adjustment, call.key)
+    await running.run_on_request(call.books)
+    return await get_case(call, id)
+
+
+@routes.add("POST", "/v1/cases/{id}/dismiss")
+async def dismiss_case(call: Call, id: str, body: CaseDismissal) -> Case:
+    """Close a case and book nothing. Its items leave matching."""
+    reason, code = parse_reason(body.reason, "reason"), parse_text(body.reason_code, "reason_code")
+    case = await cases.get_case(call.books, call.caller, id)
+    ruling = rulings.Ruling(reason, code, difference=str(case.amount))
+    call.replayed = await running.rule(
+        call.books, call.caller, rulings.DISMISS, id, ruling, call.key
+    )
+    return await get_case(call, id)

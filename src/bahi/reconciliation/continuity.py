@@ -1,0 +1,115 @@
+"""Do a source's statements add up, and does each begin where the one before it ended?"""
+
+from collections.abc import Iterator, Sequence
+from datetime import date, timedelta
+from itertools import pairwise
+from typing import NamedTuple
+
+from bahi.reconciliation import store
+from bahi.reconciliation.sources import Schedule, Source
+from bahi.storage import queries
+from bahi.storage.connections import Connection, Row
+
+SQL = queries.load("bahi.reconciliation", "findings")
+
+_DAY = timedelta(days=1)
+_SATURDAY = 5
+
+
+class Flaw(NamedTuple):
+    subject: str  # By which the next run knows it.
+    kind: str
+    day: date
+    last_day: date | None
+    expected: int
+    reported: int
+    detail: str
+
+
+class _Stretch(NamedTuple):
+    """Statements whose days overlap: pages of one day, or exports that share some days."""
+
+    first_day: date
+    last_day: date
+    statements: list[Row]
+
+    @property
+    def openings(self) -> list[int]:
+        first = [it for it in self.statements if it["first_day"] == self.first_day]
+        return [it["opening"] for it in first if it["opening"] is not None]
+
+    @property
+    def closings(self) -> list[int]:
+        last = [it for it in self.statements if it["last_day"] == self.last_day]
+        return [it["closing"] for it in last if it["closing"] is not None]
+
+
+async def find_flaws(connection: Connection, source: Source, today: date) -> list[Flaw]:
+    statements = await store.fetch(connection, SQL["statements"], source=source.id)
+    flaws = [_own_flaws(it, today) for it in statements if it["flaws"]]
+    stretches = _stretches([it for it in statements if it["first_day"]])
+    for earlier, later in pairwise(stretches):
+        flaws += _between(earlier, later, source.settings.schedule)
+    for stretch in stretches:
+        is_sound = not any(it["flaws"] for it in stretch.statements)
+        if len(stretch.statements) > 1 and is_sound and stretch.openings and stretch.closings:
+            days = {"first_day": stretch.first_day, "last_day": stretch.last_day}
+            [[net]] = await store.fetch(connection, SQL["net_of_days"], source=source.id, **days)
+            flaws += _within(stretch, net)
+    return flaws
+
+
+def _own_flaws(statement: Row, today: date) -> Flaw:
+    opening, closing = statement["opening"], statement["closing"]
+    is_known = opening is not None and closing is not None
+    expected, reported = (opening + statement["net"], closing) if is_known else (0, 0)
+    detail = f"in file_{statement['file']}, {'; '.join(statement['flaws'])}"
+    day = statement["last_day"] or today
+    return Flaw(f"flaws {statement['id']}", "totals_differ", day, None, expected, reported, detail)
+
+
+def _stretches(statements: Sequence[Row]) -> list[_Stretch]:
+    stretches: list[_Stretch] = []
+    for it in statements:
+        if stretches and it["first_day"] <= stretches[-1].last_day:
+            last = stretches[-1]
+            last.statements.append(it)
+            stretches[-1] = last._replace(last_day=max(last.last_day, it["last_day"]))
+        else:
+            stretches.append(_Stretch(it["first_day"], it["last_day"], [it]))
+    return stretches
+
+
+def _between(earlier: _Stretch, later: _Stretch, schedule: Schedule) -> Iterator[Flaw]:
+    is_known = bool(earlier.closings and later.openings)
+    follows_on = not set(earlier.closings).isdisjoint(later.openings)
+    balances = (earlier.closings[-1], later.openings[0]) if is_known and not follows_on else (0, 0)
+    first, last = earlier.last_day + _DAY, later.first_day - _DAY
+    # A file of many days may name only those with lines. Its balances then speak for the rest.
+    are_daily = earlier.first_day == earlier.last_day and later.first_day == later.last_day
+    if _has_due_day(first, last, schedule) and (are_daily or not follows_on):
+        days = str(first) if first == last else f"{first} to {last}"
+        detail = f"no statement covers {days}"
+        yield Flaw(f"days {first}", "missing_day", first, last, *balances, detail)
+    elif is_known and not follows_on:
+        detail = f"{later.first_day} does not open with the closing balance of {earlier.last_day}"
+        subject = f"gap {later.first_day} {balances}"
+        yield Flaw(subject, "balance_gap", later.first_day, None, *balances, detail)
+
+
+def _has_due_day(first: date, last: date, schedule: Schedule) -> bool:
+    days = (first + n * _DAY for n in range((last - first).days + 1))
+    return schedule != "irregular" and any(
+        schedule == "every_day" or day.weekday() < _SATURDAY for day in days
+    )
+
+
+def _within(stretch: _Stretch, net: int) -> Iterator[Flaw]:
+    if not any(opening + net in stretch.closings for opening in stretch.openings):
+        expected, reported = stretch.openings[0] + net, stretch.closings[-1]
+        detail = (
+            f"the statements from {stretch.first_day} to {stretch.last_day} do not lead from their "
+            "first balance to their last: a page is missing, or they tell a line differently"
+        )
+        subject = f"overlap {stretch.first_day} {reported - expected}"
+        yield Flaw(subject, "balance_gap", stretch.first_day, None, expected, reported, detail)

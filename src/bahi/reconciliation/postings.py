@@ -1,0 +1,106 @@
+"""Copying what each entry moved on a source's account, from every shard and from the archive."""
+
+from collections import Counter
+from functools import partial
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from bahi.books import chart, cuts
+from bahi.books.archive.bounds import Bounds, Condition, SealedRange
+from bahi.books.archive.shelf import Pruned
+from bahi.books.chart import Bucket
+from bahi.books.cuts import Extent
+from bahi.books.ledger import Books
+from bahi.books.paging import Position
+from bahi.domain.errors import Code, Fault, Refusal
+from bahi.reconciliation import store
+from bahi.reconciliation.sources import Source, Sources
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+if TYPE_CHECKING:
+    from bahi.books.archive.parquet import Reader
+
+SQL = queries.load("bahi.reconciliation", "postings")
+
+_RECORDS_AT_ONCE = 20_000
+_COLUMNS = (
+    *("seq", "created_at", "effective_at", "type", "kind"),
+    *("reference", "metadata", "target_id", "origin"),
+)
+
+
+async def copy_postings(books: Books, sources: Sources) -> None:
+    """At one cut, so that both sides of a settlement come together."""
+    _, extents = await cuts.take(books, books.shards, None)
+    marks = {(it["source"], it["shard"]): it for it in await books.common.fetch(SQL["marks"])}
+    for source in sources.values():
+        for bucket in await chart.find_buckets(books, source.settings.account):
+            if (number := bucket.shard.number) < len(extents):
+                await _catch_up(
+                    books, source, bucket, extents[number], marks.get((source.id, number))
+                )
+
+
+async def _catch_up(
+    books: Books, source: Source, bucket: Bucket, extent: Extent, mark: Row | None
+) -> None:
+    shard, after = bucket.shard, mark["seq"] if mark else 0
+    if mark and mark["created_at"] and after != extent.through:
+        try:
+            await cuts.check_reached(books, Position(shard.number, after, mark["created_at"]))
+        except Refusal:
+            detail = f"shard {shard.name} was restored: remove {source.name}, and add it again"
+            raise Fault(Code.UNAVAILABLE, detail) from None
+    for above in range(after, extent.horizon, _RECORDS_AT_ONCE):
+        until = min(above + _RECORDS_AT_ONCE, extent.horizon)
+        through = min(until, extent.through)
+        stretches = await shard.archive.steadily(partial(_moved, bucket, above, until))
+        statement = queries.bind(cuts.SQL["recorded_at"], seq=through)
+        [[created_at]] = await shard.lookups.fetch(*statement)
+        step = {"source": source.id, "shard": shard.number, "after": after, "through": through}
+        async with store.locked(books) as connection:
+            if not await store.fetch(connection, SQL["advance"], created_at=created_at, **step):
+                return
+            for moved in stretches:
+                await store.fetch(
+                    connection,
+                    SQL["add"],
+                    moved=moved,
+                    strays=extent.strays,
+                    zone=books.zone.key,
+                    since=source.settings.since,
+                    is_bank=source.is_bank,
+                    **step,
+                )
+        after = through
+
+
+async def _moved(bucket: Bucket, above: int, until: int, pruned: Pruned) -> list[str]:
+    """As JSON, which goes from one database to the other without being decoded here."""
+    shard, account_id = bucket.shard, bucket.account.id
+    bounds = Bounds(above=above, through=min(until, pruned.through))
+    stretches = []
+    if ranges := await shard.archive.ranges(pruned, bounds, [bucket.account.terms.name]):
+        stretches.append(await shard.archive.scan(partial(_archived, ranges, bounds, account_id)))
+    statement = queries.bind(
+        SQL["of_journal"], after=max(above, pruned.through), until=until, account_id=account_id
+    )
+    [[moved]] = await shard.reports.fetch(*statement)
+    return [*stretches, moved] if moved else stretches
+
+
+def _archived(ranges: list[SealedRange], bounds: Bounds, account_id: int, reader: "Reader") -> str:
+    moved = []
+    for sealed in ranges:
+        amounts: Counter[int] = Counter()
+        own: list[Condition] = [*bounds.on_seq, ("account_id", "==", account_id)]
+        for posting in reader.file(sealed, "postings").rows(own, ["seq", "amount"]):
+            amounts[posting["seq"]] += posting["amount"]
+        moved += [
+            {**entry, "amount": str(amounts[entry["seq"]])}
+            for entry in reader.file(sealed, "entries").rows(bounds.on_seq, _COLUMNS)
+            if entry["seq"] in amounts
+        ]
+    return msgspec.json.encode(moved).decode()

@@ -1,0 +1,198 @@
+"""Adjusting entries. A case has one under way at a time, and closes when matching meets it.
+
+The request is stored on its case before it is sent. So whoever finds it there can send it again,
+and a crash or a wait for approval neither loses it nor lets a second one in.
+"""
+
+from contextlib import suppress
+from datetime import datetime
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books import approving, proposals
+from bahi.books.ledger import Books
+from bahi.books.submitting import submit
+from bahi.domain.access import LEDGER, Caller
+from bahi.domain.commands import Post, Request, Submission, make_request
+from bahi.domain.decide import Rejection
+from bahi.domain.errors import Code, Fault, Refusal, Withheld, invalid, units
+from bahi.domain.four_eyes import AwaitingApproval
+from bahi.domain.journal import Entry
+from bahi.domain.legs import Leg, Legs
+from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
+from bahi.reconciliation import cases, store
+from bahi.reconciliation.sources import Source, Sources, check_operator
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.reconciliation", "resolving")
+
+ADJUSTMENT, VARIANCE = "reconciliation.adjustment", "reconciliation.variance"
+
+
+class Adjustment(Struct, frozen=True):
+    reason_code: str
+    reason: str
+    account: str | None = None  # It takes the whole difference.
+    legs: Legs = ()  # Or else, all but the posting to the source's own account.
+    effective_at: datetime | None = None
+    force: bool = False
+
+
+class _Resolution(Struct, frozen=True):
+    """A stored format."""
+
+    key: str
+    caller: Caller
+    post: Post
+
+    @property
+    def request(self) -> Request:
+        return make_request(self.post, self.caller, self.key)
+
+
+async def resolve(books: Books, caller: Caller, id: str, wanted: Adjustment, key: str) -> bool:
+    """Whether that key had resolved it before."""
+    check_operator(caller, "resolving a case")
+    case, source = await cases.find_case(books, id)
+    if case["scope"] != "ledger" or not case["amount"]:
+        raise invalid(f"no entry could mend {id}: match its items, or dismiss it")
+    [[corrects]] = await store.read(books, SQL["latest_entry"], items=case["items"])
+    resolution = _Resolution(key, caller, _entry_for(case, source, wanted, corrects, ADJUSTMENT))
+
+    earlier = _stored(case)
+    if earlier and earlier.key == key:
+        if earlier.post != resolution.post:
+            raise Refusal(Code.IDEMPOTENCY_CONFLICT, "that key was used for another adjustment")
+    elif not await _store(books, [(case, resolution)]):
+        cause = "is closed" if case["closed_at"] else "has an adjusting entry under way"
+        raise Refusal(Code.ALREADY_DECIDED, f"{id} {cause}")
+    try:
+        [(outcome, replayed)] = await _send(books, [(case["id"], resolution)])
+    except Fault as fault:
+        detail = "the adjustment is stored, and will be sent again; ask with the same key"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    if isinstance(outcome, Refusal):
+        raise outcome
+    return replayed
+
+
+async def book_variances(books: Books, sources: Sources) -> bool:
+    """Whether there were any. Each is tried once: a refusal leaves its case to a person."""
+    found = False
+    for source in sources.values():
+        variance = source.settings.variance
+        while variance and (
+            rows := await store.read(books, SQL["small"], source=source.id, up_to=variance.up_to)
+        ):
+            wanted = Adjustment("variance", "within the source's threshold", variance.account)
+            small = [(case, _variance(case, source, wanted)) for case in rows]
+            if not (stored := await _store(books, small)):
+                break
+            await _send(books, stored)
+            found = True
+    return found
+
+
+def _variance(case: Row, source: Source, wanted: Adjustment) -> _Resolution:
+    key = f"{RESERVED_KEY_PREFIX}variance:{source.id}:{case['corrects']}:{case['id']}"
+    return _Resolution(key, LEDGER, _entry_for(case, source, wanted, case["corrects"], VARIANCE))
+
+
+async def follow_up(books: Books) -> None:
+    """Learn what became of each adjustment, and withdraw a proposal that is no longer needed."""
+    unsettled = []
+    for case in await books.common.fetch(SQL["awaited"]):
+        resolution = _stored(case)
+        assert resolution
+        if id := case["proposal_id"]:
+            is_pending = (await proposals.get_proposal(books, LEDGER, id)).status == "pending"
+            is_needed = not case["closed_at"] and case["amount"] == resolution.post.legs[0].amount
+            if is_pending and is_needed:
+                continue
+            if is_pending:
+                with suppress(Refusal):  # It has just been decided.
+                    cause = f"case_{case['id']} has closed or changed since"
+                    await approving.reject(books, LEDGER, id, cause)
+        unsettled.append((case["id"], resolution))
+    if unsettled:
+        await _send(books, unsettled)
+
+
+def _entry_for(
+    case: Row, source: Source, wanted: Adjustment, corrects: str | None, kind: str
+) -> Post:
+    account, currency, amount = source.settings.account, source.settings.currency, case["amount"]
+    others = (Leg(wanted.account, -amount, currency),) if wanted.account else wanted.legs
+    if any(leg.account == account for leg in others):
+        raise invalid(f"name only the other side: {account} takes {amount} {units(currency)}")
+    return Post(
+        (Leg(account, amount, currency), *others),
+        wanted.effective_at,
+        kind=kind,
+        reference=case["reference"],
+        metadata=parse_document({"case": f"case_{case['id']}"}, "metadata"),
+        corrects=corrects,
+        reason=wanted.reason,
+        reason_code=wanted.reason_code,
+        force=wanted.force,
+    )
+
+
+def _stored(case: Row) -> _Resolution | None:
+    text = case["resolution"]
+    return msgspec.json.decode(text, type=_Resolution) if text else None
+
+
+async def _store(
+    books: Books, wanted: list[tuple[Row, _Resolution]]
+) -> list[tuple[int, _Resolution]]:
+    """Those whose case is as it was read, and has no other."""
+    rows = await store.write(
+        books,
+        SQL["store"],
+        ids=[case["id"] for case, _ in wanted],
+        amounts=[str(case["amount"]) for case, _ in wanted],
+        resolutions=[msgspec.json.encode(it).decode() for _, it in wanted],
+    )
+    stored = {id for [id] in rows}
+    return [(case["id"], it) for case, it in wanted if case["id"] in stored]
+
+
+async def _send(
+    books: Books, stored: list[tuple[int, _Resolution]]
+) -> list[tuple[Entry | Refusal, bool]]:
+    decision = await submit(books, Submission(tuple(it.request for _, it in stored)))
+    assert not isinstance(decision, Rejection)
+    outcomes: list[tuple[Entry | Refusal, bool]] = []
+    async with store.transaction(books) as connection:
+        for (id, resolution), verdict in zip(stored, decision, strict=True):
+            outcome = verdict.result
+            assert isinstance(outcome, Entry | Refusal)
+            if _is_no_verdict(outcome):
+                outcome = Refusal(Code.OUTCOME_UNKNOWN, "the adjustment will be sent again")
+            else:
+                query, fields = _record_of(outcome)
+                who = {"principal": resolution.caller.principal, "approver": None}
+                case = {"id": id, "key": resolution.key}
+                await store.fetch(connection, query + SQL["noted"], **(who | case | fields))
+            outcomes.append((outcome, verdict.replayed))
+    return outcomes
+
+
+def _is_no_verdict(outcome: Entry | Refusal) -> bool:
+    unsure = (Code.UNAVAILABLE, Code.OVERLOADED, Code.OUTCOME_UNKNOWN)
+    return isinstance(outcome, Refusal) and outcome.code in unsure and type(outcome) is not Withheld
+
+
+def _record_of(outcome: Entry | Refusal) -> tuple[str, dict[str, object]]:
+    match outcome:
+        case Entry():
+            entry = {"entry_id": outcome.id, "reason_code": outcome.reason_code}
+            text = f"{outcome.id}: {outcome.reason}"
+            note = {"action": "adjusted", "text": text, "approver": outcome.stamp.approver}
+            return SQL["posted"], {**entry, **note}
+        case AwaitingApproval():
+            return SQL["proposed"], {"action": "proposed", "text": outcome.proposal.id}
+    return SQL["refused"], {"action": "refused", "text": f"{outcome.code}: {outcome.detail}"}

@@ -1,0 +1,164 @@
+"""What operators decide without booking anything.
+
+A ruling is journalled first, and may wait there for approval. So it is checked when it is asked
+for, and again when matching carries it out. One that no longer fits is passed over.
+"""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books import instructions
+from bahi.books.instructions import Given
+from bahi.books.ledger import Books
+from bahi.domain.access import Caller
+from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.journal import Instruction
+from bahi.reconciliation import store
+from bahi.reconciliation.sources import Sources, by_id, check_operator, get_sources
+from bahi.reconciliation.store import Pairing
+from bahi.storage import queries
+from bahi.storage.connections import Connection
+
+SQL = queries.load("bahi.reconciliation", "rulings")
+LOADING = queries.load("bahi.reconciliation", "loading")
+
+MAX_ITEMS = 1000  # In a match by hand.
+
+MATCH, UNMATCH, DISMISS, WITHDRAW = "match.made", "match.undone", "case.dismissed", "file.withdrawn"
+
+
+class Ruling(Struct, frozen=True, omit_defaults=True):
+    """It is journalled, so add fields with defaults, and never rename one."""
+
+    reason: str
+    reason_code: str | None = None
+    items: tuple[str, ...] = ()
+    difference: str | None = None  # Of a case, when it was dismissed.
+
+
+# The statements that would carry a ruling out, and their parameters.
+_Plan = tuple[list[str], dict[str, Any]]
+_Planner = Callable[[Connection, Sources, str, Ruling], Awaitable[_Plan]]
+
+
+async def give(
+    books: Books, caller: Caller, action: str, id: str, ruling: Ruling, key: str | None
+) -> bool:
+    """Whether that key had given it before."""
+    check_operator(caller, "ruling on reconciliation")
+    sources = await get_sources(books)
+    instruction = instructions.instruction("rulings", action, id, ruling)
+    async with books.bulk.session() as connection:
+        misfit = await _misfit(connection, sources, instruction)
+    if misfit and not await instructions.was_given(books, caller, instruction, key):
+        raise misfit
+    return await instructions.give(books, caller, instruction, key)
+
+
+async def _misfit(connection: Connection, sources: Sources, it: Instruction) -> Refusal | None:
+    try:
+        await _plan(connection, sources, it)
+    except Refusal as refusal:
+        return refusal
+    return None
+
+
+async def carry_out(connection: Connection, sources: Sources, given: Given) -> None:
+    if given.instruction.action in _PLANNERS:
+        who = {"principal": given.stamp.principal, "approver": given.stamp.approver}
+        with suppress(Refusal):
+            statements, parameters = await _plan(connection, sources, given.instruction)
+            for sql in statements:
+                await store.fetch(connection, sql, **who, **parameters)
+
+
+async def _plan(connection: Connection, sources: Sources, it: Instruction) -> _Plan:
+    ruling = msgspec.json.decode(it.data, type=Ruling)
+    statements, parameters = await _PLANNERS[it.action](connection, sources, it.id, ruling)
+    return statements, {"reason": ruling.reason, **parameters}
+
+
+async def _match(connection: Connection, sources: Sources, _: str, ruling: Ruling) -> _Plan:
+    ids = sorted({store.number_in(id, "item") for id in ruling.items})
+    if not 2 <= len(ids) <= MAX_ITEMS:
+        raise invalid(f"a match has 2 to {MAX_ITEMS:,} items")
+    known = by_id(sources)
+    items = [
+        it for it in await store.fetch(connection, SQL["items"], ids=ids) if it["source"] in known
+    ]
+    if lost := set(ids) - {it["id"] for it in items}:
+        raise store.no_such("item", f"item_{min(lost)}")
+    types = {it["type"] for it in items}
+    pairing: Pairing = "payout" if "payout" in types else "ledger"
+    for it in items:
+        if not it["is_open" if pairing == "ledger" else "is_unpaid"]:
+            detail = f"item_{it['id']} is matched already, or is no part of matching"
+            raise Refusal(Code.ALREADY_DECIDED, detail)
+
+    # A payout belongs with the lines of its provider's bank.
+    homes = {
+        known[it["source"]].settings.bank if it["type"] == "payout" else known[it["source"]].name
+        for it in items
+    }
+    if len(homes) > 1 or (pairing == "payout" and types != {"payout", "line"}):
+        raise invalid("match a source's postings with its lines, or payouts with their bank's")
+    left = sum(it["amount"] if it["type"] == "line" else -it["amount"] for it in items)
+    if left and pairing == "ledger":
+        currency = known[items[0]["source"]].settings.currency
+        detail = f"the lines come to {left} more than the postings {units(currency)}"
+        raise Refusal(Code.UNBALANCED, detail)
+    return [SQL["match"]], {"ids": ids, "pairing": pairing}
+
+
+def parse_match(id: str) -> tuple[str, int]:
+    pairing = "payout" if id.startswith("payout") else "ledger"
+    try:
+        return pairing, store.number_in(id, pairing)
+    except Refusal:
+        raise store.no_such("match", id) from None
+
+
+async def _unmatch(connection: Connection, sources: Sources, id: str, _: Ruling) -> _Plan:
+    pairing, match = parse_match(id)
+    rows = await store.fetch(connection, SQL["members"], pairing=pairing, match=match)
+    if not rows or rows[0]["source"] not in by_id(sources):
+        raise store.no_such("match", id)
+    return [SQL["unmatch"]], {"pairing": pairing, "match": match}
+
+
+async def _dismiss(connection: Connection, _: Sources, id: str, ruling: Ruling) -> _Plan:
+    number = store.number_in(id, "case")
+    [case] = await store.fetch(connection, SQL["case"], id=number)
+    if case["closed_at"] or str(case["reported"] - case["expected"]) != ruling.difference:
+        raise Refusal(Code.ALREADY_DECIDED, f"{id} has been closed, or has changed")
+    if case["is_awaited"]:
+        raise Refusal(Code.ALREADY_DECIDED, f"{id} has an adjusting entry under way")
+    return [SQL["dismiss"]], {"id": number, "reason_code": ruling.reason_code}
+
+
+async def _withdraw(connection: Connection, _: Sources, id: str, __: Ruling) -> _Plan:
+    number = store.number_in(id, "file")
+    if not (rows := await store.fetch(connection, SQL["file"], id=number)):
+        raise store.no_such("file", id)
+    [(status, overlapping)] = rows
+    if status not in ("matching", "done"):
+        raise Refusal(Code.ALREADY_DECIDED, f"{id} has nothing to withdraw: it is {status}")
+    if overlapping:
+        raise invalid(
+            f"file_{overlapping} came later and shares lines with it: withdraw that first"
+        )
+    steps = [LOADING["prepare_batches"], SQL["withdraw"], LOADING["total_payouts"]]
+    return [*steps, SQL["forget_payouts"]], {"id": number}
+
+
+_PLANNERS: dict[str, _Planner] = {
+    MATCH: _match,
+    UNMATCH: _unmatch,
+    DISMISS: _dismiss,
+    WITHDRAW: _withdraw,
+}
+ACTIONS = list(_PLANNERS)

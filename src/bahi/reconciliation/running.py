@@ -1,0 +1,85 @@
+"""A run brings everything up to date. Any step can be cut short, or be done twice at once."""
+
+import asyncio
+import time
+
+from bahi.books import instructions
+from bahi.books.background import run_leased
+from bahi.books.ledger import Books, Ledger
+from bahi.domain.access import Caller
+from bahi.domain.errors import Code, Fault
+from bahi.reconciliation import (
+    booking,
+    loading,
+    matching,
+    postings,
+    resolving,
+    rulings,
+    store,
+    watching,
+)
+from bahi.reconciliation.sources import SET, get_sources
+from bahi.reconciliation.uploads import SQL as FILES
+
+_ROUNDS = 4  # What one books, the next matches: a settlement, and then its variance.
+_REST_FOR_WORK = 10  # Unless a file waits, so that a busy ledger spends a tenth of a core on it.
+_LONGEST_REST_SECONDS = 600
+
+_ONE_AT_A_TIME = asyncio.Lock()  # Others would only hold connections while they waited.
+
+
+async def run(books: Books) -> None:
+    async with _ONE_AT_A_TIME:
+        loaded = await _loaded_files(books)
+        for round in range(_ROUNDS):
+            sources = await get_sources(books)
+            await postings.copy_postings(books, sources)
+            await resolving.follow_up(books)
+            has_news = await matching.examine(books)
+            retry = has_news and not round
+            if not (
+                await booking.book_payouts(books, sources, with_failed=retry)
+                or await resolving.book_variances(books, sources)
+            ):
+                break
+        if loaded:
+            await store.write(books, FILES["done"], ids=loaded)
+
+
+async def run_on_request(books: Books) -> None:
+    try:
+        await run(books)
+    except Fault as fault:  # By now it may have booked something.
+        detail = f"{fault.detail.removesuffix('; nothing happened')}; send the same request again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+
+
+async def rule(
+    books: Books, caller: Caller, action: str, id: str, ruling: rulings.Ruling, key: str | None
+) -> bool:
+    """Journal a ruling, and carry it out. Whether that key had given it before."""
+    replayed = await rulings.give(books, caller, action, id, ruling, key)
+    await run_on_request(books)
+    return replayed
+
+
+async def _loaded_files(books: Books) -> list[int]:
+    unfinished = await books.common.fetch(FILES["unfinished"])
+    return [id for id, status, _ in unfinished if status == "matching"]
+
+
+async def run_reconciliation(ledger: Ledger) -> None:
+    rested_at = 0.0
+
+    async def keep_up(books: Books) -> None:
+        nonlocal rested_at
+        began = time.monotonic()
+        if began < rested_at and not await _loaded_files(books):
+            return
+        if await instructions.given_after(books, [SET], 0):
+            await run(books)
+        ended = time.monotonic()
+        rested_at = ended + min(max((ended - began) * _REST_FOR_WORK, 1), _LONGEST_REST_SECONDS)
+
+    jobs = [(0.25, loading.load_files), (0.25, keep_up), (2, watching.watch)]
+    await run_leased(ledger, "reconciliation", jobs)

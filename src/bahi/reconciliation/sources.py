@@ -1,0 +1,203 @@
+"""A source is a bank account or a provider. Its files are set against one account of ours."""
+
+import re
+from collections.abc import Iterable, Mapping
+from datetime import date
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books import chart, instructions
+from bahi.books.instructions import Given
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.domain.access import Caller, require_every_account, require_role
+from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.money import Amount
+from bahi.domain.templating.accounts import opening
+from bahi.domain.templating.events import template_of
+from bahi.reconciliation.formats.reading import StatementReading
+
+SET = "source.set"
+MAX_SOURCES = 200
+
+Kind = Literal["bank", "provider"]
+Schedule = Literal["every_day", "weekdays", "irregular"]
+Fees = Literal["at_settlement", "at_capture"]
+
+# What a settlement's template may ask for.
+PARAMETERS = ("amount", "fee", "tax", "net", "payment", "payout", "provider", "currency")
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
+_FIXED = ("kind", "account", "since", "fees")  # What has been copied and read depends on them.
+
+
+class Variance(Struct, frozen=True):
+    account: str
+    up_to: Amount
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """It is journalled, so add fields with defaults, and never rename one."""
+
+    kind: Kind
+    account: str
+    currency: str
+    outside_account: str | None = None  # As its files name it.
+    since: date | None = None
+    schedule: Schedule = "weekdays"
+    due_days: int = 3
+    window_days: int = 30
+    match_on_amount: bool | None = None  # None: at a bank, but not at a provider.
+    variance: Variance | None = None
+    owner: str | None = None
+    case_hours: int = 48
+    reading: StatementReading = StatementReading()
+    # Of a provider.
+    bank: str | None = None
+    fees: Fees = "at_settlement"
+    template: str | None = None
+    settlement_kinds: tuple[str, ...] = ()
+
+
+class Source(Struct, frozen=True):
+    id: int
+    name: str
+    settings: Settings
+
+    @property
+    def is_bank(self) -> bool:
+        return self.settings.kind == "bank"
+
+    @property
+    def matches_on_amount(self) -> bool:
+        return (
+            self.is_bank if self.settings.match_on_amount is None else self.settings.match_on_amount
+        )
+
+
+Sources = Mapping[str, Source]
+
+
+def check_reader(caller: Caller) -> None:
+    """A statement can name anything, so no narrower key has a part in this."""
+    require_every_account(caller, "reconciliation")
+
+
+def check_operator(caller: Caller, action: str) -> None:
+    require_role(caller, "operator", action)
+    check_reader(caller)
+
+
+async def get_sources(books: Books) -> Sources:
+    return _folded(await instructions.given_after(books, [SET], 0))
+
+
+async def list_sources(books: Books, caller: Caller, paging: Paging) -> Page[Source]:
+    check_reader(caller)
+    pager = Pager(books.id, paging, int, "recon sources")
+    later = [it for it in (await get_sources(books)).values() if it.id > (pager.place or 0)]
+    return pager.page(later, lambda source: source.id)
+
+
+def named(sources: Sources, name: str) -> Source:
+    if name not in sources:
+        known = f": there are {', '.join(sources)}" if sources else ""
+        raise Refusal(Code.NOT_FOUND, f"there is no source {quoted(name)}{known}"[:1000])
+    return sources[name]
+
+
+def by_id(sources: Sources) -> dict[int, Source]:
+    return {source.id: source for source in sources.values()}
+
+
+def providers_of(sources: Sources, bank: Source) -> list[Source]:
+    return [it for it in sources.values() if it.settings.bank == bank.name]
+
+
+async def set_source(
+    books: Books, caller: Caller, name: str, settings: Settings, key: str | None
+) -> Source:
+    check_operator(caller, "setting a source")
+    if not _NAME.fullmatch(name):
+        raise invalid("a source's name is up to 64 letters, digits and _ . @ -")
+    if problem := _clash(await get_sources(books), name, settings):
+        raise invalid(problem)
+    await _check_bookings(books, settings)
+    await instructions.give(
+        books, caller, instructions.instruction("settings", SET, name, settings), key
+    )
+    return named(await get_sources(books), name)
+
+
+async def remove_source(books: Books, caller: Caller, name: str, key: str | None) -> Source:
+    check_operator(caller, "removing a source")
+    sources = await get_sources(books)
+    source = named(sources, name)
+    if providers := providers_of(sources, source):
+        raise invalid(f"{providers[0].name} pays into {name}: change or remove that first")
+    await instructions.give(
+        books, caller, instructions.instruction("settings", SET, name, None), key
+    )
+    return source
+
+
+def _folded(given: Iterable[Given]) -> Sources:
+    sources: dict[str, Source] = {}
+    for it in given:
+        name = it.instruction.id
+        settings = msgspec.json.decode(it.instruction.data, type=Settings | None)
+        if settings is None:
+            sources.pop(name, None)
+        elif not _clash(sources, name, settings):  # It may have waited for approval meanwhile.
+            first = sources[name].id if name in sources else it.stamp.seq
+            sources[name] = Source(first, name, settings)
+    return sources
+
+
+def _clash(sources: Sources, name: str, new: Settings) -> str | None:
+    if old := sources.get(name):
+        for field in _FIXED:
+            if getattr(old.settings, field) != getattr(new, field):
+                return f"the {field} of {name} cannot change: remove the source, and add it again"
+    elif len(sources) >= MAX_SOURCES:
+        return f"a ledger has at most {MAX_SOURCES} sources"
+    for other in sources.values():
+        if other.name != name and other.settings.account == new.account:
+            return f"{new.account} is already reconciled, as {other.name}"
+    if new.bank:
+        bank = sources.get(new.bank)
+        if not (bank and bank.is_bank and bank.settings.currency == new.currency):
+            return f"{quoted(new.bank)} is not a bank source in {new.currency}"
+    return None
+
+
+async def _check_bookings(books: Books, settings: Settings) -> None:
+    of_providers = settings.bank or settings.template or settings.settlement_kinds
+    if settings.kind == "bank" and (of_providers or settings.fees == "at_capture"):
+        raise invalid("bank, fees, template and settlement_kinds are for a provider")
+    if settings.due_days > settings.window_days:
+        raise invalid("due_days must not be more than window_days")
+    if variance := settings.variance:
+        if variance.account == settings.account:
+            raise invalid("the variance account must be another than the source's")
+        if await currency_of(books, variance.account) != settings.currency:
+            detail = f"{variance.account} is not kept in {settings.currency}"
+            raise Refusal(Code.CURRENCY_MISMATCH, detail)
+    if settings.template:
+        template = template_of(books.chart, settings.template)
+        needed = template.parameters.keys() - template.defaults.keys()
+        if template.does != "post" or not {"amount", "fee"} <= template.parameters.keys():
+            raise invalid(f"{template.name} must post, and have the parameters amount and fee")
+        if unknown := sorted(needed.difference(PARAMETERS)):
+            raise invalid(f"a report has no {unknown[0]}: it gives {', '.join(PARAMETERS)}")
+
+
+async def currency_of(books: Books, account: str) -> str:
+    """It may be one that the chart will open on its first use."""
+    if buckets := await chart.find_buckets(books, account):
+        return buckets[0].account.terms.currency
+    if pattern := books.chart.pattern_for(account):
+        return opening(pattern, account).currency or ""
+    raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {account}")

@@ -1,0 +1,90 @@
+-- name: prepare
+-- All that is wrong now in one scope of a source. Its open cases are then made to agree.
+CREATE TEMP TABLE IF NOT EXISTS findings (
+    subject   text COLLATE "C",
+    class     text,
+    day       date,
+    last_day  date,
+    expected  numeric,
+    reported  numeric,
+    detail    text,
+    reference text,
+    items     bigint[] DEFAULT '{}'
+) ON COMMIT DELETE ROWS;
+TRUNCATE findings
+
+-- name: add
+INSERT INTO findings (subject, class, day, last_day, expected, reported, detail)
+VALUES ($1, $2, $3, $4, $5, $6, $7)
+
+-- name: of_batches
+INSERT INTO findings (subject, class, day, expected, reported, detail, reference, items)
+SELECT 'total ' || id || ' ' || leftover, 'totals_differ', day, amount + leftover, amount,
+    'the lines of this batch do not come to its payout', batch, ARRAY[id]
+FROM recon_payouts AS payout WHERE source = $source AND leftover <> 0 AND NOT EXISTS (
+    -- A file that does not add up has a case already.
+    SELECT FROM recon_lines JOIN recon_statements ON recon_statements.id = statement
+    WHERE recon_lines.source = $source AND batch = payout.batch AND flaws <> '{}'
+)
+UNION ALL
+SELECT 'booking ' || id || ' ' || lines, 'not_booked', day, 0, amount, problem, batch, ARRAY[id]
+FROM recon_payouts WHERE source = $source AND problem IS NOT NULL
+
+-- name: analyse
+ANALYZE findings
+
+-- name: close_orphans
+UPDATE recon_cases SET closed_at = now(), outcome = 'cleared'
+WHERE closed_at IS NULL AND source <> ALL ($sources)
+
+-- name: close
+WITH closed AS (
+    UPDATE recon_cases AS it SET closed_at = now(), outcome = coalesce((
+        SELECT CASE rule WHEN 'resolved' THEN rule ELSE 'matched' END FROM recon_matches
+        WHERE item = items[1] AND pairing::text = scope
+    ), 'cleared')
+    WHERE source = $source AND scope = $scope AND closed_at IS NULL
+      AND NOT EXISTS (SELECT FROM findings WHERE subject = it.subject)
+    RETURNING id, outcome
+)
+INSERT INTO recon_history (case_id, principal, action) SELECT id, 'bahi', outcome FROM closed
+
+-- name: change
+WITH changed AS (
+    UPDATE recon_cases AS it
+    SET (class, day, last_day, expected, reported, detail, reference, items)
+        = (new.class, new.day, new.last_day, new.expected, new.reported, new.detail, new.reference, new.items)
+    FROM findings AS new
+    WHERE source = $source AND scope = $scope AND closed_at IS NULL AND it.subject = new.subject
+      AND (it.class, it.last_day, it.expected, it.reported, it.detail, it.items)
+        IS DISTINCT FROM (new.class, new.last_day, new.expected, new.reported, new.detail, new.items)
+    RETURNING id, it.class
+)
+INSERT INTO recon_history (case_id, principal, action, text)
+SELECT id, 'bahi', 'changed', 'it is now ' || class FROM changed
+
+-- name: open
+-- A dismissed item has left the pairing. Any other finding stays, and must not come back.
+INSERT INTO recon_cases (
+    source, scope, subject, class, day, last_day, expected, reported, detail, reference, items,
+    owner, due_at
+)
+SELECT $source::bigint, $scope::text, subject, class, day, last_day, expected, reported, detail,
+    reference, items, $owner, now() + $term
+FROM findings
+WHERE NOT EXISTS (
+    SELECT FROM recon_cases
+    WHERE source = $source AND scope = $scope AND subject = findings.subject AND closed_at IS NULL
+) AND ($scope IN ('ledger', 'payout') OR NOT EXISTS (
+    SELECT FROM recon_cases
+    WHERE source = $source AND scope = $scope AND subject = findings.subject AND outcome = 'dismissed'
+))
+ORDER BY day, items
+
+-- name: statements
+SELECT * FROM recon_statements
+WHERE source = $source AND NOT is_repeat ORDER BY first_day, last_day, id
+
+-- name: net_of_days
+SELECT coalesce(sum(amount - fee - tax), 0) FROM recon_lines
+WHERE source = $source AND day BETWEEN $first_day AND $last_day

@@ -1,0 +1,50 @@
+-- name: numbered
+SELECT * FROM recon_states WHERE id = ANY ($ids) ORDER BY id
+
+-- name: listed
+SELECT * FROM recon_states
+WHERE id > $after AND source = ANY ($sources)
+  AND ($type::text IS NULL OR type = $type)
+  AND ($state::text IS NULL OR state = $state)
+  AND ($batch::text IS NULL OR batch = $batch)
+  AND ($first_day::date IS NULL OR day >= $first_day)
+  AND ($last_day::date IS NULL OR day <= $last_day)
+
+-- name: that_are_open
+  AND id IN (SELECT item FROM recon_open WHERE state = $state)
+
+-- name: in_match
+  AND id = ANY (ARRAY(SELECT item FROM recon_matches WHERE match = $match AND pairing = $pairing))
+
+-- name: in_file
+  AND statement = ANY (ARRAY(SELECT id FROM recon_statements WHERE file = $file))
+
+-- name: in_order
+ORDER BY id LIMIT $limit
+
+-- name: postings_named
+SELECT id FROM recon_postings
+WHERE source = ANY ($sources) AND NOT is_settlement
+  AND (key IN (recon_key($reference, false), recon_key($reference, true)) OR entry_id = $reference)
+ORDER BY id LIMIT $limit
+
+-- name: lines_named
+-- It reads every line, so it is asked only of a reference that the ledger does not know.
+SELECT id FROM recon_lines
+WHERE source = ANY ($sources) AND ($reference = ANY (refs) OR own_id = $reference)
+ORDER BY id LIMIT $limit
+
+-- name: payout_of
+SELECT id FROM recon_payouts WHERE source = $source AND batch = $batch
+
+-- name: beside
+SELECT unnest(items[:1000]) FROM recon_cases WHERE id = $id
+
+-- name: settlement_of
+-- The entry that took a payment off the provider's account: its own, or its whole batch's.
+SELECT entry_id FROM recon_postings
+WHERE source = $source AND is_settlement AND key = ANY (ARRAY[
+    recon_key($reference, false), recon_key($batch, false), recon_key($payout, false)
+]) AND coalesce(batch = $batch, true)
+  AND (key IS DISTINCT FROM recon_key($reference, false) OR sign(amount) <> sign($amount::numeric))
+ORDER BY id LIMIT 1

@@ -1,0 +1,51 @@
+-- name: latest_entry
+SELECT (SELECT entry_id FROM recon_postings WHERE id = ANY ($items) ORDER BY id DESC LIMIT 1)
+
+-- name: small
+SELECT id, reference, reported - expected AS amount,
+    (SELECT entry_id FROM recon_postings WHERE id = ANY (items) ORDER BY id DESC LIMIT 1) AS corrects
+FROM recon_cases AS it
+WHERE source = $source AND closed_at IS NULL AND scope = 'ledger' AND class = 'amount_differs'
+  AND abs(reported - expected) <= $up_to AND resolution IS NULL
+  AND NOT EXISTS (SELECT FROM recon_history WHERE case_id = it.id AND action = 'refused')
+  -- An operator has undone a match of these, and will see to them.
+  AND NOT EXISTS (SELECT FROM recon_open WHERE item = ANY (items) AND apart IS NOT NULL)
+ORDER BY id LIMIT 500
+
+-- name: store
+-- An earlier entry that did not close the case must have been seen by matching.
+UPDATE recon_cases AS it
+SET resolution = wanted.resolution::json, is_awaited = true, proposal_id = NULL, entry_id = NULL
+FROM unnest($ids::bigint[], $amounts::text[], $resolutions::text[]) AS wanted (id, amount, resolution)
+WHERE it.id = wanted.id AND closed_at IS NULL AND NOT is_awaited
+  AND reported - expected = wanted.amount::numeric
+  AND (entry_id IS NULL OR EXISTS (
+    SELECT FROM recon_postings, recon_state
+    WHERE source = it.source AND entry_id = it.entry_id AND id <= examined
+  ))
+RETURNING it.id
+
+-- name: awaited
+SELECT *, reported - expected AS amount FROM recon_cases WHERE is_awaited ORDER BY id LIMIT 1000
+
+-- name: posted
+WITH changed AS (
+    UPDATE recon_cases SET is_awaited = false, entry_id = $entry_id, reason_code = $reason_code
+    WHERE id = $id AND is_awaited AND resolution ->> 'key' = $key RETURNING id
+)
+
+-- name: proposed
+WITH changed AS (
+    UPDATE recon_cases SET proposal_id = $text
+    WHERE id = $id AND is_awaited AND resolution ->> 'key' = $key AND proposal_id IS NULL RETURNING id
+)
+
+-- name: refused
+WITH changed AS (
+    UPDATE recon_cases SET is_awaited = false, resolution = NULL, proposal_id = NULL
+    WHERE id = $id AND is_awaited AND resolution ->> 'key' = $key RETURNING id
+)
+
+-- name: noted
+INSERT INTO recon_history (case_id, principal, approver, action, text)
+SELECT id, $principal, $approver, $action, $text FROM changed

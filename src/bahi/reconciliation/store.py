@@ -1,0 +1,53 @@
+"""What the parts of reconciliation share: its lock, and the ids of its rows."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Literal
+
+from bahi.books.ledger import Books
+from bahi.domain.errors import Code, Refusal, quoted
+from bahi.storage import commits, queries
+from bahi.storage.connections import Connection, Row
+
+SQL = queries.load("bahi.reconciliation", "store")
+
+Pairing = Literal["ledger", "payout"]
+
+
+def transaction(books: Books) -> AbstractAsyncContextManager[Connection]:
+    return commits.transaction(books.bulk, require_standby=books.options.require_standby)
+
+
+@asynccontextmanager
+async def locked(books: Books) -> AsyncIterator[Connection]:
+    async with transaction(books) as connection:
+        await connection.execute(SQL["lock"])
+        yield connection
+
+
+async def fetch(connection: Connection, sql: str, **parameters: object) -> list[Row]:
+    return await connection.fetch(*queries.bind(sql, **parameters))
+
+
+async def read(books: Books, sql: str, **parameters: object) -> list[Row]:
+    return await books.bulk.fetch(*queries.bind(sql, **parameters))
+
+
+async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
+    async with transaction(books) as connection:
+        return await fetch(connection, sql, **parameters)
+
+
+def id_of(noun: str, number: int | None) -> str | None:
+    return None if number is None else f"{noun}_{number}"
+
+
+def number_in(id: str, noun: str) -> int:
+    if match := re.fullmatch(rf"{noun}_([1-9][0-9]{{0,17}})", id):
+        return int(match[1])
+    raise no_such(noun, id)
+
+
+def no_such(noun: str, id: str) -> Refusal:
+    return Refusal(Code.NOT_FOUND, f"there is no {noun} {quoted(id)}")

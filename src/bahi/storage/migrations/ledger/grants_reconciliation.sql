@@ -1,0 +1,10 @@
+GRANT USAGE, SELECT ON SEQUENCE recon_item_ids TO serving_role;
+GRANT SELECT ON recon_items, recon_states TO serving_role;
+GRANT SELECT, UPDATE ON recon_state TO serving_role;
+GRANT SELECT, INSERT ON recon_history TO serving_role;
+GRANT SELECT, INSERT, UPDATE (new_lines), DELETE ON recon_statements TO serving_role;
+GRANT SELECT, INSERT, UPDATE (batch), DELETE ON recon_lines TO serving_role;
+GRANT SELECT, INSERT, UPDATE (is_settlement) ON recon_postings TO serving_role;
+GRANT SELECT, INSERT, UPDATE ON recon_marks, recon_cases TO serving_role;
+GRANT SELECT, INSERT, DELETE ON recon_chunks, recon_matches TO serving_role;
+GRANT SELECT, INSERT, UPDATE, DELETE ON recon_files, recon_open, recon_payouts TO serving_role;

@@ -1,0 +1,10 @@
+import pytest
+
+from tests.reconciliation.desk import Desk
+
+
+@pytest.fixture
+def desk(books, tmp_path):
+    yield Desk(books, tmp_path)
+    for source in sorted(books.sources(), key=lambda it: it.kind == "bank"):
+        books.remove_source(source.name)

@@ -1,0 +1,194 @@
+"""What an operator does with a case."""
+
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import pytest
+
+from bahi.client import errors
+from tests.reconciliation.desk import Desk, charge
+from tests.support.bookkeeper import at_once, codes, legs
+from tests.support.servers import eventually
+
+
+@pytest.fixture
+def case(desk):
+    """The provider took 500 that the ledger has not heard of."""
+    desk.with_provider(owner="finance").report(charge("pay_1", 500))
+    [found] = desk.cases()
+    return found
+
+
+def actions(books, case):
+    return [it.action for it in books.case(case.id).history]
+
+
+def test_a_case_has_an_owner_a_due_time_notes_and_a_history(books, case):
+    assert (case.owner, case.due_at - case.opened_at) == ("finance", timedelta(hours=48))
+    books.assign_case(case.id, "treasury")
+    for _ in range(2):
+        books.send(f"/v1/cases/{case.id}/notes", {"text": "asked the provider"}, key="once")
+    other = books.send(f"/v1/cases/{case.id}/notes", {"text": "something else"}, key="once")
+
+    history = [(it.principal, it.action, it.text) for it in books.case(case.id).history]
+    assert history == [
+        ("bahi", "opened", None),
+        ("admin", "assigned", "treasury"),
+        ("admin", "noted", "asked the provider"),
+    ]
+    assert other.json()["code"] == "idempotency_conflict"
+    assert [it.id for it in books.cases(owner="treasury")] == [case.id]
+    assert list(books.cases(owner="finance")) == list(books.cases("overdue")) == []
+
+
+def test_an_overdue_case_raises_a_metric_and_one_event_and_shows_at_the_close(books, case):
+    books.assign_case(case.id, due_at=datetime.now(UTC) - timedelta(hours=1))
+
+    def events():
+        return [it.data for it in books.events(types=["case.overdue"]) if it.data["id"] == case.id]
+
+    [event] = eventually(events)
+    assert (event["class"], event["amount"], event["owner"]) == (
+        "missing_in_ledger",
+        500,
+        "finance",
+    )
+    assert books.metric("bahi_overdue_cases", source="psp") == 1
+    assert [it.id for it in books.cases("overdue")] == [case.id]
+    warnings = [it.detail for it in books.checklist("2026-03-31").findings if it.level == "warning"]
+    assert warnings == [
+        "psp has open cases up to 2026-03-31: 1",
+        "no statement of psp reaches 2026-03-31",
+    ]
+
+
+def test_a_case_is_resolved_by_one_entry_however_many_try(desk, books, case):
+    resolve = partial(books.resolve_case, case.id, desk.seller, "lost_event", "never arrived")
+    outcomes = at_once([partial(resolve, idempotency_key=f"{case.id}-{n}") for n in range(6)])
+    assert sorted(codes(outcomes)) == ["already_decided"] * 5 + ["ok"]
+
+    closed = resolve(idempotency_key=f"{case.id}-{codes(outcomes).index('ok')}")
+    entry = books.entry(closed.entry_id)
+    assert (closed.outcome, closed.reason_code) == ("resolved", "lost_event")
+    assert (entry.reference, entry.metadata) == ("pay_1", {"case": case.id})
+    assert actions(books, case) == ["opened", "adjusted", "resolved"]
+    assert desk.uncleared() == [("pay_1", 500, "at_provider")]
+
+
+def test_an_adjustment_is_linked_to_the_entry_that_it_mends(desk, books):
+    wrong = desk.with_provider().capture("pay_1", 500)
+    lost = desk.capture("pay_2", 70)
+    desk.report(charge("pay_1", 400))
+    differs, missing = desk.cases()
+
+    shared = legs({desk.seller: 90, desk.fees: 10})
+    first = books.resolve_case(differs.id, shared, "wrong_amount", "captured less")
+    second = books.resolve_case(missing.id, desk.seller, "never_captured", "it was declined")
+
+    assert [books.entry(it.entry_id).corrects for it in (first, second)] == [wrong.id, lost.id]
+    assert (desk.cases(), desk.uncleared()) == ([], [("pay_1", 400, "at_provider")])
+
+
+def test_a_refused_adjustment_moves_nothing_and_another_may_follow(desk, books, case):
+    with pytest.raises(errors.UnknownAccount):
+        books.resolve_case(case.id, "nobody", "lost_event", "a typo")
+    with pytest.raises(errors.Unbalanced):
+        books.resolve_case(case.id, legs({desk.seller: -499}), "lost_event", "one short")
+    with pytest.raises(errors.InvalidRequest, match="name only the other side"):
+        books.resolve_case(case.id, desk.receivable, "lost_event", "itself")
+    assert books.posted(desk.receivable) == 0
+    assert books.resolve_case(case.id, desk.seller, "lost_event", "now").status == "closed"
+
+
+def test_a_dismissed_case_stays_closed_until_its_item_is_brought_back(desk, books, case):
+    assert books.dismiss_case(case.id, "test_payment", "the provider's own").outcome == "dismissed"
+    desk.report(charge("pay_1", 500), charge("free", 0))
+    assert desk.cases() == []
+    with pytest.raises(errors.AlreadyDecided):
+        books.resolve_case(case.id, desk.seller, "lost_event", "too late")
+
+    [line] = books.recon_items(state="dismissed")
+    books.unmatch(line.match, "it was real")
+    assert desk.breaks() == [("missing_in_ledger", "pay_1", 500)]
+
+
+def test_a_match_by_hand_must_balance_and_one_that_is_undone_is_not_made_again(desk, books, case):
+    desk.capture("order_9", 500)
+    desk.capture("order_8", 499)
+    books.reconcile()
+    ids = {it.reference: it.id for it in books.recon_items()}
+    with pytest.raises(errors.Unbalanced, match="1 more than the postings"):
+        books.match([ids["pay_1"], ids["order_8"]], "near enough")
+    body = {"items": [ids["pay_1"], ids["order_9"]], "reason": "another name"}
+    answers = [books.send("/v1/matches", body, key=case.id) for _ in range(2)]
+    assert [it.json()["items"][0]["rule"] for it in answers] == ["hand", "hand"]
+    assert actions(books, case) == ["opened", "matched_by_hand", "matched"]
+    with pytest.raises(errors.AlreadyDecided):
+        books.match(body["items"], "twice")
+
+    desk.capture("pay_2", 7)
+    desk.report(charge("pay_2", 7))
+    automatic = next(it.match for it in books.recon_items() if it.reference == "pay_2")
+    assert [it.state for it in books.unmatch(automatic, "two customers")] == ["ambiguous"] * 2
+    desk.report(charge("pay_3", 8))
+    assert ("ambiguous", "pay_2", 0) in desk.breaks()
+
+
+def test_only_an_operator_who_reaches_every_account_works_cases(desk, books, case):
+    service, narrow = (
+        books.acting_as("service"),
+        books.acting_as("operator", prefixes=[desk.seller]),
+    )
+    for client in (service, narrow):
+        attempts = [
+            partial(client.resolve_case, case.id, desk.seller, "code", "why"),
+            partial(client.dismiss_case, case.id, "code", "why"),
+            partial(client.note_case, case.id, "why"),
+            partial(client.assign_case, case.id, "me"),
+            partial(client.match, ["item_1", "item_2"], "why"),
+            partial(client.unmatch, "ledger_1", "why"),
+            partial(client.withdraw_file, "file_1", "why"),
+            partial(client.set_source, "other", "bank", desk.cash),
+            partial(client.remove_source, "psp"),
+        ]
+        assert set(codes(at_once(attempts))) == {"forbidden"}
+    reads = [narrow.cases, narrow.recon_items, narrow.files, narrow.sources, narrow.standings]
+    reads += [partial(it, "psp") for it in (narrow.clearing, narrow.trace, narrow.source)]
+    reads += [partial(narrow.case, case.id), partial(narrow.file, "file_1")]
+    assert set(codes(at_once(reads))) == {"forbidden"}
+    with pytest.raises(errors.Forbidden):
+        books.acting_as("reader").add_file(desk.write("date,amount\n" * 100_000))
+
+
+def test_under_four_eyes_an_adjustment_or_a_ruling_waits_for_a_second(new_books, tmp_path):
+    books, desk = new_books, Desk(new_books, tmp_path).with_provider()
+    checker, program = books.acting_as("admin"), books.acting_as("service")
+    desk.report(*(charge(f"pay_{n}", n * 100) for n in (1, 2, 3, 4)))
+    approved, rejected, overtaken, dismissed = desk.cases()
+    books.set_policy(["entries", "rulings"])
+
+    def proposal(action, *arguments):
+        with pytest.raises(errors.AwaitingApproval) as waiting:
+            action(*arguments, "lost_event", "it never arrived")
+        return books.proposal(waiting.value.proposal_id)
+
+    first, second, third = (
+        proposal(books.resolve_case, it.id, desk.seller) for it in (approved, rejected, overtaken)
+    )
+    fourth = proposal(books.dismiss_case, dismissed.id)
+    assert (len(desk.cases()), books.posted(desk.receivable)) == (4, 0)
+    with pytest.raises(errors.AlreadyDecided, match="under way"):
+        checker.resolve_case(approved.id, desk.seller, "lost_event", "as well")
+
+    for it in (first, fourth):
+        checker.approve(it.id, it.hash)
+    checker.reject(second.id, "ask the provider first")
+    late = legs({desk.receivable: 300, desk.seller: -300})
+    program.post(late, reference="pay_3", effective_at="2026-03-02T10:00:00Z")
+
+    assert [it.id for it in desk.cases()] == [rejected.id]
+    eventually(lambda: books.reconcile() and books.proposal(third.id).status == "rejected")
+    assert books.posted(desk.receivable) == 400
+    assert actions(books, rejected) == ["opened", "proposed", "refused"]
+    for case in (approved, dismissed):
+        assert any(it.approver and it.principal == "admin" for it in books.case(case.id).history)

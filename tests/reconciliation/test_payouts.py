@@ -1,0 +1,235 @@
+"""From the provider's batch to the bank's line, and where the money is meanwhile."""
+
+import csv
+
+import pytest
+
+from tests.reconciliation.desk import charge, march
+from tests.support.bookkeeper import at_once, unique
+from tests.support.charts import example_chart, template_in
+
+BATCH = [charge("pay_1", 1000, fee=20, payout="po_1"), charge("pay_2", 500, fee=10, payout="po_1")]
+
+
+@pytest.fixture
+def market(desk):
+    desk.with_bank(schedule="irregular").with_provider(bank="hdfc", schedule="irregular")
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_2", 500)
+    return desk
+
+
+def booking(desk, names="payout", amount="signed_amount", **settings):
+    """The provider's payouts are booked from its reports, whole or a payment at a time."""
+    terms = {"currency": "INR", "opens_on_first_use": False}
+    accounts = {desk.cash: "asset", desk.receivable: "asset", desk.fees: "expense"}
+    template = {
+        "name": unique("settled"),
+        "version": 1,
+        "parameters": {names: "text", "amount": amount, "fee": amount},
+        "reference": f"{{{names}}}",
+        "postings": [
+            {"debit": desk.cash, "amount": "remainder"},
+            {"debit": desk.fees, "amount": "{fee}"},
+            {"credit": desk.receivable, "amount": "{amount}"},
+        ],
+    }
+    patterns = [{"name": name, "type": type, **terms} for name, type in accounts.items()]
+    desk.books.apply_chart({"accounts": patterns, "templates": [template]})
+    desk.with_provider(
+        **{"bank": "hdfc", "schedule": "irregular", "template": template["name"], **settings}
+    )
+
+
+def balances(desk):
+    return [desk.books.posted(it) for it in (desk.receivable, desk.cash, desk.fees)]
+
+
+def stage(desk, reference):
+    desk.books.reconcile()
+    [trail] = desk.books.trace(reference)
+    return trail.stage
+
+
+def test_a_payment_is_followed_from_its_capture_to_the_bank(market):
+    assert stage(market, "pay_1") == "captured"
+    assert market.uncleared() == [("pay_1", 1000, "not_yet_due"), ("pay_2", 500, "not_yet_due")]
+
+    market.report(charge("pay_1", 1000, fee=20), charge("pay_2", 500, fee=10))
+    assert stage(market, "pay_1") == "reported"
+    held = market.books.clearing("psp")
+    assert (held.reported_balance, held.difference, held.fees_to_book) == (1470, 30, 30)
+
+    assert market.report(*BATCH).statements[0].new_lines == 0
+    assert stage(market, "pay_1") == "paid_out"
+    assert market.uncleared() == [("pay_1", 1000, "paid_out"), ("pay_2", 500, "paid_out")]
+
+    settlement = market.settle("po_1", 1500, 30)
+    statement = market.statement((4, 1470, "NEFT STRIPE PAYOUT PO_1"))
+    for reference in ("pay_1", "txn_pay_1_charge"):
+        [trail] = market.books.trace(reference)
+        assert (trail.stage, trail.payout.batch, trail.payout.amount) == ("arrived", "po_1", 1470)
+        assert [(it.file, it.place) for it in trail.bank_lines] == [(statement.id, 2)]
+        assert (trail.settled_by, trail.postings[0].amount) == (settlement.id, 1000)
+    assert (market.uncleared(), market.cases()) == ([], [])
+    assert market.books.trace("pay_404") == []
+
+
+def test_a_payout_that_was_booked_a_payment_at_a_time_matches_its_one_bank_line(market):
+    market.settle("pay_1", 1000, 20)
+    market.settle("pay_2", 500, 10)
+    market.report(*BATCH)
+    market.statement((4, 1470, "STRIPE"))
+
+    assert (market.cases(), market.uncleared()) == ([], [])
+    assert market.states("posting", "hdfc") == ["matched", "matched"]
+
+
+def test_a_settlement_with_no_reference_is_known_through_the_bank(market):
+    market.capture("pay_3", 70)
+    market.settle(None, 1500, 30)
+    market.report(*BATCH, charge("pay_3", 70))
+    market.statement((4, 1470, "STRIPE"))
+    assert (market.cases(), market.uncleared()) == ([], [("pay_3", 70, "at_provider")])
+
+
+def test_a_payout_that_does_not_arrive_or_arrives_short_is_a_case(market):
+    market.capture("pay_3", 800)
+    market.report(*BATCH, charge("pay_3", 800, payout="po_2"))
+    market.statement((4, 1400, "STRIPE po_1"))
+
+    of_payouts = [
+        (it.kind, it.reference, it.amount) for it in market.cases() if it.scope == "payout"
+    ]
+    assert of_payouts == [("amount_differs", "po_1", -70), ("missing_outside", "po_2", -800)]
+    assert [it.stage for it in market.books.trace("pay_3")] == ["paid_out"]
+
+
+def test_what_is_left_after_a_batch_is_settled_is_put_down_to_its_payments(market):
+    market.capture("pay_3", 300)
+    market.report(
+        charge("pay_1", 1000, payout="po_1"),
+        charge("pay_2", 490, payout="po_1"),
+        charge("stranger", 60, payout="po_1"),
+        charge("reserve", -100, payout="po_1", category="risk_reserved_funds"),
+    )
+    market.settle("po_1", 1450, 0)
+
+    assert market.uncleared() == [
+        ("", 100, "held"),
+        ("pay_2", 10, "amount_differs"),
+        ("pay_3", 300, "missing_outside"),
+        ("stranger", -60, "missing_in_ledger"),
+    ]
+    first = market.books.clearing("psp", limit=3)
+    assert len(first.data + market.books.clearing("psp", after=first.next).data) == first.items == 4
+
+
+def test_the_list_as_a_spreadsheet_holds_no_formula(market):
+    market.capture("=HYPERLINK(1)", 25)
+    market.books.reconcile()
+    rows = list(csv.DictReader("".join(market.books.clearing_csv("psp")).splitlines()))
+    assert [
+        (it["reference"], it["amount"]) for it in sorted(rows, key=lambda it: it["amount"])
+    ] == [
+        ("'=HYPERLINK(1)", "0.25"),
+        ("pay_1", "10.00"),
+        ("pay_2", "5.00"),
+    ]
+
+
+@pytest.mark.parametrize("names", ["payout", "payment"])
+def test_a_payout_is_booked_once_when_it_reaches_the_bank(market, names):
+    booking(market, names)
+    market.capture("pay_1", -200)
+    monthly_fee = charge("fee_march", -50, payout="po_1", category="fee")
+    rows = [*BATCH, charge("pay_1", -200, fee=5, payout="po_1"), monthly_fee]
+    report = market.report(*rows)
+    assert balances(market) == [1300, 0, 0]
+
+    market.statement((5, 1215, "STRIPE po_1"))
+    at_once([market.books.reconcile] * 4)
+    assert balances(market) == [0, 1215, 85]
+    assert (market.cases(), market.uncleared()) == ([], [])
+    [trail] = market.books.trace("pay_2")
+    assert market.books.entry(trail.settled_by).effective_at.date() == march(5)
+
+    market.books.withdraw_file(report.id, "sent too soon")
+    market.report(*reversed(rows))
+    settings = market.books.remove_source("psp")
+    market.with_provider(bank="hdfc", template=settings.template).report(*rows)
+    assert (market.cases(), balances(market)) == ([], [0, 1215, 85])
+
+
+def test_a_payout_that_somebody_has_booked_is_not_booked_again(market):
+    booking(market)
+    market.settle("po_1", 1500, 30)
+    market.report(*BATCH)
+    market.statement((4, 1470, "STRIPE po_1"))
+    assert (market.cases(), balances(market)) == ([], [0, 1470, 30])
+
+
+def test_with_no_bank_a_payout_is_booked_on_the_provider_s_word(desk):
+    booking(desk, bank=None)
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_2", 500)
+    desk.report(*BATCH)
+    assert (desk.cases(), balances(desk)) == ([], [0, 1470, 30])
+
+
+def test_a_payout_that_cannot_be_booked_is_a_case_until_it_can(desk):
+    booking(desk, "payment", "amount", bank=None)
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_0", -200)
+    desk.report(charge("pay_1", 1000, payout="po_1"), charge("pay_0", -200, payout="po_1"))
+    [case] = desk.cases()
+    assert (case.kind, case.reference) == ("not_booked", "po_1")
+    assert "amount must not be negative" in case.detail
+
+    booking(desk, "payment", bank=None)
+    assert (desk.cases(), balances(desk)) == ([], [0, 800, 0])
+
+
+def test_a_small_difference_in_fees_goes_to_variance_and_a_large_one_to_a_person(desk):
+    variance = desk.books.open("variance", "expense")
+    desk.with_provider(fees="at_capture", variance={"account": variance, "up_to": 5})
+    for reference in ("exact", "dearer", "cheaper", "far"):
+        desk.capture(reference, 980)
+    fees = {"exact": 20, "dearer": 25, "cheaper": 18, "far": 26}
+    desk.report(*(charge(reference, 1000, fee=fee) for reference, fee in fees.items()))
+
+    assert desk.breaks() == [("amount_differs", "far", -6)]
+    assert desk.books.posted(variance) == 3
+    closed = desk.cases(status="closed")
+    assert [(it.outcome, it.reason_code) for it in closed] == [("resolved", "variance")] * 2
+
+
+def test_a_bank_s_charge_on_a_payout_goes_to_variance(market):
+    variance = market.books.open("variance", "expense")
+    market.with_bank(variance={"account": variance, "up_to": 10})
+    booking(market)
+    market.report(*BATCH)
+    market.statement((4, 1463, "STRIPE po_1"))
+    assert (market.cases(), balances(market)) == ([], [0, 1463, 30])
+    assert market.books.posted(variance) == 7
+
+
+def test_the_marketplace_s_own_chart_books_a_settlement_with_tax(desk):
+    books, chart = desk.books, example_chart("marketplace")
+    books.apply_chart(chart)
+    order = {"payment": "pay_7", "provider": "razorpay", "seller": "4471", "amount": 124_950}
+    books.send_event("payment.captured", order, effective_at="2026-03-02T10:00:00Z")
+    books.set_source("hdfc", "bank", "bank")
+    template = template_in(chart, "payment.settled")["name"]
+    books.set_source("rzp", "provider", "psp_receivable:razorpay", bank="hdfc", template=template)
+
+    desk.send(
+        "transaction_entity,entity_id,amount,currency,fee (exclusive tax),tax,debit,credit,"
+        "entity_created_at,settled_at,settlement_id,settlement_utr\n"
+        "payment,pay_7,1249.50,INR,24.99,4.50,0,1220.01,2 Mar 2026 15:30,4 Mar 2026,setl_1,UTIB0042"
+    )
+    desk.statement((4, 122_001, "NEFT-UTIB0042-RAZORPAY"))
+
+    names = ("bank", "provider_fees", "input_tax", "psp_receivable:razorpay")
+    assert [books.posted(it) for it in names] == [122_001, 2499, 450, 0]
+    assert desk.cases() == []
