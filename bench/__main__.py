@@ -9,12 +9,14 @@ from typing import Literal
 
 import cyclopts
 
-from bench import growth, ingest, peak, sealing, spread, textbook, verifying
+from bench import growth, ingest, peak, reconciling, sealing, spread, textbook, verifying
 from bench.market import Market
 from bench.report import Result, draw_chart, table
 from bench.rig import Rig, running_rig
 
-Part = Literal["posting", "reading", "ingest", "audit", "standby", "shards", "growth"]
+Part = Literal[
+    "posting", "reading", "ingest", "audit", "reconciliation", "standby", "shards", "growth"
+]
 
 _SELLERS = 100_000
 _STARTED = time.monotonic()
@@ -37,6 +39,8 @@ def main(
         results += _from_files(rounds)
     if only in (None, "audit"):
         results += _under_audit(rounds)
+    if only in (None, "reconciliation"):
+        results += _reconciled()
     if only in (None, "standby"):
         results += _with_a_standby(rounds)
     if only in (None, "shards"):
@@ -84,6 +88,14 @@ def _under_audit(rounds: int) -> Iterator[Result]:
     for measure in (sealing.sealing, verifying.verifying):
         with _market("--seal-every-minutes", "1440") as market:
             yield from measure(market, rounds, say)
+
+
+def _reconciled() -> Iterator[Result]:
+    timings = []
+    for lines in reconciling.SIZES:
+        with _market("--seal-every-minutes", "1440") as market:
+            timings.append(reconciling.reconcile(market, lines, say))
+    yield from reconciling.results(*timings)
 
 
 def _with_a_standby(rounds: int) -> Iterator[Result]:

@@ -64,6 +64,20 @@ class Market:
             gross.append(sum(amount for _, amount in captures))
         return Work(load.Stream(requests, connections, rate), gross, BATCH_ITEMS)
 
+    def payments(self, captures: Sequence[tuple[str, int, str]], connections: int) -> Work:
+        """In batches. Each is a reference, a gross amount and an effective time."""
+        requests, gross = [], []
+        for first in range(0, len(captures), BATCH_ITEMS):
+            batch = captures[first : first + BATCH_ITEMS]
+            items = ",".join(
+                f'{{"idempotency_key":"{self._key()}","reference":"{reference}",'
+                f'"effective_at":"{at}",{self._legs(RECEIVABLE, None, amount)}}}'
+                for reference, amount, at in batch
+            )
+            requests.append(self.rig.request("/v1/entries/batch", f'{{"entries":[{items}]}}'))
+            gross.append(sum(amount for _, amount, _ in batch))
+        return Work(load.Stream(requests, connections), gross, BATCH_ITEMS)
+
     def sellers_on_different_shards(self) -> list[tuple[str, str]]:
         sellers = list(self.rig.client.accounts("seller"))
         self._dice.shuffle(sellers)
@@ -132,9 +146,13 @@ class Market:
 
     def _capture(self, payer: str, seller: str | None) -> tuple[str, int]:
         gross = self._dice.randint(1000, 500_000)
+        return f'{self._legs(payer, seller, gross)},"metadata":{{"payment":"pay_1"}}', gross
+
+    def _legs(self, payer: str, seller: str | None, gross: int) -> str:
         seller = seller or f"seller:{self._dice.randrange(self.sellers)}"
-        legs = ((payer, gross), (seller, gross // 10 - gross), (COMMISSION, -(gross // 10)))
-        return f'{_postings(*legs)},"metadata":{{"payment":"pay_1"}}', gross
+        return _postings(
+            (payer, gross), (seller, gross // 10 - gross), (COMMISSION, -(gross // 10))
+        )
 
 
 def _postings(*legs: tuple[str, int]) -> str:

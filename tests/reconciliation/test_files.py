@@ -127,7 +127,7 @@ def test_a_source_s_settings_are_checked(desk):
         "already reconciled, as hdfc": ("other", "bank", desk.cash, {}),
         "account of hdfc cannot change": ("hdfc", "bank", desk.fees, {}),
         "'axis' is not a bank source": ("psp", "provider", desk.receivable, {"bank": "axis"}),
-        "are for a provider": ("hdfc", "bank", desk.cash, {"fees": "at_capture"}),
+        "are for a provider": ("hdfc", "bank", desk.cash, {"settlement_kinds": ["x"]}),
         "no account nowhere": ("other", "bank", "nowhere", {}),
         "no template 'x'": ("psp", "provider", desk.receivable, {"template": "x"}),
         "a source's name": ("../up", "bank", desk.fees, {}),

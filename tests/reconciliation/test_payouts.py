@@ -218,7 +218,7 @@ def test_the_marketplace_s_own_chart_books_a_settlement_with_tax(desk):
     books, chart = desk.books, example_chart("marketplace")
     books.apply_chart(chart)
     order = {"payment": "pay_7", "provider": "razorpay", "seller": "4471", "amount": 124_950}
-    books.send_event("payment.captured", order, effective_at="2026-03-02T10:00:00Z")
+    books.book_event("payment.captured", order, effective_at="2026-03-02T10:00:00Z")
     books.set_source("hdfc", "bank", "bank")
     template = template_in(chart, "payment.settled")["name"]
     books.set_source("rzp", "provider", "psp_receivable:razorpay", bank="hdfc", template=template)

@@ -105,8 +105,12 @@ def _has_due_day(first: date, last: date, schedule: Schedule) -> bool:
 
 
 def _within(stretch: _Stretch, net: int) -> Iterator[Flaw]:
-    if not any(opening + net in stretch.closings for opening in stretch.openings):
-        expected, reported = stretch.openings[0] + net, stretch.closings[-1]
+    openings, closings = stretch.openings, stretch.closings
+    # Pages come in any order. A balance that leads from one to another is at neither end.
+    firsts = [it for it in openings if it not in closings] or openings
+    lasts = [it for it in closings if it not in openings] or closings
+    if not any(opening + net in lasts for opening in firsts):
+        expected, reported = firsts[0] + net, lasts[-1]
         detail = (
             f"the statements from {stretch.first_day} to {stretch.last_day} do not lead from their "
             "first balance to their last: a page is missing, or they tell a line differently"

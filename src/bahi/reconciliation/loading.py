@@ -111,7 +111,7 @@ async def _load(books: Books, file: Row, path: Path, claim: _Claim) -> None:
         homes = _sources_of(outcome.statements, outcome.format, sources)
         if len(homes) > 1:
             await connection.execute(SQL["index"])
-        await connection.execute(f"{SQL['analyse']}; {store.SQL['lock']}")
+        await connection.execute(f"{store.SQL['lock']}; {SQL['analyse']}")
         read = {"format": outcome.format, "skipped": homes.count(None), "error": None}
         if await store.fetch(
             connection, FILES["finish_reading"], id=file["id"], status="matching", **read

@@ -134,6 +134,8 @@ async def _pair(turn: _Pass, pairing: Pairing, tolerance: int) -> None:
     await turn.connection.execute(CANDIDATES["analyse"])
     if turn.source.is_bank:
         await turn.run(CANDIDATES["key_by_batch"])
+    await turn.run(CANDIDATES["plain_pairs"], pairing=pairing)
+    await turn.connection.execute(CANDIDATES["analyse"])
     await turn.run(CANDIDATES["put_ours_to_work"])
     await turn.run(CANDIDATES["put_theirs_to_work"])
 

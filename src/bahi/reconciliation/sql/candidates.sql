@@ -107,6 +107,29 @@ WHERE batch IS NOT NULL AND NOT EXISTS (
     SELECT FROM theirs, unnest(names) AS name WHERE recon_key(name, true) = ours.key
 )
 
+-- name: plain_pairs
+-- Nearly all items are one of the only two with their key, and agree. The rules would match them
+-- too, in twice the time.
+WITH sole AS (
+    SELECT key, min(id) AS id, min(amount) AS amount, min(day) AS day FROM ours
+    GROUP BY key HAVING count(*) = 1 AND count(apart) = 0 AND count(corrects) = 0
+), named AS (
+    SELECT sole.id AS posting, min(theirs.id) AS line
+    FROM theirs, unnest(names) AS name, sole
+    WHERE key = recon_key(name, $is_bank)
+    GROUP BY sole.id
+    HAVING count(*) = 1 AND bool_and(theirs.amount = sole.amount AND abs(theirs.day - sole.day) <= $window)
+), pairs AS (
+    SELECT min(posting) AS posting, line FROM named GROUP BY line HAVING count(*) = 1
+), made AS (
+    INSERT INTO recon_matches (item, match, pairing, rule)
+    SELECT unnest(ARRAY[posting, line]) AS item, least(posting, line), $pairing, 'reference'
+    FROM pairs ORDER BY item
+), taken AS (
+    DELETE FROM ours USING pairs WHERE id = posting
+)
+DELETE FROM theirs USING pairs WHERE id = line
+
 -- name: put_ours_to_work
 -- A correction goes with what it corrects, whichever way it moves the money.
 INSERT INTO work (id, apart, corrects, day, sign, is_ours, amount, key, batch)
@@ -139,7 +162,8 @@ SELECT EXISTS (SELECT FROM work WHERE NOT is_ours)
 -- What repeats the reference and amount of a match must not pass for something else by its amount.
 UPDATE work SET is_copy = true
 FROM (
-    SELECT id, key AS name FROM work WHERE is_ours
+    SELECT id, key AS name FROM work
+    WHERE is_ours AND day - $near::integer <= (SELECT max(day) FROM recon_lines WHERE source = $source)
     UNION ALL
     SELECT id, recon_key(name, $is_bank) FROM work JOIN theirs USING (id), unnest(names) AS name
 ) AS named

@@ -73,7 +73,8 @@ SELECT DISTINCT ON (name) day, min(id) OVER whole, sum(amount) OVER whole, refer
     entry_id, case_id
 FROM parts JOIN open USING (name)
 WINDOW whole AS (PARTITION BY name)
-ORDER BY name, case_id IS NULL, state IS NULL, state = 'settlement', entry_id IS NULL, id DESC
+ORDER BY name, case_id IS NULL, state IS NULL, state = 'settlement', entry_id IS NULL,
+    reference IS NULL, id DESC
 
 -- name: page
 SELECT * FROM uncleared WHERE (day, first) > ($day, $first) ORDER BY day, first LIMIT $limit

@@ -13,7 +13,7 @@ CREATE TEMP TABLE IF NOT EXISTS batches (
 CREATE INDEX ON staged (statement)
 
 -- name: analyse
-ANALYZE staged
+ANALYZE staged (statement, batch)
 
 -- name: add_statement
 -- Only balances can show that two statements are one. A page that carries on from another within
@@ -39,34 +39,43 @@ RETURNING id, is_repeat, EXISTS (
 -- A line is known by its sender's id, or else by all that it says. Equal lines in one statement
 -- are numbered, so they stay apart while the same lines of another file fall on them.
 WITH known AS (
-    SELECT *, substr(sha256(convert_to(
+    SELECT *, row_number() OVER () AS number, substr(sha256(convert_to(
         CASE WHEN own_id IS NULL THEN concat_ws('|', day, amount, fee, tax, refs, text)
             ELSE concat_ws('|', own_id, CASE WHEN $is_bank THEN day END, amount, fee, tax, kind)
         END, 'UTF8')), 1, 15) AS digest,
         $fees_at_capture AND amount <> 0 AND kind <> 'payout' AS is_net
     FROM staged WHERE statement = $number
+), repeats AS (
+    SELECT unnest(array_agg(number ORDER BY number)) AS number, generate_series(1, count(*)) AS nth
+    FROM (SELECT digest FROM known GROUP BY digest HAVING count(*) > 1) AS _ JOIN known USING (digest)
+    GROUP BY digest
+), numbered AS (
+    SELECT known.*, coalesce(nth, 1) + CASE WHEN $is_next_page THEN (
+        SELECT count(*) FROM recon_lines WHERE source = $source AND digest = known.digest
+    ) ELSE 0 END AS occurrence
+    FROM known LEFT JOIN repeats USING (number)
+), sought AS (
+    SELECT numbered.*, old.id AS old_id, old.batch AS old_batch FROM numbered
+    LEFT JOIN recon_lines AS old
+        ON (old.source, old.digest, old.occurrence) = ($source, numbered.digest, numbered.occurrence)
+), batched AS (
+    -- A provider's line may first be reported before it has a payout.
+    UPDATE recon_lines SET batch = sought.batch FROM sought
+    WHERE id = old_id AND old_batch IS NULL AND sought.batch IS NOT NULL AND NOT $is_bank
 ), added AS (
-    INSERT INTO recon_lines AS line (
+    INSERT INTO recon_lines (
         source, statement, day, place, occurrence, digest,
         amount, fee, tax, kind, own_id, refs, text, batch
     )
-    SELECT $source::bigint, $statement::bigint, day, place,
-        row_number() OVER (PARTITION BY digest ORDER BY place) + CASE WHEN $is_next_page THEN (
-            SELECT count(*) FROM recon_lines WHERE source = $source AND digest = known.digest
-        ) ELSE 0 END,
-        digest,
+    SELECT $source::bigint, $statement::bigint, day, place, occurrence, digest,
         CASE WHEN is_net THEN amount - fee - tax ELSE amount END,
         CASE WHEN is_net THEN 0 ELSE fee END,
         CASE WHEN is_net THEN 0 ELSE tax END,
         kind, own_id, coalesce(string_to_array(refs, chr(31)), '{}'), coalesce(text, ''), batch
-    FROM known
-    -- A provider's line may first be reported before it has a payout.
-    ON CONFLICT (source, digest, occurrence) DO UPDATE SET batch = excluded.batch
-        WHERE line.batch IS NULL AND excluded.batch IS NOT NULL AND NOT $is_bank
-    RETURNING statement
+    FROM sought WHERE old_id IS NULL
+    RETURNING 1
 )
-UPDATE recon_statements SET new_lines = (SELECT count(*) FROM added WHERE statement = $statement)
-WHERE id = $statement
+UPDATE recon_statements SET new_lines = (SELECT count(*) FROM added) WHERE id = $statement
 
 -- name: name_batches
 INSERT INTO batches

@@ -42,7 +42,9 @@ WITH moved AS (
         type, CASE WHEN type IN ('reversal', 'adjustment') THEN target_id END, kind, reference,
         recon_key(reference, $is_bank), left(metadata::json ->> 'batch', 255)
     FROM moved WHERE day >= coalesce($since::date, '-infinity')
-    ON CONFLICT DO NOTHING
+      AND (origin IS NULL OR NOT EXISTS (
+        SELECT FROM recon_postings WHERE entry_id = origin AND source = $source OFFSET 0
+      ))
 )
 UPDATE recon_marks
 SET earlier = earlier + (SELECT coalesce(sum(amount), 0) FROM moved WHERE day < $since AND seq <= $through)

@@ -1,5 +1,7 @@
 -- name: lock
-SELECT set_config('work_mem', '64MB', true) FROM recon_state FOR UPDATE
+-- Rough statistics will do for the tables of one run.
+SELECT set_config('work_mem', '64MB', true), set_config('default_statistics_target', '10', true)
+FROM recon_state FOR UPDATE
 
 -- name: state
 SELECT *, coalesce(greatest(

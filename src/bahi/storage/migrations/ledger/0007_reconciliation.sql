@@ -80,7 +80,7 @@ CREATE TABLE recon_lines (
     batch      text COLLATE "C",
     UNIQUE (source, digest, occurrence)
 );
-CREATE INDEX recon_lines_by_statement ON recon_lines (statement);
+CREATE INDEX recon_lines_by_statement ON recon_lines USING brin (statement) WITH (autosummarize);
 CREATE INDEX recon_lines_by_day ON recon_lines (source, day);
 CREATE INDEX recon_lines_by_batch ON recon_lines (source, batch, id) WHERE batch IS NOT NULL;
 
