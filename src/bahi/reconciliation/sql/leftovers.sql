@@ -61,11 +61,11 @@ WITH covered AS (
 
 -- name: findings
 -- A case goes by its oldest item, so it stays the same case when a counterpart joins it.
-INSERT INTO findings (subject, class, day, expected, reported, items, reference)
+INSERT INTO findings (subject, class, day, expected, reported, items, reference, detail)
 SELECT first, class, day, expected, reported, items, CASE
     WHEN is_batch THEN coalesce((SELECT batch FROM recon_items WHERE id = first_ours), batch)
     ELSE (SELECT reference FROM recon_items WHERE id = coalesce(first_ours, first))
-END
+END, (SELECT nullif(text, '') FROM recon_lines WHERE id = ANY (items) ORDER BY id LIMIT 1)
 FROM (
     SELECT min(id) AS first, min(id) FILTER (WHERE is_ours) AS first_ours, min(state) AS class,
         min(day) AS day, array_agg(id ORDER BY id) AS items,

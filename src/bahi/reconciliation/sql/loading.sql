@@ -72,7 +72,7 @@ WITH known AS (
         CASE WHEN is_net THEN 0 ELSE fee END,
         CASE WHEN is_net THEN 0 ELSE tax END,
         kind, own_id, coalesce(string_to_array(refs, chr(31)), '{}'), coalesce(text, ''), batch
-    FROM sought WHERE old_id IS NULL
+    FROM sought WHERE old_id IS NULL ORDER BY number
     RETURNING 1
 )
 UPDATE recon_statements SET new_lines = (SELECT count(*) FROM added) WHERE id = $statement
