@@ -113,6 +113,18 @@ def test_shares_are_exact_and_the_remainder_takes_what_rounding_leaves(books):
         assert "note" not in entry.template.parameters
 
 
+def test_a_negative_signed_amount_undoes_the_same_positive_one_exactly(books):
+    parameters = SPLIT["parameters"] | {"amount": "signed_amount"}
+    signed = SPLIT | {"name": "bill.signed", "parameters": parameters}
+    books.apply_chart({"accounts": [POCKET], "templates": [signed]})
+    charged, returned = (
+        moved(books.book_event("bill.signed", {"code": "INR", "amount": it, "part": "10%"}))
+        for it in (1005, -1005)
+    )
+    assert charged["pocket:payer:INR"] == 1005
+    assert returned == {account: -amount for account, amount in charged.items()}
+
+
 def test_each_remainder_balances_its_own_postings_when_two_currencies_are_the_same(books):
     data = {"sold": "INR", "bought": "INR", "paid": 100, "got": 98}
     assert moved(books.book_event("money.exchanged", data)) == {

@@ -260,5 +260,12 @@ def test_other_headings_are_given_as_a_mapping(read, cause):
     assert (line.amount, line.text) == (-1250, "Miete")
 
 
+def test_a_currency_in_another_case_or_with_spaces_is_the_same_statement(read):
+    file, _ = read(
+        sample("razorpay.json", ('"refund", "currency": "INR"', '"refund", "currency": " inr"'))
+    )
+    assert [it.lines for it in file.statements] == [2]
+
+
 def test_a_pdf_is_named_for_what_it_is(cause):
     assert "the file is a PDF" in cause(b"%PDF-1.7\n")

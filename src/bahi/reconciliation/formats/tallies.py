@@ -130,7 +130,7 @@ class Tallies:
 
     def of(self, account: str | None, code: str) -> Tally:
         """For a table, in which the rows of several statements may be mixed."""
-        key = (account, code.upper())
+        key = (account, code.strip().upper())
         if key not in self._by_name:
             self._by_name[key] = self.begin(account, code)
         return self._by_name[key]
