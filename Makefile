@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
-STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation replication slow engines)
+STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments replication slow engines)
 
-.PHONY: run test test-shards test-streams test-audit test-reconciliation test-replication test-slow test-engines chaos lint format bench
+.PHONY: run test test-shards test-streams test-audit test-reconciliation test-payments test-replication test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
@@ -26,6 +26,10 @@ test-audit: .venv/ready-dev  ## Checks, seals, the archive and closes, on one sh
 test-reconciliation: .venv/ready-dev  ## Statement files, matching and cases, on one shard and on three.
 	$(PYTEST) tests/reconciliation $(ARGS)
 	$(PYTEST) tests/reconciliation --shards 3 $(ARGS)
+
+test-payments: .venv/ready-dev  ## Payments, payouts and their crashes, on one shard and on three.
+	$(PYTEST) tests/payments $(ARGS)
+	$(PYTEST) tests/payments --shards 3 $(ARGS)
 
 test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss of a region.
 	$(PYTEST) tests/replication $(ARGS)

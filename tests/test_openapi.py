@@ -34,7 +34,8 @@ HUGE = str(10**30)
 @pytest.fixture(scope="module")
 def server(database, tmp_path_factory):
     """With no background work, so that a webhook to a made-up URL is never called."""
-    with Server(tmp_path_factory.mktemp("server"), *database.flags, "--role", "api") as running:
+    flags = ("--role", "api", "--sandbox")
+    with Server(tmp_path_factory.mktemp("server"), *database.flags, *flags) as running:
         yield running
 
 
@@ -140,11 +141,10 @@ def test_every_operation_succeeds_with_the_answer_that_is_described(books, api, 
     moments = {"as_of": hold["created_at"], "first_known_at": paid["created_at"]}
     call("GET", "/v1/accounts/{name}/restatement", at=wallet, **moments)
     call("GET", "/v1/balances", accounts=f"{bank},{wallet}", as_of=paid["created_at"])
-    for story in (send_events, listen, move_in, keep_control, face_the_auditor):
+    for story in (send_events, take_payments, listen, move_in, keep_control, face_the_auditor):
         story(call, books, wallet)
-    serve(*database.flags, "--role", "worker")  # By now there is no webhook.
-    for story in (reconcile,):
-        story(call, books, wallet)
+    serve(*database.flags, "--role", "worker", "--sandbox")  # By now there is no webhook.
+    reconcile(call, books, wallet)
     for route in ROUTES:
         if route.method == "GET" and not route.parameter and ("GET", route.path) not in reached:
             call("GET", route.path, **({"prefix": wallet} if "totals" in route.path else {}))
@@ -201,6 +201,35 @@ def send_events(call, books, wallet):
     call("GET", "/v1/dead-letters/{id}", at=letter)
     call("POST", "/v1/dead-letters/{id}/dismiss", why, letter)
     call("POST", "/v1/dead-letters/{id}/redrive", why | {"event": sale}, letter)
+
+
+def take_payments(call, books, wallet):
+    seller = books.open("seller")
+    call("POST", "/v1/providers", {"name": "sandbox", "kind": "sandbox"})
+    sale = {"amount": HUGE, "currency": "INR", "to": seller, "payment_method": "pm_ok"}
+    paid, dropped = (call("POST", "/v1/payments", sale | {"capture": "manual"})["id"] for _ in "12")
+    call("POST", "/v1/payments/{id}/capture", {}, paid)
+    call("POST", "/v1/payments/{id}/cancel", at=dropped)
+    refund = call("POST", "/v1/payments/{id}/refunds", {"amount": 5}, paid)["id"]
+    call("GET", "/v1/payments/{id}", at=paid)
+    call("GET", "/v1/refunds/{id}", at=refund)
+    for kind, id in (("payments", paid), ("refunds", refund)):
+        call("POST", f"/v1/{kind}/{{id}}/settle", {"moved": True, "reason": "x"}, id, status=422)
+    call("POST", "/v1/providers/{id}/webhook", {}, "sandbox", status=400)
+
+    run = call("POST", "/v1/payout-runs", {"prefix": seller, "currency": "INR"})["id"]
+    [payout] = call("GET", "/v1/payout-runs/{id}/payouts", at=run)["data"]
+    call("GET", "/v1/payout-runs/{id}/payouts", at=run, format="csv")
+    call("POST", "/v1/payout-runs/{id}/confirm", {"total": payout["amount"]}, run)
+    call("POST", "/v1/payouts/{id}/return", {"reason": "no such account"}, payout["id"])
+    call("GET", "/v1/payout-runs/{id}", at=run)
+    for part in ("", "/entries"):
+        call("GET", "/v1/payouts/{id}" + part, at=payout["id"])
+
+    call("POST", "/v1/sandbox/incidents", {"payment_id": paid, "incident": "refunded", "amount": 1})
+    settlement = call("POST", "/v1/sandbox/settlements", {"currency": "INR"})["id"]
+    call("GET", "/v1/sandbox/report", settlement=settlement)
+    call("GET", "/v1/sandbox/bank-statement", currency="INR")
 
 
 def listen(call, books, wallet):

@@ -28,14 +28,16 @@ def eventually(check, seconds=30):
 
 
 class Server:
-    def __init__(self, folder, *flags, admin_key=ADMIN_KEY, command=BAHI, port=0):
+    def __init__(self, folder, *flags, admin_key=ADMIN_KEY, command=BAHI, port=0, **variables):
         folder.mkdir(parents=True, exist_ok=True)
         self.data = folder / "data"
         self.url = None
         self._port = port
         self._output = folder / "serve.log"
         self._command = [*command, "serve", "--data", str(self.data), *flags]
-        self._environment = environment(**({"BAHI_ADMIN_KEY": admin_key} if admin_key else {}))
+        self._environment = environment(**variables)
+        if admin_key:
+            self._environment["BAHI_ADMIN_KEY"] = admin_key
         self.process = None
 
     def __enter__(self):
@@ -66,7 +68,7 @@ class Server:
 
     def wait_until_serving(self):
         def announcement():
-            assert self.process.poll() is None, self.log
+            assert self.process.poll() is None, self.log[-5000:]
             return re.compile(r"Bahi is serving at (\S+)\n").search(self.log, self._log_start)
 
         # The first start on a machine may have to fetch PostgreSQL.

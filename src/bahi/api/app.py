@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from bahi.api.bodies import Bodies, Receive, Upload
+from bahi.api.bodies import Bodies, Receive, SignedBody, Upload
 from bahi.api.decoding import Strict, parse_json, parse_query, shaped
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import STATUS, awaiting_of, problem_of
@@ -161,6 +161,9 @@ def _start(
         call.key = _idempotency_key(scope["headers"])
     if isinstance(raw, Upload):
         arguments["body"] = raw
+    elif route.body is SignedBody:
+        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        arguments["body"] = SignedBody(raw, headers)
     elif route.body and issubclass(route.body, Batch):
         arguments["body"] = parse_batch(call, raw, route.body)
     elif route.body:

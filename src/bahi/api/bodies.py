@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from bahi.domain.errors import Code, Fault, Refusal, invalid
 
@@ -14,6 +14,13 @@ _MAX_DISCARDED_BYTES = 8 * MAX_BODY_BYTES
 _UPLOAD_SECONDS = 30
 
 Receive = Callable[[], Awaitable[dict[str, Any]]]
+
+
+class SignedBody(NamedTuple):
+    """An outsider's message, byte for byte, with the headers that hold its signature."""
+
+    content: bytes
+    headers: dict[str, str]
 
 
 class Upload:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import inspect as types
 
 from bahi import __version__
-from bahi.api.bodies import Upload
+from bahi.api.bodies import SignedBody, Upload
 from bahi.api.decoding import Name
 from bahi.api.problems import STATUS, Awaiting, Problem
 from bahi.api.routing import Document, Route
@@ -23,7 +23,7 @@ _REFERENCE = "#/components/schemas/{name}"
 
 def openapi_document(routes: list[Route]) -> Schema:
     shapes = [shape for route in routes for shape in (route.body, _json_answer(route))]
-    shapes = [shape for shape in shapes if shape not in (None, Upload)]
+    shapes = [shape for shape in shapes if shape not in (None, Upload, SignedBody)]
     choices = {item: options for shape in shapes for item, options in _batch_items(shape)}
     shapes += [Problem, Awaiting, *(option for options in choices.values() for option in options)]
     references, components = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)
@@ -36,6 +36,7 @@ def openapi_document(routes: list[Route]) -> Schema:
             batch["maxItems"] = MAX_BATCH_ITEMS
     for component in components.values():
         _mark_times(component)
+        _widen_amounts(component)
 
     paths: dict[str, Schema] = {}
     for route in routes:
@@ -79,6 +80,16 @@ def _mark_times(component: Schema) -> None:
                 option.setdefault("format", "date-time")
 
 
+def _widen_amounts(schema: object) -> None:
+    """A capability's own record has an `int`, where its answer may have a string."""
+    if isinstance(schema, dict) and schema.get("format") == "amount":
+        del schema["format"]
+        schema["type"] = ["integer", "string"]
+    elif isinstance(schema, dict | list):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            _widen_amounts(part)
+
+
 def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:
     summary, _, description = (inspect.getdoc(route.handler) or "").partition("\n\n")
     operation: Schema = {
@@ -93,7 +104,8 @@ def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:
         file = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
         operation["requestBody"] = {"required": True, "content": file}
     elif route.body:
-        content = {"application/json": {"schema": schemas[route.body]}}
+        schema = {"type": "object"} if route.body is SignedBody else schemas[route.body]
+        content = {"application/json": {"schema": schema}}
         operation["requestBody"] = {"required": True, "content": content}
     if route.public:
         operation["security"] = []

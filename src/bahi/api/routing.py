@@ -11,6 +11,7 @@ from bahi.audit.auditor import Auditor
 from bahi.books.ledger import Books
 from bahi.books.sandbox import Sandbox
 from bahi.domain.access import Caller
+from bahi.payments.providers import Providers
 
 Handler = Callable[..., Awaitable[object]]
 AnyHandler = TypeVar("AnyHandler", bound=Handler)
@@ -24,6 +25,7 @@ class Door:
     allows_private_webhooks: bool = False
     auditor: Auditor | None = None
     sandbox: Sandbox | None = None
+    providers: Providers = field(default_factory=Providers)
     long_polls: int = 0  # That are under way.
 
 

@@ -1,7 +1,7 @@
 """Running commands for a route: one alone, or a batch of items that each may fail."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import msgspec
@@ -16,6 +16,7 @@ from bahi.domain.commands import Command, Request, Submission, make_request
 from bahi.domain.decide import Decision, Rejection, Result, Verdict
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.text import parse_key
+from bahi.payments.requests import Answer, Repeated
 
 MAX_BATCH_ITEMS = 5000
 
@@ -53,6 +54,17 @@ def result_of(call: Call, decision: Decision, expected: type[Expected]) -> Expec
         raise result
     assert isinstance(result, expected)
     return result
+
+
+async def answered(call: Call, request: Awaitable[Answer[Parsed]]) -> Parsed:
+    """Of a request that a capability carries out in steps."""
+    try:
+        answer = await request
+    except Repeated:
+        call.replayed = True
+        raise
+    call.replayed = answer.replayed
+    return answer.result
 
 
 class Batch(Strict, kw_only=True):

@@ -12,7 +12,7 @@ from bahi.books import metrics
 Answer = TypeVar("Answer")
 
 _TRIES = 3
-_FAILURES_TO_OPEN = 10  # In a row.
+_FAILURES_TO_OPEN = 10  # Calls in a row, each with all its tries.
 _OPEN_SECONDS = 2
 
 
@@ -40,29 +40,30 @@ class Circuit:
 
     async def call(self, send: Callable[[], Awaitable[Answer]], *, tries: int = _TRIES) -> Answer:
         """`send` raises NoAnswer if it has none. With several tries, it must be safe to repeat."""
+        if self.is_open:
+            if time.monotonic() < self._next_probe_at:
+                raise NoAnswer(f"{self._party} is failing, so calls to it wait")
+            self._next_probe_at = time.monotonic() + _OPEN_SECONDS
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(lambda it: isinstance(it, NoAnswer) and it.retry),
             wait=tenacity.wait_random_exponential(multiplier=0.1, max=2),
             stop=tenacity.stop_after_attempt(tries),
             reraise=True,
         )
-        return await retrying(self._once, send)
-
-    async def _once(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
-        if self.is_open:
-            if time.monotonic() < self._next_probe_at:
-                raise NoAnswer(f"{self._party} is failing, so calls to it wait", retry=False)
-            self._next_probe_at = time.monotonic() + _OPEN_SECONDS
         try:
-            async with asyncio.timeout(self._timeout_s):
-                answer = await send()
-        except (NoAnswer, TimeoutError) as error:
+            answer: Answer = await retrying(self._in_time, send)
+        except NoAnswer:
             self._failures += 1
             self._next_probe_at = time.monotonic() + _OPEN_SECONDS
             metrics.OUTSIDE_CALLS.labels(self._party, "unanswered").inc()
-            if isinstance(error, NoAnswer):
-                raise
-            raise NoAnswer(f"{self._party} did not answer in {self._timeout_s:g} s") from None
+            raise
         self._failures = 0
         metrics.OUTSIDE_CALLS.labels(self._party, "answered").inc()
         return answer
+
+    async def _in_time(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                return await send()
+        except TimeoutError:
+            raise NoAnswer(f"{self._party} did not answer in {self._timeout_s:g} s") from None

@@ -43,12 +43,7 @@ class Sandbox:
     url: str = ""
     # Callers send it as `Authorization: Bearer SECRET`.
     secret: str = field(default_factory=lambda: f"sk_sandbox_{secrets.token_hex(16)}", repr=False)
-    parties: dict[str, Party] = field(default_factory=dict)
-
-    def add(self, name: str, party: Party) -> str:
-        """Return the party's URL."""
-        self.parties[name] = party
-        return f"{self.url}/{name}"
+    parties: dict[str, Party] = field(default_factory=dict)  # Each answers under /NAME.
 
 
 @asynccontextmanager

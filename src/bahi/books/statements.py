@@ -42,6 +42,13 @@ class Period(Struct, frozen=True):
     known_before: datetime | None = None
 
 
+class Mark(Struct, frozen=True):
+    """An account's balance, and the number of the last record that had posted to it."""
+
+    posted: int = 0
+    seq: int = 0
+
+
 class StatementLine(Struct, frozen=True, gc=False):
     entry_id: str
     type: EntryType
@@ -134,6 +141,18 @@ async def get_restatement(
         for source, known in zip(_sources(buckets, later), earlier, strict=True)
     ]
     return await _page(account, sources, "restating", period, place, pager)
+
+
+async def get_stretch(
+    books: Books, caller: Caller, name: str, start: Mark, end: Mark, paging: Paging
+) -> Statement:
+    """The lines between two readings of an account that is not shared, in recorded order."""
+    pager = Pager(books.id, paging, _Place, "stretch", name, start, end)
+    [bucket, *_] = await get_buckets(books, caller, name)
+    spots = {bucket.shard.number: _Spot(EARLIEST, start.seq + 1)}
+    place = pager.place or _Place(Cut((), ()), start.posted, end.posted, start.posted, spots)
+    source = _Source(bucket.account, Extent(bucket.shard, end.seq, []))
+    return await _page(bucket.account, [source], "restating", Period(), place, pager)
 
 
 def _sources(buckets: list[Bucket], extents: list[Extent]) -> list[_Source]:

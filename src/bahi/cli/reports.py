@@ -59,7 +59,7 @@ def statement(
         _copy(remote.client.statement_csv(account, order=order, **period))
     else:
         found = remote.client.statement(account, order=order, **period)
-        _show_statement(remote, found, limit, newest_first=newest_first)
+        show_statement(remote, found, limit, newest_first=newest_first)
 
 
 def restatement(
@@ -76,7 +76,7 @@ def restatement(
     found = remote.client.restatement(
         account, as_of=as_of, first_known_at=first_known_at, known_at=known_at
     )
-    _show_statement(remote, found, limit, newest_first=False)
+    show_statement(remote, found, limit, newest_first=False)
 
 
 def trial_balance(
@@ -153,7 +153,7 @@ def shortfalls(*, limit: int = 100, remote: Remote = LOCAL) -> None:
     output.show_balances(remote, output.first(remote.client.shortfalls(), limit))
 
 
-def _show_statement(remote: Remote, found: Statement, limit: int, *, newest_first: bool) -> None:
+def show_statement(remote: Remote, found: Statement, limit: int, *, newest_first: bool) -> None:
     _note_freshness(remote, found.fresh_as_of)
     lines = output.first(found.lines, limit)
     if remote.json:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -39,6 +40,9 @@ from bahi.books.sandbox import open_sandbox
 from bahi.books.shard import Options
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
 from bahi.cli.opening import Databases, opened
+from bahi.payments.jobs import run_payments
+from bahi.payments.providers import Providers, mark_as_sandbox
+from bahi.payments.sandbox import api as sandbox_api
 from bahi.reconciliation.running import run_reconciliation
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, describe
@@ -120,9 +124,12 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
         open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
     )
     if settings.sandbox:
-        door.sandbox = await stack.enter_async_context(open_sandbox())
-        print("This is a sandbox: its provider and bank are simulated, and move no real money.")
+        await _open_sandbox(stack, ledger, door)
+    stack.push_async_callback(door.providers.aclose)
     if settings.role != "api":
+        _run_beside(stack, run_payments(ledger, door.providers))
+        if settings.sandbox:
+            _run_beside(stack, sandbox_api.run_webhooks(ledger, door.providers))
         _run_beside(stack, run_checks(ledger, auditor))
         _run_beside(stack, run_sealing(ledger, auditor, settings.seal_interval))
         if settings.hot_window is not None:
@@ -140,6 +147,14 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
         grpc = serving_grpc(ledger, *_free_address(settings.host, settings.grpc_port))
         print(f"Its gRPC door is at {await stack.enter_async_context(grpc)}", flush=True)
     return ledger, key_hint
+
+
+async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, door: Door) -> None:
+    await mark_as_sandbox(ledger.last_known)
+    door.sandbox = await stack.enter_async_context(open_sandbox())
+    door.sandbox.parties["stripe"] = partial(sandbox_api.answer, ledger)
+    door.providers = Providers(door.sandbox)
+    print("This is a sandbox: its provider and bank are simulated, and move no real money.")
 
 
 def _publisher(settings: Settings) -> Callable[[Ledger], Coroutine[None, None, None]] | None:

@@ -1,8 +1,7 @@
 """Every call of the API."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 from bahi.client import errors, models, requests
 from bahi.client.cases import CaseCalls
@@ -12,14 +11,17 @@ from bahi.client.closing import ClosingCalls
 from bahi.client.events import EventCalls
 from bahi.client.feed import FeedCalls
 from bahi.client.imports import ImportCalls
-from bahi.client.models import Account, Balance, Entry, Statement, StatementLine
+from bahi.client.models import Account, Balance, Entry, Statement
 from bahi.client.monitors import MonitorCalls
+from bahi.client.payments import PaymentCalls
+from bahi.client.payouts import PayoutCalls
 from bahi.client.periods import PeriodCalls
 from bahi.client.proposals import ProposalCalls
 from bahi.client.reconciliation import ReconciliationCalls
 from bahi.client.requests import Leg, Moment, Period, When
+from bahi.client.sandbox import SandboxCalls
 from bahi.client.seals import SealCalls
-from bahi.client.session import Model, convert, keyed, outcome_of, segment
+from bahi.client.session import Model, convert, fresh_as_of, keyed, outcome_of, segment
 from bahi.client.webhooks import WebhookCalls
 
 
@@ -37,6 +39,9 @@ class Client(
     ImportCalls,
     ReconciliationCalls,
     CaseCalls,
+    PaymentCalls,
+    PayoutCalls,
+    SandboxCalls,
 ):
     """A ledger over HTTP. One client may be shared by threads."""
 
@@ -172,7 +177,7 @@ class Client(
         query = {"prefix": prefix, "depth": depth, **period}
         first, rows = self._first_and_rows(models.TrialRow, "/v1/reports/trial-balance", query)
         totals = convert(first["totals"], list[models.CurrencyTotal])
-        return models.TrialBalance(totals, rows, _fresh_as_of(first))
+        return models.TrialBalance(totals, rows, fresh_as_of(first))
 
     def trial_balance_csv(
         self, prefix: str | None = None, depth: int | None = None, **period: Unpack[Period]
@@ -197,19 +202,6 @@ class Client(
 
     def _whole(self, model: type[Model], path: str, query: Mapping[str, object]) -> list[Model]:
         return [convert(row, model) for row in self._transport.get(path, query)["data"]]
-
-    def _statement(self, path: str, query: Mapping[str, object]) -> Statement:
-        first, lines = self._first_and_rows(StatementLine, path, query)
-        opening, closing = int(first["opening_balance"]), int(first["closing_balance"])
-        return Statement(
-            first["account"],
-            first["currency"],
-            first["normal"],
-            opening,
-            closing,
-            lines,
-            _fresh_as_of(first),
-        )
 
     # Administration
 
@@ -263,7 +255,3 @@ def _account(name: str) -> str:
 
 def _entry(entry_id: str) -> str:
     return f"/v1/entries/{segment(entry_id)}"
-
-
-def _fresh_as_of(page: Mapping[str, Any]) -> datetime | None:
-    return convert(page["fresh_as_of"], datetime) if "fresh_as_of" in page else None

@@ -5,13 +5,14 @@ import itertools
 import os
 import uuid
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
 
 import msgspec
 
 from bahi.client import errors
-from bahi.client.models import Entry
+from bahi.client.models import Entry, Statement, StatementLine
 from bahi.client.transport import Query, Transport
 
 DEFAULT_URL = "http://127.0.0.1:8470"
@@ -65,6 +66,19 @@ class Session:
         every_page = itertools.chain([first], pages)
         return first, (convert(row, model) for page in every_page for row in page["data"])
 
+    def _statement(self, path: str, query: Mapping[str, object]) -> Statement:
+        first, lines = self._first_and_rows(StatementLine, path, query)
+        opening, closing = int(first["opening_balance"]), int(first["closing_balance"])
+        return Statement(
+            first["account"],
+            first["currency"],
+            first["normal"],
+            opening,
+            closing,
+            lines,
+            fresh_as_of(first),
+        )
+
     def _write(
         self,
         path: str,
@@ -104,3 +118,7 @@ def outcome_of(result: Any, model: type[Model], key: str | None) -> Model | erro
     if result.get("status") == "awaiting_approval":
         return errors.awaiting(result, key)
     return convert({**result, "id": result.get("id") or ""}, model)
+
+
+def fresh_as_of(page: Mapping[str, Any]) -> datetime | None:
+    return convert(page["fresh_as_of"], datetime) if "fresh_as_of" in page else None

@@ -19,7 +19,7 @@ Amount = Annotated[
     int,
     Meta(
         description="Minor units: a string if beyond 2^53 - 1 in size",
-        extra_json_schema={"type": ["integer", "string"]},
+        extra_json_schema={"format": "amount"},
     ),
 ]
 

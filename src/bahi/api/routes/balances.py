@@ -91,7 +91,7 @@ async def get_statement(call: Call, name: str, query: StatementQuery) -> Stateme
     statement = await statements.get_statement(
         call.books, call.caller, name, period, query.paging, newest_first=newest_first
     )
-    return _statement(statement, fresh_as_of)
+    return statement_of(statement, fresh_as_of)
 
 
 @routes.add("GET", "/v1/accounts/{name}/restatement")
@@ -110,10 +110,10 @@ async def get_restatement(call: Call, name: str, query: RestatementQuery) -> Sta
     statement = await statements.get_restatement(
         call.books, call.caller, name, first, moment, query.paging
     )
-    return _statement(statement, fresh_as_of)
+    return statement_of(statement, fresh_as_of)
 
 
-def _statement(statement: statements.Statement, fresh_as_of: FreshAsOf) -> Statement:
+def statement_of(statement: statements.Statement, fresh_as_of: FreshAsOf = UNSET) -> Statement:
     terms = statement.account.terms
     lines = [
         StatementLine(

@@ -24,11 +24,15 @@ from bahi.domain.money import format_amount
 from bahi.domain.permissions import authorise_request
 from bahi.domain.text import parse_reason
 from bahi.domain.times import check_day
+from bahi.payments import jobs
 from bahi.reconciliation import watching
 
 routes = Routes()
 
-_LOOSE_ENDS: closing.LooseEnds = {"reconciliation": watching.loose_ends}
+_LOOSE_ENDS: closing.LooseEnds = {
+    "reconciliation": watching.loose_ends,
+    "payments": jobs.loose_ends,
+}
 
 _COLUMNS = ("account", "type", "currency", "debits", "credits", "balance")
 

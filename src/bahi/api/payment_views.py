@@ -1,0 +1,105 @@
+"""Payments and refunds, as callers see them."""
+
+from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from bahi.api import views
+from bahi.books.steps import Note
+from bahi.domain.money import Amount
+from bahi.payments import records
+from bahi.payments.records import Dispute, PaymentState, RefundState
+
+StuckAt = Annotated[datetime | None, Meta(description="Since when it has waited for an operator")]
+History = Annotated[list[Note] | None, Meta(description="Only when it is read by its id")]
+
+
+class Refund(Struct, frozen=True, kw_only=True):
+    id: str
+    payment_id: str
+    state: RefundState
+    failure: str | None
+    currency: str
+    amount: Amount
+    fee: Annotated[Amount, Meta(description="The part that comes out of our fee")]
+    provider_id: str | None
+    hold_id: str | None
+    entry_id: str | None
+    created_at: datetime
+    created_by: str
+    stuck_at: StuckAt
+    history: History = None
+
+
+class Payment(Struct, frozen=True, kw_only=True):
+    id: str
+    state: PaymentState
+    failure: Annotated[str | None, Meta(description="The provider's code, or the ledger's")]
+    currency: str
+    amount: Amount
+    fee: Amount
+    captured: Amount
+    captured_fee: Amount
+    to: str
+    in_suspense: Annotated[bool, Meta(description="It was captured, and `to` would not take it")]
+    available_at: Annotated[datetime | None, Meta(description="Until then, its money is pending")]
+    reference: str | None
+    payment_method: str
+    provider: str
+    provider_id: str | None
+    hold_id: str | None
+    entry_id: str | None
+    created_at: datetime
+    created_by: str
+    stuck_at: StuckAt
+    refunded: Annotated[Amount | None, Meta(description="Only when it is read by its id")] = None
+    refunds: list[Refund] | None = None
+    disputes: list[Dispute] | None = None
+    history: History = None
+
+
+def payment_of(payment: records.Payment) -> Payment:
+    is_captured = payment.state == "captured"
+    view = Payment(
+        id=payment.id,
+        state=payment.state,
+        failure=payment.failure,
+        currency=payment.currency,
+        amount=payment.amount,
+        fee=payment.fee,
+        captured=payment.capture_amount if is_captured else 0,
+        captured_fee=payment.capture_fee if is_captured else 0,
+        to=payment.payee,
+        in_suspense=payment.in_suspense,
+        available_at=payment.available_at,
+        reference=payment.order_reference,
+        payment_method=payment.payment_method,
+        provider=payment.provider,
+        provider_id=payment.provider_id,
+        hold_id=payment.hold_id,
+        entry_id=payment.entry_id,
+        created_at=payment.created_at,
+        created_by=payment.created_by,
+        stuck_at=payment.stuck_at,
+    )
+    return views.shown(view)
+
+
+def refund_of(refund: records.Refund) -> Refund:
+    view = Refund(
+        id=refund.id,
+        payment_id=refund.payment_id,
+        state=refund.state,
+        failure=refund.failure,
+        currency=refund.currency,
+        amount=refund.amount,
+        fee=refund.fee,
+        provider_id=refund.provider_id,
+        hold_id=refund.hold_id,
+        entry_id=refund.entry_id,
+        created_at=refund.created_at,
+        created_by=refund.created_by,
+        stuck_at=refund.stuck_at,
+    )
+    return views.shown(view)

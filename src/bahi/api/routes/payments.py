@@ -1,0 +1,184 @@
+"""Payments"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from bahi.api import views
+from bahi.api.decoding import (
+    Amount,
+    CurrencyCode,
+    Label,
+    Name,
+    PageQuery,
+    Reason,
+    Strict,
+    positive_amount,
+    unsigned_amount,
+)
+from bahi.api.payment_views import Payment, Refund, payment_of, refund_of
+from bahi.api.routing import Call, Routes
+from bahi.api.writes import answered
+from bahi.domain.accounts import parse_name
+from bahi.domain.errors import invalid
+from bahi.domain.money import parse_currency
+from bahi.domain.text import parse_reason, parse_text
+from bahi.payments import charging, records, refunding, rulings
+from bahi.payments.records import PaymentState, RefundState, Search
+from bahi.payments.requests import Answer
+
+routes = Routes()
+
+
+class NewPayment(Strict, kw_only=True):
+    amount: Amount
+    currency: CurrencyCode
+    to: Annotated[Name, Meta(description="It receives `amount` less `fee`")]
+    fee: Amount = 0
+    payment_method: Annotated[Label, Meta(description="The provider's id of it")]
+    capture: Literal["automatic", "manual"] = "automatic"
+    provider: Annotated[Label | None, Meta(description="Needed if there are several")] = None
+    customer: Annotated[Label | None, Meta(description="The provider's id of them")] = None
+    reference: Annotated[Label | None, Meta(description="Your own, such as an order's")] = None
+
+
+class PaymentPart(Strict, kw_only=True):
+    amount: Annotated[Amount | None, Meta(description="Default: all that is left")] = None
+    fee: Annotated[Amount | None, Meta(description="Our fee in it. Default: pro rata")] = None
+
+    def parsed(self) -> tuple[int | None, int | None]:
+        return (
+            None if self.amount is None else positive_amount(self.amount, "amount"),
+            None if self.fee is None else unsigned_amount(self.fee, "fee"),
+        )
+
+
+class Settling(Strict, kw_only=True):
+    moved: Annotated[bool, Meta(description="Whether the provider took, or repaid, the money")]
+    reason: Reason
+
+
+class _Query(PageQuery, kw_only=True):
+    to: Name | None = None
+    reference: Annotated[Label | None, Meta(description="The payment's")] = None
+    stuck: Annotated[bool, Meta(description="Only those that wait for an operator")] = False
+
+    def search(self, state: str | None) -> Search:
+        return Search(state, self.to and parse_name(self.to, "to"), self.reference, self.stuck)
+
+
+class PaymentsQuery(_Query, kw_only=True):
+    state: PaymentState | None = None
+
+
+class RefundsQuery(_Query, kw_only=True):
+    state: RefundState | None = None
+
+
+@routes.add("POST", "/v1/payments", key="required")
+async def create_payment(call: Call, body: NewPayment) -> Payment:
+    """Charge a payment method. It answers once the payment is stored, whatever its state."""
+    amount, fee = positive_amount(body.amount, "amount"), unsigned_amount(body.fee, "fee")
+    if fee > amount:
+        raise invalid("fee must not be more than amount")
+    asked = charging.NewPayment(
+        amount=amount,
+        currency=parse_currency(body.currency, "currency"),
+        payee=parse_name(body.to, "to"),
+        fee=fee,
+        payment_method=parse_text(body.payment_method, "payment_method"),
+        is_manual=body.capture == "manual",
+        provider=_text(body.provider, "provider"),
+        customer=_text(body.customer, "customer"),
+        reference=_text(body.reference, "reference"),
+    )
+    answer = charging.create(call.books, call.door.providers, call.caller, call.key, asked)
+    return payment_of(await answered(call, answer))
+
+
+@routes.add("GET", "/v1/payments")
+async def list_payments(call: Call, query: PaymentsQuery) -> views.Page[Payment]:
+    """List payments, newest first."""
+    search = query.search(query.state)
+    page = await records.find(call.books, call.caller, records.Payment, search, query.paging)
+    return views.page_of(page, payment_of)
+
+
+@routes.add("GET", "/v1/payments/{id}")
+async def get_payment(call: Call, id: str) -> Payment:
+    """Read a payment, with its refunds, its disputes and its history."""
+    payment, history = await records.get_payment(call.books, call.caller, id)
+    refunds = await records.refunds_of(call.books, id)
+    return replace(
+        payment_of(payment),
+        refunded=views.shown(sum(it.amount for it in refunds if it.state == "succeeded")),
+        refunds=[refund_of(it) for it in refunds],
+        disputes=views.shown(await records.disputes_of(call.books, id)),
+        history=history,
+    )
+
+
+@routes.add("POST", "/v1/payments/{id}/capture", key="required")
+async def capture_payment(call: Call, id: str, body: PaymentPart) -> Payment:
+    """Capture an authorised payment, once, in full or in part. The rest is let go."""
+    asked = charging.CapturePayment(id, *body.parsed())
+    answer = charging.end(call.books, call.door.providers, call.caller, call.key, asked)
+    return payment_of(await answered(call, answer))
+
+
+@routes.add("POST", "/v1/payments/{id}/cancel", key="required")
+async def cancel_payment(call: Call, id: str) -> Payment:
+    """Let go of an authorised payment."""
+    asked = charging.CancelPayment(id)
+    answer = charging.end(call.books, call.door.providers, call.caller, call.key, asked)
+    return payment_of(await answered(call, answer))
+
+
+@routes.add("POST", "/v1/payments/{id}/settle")
+async def settle_payment(call: Call, id: str, body: Settling) -> Payment:
+    """Say what became of a stuck payment."""
+    return payment_of(await answered(call, _settled(call, records.Payment, id, body)))
+
+
+@routes.add("POST", "/v1/payments/{id}/refunds", key="required")
+async def refund_payment(call: Call, id: str, body: PaymentPart) -> Refund:
+    """Refund a captured payment, in full or in part."""
+    asked = refunding.NewRefund(id, *body.parsed())
+    answer = refunding.create(call.books, call.door.providers, call.caller, call.key, asked)
+    return refund_of(await answered(call, answer))
+
+
+@routes.add("GET", "/v1/refunds")
+async def list_refunds(call: Call, query: RefundsQuery) -> views.Page[Refund]:
+    """List refunds of payments, newest first."""
+    search = query.search(query.state)
+    page = await records.find(call.books, call.caller, records.Refund, search, query.paging)
+    return views.page_of(page, refund_of)
+
+
+@routes.add("GET", "/v1/refunds/{id}")
+async def get_refund(call: Call, id: str) -> Refund:
+    """Read a refund, with its history."""
+    refund, history = await records.get_refund(call.books, call.caller, id)
+    return replace(refund_of(refund), history=history)
+
+
+@routes.add("POST", "/v1/refunds/{id}/settle")
+async def settle_refund(call: Call, id: str, body: Settling) -> Refund:
+    """Say what became of a stuck refund."""
+    return refund_of(await answered(call, _settled(call, records.Refund, id, body)))
+
+
+async def _settled(
+    call: Call, shape: type[records.Record], id: str, body: Settling
+) -> Answer[records.Record]:
+    noun: rulings.Noun = "payment" if shape is records.Payment else "refund"
+    asked = rulings.Settlement(noun, id, body.moved, parse_reason(body.reason, "reason"))
+    return await rulings.settle(
+        call.books, call.door.providers, call.caller, call.key, asked, shape
+    )
+
+
+def _text(text: str | None, field: str) -> str | None:
+    return None if text is None else parse_text(text, field)

@@ -1,0 +1,153 @@
+"""Payments: payouts"""
+
+from collections.abc import AsyncGenerator
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from bahi.api import views
+from bahi.api.decoding import (
+    Amount,
+    CurrencyCode,
+    Name,
+    PageQuery,
+    Reason,
+    Strict,
+    positive_amount,
+    unsigned_amount,
+)
+from bahi.api.routes.balances import Statement, statement_of
+from bahi.api.routing import Call, Document, Routes
+from bahi.api.spreadsheets import CSV, encoded, inert
+from bahi.api.writes import answered
+from bahi.books import chart
+from bahi.books.paging import MAX_PAGE_ROWS, Paging
+from bahi.domain.accounts import parse_name
+from bahi.domain.errors import invalid
+from bahi.domain.money import format_amount, parse_currency
+from bahi.domain.text import parse_reason
+from bahi.payments import payouts
+from bahi.payments.payouts import Payout, PayoutRun, PayoutState, RunState
+
+routes = Routes()
+
+_Account = Annotated[Name | None, Meta(description="The sandbox has its own")]
+
+
+class NewPayoutRun(Strict, kw_only=True):
+    prefix: Annotated[Name, Meta(description="The sellers: liabilities under it")]
+    currency: CurrencyCode
+    minimum: Annotated[Amount, Meta(description="A smaller balance waits")] = 1
+    clearing: _Account = None
+    bank: _Account = None
+    suspense: _Account = None
+
+
+class RunConfirmation(Strict, kw_only=True):
+    total: Annotated[Amount | None, Meta(description="The bank's, which must be the run's")] = None
+
+
+class PayoutReturn(Strict, kw_only=True):
+    reason: Reason
+
+
+class RunsQuery(PageQuery, kw_only=True):
+    state: RunState | None = None
+
+
+class PayoutsQuery(PageQuery, kw_only=True):
+    state: PayoutState | None = None
+    account: Name | None = None
+    format: Annotated[Literal["json", "csv"], Meta(description="csv has them all")] = "json"
+
+
+@routes.add("POST", "/v1/payout-runs", key="required")
+async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
+    """Pay each seller its available balance. Read the run back until it is no longer `paying`."""
+    asked = payouts.NewRun(
+        prefix=parse_name(body.prefix, "prefix"),
+        currency=parse_currency(body.currency, "currency"),
+        minimum=positive_amount(body.minimum, "minimum"),
+        clearing=_account(body.clearing, "clearing"),
+        bank=_account(body.bank, "bank"),
+        suspense=_account(body.suspense, "suspense"),
+    )
+    answer = payouts.start(call.books, call.caller, call.key, asked)
+    return views.shown(await answered(call, answer))
+
+
+@routes.add("GET", "/v1/payout-runs")
+async def list_payout_runs(call: Call, query: RunsQuery) -> views.Page[PayoutRun]:
+    """List the runs, newest first."""
+    page = await payouts.list_runs(call.books, call.caller, query.state, query.paging)
+    return views.page_of(page, views.shown)
+
+
+@routes.add("GET", "/v1/payout-runs/{id}")
+async def get_payout_run(call: Call, id: str) -> PayoutRun:
+    """Read a run, with its history."""
+    return views.shown(await payouts.get_run(call.books, call.caller, id))
+
+
+@routes.add("GET", "/v1/payout-runs/{id}/payouts", document_type=CSV)
+async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[Payout] | Document:
+    """List a run's payouts, by account. Those that are `paid` are what to send to the bank."""
+    account = _account(query.account, "account")
+    if query.format == "csv":
+        return Document(CSV, _csv(call, id, query.state, account))
+    page = await payouts.list_payouts(
+        call.books, call.caller, id, query.state, account, query.paging
+    )
+    return views.page_of(page, views.shown)
+
+
+@routes.add("POST", "/v1/payout-runs/{id}/confirm", key="required")
+async def confirm_payout_run(call: Call, id: str, body: RunConfirmation) -> PayoutRun:
+    """The bank has paid the run, so its total leaves clearing and the bank account."""
+    total = None if body.total is None else unsigned_amount(body.total, "total")
+    answer = payouts.confirm(call.books, call.caller, call.key, payouts.Confirmation(id, total))
+    return views.shown(await answered(call, answer))
+
+
+@routes.add("GET", "/v1/payouts/{id}")
+async def get_payout(call: Call, id: str) -> Payout:
+    """Read a payout."""
+    return views.shown(await payouts.get_payout(call.books, call.caller, id))
+
+
+@routes.add("GET", "/v1/payouts/{id}/entries")
+async def get_paid_entries(call: Call, id: str, query: PageQuery) -> Statement:
+    """Which entries did it pay? The seller's lines since its last payout, in recorded order."""
+    return statement_of(await payouts.lines_paid(call.books, call.caller, id, query.paging))
+
+
+@routes.add("POST", "/v1/payouts/{id}/return", key="required")
+async def return_payout(call: Call, id: str, body: PayoutReturn) -> Payout:
+    """The bank could not pay it, or has sent it back. It goes back to its seller."""
+    asked = payouts.Return(id, parse_reason(body.reason, "reason"))
+    answer = payouts.take_back(call.books, call.caller, call.key, asked)
+    return views.shown(await answered(call, answer))
+
+
+async def _csv(
+    call: Call, id: str, state: PayoutState | None, account: str | None
+) -> AsyncGenerator[bytes]:
+    run = await payouts.get_run(call.books, call.caller, id)
+    if run.state == "paying":  # At a bank, half a run must never pass for the whole.
+        raise invalid(f"{id} is still paying, so its list is not whole")
+    scale = (await chart.get_currency(call.books, run.currency)).scale
+    yield encoded([["payout", "account", "currency", "amount"]])
+    after = None
+    while True:
+        paging = Paging(MAX_PAGE_ROWS, after)
+        page = await payouts.list_payouts(call.books, call.caller, id, state, account, paging)
+        yield encoded(
+            [it.id, inert(it.account), it.currency, format_amount(it.amount, scale)]
+            for it in page.data
+        )
+        if not (after := page.next):
+            return
+
+
+def _account(name: str | None, field: str) -> str | None:
+    return None if name is None else parse_name(name, field)

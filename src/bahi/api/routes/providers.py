@@ -1,0 +1,79 @@
+"""Payments: providers"""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
+
+from bahi.api import views
+from bahi.api.bodies import SignedBody
+from bahi.api.decoding import CurrencyCode, Label, Name, Strict
+from bahi.api.routing import Call, Routes
+from bahi.domain.accounts import parse_name
+from bahi.domain.money import parse_currency
+from bahi.payments import messages, providers
+from bahi.payments.providers import Accounts, Setting
+
+routes = Routes()
+
+_MAX_CURRENCIES = 200
+_MAX_DELAY_SECONDS = 366 * 86_400
+
+
+class ProviderAccounts(Strict, kw_only=True):
+    receivable: Annotated[Name, Meta(description="What the provider owes us")]
+    fees: Annotated[Name, Meta(description="It takes each payment's `fee`")]
+    suspense: Annotated[Name, Meta(description="For money that its own account will not take")]
+
+
+class Provider(Strict, kw_only=True):
+    name: Label
+    kind: Literal["stripe", "sandbox"]
+    accounts: Annotated[dict[CurrencyCode, ProviderAccounts], Meta(max_length=_MAX_CURRENCIES)] = {}
+    available_after: Annotated[
+        int, Meta(ge=0, le=_MAX_DELAY_SECONDS, description="Seconds for which a sale is pending")
+    ] = 0
+
+
+class Received(Struct):
+    received: bool = True
+
+
+@routes.add("POST", "/v1/providers")
+async def set_provider(call: Call, body: Provider) -> Provider:
+    """Add a provider, or replace its settings. Its keys are in each server's environment."""
+    accounts = {
+        parse_currency(currency, "a key of accounts"): Accounts(
+            *(parse_name(name, f"an account in {currency}") for name in astuple(names))
+        )
+        for currency, names in body.accounts.items()
+    }
+    setting = Setting(body.kind, accounts, body.available_after)
+    call.replayed = await providers.set_provider(
+        call.books, call.caller, call.key, body.name, setting
+    )
+    return body
+
+
+@routes.add("GET", "/v1/providers")
+async def list_providers(call: Call) -> views.Page[Provider]:
+    """List the providers."""
+    settings = await providers.list_all(call.books, call.caller)
+    return views.Page([_provider(name, it) for name, it in settings.items()], None)
+
+
+@routes.add("POST", "/v1/providers/{id}/webhook", public=True)
+async def receive_webhook(call: Call, id: str, body: SignedBody) -> Received:
+    """Where a provider sends its events. Its signature takes the place of an API key."""
+    await messages.receive(call.books, call.door.providers, id, body.content, body.headers)
+    return Received()
+
+
+def _provider(name: str, setting: Setting) -> Provider:
+    accounts = {
+        currency: ProviderAccounts(receivable=it.receivable, fees=it.fees, suspense=it.suspense)
+        for currency, it in setting.accounts.items()
+    }
+    return Provider(
+        name=name, kind=setting.kind, accounts=accounts, available_after=setting.available_after
+    )

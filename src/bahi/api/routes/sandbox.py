@@ -1,0 +1,98 @@
+"""Payments: the sandbox"""
+
+from collections.abc import AsyncGenerator
+from datetime import date
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from bahi.api import views
+from bahi.api.decoding import Amount, CurrencyCode, Label, PageQuery, Strict, positive_amount
+from bahi.api.routing import Call, Document, Routes
+from bahi.api.spreadsheets import CSV
+from bahi.domain.access import Role, require_every_account, require_role, require_template
+from bahi.domain.errors import Code, Refusal
+from bahi.domain.money import parse_currency
+from bahi.domain.text import parse_text
+from bahi.payments.sandbox import api, files
+from bahi.payments.sandbox.files import Settlement
+from bahi.payments.sandbox.world import Incident
+
+routes = Routes()
+
+_XML = "application/xml"
+
+
+class NewIncident(Strict, kw_only=True):
+    payment_id: Label
+    incident: Incident
+    amount: Annotated[Amount | None, Meta(description="Default: all that it could be")] = None
+
+
+class Happened(Struct):
+    payment_id: str
+    incident: Incident
+
+
+class NewSettlement(Strict, kw_only=True):
+    currency: CurrencyCode
+
+
+class ReportQuery(Strict, kw_only=True):
+    settlement: Label
+
+
+class BankStatementQuery(Strict, kw_only=True):
+    currency: CurrencyCode
+    day: Annotated[date | None, Meta(description="Default: today")] = None
+
+
+@routes.add("POST", "/v1/sandbox/incidents")
+async def cause_incident(call: Call, body: NewIncident) -> Happened:
+    """Have something happen at the simulated provider. The ledger learns of it by webhook."""
+    _admit(call, "service")
+    amount = None if body.amount is None else positive_amount(body.amount, "amount")
+    await api.happen(call.books, parse_text(body.payment_id, "payment_id"), body.incident, amount)
+    return Happened(body.payment_id, body.incident)
+
+
+@routes.add("POST", "/v1/sandbox/settlements")
+async def settle_sandbox(call: Call, body: NewSettlement) -> Settlement:
+    """Have the simulated provider pay its balance into the simulated bank."""
+    _admit(call, "service")
+    return views.shown(await files.settle(call.books, parse_currency(body.currency, "currency")))
+
+
+@routes.add("GET", "/v1/sandbox/settlements")
+async def list_sandbox_settlements(call: Call, query: PageQuery) -> views.Page[Settlement]:
+    """List what the simulated provider has paid out, newest first."""
+    _admit(call, "reader")
+    return views.page_of(await files.list_settlements(call.books, query.paging), views.shown)
+
+
+@routes.add("GET", "/v1/sandbox/report", document_type=CSV)
+async def get_sandbox_report(call: Call, query: ReportQuery) -> Document:
+    """A settlement's report, as Stripe writes it."""
+    _admit(call, "reader")
+    return Document(CSV, _whole(await files.report(call.books, query.settlement)))
+
+
+@routes.add("GET", "/v1/sandbox/bank-statement", document_type=_XML)
+async def get_sandbox_statement(call: Call, query: BankStatementQuery) -> Document:
+    """The simulated bank's statement of one day, as camt.053."""
+    _admit(call, "reader")
+    currency = parse_currency(query.currency, "currency")
+    return Document(_XML, _whole(await files.bank_statement(call.books, currency, query.day)))
+
+
+def _admit(call: Call, role: Role) -> None:
+    require_role(call.caller, role, "steering the sandbox")
+    require_every_account(call.caller, "the sandbox")
+    if role != "reader":
+        require_template(call.caller, None)
+    if not call.door.sandbox:
+        raise Refusal(Code.NOT_FOUND, "this server was not started with --sandbox")
+
+
+async def _whole(content: bytes) -> AsyncGenerator[bytes]:
+    yield content

@@ -1,0 +1,68 @@
+"""bahi sandbox"""
+
+import sys
+from collections.abc import Iterable
+from datetime import date
+
+from cyclopts import App
+
+from bahi.cli import output
+from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
+from bahi.client.sandbox import Settlement
+from bahi.payments.sandbox.world import Incident
+
+sandbox = App(name="sandbox", help="Steer the provider and the bank of `bahi serve --sandbox`.")
+
+
+@sandbox.command
+def incident(
+    payment_id: str, what: Incident, amount: str | None = None, /, *, remote: Remote = LOCAL
+) -> None:
+    """Have something happen to a payment at the provider. The ledger learns of it by webhook."""
+    currency = remote.client.payment(payment_id).currency
+    part = remote.amount(amount, currency) if amount else None
+    remote.client.sandbox_incident(payment_id, what, part)
+    print(f"It has happened. See `bahi payments show {payment_id}`.", file=sys.stderr)
+
+
+@sandbox.command
+def settle(currency: str, /, *, remote: Remote = LOCAL) -> None:
+    """Have the provider pay its balance into the bank."""
+    _show(remote, [remote.client.settle_sandbox(currency)])
+
+
+@sandbox.command
+def settlements(*, limit: int = 100, remote: Remote = LOCAL) -> None:
+    """List what the provider has paid out, newest first."""
+    _show(remote, output.first(remote.client.sandbox_settlements(), limit))
+
+
+@sandbox.command
+def report(settlement_id: str | None = None, /, *, remote: Remote = LOCAL) -> None:
+    """Print the provider's report of a settlement, or of the latest."""
+    known = (it.id for it in remote.client.sandbox_settlements())
+    if not (settlement_id := settlement_id or next(known, None)):
+        raise UsageError("the provider has paid nothing out: run `bahi sandbox settle`")
+    sys.stdout.write(remote.client.sandbox_report(settlement_id))
+
+
+@sandbox.command
+def statement(currency: str, /, *, day: date | None = None, remote: Remote = LOCAL) -> None:
+    """Print the bank's statement of today, or of another day."""
+    print(remote.client.sandbox_bank_statement(currency, day))
+
+
+def _show(remote: Remote, found: Iterable[Settlement]) -> None:
+    output.show_list(
+        remote,
+        found,
+        {
+            "Settlement": lambda it: it.id,
+            "When": lambda it: remote.time(it.settled_at),
+            "Lines": lambda it: f"{it.lines:,}",
+            "Currency": lambda it: it.currency,
+            "Fee": lambda it: remote.money(it.fee, it.currency),
+            "Net": lambda it: remote.money(it.gross - it.fee, it.currency),
+        },
+    )

@@ -1,0 +1,1 @@
+"""Payments through providers, with their refunds and disputes, and payouts to sellers."""

@@ -1,0 +1,179 @@
+"""What the sagas do to the books. Each act has a derived key, so any worker may repeat it."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bahi.books import chart, entries
+from bahi.books.ledger import Books
+from bahi.books.submitting import dry_run, submit
+from bahi.domain.access import LEDGER
+from bahi.domain.accounts import OWN_PREFIX, Terms, is_under
+from bahi.domain.commands import (
+    Announce,
+    Capture,
+    Command,
+    OpenAccount,
+    Post,
+    Request,
+    Submission,
+    Void,
+    make_request,
+)
+from bahi.domain.decide import Decision, Rejection, Verdict
+from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
+from bahi.domain.journal import Entry, Notice
+from bahi.domain.legs import Leg, Legs, mirrored, netted
+from bahi.domain.templating.accounts import opening
+from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
+
+_FORCING = replace(LEDGER, may_force=True)
+
+
+class Booked(Struct, frozen=True):
+    entry_id: str
+    in_suspense: bool = False
+
+
+def legs(currency: str, *amounts: tuple[str, int]) -> Legs:
+    return netted(Leg(account, amount, currency) for account, amount in amounts)
+
+
+def entry(kind: str, reference: str, postings: Legs, **metadata: object) -> Post:
+    said = {name: value for name, value in metadata.items() if value is not None}
+    return Post(postings, kind=kind, reference=reference, metadata=parse_document(said, "metadata"))
+
+
+async def hold(books: Books, id: str, post: Post) -> str | Refusal:
+    """It never lapses: only the provider's word, or an operator's, ends it."""
+    result = await _try(books, f"{id}:hold", replace(post, pending=True, expires_at=None))
+    return result if isinstance(result, Refusal) else result.id
+
+
+async def void(books: Books, id: str, hold_id: str) -> None:
+    await _try(books, f"{id}:void", Void(hold_id))  # It is refused only if it has ended.
+
+
+async def book(
+    books: Books, id: str, post: Post, *, hold_id: str | None = None, outside: str, suspense: str
+) -> Booked:
+    """Book money that has moved: from its hold, or else by force, or else to suspense.
+
+    Only the leg on `outside` is a fact. A refusal is final for its key, so each repeat takes the
+    same way down.
+    """
+    if hold_id:
+        capture = Capture(hold_id, legs=post.legs, metadata=post.metadata, force=True)
+        if isinstance(result := await _try(books, f"{id}:capture", capture), Entry):
+            return Booked(result.id)
+        await void(books, id, hold_id)
+        ended = (await entries.get_entry(books, LEDGER, hold_id)).hold
+        assert ended
+        # Someone may have posted the hold by hand, and that must not be booked again.
+        post = replace(post, legs=netted(post.legs + mirrored(ended.captured)))
+        if not post.legs:
+            return Booked(ended.ended_by or hold_id)
+    post = replace(post, force=True)
+    if isinstance(result := await _try(books, f"{id}:forced", post), Entry):
+        return Booked(result.id)
+    parked = [
+        leg if leg.account == outside else replace(leg, account=suspense) for leg in post.legs
+    ]
+    post = replace(post, legs=netted(parked), reason=result.detail)
+    return Booked(await insist(books, f"{id}:suspense", post), in_suspense=True)
+
+
+async def insist(books: Books, key: str, post: Post) -> str:
+    """Post what has no other way. While it would be refused, it waits and uses up no key."""
+    for attempt in itertools.count():
+        submission = Submission((request(f"{key}:{attempt}", post),))
+        [trial] = verdicts((await dry_run(books, submission)).decision)
+        if not isinstance(trial.result, Refusal):
+            result = await _try(books, f"{key}:{attempt}", post)
+            if isinstance(result, Entry):
+                return result.id
+        elif not trial.replayed:
+            raise trial.result
+    raise AssertionError
+
+
+async def post_all(books: Books, posts: dict[str, Post]) -> list[str | Refusal]:
+    """For each key, its entry's id or its final refusal."""
+    requests = tuple(request(key, post) for key, post in posts.items())
+    results = map(_outcome, verdicts(await submit(books, Submission(requests))))
+    return [result if isinstance(result, Refusal) else result.id for result in results]
+
+
+async def announce(books: Books, event: str, account: str | None, id: str, **more: str) -> None:
+    """Put it in the feed, once."""
+    notice = Notice(event, parse_document({"id": id, **more}, event), account)
+    await _insist_on(books, [request(f"{id}:{event}", Announce(notice))])
+
+
+async def terms_of(books: Books, name: str, currency: str) -> Terms:
+    """Of an account in that currency. One that the chart opens on first use is opened."""
+    if is_under(name, OWN_PREFIX):
+        raise invalid(f"names under {OWN_PREFIX} are the ledger's own")
+    buckets = await chart.find_buckets(books, name)
+    if not buckets and (pattern := books.chart.pattern_for(name)) and pattern.opens_on_first_use:
+        await open_missing(books, [opening(pattern, name)])
+        buckets = await chart.find_buckets(books, name)
+    if not buckets:
+        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}")
+    terms = buckets[0].account.terms
+    if terms.currency != currency:
+        detail = f"{name} is kept in {terms.currency}, not in {currency}"
+        raise Refusal(Code.CURRENCY_MISMATCH, detail)
+    return terms
+
+
+async def check_accounts(books: Books, names: Sequence[str], currency: str) -> None:
+    if len(set(names)) < len(names):
+        raise invalid(f"these must be different accounts: {', '.join(names)}")
+    for name in names:
+        await terms_of(books, name, currency)
+
+
+async def open_missing(books: Books, accounts: Iterable[OpenAccount]) -> None:
+    missing = [
+        it
+        for it in accounts
+        if it.name not in books.known_accounts and not await chart.find_buckets(books, it.name)
+    ]
+    if missing:
+        await _insist_on(books, [Request(account, LEDGER) for account in missing])
+
+
+def request(key: str, command: Command) -> Request:
+    return make_request(command, _FORCING, f"{RESERVED_KEY_PREFIX}{key}")
+
+
+def verdicts(decision: Decision) -> list[Verdict]:
+    assert not isinstance(decision, Rejection)
+    return decision
+
+
+async def _insist_on(books: Books, requests: list[Request]) -> None:
+    for verdict in verdicts(await submit(books, Submission(tuple(requests)))):
+        if isinstance(verdict.result, Refusal):
+            raise verdict.result
+
+
+async def _try(books: Books, key: str, command: Command) -> Entry | Refusal:
+    [verdict] = verdicts(await submit(books, Submission((request(key, command),))))
+    return _outcome(verdict)
+
+
+def _outcome(verdict: Verdict) -> Entry | Refusal:
+    """Only a refusal that has used up its key is an outcome."""
+    result = verdict.result
+    if isinstance(result, Refusal):
+        if result.code not in FINAL:
+            raise result
+        return result
+    assert isinstance(result, Entry)
+    if result.in_transit:
+        raise Fault(Code.UNAVAILABLE, f"{result.id} has not reached every shard")
+    return result

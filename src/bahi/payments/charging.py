@@ -1,0 +1,187 @@
+"""Callers' requests to make a payment, and to capture or cancel it."""
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from bahi.books import steps
+from bahi.books.ledger import Books
+from bahi.books.outside import NoAnswer
+from bahi.domain.access import LEDGER, Caller, require_accounts
+from bahi.domain.accounts import parse_name
+from bahi.domain.commands import OpenAccount
+from bahi.domain.errors import Code, Refusal, invalid, quoted, units
+from bahi.payments import booking, payment_steps, providers, records, requests
+from bahi.payments.providers import SANDBOX, Accounts, Providers, Setting
+from bahi.payments.records import Payment, fetch, new_id, record_of
+from bahi.payments.requests import SQL, Answer, Asked, Claim
+from bahi.payments.sandbox import accounts as sandbox_accounts
+
+PENDING_PREFIX = "pending"
+
+
+class NewPayment(Asked, frozen=True, tag="payment.requested"):
+    amount: int
+    currency: str
+    payee: str
+    fee: int
+    payment_method: str
+    is_manual: bool = False
+    provider: str | None = None
+    customer: str | None = None
+    reference: str | None = None
+
+
+class CapturePayment(Asked, frozen=True, tag="payment.capture_requested"):
+    payment_id: str
+    amount: int | None = None
+    fee: int | None = None
+
+
+class CancelPayment(Asked, frozen=True, tag="payment.cancel_requested"):
+    payment_id: str
+
+
+class _Plan(Struct, frozen=True):
+    provider: str
+    accounts: Accounts
+    pending: str | None
+    available_after: int
+
+
+async def create(
+    books: Books, adapters: Providers, caller: Caller, key: str | None, asked: NewPayment
+) -> Answer[Payment]:
+    require_accounts(caller, [asked.payee])
+    plan: _Plan | None = None
+
+    async def check() -> _Plan:
+        nonlocal plan
+        plan = plan or await _plan(books, adapters, asked)
+        return plan
+
+    async def carry_out(claim: Claim) -> Payment:
+        if plan or not await fetch(books, records.SQL["payment"], id=claim.id):
+            planned = await check()
+            await steps.write(
+                books,
+                SQL["add_payment"],
+                **(asdict(asked) | asdict(planned) | asdict(planned.accounts)),
+                id=claim.id,
+                intent=None if asked.is_manual else "capture",
+                by=caller.principal,
+            )
+        return await _driven(books, adapters, claim.id)
+
+    return await requests.answer_once(
+        books,
+        caller,
+        key,
+        asked,
+        id=new_id("pay"),
+        account=asked.payee,
+        check=check,
+        carry_out=carry_out,
+        shape=Payment,
+    )
+
+
+async def end(
+    books: Books,
+    adapters: Providers,
+    caller: Caller,
+    key: str | None,
+    asked: CapturePayment | CancelPayment,
+) -> Answer[Payment]:
+    """It may be asked for before the authorisation is known, and then follows that."""
+    payment, _ = await records.get_payment(books, caller, asked.payment_id)
+
+    async def check() -> None:
+        _ending(payment, asked, "")
+
+    async def carry_out(claim: Claim) -> Payment:
+        while True:
+            row = await records.payment_row(books, LEDGER, claim.id)
+            if row["intent_request"] == claim.request_id:
+                return await _driven(books, adapters, claim.id)
+            ending = _ending(record_of(row, Payment), asked, claim.request_id)
+            await steps.redirect(books, "payments", row, ending)
+
+    return await requests.answer_once(
+        books,
+        caller,
+        key,
+        asked,
+        id=payment.id,
+        account=payment.payee,
+        check=check,
+        carry_out=carry_out,
+        shape=Payment,
+    )
+
+
+def _ending(payment: Payment, asked: CapturePayment | CancelPayment, request_id: str) -> steps.Next:
+    if payment.intent or payment.step not in ("hold", "authorize", "check"):
+        fate = payment.state if payment.step in (None, "ripen", "release") else "being ended"
+        raise Refusal(Code.HOLD_ENDED, f"{payment.id} is already {fate}")
+    intent = "capture" if isinstance(asked, CapturePayment) else "cancel"
+    changes: dict[str, object] = {"intent": intent, "intent_request": request_id}
+    if payment.step == "check":
+        changes["step"] = intent
+    if isinstance(asked, CapturePayment):
+        amount = asked.amount or payment.amount
+        fee = payment_steps.fee_on(payment, amount) if asked.fee is None else asked.fee
+        if fee > amount:
+            raise invalid("fee must not be more than amount")
+        if fee > payment.fee or amount - fee > payment.amount - payment.fee:
+            raise Refusal(
+                Code.EXCEEDS_HOLD,
+                f"{payment.id} has {payment.amount - payment.fee} authorised for {payment.payee}, "
+                f"and a fee of {payment.fee} {units(payment.currency)}",
+            )
+        changes |= {"capture_amount": amount, "capture_fee": fee}
+    return steps.Next(f"a caller asked to {intent} it", changes)
+
+
+async def _driven(books: Books, adapters: Providers, id: str) -> Payment:
+    await requests.drive(books, payment_steps.saga(adapters), id)
+    return record_of(await records.payment_row(books, LEDGER, id), Payment)
+
+
+async def _plan(books: Books, adapters: Providers, asked: NewPayment) -> _Plan:
+    name, setting = _chosen(await providers.settings(books), asked)
+    try:
+        adapters.adapter(books, name)
+    except NoAnswer as cause:
+        raise Refusal(Code.UNAVAILABLE, f"{cause}; nothing happened") from None
+    payee = await booking.terms_of(books, asked.payee, asked.currency)
+    accounts = setting.accounts.get(asked.currency)
+    if accounts is None:
+        own = await sandbox_accounts.opened(books, asked.currency)
+        accounts = Accounts(own.receivable, own.fees, own.suspense)
+    if asked.payee in (accounts.receivable, accounts.suspense):
+        raise invalid(f"to must not be {asked.payee}, which is the provider's")
+    pending = None
+    if setting.available_after:
+        pending = parse_name(f"{PENDING_PREFIX}:{payee.name}", "the name of its pending account")
+        account = OpenAccount(pending, payee.type, payee.currency, payee.owner)
+        await booking.open_missing(books, [account])
+        await booking.terms_of(books, pending, asked.currency)
+    return _Plan(name, accounts, pending, setting.available_after)
+
+
+def _chosen(settings: dict[str, Setting], asked: NewPayment) -> tuple[str, Setting]:
+    if not settings:
+        raise invalid("this ledger has no provider: set one, or serve it with --sandbox")
+    if asked.provider and asked.provider not in settings:
+        raise invalid(f"there is no provider {quoted(asked.provider)}")
+    fit = [
+        (name, setting)
+        for name, setting in settings.items()
+        if asked.provider in (None, name)
+        and (name == SANDBOX or asked.currency in setting.accounts)
+    ]
+    if not fit:
+        raise invalid(f"{asked.provider or 'every provider'} lacks accounts in {asked.currency}")
+    if len(fit) > 1:
+        raise invalid(f"provider must name one of {', '.join(name for name, _ in fit)}")
+    return fit[0]

@@ -1,0 +1,42 @@
+"""Background work. Until a ledger has a provider or a payout run, it only looks for one."""
+
+from collections.abc import Awaitable, Callable
+from datetime import date, timedelta
+from functools import partial
+
+from bahi.books import steps
+from bahi.books.background import every, run_leased
+from bahi.books.ledger import Books, Ledger
+from bahi.domain.times import start_of_day
+from bahi.payments import messages, payment_steps, payout_steps, providers, refund_steps, rulings
+from bahi.payments.providers import Providers
+from bahi.payments.requests import SQL
+from bahi.storage import queries
+
+
+async def run_payments(ledger: Ledger, adapters: Providers) -> None:
+    sagas = [
+        payment_steps.saga(adapters),
+        refund_steps.saga(adapters),
+        messages.saga(adapters),
+        payout_steps.SAGA,
+    ]
+    jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
+        *((0.25, partial(steps.drive_due, steps=saga)) for saga in sagas),
+        *((5, partial(steps.measure, steps=saga)) for saga in sagas),
+        (1, rulings.Follower().catch_up),
+        (60, messages.forget_old),
+    ]
+
+    async def run_once_needed() -> None:
+        books = await ledger.books()
+        if await providers.settings(books) or await books.common.fetch(SQL["has_payout_runs"]):
+            await run_leased(ledger, "payments", jobs)
+
+    await every(1, run_once_needed)
+
+
+async def loose_ends(books: Books, day: date) -> list[str]:
+    end = start_of_day(day + timedelta(days=1), books.zone)
+    rows = await books.bulk.fetch(*queries.bind(SQL["loose_ends"], end=end))
+    return [f"{what}: {count}, such as {example}" for what, count, example in rows]

@@ -1,0 +1,257 @@
+"""Payout runs, as callers start them, read them and report what the bank did."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from bahi.books import statements, steps
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.books.statements import Mark, Statement
+from bahi.domain.access import LEDGER, Caller, require_accounts
+from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.money import Amount
+from bahi.payments import booking, providers, requests
+from bahi.payments.payout_steps import SAGA, SQL
+from bahi.payments.records import LAST_ID, fetch, found, new_id, record_of
+from bahi.payments.requests import Answer, Asked, Claim
+from bahi.payments.sandbox import accounts as sandbox_accounts
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+RunState = Literal["paying", "sent", "confirmed", "cleared"]
+PayoutState = Literal["planned", "paid", "skipped", "returning", "returned"]
+
+
+class PayoutRun(Struct, frozen=True):
+    id: str
+    state: RunState
+    prefix: str
+    currency: str
+    minimum: Amount
+    clearing: str
+    bank: str
+    suspense: str
+    paid: int
+    skipped: int
+    total: Amount
+    entry_id: str | None
+    created_at: datetime
+    created_by: str
+    stuck_at: datetime | None
+    history: list[steps.Note]
+
+
+class Payout(Struct, frozen=True):
+    id: str
+    run_id: str
+    account: str
+    state: PayoutState
+    currency: str
+    amount: Amount
+    reason: str | None
+    entry_id: str | None
+    return_entry_id: str | None
+
+
+class NewRun(Asked, frozen=True, tag="payout_run.requested"):
+    prefix: str
+    currency: str
+    minimum: int = 1
+    clearing: str | None = None
+    bank: str | None = None
+    suspense: str | None = None
+
+
+class Confirmation(Asked, frozen=True, tag="payout_run.confirmed"):
+    run_id: str
+    total: int | None = None
+
+
+class Return(Asked, frozen=True, tag="payout.return_reported"):
+    payout_id: str
+    reason: str
+
+
+async def start(books: Books, caller: Caller, key: str | None, asked: NewRun) -> Answer[PayoutRun]:
+    chosen = [asked.prefix, asked.clearing, asked.bank, asked.suspense]
+    require_accounts(caller, filter(None, chosen))
+
+    async def carry_out(claim: Claim) -> PayoutRun:
+        fields = asdict(asked) | await _accounts(books, asked)
+        await steps.write(books, SQL["add_run"], **fields, id=claim.id, by=caller.principal)
+        return await _driven(books, claim.id)
+
+    return await requests.answer_once(
+        books,
+        caller,
+        key,
+        asked,
+        id=new_id("run"),
+        account=None,
+        check=lambda: _accounts(books, asked),
+        carry_out=carry_out,
+        shape=PayoutRun,
+    )
+
+
+async def confirm(
+    books: Books, caller: Caller, key: str | None, asked: Confirmation
+) -> Answer[PayoutRun]:
+    first = await _run_to_change(books, caller, asked.run_id)
+
+    async def check(run: Row = first) -> None:
+        if run["state"] != "sent":
+            raise Refusal(Code.CONDITION_FAILED, f"{run['id']} is {run['state']}, and not sent")
+        if asked.total not in (None, run["total"]):
+            detail = f"{run['id']} comes to {run['total']} {units(run['currency'])}"
+            raise Refusal(Code.CONDITION_FAILED, detail)
+
+    async def carry_out(claim: Claim) -> PayoutRun:
+        while (run := await _run_row(books, LEDGER, claim.id))["confirmation"] != claim.request_id:
+            await check(run)
+            changes = {"state": "confirmed", "confirmation": claim.request_id}
+            note = f"{caller.principal} says that the bank has paid it"
+            await steps.redirect(books, SAGA.table, run, steps.Next(note, changes))
+        return await _driven(books, claim.id)
+
+    return await requests.answer_once(
+        books,
+        caller,
+        key,
+        asked,
+        id=asked.run_id,
+        account=None,
+        check=check,
+        carry_out=carry_out,
+        shape=PayoutRun,
+    )
+
+
+async def take_back(books: Books, caller: Caller, key: str | None, asked: Return) -> Answer[Payout]:
+    first = await _payout_row(books, caller, asked.payout_id)
+    first_run = await _run_to_change(books, caller, first["run_id"])
+
+    async def check(run: Row = first_run, payout: Row = first) -> None:
+        if payout["return_request"]:
+            raise Refusal(Code.ALREADY_REVERSED, f"{payout['id']} has been returned")
+        if payout["state"] != "paid" or run["state"] == "paying":
+            raise Refusal(Code.CONDITION_FAILED, f"{payout['id']} has not been sent to the bank")
+
+    async def carry_out(claim: Claim) -> Payout:
+        while True:
+            run = await _run_row(books, LEDGER, first["run_id"])
+            payout = await _payout_row(books, LEDGER, claim.id)
+            if payout["return_request"] == claim.request_id:
+                await requests.drive(books, SAGA, run["id"])
+                return await get_payout(books, LEDGER, claim.id)
+            await check(run, payout)
+            change = {"turn": run["turn"], "request_id": claim.request_id, "reason": asked.reason}
+            await steps.write(books, SQL["start_return"], **(dict(payout) | change))
+
+    return await requests.answer_once(
+        books,
+        caller,
+        key,
+        asked,
+        id=asked.payout_id,
+        account=first["account"],
+        check=check,
+        carry_out=carry_out,
+        shape=Payout,
+    )
+
+
+async def get_run(books: Books, caller: Caller, id: str) -> PayoutRun:
+    return _run_of(await _run_row(books, caller, id))
+
+
+async def list_runs(
+    books: Books, caller: Caller, state: RunState | None, paging: Paging
+) -> Page[PayoutRun]:
+    pager = Pager(books.id, paging, str, "payout runs", state)
+    statement = queries.bind(
+        SQL["runs"],
+        below=pager.place or LAST_ID,
+        state=state,
+        reach=caller.prefixes,
+        limit=pager.rows_to_fetch,
+    )
+    runs = [_run_of(row) for row in await books.bulk.fetch(*statement)]
+    return pager.page(runs, lambda run: run.id)
+
+
+async def get_payout(books: Books, caller: Caller, id: str) -> Payout:
+    return record_of(await _payout_row(books, caller, id), Payout)
+
+
+async def list_payouts(
+    books: Books,
+    caller: Caller,
+    run_id: str,
+    state: PayoutState | None,
+    account: str | None,
+    paging: Paging,
+) -> Page[Payout]:
+    run = await _run_row(books, caller, run_id)
+    pager = Pager(books.id, paging, str, "payouts", run_id, state, account)
+    statement = queries.bind(
+        SQL["payouts"],
+        run_id=run_id,
+        currency=run["currency"],
+        state=state,
+        account=account,
+        after=pager.place or "",
+        limit=pager.rows_to_fetch,
+    )
+    payouts = [record_of(row, Payout) for row in await books.bulk.fetch(*statement)]
+    return pager.page(payouts, lambda payout: payout.account)
+
+
+async def lines_paid(books: Books, caller: Caller, id: str, paging: Paging) -> Statement:
+    row = await _payout_row(books, caller, id)
+    start, end = Mark(row["opening"], row["after_seq"]), Mark(row["closing"], row["through_seq"])
+    return await statements.get_stretch(books, caller, row["account"], start, end, paging)
+
+
+async def _accounts(books: Books, asked: NewRun) -> dict[str, str]:
+    given = {"clearing": asked.clearing, "bank": asked.bank, "suspense": asked.suspense}
+    names = {role: name for role, name in given.items() if name}
+    if len(names) < len(given):
+        if providers.SANDBOX not in await providers.settings(books):
+            raise invalid("outside a sandbox, a run needs the accounts clearing, bank and suspense")
+        own = await sandbox_accounts.opened(books, asked.currency)
+        names = {"clearing": own.payouts, "bank": own.bank, "suspense": own.suspense} | names
+    await booking.check_accounts(books, list(names.values()), asked.currency)
+    return names
+
+
+async def _driven(books: Books, id: str) -> PayoutRun:
+    await requests.drive(books, SAGA, id)
+    return await get_run(books, LEDGER, id)
+
+
+def _run_of(row: Row) -> PayoutRun:
+    return msgspec.convert({**row, "history": steps.history_of(row)}, PayoutRun)
+
+
+async def _run_row(books: Books, caller: Caller, id: str) -> Row:
+    row = found(await fetch(books, SQL["run"], id=id), "payout run", id)
+    require_accounts(caller, [row["prefix"]])
+    return row
+
+
+async def _run_to_change(books: Books, caller: Caller, id: str) -> Row:
+    """Or a seller's own key could say that its payout came back."""
+    row = await _run_row(books, caller, id)
+    require_accounts(caller, [row["clearing"], row["bank"]])
+    return row
+
+
+async def _payout_row(books: Books, caller: Caller, id: str) -> Row:
+    row = found(await fetch(books, SQL["payout"], id=id), "payout", id)
+    require_accounts(caller, [row["account"]])
+    return row

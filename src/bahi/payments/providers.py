@@ -1,0 +1,124 @@
+"""Providers' settings, which are in the journal, and their adapters, whose secrets are not."""
+
+import os
+import re
+from hashlib import sha256
+from typing import Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from bahi.books import instructions
+from bahi.books.ledger import Books
+from bahi.books.outside import NoAnswer
+from bahi.books.sandbox import Sandbox
+from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.errors import invalid, quoted
+from bahi.domain.text import RESERVED_KEY_PREFIX
+from bahi.payments import booking, requests
+from bahi.payments.provider import Provider
+from bahi.storage.connections import StartupError
+
+SANDBOX = "sandbox"
+NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
+
+_ACTION = "provider.set"
+_OTHER_SCALES = {"ISK", "MGA", "UGX"}  # Stripe's minor units are not those of ISO 4217.
+
+
+class Accounts(Struct, frozen=True):
+    receivable: str  # What the provider owes us.
+    fees: str  # Our own, which we take from each payment.
+    suspense: str  # For money that has moved, and that its own account will not take.
+
+
+class Setting(Struct, frozen=True):
+    kind: Literal["stripe", "sandbox"]
+    accounts: dict[str, Accounts] = {}  # By currency.
+    available_after: int = 0  # Seconds.
+
+
+async def settings(books: Books) -> dict[str, Setting]:
+    return await instructions.settings(books, _ACTION, Setting)
+
+
+async def list_all(books: Books, caller: Caller) -> dict[str, Setting]:
+    require_every_account(caller, "reading providers")
+    return await settings(books)
+
+
+async def set_provider(
+    books: Books, caller: Caller, key: str | None, name: str, setting: Setting
+) -> bool:
+    """Whether that key had set it before."""
+    require_role(caller, "operator", "setting a provider")
+    require_every_account(caller, "setting a provider")
+    if not NAME.fullmatch(name):
+        raise invalid("name must be up to 40 small letters, digits and _, and start with a letter")
+    if (name == SANDBOX) != (setting.kind == SANDBOX):
+        raise invalid("only the provider named sandbox is of the kind sandbox")
+    if (name == SANDBOX) != (SANDBOX in await settings(books)):
+        raise invalid("a ledger has real providers, or has been served with --sandbox: never both")
+    if name != SANDBOX and not setting.accounts:
+        raise invalid("accounts must name those of at least one currency")
+    for currency, accounts in setting.accounts.items():
+        if setting.kind == "stripe" and currency in _OTHER_SCALES:
+            raise invalid(f"Stripe counts {currency} in other units than the ledger does")
+        names = [accounts.receivable, accounts.fees, accounts.suspense]
+        await booking.check_accounts(books, names, currency)
+    await requests.check_not_alone(books, caller, unless="settings")
+    it = instructions.instruction("settings", _ACTION, name, setting)
+    return await instructions.give(books, caller, it, key)
+
+
+async def mark_as_sandbox(books: Books) -> None:
+    """For good, so that made-up money and real money never meet in one ledger."""
+    known = await settings(books)
+    if real := known.keys() - {SANDBOX}:
+        raise StartupError(f"--sandbox is refused: this ledger has the real provider {min(real)}")
+    if not known:
+        it = instructions.instruction("settings", _ACTION, SANDBOX, Setting("sandbox"))
+        await instructions.give(books, LEDGER, it, f"{RESERVED_KEY_PREFIX}{SANDBOX}")
+
+
+def sandbox_webhook_secret(books: Books) -> str:
+    return "whsec_" + sha256(b"sandbox" + books.id).hexdigest()
+
+
+class Providers:
+    """One server's adapters. With a sandbox it has that one alone, and so reaches only loopback."""
+
+    def __init__(self, sandbox: Sandbox | None = None) -> None:
+        self._sandbox = sandbox
+        self._adapters: dict[str, Provider] = {}
+
+    async def aclose(self) -> None:
+        for adapter in self._adapters.values():
+            await adapter.aclose()
+
+    def adapter(self, books: Books, name: str) -> Provider:
+        if name not in self._adapters:
+            access = self._access(books, name)
+            from bahi.payments.stripe import Stripe  # Its library is large.
+
+            self._adapters[name] = Stripe(name, *access)
+        return self._adapters[name]
+
+    def _access(self, books: Books, name: str) -> tuple[str, str, str]:
+        if self._sandbox and name == SANDBOX:
+            url = f"{self._sandbox.url}/stripe"
+            return url, self._sandbox.secret, sandbox_webhook_secret(books)
+        if self._sandbox or name == SANDBOX:
+            how = "with" if self._sandbox else "without"
+            raise NoAnswer(f"a server {how} --sandbox cannot reach the provider {quoted(name)}")
+        # The URL has no default, and is no setting: only who holds the key says where it is sent.
+        variables = [
+            f"BAHI_PROVIDER_{name.upper()}_{it}" for it in ("URL", "KEY", "WEBHOOK_SECRET")
+        ]
+        if missing := [variable for variable in variables if not os.environ.get(variable)]:
+            raise NoAnswer(f"this server was started without {', '.join(missing)}")
+        url, key, webhook_secret = (os.environ[variable] for variable in variables)
+        parts = urlsplit(url)
+        if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "::1", "localhost"):
+            raise NoAnswer(f"{variables[0]} must start with https://, unless it is on loopback")
+        return url.rstrip("/"), key, webhook_secret

@@ -1,0 +1,169 @@
+"""Payments, refunds and disputes as they are stored, and who may read them."""
+
+import secrets
+import time
+from datetime import datetime
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books import steps
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.domain.access import Caller, require_accounts
+from bahi.domain.errors import Code, Refusal, quoted
+from bahi.domain.money import Amount
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.payments", "records")
+
+Record = TypeVar("Record", bound=Struct)
+
+PaymentState = Literal["created", "authorized", "captured", "failed", "cancelled", "unknown"]
+PaymentStep = Literal[
+    "hold", "authorize", "check", "capture", "cancel", "book", "void", "ripen", "release"
+]
+RefundState = Literal["created", "pending", "succeeded", "failed", "unknown"]
+RefundStep = Literal["hold", "send", "check", "book", "void", "undo"]
+DisputeState = Literal["open", "won", "lost", "closed"]
+
+LAST_ID = "~"
+
+
+class Payment(Struct, frozen=True):
+    id: str
+    provider: str
+    provider_id: str | None
+    state: PaymentState
+    step: PaymentStep | None
+    intent: Literal["capture", "cancel"] | None
+    intent_request: str | None
+    failure: str | None
+    currency: str
+    amount: int
+    fee: int
+    capture_amount: int
+    capture_fee: int
+    payment_method: str
+    customer: str | None
+    order_reference: str | None
+    payee: str
+    receivable: str
+    fees: str
+    suspense: str
+    pending: str | None
+    available_after: int
+    available_at: datetime | None
+    released: int | None
+    in_suspense: bool
+    hold_id: str | None
+    entry_id: str | None
+    created_at: datetime
+    created_by: str
+    stuck_at: datetime | None
+
+
+class Refund(Struct, frozen=True):
+    id: str
+    payment_id: str
+    provider_id: str | None
+    state: RefundState
+    step: RefundStep | None
+    failure: str | None
+    refusal: Code | None
+    currency: str
+    amount: int
+    fee: int
+    payer: str
+    reference: str
+    hold_id: str | None
+    entry_id: str | None
+    created_at: datetime
+    created_by: str
+    stuck_at: datetime | None
+
+
+class Dispute(Struct, frozen=True):
+    id: str
+    state: DisputeState
+    reason: str
+    amount: Amount
+    withdrawn: Amount
+
+
+class Search(Struct, frozen=True):
+    """Each field that is set adds the condition of its name in records.sql."""
+
+    state: str | None = None
+    payee: str | None = None
+    reference: str | None = None
+    stuck: bool = False
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{time.time_ns() // 10**6:011x}{secrets.token_hex(6)}"  # Sorts by age.
+
+
+def record_of(row: Row, shape: type[Record]) -> Record:
+    return msgspec.convert(dict(row), shape)
+
+
+async def fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
+    return await books.common.fetch(*queries.bind(sql, **parameters))
+
+
+async def payment_row(books: Books, caller: Caller, id: str) -> Row:
+    row = found(await fetch(books, SQL["payment"], id=id), "payment", id)
+    require_accounts(caller, [row["payee"]])
+    return row
+
+
+async def refund_row(books: Books, caller: Caller, id: str) -> Row:
+    row = found(await fetch(books, SQL["refund"], id=id), "refund", id)
+    require_accounts(caller, [row["payee"]])
+    return row
+
+
+async def get_payment(books: Books, caller: Caller, id: str) -> tuple[Payment, list[steps.Note]]:
+    row = await payment_row(books, caller, id)
+    return record_of(row, Payment), steps.history_of(row)
+
+
+async def get_refund(books: Books, caller: Caller, id: str) -> tuple[Refund, list[steps.Note]]:
+    row = await refund_row(books, caller, id)
+    return record_of(row, Refund), steps.history_of(row)
+
+
+async def refunds_of(books: Books, payment_id: str) -> list[Refund]:
+    return [record_of(row, Refund) for row in await fetch(books, SQL["refunds_of"], id=payment_id)]
+
+
+async def disputes_of(books: Books, payment_id: str) -> list[Dispute]:
+    rows = await fetch(books, SQL["disputes_of"], id=payment_id)
+    return [record_of(row, Dispute) for row in rows]
+
+
+async def find(
+    books: Books, caller: Caller, shape: type[Record], search: Search, paging: Paging
+) -> Page[Record]:
+    """Payments or refunds, newest first."""
+    table = "payments" if shape is Payment else "refunds"
+    pager = Pager(books.id, paging, str, table, search)
+    parameters = {**msgspec.structs.asdict(search), "reach": caller.prefixes}
+    pieces = [table, *(name for name, value in parameters.items() if value), "newest_first"]
+    statement = queries.bind(
+        "".join(SQL[piece] for piece in pieces),
+        below=pager.place or LAST_ID,
+        limit=pager.rows_to_fetch,
+        **parameters,
+    )
+    page = pager.page(await books.bulk.fetch(*statement), lambda row: row["id"])
+    return Page([record_of(row, shape) for row in page.data], page.next)
+
+
+def found(rows: list[Row], noun: str, id: str) -> Row:
+    if not rows:
+        raise Refusal(Code.NOT_FOUND, f"there is no {noun} {quoted(id)}")
+    return rows[0]

@@ -1,0 +1,122 @@
+"""A refund's saga. The bank may send one back after it has succeeded, and then it is undone.
+
+hold -> send -> check -> book -> undo
+                      -> void
+"""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from bahi.books.ledger import Books
+from bahi.books.outside import NoAnswer
+from bahi.books.steps import Again, Next, Steps
+from bahi.domain.access import LEDGER
+from bahi.domain.commands import Post
+from bahi.domain.errors import Refusal
+from bahi.domain.legs import mirrored
+from bahi.payments import booking, records
+from bahi.payments.payment_steps import entry_for
+from bahi.payments.provider import Declined, Provider, Repayment, make_once
+from bahi.payments.providers import Providers
+from bahi.payments.records import Payment, Refund, record_of
+from bahi.storage.connections import Row
+
+
+def saga(providers: Providers) -> Steps:
+    return Steps("refunds", "refund", partial(_step, providers))
+
+
+def after(refund: Refund, repayment: Repayment) -> Next | Again:
+    known: dict[str, object] = {"provider_id": repayment.id}
+    match repayment.status:
+        case "succeeded":
+            return Next("the provider has paid it", known | {"step": "book", "failure": None})
+        case "failed":
+            failed = {"step": "undo" if refund.entry_id else "void", "failure": repayment.failure}
+            return Next(f"it failed at the provider: {repayment.failure}", known | failed)
+    return Again("it is pending at the provider", known | {"step": "check", "state": "pending"})
+
+
+async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
+    refund = record_of(row, Refund)
+    payment, _ = await records.get_payment(books, LEDGER, refund.payment_id)
+    match refund.step:
+        case "hold":
+            outcome = await _hold(books, payment, refund)
+        case "book":
+            outcome = await _book(books, payment, refund)
+        case "void" | "undo":
+            outcome = await _give_back(books, payment, refund)
+        case _:
+            try:
+                return await _ask(providers.adapter(books, payment.provider), payment, refund)
+            except NoAnswer as silence:
+                return Again(str(silence), {"state": "unknown"})
+    if state := outcome.changes.get("state"):
+        event = f"refund.{state}"
+        await booking.announce(books, event, payment.payee, refund.id, payment_id=payment.id)
+    return outcome
+
+
+async def _hold(books: Books, payment: Payment, refund: Refund) -> Next:
+    held = await booking.hold(books, refund.id, _entry(payment, refund, refund.payer))
+    if isinstance(held, Refusal):
+        failed = {"step": None, "state": "failed", "refusal": held.code, "failure": held.detail}
+        return Next(f"the ledger refused it: {held.detail}", failed, wait=None)
+    return Next("its money is reserved", {"step": "send", "hold_id": held})
+
+
+async def _ask(provider: Provider, payment: Payment, refund: Refund) -> Next | Again:
+    if refund.provider_id:
+        return after(refund, await provider.repayment(refund.provider_id))
+    send = partial(provider.refund, payment, refund)
+    find = partial(provider.find_repayment, payment, refund)
+    try:
+        return after(refund, await make_once(provider, refund.created_at, send, find))
+    except Declined as declined:
+        failed = {"step": "void", "failure": str(declined)}
+        return Next(f"the provider declined it: {declined}", failed)
+
+
+async def _book(books: Books, payment: Payment, refund: Refund) -> Next:
+    booked = await booking.book(
+        books,
+        refund.id,
+        _entry(payment, refund, refund.payer),
+        hold_id=refund.hold_id,
+        outside=payment.receivable,
+        suspense=payment.suspense,
+    )
+    done = {"step": None, "state": "succeeded", "entry_id": booked.entry_id}
+    if booked.in_suspense:
+        note = "its accounts refused it, so it is in suspense"
+        return Next(note, done | {"payer": payment.suspense}, wait=None)
+    return Next("it is booked", done, wait=None)
+
+
+async def _give_back(books: Books, payment: Payment, refund: Refund) -> Next:
+    if refund.step == "undo":
+        # Never to the pending account, whose release may be over.
+        payer = payment.payee if refund.payer == payment.pending else refund.payer
+        post = _entry(payment, refund, payer)
+        await booking.book(
+            books,
+            f"{refund.id}:undo",
+            replace(post, kind="refund.failed", legs=mirrored(post.legs)),
+            outside=payment.receivable,
+            suspense=payment.suspense,
+        )
+    elif refund.hold_id:
+        await booking.void(books, refund.id, refund.hold_id)
+    return Next("its money is given back", {"step": None, "state": "failed"}, wait=None)
+
+
+def _entry(payment: Payment, refund: Refund, payer: str) -> Post:
+    legs = booking.legs(
+        refund.currency,
+        (payer, refund.amount - refund.fee),
+        (payer if payer == payment.suspense else payment.fees, refund.fee),
+        (payment.receivable, -refund.amount),
+    )
+    return entry_for(payment, "refund", refund.reference, legs)

@@ -1,0 +1,148 @@
+"""Callers' requests, each carried out once and always given its first answer.
+
+A notice in the journal claims the caller's key, so it is in the ledger's one namespace, and holds
+the ids that the request was given. All that follows is safe to repeat under those ids.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from hashlib import sha256
+from typing import Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books import proposals, steps
+from bahi.books.ledger import Books
+from bahi.books.submitting import submit
+from bahi.domain.access import Caller, require_role
+from bahi.domain.commands import Announce, Command, Request, Submission, Unfit, encode_command
+from bahi.domain.decide import Verdict
+from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
+from bahi.domain.journal import Matter, Notice
+from bahi.payments import booking
+from bahi.payments.records import fetch, new_id
+from bahi.storage import queries
+
+SQL = queries.load("bahi.payments", "payments")
+
+Result = TypeVar("Result")
+
+_DRIVE_SECONDS = 15
+_POLL_SECONDS = 0.05
+
+
+class Asked(Struct, frozen=True, omit_defaults=True, tag_field="event"):
+    """Its tag is its event in the feed. It is hashed into its key's fingerprint: never rename."""
+
+
+class Claim(Struct, frozen=True):
+    id: str  # Of what the request makes, or acts on.
+    request_id: str
+
+
+class Answer(Struct, Generic[Result], frozen=True):
+    result: Result
+    replayed: bool
+
+
+class Repeated(Refusal):
+    """The refusal that this key has had before."""
+
+
+async def answer_once(
+    books: Books,
+    caller: Caller,
+    key: str | None,
+    asked: Asked,
+    *,
+    id: str,
+    account: str | None,
+    check: Callable[[], Awaitable[object]],
+    carry_out: Callable[[Claim], Awaitable[Result]],
+    shape: type[Result],
+) -> Answer[Result]:
+    """`check` may refuse a new request. `carry_out` may have been begun by an earlier copy."""
+    require_role(caller, "service", "moving money")
+    if key is None:
+        raise invalid("the Idempotency-Key header is required")
+
+    async def notice() -> Command:
+        await check_not_alone(books, caller)
+        await check()
+        data = msgspec.json.encode(Claim(id, new_id("rq"))).decode()
+        return Announce(Notice(str(asked.__struct_config__.tag), data, account))
+
+    verdict = await decide_once(books, caller, key, asked, notice)
+    assert isinstance(verdict.result, Notice)
+    claim = msgspec.json.decode(verdict.result.data, type=Claim)
+    try:
+        kept = await _kept(books, claim) if verdict.replayed else None
+        kept = kept or await _keep(books, claim, carry_out)
+    except Fault as fault:
+        detail = f"{claim.id} may be under way; send the same key again"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    refusal, result = msgspec.json.decode(kept, type=tuple[Unfit | None, msgspec.Raw])
+    if refusal:
+        raise (Repeated if verdict.replayed else Refusal)(refusal.code, refusal.detail)
+    return Answer(msgspec.json.decode(result, type=shape), verdict.replayed)
+
+
+async def decide_once(
+    books: Books,
+    caller: Caller,
+    key: str | None,
+    asked: Asked,
+    command: Callable[[], Awaitable[Command]],
+) -> Verdict:
+    """The key is looked up before any refusal counts, and is tied to what the caller sent."""
+    try:
+        made = await command()
+    except Refusal as refusal:
+        made = Unfit(refusal.code, refusal.detail)
+    fingerprint = None if key is None else sha256(encode_command(asked)).digest()[:8]
+    submission = Submission((Request(made, caller, key, fingerprint),))
+    [verdict] = booking.verdicts(await submit(books, submission))
+    if isinstance(result := verdict.result, Refusal):
+        if verdict.replayed and result.code in FINAL:
+            raise Repeated(result.code, result.detail)
+        raise result
+    return verdict
+
+
+async def check_not_alone(books: Books, caller: Caller, unless: Matter | None = None) -> None:
+    """The ledger posts these entries in its own name, so the writer would let them pass."""
+    covers = (await proposals.get_policy(books)).covers if caller.is_operator else ()
+    if "entries" in covers and unless not in covers:
+        remedy = f"have it cover {unless} too" if unless else "use a service's key"
+        detail = f"an operator may not do this alone while the policy covers entries: {remedy}"
+        raise Refusal(Code.FORBIDDEN, detail)
+
+
+async def drive(books: Books, saga: steps.Steps, id: str) -> None:
+    """For as long as a caller should wait. A worker finishes whatever is left."""
+    with suppress(TimeoutError, Fault):
+        async with asyncio.timeout(_DRIVE_SECONDS):
+            await steps.drive(books, saga, id)
+            is_claimed = SQL["is_claimed"].replace("{table}", saga.table)
+            while await fetch(books, is_claimed, id=id):  # noqa: ASYNC110
+                await asyncio.sleep(_POLL_SECONDS)
+
+
+async def _kept(books: Books, claim: Claim) -> bytes | None:
+    rows = await fetch(books, SQL["first_answer"], id=claim.request_id)
+    return rows[0]["answer"] if rows else None
+
+
+async def _keep(
+    books: Books, claim: Claim, carry_out: Callable[[Claim], Awaitable[object]]
+) -> bytes:
+    try:
+        answer = msgspec.json.encode((None, await carry_out(claim)))
+    except Refusal as refusal:
+        if refusal.code not in FINAL:
+            raise
+        answer = msgspec.json.encode((Unfit(refusal.code, refusal.detail), None))
+    is_first = await steps.write(books, SQL["keep_answer"], id=claim.request_id, answer=answer)
+    return answer if is_first else await _kept(books, claim) or answer

@@ -1,0 +1,195 @@
+"""The simulated provider's HTTP API, with Stripe's rules for idempotency keys, and its faults."""
+
+import hmac
+import random
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from hashlib import sha256
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from bahi.books.background import run_leased
+from bahi.books.ledger import Books, Ledger
+from bahi.books.sandbox import Asked, Reply
+from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.payments import messages
+from bahi.payments.providers import SANDBOX, Providers, sandbox_webhook_secret
+from bahi.payments.sandbox import world
+from bahi.payments.sandbox.world import Incident, Intent, Rejected, Shown
+from bahi.storage import queries
+from bahi.storage.connections import Connection, Row
+
+SQL = queries.load("bahi.payments", "sandbox")
+
+_SERVER_ERROR = Rejected("server_error", 500, "api_error")
+# By payment method: what is sent in place of the first answers for each key. None: nothing.
+_FAULTS: dict[str, list[Rejected | None]] = {
+    "pm_lost_reply": [None],
+    "pm_flaky": [None, Rejected("rate_limit", 429), Rejected("idempotency_key_in_use", 409)],
+}
+
+_encode = msgspec.json.encode
+
+
+async def answer(ledger: Ledger, asked: Asked) -> Reply | None:
+    form = dict(parse_qsl(asked.body.decode() or asked.query))
+    path = asked.path.removeprefix("/v1/").split("/")
+    async with transaction(ledger.last_known) as connection:
+        try:
+            if asked.method == "GET":
+                return Reply(200, _encode(await _read(connection, path, form)))
+            return await _write(connection, asked, path, form)
+        except Rejected as rejected:
+            return _error(rejected)
+
+
+async def happen(books: Books, payment_id: str, incident: Incident, amount: int | None) -> None:
+    async with transaction(books) as connection:
+        rows = await _fetch(connection, "intents_of", payment_id=payment_id)
+        if not rows:
+            raise Refusal(Code.NOT_FOUND, f"the sandbox has no payment {quoted(payment_id)}")
+        intent = _intent_of(rows[0])
+        try:
+            world.happen(intent, incident, amount)
+        except Rejected as rejected:
+            raise invalid(f"that cannot happen to this payment now: {rejected}") from None
+        await _save(connection, intent)
+
+
+async def run_webhooks(ledger: Ledger, adapters: Providers) -> None:
+    await run_leased(ledger, "sandbox", [(0.25, partial(_send_webhooks, adapters))])
+
+
+async def _send_webhooks(adapters: Providers, books: Books) -> None:
+    """Each comes twice, and in any order."""
+    while events := await books.common.fetch(SQL["events"]):
+        for event in random.sample(events * 2, 2 * len(events)):
+            now, body = int(time.time()), event["body"]
+            secret = sandbox_webhook_secret(books).encode()
+            signature = hmac.new(secret, f"{now}.{body}".encode(), sha256).hexdigest()
+            headers = {"stripe-signature": f"t={now},v1={signature}"}
+            await messages.receive(books, adapters, SANDBOX, body.encode(), headers)
+        numbers = [event["number"] for event in events]
+        await books.common.fetch(*queries.bind(SQL["delivered"], numbers=numbers))
+
+
+@asynccontextmanager
+async def transaction(books: Books) -> AsyncIterator[Connection]:
+    async with books.common.session() as connection, connection.transaction():
+        yield connection
+
+
+async def _read(connection: Connection, path: list[str], form: dict[str, str]) -> Shown:
+    match path:
+        case ["payment_intents", "search"]:
+            [payment_id] = re.findall(r"metadata\['bahi_payment_id'\]:'(\w+)'", form["query"])
+            rows = await _fetch(connection, "intents_of", payment_id=payment_id)
+            found = [world.shown_intent(_intent_of(row)) for row in rows]
+            return {"object": "search_result", "data": found, "has_more": False}
+        case ["payment_intents", id]:
+            return world.shown_intent(await _load(connection, id))
+        case ["refunds"]:
+            intent = await _load(connection, form["payment_intent"])
+            found = [world.shown_refund(intent, it) for it in reversed(intent.refunds)]
+            return {"object": "list", "data": found, "has_more": False}
+        case ["refunds", id]:
+            intent = await _load(connection, id)
+            if found := [world.shown_refund(intent, it) for it in intent.refunds if it.id == id]:
+                return found[0]
+        case ["disputes", id]:
+            if (intent := await _load(connection, id)).dispute:
+                return world.shown_dispute(intent, intent.dispute)
+    raise Rejected("resource_missing", 404)
+
+
+async def _write(
+    connection: Connection, asked: Asked, path: list[str], form: dict[str, str]
+) -> Reply | None:
+    """The first result for a key is stored with what it did, and is given again, even a 500."""
+    key, request = asked.headers["idempotency-key"], _encode([path, sorted(form.items())])
+    await _fetch(connection, "lock", name=key)
+    intent = None
+    if path != ["payment_intents"]:
+        intent = await _load(connection, form.get("payment_intent") or path[1])
+    method = intent.method if intent else form["payment_method"]
+
+    kept = await _fetch(connection, "recall", key=key)
+    if not kept:
+        reply = _error(_SERVER_ERROR)
+        if method != "pm_never_answers":
+            done = await _act(connection, intent, path, form)
+            reply = reply if method == "pm_server_error" else done
+        first = {"request": request, "status": reply.status, "body": reply.body}
+        kept = await _fetch(connection, "remember", key=key, **first)
+    [row] = kept
+    if row["request"] != request:
+        raise Rejected("idempotency_key_reused", 400, "idempotency_error")
+    if row["asked"] <= len(faults := _FAULTS.get(method, [])):
+        fault = faults[row["asked"] - 1]
+        return fault and _error(fault)
+    return Reply(row["status"], row["body"], {"stripe-should-retry": "false"})
+
+
+async def _act(
+    connection: Connection, intent: Intent | None, path: list[str], form: dict[str, str]
+) -> Reply:
+    metadata = {
+        name[len("metadata[") : -1]: value
+        for name, value in form.items()
+        if name.startswith("metadata[")
+    }
+    amount = int(form.get("amount") or form.get("amount_to_capture") or 0)
+    shown = None
+    try:
+        if intent is None:
+            intent = world.create(amount, form["currency"], form["payment_method"], metadata)
+        elif path == ["refunds"]:
+            shown = world.shown_refund(intent, world.refund(intent, amount, metadata))
+        elif path[2:] == ["capture"]:
+            world.capture(intent, amount)
+        elif path[2:] == ["cancel"]:
+            world.cancel(intent)
+        else:
+            raise Rejected("resource_missing", 404)
+    except Rejected as rejected:
+        return _error(rejected)
+    await _save(connection, intent)
+    shown = shown or world.shown_intent(intent)
+    if intent.status == "requires_payment_method":
+        return _error(Rejected("card_declined", 402, "card_error"), payment_intent=shown)
+    return Reply(200, _encode(shown))
+
+
+async def _load(connection: Connection, id: str) -> Intent:
+    if rows := await _fetch(connection, "intent", id=world.intent_id_of(id)):
+        return _intent_of(rows[0])
+    raise Rejected("resource_missing", 404)
+
+
+async def _save(connection: Connection, intent: Intent) -> None:
+    events, intent.unsent = [_encode(event).decode() for event in intent.unsent], []
+    await _fetch(
+        connection,
+        "save",
+        id=intent.id,
+        payment_id=intent.metadata["bahi_payment_id"],
+        currency=intent.currency,
+        document=_encode(intent).decode(),
+        events=events,
+    )
+
+
+async def _fetch(connection: Connection, query: str, **parameters: object) -> list[Row]:
+    return await connection.fetch(*queries.bind(SQL[query], **parameters))
+
+
+def _intent_of(row: Row) -> Intent:
+    return msgspec.json.decode(row["document"], type=Intent)
+
+
+def _error(rejected: Rejected, **more: Shown) -> Reply:
+    return Reply(rejected.status, _encode({"error": rejected.error | more}))

@@ -1,0 +1,69 @@
+-- name: add_payment
+INSERT INTO payments (
+    id, provider, intent, currency, amount, fee, capture_amount, capture_fee, payment_method,
+    customer, order_reference, payee, receivable, fees, suspense, pending, available_after, created_by
+) VALUES (
+    $id, $provider, $intent, $currency, $amount, $fee, $amount, $fee, $payment_method,
+    $customer, $reference, $payee, $receivable, $fees, $suspense, $pending, $available_after, $by
+) ON CONFLICT DO NOTHING
+
+-- name: add_refund
+-- It takes the payment's turn, so what was worked out from its refunds still holds.
+WITH payment AS (
+    UPDATE payments SET turn = turn + 1, claimed_until = NULL
+    WHERE id = $payment_id AND turn = $turn RETURNING id, currency
+)
+INSERT INTO refunds (
+    id, payment_id, provider_id, step, currency, amount, fee, payer, reference, created_by
+)
+SELECT $id, id, $provider_id, $step, currency, $amount, $fee, $payer, $reference, $by FROM payment
+RETURNING id
+
+-- name: first_answer
+SELECT answer FROM first_answers WHERE request_id = $id
+
+-- name: keep_answer
+INSERT INTO first_answers VALUES ($id, $answer) ON CONFLICT DO NOTHING RETURNING answer
+
+-- name: is_claimed
+SELECT FROM {table} WHERE id = $id AND claimed_until > now()
+
+-- name: add_message
+INSERT INTO provider_messages (id, provider, subject, subject_id, payment_id)
+VALUES ($provider || ':' || $id, $provider, $subject, $subject_id, $payment_id)
+ON CONFLICT DO NOTHING
+
+-- name: forget_messages
+DELETE FROM provider_messages WHERE id = ANY (ARRAY(
+    SELECT id FROM provider_messages
+    WHERE due_at IS NULL AND received_at < now() - interval '1 day' LIMIT 10000
+))
+
+-- name: payment_at_provider
+SELECT * FROM payments WHERE provider_id = $provider_id AND provider = $provider
+
+-- name: note_dispute
+INSERT INTO disputes VALUES ($payment_id, $id, $state, $reason, $amount, $withdrawn, $seen_at)
+ON CONFLICT (payment_id, id) DO UPDATE
+SET state = $state, reason = $reason, amount = $amount, withdrawn = $withdrawn, seen_at = $seen_at
+WHERE disputes.seen_at < $seen_at
+
+-- name: has_payout_runs
+SELECT FROM payout_runs LIMIT 1
+
+-- name: loose_ends
+SELECT * FROM (
+    SELECT 'payments whose outcome is not booked', count(*), min(id) FROM payments
+    WHERE due_at IS NOT NULL AND created_at < $end AND state <> 'captured'
+      AND (step, state) <> ('check', 'authorized')
+    UNION ALL
+    SELECT 'refunds whose outcome is not booked', count(*), min(id) FROM refunds
+    WHERE due_at IS NOT NULL AND created_at < $end
+    UNION ALL
+    SELECT 'webhooks from providers that are not dealt with', count(*), min(id)
+    FROM provider_messages WHERE due_at IS NOT NULL AND received_at < $end
+    UNION ALL
+    SELECT 'payout runs that have not cleared', count(*), min(id) FROM payout_runs
+    WHERE state <> 'cleared' AND created_at < $end
+) AS _ (what, count, example)
+WHERE count > 0

@@ -1,0 +1,93 @@
+-- name: add_run
+INSERT INTO payout_runs (id, prefix, currency, minimum, clearing, bank, suspense, created_by)
+VALUES ($id, $prefix, $currency, $minimum, $clearing, $bank, $suspense, $by)
+ON CONFLICT DO NOTHING
+
+-- name: run
+SELECT * FROM payout_runs WHERE id = $id
+
+-- name: runs
+SELECT * FROM payout_runs
+WHERE id < $below AND ($state::text IS NULL OR state = $state) AND (cardinality($reach::text[]) = 0
+    OR EXISTS (SELECT FROM unnest($reach) AS reached WHERE starts_with(prefix || ':', reached || ':')))
+ORDER BY id DESC LIMIT $limit
+
+-- name: earlier_run
+SELECT id FROM payout_runs
+WHERE number < $number AND state <> 'cleared' AND state = 'paying' AND currency = $currency
+  AND (starts_with(prefix || ':', $prefix || ':') OR starts_with($prefix || ':', prefix || ':'))
+ORDER BY number LIMIT 1
+
+-- name: owed
+-- On a shard. The bounds are a prefix and the first name after all that are under it.
+SELECT name, currency, coalesce(overdraft_limit, 0) AS floor, last_seq,
+    credits - debits AS posted, credits - debits - pending_debits AS available,
+    type = 'liability' AND NOT (shared OR clearing) AND is_under(name, $prefix) AS is_seller
+FROM accounts
+WHERE shard = $shard AND name > $after AND name >= $prefix AND name < $prefix || ';'
+ORDER BY name LIMIT $limit
+
+-- name: plan
+-- Only in the run's present turn: a worker that was paused must add nothing to a finished run.
+INSERT INTO payouts (id, run_id, account, amount, floor, opening, after_seq, closing, through_seq)
+SELECT owed.id, run.id, owed.account, owed.amount, owed.floor,
+    coalesce(last.closing, 0), coalesce(last.through_seq, 0), owed.closing, owed.through_seq
+FROM payout_runs AS run,
+    unnest(
+        $ids::text[], $accounts::text[], $amounts::text[]::numeric[], $floors::text[]::numeric[],
+        $closings::text[]::numeric[], $seqs::bigint[]
+    ) AS owed (id, account, amount, floor, closing, through_seq)
+    LEFT JOIN LATERAL (
+        SELECT closing, through_seq FROM payouts
+        WHERE account = owed.account COLLATE "C" AND entry_id IS NOT NULL
+        ORDER BY through_seq DESC LIMIT 1
+    ) AS last ON true
+WHERE run.id = $run_id AND run.turn = $turn
+ON CONFLICT (run_id, account) DO NOTHING
+
+-- name: unposted
+SELECT * FROM payouts WHERE run_id = $run_id AND state IN ('planned', 'returning')
+ORDER BY account LIMIT $limit
+
+-- name: record
+WITH recorded AS (
+    UPDATE payouts
+    SET state = CASE WHEN made.entry_id IS NULL THEN 'skipped' ELSE 'paid' END,
+        entry_id = made.entry_id, reason = made.reason
+    FROM unnest($ids::text[], $entry_ids::text[], $reasons::text[]) AS made (id, entry_id, reason)
+    WHERE payouts.id = made.id COLLATE "C" AND state || '' = 'planned'
+    RETURNING payouts.entry_id, amount
+)
+UPDATE payout_runs
+SET (paid, skipped, total) = (
+    SELECT paid + count(entry_id), skipped + count(*) - count(entry_id),
+        total + coalesce(sum(amount) FILTER (WHERE entry_id IS NOT NULL), 0)
+    FROM recorded
+)
+WHERE id = $run_id
+
+-- name: start_return
+-- What comes back before the bank has confirmed never left it, and is no part of the run's total.
+WITH run AS (
+    UPDATE payout_runs
+    SET turn = turn + 1, due_at = now(), claimed_until = NULL,
+        total = total - CASE WHEN state = 'sent' THEN $amount::numeric ELSE 0 END
+    WHERE id = $run_id AND turn = $turn RETURNING state
+)
+UPDATE payouts
+SET state = 'returning', return_request = $request_id, reason = $reason,
+    left_the_bank = run.state <> 'sent'
+FROM run WHERE id = $id
+
+-- name: finish_return
+UPDATE payouts SET state = 'returned', return_entry_id = $entry_id WHERE id = $id
+
+-- name: payout
+SELECT payouts.*, currency FROM payouts JOIN payout_runs ON payout_runs.id = run_id
+WHERE payouts.id = $id
+
+-- name: payouts
+SELECT *, $currency::text AS currency FROM payouts
+WHERE run_id = $run_id AND account > $after AND ($state::text IS NULL OR state = $state)
+  AND ($account::text IS NULL OR account = $account)
+ORDER BY account LIMIT $limit

@@ -1,0 +1,35 @@
+-- name: payment
+SELECT * FROM payments WHERE id = $id
+
+-- name: refund
+SELECT refunds.*, payee FROM refunds JOIN payments ON payments.id = payment_id WHERE refunds.id = $id
+
+-- name: refunds_of
+SELECT * FROM refunds WHERE payment_id = $id ORDER BY id
+
+-- name: disputes_of
+SELECT * FROM disputes WHERE payment_id = $id ORDER BY id
+
+-- name: payments
+SELECT it.* FROM payments AS it WHERE it.id < $below
+
+-- name: refunds
+SELECT it.* FROM refunds AS it JOIN payments ON payments.id = payment_id WHERE it.id < $below
+
+-- name: state
+AND it.state = $state
+
+-- name: payee
+AND payee = $payee
+
+-- name: reference
+AND order_reference = $reference
+
+-- name: stuck
+AND it.stuck_at IS NOT NULL
+
+-- name: reach
+AND EXISTS (SELECT FROM unnest($reach::text[]) AS prefix WHERE starts_with(payee || ':', prefix || ':'))
+
+-- name: newest_first
+ORDER BY it.id DESC LIMIT $limit

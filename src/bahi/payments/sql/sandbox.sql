@@ -1,0 +1,74 @@
+-- name: lock
+SELECT pg_advisory_xact_lock(x'62616869'::integer, hashtext('sandbox ' || $name))
+
+-- name: intent
+SELECT document FROM sandbox_intents WHERE id = $id FOR UPDATE
+
+-- name: intents_of
+SELECT document FROM sandbox_intents WHERE payment_id = $payment_id FOR UPDATE
+
+-- name: save
+WITH intent AS (
+    INSERT INTO sandbox_intents VALUES ($id, $payment_id, $document::text::json)
+    ON CONFLICT (id) DO UPDATE SET document = excluded.document
+), transactions AS (
+    INSERT INTO sandbox_transactions (
+        id, category, source_id, refund_id, gross, fee, intent_id, payment_id, currency
+    )
+    SELECT it.*, $id, $payment_id, upper($currency)
+    FROM json_to_recordset($document::text::json -> 'transactions')
+        AS it (id text, category text, source_id text, refund_id text, gross numeric, fee numeric)
+    ON CONFLICT DO NOTHING
+)
+INSERT INTO sandbox_events (body) SELECT unnest($events::text[])
+
+-- name: recall
+-- As Stripe may, it forgets a key after a day.
+UPDATE sandbox_keys SET asked = asked + 1
+WHERE key = $key AND created_at > now() - interval '24 hours'
+RETURNING *
+
+-- name: remember
+INSERT INTO sandbox_keys (key, request, status, body) VALUES ($key, $request, $status, $body)
+ON CONFLICT (key) DO UPDATE
+SET request = $request, status = $status, body = $body, asked = 1, created_at = now()
+RETURNING *
+
+-- name: events
+SELECT number, body FROM sandbox_events ORDER BY number LIMIT 20
+
+-- name: delivered
+DELETE FROM sandbox_events WHERE number = ANY ($numbers)
+
+-- name: settle
+-- A balance that is not above 0 is carried forward.
+WITH unsettled AS (
+    SELECT id, gross - fee AS net FROM sandbox_transactions
+    WHERE settlement_id IS NULL AND currency = $currency
+)
+UPDATE sandbox_transactions SET settlement_id = $id, settled_at = now()
+WHERE id IN (SELECT id FROM unsettled) AND (SELECT sum(net) FROM unsettled) > 0
+
+-- name: settlements
+SELECT settlement_id AS id, currency, count(*) AS lines, sum(gross) AS gross, sum(fee) AS fee,
+    settled_at
+FROM sandbox_transactions
+WHERE settlement_id < $below AND ($id::text IS NULL OR settlement_id = $id)
+GROUP BY settlement_id, currency, settled_at ORDER BY settlement_id DESC LIMIT $limit
+
+-- name: report
+SELECT * FROM sandbox_transactions WHERE settlement_id = $id ORDER BY created_at, id
+
+-- name: bank_lines
+-- The provider's payouts to us, and ours to sellers once the bank is said to have made them.
+SELECT settlement_id AS reference, sum(gross - fee) AS amount, settled_at AS at, NULL AS entry_id,
+    'Payout from the sandbox provider' AS text
+FROM sandbox_transactions WHERE currency = $currency AND settlement_id IS NOT NULL
+GROUP BY settlement_id, settled_at
+UNION ALL
+SELECT id, -total, NULL, entry_id, 'Payouts to sellers' FROM payout_runs
+WHERE bank = $bank AND entry_id IS NOT NULL
+UNION ALL
+SELECT payouts.id, amount, NULL, return_entry_id, 'Returned payout'
+FROM payouts JOIN payout_runs ON payout_runs.id = run_id
+WHERE bank = $bank AND left_the_bank AND return_entry_id IS NOT NULL

@@ -1,0 +1,68 @@
+"""A marketplace on the sandbox's provider, and the comparison of its books with the provider's."""
+
+from collections import Counter
+
+from tests.support.bookkeeper import Bookkeeper
+from tests.support.servers import eventually
+
+RECEIVABLE, FEES, SUSPENSE = (f"sandbox:{it}:INR" for it in ("receivable", "fees", "suspense"))
+CLEARING, BANK = "sandbox:payouts:INR", "sandbox:bank:INR"
+
+_AT_WORK = """
+SELECT id FROM payments WHERE due_at < now() + interval '10 minutes'
+UNION ALL SELECT id FROM refunds WHERE due_at IS NOT NULL
+UNION ALL SELECT id FROM provider_messages WHERE due_at IS NOT NULL
+UNION ALL SELECT number::text FROM sandbox_events
+"""
+
+
+class Shop(Bookkeeper):
+    def __init__(self, url, database, **options):
+        super().__init__(url, **options)
+        self.database = database
+
+    def sell(self, seller, amount=10_000, method="pm_ok", fee=1000, **options):
+        return self.create_payment(amount, "INR", seller, method, fee=fee, **options)
+
+    def becomes(self, payment, state):
+        eventually(lambda: self.payment(payment.id).state == state, 60)
+        return self.payment(payment.id)
+
+    def refund_becomes(self, refund, state):
+        eventually(lambda: self.payment_refund(refund.id).state == state, 60)
+        return self.payment_refund(refund.id)
+
+    def comes_to_rest(self):
+        eventually(lambda: not self.database.query(_AT_WORK), 120)
+
+    def has_waited_ten_minutes(self, table, id):
+        self.database.query(
+            f"UPDATE {table} SET waiting_since = now() - interval '10 minutes', due_at = now() "
+            "WHERE id = $1",
+            id,
+        )
+
+    def at_provider(self, payment):
+        """What the provider has taken from the card, and given back to it."""
+        sql = "SELECT gross FROM sandbox_transactions WHERE payment_id = $1 ORDER BY id"
+        return [gross for [gross] in self.database.query(sql, payment.id)]
+
+    def agrees_with_provider(self):
+        """Payment by payment, and each was made there once at most."""
+        self.comes_to_rest()
+        theirs, ours = Counter(), Counter()
+        for id, gross in self.database.query("SELECT payment_id, gross FROM sandbox_transactions"):
+            theirs[id] += gross
+        for line in self.statement(RECEIVABLE).lines:
+            if id := (line.metadata or {}).get("payment_id"):
+                ours[id] += line.amount
+        assert ours == theirs
+
+        intents = self.database.query(
+            "SELECT payment_id, document ->> 'status' FROM sandbox_intents"
+        )
+        assert len(dict(intents)) == len(intents)
+        authorised = {it.id: it.amount for it in self.payments(state="authorized")}
+        assert {id for id, status in intents if status == "requires_capture"} == set(authorised)
+        held = self.balance(RECEIVABLE)
+        assert (held.pending_debits, held.pending_credits) == (sum(authorised.values()), 0)

@@ -1,0 +1,154 @@
+"""Sellers' money is pending, then available, and then paid out."""
+
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from bahi.client import errors
+from tests.payments.shop import BANK, CLEARING, Shop
+from tests.support.bookkeeper import at_once, legs, unique
+from tests.support.servers import eventually
+
+
+@pytest.fixture
+def prefix():
+    return unique("sellers")
+
+
+@pytest.fixture
+def sellers(shop, prefix):
+    return [shop.open_account(f"{prefix}:{it}", "liability", "INR").name for it in "abc"]
+
+
+def pay_out(shop, prefix, **options):
+    run = shop.wait_for_payout_run(shop.start_payout_run(prefix, "INR", **options).id)
+    return run, {it.account: it for it in shop.payouts(run.id)}
+
+
+def test_a_sale_is_pending_until_its_delay_is_over_less_what_was_refunded(shop, prefix, sellers):
+    seller, pending = sellers[0], f"pending:{sellers[0]}"
+    shop.set_provider("sandbox", "sandbox", available_after=7 * 86_400)
+    payment = shop.sell(seller)
+    shop.set_provider("sandbox", "sandbox")
+    shop.refund_payment(payment.id, 2000)
+    assert (payment.available_at - payment.created_at).days == 7
+    assert (shop.posted(pending), shop.posted(seller)) == (7200, 0)
+    assert pay_out(shop, prefix)[1] == {}
+
+    shop.database.query("UPDATE payments SET due_at = now() WHERE id = $1", payment.id)
+    eventually(lambda: shop.posted(seller) == 7200)
+    shop.refund_payment(payment.id, 1000)
+    assert (shop.posted(pending), shop.posted(seller)) == (0, 6300)
+
+
+def test_a_run_pays_what_is_available_names_its_entries_and_carries_a_debt(shop, prefix, sellers):
+    a, b, c = sellers
+    sales = [shop.sell(a), shop.sell(a, 5000)]
+    shop.reserve(a, shop.bank, 500)
+    shop.pay(b, shop.bank, 2000)
+    shop.sell(c, 1050)
+
+    run, paid = pay_out(shop, prefix, minimum=100)
+    assert (run.state, run.total) == ("sent", 12_500)
+    assert {name: it.amount for name, it in paid.items()} == {a: 12_500}
+    lines = shop.paid_entries(paid[a].id).lines
+    assert [it.entry_id for it in lines] == [it.entry_id for it in sales]
+    assert (shop.available(a), shop.posted(b), shop.posted(c)) == (0, -2000, 50)
+
+    later = shop.sell(a, 1100)
+    shop.sell(b)
+    _, next_paid = pay_out(shop, prefix)
+    assert {name: it.amount for name, it in next_paid.items()} == {a: 100, b: 7000, c: 50}
+    lines = shop.paid_entries(next_paid[a].id).lines
+    assert [it.entry_id for it in lines] == [paid[a].entry_id, later.entry_id]
+
+
+def test_a_run_clears_when_the_bank_confirms_and_a_return_goes_to_its_seller(shop, prefix, sellers):
+    a, b, c = sellers
+    for seller in sellers:
+        shop.sell(seller)
+    before = shop.posted(CLEARING), shop.posted(BANK)
+
+    def changes():
+        return shop.posted(CLEARING) - before[0], shop.posted(BANK) - before[1]
+
+    run, paid = pay_out(shop, prefix)
+    assert changes() == (27_000, 0)
+    assert shop.return_payout(paid[a].id, "no such bank account").state == "returned"
+    with pytest.raises(errors.ConditionFailed, match="comes to 18000"):
+        shop.confirm_payout_run(run.id, 27_000)
+    assert shop.confirm_payout_run(run.id, 18_000).state == "cleared"
+    assert changes() == (0, -18_000)
+
+    shop.change_account(c, status="closed")
+    at_once([lambda it=it: shop.return_payout(paid[it].id, "sent back") for it in (b, c) * 3])
+    eventually(lambda: len(list(shop.payouts(run.id, state="returned"))) == 3)
+    assert (changes(), shop.posted(a), shop.posted(b), shop.posted(c)) == ((0, 0), 9000, 9000, 0)
+    with pytest.raises(errors.AlreadyReversed):
+        shop.return_payout(paid[b].id, "again")
+    with pytest.raises(errors.ConditionFailed):
+        shop.confirm_payout_run(run.id)
+
+
+def test_runs_at_once_pay_a_seller_once_and_pass_over_a_frozen_one(shop, prefix, sellers):
+    for seller in sellers:
+        shop.sell(seller)
+    shop.change_account(sellers[0], status="debits_frozen")
+    runs = [run for run, _ in at_once([lambda: pay_out(shop, prefix)] * 4)]
+
+    assert sorted(it.total for it in runs) == [0, 0, 0, 18_000]
+    assert [shop.posted(it) for it in sellers] == [9000, 0, 0]
+    [skipped] = shop.payouts(runs[0].id, state="skipped")
+    assert (skipped.account, "frozen" in skipped.reason) == (sellers[0], True)
+
+
+def test_a_seller_s_key_sees_its_payout_and_cannot_say_that_it_came_back(shop, prefix, sellers):
+    shop.sell(sellers[0])
+    run, paid = pay_out(shop, prefix)
+    own = shop.acting_as("service", prefixes=[sellers[0]])
+    assert (own.payout(paid[sellers[0]].id).amount, list(own.payout_runs())) == (9000, [])
+    with pytest.raises(errors.Forbidden):
+        own.return_payout(paid[sellers[0]].id, "pay me again")
+    with pytest.raises(errors.Forbidden):
+        list(own.payouts(run.id))
+
+
+@pytest.mark.timeout(600)
+def test_ten_thousand_sellers_are_each_paid_once_though_the_run_is_killed(serve, new_database):
+    server = serve(*new_database.flags, "--sandbox")
+    shop = Shop(server.url, new_database, deadline_s=60)
+    owed = {f"seller:{number}": 100 + number for number in range(10_000)}
+    names, bank = list(owed), shop.open("bank", "asset", shared=True)
+    for part in (names[:5000], names[5000:]):
+        shop.open_accounts([{"name": it, "type": "liability", "currency": "INR"} for it in part])
+        shop.post_batch([{"postings": legs({bank: owed[it], it: -owed[it]})} for it in part])
+
+    def start(key):
+        return shop.start_payout_run("seller", "INR", idempotency_key=key)
+
+    # Each kill comes when a batch has been posted, and the run does not know it.
+    recording = "SELECT pid FROM pg_stat_activity WHERE datname = $1 AND wait_event = 'advisory'"
+    new_database.execute(
+        "CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS "
+        "'BEGIN PERFORM pg_advisory_xact_lock_shared(NEW.amount::bigint); RETURN NEW; END';"
+        "CREATE TRIGGER wait BEFORE UPDATE ON payouts FOR EACH ROW "
+        "WHEN (NEW.amount IN (2100, 7100)) EXECUTE FUNCTION wait()"
+    )
+    with new_database.session() as gate, ThreadPoolExecutor(1) as thread:
+        gate.execute("SELECT pg_advisory_lock(2100), pg_advisory_lock(7100)")
+        asking = thread.submit(start, "friday")
+        for amount in (2100, 7100):
+            [[pid]] = eventually(lambda: new_database.query(recording, new_database.name), 200)
+            server.stop(signal.SIGKILL)
+            gate.query("SELECT pg_terminate_backend($1, 10000)", pid)
+            gate.query("SELECT pg_advisory_unlock($1::bigint)", amount)
+            server.start()
+    first, rerun = asking.result(), start("again")
+
+    assert start("friday").id == first.id
+    assert [shop.wait_for_payout_run(it.id).paid for it in (first, rerun)] == [10_000, 0]
+    assert {it.account: it.amount for it in shop.payouts(first.id)} == owed
+    assert sorted(-it.amount for it in shop.statement(CLEARING).lines) == sorted(owed.values())
+    assert {it.closing for it in shop.trial_balance("seller").rows} == {0}
+    new_database.audit()
