@@ -29,7 +29,7 @@ def say(progress: str) -> None:
 def main(
     *, only: Part | None = None, rounds: int = 3, chart: Path = Path("build/benchmark.svg")
 ) -> None:
-    """Measure Bahi. It takes about 35 minutes and 15 GB of disk, on a machine that is idle."""
+    """Measure Bahi. It takes about 45 minutes and 15 GB of disk, on a machine that is idle."""
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     results: list[Result] = []
