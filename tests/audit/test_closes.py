@@ -143,7 +143,7 @@ def test_a_close_after_a_reopening_is_a_new_one_and_the_old_is_kept(books, year,
     ids = [books.close_period(year.last).close.document.id, first.close.document.id]
     assert [(it.id, it.reopened) for it in books.closes()][:2] == [(ids[0], False), (ids[1], True)]
     assert [signed_balances(books, id)[wallet] for id in ids] == ["1.50", "1.00"]
-    assert verify(ids[1]).returncode == 0
+    assert "agreed with its books until it was reopened" in verify(ids[1]).stdout
 
     page = books.http.get("/v1/closes", params={"limit": 1}).json()
     assert (
@@ -257,6 +257,7 @@ def test_verifying_finds_a_changed_posting_file_manifest_or_key(
     pem = tmp_path / "other.pem"
     pem.write_bytes(stranger.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo))
     assert "not one of those that signed" in fault("--public-key", pem)
+    assert "bahi: cannot read" in verify(manifest.id, "--public-key", tmp_path / "none").stderr
 
 
 def test_verifying_finds_an_entry_that_was_moved_into_the_period(books, database, year, verify):
@@ -265,6 +266,19 @@ def test_verifying_finds_an_entry_that_was_moved_into_the_period(books, database
     books.deposit(books.wallet(), 1, effective_at=year.after, idempotency_key=key)
     moved = (
         f"UPDATE entries SET effective_at = effective_at - '{{}}1 s'::interval WHERE key = '{key}'"
+    )
+    with tampered(database, moved):
+        assert "is effective in the period, and came after its close" in verify(year.last).stdout
+
+
+def test_the_days_before_a_reopening_are_still_watched(books, database, year, verify):
+    books.close_period(year.last)
+    books.reopen_period(year.last, "a late file")
+    key = unique()
+    books.deposit(books.wallet(), 1, effective_at=year.during, idempotency_key=key)
+    assert verify(year.last).returncode == 0
+    moved = (
+        f"UPDATE entries SET effective_at = effective_at - '{{}}24 h'::interval WHERE key = '{key}'"
     )
     with tampered(database, moved):
         assert "is effective in the period, and came after its close" in verify(year.last).stdout

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from datetime import UTC, datetime
 from functools import partial
 from hashlib import sha256
@@ -38,7 +39,7 @@ from bahi.domain.templating.model import Chart
 from bahi.imports.items import Opening, equity_account
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique, wire
 from tests.support.charts import example_chart, order, with_commission
-from tests.support.servers import run_bahi
+from tests.support.servers import BAHI, environment, run_bahi
 
 EVERYTHING = ["entries", "reversals", "forced", "limits", "templates", "reopenings"]
 
@@ -372,6 +373,19 @@ def test_at_the_command_line_the_approver_sees_the_effect_first(staff, books, wa
     approval = ["proposals", "approve", id, "--hash", books.proposal(id).hash, "--json"]
     assert json.loads(bahi(staff.checker, *approval).stdout)[0]["status"] == "approved"
     assert books.posted(wallet) == 750
+
+
+def test_an_approval_is_shown_even_if_the_next_one_fails(staff, books, wallet):
+    ids = [proposed(partial(it.deposit, wallet, 1)) for it in (staff.maker, staff.checker)]
+    done = subprocess.run(
+        [*BAHI, "proposals", "approve", *ids],
+        input="y",
+        capture_output=True,
+        text=True,
+        env=environment(BAHI_URL=books.url, BAHI_API_KEY=staff.checker.api_key),
+    )
+    assert "another must approve" in done.stderr
+    assert books.proposal(ids[0]).entry_id in done.stdout
 
 
 def test_an_admin_who_is_left_alone_gets_a_second_from_the_server(new_books, new_database, serve):

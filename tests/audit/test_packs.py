@@ -115,6 +115,28 @@ def test_the_place_is_named(story, pack):
     assert said(story, pack) == "pack.json: its signature does not match what it says"
 
 
+def test_a_hidden_or_linked_file_or_another_close_is_an_addition(story, pack):
+    postings = pack / story.shard / "postings" / story.april
+    shutil.copy(postings, postings.with_name(".more.parquet"))
+    (pack / "shard-99").symlink_to(story.pack / story.shard)
+    Folder(pack).put("closes/pc_1/manifest.json", b"{}")
+    for name in ("/.more.parquet", f"shard-99/postings/{story.april}", "pc_1/manifest.json"):
+        assert f"{name} was added" in said(story, pack)
+
+
+def test_a_retired_key_cannot_sign_a_pack_for_the_holder_of_the_new_one(story, pack, tmp_path):
+    copy = story.evidence.copy(tmp_path)
+    latest, vault = tmp_path / "latest.pub", Folder(copy.folder)
+    latest.write_text(signing.public_pem(signing.rotate(copy.data, vault)))
+    shutil.copy(max(copy.folder.glob("keys/*")), pack / "keys")
+    [finding] = check_pack(pack, latest)
+    assert finding.detail == "pack.json is signed by a key that had been retired"
+
+    copy.audit(lambda it: export_pack(it, tmp_path / "new", None, date(2025, 4, 30)))
+    assert {it.level for it in check_pack(tmp_path / "new", latest)} == {"note"}
+    assert said(story, tmp_path / "new") == ""
+
+
 @pytest.mark.parametrize(
     ("lie", "found"),
     [

@@ -172,7 +172,7 @@ def test_a_proof_shows_no_neighbour_and_cannot_be_altered(books, evidence, publi
 
 
 def test_the_first_public_key_outlasts_a_rotation(books, evidence, public_key, tmp_path):
-    books.wallet(100)
+    entry = books.deposit(books.wallet(), 100)
     before = evidence.seal()[0]
     old = signing.signer(evidence.data, evidence.vault)
     assert evidence.bahi("audit", "rotate-key").returncode == 0
@@ -183,6 +183,10 @@ def test_the_first_public_key_outlasts_a_rotation(books, evidence, public_key, t
     latest.write_text(evidence.bahi("audit", "key", "--latest").stdout)
     assert latest.read_text() != public_key.read_text()
     assert evidence.findings(latest) == []
+    (tmp_path / "proof").write_text(json.dumps(books.proof(entry.id)))
+    for key in (public_key, latest):
+        done = run_bahi("audit", "check-proof", tmp_path / "proof", "--public-key", key)
+        assert ("a key older than yours" in done.stdout) == (key == latest)
     assert {path.stat().st_mode & 0o77 for path in (evidence.data / "keys").iterdir()} == {0}
 
     books.wallet(100)

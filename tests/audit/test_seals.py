@@ -209,6 +209,13 @@ def test_a_file_that_is_edited_to_match_the_database_is_named(story, copy):
         assert "the records in its files are not those that were sealed" in copy.faults()
 
 
+def test_a_copy_that_the_warehouse_would_count_twice_is_named(story, copy):
+    first = min(copy.folder.glob(f"shard-{story.shard}/postings/*"))
+    for name in ("more.parquet", f"{first.stem}.copy.parquet"):
+        first.with_name(name).write_bytes(first.read_bytes())
+        assert f"postings/{name} belongs to no seal" in copy.faults()
+
+
 def test_a_lost_garbled_or_stray_file_is_named(story, copy):
     first, second, _ = sorted(copy.folder.glob(f"shard-{story.shard}/postings/*"))
     first.rename(first.with_name("000000000009999.parquet"))

@@ -55,7 +55,7 @@ async def check_close(
         manifest = close_files.manifest_of(await asyncio.to_thread(verify))
         with await asyncio.to_thread(close_files.open_balances, auditor.vault, manifest) as file:
             ends = await _ends(auditor, manifest)
-            findings = await _intruders(close, manifest, ends)
+            findings = await _intruders(auditor, close, manifest, ends)
             if recompute:
                 findings += [it async for it in _differences(manifest, file, ends, progress)]
             return findings
@@ -77,18 +77,20 @@ async def _ends(auditor: Auditor, manifest: Manifest) -> _Ends:
     return ends
 
 
-async def _intruders(close: Close, manifest: Manifest, ends: _Ends) -> list[Finding]:
+async def _intruders(
+    auditor: Auditor, close: Close, manifest: Manifest, ends: _Ends
+) -> list[Finding]:
     findings = []
     for journal, end in ends:
         statement = queries.bind(SQL["intruder"], ends_at=manifest.ends_at, seq=end.seq)
-        [[seq]] = await journal.rows.fetch(*statement)
-        if seq:
-            detail = (
-                f"{close.id}: record {seq} is effective in the period, and came after its close"
-            )
-            findings.append(Finding(_CHECK, detail, journal.name, seq))
-    # Asked last, since a reopening comes before any entry that it lets in.
-    return findings if findings and await closes.stands(ends[0][0].rows, close) else []
+        for seq, effective_at in await journal.rows.fetch(*statement):
+            # Asked afterwards, since a reopening comes before any entry that it lets in.
+            day = effective_at.astimezone(auditor.zone).date()
+            closure = await closes.closure_of(ends[0][0].rows, day)
+            if closure and closure.closed_at <= close.closed_at:
+                detail = f"record {seq} is effective in the period, and came after its close"
+                findings.append(Finding(_CHECK, f"{close.id}: {detail}", journal.name, seq))
+    return findings
 
 
 async def _differences(

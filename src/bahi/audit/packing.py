@@ -72,7 +72,7 @@ def _write(
     every = [seal for seals in chains for seal in seals]
     for seal in every:
         draft.put(seal_name(seal.manifest.shard, seal.manifest.number), seal.signed.to_bytes())
-    names = vault.names(signing.KEYS)
+    names = vault.names(signing.KEYS)[: keys.index(signer.key) + 1]  # One may have come since.
     for close in closes:
         close_files.verified(auditor, close.id, None, None)
         names += [close_files.manifest_name(close.id), close_files.balances_name(close)]

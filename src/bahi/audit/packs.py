@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from bahi.audit import close_files, manifests, signing
+from bahi.audit.close_files import Manifest as Close
 from bahi.audit.findings import Finding, Progress, silently
 from bahi.audit.manifests import Chain, Seal
 from bahi.audit.signing import EvidenceError, Signed
@@ -67,7 +68,8 @@ def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> l
         raise EvidenceError(f"{pack} is not an audit pack: it has no {CONTENTS}")
     try:
         keys = signing.chain_of(signing.successions(folder), trusted)
-        contents = _read(folder, CONTENTS, keys, Pack)
+        contents = _read_contents(folder, keys)
+        closes = [_read_close(folder, keys, contents, id) for id in contents.closes]
     except EvidenceError as error:
         return [Finding("pack", str(error))]
 
@@ -75,7 +77,7 @@ def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> l
     period = contents.starts_at, contents.ends_at
     seals = [seal for chain in chains for seal in chain if is_carried(seal, *period)]
     if not findings:
-        findings += _check_for_strays(folder, chains, seals)
+        findings += _check_for_strays(folder, chains, seals, closes)
     advance = manifests.counter(seals, progress)
     for seal in seals:
         findings += sealed_files.check_files(folder, seal, advance)
@@ -85,10 +87,26 @@ def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> l
     earlier = sum(has_before(seal, contents.starts_at) for chain in chains for seal in chain)
     has_all_history = earlier == sum(has_before(seal, contents.starts_at) for seal in seals)
     try:
-        findings += _check_balances(folder, keys, contents, seals, has_all_history)
+        findings += _check_balances(folder, contents, seals, closes, has_all_history)
     except EvidenceError as error:
         findings.append(Finding("pack", str(error)))
     return [*_scope(contents, has_all_history), *findings]
+
+
+def _read_contents(folder: Vault, keys: list[str]) -> Pack:
+    """It pins every seal, so a retired key that has leaked can vouch for nothing in a pack."""
+    contents = _read(folder, CONTENTS, keys, Pack)
+    if signing.parse(folder.get(CONTENTS) or b"", Signed).key != keys[-1]:
+        raise EvidenceError(f"{CONTENTS} is signed by a key that had been retired")
+    return contents
+
+
+def _read_close(folder: Vault, keys: list[str], contents: Pack, id: str) -> Close:
+    close = _read(folder, close_files.manifest_name(id), keys, Close)
+    is_at_edge = close.ends_at in (contents.starts_at, contents.ends_at)
+    if (close.ledger, close.id) != (contents.ledger, id) or not is_at_edge:
+        raise EvidenceError(f"{close_files.manifest_name(id)} is the manifest of another close")
+    return close
 
 
 def _read(
@@ -116,17 +134,23 @@ def _check_chains(
     return chains, findings
 
 
-def _check_for_strays(folder: Vault, chains: list[list[Seal]], seals: list[Seal]) -> list[Finding]:
-    """A query over `shard-*/postings/*.parquet` would count them."""
+def _check_for_strays(
+    folder: Folder, chains: list[list[Seal]], seals: list[Seal], closes: list[Close]
+) -> list[Finding]:
+    """A query over `shard-*/postings/*.parquet` would count them, even if hidden or linked."""
     expected = {seal.file(table) for seal in seals for table in TABLES} | {
         seal_name(seal.manifest.shard, seal.manifest.number) for chain in chains for seal in chain
     }
-    names = [name for name in folder.names("") if name.startswith("shard-")]
-    return [Finding("pack", f"{name} was added") for name in names if name not in expected]
+    for close in closes:
+        expected |= {close_files.manifest_name(close.id), close_files.balances_name(close)}
+    names = {name for name in folder.names("") if name.startswith(("shard-", close_files.FOLDER))}
+    queried = folder.path.glob("shard-*/*/*.parquet")
+    names |= {path.relative_to(folder.path).as_posix() for path in queried}
+    return [Finding("pack", f"{name} was added") for name in sorted(names - expected)]
 
 
 def _check_balances(
-    folder: Vault, keys: list[str], contents: Pack, seals: list[Seal], has_all_history: bool
+    folder: Vault, contents: Pack, seals: list[Seal], closes: list[Close], has_all_history: bool
 ) -> list[Finding]:
     from bahi.audit import pack_balances, sealed_files
 
@@ -145,26 +169,19 @@ def _check_balances(
             Finding("pack", f"{account}: {problem}" if account else problem, account=account)
             for account, problem in balances.faults(has_all_history=has_all_history)
         ]
-        return findings + [
-            _check_close(folder, keys, contents, id, balances) for id in contents.closes
-        ]
+        return findings + [_check_close(folder, contents, close, balances) for close in closes]
 
 
-def _check_close(
-    folder: Vault, keys: list[str], contents: Pack, id: str, balances: "Balances"
-) -> Finding:
-    close = _read(folder, close_files.manifest_name(id), keys, close_files.Manifest)
-    edges = {contents.starts_at: "opening", contents.ends_at: "closing"}
-    if (close.ledger, close.id) != (contents.ledger, id) or close.ends_at not in edges:
-        raise EvidenceError(f"{close_files.manifest_name(id)} is the manifest of another close")
+def _check_close(folder: Vault, contents: Pack, close: Close, balances: "Balances") -> Finding:
+    edge = "closing" if close.ends_at == contents.ends_at else "opening"
     with close_files.open_balances(folder, close) as file:
-        count, first = balances.against_close(file, at_end=close.ends_at == contents.ends_at)
+        count, first = balances.against_close(file, at_end=edge == "closing")
     if not count:
-        detail = f"the {edges[close.ends_at]} balances are those that the close {id} signed"
+        detail = f"the {edge} balances are those that the close {close.id} signed"
         return Finding("pack", detail, level="note")
     detail = (
-        f"{count:,} {edges[close.ends_at]} balances, such as that of {first}, are not those that "
-        f"the close {id} signed: look for a reopening since"
+        f"{count:,} {edge} balances, such as that of {first}, are not those that "
+        f"the close {close.id} signed: look for a reopening since"
     )
     return Finding("pack", detail, account=first, level="warning")
 

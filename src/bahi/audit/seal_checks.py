@@ -12,7 +12,7 @@ from bahi.audit.manifests import Seal
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
 from bahi.storage.vault import Folder
-from bahi.storage.vault_layout import TABLES, folder_of, number_in
+from bahi.storage.vault_layout import TABLES, file_name, folder_of
 
 _RECORDS_NAMED = 10  # For each seal.
 
@@ -84,10 +84,11 @@ async def _check_chain(
         sealed = seals[-1].manifest.last_seq if seals else 0
         if pruned > sealed:
             problems.append(f"records {sealed + 1} to {pruned} were pruned, and no seal has them")
-        starts = {seal.manifest.first_seq for seal in seals} | {sealed + 1, None}
-        problems += [
-            f"{name} belongs to no seal" for name in files if number_in(name) not in starts
-        ]
+        starts = {seal.manifest.first_seq for seal in seals} | {sealed + 1}
+        expected = {file_name(shard, table, start) for table in TABLES for start in starts}
+        # A query over the warehouse would count them.
+        strays = [name for name in files if name.endswith(".parquet") and name not in expected]
+        problems += [f"{name} belongs to no seal" for name in strays]
     if seals:
         try:
             await check_not_restored(journal.rows, seals[-1])

@@ -1,7 +1,8 @@
 """The second principal's part: seeing what a proposal would do, and deciding it."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -59,7 +60,8 @@ async def approve(books: Books, caller: Caller, id: str, hash: str) -> ProposalS
         if not verdict.replayed:  # No record bears the approver's name.
             await actions.note(books, caller, "proposal.declined", id, refusal.detail)
     elif isinstance(command, IssueKey):
-        await books.keyring.activate(command, state.proposal.proposer)
+        with _once_decided(id, "its key may not work yet"):
+            await books.keyring.activate(command, state.proposal.proposer)
     elif isinstance(command, ApplyChart):
         await asyncio.sleep(LAYOUT_SECONDS)
     return await _decided(books, caller, state)
@@ -98,10 +100,17 @@ def _approved(state: ProposalState, approver: Caller) -> Request:
 
 
 async def _decided(books: Books, caller: Caller, state: ProposalState) -> ProposalState:
-    try:
+    with _once_decided(state.proposal.id, "could not be read back"):
         statement = queries.bind(proposals.SQL["decided"], seqs=[state.stamp.seq])
         await books.shards[state.shard].background.fetch(*statement)
         return await proposals.get_proposal(books, caller, state.proposal.id)
+
+
+@contextmanager
+def _once_decided(id: str, problem: str) -> Iterator[None]:
+    """From here on, no fault may say that nothing happened."""
+    try:
+        yield
     except Fault as fault:
-        detail = f"{state.proposal.id} is decided, but could not be read back; send this again"
+        detail = f"{id} is decided, but {problem}; send this again"
         raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault

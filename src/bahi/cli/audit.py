@@ -95,7 +95,7 @@ def check_proof(file: Path, /, *, public_key: Path) -> None:
     from bahi.audit import proofs, signing
 
     try:
-        signing.read_public_key(public_key)
+        trusted = signing.read_public_key(public_key)
         with file.open("rb") as opened:
             content = opened.read(_MAX_PROOF_BYTES + 1)
     except signing.EvidenceError as error:
@@ -115,6 +115,12 @@ def check_proof(file: Path, /, *, public_key: Path) -> None:
     )
     for line in proofs.lines_of(proof.record):
         print(output.printable(line))
+    keys = signing.chain_of(proof.keys)
+    if keys.index(proof.root.key) < keys.index(trusted):
+        print(
+            f"\nwarning: a key older than yours signed that seal. If it may have leaked, see that "
+            f"the seal has the root {root.root} in a pack that verifies."
+        )
 
 
 async def _check_vault(auditor: "Auditor") -> None:

@@ -104,26 +104,30 @@ def verify(
     local: Local = HERE,
 ) -> None:
     """Check a close's signature, and recompute its balances from the postings."""
-    from bahi.audit import close_checks
-    from bahi.books.closes import chosen
+    from bahi.audit import close_checks, signing
+    from bahi.books.closes import chosen, stands
     from bahi.domain.errors import Refusal
 
-    async def check(auditor: "Auditor") -> "tuple[str, list[Finding]]":
+    async def check(auditor: "Auditor") -> "tuple[str, list[Finding], bool]":
+        if public_key:
+            signing.read_public_key(public_key)  # A wrong file is no fault of the books.
         try:
             close = chosen(await close_checks.list_signed(auditor), id)
         except Refusal as refusal:
             raise UsageError(refusal.detail) from None
         with progress("Recomputing", "balances") as report:
-            return close.id, await close_checks.check_close(
-                auditor, close, public_key, progress=report
-            )
+            findings = await close_checks.check_close(auditor, close, public_key, progress=report)
+        return close.id, findings, await stands((await auditor.journals())[0].rows, close)
 
-    name, findings = local.audit(check)
+    name, findings, is_standing = local.audit(check)
     for finding in findings:
         print(output.printable(f"{finding.level}: {finding.detail}"))
     if any(finding.level == "fault" for finding in findings):
         sys.exit(1)
-    print(f"{name} is signed by the ledger, and agrees with its books.")
+    if is_standing:
+        print(f"{name} is signed by the ledger, and agrees with its books.")
+    else:
+        print(f"{name} is signed by the ledger, and agreed with its books until it was reopened.")
 
 
 def _show(remote: Remote, shown: Periods) -> None:

@@ -75,19 +75,14 @@ def approve(
         raise UsageError("name the proposals, or with --hash just one")
     hashes = {proposal_ids[0]: hash} if hash else _confirmed(remote, proposal_ids)
     decided = []
-    with progress("Approving", "proposals") as report:
-        for id, seen in hashes.items():
-            decided.append(remote.client.approve(id, seen))
-            report(len(decided), len(decided) / len(hashes))
-    output.show_list(
-        remote,
-        decided,
-        {
-            "Proposal": lambda it: it.id,
-            "Status": lambda it: it.status,
-            "Outcome": lambda it: it.entry_id or output.explained(it.why_not or ""),
-        },
-    )
+    try:
+        with progress("Approving", "proposals") as report:
+            for id, seen in hashes.items():
+                decided.append(remote.client.approve(id, seen))
+                report(len(decided), len(decided) / len(hashes))
+    finally:
+        if decided:  # Even if a later one fails, these are done.
+            _show_decided(remote, decided)
     if any(proposal.status != "approved" for proposal in decided):
         sys.exit(1)
 
@@ -137,6 +132,18 @@ def _confirmed(remote: Remote, ids: tuple[str, ...]) -> dict[str, str]:
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise UsageError("nothing was approved")
     return hashes
+
+
+def _show_decided(remote: Remote, decided: list[Proposal]) -> None:
+    output.show_list(
+        remote,
+        decided,
+        {
+            "Proposal": lambda it: it.id,
+            "Status": lambda it: it.status,
+            "Outcome": lambda it: it.entry_id or output.explained(it.why_not or ""),
+        },
+    )
 
 
 def _show_policy(remote: Remote, shown: Policy) -> None:

@@ -2,7 +2,9 @@
 SELECT recorded_at($seq)
 
 -- name: intruder
-SELECT min(seq + 0) FROM entries WHERE effective_at < $ends_at AND seq > $seq
+-- The earliest, since a reopening goes back from the period's end. No index may give the order.
+SELECT seq, effective_at FROM entries WHERE effective_at < $ends_at AND seq > $seq
+ORDER BY extract(epoch FROM effective_at), seq LIMIT 1
 
 -- name: balances
 -- These accounts as of the period's end and of the record `seq`. A checkpoint stands for an
