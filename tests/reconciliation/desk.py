@@ -70,9 +70,10 @@ class Desk:
     def receive(self, reference, amount, day=2):
         return self.post({self.cash: amount, self.seller: -amount}, reference, day)
 
-    def settle(self, reference, gross, fee, day=4):
+    def settle(self, reference, gross, fee, day=4, **options):
         amounts = {self.cash: gross - fee, self.fees: fee, self.receivable: -gross}
-        return self.post({name: it for name, it in amounts.items() if it}, reference, day)
+        moved = {name: it for name, it in amounts.items() if it}
+        return self.post(moved, reference, day, **options)
 
     def write(self, text):
         path = self.folder / unique("file")

@@ -192,3 +192,32 @@ def test_under_four_eyes_an_adjustment_or_a_ruling_waits_for_a_second(new_books,
     assert actions(books, rejected) == ["opened", "proposed", "refused"]
     for case in (approved, dismissed):
         assert any(it.approver and it.principal == "admin" for it in books.case(case.id).history)
+
+
+def test_items_stay_apart_after_one_of_them_is_parted_from_another(desk, books):
+    desk.with_provider().capture("pay_1", 500)
+    books.reconcile()
+    desk.report(charge("pay_1", 500))
+    [line] = books.recon_items(type="line")
+    books.unmatch(line.match, "another customer")
+    desk.capture("order_9", 500)
+    books.reconcile()
+    *_, other = books.recon_items(type="posting")
+    books.unmatch(books.match([line.id, other.id], "this one")[0].match, "nor this one")
+    assert desk.states("line") == ["ambiguous"]
+
+
+def test_a_dismissed_difference_that_is_brought_back_can_be_resolved(desk, books, case):
+    desk.capture("pay_1", 400)
+    books.dismiss_case(desk.cases()[0].id, "small", "not worth it")
+    for item in list(books.recon_items(state="dismissed")):
+        books.unmatch(item.match, "it is worth it")
+    assert books.resolve_case(desk.cases()[0].id, desk.seller, "short", "why").status == "closed"
+
+
+def test_an_adjustment_cannot_be_dated_before_its_source_s_start(desk, books):
+    desk.with_provider(since="2026-03-01").report(charge("pay_1", 500))
+    [case] = desk.cases()
+    with pytest.raises(errors.InvalidRequest, match="2026-03-01"):
+        books.resolve_case(case.id, desk.seller, "lost", "why", effective_at="2026-02-27T10:00:00Z")
+    assert books.posted(desk.receivable) == 0

@@ -233,3 +233,97 @@ def test_the_marketplace_s_own_chart_books_a_settlement_with_tax(desk):
     names = ("bank", "provider_fees", "input_tax", "psp_receivable:razorpay")
     assert [books.posted(it) for it in names] == [122_001, 2499, 450, 0]
     assert desk.cases() == []
+
+
+@pytest.mark.parametrize("names", ["payout", "payment"])
+@pytest.mark.parametrize(
+    "entries", [{"po_1": (1500, 30)}, {"pay_1": (1000, 20), "pay_2": (500, 10)}]
+)
+def test_with_no_bank_a_payout_that_somebody_has_booked_is_left_alone(desk, names, entries):
+    booking(desk, names, bank=None, settlement_kinds=["paid"])
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_2", 500)
+    for reference, (gross, fee) in entries.items():
+        desk.settle(reference, gross, fee, kind="paid")
+    desk.report(*BATCH)
+    assert (desk.cases(), balances(desk)) == ([], [0, 1470, 30])
+
+
+def test_a_payout_whose_entry_was_reversed_is_booked(desk):
+    booking(desk, bank=None, settlement_kinds=["paid"])
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_2", 500)
+    desk.books.reverse(desk.settle("po_1", 15_000, 30, kind="paid").id, "one zero too many")
+    desk.report(*BATCH)
+    assert (desk.cases(), balances(desk), desk.uncleared()) == ([], [0, 1470, 30], [])
+
+
+def test_a_payout_that_grows_after_it_is_booked_is_a_case_until_the_rest_is(desk):
+    booking(desk, bank=None, settlement_kinds=["paid"])
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_2", 500)
+    desk.report(BATCH[0])
+    desk.report(*BATCH)
+    desk.books.reverse(desk.capture("anything", 1).id, "any change has it tried again")
+    assert desk.breaks() == [("not_booked", "po_1", 1470)]
+
+    desk.settle("po_1", 500, 10, kind="paid")
+    assert (desk.cases(), balances(desk)) == ([], [0, 1470, 30])
+
+
+def test_a_corrected_report_does_not_book_its_payments_again(desk):
+    booking(desk, "payment", bank=None)
+    desk.capture("pay_1", 1000)
+    wrong = desk.report(charge("pay_1", 100, payout="po_1"))
+    desk.books.withdraw_file(wrong.id, "a digit was lost")
+    desk.report(charge("pay_1", 1000, payout="po_1"))
+    assert desk.breaks() == [("not_booked", "po_1", 1000)]
+    assert balances(desk) == [900, 100, 0]
+
+    [entry] = desk.books.recon_items(type="posting", state="settlement")
+    desk.books.reverse(entry.entry_id, "from the wrong report")
+    assert (desk.cases(), balances(desk), desk.uncleared()) == ([], [0, 1000, 0], [])
+
+
+def test_a_customer_s_transfer_is_not_taken_for_a_payout_of_its_amount(market):
+    market.receive("INV-1001", 1470, day=4)
+    market.report(*BATCH)
+    market.statement((4, 1470, "NEFT ACME INV-1001"))
+    assert market.breaks() == [("missing_outside", "po_1", -1470)]
+    assert stage(market, "pay_1") == "paid_out"
+
+
+def test_a_payout_is_not_taken_as_booked_by_an_entry_that_only_has_its_amount(market):
+    booking(market)
+    market.receive("INV-1001", 1470, day=4)
+    market.report(*BATCH)
+    market.statement((4, 1470, "STRIPE po_1"))
+    assert market.breaks() == [("not_booked", "po_1", 1470)]
+
+
+def test_a_source_that_is_added_again_finds_its_payouts_at_the_bank_again(market):
+    market.settle("po_1", 1500, 30)
+    market.report(*BATCH)
+    market.statement((4, 1470, "STRIPE po_1"))
+
+    market.books.remove_source("psp")
+    market.with_provider(bank="hdfc").report(*BATCH)
+    assert (market.cases(), stage(market, "pay_1")) == ([], "arrived")
+
+    market.with_provider().books.remove_source("hdfc")
+    market.with_bank().with_provider(bank="hdfc").statement((4, 1470, "STRIPE po_1"))
+    assert (market.cases(), stage(market, "pay_1")) == ([], "arrived")
+
+
+def test_lines_that_offset_each_other_are_listed_while_only_one_is_settled(market):
+    market.report(*BATCH, charge("test", 70, payout="po_1"), charge("test", -70))
+    market.books.match([it.id for it in market.books.recon_items(state="missing_in_ledger")], "nil")
+    market.settle("po_1", 1570, 30)
+    assert market.uncleared() == [("test", -70, "at_provider")]
+
+
+def test_a_trace_shows_a_refund_that_the_ledger_lacks(market):
+    market.report(*BATCH, charge("pay_1", -200, day=3))
+    payment, refund = market.books.trace("pay_1")
+    assert (payment.stage, refund.stage, refund.postings) == ("paid_out", "reported", [])
+    assert refund.cases == [it.id for it in market.cases()]

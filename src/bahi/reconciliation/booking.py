@@ -56,6 +56,8 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
 
 async def _book(books: Books, source: Source, payout: Row) -> str | None:
     """What stood in its way, if anything."""
+    if doubt := payout["doubt"]:
+        return str(doubt)
     template = books.chart.template_named.get(source.settings.template or "")
     if not template:
         return f"the chart has no template {source.settings.template}"

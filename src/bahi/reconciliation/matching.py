@@ -60,7 +60,8 @@ async def examine(books: Books) -> bool:
         sources = await get_sources(books)  # Under the lock, or a new one's items could be passed.
         for it in given:
             await rulings.carry_out(connection, sources, it)
-        await store.fetch(connection, FINDINGS["close_orphans"], sources=list(by_id(sources)))
+        for step in ("close_orphans", "part_orphans") if given else ():
+            await store.fetch(connection, FINDINGS[step], sources=list(by_id(sources)))
         # Providers first: their matches say which batch a payment is in.
         for source in sorted(sources.values(), key=lambda it: it.is_bank):
             turn = _Pass(connection, source, _parameters(sources, source, state["examined"], today))
@@ -151,8 +152,7 @@ async def _pair(turn: _Pass, pairing: Pairing, tolerance: int) -> None:
     [[has_lines]] = await turn.run(CANDIDATES["has_lines"])
     for rule in _by_reference(turn.source) if has_lines else ():
         await match(rule, tolerance)
-    if pairing == "ledger":
-        await turn.run(CANDIDATES["mark_copies"])
+    await turn.run(CANDIDATES["mark_copies" if pairing == "ledger" else "drop_others"])
     by_amount = has_lines and turn.source.matches_on_amount
     for by_batch in (False, True) if by_amount else ():
         sql, days = RULES["clusters"] + RULES["amount_alone"], turn.source.settings.due_days

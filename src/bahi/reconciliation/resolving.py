@@ -21,6 +21,7 @@ from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import Entry
 from bahi.domain.legs import Leg, Legs
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
+from bahi.domain.times import start_of_day
 from bahi.reconciliation import cases, store
 from bahi.reconciliation.sources import Source, Sources, check_operator
 from bahi.storage import queries
@@ -58,6 +59,9 @@ async def resolve(books: Books, caller: Caller, id: str, wanted: Adjustment, key
     case, source = await cases.find_case(books, id)
     if case["scope"] != "ledger" or not case["amount"]:
         raise invalid(f"no entry could mend {id}: match its items, or dismiss it")
+    since, at = source.settings.since, wanted.effective_at or datetime.now(books.zone)
+    if since and at < start_of_day(since, books.zone):  # Matching would never meet it.
+        raise invalid(f"date the adjustment on or after {since}, when {source.name} starts")
     [[corrects]] = await store.read(books, SQL["latest_entry"], items=case["items"])
     resolution = _Resolution(key, caller, _entry_for(case, source, wanted, corrects, ADJUSTMENT))
 

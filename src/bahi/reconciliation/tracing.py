@@ -33,7 +33,7 @@ async def trace(books: Books, caller: Caller, reference: str) -> list[Trail]:
     sources = await get_sources(books)
     wanted = {"sources": list(by_id(sources)), "reference": reference, "limit": _MAX_TRAILS}
     rows = await store.read(books, SQL["postings_named"], **wanted)
-    rows = rows or await store.read(books, SQL["lines_named"], **wanted)
+    rows += await store.read(books, SQL["open_lines_named" if rows else "lines_named"], **wanted)
     found = await items.get_items(books, [id for [id] in rows])
     at_providers = [it for it in found if not sources[it.source].is_bank]
     trails: list[Trail] = []

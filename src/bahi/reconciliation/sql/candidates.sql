@@ -158,6 +158,18 @@ ANALYZE work
 -- name: has_lines
 SELECT EXISTS (SELECT FROM work WHERE NOT is_ours)
 
+-- name: drop_others
+-- A line that names an entry with no provider in it is that entry's, whatever payout has its amount.
+DELETE FROM work USING theirs
+WHERE work.id = theirs.id AND work.key IS NULL
+  AND work.amount IN (SELECT amount FROM work WHERE is_ours) AND EXISTS (
+    SELECT FROM unnest(names) AS name JOIN recon_postings AS cash ON cash.key = recon_key(name, true)
+    WHERE cash.source = $source AND cash.amount = work.amount AND NOT EXISTS (
+        SELECT FROM recon_postings WHERE entry_id = cash.entry_id AND source = ANY ($providers)
+    )
+    OFFSET 0
+)
+
 -- name: mark_copies
 -- What repeats the reference and amount of a match must not pass for something else by its amount.
 UPDATE work SET is_copy = true

@@ -69,8 +69,8 @@ WITH items AS MATERIALIZED (
 )
 -- An item is told by its latest posting that is not settled, or by the part that has a case.
 INSERT INTO uncleared
-SELECT DISTINCT ON (name) day, min(id) OVER whole, sum(amount) OVER whole, reference, state, batch,
-    entry_id, case_id
+SELECT DISTINCT ON (name) day, min(id) OVER whole, sum(amount) OVER whole, reference,
+    coalesce(parts.state, 'at_provider'), batch, entry_id, case_id
 FROM parts JOIN open USING (name)
 WINDOW whole AS (PARTITION BY name)
 ORDER BY name, case_id IS NULL, state IS NULL, state = 'settlement', entry_id IS NULL,

@@ -37,6 +37,16 @@ ANALYZE findings
 UPDATE recon_cases SET closed_at = now(), outcome = 'cleared'
 WHERE closed_at IS NULL AND source <> ALL ($sources)
 
+-- name: part_orphans
+-- A payout's match spans two sources. When one is removed, the other's items are free again.
+DELETE FROM recon_matches WHERE pairing = 'payout' AND match = ANY (ARRAY(
+    SELECT match FROM recon_payouts AS payout
+    JOIN recon_matches AS own ON own.item = payout.id AND own.pairing = 'payout'
+    JOIN recon_matches AS other USING (match, pairing)
+    JOIN recon_lines AS line ON line.id = other.item
+    WHERE NOT ARRAY[payout.source, line.source] <@ $sources::bigint[]
+))
+
 -- name: close
 WITH closed AS (
     UPDATE recon_cases AS it SET closed_at = now(), outcome = coalesce((

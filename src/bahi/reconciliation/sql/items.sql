@@ -28,6 +28,11 @@ WHERE source = ANY ($sources) AND NOT is_settlement
   AND (key IN (recon_key($reference, false), recon_key($reference, true)) OR entry_id = $reference)
 ORDER BY id LIMIT $limit
 
+-- name: open_lines_named
+SELECT id FROM recon_open AS open JOIN recon_lines ON id = item
+WHERE open.source = ANY ($sources) AND state = 'missing_in_ledger' AND $reference = ANY (refs)
+ORDER BY id LIMIT $limit
+
 -- name: lines_named
 -- It reads every line, so it is asked only of a reference that the ledger does not know.
 SELECT id FROM recon_lines

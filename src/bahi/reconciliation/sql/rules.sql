@@ -2,7 +2,7 @@
 -- decides what a match is.
 
 -- name: make
--- Both sides must come to the same, within the days, and no operator may have parted them.
+-- Both sides must come to the same, within the days, and no two may have been parted.
 , sound AS (
     SELECT min(id) AS match, array_agg(id) AS ids FROM lots GROUP BY lot
     HAVING count(*) > 1
@@ -12,7 +12,7 @@
            max(day) FILTER (WHERE corrects IS NULL AND is_ours) - min(day) FILTER (WHERE NOT is_ours) <= $days
            AND max(day) FILTER (WHERE NOT is_ours) - min(day) FILTER (WHERE corrects IS NULL AND is_ours) <= $days,
            true)
-       AND (count(apart) < 2 OR min(apart) <> max(apart))
+       AND (count(apart) < 2 OR $name = 'resolved')
 ), made AS (
     INSERT INTO recon_matches (item, match, pairing, rule)
     SELECT unnest(ids) AS item, match, $pairing, $name FROM sound ORDER BY item

@@ -21,10 +21,11 @@ WHERE match = $match AND it.pairing = $pairing LIMIT 1
 
 -- name: unmatch
 WITH undone AS (
-    DELETE FROM recon_matches WHERE match = $match AND pairing = $pairing RETURNING item
+    DELETE FROM recon_matches WHERE match = $match AND pairing = $pairing RETURNING item, rule
 )
 INSERT INTO recon_open (item, pairing, source, state, apart)
-SELECT item, $pairing, source, 'new', $match FROM undone JOIN recon_items ON id = item
+SELECT item, $pairing, source, 'new', CASE WHEN rule <> 'dismissed' THEN $match END
+FROM undone JOIN recon_items ON id = item
 
 -- name: case
 SELECT * FROM recon_cases WHERE id = $id
