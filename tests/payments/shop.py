@@ -42,6 +42,13 @@ class Shop(Bookkeeper):
             id,
         )
 
+    def refund_gets_stuck(self, refund):
+        def is_stuck():
+            self.has_waited_ten_minutes("refunds", refund.id)
+            return self.payment_refund(refund.id).stuck_at
+
+        eventually(is_stuck)
+
     def at_provider(self, payment):
         """What the provider has taken from the card, and given back to it."""
         sql = "SELECT gross FROM sandbox_transactions WHERE payment_id = $1 ORDER BY id"

@@ -21,6 +21,14 @@ def sellers(shop, prefix):
     return [shop.open_account(f"{prefix}:{it}", "liability", "INR").name for it in "abc"]
 
 
+@pytest.fixture
+def delay(shop):
+    """Sales are pending for a week, or until this is called."""
+    shop.set_provider("sandbox", "sandbox", available_after=7 * 86_400)
+    yield lambda it: shop.database.query("UPDATE payments SET due_at = now() WHERE id = $1", it.id)
+    shop.set_provider("sandbox", "sandbox")
+
+
 def pay_out(shop, prefix, **options):
     run = shop.wait_for_payout_run(shop.start_payout_run(prefix, "INR", **options).id)
     return run, {it.account: it for it in shop.payouts(run.id)}
@@ -35,11 +43,48 @@ def test_a_sale_is_pending_until_its_delay_is_over_less_what_was_refunded(shop, 
     assert (payment.available_at - payment.created_at).days == 7
     assert (shop.posted(pending), shop.posted(seller)) == (7200, 0)
     assert pay_out(shop, prefix)[1] == {}
+    with pytest.raises(errors.InvalidRequest, match="not available yet"):
+        pay_out(shop, f"pending:{prefix}")
 
     shop.database.query("UPDATE payments SET due_at = now() WHERE id = $1", payment.id)
     eventually(lambda: shop.posted(seller) == 7200)
     shop.refund_payment(payment.id, 1000)
     assert (shop.posted(pending), shop.posted(seller)) == (0, 6300)
+
+
+def test_a_closed_seller_makes_no_sale_though_its_money_would_be_pending(shop, seller, delay):
+    shop.change_account(seller, status="closed")
+    payment = shop.becomes(shop.sell(seller), "failed")
+    assert (payment.failure, payment.provider_id) == ("account_closed", None)
+
+
+def test_a_release_that_its_seller_refuses_waits_and_says_why(shop, seller, delay):
+    payment = shop.sell(seller)
+    shop.change_account(seller, status="closed")
+
+    def is_stuck():
+        shop.has_waited_ten_minutes("payments", payment.id)
+        return shop.payment(payment.id).stuck_at
+
+    eventually(is_stuck)
+    with pytest.raises(errors.ConditionFailed, match=r"waits for the ledger.*account_closed"):
+        shop.settle_payment(payment.id, moved=True, reason="it is stuck")
+    shop.change_account(seller, status="open")
+    delay(payment)
+    eventually(lambda: shop.posted(seller) == 9000)
+
+
+def test_a_refund_that_comes_to_light_after_the_release_is_the_seller_s(shop, seller, delay):
+    payment = shop.sell(seller, method="pm_refund_pending")
+    refund = shop.refund_payment(payment.id, 2000)
+    shop.refund_gets_stuck(refund)
+    shop.refund_becomes(shop.settle_refund(refund.id, moved=False, reason="no sign"), "failed")
+    delay(payment)
+    eventually(lambda: shop.posted(seller) == 9000)
+
+    shop.sandbox_incident(payment.id, "refund_succeeded")
+    shop.refund_becomes(refund, "succeeded")
+    assert (shop.posted(f"pending:{seller}"), shop.posted(seller)) == (0, 7200)
 
 
 def test_a_run_pays_what_is_available_names_its_entries_and_carries_a_debt(shop, prefix, sellers):
@@ -101,6 +146,7 @@ def test_runs_at_once_pay_a_seller_once_and_pass_over_a_frozen_one(shop, prefix,
     assert [shop.posted(it) for it in sellers] == [9000, 0, 0]
     [skipped] = shop.payouts(runs[0].id, state="skipped")
     assert (skipped.account, "frozen" in skipped.reason) == (sellers[0], True)
+    assert sellers[0] not in "".join(shop.payouts_csv(runs[0].id))
 
 
 def test_a_seller_s_key_sees_its_payout_and_cannot_say_that_it_came_back(shop, prefix, sellers):
@@ -112,6 +158,10 @@ def test_a_seller_s_key_sees_its_payout_and_cannot_say_that_it_came_back(shop, p
         own.return_payout(paid[sellers[0]].id, "pay me again")
     with pytest.raises(errors.Forbidden):
         list(own.payouts(run.id))
+    with pytest.raises(errors.Forbidden):
+        own.start_payout_run(sellers[0], "INR")
+    with pytest.raises(errors.Forbidden):
+        shop.acting_as("service", prefixes=[prefix, CLEARING, BANK]).confirm_payout_run(run.id)
 
 
 @pytest.mark.timeout(600)

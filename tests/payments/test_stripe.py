@@ -160,6 +160,11 @@ def test_an_operator_s_ruling_waits_for_a_second_and_yields_to_the_provider(shop
     assert shop.becomes(payment, "failed").failure == "settled_by_an_operator"
     approved(lambda: shop.set_policy([]))
 
+    listener.answers["cancel"] = [intent("canceled")]
+    webhook(shop, intent("requires_capture", metadata={"bahi_payment_id": payment.id})[1])
+    shop.comes_to_rest()
+    assert (len(sent(listener, "cancel")), shop.payment(payment.id).state) == (1, "failed")
+
     listener.answers["pi_1"] = [intent("succeeded", amount_received=10_000)]
     webhook(shop, intent("succeeded", metadata={"bahi_payment_id": payment.id})[1])
     shop.becomes(payment, "captured")
@@ -170,7 +175,9 @@ def test_only_a_fresh_signature_is_taken_and_one_event_counts_once(shop, listene
     listener.answers["re_1"] = [(200, {"id": "re_1", "status": "succeeded", "amount": 5})]
     refund = {"id": "re_1", "object": "refund"}
     assert [webhook(shop, refund, secret="another"), webhook(shop, refund, age=400)] == [400, 400]
-    assert httpx.post(f"{shop.url}/v1/providers/stripe/webhook", content=b"\xff").status_code == 400
+    url, garbled = f"{shop.url}/v1/providers/stripe/webhook", {"Stripe-Signature": b"t=1,v1=\xe9"}
+    assert httpx.post(url, content=b"\xff").status_code == 400
+    assert httpx.post(url, content=b"{}", headers=garbled).status_code == 400
     assert webhook(shop, {"id": "re_\0", "object": "refund"}) == 400
     assert [webhook(shop, refund, id="evt_1") for _ in range(3)] == [200] * 3
     assert webhook(shop, {"id": "cus_1", "object": "customer"}) == 200
@@ -190,6 +197,60 @@ def test_a_cancellation_that_stripe_shows_as_a_refund_books_nothing(shop, seller
     webhook(shop, refund)
     shop.comes_to_rest()
     assert (shop.payment(payment.id).refunds, shop.posted(seller)) == ([], 0)
+
+
+def test_a_dispute_waits_for_a_payment_whose_id_there_is_not_known_yet(shop, seller, listener):
+    listener.answers["payment_intents"] = [error(500, stripe_should_retry="false")]
+    payment = shop.sell(seller)
+    taken = intent("succeeded", id="pi_3", metadata={"bahi_payment_id": payment.id})
+    dispute = {"id": "du_3", "object": "dispute", "status": "lost", "reason": "fraudulent"}
+    dispute |= {"amount": 10_000, "currency": "inr", "payment_intent": "pi_3"}
+    dispute["balance_transactions"] = [{"id": "txn_3", "amount": -10_000, "currency": "inr"}]
+    listener.answers |= {"pi_3": [taken], "du_3": [(200, dispute)]}
+    webhook(shop, dispute)
+    eventually(lambda: sent(listener, "du_3"))
+
+    webhook(shop, taken[1])
+    shop.comes_to_rest()
+    assert shop.posted(seller) == -1000
+    told = [it.type for it in shop.events(prefix=seller, types=["dispute.*"])]
+    assert told == ["dispute.opened", "dispute.lost"]
+
+
+def test_a_refund_made_there_that_fails_while_it_is_read_books_nothing(shop, seller, listener):
+    refund = {"id": "re_4", "object": "refund", "amount": 500, "payment_intent": "pi_4"}
+    listener.answers |= {
+        "payment_intents": [intent("requires_capture", id="pi_4")],
+        "capture": [intent("succeeded", id="pi_4")],
+        "re_4": [(200, refund | {"status": it}) for it in ("succeeded", "failed")],
+    }
+    shop.sell(seller)
+    webhook(shop, refund)
+    shop.comes_to_rest()
+    assert shop.posted(seller) == 9000
+
+
+def test_a_webhook_of_what_the_provider_does_not_have_is_given_up_after_a_day(shop, listener):
+    listener.answers["re_5"] = [(404, {"error": {"code": "resource_missing"}})]
+    webhook(shop, {"id": "re_5", "object": "refund"})
+    eventually(lambda: len(sent(listener, "re_5")) > 1)
+    shop.database.query("UPDATE provider_messages SET received_at = now() - interval '1 day'")
+    eventually(lambda: not shop.database.query("SELECT FROM provider_messages WHERE tries > 0"), 20)
+
+
+def test_a_500_that_is_only_replayed_does_not_keep_the_circuit_open(shop, seller, listener):
+    down = [error(500, stripe_should_retry="false")]
+    listener.answers |= {"payment_intents": down, "search": down}
+    payments = [shop.sell(seller) for _ in range(6)]
+    assert shop.metric("bahi_circuit_open", party="stripe") == 1
+
+    listener.answers |= {
+        "payment_intents": [error(500, stripe_should_retry="false", idempotent_replayed="true")],
+        "search": [(200, {"object": "search_result", "data": [intent("requires_capture")[1]]})],
+        "pi_1": [intent("requires_capture")],
+    }
+    for payment in payments:
+        shop.becomes(payment, "captured")
 
 
 def test_a_provider_that_keeps_failing_is_left_alone_until_it_is_back(shop, seller, listener):

@@ -104,9 +104,7 @@ def list_payouts(
         Print as CSV all that the bank is to pay, or all of another --state.
     """
     if csv:
-        sys.stdout.writelines(
-            remote.client.payouts_csv(run_id, state=state or "paid", account=account)
-        )
+        sys.stdout.writelines(remote.client.payouts_csv(run_id, state=state, account=account))
         return
     output.show_list(
         remote,

@@ -88,15 +88,20 @@ async def book(
 async def insist(books: Books, key: str, post: Post) -> str:
     """Post what has no other way. While it would be refused, it waits and uses up no key."""
     for attempt in itertools.count():
-        submission = Submission((request(f"{key}:{attempt}", post),))
-        [trial] = verdicts((await dry_run(books, submission)).decision)
-        if not isinstance(trial.result, Refusal):
+        tried = await trial(books, f"{key}:{attempt}", post)
+        if not isinstance(tried.result, Refusal):
             result = await _try(books, f"{key}:{attempt}", post)
             if isinstance(result, Entry):
                 return result.id
-        elif not trial.replayed:
-            raise trial.result
+        elif not tried.replayed:
+            raise tried.result
     raise AssertionError
+
+
+async def trial(books: Books, key: str, post: Post) -> Verdict:
+    """What would come of it now. Nothing is stored."""
+    [verdict] = verdicts((await dry_run(books, Submission((request(key, post),)))).decision)
+    return verdict
 
 
 async def post_all(books: Books, posts: dict[str, Post]) -> list[str | Refusal]:

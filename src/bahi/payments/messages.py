@@ -4,7 +4,7 @@ Nothing in a message is believed, so it does no harm if it comes twice, late or 
 """
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from msgspec.structs import asdict, astuple
@@ -17,7 +17,7 @@ from bahi.domain.access import LEDGER
 from bahi.domain.errors import Code, Fault, invalid, quoted
 from bahi.domain.text import parse_text
 from bahi.payments import booking, payment_steps, providers, records, refund_steps, refunding
-from bahi.payments.provider import Provider, Repayment
+from bahi.payments.provider import Missing, Provider, Repayment
 from bahi.payments.providers import Providers
 from bahi.payments.records import Payment, Refund, fetch, record_of
 from bahi.payments.requests import SQL
@@ -25,6 +25,7 @@ from bahi.storage.connections import Row
 
 _DONE = Next("it is dealt with", wait=None)
 _BUSY = Again("what it concerns is being worked on")
+_LOOK_FOR = timedelta(days=1)  # Time for an operator to mend an API key of the wrong account.
 
 
 def saga(adapters: Providers) -> Steps:
@@ -53,7 +54,12 @@ async def forget_old(books: Books) -> None:
 async def _step(adapters: Providers, books: Books, message: Row) -> Next | Again:
     provider = adapters.adapter(books, message["provider"])
     on = {"payment": _on_payment, "refund": _on_refund, "dispute": _on_dispute}[message["subject"]]
-    return await on(books, provider, message)
+    try:
+        return await on(books, provider, message)
+    except Missing:
+        if datetime.now(UTC) - message["received_at"] < _LOOK_FOR:
+            raise
+        return Next("the provider does not have what it concerns", wait=None)
 
 
 async def _on_payment(books: Books, provider: Provider, message: Row) -> Next | Again:
@@ -78,7 +84,7 @@ async def _on_payment(books: Books, provider: Provider, message: Row) -> Next | 
 
 async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | Again:
     repayment = await provider.repayment(message["subject_id"])
-    payment = await _payment_of(books, message, repayment.charge_id)
+    payment = await _payment_of(books, provider, message, repayment.charge_id)
     if payment is None:
         return _DONE
     refunds = await records.refunds_of(books, payment.id)
@@ -98,6 +104,9 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
     news = refund_steps.after(refund, repayment)
     if isinstance(news, Again) or (refund.state == "failed" and refund.entry_id):
         return _DONE
+    if refund.state == "failed" and refund.payer == payment.pending:
+        # The release of the pending money does not count it, and may be over.
+        news = Next(news.note, {**news.changes, "payer": payment.payee})
     return _DONE if await steps.redirect(books, "refunds", row, news) else _BUSY
 
 
@@ -117,7 +126,7 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
     """Each of its movements is booked under its own key, so the order of its events is nothing."""
     seen_at = datetime.now(UTC)
     dispute = await provider.chargeback(message["subject_id"])
-    payment = await _payment_of(books, message, dispute.charge_id)
+    payment = await _payment_of(books, provider, message, dispute.charge_id)
     if payment is None:
         return _DONE
     if payment.state != "captured":
@@ -133,8 +142,9 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
             outside=payment.receivable,
             suspense=payment.suspense,
         )
-    event = "dispute.opened" if dispute.state == "open" else f"dispute.{dispute.state}"
-    await booking.announce(books, event, payment.payee, dispute.id, payment_id=payment.id)
+    for state in ("opened",) if dispute.state == "open" else ("opened", dispute.state):
+        event = f"dispute.{state}"
+        await booking.announce(books, event, payment.payee, dispute.id, payment_id=payment.id)
     await steps.write(
         books,
         SQL["note_dispute"],
@@ -146,11 +156,17 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
     return _DONE
 
 
-async def _payment_of(books: Books, message: Row, charge_id: str | None) -> Payment | None:
+async def _payment_of(
+    books: Books, provider: Provider, message: Row, charge_id: str | None
+) -> Payment | None:
     """None if it was not made through this ledger. Reconciliation shows what became of those."""
-    rows = await fetch(
-        books, SQL["payment_at_provider"], provider=message["provider"], provider_id=charge_id
-    )
+    if charge_id is None:
+        return None
+    at = {"provider": message["provider"], "provider_id": charge_id}
+    rows = await fetch(books, SQL["payment_at_provider"], **at)
+    # We may not have heard its id there yet, and then only the provider can say that it is ours.
+    if not rows and (id := (await provider.charge(charge_id)).payment_id):
+        rows = await fetch(books, SQL["payment_named_by_provider"], id=id, **at)
     return record_of(rows[0], Payment) if rows else None
 
 

@@ -66,6 +66,10 @@ def after(payment: Payment, charge: Charge) -> Next | Again:
         case "needs_customer":
             giving_up = {"step": "cancel", "intent": "cancel", "failure": "authentication_required"}
             return Next("the provider wants the customer to act", known | giving_up)
+        case "authorized" if payment.failure:
+            # Its caller may have heard that it failed, and charged again.
+            late = {"step": "cancel", "intent": "cancel"}
+            return Next("the provider has authorised it too late", known | late)
         case "authorized":
             authorized = known | {"step": payment.intent or "check", "state": "authorized"}
             wait = timedelta() if payment.intent else _CHECK_EVERY
@@ -110,6 +114,12 @@ async def _hold(books: Books, payment: Payment) -> Next:
     if isinstance(held, Refusal):
         failed = {"step": None, "state": "failed", "failure": held.code}
         return Next(f"the ledger refused it: {held.detail}", failed, wait=None)
+    if payment.pending:  # Then the hold is not on the payee, who must take the money in the end.
+        direct = _sale(replace(payment, pending=None), payment.amount, payment.fee)
+        trial = await booking.trial(books, f"{payment.id}:trial", direct)
+        if isinstance(refusal := trial.result, Refusal):
+            failed = {"step": "void", "hold_id": held, "failure": refusal.code}
+            return Next(f"the ledger refused it: {refusal.detail}", failed)
     return Next("its hold is placed", {"step": "authorize", "hold_id": held})
 
 

@@ -12,9 +12,11 @@ from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.statements import Mark, Statement
 from bahi.domain.access import LEDGER, Caller, require_accounts
+from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import Amount
 from bahi.payments import booking, providers, requests
+from bahi.payments.charging import PENDING_PREFIX
 from bahi.payments.payout_steps import SAGA, SQL
 from bahi.payments.records import LAST_ID, fetch, found, new_id, record_of
 from bahi.payments.requests import Answer, Asked, Claim
@@ -81,7 +83,7 @@ async def start(books: Books, caller: Caller, key: str | None, asked: NewRun) ->
     require_accounts(caller, filter(None, chosen))
 
     async def carry_out(claim: Claim) -> PayoutRun:
-        fields = asdict(asked) | await _accounts(books, asked)
+        fields = asdict(asked) | await _accounts(books, caller, asked)
         await steps.write(books, SQL["add_run"], **fields, id=claim.id, by=caller.principal)
         return await _driven(books, claim.id)
 
@@ -92,7 +94,7 @@ async def start(books: Books, caller: Caller, key: str | None, asked: NewRun) ->
         asked,
         id=new_id("run"),
         account=None,
-        check=lambda: _accounts(books, asked),
+        check=lambda: _accounts(books, caller, asked),
         carry_out=carry_out,
         shape=PayoutRun,
     )
@@ -217,7 +219,9 @@ async def lines_paid(books: Books, caller: Caller, id: str, paging: Paging) -> S
     return await statements.get_stretch(books, caller, row["account"], start, end, paging)
 
 
-async def _accounts(books: Books, asked: NewRun) -> dict[str, str]:
+async def _accounts(books: Books, caller: Caller, asked: NewRun) -> dict[str, str]:
+    if is_under(asked.prefix, PENDING_PREFIX):
+        raise invalid(f"prefix must not be under {PENDING_PREFIX}: that money is not available yet")
     given = {"clearing": asked.clearing, "bank": asked.bank, "suspense": asked.suspense}
     names = {role: name for role, name in given.items() if name}
     if len(names) < len(given):
@@ -225,6 +229,7 @@ async def _accounts(books: Books, asked: NewRun) -> dict[str, str]:
             raise invalid("outside a sandbox, a run needs the accounts clearing, bank and suspense")
         own = await sandbox_accounts.opened(books, asked.currency)
         names = {"clearing": own.payouts, "bank": own.bank, "suspense": own.suspense} | names
+    require_accounts(caller, names.values())
     await booking.check_accounts(books, list(names.values()), asked.currency)
     return names
 
@@ -247,7 +252,7 @@ async def _run_row(books: Books, caller: Caller, id: str) -> Row:
 async def _run_to_change(books: Books, caller: Caller, id: str) -> Row:
     """Or a seller's own key could say that its payout came back."""
     row = await _run_row(books, caller, id)
-    require_accounts(caller, [row["clearing"], row["bank"]])
+    require_accounts(caller, [row["clearing"], row["bank"], row["suspense"]])
     return row
 
 

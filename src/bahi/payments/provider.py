@@ -25,6 +25,10 @@ class Declined(Exception):
         self.provider_id = provider_id
 
 
+class Missing(NoAnswer):
+    """A look-up by the provider's own id found nothing."""
+
+
 class Charge(Struct, frozen=True):
     """A payment, as its provider has it."""
 
@@ -32,6 +36,7 @@ class Charge(Struct, frozen=True):
     status: Literal["processing", "needs_customer", "authorized", "captured", "ended"]
     received: int = 0
     failure: str | None = None
+    payment_id: str | None = None  # Ours.
 
 
 class Repayment(Struct, frozen=True):

@@ -30,6 +30,8 @@ def saga(providers: Providers) -> Steps:
 def after(refund: Refund, repayment: Repayment) -> Next | Again:
     known: dict[str, object] = {"provider_id": repayment.id}
     match repayment.status:
+        case "succeeded" if refund.entry_id:
+            return Next("the provider has paid it, as was ruled", known, wait=None)
         case "succeeded":
             return Next("the provider has paid it", known | {"step": "book", "failure": None})
         case "failed":

@@ -71,7 +71,8 @@ async def _add(
             start = {"step": "hold", "provider_id": None, "reference": id}
         else:
             amount, fee = asked.amount, _fee_share(asked.amount, *_left(payment, refunds))
-            start = {"step": "book", "provider_id": asked.id, "reference": asked.id}
+            # It is read again once it is stored: word of its failure may have come in between.
+            start = {"step": "check", "provider_id": asked.id, "reference": asked.id}
         await steps.write(
             books,
             SQL["add_refund"],

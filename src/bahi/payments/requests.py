@@ -16,7 +16,7 @@ from msgspec import Struct
 from bahi.books import proposals, steps
 from bahi.books.ledger import Books
 from bahi.books.submitting import submit
-from bahi.domain.access import Caller, require_role
+from bahi.domain.access import Caller, require_role, require_template
 from bahi.domain.commands import Announce, Command, Request, Submission, Unfit, encode_command
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
@@ -65,6 +65,7 @@ async def answer_once(
 ) -> Answer[Result]:
     """`check` may refuse a new request. `carry_out` may have been begun by an earlier copy."""
     require_role(caller, "service", "moving money")
+    require_template(caller, None)  # The writer would refuse it too, but `check` opens accounts.
     if key is None:
         raise invalid("the Idempotency-Key header is required")
 

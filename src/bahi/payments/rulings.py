@@ -51,8 +51,12 @@ async def settle(
 
     async def ruling() -> Command:
         await requests.check_not_alone(books, caller, unless="rulings")
-        if not row["stuck_at"] or row["step"] not in _AT_THE_PROVIDER:
+        if not row["stuck_at"]:
             detail = f"{asked.id} has not waited ten minutes for its provider, so it is not settled"
+            raise Refusal(Code.CONDITION_FAILED, detail)
+        if row["step"] not in _AT_THE_PROVIDER:
+            cause = steps.history_of(row)[-1].note
+            detail = f"{asked.id} waits for the ledger, and goes on once this is mended: {cause}"
             raise Refusal(Code.CONDITION_FAILED, detail)
         if asked.moved and asked.noun == "payment" and not row["provider_id"]:
             raise invalid(f"{asked.id} was never sent for capture, so it can only have failed")

@@ -9,10 +9,19 @@ import httpx
 import msgspec
 import stripe
 from msgspec import Struct
+from msgspec.structs import replace
 
 from bahi.books.outside import Circuit, NoAnswer
 from bahi.domain.errors import invalid
-from bahi.payments.provider import Charge, Chargeback, Declined, Message, Repayment, Subject
+from bahi.payments.provider import (
+    Charge,
+    Chargeback,
+    Declined,
+    Message,
+    Missing,
+    Repayment,
+    Subject,
+)
 from bahi.payments.records import DisputeState, Payment, Refund
 
 Shape = TypeVar("Shape")
@@ -47,6 +56,7 @@ class _Intent(Struct):
     amount_received: int | None = None
     last_payment_error: _Error | None = None
     cancellation_reason: str | None = None
+    metadata: dict[str, str] | None = None
 
 
 class _Refund(Struct):
@@ -170,7 +180,7 @@ class Stripe:
 
     async def charge(self, id: str) -> Charge:
         found = await self._read(_Intent, lambda: self._api.payment_intents.retrieve_async(id))
-        return _charge(found)
+        return replace(_charge(found), payment_id=(found.metadata or {}).get(PAYMENT_ID))
 
     async def repayment(self, id: str) -> Repayment:
         return _repayment(await self._read(_Refund, lambda: self._api.refunds.retrieve_async(id)))
@@ -203,7 +213,8 @@ class Stripe:
         return next((it for it in map(_repayment, found.data) if it.refund_id == refund.id), None)
 
     def message(self, body: bytes, headers: Mapping[str, str]) -> Message | None:
-        signature = headers.get("stripe-signature")
+        # The library cannot compare what is not ASCII.
+        signature = headers.get("stripe-signature", "").encode("ascii", "replace").decode()
         try:
             stripe.WebhookSignature.verify_header(
                 body, signature, self._webhook_secret, _SIGNATURE_SECONDS
@@ -228,23 +239,28 @@ class Stripe:
         try:
             return await self._call(shape, request)
         except Declined as refusal:
-            raise NoAnswer(f"{self._name} refused a look-up: {refusal}") from None
+            silence = Missing if str(refusal) == "resource_missing" else NoAnswer
+            raise silence(f"{self._name} refused a look-up: {refusal}") from None
 
     async def _call(
         self, shape: type[Shape], request: Callable[[], Awaitable[stripe.StripeObject]]
     ) -> Shape:
-        async def send() -> Shape | Declined:
+        async def send() -> Shape | Declined | NoAnswer:
             try:
                 return msgspec.convert((await request()).to_dict(), shape)
             except stripe.StripeError as error:
                 if isinstance(error, _VERDICTS) and _should_retry(error) is not True:
                     return _declined(error)
+                if (error.headers or {}).get("idempotent-replayed") == "true":
+                    # An old failure, from a provider that is up. To count it would keep the
+                    # circuit open, and so hold back the look-up that can settle it.
+                    return self._no_answer(error)
                 raise self._no_answer(error) from None
             except msgspec.ValidationError as error:
                 raise NoAnswer(f"{self._name} gave an odd answer: {error}", retry=False) from None
 
         answer = await self._circuit.call(send)
-        if isinstance(answer, Declined):
+        if isinstance(answer, Declined | NoAnswer):
             raise answer
         return answer
 

@@ -56,9 +56,9 @@ class RunsQuery(PageQuery, kw_only=True):
 
 
 class PayoutsQuery(PageQuery, kw_only=True):
-    state: PayoutState | None = None
+    state: Annotated[PayoutState | None, Meta(description="Default for csv: paid")] = None
     account: Name | None = None
-    format: Annotated[Literal["json", "csv"], Meta(description="csv has them all")] = "json"
+    format: Annotated[Literal["json", "csv"], Meta(description="csv has no pages")] = "json"
 
 
 @routes.add("POST", "/v1/payout-runs", key="required")
@@ -94,7 +94,8 @@ async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[P
     """List a run's payouts, by account. Those that are `paid` are what to send to the bank."""
     account = _account(query.account, "account")
     if query.format == "csv":
-        return Document(CSV, _csv(call, id, query.state, account))
+        # It has no column for the state, and a bank must not be sent what was skipped or returned.
+        return Document(CSV, _csv(call, id, query.state or "paid", account))
     page = await payouts.list_payouts(
         call.books, call.caller, id, query.state, account, query.paging
     )
@@ -130,7 +131,7 @@ async def return_payout(call: Call, id: str, body: PayoutReturn) -> Payout:
 
 
 async def _csv(
-    call: Call, id: str, state: PayoutState | None, account: str | None
+    call: Call, id: str, state: PayoutState, account: str | None
 ) -> AsyncGenerator[bytes]:
     run = await payouts.get_run(call.books, call.caller, id)
     if run.state == "paying":  # At a bank, half a run must never pass for the whole.

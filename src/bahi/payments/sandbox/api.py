@@ -131,7 +131,8 @@ async def _write(
     if row["asked"] <= len(faults := _FAULTS.get(method, [])):
         fault = faults[row["asked"] - 1]
         return fault and _error(fault)
-    return Reply(row["status"], row["body"], {"stripe-should-retry": "false"})
+    replayed = {"idempotent-replayed": "true"} if row["asked"] > 1 else {}
+    return Reply(row["status"], row["body"], {"stripe-should-retry": "false"} | replayed)
 
 
 async def _act(

@@ -42,6 +42,10 @@ DELETE FROM provider_messages WHERE id = ANY (ARRAY(
 -- name: payment_at_provider
 SELECT * FROM payments WHERE provider_id = $provider_id AND provider = $provider
 
+-- name: payment_named_by_provider
+SELECT * FROM payments
+WHERE id = $id AND provider = $provider AND (provider_id IS NULL OR provider_id = $provider_id)
+
 -- name: note_dispute
 INSERT INTO disputes VALUES ($payment_id, $id, $state, $reason, $amount, $withdrawn, $seen_at)
 ON CONFLICT (payment_id, id) DO UPDATE
