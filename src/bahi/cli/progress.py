@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Protocol
 
 from rich.console import Console
@@ -39,3 +40,15 @@ def progress(doing: str, things: str) -> Iterator[Report]:
 
     with bar:
         yield report
+
+
+def slower_of_two(report: Report) -> tuple[Report, Report]:
+    """One bar for two pieces of work that go on at once."""
+    latest: dict[int, tuple[float, int]] = {}
+
+    def note(which: int, count: int, part: float | None = None) -> None:
+        latest[which] = (part or 0, count)
+        least_part, its_count = min(latest.values())
+        report(its_count, least_part)
+
+    return partial(note, 0), partial(note, 1)

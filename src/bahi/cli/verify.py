@@ -1,5 +1,6 @@
 """bahi verify, bahi rebuild, bahi checks and bahi open-items"""
 
+import asyncio
 import getpass
 import sys
 from collections import Counter
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING
 from bahi.audit.findings import Finding
 from bahi.cli import output
 from bahi.cli.local import HERE, Json, Local
-from bahi.cli.progress import Report, progress
+from bahi.cli.progress import Report, progress, slower_of_two
 from bahi.cli.remote import LOCAL, Remote
 from bahi.cli.typed import UsageError
 
@@ -81,27 +82,36 @@ def _check_books(local: Local, public_key: Path | None) -> _Tally:
 
     tally = _Tally()
 
+    async def check_rows(auditor: "Auditor", shown: Report) -> None:
+        async for _, _, placed in verifying.verify(auditor, shown):
+            tally.add(placed.finding)
+
     async def run(auditor: "Auditor") -> None:
-        of_seals = await _check_seals(auditor, public_key)
-        for finding in of_seals + await check_closes(auditor, public_key):
-            tally.add(finding)
-        with progress("Checking the books", "records") as shown:
-            async for _, _, placed in verifying.verify(auditor, shown):
-                tally.add(placed.finding)
+        # Together, since the seals are this process's work, and the rows are PostgreSQL's.
+        with _evidence("Checking the books and their seals") as shown:
+            of_rows, of_seals = slower_of_two(shown)
+            rows = asyncio.create_task(check_rows(auditor, of_rows))
+            try:
+                findings = await _check_seals(auditor, public_key, of_seals)
+                for finding in findings + await check_closes(auditor, public_key):
+                    tally.add(finding)
+                await rows
+            finally:
+                rows.cancel()
+                await asyncio.gather(rows, return_exceptions=True)
 
     local.audit(run)
     return tally
 
 
-async def _check_seals(auditor: "Auditor", public_key: Path | None) -> list[Finding]:
+async def _check_seals(auditor: "Auditor", public_key: Path | None, shown: Report) -> list[Finding]:
     from bahi.audit.archive_checks import check_archive
     from bahi.audit.seal_checks import check_seals
 
-    with _evidence("Checking the seals") as shown:
-        findings = await check_seals(auditor, public_key, shown)
-        if any(it.level == "fault" for it in findings):
-            return findings
-        return findings + await check_archive(auditor)
+    findings = await check_seals(auditor, public_key, shown)
+    if any(it.level == "fault" for it in findings):
+        return findings
+    return findings + await check_archive(auditor)
 
 
 @contextmanager
@@ -147,7 +157,8 @@ def rebuild(*, json: Json = False, local: Local = HERE) -> None:
     from bahi.domain.access import Caller
 
     async def run(auditor: "Auditor") -> "Rebuilt":
-        of_seals = await _check_seals(auditor, None)
+        with _evidence("Checking the seals") as shown:
+            of_seals = await _check_seals(auditor, None, shown)
         caller = Caller(f"local:{getpass.getuser()}", "operator")
         identity = Identity(bytes.fromhex(auditor.id), auditor.zone)
         options = Options(require_standby=auditor.require_standby, vault=auditor.vault)
