@@ -208,6 +208,8 @@ def test_a_batch_sent_again_gives_the_outcome_of_each_of_its_proposals(staff, bo
     posted, waiting, rejected = staff.maker.post_batch(items)
     assert (posted.id, waiting.proposal_id, rejected.code) == (entry_id, second, "rejected")
     assert books.posted(wallet) == 999
+    missing = books.missing_events([it["idempotency_key"] for it in items])
+    assert [it.code for it in missing] == ["awaiting_approval", "rejected"]
 
 
 def test_a_batch_that_has_posted_is_not_told_that_nothing_happened(monkeypatch):

@@ -209,8 +209,21 @@ def test_a_reused_id_is_remembered_when_the_redrive_under_a_new_one_is_declined(
     books.ingest("a test", [Message("1", json.dumps(first))])
     assert books.dead_letter(letter).status == "open"
     books.deposit(f"wallet:{customer}", 70)
+    with pytest.raises(InvalidRequest, match=f"keep the id .{renamed['id']}"):
+        books.redrive_dead_letter(letter, "funded", event=renamed | {"id": unique()})
     books.redrive_dead_letter(letter, "funded", event=renamed)
     assert books.posted(f"wallet:{customer}") == 20
+
+
+def test_a_letter_with_no_id_is_booked_once_whatever_ids_operators_give_it(books):
+    customer = unique()
+    nameless = event("wallet.topped_up", {"customer": customer, "amount": 50})
+    del nameless["id"]
+    letter = dead(books, nameless)
+    mended = [nameless | {"id": unique()} for _ in range(8)]
+    at_once([partial(books.redrive_dead_letter, letter, "no id", event=it) for it in mended])
+    assert books.posted(f"wallet:{customer}") == 50
+    assert books.dead_letter(letter).new_id in [it["id"] for it in mended]
 
 
 def test_long_messages_that_start_alike_have_a_letter_each(books, ingest):

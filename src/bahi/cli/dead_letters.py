@@ -111,6 +111,7 @@ def _show(remote: Remote, letter: DeadLetter) -> None:
         "Arrived": f"{remote.time(letter.created_at)} from {letter.principal}",
         "From": f"{letter.source}, {letter.position}",
         "Event": letter.event_id,
+        "New id": letter.new_id,
         "Refused": f"{letter.code}: {output.explained(letter.detail)}",
         "Message": letter.text,
         "Closed": letter.closed_at and closed,

@@ -59,6 +59,7 @@ class DeadLetter(Struct, frozen=True):
     position: str
     text: str
     event_id: str | None
+    new_id: str | None
     code: str
     detail: str
     entry_id: str | None

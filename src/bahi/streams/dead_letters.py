@@ -39,6 +39,7 @@ class DeadLetter(Struct, frozen=True):
     position: str
     text: str
     event_id: str | None
+    new_id: str | None
     code: Code
     detail: str
     entry_id: str | None
@@ -130,6 +131,12 @@ async def close(
     status: LetterStatus = "booked" if entry_id else "dismissed"
     await _close(books, caller, status, {_number(letter.id): entry_id}, reason)
     return await get_letter(books, caller, letter.id)
+
+
+async def give_id(books: Books, letter: DeadLetter, new_id: str) -> str:
+    """The id that it has now: the first that it was given."""
+    [row] = await _write(books, "give_id", id=_number(letter.id), new_id=new_id)
+    return str(row["new_id"])
 
 
 async def note_refusal(books: Books, letter: DeadLetter, refusal: Refusal) -> None:

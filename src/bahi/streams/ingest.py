@@ -9,7 +9,7 @@ from prometheus_client import Counter
 from bahi.books import entries, proposals, refusals, templates
 from bahi.books.ledger import Books
 from bahi.books.paging import Paging
-from bahi.books.submitting import submit
+from bahi.books.submitting import dry_run, submit
 from bahi.books.templates import Planned
 from bahi.domain.access import Caller, require_role
 from bahi.domain.commands import Capture, Movement, Post, Request, Submission
@@ -75,14 +75,14 @@ async def redrive(
     books: Books, caller: Caller, letter: DeadLetter, event: Planned, reason: str, force: bool
 ) -> DeadLetter:
     """Book a letter's event by today's chart. However often that is tried, it posts once."""
-    own_id = None if letter.code is Code.IDEMPOTENCY_CONFLICT else letter.event_id
-    if own_id not in (None, event.key):
-        raise invalid(f"keep the id {quoted(own_id)}, or a copy could be booked as well")
     [request] = (await templates.submission_of(books, caller, [event])).requests
     if force and isinstance(request.command, Post | Capture):
         request = replace(request, command=replace(request.command, force=True))
+    own_id = await _own_id(books, letter, request)
+    if own_id != request.key:
+        raise invalid(f"keep the id {quoted(own_id)}, or a copy could be booked as well")
     try:
-        entry = await _entry_for(books, request, reason, owns_key=own_id is not None)
+        entry = await _entry_for(books, request, reason)
     except Refusal as refusal:
         if refusal.code not in (Code.FORBIDDEN, Code.IDEMPOTENCY_CONFLICT):
             await dead_letters.note_refusal(books, letter, refusal)
@@ -94,10 +94,24 @@ async def redrive(
         raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
 
 
-async def _entry_for(books: Books, request: Request, reason: str, *, owns_key: bool) -> Entry:
+async def _own_id(books: Books, letter: DeadLetter, request: Request) -> str:
+    """A letter with none takes the request's for good, before anything can post under it."""
+    if letter.new_id:
+        return letter.new_id
+    if letter.event_id and letter.code is not Code.IDEMPOTENCY_CONFLICT:
+        return letter.event_id
+    # Under the id of another event, even one that was refused, it would pass for that one.
+    trial = (await dry_run(books, Submission((request,)))).decision
+    assert request.key
+    assert not isinstance(trial, Rejection)
+    if isinstance(met := trial[0].result, Refusal) and met.code is Code.IDEMPOTENCY_CONFLICT:
+        raise met
+    return await dead_letters.give_id(books, letter, request.key)
+
+
+async def _entry_for(books: Books, request: Request, reason: str) -> Entry:
     verdict = await _try(books, request)
-    # Under the key of another event that was refused, it would pass for that one ever after.
-    if refusals.found_key_used(verdict) and (verdict.replayed or owns_key):
+    if refusals.found_key_used(verdict):
         search = entries.Search(key=request.key)
         page = await entries.find_entries(
             books, request.caller, search, Paging(1), newest_first=False

@@ -12,10 +12,11 @@ JOIN holds USING (seq)
 WHERE entry.template = asked.template
 
 -- name: fates
-SELECT asked.key, code,
-    claim.seq IS NOT NULL AND NOT EXISTS (SELECT FROM changes WHERE seq = claim.seq) AS is_booked
+SELECT asked.key, claim.seq IS NOT NULL AND change.type IS NULL AS is_booked,
+    CASE change.type WHEN 'proposal.rejected' THEN 'rejected' ELSE code END AS code
 FROM unnest($keys::text[]) AS asked (key)
 LEFT JOIN idempotency_keys AS claim ON digest = key_digest(asked.key)
+LEFT JOIN changes AS change ON change.seq = claim.seq
 LEFT JOIN refusals ON refusals.key = asked.key
 WHERE claim.seq IS NOT NULL OR code IS NOT NULL
 

@@ -33,6 +33,9 @@ WHERE dead_letters.id = closed.id AND status NOT IN ('booked', $status)
 UPDATE dead_letters SET code = $code, detail = $detail
 WHERE id = $id AND status = 'open' AND code <> 'idempotency_conflict'
 
+-- name: give_id
+UPDATE dead_letters SET new_id = coalesce(new_id, $new_id) WHERE id = $id RETURNING new_id
+
 -- name: get
 SELECT * FROM dead_letters WHERE id = $id AND ($principal::text IS NULL OR principal = $principal)
 

@@ -8,6 +8,7 @@ CREATE TABLE dead_letters (
     position   text NOT NULL,
     text       bytea NOT NULL,  -- UTF-8, which may hold a NUL.
     event_id   text COLLATE "C",
+    new_id     text COLLATE "C",  -- Given by an operator, if it had none of its own.
     code       text NOT NULL,
     detail     text NOT NULL,
     status     text NOT NULL DEFAULT 'open' CHECK (status IN ('open', 'booked', 'dismissed')),
