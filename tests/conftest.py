@@ -8,7 +8,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.bookkeeper import Bookkeeper, unique  # noqa: E402
 from tests.support.databases import Database  # noqa: E402
-from tests.support.servers import Server, run_bahi  # noqa: E402
+from tests.support.servers import ADMIN_KEY, Server, run_bahi  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -54,6 +54,23 @@ def books(server, database):
         yield bookkeeper
     database.audit()
     assert '"level":"error"' not in server.log
+
+
+@pytest.fixture
+def access(books):
+    return {"BAHI_URL": books.url, "BAHI_API_KEY": ADMIN_KEY}
+
+
+@pytest.fixture
+def bahi(access):
+    """What a command prints. It must succeed."""
+
+    def printed(*arguments):
+        done = run_bahi(*arguments, **access)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return printed
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ ROLES = ["reader", "service", "operator", "admin"]
 
 def test_only_health_and_the_openapi_document_are_open(books):
     paths = books.http.get("/openapi.json").json()["paths"]
+    del paths["/v1/providers/{id}/webhook"]  # A signature takes the place of its key.
     for path, operations in paths.items():
         for method in operations:
             for headers in ({}, {"Authorization": "Bearer wrong"}, {"Authorization": ADMIN_KEY}):

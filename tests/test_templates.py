@@ -34,6 +34,10 @@ SPLIT = {
         {"credit": "pocket:rest:{code}", "amount": "remainder"},
     ],
 }
+SIGNED = SPLIT | {
+    "name": "bill.signed",
+    "parameters": SPLIT["parameters"] | {"amount": "signed_amount"},
+}
 EXCHANGE = {
     "name": "money.exchanged",
     "version": 1,
@@ -51,7 +55,7 @@ EXCHANGE = {
 def _chart(server):
     chart = example_chart("marketplace", "wallet")
     chart["accounts"] += [POCKET, DEPOSIT | {"opens_on_first_use": False}]
-    chart["templates"] += [SPLIT, EXCHANGE]
+    chart["templates"] += [SPLIT, SIGNED, EXCHANGE]
     Bookkeeper(server.url).apply_chart(chart)
 
 
@@ -114,9 +118,6 @@ def test_shares_are_exact_and_the_remainder_takes_what_rounding_leaves(books):
 
 
 def test_a_negative_signed_amount_undoes_the_same_positive_one_exactly(books):
-    parameters = SPLIT["parameters"] | {"amount": "signed_amount"}
-    signed = SPLIT | {"name": "bill.signed", "parameters": parameters}
-    books.apply_chart({"accounts": [POCKET], "templates": [signed]})
     charged, returned = (
         moved(books.book_event("bill.signed", {"code": "INR", "amount": it, "part": "10%"}))
         for it in (1005, -1005)

@@ -6,23 +6,8 @@ import re
 
 import pytest
 
-from tests.support.servers import ADMIN_KEY, eventually, reason, run_bahi
+from tests.support.servers import ADMIN_KEY, eventually, reason
 from tests.test_docs import examples, run
-
-
-@pytest.fixture
-def access(server):
-    return {"BAHI_URL": server.url, "BAHI_API_KEY": ADMIN_KEY}
-
-
-@pytest.fixture
-def bahi(access):
-    def bahi(*arguments):
-        done = run_bahi(*arguments, **access)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return bahi
 
 
 @pytest.mark.parametrize("page", ["docs/payments.md", "docs/sandbox.md"])

@@ -4,26 +4,9 @@ import json
 import re
 import subprocess
 
-import pytest
-
 from tests.reconciliation.desk import STRIPE, charge, mt940
 from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason, run_bahi
 from tests.test_docs import examples, run
-
-
-@pytest.fixture
-def access(books):
-    return {"BAHI_URL": books.url, "BAHI_API_KEY": ADMIN_KEY}
-
-
-@pytest.fixture
-def bahi(access):
-    def bahi(*arguments):
-        done = run_bahi(*arguments, **access)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return bahi
 
 
 def rows(table):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tests.support.receivers import Receiver
-from tests.support.servers import ADMIN_KEY, BAHI, Server, environment, eventually, reason, run_bahi
+from tests.support.servers import BAHI, Server, environment, eventually, reason
 from tests.test_docs import examples, run
 
 
@@ -15,21 +15,6 @@ def server(database, tmp_path_factory):
     flags = [*database.flags, "--allow-private-webhooks"]
     with Server(tmp_path_factory.mktemp("server"), *flags) as running:
         yield running
-
-
-@pytest.fixture
-def access(server):
-    return {"BAHI_URL": server.url, "BAHI_API_KEY": ADMIN_KEY}
-
-
-@pytest.fixture
-def bahi(access):
-    def printed(*arguments):
-        done = run_bahi(*arguments, **access)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return printed
 
 
 def test_the_pages_examples_print_each_entry_once(books, one_owner, access, tmp_path):
