@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.parse import parse_qs, urlsplit
 
 import httpx
 import msgspec
@@ -309,10 +310,16 @@ def test_generated_requests_get_documented_answers(books, api, seeded, route):
             case.path_parameters[route.parameter] = existing
         response = case.call(headers={"Authorization": f"Bearer {books.api_key}"})
         case.validate_response(response, checks=CONFORMANCE)
-        if invalid and not refuses_an_item(response):
+        if invalid and sent_whole(case, response) and not refuses_an_item(response):
             case.validate_response(response, checks=[checks.negative_data_rejection])
 
     check()
+
+
+def sent_whole(case, response):
+    """A parameter that is an empty list leaves no trace in a URL, so it cannot be refused."""
+    sent = parse_qs(urlsplit(response.request.url).query, keep_blank_values=True)
+    return all(name in sent for name in case.query or {})
 
 
 def refuses_an_item(response):
