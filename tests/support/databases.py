@@ -67,7 +67,11 @@ class Database:
 
     @contextmanager
     def session(self, role=SUPERUSER, schema="bahi_0"):
-        settings = {"search_path": f"{schema}, bahi", "default_transaction_read_only": "off"}
+        settings = {
+            "search_path": f"{schema}, bahi",
+            "default_transaction_read_only": "off",
+            "jit": "off",  # Compiling the audit takes far longer than running it.
+        }
         with asyncio.Runner() as runner:
             connection = runner.run(asyncpg.connect(self.url(role), server_settings=settings))
             try:
