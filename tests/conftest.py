@@ -3,12 +3,18 @@
 from contextlib import ExitStack
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.bookkeeper import Bookkeeper, unique  # noqa: E402
 from tests.support.databases import Database  # noqa: E402
 from tests.support.servers import ADMIN_KEY, Server, run_bahi  # noqa: E402
+
+
+def pytest_configure():
+    # Hypothesis borrows literals from whatever modules earlier tests loaded, which defeats a seed.
+    providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_addoption(parser):
