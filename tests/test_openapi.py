@@ -89,6 +89,28 @@ def test_pages_documents_times_and_queries_are_described(document):
     assert parameters["from"]["type"] == "string"
 
 
+def test_a_query_parameter_past_its_described_bounds_is_refused(books, document):
+    def breaches(schema):
+        if "maxLength" in schema:
+            yield "x" * (schema["maxLength"] + 1)
+        if "pattern" in schema or "format" in schema:
+            yield "no such thing"
+
+    requests = [
+        (re.sub("{.*}", books.bank, path), {parameter["name"]: value})
+        for path, operations in document["paths"].items()
+        for parameter in operations.get("get", {}).get("parameters", [])
+        if parameter["in"] == "query"
+        for value in breaches(parameter["schema"])
+    ]
+    headers = {"Authorization": f"Bearer {books.api_key}"}
+    with httpx.Client(base_url=books.url, headers=headers) as http:
+        admitted = [it for it in requests if not http.get(it[0], params=it[1]).is_client_error]
+
+    assert requests
+    assert admitted == []
+
+
 def test_every_operation_succeeds_with_the_answer_that_is_described(books, api, serve, database):
     reached = set()
 

@@ -1,7 +1,8 @@
 """From bytes to typed shapes. Nothing is guessed: what could be read in two ways is refused."""
 
 import re
-from typing import Annotated, Any, TypeVar
+from functools import cache
+from typing import Annotated, Any, TypeVar, cast
 from urllib.parse import parse_qsl
 
 import jiter
@@ -11,6 +12,7 @@ from msgspec import Meta, Struct
 from bahi.books.paging import MAX_PAGE_ROWS, Paging
 from bahi.domain.errors import Refusal, invalid, quoted
 from bahi.domain.money import parse_amount
+from bahi.domain.text import parse_text
 
 Shape = TypeVar("Shape")
 
@@ -94,9 +96,36 @@ def parse_query(raw: bytes, shape: type[Shape]) -> Shape:
             raise invalid(f"the query parameter {quoted(name)} is empty, or holds a NUL")
         values[name] = value
     try:
-        return msgspec.convert(values, shape, strict=False)
+        query = msgspec.convert(values, shape, strict=False)
     except msgspec.ValidationError as error:
         raise _misshapen(error, "query parameter") from None
+    # A search term goes to the database as it is, so the domain never sees its length.
+    described_as = query_parameters(cast(type, shape))
+    for name, value in values.items():
+        if limit := described_as[name]["schema"].get("maxLength"):
+            parse_text(value, name, limit)
+    return query
+
+
+@cache
+def query_parameters(shape: type) -> dict[str, dict[str, Any]]:
+    """Each parameter as OpenAPI describes it, by name."""
+    [_], components = msgspec.json.schema_components([shape])
+    query = components[shape.__name__]
+    parameters = {}
+    for name, schema in query["properties"].items():
+        # A query parameter is left out, and never null.
+        options = [it for it in schema.pop("anyOf", []) if it != {"type": "null"}]
+        schema = {**options[0], **schema} if len(options) == 1 else schema
+        if reference := schema.pop("$ref", None):
+            schema = {**components[reference.rpartition("/")[2]], **schema}
+        if schema.get("default", 0) is None:
+            del schema["default"]
+        if schema.get("type") == "string":
+            schema.setdefault("minLength", 1)
+        required = name in query.get("required", ())
+        parameters[name] = {"name": name, "in": "query", "required": required, "schema": schema}
+    return parameters
 
 
 def positive_amount(value: int | str, field: str) -> int:

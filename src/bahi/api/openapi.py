@@ -10,7 +10,7 @@ from msgspec import inspect as types
 
 from bahi import __version__
 from bahi.api.bodies import SignedBody, Upload
-from bahi.api.decoding import Name
+from bahi.api.decoding import Name, query_parameters
 from bahi.api.problems import STATUS, Awaiting, Problem
 from bahi.api.routing import Document, Route
 from bahi.api.writes import MAX_BATCH_ITEMS, Batch
@@ -124,20 +124,7 @@ def _parameters(route: Route) -> Iterator[Schema]:
             "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_BYTES},
         }
     if route.query:
-        [_], components = msgspec.json.schema_components([route.query], ref_template=_REFERENCE)
-        query = components[route.query.__name__]
-        for name, schema in query["properties"].items():
-            # A query parameter is left out, and never null.
-            options = [it for it in schema.pop("anyOf", []) if it != {"type": "null"}]
-            schema = {**options[0], **schema} if len(options) == 1 else schema
-            if reference := schema.pop("$ref", None):
-                schema = {**components[reference.rpartition("/")[2]], **schema}
-            if schema.get("default", 0) is None:
-                del schema["default"]
-            if schema.get("type") == "string":
-                schema.setdefault("minLength", 1)
-            required = name in query.get("required", ())
-            yield {"name": name, "in": "query", "required": required, "schema": schema}
+        yield from query_parameters(route.query).values()
 
 
 def _responses(route: Route, schemas: dict[Any, Schema]) -> Schema:
