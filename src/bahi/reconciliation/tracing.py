@@ -35,6 +35,8 @@ async def trace(books: Books, caller: Caller, reference: str) -> list[Trail]:
     rows = await store.read(books, SQL["postings_named"], **wanted)
     rows += await store.read(books, SQL["open_lines_named" if rows else "lines_named"], **wanted)
     found = await items.get_items(books, [id for [id] in rows])
+    # Oldest first. Their ids say only whether the file or the postings were loaded first.
+    found.sort(key=lambda it: (it.day, it.type != "posting"))
     at_providers = [it for it in found if not sources[it.source].is_bank]
     trails: list[Trail] = []
     passed: set[str] = set()
