@@ -107,6 +107,7 @@ INSERT INTO recon_payouts AS payout (source, batch, reference, day, amount, fee,
 SELECT source, batch, reference, coalesce(day, last_day), coalesce(stated, net), fee, tax,
     CASE WHEN stated IS NOT NULL AND is_itemised THEN net ELSE 0 END, lines
 FROM totals
+ORDER BY coalesce(day, last_day), batch
 ON CONFLICT (source, batch) DO UPDATE
 SET reference = coalesce(excluded.reference, payout.reference),
     day = greatest(excluded.day, payout.day),
