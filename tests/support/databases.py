@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 import asyncpg
 
 from tests.support.audit import audit
+from tests.support.servers import eventually
 
 OWNER, SERVING, SUPERUSER = "bahi_owner", "bahi", "postgres"
 
@@ -23,6 +24,17 @@ class Session:
 
     def execute(self, sql):
         return self._run(self._connection.execute(sql))
+
+    def tamper(self, sql):
+        """Change tables that a server is using. This gives way before PostgreSQL would look for
+        a deadlock, and tries again, so that neither it nor the server is chosen as the victim."""
+
+        def done():
+            with suppress(asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+                self.execute(f"SET LOCAL lock_timeout = '200ms'; {sql}")
+                return True
+
+        eventually(done)
 
     def ask_and_never_read(self, sql):
         """As a process does that is frozen in the middle of a statement."""
@@ -102,7 +114,7 @@ class Database:
     def execute_on_each_shard(self, sql):
         for schema in self._schemas():
             with self.session(schema=schema) as session:
-                session.execute(sql)
+                session.tamper(sql)
 
     def _schemas(self):
         rows = self.query("SELECT nspname FROM pg_namespace WHERE nspname ~ '^bahi_\\d'")

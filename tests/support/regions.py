@@ -67,11 +67,11 @@ class Regions:
     @contextmanager
     def changed(self, region, change, undoing):
         with self.session(region) as session:
-            session.execute(change)
+            session.tamper(change)
             try:
                 yield session
             finally:
-                session.execute(undoing)
+                session.tamper(undoing)
 
     def refusing_parts(self, region):
         """It works, but for booking its parts of other shards' entries."""
