@@ -3,18 +3,22 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books import steps
+from bahi.books import booking, requests, steps
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
+from bahi.books.requests import Answer, Asked, Claim
+from bahi.books.rows import fetch, new_id, record_of
 from bahi.domain.access import LEDGER, Caller, require_accounts
 from bahi.domain.accounts import parse_name
 from bahi.domain.commands import OpenAccount
 from bahi.domain.errors import Code, Refusal, invalid, quoted, units
-from bahi.payments import booking, payment_steps, providers, records, requests
+from bahi.payments import payment_steps, providers, records
 from bahi.payments.providers import SANDBOX, Accounts, Providers, Setting
-from bahi.payments.records import Payment, fetch, new_id, record_of
-from bahi.payments.requests import SQL, Answer, Asked, Claim
+from bahi.payments.records import Payment
 from bahi.payments.sandbox import accounts as sandbox_accounts
+from bahi.storage import queries
+
+SQL = queries.load("bahi.payments", "payments")
 
 PENDING_PREFIX = "pending"
 

@@ -10,8 +10,9 @@ from bahi.books.ledger import Books, Ledger
 from bahi.domain.times import start_of_day
 from bahi.payments import messages, payment_steps, payout_steps, providers, refund_steps, rulings
 from bahi.payments.providers import Providers
-from bahi.payments.requests import SQL
 from bahi.storage import queries
+
+SQL = queries.load("bahi.payments", "payments")
 
 
 async def run_payments(ledger: Ledger, adapters: Providers) -> None:

@@ -9,19 +9,22 @@ from functools import partial
 
 from msgspec.structs import asdict, astuple
 
-from bahi.books import steps
+from bahi.books import booking, steps
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
+from bahi.books.rows import fetch, record_of
 from bahi.books.steps import Again, Next, Steps
 from bahi.domain.access import LEDGER
 from bahi.domain.errors import Code, Fault, invalid, quoted
 from bahi.domain.text import parse_text
-from bahi.payments import booking, payment_steps, providers, records, refund_steps, refunding
+from bahi.payments import payment_steps, providers, records, refund_steps, refunding
 from bahi.payments.provider import Missing, Provider, Repayment
 from bahi.payments.providers import Providers
-from bahi.payments.records import Payment, Refund, fetch, record_of
-from bahi.payments.requests import SQL
+from bahi.payments.records import Payment, Refund
+from bahi.storage import queries
 from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.payments", "payments")
 
 _DONE = Next("it is dealt with", wait=None)
 _BUSY = Again("what it concerns is being worked on")

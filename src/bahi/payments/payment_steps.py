@@ -12,17 +12,19 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from bahi.books import booking
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
+from bahi.books.rows import record_of
 from bahi.books.steps import Again, Next, Steps
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
 from bahi.domain.legs import Legs
 from bahi.domain.money import allocate
-from bahi.payments import booking, records
+from bahi.payments import records
 from bahi.payments.provider import Charge, Declined, Provider, make_once
 from bahi.payments.providers import SANDBOX, Providers
-from bahi.payments.records import Payment, record_of
+from bahi.payments.records import Payment
 from bahi.storage.connections import Row
 
 _CHECK_EVERY = timedelta(days=1)  # In case the webhook is lost that says an authorisation lapsed.

@@ -9,14 +9,13 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from bahi.books import steps
+from bahi.books import booking, steps
 from bahi.books.ledger import Books
+from bahi.books.rows import fetch, new_id
 from bahi.books.steps import Next, Steps
 from bahi.domain.accounts import Condition
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
-from bahi.payments import booking
-from bahi.payments.records import fetch, new_id
 from bahi.storage import queries
 from bahi.storage.connections import Row
 

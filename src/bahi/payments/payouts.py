@@ -7,19 +7,19 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books import statements, steps
+from bahi.books import booking, requests, statements, steps
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.requests import Answer, Asked, Claim
+from bahi.books.rows import LAST_ID, fetch, found, new_id, record_of
 from bahi.books.statements import Mark, Statement
 from bahi.domain.access import LEDGER, Caller, require_accounts
 from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import Amount
-from bahi.payments import booking, providers, requests
+from bahi.payments import providers
 from bahi.payments.charging import PENDING_PREFIX
 from bahi.payments.payout_steps import SAGA, SQL
-from bahi.payments.records import LAST_ID, fetch, found, new_id, record_of
-from bahi.payments.requests import Answer, Asked, Claim
 from bahi.payments.sandbox import accounts as sandbox_accounts
 from bahi.storage import queries
 from bahi.storage.connections import Row

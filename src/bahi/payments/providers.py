@@ -8,14 +8,13 @@ from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from bahi.books import instructions
+from bahi.books import booking, instructions, requests
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
 from bahi.books.sandbox import Sandbox
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.errors import invalid, quoted
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.payments import booking, requests
 from bahi.payments.provider import Provider
 from bahi.storage.connections import StartupError
 

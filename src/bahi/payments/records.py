@@ -1,9 +1,7 @@
 """Payments, refunds and disputes as they are stored, and who may read them."""
 
-import secrets
-import time
 from datetime import datetime
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -11,15 +9,14 @@ from msgspec import Struct
 from bahi.books import steps
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.rows import LAST_ID, Record, fetch, found, record_of
 from bahi.domain.access import Caller, require_accounts
-from bahi.domain.errors import Code, Refusal, quoted
+from bahi.domain.errors import Code
 from bahi.domain.money import Amount
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.payments", "records")
-
-Record = TypeVar("Record", bound=Struct)
 
 PaymentState = Literal["created", "authorized", "captured", "failed", "cancelled", "unknown"]
 PaymentStep = Literal[
@@ -28,8 +25,6 @@ PaymentStep = Literal[
 RefundState = Literal["created", "pending", "succeeded", "failed", "unknown"]
 RefundStep = Literal["hold", "send", "check", "book", "void", "undo"]
 DisputeState = Literal["open", "won", "lost", "closed"]
-
-LAST_ID = "~"
 
 
 class Payment(Struct, frozen=True):
@@ -102,18 +97,6 @@ class Search(Struct, frozen=True):
     stuck: bool = False
 
 
-def new_id(prefix: str) -> str:
-    return f"{prefix}_{time.time_ns() // 10**6:011x}{secrets.token_hex(6)}"  # Sorts by age.
-
-
-def record_of(row: Row, shape: type[Record]) -> Record:
-    return msgspec.convert(dict(row), shape)
-
-
-async def fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
-    return await books.common.fetch(*queries.bind(sql, **parameters))
-
-
 async def payment_row(books: Books, caller: Caller, id: str) -> Row:
     row = found(await fetch(books, SQL["payment"], id=id), "payment", id)
     require_accounts(caller, [row["payee"]])
@@ -161,9 +144,3 @@ async def find(
     )
     page = pager.page(await books.bulk.fetch(*statement), lambda row: row["id"])
     return Page([record_of(row, shape) for row in page.data], page.next)
-
-
-def found(rows: list[Row], noun: str, id: str) -> Row:
-    if not rows:
-        raise Refusal(Code.NOT_FOUND, f"there is no {noun} {quoted(id)}")
-    return rows[0]

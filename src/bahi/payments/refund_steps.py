@@ -8,18 +8,20 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from bahi.books import booking
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
+from bahi.books.rows import record_of
 from bahi.books.steps import Again, Next, Steps
 from bahi.domain.access import LEDGER
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
 from bahi.domain.legs import mirrored
-from bahi.payments import booking, records
+from bahi.payments import records
 from bahi.payments.payment_steps import entry_for
 from bahi.payments.provider import Declined, Provider, Repayment, make_once
 from bahi.payments.providers import Providers
-from bahi.payments.records import Payment, Refund, record_of
+from bahi.payments.records import Payment, Refund
 from bahi.storage.connections import Row
 
 

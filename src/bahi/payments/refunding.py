@@ -2,16 +2,20 @@
 
 from hashlib import sha256
 
-from bahi.books import steps
+from bahi.books import requests, steps
 from bahi.books.ledger import Books
+from bahi.books.requests import Answer, Asked, Claim
+from bahi.books.rows import new_id, record_of
 from bahi.domain.access import LEDGER, Caller
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import allocate
-from bahi.payments import records, refund_steps, requests
+from bahi.payments import records, refund_steps
 from bahi.payments.provider import Repayment
 from bahi.payments.providers import Providers
-from bahi.payments.records import Payment, Refund, new_id, record_of
-from bahi.payments.requests import SQL, Answer, Asked, Claim
+from bahi.payments.records import Payment, Refund
+from bahi.storage import queries
+
+SQL = queries.load("bahi.payments", "payments")
 
 MAX_REFUNDS = 100  # Of one payment.
 

@@ -6,16 +6,16 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.books import instructions, steps
+from bahi.books import instructions, requests, steps
 from bahi.books.instructions import Given
 from bahi.books.ledger import Books
+from bahi.books.requests import Answer, Asked
+from bahi.books.rows import Record, record_of
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, Instruct
 from bahi.domain.errors import Code, Fault, Refusal, invalid
-from bahi.payments import payment_steps, records, refund_steps, requests
+from bahi.payments import payment_steps, records, refund_steps
 from bahi.payments.providers import Providers
-from bahi.payments.records import Record, record_of
-from bahi.payments.requests import Answer, Asked
 from bahi.storage.connections import Row
 
 Noun = Literal["payment", "refund"]

@@ -20,13 +20,14 @@ from bahi.api.decoding import (
 from bahi.api.payment_views import Payment, Refund, payment_of, refund_of
 from bahi.api.routing import Call, Routes
 from bahi.api.writes import answered
+from bahi.books.requests import Answer
+from bahi.books.rows import Record
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_reason, parse_text
 from bahi.payments import charging, records, refunding, rulings
 from bahi.payments.records import PaymentState, RefundState, Search
-from bahi.payments.requests import Answer
 
 routes = Routes()
 
@@ -170,9 +171,7 @@ async def settle_refund(call: Call, id: str, body: Settling) -> Refund:
     return refund_of(await answered(call, _settled(call, records.Refund, id, body)))
 
 
-async def _settled(
-    call: Call, shape: type[records.Record], id: str, body: Settling
-) -> Answer[records.Record]:
+async def _settled(call: Call, shape: type[Record], id: str, body: Settling) -> Answer[Record]:
     noun: rulings.Noun = "payment" if shape is records.Payment else "refund"
     asked = rulings.Settlement(noun, id, body.moved, parse_reason(body.reason, "reason"))
     return await rulings.settle(

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from bahi.books import booking
 from bahi.books.ledger import Books
 from bahi.domain.commands import OpenAccount
-from bahi.payments import booking
 
 
 class Own(NamedTuple):

@@ -2,24 +2,23 @@
 
 import csv
 import io
-from datetime import UTC, date, datetime
-from xml.etree import ElementTree
+from datetime import date, datetime
 
 from msgspec import Struct
 
 from bahi.books import chart
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.rows import LAST_ID, found, new_id, record_of
+from bahi.books.sandbox_statements import Line, camt053
 from bahi.domain.errors import invalid
 from bahi.domain.journal import address_of
-from bahi.domain.money import Amount, Currency, format_amount
-from bahi.payments.records import LAST_ID, found, new_id, record_of
+from bahi.domain.money import Amount, format_amount
 from bahi.payments.sandbox import accounts
 from bahi.payments.sandbox.api import SQL, transaction
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
-_CAMT = "urn:iso:std:iso:20022:tech:xsd:camt.053.001.02"
 _COLUMNS = (
     *("automatic_payout_id", "automatic_payout_effective_at_utc", "balance_transaction_id"),
     *("created_utc", "available_on_utc", "currency", "gross", "fee", "net", "reporting_category"),
@@ -81,55 +80,17 @@ async def bank_statement(books: Books, code: str, day: date | None) -> bytes:
     """camt.053, for one day in the ledger's zone."""
     currency, day = await chart.get_currency(books, code), day or datetime.now(books.zone).date()
     rows = await _fetch(books, "bank_lines", currency=code, bank=accounts.names(code).bank)
-    dated = [
-        (_booked_at(it).astimezone(books.zone).date(), it) for it in sorted(rows, key=_booked_at)
+    lines = [
+        Line(
+            _booked_at(it).astimezone(books.zone).date(), it["reference"], it["amount"], it["text"]
+        )
+        for it in sorted(rows, key=_booked_at)
     ]
-    opening = sum(row["amount"] for on, row in dated if on < day)
-    lines = [(row["reference"], row["amount"], row["text"]) for on, row in dated if on == day]
-
-    document = ElementTree.Element("Document", xmlns=_CAMT)
-    id, now = f"SANDBOX-{code}-{day}", datetime.now(UTC).isoformat(timespec="seconds")
-    message = _add(document, "BkToCstmrStmt")
-    _add(message, "GrpHdr", MsgId=id, CreDtTm=now)
-    statement = _add(message, "Stmt", Id=id, CreDtTm=now)
-    account = _add(statement, "Acct")
-    _add(account, "Id/Othr", Id=f"SANDBOX-{code}")
-    _add(account, "Ccy").text = code
-    for kind, amount in {"OPBD": opening, "CLBD": opening + sum(it[1] for it in lines)}.items():
-        balance = _add(statement, "Bal")
-        _add(balance, "Tp/CdOrPrtry", Cd=kind)
-        _add_amount(balance, amount, currency)
-        _add(balance, "Dt", Dt=str(day))
-    for reference, amount, text in lines:
-        line = _add(statement, "Ntry")
-        _add_amount(line, amount, currency)
-        _add(line, "Sts").text = "BOOK"
-        _add(line, "BookgDt", Dt=str(day))
-        _add(line, "AcctSvcrRef").text = reference
-        _add(line, "BkTxCd/Prtry", Cd="NTRF")
-        _add(line, "NtryDtls/TxDtls/Refs", EndToEndId=reference)
-        _add(line, "AddtlNtryInf").text = text
-    ElementTree.indent(document)
-    written: bytes = ElementTree.tostring(document, "utf-8", xml_declaration=True)
-    return written
+    return camt053(f"SANDBOX-{code}", currency, day, lines)
 
 
 def _booked_at(line: Row) -> datetime:
     return line["at"] or address_of(line["entry_id"]).created_at
-
-
-def _add(parent: ElementTree.Element, path: str, **children: str) -> ElementTree.Element:
-    for name in path.split("/"):
-        parent = ElementTree.SubElement(parent, name)
-    for name, text in children.items():
-        ElementTree.SubElement(parent, name).text = text
-    return parent
-
-
-def _add_amount(parent: ElementTree.Element, amount: int, currency: Currency) -> None:
-    shown = format_amount(abs(amount), currency.scale)
-    ElementTree.SubElement(parent, "Amt", Ccy=currency.code).text = shown
-    _add(parent, "CdtDbtInd").text = "DBIT" if amount < 0 else "CRDT"
 
 
 async def _fetch(books: Books, query: str, **parameters: object) -> list[Row]:

@@ -19,15 +19,6 @@ INSERT INTO refunds (
 SELECT $id, id, $provider_id, $step, currency, $amount, $fee, $payer, $reference, $by FROM payment
 RETURNING id
 
--- name: first_answer
-SELECT answer FROM first_answers WHERE request_id = $id
-
--- name: keep_answer
-INSERT INTO first_answers VALUES ($id, $answer) ON CONFLICT DO NOTHING RETURNING answer
-
--- name: is_claimed
-SELECT FROM {table} WHERE id = $id AND claimed_until > now()
-
 -- name: add_message
 INSERT INTO provider_messages (id, provider, subject, subject_id, payment_id)
 VALUES ($provider || ':' || $id, $provider, $subject, $subject_id, $payment_id)

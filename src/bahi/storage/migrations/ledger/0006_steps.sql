@@ -8,3 +8,9 @@ CREATE TABLE steps (
     stuck_at      timestamptz,                 -- When it was handed to an operator.
     history       jsonb NOT NULL DEFAULT '[]'
 );
+
+-- Such work moves on after its request is answered, so a replay cannot be rendered from its row.
+CREATE TABLE first_answers (
+    request_id text COLLATE "C" PRIMARY KEY,
+    answer     bytea NOT NULL
+);

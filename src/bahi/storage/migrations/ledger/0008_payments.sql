@@ -85,12 +85,6 @@ CREATE TABLE provider_messages (
 CREATE INDEX due_provider_messages ON provider_messages (due_at) WHERE due_at IS NOT NULL;
 CREATE INDEX old_provider_messages ON provider_messages (received_at) WHERE due_at IS NULL;
 
--- A payment moves on after its request is answered, so a replay cannot be rendered from its row.
-CREATE TABLE first_answers (
-    request_id text COLLATE "C" PRIMARY KEY,
-    answer     bytea NOT NULL
-);
-
 CREATE TABLE payout_runs (
     id             text COLLATE "C" PRIMARY KEY,
     number         bigint GENERATED ALWAYS AS IDENTITY UNIQUE,

@@ -13,19 +13,18 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from bahi.books import proposals, steps
+from bahi.books import booking, proposals, steps
 from bahi.books.ledger import Books
+from bahi.books.rows import fetch, new_id
 from bahi.books.submitting import submit
 from bahi.domain.access import Caller, require_role, require_template
 from bahi.domain.commands import Announce, Command, Request, Submission, Unfit, encode_command
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Matter, Notice
-from bahi.payments import booking
-from bahi.payments.records import fetch, new_id
 from bahi.storage import queries
 
-SQL = queries.load("bahi.payments", "payments")
+SQL = queries.load("bahi.books", "requests")
 
 Result = TypeVar("Result")
 

@@ -1,4 +1,4 @@
-"""What the sagas do to the books. Each act has a derived key, so any worker may repeat it."""
+"""What sagas do to the books. Each act has a derived key, so any worker may repeat it."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -47,7 +47,7 @@ def entry(kind: str, reference: str, postings: Legs, **metadata: object) -> Post
 
 
 async def hold(books: Books, id: str, post: Post) -> str | Refusal:
-    """It never lapses: only the provider's word, or an operator's, ends it."""
+    """It never lapses: only the other party's word, or an operator's, ends it."""
     result = await _try(books, f"{id}:hold", replace(post, pending=True, expires_at=None))
     return result if isinstance(result, Refusal) else result.id
 

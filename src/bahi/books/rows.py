@@ -1,0 +1,35 @@
+"""The rows that capabilities keep in the ledger's own schema."""
+
+import secrets
+import time
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books.ledger import Books
+from bahi.domain.errors import Code, Refusal, quoted
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+Record = TypeVar("Record", bound=Struct)
+
+LAST_ID = "~"
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{time.time_ns() // 10**6:011x}{secrets.token_hex(6)}"  # Sorts by age.
+
+
+def record_of(row: Row, shape: type[Record]) -> Record:
+    return msgspec.convert(dict(row), shape)
+
+
+async def fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
+    return await books.common.fetch(*queries.bind(sql, **parameters))
+
+
+def found(rows: list[Row], noun: str, id: str) -> Row:
+    if not rows:
+        raise Refusal(Code.NOT_FOUND, f"there is no {noun} {quoted(id)}")
+    return rows[0]
