@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
-STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments replication slow engines)
+STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking replication slow engines)
 
-.PHONY: run test test-shards test-streams test-audit test-reconciliation test-payments test-replication test-slow test-engines chaos lint format bench
+.PHONY: run test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-replication test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
@@ -30,6 +30,10 @@ test-reconciliation: .venv/ready-dev  ## Statement files, matching and cases, on
 test-payments: .venv/ready-dev  ## Payments, payouts and their crashes, on one shard and on three.
 	$(PYTEST) tests/payments $(ARGS)
 	$(PYTEST) tests/payments --shards 3 $(ARGS)
+
+test-banking: .venv/ready-dev  ## Transfers, interest, schedules and their crashes, on one shard and on three.
+	$(PYTEST) tests/banking $(ARGS)
+	$(PYTEST) tests/banking --shards 3 $(ARGS)
 
 test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss of a region.
 	$(PYTEST) tests/replication $(ARGS)

@@ -8,6 +8,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeVar, get_type_hints
 
 from bahi.audit.auditor import Auditor
+from bahi.banking.screening import FraudCheck
 from bahi.books.ledger import Books
 from bahi.books.sandbox import Sandbox
 from bahi.domain.access import Caller
@@ -26,6 +27,7 @@ class Door:
     auditor: Auditor | None = None
     sandbox: Sandbox | None = None
     providers: Providers = field(default_factory=Providers)
+    fraud_check: FraudCheck = field(default_factory=FraudCheck)
     long_polls: int = 0  # That are under way.
 
 

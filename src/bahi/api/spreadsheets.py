@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import AsyncGenerator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 
 from bahi.api.routing import Call, Document
@@ -12,6 +12,8 @@ from bahi.books.paging import MAX_PAGE_ROWS, Paging
 from bahi.domain.money import format_amount
 
 CSV = "text/csv"
+
+_Read = Callable[[Paging], Awaitable[statements.Statement]]
 
 _STATEMENT_COLUMNS = (
     *("effective_at", "created_at", "entry_id", "type", "kind", "reference"),
@@ -28,25 +30,17 @@ def inert(text: str | None) -> str:
     return _FORMULA.sub(r"\1'", text) if text else ""
 
 
-def statement_csv(call: Call, name: str, period: statements.Period, newest_first: bool) -> Document:
+def statement_csv(call: Call, name: str, read: _Read, *, newest_first: bool = False) -> Document:
     filename = f"statement-{name.replace(':', '-')}.csv"
-    return Document(CSV, _statement_chunks(call, name, period, newest_first), filename)
+    return Document(CSV, _statement_chunks(call, read, newest_first), filename)
 
 
 def trial_balance_csv(call: Call, query: reports.TrialQuery) -> Document:
     return Document(CSV, _trial_chunks(call, query), "trial-balance.csv")
 
 
-async def _statement_chunks(
-    call: Call, name: str, period: statements.Period, newest_first: bool
-) -> AsyncGenerator[bytes]:
-    async def page_after(cursor: str | None) -> statements.Statement:
-        paging = Paging(MAX_PAGE_ROWS, cursor)
-        return await statements.get_statement(
-            call.books, call.caller, name, period, paging, newest_first=newest_first
-        )
-
-    page = await page_after(None)
+async def _statement_chunks(call: Call, read: _Read, newest_first: bool) -> AsyncGenerator[bytes]:
+    page = await read(Paging(MAX_PAGE_ROWS))
     currency = await chart.get_currency(call.books, page.account.terms.currency)
 
     def balance_row(label: str, balance: int) -> list[str]:
@@ -74,7 +68,7 @@ async def _statement_chunks(
     yield encoded([_STATEMENT_COLUMNS, closing if newest_first else opening])
     yield encoded(map(line_row, page.lines.data))
     while page.lines.next:
-        page = await page_after(page.lines.next)
+        page = await read(Paging(MAX_PAGE_ROWS, page.lines.next))
         yield encoded(map(line_row, page.lines.data))
     yield encoded([opening if newest_first else closing])
 

@@ -106,6 +106,12 @@ async def list_overdrawn(books: Books, caller: Caller, paging: Paging) -> Page[B
     return pager.page([_present([row]) for row in rows], lambda balance: balance.account)
 
 
+async def totals_at(extent: Extent, names: Sequence[str], before: datetime) -> dict[str, Counters]:
+    """The posted debits and credits of accounts on one shard, at a cut that the caller keeps."""
+    rows = await extent.shard.archive.steadily(partial(_rows_at, extent, names, Moment(before)))
+    return {row["name"]: Counters(row["debits"], row["credits"]) for row in rows}
+
+
 def check_recent(extent: Extent, pruned: Pruned) -> None:
     """Pending amounts at a cut are the present ones less what the tables have since."""
     if extent.through < pruned.through:

@@ -106,6 +106,8 @@ async def trial(books: Books, key: str, post: Post) -> Verdict:
 
 async def post_all(books: Books, posts: dict[str, Post]) -> list[str | Refusal]:
     """For each key, its entry's id or its final refusal."""
+    if not posts:
+        return []
     requests = tuple(request(key, post) for key, post in posts.items())
     results = map(_outcome, verdicts(await submit(books, Submission(requests))))
     return [result if isinstance(result, Refusal) else result.id for result in results]

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 import tenacity
 
@@ -22,6 +23,13 @@ class NoAnswer(Exception):
     def __init__(self, cause: str, *, retry: bool = True) -> None:
         super().__init__(cause)
         self.retry = retry  # False: to send the same again at once can tell no more.
+
+
+def check_private(url: str, variable: str) -> None:
+    """Before a secret, or a customer's affairs, are sent there."""
+    parts = urlsplit(url)
+    if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "::1", "localhost"):
+        raise NoAnswer(f"{variable} must start with https://, unless it is on loopback")
 
 
 class Circuit:

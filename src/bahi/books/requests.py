@@ -5,8 +5,8 @@ the ids that the request was given. All that follows is safe to repeat under tho
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from typing import Generic, TypeVar
 
@@ -77,12 +77,9 @@ async def answer_once(
     verdict = await decide_once(books, caller, key, asked, notice)
     assert isinstance(verdict.result, Notice)
     claim = msgspec.json.decode(verdict.result.data, type=Claim)
-    try:
+    with unknown_if_cut_short(f"{claim.id} may be under way"):
         kept = await _kept(books, claim) if verdict.replayed else None
         kept = kept or await _keep(books, claim, carry_out)
-    except Fault as fault:
-        detail = f"{claim.id} may be under way; send the same key again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
     refusal, result = msgspec.json.decode(kept, type=tuple[Unfit | None, msgspec.Raw])
     if refusal:
         raise (Repeated if verdict.replayed else Refusal)(refusal.code, refusal.detail)
@@ -118,6 +115,15 @@ async def check_not_alone(books: Books, caller: Caller, unless: Matter | None = 
         remedy = f"have it cover {unless} too" if unless else "use a service's key"
         detail = f"an operator may not do this alone while the policy covers entries: {remedy}"
         raise Refusal(Code.FORBIDDEN, detail)
+
+
+@contextmanager
+def unknown_if_cut_short(doubt: str) -> Iterator[None]:
+    """Around writes outside the journal, after which a fault cannot say that nothing happened."""
+    try:
+        yield
+    except Fault as fault:
+        raise Fault(Code.OUTCOME_UNKNOWN, f"{doubt}; send the same again") from fault
 
 
 async def drive(books: Books, saga: steps.Steps, id: str) -> None:

@@ -15,6 +15,7 @@ class Line(NamedTuple):
     reference: str
     amount: int  # Money in is positive.
     text: str
+    id: str | None = None  # The bank's own, if the reference does not tell its lines apart.
 
 
 def camt053(account_id: str, currency: Currency, day: date, history: Sequence[Line]) -> bytes:
@@ -36,12 +37,12 @@ def camt053(account_id: str, currency: Currency, day: date, history: Sequence[Li
         _add(balance, "Tp/CdOrPrtry", Cd=kind)
         _add_amount(balance, amount, currency)
         _add(balance, "Dt", Dt=str(day))
-    for _, reference, amount, text in lines:
+    for _, reference, amount, text, own_id in lines:
         line = _add(statement, "Ntry")
         _add_amount(line, amount, currency)
         _add(line, "Sts").text = "BOOK"
         _add(line, "BookgDt", Dt=str(day))
-        _add(line, "AcctSvcrRef").text = reference
+        _add(line, "AcctSvcrRef").text = own_id or reference
         _add(line, "BkTxCd/Prtry", Cd="NTRF")
         _add(line, "NtryDtls/TxDtls/Refs", EndToEndId=reference)
         _add(line, "AddtlNtryInf").text = text

@@ -83,6 +83,7 @@ class _Place(Struct, frozen=True, array_like=True):
     balance: int  # Between the line at this place and the next to be shown.
     spots: dict[int, _Spot]  # By shard.
     first_cut: Cut | None = None  # Of a restatement.
+    is_late: bool = False  # Of a fixed statement, while it shows what is dated before its period.
 
 
 class _Source(Struct, frozen=True):
@@ -153,6 +154,30 @@ async def get_stretch(
     place = pager.place or _Place(Cut((), ()), start.posted, end.posted, start.posted, spots)
     source = _Source(bucket.account, Extent(bucket.shard, end.seq, []))
     return await _page(bucket.account, [source], "restating", Period(), place, pager)
+
+
+async def get_fixed(
+    books: Books, caller: Caller, name: str, period: Period, start: Mark, end: Mark, paging: Paging
+) -> Statement:
+    """A period's lines as they stood at `end`, after any that were back-dated past `start`."""
+    assert period.start
+    pager = Pager(books.id, paging, _Place, "fixed", name, period, start, end)
+    [bucket, *_] = await get_buckets(books, caller, name)
+    account, shard = bucket.account, bucket.shard.number
+    sources = [_Source(account, Extent(bucket.shard, end.seq, []))]
+    spots = {shard: _Spot(EARLIEST, start.seq + 1)}
+    first = _Place(Cut((), ()), start.posted, end.posted, start.posted, spots, is_late=True)
+    place = pager.place or first
+    if place.is_late:
+        late = await _page(account, sources, "restating", Period(end=period.start), place, pager)
+        if late.lines.next:
+            return late
+        balance = late.lines.data[-1].balance if late.lines.data else place.balance
+        spots = {shard: _Spot(period.start, 0)}
+        place = replace(place, balance=balance, spots=spots, is_late=False)
+        if late.lines.data:
+            return replace(late, lines=Page(late.lines.data, pager.cursor(place)))
+    return await _page(account, sources, "oldest_first", period, place, pager)
 
 
 def _sources(buckets: list[Bucket], extents: list[Extent]) -> list[_Source]:

@@ -25,7 +25,7 @@ _FIGURES = {"Debit", "Credit", "Balance", "Posted", "Available", "Opening", "Clo
 _FIGURES |= {"Debits", "Credits", "Pending debits", "Pending credits", "Position", "Amount"}
 _FIGURES |= {"Ours", "Theirs", "Difference", "Items", "Refused", "Lines", "Net", "Fee", "Tax"}
 _FIGURES |= {"New", "Expected", "Reported", "Days", "Open cases", "Overdue", "Not yet due"}
-_FIGURES |= {"Sellers"}
+_FIGURES |= {"Sellers", "Transfers", "In flight", "Suspense", "Accrued", "Paid", "Fees"}
 _SIGNS = {"added": "+", "changed": "~", "removed": "-"}
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode

@@ -8,11 +8,14 @@ from cyclopts import App
 
 from bahi.cli import output
 from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.transfers import show_transfer
 from bahi.cli.typed import UsageError
 from bahi.client.sandbox import Settlement
 from bahi.payments.sandbox.world import Incident
 
-sandbox = App(name="sandbox", help="Steer the provider and the bank of `bahi serve --sandbox`.")
+sandbox = App(
+    name="sandbox", help="Steer the provider, bank and networks of `bahi serve --sandbox`."
+)
 
 
 @sandbox.command
@@ -51,6 +54,29 @@ def report(settlement_id: str | None = None, /, *, remote: Remote = LOCAL) -> No
 def statement(currency: str, /, *, day: date | None = None, remote: Remote = LOCAL) -> None:
     """Print the bank's statement of today, or of another day."""
     print(remote.client.sandbox_bank_statement(currency, day))
+
+
+@sandbox.command
+def cycle(rail: str, /, *, remote: Remote = LOCAL) -> None:
+    """Have a network take its next batch now, settle, and send back its returns."""
+    done = remote.client.sandbox_cycle(rail)
+    output.show_fields(remote, done, {"Cycle": done.id, "Returned": done.returned})
+
+
+@sandbox.command
+def inward(rail: str, to: str, amount: str, /, *, remote: Remote = LOCAL) -> None:
+    """Have a customer of another bank pay an account."""
+    currencies = {it.name: it.currency for it in remote.client.rails()}
+    if rail not in currencies:
+        raise UsageError(f"the bank has no rail {rail!r}")
+    receipt = remote.client.sandbox_inward(rail, to, remote.amount(amount, currencies[rail]))
+    show_transfer(remote, remote.client.transfer(receipt.transfer_id or ""))
+
+
+@sandbox.command
+def rail_statement(rail: str, /, *, day: date | None = None, remote: Remote = LOCAL) -> None:
+    """Print a network's statement of the settlement account, for today or another day."""
+    print(remote.client.sandbox_rail_statement(rail, day))
 
 
 def _show(remote: Remote, found: Iterable[Settlement]) -> None:

@@ -27,10 +27,12 @@ from bahi.api.app import App
 from bahi.api.event_views import render
 from bahi.api.request_log import RequestLog
 from bahi.api.routing import Door
-from bahi.audit.auditor import open_auditor
+from bahi.audit.auditor import Auditor, open_auditor
 from bahi.audit.pruning import run_pruning
 from bahi.audit.sealing import run_sealing
-from bahi.audit.watching import run_checks
+from bahi.audit.watching import check_now, run_checks
+from bahi.banking import settings as bank_settings
+from bahi.banking.jobs import run_banking
 from bahi.books.admitting import admit_admin
 from bahi.books.api_keys import new_secret
 from bahi.books.background import run_background
@@ -41,7 +43,7 @@ from bahi.books.shard import Options
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
 from bahi.cli.opening import Databases, opened
 from bahi.payments.jobs import run_payments
-from bahi.payments.providers import Providers, mark_as_sandbox
+from bahi.payments.providers import Providers, is_sandbox, mark_as_sandbox
 from bahi.payments.sandbox import api as sandbox_api
 from bahi.reconciliation.running import run_reconciliation
 from bahi.storage import embedded
@@ -126,7 +128,12 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
     if settings.sandbox:
         await _open_sandbox(stack, ledger, door)
     stack.push_async_callback(door.providers.aclose)
+    stack.push_async_callback(door.fraud_check.aclose)
     if settings.role != "api":
+        faults = partial(_faults, auditor)
+        _run_beside(
+            stack, run_banking(ledger, door.fraud_check, faults, in_sandbox=settings.sandbox)
+        )
         _run_beside(stack, run_payments(ledger, door.providers))
         if settings.sandbox:
             _run_beside(stack, sandbox_api.run_webhooks(ledger, door.providers))
@@ -149,8 +156,16 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
     return ledger, key_hint
 
 
+async def _faults(auditor: Auditor, books: Books) -> list[str]:
+    found = await check_now(books, auditor)
+    return [f"{it.check}: {it.detail}" for it in found if it.level == "fault"]
+
+
 async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, door: Door) -> None:
-    await mark_as_sandbox(ledger.last_known)
+    books = ledger.last_known
+    if await bank_settings.find(books) and not await is_sandbox(books):
+        raise StartupError("--sandbox is refused: this ledger has a real bank")
+    await mark_as_sandbox(books)
     door.sandbox = await stack.enter_async_context(open_sandbox())
     door.sandbox.parties["stripe"] = partial(sandbox_api.answer, ledger)
     door.providers = Providers(door.sandbox)

@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, Unpack
 
 from bahi.client import errors, models, requests
+from bahi.client.bank import BankCalls
 from bahi.client.cases import CaseCalls
 from bahi.client.charts import ChartCalls
 from bahi.client.checks import CheckCalls
 from bahi.client.closing import ClosingCalls
 from bahi.client.events import EventCalls
 from bahi.client.feed import FeedCalls
+from bahi.client.gateway import GatewayCalls
 from bahi.client.imports import ImportCalls
 from bahi.client.models import Account, Balance, Entry, Statement
 from bahi.client.monitors import MonitorCalls
@@ -22,6 +24,7 @@ from bahi.client.requests import Leg, Moment, Period, When
 from bahi.client.sandbox import SandboxCalls
 from bahi.client.seals import SealCalls
 from bahi.client.session import Model, convert, fresh_as_of, keyed, outcome_of, segment
+from bahi.client.transfers import TransferCalls
 from bahi.client.webhooks import WebhookCalls
 
 
@@ -41,6 +44,9 @@ class Client(
     CaseCalls,
     PaymentCalls,
     PayoutCalls,
+    BankCalls,
+    TransferCalls,
+    GatewayCalls,
     SandboxCalls,
 ):
     """A ledger over HTTP. One client may be shared by threads."""

@@ -1,10 +1,11 @@
-"""Steering the provider and the bank of `bahi serve --sandbox`. Each call is sent once."""
+"""Steering the provider, bank and networks of `bahi serve --sandbox`. Each call is sent once."""
 
 from collections.abc import Iterator
 from datetime import date, datetime
 
 from msgspec import Struct
 
+from bahi.client.gateway import Receipt
 from bahi.client.session import Session, convert
 
 
@@ -15,6 +16,13 @@ class Settlement(Struct, frozen=True):
     gross: int
     fee: int
     settled_at: datetime
+
+
+class Cycle(Struct, frozen=True):
+    id: str
+    rail: str
+    paid: int
+    returned: int
 
 
 class SandboxCalls(Session):
@@ -36,3 +44,15 @@ class SandboxCalls(Session):
     def sandbox_bank_statement(self, currency: str, day: date | str | None = None) -> str:
         query = {"currency": currency, "day": day}
         return "".join(self._transport.stream("/v1/sandbox/bank-statement", query))
+
+    def sandbox_cycle(self, rail: str) -> Cycle:
+        answer = self._transport.write("POST", "/v1/sandbox/cycles", {"rail": rail}, None)
+        return convert(answer, Cycle)
+
+    def sandbox_inward(self, rail: str, to: str, amount: int) -> Receipt:
+        body = {"rail": rail, "to": to, "amount": amount}
+        return convert(self._transport.write("POST", "/v1/sandbox/inward", body, None), Receipt)
+
+    def sandbox_rail_statement(self, rail: str, day: date | str | None = None) -> str:
+        query = {"rail": rail, "day": day}
+        return "".join(self._transport.stream("/v1/sandbox/rail-statement", query))

@@ -42,6 +42,7 @@ class Code(StrEnum):
     NOT_REVERSIBLE = "not_reversible"
     NOT_REFUNDABLE = "not_refundable"
     SPANS_SHARDS = "spans_shards"
+    DECLINED = "declined"
 
     OVERLOADED = "overloaded"
     UNAVAILABLE = "unavailable"
@@ -68,6 +69,7 @@ FINAL = frozenset(
         Code.CONDITION_FAILED,
         Code.EXCEEDS_HOLD,
         Code.EXCEEDS_ORIGINAL,
+        Code.DECLINED,
     }
 )
 

@@ -225,7 +225,7 @@ async def _accounts(books: Books, caller: Caller, asked: NewRun) -> dict[str, st
     given = {"clearing": asked.clearing, "bank": asked.bank, "suspense": asked.suspense}
     names = {role: name for role, name in given.items() if name}
     if len(names) < len(given):
-        if providers.SANDBOX not in await providers.settings(books):
+        if not await providers.is_sandbox(books):
             raise invalid("outside a sandbox, a run needs the accounts clearing, bank and suspense")
         own = await sandbox_accounts.opened(books, asked.currency)
         names = {"clearing": own.payouts, "bank": own.bank, "suspense": own.suspense} | names

@@ -4,13 +4,12 @@ import os
 import re
 from hashlib import sha256
 from typing import Literal
-from urllib.parse import urlsplit
 
 from msgspec import Struct
 
 from bahi.books import booking, instructions, requests
 from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer
+from bahi.books.outside import NoAnswer, check_private
 from bahi.books.sandbox import Sandbox
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.errors import invalid, quoted
@@ -56,7 +55,7 @@ async def set_provider(
         raise invalid("name must be up to 40 small letters, digits and _, and start with a letter")
     if (name == SANDBOX) != (setting.kind == SANDBOX):
         raise invalid("only the provider named sandbox is of the kind sandbox")
-    if (name == SANDBOX) != (SANDBOX in await settings(books)):
+    if (name == SANDBOX) != await is_sandbox(books):
         raise invalid("a ledger has real providers, or has been served with --sandbox: never both")
     if name != SANDBOX and not setting.accounts:
         raise invalid("accounts must name those of at least one currency")
@@ -68,6 +67,10 @@ async def set_provider(
     await requests.check_not_alone(books, caller, unless="settings")
     it = instructions.instruction("settings", _ACTION, name, setting)
     return await instructions.give(books, caller, it, key)
+
+
+async def is_sandbox(books: Books) -> bool:
+    return SANDBOX in await settings(books)
 
 
 async def mark_as_sandbox(books: Books) -> None:
@@ -117,7 +120,5 @@ class Providers:
         if missing := [variable for variable in variables if not os.environ.get(variable)]:
             raise NoAnswer(f"this server was started without {', '.join(missing)}")
         url, key, webhook_secret = (os.environ[variable] for variable in variables)
-        parts = urlsplit(url)
-        if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "::1", "localhost"):
-            raise NoAnswer(f"{variables[0]} must start with https://, unless it is on loopback")
+        check_private(url, variables[0])
         return url.rstrip("/"), key, webhook_secret

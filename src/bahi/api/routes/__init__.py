@@ -3,6 +3,7 @@ from bahi.api.routes import (
     actions,
     admin,
     balances,
+    bank,
     cases,
     chart,
     checks,
@@ -19,6 +20,7 @@ from bahi.api.routes import (
     periods,
     proposals,
     providers,
+    rails,
     recon_sources,
     reconciliation,
     reports,
@@ -26,6 +28,7 @@ from bahi.api.routes import (
     seals,
     service,
     shards,
+    transfers,
     webhooks,
 )
 
@@ -46,6 +49,9 @@ ROUTES = [
     *providers.routes,
     *payments.routes,
     *payouts.routes,
+    *bank.routes,
+    *transfers.routes,
+    *rails.routes,
     *sandbox.routes,
     *recon_sources.routes,
     *reconciliation.routes,

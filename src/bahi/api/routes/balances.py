@@ -1,6 +1,7 @@
 """Balances and statements"""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct
@@ -86,12 +87,12 @@ async def get_statement(call: Call, name: str, query: StatementQuery) -> Stateme
     """Read a statement: posted lines in effective order, with a running balance."""
     period, newest_first = query.period(call.books.zone), query.order == "desc"
     fresh_as_of = await choose_source(call, query.replica, query.after)
-    if query.format == "csv":
-        return spreadsheets.statement_csv(call, name, period, newest_first)
-    statement = await statements.get_statement(
-        call.books, call.caller, name, period, query.paging, newest_first=newest_first
+    read = partial(
+        statements.get_statement, call.books, call.caller, name, period, newest_first=newest_first
     )
-    return statement_of(statement, fresh_as_of)
+    if query.format == "csv":
+        return spreadsheets.statement_csv(call, name, read, newest_first=newest_first)
+    return statement_of(await read(query.paging), fresh_as_of)
 
 
 @routes.add("GET", "/v1/accounts/{name}/restatement")

@@ -17,6 +17,7 @@ from bahi.audit import close_signing, closing
 from bahi.audit.close_files import Manifest, manifest_of
 from bahi.audit.findings import Finding
 from bahi.audit.signing import Signed
+from bahi.banking import jobs as banking
 from bahi.books import chart, closes, periods
 from bahi.domain import journal
 from bahi.domain.commands import SetPeriods
@@ -24,14 +25,15 @@ from bahi.domain.money import format_amount
 from bahi.domain.permissions import authorise_request
 from bahi.domain.text import parse_reason
 from bahi.domain.times import check_day
-from bahi.payments import jobs
+from bahi.payments import jobs as payments
 from bahi.reconciliation import watching
 
 routes = Routes()
 
 _LOOSE_ENDS: closing.LooseEnds = {
     "reconciliation": watching.loose_ends,
-    "payments": jobs.loose_ends,
+    "payments": payments.loose_ends,
+    "banking": banking.loose_ends,
 }
 
 _COLUMNS = ("account", "type", "currency", "debits", "credits", "balance")

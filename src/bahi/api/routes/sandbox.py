@@ -1,4 +1,4 @@
-"""Payments: the sandbox"""
+"""The sandbox"""
 
 from collections.abc import AsyncGenerator
 from datetime import date
@@ -10,6 +10,8 @@ from bahi.api import views
 from bahi.api.decoding import Amount, CurrencyCode, Label, PageQuery, Strict, positive_amount
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV
+from bahi.banking import sandbox as network
+from bahi.banking.gateway import Receipt
 from bahi.domain.access import Role, require_every_account, require_role, require_template
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import parse_currency
@@ -44,6 +46,21 @@ class ReportQuery(Strict, kw_only=True):
 
 class BankStatementQuery(Strict, kw_only=True):
     currency: CurrencyCode
+    day: Annotated[date | None, Meta(description="Default: today")] = None
+
+
+class NewSandboxCycle(Strict, kw_only=True):
+    rail: Label
+
+
+class NewSandboxPayment(Strict, kw_only=True):
+    rail: Label
+    to: Label
+    amount: Amount
+
+
+class RailStatementQuery(Strict, kw_only=True):
+    rail: Label
     day: Annotated[date | None, Meta(description="Default: today")] = None
 
 
@@ -83,6 +100,32 @@ async def get_sandbox_statement(call: Call, query: BankStatementQuery) -> Docume
     _admit(call, "reader")
     currency = parse_currency(query.currency, "currency")
     return Document(_XML, _whole(await files.bank_statement(call.books, currency, query.day)))
+
+
+@routes.add("POST", "/v1/sandbox/cycles")
+async def run_sandbox_cycle(call: Call, body: NewSandboxCycle) -> network.SandboxCycle:
+    """Have a simulated network take its next batch now, settle, and send back its returns."""
+    _admit(call, "service")
+    cycle = await network.run_cycle(call.books, body.rail)
+    await network.see_booked(call.books, call.door.fraud_check, body.rail)
+    return cycle
+
+
+@routes.add("POST", "/v1/sandbox/inward")
+async def send_sandbox_payment(call: Call, body: NewSandboxPayment) -> Receipt:
+    """Have a customer of another bank pay an account over a simulated network."""
+    _admit(call, "service")
+    to, amount = parse_text(body.to, "to"), positive_amount(body.amount, "amount")
+    receipt = await network.send_in(call.books, body.rail, to, amount)
+    await network.see_booked(call.books, call.door.fraud_check, body.rail)
+    return receipt
+
+
+@routes.add("GET", "/v1/sandbox/rail-statement", document_type=_XML)
+async def get_sandbox_rail_statement(call: Call, query: RailStatementQuery) -> Document:
+    """A simulated network's statement of the settlement account for one day, as camt.053."""
+    _admit(call, "reader")
+    return Document(_XML, _whole(await network.statement(call.books, query.rail, query.day)))
 
 
 def _admit(call: Call, role: Role) -> None:

@@ -16,12 +16,7 @@ UPDATE {table} SET claimed_until = now() + $term WHERE id = $id AND turn = $turn
 RETURNING set_config('synchronous_commit', 'local', true)
 
 -- name: store
--- A note that repeats the last is left out, and only the latest hundred are kept.
-UPDATE {table}
-SET {changes}, turn = turn + 1,
-    history = CASE WHEN history -> -1 ->> 'note' = $note THEN history ELSE jsonb_path_query_array(
-        history || jsonb_build_object('at', now(), 'note', $note::text), '$[last - 99 to last]'
-    ) END
+UPDATE {table} SET {changes}, turn = turn + 1, history = noted(history, $note)
 WHERE id = $id AND turn = $turn
 RETURNING *
 

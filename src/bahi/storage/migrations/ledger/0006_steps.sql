@@ -9,6 +9,12 @@ CREATE TABLE steps (
     history       jsonb NOT NULL DEFAULT '[]'
 );
 
+-- A note that repeats the last is left out, and only the latest hundred are kept.
+CREATE FUNCTION noted(history jsonb, note text) RETURNS jsonb STABLE
+RETURN CASE WHEN history -> -1 ->> 'note' = note THEN history ELSE jsonb_path_query_array(
+    history || jsonb_build_object('at', now(), 'note', note), '$[last - 99 to last]'
+) END;
+
 -- Such work moves on after its request is answered, so a replay cannot be rendered from its row.
 CREATE TABLE first_answers (
     request_id text COLLATE "C" PRIMARY KEY,

@@ -1,0 +1,87 @@
+"""Banking: settings, interest and the end of the day"""
+
+from datetime import date
+from functools import partial
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from bahi.api import spreadsheets, views
+from bahi.api.bank_bodies import NewBank
+from bahi.api.decoding import PageQuery, Strict
+from bahi.api.routes.balances import Statement, statement_of
+from bahi.api.routing import Call, Document, Routes
+from bahi.banking import deposits, end_of_day, settings
+from bahi.banking.deposits import AccruedInterest, IssuedStatement
+from bahi.banking.end_of_day import EndOfDay
+from bahi.banking.settings import Bank
+from bahi.domain.times import check_day
+
+routes = Routes()
+
+
+class DaysToEnd(Strict, kw_only=True):
+    through: Annotated[date, Meta(description="A past day, in the ledger's zone")]
+
+
+class IssuedQuery(PageQuery, kw_only=True):
+    through: Annotated[date, Meta(description="The last day of its month or quarter")]
+    format: Annotated[Literal["json", "csv"], Meta(description="csv: every line")] = "json"
+
+
+@routes.add("POST", "/v1/bank")
+async def set_bank(call: Call, body: NewBank) -> Bank:
+    """Set up the bank's products and rails, or replace them."""
+    bank = body.parsed()
+    call.replayed = await settings.set_bank(call.books, call.caller, call.key, bank)
+    return views.shown(bank)
+
+
+@routes.add("GET", "/v1/bank")
+async def get_bank(call: Call) -> Bank:
+    """Read the bank's settings."""
+    return views.shown(await settings.read(call.books, call.caller))
+
+
+@routes.add("POST", "/v1/end-of-day", noted="end_of_day.requested")
+async def end_days(call: Call, body: DaysToEnd) -> EndOfDay:
+    """Have every day ended up to this one, each once. Read it back until its step is `done`."""
+    through = check_day(body.through, "through")
+    return views.shown(await end_of_day.ask_for(call.books, call.caller, through))
+
+
+@routes.add("GET", "/v1/end-of-day")
+async def list_ends_of_day(call: Call, query: PageQuery) -> views.Page[EndOfDay]:
+    """List the days whose end has been asked for, newest first."""
+    page = await end_of_day.list_all(call.books, call.caller, query.paging)
+    return views.page_of(page, views.shown)
+
+
+@routes.add("GET", "/v1/end-of-day/{id}")
+async def get_end_of_day(call: Call, id: str) -> EndOfDay:
+    """Read how far the end of a day has come, and what it did. Its id is the day."""
+    return views.shown(await end_of_day.get(call.books, call.caller, id))
+
+
+@routes.add("GET", "/v1/accounts/{name}/interest")
+async def get_interest(call: Call, name: str) -> AccruedInterest:
+    """Read the interest that an account has accrued and been paid, before tax."""
+    return views.shown(await deposits.interest_of(call.books, call.caller, name))
+
+
+@routes.add("GET", "/v1/accounts/{name}/statements")
+async def list_issued_statements(
+    call: Call, name: str, query: PageQuery
+) -> views.Page[IssuedStatement]:
+    """List the statements that have been issued, newest first."""
+    page = await deposits.list_issued(call.books, call.caller, name, query.paging)
+    return views.page_of(page, views.shown)
+
+
+@routes.add("GET", "/v1/accounts/{name}/statement", document_type=spreadsheets.CSV)
+async def get_issued_statement(call: Call, name: str, query: IssuedQuery) -> Statement | Document:
+    """Read an issued statement. It never changes: what is back-dated into it heads the next."""
+    read = partial(deposits.get_issued, call.books, call.caller, name, query.through)
+    if query.format == "csv":
+        return spreadsheets.statement_csv(call, name, read)
+    return statement_of(await read(query.paging))

@@ -1,0 +1,125 @@
+"""Banking: the gateway"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from bahi.api import views
+from bahi.api.bank_bodies import label
+from bahi.api.decoding import Amount, Label, Strict, positive_amount
+from bahi.api.routing import Call, Routes
+from bahi.banking import gateway, network_reports
+from bahi.banking.gateway import Collection, Inward, RailPosition, Receipt
+from bahi.banking.network_reports import SettledLine, Status, StatusReport
+from bahi.domain.errors import invalid
+from bahi.domain.text import parse_text
+
+routes = Routes()
+
+MAX_LINES = 1000
+
+_LINES = Meta(max_length=MAX_LINES)
+
+
+class Collecting(Strict, kw_only=True):
+    limit: Annotated[int, Meta(ge=1, le=MAX_LINES)] = 100
+
+
+class NewStatus(Strict, kw_only=True):
+    id: Label
+    status: Status
+    reason: Label | None = None
+
+
+class NewStatuses(Strict, kw_only=True):
+    statuses: Annotated[list[NewStatus], _LINES]
+
+
+class NewSettledLine(Strict, kw_only=True):
+    id: Label
+    amount: Amount
+    returned: Annotated[bool, Meta(description="The cycle gave the money back")] = False
+    reason: Label | None = None
+
+
+class NewCycle(Strict, kw_only=True):
+    cycle: Label
+    lines: Annotated[list[NewSettledLine], _LINES]
+
+
+class NewInward(Strict, kw_only=True):
+    id: Annotated[Label, Meta(description="The network's, such as a UTR")]
+    payer: Annotated[Label, Meta(description="A number at `bank`")] = field(name="from")
+    to: Annotated[Label, Meta(description="The ledger's account")]
+    amount: Amount
+    bank: Label
+    name: Label | None = None
+    reference: Label | None = None
+
+
+class InwardPayments(Strict, kw_only=True):
+    payments: Annotated[list[NewInward], _LINES]
+
+
+class Receipts(Struct):
+    results: list[Receipt]
+
+
+@routes.add("GET", "/v1/rails")
+async def list_rails(call: Call) -> views.Page[RailPosition]:
+    """For each rail, the transfers in flight beside its suspense account's balance."""
+    return views.Page(views.shown(await gateway.positions(call.books, call.caller)), None)
+
+
+@routes.add("POST", "/v1/rails/{id}/collect", key="required")
+async def collect_payments(call: Call, id: str, body: Collecting) -> Collection:
+    """Take the payments that are due, and the enquiries about those that have had no outcome."""
+    if call.key is None:
+        raise invalid("the Idempotency-Key header is required")
+    return views.shown(await gateway.collect(call.books, call.caller, id, call.key, body.limit))
+
+
+@routes.add("POST", "/v1/rails/{id}/statuses")
+async def report_statuses(call: Call, id: str, body: NewStatuses) -> Receipts:
+    """Say what the network has answered."""
+    reports = [
+        StatusReport(parse_text(it.id, "id"), it.status, label(it.reason, "reason"))
+        for it in body.statuses
+    ]
+    return Receipts(await network_reports.take_statuses(call.books, call.caller, id, reports))
+
+
+@routes.add("POST", "/v1/rails/{id}/settlements")
+async def report_settlement(call: Call, id: str, body: NewCycle) -> Receipts:
+    """Say which payments a settlement cycle took the money for, and which it gave back."""
+    lines = [
+        SettledLine(
+            parse_text(it.id, "id"),
+            positive_amount(it.amount, "amount"),
+            it.returned,
+            label(it.reason, "reason"),
+        )
+        for it in body.lines
+    ]
+    cycle = parse_text(body.cycle, "cycle")
+    return Receipts(
+        await network_reports.take_settlement(call.books, call.caller, id, cycle, lines)
+    )
+
+
+@routes.add("POST", "/v1/rails/{id}/inward")
+async def receive_payments(call: Call, id: str, body: InwardPayments) -> Receipts:
+    """Hand in payments from other banks. Each is credited once, or else sent back."""
+    payments = [
+        Inward(
+            parse_text(it.id, "id"),
+            parse_text(it.payer, "from"),
+            parse_text(it.to, "to"),
+            positive_amount(it.amount, "amount"),
+            parse_text(it.bank, "bank"),
+            label(it.name, "name"),
+            label(it.reference, "reference"),
+        )
+        for it in body.payments
+    ]
+    return Receipts(await gateway.receive(call.books, call.caller, id, payments))

@@ -1,0 +1,70 @@
+"""What the nights have left for one customer: the interest so far, and the statements issued."""
+
+from datetime import date, datetime
+from fractions import Fraction
+
+from msgspec import Struct
+
+from bahi.banking import interest
+from bahi.books import chart, statements
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.books.periods import end_of
+from bahi.books.rows import fetch, found, record_of
+from bahi.books.statements import Mark, Period, Statement
+from bahi.domain.access import Caller, require_accounts
+from bahi.domain.money import Amount
+from bahi.domain.times import LATEST, start_of_day
+from bahi.storage import queries
+
+SQL = queries.load("bahi.banking", "deposits")
+
+
+class AccruedInterest(Struct, frozen=True):
+    account: str
+    currency: str
+    product: str | None = None
+    through: date | None = None
+    accrued: Amount = 0
+    paid: Amount = 0
+    unpaid: Amount = 0
+    carried: str = "0"  # The fraction of a minor unit, such as 31/73.
+
+
+class IssuedStatement(Struct, frozen=True):
+    account: str
+    first_day: date
+    through: date
+    opening: Amount
+    closing: Amount
+    issued_at: datetime
+
+
+async def interest_of(books: Books, caller: Caller, name: str) -> AccruedInterest:
+    currency = (await chart.get_account(books, caller, name)).terms.currency
+    for row in await fetch(books, SQL["deposit"], account=name):
+        accrued, carried = divmod(Fraction(row["accrued"], interest.GRAINS), 1)
+        figures = accrued, row["paid"], accrued - row["paid"]
+        return AccruedInterest(name, currency, row["product"], row["day"], *figures, str(carried))
+    return AccruedInterest(name, currency)
+
+
+async def list_issued(
+    books: Books, caller: Caller, name: str, paging: Paging
+) -> Page[IssuedStatement]:
+    await chart.get_account(books, caller, name)
+    pager = Pager(books.id, paging, date, "issued statements", name)
+    before = pager.place or LATEST.date()
+    rows = await fetch(books, SQL["issued"], account=name, before=before, limit=pager.rows_to_fetch)
+    return pager.page([record_of(row, IssuedStatement) for row in rows], lambda it: it.through)
+
+
+async def get_issued(
+    books: Books, caller: Caller, name: str, through: date, paging: Paging
+) -> Statement:
+    require_accounts(caller, [name])
+    rows = await fetch(books, SQL["statement"], account=name, through=through)
+    row = found(rows, f"statement of {name} through", str(through))
+    period = Period(start_of_day(row["first_day"], books.zone), end_of(through, books.zone))
+    start, end = Mark(row["opening"], row["after_seq"]), Mark(row["closing"], row["through_seq"])
+    return await statements.get_fixed(books, caller, name, period, start, end, paging)

@@ -1,0 +1,101 @@
+"""Asking for days to be ended, and reading what their nights did."""
+
+from datetime import date, datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from bahi.banking import settings
+from bahi.banking.night.state import SQL, Totals
+from bahi.banking.settings import Bank
+from bahi.books import periods, requests, steps
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.books.periods import DAY
+from bahi.books.rows import LAST_ID, fetch, found
+from bahi.domain.access import LEDGER, Caller, require_every_account, require_role, require_template
+from bahi.domain.errors import invalid
+from bahi.storage.connections import Row
+
+MAX_DAYS_AT_ONCE = 400
+
+NightStep = Literal[
+    "cut", "accrue", "summarise", "pay", "charge", "schedule", "issue", "check", "announce", "done"
+]
+
+
+class EndOfDay(Struct, frozen=True):
+    day: date
+    step: NightStep
+    products: Totals
+    entry_id: str | None
+    schedules_made: int
+    schedules_refused: int
+    findings: list[str]
+    cut_at: datetime | None
+    finished_at: datetime | None
+    created_by: str
+    stuck_at: datetime | None
+    history: list[steps.Note]
+
+    @property
+    def id(self) -> str:
+        return str(self.day)
+
+
+async def ask_for(books: Books, caller: Caller, through: date) -> EndOfDay:
+    """Every day that is not ended yet, up to that one. A day is only ever ended once."""
+    require_role(caller, "operator", "ending a day")
+    require_every_account(caller, "ending a day")
+    require_template(caller, None)
+    bank = await settings.get(books)
+    await periods.check_over(books, through)
+    first = await next_day(books, bank)
+    if through < bank.since:
+        raise invalid(f"the bank's first day is {bank.since}")
+    if (through - first).days >= MAX_DAYS_AT_ONCE:
+        raise invalid(f"ask for at most {MAX_DAYS_AT_ONCE} days at once; the next is {first}")
+    with requests.unknown_if_cut_short("the days may be under way"):
+        await steps.write(books, SQL["add"], first=first, through=through, by=caller.principal)
+        return await get(books, caller, str(through))
+
+
+async def ask_for_the_next(books: Books) -> None:
+    """A job. One at a time, so that a bank which is far behind can still be stopped."""
+    bank = await settings.get(books)
+    if bank.automatic and not await fetch(books, SQL["first_unfinished"]):
+        day, [[now]] = await next_day(books, bank), await fetch(books, SQL["now"])
+        if now >= periods.end_of(day, books.zone):
+            await steps.write(books, SQL["add"], first=day, through=day, by=LEDGER.principal)
+
+
+async def next_day(books: Books, bank: Bank) -> date:
+    """The first whose end has not been asked for."""
+    [[last]] = await fetch(books, SQL["last_asked_for"])
+    return last + DAY if last else bank.since
+
+
+async def get(books: Books, caller: Caller, day: str) -> EndOfDay:
+    require_every_account(caller, "reading the end of a day")
+    return _end_of_day(found(await fetch(books, SQL["night"], id=day), "end of the day", day))
+
+
+async def list_all(books: Books, caller: Caller, paging: Paging) -> Page[EndOfDay]:
+    require_every_account(caller, "reading the end of a day")
+    pager = Pager(books.id, paging, str, "nights")
+    rows = await fetch(
+        books, SQL["nights"], below=pager.place or LAST_ID, limit=pager.rows_to_fetch
+    )
+    return pager.page([_end_of_day(row) for row in rows], lambda it: it.id)
+
+
+def _end_of_day(row: Row) -> EndOfDay:
+    derived = {
+        "day": row["id"],
+        "products": msgspec.json.decode(row["totals"]),
+        "schedules_made": row["made"],
+        "schedules_refused": row["refused"],
+        "history": steps.history_of(row),
+    }
+    return msgspec.convert({**row, **derived}, EndOfDay)

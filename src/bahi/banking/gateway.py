@@ -1,0 +1,148 @@
+"""The door for the program that speaks to a payment network: what to send, and what has come."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import asdict, replace
+
+from bahi.banking import orders, settings
+from bahi.banking.orders import NewRow
+from bahi.banking.settings import Bank
+from bahi.books import balances, requests, steps
+from bahi.books.ledger import Books
+from bahi.books.rows import fetch, new_id
+from bahi.domain.access import Caller, require_every_account, require_role, require_template
+from bahi.domain.errors import Refusal
+from bahi.domain.money import Amount
+from bahi.storage import queries
+
+SQL = queries.load("bahi.banking", "gateway")
+
+
+class RailPayment(Struct, frozen=True):
+    id: str
+    payer: str = field(name="from")
+    payee: str = field(name="to")
+    amount: Amount
+    currency: str
+    bank: str
+    name: str | None
+    reference: str | None
+    batch: str | None
+    returns: str | None
+
+
+class Collection(Struct, frozen=True):
+    payments: list[RailPayment]
+    enquiries: list[RailPayment]
+
+
+class Inward(Struct, frozen=True):
+    id: str
+    payer: str
+    payee: str
+    amount: int
+    bank: str
+    name: str | None = None
+    reference: str | None = None
+
+
+class Receipt(Struct, frozen=True):
+    id: str
+    result: Literal["recorded", "repeated", "conflict", "unknown"]
+    detail: str | None = None
+    transfer_id: str | None = None
+
+
+class RailPosition(Struct, frozen=True):
+    name: str
+    currency: str
+    transfers_in_flight: int
+    in_flight: Amount
+    suspense: Amount
+    oldest_at: datetime | None
+
+
+async def collect(
+    books: Books, caller: Caller, name: str, key: str, limit: int, *, early: bool = False
+) -> Collection:
+    """Each payment is handed out once. The same key gives again those that have no answer yet."""
+    rail = (await admit(books, caller, name)).rail(name)
+    which = {"rail": name, "collection": f"{caller.principal} {key}"}
+    patience = timedelta(seconds=rail.enquire_after)
+    with requests.unknown_if_cut_short("payments may have been handed out"):
+        await steps.write(
+            books, SQL["collect"], **which, limit=limit, early=early, patience=patience
+        )
+        rows = await fetch(books, SQL["collected"], **which)
+
+    def handed_out_as(kind: str) -> list[RailPayment]:
+        chosen = [row for row in rows if row["collected_as"] == kind]
+        return [msgspec.convert(dict(row), RailPayment) for row in chosen]
+
+    return Collection(handed_out_as("payment"), handed_out_as("enquiry"))
+
+
+async def receive(
+    books: Books, caller: Caller, name: str, payments: Sequence[Inward]
+) -> list[Receipt]:
+    """Each is known by the network's id. A worker credits it, or sends it back."""
+    bank = await admit(books, caller, name)
+    rows = await asyncio.gather(*(_inward_row(books, bank, caller, name, it) for it in payments))
+    with requests.unknown_if_cut_short("the payments may have been taken in"):
+        new = await orders.add(books, rows)
+        stored = await fetch(books, SQL["inward"], rail=name, ids=[it.id for it in payments])
+    known = {row["network_id"]: row for row in stored}
+
+    def receipt(it: Inward, row: NewRow) -> Receipt:
+        first = known[it.id]
+        if (first["amount"], first["payee"]) != (it.amount, it.payee):
+            return Receipt(it.id, "conflict", "another payment had this id", first["id"])
+        return Receipt(it.id, "recorded" if row.id in new else "repeated", None, first["id"])
+
+    return [receipt(it, row) for it, row in zip(payments, rows, strict=True)]
+
+
+async def positions(books: Books, caller: Caller) -> list[RailPosition]:
+    found = []
+    for name, rail in (await settings.read(books, caller)).rails.items():
+        statement = queries.bind(SQL["in_flight"], suspense=rail.suspense, at=None)
+        [row] = await books.bulk.fetch(*statement)
+        suspense = await balances.get_balance(books, caller, rail.suspense, balances.NOW)
+        figures = row["count"], row["amount"], suspense.posted
+        found.append(RailPosition(name, rail.currency, *figures, row["oldest_at"]))
+    return found
+
+
+async def admit(books: Books, caller: Caller, name: str) -> Bank:
+    require_role(caller, "service", "acting as a gateway")
+    require_every_account(caller, "acting as a gateway")
+    require_template(caller, None)
+    await requests.check_not_alone(books, caller)
+    bank = await settings.get(books)
+    bank.rail(name)
+    return bank
+
+
+async def _inward_row(books: Books, bank: Bank, caller: Caller, name: str, it: Inward) -> NewRow:
+    rail = bank.rail(name)
+    fields = asdict(it)
+    row = NewRow(
+        id=new_id("tr"),
+        network_id=fields.pop("id"),
+        **fields,
+        direction="inward",
+        rail=name,
+        currency=rail.currency,
+        created_by=caller.principal,
+    )
+    # This is judged once, here. An account that is opened later must not be credited as well.
+    try:
+        await orders.check_deposit(books, bank, it.payee, rail.currency)
+    except Refusal as refusal:
+        row = replace(row, refusal=refusal.code, reason=refusal.detail)
+    return orders.on_rail(row, rail)

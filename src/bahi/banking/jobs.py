@@ -1,0 +1,70 @@
+"""Background work. Until a ledger has a bank, it only looks for one."""
+
+from collections.abc import Awaitable, Callable
+from datetime import date
+from functools import partial
+
+from prometheus_client import Gauge
+
+from bahi.banking import end_of_day, sandbox, settings, transfer_steps
+from bahi.banking.night import saga
+from bahi.banking.night.checking import LedgerChecks
+from bahi.banking.screening import FraudCheck
+from bahi.books import steps
+from bahi.books.background import every, run_leased
+from bahi.books.ledger import Books, Ledger
+from bahi.books.periods import DAY, end_of
+from bahi.books.rows import fetch
+from bahi.storage import queries
+
+SQL = queries.load("bahi.banking", "jobs")
+
+UNANSWERED_SECONDS = Gauge(
+    "bahi_unanswered_transfer_seconds",
+    "For how long the oldest transfer has been at its network with no outcome",
+    ["rail"],
+)
+UNCOLLECTED_SECONDS = Gauge(
+    "bahi_uncollected_transfer_seconds",
+    "For how long the oldest payment or enquiry has been due at the gateway",
+    ["rail"],
+)
+
+
+async def run_banking(
+    ledger: Ledger, fraud_check: FraudCheck, ledger_checks: LedgerChecks, *, in_sandbox: bool
+) -> None:
+    transfers, nights = transfer_steps.saga(fraud_check), saga.saga(ledger_checks)
+    jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
+        (0.25, partial(steps.drive_due, steps=transfers)),
+        (0.25, partial(saga.run_in_order, nights)),
+        (1, end_of_day.ask_for_the_next),
+        *((5, partial(steps.measure, steps=it)) for it in (transfers, nights)),
+        (5, _measure_rails),
+    ]
+    if in_sandbox:
+        jobs.append((0.25, sandbox.play))
+
+    async def run_once_needed() -> None:
+        if await settings.find(await ledger.books()):
+            await run_leased(ledger, "banking", jobs)
+
+    await every(1, run_once_needed)
+
+
+async def loose_ends(books: Books, day: date) -> list[str]:
+    if not (bank := await settings.find(books)):
+        return []
+    statement = queries.bind(SQL["loose_ends"], end=end_of(day, books.zone))
+    found = [f"{what}: {n}, such as {it}" for what, n, it in await books.bulk.fetch(*statement)]
+    [[ended]] = await fetch(books, SQL["last_ended"])
+    if (first := ended + DAY if ended else bank.since) <= day:
+        found.append(f"the end of {first} has not been run, so its interest is not booked")
+    return found
+
+
+async def _measure_rails(books: Books) -> None:
+    for rail in (await settings.get(books)).rails:
+        [(unanswered, uncollected)] = await fetch(books, SQL["waits"], rail=rail)
+        UNANSWERED_SECONDS.labels(rail).set(unanswered.total_seconds())
+        UNCOLLECTED_SECONDS.labels(rail).set(uncollected.total_seconds())

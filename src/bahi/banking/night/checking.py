@@ -1,0 +1,76 @@
+"""The checks with which a night closes: the ledger's own, and two that are particular to a bank."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+
+from bahi.banking import gateway, interest
+from bahi.banking.night.state import SQL, Night, then
+from bahi.books import balances, booking
+from bahi.books.balances import Moment
+from bahi.books.ledger import Books
+from bahi.books.rows import fetch
+from bahi.books.steps import Next
+from bahi.domain.access import LEDGER
+from bahi.domain.errors import units
+from bahi.storage import queries
+
+LedgerChecks = Callable[[Books], Awaitable[list[str]]]  # The faults that they find.
+
+_MOST_FINDINGS = 100
+
+
+async def check(ledger_checks: LedgerChecks, books: Books, night: Night) -> Next:
+    findings = await _suspense(books, night)
+    if findings is None:
+        return Next("it waits for transfers that are at work", wait=timedelta(seconds=0.25))
+    findings += await _payable(books, night)
+    findings += await ledger_checks(books)
+    note = f"the checks found {len(findings)} faults" if findings else "the checks found no fault"
+    return then("announce", note, {"findings": findings[:_MOST_FINDINGS]})
+
+
+async def announce(books: Books, night: Night) -> Next:
+    """A fault stops no later night: customers' interest must not wait for it."""
+    event = "end_of_day.unsound" if night.row["findings"] else "end_of_day.finished"
+    await booking.announce(books, event, None, str(night.day))
+    [[now]] = await fetch(books, SQL["now"])
+    return Next("the day is ended", {"step": "done", "finished_at": now}, wait=None)
+
+
+async def _suspense(books: Books, night: Night) -> list[str] | None:
+    """As both stood at the cut, since transfers go on. None: it is too soon to say."""
+    at, findings = night.row["cut_at"], []
+    for rail in night.bank.rails.values():
+        statement = queries.bind(gateway.SQL["in_flight"], suspense=rail.suspense, at=at)
+        [in_flight] = await books.bulk.fetch(*statement)
+        held = await balances.get_balance(books, LEDGER, rail.suspense, Moment(known_before=at))
+        if _as_credit(held) != in_flight["amount"]:
+            if in_flight["is_at_work"]:
+                return None
+            findings.append(_differs(held, in_flight["amount"], "in flight"))
+    return findings
+
+
+async def _payable(books: Books, night: Night) -> list[str]:
+    statement = queries.bind(SQL["unpaid"], grains=interest.GRAINS)
+    unpaid = {it["product"]: it["unpaid"] for it in await books.bulk.fetch(*statement)}
+    owed: Counter[str] = Counter()
+    for name, product in night.bank.products.items():
+        if product.interest:
+            owed[product.interest.payable] += unpaid.get(name, 0)
+    held = [await balances.get_balance(books, LEDGER, name, balances.NOW) for name in owed]
+    return [
+        _differs(it, owed[it.account], "accrued and unpaid")
+        for it in held
+        if _as_credit(it) != owed[it.account]
+    ]
+
+
+def _as_credit(balance: balances.Balance) -> int:
+    return balance.posted if balance.normal == "credit" else -balance.posted
+
+
+def _differs(balance: balances.Balance, expected: int, what: str) -> str:
+    held, currency = _as_credit(balance), balance.currency
+    return f"{balance.account} holds {held}, and {expected} is {what} {units(currency)}"

@@ -1,0 +1,56 @@
+"""The steps of a night, in order. Each takes one chunk, and any may be repeated."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import msgspec
+
+from bahi.banking import settings
+from bahi.banking.night import accruing, checking, issuing, paying, scheduling
+from bahi.banking.night.checking import LedgerChecks
+from bahi.banking.night.state import SQL, Night, night_of, then
+from bahi.books import periods, steps
+from bahi.books.ledger import Books
+from bahi.books.rows import fetch
+from bahi.books.steps import Next, Steps
+from bahi.storage.connections import Row
+
+
+def saga(ledger_checks: LedgerChecks) -> Steps:
+    after_the_cut: dict[str, Callable[[Books, Night], Awaitable[Next]]] = {
+        "accrue": accruing.accrue,
+        "summarise": accruing.summarise,
+        "pay": paying.pay,
+        "charge": paying.charge,
+        "schedule": scheduling.carry_out,
+        "issue": issuing.issue,
+        "check": partial(checking.check, ledger_checks),
+        "announce": checking.announce,
+    }
+
+    async def step(books: Books, row: Row) -> Next:
+        if row["step"] == "cut":
+            return await _cut(books)
+        return await after_the_cut[row["step"]](books, await night_of(books, row))
+
+    return Steps("nights", "end_of_day", step)
+
+
+async def run_in_order(nights: Steps, books: Books) -> None:
+    """A job. A night begins only when the one before it is done, since it builds on that."""
+    tried = None
+    while (first := await fetch(books, SQL["first_unfinished"])) and first[0]["id"] != tried:
+        tried = first[0]["id"]
+        await steps.drive(books, nights, first[0]["id"])
+
+
+async def _cut(books: Books) -> Next:
+    """Whatever is recorded after this, and dated before the cut-off, is the next night's."""
+    [[now]] = await fetch(books, SQL["now"])
+    await periods.drain(books)
+    changes = {
+        "settings": msgspec.json.encode(await settings.get(books)).decode(),
+        "cut": [end.seq for end in await periods.journal_ends(books)],
+        "cut_at": now,
+    }
+    return then("accrue", "the cut is taken", changes)

@@ -1,0 +1,100 @@
+"""Carrying out the schedules that fall due on the day that begins. Each attempt is stored first."""
+
+from datetime import timedelta
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bahi.banking import orders, recurrence
+from bahi.banking.night.state import Night, then
+from bahi.banking.schedules import SQL, Plan, plan_of
+from bahi.books import booking, steps
+from bahi.books.ledger import Books
+from bahi.books.periods import DAY
+from bahi.books.rows import fetch, new_id
+from bahi.books.steps import Next
+from bahi.domain.commands import Post
+from bahi.domain.errors import Refusal
+from bahi.storage.connections import Row
+
+_AT_ONCE = 500
+_LOOK_AGAIN = timedelta(seconds=0.25)
+
+
+class _Outcome(Struct, frozen=True):
+    entry_id: str | None = None
+    transfer_id: str | None = None
+    reason: str | None = None  # Why it was refused.
+
+
+async def carry_out(books: Books, night: Night) -> Next:
+    attempts = await fetch(books, SQL["planned"])
+    if not attempts:
+        today, ids = night.day + DAY, [new_id("tr") for _ in range(_AT_ONCE)]
+        if await steps.write(books, SQL["plan"], **night.row, today=today, transfer_ids=ids):
+            return Next("it is carrying out schedules")
+        return then("issue", "schedules that were due are carried out")
+
+    plans = {it: plan_of(it) for it in attempts if it["night"] == night.day}
+    outcomes = await _post(books, night, {k: v for k, v in plans.items() if not v.transfer})
+    outcomes |= await _transfer(books, night, {k: v for k, v in plans.items() if v.transfer})
+    records = [_record(attempt, plans[attempt], outcome) for attempt, outcome in outcomes.items()]
+    await steps.write(books, SQL["record"], rows=msgspec.json.encode(records).decode())
+    wait = _LOOK_AGAIN if len(outcomes) < len(attempts) else timedelta()
+    return Next("it is carrying out schedules", wait=wait)
+
+
+async def _post(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[Row, _Outcome]:
+    def post(attempt: Row, plan: Plan) -> Post:
+        reference = plan.reference or attempt["schedule_id"]
+        said = {"schedule_id": attempt["schedule_id"], "due_on": str(attempt["due_on"])}
+        entry = booking.entry(plan.kind, reference, plan.legs, **said)
+        force = plan.if_short == "overdraw"
+        return replace(entry, effective_at=night.cut_off, defer=True, force=force)
+
+    posts = {f"{it['schedule_id']}:{it['number']}": post(it, plan) for it, plan in plans.items()}
+    return {
+        attempt: _Outcome(reason=it.detail) if isinstance(it, Refusal) else _Outcome(it)
+        for attempt, it in zip(plans, await booking.post_all(books, posts), strict=True)
+    }
+
+
+async def _transfer(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[Row, _Outcome]:
+    """Each is a transfer like any other. Those whose sagas are still at work are left out."""
+    outcomes, attempts, rows = {}, {}, []
+    for attempt, plan in plans.items():
+        assert plan.transfer
+        id = attempt["transfer_id"]
+        try:
+            orders.check_rail(night.bank, plan.transfer)
+        except Refusal as refusal:
+            outcomes[attempt] = _Outcome(reason=refusal.detail)
+            continue
+        row = orders.row_of(night.bank, plan.transfer, id, attempt["created_by"])
+        rows.append(replace(row, schedule_id=attempt["schedule_id"], effective_at=night.cut_off))
+        attempts[id] = attempt
+    if rows:
+        await orders.add(books, rows)
+        for it in await fetch(books, SQL["decided_transfers"], ids=list(attempts)):
+            reason = it["reason"] if it["state"] == "failed" else None
+            outcomes[attempts[it["id"]]] = _Outcome(it["entry_id"], it["id"], reason)
+    return outcomes
+
+
+def _record(attempt: Row, plan: Plan, outcome: _Outcome) -> dict[str, object]:
+    """A turn that is refused is tried each day, for as long as it may be, or until the next."""
+    due_on = try_on = recurrence.next_after(plan.recurrence, attempt["due_on"])
+    state = "made" if outcome.entry_id else "missed"
+    tomorrow = attempt["tried_on"] + DAY
+    is_in_time = (tomorrow - attempt["due_on"]).days <= plan.retry_days
+    if state == "missed" and is_in_time and (due_on is None or tomorrow < due_on):
+        state, due_on, try_on = "retrying", attempt["due_on"], tomorrow
+    return {
+        "schedule_id": attempt["schedule_id"],
+        "number": attempt["number"],
+        "state": state,
+        "next_due_on": due_on,
+        "next_try_on": try_on,
+        **msgspec.structs.asdict(outcome),
+    }

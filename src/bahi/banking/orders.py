@@ -1,0 +1,120 @@
+"""What a customer orders, and the row with which any transfer begins."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from bahi.banking.settings import Bank, Rail
+from bahi.books import chart, steps
+from bahi.books.ledger import Books
+from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.money import Amount
+from bahi.storage import queries
+
+SQL = queries.load("bahi.banking", "transfers")
+
+Direction = Literal["internal", "outward", "inward"]
+
+
+class Order(Struct, frozen=True):
+    payer: str = field(name="from")
+    payee: str = field(name="to")
+    amount: Amount
+    currency: str
+    rail: str | None = None
+    bank: str | None = None
+    name: str | None = None
+    reference: str | None = None
+
+    @property
+    def accounts(self) -> list[str]:
+        """Those of its parties that are in the ledger."""
+        return [self.payer] if self.rail else [self.payer, self.payee]
+
+
+class NewRow(Struct, frozen=True, kw_only=True):
+    id: str
+    direction: Direction
+    currency: str
+    amount: int
+    payer: str
+    payee: str
+    created_by: str
+    rail: str | None = None
+    bank: str | None = None
+    name: str | None = None
+    reference: str | None = None
+    charges: dict[str, int] = {}
+    suspense: str | None = None
+    settlement: str | None = None
+    unapplied: str | None = None
+    to_screen: bool = False
+    network_id: str | None = None
+    returns: str | None = None
+    schedule_id: str | None = None
+    effective_at: datetime | None = None
+    refusal: Code | None = None
+    reason: str | None = None
+
+
+async def check(books: Books, bank: Bank, order: Order) -> None:
+    """All but funds and limits, which the write judges."""
+    check_rail(bank, order)
+    if not order.rail and order.payer == order.payee:
+        raise invalid("from and to must be different accounts")
+    for name in order.accounts:
+        await check_deposit(books, bank, name, order.currency)
+
+
+def check_rail(bank: Bank, order: Order) -> None:
+    if not order.rail:
+        return
+    rail = bank.rail(order.rail, Code.INVALID_REQUEST)
+    if rail.currency != order.currency:
+        detail = f"{order.rail} carries {rail.currency}, and not {order.currency}"
+        raise Refusal(Code.CURRENCY_MISMATCH, detail)
+    if order.amount < rail.minimum:
+        raise invalid(f"{order.rail} carries at least {rail.minimum} {units(rail.currency)}")
+    if rail.maximum is not None and order.amount > rail.maximum:
+        raise invalid(f"{order.rail} carries at most {rail.maximum} {units(rail.currency)}")
+
+
+async def check_deposit(books: Books, bank: Bank, name: str, currency: str) -> None:
+    """No account is opened here: a mistyped number must not make one."""
+    buckets = await chart.find_buckets(books, name)
+    if not buckets:
+        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}")
+    terms = buckets[0].account.terms
+    if terms.currency != currency:
+        detail = f"{name} is kept in {terms.currency}, not in {currency}"
+        raise Refusal(Code.CURRENCY_MISMATCH, detail)
+    if terms.type != "liability" or terms.shared or not bank.offers(name, currency):
+        raise invalid(f"{name} is not a customer's account of one of the bank's products")
+
+
+def row_of(bank: Bank, order: Order, id: str, by: str) -> NewRow:
+    rail = bank.rail(order.rail, Code.CONDITION_FAILED) if order.rail else None
+    row = NewRow(
+        id=id,
+        direction="outward" if order.rail else "internal",
+        charges=rail.charges if rail else {},
+        to_screen=bank.fraud_check,
+        created_by=by,
+        **msgspec.structs.asdict(order),
+    )
+    return on_rail(row, rail) if rail else row
+
+
+def on_rail(row: NewRow, rail: Rail) -> NewRow:
+    return msgspec.structs.replace(
+        row, suspense=rail.suspense, settlement=rail.settlement, unapplied=rail.unapplied
+    )
+
+
+async def add(books: Books, rows: Sequence[NewRow]) -> set[str]:
+    """The ids of those that are new. A worker takes each from here."""
+    added = await steps.write(books, SQL["add"], rows=msgspec.json.encode(rows).decode())
+    return {id for [id] in added}

@@ -1,0 +1,198 @@
+"""Standing instructions, recurring fees and entries for a later day, as callers set them up."""
+
+from datetime import date, datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from bahi.banking import end_of_day, orders, settings
+from bahi.banking.orders import Order
+from bahi.banking.recurrence import Every, MonthEnd, Recurrence
+from bahi.books import booking, requests, steps
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.books.periods import DAY
+from bahi.books.requests import Answer, Asked, Claim
+from bahi.books.rows import LAST_ID, fetch, found, new_id, record_of
+from bahi.domain.access import (
+    LEDGER,
+    Caller,
+    require_accounts,
+    require_force,
+    require_role,
+    require_template,
+)
+from bahi.domain.errors import invalid
+from bahi.domain.legs import Legs
+from bahi.domain.money import Amount
+from bahi.domain.rules import check_balanced
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.banking", "schedules")
+
+IfShort = Literal["skip", "retry", "overdraw"]
+ScheduleState = Literal["active", "finished", "cancelled"]
+
+_LAST_NUMBER = 2**31 - 1
+
+
+class Plan(Asked, frozen=True, tag="schedule.requested"):
+    """A transfer, or else an entry. It is a stored format."""
+
+    recurrence: Recurrence
+    transfer: Order | None = None
+    legs: Legs = ()
+    kind: str = "scheduled"
+    reference: str | None = None
+    if_short: IfShort = "skip"
+    retry_days: int = 0
+
+    @property
+    def accounts(self) -> list[str]:
+        return self.transfer.accounts if self.transfer else [leg.account for leg in self.legs]
+
+
+class ScheduledPosting(Struct, frozen=True):
+    account: str
+    amount: Amount
+    currency: str
+
+
+class Schedule(Struct, frozen=True):
+    id: str
+    state: ScheduleState
+    start: date
+    every: Every
+    until: date | None
+    month_end: MonthEnd
+    if_short: IfShort
+    retry_days: int
+    transfer: Order | None
+    postings: list[ScheduledPosting]
+    kind: str | None
+    reference: str | None
+    next_on: date | None
+    created_at: datetime
+    created_by: str
+
+
+class ScheduleAttempt(Struct, frozen=True):
+    number: int
+    due_on: date
+    tried_on: date
+    state: Literal["planned", "made", "retrying", "missed"]
+    reason: str | None
+    entry_id: str | None
+    transfer_id: str | None
+
+
+def plan_of(row: Row) -> Plan:
+    return msgspec.json.decode(row["plan"], type=Plan)
+
+
+async def add(books: Books, caller: Caller, key: str | None, plan: Plan) -> Answer[Schedule]:
+    require_accounts(caller, plan.accounts)
+    if plan.if_short == "overdraw":
+        require_role(caller, "operator", "scheduling an entry that may overdraw")
+        require_force(caller)
+
+    async def carry_out(claim: Claim) -> Schedule:
+        await steps.write(
+            books,
+            SQL["add"],
+            id=claim.id,
+            accounts=plan.accounts,
+            plan=msgspec.json.encode(plan).decode(),
+            start=plan.recurrence.start,
+            by=caller.principal,
+        )
+        return await get(books, LEDGER, claim.id)
+
+    return await requests.answer_once(
+        books,
+        caller,
+        key,
+        plan,
+        id=new_id("sch"),
+        account=plan.accounts[0],
+        check=lambda: _check(books, plan),
+        carry_out=carry_out,
+        shape=Schedule,
+    )
+
+
+async def cancel(books: Books, caller: Caller, id: str) -> Schedule:
+    """An attempt that has begun goes on."""
+    require_role(caller, "service", "cancelling a schedule")
+    require_template(caller, None)
+    await get(books, caller, id)
+    with requests.unknown_if_cut_short(f"{id} may be cancelled"):
+        await steps.write(books, SQL["cancel"], id=id)
+        if (schedule := await get(books, caller, id)).state == "cancelled":
+            await booking.announce(books, "schedule.cancelled", None, id)
+    return schedule
+
+
+async def get(books: Books, caller: Caller, id: str) -> Schedule:
+    row = found(await fetch(books, SQL["schedule"], id=id), "schedule", id)
+    require_accounts(caller, row["accounts"])
+    return _schedule_of(row)
+
+
+async def find(
+    books: Books, caller: Caller, account: str | None, state: ScheduleState | None, paging: Paging
+) -> Page[Schedule]:
+    pager = Pager(books.id, paging, str, "schedules", account, state)
+    statement = queries.bind(
+        SQL["schedules"],
+        below=pager.place or LAST_ID,
+        account=account,
+        state=state,
+        reach=caller.prefixes,
+        limit=pager.rows_to_fetch,
+    )
+    return pager.page(
+        [_schedule_of(it) for it in await books.bulk.fetch(*statement)], lambda it: it.id
+    )
+
+
+async def attempts_of(
+    books: Books, caller: Caller, id: str, paging: Paging
+) -> Page[ScheduleAttempt]:
+    await get(books, caller, id)
+    pager = Pager(books.id, paging, int, "attempts", id)
+    below = pager.place or _LAST_NUMBER
+    rows = await fetch(books, SQL["attempts"], id=id, below=below, limit=pager.rows_to_fetch)
+    return pager.page([record_of(row, ScheduleAttempt) for row in rows], lambda it: it.number)
+
+
+async def _check(books: Books, plan: Plan) -> None:
+    bank = await settings.get(books)
+    earliest = await end_of_day.next_day(books, bank) + DAY
+    if plan.recurrence.start < earliest:
+        raise invalid(f"start must be {earliest} or later: earlier days have begun")
+    if plan.transfer:
+        await orders.check(books, bank, plan.transfer)
+    check_balanced(plan.legs)
+    for leg in plan.legs:
+        await booking.terms_of(books, leg.account, leg.currency)
+
+
+def _schedule_of(row: Row) -> Schedule:
+    plan = plan_of(row)
+    return Schedule(
+        id=row["id"],
+        state=row["state"],
+        **msgspec.structs.asdict(plan.recurrence),
+        if_short=plan.if_short,
+        retry_days=plan.retry_days,
+        transfer=plan.transfer,
+        postings=[ScheduledPosting(it.account, it.amount, it.currency) for it in plan.legs],
+        kind=None if plan.transfer else plan.kind,
+        reference=plan.reference,
+        next_on=row["try_on"],
+        created_at=row["created_at"],
+        created_by=row["created_by"],
+    )

@@ -1,0 +1,62 @@
+"""The bank's own fraud check, which is asked before a customer is debited. It fails closed."""
+
+import os
+
+import httpx
+import msgspec
+from msgspec import Struct
+
+from bahi.books.outside import Circuit, NoAnswer, check_private
+
+# The URL is no setting: only who runs the server says where customers' affairs are sent.
+_URL, _KEY = "BAHI_FRAUD_CHECK_URL", "BAHI_FRAUD_CHECK_KEY"
+_PARTY = "the fraud check"
+_ANSWER_SECONDS = 2
+_MAX_ANSWER_BYTES = 65_536
+
+
+class _Verdict(Struct, frozen=True):
+    allow: bool
+
+
+class FraudCheck:
+    def __init__(self) -> None:
+        self._line: tuple[httpx.AsyncClient, Circuit] | None = None
+
+    async def aclose(self) -> None:
+        if self._line:
+            await self._line[0].aclose()
+
+    async def objection(self, transfer: dict[str, object]) -> str | None:
+        """Why the transfer must not go ahead. Only a clear yes gives None."""
+        try:
+            http, circuit = self._line = self._line or _connect()
+            verdict = await circuit.call(lambda: _ask(http, transfer), tries=2)
+        except NoAnswer as silence:
+            return f"it could not be screened: {silence}"
+        return None if verdict.allow else f"{_PARTY} declined it"
+
+
+def _connect() -> tuple[httpx.AsyncClient, Circuit]:
+    if not (url := os.environ.get(_URL)):
+        raise NoAnswer(f"this server was started without {_URL}")
+    check_private(url, _URL)
+    key = os.environ.get(_KEY)
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    return httpx.AsyncClient(headers=headers, trust_env=False), Circuit(_PARTY, _ANSWER_SECONDS)
+
+
+async def _ask(http: httpx.AsyncClient, transfer: dict[str, object]) -> _Verdict:
+    try:
+        async with http.stream("POST", os.environ[_URL], json=transfer) as response:
+            if response.status_code != httpx.codes.OK:
+                raise NoAnswer(f"{_PARTY} answered with the status {response.status_code}")
+            body = b""
+            async for chunk in response.aiter_bytes():
+                if len(body := body + chunk) > _MAX_ANSWER_BYTES:
+                    break
+        return msgspec.json.decode(body, type=_Verdict)
+    except (httpx.HTTPError, httpx.InvalidURL):
+        raise NoAnswer(f"{_PARTY} could not be reached") from None
+    except msgspec.DecodeError:
+        raise NoAnswer(f"{_PARTY} did not say true or false in `allow`", retry=False) from None

@@ -1,0 +1,62 @@
+-- name: collect
+-- What is handed out is next due as an enquiry. Their pauses double, up to an hour or the first.
+WITH due AS (
+    SELECT id FROM transfers
+    WHERE rail = $rail AND hand_out_at <= CASE WHEN $early THEN 'infinity' ELSE now() END
+      AND (hand_out_at <= now() OR hand_out_as = 'payment')
+      AND NOT EXISTS (SELECT FROM transfers WHERE collection = $collection AND rail = $rail)
+    ORDER BY hand_out_at LIMIT $limit FOR UPDATE SKIP LOCKED
+)
+UPDATE transfers
+SET collection = $collection, collected_as = hand_out_as, hand_out_as = 'enquiry',
+    hand_out_at = now() + least(
+        $patience::interval * 2 ^ least(enquiries, 12), greatest($patience, interval '1 hour')),
+    enquiries = enquiries + (hand_out_as = 'enquiry')::integer,
+    sent_at = coalesce(sent_at, now()), turn = turn + 1, claimed_until = NULL,
+    history = noted(history, 'the gateway took the ' || hand_out_as)
+WHERE id = ANY (ARRAY(SELECT id FROM due))
+
+-- name: collected
+SELECT id, payer AS "from", payee AS "to", amount, currency, bank, name, reference, batch, returns,
+    collected_as
+FROM transfers
+WHERE collection = $collection AND rail = $rail AND outcome IS NULL
+  AND (collected_as = 'enquiry' OR collected_as = 'payment' AND NOT accepted)
+ORDER BY id
+
+-- name: outward
+SELECT * FROM transfers WHERE id = ANY ($ids) AND rail = $rail AND departed_at IS NOT NULL
+
+-- name: record
+-- A fact that is known stays. One that says the network has it calls off a second sending.
+UPDATE transfers AS it
+SET outcome = coalesce(it.outcome, new.outcome), cycle = coalesce(it.cycle, new.cycle),
+    return_cycle = coalesce(it.return_cycle, new.return_cycle),
+    reason = coalesce(it.reason, new.reason), accepted = it.accepted OR new.accepted,
+    sent_at = coalesce(sent_at, now()),
+    hand_out_as = CASE WHEN resend THEN 'payment' ELSE 'enquiry' END,
+    hand_out_at = CASE WHEN resend THEN now() WHEN new.outcome IS NULL THEN hand_out_at END,
+    collected_as = CASE WHEN NOT resend THEN collected_as END,
+    due_at = CASE WHEN new.outcome IS NULL THEN due_at ELSE least(due_at, now()) END,
+    turn = it.turn + 1, claimed_until = NULL, history = noted(history, left(note, 500))
+FROM json_to_recordset($changes) AS new (
+    id text, turn bigint, place integer, note text, outcome text, cycle text, return_cycle text,
+    reason text, accepted boolean, resend boolean
+)
+WHERE it.id = new.id COLLATE "C" AND it.turn = new.turn
+RETURNING it.id, place
+
+-- name: inward
+SELECT id, network_id, amount, payee FROM transfers
+WHERE rail = $rail AND network_id = ANY ($ids) AND network_id IS NOT NULL
+
+-- name: in_flight
+-- Now, or as the journal stood at a time. An entry of a transfer at work may not be noted here yet.
+SELECT count(*), coalesce(sum(amount), 0) AS amount, min(departed_at) AS oldest_at, EXISTS (
+        SELECT FROM transfers
+        WHERE due_at IS NOT NULL AND suspense = $suspense AND stuck_at IS NULL
+          AND waiting_since < $at::timestamptz
+    ) AS is_at_work
+FROM transfers
+WHERE suspense = $suspense AND departed_at < coalesce($at, 'infinity')
+  AND (cleared_at IS NULL OR cleared_at >= $at)

@@ -1,0 +1,16 @@
+-- name: waits
+SELECT greatest(now() - min(sent_at), interval '0'), greatest(now() - min(hand_out_at), interval '0')
+FROM transfers WHERE rail = $rail AND hand_out_at IS NOT NULL
+
+-- name: last_ended
+SELECT max(id)::date FROM nights WHERE step = 'done'
+
+-- name: loose_ends
+SELECT * FROM (
+    SELECT 'transfers whose outcome is not booked', count(*), min(id) FROM transfers
+    WHERE due_at IS NOT NULL AND created_at < $end
+    UNION ALL
+    SELECT 'transfers that are still in flight', count(*), min(id) FROM transfers
+    WHERE departed_at < $end AND cleared_at IS NULL
+) AS _ (what, count, example)
+WHERE count > 0

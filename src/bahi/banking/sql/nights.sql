@@ -1,0 +1,70 @@
+-- name: now
+SELECT now()
+
+-- name: add
+INSERT INTO nights (id, created_by)
+SELECT to_char($first::date + days, 'YYYY-MM-DD'), $by
+FROM generate_series(0, $through::date - $first) AS days
+ON CONFLICT DO NOTHING
+
+-- name: night
+SELECT * FROM nights WHERE id = $id
+
+-- name: nights
+SELECT * FROM nights WHERE id < $below ORDER BY id DESC LIMIT $limit
+
+-- name: last_asked_for
+SELECT max(id)::date FROM nights
+
+-- name: first_unfinished
+SELECT id FROM nights WHERE step <> 'done' ORDER BY id LIMIT 1
+
+-- name: accounts
+-- On a shard. The bounds are a prefix and the first name after all that are under it.
+SELECT product, found.*
+FROM unnest($products::text[], $prefixes::text[], $currencies::text[]) AS _ (product, prefix, code),
+LATERAL (
+    SELECT name, status, last_seq FROM accounts
+    WHERE name > $after AND is_under(name, prefix) AND currency = code
+      AND shard = $shard AND type = 'liability' AND NOT shared AND opened_seq <= $through
+    ORDER BY name LIMIT $limit
+) AS found
+ORDER BY name LIMIT $limit
+
+-- name: known
+SELECT account, day, accrued, earned, paid FROM deposits WHERE account = ANY ($accounts)
+
+-- name: accrue
+INSERT INTO deposits AS old (account, product, shard, day, closing, closed, accrued, earned, due)
+SELECT account, product, $shard, $day, closing, closed, accrued, earned, due
+FROM json_populate_recordset(NULL::deposits, $rows)
+ON CONFLICT (account) DO UPDATE
+SET (day, closing, closed, accrued, earned, due) = (
+    excluded.day, excluded.closing, excluded.closed, excluded.accrued, excluded.earned, excluded.due
+)
+WHERE old.day < excluded.day
+
+-- name: deposits
+-- A worker that was paused until a later night finds none.
+SELECT account, product, shard, closing, closed, due FROM deposits
+WHERE account > $after AND day = $day AND product = ANY ($products)
+ORDER BY account LIMIT $limit
+
+-- name: paid
+UPDATE deposits SET paid = paid + due, paid_on = day
+WHERE account = ANY ($accounts) AND day = $day AND paid_on IS DISTINCT FROM day
+
+-- name: unpaid
+SELECT product, sum(div(accrued, $grains) - paid) AS unpaid FROM deposits GROUP BY product
+
+-- name: last_statements
+SELECT last.* FROM unnest($accounts::text[]) AS wanted (name), LATERAL (
+    SELECT * FROM issued_statements WHERE account = wanted.name COLLATE "C" AND through < $day
+    ORDER BY through DESC LIMIT 1
+) AS last
+
+-- name: issue
+INSERT INTO issued_statements (account, through, first_day, opening, closing, after_seq, through_seq)
+SELECT account, $day, first_day, opening, closing, after_seq, through_seq
+FROM json_populate_recordset(NULL::issued_statements, $rows)
+ON CONFLICT DO NOTHING

@@ -1,0 +1,74 @@
+-- name: add
+INSERT INTO schedules (id, accounts, plan, due_on, try_on, created_by)
+VALUES ($id, $accounts, $plan, $start, $start, $by)
+ON CONFLICT DO NOTHING
+
+-- name: cancel
+UPDATE schedules SET state = 'cancelled', due_on = NULL, try_on = NULL
+WHERE id = $id AND state = 'active'
+
+-- name: schedule
+SELECT * FROM schedules WHERE id = $id
+
+-- name: schedules
+SELECT * FROM schedules
+WHERE id < $below AND ($state::text IS NULL OR state = $state)
+  AND ($account::text IS NULL OR accounts @> ARRAY[$account])
+  AND (cardinality($reach::text[]) = 0 OR NOT EXISTS (
+      SELECT FROM unnest(accounts) AS account WHERE NOT EXISTS (
+          SELECT FROM unnest($reach) AS prefix WHERE starts_with(account || ':', prefix || ':'))
+  ))
+ORDER BY id DESC LIMIT $limit
+
+-- name: attempts
+SELECT * FROM schedule_attempts WHERE schedule_id = $id AND number < $below
+ORDER BY number DESC LIMIT $limit
+
+-- name: plan
+-- Only in the night's present turn, which it holds: a worker that was paused must plan nothing.
+WITH due AS (
+    SELECT * FROM schedules
+    WHERE try_on <= $today
+      AND EXISTS (SELECT FROM nights WHERE id = $id AND turn = $turn FOR SHARE)
+    ORDER BY try_on, id LIMIT cardinality($transfer_ids::text[])
+)
+INSERT INTO schedule_attempts (schedule_id, number, night, due_on, tried_on, transfer_id)
+SELECT id, (SELECT coalesce(max(number), 0) + 1 FROM schedule_attempts WHERE schedule_id = due.id),
+    $today::date - 1, due_on, $today,
+    CASE WHEN plan ->> 'transfer' IS NOT NULL THEN ($transfer_ids)[row_number() OVER ()] END
+FROM due
+ON CONFLICT DO NOTHING
+RETURNING schedule_id
+
+-- name: planned
+SELECT attempt.*, plan, created_by
+FROM schedule_attempts AS attempt JOIN schedules ON id = schedule_id
+WHERE attempt.state = 'planned' ORDER BY schedule_id
+
+-- name: decided_transfers
+SELECT id, state, entry_id, reason FROM transfers WHERE id = ANY ($ids) AND state <> 'created'
+
+-- name: record
+WITH recorded AS (
+    UPDATE schedule_attempts AS it
+    SET (state, reason, entry_id, transfer_id) = (new.state, new.reason, new.entry_id, new.transfer_id)
+    FROM json_to_recordset($rows) AS new (
+        schedule_id text, number integer, state text, reason text, entry_id text, transfer_id text,
+        next_due_on date, next_try_on date
+    )
+    WHERE it.schedule_id = new.schedule_id COLLATE "C" AND it.number = new.number
+      AND it.state = 'planned'
+    RETURNING it.schedule_id, it.night, it.state, next_due_on, next_try_on
+), advanced AS (
+    UPDATE schedules
+    SET due_on = next_due_on, try_on = next_try_on,
+        state = CASE WHEN next_due_on IS NULL THEN 'finished' ELSE 'active' END
+    FROM recorded WHERE id = schedule_id AND schedules.state = 'active'
+)
+UPDATE nights
+SET (made, refused) = (
+    SELECT made + count(*) FILTER (WHERE state = 'made'),
+        refused + count(*) FILTER (WHERE state <> 'made')
+    FROM recorded
+)
+WHERE id = (SELECT to_char(min(night), 'YYYY-MM-DD') FROM recorded)
