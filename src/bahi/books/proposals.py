@@ -113,8 +113,8 @@ async def _states(books: Books, made: Sequence[tuple[int, Change]]) -> list[Prop
     outcomes: dict[str, Record | RefusedRequest] = {}
 
     async def ask(shard: Shard) -> None:
+        outcomes.update(await shard.read(shard.lookups, loading.claims_of, keys))
         async with shard.lookups.session() as connection:
-            outcomes.update(await loading.claims_of(connection, shard.number, keys))
             outcomes.update(await loading.refusals_of(connection, keys))
 
     await asyncio.gather(*map(ask, books.shards))
