@@ -192,6 +192,20 @@ def test_a_clearing_account_lists_what_is_open_and_warns_only_of_the_old(books, 
     assert "30 open under 'short' for 3 days" in found[-1]["detail"].replace('"', "'")
 
 
+def test_an_item_that_was_cleared_from_another_shard_starts_its_age_anew(books):
+    transit = books.open("transit", clearing=True, shared=True, clears_within=86_400)
+    first, last = (books.open("till", "asset", shard=books.shards()[n].name) for n in (0, -1))
+    monday, tuesday = (datetime.now(UTC) - timedelta(days=n) for n in (5, 4))
+    for reference in ("here again", "there again"):
+        books.pay(first, transit, 100, reference=reference, effective_at=monday)
+        books.pay(transit, last, 100, reference=reference, effective_at=tuesday)
+    here = books.pay(first, transit, 100, reference="here again")
+    there = books.pay(last, transit, 100, reference="there again")
+
+    items = [(it.amount, it.since, it.overdue) for it in books.open_items(transit)]
+    assert items == [(100, here.effective_at, False), (100, there.effective_at, False)]
+
+
 def test_a_key_with_prefixes_sees_only_its_own_open_items(books):
     own, other = (books.open(stem, clearing=True) for stem in ("own:transit", "transit"))
     narrow = books.acting_as("reader", prefixes=["own"])

@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AsyncExitStack, aclosing
 from datetime import datetime, timedelta
+from typing import Any
 
 from msgspec import Struct
 
@@ -33,25 +34,42 @@ async def open_items(
     buckets: Sequence[Pool], account: str, after: str | None = None
 ) -> AsyncGenerator[OpenItem]:
     """In the order of their references. One may come in on one shard, and go out on another."""
-    statement = queries.bind(SQL["items"], name=account, after=after)
+    # No shard can tell alone when an item was last clear, so several give every line.
+    sql = SQL["lines"] + SQL["each_item" if len(buckets) == 1 else "each_line"]
+    item = None
+    async with aclosing(_merged(buckets, queries.bind(sql, name=account, after=after))) as lines:
+        async for reference, effective_at, amount in lines:
+            if item and item.reference == reference:
+                amount += item.amount
+                effective_at = item.since
+            elif item:
+                yield item
+            item = OpenItem(reference, amount, effective_at) if amount else None
+    if item:
+        yield item
+
+
+async def _merged(buckets: Sequence[Pool], statement: tuple[Any, ...]) -> AsyncGenerator[Row]:
+    """Every shard's lines, by reference and then by effective time."""
     async with AsyncExitStack() as stack:
-        cursors = []
+        heads = {}
         for pool in buckets:
             connection = await stack.enter_async_context(pool.session())
             await stack.enter_async_context(connection.transaction(readonly=True))
             await connection.execute(SQL["wait_for_other_shards"])
-            cursors.append(aiter(connection.cursor(*statement, prefetch=1000)))
-        heads = [await anext(cursor, None) for cursor in cursors]
-        while any(heads):
-            reference = min(row["reference"] for row in heads if row)
-            same = {n: row for n, row in enumerate(heads) if row and row["reference"] == reference}
-            if amount := sum(row["amount"] for row in same.values()):
-                try:
-                    yield OpenItem(reference, amount, min(row["since"] for row in same.values()))
-                except GeneratorExit:  # Left as an error, it would cost the connections.
-                    return
-            for n in same:
-                heads[n] = await anext(cursors[n], None)
+            cursor = aiter(connection.cursor(*statement, prefetch=1000))
+            if row := await anext(cursor, None):
+                heads[cursor] = row
+        while heads:
+            cursor = min(heads, key=lambda it: heads[it][:2])
+            try:
+                yield heads[cursor]
+            except GeneratorExit:  # Left as an error, it would cost the connections.
+                return
+            if row := await anext(cursor, None):
+                heads[cursor] = row
+            else:
+                del heads[cursor]
 
 
 async def check_clearing(reader: Reader, low: int, high: int) -> list[Placed]:

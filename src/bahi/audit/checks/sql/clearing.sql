@@ -3,13 +3,13 @@
 SELECT id, name, currency, shared, clears_within, now() FROM accounts
 WHERE id BETWEEN $low AND $high AND clearing AND shard = $shard ORDER BY id
 
--- name: items
--- One shard's postings by reference, on the normal side. An item dates from when it was last clear.
--- What is archived has no reference here, and is among the postings that have none.
+-- name: lines
+-- One shard's postings, on the normal side. What is archived has no reference here, and is among
+-- the postings that have none.
 WITH account AS (
-    SELECT id, created_at, CASE WHEN type IN ('asset', 'expense') THEN 1 ELSE -1 END AS side
+    SELECT id, CASE WHEN type IN ('asset', 'expense') THEN 1 ELSE -1 END AS side
     FROM accounts WHERE name = $name
-), lines AS (
+), booked AS (
     SELECT coalesce((SELECT reference FROM entries WHERE seq = postings.seq), '') AS reference,
         effective_at, seq, amount
     FROM postings
@@ -17,15 +17,24 @@ WITH account AS (
     UNION ALL
     SELECT '', last_effective_at, 0, debits - credits FROM checkpoints
     WHERE account_id = (SELECT id FROM account) AND debits <> credits
-), running AS (
+), lines AS (
+    SELECT reference, effective_at, seq, amount * (SELECT side FROM account) AS amount
+    FROM booked WHERE $after::text IS NULL OR reference > $after
+)
+
+-- name: each_line
+SELECT reference, effective_at, amount FROM lines ORDER BY reference COLLATE "C", effective_at, seq
+
+-- name: each_item
+-- As one line, which dates from when the item was last clear.
+SELECT reference, max(effective_at) FILTER (WHERE before = 0), sum(amount)
+FROM (
     SELECT *, sum(amount) OVER (
         PARTITION BY reference ORDER BY effective_at, seq ROWS UNBOUNDED PRECEDING
     ) - amount AS before
-    FROM lines WHERE $after::text IS NULL OR reference > $after
-)
-SELECT reference, sum(amount) * (SELECT side FROM account) AS amount,
-    max(effective_at) FILTER (WHERE before = 0) AS since
-FROM running GROUP BY reference HAVING sum(amount) <> 0 ORDER BY reference COLLATE "C"
+    FROM lines
+) AS running
+GROUP BY reference HAVING sum(amount) <> 0 ORDER BY reference COLLATE "C"
 
 -- name: wait_for_other_shards
 SET LOCAL idle_in_transaction_session_timeout = '1h'
