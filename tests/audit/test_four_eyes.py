@@ -136,10 +136,11 @@ def test_approval_goes_by_the_balance_of_that_moment_and_runs_once(staff, books,
     id = proposed(pay)
     staff.service.pay(wallet, books.bank, 500)
     assert books.proposal(id).effect.refusal["code"] == "insufficient_funds"
-    assert approve(staff.checker, id).status == "declined"
+    declined = approve(staff.checker, id)
+    assert (declined.status, declined.decided_by) == ("declined", "checker")
 
     staff.service.deposit(wallet, 500)
-    assert approve(staff.second_admin, id).status == "declined"
+    assert approve(staff.second_admin, id) == declined
     with pytest.raises(InsufficientFunds):
         pay()
     assert [it.principal for it in books.actions(id, action="proposal.declined")] == ["checker"]

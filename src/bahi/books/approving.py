@@ -7,10 +7,10 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import actions, balances, proposals
+from bahi.books import balances, periods, proposals
 from bahi.books.balances import Balance
 from bahi.books.ledger import LAYOUT_SECONDS, Books
-from bahi.books.proposals import ProposalState
+from bahi.books.proposals import ProposalState, declining
 from bahi.books.submitting import dry_run, submit
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import ApplyChart, IssueKey, Reject, Request, Submission
@@ -57,8 +57,9 @@ async def approve(books: Books, caller: Caller, id: str, hash: str) -> ProposalS
     if isinstance(refusal := verdict.result, Refusal):
         if refusal.code not in FINAL:
             raise refusal
-        if not verdict.replayed:  # No record bears the approver's name.
-            await actions.note(books, caller, "proposal.declined", id, refusal.detail)
+        # No record bears the approver's name.
+        data = {"id": id, "reason": refusal.detail[:500]}
+        await periods.announce_once(books, declining(id), "proposal.declined", data, caller)
     elif isinstance(command, IssueKey):
         with _once_decided(id, "its key may not work yet"):
             await books.keyring.activate(command, state.proposal.proposer)

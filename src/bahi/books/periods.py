@@ -72,10 +72,12 @@ async def every_balance(
             yield [row for row in rows if row.prefix]
 
 
-async def announce_once(books: Books, name: str, event: str, data: Mapping[str, object]) -> None:
+async def announce_once(
+    books: Books, name: str, event: str, data: Mapping[str, object], by: Caller = LEDGER
+) -> None:
     """Journal something that is already stored. Asking again finishes what a crash cut short."""
     notice = Notice(event, parse_document(dict(data), event))
-    request = make_request(Announce(notice), LEDGER, RESERVED_KEY_PREFIX + name)
+    request = make_request(Announce(notice), by, RESERVED_KEY_PREFIX + name)
     try:
         decision = await submit(books, Submission((request,)))
     except Fault as fault:

@@ -17,6 +17,7 @@ from bahi.domain.commands import Proposed, RefusedRequest
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.four_eyes import decision_key
 from bahi.domain.journal import Change, Policy, Proposal, Record, Stamp, Veto, locate_entry
+from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.storage import queries
 
 SQL = queries.load("bahi.books", "proposals")
@@ -29,6 +30,7 @@ class ProposalState(Struct, frozen=True):
     stamp: Stamp
     shard: int
     outcome: Record | RefusedRequest | None
+    declined_under: str | None = None  # The approver, whom a refusal does not name.
 
     @property
     def command(self) -> Proposed:
@@ -46,6 +48,11 @@ class ProposalState(Struct, frozen=True):
             case Change(subject=Veto()):
                 return "rejected"
         return "approved"
+
+
+def declining(id: str) -> str:
+    """The name of the notice that the books refused this proposal when it was approved."""
+    return f"declined:{id}"
 
 
 async def get_policy(books: Books) -> Policy:
@@ -110,17 +117,23 @@ async def _states(books: Books, made: Sequence[tuple[int, Change]]) -> list[Prop
         assert isinstance(change.subject, Proposal)
         states.append(ProposalState(change.subject, change.stamp, shard, None))
     keys = [decision_key(state.proposal.id) for state in states]
-    outcomes: dict[str, Record | RefusedRequest] = {}
+    notices = [RESERVED_KEY_PREFIX + declining(state.proposal.id) for state in states]
+    claims: dict[str, Record] = {}
+    refusals: dict[str, RefusedRequest] = {}
 
     async def ask(shard: Shard) -> None:
-        outcomes.update(await shard.read(shard.lookups, loading.claims_of, keys))
+        claims.update(await shard.read(shard.lookups, loading.claims_of, keys + notices))
         async with shard.lookups.session() as connection:
-            outcomes.update(await loading.refusals_of(connection, keys))
+            refusals.update(await loading.refusals_of(connection, keys))
 
     await asyncio.gather(*map(ask, books.shards))
     return [
-        msgspec.structs.replace(state, outcome=outcomes.get(key))
-        for state, key in zip(states, keys, strict=True)
+        msgspec.structs.replace(
+            state,
+            outcome=refusals.get(key) or claims.get(key),
+            declined_under=claims[notice].stamp.principal if notice in claims else None,
+        )
+        for state, key, notice in zip(states, keys, notices, strict=True)
     ]
 
 

@@ -133,6 +133,7 @@ def _proposal(state: ProposalState) -> Proposal:
     match state.outcome:
         case RefusedRequest(created_at=at, code=code, detail=detail):
             view.decided_at, view.why_not = at, f"{code}: {detail}"
+            view.decided_by = state.declined_under
         case Change(stamp=stamp, subject=Veto(reason=reason)):
             view.decided_at, view.decided_by, view.why_not = (
                 stamp.created_at,
