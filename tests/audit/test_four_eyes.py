@@ -297,6 +297,16 @@ def test_a_limit_waits_but_a_freeze_does_not(staff, books, wallet):
         staff.second_admin.reject(id, "too late")
 
 
+def test_the_approver_of_a_limit_sees_what_would_be_available(staff, books, wallet):
+    staff.service.reserve(wallet, books.bank, 300)
+    id = proposed(lambda: staff.maker.change_account(wallet, overdraft_limit=500))
+    [change] = books.proposal(id).effect.balances
+    assert (change.before.available, change.after.available) == (700, 1200)
+
+    approve(staff.checker, id)
+    assert books.balance(wallet) == change.after
+
+
 def test_a_template_its_corrections_and_a_reopening_wait(staff, books):
     seller = unique()
     staff.service.book_event("payment.captured", order(seller), effective_at="2026-03-02T10:00:00Z")

@@ -13,6 +13,7 @@ from bahi.books.ledger import LAYOUT_SECONDS, Books
 from bahi.books.proposals import ProposalState, declining
 from bahi.books.submitting import dry_run, submit
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.accounts import Account, Counters, Terms, available_balance
 from bahi.domain.commands import ApplyChart, IssueKey, Reject, Request, Submission
 from bahi.domain.decide import Rejection, Result
 from bahi.domain.errors import FINAL, Code, Fault, Refusal
@@ -30,6 +31,10 @@ async def preview(books: Books, state: ProposalState) -> Preview:
     """What approving it now would do."""
     trial = await dry_run(books, Submission((_approved(state, LEDGER),)))
     assert not isinstance(trial.decision, Rejection)
+    result = trial.decision[0].result
+    if isinstance(result, Account):
+        now = await balances.get_balance(books, LEDGER, result.terms.name, balances.NOW)
+        return Preview(result, [(now, _on_terms(result.terms, now))])
 
     async def before(after: Balance) -> Balance | None:
         with suppress(Refusal):
@@ -37,7 +42,15 @@ async def preview(books: Books, state: ProposalState) -> Preview:
         return None
 
     befores = await asyncio.gather(*map(before, trial.balances))
-    return Preview(trial.decision[0].result, list(zip(befores, trial.balances, strict=True)))
+    return Preview(result, list(zip(befores, trial.balances, strict=True)))
+
+
+def _on_terms(terms: Terms, now: Balance) -> Balance:
+    """Another overdraft limit moves no money, but changes what is available."""
+    held = Counters(
+        pending_debits=now.pending_debits or 0, pending_credits=now.pending_credits or 0
+    )
+    return replace(now, available=now.posted + available_balance(terms, held))
 
 
 async def approve(books: Books, caller: Caller, id: str, hash: str) -> ProposalState:
