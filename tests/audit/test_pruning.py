@@ -142,6 +142,15 @@ def test_a_pruner_that_is_killed_at_each_step_loses_nothing(old):
     assert answers(old, QUESTIONS) == before
 
 
+def test_the_log_of_actions_says_who_pruned_and_how_far(old):
+    old.seal()
+    old.prune()
+    logged = old.actions(action="archive.pruned")
+    latest = next(it for it in logged if it.subject.startswith("shard 0,"))
+    assert latest.subject == f"shard 0, through record {through(old)}"
+    assert latest.principal.startswith("local:")
+
+
 def test_a_server_prunes_when_it_is_told_to(old):
     old.seal()
     before, was = answers(old, QUESTIONS), through(old)

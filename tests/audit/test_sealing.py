@@ -177,7 +177,10 @@ def test_the_first_public_key_outlasts_a_rotation(books, evidence, public_key, t
     old = signing.signer(evidence.data, evidence.vault)
     assert evidence.bahi("audit", "rotate-key").returncode == 0
     books.wallet(100)
-    assert evidence.seal()[0].signed.key != before.signed.key
+    new_key = evidence.seal()[0].signed.key
+    assert new_key != before.signed.key
+    logged = next(books.actions(action="signing_key.rotated"))
+    assert (logged.principal[:6], logged.subject) == ("local:", new_key)
     assert evidence.findings(public_key) == []
     latest = tmp_path / "latest.pub"
     latest.write_text(evidence.bahi("audit", "key", "--latest").stdout)

@@ -91,7 +91,8 @@ def test_drift_quarantines_a_wallet_until_it_is_rebuilt(books, server, database)
     assert books.posted(wallet) == 61
     assert brought_up_to_date(server, database) == []
     assert sorted(it["check"] for it in alarms(books, wallet)) == ["counters", "running"]
-    assert [it.principal[:6] for it in books.actions(action="account.rebuilt")] == ["local:"]
+    [logged] = books.actions(action="account.rebuilt")
+    assert (logged.principal[:6], logged.subject) == ("local:", wallet)
 
     # The two deposits keep the running balances that they were given.
     [note] = findings(database, server.data)

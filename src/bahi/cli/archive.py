@@ -51,8 +51,12 @@ def prune(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) ->
 
         standings, window = [], timedelta(days=hot_days)
         for journal in await auditor.journals():
+            before = await pruning.standing_of(auditor, journal, window)
             with progress(f"Pruning shard {journal.name}", "records") as report:
                 standing = await pruning.prune(auditor, journal, local.sites(), window, report)
+            if standing.pruned > before.pruned:
+                what = f"shard {journal.name}, through record {standing.pruned}"
+                await local.note(auditor, "archive.pruned", what)
             standings.append(standing)
         return standings
 

@@ -75,12 +75,14 @@ def rotate_key(*, local: Local = HERE) -> None:
     """Sign with a new key from now on. The old key vouches for it."""
     from bahi.audit import signing
 
-    async def rotate(auditor: "Auditor") -> Path:
+    async def rotate(auditor: "Auditor") -> None:
         await _check_vault(auditor)
-        return auditor.data / signing.private_name(signing.rotate(auditor.data, auditor.vault))
+        key = signing.rotate(auditor.data, auditor.vault)
+        print(f"The new key is {auditor.data / signing.private_name(key)}")
+        print("Back it up, and copy it to the data folder of each other server.")
+        await local.note(auditor, "signing_key.rotated", key)
 
-    print(f"The new key is {local.audit(rotate)}")
-    print("Back it up, and copy it to the data folder of each other server.")
+    local.audit(rotate)
 
 
 @audit.command

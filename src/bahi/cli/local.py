@@ -1,6 +1,8 @@
 """The options of the commands that go to the database themselves, and not through a server."""
 
-from collections.abc import Awaitable, Callable
+import getpass
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -12,7 +14,9 @@ from bahi.cli.typed import UsageError
 
 if TYPE_CHECKING:
     from bahi.audit.auditor import Auditor
+    from bahi.books.ledger import Books
     from bahi.books.sites import Sites
+    from bahi.domain.access import Caller
 
 Outcome = TypeVar("Outcome")
 
@@ -64,6 +68,31 @@ class Local:
         except Fault as fault:
             cause = f" ({describe(fault.__cause__)})" if fault.__cause__ else ""
             raise UsageError(fault.detail + cause) from None
+
+    @asynccontextmanager
+    async def books(self, auditor: "Auditor") -> "AsyncIterator[Books]":
+        """With writers of their own, which take turns with any server's."""
+        from bahi.books.ledger import open_ledger
+        from bahi.books.preparing import Identity
+        from bahi.books.shard import Options
+
+        identity = Identity(bytes.fromhex(auditor.id), auditor.zone)
+        options = Options(require_standby=auditor.require_standby, vault=auditor.vault)
+        async with open_ledger(self.sites(), identity, options) as ledger:
+            yield ledger.last_known
+
+    async def note(self, auditor: "Auditor", action: str, subject: str) -> None:
+        """Put in the log of actions what this command has just done."""
+        from bahi.books import actions
+
+        async with self.books(auditor) as books:
+            await actions.note(books, system_user(), action, subject)
+
+
+def system_user() -> "Caller":
+    from bahi.domain.access import Caller
+
+    return Caller(f"local:{getpass.getuser()}", "operator")
 
 
 HERE = Local()

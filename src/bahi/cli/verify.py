@@ -1,7 +1,6 @@
 """bahi verify, bahi rebuild, bahi checks and bahi open-items"""
 
 import asyncio
-import getpass
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from bahi.audit.findings import Finding
 from bahi.cli import output
-from bahi.cli.local import HERE, Json, Local
+from bahi.cli.local import HERE, Json, Local, system_user
 from bahi.cli.progress import Report, progress, slower_of_two
 from bahi.cli.remote import LOCAL, Remote
 from bahi.cli.typed import UsageError
@@ -151,20 +150,13 @@ def rebuild(*, json: Json = False, local: Local = HERE) -> None:
     It changes nothing while the journal itself fails a check. Servers may go on running.
     """
     from bahi.audit import rebuilding
-    from bahi.books.ledger import open_ledger
-    from bahi.books.preparing import Identity
-    from bahi.books.shard import Options
-    from bahi.domain.access import Caller
 
     async def run(auditor: "Auditor") -> "Rebuilt":
         with _evidence("Checking the seals") as shown:
             of_seals = await _check_seals(auditor, None, shown)
-        caller = Caller(f"local:{getpass.getuser()}", "operator")
-        identity = Identity(bytes.fromhex(auditor.id), auditor.zone)
-        options = Options(require_standby=auditor.require_standby, vault=auditor.vault)
-        async with open_ledger(local.sites(), identity, options) as ledger:
+        async with local.books(auditor) as books:
             with progress("Checking the books", "records") as shown:
-                return await rebuilding.rebuild(ledger.last_known, auditor, caller, of_seals, shown)
+                return await rebuilding.rebuild(books, auditor, system_user(), of_seals, shown)
 
     done = local.audit(run)
     if json:

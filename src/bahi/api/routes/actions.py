@@ -89,4 +89,4 @@ def _about(subject: Subject) -> tuple[str, str | None]:
             return id, (msgspec.json.decode(data) or {}).get("reason")
         case Notice(data=data):
             fields = msgspec.json.decode(data)
-            return str(fields.get("id", "")), fields.get("reason")
+            return str(fields.get("id") or fields.get("account") or ""), fields.get("reason")
