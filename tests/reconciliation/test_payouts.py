@@ -271,6 +271,94 @@ def test_a_payout_that_grows_after_it_is_booked_is_a_case_until_the_rest_is(desk
     assert (desk.cases(), balances(desk)) == ([], [0, 1470, 30])
 
 
+PAID = charge("po_1", -1470, day=4, category="payout")
+
+
+@pytest.mark.parametrize("names", ["payout", "payment"])
+def test_a_payout_that_is_booked_before_its_payments_are_reported_lacks_only_its_fees(
+    market, names
+):
+    booking(market, names, settlement_kinds=["paid"])
+    market.report(PAID)
+    market.statement((4, 1470, "STRIPE po_1"))
+    market.report(*BATCH)
+    market.books.reverse(market.capture("anything", 1).id, "any change has it tried again")
+    assert (market.breaks(), balances(market)) == ([("not_booked", "po_1", 1470)], [30, 1470, 0])
+
+    market.settle("po_1", 30, 30, kind="paid")
+    assert (market.cases(), balances(market), market.uncleared()) == ([], [0, 1470, 30], [])
+
+
+@pytest.mark.parametrize("reference", ["po_1", None])
+def test_somebody_s_entry_still_counts_when_its_payout_s_payments_are_reported(market, reference):
+    booking(market)
+    market.settle(reference, 1500, 30)
+    market.report(PAID)
+    market.statement((4, 1470, "STRIPE po_1"))
+    market.report(*BATCH)
+    assert (market.cases(), balances(market)) == ([], [0, 1470, 30])
+
+
+def test_a_report_in_pages_is_booked_as_it_was_begun_whatever_the_template(desk):
+    booking(desk, "payment", bank=None)
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_2", 500)
+    desk.report(BATCH[0])
+    booking(desk, "payout", bank=None)
+    desk.report(BATCH[1])
+    assert (desk.cases(), balances(desk)) == ([], [0, 1470, 30])
+
+
+@pytest.mark.parametrize("bank", ["hdfc", None])
+def test_a_line_that_is_told_again_with_another_fee_is_not_booked_again(market, bank):
+    booking(market, "payment", bank=bank)
+    market.report(*BATCH)
+    market.statement((4, 1470, "STRIPE po_1"))
+    retold = market.report(charge("pay_1", 1000, fee=21, payout="po_1"), BATCH[1])
+    assert ("duplicate", "pay_1", 1000) in market.breaks()
+    assert balances(market) == [0, 1470, 30]
+
+    market.books.withdraw_file(retold.id, "a draft")
+    assert (market.cases(), balances(market)) == ([], [0, 1470, 30])
+
+
+def test_a_report_that_replaces_a_booked_one_books_no_payment_twice(desk):
+    booking(desk, "payment", bank=None)
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_2", 500)
+    desk.books.withdraw_file(desk.report(*BATCH).id, "a fee was wrong")
+    desk.report(charge("pay_1", 1000, fee=21, payout="po_1"), BATCH[1])
+    desk.capture("pay_3", 70)
+    desk.report(charge("pay_3", 70, payout="po_1"))
+    assert (desk.breaks(), balances(desk)) == ([("not_booked", "po_1", 1539)], [70, 1470, 30])
+
+
+def test_a_payout_from_before_a_source_s_start_is_not_booked(desk):
+    desk.capture("pay_1", 1000)
+    desk.capture("pay_2", 500)
+    desk.settle("po_1", 1500, 30)
+    booking(desk, bank=None, since="2026-03-05")
+    desk.report(*BATCH)
+    assert (desk.cases(), balances(desk)) == ([], [0, 1470, 30])
+
+
+@pytest.mark.parametrize("names", ["payout", "payment"])
+def test_a_payout_that_met_a_frozen_account_is_booked_once_when_it_thaws(market, names):
+    booking(market, names)
+    market.books.change_account(market.fees, status="frozen")
+    market.report(*BATCH)
+    market.statement((4, 1470, "STRIPE po_1"))
+    assert ("not_booked", "po_1", 1470) in market.breaks()
+
+    market.books.change_account(market.fees, status="open")
+    market.books.reverse(market.capture("anything", 1).id, "any change has it tried again")
+    assert (market.cases(), balances(market)) == ([], [0, 1470, 30])
+
+    settings = market.books.remove_source("psp")
+    market.with_provider(bank="hdfc", template=settings.template).report(*BATCH)
+    assert (market.cases(), balances(market)) == ([], [0, 1470, 30])
+
+
 def test_a_corrected_report_does_not_book_its_payments_again(desk):
     booking(desk, "payment", bank=None)
     desk.capture("pay_1", 1000)

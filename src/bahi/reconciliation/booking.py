@@ -5,14 +5,18 @@ payout is booked once even if its file is withdrawn, or its source is removed an
 """
 
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import date, datetime
 from hashlib import sha256
+from typing import Literal, get_args
 
-from bahi.books import templates
+from bahi.books import refusals, templates
 from bahi.books.ledger import Books
+from bahi.books.submitting import submit
 from bahi.books.templates import Planned
 from bahi.domain.access import LEDGER
-from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.commands import Movement, Submission
+from bahi.domain.decide import Rejection
+from bahi.domain.errors import FINAL, Code, Fault, Refusal
 from bahi.domain.templating.events import Event
 from bahi.domain.templating.model import Template
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
@@ -26,6 +30,8 @@ SQL = queries.load("bahi.reconciliation", "booking")
 
 _LINES_AT_ONCE = 1000
 
+_Way = Literal["whole", "by_line"]
+
 
 async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> bool:
     """Whether that changed anything."""
@@ -36,6 +42,7 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
         due = {
             "source": source.id,
             "has_bank": bool(source.settings.bank),
+            "since": source.settings.since or date.min,
             "today": datetime.now(books.zone).date(),
             "with_failed": with_failed,
         }
@@ -44,7 +51,7 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
         async with store.locked(books) as connection:
             payouts = await store.fetch(connection, SQL["due"] + SQL["begin"], **due)
         for payout in payouts:
-            problem = None if payout["is_booked"] else await _book(books, source, payout)
+            problem = await _book(books, source, payout)
             if not problem or problem != payout["problem"]:
                 ending = {"id": payout["id"], "lines": payout["lines"], "problem": problem}
                 async with store.locked(books) as connection:
@@ -56,19 +63,76 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
 
 async def _book(books: Books, source: Source, payout: Row) -> str | None:
     """What stood in its way, if anything."""
-    if doubt := payout["doubt"]:
-        return str(doubt)
+    way, own = await _booked_so_far(books, source, payout)
+    if _is_finished_by_others(payout, way, own):
+        return None
+    if doubt := _doubt(payout, way, own):
+        return doubt
     template = books.chart.template_named.get(source.settings.template or "")
     if not template:
         return f"the chart has no template {source.settings.template}"
+    if not way:
+        way = "by_line" if "payment" in template.parameters and payout["is_itemised"] else "whole"
     problem = None
-    async for parts in _parts(books, source, template, payout):
+    async for parts in _parts(books, source, payout, way):
         events = [_event(books, source, template, payout, it) for it in parts]
-        for verdict in await templates.book(books, LEDGER, events):
-            refusal = verdict.result
-            if isinstance(refusal, Refusal) and not problem:
-                problem = _problem(refusal)
+        if refused := await _refusals_of(books, events):
+            problem = problem or _problem(refused[0])
     return problem
+
+
+async def _booked_so_far(books: Books, source: Source, payout: Row) -> tuple[_Way | None, int]:
+    """How it was begun, and the gross of the parts whose keys have entries.
+
+    The two ways have different keys, so a payout must be finished as it was begun.
+    """
+    for way in get_args(_Way):
+        booked = []
+        async for parts in _parts(books, source, payout, way):
+            gross = {_key(source, payout, it): it["gross"] for it in parts}
+            unused = await templates.without_entries(books, list(gross))
+            booked += [amount for key, amount in gross.items() if key not in unused]
+        if booked:
+            return way, sum(booked)
+    return None, 0
+
+
+def _is_finished_by_others(payout: Row, way: _Way | None, own: int) -> bool:
+    if way == "whole":  # Its entry has the bank's line, though it may lack the fees.
+        return bool(payout["is_entered"] and payout["is_by_hand"])
+    has_others = not way or payout["entered"] != own
+    return bool(payout["is_cleared_at_bank"] or (payout["is_entered"] and has_others))
+
+
+def _doubt(payout: Row, way: _Way | None, own: int) -> str | None:
+    """Why booking it might book something twice."""
+    if payout["entered"] != own:
+        return "the ledger has entries for it, which do not come to its amount"
+    if payout["is_line_taken"] and not way:
+        return "its line at the bank is matched or dismissed, and no entry books it"
+    if payout["has_duplicate"]:
+        return "one of its lines repeats another: withdraw its file, or resolve its case"
+    return None
+
+
+async def _refusals_of(books: Books, events: list[Planned]) -> list[Refusal]:
+    """A key that was refused stays so. Its event is redriven, and at most one attempt posts."""
+    found, again = [], []
+    for event, verdict in zip(events, await templates.book(books, LEDGER, events), strict=True):
+        if isinstance(refusal := verdict.result, Refusal):
+            if verdict.replayed and refusal.code in FINAL and isinstance(event.command, Movement):
+                again.append(event)
+            else:
+                found.append(refusal)
+    if again:
+        requests = (await templates.submission_of(books, LEDGER, again)).requests
+        attempts = tuple(
+            refusals.another_attempt(it, "its payout was tried again") for it in requests
+        )
+        decision = await submit(books, Submission(attempts))
+        assert not isinstance(decision, Rejection)
+        found += [it.result for it in decision if isinstance(it.result, Refusal)]
+    return [it for it in found if it.code is not Code.ALREADY_REDRIVEN]
 
 
 def _problem(refusal: Refusal) -> str:
@@ -79,12 +143,9 @@ def _problem(refusal: Refusal) -> str:
     return f"{refusal.code}: {refusal.detail}"
 
 
-async def _parts(
-    books: Books, source: Source, template: Template, payout: Row
-) -> AsyncIterator[list[Row]]:
-    """The payout whole, or a line at a time if the template names a payment."""
+async def _parts(books: Books, source: Source, payout: Row, way: _Way) -> AsyncIterator[list[Row]]:
     batch = {"source": source.id, "batch": payout["batch"]}
-    if "payment" not in template.parameters or not payout["is_itemised"]:
+    if way == "whole":
         yield [payout]
         return
     after = 0
@@ -93,6 +154,11 @@ async def _parts(
     ):
         yield lines
         after = lines[-1]["id"]
+
+
+def _key(source: Source, payout: Row, part: Row) -> str:
+    name = f"{source.settings.account}\n{payout['batch']}\n{part['part']}"
+    return f"{RESERVED_KEY_PREFIX}settlement:{sha256(name.encode()).hexdigest()[:32]}"
 
 
 def _event(books: Books, source: Source, template: Template, payout: Row, part: Row) -> Planned:
@@ -113,8 +179,7 @@ def _event(books: Books, source: Source, template: Template, payout: Row, part: 
     event = Event(
         template.name, data, start_of_day(payout["booked_on"], books.zone), metadata, True
     )
-    name = sha256(f"{account}\n{payout['batch']}\n{part['part']}".encode()).hexdigest()[:32]
-    planned = templates.plan(books, event, f"{RESERVED_KEY_PREFIX}settlement:{name}")
+    planned = templates.plan(books, event, _key(source, payout, part))
     # Only the figures count: a later run may know the day or the ledger's reference better.
     figures = sha256(f"{part['gross']} {fee} {tax}".encode()).digest()[:8]
     return Planned(planned.key, figures, planned.command)

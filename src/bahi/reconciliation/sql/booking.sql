@@ -12,13 +12,14 @@ WITH waiting AS (
         LEFT JOIN recon_open AS open ON open.item = line.id AND open.pairing = 'ledger'
         WHERE own.item = payout.id AND own.pairing = 'payout'
     ) AS arrival
-    WHERE source = $source AND booked_lines IS DISTINCT FROM lines AND leftover = 0
-      AND (amount, fee, tax) <> (0, 0, 0) AND ($with_failed OR problem IS NULL)
+    WHERE source = $source AND leftover = 0 AND (amount, fee, tax) <> (0, 0, 0)
+      AND CASE WHEN problem IS NULL THEN booked_lines IS DISTINCT FROM lines ELSE $with_failed END
 ), due AS (
     SELECT *, coalesce(arrived_on, day) AS booked_on, amount + fee + tax AS gross
     FROM waiting
-    WHERE coalesce(arrived_on, day) <= $today
-      AND (booked_lines IS NOT NULL OR is_free OR is_tied OR NOT $has_bank OR amount = 0)
+    WHERE coalesce(arrived_on, day) BETWEEN $since AND $today
+      AND (NOT $has_bank OR amount = 0 OR is_free OR is_tied
+        OR booked_lines IS NOT NULL AND arrived_on IS NOT NULL)
       AND NOT EXISTS (
         SELECT FROM recon_cases
         WHERE source = $source AND scope = 'batches' AND outcome = 'dismissed'
@@ -54,36 +55,32 @@ SELECT FROM due LIMIT 1
     ) AS entries
     JOIN recon_postings USING (entry_id) WHERE source = $source GROUP BY payout
 ), judged AS (
-    -- By somebody else, or by hand after a refusal.
-    SELECT due.*, entered, (booked_lines IS NULL OR problem IS NOT NULL) AND (
-        entered = gross AND (booked_lines IS NULL OR is_by_hand)
-        OR is_tied AND EXISTS (
+    SELECT due.*, coalesce(entered, 0) AS entered, entered = gross AS is_entered, is_by_hand,
+        is_tied AND EXISTS (
             SELECT FROM recon_matches AS own
             JOIN recon_matches AS other USING (match, pairing)
             JOIN recon_postings AS cash ON cash.id = other.item
             JOIN recon_postings AS cleared ON cleared.entry_id = cash.entry_id
             WHERE own.item = ANY (bank_lines) AND pairing = 'ledger' AND cleared.source = $source
-        )
-    ) IS true AS is_booked
+        ) AS is_cleared_at_bank
     FROM due LEFT JOIN entered USING (id)
-), doubted AS (
-    SELECT *, CASE
-        WHEN is_booked OR booked_lines IS NOT NULL THEN NULL
-        WHEN entered <> 0 THEN 'the ledger has entries for it, which do not come to its amount'
-        WHEN is_tied THEN 'its line at the bank is matched or dismissed, and no entry books it'
-    END AS doubt
-    FROM judged
 ), begun AS (
     -- All are marked first, since one line of the bank may be several of them.
     UPDATE recon_payouts SET booked_lines = 0
-    WHERE id IN (SELECT id FROM doubted WHERE NOT is_booked AND doubt IS NULL) AND booked_lines IS NULL
+    WHERE id IN (SELECT id FROM judged WHERE is_tied IS NOT true AND entered = 0) AND booked_lines IS NULL
 )
-SELECT id, batch, lines, problem, is_booked, doubt, booked_on, gross, fee, tax,
-    batch AS payment, '' AS part,
+SELECT id, batch, lines, problem, booked_on, gross, fee, tax, batch AS payment, '' AS part,
+    entered, is_entered, is_by_hand, is_cleared_at_bank,
+    is_tied AND (booked_lines IS NULL OR problem IS NOT NULL) AS is_line_taken,
     EXISTS (
-        SELECT FROM recon_lines WHERE source = $source AND batch = doubted.batch AND kind <> 'payout'
-    ) AS is_itemised
-FROM doubted ORDER BY id
+        SELECT FROM recon_lines WHERE source = $source AND batch = judged.batch AND kind <> 'payout'
+    ) AS is_itemised,
+    -- Only a bank, or an operator's entry, can show that such a line was really paid.
+    arrived_on IS NULL AND batch IN (
+        SELECT line.batch FROM recon_cases AS it JOIN recon_lines AS line ON line.id = items[1]
+        WHERE it.source = $source AND class = 'duplicate' AND (closed_at IS NULL OR outcome = 'dismissed')
+    ) AS has_duplicate
+FROM judged ORDER BY id
 
 -- name: finish
 UPDATE recon_payouts SET problem = $problem,
