@@ -102,6 +102,17 @@ def test_an_amount_alone_matches_only_if_there_is_no_doubt(desk):
     assert desk.breaks() == [("missing_outside", "first", -500)]
 
 
+def test_a_fee_in_a_column_of_a_bank_s_table_is_money_that_left(desk):
+    desk.with_bank().receive("out_1", -500)
+    desk.send(
+        "Date,Type,Reference,Amount,Fee\n"
+        "2026-03-02,transfer,out_1,-5.00,0.50\n"
+        "2026-03-02,fee,plan,-2.00,0.00",
+        "hdfc",
+    )
+    assert desk.breaks() == [("amount_differs", "out_1", -50), ("missing_in_ledger", "plan", -200)]
+
+
 def test_a_reference_outside_the_window_is_offered_and_not_matched(desk):
     desk.with_provider(window_days=5, schedule="irregular").capture("pay_1", 500, day=2)
     desk.report(charge("pay_1", 500, day=20))

@@ -43,7 +43,8 @@ WITH known AS (
         CASE WHEN own_id IS NULL THEN concat_ws('|', day, amount, fee, tax, refs, text)
             ELSE concat_ws('|', own_id, CASE WHEN $is_bank THEN day END, amount, fee, tax, kind)
         END, 'UTF8')), 1, 15) AS digest,
-        $fees_at_capture AND amount <> 0 AND kind <> 'payout' AS is_net
+        -- Nothing settles later at a bank, so its line is all that left the account.
+        $is_bank OR $fees_at_capture AND amount <> 0 AND kind <> 'payout' AS is_net
     FROM staged WHERE statement = $number
 ), repeats AS (
     SELECT unnest(array_agg(number ORDER BY number)) AS number, generate_series(1, count(*)) AS nth
