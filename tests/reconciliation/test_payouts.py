@@ -204,6 +204,13 @@ def test_a_small_difference_in_fees_goes_to_variance_and_a_large_one_to_a_person
     assert [(it.outcome, it.reason_code) for it in closed] == [("resolved", "variance")] * 2
 
 
+def test_a_small_difference_outside_the_window_goes_to_a_person(desk):
+    variance = {"account": desk.books.open("variance", "expense"), "up_to": 5}
+    desk.with_provider(window_days=5, variance=variance).capture("plan_7", 500, day=2)
+    desk.report(charge("plan_7", 499, day=25))
+    assert desk.breaks() == [("amount_differs", "plan_7", -1)]
+
+
 def test_a_bank_s_charge_on_a_payout_goes_to_variance(market):
     variance = market.books.open("variance", "expense")
     market.with_bank(variance={"account": variance, "up_to": 10})

@@ -87,8 +87,9 @@ async def book_variances(books: Books, sources: Sources) -> bool:
     found = False
     for source in sources.values():
         variance = source.settings.variance
+        where = {"source": source.id, "window": source.settings.window_days}
         while variance and (
-            rows := await store.read(books, SQL["small"], source=source.id, up_to=variance.up_to)
+            rows := await store.read(books, SQL["small"], up_to=variance.up_to, **where)
         ):
             wanted = Adjustment("variance", "within the source's threshold", variance.account)
             small = [(case, _variance(case, source, wanted)) for case in rows]

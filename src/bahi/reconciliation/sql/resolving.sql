@@ -8,6 +8,8 @@ FROM recon_cases AS it
 WHERE source = $source AND closed_at IS NULL AND scope = 'ledger' AND class = 'amount_differs'
   AND abs(reported - expected) <= $up_to AND resolution IS NULL
   AND NOT EXISTS (SELECT FROM recon_history WHERE case_id = it.id AND action = 'refused')
+  -- A reference may recur, so items that are far apart may not be one payment.
+  AND (SELECT max(day) FROM recon_items WHERE id = ANY (items)) - day <= $window
   -- An operator has undone a match of these, and will see to them.
   AND NOT EXISTS (SELECT FROM recon_open WHERE item = ANY (items) AND apart IS NOT NULL)
 ORDER BY id LIMIT 500
