@@ -422,3 +422,10 @@ def test_a_trace_shows_a_refund_that_the_ledger_lacks(market):
     payment, refund = market.books.trace("pay_1")
     assert (payment.stage, refund.stage, refund.postings) == ("paid_out", "reported", [])
     assert refund.cases == [it.id for it in market.cases()]
+
+
+def test_a_payment_that_is_paid_out_in_parts_has_a_trail_for_each(market):
+    market.report(charge("pay_1", 600, payout="po_1"), charge("pay_1", 400, id="txn_rest"))
+    market.statement((4, 600, "STRIPE po_1"))
+    parts = [(it.stage, it.provider_lines[0].amount) for it in market.books.trace("pay_1")]
+    assert parts == [("arrived", 600), ("reported", 400)]

@@ -16,7 +16,7 @@ Stage = Literal["captured", "reported", "paid_out", "arrived"]
 
 
 class Trail(Struct, frozen=True):
-    """One movement. A payment and its refund have one each."""
+    """One movement. A payment and its refund have one each, as has each batch that pays it."""
 
     stage: Annotated[Stage, Meta(description="The furthest that the money is known to have come")]
     postings: Annotated[list[ReconItem], Meta(description="Empty if the ledger lacks it")]
@@ -44,7 +44,9 @@ async def trace(books: Books, caller: Caller, reference: str) -> list[Trail]:
         if item.id not in passed:
             fellows = await _fellows(books, caller, item)
             passed.update(it.id for it in fellows)
-            trails.append(await _trail(books, caller, sources[item.source], fellows))
+            source = sources[item.source]
+            for part in [fellows] if source.is_bank else _by_batch(fellows):
+                trails.append(await _trail(books, caller, source, part))
     return trails
 
 
@@ -54,6 +56,15 @@ async def _fellows(books: Books, caller: Caller, item: ReconItem) -> list[ReconI
         rows = await store.read(books, SQL["beside"], id=store.number_in(item.case, "case"))
         return await items.get_items(books, [id for [id] in rows])
     return await items.in_match(books, caller, item.match) or [item]
+
+
+def _by_batch(fellows: list[ReconItem]) -> list[list[ReconItem]]:
+    """A payment that the provider reported in parts may be paid out in parts."""
+    batches = list(dict.fromkeys(it.batch for it in fellows if it.type == "line"))
+    return [
+        [it for it in fellows if it.type != "line" or it.batch == batch]
+        for batch in batches or [None]
+    ]
 
 
 async def _trail(books: Books, caller: Caller, source: Source, fellows: list[ReconItem]) -> Trail:
