@@ -260,6 +260,25 @@ def test_other_headings_are_given_as_a_mapping(read, cause):
     assert (line.amount, line.text) == (-1250, "Miete")
 
 
+@pytest.mark.parametrize("debit", ["Dr", "Debit", "D"])
+def test_a_column_that_seems_to_give_the_side_is_asked_about(read, cause, debit):
+    table = f"Date,Currency,Amount,Flag\n2026-03-02,INR,10.00,{debit}\n2026-03-03,INR,4.00,C"
+    assert "row 2: flag seems to mark a debit" in cause(table)
+    assert [it.amount for it in read(table, column=["side=flag"])[1]] == [-1000, 400]
+    assert [it.amount for it in read(table, column=["memo=flag"])[1]] == [1000, 400]
+
+
+def test_a_debit_card_is_no_side_where_the_amounts_have_signs(read):
+    table = "Date,Currency,Amount,Card\n2026-03-02,INR,10.00,Debit\n2026-03-03,INR,-4.00,Credit"
+    assert [it.amount for it in read(table)[1]] == [1000, -400]
+
+
+def test_a_row_whose_money_may_not_have_moved_is_asked_about(read, cause):
+    table = "Date,Currency,Amount,Status\n2026-03-02,INR,10.00,Done\n2026-03-03,INR,4.00,FAILED"
+    assert "row 3: status is 'FAILED'" in cause(table)
+    assert [it.amount for it in read(table, column=["memo=status"])[1]] == [1000, 400]
+
+
 def test_a_currency_in_another_case_or_with_spaces_is_the_same_statement(read):
     file, _ = read(
         sample("razorpay.json", ('"refund", "currency": "INR"', '"refund", "currency": " inr"'))

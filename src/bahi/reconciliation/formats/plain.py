@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 
 from msgspec.structs import replace
 
@@ -32,6 +33,10 @@ _WHOLE_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _SUMMARY = re.compile(r"(statement |account )?summary[ :-]*", re.IGNORECASE)
 _SIGNS = dict.fromkeys(("debit", "dr", "d", "db", "dbit", "out", "withdrawal"), -1)
 _SIGNS |= dict.fromkeys(("credit", "cr", "c", "crdt", "in", "deposit"), 1)
+_DEBITS = ("dr", "dr.", "dbit")
+_PERHAPS_DEBITS = ("debit", "d", "db", "withdrawal")  # Or a kind of card, say.
+_STATUSES = ("status", "state", "transaction_status", "payment_status")
+_NOT_MOVED = ("pending", "failed", "declined", "rejected", "reverted", "cancelled", "canceled")
 _KINDS: dict[str, LineKind] = {
     **dict.fromkeys(("payment", "sale", "capture"), "payment"),
     **dict.fromkeys(("dispute", "chargeback"), "dispute"),
@@ -54,6 +59,7 @@ class _PlainTable:
         self._references = rows.present(table, *REFERENCES, "id")
         self._texts = rows.present(table, *TEXTS)
         self._strangers = self._columns - set(COLUMNS.names)
+        self._statuses = rows.present(table, *_STATUSES)
         self._code = self._only_currency()
         self._tally: Tally | None = None  # That of the last row.
         self._balances: dict[Tally, RunningBalance] = {}
@@ -102,6 +108,8 @@ class _PlainTable:
         for column in ("currency", "account"):
             if column in self._columns and column not in row and len(self._tallies.all) > 1:
                 raise row.error(f"{column} is empty")
+        if "balance" not in row:  # Or else that shows whether the money moved.
+            self._check_status(row)
         tally = self._tally_of(row)
         currency = tally.currency
         amount = self._amount(row, currency)
@@ -165,8 +173,24 @@ class _PlainTable:
 
     def _check_no_side(self, row: Row) -> None:
         for column in self._strangers:
-            if str(row.cells.get(column)).lower() in ("dr", "dr.", "dbit"):
-                raise row.error(f"{column} seems to mark a debit: give --column side={column}")
+            word = str(row.cells.get(column)).lower()
+            if word in _DEBITS or (word in _PERHAPS_DEBITS and not self._has_signs):
+                raise row.error(
+                    f"{column} seems to mark a debit: give --column side={column}, "
+                    f"or --column memo={column} if it does not"
+                )
+
+    def _check_status(self, row: Row) -> None:
+        for column in self._statuses:
+            if (status := text_of(row, column) or "").lower() in _NOT_MOVED:
+                raise row.error(
+                    f"{column} is {quoted(status)}, so its money may not have moved: export only "
+                    f"completed rows, or give --column memo={column} to count them all"
+                )
+
+    @cached_property
+    def _has_signs(self) -> bool:
+        return self._has_figure("amount", -1)
 
     def _size(self, row: Row, column: str, currency: Currency) -> int:
         """A minus is a reversal, unless the whole column is written with one."""
@@ -179,15 +203,15 @@ class _PlainTable:
         if amount >= 0 or column == "credit":
             return amount
         if column not in self._column_signs:
-            self._column_signs[column] = 1 if self._has_positive(column) else -1
+            self._column_signs[column] = 1 if self._has_figure(column, 1) else -1
         return amount * self._column_signs[column]
 
-    def _has_positive(self, column: str) -> bool:
+    def _has_figure(self, column: str, sign: int) -> bool:
         for row in self._table.rows():
             with suppress(RowError, BadValue):  # It is reported when its turn comes.
                 if column in row and rows.is_dated(row, self._date):
                     currency = self._tallies.currency(text_of(row, "currency") or self._code or "")
-                    if row.figure(column, currency).amount > 0:
+                    if row.figure(column, currency).amount * sign > 0:
                         return True
         return False
 
