@@ -3,7 +3,7 @@
 import pytest
 
 from bahi.client import errors
-from tests.payments.shop import RECEIVABLE
+from tests.payments.shop import RECEIVABLE, SUSPENSE
 from tests.support.bookkeeper import at_once, codes, unique
 from tests.support.charts import moved
 from tests.support.servers import eventually
@@ -202,6 +202,18 @@ def test_a_dispute_is_booked_once_though_its_events_come_twice_in_any_order(shop
     shop.comes_to_rest()
     assert [shop.payment(it.id).disputes[0].state for it in (slow, quick)] == [outcome] * 2
     assert shop.posted(seller) == 2 * left
+
+
+def test_a_dispute_that_went_to_suspense_is_won_back_to_suspense(shop, seller):
+    payment, parked = shop.sell(seller), shop.posted(SUSPENSE)
+    shop.change_account(seller, status="debits_frozen")
+    shop.sandbox_incident(payment.id, "dispute_opened")
+    shop.comes_to_rest()
+    assert (shop.posted(seller), shop.posted(SUSPENSE)) == (9000, parked - 10_000)
+
+    shop.sandbox_incident(payment.id, "dispute_won")
+    shop.comes_to_rest()
+    assert (shop.posted(seller), shop.posted(SUSPENSE)) == (9000, parked)
 
 
 def test_with_no_answer_nothing_is_posted_and_after_ten_minutes_an_operator_decides(shop, seller):

@@ -134,17 +134,19 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
         return _DONE
     if payment.state != "captured":
         return Again(f"it disputes {payment.id}, whose capture is not booked")
-    bearer = payment.suspense if payment.in_suspense else payment.payee
+    bearer = restored = payment.suspense if payment.in_suspense else payment.payee
     for id, amount in sorted(dispute.movements.items(), key=lambda it: it[1]):
-        legs = booking.legs(payment.currency, (payment.receivable, amount), (bearer, -amount))
-        kind = "dispute" if amount < 0 else "dispute.reversed"
-        await booking.book(
+        kind, account = ("dispute", bearer) if amount < 0 else ("dispute.reversed", restored)
+        legs = booking.legs(payment.currency, (payment.receivable, amount), (account, -amount))
+        booked = await booking.book(
             books,
             f"{payment.id}:{id}",
             payment_steps.entry_for(payment, kind, dispute.id, legs),
             outside=payment.receivable,
             suspense=payment.suspense,
         )
+        if booked.in_suspense and amount < 0:
+            restored = payment.suspense  # The payee must not get back what it never lost.
     for state in ("opened",) if dispute.state == "open" else ("opened", dispute.state):
         event = f"dispute.{state}"
         await booking.announce(books, event, payment.payee, dispute.id, payment_id=payment.id)
