@@ -87,6 +87,21 @@ def test_a_refund_that_comes_to_light_after_the_release_is_the_seller_s(shop, se
     assert (shop.posted(f"pending:{seller}"), shop.posted(seller)) == (0, 7200)
 
 
+def test_a_refund_that_is_sent_back_is_pending_again_until_the_release(shop, seller, delay):
+    payment, pending = shop.sell(seller), f"pending:{seller}"
+    whole = shop.refund_payment(payment.id)
+    shop.sandbox_incident(payment.id, "refund_failed")
+    shop.refund_becomes(whole, "failed")
+    assert (shop.posted(pending), shop.posted(seller)) == (9000, 0)
+
+    part = shop.refund_payment(payment.id, 2000)
+    delay(payment)
+    eventually(lambda: shop.posted(seller) == 7200)
+    shop.sandbox_incident(payment.id, "refund_failed")
+    shop.refund_becomes(part, "failed")
+    assert (shop.posted(pending), shop.posted(seller)) == (0, 9000)
+
+
 def test_a_run_pays_what_is_available_names_its_entries_and_carries_a_debt(shop, prefix, sellers):
     a, b, c = sellers
     sales = [shop.sell(a), shop.sell(a, 5000)]

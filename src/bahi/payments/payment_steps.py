@@ -182,13 +182,13 @@ async def _void(books: Books, payment: Payment) -> Next:
 
 
 async def _ripen(books: Books, payment: Payment) -> Next:
-    """A new refund takes the payment's turn, so this sum is stored only if it has seen them all."""
+    """A new or undone refund takes the payment's turn, so this sum is stored only if it saw all."""
     refunds = [
         it for it in await records.refunds_of(books, payment.id) if it.payer == payment.pending
     ]
     if any(refund.step for refund in refunds):
         return Next("its release waits for a refund", wait=_REFUND_WAIT)
-    refunded = sum(refund.amount - refund.fee for refund in refunds if refund.entry_id)
+    refunded = sum(it.amount - it.fee for it in refunds if it.state == "succeeded")
     left = payment.capture_amount - payment.capture_fee - refunded
     return Next("its delay is over", {"step": "release", "released": left})
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from bahi.books import booking
+from bahi.books import booking, steps
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
 from bahi.books.rows import record_of
@@ -22,7 +22,10 @@ from bahi.payments.payment_steps import entry_for
 from bahi.payments.provider import Declined, Provider, Repayment, make_once
 from bahi.payments.providers import Providers
 from bahi.payments.records import Payment, Refund
+from bahi.storage import queries
 from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.payments", "payments")
 
 
 def saga(providers: Providers) -> Steps:
@@ -101,9 +104,7 @@ async def _book(books: Books, payment: Payment, refund: Refund) -> Next:
 
 async def _give_back(books: Books, payment: Payment, refund: Refund) -> Next:
     if refund.step == "undo":
-        # Never to the pending account, whose release may be over.
-        payer = payment.payee if refund.payer == payment.pending else refund.payer
-        post = _entry(payment, refund, payer)
+        post = _entry(payment, refund, await _owed_back(books, payment, refund))
         await booking.book(
             books,
             f"{refund.id}:undo",
@@ -114,6 +115,14 @@ async def _give_back(books: Books, payment: Payment, refund: Refund) -> Next:
     elif refund.hold_id:
         await booking.void(books, refund.id, refund.hold_id)
     return Next("its money is given back", {"step": None, "state": "failed"}, wait=None)
+
+
+async def _owed_back(books: Books, payment: Payment, refund: Refund) -> str:
+    """A release that is not fixed yet waits for this refund, so each repeat has the same answer."""
+    if refund.payer != payment.pending:
+        return refund.payer
+    is_pending = await steps.write(books, SQL["delay_release"], id=payment.id)
+    return refund.payer if is_pending else payment.payee
 
 
 def _entry(payment: Payment, refund: Refund, payer: str) -> Post:

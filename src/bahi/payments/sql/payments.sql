@@ -19,6 +19,11 @@ INSERT INTO refunds (
 SELECT $id, id, $provider_id, $step, currency, $amount, $fee, $payer, $reference, $by FROM payment
 RETURNING id
 
+-- name: delay_release
+-- A sum that was worked out before this is not stored. No row: it has been.
+UPDATE payments SET turn = turn + 1, claimed_until = NULL
+WHERE id = $id AND released IS NULL RETURNING id
+
 -- name: add_message
 INSERT INTO provider_messages (id, provider, subject, subject_id, payment_id)
 VALUES ($provider || ':' || $id, $provider, $subject, $subject_id, $payment_id)
