@@ -119,6 +119,16 @@ def test_a_500_is_never_a_failure_and_its_payment_is_found_by_our_id(shop, selle
     assert asked == [*["payment_intents", "search"] * 2, "pi_1", "capture"]
 
 
+def test_a_capture_that_is_replayed_as_processing_is_looked_up(shop, seller, listener):
+    listener.answers |= {
+        "payment_intents": [intent("requires_capture")],
+        "capture": [intent("processing")],
+        "pi_1": [intent("processing"), intent("succeeded")],
+    }
+    shop.becomes(shop.sell(seller), "captured")
+    assert (shop.posted(seller), len(set(sent(listener, "capture")))) == (9000, 1)
+
+
 def test_once_its_key_may_be_forgotten_a_payment_is_only_looked_for(shop, seller, listener):
     listener.answers["payment_intents"] = [error(500, stripe_should_retry="false")]
     payment = shop.sell(seller)

@@ -29,6 +29,7 @@ from bahi.storage.connections import Row
 
 _CHECK_EVERY = timedelta(days=1)  # In case the webhook is lost that says an authorisation lapsed.
 _REFUND_WAIT = timedelta(seconds=5)
+_OVER = ("captured", "ended")
 
 
 def saga(providers: Providers) -> Steps:
@@ -132,11 +133,13 @@ async def _ask(provider: Provider, payment: Payment) -> Next | Again:
         return after(payment, await provider.charge(payment.provider_id))
     try:
         act = provider.capture if payment.step == "capture" else provider.cancel
-        return after(payment, await act(payment))
+        if (charge := await act(payment)).status in _OVER:
+            return after(payment, charge)
+        raise NoAnswer("the provider is still processing it")  # Its key will only say so again.
     except (Declined, NoAnswer) as trouble:
         # Either may mean that it has already ended, one way or the other.
         charge = await provider.charge(payment.provider_id)
-        if charge.status in ("captured", "ended"):
+        if charge.status in _OVER:
             return after(payment, charge)
         if isinstance(trouble, NoAnswer):
             raise
