@@ -209,7 +209,7 @@ def test_a_cancellation_that_stripe_shows_as_a_refund_books_nothing(shop, seller
     assert (shop.payment(payment.id).refunds, shop.posted(seller)) == ([], 0)
 
 
-def test_a_dispute_waits_for_a_payment_whose_id_there_is_not_known_yet(shop, seller, listener):
+def test_a_dispute_brings_to_light_a_payment_whose_id_there_was_unknown(shop, seller, listener):
     listener.answers["payment_intents"] = [error(500, stripe_should_retry="false")]
     payment = shop.sell(seller)
     taken = intent("succeeded", id="pi_3", metadata={"bahi_payment_id": payment.id})
@@ -218,13 +218,23 @@ def test_a_dispute_waits_for_a_payment_whose_id_there_is_not_known_yet(shop, sel
     dispute["balance_transactions"] = [{"id": "txn_3", "amount": -10_000, "currency": "inr"}]
     listener.answers |= {"pi_3": [taken], "du_3": [(200, dispute)]}
     webhook(shop, dispute)
-    eventually(lambda: sent(listener, "du_3"))
-
-    webhook(shop, taken[1])
     shop.comes_to_rest()
     assert shop.posted(seller) == -1000
     told = [it.type for it in shop.events(prefix=seller, types=["dispute.*"])]
     assert told == ["dispute.opened", "dispute.lost"]
+
+
+def test_a_refund_made_there_brings_to_light_a_capture_that_was_not_told(shop, seller, listener):
+    refund = {"id": "re_6", "object": "refund", "status": "succeeded", "amount": 2000}
+    listener.answers |= {
+        "payment_intents": [intent("requires_capture", id="pi_6")],
+        "pi_6": [intent("succeeded", id="pi_6")],
+        "re_6": [(200, refund | {"payment_intent": "pi_6"})],
+    }
+    payment = shop.sell(seller, capture="manual")
+    webhook(shop, refund)
+    shop.comes_to_rest()
+    assert (shop.payment(payment.id).state, shop.posted(seller)) == ("captured", 7200)
 
 
 def test_a_refund_made_there_that_fails_while_it_is_read_books_nothing(shop, seller, listener):

@@ -67,22 +67,34 @@ async def _step(adapters: Providers, books: Books, message: Row) -> Next | Again
 
 async def _on_payment(books: Books, provider: Provider, message: Row) -> Next | Again:
     rows = await fetch(books, records.SQL["payment"], id=message["payment_id"])
-    if not rows or rows[0]["provider"] != message["provider"] or rows[0]["state"] == "captured":
+    if not rows or rows[0]["provider"] != message["provider"]:
         return _DONE
-    payment = record_of(rows[0], Payment)
-    if payment.provider_id not in (None, message["subject_id"]) or payment.hold_id is None:
+    return await _catch_up(books, provider, rows[0], message["subject_id"])
+
+
+async def _catch_up(books: Books, provider: Provider, row: Row, charge_id: str) -> Next | Again:
+    payment = record_of(row, Payment)
+    if payment.state == "captured":
+        return _DONE
+    if payment.provider_id not in (None, charge_id) or payment.hold_id is None:
         return _DONE  # Something else has our id in its metadata.
-    if payment.step in ("book", "void") or _is_claimed(rows[0]):
+    if payment.step in ("book", "void") or _is_claimed(row):
         return _BUSY
     # The row was read first, so if it has not moved on, this is no older than what it knows.
-    charge = await provider.charge(message["subject_id"])
+    charge = await provider.charge(charge_id)
     if charge.status == "ended" and payment.step is None:
         return _DONE
     news = payment_steps.after(payment, charge)
     if isinstance(news, Again) or news.changes["step"] == payment.step:
         return _DONE
     await payment_steps.tell(books, payment, news)
-    return _DONE if await steps.redirect(books, "payments", rows[0], news) else _BUSY
+    return _DONE if await steps.redirect(books, "payments", row, news) else _BUSY
+
+
+async def _capture_first(books: Books, provider: Provider, id: str, charge_id: str) -> Again:
+    """Word of the capture may be lost, and nothing else asks after a payment that has failed."""
+    await _catch_up(books, provider, await records.payment_row(books, LEDGER, id), charge_id)
+    return Again(f"it concerns {id}, whose capture is not booked")
 
 
 async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | Again:
@@ -121,7 +133,7 @@ async def _on_their_refund(
     if payment.state == "captured":
         await refunding.adopt(books, payment, repayment)
     elif (await provider.charge(repayment.charge_id)).status != "ended":
-        return Again(f"it refunds {payment.id}, whose capture is not booked")
+        return await _capture_first(books, provider, payment.id, repayment.charge_id)
     return _DONE  # A provider may show an authorisation that was let go as a refund.
 
 
@@ -130,10 +142,10 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
     seen_at = datetime.now(UTC)
     dispute = await provider.chargeback(message["subject_id"])
     payment = await _payment_of(books, provider, message, dispute.charge_id)
-    if payment is None:
+    if payment is None or dispute.charge_id is None:
         return _DONE
     if payment.state != "captured":
-        return Again(f"it disputes {payment.id}, whose capture is not booked")
+        return await _capture_first(books, provider, payment.id, dispute.charge_id)
     bearer = restored = payment.suspense if payment.in_suspense else payment.payee
     for id, amount in sorted(dispute.movements.items(), key=lambda it: it[1]):
         kind, account = ("dispute", bearer) if amount < 0 else ("dispute.reversed", restored)
