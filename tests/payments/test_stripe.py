@@ -286,13 +286,14 @@ def test_a_provider_that_keeps_failing_is_left_alone_until_it_is_back(shop, sell
     assert shop.metric("bahi_circuit_open", party="stripe") == 0
 
 
-def test_real_books_and_a_sandbox_never_mix(shop, seller, database, tmp_path):
+def test_real_books_and_a_sandbox_never_mix(shop, database, tmp_path):
     line = reason("serve", "--data", tmp_path, *database.flags, "--sandbox")
     assert "has the real provider stripe" in line
     with pytest.raises(errors.NotFound, match="--sandbox"):
         shop.settle_sandbox("INR")
 
-    shop.set_provider("other", "stripe", shop.providers()[0].accounts)
+    seller, *names = (shop.open(it, currency="EUR") for it in ("seller", "due", "fees", "suspense"))
+    shop.set_provider("other", "stripe", {"EUR": ProviderAccounts(*names)})
     with pytest.raises(errors.Unavailable, match="without BAHI_PROVIDER_OTHER_URL"):
-        shop.sell(seller, provider="other")
+        shop.create_payment(500, "EUR", seller, "pm_ok")
     assert list(shop.payments(to=seller)) == []
