@@ -250,6 +250,27 @@ def test_a_refund_made_there_that_fails_while_it_is_read_books_nothing(shop, sel
     assert shop.posted(seller) == 9000
 
 
+def test_a_refund_that_left_and_came_back_unseen_is_booked_both_ways(shop, seller, listener):
+    back = {"object": "refund", "status": "failed", "failure_balance_transaction": "txn_7"}
+    back |= {"payment_intent": "pi_7"}
+    theirs = back | {"id": "re_8", "amount": 500}
+    listener.answers |= {
+        "payment_intents": [intent("requires_capture", id="pi_7")],
+        "capture": [intent("succeeded", id="pi_7")],
+        "refunds": [(200, back | {"id": "re_7", "amount": 2000})],
+        "re_8": [(200, theirs)],
+    }
+    payment = shop.sell(seller, fee=0)
+    shop.refund_becomes(shop.refund_payment(payment.id, 2000), "failed")
+    for _ in range(2):
+        webhook(shop, theirs)
+        shop.comes_to_rest()
+
+    assert [it.amount for it in shop.statement(seller).lines] == [-10_000, 2000, -2000, 500, -500]
+    told = [it.type for it in shop.events(prefix=seller, types=["refund.*"])]
+    assert told == ["refund.failed"] * 2
+
+
 def test_a_webhook_of_what_the_provider_does_not_have_is_given_up_after_a_day(shop, listener):
     listener.answers["re_5"] = [(404, {"error": {"code": "resource_missing"}})]
     webhook(shop, {"id": "re_5", "object": "refund"})

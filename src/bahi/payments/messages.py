@@ -113,7 +113,7 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
     refund = record_of(row, Refund)
     if refund.step in ("hold", "book", "void", "undo") or _is_claimed(row):
         return _BUSY
-    if refund.state == repayment.status and refund.provider_id:
+    if refund.state == repayment.status and refund.provider_id and not repayment.came_back:
         return _DONE
     repayment = await provider.repayment(repayment.id)  # Now no older than the row.
     news = refund_steps.after(refund, repayment)
@@ -128,7 +128,8 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
 async def _on_their_refund(
     books: Books, provider: Provider, payment: Payment, repayment: Repayment
 ) -> Next | Again:
-    if repayment.status != "succeeded" or not repayment.charge_id:
+    has_moved = repayment.status == "succeeded" or repayment.came_back
+    if not has_moved or not repayment.charge_id:
         return _DONE
     if payment.state == "captured":
         await refunding.adopt(books, payment, repayment)

@@ -48,6 +48,7 @@ class Repayment(Struct, frozen=True):
     status: Literal["pending", "succeeded", "failed"]
     amount: int
     failure: str | None = None
+    came_back: bool = False  # It failed after its money had left, so the provider reports both.
 
 
 class Chargeback(Struct, frozen=True):

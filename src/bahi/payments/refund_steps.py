@@ -40,7 +40,8 @@ def after(refund: Refund, repayment: Repayment) -> Next | Again:
         case "succeeded":
             return Next("the provider has paid it", known | {"step": "book", "failure": None})
         case "failed":
-            failed = {"step": "undo" if refund.entry_id else "void", "failure": repayment.failure}
+            step = "undo" if refund.entry_id else "book" if repayment.came_back else "void"
+            failed = {"step": step, "failure": repayment.failure}
             return Next(f"it failed at the provider: {repayment.failure}", known | failed)
     return Again("it is pending at the provider", known | {"step": "check", "state": "pending"})
 
@@ -95,11 +96,13 @@ async def _book(books: Books, payment: Payment, refund: Refund) -> Next:
         outside=payment.receivable,
         suspense=payment.suspense,
     )
-    done = {"step": None, "state": "succeeded", "entry_id": booked.entry_id}
+    note = "it is booked"
+    done: dict[str, object] = {"entry_id": booked.entry_id}
     if booked.in_suspense:
-        note = "its accounts refused it, so it is in suspense"
-        return Next(note, done | {"payer": payment.suspense}, wait=None)
-    return Next("it is booked", done, wait=None)
+        note, done["payer"] = "its accounts refused it, so it is in suspense", payment.suspense
+    if refund.failure:  # It has come back already.
+        return Next(note, done | {"step": "undo"})
+    return Next(note, done | {"step": None, "state": "succeeded"}, wait=None)
 
 
 async def _give_back(books: Books, payment: Payment, refund: Refund) -> Next:

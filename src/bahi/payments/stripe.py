@@ -65,6 +65,7 @@ class _Refund(Struct):
     amount: int
     payment_intent: str | None = None
     failure_reason: str | None = None
+    failure_balance_transaction: str | None = None
     metadata: dict[str, str] | None = None
 
 
@@ -313,6 +314,7 @@ def _repayment(refund: _Refund) -> Repayment:
     ours = (refund.metadata or {}).get(REFUND_ID)
     known = (refund.id, refund.payment_intent, ours)
     if refund.status in ("failed", "canceled"):
-        return Repayment(*known, "failed", refund.amount, refund.failure_reason or refund.status)
+        failure, came_back = refund.failure_reason, bool(refund.failure_balance_transaction)
+        return Repayment(*known, "failed", refund.amount, failure or refund.status, came_back)
     is_done = refund.status == "succeeded"
     return Repayment(*known, "succeeded" if is_done else "pending", refund.amount)

@@ -172,6 +172,7 @@ def shown_intent(intent: Intent) -> Shown:
 
 
 def shown_refund(intent: Intent, refund: Refund) -> Shown:
+    moves = {it.category: it.id for it in intent.transactions if it.source_id == refund.id}
     return {
         "id": refund.id,
         "object": "refund",
@@ -181,6 +182,7 @@ def shown_refund(intent: Intent, refund: Refund) -> Shown:
         "payment_intent": intent.id,
         "metadata": refund.metadata,
         "failure_reason": "expired_or_canceled_card" if refund.status == "failed" else None,
+        "failure_balance_transaction": moves.get("refund_failure"),
     }
 
 
