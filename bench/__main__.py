@@ -9,13 +9,21 @@ from typing import Literal
 
 import cyclopts
 
-from bench import growth, ingest, peak, reconciling, sealing, spread, textbook, verifying
+from bench import growth, ingest, nights, peak, reconciling, sealing, spread, textbook, verifying
 from bench.market import Market
 from bench.report import Result, draw_chart, table
 from bench.rig import Rig, running_rig
 
 Part = Literal[
-    "posting", "reading", "ingest", "audit", "reconciliation", "standby", "shards", "growth"
+    "posting",
+    "reading",
+    "ingest",
+    "audit",
+    "reconciliation",
+    "banking",
+    "standby",
+    "shards",
+    "growth",
 ]
 
 _SELLERS = 100_000
@@ -41,6 +49,8 @@ def main(
         results += _under_audit(rounds)
     if only in (None, "reconciliation"):
         results += _reconciled()
+    if only in (None, "banking"):
+        results += _at_night()
     if only in (None, "standby"):
         results += _with_a_standby(rounds)
     if only in (None, "shards"):
@@ -55,12 +65,14 @@ def main(
 
 
 @contextmanager
-def _market(*flags: str, host: Rig | None = None, shared: bool = False) -> Iterator[Market]:
+def _market(
+    *flags: str, host: Rig | None = None, shared: bool = False, sellers: int = _SELLERS
+) -> Iterator[Market]:
     with running_rig(*flags, host=host) as rig:
         version = rig.value("SHOW server_version_num") // 10_000
-        say(f"PostgreSQL {version}, {os.cpu_count()} cores; opening {_SELLERS:,} accounts")
+        say(f"PostgreSQL {version}, {os.cpu_count()} cores; opening {sellers:,} accounts")
         market = Market(rig, shared=shared)
-        market.open_sellers(_SELLERS)
+        market.open_sellers(sellers)
         yield market
         market.check()
 
@@ -96,6 +108,14 @@ def _reconciled() -> Iterator[Result]:
         with _market("--seal-every-minutes", "1440") as market:
             timings.append(reconciling.reconcile(market, lines, say))
     yield from reconciling.results(*timings)
+
+
+def _at_night() -> Iterator[Result]:
+    timings = []
+    for accounts in nights.SIZES:
+        with _market("--seal-every-minutes", "1440", sellers=accounts) as market:
+            timings.append(nights.end_a_month(market, say))
+    yield from nights.results(*timings)
 
 
 def _with_a_standby(rounds: int) -> Iterator[Result]:

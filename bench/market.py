@@ -66,16 +66,28 @@ class Market:
 
     def payments(self, captures: Sequence[tuple[str, int, str]], connections: int) -> Work:
         """In batches. Each is a reference, a gross amount and an effective time."""
+        items = [
+            (f'"reference":"{reference}",{self._dated(None, amount, at)}', amount)
+            for reference, amount, at in captures
+        ]
+        return self._in_batches(items, connections)
+
+    def one_for_each_seller(self, at: str, connections: int) -> Work:
+        """Each is large enough to earn something in a day."""
+        amounts = [self._dice.randint(100_000, 50_000_000) for _ in range(self.sellers)]
+        items = [(self._dated(f"seller:{n}", it, at), it) for n, it in enumerate(amounts)]
+        return self._in_batches(items, connections)
+
+    def _dated(self, seller: str | None, gross: int, at: str) -> str:
+        return f'"effective_at":"{at}",{self._legs(RECEIVABLE, seller, gross)}'
+
+    def _in_batches(self, captures: Sequence[tuple[str, int]], connections: int) -> Work:
         requests, gross = [], []
         for first in range(0, len(captures), BATCH_ITEMS):
             batch = captures[first : first + BATCH_ITEMS]
-            items = ",".join(
-                f'{{"idempotency_key":"{self._key()}","reference":"{reference}",'
-                f'"effective_at":"{at}",{self._legs(RECEIVABLE, None, amount)}}}'
-                for reference, amount, at in batch
-            )
+            items = ",".join(f'{{"idempotency_key":"{self._key()}",{it}}}' for it, _ in batch)
             requests.append(self.rig.request("/v1/entries/batch", f'{{"entries":[{items}]}}'))
-            gross.append(sum(amount for _, amount, _ in batch))
+            gross.append(sum(amount for _, amount in batch))
         return Work(load.Stream(requests, connections), gross, BATCH_ITEMS)
 
     def sellers_on_different_shards(self) -> list[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import timedelta
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
@@ -18,6 +19,7 @@ from schemathesis.specs.openapi.definitions import OPENAPI_31_VALIDATOR
 from bahi.api.routes import ROUTES
 from bahi.client.errors import AwaitingApproval
 from bahi.client.imports import controls_of
+from tests.banking.branch import example_bank
 from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.charts import event, example_chart, order, with_commission
 from tests.support.servers import Server
@@ -168,6 +170,7 @@ def test_every_operation_succeeds_with_the_answer_that_is_described(books, api, 
         story(call, books, wallet)
     serve(*database.flags, "--role", "worker", "--sandbox")  # By now there is no webhook.
     reconcile(call, books, wallet)
+    run_a_bank(call, books)
     for route in ROUTES:
         if route.method == "GET" and not route.parameter and ("GET", route.path) not in reached:
             call("GET", route.path, **({"prefix": wallet} if "totals" in route.path else {}))
@@ -206,6 +209,43 @@ def reconcile(call, books, wallet):
     call("POST", "/v1/statement-files/{id}/withdraw", why, file)
     for method in ("GET", "DELETE"):
         call(method, "/v1/recon-sources/{id}", at="psp")
+
+
+def run_a_bank(call, books):
+    first_of_month = books.deposit(books.wallet(), 1).created_at.date().replace(day=1)
+    day = str(first_of_month - timedelta(days=1))
+    books.apply_chart(example_chart("bank"))
+    call("POST", "/v1/bank", json.loads(msgspec.json.encode(example_bank(since=day))))
+    saver = books.open_account(f"deposit:{unique()}").name
+    books.deposit(saver, int(HUGE), effective_at=f"{day}T00:00:00Z")
+    order = {"from": saver, "to": "50100", "amount": 7, "currency": "INR"}
+    order |= {"rail": "neft", "bank": "HDFC0000001"}
+
+    monthly = {"start": str(first_of_month), "every": "month", "transfer": order}
+    plan = call("POST", "/v1/schedules", monthly)["id"]
+    call("POST", "/v1/end-of-day", {"through": day})
+    assert books.wait_for_end_of_day(day).step == "done"
+    call("GET", "/v1/end-of-day/{id}", at=day)
+    for part in ("", "/attempts"):
+        call("GET", "/v1/schedules/{id}" + part, at=plan)
+    call("POST", "/v1/schedules/{id}/cancel", at=plan)
+    for part in ("/interest", "/statements"):
+        call("GET", "/v1/accounts/{name}" + part, at=saver)
+    for format in ("csv", "json"):
+        call("GET", "/v1/accounts/{name}/statement", at=saver, through=day, format=format)
+
+    sent = call("POST", "/v1/transfers", order)["id"]
+    call("POST", "/v1/rails/{id}/collect", {}, "neft")
+    call("POST", "/v1/sandbox/cycles", {"rail": "neft"})
+    call("GET", "/v1/transfers/{id}", at=sent)
+    statuses = [{"id": sent, "status": "credited"}]
+    call("POST", "/v1/rails/{id}/statuses", {"statuses": statuses}, "neft")
+    cycle = {"cycle": "1", "lines": [{"id": sent, "amount": 7}]}
+    call("POST", "/v1/rails/{id}/settlements", cycle, "neft")
+    inward = {"id": "UTR1", "from": "50100", "to": saver, "amount": 5, "bank": "HDFC0000001"}
+    call("POST", "/v1/rails/{id}/inward", {"payments": [inward]}, "neft")
+    call("POST", "/v1/sandbox/inward", {"rail": "neft", "to": saver, "amount": 5})
+    call("GET", "/v1/sandbox/rail-statement", rail="neft")
 
 
 def send_events(call, books, wallet):
