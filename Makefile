@@ -3,10 +3,13 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
 STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking replication slow engines)
 
-.PHONY: run test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-replication test-slow test-engines chaos lint format bench
+.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-replication test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
+
+demo: .venv/ready  ## A throw-away ledger with a month of a marketplace's life, until Ctrl-C.
+	@exec $(BIN)/bahi demo $(ARGS)
 
 test: .venv/ready-dev  ## The test suite, on real PostgreSQL.
 	$(PYTEST) $(STORIES) $(ARGS)

@@ -19,6 +19,7 @@ from bahi.cli import (
     closing,
     compare,
     dead_letters,
+    demo,
     entries,
     feed,
     gateway,
@@ -54,7 +55,7 @@ app = App(
 )
 
 _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
-    "Server": [serve.serve, serve.db, shards.shards, admin.status],
+    "Server": [demo.demo, serve.serve, serve.db, shards.shards, admin.status],
     "Money": [movements.post, movements.reverse, movements.refund, movements.holds],
     "Books": [accounts.accounts, entries.entries, entries.refusals, periods.periods],
     "Reports": [

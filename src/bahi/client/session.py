@@ -33,8 +33,8 @@ class Session:
         api_key = api_key or os.environ.get("BAHI_API_KEY")
         if not api_key:
             raise errors.Unauthenticated("give an api_key, or set BAHI_API_KEY")
-        url = url or os.environ.get("BAHI_URL") or DEFAULT_URL
-        self._transport = Transport(url, api_key, timeout_s, deadline_s)
+        self.url = url or os.environ.get("BAHI_URL") or DEFAULT_URL
+        self._transport = Transport(self.url, api_key, timeout_s, deadline_s)
         self._is_dry_run = False
 
     def __enter__(self) -> Self:

@@ -1,0 +1,53 @@
+"""The story's chapters, in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime
+from zoneinfo import ZoneInfo
+
+from bahi.client import Client
+from bahi.demo import back_office, market, present
+from bahi.demo.outside import Outside
+from bahi.demo.past import Restated, book_past, book_settlements
+from bahi.demo.trade import last_month_end, past_days
+
+
+@dataclass(frozen=True)
+class Story:
+    """What a visitor may want to look at."""
+
+    first_day: date
+    closed_through: date
+    restated: Restated
+    dead_letter_id: str
+    proposal_id: str
+
+
+def play(admin: Client, tell: Callable[[str], object] = lambda doing: None) -> Story:
+    """Into a new ledger served with --sandbox. `tell` hears of each chapter as it starts."""
+    admin.sandbox_settlements()  # Any other ledger refuses this, before anything is written to it.
+    zone = ZoneInfo(admin.ledger().timezone)
+    today = datetime.now(zone).date()
+    days, month_end, outside = past_days(today), last_month_end(today), Outside()
+    with market.hired(admin) as staff:
+        tell(f"Opening {len(market.SHOPS)} shops")
+        market.open_books(staff.finance)
+
+        tell(f"Booking {len(days)} days of orders, refunds and payouts")
+        restated = book_past(staff, outside, days, zone)
+        dead_letter_id = back_office.make_differences(staff, outside, days, zone)
+        book_settlements(staff.finance, outside, zone)
+
+        tell("Paying the shops, and taking today's card payments")
+        present.pay_shops(staff.finance, outside, zone)
+        todays_report = present.take_payments(staff, outside, zone)
+
+        tell("Reconciling with the card provider and the bank")
+        back_office.reconcile(staff.finance, outside, todays_report)
+        back_office.work_cases(staff.finance, zone)
+
+        tell(f"Closing {month_end:%B}, and sealing the books")
+        staff.finance.close_period(month_end)
+        proposal_id = back_office.propose_reversal(staff)
+        staff.finance.seal()
+    return Story(days[0], month_end, restated, dead_letter_id, proposal_id)
