@@ -8,25 +8,22 @@ from typing import Any
 
 import msgspec
 
-from bahi.api.bodies import Bodies, Receive, SignedBody, Upload
-from bahi.api.decoding import Strict, parse_json, parse_query, shaped
+from bahi.api import calling
+from bahi.api.bodies import Bodies, Receive, Upload
+from bahi.api.calling import Headers
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import STATUS, awaiting_of, problem_of
 from bahi.api.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.routes import ROUTES, service
 from bahi.api.routing import Call, Document, Door, Route, Router, Routes
-from bahi.api.writes import Batch, parse_batch
-from bahi.books import actions, metrics
+from bahi.books import metrics
 from bahi.books.ledger import Ledger
 from bahi.domain.access import Caller
-from bahi.domain.accounts import parse_name
-from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.domain.errors import Code, Fault, Refusal, quoted
 from bahi.domain.four_eyes import AwaitingApproval
-from bahi.domain.text import parse_key, parse_text
 
 Scope = dict[str, Any]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
-Headers = list[tuple[bytes, bytes]]
 
 _ANONYMOUS = Caller("", "reader")
 _PROBLEM_HEADERS: dict[int, Headers] = {
@@ -67,7 +64,8 @@ class App:
         code = None
         try:
             if route is None or not route.public:
-                call.caller = await self._authenticate(headers.get(b"authorization", b""), route)
+                call.api_key = _bearer(headers.get(b"authorization", b""))
+                call.caller = await self._authenticate(call.api_key, route)
             if route is None:
                 raise self._no_route(scope["path"], reply)
             raw, upload = b"", Upload(receive) if route.body is Upload else None
@@ -76,20 +74,19 @@ class App:
             try:
                 if route.path.startswith(("/v1/", "/readyz")):
                     call.books = await self._ledger.books()
-                answer = await _start(route, parameter, call, scope, upload or raw)
+                query, sent = scope["query_string"], scope["headers"]
+                answer = await calling.start(route, call, parameter, query, sent, upload or raw)
             finally:
                 self._bodies.release(raw)
                 if upload:
                     await upload.discard()
             if call.has_waited:
-                await self._authenticate(headers[b"authorization"], route)
+                await self._authenticate(call.api_key, route)
             if isinstance(answer, Document):
                 # Most that can go wrong does so before the first chunk, while a status can say so.
                 first_chunk = await anext(answer.chunks)
             if route.noted:
-                await actions.note(
-                    call.books, call.caller, route.noted, parameter or _id_of(answer)
-                )
+                await calling.note(route.noted, call, parameter, answer)
             status = call.status
         except AwaitingApproval as waiting:
             answer, status = awaiting_of(waiting), STATUS[waiting.code]
@@ -124,16 +121,13 @@ class App:
         )
         self._request_log.note(route.handler.__name__ if route else "", line)
 
-    async def _authenticate(self, header: bytes, route: Route | None) -> Caller:
-        scheme, _, secret = header.partition(b" ")
-        if scheme.lower() != b"bearer":
-            raise Refusal(Code.UNAUTHENTICATED, "send an API key as `Authorization: Bearer KEY`")
+    async def _authenticate(self, secret: bytes, route: Route | None) -> Caller:
         keyring = self._ledger.last_known.keyring
         try:
-            return await keyring.authenticate(secret.strip())
+            return await keyring.authenticate(secret)
         except Fault:
             # Metrics matter most while the database is away.
-            caller = keyring.last_known(secret.strip())
+            caller = keyring.last_known(secret)
             if caller and route and route.path == "/metrics":
                 return caller
             raise
@@ -145,46 +139,11 @@ class App:
         return Refusal(Code.NOT_FOUND, f"there is no route {quoted(path)}; see /openapi.json")
 
 
-def _start(
-    route: Route, parameter: str, call: Call, scope: Scope, raw: bytes | Upload
-) -> Awaitable[object]:
-    """Decode what the route takes, and hand it over."""
-    arguments: dict[str, object] = {}
-    if route.parameter:
-        check = parse_name if route.parameter == "name" else parse_text
-        arguments[route.parameter] = check(parameter, f"the {route.parameter} in the path")
-    if route.query:
-        arguments["query"] = parse_query(scope["query_string"], route.query)
-    elif scope["query_string"]:
-        parse_query(scope["query_string"], Strict)
-    if route.key:
-        call.key = _idempotency_key(scope["headers"])
-    if isinstance(raw, Upload):
-        arguments["body"] = raw
-    elif route.body is SignedBody:
-        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
-        arguments["body"] = SignedBody(raw, headers)
-    elif route.body and issubclass(route.body, Batch):
-        arguments["body"] = parse_batch(call, raw, route.body)
-    elif route.body:
-        arguments["body"] = shaped(parse_json(raw), route.body)
-    elif raw:
-        shaped(parse_json(raw), Strict)
-    return route.handler(call, **arguments)
-
-
-def _id_of(answer: Any) -> str:
-    return str(answer.id)
-
-
-def _idempotency_key(headers: Headers) -> str | None:
-    keys = [value for name, value in headers if name == b"idempotency-key"]
-    if len(keys) > 1:
-        raise invalid("the Idempotency-Key header is given twice")
-    try:
-        return parse_key(keys[0].decode(), "Idempotency-Key") if keys else None
-    except UnicodeDecodeError:
-        raise invalid("Idempotency-Key must be UTF-8") from None
+def _bearer(header: bytes) -> bytes:
+    scheme, _, secret = header.partition(b" ")
+    if scheme.lower() != b"bearer":
+        raise Refusal(Code.UNAUTHENTICATED, "send an API key as `Authorization: Bearer KEY`")
+    return secret.strip()
 
 
 async def _stream(send: Send, reply: Headers, document: Document, first_chunk: bytes) -> None:

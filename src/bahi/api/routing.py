@@ -37,6 +37,7 @@ class Call:
     caller: Caller
     key: str | None  # The Idempotency-Key header.
     door: Door = field(default_factory=Door)
+    api_key: bytes = field(default=b"", repr=False)  # As it came over HTTP.
     # Set by the handler.
     status: int = 200
     replayed: bool = False  # Its answer repeats an earlier one.

@@ -17,6 +17,7 @@ from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.domain.access import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.journal import address_of
 
 # Each takes a processor and much memory, so a server does one of each kind at a time.
 _SEALING, _PROVING = asyncio.Lock(), asyncio.Lock()
@@ -56,6 +57,17 @@ async def seal_now(books: Books, auditor: Auditor, caller: Caller) -> list[Seal]
                 raise Refusal(Code.CHECKS_FAILED, str(error)) from None
 
 
+async def get_seal(books: Books, auditor: Auditor, caller: Caller, id: str) -> Seal:
+    require_every_account(caller, "reading a seal")
+    await entries.get_entry(books, caller, id)
+    address = address_of(id)
+    with vault_faults():
+        seal = await in_thread(manifests.seal_of, auditor.vault, address.shard, address.seq)
+    if seal is None:
+        raise _not_sealed(id)
+    return seal
+
+
 async def get_proof(books: Books, auditor: Auditor, caller: Caller, id: str) -> Proof:
     require_every_account(caller, "proving an entry")
     await entries.get_entry(books, caller, id)
@@ -63,8 +75,12 @@ async def get_proof(books: Books, auditor: Auditor, caller: Caller, id: str) -> 
         async with _turn(_PROVING):
             proof = await in_thread(proofs.prove, auditor.vault, id)
     if proof is None:
-        raise Refusal(Code.NOT_FOUND, f"no seal has {id} yet: seal now, or wait for the next")
+        raise _not_sealed(id)
     return proof
+
+
+def _not_sealed(id: str) -> Refusal:
+    return Refusal(Code.NOT_FOUND, f"no seal has {id} yet: seal now, or wait for the next")
 
 
 @asynccontextmanager

@@ -107,7 +107,7 @@ class Keyring:
             **asdict(command.holder),
         )
         [row] = await self._pool.fetch(*queries.bind(SQL["by_digest"], digest=command.digest))
-        return _key_of(row)
+        return key_of(row)
 
     async def admins(self, caller: Caller) -> set[str]:
         require_role(caller, "admin", "changing the policy")
@@ -120,12 +120,12 @@ class Keyring:
             raise Refusal(Code.NOT_FOUND, f"there is no key {quoted(id)}")
         # By the time of the answer, no server trusts the key any more.
         await asyncio.sleep(_TRUSTED_SECONDS)
-        return _key_of(rows[0])
+        return key_of(rows[0])
 
     async def list_after(self, caller: Caller, after: str, limit: int) -> list[ApiKey]:
         require_role(caller, "admin", "listing keys")
         rows = await self._pool.fetch(*queries.bind(SQL["list"], after=after, limit=limit))
-        return [_key_of(row) for row in rows]
+        return [key_of(row) for row in rows]
 
     async def _change(self, sql: str, **parameters: object) -> list[Row]:
         try:
@@ -139,10 +139,10 @@ class Keyring:
 
     async def _fetch_live(self, digests: list[bytes]) -> dict[bytes, Caller]:
         rows = await self._pool.fetch(*queries.bind(SQL["live"], digests=digests))
-        return {row["digest"]: _key_of(row).holder for row in rows}
+        return {row["digest"]: key_of(row).holder for row in rows}
 
 
-def _key_of(row: Row) -> ApiKey:
+def key_of(row: Row) -> ApiKey:
     return ApiKey(
         id=row["id"],
         holder=Caller(

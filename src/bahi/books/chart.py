@@ -75,13 +75,14 @@ async def _buckets(shard: Shard, names: list[str]) -> dict[str, Bucket]:
 
 
 async def list_accounts(
-    books: Books, caller: Caller, prefix: str | None, paging: Paging
+    books: Books, caller: Caller, prefix: str | None, paging: Paging, *, clearing: bool = False
 ) -> Page[Account]:
-    pager = Pager(books.id, paging, str, "accounts", prefix)
+    pager = Pager(books.id, paging, str, "accounts", prefix, clearing)
+    sql = SQL["list"] + (SQL["only_clearing"] if clearing else "") + SQL["by_name"]
 
     async def on(shard: Shard) -> list[Account]:
         statement = queries.bind(
-            SQL["list"],
+            sql,
             shard=shard.number,
             prefix=prefix,
             reach=caller.prefixes,

@@ -1,4 +1,4 @@
-"""bahi keys, bahi currencies, bahi metadata-keys and bahi status"""
+"""bahi keys, bahi currencies, bahi metadata-keys, bahi status and bahi console"""
 
 from cyclopts import App
 
@@ -22,6 +22,15 @@ def status(*, remote: Remote = LOCAL) -> None:
         "You": f"{ledger.principal}, as {ledger.role}",
     }
     output.show_fields(remote, ledger, fields)
+
+
+def console(*, remote: Remote = LOCAL) -> None:
+    """Print a link that opens the console as your key. It works once, within an hour."""
+    link = remote.client.console_link()
+    if remote.json:
+        output.print_json({"url": link})
+    else:
+        print(link)
 
 
 @keys.command

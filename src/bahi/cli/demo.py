@@ -57,14 +57,10 @@ def demo(
         _tell("Starting a throw-away ledger")
         with _throw_away_ledger(port) as ledger, Client(ledger.url, ledger.admin_key) as admin:
             story = play(admin, _tell)
-            print(_welcome(ledger, _console_link(admin), story), flush=True)
+            print(_welcome(ledger, admin.console_link(), story), flush=True)
             ledger.server.wait()
             raise UsageError("the demo's server has stopped")
     print("\nThe demo has stopped, and its data is removed.", file=sys.stderr)
-
-
-def _console_link(admin: Client) -> str:
-    return f"{admin.url}/console"
 
 
 def _welcome(ledger: _Ledger, link: str, story: "Story") -> str:

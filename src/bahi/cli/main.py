@@ -55,7 +55,7 @@ app = App(
 )
 
 _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
-    "Server": [demo.demo, serve.serve, serve.db, shards.shards, admin.status],
+    "Server": [demo.demo, serve.serve, serve.db, shards.shards, admin.status, admin.console],
     "Money": [movements.post, movements.reverse, movements.refund, movements.holds],
     "Books": [accounts.accounts, entries.entries, entries.refusals, periods.periods],
     "Reports": [

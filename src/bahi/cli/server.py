@@ -8,14 +8,14 @@ import resource
 import signal
 import socket
 import sys
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import prometheus_client
@@ -42,6 +42,7 @@ from bahi.books.sandbox import open_sandbox
 from bahi.books.shard import Options
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
 from bahi.cli.opening import Databases, opened
+from bahi.console.app import Console, is_for_console
 from bahi.payments.jobs import run_payments
 from bahi.payments.providers import Providers, is_sandbox, mark_as_sandbox
 from bahi.payments.sandbox import api as sandbox_api
@@ -251,7 +252,7 @@ async def _listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str)
     prometheus_client.REGISTRY.register(request_log)
     stop = door.stopping
     server = Server(
-        App(ledger, request_log, door, is_worker=settings.role == "worker"),
+        _application(ledger, request_log, door, settings),
         address=host,
         port=port,
         interface=Interfaces.ASGINL,
@@ -279,6 +280,8 @@ async def _listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str)
         if is_free and settings.role != "worker":
             note.write_text(url + "\n")
         print(f"Bahi is serving at {url}\n{key_hint}", flush=True)
+        if settings.role != "worker":
+            print(f"The console is at {url}/console; `bahi console` signs you in.", flush=True)
         await stop.wait()
     finally:
         if read_note(settings.data, URL_FILE) == url:
@@ -287,6 +290,20 @@ async def _listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str)
         with suppress(TimeoutError):
             await asyncio.wait_for(serving, _DRAIN_SECONDS)
         request_log.flush()
+
+
+def _application(
+    ledger: Ledger, request_log: RequestLog, door: Door, settings: Settings
+) -> Callable[[Any, Any, Any], Awaitable[None]]:
+    api = App(ledger, request_log, door, is_worker=settings.role == "worker")
+    if settings.role == "worker":
+        return api
+    console = Console(ledger, request_log, door)
+
+    def choose(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
+        return (console if is_for_console(scope["path"]) else api)(scope, receive, send)
+
+    return choose
 
 
 async def _accepts(host: str, port: int) -> bool:

@@ -76,8 +76,8 @@ class Client(
     def account(self, name: str) -> Account:
         return self._get(Account, _account(name))
 
-    def accounts(self, prefix: str | None = None) -> Iterator[Account]:
-        return self._list(Account, "/v1/accounts", {"prefix": prefix})
+    def accounts(self, prefix: str | None = None, *, clearing: bool = False) -> Iterator[Account]:
+        return self._list(Account, "/v1/accounts", {"prefix": prefix, "clearing": clearing})
 
     def account_changes(self, name: str) -> Iterator[models.AccountRecord]:
         return self._list(models.AccountRecord, f"{_account(name)}/changes", {})
@@ -197,6 +197,10 @@ class Client(
         query = {"prefix": prefix, "replica": replica, **moment}
         return self._whole(models.Total, "/v1/reports/totals", query)
 
+    def branches(self, prefix: str | None = None) -> Iterator[models.Branch]:
+        """What lies one segment below a prefix, with its present totals."""
+        return self._list(models.Branch, "/v1/reports/tree", {"prefix": prefix})
+
     def fx_positions(self, **moment: Unpack[Moment]) -> list[models.Position]:
         return self._whole(models.Position, "/v1/reports/fx-positions", moment)
 
@@ -247,6 +251,10 @@ class Client(
         body = {"principal": principal, "role": role, **rights}
         query = {"dry_run": self._is_dry_run or None}
         return convert(self._transport.write("POST", "/v1/keys", body, None, query), models.ApiKey)
+
+    def console_link(self) -> str:
+        """A URL that signs a browser in to the console as this key, once, within an hour."""
+        return f"{self.url.rstrip('/')}{self._write('/v1/console-links', {})['path']}"
 
     def revoke_key(self, key_id: str) -> models.ApiKey:
         return convert(self._write(f"/v1/keys/{segment(key_id)}/revoke", {}), models.ApiKey)

@@ -169,6 +169,19 @@ class Total(Struct, frozen=True):
     fresh_as_of: datetime | None = None
 
 
+class BranchTotal(Struct, frozen=True):
+    type: str
+    currency: str
+    accounts: int
+    posted: int
+
+
+class Branch(Struct, frozen=True):
+    name: str
+    is_account: bool
+    totals: list[BranchTotal]
+
+
 class Position(Struct, frozen=True):
     currency: str
     position: int

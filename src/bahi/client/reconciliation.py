@@ -46,6 +46,9 @@ class Standing(Struct, frozen=True):
     open_cases: int
     overdue_cases: int
     oldest_case_seconds: int
+    older_than_a_day: int
+    older_than_a_week: int
+    older_than_30_days: int
     not_yet_due: int
 
 

@@ -35,6 +35,7 @@ class AccountResults(Struct):
 
 class AccountsQuery(PageQuery, kw_only=True):
     prefix: Name | None = None
+    clearing: Annotated[bool, Meta(description="Only clearing accounts")] = False
 
 
 class AccountRecord(Struct):
@@ -64,7 +65,9 @@ async def open_accounts(call: Call, body: AccountBatch) -> AccountResults:
 async def list_accounts(call: Call, query: AccountsQuery) -> views.Page[views.Account]:
     """List accounts by name."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
-    page = await chart.list_accounts(call.books, call.caller, prefix, query.paging)
+    page = await chart.list_accounts(
+        call.books, call.caller, prefix, query.paging, clearing=query.clearing
+    )
     return views.page_of(page, partial(views.account_of, call.books))
 
 

@@ -9,7 +9,7 @@ from bahi.api import views, writes
 from bahi.api.chart_bodies import parse_template_name
 from bahi.api.decoding import CurrencyCode, Label, Name, PageQuery, Strict
 from bahi.api.routing import Call, Routes
-from bahi.books import api_keys, chart
+from bahi.books import api_keys, chart, sessions
 from bahi.books.paging import Pager
 from bahi.domain.access import Caller, Role, require_role
 from bahi.domain.accounts import parse_name
@@ -55,6 +55,10 @@ class ApiKey(Struct):
     secret: Annotated[str | UnsetType, Meta(description="Shown once, when it is issued")] = UNSET
 
 
+class ConsoleLink(Struct):
+    path: Annotated[str, Meta(description="On this server. It is as secret as the key")]
+
+
 @routes.add("POST", "/v1/keys")
 async def issue_key(call: Call, body: NewKey) -> ApiKey:
     """Issue an API key. Its secret is not stored, so each call makes a new one."""
@@ -87,6 +91,12 @@ async def list_keys(call: Call, query: PageQuery) -> views.Page[ApiKey]:
 async def revoke_key(call: Call, id: str) -> ApiKey:
     """Revoke an API key. Once this answers, every server refuses it."""
     return _key(await call.books.keyring.revoke(call.caller, id))
+
+
+@routes.add("POST", "/v1/console-links")
+async def make_console_link(call: Call) -> ConsoleLink:
+    """Make a link that signs a browser in to the console as this key, once, within an hour."""
+    return ConsoleLink(f"/console/sign-in?link={await sessions.new_link(call.books, call.api_key)}")
 
 
 @routes.add("POST", "/v1/currencies")

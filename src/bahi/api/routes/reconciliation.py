@@ -38,7 +38,9 @@ _COLUMNS = (
 class ItemsQuery(PageQuery, kw_only=True):
     source: Label | None = None
     type: ItemType | None = None
-    state: State | None = None
+    state: Annotated[State | Literal["open"] | None, Meta(description="open: not matched yet")] = (
+        None
+    )
     file: Label | None = None
     batch: Label | None = None
     match: Label | None = None

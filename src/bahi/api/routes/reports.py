@@ -9,7 +9,7 @@ from bahi.api.decoding import Name, PageQuery
 from bahi.api.freshness import FreshAsOf, Replica, choose_source
 from bahi.api.moments import MomentQuery, PeriodQuery
 from bahi.api.routing import Call, Document, Routes
-from bahi.books import balances, reports
+from bahi.books import activity, balances, reports, tree
 from bahi.domain.accounts import AccountType, Side, parse_name
 
 routes = Routes()
@@ -28,6 +28,10 @@ class TrialBalanceQuery(PeriodQuery, kw_only=True):
 class TotalsQuery(MomentQuery, kw_only=True):
     prefix: Name | None = None
     replica: Replica = False
+
+
+class TreeQuery(PageQuery, kw_only=True):
+    prefix: Name | None = None
 
 
 class CurrencyTotal(Struct):
@@ -106,6 +110,20 @@ async def get_totals(call: Call, query: TotalsQuery) -> views.Page[Total]:
         call.books, call.caller, prefix, query.moment(call.books.zone)
     )
     return views.Page([_total(total, fresh_as_of) for total in totals], None)
+
+
+@routes.add("GET", "/v1/reports/tree")
+async def list_branches(call: Call, query: TreeQuery) -> views.Page[tree.Branch]:
+    """What lies one segment below a prefix, with its present totals."""
+    prefix = query.prefix and parse_name(query.prefix, "prefix")
+    page = await tree.list_branches(call.books, call.caller, prefix, query.paging)
+    return views.page_of(page, views.shown)
+
+
+@routes.add("GET", "/v1/reports/activity")
+async def get_activity(call: Call) -> views.Page[activity.Minute]:
+    """How many entries were recorded in each minute of the last hour, oldest first."""
+    return views.Page(await activity.last_hour(call.books, call.caller), None)
 
 
 @routes.add("GET", "/v1/reports/fx-positions")

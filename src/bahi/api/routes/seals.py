@@ -45,6 +45,12 @@ async def seal_now(call: Call) -> views.Page[Seal]:
     return views.Page([_seal(seal) for seal in made], None)
 
 
+@routes.add("GET", "/v1/entries/{id}/seal")
+async def get_seal(call: Call, id: str) -> Seal:
+    """Read the seal that covers an entry."""
+    return _seal(await seal_requests.get_seal(call.books, call.auditor, call.caller, id))
+
+
 @routes.add("GET", "/v1/entries/{id}/proof")
 async def get_proof(call: Call, id: str) -> Proof:
     """Prove that an entry is in a seal, without showing any other."""

@@ -8,6 +8,11 @@ SELECT name FROM accounts WHERE name = ANY ($names)
 SELECT * FROM accounts
 WHERE shard = $shard AND name > $after AND ($prefix::text IS NULL OR is_under(name, $prefix))
   AND is_reached(name, $reach)
+
+-- name: only_clearing
+AND clearing
+
+-- name: by_name
 ORDER BY name LIMIT $limit
 
 -- name: changes

@@ -21,6 +21,15 @@ CREATE TABLE api_keys (
     revoked_by text
 );
 
+-- Of the console. A link is exchanged, once, for a session.
+CREATE TABLE sessions (
+    digest     bytea PRIMARY KEY,  -- SHA-256 of the token, which is never stored.
+    key_id     text COLLATE "C" NOT NULL REFERENCES api_keys,
+    is_link    boolean NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    expires_at timestamptz NOT NULL
+);
+
 CREATE TABLE shards (
     number     smallint PRIMARY KEY,
     name       text NOT NULL UNIQUE,

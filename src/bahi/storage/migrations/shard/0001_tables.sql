@@ -51,6 +51,7 @@ CREATE TABLE accounts (
     metadata          json
 ) WITH (fillfactor = 70);
 CREATE INDEX fx_accounts ON accounts (name) WHERE fx;
+CREATE INDEX clearing_accounts ON accounts (name) WHERE clearing;
 
 -- The journal is `entries` and `changes` together: each seq up to the head is in exactly one.
 

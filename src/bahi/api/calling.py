@@ -1,0 +1,58 @@
+"""Calling a route: the part of a request that is the same from a program and from the console."""
+
+from collections.abc import Awaitable
+from typing import Any
+
+from bahi.api.bodies import SignedBody, Upload
+from bahi.api.decoding import Strict, parse_json, parse_query, shaped
+from bahi.api.routing import Call, Route
+from bahi.api.writes import Batch, parse_batch
+from bahi.books import actions
+from bahi.domain.accounts import parse_name
+from bahi.domain.errors import invalid
+from bahi.domain.text import parse_key, parse_text
+
+Headers = list[tuple[bytes, bytes]]
+
+
+def start(
+    route: Route, call: Call, parameter: str, query: bytes, headers: Headers, raw: bytes | Upload
+) -> Awaitable[object]:
+    """Decode what the route takes, and hand it over."""
+    arguments: dict[str, object] = {}
+    if route.parameter:
+        check = parse_name if route.parameter == "name" else parse_text
+        arguments[route.parameter] = check(parameter, f"the {route.parameter} in the path")
+    if route.query:
+        arguments["query"] = parse_query(query, route.query)
+    elif query:
+        parse_query(query, Strict)
+    if route.key:
+        call.key = _idempotency_key(headers)
+    if isinstance(raw, Upload):
+        arguments["body"] = raw
+    elif route.body is SignedBody:
+        named = {name.decode(): value.decode("latin-1") for name, value in headers}
+        arguments["body"] = SignedBody(raw, named)
+    elif route.body and issubclass(route.body, Batch):
+        arguments["body"] = parse_batch(call, raw, route.body)
+    elif route.body:
+        arguments["body"] = shaped(parse_json(raw), route.body)
+    elif raw:
+        shaped(parse_json(raw), Strict)
+    return route.handler(call, **arguments)
+
+
+async def note(action: str, call: Call, parameter: str, answer: Any) -> None:
+    """Put a call that journals nothing by itself in the log of actions."""
+    await actions.note(call.books, call.caller, action, parameter or str(answer.id))
+
+
+def _idempotency_key(headers: Headers) -> str | None:
+    keys = [value for name, value in headers if name == b"idempotency-key"]
+    if len(keys) > 1:
+        raise invalid("the Idempotency-Key header is given twice")
+    try:
+        return parse_key(keys[0].decode(), "Idempotency-Key") if keys else None
+    except UnicodeDecodeError:
+        raise invalid("Idempotency-Key must be UTF-8") from None

@@ -1,0 +1,33 @@
+"""How busy the ledger has been. It is read from the journals, so it covers every server."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from msgspec import Struct
+
+from bahi.books.ledger import Books
+from bahi.domain.access import Caller, require_every_account
+from bahi.storage import queries
+
+SQL = queries.load("bahi.books", "activity")
+
+_MINUTES = 60
+_MINUTE = timedelta(minutes=1)
+
+
+class Minute(Struct, frozen=True):
+    start: datetime
+    entries: int  # One that spans shards counts on each.
+
+
+async def last_hour(books: Books, caller: Caller) -> list[Minute]:
+    """Oldest first. The last ends now."""
+    require_every_account(caller, "the posting rate")
+    [[now]] = await books.shards[0].lookups.fetch(SQL["now"])
+    starts = [now - n * _MINUTE for n in range(_MINUTES, 0, -1)]
+    statement = queries.bind(SQL["entries"], starts=starts)
+    by_shard = await asyncio.gather(*(shard.reports.fetch(*statement) for shard in books.shards))
+    return [
+        Minute(start, sum(row["entries"] for row in rows))
+        for start, *rows in zip(starts, *by_shard, strict=True)
+    ]

@@ -1,0 +1,128 @@
+"""The console's ASGI application: admit a browser, find its page, and show what went wrong."""
+
+import time
+from contextlib import AsyncExitStack
+from datetime import UTC, datetime
+from functools import partial
+
+from starlette import routing
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.staticfiles import StaticFiles
+from starlette.types import Message, Receive, Scope, Send
+
+from bahi.api.request_log import Line, RequestIds, RequestLog, explained
+from bahi.api.routing import Door
+from bahi.books import chart, sessions
+from bahi.books.ledger import Ledger
+from bahi.console import guards
+from bahi.console.formats import url
+from bahi.console.pages import PAGES
+from bahi.console.routing import Page
+from bahi.console.visit import Visit, redirect
+from bahi.domain.errors import Code, LedgerError, Refusal, invalid
+from bahi.domain.four_eyes import AwaitingApproval
+
+
+def is_for_console(path: str) -> bool:
+    return path == "/" or path.startswith("/console")
+
+
+class Console:
+    def __init__(self, ledger: Ledger, request_log: RequestLog, door: Door) -> None:
+        self._ledger = ledger
+        self._door = door
+        self._request_log = request_log
+        self._request_ids = RequestIds()
+        files = StaticFiles(packages=[("bahi.console", "static")])
+        routes = [
+            routing.Route(path, partial(self._answer, page), methods=["GET", "POST"])
+            for path, page in PAGES.items()
+        ]
+        self._router = routing.Router(
+            [routing.Mount("/console/static", files), *routes], redirect_slashes=False
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_guarded(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *guards.HEADERS]
+            await send(message)
+
+        try:
+            # With an application in its scope, the router raises where it finds nothing.
+            await self._router({**scope, "app": self}, receive, send_guarded)
+        except HTTPException:
+            response = await self._answer(_NO_PAGE, Request(scope, receive))
+            await response(scope, receive, send_guarded)
+
+    async def _answer(self, page: Page, request: Request) -> Response:
+        started = time.perf_counter_ns()
+        request_id = self._request_ids.given_or_new(b"")
+        visit = Visit(request, self._ledger.last_known, self._door)
+        try:
+            visit.books = await self._ledger.books()
+            response = await _visited(page, visit)
+        except Exception as error:
+            visit.problem = explained(error, request_id, is_read=request.method != "POST")
+            response = visit.page("problem.html")
+        response.headers["x-request-id"] = request_id.decode()
+        response.headers["cache-control"] = "no-store"
+
+        line = Line(
+            time=datetime.now(UTC),
+            request_id=request_id.decode(),
+            method=request.method,
+            path=None if page is _NO_PAGE else request.scope["path"],
+            status=response.status_code,
+            code=visit.problem.code if visit.problem else None,
+            principal=visit.caller.principal if visit.caller else None,
+            microseconds=(time.perf_counter_ns() - started) // 1000,
+        )
+        self._request_log.note("console", line)
+        return response
+
+
+async def _visited(page: Page, visit: Visit) -> Response:
+    request = visit.request
+    if visit.token:
+        visit.caller = await sessions.caller_of(visit.books, visit.token)
+    if not visit.caller and not page.public:
+        return redirect(url("/console/sign-in", then=visit.here()))
+    visit.currencies = await chart.all_currencies(visit.books)
+    if request.method != "POST":
+        return await page.show(visit, **request.path_params)
+
+    async with AsyncExitStack() as stack:
+        visit.form = await guards.admitted_form(request, takes_file=page.takes_file)
+        stack.push_async_callback(visit.form.close)
+        if not page.public:
+            guards.check_csrf(visit.token, visit.field("csrf"))
+        return await _acted(page, visit)
+
+
+async def _acted(page: Page, visit: Visit) -> Response:
+    """A form goes to its own page, which shows it again as it was typed if it is refused."""
+    if not (act := page.actions.get(visit.field("do"))):
+        raise invalid("this page has no such form")
+    try:
+        return await act(visit, **visit.request.path_params)
+    except AwaitingApproval as waiting:
+        return redirect(f"/console/approvals/{waiting.proposal.id}", done="proposed")
+    except LedgerError as error:
+        visit.problem = error
+    try:
+        return await page.show(visit, **visit.request.path_params)
+    except LedgerError:
+        # It matters more that an outcome is unknown than that its page cannot be drawn.
+        return visit.page("problem.html")
+
+
+async def _no_page(visit: Visit) -> Response:
+    if visit.request.scope["path"] in ("/", "/console/"):
+        return redirect("/console")
+    raise Refusal(Code.NOT_FOUND, "there is no such page")
+
+
+_NO_PAGE = Page(_no_page, public=True)

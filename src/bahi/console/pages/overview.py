@@ -1,0 +1,83 @@
+"""What needs attention. A part that cannot be read says why, and the rest still show."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from starlette.responses import Response
+
+from bahi.api import views
+from bahi.api.routes import (
+    accounts,
+    balances,
+    checks,
+    dead_letters,
+    entries,
+    periods,
+    proposals,
+    rails,
+    recon_sources,
+    reconciliation,
+    reports,
+    seals,
+    shards,
+)
+from bahi.console.routing import Pages
+from bahi.console.visit import Visit
+from bahi.domain.errors import LedgerError
+
+pages = Pages()
+
+_MOST_COUNTED = 100
+_MOST_CLEARING = 50
+_RECENT = 8
+
+
+@pages.add("")
+async def overview(visit: Visit) -> Response:
+    parts: dict[str, Awaitable[object]] = {
+        "checks": visit.read(checks.get_checks),
+        "seals": _last_seals(visit),
+        "periods": visit.read(periods.get_periods),
+        "activity": visit.read(reports.get_activity),
+        "transit": _in_transit(visit),
+        "standings": visit.read(reconciliation.get_standings),
+        "proposals": visit.read(proposals.list_proposals, status="pending", limit=_MOST_COUNTED),
+        "letters": visit.read(dead_letters.list_dead_letters, limit=_MOST_COUNTED),
+        "recent": visit.read(entries.find_entries, order="desc", limit=_RECENT),
+    }
+    answers = await asyncio.gather(*map(_or_error, parts.values()))
+    return visit.page("overview.html", **dict(zip(parts, answers, strict=True)))
+
+
+async def _or_error(part: Awaitable[object]) -> object:
+    try:
+        return await part
+    except LedgerError as error:
+        return error
+
+
+async def _last_seals(visit: Visit) -> dict[str, seals.Seal | None]:
+    found = {}
+    for shard in visit.books.shards:
+        page = await visit.read(seals.list_seals, shard=shard.name, limit=1)
+        found[shard.name] = page.data[0] if page.data else None
+    return found
+
+
+async def _in_transit(visit: Visit) -> dict[str, object]:
+    """At providers, in clearing accounts, on rails, and between shards."""
+    between = await visit.read(shards.list_in_transit)
+    sources = await visit.read(recon_sources.list_sources, limit=_MOST_CLEARING)
+    clearing = await visit.read(accounts.list_accounts, clearing=True, limit=_MOST_CLEARING)
+    positions = await visit.find(rails.list_rails)
+    names = {it.account for it in sources.data if it.kind == "provider"}
+    names |= {it.name for it in clearing.data}
+    held: list[views.Balance] = []
+    if names:
+        held = (await visit.read(balances.get_balances, accounts=",".join(sorted(names)))).data
+    return {
+        "accounts": [it for it in held if it.posted],
+        "has_more": bool(clearing.next),
+        "rails": [it for it in positions.data if it.transfers_in_flight] if positions else [],
+        "shards": between.data,
+    }

@@ -1,0 +1,68 @@
+"""Payments, transfers and payouts, each with its timeline through to the bank."""
+
+from starlette.responses import Response
+
+from bahi.api.routes import entries, payments, payouts, transfers
+from bahi.console.pages.entries import trails_of
+from bahi.console.routing import Pages
+from bahi.console.visit import Visit
+
+pages = Pages()
+
+
+@pages.add("/payments")
+async def payment_list(visit: Visit) -> Response:
+    page = await visit.read(payments.list_payments, **visit.paged("state", "to", "stuck"))
+    return visit.page("payments.html", page=page)
+
+
+@pages.add("/payments/{id}")
+async def payment_page(visit: Visit, id: str) -> Response:
+    payment = await visit.read(payments.get_payment, id)
+    booked = [payment.entry_id, *(refund.entry_id for refund in payment.refunds or [])]
+    return visit.page(
+        "payment.html",
+        payment=payment,
+        entry=payment.entry_id and await visit.find(entries.get_entry, payment.entry_id),
+        trails=await trails_of(visit, list(filter(None, booked))),
+    )
+
+
+@pages.add("/transfers")
+async def transfer_list(visit: Visit) -> Response:
+    query = visit.paged("state", "account", "rail", "in_flight", "stuck")
+    return visit.page("transfers.html", page=await visit.read(transfers.list_transfers, **query))
+
+
+@pages.add("/transfers/{id}")
+async def transfer_page(visit: Visit, id: str) -> Response:
+    transfer = await visit.read(transfers.get_transfer, id)
+    booked = [await visit.find(entries.get_entry, it) for it in transfer.entry_ids]
+    return visit.page(
+        "transfer.html",
+        transfer=transfer,
+        entries=list(filter(None, booked)),
+        trails=await trails_of(visit, transfer.entry_ids),
+    )
+
+
+@pages.add("/payouts")
+async def run_list(visit: Visit) -> Response:
+    page = await visit.read(payouts.list_payout_runs, **visit.paged())
+    return visit.page("payout_runs.html", page=page)
+
+
+@pages.add("/payouts/{id}")
+async def run_page(visit: Visit, id: str) -> Response:
+    run = await visit.read(payouts.get_payout_run, id)
+    return visit.page(
+        "payout_run.html",
+        run=run,
+        page=await visit.read(payouts.list_payouts, id, **visit.paged("account")),
+        trails=await trails_of(visit, [run.entry_id] if run.entry_id else []),
+    )
+
+
+@pages.add("/payouts/{id}/payouts.csv")
+async def run_csv(visit: Visit, id: str) -> Response:
+    return await visit.download(payouts.list_payouts, id, format="csv")

@@ -1,0 +1,69 @@
+"""Closing the books, with the checklist first."""
+
+from datetime import date, timedelta
+
+from starlette.responses import Response
+
+from bahi.api.routes import periods
+from bahi.audit.findings import Finding
+from bahi.console.routing import Pages
+from bahi.console.visit import Visit, redirect
+
+pages = Pages()
+
+_JOURNAL = "Every entry balances, and every balance agrees with its postings"
+_CHECKS = {
+    "trial balance": "The trial balance is zero in each currency",
+    "clearing": "No clearing item is overdue",
+    "proposals": "No proposal is undecided",
+    "payments": "Payments, refunds and payouts are finished",
+    "banking": "Transfers and the ends of days are finished",
+    "reconciliation": "Statements cover the period, and no case is open",
+}
+
+
+@pages.add("/periods")
+async def periods_page(visit: Visit) -> Response:
+    state = await visit.read(periods.get_periods)
+    last_month = visit.today.replace(day=1) - timedelta(days=1)
+    is_closed = state.closed_through and state.closed_through >= last_month
+    return visit.page(
+        "periods.html",
+        state=state,
+        closes=await visit.find(periods.list_closes, **visit.paged()),
+        suggested=visit.today - timedelta(days=1) if is_closed else last_month,
+    )
+
+
+@periods_page.action
+async def reopen(visit: Visit) -> Response:
+    await visit.write(periods.reopen_period, "", visit.fields("from", "reason"))
+    return redirect("/console/periods", done="reopened")
+
+
+@pages.add("/periods/checklist")
+async def checklist_page(visit: Visit) -> Response:
+    checklist = await visit.read(periods.get_checklist, **visit.filters("through"))
+    checks: dict[str, list[Finding]] = {title: [] for title in (_JOURNAL, *_CHECKS.values())}
+    for finding in checklist.findings:
+        if finding.level != "note":
+            checks[_CHECKS.get(finding.check, _JOURNAL)].append(finding)
+    through = date.fromisoformat(visit.asked("through"))
+    return visit.page("checklist.html", through=through, ready=checklist.ready, checks=checks)
+
+
+@checklist_page.action
+async def begin_closing(visit: Visit) -> Response:
+    await visit.write(periods.begin_closing, "", visit.filters("through"))
+    return redirect("/console/periods", done="closing")
+
+
+@checklist_page.action
+async def close(visit: Visit) -> Response:
+    await visit.write(periods.close_period, "", visit.filters("through"))
+    return redirect("/console/periods", done="closed")
+
+
+@pages.add("/periods/{id}/balances.csv")
+async def closing_balances(visit: Visit, id: str) -> Response:
+    return await visit.download(periods.get_closing_balances, id)

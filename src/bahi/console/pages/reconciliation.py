@@ -1,0 +1,85 @@
+"""Sources, their files, and what became of each line."""
+
+from typing import Any
+
+from starlette.datastructures import UploadFile
+from starlette.responses import Response
+
+from bahi.api.bodies import Upload
+from bahi.api.routes import recon_sources, reconciliation
+from bahi.console.routing import Pages
+from bahi.console.visit import Visit, redirect
+from bahi.domain.errors import invalid
+
+pages = Pages()
+
+_CHUNK_BYTES = 2**20
+_READING = ("source", "dates", "decimal", "units", "encoding", "sheet", "columns")
+
+
+@pages.add("/reconciliation", takes_file=True)
+async def sources_page(visit: Visit) -> Response:
+    return visit.page(
+        "reconciliation.html",
+        standings=(await visit.read(reconciliation.get_standings)).sources,
+        files=await visit.read(recon_sources.list_files, **visit.paged()),
+    )
+
+
+@sources_page.action
+async def upload(visit: Visit) -> Response:
+    chosen = visit.form.get("file")
+    if not isinstance(chosen, UploadFile) or not chosen.filename:
+        raise invalid("choose a file first")
+
+    async def receive() -> dict[str, Any]:
+        chunk = await chosen.read(_CHUNK_BYTES)
+        return {"type": "http.request", "body": chunk, "more_body": bool(chunk)}
+
+    reading = {"name": chosen.filename, **visit.fields(*_READING)}
+    file = await visit.write(recon_sources.add_file, "", Upload(receive), **reading)
+    return redirect(f"/console/reconciliation/files/{file.id}")
+
+
+@pages.add("/reconciliation/files/{id}")
+async def file_page(visit: Visit, id: str) -> Response:
+    file = await visit.read(recon_sources.get_file, id)
+    lines = None
+    if file.status == "done":
+        lines = await visit.read(reconciliation.list_items, file=id, **visit.paged("state"))
+    return visit.page("file.html", file=file, lines=lines)
+
+
+@file_page.action
+async def withdraw(visit: Visit, id: str) -> Response:
+    await visit.write(recon_sources.withdraw_file, id, visit.fields("reason"))
+    return visit.done("withdrawn")
+
+
+@pages.add("/reconciliation/items")
+async def items_page(visit: Visit) -> Response:
+    query = visit.paged("source", "type", "state", "match", "from", "to")
+    return visit.page(
+        "items.html",
+        page=await visit.read(reconciliation.list_items, **query),
+        standings=(await visit.read(reconciliation.get_standings)).sources,
+    )
+
+
+@items_page.action
+async def match(visit: Visit) -> Response:
+    ruled = await match_ticked(visit)
+    return redirect("/console/reconciliation/items", match=ruled.items[0].match, done="matched")
+
+
+@items_page.action
+async def unmatch(visit: Visit) -> Response:
+    await visit.write(reconciliation.undo_match, visit.asked("match"), visit.fields("reason"))
+    return redirect("/console/cases", done="unmatched")
+
+
+async def match_ticked(visit: Visit) -> reconciliation.RuledItems:
+    if len(chosen := visit.column("item")) < 2:
+        raise invalid("tick at least two items that belong together")
+    body = {"items": chosen, **visit.fields("reason")}
+    return await visit.write(reconciliation.match_items, "", body)

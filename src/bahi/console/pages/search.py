@@ -1,0 +1,94 @@
+"""One box for anything that has a name."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from starlette.responses import Response
+
+from bahi.api.routes import (
+    accounts,
+    cases,
+    dead_letters,
+    entries,
+    payments,
+    payouts,
+    proposals,
+    reconciliation,
+    transfers,
+)
+from bahi.console.routing import Pages
+from bahi.console.visit import Handler, Visit, redirect
+from bahi.domain.templating.placeholders import word_in
+from bahi.domain.text import parse_text
+
+pages = Pages()
+
+_MOST = 20  # Of each kind.
+
+
+class _Kind(NamedTuple):
+    read: Handler[Any]
+    path_of: Callable[[Any], str]
+
+
+_BY_ID = {
+    "je": _Kind(entries.get_entry, lambda it: f"entries/{it.id}"),
+    "pay": _Kind(payments.get_payment, lambda it: f"payments/{it.id}"),
+    "rf": _Kind(payments.get_refund, lambda it: f"payments/{it.payment_id}"),
+    "tr": _Kind(transfers.get_transfer, lambda it: f"transfers/{it.id}"),
+    "run": _Kind(payouts.get_payout_run, lambda it: f"payouts/{it.id}"),
+    "pyo": _Kind(payouts.get_payout, lambda it: f"payouts/{it.run_id}?account={it.account}"),
+    "case": _Kind(cases.get_case, lambda it: f"cases/{it.id}"),
+    "pr": _Kind(proposals.get_proposal, lambda it: f"approvals/{it.id}"),
+    "dl": _Kind(dead_letters.get_dead_letter, lambda it: f"dead-letters/{it.id}"),
+}
+
+
+@pages.add("/search")
+async def search(visit: Visit) -> Response:
+    if not (text := visit.asked("q")):
+        return redirect("/console")
+    parse_text(text, "a search")
+    kind = _BY_ID.get(text.partition("_")[0])
+    if kind and (it := await visit.find(kind.read, text)):
+        return redirect(f"/console/{kind.path_of(it)}")
+
+    found = await _everything(visit, text)
+    match [(title, it) for title, some in found.items() for it in some]:
+        case [("accounts", account)]:
+            return redirect(f"/console/accounts/{account.name}")
+        case [("entries", entry)]:
+            return redirect(f"/console/entries/{entry.id}")
+    return visit.page("search.html", text=text, found=found, most=_MOST)
+
+
+async def _everything(visit: Visit, text: str) -> dict[str, list[Any]]:
+    async def listed(handler: Handler[Any], **query: object) -> list[Any]:
+        page = await visit.find(handler, limit=_MOST, **query)
+        return page.data if page else []
+
+    searches = {
+        "accounts": listed(accounts.list_accounts, prefix=text.removesuffix(":")),
+        "entries": listed(entries.find_entries, reference=text, order="desc"),
+        "keyed": listed(entries.find_entries, idempotency_key=text),
+        "refusals": listed(entries.list_refusals, idempotency_key=text),
+        "payments": listed(payments.list_payments, reference=text),
+        "transfers": listed(transfers.list_transfers, reference=text),
+        "cases": listed(cases.list_cases, reference=text, status="all"),
+        "letters": listed(dead_letters.list_dead_letters, event_id=text),
+    }
+    found = dict(zip(searches, await asyncio.gather(*searches.values()), strict=True))
+    found["entries"] = list({it.id: it for it in found.pop("keyed") + found["entries"]}.values())
+    for name in _charted_names(visit, text):
+        found["accounts"] += filter(None, [await visit.find(accounts.get_account, name)])
+    if not any(found.values()):  # Perhaps only a provider or a bank knows it by that.
+        traced = await visit.find(reconciliation.trace_payment, reference=text)
+        found["trails"] = traced.trails if traced else []
+    return found
+
+
+def _charted_names(visit: Visit, text: str) -> list[str]:
+    """Staff know a customer's number, and not what the chart puts before it."""
+    stems = (it.name.rpartition(":") for it in visit.books.chart.accounts)
+    return [f"{stem}:{text}" for stem, _, last in stems if word_in(last) and "{" not in stem]

@@ -1,0 +1,172 @@
+"""One request to the console. It reaches the books only by calling the API's routes."""
+
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Any, TypeVar
+from urllib.parse import quote, urlencode
+
+import msgspec
+from starlette.datastructures import FormData
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
+
+from bahi.api import calling
+from bahi.api.bodies import Upload
+from bahi.api.problems import STATUS
+from bahi.api.routes import ROUTES
+from bahi.api.routing import Call, Document, Door
+from bahi.books.ledger import Books
+from bahi.console import formats, guards
+from bahi.console.formats import url
+from bahi.domain.access import Caller, has_role
+from bahi.domain.errors import FINAL, Code, LedgerError, Refusal
+from bahi.domain.money import Currency
+
+Answer = TypeVar("Answer")
+Handler = Callable[..., Awaitable[Answer | Document]]
+
+PAGE_ROWS = 50
+
+_ROUTE_OF = {route.handler: route for route in ROUTES}
+_USE_UP_A_KEY = FINAL | {Code.IDEMPOTENCY_CONFLICT, Code.REJECTED}
+_NOTHING_TO_SEE = (Code.NOT_FOUND, Code.FORBIDDEN, Code.INVALID_REQUEST)
+
+
+@dataclass(slots=True)
+class Visit:
+    request: Request
+    books: Books
+    door: Door
+    caller: Caller | None = None
+    currencies: Mapping[str, Currency] = field(default_factory=dict)
+    form: FormData = field(default_factory=FormData)
+    problem: LedgerError | None = None
+
+    # What the browser sent
+
+    @property
+    def cookie_name(self) -> str:
+        """Browsers share cookies between ports, and two ledgers may run on one machine."""
+        return f"bahi_{self.books.id.hex()[:8]}"
+
+    @property
+    def token(self) -> str:
+        return self.request.cookies.get(self.cookie_name, "")
+
+    def asked(self, name: str) -> str:
+        return self.request.query_params.get(name, "").strip()
+
+    def filters(self, *names: str) -> dict[str, str]:
+        return {name: self.asked(name) for name in names if self.asked(name)}
+
+    def paged(self, *names: str) -> dict[str, object]:
+        return {"limit": PAGE_ROWS, **self.filters("after", *names)}
+
+    def field(self, name: str) -> str:
+        value = self.form.get(name, "")
+        return value.strip() if isinstance(value, str) else ""
+
+    def fields(self, *names: str) -> dict[str, str]:
+        return {name: self.field(name) for name in names if self.field(name)}
+
+    def column(self, name: str) -> list[str]:
+        return [it.strip() for it in self.form.getlist(name) if isinstance(it, str)]
+
+    # Calling the API
+
+    async def read(self, handler: Handler[Answer], id: str = "", /, **query: object) -> Answer:
+        answer: Answer = await self._call(handler, id, query, b"")
+        return answer
+
+    async def find(
+        self, handler: Handler[Answer], id: str = "", /, **query: object
+    ) -> Answer | None:
+        """For the part of a page that may not exist, or that this key may not see."""
+        try:
+            return await self.read(handler, id, **query)
+        except Refusal as refusal:
+            if refusal.code not in _NOTHING_TO_SEE:
+                raise
+            return None
+
+    async def write(
+        self,
+        handler: Handler[Answer],
+        id: str,
+        body: Mapping[str, object] | Upload,
+        /,
+        **query: object,
+    ) -> Answer:
+        raw = body if isinstance(body, Upload) else msgspec.json.encode(body)
+        answer: Answer = await self._call(handler, id, query, raw)
+        return answer
+
+    async def download(self, handler: Handler[object], id: str, /, **query: object) -> Response:
+        document: Document = await self._call(handler, id, query, b"")
+        first_chunk = await anext(document.chunks)  # While a failure can still be a page.
+
+        async def chunks() -> AsyncIterator[bytes]:
+            async with aclosing(document.chunks) as rest:
+                yield first_chunk
+                async for chunk in rest:
+                    yield chunk
+
+        headers = attachment(document.filename or "export.csv")
+        return StreamingResponse(chunks(), media_type=document.content_type, headers=headers)
+
+    async def _call(
+        self, handler: Handler[object], id: str, query: Mapping[str, object], raw: bytes | Upload
+    ) -> Any:
+        assert self.caller
+        route, call = _ROUTE_OF[handler], Call(self.books, self.caller, None, self.door)
+        given = urlencode({name: it for name, it in query.items() if it}).encode()
+        key = self.field("key").encode()
+        headers = [(b"idempotency-key", key)] if key and "dry_run" not in query else []
+        answer = await calling.start(route, call, id, given, headers, raw)
+        if route.noted:
+            await calling.note(route.noted, call, id, answer)
+        return answer
+
+    # What a page needs
+
+    @property
+    def today(self) -> date:
+        return datetime.now(self.books.zone).date()
+
+    @property
+    def may_operate(self) -> bool:
+        """Only for which forms to show. The routes decide."""
+        return bool(self.caller and has_role(self.caller, "operator"))
+
+    @property
+    def csrf(self) -> str:
+        return guards.csrf_of(self.token)
+
+    def key_for(self, action: str) -> str:
+        """A form that is sent again keeps its idempotency key, unless that has been used up."""
+        if self.problem and self.problem.code not in _USE_UP_A_KEY and self.field("do") == action:
+            return self.field("key")
+        return f"console-{uuid.uuid4()}"
+
+    def here(self, **changes: object) -> str:
+        query = {**self.request.query_params, "done": None, **changes}
+        return url(quote(self.request.scope["path"], safe="/:@"), **query)
+
+    def done(self, what: str) -> Response:
+        """Back to this page, which says so."""
+        return redirect(self.here(done=what))
+
+    def page(self, template: str, /, **context: object) -> Response:
+        text = formats.TEMPLATES.get_template(template).render(visit=self, **context)
+        return HTMLResponse(text, STATUS[self.problem.code] if self.problem else 200)
+
+
+def redirect(path: str, /, **query: object) -> Response:
+    return RedirectResponse(url(path, **query), 303)
+
+
+def attachment(filename: str) -> dict[str, str]:
+    return {"content-disposition": f'attachment; filename="{filename}"'}
