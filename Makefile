@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
-STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking replication slow engines)
+STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking browser replication slow engines)
 
-.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-replication test-slow test-engines chaos lint format bench
+.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-browser test-replication test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
@@ -37,6 +37,9 @@ test-payments: .venv/ready-dev  ## Payments, payouts and their crashes, on one s
 test-banking: .venv/ready-dev  ## Transfers, interest, schedules and their crashes, on one shard and on three.
 	$(PYTEST) tests/banking $(ARGS)
 	$(PYTEST) tests/banking --shards 3 $(ARGS)
+
+test-browser: .venv/ready-browser  ## The console in Chromium, which must be installed.
+	$(BIN)/pytest tests/browser $(ARGS)
 
 test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss of a region.
 	$(PYTEST) tests/replication $(ARGS)
@@ -76,6 +79,10 @@ bench: .venv/ready-dev  ## Bahi over HTTP beside the textbook ledger, in one run
 .venv/ready-dev: .venv/ready requirements-dev.txt
 	@echo "Installing what tests and checks need..."
 	@$(BIN)/pip install --quiet --requirement requirements-dev.txt
+	@touch $@
+
+.venv/ready-browser: .venv/ready-dev requirements-browser.txt
+	@$(BIN)/pip install --quiet --requirement requirements-browser.txt
 	@touch $@
 
 .venv/ready-engines: .venv/ready-dev requirements-engines.txt

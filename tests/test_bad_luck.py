@@ -15,6 +15,7 @@ from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, uniqu
 from tests.support.databases import OWNER, SERVING, Database
 from tests.support.proxy import Proxy
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
+from tests.support.visitors import Visitor
 
 pytestmark = pytest.mark.own_shards
 
@@ -48,6 +49,22 @@ def test_a_lost_reply_to_the_commit_is_an_unknown_outcome_that_the_key_resolves(
         pay()
     [posted] = eventually(lambda: list(books.entries(idempotency_key=key)))
     assert (pay(), books.posted(a)) == (posted, 70)
+
+
+def test_the_console_offers_only_the_same_form_after_an_unknown_outcome(linked_books, link):
+    books, wallet = linked_books, linked_books.wallet()
+    typed = {"account": [books.bank, wallet], "debit": ["5", ""], "credit": ["", "5"]}
+    with Visitor(books.url) as console:
+        console.sign_in(books.api_key)
+        form = console.open("/console/entries/new")
+        preview = form.submit("preview", reason="only in the write", **typed)
+        link.lose_reply_to("only in the write")
+
+        in_doubt = preview.submit("post")
+        assert in_doubt.alert.startswith("It is not known whether this was done.")
+        assert in_doubt.texts("//main//button") == ["Send it again"]
+        assert in_doubt.submit("post").alert == "It is posted."
+    assert books.posted(wallet) == 500
 
 
 def test_a_silent_database_gets_503_and_service_resumes_by_itself(linked_books, link):

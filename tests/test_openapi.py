@@ -139,6 +139,7 @@ def test_every_operation_succeeds_with_the_answer_that_is_described(books, api, 
     call("POST", "/v1/metadata-keys", {"name": "order"})
     key = call("POST", "/v1/keys", {"principal": "auditor", "role": "reader"})
     call("POST", "/v1/keys/{id}/revoke", at=key["id"])
+    call("POST", "/v1/console-links")
 
     call("POST", "/v1/entries", wire(bank, wallet, 1), dry_run="true")
     call("POST", "/v1/entries", wire(wallet, bank, 5), key="early", status=422)
@@ -342,7 +343,8 @@ def face_the_auditor(call, books, wallet):
     payout = books.deposit(in_transit, 30, reference="payout_81")
     call("GET", "/v1/accounts/{name}/open-items", at=in_transit)
     call("POST", "/v1/seals")
-    call("GET", "/v1/entries/{id}/proof", at=payout.id)
+    for part in ("/seal", "/proof"):
+        call("GET", "/v1/entries/{id}" + part, at=payout.id)
     number = call("POST", "/v1/gl-exports", {"through": "2021-12-31"})["number"]
     for format in ("csv", "json"):
         call("GET", "/v1/gl-exports/{number}", at=str(number), format=format)

@@ -11,14 +11,14 @@ from bahi.console.visit import Visit, redirect
 
 pages = Pages()
 
-_JOURNAL = "Every entry balances, and every balance agrees with its postings"
+_JOURNAL = "Entries and balances"
 _CHECKS = {
-    "trial balance": "The trial balance is zero in each currency",
-    "clearing": "No clearing item is overdue",
-    "proposals": "No proposal is undecided",
-    "payments": "Payments, refunds and payouts are finished",
-    "banking": "Transfers and the ends of days are finished",
-    "reconciliation": "Statements cover the period, and no case is open",
+    "trial balance": "The trial balance",
+    "clearing": "Clearing accounts",
+    "proposals": "Approvals",
+    "payments": "Payments, refunds and payouts",
+    "banking": "Transfers and the ends of days",
+    "reconciliation": "Statements and cases",
 }
 
 
