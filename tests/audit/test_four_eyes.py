@@ -27,6 +27,7 @@ from bahi.client.errors import (
     Unbalanced,
     VersionConflict,
 )
+from bahi.client.events import Message
 from bahi.domain import four_eyes
 from bahi.domain.access import Caller
 from bahi.domain.commands import OpenAccount, Post, Submission, make_request
@@ -38,7 +39,7 @@ from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
 from bahi.imports.items import Opening, equity_account
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique, wire
-from tests.support.charts import example_chart, order, with_commission
+from tests.support.charts import event, example_chart, order, with_commission
 from tests.support.servers import BAHI, environment, run_bahi
 
 EVERYTHING = ["entries", "reversals", "forced", "limits", "templates", "reopenings"]
@@ -145,6 +146,40 @@ def test_approval_goes_by_the_balance_of_that_moment_and_runs_once(staff, books,
         pay()
     assert [it.principal for it in books.actions(id, action="proposal.declined")] == ["checker"]
     assert books.posted(wallet) == 1000
+
+
+def test_a_declined_proposal_is_redriven_once_by_the_key_that_was_sent(staff, books, wallet):
+    key = unique()
+    id = proposed(lambda: staff.maker.pay(wallet, books.bank, 800, idempotency_key=key))
+    with pytest.raises(NotFound):
+        staff.maker.redrive(key, "it is not decided")
+    staff.service.pay(wallet, books.bank, 500)
+    assert approve(staff.checker, id).status == "declined"
+
+    staff.service.deposit(wallet, 2000)
+    names = (key, f"bahi:decision:{id}")
+    attempts = [proposed(partial(staff.maker.redrive, it, "it has the money")) for it in names]
+    first, second = (approve(staff.checker, it) for it in attempts)
+    assert (first.status, second.status, books.posted(wallet)) == ("approved", "declined", 1700)
+    [refused] = books.refusals(idempotency_key=key)
+    assert (refused.code, refused.redriven_as) == ("insufficient_funds", first.entry_id)
+    assert [it.id for it in books.entries(idempotency_key=key)] == [first.entry_id]
+
+
+def test_a_dead_letter_whose_redrive_was_declined_can_be_redriven_again(new_books):
+    books, customer = new_books, unique()
+    checker, service = books.acting_as("admin"), books.acting_as("service")
+    sent = event("wallet.withdrawn", {"customer": customer, "amount": 100})
+    [unbooked] = service.ingest("a test", [Message("1", json.dumps(sent))]).unbooked
+    books.apply_chart(example_chart("wallet"))
+    books.set_policy(["entries"])
+    redrive = partial(books.redrive_dead_letter, unbooked.dead_letter, "the chart has it now")
+    assert approve(checker, proposed(redrive)).status == "declined"
+
+    topped_up = event("wallet.topped_up", {"customer": customer, "amount": 500})
+    assert service.ingest("a test", [Message("2", json.dumps(topped_up))]).booked == 1
+    approved = approve(checker, proposed(redrive))
+    assert (approved.status, redrive().entry_id) == ("approved", approved.entry_id)
 
 
 def test_a_rejection_is_final(staff, books, wallet):

@@ -174,6 +174,20 @@ def test_money_that_has_moved_is_booked_by_force_or_else_to_suspense(shop):
     assert moved(shop.entry(late.entry_id)) == {RECEIVABLE: 10_000, "sandbox:suspense:INR": -10_000}
 
 
+def test_a_step_that_went_to_suspense_cannot_be_redriven_and_so_booked_twice(shop, seller):
+    payment = shop.sell(seller, capture="manual")
+    shop.void(payment.hold_id)
+    shop.change_account(seller, status="closed")
+    assert shop.capture_payment(payment.id).in_suspense
+
+    shop.change_account(seller, status="open")
+    refused = next(shop.refusals(code="account_closed"))
+    assert payment.id in refused.idempotency_key
+    with pytest.raises(errors.InvalidRequest, match="the ledger's own step"):
+        shop.redrive(refused.idempotency_key, "the seller is back")
+    assert shop.posted(seller) == 0
+
+
 def test_a_hold_that_somebody_posted_by_hand_is_not_booked_twice(shop, seller):
     payment = shop.sell(seller, capture="manual")
     shop.capture(payment.hold_id, metadata={"payment_id": payment.id})

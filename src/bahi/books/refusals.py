@@ -5,16 +5,17 @@ from itertools import chain
 
 from msgspec import Struct
 
-from bahi.books import records
+from bahi.books import proposals, records
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.books.shard import Shard
 from bahi.books.sharding import custody
-from bahi.domain.access import Caller, require_role
+from bahi.domain.access import LEDGER, Caller, require_role
 from bahi.domain.commands import Movement, Redrive, RefusedRequest, Request
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import FINAL, Code, Refusal, invalid, quoted
 from bahi.domain.journal import entry_id
+from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -31,6 +32,7 @@ async def list_refusals(
 ) -> Page[RefusalState]:
     """Newest first. A refusal names accounts, so a key with prefixes sees only its principal's."""
     pager = Pager(books.id, paging, Positions, "refusals", key, code)
+    key = key and await judged_under(books, key)
 
     async def on(shard: Shard) -> list[tuple[Position, RefusalState]]:
         statement = queries.bind(
@@ -51,6 +53,12 @@ async def list_refusals(
     return interleaved(pager, found, newest_first=True)
 
 
+async def judged_under(books: Books, key: str) -> str:
+    """The key itself, unless a proposal has claimed it. Then the outcome has a key of its own."""
+    shard = await custody.locate(books, key)
+    return (await proposals.decision_keys([shard], [key])).get(key, key)
+
+
 def _state_of(shard: Shard, row: Row) -> RefusalState:
     posted = row["entry_seq"] and entry_id(shard.number, row["entry_seq"], row["entry_created_at"])
     return RefusalState(records.refused_of(row), posted)
@@ -65,6 +73,9 @@ async def redrive_of(books: Books, caller: Caller, key: str, reason: str, force:
     refused = found.data[0].refused
     if refused.movement is None:
         raise invalid(f"{quoted(key)} moved no money: send that request again with a new key")
+    if refused.principal == LEDGER.principal and refused.key.startswith(RESERVED_KEY_PREFIX):
+        # Its payment, payout or transfer has gone another way, and would not know of this entry.
+        raise invalid(f"{quoted(key)} is the ledger's own step, and it has dealt with the refusal")
     # Every attempt claims the first key of its chain.
     return Redrive(refused.redrives or refused.key, refused.movement, reason, force)
 

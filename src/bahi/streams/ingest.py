@@ -119,15 +119,19 @@ async def _entry_for(books: Books, request: Request, reason: str) -> Entry:
         if page.data and verdict.replayed:  # It was refused, and has been redriven already.
             return page.data[0].entry
         if not page.data:
-            again = isinstance(request.command, Movement)
-            keyless = replace(request, key=None, fingerprint=None)
-            verdict = await _try(
-                books, refusals.another_attempt(request, reason) if again else keyless
-            )
+            verdict = await _try(books, await _another_attempt(books, request, reason))
     if isinstance(verdict.result, Refusal):
         raise verdict.result
     assert isinstance(verdict.result, Entry)
     return verdict.result
+
+
+async def _another_attempt(books: Books, request: Request, reason: str) -> Request:
+    if not isinstance(request.command, Movement):
+        return replace(request, key=None, fingerprint=None)
+    assert request.key
+    refused = replace(request, key=await refusals.judged_under(books, request.key))
+    return refusals.another_attempt(refused, reason)
 
 
 async def _try(books: Books, request: Request) -> Verdict:
