@@ -164,6 +164,53 @@ def test_runs_at_once_pay_a_seller_once_and_pass_over_a_frozen_one(shop, prefix,
     assert sellers[0] not in "".join(shop.payouts_csv(runs[0].id))
 
 
+def test_a_skipped_payout_cannot_be_redriven_into_clearing(shop, prefix, sellers):
+    shop.sell(sellers[0])
+    shop.change_account(sellers[0], status="debits_frozen")
+    _, paid = pay_out(shop, prefix)
+    shop.change_account(sellers[0], status="open")
+    with pytest.raises(errors.InvalidRequest, match="the ledger's own step"):
+        shop.redrive(f"bahi:{paid[sellers[0]].id}:pay", "it is thawed")
+    assert shop.posted(sellers[0]) == 9000
+
+
+def test_a_run_is_sent_though_a_paused_worker_counts_its_last_batch_late(shop, prefix, sellers):
+    shop.sell(sellers[0])
+    # The count is held back until just after the run's row has been read for its last step.
+    shop.database.execute("""
+        CREATE FUNCTION count_late() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+            IF TG_WHEN = 'BEFORE' THEN NEW.paid = 0;
+            ELSE UPDATE payout_runs SET paid = 1 WHERE id = NEW.id; END IF;
+            RETURN NEW;
+        END $$;
+        CREATE TRIGGER held BEFORE UPDATE ON payout_runs FOR EACH ROW
+            WHEN (NEW.total > OLD.total) EXECUTE FUNCTION count_late();
+        CREATE TRIGGER late AFTER UPDATE ON payout_runs FOR EACH ROW
+            WHEN (NEW.turn > OLD.turn AND NEW.total > 0 AND NEW.paid = 0)
+            EXECUTE FUNCTION count_late()
+    """)
+    try:
+        run, _ = pay_out(shop, prefix)
+    finally:
+        shop.database.execute("DROP FUNCTION count_late CASCADE")
+    assert (run.state, run.paid, run.total) == ("sent", 1, 9000)
+
+
+def test_a_plan_that_a_paused_worker_stores_late_is_not_returned(shop, prefix, sellers):
+    a, b, _ = sellers
+    shop.sell(a)
+    run, paid = pay_out(shop, prefix)
+    shop.database.query(
+        "INSERT INTO payouts (id, run_id, account, amount, floor, opening, after_seq, closing, "
+        "through_seq) VALUES ('pyo_late', $1, $2, 500, 0, 0, 0, 500, 1)",
+        run.id,
+        b,
+    )
+    shop.return_payout(paid[a].id, "no such bank account")
+    eventually(lambda: shop.payout(paid[a].id).state == "returned")
+    assert (shop.posted(a), shop.posted(b)) == (9000, 0)
+
+
 def test_a_seller_s_key_sees_its_payout_and_cannot_say_that_it_came_back(shop, prefix, sellers):
     shop.sell(sellers[0])
     run, paid = pay_out(shop, prefix)

@@ -25,7 +25,10 @@ _SELLERS_AT_ONCE = 500
 
 
 async def _step(books: Books, run: Row) -> Next:
-    unposted = await fetch(books, SQL["unposted"], run_id=run["id"], limit=_SELLERS_AT_ONCE)
+    # A paused worker may store a plan after the run is sent. That was never paid, nor ever is.
+    state = "planned" if run["state"] == "paying" else "returning"
+    wanted = {"run_id": run["id"], "state": state, "limit": _SELLERS_AT_ONCE}
+    unposted = await fetch(books, SQL["unposted"], **wanted)
     if run["state"] == "paying":
         return await (_pay(books, run, unposted) if unposted else _plan(books, run))
     if run["state"] == "confirmed":
@@ -44,7 +47,9 @@ async def _plan(books: Books, run: Row) -> Next:
         return Next(f"it waits for {earlier[0]['id']}", wait=timedelta(seconds=1))
     accounts = await _next_accounts(books, run)
     if not accounts:
-        state = "sent" if run["paid"] else "cleared"
+        # A paused worker may have counted the last batch since this one read the run.
+        [counted] = await fetch(books, SQL["run"], id=run["id"])
+        state = "sent" if counted["paid"] else "cleared"
         await booking.announce(books, f"payout_run.{state}", None, run["id"])
         return Next("every seller is dealt with", {"state": state}, wait=None)
     own = (run["clearing"], run["bank"], run["suspense"])

@@ -46,7 +46,7 @@ WHERE run.id = $run_id AND run.turn = $turn
 ON CONFLICT (run_id, account) DO NOTHING
 
 -- name: unposted
-SELECT * FROM payouts WHERE run_id = $run_id AND state IN ('planned', 'returning')
+SELECT * FROM payouts WHERE run_id = $run_id AND state IN ('planned', 'returning') AND state = $state
 ORDER BY account LIMIT $limit
 
 -- name: record
