@@ -7,7 +7,7 @@ import pytest
 
 from bahi.client import errors
 from tests.reconciliation.desk import Desk, charge
-from tests.support.bookkeeper import at_once, codes, legs
+from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs
 from tests.support.servers import eventually
 
 
@@ -187,7 +187,7 @@ def test_under_four_eyes_an_adjustment_or_a_ruling_waits_for_a_second(new_books,
     program.post(late, reference="pay_3", effective_at="2026-03-02T10:00:00Z")
 
     assert [it.id for it in desk.cases()] == [rejected.id]
-    eventually(lambda: books.reconcile() and books.proposal(third.id).status == "rejected")
+    assert books.proposal(third.id).status == "rejected"
     assert books.posted(desk.receivable) == 400
     assert actions(books, rejected) == ["opened", "proposed", "refused"]
     for case in (approved, dismissed):
@@ -221,3 +221,40 @@ def test_an_adjustment_cannot_be_dated_before_its_source_s_start(desk, books):
     with pytest.raises(errors.InvalidRequest, match="2026-03-01"):
         books.resolve_case(case.id, desk.seller, "lost", "why", effective_at="2026-02-27T10:00:00Z")
     assert books.posted(desk.receivable) == 0
+
+
+@pytest.mark.parametrize(("late", "left"), [(500, []), (400, [("amount_differs", "pay_1", 100)])])
+def test_a_case_is_not_resolved_past_a_counterpart_that_matching_has_yet_to_see(
+    serve, new_database, tmp_path, late, left
+):
+    server = serve(*new_database.flags)
+    desk = Desk(Bookkeeper(server.url), tmp_path).with_provider()
+    desk.report(charge("pay_1", 500))
+    [case] = desk.cases()
+    desk.books = Bookkeeper(serve(*new_database.flags, "--role", "api").url)
+    server.stop()  # So nothing matches by itself.
+
+    desk.capture("pay_1", late)
+    with pytest.raises(errors.AlreadyDecided):
+        desk.books.resolve_case(case.id, desk.seller, "lost_event", "it never arrived")
+    assert (desk.books.posted(desk.receivable), desk.breaks()) == (late, left)
+
+
+def test_a_case_that_is_adjusted_on_its_own_day_is_resolved_too(desk, books, case):
+    at = "2026-03-02T12:00:00Z"
+    closed = books.resolve_case(case.id, desk.seller, "lost_event", "why", effective_at=at)
+    assert (closed.outcome, closed.reason_code) == ("resolved", "lost_event")
+
+
+@pytest.mark.parametrize("written_off", [True, False])
+def test_a_line_that_comes_after_its_posting_was_given_up_is_no_duplicate(desk, books, written_off):
+    desk.with_provider().capture("pay_1", 500)
+    desk.report(charge("free", 0))
+    [case] = desk.cases()
+    if written_off:
+        books.resolve_case(case.id, desk.seller, "never_captured", "no sign of it")
+    else:
+        books.dismiss_case(case.id, "test_payment", "no sign of it")
+
+    desk.report(charge("pay_1", 500))
+    assert desk.breaks() == [("missing_in_ledger", "pay_1", 500)]

@@ -23,7 +23,7 @@ from bahi.domain.legs import Leg, Legs
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
 from bahi.reconciliation import cases, store
-from bahi.reconciliation.sources import Source, Sources, check_operator
+from bahi.reconciliation.sources import Source, Sources
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -53,10 +53,13 @@ class _Resolution(Struct, frozen=True):
         return make_request(self.post, self.caller, self.key)
 
 
-async def resolve(books: Books, caller: Caller, id: str, wanted: Adjustment, key: str) -> bool:
-    """Whether that key had resolved it before."""
-    check_operator(caller, "resolving a case")
+async def resolve(
+    books: Books, caller: Caller, id: str, amount: int, wanted: Adjustment, key: str
+) -> bool:
+    """If the case still has that amount. Whether that key had resolved it before."""
     case, source = await cases.find_case(books, id)
+    if case["amount"] != amount and not _is_under(case, key):
+        raise Refusal(Code.ALREADY_DECIDED, f"{id} has just changed: read it again")
     if case["scope"] != "ledger" or not case["amount"]:
         raise invalid(f"no entry could mend {id}: match its items, or dismiss it")
     since, at = source.settings.since, wanted.effective_at or datetime.now(books.zone)
@@ -143,6 +146,11 @@ def _entry_for(
         reason_code=wanted.reason_code,
         force=wanted.force,
     )
+
+
+def _is_under(case: Row, key: str) -> bool:
+    resolution = _stored(case)
+    return resolution is not None and resolution.key == key
 
 
 def _stored(case: Row) -> _Resolution | None:

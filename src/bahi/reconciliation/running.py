@@ -10,6 +10,7 @@ from bahi.domain.access import Caller
 from bahi.domain.errors import Code, Fault
 from bahi.reconciliation import (
     booking,
+    cases,
     loading,
     matching,
     postings,
@@ -18,7 +19,7 @@ from bahi.reconciliation import (
     store,
     watching,
 )
-from bahi.reconciliation.sources import SET, get_sources
+from bahi.reconciliation.sources import SET, check_operator, get_sources
 from bahi.reconciliation.uploads import SQL as FILES
 
 _ROUNDS = 4  # What one books, the next matches: a settlement, and then its variance.
@@ -36,6 +37,8 @@ async def run(books: Books) -> None:
             await postings.copy_postings(books, sources)
             await resolving.follow_up(books)
             has_news = await matching.examine(books)
+            if has_news:  # At once, or a proposal whose case has just closed could be approved.
+                await resolving.follow_up(books)
             retry = has_news and not round
             if not (
                 await booking.book_payouts(books, sources, with_failed=retry)
@@ -52,6 +55,18 @@ async def run_on_request(books: Books) -> None:
     except Fault as fault:  # By now it may have booked something.
         detail = f"{fault.detail.removesuffix('; nothing happened')}; send the same request again"
         raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+
+
+async def resolve(
+    books: Books, caller: Caller, id: str, wanted: resolving.Adjustment, key: str
+) -> bool:
+    """Adjust a case, and close it. Whether that key had resolved it before."""
+    check_operator(caller, "resolving a case")
+    seen, _ = await cases.find_case(books, id)
+    await run_on_request(books)  # Its counterpart may have come while matching rested.
+    replayed = await resolving.resolve(books, caller, id, seen["amount"], wanted, key)
+    await run_on_request(books)
+    return replayed
 
 
 async def rule(

@@ -96,8 +96,7 @@ async def resolve_case(call: Call, id: str, body: Resolution) -> Case:
         effective_at=None if at is None else parse_instant(at, "effective_at"),
         force=body.force,
     )
-    call.replayed = await resolving.resolve(call.books, call.caller, id, adjustment, call.key)
-    await running.run_on_request(call.books)
+    call.replayed = await running.resolve(call.books, call.caller, id, adjustment, call.key)
     return await get_case(call, id)
 
 

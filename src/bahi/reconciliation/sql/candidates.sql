@@ -180,8 +180,13 @@ FROM (
     SELECT id, recon_key(name, $is_bank) FROM work JOIN theirs USING (id), unnest(names) AS name
 ) AS named
 WHERE work.id = named.id AND EXISTS (
-    SELECT FROM recon_postings AS first JOIN recon_matches ON item = first.id AND rule <> 'offset'
+    SELECT FROM recon_postings AS first JOIN recon_matches AS own ON item = first.id
     WHERE first.key = named.name AND first.source = $source AND first.amount = work.amount
       AND abs(first.day - work.day) <= $near
+      -- One that was reversed, written off or dismissed has had no line, so this may be the first.
+      AND EXISTS (
+        SELECT FROM recon_matches AS other JOIN recon_lines ON id = other.item
+        WHERE other.match = own.match AND other.pairing = 'ledger' OFFSET 0
+      )
     OFFSET 0
 )

@@ -50,8 +50,11 @@ DELETE FROM recon_matches WHERE pairing = 'payout' AND match = ANY (ARRAY(
 -- name: close
 WITH closed AS (
     UPDATE recon_cases AS it SET closed_at = now(), outcome = coalesce((
-        SELECT CASE rule WHEN 'resolved' THEN rule ELSE 'matched' END FROM recon_matches
-        WHERE item = items[1] AND pairing::text = scope
+        SELECT CASE WHEN EXISTS (
+            SELECT FROM recon_postings AS adjusting JOIN recon_matches AS fellow ON item = adjusting.id
+            WHERE (entry_id, source, fellow.match) = (it.entry_id, it.source, own.match)
+        ) THEN 'resolved' ELSE 'matched' END
+        FROM recon_matches AS own WHERE item = items[1] AND pairing::text = scope
     ), 'cleared')
     WHERE source = $source AND scope = $scope AND closed_at IS NULL
       AND NOT EXISTS (SELECT FROM findings WHERE subject = it.subject)
@@ -74,7 +77,8 @@ INSERT INTO recon_history (case_id, principal, action, text)
 SELECT id, 'bahi', 'changed', 'it is now ' || class FROM changed
 
 -- name: open
--- A dismissed item has left the pairing. Any other finding stays, and must not come back.
+-- A dismissed item has left the pairing. Any other finding stays, and comes back only if it has
+-- another amount or more days than were dismissed.
 INSERT INTO recon_cases (
     source, scope, subject, class, day, last_day, expected, reported, detail, reference, items,
     owner, due_at
@@ -88,6 +92,8 @@ WHERE NOT EXISTS (
 ) AND ($scope IN ('ledger', 'payout') OR NOT EXISTS (
     SELECT FROM recon_cases
     WHERE source = $source AND scope = $scope AND subject = findings.subject AND outcome = 'dismissed'
+      AND reported - expected = findings.reported - findings.expected
+      AND coalesce(last_day >= findings.last_day, true)
 ))
 ORDER BY day, items
 
