@@ -59,6 +59,36 @@ def test_balances_that_do_not_add_up_or_follow_on_are_cases(desk):
     assert flaws(desk) == [("totals_differ", march(2), 1), ("balance_gap", march(3), -11)]
 
 
+def test_a_dismissed_day_does_not_hide_a_gap_that_comes_to_light_later(desk):
+    desk.with_bank().send(mt940(2, 0))
+    wrong = desk.send(mt940(4, 0))
+    [holiday] = desk.cases()
+    desk.books.dismiss_case(holiday.id, "holiday", "the bank was closed")
+
+    desk.books.withdraw_file(wrong.id, "the bank has corrected it")
+    corrected = desk.send(mt940(4, 70))
+    assert flaws(desk) == [("missing_day", march(3), 70)]
+    desk.books.withdraw_file(corrected.id, "it is wrong too")
+    desk.send(mt940(6, 0))
+    assert [it.detail for it in desk.cases()] == ["no statement covers 2026-03-03 to 2026-03-05"]
+
+
+def test_balances_must_follow_on_across_a_table_that_has_none(desk):
+    desk.with_bank().send(mt940(2, 100))
+    desk.send(mt940(4, 150))
+    desk.statement((3, 30, "A"))
+    assert flaws(desk) == [("balance_gap", march(4), 20)]
+
+    desk.statement((3, 30, "A"), (3, 20, "B"))
+    assert flaws(desk) == []
+
+
+def test_a_longer_table_that_tells_a_line_differently_is_a_case(desk):
+    desk.with_bank().send(mt940(3, 0, [(100, "NEFT ACME")]))
+    desk.statement((2, 5, "A"), (3, 100, "Acme Ltd"), (4, 7, "B"))
+    assert flaws(desk) == [("balance_gap", march(3), -100)]
+
+
 def test_the_pages_of_a_day_keep_their_equal_lines_and_a_lost_page_shows(desk):
     pages = [mt940(2, opening, [(100, "SAME")]) for opening in (0, 100, 200)]
     desk.with_bank().send(pages[0] + pages[1])
@@ -118,6 +148,30 @@ def test_a_wrong_file_is_withdrawn_with_all_that_came_of_it(desk):
     assert [it.amount for it in desk.books.recon_items(type="payout")] == [105]
     assert desk.books.withdraw_file(wrong.id, "another merchant's").status == "withdrawn"
     assert [(it.type, it.state) for it in desk.books.recon_items()] == [("posting", "not_yet_due")]
+    assert desk.cases() == []
+
+
+def test_a_withdrawn_report_takes_its_payout_from_the_lines_that_came_before_it(desk):
+    def payouts():
+        return [(it.batch, it.amount) for it in desk.books.recon_items(type="payout")]
+
+    desk.with_provider().report(charge("pay_1", 100), charge("pay_2", 5))
+    wrong = desk.report(charge("pay_1", 100, payout="po_1"))
+    again = desk.report(charge("pay_1", 100, payout="po_1"), charge("pay_2", 5))
+    with pytest.raises(errors.InvalidRequest, match=f"{again.id} came later"):
+        desk.books.withdraw_file(wrong.id, "a wrong export")
+    for file in (again, wrong):
+        desk.books.withdraw_file(file.id, "a wrong export")
+    assert payouts() == []
+
+    desk.report(charge("pay_1", 100, payout="po_2"), charge("pay_2", 5, payout="po_2"))
+    assert payouts() == [("po_2", 105)]
+
+
+def test_a_quiet_day_is_still_covered_when_the_first_file_that_had_it_is_withdrawn(desk):
+    first = desk.with_bank().send(mt940(3, 0))
+    desk.send(mt940(2, 0) + mt940(3, 0) + mt940(4, 0))
+    desk.books.withdraw_file(first.id, "sent by mistake")
     assert desk.cases() == []
 
 

@@ -47,16 +47,38 @@ class _Stretch(NamedTuple):
 async def find_flaws(connection: Connection, source: Source, today: date) -> list[Flaw]:
     statements = await store.fetch(connection, SQL["statements"], source=source.id)
     flaws = [_own_flaws(it, today) for it in statements if it["flaws"]]
-    stretches = _stretches([it for it in statements if it["first_day"]])
-    for earlier, later in pairwise(stretches):
+    dated = [it for it in statements if it["first_day"]]
+    for earlier, later in pairwise(_stretches(dated)):
         flaws += _between(earlier, later, source.settings.schedule)
+
+    async def net_of(first_day: date, last_day: date) -> int:
+        days = {"first_day": first_day, "last_day": last_day}
+        [[net]] = await store.fetch(connection, SQL["net_of_days"], source=source.id, **days)
+        return int(net)
+
+    # A table with no balances must not hide those of the statements under it and around it.
+    tables = [it for it in dated if not _has_balance(it)]
+    stretches = _stretches([it for it in dated if _has_balance(it)])
+    for earlier, later in pairwise(stretches):
+        first, last = earlier.last_day + _DAY, later.first_day - _DAY
+        if earlier.closings and later.openings and _any_reaches(tables, first, last):
+            flaws += _across(earlier, later, await net_of(first, last))
     for stretch in stretches:
+        first, last = stretch.first_day, stretch.last_day
         is_sound = not any(it["flaws"] for it in stretch.statements)
-        if len(stretch.statements) > 1 and is_sound and stretch.openings and stretch.closings:
-            days = {"first_day": stretch.first_day, "last_day": stretch.last_day}
-            [[net]] = await store.fetch(connection, SQL["net_of_days"], source=source.id, **days)
-            flaws += _within(stretch, net)
+        is_shared = len(stretch.statements) > 1 or _any_reaches(tables, first, last)
+        if is_shared and is_sound and stretch.openings and stretch.closings:
+            flaws += _within(stretch, await net_of(first, last))
     return flaws
+
+
+def _has_balance(statement: Row) -> bool:
+    return statement["opening"] is not None or statement["closing"] is not None
+
+
+def _any_reaches(statements: Sequence[Row], first: date, last: date) -> bool:
+    """Into those days, or right across where there are none."""
+    return any(it["first_day"] <= last and it["last_day"] >= first for it in statements)
 
 
 def _own_flaws(statement: Row, today: date) -> Flaw:
@@ -94,6 +116,17 @@ def _between(earlier: _Stretch, later: _Stretch, schedule: Schedule) -> Iterator
     elif is_known and not follows_on:
         detail = f"{later.first_day} does not open with the closing balance of {earlier.last_day}"
         subject = f"gap {later.first_day} {balances}"
+        yield Flaw(subject, "balance_gap", later.first_day, None, *balances, detail)
+
+
+def _across(earlier: _Stretch, later: _Stretch, net: int) -> Iterator[Flaw]:
+    if not any(closing + net in later.openings for closing in earlier.closings):
+        balances = (earlier.closings[-1] + net, later.openings[0])
+        detail = (
+            f"the lines in between do not lead from the closing balance of {earlier.last_day} "
+            f"to the opening balance of {later.first_day}"
+        )
+        subject = f"across {later.first_day}"
         yield Flaw(subject, "balance_gap", later.first_day, None, *balances, detail)
 
 

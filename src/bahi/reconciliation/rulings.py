@@ -151,8 +151,8 @@ async def _withdraw(connection: Connection, _: Sources, id: str, __: Ruling) -> 
         raise invalid(
             f"file_{overlapping} came later and shares lines with it: withdraw that first"
         )
-    steps = [LOADING["prepare_batches"], SQL["withdraw"], LOADING["total_payouts"]]
-    return [*steps, SQL["forget_payouts"]], {"id": number}
+    steps = [LOADING["prepare_batches"], SQL["unbatch"], SQL["withdraw"], SQL["promote_repeats"]]
+    return [*steps, LOADING["total_payouts"], SQL["forget_payouts"]], {"id": number}
 
 
 _PLANNERS: dict[str, _Planner] = {

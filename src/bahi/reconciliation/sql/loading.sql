@@ -61,7 +61,7 @@ WITH known AS (
         ON (old.source, old.digest, old.occurrence) = ($source, numbered.digest, numbered.occurrence)
 ), batched AS (
     -- A provider's line may first be reported before it has a payout.
-    UPDATE recon_lines SET batch = sought.batch FROM sought
+    UPDATE recon_lines SET batch = sought.batch, batched_by = $statement FROM sought
     WHERE id = old_id AND old_batch IS NULL AND sought.batch IS NOT NULL AND NOT $is_bank
 ), added AS (
     INSERT INTO recon_lines (

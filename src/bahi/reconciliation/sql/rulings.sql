@@ -52,9 +52,20 @@ SELECT status, (
     FROM recon_statements AS own
     JOIN recon_statements AS later ON later.source = own.source AND later.id > own.id
         AND later.first_day <= own.last_day AND later.last_day >= own.first_day
-    WHERE own.file = $id AND own.new_lines > 0 AND later.file <> $id AND later.new_lines < later.lines
+    WHERE own.file = $id AND later.file <> $id AND later.new_lines < later.lines
+      AND (own.new_lines > 0 OR EXISTS (SELECT FROM recon_lines WHERE batched_by = own.id))
 )
 FROM recon_files WHERE id = $id AND status <> 'arriving'
+
+-- name: unbatch
+-- The lines of earlier files that this one put in a payout.
+WITH batched AS (
+    SELECT id, source, batch FROM recon_lines
+    WHERE batched_by IN (SELECT id FROM recon_statements WHERE file = $id)
+), unbatched AS (
+    UPDATE recon_lines SET batch = NULL, batched_by = NULL WHERE id IN (SELECT id FROM batched)
+)
+INSERT INTO batches (source, batch) SELECT DISTINCT source, batch FROM batched
 
 -- name: withdraw
 WITH marked AS (
@@ -78,6 +89,13 @@ WITH marked AS (
 INSERT INTO batches (source, batch)
 SELECT source, batch FROM recon_payouts WHERE (source, batch) IN (SELECT source, batch FROM lines)
 EXCEPT SELECT source, batch FROM batches
+
+-- name: promote_repeats
+-- A repeat stands in for the statement that it repeated.
+UPDATE recon_statements SET is_repeat = false WHERE id IN (
+    SELECT min(id) FROM recon_statements
+    GROUP BY source, first_day, last_day, opening, closing, lines, net HAVING bool_and(is_repeat)
+)
 
 -- name: forget_payouts
 WITH gone AS (

@@ -78,8 +78,10 @@ CREATE TABLE recon_lines (
     refs       text[] NOT NULL,
     text       text NOT NULL,
     batch      text COLLATE "C",
+    batched_by bigint,  -- The later statement that gave it its batch, if it came with none.
     UNIQUE (source, digest, occurrence)
 );
+CREATE INDEX recon_lines_batched_later ON recon_lines (batched_by) WHERE batched_by IS NOT NULL;
 CREATE INDEX recon_lines_by_statement ON recon_lines USING brin (statement) WITH (autosummarize);
 CREATE INDEX recon_lines_by_day ON recon_lines (source, day);
 CREATE INDEX recon_lines_by_batch ON recon_lines (source, batch, id) WHERE batch IS NOT NULL;
