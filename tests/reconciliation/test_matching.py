@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from bahi.client import Leg
-from tests.reconciliation.desk import charge, march
+from tests.reconciliation.desk import STRIPE, charge, march
 from tests.support.bookkeeper import legs, unique
 
 
@@ -68,6 +68,20 @@ def test_a_payment_and_its_refund_share_a_reference_and_match_apart(desk):
 
     assert desk.breaks() == []
     assert len({it.match for it in desk.books.recon_items()}) == 2
+
+
+def test_a_won_dispute_is_not_taken_for_its_payment_whose_report_comes_later(desk):
+    def report(*rows):
+        desk.send("\n".join([f"{STRIPE},charge_id", *(f"{it},pay_1" for it in rows)]))
+
+    desk.with_provider(schedule="irregular").capture("pay_1", 700)
+    desk.capture("du_1", -700, day=3)
+    desk.capture("du_1", 700, day=4)
+    report(charge("du_1", 700, day=4, category="dispute_reversal"))
+    assert desk.states("posting") == ["not_covered", "not_covered", "matched"]
+
+    report(charge("pay_1", 700), charge("du_1", -700, day=3, category="dispute"))
+    assert (desk.states("posting"), desk.cases()) == (["matched"] * 3, [])
 
 
 def test_several_entries_match_one_line_and_one_entry_several_lines(desk):

@@ -109,18 +109,21 @@ WHERE batch IS NOT NULL AND NOT EXISTS (
 
 -- name: plain_pairs
 -- Nearly all items are one of the only two with their key, and agree. The rules would match them
--- too, in twice the time.
-WITH sole AS (
-    SELECT key, min(id) AS id, min(amount) AS amount, min(day) AS day FROM ours
-    GROUP BY key HAVING count(*) = 1 AND count(apart) = 0 AND count(corrects) = 0
+-- too, in twice the time. A line that also names a shared key is left to them: a dispute that is won
+-- names its payment and has its amount, but belongs with the dispute's two entries.
+WITH keys AS (
+    SELECT key, min(id) AS id, min(amount) AS amount, min(day) AS day,
+        count(*) = 1 AND count(apart) = 0 AND count(corrects) = 0 AS is_sole
+    FROM ours GROUP BY key
 ), named AS (
-    SELECT sole.id AS posting, min(theirs.id) AS line
-    FROM theirs, unnest(names) AS name, sole
+    SELECT keys.id AS posting, min(theirs.id) AS line, is_sole
+    FROM theirs, unnest(names) AS name, keys
     WHERE key = recon_key(name, $is_bank)
-    GROUP BY sole.id
-    HAVING count(*) = 1 AND bool_and(theirs.amount = sole.amount AND abs(theirs.day - sole.day) <= $window)
+    GROUP BY keys.id, is_sole, CASE WHEN NOT is_sole THEN theirs.id END
+    HAVING NOT is_sole
+        OR count(*) = 1 AND bool_and(theirs.amount = keys.amount AND abs(theirs.day - keys.day) <= $window)
 ), pairs AS (
-    SELECT min(posting) AS posting, line FROM named GROUP BY line HAVING count(*) = 1
+    SELECT min(posting) AS posting, line FROM named GROUP BY line HAVING count(*) = 1 AND bool_and(is_sole)
 ), made AS (
     INSERT INTO recon_matches (item, match, pairing, rule)
     SELECT unnest(ARRAY[posting, line]) AS item, least(posting, line), $pairing, 'reference'
