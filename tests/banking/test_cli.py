@@ -18,7 +18,7 @@ from tests.test_docs import examples, run
 def test_the_manual_s_example_prints_what_it_says(serve, new_database, page, flags):
     url = serve(*new_database.flags, *flags).url
     printed = run("bash", "-ec", examples(page, "sh")[0], BAHI_URL=url, BAHI_API_KEY=ADMIN_KEY)
-    assert printed.endswith(examples(page, "text")[0])
+    assert re.sub(" +\n", "\n", printed).endswith(examples(page, "text")[0])
 
 
 def test_the_manual_s_gateway_completes_a_transfer(branch, access):
