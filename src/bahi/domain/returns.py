@@ -11,6 +11,11 @@ from bahi.domain.journal import Entry, EntryState, legs_of
 from bahi.domain.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
 from bahi.domain.money import allocate
 from bahi.domain.sequels import sequel_entry, target_state
+from bahi.domain.text import RESERVED_KEY_PREFIX
+
+# If one of these went back, a rail would still pay, or a night would still count it as booked.
+_KEYS_OF_THE_BANK = (f"{RESERVED_KEY_PREFIX}tr_", f"{RESERVED_KEY_PREFIX}night:")
+_KINDS_THAT_STAND = ("transfer.", "interest.")
 
 
 def reverse(draft: Draft, request: Request, command: Reverse) -> Entry:
@@ -40,6 +45,7 @@ def refund(draft: Draft, request: Request, command: Refund) -> Entry:
             f"{original.id} is of type {original.type}: only entries, adjustments and captures "
             f"can be refunded",
         )
+    _check_may_go_back(original, Code.NOT_REFUNDABLE)
     _check_not_reversed(state)
     legs = _refund_legs(draft, command, state)
     effective_at = periods.dated(draft, request, command, effective_at)
@@ -63,6 +69,16 @@ def _check_not_reversed(state: EntryState) -> None:
         )
 
 
+def _check_may_go_back(entry: Entry, code: Code) -> None:
+    key, kind = entry.stamp.key or "", entry.kind or ""
+    if key.startswith(_KEYS_OF_THE_BANK) and kind.startswith(_KINDS_THAT_STAND):
+        raise Refusal(
+            code,
+            f"{entry.id} is the bank's own {kind}: only its network's reports change a "
+            f"transfer, and only a true-up changes interest",
+        )
+
+
 def _check_reversible(draft: Draft, state: EntryState) -> None:
     entry = state.entry
     if not entry.postings:
@@ -70,6 +86,7 @@ def _check_reversible(draft: Draft, state: EntryState) -> None:
             Code.NOT_REVERSIBLE,
             f"{entry.id} posted nothing: void the hold, or reverse its capture",
         )
+    _check_may_go_back(entry, Code.NOT_REVERSIBLE)
     _check_not_reversed(state)
     if entry.type == "reversal" and draft.targets[entry.target_id or ""].entry.type == "refund":
         # That would be a refund which no total counts.

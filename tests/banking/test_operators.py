@@ -1,0 +1,55 @@
+"""What an operator might do by mistake, or should not be able to do alone."""
+
+from functools import partial
+
+import pytest
+
+from bahi.client import errors
+from tests.banking.branch import example_bank
+from tests.banking.test_transfers import inward
+from tests.support.bookkeeper import at_once, codes, transfer
+
+FEE = {"charges": {"fee_income": 7}, "every": "month"}
+
+
+def last_note(it):
+    return it.history[-1].note if it.history else ""
+
+
+def test_what_the_bank_has_dealt_with_in_another_way_cannot_be_redriven(new_branch):
+    branch = new_branch(example_bank("2024-01-31", interest={"paid_every": "month"}))
+    asha = branch.customer(1_000_000, "2024-01-31")
+    on_its_way = branch.sent(asha, 100)
+    branch.change_account(asha, status="frozen")
+    with pytest.raises(errors.AccountFrozen):
+        branch.remit(asha, 200)
+    branch.says(on_its_way, "rejected")
+    branch.receive_payments("neft", [inward(asha, 300)])
+    branch.ends("2024-01-31")
+    branch.comes_to_rest()
+    branch.change_account(asha, status="open")
+
+    keys = [it["idempotency_key"] for it in branch.http.get("/v1/refusals").json()["data"]]
+    attempts = at_once([partial(branch.redrive, key, "it is open again") for key in keys])
+
+    assert codes(attempts) == ["invalid_request"] * 4
+    assert branch.posted(asha) == 1_000_000 - 100
+    branch.suspense_is_what_is_in_flight()
+
+
+def test_an_entry_that_a_network_or_a_night_counts_on_cannot_be_taken_back(new_branch):
+    branch = new_branch(example_bank("2024-01-31", interest={"paid_every": "month"}, fee=FEE))
+    asha, bela = branch.customer(1_000_000, "2024-01-31"), branch.customer()
+    [outward], [within] = branch.remit(asha, 500).entry_ids, branch.move(asha, bela, 9).entry_ids
+    branch.add_schedule(transfer(asha, "fee_income", 3), "2024-02-01", kind="interest.on_loan")
+    accrual = branch.ends("2024-01-31").entry_id
+    [paid], [fee] = (list(branch.entries(kind=it)) for it in ("interest.paid", "fee.charged"))
+
+    for id in (outward, accrual, paid.id):
+        assert codes(
+            at_once([partial(branch.reverse, id, "a mistake"), partial(branch.refund, id)])
+        ) == ["not_reversible", "not_refundable"]
+    branch.reverse(within, "a mistake")
+    branch.refund(fee.id)
+    branch.reverse(next(branch.entries(kind="interest.on_loan")).id, "it was paid off")
+    assert branch.posted(asha) == 1_000_000 - 500 + 100
