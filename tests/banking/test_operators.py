@@ -8,6 +8,7 @@ from bahi.client import errors
 from tests.banking.branch import example_bank
 from tests.banking.test_transfers import inward
 from tests.support.bookkeeper import at_once, codes, transfer
+from tests.support.servers import eventually
 
 FEE = {"charges": {"fee_income": 7}, "every": "month"}
 
@@ -53,3 +54,26 @@ def test_an_entry_that_a_network_or_a_night_counts_on_cannot_be_taken_back(new_b
     branch.refund(fee.id)
     branch.reverse(next(branch.entries(kind="interest.on_loan")).id, "it was paid off")
     assert branch.posted(asha) == 1_000_000 - 500 + 100
+
+
+def test_a_freeze_of_the_banks_own_account_delays_its_customers_and_costs_them_nothing(new_branch):
+    terms = {"paid_every": "month", "withholding": "10%", "tax": "tax_payable"}
+    branch = new_branch(example_bank("2024-01-31", interest=terms, fee=FEE))
+    asha = branch.customer(1_000_000, "2024-01-31")
+    outward = branch.sent(asha, 500)
+    own = ["outward_suspense:imps", "network_settlement:neft", "tax_payable", "fee_income"]
+    for name in own:
+        branch.change_account(name, status="frozen")
+    branch.says(outward, "rejected")
+    [receipt] = branch.receive_payments("neft", [inward(asha, 4000)])
+    branch.end_days("2024-01-31")
+
+    night = partial(branch.end_of_day, "2024-01-31")
+    transfers = [partial(branch.transfer, id) for id in (outward.id, receipt.transfer_id)]
+    for name, read in zip(own, [*transfers, night, night], strict=True):
+        eventually(lambda name=name, read=read: f"{name} is frozen" in last_note(read()))
+        branch.change_account(name, status="open")
+    branch.ends("2024-01-31")
+    branch.comes_to_rest()
+
+    assert branch.posted(asha) == 1_000_000 + 4000 + 90 - 7

@@ -112,6 +112,7 @@ async def _take_back(books: Books, row: Row) -> Next:
 
 
 async def _repay(books: Books, row: Row, act: str, source: str, to: str) -> str:
+    await booking.check_statuses(books, debited=[source])
     post = _entry(row, "transfer.returned", source, to, reason=row["reason"])
     key = f"{row['id']}:{act}"
     return (
@@ -120,6 +121,7 @@ async def _repay(books: Books, row: Row, act: str, source: str, to: str) -> str:
 
 
 async def _credit(books: Books, row: Row) -> Next:
+    await booking.check_statuses(books, debited=[row["settlement"]])
     post = _receipt(row, row["payee"])
     [result] = await booking.post_all(books, {f"{row['id']}:credit": post})
     if isinstance(result, Refusal):

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from bahi.books import chart, entries
 from bahi.books.ledger import Books
 from bahi.books.submitting import dry_run, submit
+from bahi.domain import rules
 from bahi.domain.access import LEDGER
-from bahi.domain.accounts import OWN_PREFIX, Terms, is_under
+from bahi.domain.accounts import OWN_PREFIX, Counters, Terms, is_under
 from bahi.domain.commands import (
     Announce,
     Capture,
@@ -141,6 +142,16 @@ async def check_accounts(books: Books, names: Sequence[str], currency: str) -> N
         raise invalid(f"these must be different accounts: {', '.join(names)}")
     for name in names:
         await terms_of(books, name, currency)
+
+
+async def check_statuses(
+    books: Books, *, debited: Iterable[str] = (), credited: Iterable[str] = ()
+) -> None:
+    """Of the house's accounts, before an entry whose refusal would be held against a customer."""
+    for names, after in ((debited, Counters(debits=1)), (credited, Counters(credits=1))):
+        for name in names:
+            for bucket in await chart.find_buckets(books, name):
+                rules.check_status(bucket.account.terms, Counters(), after)
 
 
 async def open_missing(books: Books, accounts: Iterable[OpenAccount]) -> None:

@@ -22,6 +22,7 @@ async def pay(books: Books, night: Night) -> Next:
         return then("charge", "interest that was due is paid")
     due = [it for it in chunk if it["due"]]
     posts = {night.key("interest", it["account"]): _interest(night, it) for it in due}
+    await _check_own_accounts(books, posts, due)
     totals, paid = night.totals(), []
     for deposit, result in zip(due, await booking.post_all(books, posts), strict=True):
         total = totals[deposit["product"]]
@@ -43,6 +44,7 @@ async def charge(books: Books, night: Night) -> Next:
         return then("schedule", "fees that were due are charged")
     due = [it for it in chunk if not it["closed"]]
     posts = {night.key("fee", it["account"]): _fee(night, it) for it in due}
+    await _check_own_accounts(books, posts, due)
     results = await booking.post_all(books, posts)
     totals = night.totals()
     for deposit, post, result in zip(due, posts.values(), results, strict=True):
@@ -51,6 +53,17 @@ async def charge(books: Books, night: Night) -> Next:
         else:
             totals[deposit["product"]].fees += post.legs[0].amount
     return went_on("it is charging fees", chunk[-1]["account"], totals)
+
+
+async def _check_own_accounts(books: Books, posts: dict[str, Post], deposits: list[Row]) -> None:
+    """If one is frozen the night waits, or a whole product would miss its pay day."""
+    customers = {it["account"] for it in deposits}
+    own = [leg for post in posts.values() for leg in post.legs if leg.account not in customers]
+    await booking.check_statuses(
+        books,
+        debited={leg.account for leg in own if leg.amount > 0},
+        credited={leg.account for leg in own if leg.amount < 0},
+    )
 
 
 def _interest(night: Night, deposit: Row) -> Post:
