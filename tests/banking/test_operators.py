@@ -77,3 +77,36 @@ def test_a_freeze_of_the_banks_own_account_delays_its_customers_and_costs_them_n
     branch.comes_to_rest()
 
     assert branch.posted(asha) == 1_000_000 + 4000 + 90 - 7
+
+
+def test_an_overdraft_by_fee_or_schedule_needs_what_any_forced_entry_needs(new_branch):
+    branch = new_branch()
+    asha, clerk = branch.customer(), branch.acting_as("operator")
+    overdrawing = example_bank(fee=FEE | {"if_short": "overdraw"})
+    with pytest.raises(errors.Forbidden, match="may force"):
+        clerk.set_bank(overdrawing)
+
+    checker = branch.acting_as("admin")
+    branch.set_policy(["forced"])
+    fine = transfer(asha, "fee_income", 5)
+    with pytest.raises(errors.Forbidden, match="policy covers forced"):
+        branch.add_schedule(fine, "2024-02-01", if_short="overdraw")
+    with pytest.raises(errors.Forbidden, match="have it cover settings too"):
+        branch.set_bank(overdrawing)
+    assert branch.add_schedule(fine, "2024-02-01").state == "active"
+
+    branch.set_policy(["forced", "settings"])
+    approve(checker, propose(branch, overdrawing))
+    # Whoever leaves that fee as it is forces nothing.
+    approve(checker, propose(clerk, overdrawing | {"fraud_check": True}))
+    assert branch.bank_settings()["fraud_check"]
+
+
+def propose(maker, settings):
+    with pytest.raises(errors.AwaitingApproval) as waiting:
+        maker.set_bank(settings)
+    return waiting.value.proposal_id
+
+
+def approve(checker, id):
+    checker.approve(id, checker.proposal(id).hash)

@@ -117,7 +117,7 @@ async def add(books: Books, caller: Caller, key: str | None, plan: Plan) -> Answ
         plan,
         id=new_id("sch"),
         account=plan.accounts[0],
-        check=lambda: _check(books, plan),
+        check=lambda: _check(books, caller, plan),
         carry_out=carry_out,
         shape=Schedule,
     )
@@ -168,7 +168,9 @@ async def attempts_of(
     return pager.page([record_of(row, ScheduleAttempt) for row in rows], lambda it: it.number)
 
 
-async def _check(books: Books, plan: Plan) -> None:
+async def _check(books: Books, caller: Caller, plan: Plan) -> None:
+    if plan.if_short == "overdraw":
+        await requests.check_not_alone(books, caller, matter="forced")
     bank = await settings.get(books)
     earliest = await end_of_day.next_day(books, bank) + DAY
     if plan.recurrence.start < earliest:

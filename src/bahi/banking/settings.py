@@ -12,7 +12,7 @@ from bahi.banking.interest import Cycle, InterestTerms
 from bahi.books import booking, instructions, requests
 from bahi.books.ledger import Books
 from bahi.books.rows import fetch
-from bahi.domain.access import Caller, require_every_account, require_role
+from bahi.domain.access import Caller, require_every_account, require_force, require_role
 from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.money import Amount
@@ -92,11 +92,23 @@ async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) ->
     if await instructions.was_given(books, caller, it, key):
         return await instructions.give(books, caller, it, key)
     await requests.check_not_alone(books, caller, unless="settings")
+    if _forces_more(bank, await find(books)):
+        require_force(caller)
+        await requests.check_not_alone(books, caller, unless="settings", matter="forced")
     _check(bank)
     await _check_against_its_past(books, bank)
     for names, currency in _accounts_of(bank):
         await booking.check_accounts(books, names, currency)
     return await instructions.give(books, caller, it, key)
+
+
+def _forces_more(bank: Bank, before: Bank | None) -> bool:
+    """Whether it brings in, or changes, a fee that overdraws."""
+    known = [(it.prefix, it.fee) for it in before.products.values()] if before else []
+    return any(
+        it.fee and it.fee.if_short == "overdraw" and (it.prefix, it.fee) not in known
+        for it in bank.products.values()
+    )
 
 
 def _check(bank: Bank) -> None:

@@ -108,12 +108,15 @@ async def decide_once(
     return verdict
 
 
-async def check_not_alone(books: Books, caller: Caller, unless: Matter | None = None) -> None:
+async def check_not_alone(
+    books: Books, caller: Caller, unless: Matter | None = None, matter: Matter = "entries"
+) -> None:
     """The ledger posts these entries in its own name, so the writer would let them pass."""
     covers = (await proposals.get_policy(books)).covers if caller.is_operator else ()
-    if "entries" in covers and unless not in covers:
-        remedy = f"have it cover {unless} too" if unless else "use a service's key"
-        detail = f"an operator may not do this alone while the policy covers entries: {remedy}"
+    if matter in covers and unless not in covers:
+        other_way = "do without force" if matter == "forced" else "use a service's key"
+        remedy = f"have it cover {unless} too" if unless else other_way
+        detail = f"an operator may not do this alone while the policy covers {matter}: {remedy}"
         raise Refusal(Code.FORBIDDEN, detail)
 
 
