@@ -253,10 +253,16 @@ def test_settings_that_would_strand_money_are_refused(new_branch):
         change(settings := example_bank())
         return settings
 
+    suspense, payable = "outward_suspense:rtgs", "interest_payable"
+    only_the_new_rate = [{"since": "2024-02-01", "rate": "3%"}]
     for settings, complaint in [
         (changed(lambda it: it["rails"].pop("imps")), "imps has transfers in flight"),
+        (changed(lambda it: it["rails"]["imps"].update(suspense="outward_suspense:b")), "flight"),
+        (changed(lambda it: it["rails"]["neft"].update(unapplied=suspense)), "nothing else"),
+        (changed(lambda it: it["rails"]["neft"].update(unapplied=payable)), "nothing else"),
+        (example_bank(interest={"rates": only_the_new_rate}), "keep its earlier rates"),
         (changed(lambda it: it["products"].clear()), "must keep its prefix"),
-        (example_bank(interest={"payable": "tax_payable"}), "must keep its prefix"),
+        (example_bank(interest={"payable": "unapplied:other"}), "must keep its prefix"),
         (example_bank("2024-01-02"), "since must stay 2024-01-01"),
         (example_bank(rate="101%"), "must be from"),
         (example_bank(interest={"withholding": "10%"}), "needs the account tax"),

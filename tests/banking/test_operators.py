@@ -110,3 +110,24 @@ def propose(maker, settings):
 
 def approve(checker, id):
     checker.approve(id, checker.proposal(id).hash)
+
+
+def test_settings_that_are_approved_too_late_accrue_nothing_twice_and_hide_nothing(new_branch):
+    branch = new_branch(example_bank() | {"products": {}})
+    checker = branch.acting_as("admin")
+    branch.set_policy(["settings"])
+    without_savings = propose(branch, example_bank() | {"products": {}, "fraud_check": True})
+    without_rails = propose(branch, example_bank() | {"rails": {}})
+    approve(checker, propose(branch, example_bank()))
+    asha = branch.customer(1_000_000, "2024-01-01")
+    branch.ends("2024-01-01")
+    branch.remit(asha, 500)
+
+    approve(checker, without_savings)
+    branch.end_days("2024-01-02")
+    eventually(lambda: "must keep its prefix" in last_note(branch.end_of_day("2024-01-02")))
+    approve(checker, without_rails)
+
+    [finding] = branch.wait_for_end_of_day("2024-01-02").findings
+    assert finding.startswith("imps has transfers in flight")
+    assert branch.interest(asha).accrued == 200

@@ -1,6 +1,7 @@
 """A bank's products and rails. They are one record of the journal, and so sealed and approved."""
 
 import re
+from collections import Counter
 from datetime import date
 from itertools import combinations, pairwise
 from typing import Literal
@@ -96,7 +97,9 @@ async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) ->
         require_force(caller)
         await requests.check_not_alone(books, caller, unless="settings", matter="forced")
     _check(bank)
-    await _check_against_its_past(books, bank)
+    await check_against_its_nights(books, bank)
+    if stranded := await stranded_rails(books, bank):
+        raise invalid(stranded[0])
     for names, currency in _accounts_of(bank):
         await booking.check_accounts(books, names, currency)
     return await instructions.give(books, caller, it, key)
@@ -130,19 +133,33 @@ def _check(bank: Bank) -> None:
             raise invalid(f"batch_every of {name} must divide a day of 86,400 seconds")
         if rail.maximum is not None and rail.maximum < rail.minimum:
             raise invalid(f"the maximum of {name} is below its minimum")
-    if len({rail.suspense for rail in bank.rails.values()}) < len(bank.rails):
-        raise invalid("each rail needs a suspense account of its own")
+    _check_kept_apart(bank)
     for names, currency in _accounts_of(bank):
         if own := [name for name in names if bank.offers(name, currency)]:
             raise invalid(f"{own[0]} is the bank's own, so it must not be under a product's prefix")
 
 
-async def _check_against_its_past(books: Books, bank: Bank) -> None:
-    """Nothing that is owed, or in flight, may be left with no setting to finish it."""
-    for [rail] in await fetch(books, SQL["rails_at_work"]):
-        if rail not in bank.rails:
-            raise invalid(f"{rail} has transfers in flight, so it cannot be removed")
-    for first_day, last_settings in await fetch(books, SQL["nights_so_far"]):
+def _check_kept_apart(bank: Bank) -> None:
+    """Each night checks the balance of these. Only products may share one, as their payable."""
+    uses = Counter(name for names, _ in _accounts_of(bank) for name in names)
+    checked = Counter(it.interest.payable for it in bank.products.values() if it.interest)
+    for name, own_uses in (checked | Counter({it.suspense for it in bank.rails.values()})).items():
+        if uses[name] > own_uses:
+            raise invalid(f"{name} is a rail's suspense or interest payable, and for nothing else")
+
+
+async def stranded_rails(books: Books, bank: Bank) -> list[str]:
+    """Nothing in flight may be left with no setting to finish it, or to check it."""
+    return [
+        f"{name} has transfers in flight, so it must stay a rail, with the suspense {suspense}"
+        for name, suspense in await fetch(books, SQL["rails_at_work"])
+        if name not in bank.rails or bank.rails[name].suspense != suspense
+    ]
+
+
+async def check_against_its_nights(books: Books, bank: Bank) -> None:
+    """Each night builds on the last, so what that accrued must still have its product and rates."""
+    for first_day, last_day, last_settings in await fetch(books, SQL["nights_so_far"]):
         if str(bank.since) != first_day:
             raise invalid(f"since must stay {first_day}, whose end has been run")
         last = msgspec.json.decode(last_settings or "null", type=Bank | None)
@@ -152,6 +169,16 @@ async def _check_against_its_past(books: Books, bank: Bank) -> None:
                     f"days have been ended with {name}, so it must keep its prefix, its currency "
                     f"and any account payable: to stop its interest, add a rate of 0%"
                 )
+            earned_from = _earns_from(bank, was)
+            if earned_from <= last_day and _earns_from(bank, bank.products[name]) > earned_from:
+                raise invalid(
+                    f"{name} has earned since {earned_from}, so it must keep its earlier rates: "
+                    f"to take that interest back, make them 0%"
+                )
+
+
+def _earns_from(bank: Bank, product: Product) -> date:
+    return max(product.interest.rates[0].since, bank.since) if product.interest else date.max
 
 
 def _continues(product: Product | None, was: Product) -> bool:

@@ -1,10 +1,10 @@
-"""The checks with which a night closes: the ledger's own, and two that are particular to a bank."""
+"""The checks with which a night closes: the ledger's own, and a bank's."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
-from bahi.banking import gateway, interest
+from bahi.banking import gateway, interest, settings
 from bahi.banking.night.state import SQL, Night, then
 from bahi.books import balances, booking
 from bahi.books.balances import Moment
@@ -24,6 +24,7 @@ async def check(ledger_checks: LedgerChecks, books: Books, night: Night) -> Next
     findings = await _suspense(books, night)
     if findings is None:
         return Next("it waits for transfers that are at work", wait=timedelta(seconds=0.25))
+    findings += await settings.stranded_rails(books, await settings.get(books))
     findings += await _payable(books, night)
     findings += await ledger_checks(books)
     note = f"the checks found {len(findings)} faults" if findings else "the checks found no fault"

@@ -46,10 +46,13 @@ async def run_in_order(nights: Steps, books: Books) -> None:
 
 async def _cut(books: Books) -> Next:
     """Whatever is recorded after this, and dated before the cut-off, is the next night's."""
+    bank = await settings.get(books)
+    # Again, since they may have been approved long after they were asked for.
+    await settings.check_against_its_nights(books, bank)
     [[now]] = await fetch(books, SQL["now"])
     await periods.drain(books)
     changes = {
-        "settings": msgspec.json.encode(await settings.get(books)).decode(),
+        "settings": msgspec.json.encode(bank).decode(),
         "cut": [end.seq for end in await periods.journal_ends(books)],
         "cut_at": now,
     }

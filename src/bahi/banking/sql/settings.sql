@@ -1,8 +1,10 @@
 -- name: rails_at_work
-SELECT rail FROM transfers WHERE departed_at IS NOT NULL AND cleared_at IS NULL
+SELECT rail, suspense FROM transfers WHERE departed_at IS NOT NULL AND cleared_at IS NULL
 UNION
-SELECT rail FROM transfers WHERE due_at IS NOT NULL AND rail IS NOT NULL
+SELECT rail, suspense FROM transfers WHERE due_at IS NOT NULL AND rail IS NOT NULL
+ORDER BY rail
 
 -- name: nights_so_far
-SELECT id, (SELECT settings FROM nights WHERE settings IS NOT NULL ORDER BY id DESC LIMIT 1)
-FROM nights ORDER BY id LIMIT 1
+SELECT first.id, last.id::date, last.settings
+FROM (SELECT id FROM nights ORDER BY id LIMIT 1) AS first
+LEFT JOIN (SELECT * FROM nights WHERE settings IS NOT NULL ORDER BY id DESC LIMIT 1) AS last ON true
