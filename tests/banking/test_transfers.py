@@ -120,6 +120,7 @@ def test_a_rejected_transfer_goes_back_to_its_customer_less_its_charges(branch):
     assert results == ["recorded", "repeated"]
     assert (returned.state, returned.reason) == ("returned", "no such account")
     assert branch.posted(asha) == 1000 - NEFT_CHARGES
+    assert list(branch.transfers(account=asha, unapplied=True)) == []
 
 
 def test_the_reports_of_a_return_end_the_same_in_any_order(branch):
@@ -166,6 +167,7 @@ def test_money_taken_for_a_rejected_transfer_is_booked_and_its_customer_repaid_o
     branch.settles(transfer)
     branch.comes_to_rest()
     assert (branch.posted(asha), branch.posted("unapplied:imps")) == (1000, unapplied - 100)
+    assert branch.transfer(transfer.id).unapplied
 
     branch.settles(transfer, returned=True)
     branch.comes_to_rest()
@@ -178,8 +180,13 @@ def test_a_return_to_an_account_that_has_closed_waits_as_unapplied(branch):
     branch.change_account(asha, status="closed")
     branch.says(transfer, "rejected")
 
-    assert branch.at_rest(transfer).state == "returned"
-    assert branch.posted("unapplied:imps") == unapplied + 100
+    returned = branch.at_rest(transfer)
+    assert (returned.state, returned.unapplied) == ("returned", True)
+    assert any(f"{asha} would not take it" in it.note for it in returned.history)
+    assert [it.id for it in branch.transfers(account=asha, unapplied=True)] == [transfer.id]
+    assert {it.name: it.unapplied for it in branch.rails()}["imps"] == unapplied + 100
+    [page] = branch.feed_pages(types=["transfer.unapplied"], prefix=asha)
+    assert [it.data["id"] for it in page.data] == [transfer.id]
 
 
 def test_silence_brings_an_enquiry_and_only_its_answer_has_the_payment_sent_again(branch):
@@ -215,9 +222,10 @@ def test_an_inward_payment_is_credited_once(branch):
     asha = branch.customer()
     payment = inward(asha, 4000)
     first = branch.receive_payments("neft", [payment, payment])
-    later = branch.receive_payments("neft", [payment, payment | {"amount": 1}])
+    others = [payment | it for it in ({"amount": 1}, {"from": "778"}, {"bank": "ICIC0001"})]
+    later = branch.receive_payments("neft", [payment, *others])
 
-    assert [it.result for it in first + later] == ["recorded", "repeated", "repeated", "conflict"]
+    assert [it.result for it in first + later] == ["recorded", *["repeated"] * 2, *["conflict"] * 3]
     branch.comes_to_rest()
     assert [(it.reference, it.balance) for it in branch.statement(asha).lines] == [
         (payment["id"], 4000)

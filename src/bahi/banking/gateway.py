@@ -64,6 +64,7 @@ class RailPosition(Struct, frozen=True):
     transfers_in_flight: int
     in_flight: Amount
     suspense: Amount
+    unapplied: Amount
     oldest_at: datetime | None
 
 
@@ -100,7 +101,7 @@ async def receive(
 
     def receipt(it: Inward, row: NewRow) -> Receipt:
         first = known[it.id]
-        if (first["amount"], first["payee"]) != (it.amount, it.payee):
+        if any(first[term] != getattr(it, term) for term in ("amount", "payee", "payer", "bank")):
             return Receipt(it.id, "conflict", "another payment had this id", first["id"])
         return Receipt(it.id, "recorded" if row.id in new else "repeated", None, first["id"])
 
@@ -113,7 +114,8 @@ async def positions(books: Books, caller: Caller) -> list[RailPosition]:
         statement = queries.bind(SQL["in_flight"], suspense=rail.suspense, at=None)
         [row] = await books.bulk.fetch(*statement)
         suspense = await balances.get_balance(books, caller, rail.suspense, balances.NOW)
-        figures = row["count"], row["amount"], suspense.posted
+        unapplied = await balances.get_balance(books, caller, rail.unapplied, balances.NOW)
+        figures = row["count"], row["amount"], suspense.posted, unapplied.posted
         found.append(RailPosition(name, rail.currency, *figures, row["oldest_at"]))
     return found
 

@@ -3,6 +3,7 @@
 No fact is ever taken back, so whatever a stale worker books is owed all the same.
 """
 
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -42,6 +43,8 @@ async def _step(fraud_check: FraudCheck, books: Books, row: Row) -> Next:
         return await _settle(books, row)
     if row["return_cycle"] and not row["return_id"]:
         return await _take_back(books, row)
+    if row["is_unapplied"]:
+        await booking.announce(books, "transfer.unapplied", row["payer"], row["id"])
     if row["state"] in _ENDINGS:
         await booking.announce(books, f"transfer.{row['state']}", _customer(row), row["id"])
     return Next(f"it is {row['state']}", wait=None)
@@ -89,9 +92,9 @@ async def _departure(books: Books, name: str, ready_at: datetime) -> tuple[datet
 
 
 async def _refund(books: Books, row: Row) -> Next:
-    entry_id = await _repay(books, row, "refund", row["suspense"], row["payer"])
+    entry_id, to = await _repay(books, row, "refund", row["suspense"], row["payer"])
     changes = {"refund_id": entry_id, "cleared_at": address_of(entry_id).created_at}
-    return Next("it is paid back from suspense", changes)
+    return _repaid(row, "it is paid back from suspense", to, changes)
 
 
 async def _settle(books: Books, row: Row) -> Next:
@@ -99,25 +102,35 @@ async def _settle(books: Books, row: Row) -> Next:
     source = row["unapplied"] if row["refund_id"] else row["suspense"]
     post = _entry(row, "transfer.settled", source, row["settlement"], cycle=row["cycle"])
     entry_id = await booking.insist(books, f"{row['id']}:settle", _forced(post))
-    cleared_at = row["cleared_at"] or address_of(entry_id).created_at
-    return Next(
-        f"it is settled from {source}", {"settlement_id": entry_id, "cleared_at": cleared_at}
-    )
+    changes = {
+        "settlement_id": entry_id,
+        "cleared_at": row["cleared_at"] or address_of(entry_id).created_at,
+        "is_unapplied": bool(row["refund_id"]),
+    }
+    return Next(f"it is settled from {source}", changes)
 
 
 async def _take_back(books: Books, row: Row) -> Next:
-    to = row["unapplied"] if row["refund_id"] else row["payer"]
-    entry_id = await _repay(books, row, "return", row["settlement"], to)
-    return Next("its return is booked", {"return_id": entry_id})
+    owed_to = row["unapplied"] if row["refund_id"] else row["payer"]
+    entry_id, to = await _repay(books, row, "return", row["settlement"], owed_to)
+    return _repaid(row, "its return is booked", to, {"return_id": entry_id})
 
 
-async def _repay(books: Books, row: Row, act: str, source: str, to: str) -> str:
+async def _repay(books: Books, row: Row, act: str, source: str, to: str) -> tuple[str, str]:
+    """The entry, and the account that took the money."""
     await booking.check_statuses(books, debited=[source])
     post = _entry(row, "transfer.returned", source, to, reason=row["reason"])
     key = f"{row['id']}:{act}"
-    return (
-        await booking.book(books, key, post, outside=source, suspense=row["unapplied"])
-    ).entry_id
+    booked = await booking.book(books, key, post, outside=source, suspense=row["unapplied"])
+    return booked.entry_id, row["unapplied"] if booked.in_suspense else to
+
+
+def _repaid(row: Row, note: str, to: str, changes: Mapping[str, object]) -> Next:
+    if to != row["unapplied"]:
+        return Next(note, changes)
+    was_owed = to != row["payer"] and not row["refund_id"]
+    why = f", since {row['payer']} would not take it" if was_owed else ""
+    return Next(f"{note} to {to}{why}", {**changes, "is_unapplied": True})
 
 
 async def _credit(books: Books, row: Row) -> Next:

@@ -28,6 +28,7 @@ class Transfer(Struct, frozen=True):
     direction: Direction
     state: TransferState
     in_flight: bool
+    unapplied: bool
     payer: str = field(name="from")
     payee: str = field(name="to")
     amount: Amount
@@ -64,6 +65,7 @@ class Search(Struct, frozen=True):
     rail: str | None = None
     reference: str | None = None
     in_flight: bool = False
+    unapplied: bool = False
     stuck: bool = False
 
 
@@ -126,6 +128,7 @@ def _transfer_of(row: Row) -> Transfer:
         "from": row["payer"],
         "to": row["payee"],
         "in_flight": bool(row["departed_at"] and not row["cleared_at"]),
+        "unapplied": row["is_unapplied"],
         "charges": msgspec.json.decode(row["charges"]),
         "entry_ids": list(filter(None, entry_ids)),
         "history": steps.history_of(row),

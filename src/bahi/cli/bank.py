@@ -48,6 +48,7 @@ def rails(*, remote: Remote = LOCAL) -> None:
             "Transfers": lambda it: f"{it.transfers_in_flight:,}",
             "In flight": lambda it: remote.money(it.in_flight, it.currency),
             "Suspense": lambda it: remote.money(it.suspense, it.currency),
+            "Unapplied": lambda it: remote.money(it.unapplied, it.currency),
             "Oldest": lambda it: remote.time(it.oldest_at),
         },
     )

@@ -63,6 +63,7 @@ def list_transfers(
     rail: str | None = None,
     reference: str | None = None,
     in_flight: bool = False,
+    unapplied: bool = False,
     stuck: bool = False,
     limit: int = 100,
     remote: Remote = LOCAL,
@@ -73,6 +74,8 @@ def list_transfers(
     ----------
     in_flight
         Only those whose money is in suspense.
+    unapplied
+        Only those that left money in their rail's unapplied account.
     stuck
         Only those that wait for an operator.
     """
@@ -82,6 +85,7 @@ def list_transfers(
         rail=rail,
         reference=reference,
         in_flight=in_flight,
+        unapplied=unapplied,
         stuck=stuck,
     )
     output.show_list(
@@ -126,4 +130,6 @@ def show_transfer(remote: Remote, it: Transfer) -> None:
 def _state(it: Transfer) -> str:
     if it.stuck_at:
         return f"{it.state}, and waits for an operator"
+    if it.unapplied:
+        return f"{it.state}, with money unapplied"
     return it.state + (", not yet settled" if it.in_flight and it.state == "completed" else "")

@@ -16,6 +16,7 @@ class RailPosition(Struct, frozen=True):
     transfers_in_flight: int
     in_flight: int
     suspense: int
+    unapplied: int
     oldest_at: datetime | None
 
 

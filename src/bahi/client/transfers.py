@@ -30,6 +30,7 @@ class Transfer(Order, frozen=True, kw_only=True):
     direction: str
     state: str
     in_flight: bool
+    unapplied: bool
     charges: dict[str, int]
     network_id: str | None
     returns: str | None
@@ -52,6 +53,7 @@ class TransferSearch(TypedDict, total=False):
     rail: str | None
     reference: str | None
     in_flight: bool
+    unapplied: bool
     stuck: bool
 
 

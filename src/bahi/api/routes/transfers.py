@@ -31,6 +31,7 @@ class TransfersQuery(PageQuery, kw_only=True):
     rail: Label | None = None
     reference: Label | None = None
     in_flight: Annotated[bool, Meta(description="Only those whose money is in suspense")] = False
+    unapplied: Annotated[bool, Meta(description="Only those that left money unapplied")] = False
     stuck: Annotated[bool, Meta(description="Only those that wait for an operator")] = False
 
 
@@ -91,6 +92,7 @@ async def list_transfers(call: Call, query: TransfersQuery) -> views.Page[Transf
         query.rail,
         query.reference,
         query.in_flight,
+        query.unapplied,
         query.stuck,
     )
     page = await transfers.find(call.books, call.caller, search, query.paging)

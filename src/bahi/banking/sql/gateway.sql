@@ -47,7 +47,7 @@ WHERE it.id = new.id COLLATE "C" AND it.turn = new.turn
 RETURNING it.id, place
 
 -- name: inward
-SELECT id, network_id, amount, payee FROM transfers
+SELECT id, network_id, amount, payee, payer, bank FROM transfers
 WHERE rail = $rail AND network_id = ANY ($ids) AND network_id IS NOT NULL
 
 -- name: in_flight

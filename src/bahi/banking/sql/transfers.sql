@@ -32,6 +32,9 @@ AND reference = $reference
 -- name: in_flight
 AND departed_at IS NOT NULL AND cleared_at IS NULL
 
+-- name: unapplied
+AND is_unapplied
+
 -- name: stuck
 AND stuck_at IS NOT NULL AND due_at IS NOT NULL
 

@@ -42,6 +42,7 @@ CREATE TABLE transfers (
     return_id      text,
     departed_at    timestamptz,  -- When the entry was recorded that put it into suspense.
     cleared_at     timestamptz,  -- And the one that took it out.
+    is_unapplied   boolean NOT NULL DEFAULT false,  -- An entry left its money in `unapplied`.
     state          text NOT NULL GENERATED ALWAYS AS (CASE
         WHEN entry_id IS NULL AND refusal IS NOT NULL AND direction <> 'inward' THEN 'failed'
         WHEN entry_id IS NULL THEN 'created'
@@ -62,6 +63,7 @@ CREATE UNIQUE INDEX inward_transfers ON transfers (rail, network_id) WHERE netwo
 CREATE INDEX transfers_by_payer ON transfers (payer, id);
 CREATE INDEX transfers_by_payee ON transfers (payee, id);
 CREATE INDEX transfers_by_reference ON transfers (reference) WHERE reference IS NOT NULL;
+CREATE INDEX unapplied_transfers ON transfers (id) WHERE is_unapplied;
 CREATE INDEX transfers_by_state ON transfers (state, id) WHERE state <> 'completed';
 
 CREATE TABLE schedules (
