@@ -109,6 +109,21 @@ def test_money_that_came_and_went_in_the_past_is_trued_up(new_branch):
     assert branch.posted("interest_expense", as_of="2024-01-09") == 0
 
 
+def test_an_account_or_a_product_that_comes_late_earns_for_its_past(new_branch):
+    settings = example_bank()
+    branch = new_branch(settings)
+    saver = branch.open_account("recurring:1", "liability", "INR").name
+    branch.pay_in(saver, 1_000_000, "2024-01-01")
+    branch.ends("2024-01-04")
+
+    asha = branch.customer(1_000_000, "2024-01-02")
+    recurring = example_bank("2024-01-03", prefix="recurring")["products"]["savings"]
+    settings["products"]["recurring"] = recurring
+    branch.set_bank(settings)
+    branch.ends("2024-01-05")
+    assert [branch.interest(it).accrued for it in (asha, saver)] == [400, 300]
+
+
 def test_interest_that_was_overpaid_nets_against_later_interest(new_branch):
     branch = new_branch(example_bank("2024-01-30", interest={"paid_every": "month"}))
     asha = branch.customer(overdraft_limit=1000)

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
+from tests.audit.damage import run_on, tamper
 from tests.banking.branch import example_bank
 from tests.banking.test_transfers import inward
 from tests.support.bookkeeper import at_once, codes, transfer
@@ -77,6 +78,22 @@ def test_a_freeze_of_the_banks_own_account_delays_its_customers_and_costs_them_n
     branch.comes_to_rest()
 
     assert branch.posted(asha) == 1_000_000 + 4000 + 90 - 7
+
+
+def test_a_night_waits_for_a_quarantined_account_and_then_charges_everyone_once(new_branch):
+    branch = new_branch(example_bank("2024-01-31", "0%", fee=FEE))
+    asha, bela = (branch.customer(100, "2024-01-31", shard=branch.shards()[0].name) for _ in "ab")
+    tamper(branch.database, f"UPDATE accounts SET credits = 1100 WHERE name = '{asha}'")
+    branch.reserve(asha, bela, 1)  # The checks look at what has been touched.
+    eventually(lambda: branch.account(asha).quarantined)
+
+    branch.end_days("2024-02-01")
+    eventually(lambda: "quarantine" in last_note(branch.end_of_day("2024-01-31")))
+    assert branch.end_of_day("2024-02-01").step == "cut"
+    assert run_on(branch.server, branch.database, "rebuild").returncode == 0
+
+    branch.ends("2024-02-01")
+    assert [branch.posted(it) for it in (asha, bela, "fee_income")] == [93, 93, 14]
 
 
 def test_an_overdraft_by_fee_or_schedule_needs_what_any_forced_entry_needs(new_branch):

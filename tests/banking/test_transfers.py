@@ -253,6 +253,27 @@ def test_an_inward_payment_that_cannot_be_credited_goes_back_to_its_sender(branc
     assert (branch.posted("network_settlement:rtgs"), branch.posted("unapplied:rtgs")) == (held, 0)
 
 
+def test_a_pending_transfer_that_is_called_off_is_never_handed_out(branch):
+    asha = branch.customer(100)
+    transfer = branch.remit(asha, 100)
+    branch.says(transfer, "rejected", "the customer called it off")
+
+    assert transfer.id not in [it.id for it in branch.collect_payments("imps").payments]
+    assert (branch.at_rest(transfer).state, branch.posted(asha)) == ("returned", 100)
+
+
+def test_a_payment_that_can_neither_be_credited_nor_go_back_waits_as_unapplied(branch):
+    unapplied = branch.posted("unapplied:imps")
+    [receipt] = branch.receive_payments("imps", [inward("deposit:typo", 50)])
+    branch.comes_to_rest()
+    back = branch.transfer(f"{receipt.transfer_id}_return")
+    branch.collect_payments("imps")
+    branch.says(back, "rejected")
+
+    assert (back.unapplied, branch.at_rest(back).unapplied) == (False, True)
+    assert branch.posted("unapplied:imps") == unapplied + 50
+
+
 def test_a_customers_key_reaches_only_its_own_transfers(branch):
     asha, bela = branch.customer(1000), branch.customer(1000)
     own, other = branch.remit(asha, 10), branch.remit(bela, 10, to=asha)
