@@ -30,6 +30,15 @@ def test_a_name_cannot_be_opened_with_another_definition(books, type, currency, 
         books.open_account(name, type, currency, **rules)
 
 
+def test_opening_an_account_again_on_other_rules_says_how_to_alter_them(books):
+    name = books.open("seller")
+    daily = {"direction": "debit", "per": "day", "max_amount": 100}
+    with pytest.raises(
+        errors.AccountExists, match=r"another value of limits; .* change the account"
+    ):
+        books.open_account(name, "liability", "INR", limits=[daily])
+
+
 @pytest.mark.parametrize("currency", [" ", "", "usd", "USD ", "XYZ", "XAU"])
 def test_there_is_no_second_kind_of_dollar(books, currency):
     with pytest.raises(errors.InvalidRequest, match="currency"):

@@ -255,3 +255,10 @@ def test_a_deadline_is_in_the_future_and_only_for_holds(books, a, b):
         books.reserve(a, b, 10, expires_at=from_now(-1))
     with pytest.raises(errors.InvalidRequest, match="pending"):
         books.pay(a, b, 10, expires_at=from_now(60))
+
+
+def test_a_refund_of_a_hold_points_to_its_capture(books):
+    hold = books.hold(transfer(books.wallet(500), books.bank, 200))
+    books.capture(hold.id)
+    with pytest.raises(errors.NotRefundable, match="refund its capture"):
+        books.refund(hold.id)

@@ -57,7 +57,6 @@ class Bookkeeper(Client):
     def __init__(self, url, api_key=ADMIN_KEY, deadline_s=0):
         # Patient, since a long batch that spans shards is slow on a busy machine.
         super().__init__(url, api_key, timeout_s=150, deadline_s=deadline_s)
-        self.url = url
         self.api_key = api_key
         self.owner = None  # Of the accounts that it opens. By default, each has its own.
 

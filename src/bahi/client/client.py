@@ -23,7 +23,7 @@ from bahi.client.reconciliation import ReconciliationCalls
 from bahi.client.requests import Leg, Moment, Period, When
 from bahi.client.sandbox import SandboxCalls
 from bahi.client.seals import SealCalls
-from bahi.client.session import Model, convert, fresh_as_of, keyed, outcome_of, segment
+from bahi.client.session import Model, convert, fresh_as_of, joined, keyed, outcome_of, segment
 from bahi.client.transfers import TransferCalls
 from bahi.client.webhooks import WebhookCalls
 
@@ -152,7 +152,7 @@ class Client(
         return self._get(Balance, f"{_account(account)}/balance", moment)
 
     def balances(self, accounts: Sequence[str], **moment: Unpack[Moment]) -> list[Balance]:
-        return self._whole(Balance, "/v1/balances", {"accounts": ",".join(accounts), **moment})
+        return self._whole(Balance, "/v1/balances", {"accounts": joined(accounts), **moment})
 
     def statement(
         self, account: str, *, order: Literal["asc", "desc"] = "asc", **period: Unpack[Period]

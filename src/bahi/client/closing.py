@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from bahi.client.session import Session, convert
+from bahi.client.session import Session, convert, joined
 
 
 class GlLine(Struct, frozen=True):
@@ -77,10 +77,6 @@ class ClosingCalls(Session):
         known_at: date | str | None = None,
     ) -> list[Cover]:
         """Each side is a list of prefixes."""
-        sides = {"liabilities": _joined(liabilities), "cash": _joined(cash)}
+        sides = {"liabilities": joined(liabilities), "cash": joined(cash)}
         query = {**sides, "as_of": as_of, "known_at": known_at}
         return convert(self._transport.get("/v1/reports/safeguarding", query)["data"], list[Cover])
-
-
-def _joined(prefixes: Sequence[str]) -> str:
-    return prefixes if isinstance(prefixes, str) else ",".join(prefixes)

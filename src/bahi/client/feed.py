@@ -9,7 +9,7 @@ from msgspec import Struct
 from bahi.client import errors
 from bahi.client.models import Entry, Terms
 from bahi.client.requests import When
-from bahi.client.session import Session
+from bahi.client.session import Session, joined
 
 _PAGE_EVENTS = 1000
 _WAIT_SECONDS = 20  # Within the default time-out.
@@ -46,7 +46,7 @@ class FeedCalls(Session):
         self, *, limit: int = 100, wait: int = 0, **options: Unpack[FeedOptions]
     ) -> FeedPage:
         """With `wait`, which must be less than the client's time-out, it is a long poll."""
-        types = ",".join(options.get("types", ())) or None
+        types = joined(options.get("types", ())) or None
         query = {**options, "types": types, "limit": limit, "wait": wait}
         return self._get(FeedPage, "/v1/events", query)
 

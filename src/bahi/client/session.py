@@ -4,7 +4,7 @@ import copy
 import itertools
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -105,6 +105,11 @@ def keyed(fields: Mapping[str, object]) -> dict[str, object]:
 def segment(text: str) -> str:
     """Users' text stays one segment of a path, even if it is `..` or has a slash."""
     return quote(text, safe="").replace(".", "%2E") or "%20"
+
+
+def joined(names: Sequence[str]) -> str:
+    """A lone string is one name, and not a list of letters."""
+    return names if isinstance(names, str) else ",".join(names)
 
 
 def convert(value: object, model: type[Model]) -> Model:

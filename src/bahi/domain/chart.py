@@ -145,7 +145,13 @@ def _check_same(existing: Terms, wanted: Terms) -> None:
     for field in Terms.__struct_fields__:
         is_state = field in ("status", "quarantined")
         if not is_state and getattr(existing, field) != getattr(wanted, field):
-            raise Refusal(Code.ACCOUNT_EXISTS, f"{existing.name} exists with another {field}")
+            raise Refusal(Code.ACCOUNT_EXISTS, f"{existing.name} exists with {_other(field)}")
+
+
+def _other(field: str) -> str:
+    if field in ("type", "currency", "owner"):
+        return f"another {field}"
+    return f"another value of {field}; to alter that, change the account"
 
 
 def _check_buckets_empty(draft: Draft, request: Request, terms: Terms) -> None:

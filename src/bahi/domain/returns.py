@@ -39,6 +39,9 @@ def refund(draft: Draft, request: Request, command: Refund) -> Entry:
     effective_at = rules.effective_time(command.effective_at, draft.now)
     state = target_state(draft, command.entry_id)
     original = state.entry
+    if original.type == "hold":
+        detail = f"{original.id} posted nothing: void the hold, or refund its capture"
+        raise Refusal(Code.NOT_REFUNDABLE, detail)
     if original.type not in ("entry", "adjustment", "capture"):
         raise Refusal(
             Code.NOT_REFUNDABLE,
