@@ -13,6 +13,7 @@ from bahi.storage.binaries import fetch_binaries
 from bahi.storage.connections import SUPPORTED_VERSIONS, StartupError
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import BAHI, Server, environment
+from tests.test_demo import started
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -61,6 +62,8 @@ def test_from_a_wheel(repository, tmp_path):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", repository, cwd=tmp_path)
     [wheel] = tmp_path.glob("bahi-*.whl")
     install_and_serve(wheel, tmp_path)
+    with started(tmp_path, command=[tmp_path / "venv/bin/bahi"]) as demo:
+        assert "/console" in demo.wait_for("Ctrl-C")
 
 
 def test_from_a_git_url(repository, tmp_path):

@@ -66,7 +66,7 @@ class Outside:
                 *(f"txn_{number:05}", _utc(line.at), "inr"),
                 *map(_rupees, (line.amount, line.fee, line.amount - line.fee)),
                 *("charge" if line.amount > 0 else "refund", line.reference),
-                *(_payout_id(line.paid_on), _utc(_next_midnight(line.at))),
+                *(_payout_id(line.paid_on), f"{line.paid_on} 00:00:00"),
             )
             for number, line in enumerate(sorted(self.cards), 1)
         ]
@@ -88,10 +88,6 @@ class Outside:
 
 def _payout_id(day: date) -> str:
     return f"po_{day:%Y%m%d}"
-
-
-def _next_midnight(at: datetime) -> datetime:
-    return at.replace(hour=0, minute=0, second=0) + timedelta(days=1)
 
 
 def _utc(at: datetime) -> str:
