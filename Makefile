@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
-STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking browser replication slow engines)
+STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking operations browser replication slow engines)
 
-.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-browser test-replication test-slow test-engines chaos lint format bench
+.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-operations test-browser test-replication test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
@@ -40,6 +40,10 @@ test-banking: .venv/ready-dev  ## Transfers, interest, schedules and their crash
 
 test-browser: .venv/ready-browser  ## The console in Chromium, which must be installed.
 	$(BIN)/pytest tests/browser $(ARGS)
+
+test-operations: .venv/ready-dev  ## Metrics, alert rules and traces, on one shard and on three.
+	$(PYTEST) tests/operations $(ARGS)
+	$(PYTEST) tests/operations --shards 3 $(ARGS)
 
 test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss of a region.
 	$(PYTEST) tests/replication $(ARGS)

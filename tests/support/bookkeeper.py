@@ -70,13 +70,17 @@ class Bookkeeper(Client):
         content = {"content": body} if isinstance(body, bytes) else {"json": body}
         return self.http.post(path, headers={"Idempotency-Key": key or unique()}, **content)
 
-    def metric(self, name, **labels):
-        """The sum of the samples that have these labels."""
+    def scrape(self):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
-        samples = [sample for family in families for sample in family.samples]
-        return sum(
-            it.value for it in samples if it.name == name and labels.items() <= it.labels.items()
-        )
+        return [sample for family in families for sample in family.samples]
+
+    def samples(self, name, /, **labels):
+        """The values of those that have these labels."""
+        named = [it for it in self.scrape() if it.name == name]
+        return [it.value for it in named if labels.items() <= it.labels.items()]
+
+    def metric(self, name, /, **labels):
+        return sum(self.samples(name, **labels))
 
     def acting_as(self, role, **options):
         return Bookkeeper(self.url, self.issue_key(unique(role), role, **options).secret)

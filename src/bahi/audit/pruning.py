@@ -7,7 +7,7 @@ Only then are the partitions detached and dropped. Any step can be cut short and
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import datetime, timedelta
 
 import asyncpg
@@ -20,6 +20,7 @@ from bahi.audit.findings import Progress, silently
 from bahi.audit.manifests import Seal
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
+from bahi.books import metrics
 from bahi.books.archive.shelf import UNPRUNED_SECONDS
 from bahi.books.background import every
 from bahi.books.ledger import Ledger
@@ -67,14 +68,18 @@ async def run_pruning(
 
     async def prune_all() -> None:
         for journal in await auditor.journals():
-            with suppress(Fault):  # The pool has logged it, and the other shards go on.
+            try:
                 standing = await prune(auditor, journal, sites, hot_window)
-                if standing.is_stuck:
-                    log.error("pruning_stuck", shard=journal.name, cause=standing.waits_for)
+            except Fault:  # The pool has logged it, and the other shards go on.
+                metrics.WORK_FAILURES.labels("pruning").inc()
+                continue
+            if standing.is_stuck:
+                metrics.WORK_FAILURES.labels("pruning").inc()
+                log.error("pruning_stuck", shard=journal.name, cause=standing.waits_for)
 
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(lease.keep())
-        await every(_ROUND_SECONDS, lambda: lease.run(prune_all))
+        await every(_ROUND_SECONDS, "pruning", lambda: lease.run(prune_all))
 
 
 async def standing_of(auditor: Auditor, journal: Journal, hot_window: timedelta) -> Standing:

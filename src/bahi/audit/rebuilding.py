@@ -51,7 +51,7 @@ async def rebuild(
     if broken := [it for it in of_seals if it.level == "fault"]:
         return Rebuilt(refused_for=broken)
     places: dict[tuple[Reader, Patrol, int], list[Finding]] = {}
-    async for reader, patrol, (place, finding) in verify(auditor, progress):
+    async for reader, patrol, (place, finding, _) in verify(auditor, progress):
         if finding.level == "fault":
             places.setdefault((reader, patrol, place), []).append(finding)
     faults = list(dict.fromkeys(it for found in places.values() for it in found))

@@ -31,6 +31,7 @@ from bahi.storage.vault_layout import seal_name
 
 SEAL_AGE = Gauge("bahi_last_seal_age_seconds", "Age of a shard's latest seal", ["shard"])
 UNSEALED_AGE = Gauge("bahi_unsealed_seconds", "Age of the oldest record with no seal", ["shard"])
+INTERVAL = Gauge("bahi_seal_interval_seconds", "How long a record may wait for one", ["shard"])
 BLOCKED = Gauge("bahi_sealing_blocked", "1 if this server's last try at sealing failed", ["shard"])
 
 _LOOK_SECONDS = 5
@@ -141,10 +142,12 @@ async def run_sealing(ledger: Ledger, auditor: Auditor, interval: timedelta) -> 
     async def watch_layout() -> None:
         for shard in set(ledger.last_known.shards) - watched:
             watched.add(shard)
-            tasks.create_task(every(_LOOK_SECONDS, _Schedule(auditor, shard, interval).look))
+            INTERVAL.labels(shard.name).set(interval.total_seconds())
+            schedule = _Schedule(auditor, shard, interval)
+            tasks.create_task(every(_LOOK_SECONDS, "sealing", schedule.look))
 
     async with asyncio.TaskGroup() as tasks:
-        await every(_LOOK_SECONDS, watch_layout)
+        await every(_LOOK_SECONDS, "sealing", watch_layout)
 
 
 class _Schedule:

@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
 import structlog
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter
 
 from bahi.audit.auditor import Auditor
 from bahi.audit.checks import following
@@ -18,6 +17,7 @@ from bahi.audit.checks.reading import Bounds, Reader
 from bahi.audit.findings import Finding
 from bahi.books import metrics
 from bahi.books.background import every
+from bahi.books.gauges import LeasedGauge
 from bahi.books.ledger import Books, Ledger
 from bahi.books.shard import Shard
 from bahi.books.submitting import submit
@@ -39,7 +39,10 @@ _BETWEEN_ROUNDS = timedelta(seconds=10)
 _AT_ONCE = 200
 _SPENDS_REST_ON = ("counters", "running", "terms", "tallies")
 
-OPEN = Gauge("bahi_check_findings", "What the checks find wrong now", ["shard", "level"])
+OPEN = LeasedGauge("bahi_check_findings", "What the checks find wrong now", ["shard", "level"])
+CLEARING_SECONDS = LeasedGauge(
+    "bahi_overdue_clearing_seconds", "Age of the oldest item that should have cleared", ["shard"]
+)
 DRIFT = Counter("bahi_drift", "Faults that the checks have confirmed", ["shard", "check"])
 
 log = structlog.get_logger()
@@ -58,12 +61,13 @@ async def run_checks(ledger: Ledger, auditor: Auditor) -> None:
             for job, pace in ((_follow, _FOLLOWING_PACE), (patrol, _PATROL_PACE)):
                 rest = pace * len(ledger.last_known.shards)
                 reader = Reader(auditor, journal, _STEP, rest, _PATIENCE_SECONDS)
-                tasks.create_task(every(1, partial(lease.run, partial(job, reader))))
+                tasks.create_task(every(1, "checks", partial(lease.run, partial(job, reader))))
             # Apart, so that no rest delays a quarantine.
-            tasks.create_task(every(1, partial(lease.run, partial(_raise_alarms, ledger, shard))))
+            raise_alarms = partial(_raise_alarms, ledger, shard)
+            tasks.create_task(every(1, "checks", partial(lease.run, raise_alarms)))
 
     async with asyncio.TaskGroup() as tasks:
-        await every(1, watch_layout)
+        await every(1, "checks", watch_layout)
 
 
 async def check_now(books: Books, auditor: Auditor) -> list[Finding]:
@@ -89,7 +93,7 @@ def finding_of(shard: str, row: Row) -> Finding:
 
 async def _follow(reader: Reader) -> None:
     [[checked, head]] = await reader.journal.rows.fetch(SQL["cursor"])
-    metrics.FOLLOWER_LAG.labels(reader.journal.name, "checks").set(max(head - checked, 0))
+    metrics.FOLLOWER_LAG.set(max(head - checked, 0), reader.journal.name, "checks")
     if checked < head:
         await following.check_next(_paced(reader, head))
 
@@ -107,8 +111,10 @@ async def _patrol(seconds_spent: dict[str, float], reader: Reader) -> None:
         reader = _paced(reader, bounds.head)
         for name in due[:1] if reader.rest else due:
             started = time.monotonic()
-            with suppress(Fault):  # It may need a shard that is down.
+            try:
                 await _take_step(reader, PATROLS[name], states.get(name), bounds)
+            except Fault:  # It may need a shard that is down, which the next does not.
+                metrics.WORK_FAILURES.labels("checks").inc()
             seconds_spent[name] += time.monotonic() - started
 
 
@@ -130,7 +136,8 @@ async def _raise_alarms(ledger: Ledger, shard: Shard) -> None:
     """Each finding has keys of its own, so that raising it again adds nothing."""
     [counts] = await shard.background.fetch(SQL["counts"])
     for level in ("fault", "warning"):
-        OPEN.labels(shard.name, level).set(counts[level])
+        OPEN.set(counts[level], shard.name, level)
+    CLEARING_SECONDS.set(counts["open_for"].total_seconds(), shard.name)
     if not counts["unannounced"]:
         return
     rows = await shard.background.fetch(*queries.bind(SQL["unannounced"], limit=_AT_ONCE))

@@ -4,14 +4,13 @@ from collections.abc import Awaitable, Callable
 from datetime import date
 from functools import partial
 
-from prometheus_client import Gauge
-
 from bahi.banking import end_of_day, sandbox, settings, transfer_steps
 from bahi.banking.night import saga
 from bahi.banking.night.checking import LedgerChecks
 from bahi.banking.screening import FraudCheck
 from bahi.books import steps
 from bahi.books.background import every, run_leased
+from bahi.books.gauges import LeasedGauge
 from bahi.books.ledger import Books, Ledger
 from bahi.books.periods import DAY, end_of
 from bahi.books.rows import fetch
@@ -19,12 +18,12 @@ from bahi.storage import queries
 
 SQL = queries.load("bahi.banking", "jobs")
 
-UNANSWERED_SECONDS = Gauge(
+UNANSWERED_SECONDS = LeasedGauge(
     "bahi_unanswered_transfer_seconds",
     "For how long the oldest transfer has been at its network with no outcome",
     ["rail"],
 )
-UNCOLLECTED_SECONDS = Gauge(
+UNCOLLECTED_SECONDS = LeasedGauge(
     "bahi_uncollected_transfer_seconds",
     "For how long the oldest payment or enquiry has been due at the gateway",
     ["rail"],
@@ -49,7 +48,7 @@ async def run_banking(
         if await settings.find(await ledger.books()):
             await run_leased(ledger, "banking", jobs)
 
-    await every(1, run_once_needed)
+    await every(1, "banking", run_once_needed)
 
 
 async def loose_ends(books: Books, day: date) -> list[str]:
@@ -64,7 +63,10 @@ async def loose_ends(books: Books, day: date) -> list[str]:
 
 
 async def _measure_rails(books: Books) -> None:
-    for rail in (await settings.get(books)).rails:
-        [(unanswered, uncollected)] = await fetch(books, SQL["waits"], rail=rail)
-        UNANSWERED_SECONDS.labels(rail).set(unanswered.total_seconds())
-        UNCOLLECTED_SECONDS.labels(rail).set(uncollected.total_seconds())
+    rails = (await settings.get(books)).rails
+    waits = {rail: await fetch(books, SQL["waits"], rail=rail) for rail in rails}
+    for gauge in (UNANSWERED_SECONDS, UNCOLLECTED_SECONDS):
+        gauge.clear()  # A rail may have gone.
+    for rail, [(unanswered, uncollected)] in waits.items():
+        UNANSWERED_SECONDS.set(unanswered.total_seconds(), rail)
+        UNCOLLECTED_SECONDS.set(uncollected.total_seconds(), rail)

@@ -32,24 +32,24 @@ Job = Callable[[], Awaitable[None]]
 async def run_background(ledger: Ledger, key_retention: timedelta | None) -> None:
     leases: dict[Shard, Lease] = {}
 
-    def start(shard: Shard, seconds: float, job: Job) -> None:
-        tasks.create_task(every(seconds, partial(leases[shard].run, job)))
+    def start(shard: Shard, name: str, seconds: float, job: Job) -> None:
+        tasks.create_task(every(seconds, name, partial(leases[shard].run, job)))
 
     def take_on(shard: Shard) -> None:
         lease = leases[shard] = Lease(shard.lookups, "upkeep")
         tasks.create_task(lease.keep())
         metrics.LEASE_HELD.labels(shard.name).set_function(lambda: lease.is_held)
-        start(shard, 0.25, partial(_expire_holds, shard))
-        start(shard, 0.5, partial(follow, shard, "anchors", anchors.fold))
-        start(shard, 1, partial(_index_metadata, shard))
-        start(shard, 2, partial(_extend_journal, shard))
+        start(shard, "hold expiry", 0.25, partial(_expire_holds, shard))
+        start(shard, "anchors", 0.5, partial(follow, shard, "anchors", anchors.fold))
+        start(shard, "metadata", 1, partial(_index_metadata, shard))
+        start(shard, "partitions", 2, partial(_extend_journal, shard))
         if key_retention:
-            start(shard, 60, partial(_forget_keys, shard, key_retention))
+            start(shard, "key retention", 60, partial(_forget_keys, shard, key_retention))
         # A job for each pair, so that a shard which is down holds up no other.
         for peer in list(leases)[:-1]:
             for one, other in ((shard, peer), (peer, shard)):
-                start(one, 0.25, partial(_relay, one, other))
-                start(one, 1, partial(relay.release_overdue, one, other))
+                start(one, "relay", 0.25, partial(_relay, one, other))
+                start(one, "relay", 1, partial(relay.release_overdue, one, other))
 
     async def watch_layout() -> None:
         await ledger.refresh()
@@ -57,7 +57,7 @@ async def run_background(ledger: Ledger, key_retention: timedelta | None) -> Non
             take_on(shard)
 
     async with asyncio.TaskGroup() as tasks:
-        await every(0.5, watch_layout)
+        await every(0.5, "layout", watch_layout)
 
 
 async def run_leased(
@@ -72,7 +72,7 @@ async def run_leased(
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(lease.keep())
         for seconds, job in jobs:
-            tasks.create_task(every(seconds, partial(lease.run, partial(on_the_books, job))))
+            tasks.create_task(every(seconds, name, partial(lease.run, partial(on_the_books, job))))
 
 
 async def follow(shard: Shard, name: str, step: Step, age: timedelta | None = None) -> None:
@@ -82,8 +82,7 @@ async def follow(shard: Shard, name: str, step: Step, age: timedelta | None = No
     """
     [progress] = await shard.background.fetch(*queries.bind(SQL["progress"], name=name, age=age))
     after, goal = progress["seq"], progress["goal"]
-    lag = metrics.FOLLOWER_LAG.labels(shard.name, name)
-    lag.set(max(goal - after, 0))
+    metrics.FOLLOWER_LAG.set(max(goal - after, 0), shard.name, name)
     while after < goal:
         through = min(goal, after + _RECORDS_AT_ONCE)
         claim = queries.bind(SQL["claim"], name=name, after=after, through=through)
@@ -92,17 +91,20 @@ async def follow(shard: Shard, name: str, step: Step, age: timedelta | None = No
                 return
             await step(connection, after, through)
         after = through
-        lag.set(goal - after)
+        metrics.FOLLOWER_LAG.set(goal - after, shard.name, name)
 
 
-async def every(seconds: float, job: Job) -> None:
+async def every(seconds: float, name: str, job: Job) -> None:
+    failures = metrics.WORK_FAILURES.labels(name)
     while True:
         try:
             await job()
         except Fault:
+            failures.inc()
             await asyncio.sleep(1)  # The pool has logged the cause.
         except Exception:
-            log.exception("background_work_failed")
+            failures.inc()
+            log.exception("background_work_failed", work=name)
         await asyncio.sleep(seconds)
 
 
@@ -120,7 +122,7 @@ async def _relay(source: Shard, destination: Shard) -> None:
         source, destination, stuck_after
     )
     age = oldest["age"].total_seconds() if oldest else 0
-    metrics.IN_TRANSIT_SECONDS.labels(source.name, destination.name).set(age)
+    metrics.IN_TRANSIT_SECONDS.set(age, source.name, destination.name)
     if stuck_after is not None:
         await asyncio.sleep(1)
 

@@ -2,15 +2,18 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from bahi.books.gauges import LeasedGauge
 from bahi.domain.draft import Draft
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 QUEUED = Gauge("bahi_queued_requests", "Requests that wait for the writer", ["shard"])
-COMMIT_SECONDS = Histogram("bahi_commit_seconds", "Time to write one batch", buckets=SECONDS)
+COMMIT_SECONDS = Histogram(
+    "bahi_commit_seconds", "Time to write one batch", ["shard"], buckets=SECONDS
+)
 RECORDS = Counter("bahi_journal_records", "Journal records that this server has written")
 REFUSALS = Counter("bahi_final_refusals", "Refusals that used up their key", ["code"])
-FOLLOWER_LAG = Gauge(
+FOLLOWER_LAG = LeasedGauge(
     "bahi_follower_lag_records",
     "Journal records that background work has yet to read",
     ["shard", "name"],
@@ -18,12 +21,14 @@ FOLLOWER_LAG = Gauge(
 LEASE_HELD = Gauge(
     "bahi_lease_held", "1 if this server does the shard's background work", ["shard"]
 )
-IN_TRANSIT_SECONDS = Gauge(
+STOPPED_TASKS = Gauge("bahi_stopped_tasks", "Tasks that have died, until a restart", ["task"])
+WORK_FAILURES = Counter("bahi_work_failures", "Rounds of background work that failed", ["work"])
+IN_TRANSIT_SECONDS = LeasedGauge(
     "bahi_in_transit_seconds",
     "Age of the oldest entry that one shard has decided, and another has not booked",
     ["source", "destination"],
 )
-STRANDED_SECONDS = Gauge(
+STRANDED_SECONDS = LeasedGauge(
     "bahi_stranded_reserve_seconds",
     "How long past its deadline the oldest reserve is that one shard has made for another's entry",
     ["source", "destination"],
@@ -36,14 +41,16 @@ KAFKA_LAG = Gauge(
 )
 OUTSIDE_CALLS = Counter("bahi_outside_calls", "Calls to providers and banks", ["party", "outcome"])
 CIRCUIT_OPEN = Gauge("bahi_circuit_open", "1 while calls to a failing party wait", ["party"])
-STUCK = Gauge("bahi_stuck", "Payments, transfers and the like that wait for an operator", ["table"])
-WAITING_SECONDS = Gauge(
+STUCK = LeasedGauge(
+    "bahi_stuck", "Payments, transfers and the like that wait for an operator", ["table"]
+)
+WAITING_SECONDS = LeasedGauge(
     "bahi_step_waiting_seconds", "For how long the oldest unfinished step has been due", ["table"]
 )
 
 
-def count_commit(draft: Draft, seconds: float) -> None:
-    COMMIT_SECONDS.observe(seconds)
+def count_commit(shard: str, draft: Draft, seconds: float) -> None:
+    COMMIT_SECONDS.labels(shard).observe(seconds)
     RECORDS.inc(len(draft.new_records))
     for refused in draft.new_refusals:
         REFUSALS.labels(refused.code).inc()

@@ -14,6 +14,7 @@ from bahi.books.coalescing import Coalescer, Key, Value
 from bahi.books.inbox import Inbox
 from bahi.books.records import NOTHING_RECALLED, Archived, Recalled
 from bahi.books.sites import Site
+from bahi.books.tasks import start_watched
 from bahi.books.writer import Writer
 from bahi.storage.commits import Replicated
 from bahi.storage.connections import FRESH_PLANS, INDEX_WALKS, Connection, Pool, Row
@@ -44,6 +45,7 @@ class Shard:
     reserved: bool
     is_founder: bool
     inbox: Inbox
+    writer: asyncio.Task[None]
     background: Pool
     lookups: Pool  # A few rows by their keys.
     history: Pool  # Statements and past balances.
@@ -132,14 +134,16 @@ async def open_shard(
         reading = readers(
             site.database, primary=True, afterwards=standby.confirm if standby else None
         )
-        writer = Writer(inbox, writing, reading["archive"], number, zone, standby)
-        stack.callback(asyncio.create_task(writer.run()).cancel)
+        writer = Writer(inbox, writing, reading["archive"], number, site.name, zone, standby)
+        task = start_watched(f"writer:{site.name}", writer.run())
+        stack.callback(task.cancel)
         shard = Shard(
             number,
             site.name,
             row["reserved"],
             row["is_founder"],
             inbox,
+            task,
             background=pool(site.database, 2, REPORT_SECONDS, INDEX_WALKS),
             **reading,
         )

@@ -138,8 +138,8 @@ async def drive_due(books: Books, steps: Steps) -> None:
 async def measure(books: Books, steps: Steps) -> None:
     """A job for `run_leased`, every few seconds."""
     [row] = await books.common.fetch(_sql("measure", steps.table))
-    metrics.STUCK.labels(steps.table).set(row["stuck"])
-    metrics.WAITING_SECONDS.labels(steps.table).set(row["longest_wait"].total_seconds())
+    metrics.STUCK.set(row["stuck"], steps.table)
+    metrics.WAITING_SECONDS.set(row["longest_wait"].total_seconds(), steps.table)
 
 
 async def _attempt(books: Books, steps: Steps, row: Row) -> Next | Again:

@@ -54,6 +54,7 @@ class Writer:
         pool: Pool,
         archive: Archive,
         shard: int,
+        shard_name: str,
         zone: ZoneInfo,
         standby: commits.Replicated | None,
     ) -> None:
@@ -61,6 +62,7 @@ class Writer:
         self._pool = pool
         self._archive = archive
         self._shard = shard
+        self._shard_name = shard_name
         self._zone = zone
         self._standby = standby  # None: none is required.
         self._last_turn: int | None = None  # The head's, after our last commit.
@@ -141,7 +143,7 @@ class Writer:
         self._last_turn = plan.turn + 1
         if self._standby:
             self._standby.note(self._last_turn)
-        metrics.count_commit(plan.draft, time.perf_counter() - started)
+        metrics.count_commit(self._shard_name, plan.draft, time.perf_counter() - started)
         for part, decision in zip(batch, plan.decisions, strict=True):
             part.settle(decision)
         return plan

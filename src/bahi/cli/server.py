@@ -40,6 +40,7 @@ from bahi.books.ledger import Books, Ledger
 from bahi.books.preparing import check_timezone
 from bahi.books.sandbox import open_sandbox
 from bahi.books.shard import Options
+from bahi.books.tasks import start_watched
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
 from bahi.cli.opening import Databases, opened
 from bahi.console.app import Console, is_for_console
@@ -188,7 +189,7 @@ def _publisher(settings: Settings) -> Callable[[Ledger], Coroutine[None, None, N
 
 
 def _run_beside(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> None:
-    task = asyncio.create_task(work)
+    task = start_watched(work.__qualname__, work)  # type: ignore[attr-defined]
     stack.push_async_callback(asyncio.wait, [task])
     stack.callback(task.cancel)
 

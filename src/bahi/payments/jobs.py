@@ -34,7 +34,7 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
         if await providers.settings(books) or await books.common.fetch(SQL["has_payout_runs"]):
             await run_leased(ledger, "payments", jobs)
 
-    await every(1, run_once_needed)
+    await every(1, "payments", run_once_needed)
 
 
 async def loose_ends(books: Books, day: date) -> list[str]:

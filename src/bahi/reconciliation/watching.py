@@ -5,8 +5,8 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
-from prometheus_client import Gauge
 
+from bahi.books.gauges import LeasedGauge
 from bahi.books.ledger import Books
 from bahi.books.submitting import submit
 from bahi.domain.access import LEDGER
@@ -19,10 +19,12 @@ from bahi.reconciliation.cases import SQL
 from bahi.reconciliation.sources import Source, Sources, by_id, get_sources
 from bahi.storage.connections import Row
 
-OPEN = Gauge("bahi_open_cases", "Differences that need a person", ["source"])
-OVERDUE = Gauge("bahi_overdue_cases", "Open cases that are past their due time", ["source"])
-OLDEST = Gauge("bahi_oldest_case_seconds", "Age of the oldest open case", ["source"])
-UNCOVERED = Gauge("bahi_days_since_statement", "Since the last day that one covers", ["source"])
+OPEN = LeasedGauge("bahi_open_cases", "Differences that need a person", ["source"])
+OVERDUE = LeasedGauge("bahi_overdue_cases", "Open cases that are past their due time", ["source"])
+OLDEST = LeasedGauge("bahi_oldest_case_seconds", "Age of the oldest open case", ["source"])
+UNCOVERED = LeasedGauge(
+    "bahi_days_since_statement", "Since the last day that one covers", ["source"]
+)
 
 
 class Standing(Struct, frozen=True):
@@ -60,12 +62,12 @@ async def watch(books: Books) -> None:
     for gauge in (OPEN, OVERDUE, OLDEST, UNCOVERED):
         gauge.clear()
     for it in found:
-        OPEN.labels(it.source).set(it.open_cases)
-        OVERDUE.labels(it.source).set(it.overdue_cases)
-        OLDEST.labels(it.source).set(it.oldest_case_seconds)
+        OPEN.set(it.open_cases, it.source)
+        OVERDUE.set(it.overdue_cases, it.source)
+        OLDEST.set(it.oldest_case_seconds, it.source)
         if it.covered_through:
             today = datetime.now(books.zone).date()
-            UNCOVERED.labels(it.source).set((today - it.covered_through).days)
+            UNCOVERED.set((today - it.covered_through).days, it.source)
     if any(it.overdue_cases for it in found):
         await _announce_overdue(books, by_id(sources))
 

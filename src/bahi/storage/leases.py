@@ -10,6 +10,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import timedelta
 
 from bahi.domain.errors import Fault
@@ -20,6 +21,8 @@ SQL = queries.load("bahi.storage", "leases")
 
 _TERM = timedelta(seconds=3)
 _RENEW_SECONDS = 0.5
+
+IN_FORCE: ContextVar["Lease"] = ContextVar("lease")  # The one under which a task last ran a job.
 
 
 class Lease:
@@ -41,6 +44,7 @@ class Lease:
         while not self.is_held:
             self._renewed.clear()
             await self._renewed.wait()
+        IN_FORCE.set(self)
         await job()
 
     async def keep(self) -> None:

@@ -67,8 +67,8 @@ async def run_webhooks(
             metrics.WEBHOOK_PENDING.labels(row["id"]).set(row["pending"])
 
     async with asyncio.TaskGroup() as tasks:
-        tasks.create_task(every(_LOOK_SECONDS, keep_lease))
-        await every(_LOOK_SECONDS, dispatch)
+        tasks.create_task(every(_LOOK_SECONDS, "webhooks", keep_lease))
+        await every(_LOOK_SECONDS, "webhooks", dispatch)
 
 
 class _Courier:
@@ -84,8 +84,8 @@ class _Courier:
     async def run(self, allow_private: bool) -> None:
         endpoint = Endpoint(self._webhook, allow_private=allow_private)
         async with aclosing(endpoint), asyncio.TaskGroup() as tasks:
-            tasks.create_task(every(0.01, self._collect))
-            tasks.create_task(every(0.01, partial(self._deliver, endpoint)))
+            tasks.create_task(every(0.01, "webhooks", self._collect))
+            tasks.create_task(every(0.01, "webhooks", partial(self._deliver, endpoint)))
 
     async def _collect(self) -> None:
         books = await self._ledger.books()

@@ -20,6 +20,7 @@ from bahi.streams import dead_letters
 from bahi.streams.dead_letters import DeadLetter, Failure
 
 MESSAGES = Counter("bahi_ingested_messages", "Messages that ingest has sent", ["outcome"])
+MESSAGES.labels("dead_letter")  # Prometheus sees no rise in a series that begins above 0.
 
 
 class Message(Struct, frozen=True, gc=False):

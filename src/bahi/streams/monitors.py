@@ -7,7 +7,7 @@ then announced under a key of its own, so that announcing it again adds nothing.
 import asyncio
 from functools import partial
 
-from bahi.books import balances
+from bahi.books import balances, metrics
 from bahi.books.background import every, follow
 from bahi.books.ledger import Books, Ledger
 from bahi.books.shard import Shard
@@ -33,10 +33,10 @@ async def run_monitors(ledger: Ledger) -> None:
     async def watch_layout() -> None:
         for shard in ledger.last_known.shards[len(watched) :]:
             watched.append(shard)
-            tasks.create_task(every(1, partial(_watch_if_needed, ledger, shard)))
+            tasks.create_task(every(1, "monitors", partial(_watch_if_needed, ledger, shard)))
 
     async with asyncio.TaskGroup() as tasks:
-        await every(1, watch_layout)
+        await every(1, "monitors", watch_layout)
 
 
 async def _watch_if_needed(ledger: Ledger, shard: Shard) -> None:
@@ -48,9 +48,12 @@ async def _watch_if_needed(ledger: Ledger, shard: Shard) -> None:
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(lease.keep())
         # Apart, since the last two may need a shard that is down.
-        tasks.create_task(every(0.25, partial(lease.run, partial(_follow_journal, shard))))
-        tasks.create_task(every(0.25, partial(lease.run, partial(_announce, ledger, shard))))
-        tasks.create_task(every(1, partial(lease.run, partial(_sample_shared, ledger, shard))))
+        for seconds, job in (
+            (0.25, partial(_follow_journal, shard)),
+            (0.25, partial(_announce, ledger, shard)),
+            (1, partial(_sample_shared, ledger, shard)),
+        ):
+            tasks.create_task(every(seconds, "monitors", partial(lease.run, job)))
 
 
 async def _follow_journal(shard: Shard) -> None:
@@ -60,6 +63,8 @@ async def _follow_journal(shard: Shard) -> None:
     [work] = await shard.background.fetch(SQL["work"])
     if work["monitors"]:
         await follow(shard, "monitors", find_crossings)
+    else:
+        metrics.FOLLOWER_LAG.set(0, shard.name, "monitors")
 
 
 async def _sample_shared(ledger: Ledger, shard: Shard) -> None:

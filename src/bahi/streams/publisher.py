@@ -66,7 +66,8 @@ class Publisher:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(lease.keep())
-                await every(0.01, partial(lease.run, partial(self._publish_page, ledger, lease)))
+                publish_page = partial(self._publish_page, ledger, lease)
+                await every(0.01, "kafka", partial(lease.run, publish_page))
         finally:
             self._producer.purge()
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from bahi import __version__
 from bahi.api.routing import Call, Document, Routes
-from bahi.books.ledger import check_ready
+from bahi.books.ledger import check_alive, check_ready
 from bahi.domain.access import Role
 
 routes = Routes()
@@ -27,7 +27,8 @@ class Ledger(Struct):
 
 @routes.add("GET", "/healthz", public=True)
 async def get_health(call: Call) -> Health:
-    """Whether the process is alive."""
+    """Whether the process is alive, and its writers too."""
+    check_alive(call.books)
     return Health("alive")
 
 

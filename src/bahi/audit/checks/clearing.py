@@ -78,13 +78,13 @@ async def check_clearing(reader: Reader, low: int, high: int) -> list[Placed]:
     found = []
     for account in accounts:
         async with reader.paced():
-            found += [Placed(account["id"], it) for it in await _itemised(reader, account)]
+            found += await _itemised(reader, account)
     return found
 
 
-async def _itemised(reader: Reader, account: Row) -> list[Finding]:
+async def _itemised(reader: Reader, account: Row) -> list[Placed]:
     """The oldest items, and a count of the rest."""
-    _, name, currency, shared, clears_within, now = account
+    id, name, currency, shared, clears_within, now = account
     journals = await reader.auditor.journals() if shared else [reader.journal]
     oldest: list[OpenItem] = []
     count = overdue = 0
@@ -96,16 +96,17 @@ async def _itemised(reader: Reader, account: Row) -> list[Finding]:
             if len(oldest) > 50 * _MOST_SHOWN:
                 oldest = _oldest(oldest)
 
-    def finding(detail: str, is_overdue: bool) -> Finding:
+    def finding(detail: str, is_overdue: bool, since: datetime | None = None) -> Placed:
         shard = reader.journal.name
-        return Finding("clearing", detail, shard, None, name, "warning" if is_overdue else "note")
+        found = Finding("clearing", detail, shard, None, name, "warning" if is_overdue else "note")
+        return Placed(id, found, since)
 
     found = []
     for item in _oldest(oldest):
         reference = quoted(item.reference) if item.reference else "no reference"
         age = item.age(now)
         detail = f"{name} has had {item.amount} open under {reference} for {age} {units(currency)}"
-        found.append(finding(detail, item.is_overdue(clears_within, now)))
+        found.append(finding(detail, item.is_overdue(clears_within, now), item.since))
     if count > _MOST_SHOWN:
         detail = f"{name} has {count} open items in all, of which {overdue} are overdue"
         found.append(finding(detail, overdue > 0))

@@ -90,4 +90,5 @@ async def _note(view: View, patrol: Patrol, found: Sequence[Placed]) -> None:
         details=[it.detail for it in findings],
         seqs=[it.seq for it in findings],
         accounts=[it.account for it in findings],
+        open_since=[it.open_since for it in firsts.values()],
     )

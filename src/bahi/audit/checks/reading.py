@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import NamedTuple
 
 from bahi.audit.auditor import Auditor, Journal
@@ -21,6 +22,7 @@ _LONGEST_WORK_SECONDS = 10  # Any longer, and it was more likely waiting than wo
 class Placed(NamedTuple):
     place: int  # Where its patrol must look to find it again.
     finding: Finding
+    open_since: datetime | None = None  # Of an item on a clearing account.
 
 
 class Bounds(NamedTuple):

@@ -45,7 +45,7 @@ async def release_overdue(shard: Shard, home: Shard) -> None:
     """Free the reserves of sagas that their home did not decide, and now never can."""
     overdue = await shard.lookups.fetch(*queries.bind(SQL["overdue_reserves"], home=home.number))
     age = overdue[0]["age"].total_seconds() if overdue else 0
-    metrics.STRANDED_SECONDS.labels(home.name, shard.name).set(age)
+    metrics.STRANDED_SECONDS.set(age, home.name, shard.name)
     if not overdue:
         return
     # Once the home has committed at a later time, it has made its last decision on these.

@@ -23,11 +23,12 @@ WHERE patrol = $patrol AND place BETWEEN $low AND $high
   AND (place, name) NOT IN (SELECT * FROM unnest($places::bigint[], $names::text[]))
 
 -- name: note
-INSERT INTO findings (patrol, place, name, level, detail, seq, account)
+INSERT INTO findings (patrol, place, name, level, detail, seq, account, open_since)
 SELECT $patrol, * FROM unnest(
     $places::bigint[], $names::text[], $levels::text[], $details::text[], $seqs::bigint[],
-    $accounts::text[])
-ON CONFLICT (patrol, place, name) DO UPDATE SET detail = excluded.detail, seq = excluded.seq
+    $accounts::text[], $open_since::timestamptz[])
+ON CONFLICT (patrol, place, name) DO UPDATE
+SET detail = excluded.detail, seq = excluded.seq, open_since = excluded.open_since
 
 -- name: findings
 SELECT * FROM findings ORDER BY level, found_at, patrol, place LIMIT $limit
@@ -35,7 +36,8 @@ SELECT * FROM findings ORDER BY level, found_at, patrol, place LIMIT $limit
 -- name: counts
 SELECT count(*) FILTER (WHERE level = 'fault') AS fault,
     count(*) FILTER (WHERE level = 'warning') AS warning,
-    count(*) FILTER (WHERE level = 'fault' AND NOT announced) AS unannounced
+    count(*) FILTER (WHERE level = 'fault' AND NOT announced) AS unannounced,
+    coalesce(now() - min(open_since), interval '0') AS open_for
 FROM findings
 
 -- name: unannounced

@@ -24,6 +24,7 @@ CREATE TABLE findings (
     account   text COLLATE "C",
     found_at  timestamptz NOT NULL DEFAULT now(),
     announced boolean NOT NULL DEFAULT false,
+    open_since timestamptz,  -- Of a clearing account's oldest overdue item.
     PRIMARY KEY (patrol, place, name)
 );
 
