@@ -13,7 +13,7 @@ BAHI = [sys.executable, "-m", "bahi"]
 
 def environment(**extra):
     """The developer's own BAHI_ settings must not reach a test, but for the choice of binaries."""
-    own = ("BAHI_", "PG")
+    own = ("BAHI_", "PG", "OTEL_")
     kept = {k: v for k, v in os.environ.items() if k == "BAHI_PG_BIN" or not k.startswith(own)}
     return {**kept, **extra}
 

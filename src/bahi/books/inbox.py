@@ -6,14 +6,19 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from dataclasses import replace as replaced
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from bahi.books import tracing
 from bahi.books.records import Recalled
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Fault
+
+if TYPE_CHECKING:
+    from bahi.books.spans import Passage
 
 _BULK_REQUESTS = 20  # A submission with more is bulk work.
 # A single post waits for the two batches ahead of it, so bulk work goes in slices.
@@ -36,6 +41,7 @@ class _Ticket:
     verdicts: list[Verdict] = field(default_factory=list)
     recalled: Recalled = field(default_factory=dict)
     set_aside_at: int | None = None  # From this request on, it comes again on another ticket.
+    passage: "Passage | None" = None  # If it is traced.
 
 
 class Part(Struct, frozen=True):
@@ -86,6 +92,8 @@ class _Lane:
             if len(whole.requests) > _BULK_REQUESTS and not (whole.atomic or whole.routed):
                 part = replace(whole, requests=whole.requests[start : start + room])
             parts.append(Part(part, ticket, start))
+            if ticket.passage:
+                ticket.passage.note_taken()
             ticket.taken += len(part.requests)
             room -= len(part.requests)
             self.size -= len(part.requests)
@@ -95,7 +103,8 @@ class _Lane:
 
 
 class Inbox:
-    def __init__(self, limit: int) -> None:
+    def __init__(self, shard_name: str, limit: int) -> None:
+        self._shard_name = shard_name
         self._limit = limit
         self._singles, self._bulk = _Lane(), _Lane()
         self._arrival = asyncio.Event()
@@ -120,7 +129,12 @@ class Inbox:
         """Urgent work is the ledger's own, and never waits behind bulk work."""
         answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
         lane = self._bulk if is_bulk(submission) and not urgent else self._singles
-        self._add(_Ticket(submission, answer, lane))
+        ticket = _Ticket(submission, answer, lane)
+        if tracing.tracer:
+            ticket.passage = tracing.tracer.follow(
+                answer, {"bahi.shard": self._shard_name, "bahi.items": len(submission.requests)}
+            )
+        self._add(ticket)
         return answer
 
     def set_aside(self, part: Part, recall: Callable[[], Awaitable[Recalled]]) -> None:

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import tenacity
 
-from bahi.books import metrics
+from bahi.books import metrics, tracing
 
 Answer = TypeVar("Answer")
 
@@ -71,7 +71,8 @@ class Circuit:
 
     async def _in_time(self, send: Callable[[], Awaitable[Answer]]) -> Answer:
         try:
-            async with asyncio.timeout(self._timeout_s):
-                return await send()
+            with tracing.span(f"call {self._party}", {}, "CLIENT"):
+                async with asyncio.timeout(self._timeout_s):
+                    return await send()
         except TimeoutError:
             raise NoAnswer(f"{self._party} did not answer in {self._timeout_s:g} s") from None

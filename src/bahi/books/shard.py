@@ -128,7 +128,7 @@ async def open_shard(
                 "exports": pool(url, 2, EXPORT_SECONDS, PATIENT, **more),
             }
 
-        inbox = Inbox(options.queue_limit)
+        inbox = Inbox(site.name, options.queue_limit)
         metrics.QUEUED.labels(site.name).set_function(lambda: inbox.size)
         writing = pool(site.database, 2, WRITE_SECONDS, INDEX_WALKS)
         reading = readers(

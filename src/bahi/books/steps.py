@@ -21,7 +21,7 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from bahi.books import metrics
+from bahi.books import metrics, tracing
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
 from bahi.books.submitting import submit
@@ -144,7 +144,8 @@ async def measure(books: Books, steps: Steps) -> None:
 
 async def _attempt(books: Books, steps: Steps, row: Row) -> Next | Again:
     try:
-        return await steps.step(books, row)
+        with tracing.span(f"step {steps.noun}", {"bahi.id": row["id"], "bahi.try": row["tries"]}):
+            return await steps.step(books, row)
     except NoAnswer as silence:
         return Again(str(silence))
     except LedgerError as error:

@@ -27,6 +27,7 @@ from bahi.api.app import App
 from bahi.api.event_views import render
 from bahi.api.request_log import RequestLog
 from bahi.api.routing import Door
+from bahi.api.traced import traced
 from bahi.audit.auditor import Auditor, open_auditor
 from bahi.audit.pruning import run_pruning
 from bahi.audit.sealing import run_sealing
@@ -43,6 +44,7 @@ from bahi.books.shard import Options
 from bahi.books.tasks import start_watched
 from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note, write_once
 from bahi.cli.opening import Databases, opened
+from bahi.cli.traces import start_tracing
 from bahi.console.app import Console, is_for_console
 from bahi.payments.jobs import run_payments
 from bahi.payments.providers import Providers, is_sandbox, mark_as_sandbox
@@ -111,6 +113,7 @@ async def run_server(settings: Settings) -> None:
 
 
 async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple[Ledger, str]:
+    start_tracing(stack)
     vault = open_vault(settings.data, settings.vault, settings.vault_lock_days)
     publish = _publisher(settings)
     is_embedded = settings.databases.is_embedded()
@@ -296,7 +299,7 @@ async def _listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str)
 def _application(
     ledger: Ledger, request_log: RequestLog, door: Door, settings: Settings
 ) -> Callable[[Any, Any, Any], Awaitable[None]]:
-    api = App(ledger, request_log, door, is_worker=settings.role == "worker")
+    api = traced(App(ledger, request_log, door, is_worker=settings.role == "worker"))
     if settings.role == "worker":
         return api
     console = Console(ledger, request_log, door)

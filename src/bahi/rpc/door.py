@@ -10,9 +10,10 @@ from google.protobuf.descriptor import MethodDescriptor
 from bahi.api.problems import STATUS
 from bahi.api.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.routing import Call
+from bahi.books import tracing
 from bahi.books.ledger import Ledger
 from bahi.domain.access import Caller
-from bahi.domain.errors import Code, LedgerError, Refusal
+from bahi.domain.errors import Code, Fault, LedgerError, Refusal
 from bahi.rpc import messages
 from bahi.rpc.methods import METHODS, READS
 from bahi.rpc.statuses import status_of
@@ -39,7 +40,8 @@ class GrpcDoor:
         metadata = context.invocation_metadata() or ()
         headers = {name: value for name, value in metadata if isinstance(value, str)}
         # gRPC cancels a handler whose caller gives up, but a saga must not be left half done.
-        work = asyncio.create_task(self._answer(method, raw, headers))
+        answer_of = self._answer_in_a_span if tracing.tracer else self._answer
+        work = asyncio.create_task(answer_of(method, raw, headers))
         self._under_way.add(work)
         work.add_done_callback(self._under_way.discard)
         answer, trailers = await asyncio.shield(work)
@@ -53,6 +55,17 @@ class GrpcDoor:
     async def finish(self) -> None:
         """Wait for the calls that nobody else waits for."""
         await asyncio.gather(*self._under_way)
+
+    async def _answer_in_a_span(
+        self, method: MethodDescriptor, raw: bytes, headers: Headers
+    ) -> tuple[bytes | LedgerError, Headers]:
+        name = f"{method.containing_service.full_name}/{method.name}"
+        with tracing.span(name, {}, "SERVER", headers.get("traceparent", "")) as attributes:
+            answer, trailers = await self._answer(method, raw, headers)
+            attributes["bahi.request_id"] = trailers["x-request-id"]
+            if isinstance(answer, Fault):
+                attributes[tracing.ERROR] = answer.code.value
+        return answer, trailers
 
     async def _answer(
         self, method: MethodDescriptor, raw: bytes, headers: Headers

@@ -1,0 +1,83 @@
+"""Turning OpenTelemetry on, by its standard variables. Without them, none of it is imported."""
+
+import logging
+import os
+from contextlib import AsyncExitStack
+from urllib.parse import urlsplit
+
+import structlog
+
+from bahi import __version__
+from bahi.books import tracing
+from bahi.storage.connections import StartupError
+
+log = structlog.get_logger()
+
+
+def start_tracing(stack: AsyncExitStack) -> None:
+    """Before all else, so that it stops last, and sends the spans of the last requests."""
+    if not _is_wanted():
+        return
+    _check_settings()
+    library_log = logging.getLogger("opentelemetry")
+    library_log.addHandler(_AsJson())
+    library_log.propagate = False
+    try:
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+        from bahi.books.spans import Tracer
+    except ImportError:
+        raise StartupError(
+            'traces need an extra: run `pip install ".[otel]"` in Bahi\'s clone, '
+            "or set OTEL_SDK_DISABLED=true"
+        ) from None
+
+    ours = Resource.create({"service.name": "bahi", "service.version": __version__})
+    try:
+        resource = ours.merge(OTELResourceDetector().detect())  # The variables win.
+        provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    except ValueError as error:
+        raise StartupError(f"an OTEL_ variable is wrong: {error}") from None
+    stack.callback(provider.shutdown)
+    tracing.tracer = Tracer(provider.get_tracer("bahi", __version__))
+
+
+def _is_wanted() -> bool:
+    """Never by the exporter's default address: spans go only where they were told to."""
+    is_disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
+    return bool(_setting("ENDPOINT")) and not is_disabled and _exporter() != "none"
+
+
+def _check_settings() -> None:
+    if _exporter() != "otlp":
+        raise StartupError("OTEL_TRACES_EXPORTER must be otlp or none")
+    if _setting("PROTOCOL") not in (None, "http/protobuf"):
+        raise StartupError("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf")
+    try:
+        endpoint = urlsplit(_setting("ENDPOINT") or "")
+        is_url = endpoint.scheme in ("http", "https") and bool(endpoint.hostname)
+    except ValueError:
+        is_url = False
+    if not is_url:
+        raise StartupError("OTEL_EXPORTER_OTLP_ENDPOINT must look like https://HOST:PORT")
+
+
+def _exporter() -> str:
+    return os.environ.get("OTEL_TRACES_EXPORTER", "").lower() or "otlp"
+
+
+def _setting(name: str) -> str | None:
+    for_traces = os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
+    return for_traces or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}") or None
+
+
+class _AsJson(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # The parser of headers quotes one that is malformed, and it may be a secret.
+        is_of_headers = record.name == "opentelemetry.util.re"
+        cause = "OTEL_EXPORTER_OTLP_HEADERS is malformed" if is_of_headers else record.getMessage()
+        log.warning("tracing_error", cause=cause)
