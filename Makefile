@@ -51,7 +51,7 @@ test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss o
 test-slow: .venv/ready-dev  ## Installation from a wheel and from git, and long fuzzing.
 	$(BIN)/pytest tests/slow $(ARGS)
 
-test-engines: .venv/ready-engines  ## Patroni with etcd, PgBouncer and MinIO, which must be installed.
+test-engines: .venv/ready-engines  ## Patroni with etcd, PgBouncer, MinIO and promtool, which must be installed.
 	$(BIN)/pytest tests/engines $(ARGS)
 
 chaos: .venv/ready-dev  ## Clients at work while servers and databases are killed, paused and cut off.

@@ -1,0 +1,13 @@
+# Make the key with `bahi keys issue prometheus reader`, and save its secret as bahi.key.
+
+global:
+  scrape_interval: 15s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  - job_name: bahi  # BahiServerDown names it.
+    authorization:
+      credentials_file: bahi.key
+    static_configs:
+      - targets: ["api.example:8470", "worker.example:8470"]  # Each server, and never a balancer.
