@@ -6,7 +6,7 @@ import socket
 import subprocess
 from collections import Counter
 from contextlib import contextmanager
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
@@ -59,11 +59,13 @@ def check_it_leaves_nothing(demo, how):
     assert [child for child in children if child.is_running()] == []
 
 
-def check_the_books(books):
+def check_the_books(books, started_on):
     entries = list(books.entries())
-    today = min(it.created_at for it in entries).astimezone(INDIA).date()
     orders = [it for it in entries if it.kind == "order.paid" and it.type == "entry"]
-    assert {it.effective_at.astimezone(INDIA).date() for it in orders} == set(past_days(today))
+    days = {it.effective_at.astimezone(INDIA).date() for it in orders}
+    today = max(days) + timedelta(days=1)
+    assert started_on <= today <= datetime.now(INDIA).date()  # Midnight may have passed.
+    assert days == set(past_days(today))
     assert {"hold", "capture", "refund", "reversal", "adjustment"} <= {it.type for it in entries}
     assert any(it.type == "hold" and it.status == "pending" for it in entries)
     assert {it.currency for it in books.fx_positions() if it.position} == {"INR", "USD"}
@@ -108,7 +110,7 @@ def check_its_page(books, access):
 
 @pytest.mark.own_shards
 def test_a_newcomer_tries_all_that_it_suggests_and_nothing_is_left(tmp_path):
-    own = tmp_path / "own"
+    own, started_on = tmp_path / "own", datetime.now(INDIA).date()
     settings = {"BAHI_DATA": str(own), "BAHI_VAULT": str(own), "BAHI_ROLE": "api"}
     with (
         socket.create_server(("127.0.0.1", 0)) as taken,
@@ -119,7 +121,7 @@ def test_a_newcomer_tries_all_that_it_suggests_and_nothing_is_left(tmp_path):
         access = dict(re.findall(r"export (\w+)=(\S+)", welcome))
         assert f"{access['BAHI_URL']}/console" in welcome
         with Bookkeeper(access["BAHI_URL"], access["BAHI_API_KEY"]) as books:
-            check_the_books(books)
+            check_the_books(books, started_on)
             check_its_page(books, access)
             check_its_suggestions(books, welcome)
         check_it_leaves_nothing(demo, signal.SIGTERM)
