@@ -131,7 +131,8 @@ def test_a_payment_shows_its_steps_and_each_unanswered_call(serve, new_database,
     assert attributes(charging) == {"bahi.id": answer.json()["id"], "bahi.try": 1}
     assert holding.span_id in [it.parent_span_id for it in named(spans, "commit")]
     calls = [it for it in named(spans, "call sandbox") if it.parent_span_id == charging.span_id]
-    assert [attributes(it) for it in calls[:3]] == [{"error.type": "NoAnswer"}] * 3
+    # The charge gets no answer, and the search for it gets one.
+    assert [attributes(it) for it in calls] == [{"error.type": "NoAnswer"}, {}]
     assert calls[0].kind == Span.SPAN_KIND_CLIENT
     assert calls[0].status.code == Status.STATUS_CODE_ERROR
 

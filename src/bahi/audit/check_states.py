@@ -67,7 +67,7 @@ async def _state_of(shard: Shard) -> tuple[ShardChecks, list[OpenFinding]]:
         [(checked, head)] = await connection.fetch(SQL["cursor"])
         finished = {it["name"]: it["finished_at"] for it in await connection.fetch(SQL["patrols"])}
         rows = await connection.fetch(*queries.bind(SQL["findings"], limit=MOST_FINDINGS))
-        [(faults, warnings, _)] = await connection.fetch(SQL["counts"])
+        [(faults, warnings, *_)] = await connection.fetch(SQL["counts"])
     patrols = {name: finished.get(name) for name in PATROLS}
     findings = [
         OpenFinding(
