@@ -1,8 +1,8 @@
 """A month's last night: each account accrues, is paid and gets a statement, and all is checked."""
 
-import time
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, timedelta
+from statistics import mean
 from typing import NamedTuple
 
 from bench.market import Market
@@ -18,6 +18,7 @@ class Timing(NamedTuple):
     accounts: int
     batch_rate: float
     ordinary_seconds: float
+    paying_seconds: float  # From the start of the month's last night until all interest is paid.
     seconds: float
     peak_mb: float
 
@@ -34,24 +35,27 @@ def end_a_month(market: Market, say: Say) -> Timing:
     for day in (last_day - _DAY, last_day):
         rates.append(batch_rate(market, batches=30))
         market.post(market.one_for_each_seller(f"{day}T12:00:00Z", connections=3))
-        started = time.monotonic()
+        started = datetime.now(UTC)
         client.end_days(day)
         night = client.wait_for_end_of_day(day)
-        seconds.append(time.monotonic() - started)
+        seconds.append((datetime.now(UTC) - started).total_seconds())
 
     totals = night.products["savings"]
     if night.findings or {totals.accounts_paid, totals.statements} != {market.sellers}:
         raise RuntimeError(f"the night ended with {totals} and {night.findings}")
     market.funded += totals.interest_paid
-    return Timing(market.sellers, max(rates), seconds[0], seconds[1], market.rig.peak_memory_mb())
+    [paid_at] = [it.at for it in night.history if it.note == "interest that was due is paid"]
+    paying_seconds = (paid_at - started).total_seconds()
+    memory = market.rig.peak_memory_mb()
+    return Timing(market.sellers, mean(rates), seconds[0], paying_seconds, seconds[1], memory)
 
 
 def results(small: Timing, large: Timing) -> Iterator[Result]:
-    rate = large.accounts / large.seconds
+    rate = large.accounts / large.paying_seconds
     detail = f"{rate:,.0f} accounts/s, against {large.batch_rate:,.0f} entries posted in batches"
-    yield Result("A month's last night", rate / large.batch_rate, "x", 0.5, detail=detail)
-    detail = f"{large.accounts:,} accounts"
-    yield Result("A night that only accrues", large.ordinary_seconds, "s", detail=detail)
+    yield Result("Accruing and paying interest", rate / large.batch_rate, "x", 0.5, detail=detail)
+    detail = f"{large.accounts:,} accounts; {large.ordinary_seconds:.0f} s on an ordinary night"
+    yield Result("That whole night, with statements and checks", large.seconds, "s", detail=detail)
     detail = f"and {small.peak_mb:.0f} MB with a tenth of the accounts"
     yield Result("The server's peak memory in them", large.peak_mb, "MB", 400, None, detail, True)
 

@@ -35,8 +35,13 @@ async def accrue(books: Books, night: Night) -> Next:
 
     names = [it["name"] for it in accounts]
     closings = await balances.totals_at(night.view.on(books, shard), names, night.cut_off)
-    true_ups = await _true_ups(books, night, accounts)
     known = {it["account"]: it for it in await fetch(books, SQL["known"], accounts=names)}
+    back_dated = {
+        it["name"]
+        for it in accounts
+        if _has_new_past(it, closings[it["name"]], known.get(it["name"]))
+    }
+    true_ups = await _true_ups(books, night, accounts, back_dated)
     rates = {name: _rate(night.view, name, night.day) for name in night.bank.products}
     totals, rows = night.totals(), []
     for account in accounts:
@@ -47,9 +52,8 @@ async def accrue(books: Books, night: Night) -> Next:
         if row and row["day"] >= night.day:  # This chunk was cut short, and is being repeated.
             earned = row["earned"]
         else:
-            closing = _balance(closings[name])
-            grains = interest.earned(closing, rates[product]) + true_ups[name]
-            rows.append(_deposit(night, account, row, closing, grains))
+            grains = interest.earned(_balance(closings[name]), rates[product]) + true_ups[name]
+            rows.append(_deposit(night, account, row, closings[name], grains))
             earned = rows[-1]["earned"]
         totals[product].accounts += 1
         totals[product].interest_accrued += earned
@@ -74,7 +78,7 @@ async def summarise(books: Books, night: Night) -> Next:
 
 
 def _deposit(
-    night: Night, account: Row, before: Row | None, closing: int, grains: int
+    night: Night, account: Row, before: Row | None, closing: Counters, grains: int
 ) -> dict[str, object]:
     accrued, paid = (before["accrued"], before["paid"]) if before else (0, 0)
     terms = night.bank.products[account["product"]].interest
@@ -84,7 +88,8 @@ def _deposit(
     return {
         "account": account["name"],
         "product": account["product"],
-        "closing": closing,
+        "closing": _balance(closing),
+        "moved": closing.debits + closing.credits,
         "closed": account["status"] == "closed",
         "accrued": accrued + grains,
         "earned": interest.whole(accrued + grains) - interest.whole(accrued),
@@ -92,7 +97,15 @@ def _deposit(
     }
 
 
-async def _true_ups(books: Books, night: Night, accounts: list[Row]) -> Counter[str]:
+def _has_new_past(account: Row, closing: Counters, before: Row | None) -> bool:
+    """Debits and credits only grow, so all but the day's own must be what the last night saw."""
+    earlier: int = closing.debits + closing.credits - account["moved_in_the_day"]
+    return earlier > (before["moved"] if before else 0)
+
+
+async def _true_ups(
+    books: Books, night: Night, accounts: list[Row], back_dated: set[str]
+) -> Counter[str]:
     """In grains. Each account is followed back, a day at a time, while the two views differ."""
     owed: Counter[str] = Counter()
     if not (last := night.last):
@@ -103,7 +116,7 @@ async def _true_ups(books: Books, night: Night, accounts: list[Row]) -> Counter[
         it["name"]: it["product"]
         for it in accounts
         if night.bank.products[it["product"]].interest
-        if it["last_seq"] > last_cut.through or repriced[it["product"]] < night.day
+        if it["name"] in back_dated or repriced[it["product"]] < night.day
     }
     day = night.day - DAY
     while products and day >= night.bank.since:
@@ -155,6 +168,8 @@ async def _next_accounts(books: Books, night: Night, shard: int) -> list[Row]:
         currencies=[it.currency for it in products.values()],
         shard=shard,
         through=night.view.cut[shard],
+        start=end_of(night.day - DAY, books.zone),
+        end=night.cut_off,
         after=night.row["passed"],
         limit=ACCOUNTS_AT_ONCE,
     )

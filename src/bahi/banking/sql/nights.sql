@@ -21,10 +21,14 @@ SELECT id FROM nights WHERE step <> 'done' ORDER BY id LIMIT 1
 
 -- name: accounts
 -- On a shard. The bounds are a prefix and the first name after all that are under it.
-SELECT product, found.*
+SELECT product, found.*, (
+    SELECT coalesce(sum(abs(amount)), 0) FROM postings
+    WHERE last_effective_at >= $start AND account_id = found.id
+      AND effective_at >= $start AND effective_at < $end AND seq <= $through
+) AS moved_in_the_day
 FROM unnest($products::text[], $prefixes::text[], $currencies::text[]) AS _ (product, prefix, code),
 LATERAL (
-    SELECT name, status, last_seq FROM accounts
+    SELECT id, name, status, last_effective_at FROM accounts
     WHERE name > $after AND is_under(name, prefix) AND currency = code
       AND shard = $shard AND type = 'liability' AND NOT shared AND opened_seq <= $through
     ORDER BY name LIMIT $limit
@@ -32,15 +36,18 @@ LATERAL (
 ORDER BY name LIMIT $limit
 
 -- name: known
-SELECT account, day, accrued, earned, paid FROM deposits WHERE account = ANY ($accounts)
+SELECT account, day, moved, accrued, earned, paid FROM deposits WHERE account = ANY ($accounts)
 
 -- name: accrue
-INSERT INTO deposits AS old (account, product, shard, day, closing, closed, accrued, earned, due)
-SELECT account, product, $shard, $day, closing, closed, accrued, earned, due
+INSERT INTO deposits AS old (
+    account, product, shard, day, closing, moved, closed, accrued, earned, due
+)
+SELECT account, product, $shard, $day, closing, moved, closed, accrued, earned, due
 FROM json_populate_recordset(NULL::deposits, $rows)
 ON CONFLICT (account) DO UPDATE
-SET (day, closing, closed, accrued, earned, due) = (
-    excluded.day, excluded.closing, excluded.closed, excluded.accrued, excluded.earned, excluded.due
+SET (day, closing, moved, closed, accrued, earned, due) = (
+    excluded.day, excluded.closing, excluded.moved, excluded.closed,
+    excluded.accrued, excluded.earned, excluded.due
 )
 WHERE old.day < excluded.day
 

@@ -120,6 +120,7 @@ CREATE TABLE deposits (
     shard   smallint NOT NULL,
     day     date NOT NULL,
     closing numeric(60, 0) NOT NULL,
+    moved   numeric(61, 0) NOT NULL,  -- Its debits plus its credits, ever, by the day's end.
     closed  boolean NOT NULL,
     accrued numeric(90, 0) NOT NULL,  -- Ever, in exact parts of a minor unit: see interest.py.
     earned  numeric(60, 0) NOT NULL,  -- The whole minor units that this night added.
