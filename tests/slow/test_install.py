@@ -14,6 +14,7 @@ from bahi.storage.connections import SUPPORTED_VERSIONS, StartupError
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import BAHI, Server, environment
 from tests.test_demo import started
+from tests.test_docs import examples
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -31,7 +32,8 @@ def repository(tmp_path_factory):
     """The working tree as a commit, so that these tests see changes that are not yet in one."""
     folder = tmp_path_factory.mktemp("repository")
     shutil.copytree(CHECKOUT / "src", folder / "src")
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    names = ("pyproject.toml", "README.md", "LICENSE", "Makefile", "requirements.txt", ".gitignore")
+    for name in names:
         shutil.copy(CHECKOUT / name, folder)
     settings = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     run("git", "init", cwd=folder)
@@ -56,6 +58,23 @@ def install_and_serve(requirement, folder):
 def _away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
+
+
+def test_the_readmes_commands_in_a_fresh_clone(repository, tmp_path):
+    commands, first_entry = examples("README.md", "sh")
+    serving, testing, demo = (line.partition("#")[0].strip() for line in commands.splitlines())
+    assert testing in (CHECKOUT / ".ci/run").read_text().splitlines()
+    run("git", "clone", repository, clone := tmp_path / "clone", cwd=tmp_path)
+
+    def with_flags(make):
+        """In place of `bahi COMMAND FLAGS`, so that it can be given a port and a folder."""
+        return ["bash", "-c", f'cd "$0" && exec {make} ARGS="${{*:2}}"', clone]
+
+    with Server(tmp_path, command=with_flags(serving), admin_key=None) as server:
+        shown = run("env", f"BAHI_DATA={server.data}", "bash", "-ec", first_entry, cwd=clone)
+    assert shown.endswith(examples("README.md", "text")[0])
+    with started(tmp_path, command=with_flags(demo)) as running:
+        assert "/console" in running.wait_for("Ctrl-C")
 
 
 def test_from_a_wheel(repository, tmp_path):
