@@ -106,6 +106,7 @@ def test_the_charts_example_books_an_event_from_a_command_and_one_over_http(foll
     assert follow.books.posted("seller_payable:4471") == 2 * 112_455
 
 
+@pytest.mark.timeout(600)  # It starts some twenty commands, one after another.
 def test_a_month_is_exported_closed_and_sealed_as_the_manual_says(follow, tmp_path):
     follow("""
         bahi accounts open bank asset INR
