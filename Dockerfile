@@ -1,7 +1,7 @@
 # Not built by the project's tests, which run without a Docker engine.
 FROM python:3.13-slim
 
-COPY pyproject.toml README.md requirements.txt /source/
+COPY pyproject.toml README.md LICENSE requirements.txt /source/
 COPY src /source/src
 RUN pip install --no-cache-dir --requirement /source/requirements.txt /source \
     && rm -r /source \

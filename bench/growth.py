@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from bench import console
 from bench.market import BATCH_ITEMS, RECEIVABLE, Market
 from bench.peak import Say, batch_rate, medians
 from bench.report import Result
@@ -29,6 +30,7 @@ def growing(market: Market, tenth: Market, rounds: int, say: Say) -> Iterator[Re
 
     say("opening a million accounts")
     market.open_sellers(1_000_000)
+    opened = datetime.now(UTC)
     _grow(market, 5_000_000, say)
     say("filling a second ledger to a tenth of that")
     while tenth.entries < 500_000:
@@ -43,6 +45,9 @@ def growing(market: Market, tenth: Market, rounds: int, say: Say) -> Iterator[Re
     memory = market.rig.peak_memory_mb()
     detail = f"{tenth.rig.peak_memory_mb():.0f} MB at a tenth of the size"
     yield Result("Server's peak memory while growing", memory, "MB", 400, 200, detail, True)
+
+    say("loading the console's pages")
+    yield from console.pages(market, tenth, rounds, opened)
 
 
 def _storage(market: Market) -> Iterator[Result]:

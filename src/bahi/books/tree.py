@@ -5,7 +5,9 @@ So they may lack an entry that is in transit. The trial balance takes a cut, and
 """
 
 import asyncio
+from collections import defaultdict
 from itertools import chain, groupby
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -36,42 +38,58 @@ class Branch(Struct, frozen=True):
     totals: list[BranchTotal]
 
 
+class _Range(NamedTuple):
+    start: str
+    until: str
+
+
 async def list_branches(
     books: Books, caller: Caller, prefix: str | None, paging: Paging
 ) -> Page[Branch]:
     pager = Pager(books.id, paging, str, "tree", prefix)
+    statement = queries.bind(
+        SQL["branches"],
+        start=pager.place or (f"{prefix}:" if prefix else ""),
+        end=f"{prefix};" if prefix else "~",
+        depth=prefix.count(":") + 2 if prefix else 1,
+        reach=caller.prefixes,
+        limit=pager.rows_to_fetch,
+    )
+    found = await asyncio.gather(*(shard.reports.fetch(*statement) for shard in books.shards))
+    page = pager.page(sorted({_Range(*row) for row in chain(*found)}), lambda it: it.until)
+    if not page.data:
+        return Page([], None)
 
-    async def on(shard: Shard) -> list[Row]:
-        statement = queries.bind(
-            SQL["branches"],
-            shard=shard.number,
-            start=pager.place or (f"{prefix}:" if prefix else ""),
-            end=f"{prefix};" if prefix else "~",
-            depth=prefix.count(":") + 2 if prefix else 1,
-            reach=caller.prefixes,
-            limit=pager.rows_to_fetch,
-        )
-        return await shard.reports.fetch(*statement)
-
-    found = chain.from_iterable(await asyncio.gather(*map(on, books.shards)))
-    rows = sorted(found, key=lambda row: (row["start"], *_kind_of(row)))
-    branches = [list(same) for _, same in groupby(rows, lambda row: row["start"])]
-    page = pager.page(branches, lambda rows: rows[0]["until"])
-    return Page([_branch(rows) for rows in page.data], page.next)
-
-
-def _branch(rows: list[Row]) -> Branch:
-    start: str = rows[0]["start"]
-    totals = [_total(list(buckets)) for _, buckets in groupby(rows, _kind_of)]
-    return Branch(start.removesuffix(":"), not start.endswith(":"), totals)
+    sums = await asyncio.gather(*(_sums(shard, caller, page.data) for shard in books.shards))
+    totals: dict[int, list[BranchTotal]] = defaultdict(list)
+    for (branch, _, _), buckets in groupby(sorted(chain(*sums), key=_group_of), _group_of):
+        totals[branch].append(_total(list(buckets)))
+    branches = [
+        Branch(it.start.removesuffix(":"), not it.start.endswith(":"), totals[number])
+        for number, it in enumerate(page.data)
+    ]
+    return Page(branches, page.next)
 
 
-def _kind_of(row: Row) -> tuple[str, AccountType]:
-    return row["currency"], row["type"]
+async def _sums(shard: Shard, caller: Caller, ranges: list[_Range]) -> list[Row]:
+    statement = queries.bind(
+        SQL["totals"],
+        shard=shard.number,
+        starts=[it.start for it in ranges],
+        untils=[it.until for it in ranges],
+        start=ranges[0].start,
+        until=ranges[-1].until,
+        reach=caller.prefixes,
+    )
+    return await shard.reports.fetch(*statement)
+
+
+def _group_of(row: Row) -> tuple[int, str, AccountType]:
+    return row["branch"], row["currency"], row["type"]
 
 
 def _total(rows: list[Row]) -> BranchTotal:
-    currency, type = _kind_of(rows[0])
+    _, currency, type = _group_of(rows[0])
     net_debits = sum(row["net_debits"] for row in rows)
     posted = net_debits if normal_side(type) == "debit" else -net_debits
     return BranchTotal(type, currency, sum(row["accounts"] for row in rows), posted)

@@ -2,17 +2,26 @@
 
 -- name: trial_balance
 -- Debits are positive. Each currency's total is a row with no prefix; those come first.
+-- Calling totals() is most of the cost, so it is spared where the counters give the answer.
 WITH rows AS MATERIALIZED (
     SELECT prefix, type, currency,
-        sum(opening.debits - opening.credits) AS opening,
-        sum(closing.debits - opening.debits) AS debits,
-        sum(closing.credits - opening.credits) AS credits
-    FROM accounts_with_state,
-        LATERAL (SELECT array_to_string((string_to_array(name, ':'))[:$depth], ':')) AS _ (prefix),
-        totals(state, coalesce($start::timestamptz, '-infinity'), $through, $strays, $archived_start)
-            AS opening,
-        totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays, $archived_end)
-            AS closing
+        coalesce(sum(opening.debits - opening.credits), 0) AS opening,
+        sum(coalesce(closing.debits, it.debits)) - coalesce(sum(opening.debits), 0) AS debits,
+        sum(coalesce(closing.credits, it.credits)) - coalesce(sum(opening.credits), 0) AS credits
+    FROM accounts_with_state AS it
+    CROSS JOIN LATERAL (
+        SELECT CASE WHEN $depth = 1 THEN split_part(name, ':', 1)
+            ELSE array_to_string((string_to_array(name, ':'))[:$depth], ':') END
+    ) AS _ (prefix)
+    LEFT JOIN LATERAL (
+        SELECT * FROM totals(state, $start::timestamptz, $through, $strays, $archived_start)
+        WHERE $start IS NOT NULL AND last_seq > 0 OFFSET 0
+    ) AS opening ON true
+    LEFT JOIN LATERAL (
+        SELECT *
+        FROM totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays, $archived_end)
+        WHERE last_seq > $through OR last_effective_at >= $end OFFSET 0
+    ) AS closing ON true
     WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
       AND is_reached(name, $reach)
     GROUP BY prefix, type, currency

@@ -14,12 +14,13 @@ WITH RECURSIVE branches (start, until) AS (
         ) AS first,
         LATERAL (SELECT array_to_string((string_to_array(name, ':'))[:$depth], ':')) AS _ (stem)
 )
-SELECT start, until, totals.*
-FROM (SELECT * FROM branches WHERE start IS NOT NULL LIMIT $limit) AS page,
-    LATERAL (
-        SELECT type, currency, count(*) FILTER (WHERE shard = $shard) AS accounts,
-            sum(debits) - sum(credits) AS net_debits
-        FROM accounts
-        WHERE name >= start AND name < until AND shard >= 0 AND is_reached(name, $reach)
-        GROUP BY type, currency
-    ) AS totals
+SELECT start, until FROM branches WHERE start IS NOT NULL LIMIT $limit
+
+-- name: totals
+-- Apart from the above, so that the planner sees how much of the table the page covers.
+SELECT branch - 1 AS branch, type, currency,
+    count(*) FILTER (WHERE shard = $shard) AS accounts, sum(debits) - sum(credits) AS net_debits
+FROM accounts, LATERAL (SELECT width_bucket(name, $starts::text[])) AS _ (branch)
+WHERE name >= $start AND name < $until AND shard >= 0 AND is_reached(name, $reach)
+  AND name < ($untils::text[])[branch]  -- Or else it has been opened since, between two branches.
+GROUP BY _.branch, type, currency
