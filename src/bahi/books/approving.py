@@ -55,6 +55,7 @@ def _on_terms(terms: Terms, now: Balance) -> Balance:
 
 async def approve(books: Books, caller: Caller, id: str, hash: str) -> ProposalState:
     """Safe to repeat, and a repeat finishes whatever a crash left undone."""
+    require_every_account(caller, "approving a proposal")
     state = await _take_up(books, caller, id)
     command = state.command
     check_approver(caller, state.proposal)

@@ -68,8 +68,13 @@ async def submission_of(books: Books, caller: Caller, events: Sequence[Planned])
     return Submission(tuple(map(request_of, events)))
 
 
-async def without_entries(books: Books, keys: list[str]) -> dict[str, Code | None]:
-    """The keys under which no entry is booked, each with its final refusal if it has one."""
+async def without_entries(
+    books: Books, keys: list[str], only_of: str | None = None
+) -> dict[str, Code | None]:
+    """The keys under which no entry is booked, each with its final refusal if it has one.
+
+    With `only_of`, the refusals of other principals are not told.
+    """
     statement = queries.bind(SQL["fates"], keys=keys)
     answers = await asyncio.gather(*(shard.history.fetch(*statement) for shard in books.shards))
     fates: dict[str, Code | None] = dict.fromkeys(keys)
@@ -85,6 +90,9 @@ async def without_entries(books: Books, keys: list[str]) -> dict[str, Code | Non
                 fates[key] = unbooked[decision] or Code.AWAITING_APPROVAL
             else:
                 del fates[key]
+    for row in chain(*answers):
+        if row["key"] in fates and only_of not in (None, row["principal"]):
+            fates[row["key"]] = None
     return fates
 
 

@@ -111,7 +111,9 @@ async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> I
 async def find_missing_events(call: Call, body: EventIds) -> views.Page[MissingEvent]:
     """Of up to 5,000 event ids, name those that have no entry. It stores nothing."""
     writes.check_size(len(body.ids))
-    refused = await templates.without_entries(call.books, list(filter(sound_id, body.ids)))
+    ids = list(filter(sound_id, body.ids))
+    only_of = call.caller.principal if call.caller.prefixes else None
+    refused = await templates.without_entries(call.books, ids, only_of)
     letters = await dead_letters.letters_of(call.books, call.caller, list(refused))
     refused |= {id: Code.INVALID_REQUEST for id in body.ids if not sound_id(id)}
     missing = [

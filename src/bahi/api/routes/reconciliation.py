@@ -12,7 +12,7 @@ from bahi.api.decoding import Label, PageQuery, Reason, Strict
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
 from bahi.books import chart
-from bahi.domain.access import LEDGER, require_role
+from bahi.domain.access import LEDGER, require_role, require_template
 from bahi.domain.money import format_amount
 from bahi.domain.text import parse_reason, parse_text
 from bahi.reconciliation import clearing, items, rulings, running, sources, store, tracing, watching
@@ -88,6 +88,7 @@ async def get_standings(call: Call) -> Standings:
 async def run_reconciliation(call: Call) -> Standings:
     """Match now all that has been posted and read. A worker does so by itself, a little later."""
     require_role(call.caller, "service", "running reconciliation")
+    require_template(call.caller, None)
     sources.check_reader(call.caller)
     await running.run_on_request(call.books)
     return await get_standings(call)

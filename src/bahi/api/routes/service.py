@@ -8,7 +8,7 @@ from msgspec import Struct
 from bahi import __version__
 from bahi.api.routing import Call, Document, Routes
 from bahi.books.ledger import check_alive, check_ready
-from bahi.domain.access import Role
+from bahi.domain.access import Role, require_every_account
 
 routes = Routes()
 
@@ -49,6 +49,7 @@ async def get_ledger(call: Call) -> Ledger:
 @routes.add("GET", "/metrics", document_type="text/plain")
 async def get_metrics(call: Call) -> Document:
     """This server's metrics, for Prometheus."""
+    require_every_account(call.caller, "reading the metrics")
 
     async def whole() -> AsyncGenerator[bytes]:
         yield prometheus_client.generate_latest()

@@ -13,7 +13,8 @@ WHERE entry.template = asked.template
 
 -- name: fates
 SELECT asked.key, claim.seq IS NOT NULL AND change.type IS NULL AS is_booked,
-    CASE change.type WHEN 'proposal.rejected' THEN 'rejected' ELSE code END AS code
+    CASE change.type WHEN 'proposal.rejected' THEN 'rejected' ELSE code END AS code,
+    coalesce(change.principal, refusals.principal) AS principal
 FROM unnest($keys::text[]) AS asked (key)
 LEFT JOIN idempotency_keys AS claim ON digest = key_digest(asked.key)
 LEFT JOIN changes AS change ON change.seq = claim.seq
