@@ -85,9 +85,12 @@ class Bookkeeper(Client):
     def acting_as(self, role, **options):
         return Bookkeeper(self.url, self.issue_key(unique(role), role, **options).secret)
 
+    def name(self, stem):
+        return unique(stem)
+
     def open(self, stem, type="liability", currency="INR", **options):
         options = {"owner": self.owner, **options} if self.owner else options
-        return self.open_account(unique(stem), type, currency, **options).name
+        return self.open_account(self.name(stem), type, currency, **options).name
 
     @cached_property
     def bank(self):
