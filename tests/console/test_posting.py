@@ -59,6 +59,24 @@ def test_money_that_left_after_the_preview_refuses_it_and_a_second_try_is_new(bo
     assert books.posted(wallet) == 0
 
 
+def test_going_back_to_the_preview_cannot_post_again(books, console):
+    wallet = books.wallet()
+    form, typed = console.open("/console/entries/new"), lines(books.bank, wallet, "5")
+    posted = form.submit("preview", **typed).submit("post")
+
+    # To show the preview again, a browser sends the form before it once more.
+    preview = form.submit("preview", **typed)
+    assert preview.submit("post").path == posted.path
+    assert books.posted(wallet) == 500
+
+    changed = preview.submit("change").submit("preview", **lines(books.bank, wallet, "7"))
+    warned = changed.submit("post")
+    assert "already sent with other values" in warned.alert
+    assert books.posted(wallet) == 500
+    assert warned.submit("preview").submit("post").alert == "It is posted."
+    assert books.posted(wallet) == 1200
+
+
 def test_an_adjustment_is_linked_and_dated_at_the_end_of_its_day(books, console):
     wallet = books.wallet()
     original = books.deposit(wallet, 500, effective_at="2026-03-31T10:00:00Z")
@@ -85,6 +103,8 @@ def test_a_reader_is_offered_nothing_and_can_do_nothing(books, visitor_as):
     entry = books.deposit(wallet, 500)
     console = visitor_as(books.acting_as("reader"))
     assert not [it for it in console.open(f"/console/entries/{entry.id}").links if "reverse" in it]
+
+    assert console.open("/console/entries/new").status == 403
 
     _, fields = console.open("/console").form("sign_out")
     attempts = {

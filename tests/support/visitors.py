@@ -10,7 +10,7 @@ class Screen:
         self.response = response
         self.status = response.status_code
         self.path = response.url.path
-        self.tree = html.fromstring(response.text)
+        self.tree = html.fromstring(response.text.replace("<wbr>", ""))
 
     def texts(self, xpath):
         return [" ".join(" ".join(it.itertext()).split()) for it in self.tree.xpath(xpath)]

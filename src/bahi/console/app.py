@@ -69,6 +69,9 @@ class Console:
             response = visit.page("problem.html")
         response.headers["x-request-id"] = request_id.decode()
         response.headers["cache-control"] = "no-store"
+        if request.method == "POST" and not visit.form:
+            # Its body may be unread, so the server will hang up: the browser must not reuse it.
+            response.headers["connection"] = "close"
 
         line = Line(
             time=datetime.now(UTC),

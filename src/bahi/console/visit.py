@@ -151,6 +151,12 @@ class Visit:
             return self.field("key")
         return f"console-{uuid.uuid4()}"
 
+    def carried_key(self, action: str) -> str:
+        """One key through all the steps of a form, so that going back cannot do it twice."""
+        if self.field("key") and self.field("do") != action:
+            return self.field("key")
+        return self.key_for(action)
+
     def here(self, **changes: object) -> str:
         query = {**self.request.query_params, "done": None, **changes}
         return url(quote(self.request.scope["path"], safe="/:@"), **query)

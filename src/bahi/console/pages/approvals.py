@@ -1,23 +1,29 @@
 """Approving or rejecting another's proposal."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import msgspec
 from starlette.responses import Response
 
 from bahi.api import views
-from bahi.api.routes import proposals
+from bahi.api.routes import accounts, proposals
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
 
 pages = Pages()
+
+_MOST_PASSED_OVER = 20  # Pages.
 
 
 @pages.add("/approvals")
 async def proposal_list(visit: Visit) -> Response:
     status = visit.asked("status") or "pending"
     page = await visit.read(proposals.list_proposals, status=status, **visit.paged())
+    for _ in range(_MOST_PASSED_OVER):  # A page is empty if all in it have another status.
+        if page.next and not page.data:
+            later = visit.paged() | {"after": page.next}
+            page = await visit.read(proposals.list_proposals, status=status, **later)
     return visit.page(
         "approvals.html",
         status=status,
@@ -30,7 +36,14 @@ async def proposal_list(visit: Visit) -> Response:
 @pages.add("/approvals/{id}")
 async def proposal_page(visit: Visit, id: str) -> Response:
     proposal = await visit.read(proposals.get_proposal, id)
-    return visit.page("approval.html", proposal=proposal, request=_request(proposal))
+    request = _request(proposal)
+    account = None
+    if request["operation"] == "change_account":
+        account = await visit.find(accounts.get_account, request["name"])
+    policy = await visit.read(proposals.get_policy)
+    return visit.page(
+        "approval.html", proposal=proposal, request=request, account=account, policy=policy
+    )
 
 
 @proposal_page.action
@@ -47,10 +60,17 @@ async def reject(visit: Visit, id: str) -> Response:
 
 def _request(proposal: proposals.Proposal) -> dict[str, Any]:
     """The words of its command, wherever its kind keeps them."""
-    fields = msgspec.json.decode(proposal.request, type=dict[str, Any])
+    fields: dict[str, Any] = msgspec.json.decode(proposal.request)
     if instruction := fields.get("instruction"):
-        fields |= msgspec.json.decode(instruction["data"]) | {"subject": instruction["id"]}
-        fields["operation"] = instruction["action"]
+        data = msgspec.json.decode(instruction["data"])  # null removes a setting.
+        if instruction["matter"] == "rulings":
+            fields |= data
+        else:
+            fields["setting"] = data and instruction["data"]
+        fields |= {"operation": instruction["action"], "subject": instruction["id"]}
+    fields = {**fields.get("movement", {}), **fields}  # A redrive wraps what was refused.
+    if "day" in fields:
+        fields["day"] = date.fromisoformat(fields["day"])
     at = fields.get("effective_at")
     legs = [views.Leg(*leg) for leg in fields.get("legs", ())]
     return fields | {"legs": legs, "effective_at": at and datetime.fromisoformat(at)}

@@ -22,7 +22,7 @@ async def letter_page(visit: Visit, id: str) -> Response:
 
 @letter_page.action
 async def redrive(visit: Visit, id: str) -> Response:
-    await visit.write(dead_letters.redrive_dead_letter, id, visit.fields("reason"))
+    await visit.write(dead_letters.redrive_dead_letter, id, visit.fields("reason", "if_closed"))
     return visit.done("posted")
 
 

@@ -10,6 +10,7 @@ from bahi.api import views
 from bahi.api.routes import accounts, balances, entries, movements, proposals
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit, redirect
+from bahi.domain.access import require_role
 from bahi.domain.errors import invalid, quoted
 from bahi.domain.legs import MAX_LEGS
 from bahi.domain.money import Currency, format_amount
@@ -30,6 +31,8 @@ class TypedLine(NamedTuple):
 
 @pages.add("/entries/new")
 async def new_entry(visit: Visit) -> Response:
+    assert visit.caller
+    require_role(visit.caller, "operator", "a manual entry")
     # If it is not known whether the entry was posted, only the same form may be sent again.
     if visit.field("do") == "post" and visit.key_for("post") == visit.field("key"):
         return visit.page("confirm_entry.html", trial=None, covered=None)

@@ -26,12 +26,14 @@ _CHECKS = {
 async def periods_page(visit: Visit) -> Response:
     state = await visit.read(periods.get_periods)
     last_month = visit.today.replace(day=1) - timedelta(days=1)
+    yesterday = visit.today - timedelta(days=1)
     is_closed = state.closed_through and state.closed_through >= last_month
     return visit.page(
         "periods.html",
         state=state,
         closes=await visit.find(periods.list_closes, **visit.paged()),
-        suggested=visit.today - timedelta(days=1) if is_closed else last_month,
+        yesterday=yesterday,
+        suggested=yesterday if is_closed else last_month,
     )
 
 
@@ -49,7 +51,14 @@ async def checklist_page(visit: Visit) -> Response:
         if finding.level != "note":
             checks[_CHECKS.get(finding.check, _JOURNAL)].append(finding)
     through = date.fromisoformat(visit.asked("through"))
-    return visit.page("checklist.html", through=through, ready=checklist.ready, checks=checks)
+    closed_through = (await visit.read(periods.get_periods)).closed_through
+    return visit.page(
+        "checklist.html",
+        through=through,
+        is_closed=closed_through and closed_through >= through,
+        ready=checklist.ready,
+        checks=checks,
+    )
 
 
 @checklist_page.action

@@ -1,6 +1,6 @@
 """Sources, their files, and what became of each line."""
 
-from typing import Any
+from typing import Any, get_args
 
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
@@ -10,11 +10,12 @@ from bahi.api.routes import recon_sources, reconciliation
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit, redirect
 from bahi.domain.errors import invalid
+from bahi.reconciliation.formats.statements import Format
 
 pages = Pages()
 
 _CHUNK_BYTES = 2**20
-_READING = ("source", "dates", "decimal", "units", "encoding", "sheet", "columns")
+_READING = ("source", "format", "dates", "decimal", "units", "encoding", "sheet", "columns")
 
 
 @pages.add("/reconciliation", takes_file=True)
@@ -22,6 +23,7 @@ async def sources_page(visit: Visit) -> Response:
     return visit.page(
         "reconciliation.html",
         standings=(await visit.read(reconciliation.get_standings)).sources,
+        formats=get_args(Format),
         files=await visit.read(recon_sources.list_files, **visit.paged()),
     )
 

@@ -14,6 +14,7 @@ from bahi.api.routes import (
     payments,
     payouts,
     proposals,
+    recon_sources,
     reconciliation,
     transfers,
 )
@@ -40,6 +41,7 @@ _BY_ID = {
     "run": _Kind(payouts.get_payout_run, lambda it: f"payouts/{it.id}"),
     "pyo": _Kind(payouts.get_payout, lambda it: f"payouts/{it.run_id}?account={it.account}"),
     "case": _Kind(cases.get_case, lambda it: f"cases/{it.id}"),
+    "file": _Kind(recon_sources.get_file, lambda it: f"reconciliation/files/{it.id}"),
     "pr": _Kind(proposals.get_proposal, lambda it: f"approvals/{it.id}"),
     "dl": _Kind(dead_letters.get_dead_letter, lambda it: f"dead-letters/{it.id}"),
 }
