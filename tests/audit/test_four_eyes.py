@@ -124,7 +124,7 @@ def test_nobody_approves_their_own_or_what_they_have_not_read(staff, books, wall
     hash = books.proposal(id).hash
     others = [staff.maker, staff.makers_other_key, staff.service, staff.narrow]
     refusals = codes(at_once([partial(it.approve, id, hash) for it in others]))
-    assert refusals == ["forbidden", "forbidden", "forbidden", "not_found"]
+    assert refusals == ["forbidden"] * 4
 
     another = books.proposal(proposed(lambda: staff.maker.pay(wallet, books.bank, 6)))
     with pytest.raises(VersionConflict):
