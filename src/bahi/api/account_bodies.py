@@ -4,12 +4,22 @@ from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
-from bahi.api.decoding import Amount, CurrencyCode, Json, Label, Name, Strict, unsigned_amount
+from bahi.api.decoding import (
+    Amount,
+    CurrencyCode,
+    Json,
+    Label,
+    Name,
+    Strict,
+    optional_document,
+    optional_text,
+    unsigned_amount,
+)
 from bahi.domain.accounts import MAX_LIMITS, AccountType, Limit, Side, Status, parse_name
 from bahi.domain.commands import ChangeAccount, OpenAccount
 from bahi.domain.errors import invalid
 from bahi.domain.money import parse_currency
-from bahi.domain.text import parse_document, parse_text
+from bahi.domain.text import parse_document
 
 
 class NewLimit(Strict):
@@ -24,7 +34,7 @@ class NewLimit(Strict):
             raise invalid("a limit needs a max_amount or a max_count")
         if self.per == "transaction" and self.max_count is not None:
             raise invalid("limits.max_count is for a day or a month")
-        kind = None if self.kind is None else parse_text(self.kind, "limits.kind")
+        kind = optional_text(self.kind, "limits.kind")
         max_amount = _optional(self.max_amount, "limits.max_amount")
         return Limit(self.direction, self.per, kind, max_amount, self.max_count)
 
@@ -61,7 +71,7 @@ class NewAccount(Strict, kw_only=True):
             name=parse_name(self.name, "name"),
             type=self.type,
             currency=None if self.currency is None else parse_currency(self.currency, "currency"),
-            owner=None if self.owner is None else parse_text(self.owner, "owner"),
+            owner=optional_text(self.owner, "owner"),
             shared=self.shared,
             clearing=self.clearing,
             fx=self.fx,
@@ -69,7 +79,7 @@ class NewAccount(Strict, kw_only=True):
             overdraft_limit=_optional(self.overdraft_limit, "overdraft_limit"),
             ceiling=_optional(self.ceiling, "ceiling"),
             limits=_limits(self.limits),
-            metadata=None if self.metadata is None else parse_document(self.metadata, "metadata"),
+            metadata=optional_document(self.metadata, "metadata"),
             shard=self.shard,
             clears_within=self.clears_within,
         )

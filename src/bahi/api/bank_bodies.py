@@ -5,7 +5,17 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
-from bahi.api.decoding import Amount, CurrencyCode, Label, Name, Strict, described, positive_amount
+from bahi.api.decoding import (
+    Amount,
+    CurrencyCode,
+    Label,
+    Name,
+    Strict,
+    described,
+    optional_name,
+    optional_text,
+    positive_amount,
+)
 from bahi.banking.interest import Cycle, DayCount, InterestTerms, Rate, parse_percent
 from bahi.banking.orders import Order
 from bahi.banking.settings import Bank, Fee, Product, Rail
@@ -50,7 +60,7 @@ class NewInterest(Strict, kw_only=True):
             parse_name(self.expense, "expense"),
             parse_name(self.payable, "payable"),
             parse_percent(self.withholding, "withholding"),
-            None if self.tax is None else parse_name(self.tax, "tax"),
+            optional_name(self.tax, "tax"),
         )
 
 
@@ -140,15 +150,11 @@ class NewTransfer(Strict, kw_only=True):
             parse_name(self.to, "to") if self.rail is None else parse_text(self.to, "to"),
             positive_amount(self.amount, "amount"),
             parse_currency(self.currency, "currency"),
-            label(self.rail, "rail"),
-            label(self.bank, "bank"),
-            label(self.name, "name"),
-            label(self.reference, "reference"),
+            optional_text(self.rail, "rail"),
+            optional_text(self.bank, "bank"),
+            optional_text(self.name, "name"),
+            optional_text(self.reference, "reference"),
         )
-
-
-def label(text: str | None, field: str) -> str | None:
-    return None if text is None else parse_text(text, field)
 
 
 def _charges(charges: dict[str, int | str]) -> dict[str, int]:

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from bahi.api import views
 from bahi.api.account_bodies import Clearing, ClearsWithin, Fx, Limits, NewAccount, NewLimit, Shared
-from bahi.api.decoding import Amount, Label, Strict, described, positive_amount
+from bahi.api.decoding import Amount, Label, Strict, described, optional_text, positive_amount
 from bahi.domain.accounts import AccountType, Side
 from bahi.domain.chart import overdraft_limit_of
 from bahi.domain.errors import invalid, quoted
@@ -62,8 +62,8 @@ class ChartAccount(Strict, kw_only=True, omit_defaults=True):
             name=self.name,
             type=self.type,
             currency=self.currency,
-            owner=_text(self.owner, "owner"),
-            gl_code=_text(self.gl_code, "gl_code"),
+            owner=optional_text(self.owner, "owner"),
+            gl_code=optional_text(self.gl_code, "gl_code"),
             shared=self.shared,
             clearing=self.clearing,
             fx=self.fx,
@@ -122,7 +122,7 @@ class ChartTemplate(Strict, kw_only=True, omit_defaults=True):
             defaults=self.defaults,
             ignore_other_data=self.other_data == "ignore",
             legs=tuple(posting.parsed() for posting in self.postings),
-            reference=_text(self.reference, "reference"),
+            reference=optional_text(self.reference, "reference"),
             expires_in_seconds=self.expires_in_seconds,
             hold=self.hold,
             final=self.final,
@@ -200,7 +200,3 @@ def _posting_of(leg: TemplateLeg) -> ChartPosting:
         round=leg.rounding,
         currency=leg.currency,
     )
-
-
-def _text(text: str | None, field: str) -> str | None:
-    return None if text is None else parse_text(text, field)

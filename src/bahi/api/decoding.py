@@ -1,6 +1,7 @@
 """From bytes to typed shapes. Nothing is guessed: what could be read in two ways is refused."""
 
 import re
+from datetime import datetime
 from functools import cache
 from typing import Annotated, Any, TypeVar, cast
 from urllib.parse import parse_qsl
@@ -10,9 +11,11 @@ import msgspec
 from msgspec import Meta, Struct
 
 from bahi.books.paging import MAX_PAGE_ROWS, Paging
+from bahi.domain.accounts import parse_name
 from bahi.domain.errors import Refusal, invalid, quoted
 from bahi.domain.money import parse_amount
-from bahi.domain.text import parse_text
+from bahi.domain.text import parse_document, parse_text
+from bahi.domain.times import parse_instant
 
 Shape = TypeVar("Shape")
 
@@ -126,6 +129,22 @@ def query_parameters(shape: type) -> dict[str, dict[str, Any]]:
         required = name in query.get("required", ())
         parameters[name] = {"name": name, "in": "query", "required": required, "schema": schema}
     return parameters
+
+
+def optional_text(text: str | None, field: str) -> str | None:
+    return None if text is None else parse_text(text, field)
+
+
+def optional_name(name: str | None, field: str) -> str | None:
+    return None if name is None else parse_name(name, field)
+
+
+def optional_instant(text: str | None, field: str) -> datetime | None:
+    return None if text is None else parse_instant(text, field)
+
+
+def optional_document(document: dict[str, Any] | None, field: str) -> str | None:
+    return None if document is None else parse_document(document, field)
 
 
 def positive_amount(value: int | str, field: str) -> int:

@@ -4,14 +4,22 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from bahi.api.decoding import Instant, Json, Label, Strict, parse_json, shaped
+from bahi.api.decoding import (
+    Instant,
+    Json,
+    Label,
+    Strict,
+    optional_document,
+    optional_instant,
+    parse_json,
+    shaped,
+)
 from bahi.books import templates
 from bahi.books.ledger import Books
 from bahi.books.templates import Planned
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.templating.events import Event
-from bahi.domain.text import parse_document, parse_key, parse_text
-from bahi.domain.times import parse_instant
+from bahi.domain.text import parse_key, parse_text
 from bahi.streams.dead_letters import MAX_MESSAGE_BYTES
 from bahi.streams.ingest import Message
 
@@ -28,12 +36,11 @@ class NewEvent(Strict, kw_only=True):
     metadata: Json | None = None
 
     def planned(self, books: Books, key: str | None, if_closed: IfClosed) -> Planned:
-        at, metadata = self.effective_at, self.metadata
         event = Event(
             parse_text(self.type, "type"),
             {name: value for name, value in self.data.items() if value is not None},
-            None if at is None else parse_instant(at, "effective_at"),
-            None if metadata is None else parse_document(metadata, "metadata"),
+            optional_instant(self.effective_at, "effective_at"),
+            optional_document(self.metadata, "metadata"),
             defer=if_closed == "defer",
         )
         return templates.plan(books, event, key)

@@ -16,6 +16,10 @@ from bahi.api.decoding import (
     Reason,
     ReasonCode,
     Strict,
+    optional_document,
+    optional_instant,
+    optional_name,
+    optional_text,
     positive_amount,
 )
 from bahi.domain.accounts import Condition, parse_name
@@ -33,8 +37,7 @@ from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Conversion
 from bahi.domain.legs import MAX_LEGS, MIN_LEGS, Leg, Legs
 from bahi.domain.money import parse_amount, parse_currency, parse_rate
-from bahi.domain.text import parse_document, parse_reason, parse_text
-from bahi.domain.times import parse_instant
+from bahi.domain.text import parse_reason
 
 _Several = Meta(min_length=1, max_length=MAX_LEGS)
 Force = Annotated[bool, Meta(description="Waive funds, ceilings and limits, if the key may force")]
@@ -72,7 +75,7 @@ class NewDraw(Strict):
 
     def parsed(self) -> Draw:
         accounts = tuple(parse_name(name, "draw.from") for name in self.accounts)
-        to = None if self.to is None else parse_name(self.to, "draw.to")
+        to = optional_name(self.to, "draw.to")
         if len({*accounts, to}) <= len(accounts):
             raise invalid("draw names an account twice")
         if self.amount is not None and self.up_to is None:
@@ -97,13 +100,12 @@ class NewConversion(Strict):
     rounding_account: Name | None = None
 
     def parsed(self) -> Conversion:
-        rounding = self.rounding_account
         return Conversion(
             parse_name(self.base_account, "fx.base_account"),
             parse_name(self.quote_account, "fx.quote_account"),
             parse_rate(self.rate, "fx.rate"),
-            _label(self.quote_id, "fx.quote_id"),
-            None if rounding is None else parse_name(rounding, "fx.rounding_account"),
+            optional_text(self.quote_id, "fx.quote_id"),
+            optional_name(self.rounding_account, "fx.rounding_account"),
         )
 
 
@@ -147,11 +149,11 @@ class NewEntry(Strict, kw_only=True):
             parse_name(name, "expected_versions")
         return Post(
             legs=parse_legs(self.postings),
-            effective_at=_instant(self.effective_at, "effective_at"),
-            kind=_label(self.kind, "kind"),
-            reference=_label(self.reference, "reference"),
-            source=_document(self.source, "source"),
-            metadata=_document(self.metadata, "metadata"),
+            effective_at=optional_instant(self.effective_at, "effective_at"),
+            kind=optional_text(self.kind, "kind"),
+            reference=optional_text(self.reference, "reference"),
+            source=optional_document(self.source, "source"),
+            metadata=optional_document(self.metadata, "metadata"),
             pending=pending,
             expires_at=_deadline(self.expires_at),
             expected_versions=self.expected_versions or None,
@@ -159,9 +161,9 @@ class NewEntry(Strict, kw_only=True):
             draw=self.draw.parsed() if self.draw else None,
             split=_shares(self.split) if self.split else (),
             fx=self.fx.parsed() if self.fx else None,
-            corrects=_label(self.corrects, "corrects"),
+            corrects=optional_text(self.corrects, "corrects"),
             reason=_reason(self.reason),
-            reason_code=_label(self.reason_code, "reason_code"),
+            reason_code=optional_text(self.reason_code, "reason_code"),
             force=self.force,
         )
 
@@ -176,10 +178,10 @@ class NewReversal(Strict, kw_only=True):
     def command(self, entry_id: str) -> Reverse:
         return Reverse(
             entry_id,
-            effective_at=_instant(self.effective_at, "effective_at"),
-            metadata=_document(self.metadata, "metadata"),
+            effective_at=optional_instant(self.effective_at, "effective_at"),
+            metadata=optional_document(self.metadata, "metadata"),
             reason=_reason(self.reason),
-            reason_code=_label(self.reason_code, "reason_code"),
+            reason_code=optional_text(self.reason_code, "reason_code"),
             force=self.force,
         )
 
@@ -189,7 +191,7 @@ class NewVoid(Strict, kw_only=True):
     metadata: Json | None = None
 
     def command(self, entry_id: str) -> Void:
-        metadata = _document(self.metadata, "metadata")
+        metadata = optional_document(self.metadata, "metadata")
         return Void(entry_id, metadata=metadata, reason=_reason(self.reason))
 
 
@@ -206,7 +208,7 @@ class _Part(Strict, kw_only=True):
             "amount": None if self.amount is None else positive_amount(self.amount, "amount"),
             "legs": parse_legs(self.postings or []),
             "reason": _reason(self.reason),
-            "metadata": _document(self.metadata, "metadata"),
+            "metadata": optional_document(self.metadata, "metadata"),
         }
 
 
@@ -217,7 +219,7 @@ class NewRefund(_Part, kw_only=True):
     force: Force = False
 
     def command(self, entry_id: str) -> Refund:
-        effective_at = _instant(self.effective_at, "effective_at")
+        effective_at = optional_instant(self.effective_at, "effective_at")
         return Refund(entry_id, effective_at=effective_at, force=self.force, **self.fields())
 
 
@@ -229,7 +231,7 @@ class NewCapture(_Part, kw_only=True):
     force: Annotated[bool, Meta(description="Allow one late or larger capture")] = False
 
     def command(self, entry_id: str) -> Capture:
-        effective_at = _instant(self.effective_at, "effective_at")
+        effective_at = optional_instant(self.effective_at, "effective_at")
         capture = Capture(entry_id, effective_at=effective_at, **self.fields())
         return replace(capture, final=self.final, force=self.force)
 
@@ -262,21 +264,9 @@ def _shares(split: list[NewShare]) -> tuple[Share, ...]:
     return tuple(Share(parse_name(each.account, "split.account"), each.share) for each in split)
 
 
-def _instant(text: str | None, field: str) -> datetime | None:
-    return None if text is None else parse_instant(text, field)
-
-
 def _deadline(text: str | UnsetType | None) -> datetime | UnsetType | None:
-    return text if text is UNSET else _instant(text, "expires_at")
-
-
-def _label(text: str | None, field: str) -> str | None:
-    return None if text is None else parse_text(text, field)
+    return text if text is UNSET else optional_instant(text, "expires_at")
 
 
 def _reason(text: str | None) -> str | None:
     return None if text is None else parse_reason(text, "reason")
-
-
-def _document(document: dict[str, Any] | None, field: str) -> str | None:
-    return None if document is None else parse_document(document, field)

@@ -5,13 +5,21 @@ from typing import Annotated
 from msgspec import UNSET, Meta, UnsetType, field
 
 from bahi.api import views
-from bahi.api.decoding import Instant, Label, Name, PageQuery, Reason, ReasonCode, Strict
+from bahi.api.decoding import (
+    Instant,
+    Label,
+    Name,
+    PageQuery,
+    Reason,
+    ReasonCode,
+    Strict,
+    optional_instant,
+    optional_name,
+)
 from bahi.api.movement_bodies import Force, Postings, parse_legs
 from bahi.api.routing import Call, Routes
-from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.text import parse_reason, parse_text
-from bahi.domain.times import parse_instant
 from bahi.reconciliation import cases, resolving, rulings, running
 from bahi.reconciliation.cases import Case, CaseClass, CaseStatus
 
@@ -69,7 +77,7 @@ async def assign_case(call: Call, id: str, body: Assignment) -> Case:
     if body.owner is UNSET and not body.due_at:
         raise invalid("give an owner or a due_at")
     owner = parse_text(body.owner, "owner") if isinstance(body.owner, str) else body.owner
-    due_at = None if body.due_at is None else parse_instant(body.due_at, "due_at")
+    due_at = optional_instant(body.due_at, "due_at")
     return views.shown(await cases.assign(call.books, call.caller, id, owner, due_at))
 
 
@@ -87,13 +95,12 @@ async def resolve_case(call: Call, id: str, body: Resolution) -> Case:
         raise invalid("this moves money, so it needs an Idempotency-Key header")
     if (body.account is None) == (not body.postings):
         raise invalid("give either an account or postings")
-    at = body.effective_at
     adjustment = resolving.Adjustment(
         reason_code=parse_text(body.reason_code, "reason_code"),
         reason=parse_reason(body.reason, "reason"),
-        account=None if body.account is None else parse_name(body.account, "account"),
+        account=optional_name(body.account, "account"),
         legs=parse_legs(body.postings),
-        effective_at=None if at is None else parse_instant(at, "effective_at"),
+        effective_at=optional_instant(body.effective_at, "effective_at"),
         force=body.force,
     )
     call.replayed = await running.resolve(call.books, call.caller, id, adjustment, call.key)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from bahi.api import views
-from bahi.api.decoding import Label, Name, PageQuery
+from bahi.api.decoding import Label, Name, PageQuery, optional_text
 from bahi.api.moments import From, To, span
 from bahi.api.routing import Call, Routes
 from bahi.books import entries, refusals
@@ -14,7 +14,6 @@ from bahi.domain.accounts import parse_name
 from bahi.domain.commands import Amend, Capture, Post, Refund, Reverse, Void, target_of
 from bahi.domain.errors import Code, invalid
 from bahi.domain.journal import EntryType
-from bahi.domain.text import parse_text
 
 routes = Routes()
 
@@ -81,12 +80,12 @@ async def find_entries(call: Call, query: EntriesQuery) -> views.Page[views.Entr
     start, end = span(query.start, query.to, "", call.books.zone)
     recorded = span(query.recorded_from, query.recorded_to, "recorded_", call.books.zone)
     search = entries.Search(
-        key=_label(query.idempotency_key, "idempotency_key"),
-        reference=_label(query.reference, "reference"),
-        kind=_label(query.kind, "kind"),
+        key=optional_text(query.idempotency_key, "idempotency_key"),
+        reference=optional_text(query.reference, "reference"),
+        kind=optional_text(query.kind, "kind"),
         type=query.type,
-        template=_label(query.template, "template"),
-        linked_to=_label(query.linked_to, "linked_to"),
+        template=optional_text(query.template, "template"),
+        linked_to=optional_text(query.linked_to, "linked_to"),
         forced=query.forced,
         account=query.account and parse_name(query.account, "account"),
         start=start,
@@ -112,13 +111,9 @@ async def list_open_holds(call: Call, name: str, query: PageQuery) -> views.Page
 @routes.add("GET", "/v1/refusals")
 async def list_refusals(call: Call, query: RefusalsQuery) -> views.Page[RefusedRequest]:
     """List the refusals that used up their keys, newest first."""
-    key = _label(query.idempotency_key, "idempotency_key")
+    key = optional_text(query.idempotency_key, "idempotency_key")
     page = await refusals.list_refusals(call.books, call.caller, key, query.code, query.paging)
     return views.page_of(page, _refused)
-
-
-def _label(text: str | None, name: str) -> str | None:
-    return text and parse_text(text, name)
 
 
 def _refused(state: refusals.RefusalState) -> RefusedRequest:

@@ -14,6 +14,7 @@ from bahi.api.decoding import (
     PageQuery,
     Reason,
     Strict,
+    optional_text,
     positive_amount,
     unsigned_amount,
 )
@@ -90,9 +91,9 @@ async def create_payment(call: Call, body: NewPayment) -> Payment:
         fee=fee,
         payment_method=parse_text(body.payment_method, "payment_method"),
         is_manual=body.capture == "manual",
-        provider=_text(body.provider, "provider"),
-        customer=_text(body.customer, "customer"),
-        reference=_text(body.reference, "reference"),
+        provider=optional_text(body.provider, "provider"),
+        customer=optional_text(body.customer, "customer"),
+        reference=optional_text(body.reference, "reference"),
     )
     answer = charging.create(call.books, call.door.providers, call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
@@ -177,7 +178,3 @@ async def _settled(call: Call, shape: type[Record], id: str, body: Settling) -> 
     return await rulings.settle(
         call.books, call.door.providers, call.caller, call.key, asked, shape
     )
-
-
-def _text(text: str | None, field: str) -> str | None:
-    return None if text is None else parse_text(text, field)

@@ -13,6 +13,7 @@ from bahi.api.decoding import (
     PageQuery,
     Reason,
     Strict,
+    optional_name,
     positive_amount,
     unsigned_amount,
 )
@@ -68,9 +69,9 @@ async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
         prefix=parse_name(body.prefix, "prefix"),
         currency=parse_currency(body.currency, "currency"),
         minimum=positive_amount(body.minimum, "minimum"),
-        clearing=_account(body.clearing, "clearing"),
-        bank=_account(body.bank, "bank"),
-        suspense=_account(body.suspense, "suspense"),
+        clearing=optional_name(body.clearing, "clearing"),
+        bank=optional_name(body.bank, "bank"),
+        suspense=optional_name(body.suspense, "suspense"),
     )
     answer = payouts.start(call.books, call.caller, call.key, asked)
     return views.shown(await answered(call, answer))
@@ -92,7 +93,7 @@ async def get_payout_run(call: Call, id: str) -> PayoutRun:
 @routes.add("GET", "/v1/payout-runs/{id}/payouts", document_type=CSV)
 async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[Payout] | Document:
     """List a run's payouts, by account. Those that are `paid` are what to send to the bank."""
-    account = _account(query.account, "account")
+    account = optional_name(query.account, "account")
     if query.format == "csv":
         # It has no column for the state, and a bank must not be sent what was skipped or returned.
         return Document(CSV, _csv(call, id, query.state or "paid", account))
@@ -148,7 +149,3 @@ async def _csv(
         )
         if not (after := page.next):
             return
-
-
-def _account(name: str | None, field: str) -> str | None:
-    return None if name is None else parse_name(name, field)

@@ -5,8 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 
 from bahi.api import views
-from bahi.api.bank_bodies import label
-from bahi.api.decoding import Amount, Label, Strict, positive_amount
+from bahi.api.decoding import Amount, Label, Strict, optional_text, positive_amount
 from bahi.api.routing import Call, Routes
 from bahi.banking import gateway, network_reports
 from bahi.banking.gateway import Collection, Inward, RailPosition, Receipt
@@ -83,7 +82,7 @@ async def collect_payments(call: Call, id: str, body: Collecting) -> Collection:
 async def report_statuses(call: Call, id: str, body: NewStatuses) -> Receipts:
     """Say what the network has answered."""
     reports = [
-        StatusReport(parse_text(it.id, "id"), it.status, label(it.reason, "reason"))
+        StatusReport(parse_text(it.id, "id"), it.status, optional_text(it.reason, "reason"))
         for it in body.statuses
     ]
     return Receipts(await network_reports.take_statuses(call.books, call.caller, id, reports))
@@ -97,7 +96,7 @@ async def report_settlement(call: Call, id: str, body: NewCycle) -> Receipts:
             parse_text(it.id, "id"),
             positive_amount(it.amount, "amount"),
             it.returned,
-            label(it.reason, "reason"),
+            optional_text(it.reason, "reason"),
         )
         for it in body.lines
     ]
@@ -117,8 +116,8 @@ async def receive_payments(call: Call, id: str, body: InwardPayments) -> Receipt
             parse_text(it.to, "to"),
             positive_amount(it.amount, "amount"),
             parse_text(it.bank, "bank"),
-            label(it.name, "name"),
-            label(it.reference, "reference"),
+            optional_text(it.name, "name"),
+            optional_text(it.reference, "reference"),
         )
         for it in body.payments
     ]

@@ -9,7 +9,16 @@ from msgspec.structs import asdict
 
 from bahi.api import views
 from bahi.api.bodies import Upload
-from bahi.api.decoding import Amount, Label, Name, PageQuery, Reason, Strict, unsigned_amount
+from bahi.api.decoding import (
+    Amount,
+    Label,
+    Name,
+    PageQuery,
+    Reason,
+    Strict,
+    optional_text,
+    unsigned_amount,
+)
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid, quoted
@@ -43,7 +52,7 @@ class _Reading(Strict, kw_only=True):
         return StatementReading(
             format=self.format,
             encoding=self.encoding,
-            sheet=_label(self.sheet, "sheet"),
+            sheet=optional_text(self.sheet, "sheet"),
             column=[parse_text(it, "column") for it in columns] or None,
             decimal=self.decimal,
             dates=self.dates,
@@ -109,7 +118,7 @@ async def set_source(call: Call, body: NewSource) -> ReconSource:
         "settlement_kinds": tuple(parse_text(it, "a kind") for it in body.settlement_kinds),
     }
     for name in ("outside_account", "owner", "bank", "template"):
-        fields[name] = _label(fields[name], name)
+        fields[name] = optional_text(fields[name], name)
     if variance:
         fields["variance"] = sources.Variance(
             parse_name(variance.account, "variance.account"),
@@ -171,10 +180,6 @@ async def withdraw_file(call: Call, id: str, body: Withdrawal) -> UploadedFile:
         call.books, call.caller, rulings.WITHDRAW, id, ruling, call.key
     )
     return await get_file(call, id)
-
-
-def _label(text: str | None, field: str) -> str | None:
-    return None if text is None else parse_text(text, field)
 
 
 def _source(source: Source) -> ReconSource:

@@ -6,8 +6,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from bahi.api import views
-from bahi.api.bank_bodies import NewTransfer, label
-from bahi.api.decoding import Label, Name, PageQuery, Strict
+from bahi.api.bank_bodies import NewTransfer
+from bahi.api.decoding import Label, Name, PageQuery, Strict, optional_text
 from bahi.api.movement_bodies import NewPosting, parse_legs
 from bahi.api.routing import Call, Routes
 from bahi.api.writes import answered
@@ -64,8 +64,8 @@ class NewSchedule(Strict, kw_only=True):
             Recurrence(check_day(self.start, "start"), self.every, self.until, self.month_end),
             self.transfer.parsed() if self.transfer else None,
             parse_legs(self.postings or []),
-            label(self.kind, "kind") or "scheduled",
-            label(self.reference, "reference"),
+            optional_text(self.kind, "kind") or "scheduled",
+            optional_text(self.reference, "reference"),
             self.if_short,
             (self.retry_days or _RETRY_DAYS) if self.if_short == "retry" else 0,
         )

@@ -6,13 +6,12 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
 from bahi.api import views
-from bahi.api.decoding import Label, Name, PageQuery, Strict, described
+from bahi.api.decoding import Label, Name, PageQuery, Strict, described, optional_text
 from bahi.api.event_views import MAX_TYPES, Start, parse_from, parse_types
 from bahi.api.routing import Call, Routes
 from bahi.books import targets
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
-from bahi.domain.text import parse_text
 from bahi.streams import webhooks
 from bahi.streams.webhooks import Delivery, State
 
@@ -115,7 +114,7 @@ async def rotate_webhook_secret(call: Call, id: str, body: Rotation) -> Webhook:
 async def replay_webhook(call: Call, id: str, body: Redelivery) -> Webhook:
     """Send again what is not delivered, or one event, or all since a time."""
     if body.start is None:
-        event_id = None if body.event_id is None else parse_text(body.event_id, "event_id")
+        event_id = optional_text(body.event_id, "event_id")
         return _webhook(await webhooks.resend(call.books, call.caller, id, event_id))
     if body.event_id is not None:
         raise invalid("give event_id or from, not both")
@@ -126,7 +125,7 @@ async def replay_webhook(call: Call, id: str, body: Redelivery) -> Webhook:
 @routes.add("GET", "/v1/webhooks/{id}/deliveries")
 async def list_deliveries(call: Call, id: str, query: DeliveriesQuery) -> views.Page[Delivery]:
     """List a webhook's deliveries with their attempts, the last to be queued first."""
-    event_id = query.event_id and parse_text(query.event_id, "event_id")
+    event_id = optional_text(query.event_id, "event_id")
     page = await webhooks.list_deliveries(
         call.books, call.caller, id, query.state, event_id, query.paging
     )
