@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Literal
 
-import msgspec
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
@@ -14,7 +13,7 @@ from bahi.banking.orders import NewRow
 from bahi.banking.settings import Bank
 from bahi.books import balances, requests, steps
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id
+from bahi.books.rows import fetch, new_id, record_of
 from bahi.domain.access import Caller, require_every_account, require_role, require_template
 from bahi.domain.errors import Refusal
 from bahi.domain.money import Amount
@@ -83,7 +82,7 @@ async def collect(
 
     def handed_out_as(kind: str) -> list[RailPayment]:
         chosen = [row for row in rows if row["collected_as"] == kind]
-        return [msgspec.convert(dict(row), RailPayment) for row in chosen]
+        return [record_of(row, RailPayment) for row in chosen]
 
     return Collection(handed_out_as("payment"), handed_out_as("enquiry"))
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime
-from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -12,9 +11,9 @@ from bahi.books.gl_postings import SQL
 from bahi.books.gl_summaries import Coverage, Line, Reach, summarise
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.rows import fetch, write
 from bahi.domain.access import Caller, require_every_account, require_role, require_template
 from bahi.domain.errors import Code, Refusal, invalid, quoted, units
-from bahi.storage import commits, queries
 from bahi.storage.connections import Row
 
 _LAST_NUMBER = 2**31 - 1
@@ -52,7 +51,7 @@ async def export_day(books: Books, caller: Caller, through: date) -> tuple[Expor
         if last and through <= last.coverage.through:
             break
         is_new = await _add(books, caller, through, last)  # Unless another caller was quicker.
-    rows = await _fetch(books, *queries.bind(SQL["of_day"], through=through))
+    rows = await _fetch(books, SQL["of_day"], through=through)
     if not rows:
         raise invalid(
             f"{through} has no export of its own, and export {last.number} has come as far as "
@@ -68,8 +67,7 @@ async def export_day(books: Books, caller: Caller, through: date) -> tuple[Expor
 async def get_export(books: Books, caller: Caller, number: str) -> Export:
     require_every_account(caller, "reading an export")
     is_number = number.isascii() and number.isdigit() and len(number) < 10
-    statement = queries.bind(SQL["numbered"], number=int(number) if is_number else 0)
-    if rows := await _fetch(books, *statement):
+    if rows := await _fetch(books, SQL["numbered"], number=int(number) if is_number else 0):
         return _export_of(rows[0])
     raise Refusal(Code.NOT_FOUND, f"there is no export {quoted(number)}")
 
@@ -86,7 +84,8 @@ async def _add(books: Books, caller: Caller, through: date, last: Export | None)
     await periods.check_over(books, through)
     codes = await chart.get_chart(books, None)
     summary = await summarise(books, codes, through, last.coverage if last else None)
-    statement = queries.bind(
+    added = await write(
+        books,
         SQL["add"],
         number=last.number + 1 if last else 1,
         through=through,
@@ -97,8 +96,7 @@ async def _add(books: Books, caller: Caller, through: date, last: Export | None)
         uncoded=summary.uncoded,
         lines=_json(summary.lines),
     )
-    standby = books.options.require_standby
-    return bool(await commits.write(books.common, *statement, require_standby=standby))
+    return bool(added)
 
 
 def _control_totals(lines: list[Line], earlier: Sequence[ControlTotal]) -> list[ControlTotal]:
@@ -121,15 +119,15 @@ def _control_totals(lines: list[Line], earlier: Sequence[ControlTotal]) -> list[
 
 
 async def _newest(books: Books, below: int, limit: int) -> list[Export]:
-    rows = await _fetch(books, *queries.bind(SQL["list"], below=below, limit=limit))
+    rows = await _fetch(books, SQL["list"], below=below, limit=limit)
     return [_export_of(row) for row in rows]
 
 
-async def _fetch(books: Books, *statement: Any) -> list[Row]:
+async def _fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
     """No one may see an export that a failover could lose: its number would be given again."""
     if books.options.require_standby:
-        return await commits.write(books.common, *statement, require_standby=True)
-    return await books.common.fetch(*statement)
+        return await write(books, sql, **parameters)
+    return await fetch(books, sql, **parameters)
 
 
 def _export_of(row: Row) -> Export:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from bahi.books.ledger import Books
 from bahi.domain.errors import Code, Refusal, quoted
-from bahi.storage import queries
+from bahi.storage import commits, queries
 from bahi.storage.connections import Row
 
 Record = TypeVar("Record", bound=Struct)
@@ -27,6 +27,14 @@ def record_of(row: Row, shape: type[Record]) -> Record:
 
 async def fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
     return await books.common.fetch(*queries.bind(sql, **parameters))
+
+
+async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
+    """One statement in a commit of its own, which waits for a required standby."""
+    statement = queries.bind(sql, **parameters)
+    return await commits.write(
+        books.common, *statement, require_standby=books.options.require_standby
+    )
 
 
 def found(rows: list[Row], noun: str, id: str) -> Row:

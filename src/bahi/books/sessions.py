@@ -8,9 +8,9 @@ import secrets
 from datetime import timedelta
 from hashlib import sha256
 
-from bahi.books import api_keys, steps
+from bahi.books import api_keys
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch
+from bahi.books.rows import fetch, write
 from bahi.domain.access import Caller
 from bahi.domain.errors import Code, Refusal
 from bahi.storage import queries
@@ -34,7 +34,7 @@ async def new_link(books: Books, api_key: bytes) -> str:
 async def follow_link(books: Books, link: str) -> str:
     token = secrets.token_urlsafe(32)
     exchange = {"link": _digest(link), "digest": _digest(token), "life": SESSION_LIFE}
-    if not await steps.write(books, SQL["follow_link"], **exchange):
+    if not await write(books, SQL["follow_link"], **exchange):
         detail = "this link has been used, or has expired; `bahi console` prints another"
         raise Refusal(Code.UNAUTHENTICATED, detail)
     return token
@@ -46,13 +46,13 @@ async def caller_of(books: Books, token: str) -> Caller | None:
 
 
 async def sign_out(books: Books, token: str) -> None:
-    await steps.write(books, SQL["end"], digest=_digest(token))
+    await write(books, SQL["end"], digest=_digest(token))
 
 
 async def _add(books: Books, api_key: bytes, life: timedelta, *, is_link: bool) -> str:
     await books.keyring.authenticate(api_key)  # A wrong key must not cost a commit.
     token = secrets.token_urlsafe(32)
-    await steps.write(
+    await write(
         books,
         SQL["add"],
         digest=_digest(token),

@@ -24,13 +24,14 @@ from msgspec import Struct
 from bahi.books import metrics, tracing
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
+from bahi.books.rows import write as write
 from bahi.books.submitting import submit
 from bahi.domain.access import LEDGER
 from bahi.domain.commands import Announce, Request, Submission
 from bahi.domain.errors import Fault, LedgerError
 from bahi.domain.journal import Notice
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.storage import commits, queries
+from bahi.storage import queries
 from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.books", "steps")
@@ -77,13 +78,6 @@ class Steps:
 
 def history_of(row: Row) -> list[Note]:
     return msgspec.json.decode(row["history"], type=list[Note])
-
-
-async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
-    statement = queries.bind(sql, **parameters)
-    return await commits.write(
-        books.common, *statement, require_standby=books.options.require_standby
-    )
 
 
 async def drive(books: Books, steps: Steps, id: str) -> None:

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.rows import fetch, found, write
 from bahi.domain.access import (
     Caller,
     require_every_account,
@@ -17,7 +18,7 @@ from bahi.domain.access import (
 )
 from bahi.domain.errors import Code, Fault, Refusal, quoted
 from bahi.imports.items import Kind, Opening, Total
-from bahi.storage import commits, queries
+from bahi.storage import queries
 from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.imports", "register")
@@ -97,21 +98,18 @@ async def note_applied(
 
 
 async def get_import(books: Books, id: str) -> Import:
-    rows = await books.common.fetch(*queries.bind(SQL["imports"], id=id, below=None, limit=1))
-    if not rows:
-        raise Refusal(Code.NOT_FOUND, f"there is no import {quoted(id)}")
-    return Import(**rows[0])
+    rows = await fetch(books, SQL["imports"], id=id, below=None, limit=1)
+    return Import(**found(rows, "import", id))
 
 
 async def list_imports(books: Books, paging: Paging) -> Page[Import]:
     pager = Pager(books.id, paging, int, "imports")
-    statement = queries.bind(SQL["imports"], id=None, below=pager.place, limit=pager.rows_to_fetch)
-    found = [Import(**row) for row in await books.common.fetch(*statement)]
-    return pager.page(found, lambda it: it.number)
+    rows = await fetch(books, SQL["imports"], id=None, below=pager.place, limit=pager.rows_to_fetch)
+    return pager.page([Import(**row) for row in rows], lambda it: it.number)
 
 
 async def get_window(books: Books, id: str, number: int) -> Window:
-    rows = await books.common.fetch(*queries.bind(SQL["windows"], id=id, after=number - 1, limit=1))
+    rows = await fetch(books, SQL["windows"], id=id, after=number - 1, limit=1)
     if not rows:
         raise Refusal(Code.NOT_FOUND, f"there is no import {quoted(id)} with a window {number}")
     return _window_of(rows[0])
@@ -120,11 +118,10 @@ async def get_window(books: Books, id: str, number: int) -> Window:
 async def list_windows(books: Books, id: str, paging: Paging) -> Page[Window]:
     pager = Pager(books.id, paging, int, "import windows", id)
     await get_import(books, id)
-    statement = queries.bind(
-        SQL["windows"], id=id, after=pager.place or 0, limit=pager.rows_to_fetch
+    rows = await fetch(
+        books, SQL["windows"], id=id, after=pager.place or 0, limit=pager.rows_to_fetch
     )
-    found = [_window_of(row) for row in await books.common.fetch(*statement)]
-    return pager.page(found, lambda it: it.number)
+    return pager.page([_window_of(row) for row in rows], lambda it: it.number)
 
 
 def _window_of(row: Row) -> Window:
@@ -136,9 +133,8 @@ def _window_of(row: Row) -> Window:
 
 
 async def _write(books: Books, query: str, **parameters: object) -> None:
-    statement = queries.bind(SQL[query], **parameters)
     try:
-        await commits.write(books.common, *statement, require_standby=books.options.require_standby)
+        await write(books, SQL[query], **parameters)
     except Fault as fault:
         detail = "the register of imports did not confirm the change; send the request again"
         raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault

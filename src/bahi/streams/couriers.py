@@ -18,8 +18,8 @@ from bahi.books import feed, metrics
 from bahi.books.background import every
 from bahi.books.events import Event, Selection
 from bahi.books.ledger import Ledger
+from bahi.books.rows import fetch, write
 from bahi.domain.errors import Refusal
-from bahi.storage import queries
 from bahi.storage.connections import Row
 from bahi.storage.leases import Lease
 from bahi.streams import webhooks
@@ -89,7 +89,7 @@ class _Courier:
 
     async def _collect(self) -> None:
         books = await self._ledger.books()
-        rows = await books.common.fetch(*queries.bind(SQL["one"], id=self._webhook.id))
+        rows = await fetch(books, SQL["one"], id=self._webhook.id)
         stored = webhooks.webhook_of(rows[0]) if rows else None
         if not stored or stored.revision != self._webhook.revision or stored.pending >= MAX_PENDING:
             await asyncio.sleep(_LOOK_SECONDS)
@@ -152,4 +152,4 @@ class _Courier:
 
     async def _write(self, sql: str, **parameters: object) -> list[Row]:
         own = {"id": self._webhook.id, "revision": self._webhook.revision}
-        return await webhooks.write(self._ledger.last_known, sql, **own, **parameters)
+        return await write(self._ledger.last_known, sql, **own, **parameters)

@@ -11,9 +11,10 @@ from msgspec.structs import asdict
 
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.rows import fetch, write
 from bahi.domain.access import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Fault, Refusal, quoted
-from bahi.storage import commits, queries
+from bahi.storage import queries
 from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.streams", "dead_letters")
@@ -81,18 +82,18 @@ async def add(
 
 async def settle(books: Books, caller: Caller, entry_ids: Mapping[str, str]) -> None:
     """Close the letters of events that have now been booked, as when a mended file is sent."""
-    statement = queries.bind(
-        SQL["waiting_for"], event_ids=list(entry_ids), principal=_only_own(caller)
+    waiting = await fetch(
+        books, SQL["waiting_for"], event_ids=list(entry_ids), principal=_only_own(caller)
     )
-    if waiting := await books.common.fetch(*statement):
+    if waiting:
         settled = {row["id"]: entry_ids[row["event_id"]] for row in waiting}
         await _close(books, caller, "booked", settled, "the event was sent again")
 
 
 async def get_letter(books: Books, caller: Caller, id: str) -> DeadLetter:
     if re.fullmatch(r"dl_[0-9]{1,18}", id):
-        statement = queries.bind(SQL["get"], id=_number(id), principal=_only_own(caller))
-        if rows := await books.common.fetch(*statement):
+        rows = await fetch(books, SQL["get"], id=_number(id), principal=_only_own(caller))
+        if rows:
             return _letter_of(rows[0])
     raise Refusal(Code.NOT_FOUND, f"there is no dead letter {quoted(id)}")
 
@@ -101,20 +102,21 @@ async def list_letters(
     books: Books, caller: Caller, wanted: Filter, paging: Paging
 ) -> Page[DeadLetter]:
     pager = Pager(books.id, paging, int, "dead letters", wanted)
-    statement = queries.bind(
+    rows = await fetch(
+        books,
         SQL["list"],
         principal=_only_own(caller),
         after=pager.place or 0,
         limit=pager.rows_to_fetch,
         **asdict(wanted),
     )
-    letters = [_letter_of(row) for row in await books.common.fetch(*statement)]
+    letters = [_letter_of(row) for row in rows]
     return pager.page(letters, lambda letter: _number(letter.id))
 
 
 async def letters_of(books: Books, caller: Caller, event_ids: list[str]) -> dict[str, DeadLetter]:
-    statement = queries.bind(SQL["of_events"], event_ids=event_ids, principal=_only_own(caller))
-    return {row["event_id"]: _letter_of(row) for row in await books.common.fetch(*statement)}
+    rows = await fetch(books, SQL["of_events"], event_ids=event_ids, principal=_only_own(caller))
+    return {row["event_id"]: _letter_of(row) for row in rows}
 
 
 async def take_up(books: Books, caller: Caller, id: str) -> DeadLetter:
@@ -164,11 +166,8 @@ async def _close(
 
 
 async def _write(books: Books, query: str, **parameters: object) -> list[Row]:
-    statement = queries.bind(SQL[query], **parameters)
     try:
-        return await commits.write(
-            books.common, *statement, require_standby=books.options.require_standby
-        )
+        return await write(books, SQL[query], **parameters)
     except Fault as fault:
         detail = "the dead letters could not be written; send the same request again"
         raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault

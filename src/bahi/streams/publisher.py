@@ -17,8 +17,9 @@ from bahi.books import feed, metrics
 from bahi.books.background import every
 from bahi.books.events import Event, Selection
 from bahi.books.ledger import Ledger
+from bahi.books.rows import fetch, write
 from bahi.domain.errors import Refusal
-from bahi.storage import commits, queries
+from bahi.storage import queries
 from bahi.storage.leases import Lease
 
 SQL = queries.load("bahi.streams", "publisher")
@@ -76,7 +77,7 @@ class Publisher:
 
     async def _publish_page(self, ledger: Ledger, lease: Lease) -> None:
         books = await ledger.books()
-        rows = await books.common.fetch(*queries.bind(SQL["place"], topic=self._topic))
+        rows = await fetch(books, SQL["place"], topic=self._topic)
         stored = rows[0]["place"] if rows else "{}"
         place = self._sent_beyond.get(stored) or feed.decode_place(stored)
         try:
@@ -95,12 +96,7 @@ class Publisher:
             self._unsent_since = None
         self._sent_beyond = {stored: reading.place}
         if (reached := feed.encode_place(reading.place)) != stored:
-            statement = queries.bind(
-                SQL["advance"], topic=self._topic, old_place=stored, place=reached
-            )
-            await commits.write(
-                books.common, *statement, require_standby=books.options.require_standby
-            )
+            await write(books, SQL["advance"], topic=self._topic, old_place=stored, place=reached)
 
     async def _send(self, events: list[Event], lease: Lease) -> None:
         """Return once the brokers have them all."""

@@ -12,9 +12,10 @@ from msgspec import UNSET, Struct, UnsetType
 from bahi.books import feed
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
+from bahi.books.rows import fetch, found, record_of, write
 from bahi.domain.access import Caller, require_role
 from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
-from bahi.storage import commits, queries
+from bahi.storage import queries
 from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.streams", "webhooks")
@@ -69,7 +70,7 @@ class Delivery(Struct, frozen=True):
 
 
 def webhook_of(row: Row) -> Webhook:
-    return msgspec.convert(dict(row), Webhook)
+    return record_of(row, Webhook)
 
 
 def require_admin(caller: Caller) -> None:
@@ -95,16 +96,14 @@ async def add(books: Books, caller: Caller, fields: Changes, start: datetime) ->
 
 async def get(books: Books, caller: Caller, id: str) -> Webhook:
     require_admin(caller)
-    rows = await books.common.fetch(*queries.bind(SQL["one"], id=id))
-    return _found(rows, id)
+    return _found(await fetch(books, SQL["one"], id=id), id)
 
 
 async def list_all(books: Books, caller: Caller, paging: Paging) -> Page[Webhook]:
     require_admin(caller)
     pager = Pager(books.id, paging, str, "webhooks")
-    statement = queries.bind(SQL["page"], after=pager.place or "", limit=pager.rows_to_fetch)
-    found = [webhook_of(row) for row in await books.common.fetch(*statement)]
-    return pager.page(found, lambda webhook: webhook.id)
+    rows = await fetch(books, SQL["page"], after=pager.place or "", limit=pager.rows_to_fetch)
+    return pager.page([webhook_of(row) for row in rows], lambda webhook: webhook.id)
 
 
 async def change(books: Books, caller: Caller, id: str, changes: Changes) -> Webhook:
@@ -130,7 +129,8 @@ async def list_deliveries(
     await get(books, caller, id)
     pager = Pager(books.id, paging, int, "deliveries", id, state, event_id)
     pieces = ["list", state and "in_state", event_id and "of_event", "newest_first"]
-    statement = queries.bind(
+    rows = await fetch(
+        books,
         "".join(DELIVERIES[piece] for piece in pieces if piece),
         id=id,
         state=state,
@@ -138,7 +138,7 @@ async def list_deliveries(
         below=pager.place or _LAST_NUMBER,
         limit=pager.rows_to_fetch,
     )
-    page = pager.page(await books.common.fetch(*statement), lambda row: row["number"])
+    page = pager.page(rows, lambda row: row["number"])
     return Page([_delivery_of(row) for row in page.data], page.next)
 
 
@@ -165,13 +165,6 @@ async def rewind(books: Books, caller: Caller, id: str, start: datetime) -> Webh
     return webhook_of(rows[0])
 
 
-async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
-    statement = queries.bind(sql, **parameters)
-    return await commits.write(
-        books.common, *statement, require_standby=books.options.require_standby
-    )
-
-
 async def _change(books: Books, sql: str, **parameters: object) -> list[Row]:
     try:
         return await write(books, sql, **parameters)
@@ -181,9 +174,7 @@ async def _change(books: Books, sql: str, **parameters: object) -> list[Row]:
 
 
 def _found(rows: list[Row], id: str) -> Webhook:
-    if not rows:
-        raise Refusal(Code.NOT_FOUND, f"there is no webhook {quoted(id)}")
-    return webhook_of(rows[0])
+    return webhook_of(found(rows, "webhook", id))
 
 
 def _new_secret() -> str:
