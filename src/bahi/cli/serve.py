@@ -112,7 +112,8 @@ def run(
     from bahi.books.shard import Options
     from bahi.cli.logs import configure_logs
     from bahi.cli.opening import Databases
-    from bahi.cli.server import Settings, run_server
+    from bahi.cli.server import run_server
+    from bahi.cli.server_settings import Settings
     from bahi.storage.connections import StartupError
 
     configure_logs(log_level)

@@ -1,0 +1,107 @@
+"""The HTTP server of `bahi serve`: its address, what it serves, and how it drains."""
+
+import asyncio
+import gc
+import socket
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import prometheus_client
+from granian.constants import Interfaces
+from granian.server.embed import Server
+
+from bahi.api.app import App
+from bahi.api.request_log import RequestLog
+from bahi.api.routing import Door
+from bahi.api.traced import traced
+from bahi.books.ledger import Ledger
+from bahi.cli.folder import URL_FILE, read_note
+from bahi.cli.server_settings import Settings
+from bahi.console.app import Console, is_for_console
+from bahi.storage.connections import StartupError, describe
+
+_DRAIN_SECONDS = 20
+_MAX_CONNECTIONS = 4096
+
+
+def free_address(host: str, port: int) -> tuple[str, int]:
+    # Granian shares a port with any other Granian, so only a plain bind shows that it is taken.
+    try:
+        family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        with socket.create_server(address, family=family) as probe:
+            bound: tuple[str, int] = probe.getsockname()[:2]
+            return bound
+    except (OSError, UnicodeError) as error:
+        cause = describe(error).partition(" (while")[0].rpartition("] ")[2]
+        raise StartupError(f"cannot listen on {host} port {port}: {cause.lower()}") from None
+
+
+async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) -> None:
+    host, port = free_address(settings.host, settings.port)
+    request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
+    prometheus_client.REGISTRY.register(request_log)
+    stop = door.stopping
+    server = Server(
+        _application(ledger, request_log, door, settings),
+        address=host,
+        port=port,
+        interface=Interfaces.ASGINL,
+        websockets=False,
+        backlog=_MAX_CONNECTIONS,
+        backpressure=_MAX_CONNECTIONS,
+        log_enabled=False,
+    )
+    gc.freeze()  # What start-up made lives for ever, so the collector need not walk it again.
+    gc.set_threshold(50_000)  # Nor what one batch makes and drops.
+    serving = asyncio.create_task(server.serve())
+    serving.add_done_callback(lambda _: stop.set())
+
+    local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    while not serving.done() and not await _accepts(local, port):  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+    url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
+    note = settings.data / URL_FILE
+    try:
+        # Commands go on finding an earlier server on this folder, for as long as it lives.
+        earlier = urlsplit(read_note(settings.data, URL_FILE) or url)
+        is_free = earlier.port == port or not await _accepts(
+            earlier.hostname or "", earlier.port or 0
+        )
+        if is_free and settings.role != "worker":
+            note.write_text(url + "\n")
+        print(f"Bahi is serving at {url}\n{key_hint}", flush=True)
+        if settings.role != "worker":
+            print(f"The console is at {url}/console; `bahi console` signs you in.", flush=True)
+        await stop.wait()
+    finally:
+        if read_note(settings.data, URL_FILE) == url:
+            note.unlink(missing_ok=True)
+        server.stop()  # type: ignore[no-untyped-call]
+        with suppress(TimeoutError):
+            await asyncio.wait_for(serving, _DRAIN_SECONDS)
+        request_log.flush()
+
+
+def _application(
+    ledger: Ledger, request_log: RequestLog, door: Door, settings: Settings
+) -> Callable[[Any, Any, Any], Awaitable[None]]:
+    api = traced(App(ledger, request_log, door, is_worker=settings.role == "worker"))
+    if settings.role == "worker":
+        return api
+    console = Console(ledger, request_log, door)
+
+    def choose(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
+        return (console if is_for_console(scope["path"]) else api)(scope, receive, send)
+
+    return choose
+
+
+async def _accepts(host: str, port: int) -> bool:
+    with suppress(OSError):
+        _, connection = await asyncio.open_connection(host, port)
+        connection.close()
+        return True
+    return False

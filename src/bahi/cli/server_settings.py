@@ -1,0 +1,54 @@
+"""What `bahi serve` is told, and what it refuses before it starts anything."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+from bahi.books.preparing import check_timezone
+from bahi.books.shard import Options
+from bahi.cli.opening import Databases
+from bahi.storage.connections import StartupError
+
+
+@dataclass(frozen=True)
+class Settings:
+    data: Path
+    databases: Databases
+    options: Options
+    shards: int | None
+    host: str
+    port: int
+    grpc_port: int | None
+    timezone: str | None
+    admin_key: str | None
+    key_retention: timedelta | None
+    allow_private_webhooks: bool
+    kafka_topic: str | None
+    kafka_config: Path | None
+    vault: str | None
+    vault_lock_days: int
+    seal_interval: timedelta
+    hot_window: timedelta | None  # None: nothing is pruned.
+    role: Literal["all", "api", "worker"]
+    sandbox: bool
+    log_requests: bool
+
+
+def check_settings(settings: Settings) -> None:
+    check_timezone(settings.timezone)
+    if settings.shards and settings.databases.shard_file:
+        raise StartupError("give --shards or --shard-file, not both")
+    if settings.grpc_port is not None and not find_spec("grpc_tools"):
+        raise StartupError('gRPC needs an extra: run `pip install ".[grpc]"` in Bahi\'s clone')
+    if settings.grpc_port and settings.grpc_port == settings.port:
+        raise StartupError("--grpc-port must differ from --port")
+    if settings.admin_key and not re.fullmatch(r"[!-~]{1,1000}", settings.admin_key):
+        raise StartupError("BAHI_ADMIN_KEY must be up to 1,000 ASCII characters, with no space")
+    try:
+        settings.data.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (settings.data / "serve.lock").touch()
+    except OSError as error:
+        raise StartupError(f"cannot use {settings.data} for data: {error.strerror}") from None
