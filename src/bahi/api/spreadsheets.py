@@ -90,7 +90,7 @@ async def _trial_chunks(call: Call, query: reports.TrialQuery) -> AsyncGenerator
             table = []
 
 
-def encoded(rows: Iterable[Sequence[str]]) -> bytes:
+def encoded(rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()

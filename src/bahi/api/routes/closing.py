@@ -1,8 +1,6 @@
 """General ledger and safeguarding"""
 
-import csv
-import io
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from datetime import date, datetime
 from typing import Annotated, Literal
 
@@ -13,7 +11,7 @@ from bahi.api import views
 from bahi.api.decoding import PageQuery, Strict
 from bahi.api.moments import MomentQuery
 from bahi.api.routing import Call, Document, Routes
-from bahi.api.spreadsheets import CSV, inert
+from bahi.api.spreadsheets import CSV, encoded, inert
 from bahi.books import chart, general_ledger, gl_summaries, safeguarding
 from bahi.domain.accounts import AccountType, parse_name
 from bahi.domain.errors import invalid
@@ -180,13 +178,11 @@ async def _csv(call: Call, export: general_ledger.Export) -> AsyncGenerator[byte
         scale = currencies[it.currency].scale
         return [it.postings, format_amount(it.debits, scale), format_amount(it.credits, scale)]
 
-    text = io.StringIO()
-    table = csv.writer(text)
-    table.writerow(_COLUMNS + _FIGURES)
+    table: list[Sequence[object]] = [_COLUMNS + _FIGURES]
     for line in export.lines:
         labels = [line.day, inert(line.gl_code), line.type, line.currency, str(line.late).lower()]
-        table.writerow([export.number, "line", *labels, *figures(line)])
+        table.append([export.number, "line", *labels, *figures(line)])
     for total in export.totals:
         labels = [export.coverage.through, "", "", total.currency, ""]
-        table.writerow([export.number, "total", *labels, *figures(total)])
-    yield text.getvalue().encode()
+        table.append([export.number, "total", *labels, *figures(total)])
+    yield encoded(table)

@@ -1,8 +1,6 @@
 """Periods"""
 
-import csv
-import io
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from datetime import date, datetime
 from typing import Annotated
@@ -12,7 +10,7 @@ from msgspec import Meta, Struct, field
 from bahi.api import views, writes
 from bahi.api.decoding import PageQuery, Reason, Strict
 from bahi.api.routing import Call, Document, Routes
-from bahi.api.spreadsheets import CSV, inert
+from bahi.api.spreadsheets import CSV, encoded, inert
 from bahi.audit import close_signing, closing
 from bahi.audit.close_files import Manifest, manifest_of
 from bahi.audit.findings import Finding
@@ -146,9 +144,7 @@ async def get_closing_balances(call: Call, id: str) -> Document:
 
 async def _csv(call: Call, manifest: Manifest) -> AsyncGenerator[bytes]:
     currencies = await chart.all_currencies(call.books)
-    text = io.StringIO()
-    table = csv.writer(text)
-    table.writerow(_COLUMNS)
+    table: list[Sequence[str]] = [_COLUMNS]
     async with aclosing(close_signing.read_balances(call.auditor, manifest)) as chunks:
         async for balances in chunks:
             for it in balances:
@@ -156,11 +152,10 @@ async def _csv(call: Call, manifest: Manifest) -> AsyncGenerator[bytes]:
                 amounts = [
                     format_amount(int(n), scale) for n in (it.debits, it.credits, it.balance)
                 ]
-                table.writerow([inert(it.account), it.type, it.currency, *amounts])
-            yield text.getvalue().encode()
-            text.seek(0)
-            text.truncate()
-    yield text.getvalue().encode()
+                table.append([inert(it.account), it.type, it.currency, *amounts])
+            yield encoded(table)
+            table = []
+    yield encoded(table)
 
 
 def _signed(signed: Signed) -> SignedClose:
