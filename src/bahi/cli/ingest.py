@@ -149,7 +149,7 @@ def missing(path: Path, /, *, reading: FileOptions = AS_SAVED, remote: Remote = 
             count += len(batch)
             report(count, batch[-1][1])
     for error in unread[:_MOST_UNREAD]:
-        print(output.printable(f"Not checked: {error}"), file=sys.stderr)
+        output.note(f"Not checked: {error}")
     if not count:  # As a failed export leaves it, and no proof that all is booked.
         raise UsageError(f"{path} has no ids")
     if found or remote.json:

@@ -1,6 +1,5 @@
 """bahi recon inspect"""
 
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -79,7 +78,7 @@ def inspect(
             _show_lines(shown, statements)
     for number, statement in enumerate(statements, 1):
         for flaw in statement.flaws:
-            print(f"Warning: statement {number}: {output.printable(flaw)}", file=sys.stderr)
+            output.note(f"Warning: statement {number}: {flaw}")
 
 
 def _zone(name: str) -> ZoneInfo:

@@ -137,5 +137,5 @@ def main() -> None:
 
 
 def _fail(reason: str, status: int) -> None:
-    print(f"bahi: {output.printable(reason)}", file=sys.stderr)
+    output.note(f"bahi: {reason}")
     sys.exit(status)

@@ -1,6 +1,5 @@
 """What `bahi import` and `bahi compare` share."""
 
-import sys
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated
@@ -24,10 +23,6 @@ PositiveSide = Annotated[
 Shown = Annotated[int, Parameter(help="The most rows to list; 0 lists all.")]
 
 
-def note(text: str) -> None:
-    print(output.printable(text), file=sys.stderr)
-
-
 def last_instant(as_of: str, zone: ZoneInfo) -> datetime:
     try:
         return parse_end(as_of, "--as-of", zone, inclusive=True) - TICK
@@ -37,12 +32,12 @@ def last_instant(as_of: str, zone: ZoneInfo) -> datetime:
 
 def note_unread(names: set[str], columns: Columns) -> None:
     if left := unread(names, columns):
-        note(f"Columns that are not read: {', '.join(left)[:500]}.")
+        output.note(f"Columns that are not read: {', '.join(left)[:500]}.")
 
 
 def list_problems(file: Path, problems: Problems, limit: int) -> None:
     for row, cause in output.first(problems, limit):
-        note(f"{file}: row {row}: {cause}")
+        output.note(f"{file}: row {row}: {cause}")
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:

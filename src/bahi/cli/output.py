@@ -36,6 +36,11 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def note(text: str) -> None:
+    """One line on standard error, which may quote users' text."""
+    print(printable(text), file=sys.stderr)
+
+
 def explained(detail: str) -> str:
     """A refusal's amounts are in minor units, unlike all else that a command shows."""
     match = re.search(r"\(minor units of (\w+)\)$", detail)

@@ -1,7 +1,6 @@
 """Riding out a restart or a failover."""
 
 import math
-import sys
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -20,8 +19,7 @@ def patiently(call: Callable[[], Answer], seconds: float = 120) -> Answer:
 
     def say_so(attempt: tenacity.RetryCallState) -> None:
         if attempt.attempt_number == 1 and attempt.outcome:
-            cause = output.printable(str(attempt.outcome.exception()))
-            print(f"Waiting for the ledger: {cause}", file=sys.stderr)
+            output.note(f"Waiting for the ledger: {attempt.outcome.exception()}")
 
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception_type((Unavailable, OutcomeUnknown)),

@@ -49,7 +49,7 @@ def add(
         waiting = sum(it.open_cases for it in remote.client.standings())
         print(f"Open cases: {waiting:,}." + " See `bahi cases list`." * bool(waiting))
     for cause in causes:
-        print(f"bahi: {output.printable(cause)}", file=sys.stderr)
+        output.note(f"bahi: {cause}")
     if causes:
         sys.exit(1)
 
@@ -148,7 +148,7 @@ def _take_and_move(remote: Remote, folder: Path, path: Path) -> None:
     try:
         file = _take(remote, path, None if path.parent == folder else path.parent.name, AS_SENT)
     except UsageError as error:
-        print(f"bahi: {output.printable(f'{path}: {error}')}", file=sys.stderr)
+        output.note(f"bahi: {path}: {error}")
         moved = _move(folder, path, _FAILED)
         moved.with_name(f"{moved.name}.cause.txt").write_text(f"{error}\n", "utf-8")
     else:
