@@ -93,7 +93,7 @@ class OldBooks(Bookkeeper):
         try:
             self.pay("wallet:ann", "cash", 5000, idempotency_key="too-much")
         except InsufficientFunds:
-            self.redriven = self.redrive("too-much", "it really moved", force=True)
+            self.redrive("too-much", "it really moved", force=True)
         self.pay("cash", "wallet:ann", 5000)
         self.open_account("loan", "asset", "INR")
         self.opening = {
