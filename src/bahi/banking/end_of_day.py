@@ -13,7 +13,7 @@ from bahi.books import periods, requests, steps
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.periods import DAY
-from bahi.books.rows import LAST_ID, fetch, found
+from bahi.books.rows import LAST_ID, fetch, found, write
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role, require_template
 from bahi.domain.errors import invalid
 from bahi.storage.connections import Row
@@ -57,7 +57,7 @@ async def ask_for(books: Books, caller: Caller, through: date) -> EndOfDay:
     if (through - first).days >= MAX_DAYS_AT_ONCE:
         raise invalid(f"ask for at most {MAX_DAYS_AT_ONCE} days at once; the next is {first}")
     with requests.unknown_if_cut_short("the days may be under way"):
-        await steps.write(books, SQL["add"], first=first, through=through, by=caller.principal)
+        await write(books, SQL["add"], first=first, through=through, by=caller.principal)
         return await get(books, caller, str(through))
 
 
@@ -67,7 +67,7 @@ async def ask_for_the_next(books: Books) -> None:
     if bank.automatic and not await fetch(books, SQL["first_unfinished"]):
         day, [[now]] = await next_day(books, bank), await fetch(books, SQL["now"])
         if now >= periods.end_of(day, books.zone):
-            await steps.write(books, SQL["add"], first=day, through=day, by=LEDGER.principal)
+            await write(books, SQL["add"], first=day, through=day, by=LEDGER.principal)
 
 
 async def next_day(books: Books, bank: Bank) -> date:

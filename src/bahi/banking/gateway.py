@@ -11,9 +11,9 @@ from msgspec.structs import asdict, replace
 from bahi.banking import orders, settings
 from bahi.banking.orders import NewRow
 from bahi.banking.settings import Bank
-from bahi.books import balances, requests, steps
+from bahi.books import balances, requests
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id, record_of
+from bahi.books.rows import fetch, new_id, record_of, write
 from bahi.domain.access import Caller, require_every_account, require_role, require_template
 from bahi.domain.errors import Refusal
 from bahi.domain.money import Amount
@@ -75,9 +75,7 @@ async def collect(
     which = {"rail": name, "collection": f"{caller.principal} {key}"}
     patience = timedelta(seconds=rail.enquire_after)
     with requests.unknown_if_cut_short("payments may have been handed out"):
-        await steps.write(
-            books, SQL["collect"], **which, limit=limit, early=early, patience=patience
-        )
+        await write(books, SQL["collect"], **which, limit=limit, early=early, patience=patience)
         rows = await fetch(books, SQL["collected"], **which)
 
     def handed_out_as(kind: str) -> list[RailPayment]:

@@ -13,9 +13,9 @@ from msgspec import Struct
 from bahi.banking import gateway
 from bahi.banking.gateway import SQL, Receipt
 from bahi.banking.settings import Rail
-from bahi.books import requests, steps
+from bahi.books import requests
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch
+from bahi.books.rows import fetch, write
 from bahi.domain.access import Caller
 from bahi.domain.errors import units
 from bahi.storage.connections import Row
@@ -120,6 +120,6 @@ async def _record(
                         changes[report.id] = msgspec.structs.asdict(verdict) | known
             encoded = msgspec.json.encode([*changes.values()]).decode()
             # Even with no change: "repeated" must not rest on a row that a standby lacks.
-            for id, place in await steps.write(books, SQL["record"], changes=encoded):
+            for id, place in await write(books, SQL["record"], changes=encoded):
                 receipts[place] = Receipt(id, "recorded")
     return [receipts[place] for place in range(len(reports))]

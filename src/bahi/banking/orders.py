@@ -8,8 +8,9 @@ import msgspec
 from msgspec import Struct, field
 
 from bahi.banking.settings import Bank, Rail
-from bahi.books import chart, steps
+from bahi.books import chart
 from bahi.books.ledger import Books
+from bahi.books.rows import write
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import Amount
 from bahi.storage import queries
@@ -116,5 +117,5 @@ def on_rail(row: NewRow, rail: Rail) -> NewRow:
 
 async def add(books: Books, rows: Sequence[NewRow]) -> set[str]:
     """The ids of those that are new. A worker takes each from here."""
-    added = await steps.write(books, SQL["add"], rows=msgspec.json.encode(rows).decode())
+    added = await write(books, SQL["add"], rows=msgspec.json.encode(rows).decode())
     return {id for [id] in added}

@@ -15,9 +15,9 @@ from bahi.banking.gateway import Inward, RailPayment, Receipt
 from bahi.banking.network_reports import SettledLine, Status, StatusReport
 from bahi.banking.screening import FraudCheck
 from bahi.banking.settings import Rail
-from bahi.books import chart, requests, steps
+from bahi.books import chart, requests
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id
+from bahi.books.rows import fetch, new_id, write
 from bahi.books.sandbox_statements import Line, camt053
 from bahi.domain.access import Caller
 from bahi.storage import queries
@@ -52,7 +52,7 @@ async def run_cycle(books: Books, name: str) -> SandboxCycle:
     async with _CARRYING:
         await _carry(books, name, (await settings.get(books)).rail(name), early=True)
     id = new_id("cycle")
-    rows = await steps.write(books, SQL["cycle"], rail=name, cycle=id)
+    rows = await write(books, SQL["cycle"], rail=name, cycle=id)
     await _tell(books, name)
     paid, returned = (sum(row[it] == id for row in rows) for it in ("cycle", "return_cycle"))
     return SandboxCycle(id, name, paid, returned)
@@ -62,7 +62,7 @@ async def send_in(books: Books, name: str, payee: str, amount: int) -> Receipt:
     (await settings.get(books)).rail(name)
     payment = Inward(new_id("utr"), "50100012345678", payee, amount, "SBOX0000001", "Sandbox")
     inward = msgspec.json.encode(payment).decode()
-    await steps.write(books, SQL["send_in"], rail=name, id=payment.id, amount=amount, inward=inward)
+    await write(books, SQL["send_in"], rail=name, id=payment.id, amount=amount, inward=inward)
     [receipt] = await gateway.receive(books, _GATEWAY, name, [payment])
     return receipt
 
@@ -88,7 +88,7 @@ async def statement(books: Books, name: str, day: date | None) -> bytes:
 
 async def _carry(books: Books, name: str, rail: Rail, *, early: bool = False) -> None:
     due = await gateway.collect(books, _GATEWAY, name, new_id("collection"), _AT_ONCE, early=early)
-    await steps.write(
+    await write(
         books,
         SQL["receive"],
         rail=name,
@@ -129,4 +129,4 @@ async def _tell(books: Books, name: str) -> None:
             lines = [SettledLine(id, amount, bool(reason), reason) for _, id, amount in found]
             await network_reports.take_settlement(books, _GATEWAY, name, cycle, lines * 2)
     told = {"ids": [it["id"] for it in rows], "counts": [it["to_tell"] for it in rows]}
-    await steps.write(books, SQL["told"], rail=name, **told)
+    await write(books, SQL["told"], rail=name, **told)

@@ -9,12 +9,12 @@ from msgspec import Struct
 from bahi.banking import end_of_day, orders, settings
 from bahi.banking.orders import Order
 from bahi.banking.recurrence import Every, MonthEnd, Recurrence
-from bahi.books import booking, requests, steps
+from bahi.books import booking, requests
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.periods import DAY
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import LAST_ID, fetch, found, new_id, record_of
+from bahi.books.rows import LAST_ID, fetch, found, new_id, record_of, write
 from bahi.domain.access import (
     LEDGER,
     Caller,
@@ -99,7 +99,7 @@ async def add(books: Books, caller: Caller, key: str | None, plan: Plan) -> Answ
         require_force(caller)
 
     async def carry_out(claim: Claim) -> Schedule:
-        await steps.write(
+        await write(
             books,
             SQL["add"],
             id=claim.id,
@@ -129,7 +129,7 @@ async def cancel(books: Books, caller: Caller, id: str) -> Schedule:
     require_template(caller, None)
     await get(books, caller, id)
     with requests.unknown_if_cut_short(f"{id} may be cancelled"):
-        await steps.write(books, SQL["cancel"], id=id)
+        await write(books, SQL["cancel"], id=id)
         if (schedule := await get(books, caller, id)).state == "cancelled":
             await booking.announce(books, "schedule.cancelled", None, id)
     return schedule

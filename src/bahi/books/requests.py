@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from bahi.books import booking, proposals, steps
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id
+from bahi.books.rows import fetch, new_id, write
 from bahi.books.submitting import submit
 from bahi.domain.access import Caller, require_role, require_template
 from bahi.domain.commands import Announce, Command, Request, Submission, Unfit, encode_command
@@ -153,5 +153,5 @@ async def _keep(
         if refusal.code not in FINAL:
             raise
         answer = msgspec.json.encode((Unfit(refusal.code, refusal.detail), None))
-    is_first = await steps.write(books, SQL["keep_answer"], id=claim.request_id, answer=answer)
+    is_first = await write(books, SQL["keep_answer"], id=claim.request_id, answer=answer)
     return answer if is_first else await _kept(books, claim) or answer

@@ -5,7 +5,7 @@ keeps others off the row, but only saves work: its holder may be paused, and act
 has moved on. So each act must be safe to repeat, under a derived key. What a stale worker cannot do
 is store its result, since each claim, and each change by anyone else, raises the row's `turn`.
 
-A table of such work is in the ledger's schema, and is changed only through `write`:
+A table of such work is in the ledger's schema, and is changed only through `rows.write`:
 
     CREATE TABLE transfers (id text COLLATE "C" PRIMARY KEY, ..., LIKE steps INCLUDING DEFAULTS);
     CREATE INDEX ON transfers (due_at) WHERE due_at IS NOT NULL;
@@ -24,7 +24,7 @@ from msgspec import Struct
 from bahi.books import metrics, tracing
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
-from bahi.books.rows import write as write
+from bahi.books.rows import write
 from bahi.books.submitting import submit
 from bahi.domain.access import LEDGER
 from bahi.domain.commands import Announce, Request, Submission

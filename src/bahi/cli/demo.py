@@ -84,6 +84,8 @@ Or, in another terminal:
     bahi cases list
     # Support wants to reverse a credit. You are the second pair of eyes.
     bahi proposals approve {story.proposal_id}
+    # Sign in as a second admin, to approve what you propose.
+    bahi console --api-key {story.finance_key}
     # An order went to the wrong shop. What did its correction change?
     bahi restatement {restated.account} --as-of {restated.as_of} \\
         --first-known-at {restated.first_known_at.isoformat()}

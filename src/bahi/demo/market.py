@@ -58,16 +58,18 @@ class Staff:
     checkout: Client
     finance: Client
     support: Client
+    finance_key: str
 
 
 @contextmanager
 def hired(admin: Client) -> Iterator[Staff]:
+    finance_key = str(admin.issue_key("finance", "admin").secret)
     with (
         Client(admin.url, admin.issue_key("checkout", "service").secret) as checkout,
-        Client(admin.url, admin.issue_key("finance", "admin").secret) as finance,
+        Client(admin.url, finance_key) as finance,
         Client(admin.url, admin.issue_key("support", "operator").secret) as support,
     ):
-        yield Staff(checkout, finance, support)
+        yield Staff(checkout, finance, support, finance_key)
 
 
 def open_books(finance: Client) -> None:

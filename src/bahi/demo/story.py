@@ -1,7 +1,7 @@
 """The story's chapters, in order."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
@@ -21,6 +21,7 @@ class Story:
     restated: Restated
     dead_letter_id: str
     proposal_id: str
+    finance_key: str = field(repr=False)  # Of a second admin.
 
 
 def play(admin: Client, tell: Callable[[str], object] = lambda doing: None) -> Story:
@@ -50,4 +51,4 @@ def play(admin: Client, tell: Callable[[str], object] = lambda doing: None) -> S
         staff.finance.close_period(month_end)
         proposal_id = back_office.propose_reversal(staff)
         staff.finance.seal()
-    return Story(days[0], month_end, restated, dead_letter_id, proposal_id)
+    return Story(days[0], month_end, restated, dead_letter_id, proposal_id, staff.finance_key)

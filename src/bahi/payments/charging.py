@@ -7,7 +7,7 @@ from bahi.books import booking, requests, steps
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import fetch, new_id, record_of
+from bahi.books.rows import fetch, new_id, record_of, write
 from bahi.domain.access import LEDGER, Caller, require_accounts
 from bahi.domain.accounts import parse_name
 from bahi.domain.commands import OpenAccount
@@ -66,7 +66,7 @@ async def create(
     async def carry_out(claim: Claim) -> Payment:
         if plan or not await fetch(books, records.SQL["payment"], id=claim.id):
             planned = await check()
-            await steps.write(
+            await write(
                 books,
                 SQL["add_payment"],
                 **(asdict(asked) | asdict(planned) | asdict(planned.accounts)),

@@ -12,7 +12,7 @@ from msgspec.structs import asdict, astuple
 from bahi.books import booking, steps
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
-from bahi.books.rows import fetch, record_of
+from bahi.books.rows import fetch, record_of, write
 from bahi.books.steps import Again, Next, Steps
 from bahi.domain.access import LEDGER
 from bahi.domain.errors import Code, Fault, invalid, quoted
@@ -47,11 +47,11 @@ async def receive(
     if message:
         for id in filter(None, astuple(message)):
             parse_text(id, "an id in the event")
-        await steps.write(books, SQL["add_message"], provider=name, **asdict(message))
+        await write(books, SQL["add_message"], provider=name, **asdict(message))
 
 
 async def forget_old(books: Books) -> None:
-    await steps.write(books, SQL["forget_messages"])
+    await write(books, SQL["forget_messages"])
 
 
 async def _step(adapters: Providers, books: Books, message: Row) -> Next | Again:
@@ -163,7 +163,7 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
     for state in ("opened",) if dispute.state == "open" else ("opened", dispute.state):
         event = f"dispute.{state}"
         await booking.announce(books, event, payment.payee, dispute.id, payment_id=payment.id)
-    await steps.write(
+    await write(
         books,
         SQL["note_dispute"],
         **asdict(dispute),

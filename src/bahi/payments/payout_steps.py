@@ -9,9 +9,9 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from bahi.books import booking, steps
+from bahi.books import booking
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id
+from bahi.books.rows import fetch, new_id, write
 from bahi.books.steps import Next, Steps
 from bahi.domain.accounts import Condition
 from bahi.domain.commands import Post
@@ -59,7 +59,7 @@ async def _plan(books: Books, run: Row) -> Next:
         if it["is_seller"] and it["currency"] == run["currency"] and it["name"] not in own
         if it["available"] >= run["minimum"]  # A debt stays, and nets against later sales.
     ]
-    await steps.write(
+    await write(
         books,
         SQL["plan"],
         run_id=run["id"],
@@ -93,7 +93,7 @@ async def _pay(books: Books, run: Row, payouts: list[Row]) -> Next:
 
     posts = {f"{payout['id']}:pay": entry(payout) for payout in payouts}
     results = await booking.post_all(books, posts)
-    await steps.write(
+    await write(
         books,
         SQL["record"],
         run_id=run["id"],
@@ -124,7 +124,7 @@ async def _give_back(books: Books, run: Row, payout: Row) -> None:
         books, f"{id}:return", post, outside=source, suspense=run["suspense"]
     )
     await booking.announce(books, "payout.returned", seller, id)
-    await steps.write(books, SQL["finish_return"], id=id, entry_id=booked.entry_id)
+    await write(books, SQL["finish_return"], id=id, entry_id=booked.entry_id)
 
 
 def _entry(

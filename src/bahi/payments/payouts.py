@@ -11,7 +11,7 @@ from bahi.books import booking, requests, statements, steps
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import LAST_ID, fetch, found, new_id, record_of
+from bahi.books.rows import LAST_ID, fetch, found, new_id, record_of, write
 from bahi.books.statements import Mark, Statement
 from bahi.domain.access import LEDGER, Caller, require_accounts
 from bahi.domain.accounts import is_under
@@ -84,7 +84,7 @@ async def start(books: Books, caller: Caller, key: str | None, asked: NewRun) ->
 
     async def carry_out(claim: Claim) -> PayoutRun:
         fields = asdict(asked) | await _accounts(books, caller, asked)
-        await steps.write(books, SQL["add_run"], **fields, id=claim.id, by=caller.principal)
+        await write(books, SQL["add_run"], **fields, id=claim.id, by=caller.principal)
         return await _driven(books, claim.id)
 
     return await requests.answer_once(
@@ -152,7 +152,7 @@ async def take_back(books: Books, caller: Caller, key: str | None, asked: Return
                 return await get_payout(books, LEDGER, claim.id)
             await check(run, payout)
             change = {"turn": run["turn"], "request_id": claim.request_id, "reason": asked.reason}
-            await steps.write(books, SQL["start_return"], **(dict(payout) | change))
+            await write(books, SQL["start_return"], **(dict(payout) | change))
 
     return await requests.answer_once(
         books,

@@ -8,10 +8,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from bahi.books import booking, steps
+from bahi.books import booking
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
-from bahi.books.rows import record_of
+from bahi.books.rows import record_of, write
 from bahi.books.steps import Again, Next, Steps
 from bahi.domain.access import LEDGER
 from bahi.domain.commands import Post
@@ -124,7 +124,7 @@ async def _owed_back(books: Books, payment: Payment, refund: Refund) -> str:
     """A release that is not fixed yet waits for this refund, so each repeat has the same answer."""
     if refund.payer != payment.pending:
         return refund.payer
-    is_pending = await steps.write(books, SQL["delay_release"], id=payment.id)
+    is_pending = await write(books, SQL["delay_release"], id=payment.id)
     return refund.payer if is_pending else payment.payee
 
 

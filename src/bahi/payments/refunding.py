@@ -2,10 +2,10 @@
 
 from hashlib import sha256
 
-from bahi.books import requests, steps
+from bahi.books import requests
 from bahi.books.ledger import Books
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import new_id, record_of
+from bahi.books.rows import new_id, record_of, write
 from bahi.domain.access import LEDGER, Caller
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import allocate
@@ -77,7 +77,7 @@ async def _add(
             amount, fee = asked.amount, _fee_share(asked.amount, *_left(payment, refunds))
             # It is read again once it is stored: word of its failure may have come in between.
             start = {"step": "check", "provider_id": asked.id, "reference": asked.id}
-        await steps.write(
+        await write(
             books,
             SQL["add_refund"],
             id=id,

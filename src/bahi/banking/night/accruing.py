@@ -13,10 +13,10 @@ from msgspec.structs import replace
 from bahi.banking import interest
 from bahi.banking.interest import InterestTerms
 from bahi.banking.night.state import ACCOUNTS_AT_ONCE, SQL, Night, View, then, went_on
-from bahi.books import balances, booking, steps
+from bahi.books import balances, booking
 from bahi.books.ledger import Books
 from bahi.books.periods import DAY, end_of
-from bahi.books.rows import fetch
+from bahi.books.rows import fetch, write
 from bahi.books.steps import Next
 from bahi.domain.accounts import Counters
 from bahi.domain.legs import Leg, netted
@@ -58,7 +58,7 @@ async def accrue(books: Books, night: Night) -> Next:
         totals[product].accounts += 1
         totals[product].interest_accrued += earned
     encoded = msgspec.json.encode(rows).decode()
-    await steps.write(books, SQL["accrue"], rows=encoded, day=night.day, shard=shard)
+    await write(books, SQL["accrue"], rows=encoded, day=night.day, shard=shard)
     return went_on("it is accruing", names[-1], totals)
 
 

@@ -5,10 +5,10 @@ import msgspec
 from bahi.banking import interest
 from bahi.banking.night.state import SQL, Night, next_deposits, then, went_on
 from bahi.banking.settings import Product
-from bahi.books import balances, steps
+from bahi.books import balances
 from bahi.books.ledger import Books
 from bahi.books.periods import DAY
-from bahi.books.rows import fetch
+from bahi.books.rows import fetch, write
 from bahi.books.steps import Next
 from bahi.domain.times import start_of_day
 from bahi.storage.connections import Row
@@ -43,7 +43,7 @@ async def issue(books: Books, night: Night) -> Next:
             }
         )
         totals[deposit["product"]].statements += 1
-    await steps.write(books, SQL["issue"], rows=msgspec.json.encode(rows).decode(), day=night.day)
+    await write(books, SQL["issue"], rows=msgspec.json.encode(rows).decode(), day=night.day)
     return went_on("it is issuing statements", names[-1], totals)
 
 

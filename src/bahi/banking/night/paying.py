@@ -5,8 +5,9 @@ Each is effective at the cut-off, and so in the next day: a night changes no bal
 
 from bahi.banking import interest
 from bahi.banking.night.state import SQL, Night, next_deposits, then, went_on
-from bahi.books import booking, steps
+from bahi.books import booking
 from bahi.books.ledger import Books
+from bahi.books.rows import write
 from bahi.books.steps import Next
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
@@ -32,7 +33,7 @@ async def pay(books: Books, night: Night) -> Next:
             total.accounts_paid += 1
             total.interest_paid += deposit["due"]
             paid.append(deposit["account"])
-    await steps.write(books, SQL["paid"], day=night.day, accounts=paid)
+    await write(books, SQL["paid"], day=night.day, accounts=paid)
     return went_on("it is paying interest", chunk[-1]["account"], totals)
 
 

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from bahi.banking import orders, recurrence
 from bahi.banking.night.state import Night, then
 from bahi.banking.schedules import SQL, Plan, plan_of
-from bahi.books import booking, steps
+from bahi.books import booking
 from bahi.books.ledger import Books
 from bahi.books.periods import DAY
-from bahi.books.rows import fetch, new_id
+from bahi.books.rows import fetch, new_id, write
 from bahi.books.steps import Next
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
@@ -32,7 +32,7 @@ async def carry_out(books: Books, night: Night) -> Next:
     attempts = await fetch(books, SQL["planned"])
     if not attempts:
         today, ids = night.day + DAY, [new_id("tr") for _ in range(_AT_ONCE)]
-        if await steps.write(books, SQL["plan"], **night.row, today=today, transfer_ids=ids):
+        if await write(books, SQL["plan"], **night.row, today=today, transfer_ids=ids):
             return Next("it is carrying out schedules")
         return then("issue", "schedules that were due are carried out")
 
@@ -40,7 +40,7 @@ async def carry_out(books: Books, night: Night) -> Next:
     outcomes = await _post(books, night, {k: v for k, v in plans.items() if not v.transfer})
     outcomes |= await _transfer(books, night, {k: v for k, v in plans.items() if v.transfer})
     records = [_record(attempt, plans[attempt], outcome) for attempt, outcome in outcomes.items()]
-    await steps.write(books, SQL["record"], rows=msgspec.json.encode(records).decode())
+    await write(books, SQL["record"], rows=msgspec.json.encode(records).decode())
     wait = _LOOK_AGAIN if len(outcomes) < len(attempts) else timedelta()
     return Next("it is carrying out schedules", wait=wait)
 
