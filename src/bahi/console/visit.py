@@ -19,8 +19,9 @@ from bahi.api.problems import STATUS
 from bahi.api.routes import ROUTES
 from bahi.api.routing import Call, Document, Door
 from bahi.books.ledger import Books
-from bahi.console import formats, guards
+from bahi.console import guards
 from bahi.console.formats import url
+from bahi.console.templating import TEMPLATES
 from bahi.domain.access import Caller, has_role
 from bahi.domain.errors import FINAL, Code, LedgerError, Refusal
 from bahi.domain.money import Currency
@@ -166,7 +167,7 @@ class Visit:
         return redirect(self.here(done=what))
 
     def page(self, template: str, /, **context: object) -> Response:
-        text = formats.TEMPLATES.get_template(template).render(visit=self, **context)
+        text = TEMPLATES.get_template(template).render(visit=self, **context)
         return HTMLResponse(text, STATUS[self.problem.code] if self.problem else 200)
 
 

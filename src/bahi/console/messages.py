@@ -1,0 +1,70 @@
+"""The ledger's messages, which are written for programs' logs, as a page says them."""
+
+import re
+
+import jinja2
+from jinja2.runtime import Context
+from markupsafe import Markup
+
+from bahi.console.formats import in_decimals
+
+_FIRST_WORDS = frozenset(
+    {"a", "an", "the", "this", "that", "there", "it", "its", "no", "on", "line", "row"}
+    | {"choose", "tick", "changing", "reading", "reversing", "approving", "reconciliation"}
+)
+_UNITS = re.compile(r" \(minor units of (\w+)\)$")
+_FIGURE = re.compile(r"(?<= )-?\d+(?=[ ,]|$)(?! days?\b)")
+_AMOUNT = re.compile(r"\b(has|had|needs|reach|ceiling is|out by|allows|make|come to) (-?\d+)\b")
+_ID = re.compile(r"\b((?:je|pr|pay|rf|tr|run|pyo)_[0-9a-f]{20,}|(?:case|dl)_[0-9]+)\b")
+
+# What the command line calls the fields of the form that uploads a statement.
+_FIELDS = {
+    "--column": "Columns",
+    "--dates": "Dates",
+    "--decimal": "Decimal mark",
+    "--encoding": "Encoding",
+    "--format": "Format",
+    "--sheet": "Sheet",
+    "--source": "Source",
+    "--units": "Units",
+}
+_FLAG = re.compile(f"(?<= )({'|'.join(_FIELDS)})\\b")
+_SETTING = re.compile(rf"(give|as in|with|or) {_FLAG.pattern} (?!or )")
+_NO_SUCH_FIELD = re.compile(r",? or (give )?--currency")
+
+
+@jinja2.pass_context
+def message(context: Context, detail: str) -> str:
+    """With its amounts in decimals, unless one of its figures might be something else."""
+    if units := _UNITS.search(detail):
+        text = detail[: units.start()]
+        if len(_FIGURE.findall(text)) == len(_AMOUNT.findall(text)):
+            code = units[1]
+            return _AMOUNT.sub(
+                lambda it: f"{it[1]} {in_decimals(context, it[2], code)} {code}", text
+            )
+    return detail
+
+
+def linked(detail: str) -> Markup:
+    """Each id in a message leads to what it names."""
+    link = Markup('<a class="id" href="/console/search?q={0}">{0}</a>')
+    parts = _ID.split(detail)
+    return Markup().join(link.format(it) if n % 2 else it for n, it in enumerate(parts))
+
+
+def without_flags(detail: str) -> str:
+    """A file's reader advises in the command line's words."""
+    text = _SETTING.sub(_as_a_setting, _NO_SUCH_FIELD.sub("", detail))
+    return _FLAG.sub(lambda it: f"“{_FIELDS[it[1]]}”", text)
+
+
+def _as_a_setting(advice: re.Match[str]) -> str:
+    wording = {"give": "set “{}” to ", "or": "or “{}” to "}.get(advice[1], "with “{}” set to ")
+    return wording.format(_FIELDS[advice[2]])
+
+
+def sentence(detail: str) -> str:
+    """A message may start with an account's name, whose letter case matters."""
+    is_a_word = detail.partition(" ")[0] in _FIRST_WORDS
+    return (detail[0].upper() + detail[1:] if is_a_word else detail).rstrip(".") + "."
