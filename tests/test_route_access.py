@@ -363,6 +363,6 @@ def test_the_least_key_may_call_each_route_and_no_lesser_one(books, serve, datab
     hiding = {route for route, row in ROWS.items() if row.prefixes in ("filtered", "mine")}
     assert hiding <= doorman.showed_something
     for table in ("entries", "changes", "refusals"):
-        principals = {row[0] for row in database.query(f"SELECT principal FROM {table}")}
+        principals = {row[0] for row in database.on_each_shard(f"SELECT principal FROM {table}")}
         assert "staff" in principals
         assert not principals & {"stranger", "other_checkout"}
