@@ -18,6 +18,7 @@ from bahi.demo import play
 from bahi.demo.trade import past_days, trade
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import BAHI, environment, eventually
+from tests.support.visitors import Visitor
 from tests.test_docs import ROOT, examples, run
 
 INDIA = ZoneInfo("Asia/Kolkata")
@@ -48,6 +49,14 @@ def started(folder, port=0, command=BAHI, **variables):
     finally:
         process.terminate()
         process.wait(120)
+
+
+def check_its_link(welcome):
+    url, path = re.search(r"(http\S+)(/console\S+)", welcome).groups()
+    with Visitor(url) as console:
+        overview = console.open(path)
+        assert overview.card("The books").startswith("The books In balance")
+        assert console.get(overview.tree.xpath("//link[@rel='stylesheet']/@href")[0]).is_success
 
 
 def check_it_leaves_nothing(demo, how):
@@ -119,7 +128,7 @@ def test_a_newcomer_tries_all_that_it_suggests_and_nothing_is_left(tmp_path):
         welcome = demo.wait_for("Ctrl-C")
         assert '"level":"error"' not in welcome
         access = dict(re.findall(r"export (\w+)=(\S+)", welcome))
-        assert f"{access['BAHI_URL']}/console" in welcome
+        check_its_link(welcome)
         with Bookkeeper(access["BAHI_URL"], access["BAHI_API_KEY"]) as books:
             check_the_books(books, started_on)
             check_its_page(books, access)

@@ -13,7 +13,7 @@ from bahi.storage.binaries import fetch_binaries
 from bahi.storage.connections import SUPPORTED_VERSIONS, StartupError
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import BAHI, Server, environment
-from tests.test_demo import started
+from tests.test_demo import check_its_link, started
 from tests.test_docs import examples
 
 CHECKOUT = Path(__file__).parents[2]
@@ -74,7 +74,7 @@ def test_the_readmes_commands_in_a_fresh_clone(repository, tmp_path):
         shown = run("env", f"BAHI_DATA={server.data}", "bash", "-ec", first_entry, cwd=clone)
     assert shown.endswith(examples("README.md", "text")[0])
     with started(tmp_path, command=with_flags(demo)) as running:
-        assert "/console" in running.wait_for("Ctrl-C")
+        check_its_link(running.wait_for("Ctrl-C"))
 
 
 def test_from_a_wheel(repository, tmp_path):
@@ -82,7 +82,7 @@ def test_from_a_wheel(repository, tmp_path):
     [wheel] = tmp_path.glob("bahi-*.whl")
     install_and_serve(wheel, tmp_path)
     with started(tmp_path, command=[tmp_path / "venv/bin/bahi"]) as demo:
-        assert "/console" in demo.wait_for("Ctrl-C")
+        check_its_link(demo.wait_for("Ctrl-C"))
 
 
 def test_from_a_git_url(repository, tmp_path):
