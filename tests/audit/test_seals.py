@@ -20,8 +20,16 @@ from bahi.audit.signing import EvidenceError
 from bahi.storage.parquet_layout import SCHEMAS
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.sealed import Evidence, rewrite, seq_of, shard_of
+from tests.support.servers import Server
 
 AWKWARD = 'a "b",\r\n\\. é₹ \\N'
+
+
+@pytest.fixture(scope="module")
+def server(database, tmp_path_factory):
+    """With no checks at work: they would journal what a test spoils, and a copy would seal that."""
+    with Server(tmp_path_factory.mktemp("server"), *database.flags, "--role", "api") as running:
+        yield running
 
 
 @pytest.fixture(scope="module")
