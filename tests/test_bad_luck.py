@@ -234,13 +234,14 @@ def test_a_session_stuck_sending_rows_with_the_head_locked_is_ended(new_books, n
 def test_a_long_batch_that_fails_part_way_says_so_and_can_be_sent_again(new_books, new_database):
     books, wallet = new_books, new_books.wallet()
     items = [wire(books.bank, wallet, 1, idempotency_key=f"item {n}") for n in range(1600)]
-    new_database.execute("ALTER TABLE entries ADD CONSTRAINT trip CHECK (key <> 'item 700')")
+    trip = "ALTER TABLE entries ADD CONSTRAINT trip CHECK (key <> 'item 700')"
+    new_database.execute_on_each_shard(trip)
     with pytest.raises(errors.OutcomeUnknown):
         books.post_batch(items)
     posted = [entry.idempotency_key for entry in books.entries(account=wallet)]
     assert 0 < len(posted) <= 700
     assert posted == [f"item {n}" for n in range(len(posted))]
 
-    new_database.execute("ALTER TABLE entries DROP CONSTRAINT trip")
+    new_database.execute_on_each_shard("ALTER TABLE entries DROP CONSTRAINT trip")
     books.post_batch(items)
     assert books.posted(wallet) == 1600
