@@ -91,7 +91,9 @@ async def next_deposits(
         after=night.row["passed"],
         limit=ACCOUNTS_AT_ONCE,
     )
-    return await books.bulk.fetch(*statement)
+    async with books.bulk.session() as connection, connection.transaction():
+        await connection.execute(SQL["in_index_order"])
+        return await connection.fetch(*statement)
 
 
 def went_on(note: str, passed: str, totals: Totals) -> Next:

@@ -51,6 +51,11 @@ SET (day, closing, moved, closed, accrued, earned, due) = (
 )
 WHERE old.day < excluded.day
 
+-- name: in_index_order
+-- Statistics from before tonight promise no row of tonight's. Trusting them, PostgreSQL would read
+-- and sort all the remaining deposits for each chunk.
+SET LOCAL enable_sort = off
+
 -- name: deposits
 -- A worker that was paused until a later night finds none.
 SELECT account, product, shard, closing, closed, due FROM deposits
