@@ -33,7 +33,7 @@ def end_a_month(market: Market, say: Say) -> Timing:
     say("ending two days, on each of which every account moved")
     seconds, rates = [], []
     for day in (last_day - _DAY, last_day):
-        rates.append(batch_rate(market, batches=30))
+        rates.append(batch_rate(market))
         market.post(market.one_for_each_seller(f"{day}T12:00:00Z", connections=3))
         started = datetime.now(UTC)
         client.end_days(day)
