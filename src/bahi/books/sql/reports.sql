@@ -2,7 +2,7 @@
 
 -- name: trial_balance
 -- Debits are positive. Each currency's total is a row with no prefix; those come first.
--- Calling totals() is most of the cost, so it is spared where the counters give the answer.
+-- totals() is most of the cost, so it is spared where the counters give the answer.
 WITH rows AS MATERIALIZED (
     SELECT prefix, type, currency,
         coalesce(sum(opening.debits - opening.credits), 0) AS opening,

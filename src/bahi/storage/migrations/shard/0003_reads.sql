@@ -59,13 +59,14 @@ DECLARE
     part record;
 BEGIN
     IF depth < 0 THEN
+        -- "+ 0": in a ledger of few accounts, the planner would take the range of seq for narrower.
         SELECT coalesce(sum(amount) FILTER (WHERE amount > 0), 0),
                coalesce(-sum(amount) FILTER (WHERE amount < 0), 0)
         INTO debits, credits
         FROM postings
         WHERE account_id = account
           AND (effective_at, seq) > (from_at, from_seq) AND (effective_at, seq) <= (to_at, to_seq)
-          AND effective_at < before AND seq > gone AND seq <= through;
+          AND effective_at < before AND seq + 0 > gone AND seq + 0 <= through;
         RETURN;
     END IF;
 
@@ -143,47 +144,6 @@ BEGIN
         INTO debits, credits
         FROM postings
         WHERE seq > greatest(folded, gone) AND seq <= least(through, account.last_seq)
-          AND account_id + 0 = account.id AND effective_at < before;
-    END IF;
-END $$;
-
-
--- An account's posted totals: effective before `before`, as known at the record `through`.
--- Strays count too: parts that arrived after it, of entries that other shards had already decided.
---
--- `archived` is null unless records have been pruned, and then speaks for them:
---     {"through": SEQ, "from_checkpoints": BOOLEAN, "add": {ACCOUNT_ID: [DEBITS, CREDITS], ...}}
-CREATE FUNCTION totals(
-    account account_state, before timestamptz, through bigint, strays bigint[], archived jsonb,
-    OUT debits numeric, OUT credits numeric
-) LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    gone bigint := coalesce((archived -> 'through')::bigint, 0);
-BEGIN
-    IF account.last_seq = 0 OR before = '-infinity' THEN
-        debits := 0;
-        credits := 0;
-    ELSIF account.last_seq <= through AND account.last_effective_at < before THEN
-        debits := account.debits;
-        credits := account.credits;
-    ELSE
-        SELECT * INTO debits, credits FROM past_totals(account, before, gone, through);
-        IF gone > 0 THEN
-            SELECT totals.debits + coalesce(sum(checkpoint.debits), 0)
-                       + coalesce((archived #> ARRAY['add', account.id::text, '0'])::numeric, 0),
-                   totals.credits + coalesce(sum(checkpoint.credits), 0)
-                       + coalesce((archived #> ARRAY['add', account.id::text, '1'])::numeric, 0)
-            INTO debits, credits
-            FROM checkpoints AS checkpoint
-            WHERE account_id = account.id AND (archived -> 'from_checkpoints')::boolean;
-        END IF;
-    END IF;
-    IF strays <> '{}' AND account.last_seq > through THEN
-        SELECT debits + coalesce(sum(amount) FILTER (WHERE amount > 0), 0),
-               credits - coalesce(sum(amount) FILTER (WHERE amount < 0), 0)
-        INTO debits, credits
-        FROM postings
-        WHERE seq = ANY (strays) AND seq > gone
           AND account_id + 0 = account.id AND effective_at < before;
     END IF;
 END $$;
