@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -41,22 +42,20 @@ def main(
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     results: list[Result] = []
-    if only in (None, "posting", "reading"):
-        results += _at_peak(only, rounds)
-    if only in (None, "ingest"):
-        results += _from_files(rounds)
-    if only in (None, "audit"):
-        results += _under_audit(rounds)
-    if only in (None, "reconciliation"):
-        results += _reconciled()
-    if only in (None, "banking"):
-        results += _at_night()
-    if only in (None, "standby"):
-        results += _with_a_standby(rounds)
-    if only in (None, "shards"):
-        results += _on_shards(rounds)
-    if only in (None, "growth"):
-        results += _while_growing(rounds)
+    for names, measure in (
+        (("posting", "reading"), partial(_at_peak, only, rounds)),
+        (("ingest",), partial(_from_files, rounds)),
+        (("audit",), partial(_under_audit, rounds)),
+        (("reconciliation",), _reconciled),
+        (("banking",), _at_night),
+        (("standby",), partial(_with_a_standby, rounds)),
+        (("shards",), partial(_on_shards, rounds)),
+        (("growth",), partial(_while_growing, rounds)),
+    ):
+        if only is None or only in names:
+            for result in measure():
+                say(f"{result.measure}: {result.shown(result.value)}; {result.detail}")
+                results.append(result)
 
     say("the books hold exactly what was acknowledged")
     print(table(results))
