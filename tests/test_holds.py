@@ -19,6 +19,12 @@ def wait_until(instant):
     time.sleep(max((instant - datetime.now(UTC)).total_seconds(), 0))
 
 
+def wait_until_freed(books, payer, payee):
+    """Nobody waits for an expiry, so on shards it may reach one account before another."""
+    eventually(lambda: books.balance(payer).pending_debits == 0)
+    eventually(lambda: books.balance(payee).pending_credits == 0)
+
+
 @pytest.fixture
 def a(books):
     return books.wallet(funds=100)
@@ -55,8 +61,9 @@ def test_each_hold_shows_its_true_ending(books, a, b):
     captured, voided, lapsed = make(), make(), make(expires_at=from_now(1))
     books.capture(captured.id)
     books.void(voided.id)
-    eventually(lambda: books.available(a) == 90)
+    wait_until_freed(books, a, b)
 
+    assert books.available(a) == 90
     assert list(books.open_holds(a)) == list(books.open_holds(b)) == []
     statuses = [books.entry(hold.id).status for hold in (captured, voided, lapsed)]
     assert statuses == ["posted", "voided", "expired"]
@@ -88,7 +95,7 @@ def test_capture_void_and_expiry_race_to_one_ending(books, b):
     pairs = zip(deadlines, holds, strict=True)
     steps = (books.capture, books.void)
     outcomes = at_once([partial(at, due, step, hold) for due, hold in pairs for step in steps])
-    eventually(lambda: books.balance(payer).pending_debits == 0)
+    wait_until_freed(books, payer, b)
 
     endings = [entry for entry in books.entries(account=b) if entry.ends_hold]
     assert sorted(entry.hold_id for entry in endings) == [hold.id for hold in holds]
@@ -135,8 +142,9 @@ def test_a_voided_or_extended_hold_does_not_expire(books, a, b):
     voided, extended, witness = (books.reserve(a, b, 10, expires_at=from_now(2)) for _ in range(3))
     books.void(voided.id, "cancelled")
     books.adjust_hold(extended.id, expires_at=None)
-    eventually(lambda: books.entry(witness.id).status == "expired")
+    eventually(lambda: books.available(a) == 90)
 
+    assert books.entry(witness.id).status == "expired"
     assert [entry.type for entry in books.entries(linked_to=voided.id)] == ["void"]
     assert [(it.id, it.expires_at) for it in books.open_holds(a)] == [(extended.id, None)]
 
