@@ -24,6 +24,7 @@ SETTINGS = {
     "retry_timeout": 5,
     "synchronous_mode": True,
     "synchronous_mode_strict": True,
+    "postgresql": {"use_pg_rewind": True},
 }
 
 
