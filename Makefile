@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
-STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking operations browser replication slow engines)
+STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking operations browser replication release slow engines)
 
-.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-operations test-browser test-replication test-slow test-engines chaos lint format bench
+.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-operations test-browser test-replication test-release test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
@@ -47,6 +47,9 @@ test-operations: .venv/ready-dev  ## Metrics, alert rules and traces, on one sha
 
 test-replication: .venv/ready-dev  ## Standbys, replicas, backups and the loss of a region.
 	$(PYTEST) tests/replication $(ARGS)
+
+test-release: .venv/ready-dev  ## Books that each release made, opened with today's code.
+	$(BIN)/pytest tests/release $(ARGS)
 
 test-slow: .venv/ready-dev  ## Installation from a wheel and from git, and long fuzzing.
 	$(BIN)/pytest tests/slow $(ARGS)

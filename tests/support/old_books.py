@@ -40,6 +40,25 @@ END $$
 """
 
 
+def use_small_partitions(database, size, count):
+    """Begin each shard with `count` partitions of `size` records, so that they can be pruned.
+
+    The ledger must have no entry yet. Later records go in one large partition.
+    """
+    database.execute_on_each_shard(_PARTITION.format(size=size, count=count))
+
+
+def wait_for_followers(database):
+    """Wait until pruning needs nothing but a full partition and a seal."""
+    behind = """
+        SELECT FROM followers, head WHERE name NOT LIKE 'relay:%' AND followers.seq < head.seq
+        UNION ALL
+        SELECT FROM outbox WHERE shard >= 0
+          AND seq > coalesce((SELECT seq FROM followers WHERE name = 'relay:' || shard), 0)
+    """
+    eventually(lambda: not database.on_each_shard(behind), seconds=120)
+
+
 def day(number):
     return JANUARY + timedelta(days=number)
 
@@ -53,7 +72,7 @@ class OldBooks(Bookkeeper):
         self.flags = ["--data", server.data, *database.flags[:4]]
         self.vault = server.data / "vault"
         self.entries_made, self.moments = [], []
-        database.execute_on_each_shard(_PARTITION.format(size=size, count=count))
+        use_small_partitions(database, size, count)
         self.open_account("cash", "asset", "INR", shard="0")
         self.open_account("fees", "revenue", "INR", shared=True)
         for number, shop in enumerate(SHOPS, 1):
@@ -197,14 +216,7 @@ class OldBooks(Bookkeeper):
         assert run_bahi("seal", *self.flags).returncode == 0
 
     def catch_up(self):
-        """Until pruning waits for nothing but a partition to fill, or for a seal."""
-        behind = """
-            SELECT FROM followers, head WHERE name NOT LIKE 'relay:%' AND followers.seq < head.seq
-            UNION ALL
-            SELECT FROM outbox WHERE shard >= 0
-              AND seq > coalesce((SELECT seq FROM followers WHERE name = 'relay:' || shard), 0)
-        """
-        eventually(lambda: not self.database.on_each_shard(behind))
+        wait_for_followers(self.database)
 
     def try_to_prune(self, *more):
         return run_bahi("archive", "prune", "--hot-days", 0, "--json", *self.flags, *more)
