@@ -69,6 +69,13 @@ class Database:
         self.execute(f"CREATE DATABASE {name} {options}")
         return replace(self, name=name, shards=shards or self.shards)
 
+    def copy(self):
+        """A backup, which can be served as it is. No server may be using this database."""
+        sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
+        cluster = replace(self, name="postgres")
+        cluster.query(sessions, self.name)
+        return cluster.sibling(f"OWNER {OWNER} TEMPLATE {self.name}")
+
     def url(self, role=SUPERUSER):
         return f"postgresql://{role}@/{self.name}?host={quote(self.host)}&port={self.port}"
 

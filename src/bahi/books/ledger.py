@@ -14,13 +14,21 @@ from bahi.books import records
 from bahi.books.api_keys import Keyring
 from bahi.books.coalescing import Coalescer
 from bahi.books.preparing import Identity
-from bahi.books.shard import EXPORT_SECONDS, PATIENT, READ_SECONDS, Options, Shard, open_shard
+from bahi.books.shard import (
+    EXPORT_SECONDS,
+    PATIENT,
+    READ_SECONDS,
+    REPORT_SECONDS,
+    Options,
+    Shard,
+    open_shard,
+)
 from bahi.books.sharding.directory import Directory
 from bahi.books.sites import Sites
 from bahi.domain.errors import Code, Fault, invalid, quoted
 from bahi.domain.templating.model import Chart
 from bahi.storage import queries
-from bahi.storage.connections import INDEX_WALKS, Pool, Row, StartupError
+from bahi.storage.connections import FRESH_PLANS, INDEX_WALKS, Pool, Row, StartupError
 from bahi.storage.schema import LEDGER_SCHEMA
 
 SQL = queries.load("bahi.books", "layout")
@@ -40,6 +48,7 @@ class Books:
     directory: Directory
     common: Pool  # For what capabilities keep once for the whole ledger, in its own schema.
     bulk: Pool  # The same, for work that takes minutes.
+    sandbox: Pool  # For the simulated parties' own books, which a restore may leave as they are.
     shards: tuple[Shard, ...]
     chart: Chart = field(default_factory=Chart)
     known_accounts: set[str] = field(default_factory=set)  # Some that need no opening.
@@ -152,12 +161,20 @@ async def open_ledger(sites: Sites, identity: Identity, options: Options) -> Asy
             new_pool(size=size, deadline_s=READ_SECONDS, settings=INDEX_WALKS) for size in (2, 2, 4)
         )
         bulk = new_pool(size=4, deadline_s=EXPORT_SECONDS, settings=PATIENT)
-        for pool in (keys, places, common, bulk):
+        sandbox = Pool(
+            options.sandbox_database or sites.first.database,
+            LEDGER_SCHEMA,
+            size=4,
+            deadline_s=REPORT_SECONDS,
+            settings=FRESH_PLANS,
+            label="the sandbox's database",
+        )
+        for pool in (keys, places, common, bulk, sandbox):
             stack.push_async_callback(pool.close)
         keyring = Keyring(keys, require_standby=options.require_standby)
         directory = Directory(places, require_standby=options.require_standby)
         books = Books(
-            identity.id, identity.zone, options, keyring, directory, common, bulk, shards=()
+            identity.id, identity.zone, options, keyring, directory, common, bulk, sandbox, ()
         )
         ledger = Ledger(books, keys, sites, stack)
         await ledger.refresh()

@@ -85,6 +85,18 @@ async def prepare(first: Roles, sites: Sites, timezone: str | None, shards: int 
     return identity
 
 
+async def prepare_sandbox(url: str) -> None:
+    """Make the sandbox's tables in a database of its own, by the ledger's own migrations."""
+    owner = await connect(url, "--sandbox-database")
+    try:
+        await schema.lock_layout(owner)
+        await schema.migrate(owner, schema.LEDGER_SCHEMA, serving_role=None)
+    except DATABASE_ERRORS as error:
+        raise StartupError(f"cannot prepare --sandbox-database: {describe(error)}") from None
+    finally:
+        owner.terminate()
+
+
 async def check_databases(sites: Sites, names: list[str], identity: Identity) -> None:
     """Call it before these shards are prepared."""
     if database := await _used_by_another(sites, names, identity.id):

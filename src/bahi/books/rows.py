@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from hashlib import sha256
 from typing import TypeVar
 
 import msgspec
@@ -16,9 +17,20 @@ Record = TypeVar("Record", bound=Struct)
 
 LAST_ID = "~"
 
+_ID_DIGITS = 23  # As many as `new_id` gives, so that both fit a bank's 35 characters.
+
 
 def new_id(prefix: str) -> str:
     return f"{prefix}_{time.time_ns() // 10**6:011x}{secrets.token_hex(6)}"  # Sorts by age.
+
+
+def derived_id(books: Books, prefix: str, *names: str) -> str:
+    """Return the id that these names always have in this ledger, after a restore too.
+
+    Use it for whatever a provider, a network or a bank must recognise when it is sent again.
+    """
+    digest = sha256(books.id + msgspec.json.encode([prefix, *names])).hexdigest()
+    return f"{prefix}_{digest[:_ID_DIGITS]}"
 
 
 def record_of(row: Row, shape: type[Record]) -> Record:

@@ -36,6 +36,7 @@ class Options:
     queue_limit: int = 10_000
     require_standby: bool = False
     vault: Vault | None = None  # Without one, nothing that was pruned can be read.
+    sandbox_database: str | None = None  # None: the sandbox's books are in the ledger's.
 
 
 @dataclass(frozen=True, eq=False, slots=True)

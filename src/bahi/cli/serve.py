@@ -50,6 +50,7 @@ def run(
     prune: bool = False,
     hot_days: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=36_500))] = 90,
     sandbox: bool = False,
+    sandbox_database: str | None = None,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
 ) -> None:
     """Migrate, then run the API and all background work.
@@ -104,6 +105,8 @@ def run(
         Take sealed ranges that are older than --hot-days out of PostgreSQL.
     sandbox
         Add a simulated payment provider and bank, on loopback. Never for real books.
+    sandbox_database
+        The URL of another database for the sandbox's own books, so that they outlive a restore.
     log_level
         `info` logs every request.
     """
@@ -122,7 +125,7 @@ def run(
         databases=Databases(
             database or None, owner_database or None, replica_database or None, shard_file
         ),
-        options=Options(queue_limit, require_standby),
+        options=Options(queue_limit, require_standby, sandbox_database=sandbox_database or None),
         shards=shards,
         host=host,
         port=port,

@@ -23,6 +23,7 @@ from bahi.books.admitting import admit_admin
 from bahi.books.api_keys import new_secret
 from bahi.books.background import run_background
 from bahi.books.ledger import Books, Ledger
+from bahi.books.preparing import prepare_sandbox
 from bahi.books.sandbox import open_sandbox
 from bahi.books.tasks import start_watched
 from bahi.cli.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
@@ -128,6 +129,8 @@ async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, door: Door) -> No
     if await bank_settings.find(books) and not await is_sandbox(books):
         raise StartupError("--sandbox is refused: this ledger has a real bank")
     await mark_as_sandbox(books)
+    if url := books.options.sandbox_database:
+        await prepare_sandbox(url)
     door.sandbox = await stack.enter_async_context(open_sandbox())
     door.sandbox.parties["stripe"] = partial(sandbox_api.answer, ledger)
     door.providers = Providers(door.sandbox)

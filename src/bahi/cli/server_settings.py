@@ -41,6 +41,8 @@ def check_settings(settings: Settings) -> None:
     check_timezone(settings.timezone)
     if settings.shards and settings.databases.shard_file:
         raise StartupError("give --shards or --shard-file, not both")
+    if settings.options.sandbox_database and not settings.sandbox:
+        raise StartupError("--sandbox-database needs --sandbox")
     if settings.grpc_port is not None and not find_spec("grpc_tools"):
         raise StartupError('gRPC needs an extra: run `pip install ".[grpc]"` in Bahi\'s clone')
     if settings.grpc_port and settings.grpc_port == settings.port:

@@ -20,6 +20,8 @@ class Code(StrEnum):
     HOLD_ENDED = "hold_ended"
     PERIOD_CLOSED = "period_closed"
     CURSOR_LOST = "cursor_lost"
+    MANAGED_ENTRY = "managed_entry"
+    ALREADY_SENT = "already_sent"
 
     AWAITING_APPROVAL = "awaiting_approval"
     REJECTED = "rejected"
