@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from bahi.audit import close_files, manifests, pack_balances, sealed_files, signing
 from bahi.audit.auditor import Auditor
-from bahi.audit.continuity import SQL
 from bahi.audit.findings import Progress, silently
 from bahi.audit.manifests import Chain, Seal
 from bahi.audit.packs import BALANCES, CONTENTS, ChainEnd, Pack, has_before, is_carried
 from bahi.audit.sealing import seal_all
 from bahi.audit.signing import EvidenceError, Signed
+from bahi.books import clock
 from bahi.domain.times import EARLIEST, start_of_day
 from bahi.storage.vault import Folder, Vault, sha256_of
 from bahi.storage.vault_layout import TABLES, seal_name
@@ -32,7 +32,7 @@ async def export_pack(
     if not path.parent.is_dir():
         raise EvidenceError(f"there is no folder {path.parent}")
     journals = await auditor.journals()
-    known_at = min([(await it.rows.fetch(SQL["now"]))[0]["now"] for it in journals])
+    known_at = min([await clock.now(journal.rows) for journal in journals])
     await seal_all(auditor, progress)
     pack = Pack(
         ledger=auditor.id,

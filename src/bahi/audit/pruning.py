@@ -20,7 +20,7 @@ from bahi.audit.findings import Progress, silently
 from bahi.audit.manifests import Seal
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
-from bahi.books import metrics
+from bahi.books import clock, metrics
 from bahi.books.archive.shelf import UNPRUNED_SECONDS
 from bahi.books.background import every
 from bahi.books.ledger import Ledger
@@ -134,7 +134,7 @@ async def _waits_for(
     through = row["last_seq"]
     if through is None or row["records"] <= through:
         return f"its oldest partition to fill, at record {through or row['through']:,}"
-    if (due := row["last_created_at"] + hot_window) > row["now"]:
+    if (due := row["last_created_at"] + hot_window) > await clock.now(journal.rows):
         return f"the hot window to pass, at {due.astimezone(auditor.zone):%Y-%m-%d %H:%M}"
     if row["sealed"] < through:
         return f"a seal over record {through:,}"

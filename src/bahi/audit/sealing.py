@@ -6,7 +6,7 @@ the other goes on from it.
 
 import asyncio
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import partial
 from importlib import import_module
 
@@ -21,11 +21,14 @@ from bahi.audit.findings import Progress, silently
 from bahi.audit.manifests import Manifest, Seal
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
+from bahi.books import clock
 from bahi.books.background import every
 from bahi.books.ledger import Ledger
 from bahi.books.shard import Shard
+from bahi.domain.clocks import lead_of
 from bahi.domain.errors import Code, Fault
 from bahi.storage import commits, queries
+from bahi.storage.connections import Row
 from bahi.storage.leases import Lease
 from bahi.storage.vault_layout import seal_name
 
@@ -104,6 +107,7 @@ async def _seal_next(
     auditor: Auditor, journal: Journal, latest: Seal | None, goal: int, progress: Progress
 ) -> Seal | None:
     """None if another stored it first."""
+    await clock.now(journal.rows)  # The vault dates its locks, so no file goes in by a wrong clock.
     # After the latest seal was read, so that this key is no older than that one's.
     signer = await in_thread(signing.signer, auditor.data, auditor.vault)
     await in_thread(import_module, "bahi.audit.exporting")  # Arrow would stall the event loop.
@@ -119,7 +123,7 @@ async def _seal_next(
         first_seq=first,
         last_seq=exported.window.last,
         previous=latest.signed.digest if latest else None,
-        sealed_at=datetime.now(UTC),
+        sealed_at=await clock.now(journal.rows),
         contents=exported.contents,
         files=exported.files,
     )
@@ -157,14 +161,17 @@ class _Schedule:
         self._interval = interval
         self._in_doubt = True  # At start-up, since the database may have been restored.
         self._next_try = 0.0
+        self._waiting_after: int | None = None  # The last sealed, if the next is in the future.
+        self._waiting_since = timedelta()  # On the clock of elapsed time.
 
     async def look(self) -> None:
         name = self._shard.name
-        [standing] = await self._shard.background.fetch(SQL["standing"])
-        waited = standing["unsealed_age"] or timedelta()
+        reading, standing = await clock.read(self._shard.background, SQL["standing"])
+        now = clock.CLOCK.check(reading)
+        waited = self._waited(standing, now)
         UNSEALED_AGE.labels(name).set(waited.total_seconds())
         if standing["number"]:
-            SEAL_AGE.labels(name).set(standing["seal_age"].total_seconds())
+            SEAL_AGE.labels(name).set(max((now - standing["sealed_at"]).total_seconds(), 0))
         is_due = waited >= self._interval
         if not (is_due or self._in_doubt) or time.monotonic() < self._next_try:
             return
@@ -178,6 +185,23 @@ class _Schedule:
             log.error("sealing_blocked", shard=name, cause=str(error))
             self._in_doubt, self._next_try = True, time.monotonic() + _RETRY_SECONDS
         BLOCKED.labels(name).set(self._in_doubt)
+
+    def _waited(self, standing: Row, now: datetime) -> timedelta:
+        """Return for how long the oldest unsealed record has waited.
+
+        One that is dated in the future has waited since this server first saw it. The first such
+        record may have waited through a restart, so it is due at once.
+        """
+        since: datetime | None = standing["unsealed_since"]
+        if since is None:
+            return timedelta()
+        if not lead_of(since, now):
+            return max(now - since, timedelta())
+        if standing["sealed"] != self._waiting_after:
+            is_first = self._waiting_after is None
+            self._waiting_after = standing["sealed"]
+            self._waiting_since = clock.elapsed() - (self._interval if is_first else timedelta())
+        return clock.elapsed() - self._waiting_since
 
     async def _seal(self, journal: Journal) -> None:
         """The lease only saves servers from doing the same work, and is held only for that."""

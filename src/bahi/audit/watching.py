@@ -102,7 +102,10 @@ async def _patrol(seconds_spent: dict[str, float], reader: Reader) -> None:
     """A step of the patrol that has had the least time, so that no long round holds up a short."""
     states = {row["name"]: row for row in await reader.journal.rows.fetch(SQL["patrols"])}
     resting = [
-        name for name, it in states.items() if not it["next_place"] and it["age"] < _BETWEEN_ROUNDS
+        name
+        for name, state in states.items()
+        # A round that a wrong clock dated in the future has an age below zero.
+        if not state["next_place"] and abs(state["age"]) < _BETWEEN_ROUNDS
     ]
     if due := [
         name for name in sorted(PATROLS, key=seconds_spent.__getitem__) if name not in resting

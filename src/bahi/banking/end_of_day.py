@@ -10,6 +10,7 @@ from bahi.banking import settings
 from bahi.banking.night.state import SQL, Totals
 from bahi.banking.settings import Bank
 from bahi.books import periods, requests, steps
+from bahi.books.gauges import LeasedGauge
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.periods import DAY
@@ -19,6 +20,12 @@ from bahi.domain.errors import invalid
 from bahi.storage.connections import Row
 
 MAX_DAYS_AT_ONCE = 400
+# Across a restart a wrong clock looks like downtime, so an operator must ask for more than this.
+MAX_DAYS_UNASKED = 3
+
+WAITING_DAYS = LeasedGauge(
+    "bahi_end_of_day_waiting_days", "Days that are over, and too many to be ended unasked", []
+)
 
 NightStep = Literal[
     "cut", "accrue", "summarise", "pay", "charge", "schedule", "issue", "check", "announce", "done"
@@ -64,10 +71,23 @@ async def ask_for(books: Books, caller: Caller, through: date) -> EndOfDay:
 async def ask_for_the_next(books: Books) -> None:
     """A job. One at a time, so that a bank which is far behind can still be stopped."""
     bank = await settings.get(books)
-    if bank.automatic and not await fetch(books, SQL["first_unfinished"]):
-        day, [[now]] = await next_day(books, bank), await fetch(books, SQL["now"])
-        if now >= periods.end_of(day, books.zone):
-            await write(books, SQL["add"], first=day, through=day, by=LEDGER.principal)
+    day = await next_day(books, bank)
+    days_over = (await books.today() - day).days if bank.automatic else 0
+    WAITING_DAYS.set(days_over if days_over > MAX_DAYS_UNASKED else 0)
+    if 0 < days_over <= MAX_DAYS_UNASKED and not await fetch(books, SQL["first_unfinished"]):
+        await write(books, SQL["add"], first=day, through=day, by=LEDGER.principal)
+
+
+async def run_what_is_over(nights: steps.Steps, books: Books) -> None:
+    """Run the unfinished days in order, since each builds on the one before it.
+
+    A day that a wrong clock asked for waits until it is truly over.
+    """
+    tried = None
+    while (first := await fetch(books, SQL["first_unfinished"])) and first[0]["id"] != tried:
+        tried = first[0]["id"]
+        if date.fromisoformat(tried) < await books.today():
+            await steps.drive(books, nights, tried)
 
 
 async def next_day(books: Books, bank: Bank) -> date:

@@ -36,7 +36,7 @@ async def run_banking(
     transfers, nights = transfer_steps.saga(fraud_check), saga.saga(ledger_checks)
     jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
         (0.25, partial(steps.drive_due, steps=transfers)),
-        (0.25, partial(saga.run_in_order, nights)),
+        (0.25, partial(end_of_day.run_what_is_over, nights)),
         (1, end_of_day.ask_for_the_next),
         *((5, partial(steps.measure, steps=it)) for it in (transfers, nights)),
         (5, _measure_rails),

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 import structlog
 
-from bahi.books import anchors, metrics
+from bahi.books import anchors, clock, metrics
 from bahi.books.ledger import Books, Ledger
 from bahi.books.shard import Shard
 from bahi.books.sharding import relay, transit
@@ -15,7 +15,7 @@ from bahi.domain.access import LEDGER
 from bahi.domain.commands import Expire, Request, Submission
 from bahi.domain.errors import Fault
 from bahi.storage import queries
-from bahi.storage.connections import Connection
+from bahi.storage.connections import Connection, Row
 from bahi.storage.leases import Lease
 
 SQL = queries.load("bahi.books", "background")
@@ -75,12 +75,13 @@ async def run_leased(
             tasks.create_task(every(seconds, name, partial(lease.run, partial(on_the_books, job))))
 
 
-async def follow(shard: Shard, name: str, step: Step, age: timedelta | None = None) -> None:
+async def follow(shard: Shard, name: str, step: Step, before: datetime | None = None) -> None:
     """Give `step` each range of the journal once, in a transaction that also records the progress.
 
-    With an `age`, only records that old. Sequence order is commit order, so none can be skipped.
+    With `before`, only earlier records. Sequence order is commit order, so none can be skipped.
     """
-    [progress] = await shard.background.fetch(*queries.bind(SQL["progress"], name=name, age=age))
+    statement = queries.bind(SQL["progress"], name=name, before=before)
+    [progress] = await shard.background.fetch(*statement)
     after, goal = progress["seq"], progress["goal"]
     metrics.FOLLOWER_LAG.set(max(goal - after, 0), shard.name, name)
     while after < goal:
@@ -109,11 +110,16 @@ async def every(seconds: float, name: str, job: Job) -> None:
 
 
 async def _expire_holds(shard: Shard) -> None:
-    while due := await shard.lookups.fetch(*queries.bind(SQL["due_holds"], limit=_HOLDS_AT_ONCE)):
+    while due := await _due_holds(shard):
         requests = tuple(Request(Expire(row["id"]), LEDGER) for row in due)
         await shard.inbox.put(Submission(requests, shards=None), urgent=True)
         if len(due) < _HOLDS_AT_ONCE:
             return
+
+
+async def _due_holds(shard: Shard) -> list[Row]:
+    now = await clock.now(shard.lookups)
+    return await shard.lookups.fetch(*queries.bind(SQL["due_holds"], now=now, limit=_HOLDS_AT_ONCE))
 
 
 async def _relay(source: Shard, destination: Shard) -> None:
@@ -141,9 +147,13 @@ async def _extend_journal(shard: Shard) -> None:
 
 
 async def _forget_keys(shard: Shard, retention: timedelta) -> None:
+    check_clock = clock.transaction_check()
+
     async def forget(connection: Connection, after: int, through: int) -> None:
+        await check_clock(connection)  # The function that forgets keys goes by its own `now()`.
         await connection.execute(
             *queries.bind(SQL["forget_keys"], after=after, through=through, retention=retention)
         )
 
-    await follow(shard, "key retention", forget, age=retention)
+    before = await clock.now(shard.background) - retention
+    await follow(shard, "key retention", forget, before)

@@ -5,12 +5,13 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import date, datetime
 from functools import partial
 from zoneinfo import ZoneInfo
 
 import structlog
 
-from bahi.books import records
+from bahi.books import clock, records
 from bahi.books.api_keys import Keyring
 from bahi.books.coalescing import Coalescer
 from bahi.books.preparing import Identity
@@ -52,6 +53,14 @@ class Books:
     shards: tuple[Shard, ...]
     chart: Chart = field(default_factory=Chart)
     known_accounts: set[str] = field(default_factory=set)  # Some that need no opening.
+
+    async def now(self) -> datetime:
+        """Return the ledger's time, or raise `unavailable` while the clock may be wrong."""
+        return await clock.now(self.shards[0].lookups)
+
+    async def today(self) -> date:
+        """Return the day that `now` falls on in the ledger's zone."""
+        return (await self.now()).astimezone(self.zone).date()
 
     def shard_named(self, name: str) -> Shard:
         for shard in self.shards:

@@ -9,9 +9,10 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from bahi.books import loading_peers, records
+from bahi.books import clock, loading_peers, records
 from bahi.books.records import NOTHING_RECALLED, Recalled
 from bahi.domain.clearing import is_clearing
+from bahi.domain.clocks import Reading, times_after
 from bahi.domain.commands import (
     ApplyChart,
     Command,
@@ -29,7 +30,6 @@ from bahi.domain.draft import Draft
 from bahi.domain.errands import Deliver, PassKey
 from bahi.domain.journal import Change, MetadataKey, Periods, Record
 from bahi.domain.money import Currency
-from bahi.domain.times import TICK
 from bahi.storage import queries
 from bahi.storage.connections import Connection, Row
 
@@ -41,6 +41,7 @@ class Loaded(Struct, frozen=True):
     draft: Draft  # As it was read. Decisions are made on a copy.
     keys: list[str]
     names: set[str]
+    reading: Reading  # That the draft's time comes from. Check it before anything is written.
 
 
 async def load(
@@ -61,12 +62,16 @@ async def load(
         names.update(loading_peers.accounts_for(shard, requests))
     target_ids = {id for command in commands if (id := target_of(command))}
 
+    asked = clock.elapsed()
     rows = await _head_and_accounts(connection, keys, names)
     head = rows[0]
+    reading = clock.reading_of(head["now"], asked)
+    now, ahead_at = times_after(head["last_recorded_at"], reading.ledger_time)
     periods = Periods(head["closed_through"], head["closing_through"])
     draft = Draft(
-        shard, head["seq"], head["now"], zone, head["shards"], periods, records.policy_of(head)
+        shard, head["seq"], ahead_at or now, zone, head["shards"], periods, records.policy_of(head)
     )
+    draft.ahead_at, draft.ahead_through = ahead_at, head["ahead_through"]
     named = len(names)
     if head["any_key_used"]:
         draft.refusals = await refusals_of(connection, keys)
@@ -88,13 +93,16 @@ async def load(
     applies_chart = any(isinstance(command, ApplyChart) for command in commands)
     if applies_chart and (chart := await records.chart_at(connection)):
         draft.charts[chart.version] = chart
-    return Loaded(head["turn"], draft, keys, names)
+    return Loaded(head["turn"], draft, keys, names, reading)
 
 
 def on_top_of(loaded: Loaded, earlier: Draft) -> Loaded:
     """What would have been read, had the batch that is now being written already committed."""
     draft = loaded.draft.copy()
-    draft.seq, draft.now = earlier.seq, max(draft.now, earlier.now + TICK)
+    draft.seq = earlier.seq
+    now, draft.ahead_at = times_after(earlier.recorded_at, loaded.reading.ledger_time)
+    draft.now = draft.ahead_at or now
+    draft.ahead_through = earlier.seq if earlier.ahead_at else earlier.ahead_through
     draft.last_account_id = max(draft.last_account_id, earlier.last_account_id)
     for name in earlier.accounts.keys() & loaded.names:
         draft.accounts[name], draft.counters[name] = earlier.accounts[name], earlier.counters[name]
@@ -108,7 +116,7 @@ def on_top_of(loaded: Loaded, earlier: Draft) -> Loaded:
     draft.charts.update(earlier.charts)
     draft.currencies.update(earlier.currencies)
     draft.metadata_keys.update(earlier.metadata_keys)
-    return Loaded(loaded.turn + 1, draft, loaded.keys, loaded.names)
+    return Loaded(loaded.turn + 1, draft, loaded.keys, loaded.names, loaded.reading)
 
 
 async def _head_and_accounts(connection: Connection, keys: list[str], names: set[str]) -> list[Row]:

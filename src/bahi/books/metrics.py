@@ -33,6 +33,12 @@ STRANDED_SECONDS = LeasedGauge(
     "How long past its deadline the oldest reserve is that one shard has made for another's entry",
     ["source", "destination"],
 )
+WRONG_CLOCK_READINGS = Counter(
+    "bahi_wrong_clock_readings", "Readings of the clock that this server did not believe"
+)
+HEAD_AHEAD_SECONDS = Gauge(
+    "bahi_head_ahead_seconds", "How far in the future a shard's last recorded time is", ["shard"]
+)
 LONG_POLLS = Gauge("bahi_long_polls", "Requests that wait for an event")
 WEBHOOK_ATTEMPTS = Counter("bahi_webhook_attempts", "Requests to webhooks' endpoints", ["outcome"])
 WEBHOOK_PENDING = Gauge("bahi_webhook_pending", "Deliveries in a webhook's queue", ["webhook"])

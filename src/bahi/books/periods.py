@@ -39,9 +39,8 @@ async def get_periods(books: Books) -> Periods:
 
 
 async def check_over(books: Books, day: date) -> None:
-    """By the database's clock, which dates the entries."""
-    [[now]] = await books.shards[0].lookups.fetch(SQL["now"])
-    if day >= (today := now.astimezone(books.zone).date()):
+    """Refuse a day that has not ended by the ledger's clock."""
+    if day >= (today := await books.today()):
         raise invalid(f"{day} is not over: in {books.zone.key} it is {today}")
 
 

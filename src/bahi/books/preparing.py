@@ -10,6 +10,7 @@ import iso4217
 import structlog
 from msgspec import Struct
 
+from bahi.books import clock
 from bahi.books.sites import Site, Sites
 from bahi.domain.errors import quoted
 from bahi.domain.money import Currency
@@ -56,6 +57,7 @@ async def prepare(first: Roles, sites: Sites, timezone: str | None, shards: int 
     is_new = not await _is_founded(first.owner)
     if is_new:
         await _check_unused(sites)
+        await _check_clock(first.owner)
     await schema.migrate(first.owner, schema.LEDGER_SCHEMA, first.serving_role)
     if is_new:
         founders = sites.listed() or [Site(str(number)) for number in range(shards or 1)]
@@ -118,6 +120,8 @@ async def prepare_shard(
         owner, serving = roles.owner, roles.serving
         if is_made and not await owner.fetchval("SELECT to_regnamespace($1)", own_schema):
             raise StartupError(sites.explain_absence(name))
+        if not is_made:
+            await _check_clock(owner)
         await schema.migrate(owner, own_schema, roles.serving_role)
         for connection in (owner, serving):
             await connection.execute(f"SET search_path = {own_schema}")
@@ -158,6 +162,14 @@ async def _connected(sites: Sites, site: Site) -> AsyncIterator[Roles]:
             yield Roles(serving, owner, role if role != owner_role else None)
         except DATABASE_ERRORS as error:
             raise StartupError(f"cannot prepare the database: {describe(error)}") from None
+
+
+async def _check_clock(owner: Connection) -> None:
+    """A new shard's head takes the database's time, and can never go back from it."""
+    asked = clock.elapsed()
+    reading = clock.reading_of(await owner.fetchval(clock.SQL["now"]), asked)
+    if cause := clock.CLOCK.objection_to(reading):
+        raise StartupError(f"{cause}: set the one that is wrong")
 
 
 async def _is_founded(owner: Connection) -> bool:

@@ -27,6 +27,7 @@ _HEAD_PARAMETERS = {
     "$closed_through": "$4",
     "$closing_through": "$5",
     "$policy": "$6",
+    "$ahead_through": "$7",
 }
 
 Column = tuple[object, ...]
@@ -41,8 +42,9 @@ def statement(turn: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
     columns = [column for _, rows in parts for column in zip(*rows, strict=True)]
     arrays = [encode(column) for encode, column in zip(encoders, columns, strict=True)]
     periods, policy = draft.periods, ",".join(draft.policy) or None
-    head = (draft.seq, draft.now, turn, periods.closed_through, periods.closing_through, policy)
-    return (sql, *head, *arrays)
+    closed = (periods.closed_through, periods.closing_through)
+    ahead_through = draft.seq if draft.ahead_at else draft.ahead_through
+    return (sql, draft.seq, draft.recorded_at, turn, *closed, policy, ahead_through, *arrays)
 
 
 @cache
@@ -178,7 +180,7 @@ def _entry(draft: Draft, entry: Entry) -> tuple[object, ...]:
     stamp = entry.stamp
     return (
         stamp.seq,
-        None if entry.effective_at is draft.now else entry.effective_at,
+        None if entry.effective_at is draft.recorded_at else entry.effective_at,
         entry.type,
         entry.forced,
         stamp.principal,
@@ -210,7 +212,7 @@ def _postings(draft: Draft, entries: list[Entry]) -> Rows:
         (
             entry.stamp.seq,
             draft.accounts[line.account].id,
-            None if entry.effective_at is draft.now else entry.effective_at,
+            None if entry.effective_at is draft.recorded_at else entry.effective_at,
             line.version,
             leg,
             line.amount,

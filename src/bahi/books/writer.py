@@ -1,6 +1,6 @@
 """The one write path. Whatever is waiting becomes one batch, and one commit:
 
-1. Read the head, and the batch's keys, accounts and holds.
+1. Read the clock, the head, and the batch's keys, accounts and holds.
 2. Decide, in pure Python.
 3. Write every row and advance the head, in one statement that fails if the head has moved.
 4. Answer, only once that has committed.
@@ -24,6 +24,7 @@ from msgspec import Struct
 
 from bahi.books import loading, metrics, saving
 from bahi.books.archive.shelf import Archive
+from bahi.books.clock import CLOCK
 from bahi.books.inbox import Inbox, Part
 from bahi.books.records import Archived
 from bahi.domain.commands import Submission
@@ -103,6 +104,7 @@ class Writer:
             await self._set_aside(connection, batch)
             batch[:] = [part for part in batch if part.is_wanted]
             return await self._plan(connection, batch, after)
+        CLOCK.check(loaded.reading)
         if after and loaded.turn == after.turn:
             loaded = loading.on_top_of(loaded, after.draft)
         draft = loaded.draft.copy()

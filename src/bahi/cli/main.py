@@ -16,6 +16,7 @@ from bahi.cli import (
     bank,
     cases,
     chart,
+    clock,
     closing,
     compare,
     dead_letters,
@@ -102,7 +103,7 @@ _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
         closing.gl,
         closing.safeguarding,
     ],
-    "Administration": [admin.keys, admin.currencies, admin.metadata_keys],
+    "Administration": [admin.keys, admin.currencies, admin.metadata_keys, clock.clock],
 }
 for _title, _commands in _SECTIONS.items():
     _section = Group.create_ordered(_title)

@@ -22,6 +22,7 @@ from bahi.banking.jobs import run_banking
 from bahi.books.admitting import admit_admin
 from bahi.books.api_keys import new_secret
 from bahi.books.background import run_background
+from bahi.books.clock_watch import watch_clock
 from bahi.books.ledger import Books, Ledger
 from bahi.books.preparing import prepare_sandbox
 from bahi.books.sandbox import open_sandbox
@@ -92,6 +93,7 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
         await _open_sandbox(stack, ledger, door)
     stack.push_async_callback(door.providers.aclose)
     stack.push_async_callback(door.fraud_check.aclose)
+    _run_beside(stack, watch_clock(ledger))
     if settings.role != "api":
         faults = partial(_faults, auditor)
         _run_beside(

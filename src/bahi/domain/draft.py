@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from bahi.domain.accounts import Account, Counters
 from bahi.domain.commands import RefusedRequest, Request
 from bahi.domain.errands import Custody, Reserve
-from bahi.domain.journal import EntryState, Matter, MetadataKey, Periods, Record, Stamp
+from bahi.domain.journal import Entry, EntryState, Matter, MetadataKey, Periods, Record, Stamp
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
 
@@ -22,13 +22,16 @@ Value = TypeVar("Value")
 class Draft:
     shard: int
     seq: int  # Of the last record.
-    now: datetime  # The database's clock, and later than the last record's.
+    now: datetime  # The true time, by which deadlines, limits and default dates go.
     zone: ZoneInfo
     shards: int = 1  # In the ledger. 0 while one is being added.
     periods: Periods = field(default_factory=Periods)
     policy: tuple[Matter, ...] = ()
     last_account_id: int = 0
     is_rehearsal: bool = False
+    # A wrong clock may have left the head in the future, and recorded times never fall.
+    ahead_at: datetime | None = None  # While it is there, the time just after it.
+    ahead_through: int = 0  # The last record that an earlier batch made while it was there.
 
     # Read from the database, then kept up to date.
     claims: MutableMapping[str, Record] = field(default_factory=dict)  # By idempotency key.
@@ -47,12 +50,23 @@ class Draft:
     new_records: list[Record] = field(default_factory=list)
     new_refusals: list[RefusedRequest] = field(default_factory=list)
 
+    @property
+    def recorded_at(self) -> datetime:
+        """The `created_at` of this batch's records, which is later than the last record's."""
+        return self.ahead_at or self.now
+
+    def made_at(self, entry: Entry) -> datetime:
+        """Return when an entry was truly made, or an earlier time if that is not known."""
+        if self.ahead_at or entry.stamp.seq <= self.ahead_through:
+            return min(entry.stamp.created_at, entry.effective_at)
+        return entry.stamp.created_at
+
     def stamp(self, request: Request) -> Stamp:
         """The stamp of the next record."""
         caller = request.caller
         return Stamp(
             self.seq + 1,
-            self.now,
+            self.recorded_at,
             caller.principal,
             request.key,
             request.fingerprint,

@@ -107,7 +107,7 @@ def propose(draft: Draft, request: Request) -> Change:
         raise refusal_of_import()  # The policy came on under it. Its key must stay free.
     stamp, text = draft.stamp(request), encode_command(command)
     proposal = Proposal(
-        id=entry_id(draft.shard, stamp.seq, draft.now).replace("je_", "pr_"),
+        id=entry_id(draft.shard, stamp.seq, stamp.created_at).replace("je_", "pr_"),
         proposer=request.caller,
         request=text.decode(),
         fingerprint=request.fingerprint or sha256(text).digest()[:8],

@@ -161,7 +161,7 @@ def _book(
         reserve=reserve,
         release=release,
         force=command.force,
-        counted=Counted(first.stamp.created_at, hold.captured + hold.pending),
+        counted=Counted(draft.made_at(first), hold.captured + hold.pending),
     )
 
 

@@ -7,6 +7,7 @@ back, if the day or month in which it was made is still running.
 from msgspec.structs import replace
 
 from bahi.domain.accounts import Counters, Limit, Tally, Terms
+from bahi.domain.clocks import lead_of
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, units
 from bahi.domain.journal import Counted
@@ -37,7 +38,8 @@ def count(
             tally = Tally(draft.now, draft.now, whole, 1)
         else:
             tally = tallies.get(limit.scope) or Tally(draft.now, draft.now)
-            if tally.until <= draft.now:
+            # One that began in the future is a wrong clock's, and would last until then.
+            if tally.until <= draft.now or lead_of(tally.since, draft.now):
                 tally = Tally(draft.now, end_of_period(draft.now, limit.per, draft.zone))
             tally = tallies[limit.scope] = _add(tally, moved, whole, None if is_new else earlier)
         if moved > 0 and not force:
@@ -66,7 +68,7 @@ def _add(tally: Tally, moved: int, whole: int, earlier: Counted | None) -> Tally
         return replace(tally, amount=tally.amount + moved, count=tally.count + 1)
     if moved > 0:
         return replace(tally, amount=tally.amount + moved)
-    if earlier.since < tally.since:
+    if not tally.since <= earlier.since < tally.until:
         return tally
     count = tally.count if whole else tally.count - 1
     return replace(tally, amount=max(tally.amount + moved, 0), count=max(count, 0))

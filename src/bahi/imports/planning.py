@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 from bahi.books.chart import Bucket
+from bahi.books.clock import CLOCK
 from bahi.books.ledger import Books
 from bahi.domain.accounts import is_under
 from bahi.domain.commands import OpenAccount, Post
@@ -77,7 +78,7 @@ async def _of_openings(books: Books, openings: list[Opening]) -> dict[str, Stand
 
 def _unfit(opening: Opening, bucket: Bucket | None) -> Refusal | None:
     name = opening.account
-    if opening.as_of > datetime.now(UTC) + MAX_LEAD:
+    if opening.as_of > CLOCK.estimate() + MAX_LEAD:
         return invalid("as_of is in the future: for a day that is not over, give a time")
     if is_under(name, MIGRATION_EQUITY):
         return invalid(f"{name} takes the other side of opening balances, and has none of its own")

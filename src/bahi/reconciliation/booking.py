@@ -5,7 +5,7 @@ payout is booked once even if its file is withdrawn, or its source is removed an
 """
 
 from collections.abc import AsyncIterator
-from datetime import date, datetime
+from datetime import date
 from hashlib import sha256
 from typing import Literal, get_args
 
@@ -43,7 +43,7 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
             "source": source.id,
             "has_bank": bool(source.settings.bank),
             "since": source.settings.since or date.min,
-            "today": datetime.now(books.zone).date(),
+            "today": await books.today(),
             "with_failed": with_failed,
         }
         if not await store.read(books, SQL["due"] + SQL["any"], **due):

@@ -6,7 +6,7 @@ against a bank's lines. It takes what is new or still open, and what no rule mat
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from typing import NamedTuple
 
 from bahi.books import instructions
@@ -49,7 +49,7 @@ class _Pass:
 
 async def examine(books: Books) -> bool:
     """Whether there was anything to look at: new items, new instructions, or a new day."""
-    today = datetime.now(books.zone).date()
+    today = await books.today()
     [state] = await books.common.fetch(store.SQL["state"])
     is_current = (state["examined"], state["examined_on"]) == (state["last_item"], today)
     if is_current and not await instructions.given_after(books, _ACTIONS, state["instructed"]):

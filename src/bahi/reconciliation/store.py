@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import Literal
 
+from bahi.books import clock
 from bahi.books.ledger import Books
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.storage import commits, queries
@@ -15,8 +16,12 @@ SQL = queries.load("bahi.reconciliation", "store")
 Pairing = Literal["ledger", "payout"]
 
 
-def transaction(books: Books) -> AbstractAsyncContextManager[Connection]:
-    return commits.transaction(books.bulk, require_standby=books.options.require_standby)
+@asynccontextmanager
+async def transaction(books: Books) -> AsyncIterator[Connection]:
+    check_clock, require_standby = clock.transaction_check(), books.options.require_standby
+    async with commits.transaction(books.bulk, require_standby=require_standby) as connection:
+        await check_clock(connection)
+        yield connection
 
 
 @asynccontextmanager

@@ -1,7 +1,7 @@
 -- name: standing
 -- With the oldest partition that is not pruned.
 SELECT through, head.seq AS records, recorded_at(through) AS pruned_until,
-    next.last_seq, recorded_at(next.last_seq) AS last_created_at, now() AS now,
+    next.last_seq, recorded_at(next.last_seq) AS last_created_at,
     (SELECT coalesce(max(last_seq), 0) FROM seals) AS sealed,
     (SELECT sum(pg_total_relation_size(inhrelid))::bigint FROM pg_inherits
      WHERE inhparent = ANY ('{entries, postings, reservations}'::regclass[])) AS bytes

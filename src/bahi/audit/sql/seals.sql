@@ -1,7 +1,6 @@
 -- name: standing
 SELECT head.seq, through AS pruned, number, coalesce(last_seq, 0) AS sealed, digest,
-    now() - sealed_at AS seal_age,
-    now() - recorded_at(coalesce(last_seq, 0) + 1) AS unsealed_age
+    now(), sealed_at, recorded_at(coalesce(last_seq, 0) + 1) AS unsealed_since
 FROM head, pruned LEFT JOIN (SELECT * FROM seals ORDER BY number DESC LIMIT 1) AS latest ON true
 
 -- name: recorded
@@ -9,9 +8,6 @@ SELECT recorded_at($seq) AS created_at, through AS pruned FROM pruned
 
 -- name: head
 SELECT seq FROM head
-
--- name: now
-SELECT now()
 
 -- name: pruned
 SELECT through FROM pruned

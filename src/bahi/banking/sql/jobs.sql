@@ -11,6 +11,7 @@ SELECT * FROM (
     WHERE due_at IS NOT NULL AND created_at < $end
     UNION ALL
     SELECT 'transfers that are still in flight', count(*), min(id) FROM transfers
-    WHERE departed_at < $end AND cleared_at IS NULL
+    -- `departed_at` is a recorded time, which is in the future while the head is.
+    WHERE (departed_at < $end OR departed_at > now() AND created_at < $end) AND cleared_at IS NULL
 ) AS _ (what, count, example)
 WHERE count > 0

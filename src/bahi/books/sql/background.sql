@@ -1,6 +1,6 @@
 -- name: progress
 SELECT coalesce((SELECT seq FROM followers WHERE name = $name), 0) AS seq,
-    seq_before(CASE WHEN $age::interval IS NULL THEN 'infinity' ELSE now() - $age END) AS goal
+    seq_before(coalesce($before::timestamptz, 'infinity')) AS goal
 
 -- name: claim
 -- No row comes back if another server is at this work, or has done it meanwhile.
@@ -17,7 +17,7 @@ WITH enrolled AS (
 TABLE enrolled UNION ALL TABLE advanced
 
 -- name: due_holds
-SELECT id FROM holds WHERE status = 'pending' AND expires_at <= now()
+SELECT id FROM holds WHERE status = 'pending' AND expires_at <= $now
 ORDER BY expires_at LIMIT $limit
 
 -- name: metadata_keys

@@ -9,7 +9,8 @@ SET LOCAL lock_timeout = 0;
 ROLLBACK;
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE backend_xid = (SELECT xmax FROM head) AND usename = current_user
-  AND wait_event IN ('ClientRead', 'ClientWrite') AND state_change < now() - interval '3 seconds';
+  AND wait_event IN ('ClientRead', 'ClientWrite')
+  AND state_change NOT BETWEEN now() - interval '3 seconds' AND now() + interval '3 seconds';
 
 -- name: head_and_accounts
 -- All that a batch of new entries needs, in one round trip. There is a row even with no account.
@@ -21,7 +22,7 @@ SELECT
     head.*
 FROM (
     SELECT seq, turn, shards, closed_through, closing_through, policy,
-        greatest(clock_timestamp(), created_at + interval '1 microsecond') AS now,
+        clock_timestamp() AS now, created_at AS last_recorded_at, ahead_through,
         EXISTS (SELECT FROM refusals WHERE key = ANY ($keys)) OR EXISTS (
             SELECT FROM idempotency_keys
             WHERE digest = ANY (ARRAY(SELECT key_digest(unnest($keys::text[]))))

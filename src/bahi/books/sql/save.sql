@@ -2,12 +2,14 @@
 -- PostgreSQL checks them together at the end. Citus runs and checks them one by one, in order.
 -- A part takes its rows as one array for each column, in row order. `@column::type` stands for
 -- `unnest($n::type[]) AS column`: in a select list, unlike in FROM, that copies nothing.
--- An effective time of null means now, which spares writing and reading it for each row.
+-- `$now` is the batch's recorded time. An effective time of null means the same, which spares
+-- writing and reading it for each row.
 
 -- name: advance_head
 -- It fails at once if the head is locked, or has had another turn.
 UPDATE head SET seq = $seq, created_at = $now, turn = $turn::bigint + 1,
-    closed_through = $closed_through, closing_through = $closing_through, policy = $policy
+    closed_through = $closed_through, closing_through = $closing_through, policy = $policy,
+    ahead_through = $ahead_through
 WHERE EXISTS (SELECT true FROM head FOR NO KEY UPDATE NOWAIT)
 RETURNING turn
 

@@ -30,12 +30,15 @@ WITH gone AS (
 DELETE FROM recon_chunks USING gone WHERE file = gone.id
 
 -- name: unfinished
-SELECT id, status, claimed_until < now() AS is_free FROM recon_files
+-- A claim that lasts for an hour more was made by a clock that was ahead.
+SELECT id, status, claimed_until NOT BETWEEN now() AND now() + interval '1 hour' AS is_free
+FROM recon_files
 WHERE status IN ('arriving', 'reading', 'matching') ORDER BY id
 
 -- name: claim
 UPDATE recon_files SET claimed_until = now() + $term, attempts = attempts + 1
-WHERE id = $id AND status = 'reading' AND claimed_until <= now()
+WHERE id = $id AND status = 'reading'
+  AND (claimed_until <= now() OR claimed_until > now() + interval '1 hour')
 RETURNING *
 
 -- name: keep_claim

@@ -1,0 +1,1 @@
+GRANT SELECT, UPDATE (confirmed_at) ON clock TO serving_role;

@@ -1,0 +1,1 @@
+GRANT UPDATE (ahead_through) ON head TO serving_role;
