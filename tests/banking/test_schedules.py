@@ -79,7 +79,10 @@ def test_for_lack_of_funds_a_turn_is_skipped_retried_or_overdraws(new_branch):
         ["02 Jan made"],
     ]
     assert [branch.posted(it) for it in (skips, waits, gives_up, overdraws)] == [50, 0, 100, -50]
-    assert len(branch.collect_payments("imps").payments) == 2
+    attempts = branch.schedule_attempts(schedules[1].id)
+    collected = branch.collect_payments("imps").payments
+    assert len(collected) == 2
+    assert {it.transfer_id for it in attempts} == {it.id for it in collected}  # One for each turn.
 
 
 def test_a_cancelled_schedule_has_no_more_turns(new_branch):

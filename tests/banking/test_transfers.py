@@ -151,7 +151,6 @@ def test_a_report_that_contradicts_the_books_changes_nothing(branch):
     branch.says(transfer, "credited")
 
     assert branch.says(transfer, "rejected") == "conflict"
-    assert branch.settles(transfer, amount=101) == "conflict"
     assert branch.settles(transfer, id="tr_other") == "unknown"
     assert (
         branch.report_statuses("neft", [{"id": transfer.id, "status": "rejected"}])[0].result

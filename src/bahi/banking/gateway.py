@@ -13,9 +13,9 @@ from bahi.banking.orders import NewRow
 from bahi.banking.settings import Bank
 from bahi.books import balances, requests
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id, record_of, write
+from bahi.books.rows import derived_id, fetch, record_of, write
 from bahi.domain.access import Caller, require_every_account, require_role, require_template
-from bahi.domain.errors import Refusal
+from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import Amount
 from bahi.storage import queries
 
@@ -72,7 +72,7 @@ async def collect(
 ) -> Collection:
     """Each payment is handed out once. The same key gives again those that have no answer yet."""
     rail = (await admit(books, caller, name)).rail(name)
-    which = {"rail": name, "collection": f"{caller.principal} {key}"}
+    which = {"rail": name, "principal": caller.principal, "collection": f"{caller.principal} {key}"}
     patience = timedelta(seconds=rail.enquire_after)
     with requests.unknown_if_cut_short("payments may have been handed out"):
         await write(books, SQL["collect"], **which, limit=limit, early=early, patience=patience)
@@ -91,6 +91,8 @@ async def receive(
     """Each is known by the network's id. A worker credits it, or sends it back."""
     bank = await admit(books, caller, name)
     rows = await asyncio.gather(*(_inward_row(books, bank, caller, name, it) for it in payments))
+    sent_back = await orders.already_sent_back(books, name, [row.id for row in rows])
+    rows = [_as_sent_back(row) if row.id in sent_back else row for row in rows]
     with requests.unknown_if_cut_short("the payments may have been taken in"):
         new = await orders.add(books, rows)
         stored = await fetch(books, SQL["inward"], rail=name, ids=[it.id for it in payments])
@@ -100,7 +102,9 @@ async def receive(
         first = known[it.id]
         if any(first[term] != getattr(it, term) for term in ("amount", "payee", "payer", "bank")):
             return Receipt(it.id, "conflict", "another payment had this id", first["id"])
-        return Receipt(it.id, "recorded" if row.id in new else "repeated", None, first["id"])
+        is_new = row.id in new
+        new.discard(row.id)  # A second copy in this call has the same id.
+        return Receipt(it.id, "recorded" if is_new else "repeated", None, first["id"])
 
     return [receipt(it, row) for it, row in zip(payments, rows, strict=True)]
 
@@ -131,7 +135,7 @@ async def _inward_row(books: Books, bank: Bank, caller: Caller, name: str, it: I
     rail = bank.rail(name)
     fields = asdict(it)
     row = NewRow(
-        id=new_id("tr"),
+        id=derived_id(books, "tr", "inward", name, it.id),
         network_id=fields.pop("id"),
         **fields,
         direction="inward",
@@ -145,3 +149,8 @@ async def _inward_row(books: Books, bank: Bank, caller: Caller, name: str, it: I
     except Refusal as refusal:
         row = replace(row, refusal=refusal.code, reason=refusal.detail)
     return orders.on_rail(row, rail)
+
+
+def _as_sent_back(row: NewRow) -> NewRow:
+    """Refuse a payment whose money has gone back, even if its account would take it now."""
+    return replace(row, refusal=Code.ALREADY_SENT, reason="the network has already sent it back")

@@ -3,7 +3,7 @@
 A report only adds facts to a transfer, and its saga books them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Literal, TypeVar
 
@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from bahi.banking import gateway
 from bahi.banking.gateway import SQL, Receipt
+from bahi.banking.orders import RETURN_SUFFIX
 from bahi.banking.settings import Rail
 from bahi.books import requests
 from bahi.books.ledger import Books
@@ -21,6 +22,8 @@ from bahi.domain.errors import units
 from bahi.storage.connections import Row
 
 Status = Literal["accepted", "credited", "rejected", "not_received"]
+
+_GROSS = "gross"  # The cycle of a payment that was settled by its status, which has no amount.
 
 
 class StatusReport(Struct, frozen=True):
@@ -43,6 +46,7 @@ class _Change(Struct, frozen=True):
     outcome: str | None = None
     cycle: str | None = None
     return_cycle: str | None = None
+    paid_amount: int | None = None
     reason: str | None = None
     accepted: bool = False
     resend: bool = False
@@ -55,14 +59,39 @@ async def take_statuses(
     books: Books, caller: Caller, name: str, reports: Sequence[StatusReport]
 ) -> list[Receipt]:
     rail = (await gateway.admit(books, caller, name)).rail(name)
-    return await _record(books, name, reports, partial(_judge_status, rail))
+    is_gateway = bool(await fetch(books, SQL["is_gateway"], rail=name, principal=caller.principal))
+
+    def judge(row: Row, report: StatusReport) -> _Change | Receipt:
+        if not is_gateway and _would_overrule_its_gateway(caller, row, report):
+            detail = "a gateway has collected it, so only a gateway can say that it was rejected"
+            return Receipt(report.id, "conflict", detail)
+        return _judge_status(rail, row, report)
+
+    async def pass_over(strangers: list[StatusReport]) -> set[str]:
+        return {report.id for report in strangers}
+
+    return await _record(books, name, reports, judge, pass_over)
 
 
 async def take_settlement(
     books: Books, caller: Caller, name: str, cycle: str, lines: Sequence[SettledLine]
 ) -> list[Receipt]:
     await gateway.admit(books, caller, name)
-    return await _record(books, name, lines, partial(_judge_line, cycle))
+
+    async def keep(strangers: list[SettledLine]) -> set[str]:
+        encoded = msgspec.json.encode(strangers).decode()
+        kept = await write(
+            books, SQL["keep_early"], rail=name, cycle=cycle, lines=encoded, suffix=RETURN_SUFFIX
+        )
+        return {id for [id] in kept}
+
+    return await _record(books, name, lines, partial(_judge_line, cycle), keep)
+
+
+def _would_overrule_its_gateway(caller: Caller, row: Row, report: StatusReport) -> bool:
+    """Whether this would refund a payer while another principal may be sending the payment."""
+    is_with_another = row["collection"] and not row["collection"].startswith(f"{caller.principal} ")
+    return bool(is_with_another) and report.status == "rejected" and not row["outcome"]
 
 
 def _judge_status(rail: Rail, row: Row, report: StatusReport) -> _Change | Receipt:
@@ -71,7 +100,7 @@ def _judge_status(rail: Rail, row: Row, report: StatusReport) -> _Change | Recei
         case ("credited", "rejected") | ("rejected", "credited"):
             return Receipt(report.id, "conflict", f"it was {row['outcome']}, and that stands")
         case "credited", None:
-            return _Change(note, "credited", cycle="gross" if rail.gross else None)
+            return _Change(note, "credited", cycle=_GROSS if rail.gross else None)
         case "rejected", None:
             return _Change(note, "rejected", reason=report.reason)
         case "accepted", None if not row["accepted"]:
@@ -83,15 +112,19 @@ def _judge_status(rail: Rail, row: Row, report: StatusReport) -> _Change | Recei
 
 
 def _judge_line(cycle: str, row: Row, line: SettledLine) -> _Change | Receipt:
-    if line.amount != row["amount"]:
-        detail = f"its amount is {row['amount']} {units(row['currency'])}"
+    """Believe the first line's amount: after a restore, a key may have come with another."""
+    known = row["paid_amount"] or row["amount"]
+    was_stated = row["paid_amount"] or row["cycle"] not in (None, _GROSS)
+    if was_stated and line.amount != known:
+        detail = f"it was settled for {known} {units(row['currency'])}"
         return Receipt(line.id, "conflict", detail)
+    settled = partial(_Change, outcome="credited", cycle=cycle, paid_amount=line.amount)
     if line.returned and not row["return_cycle"]:
         # What comes back must have gone, even if that report is still to come.
         note = ": ".join(filter(None, [f"it came back in {cycle}", line.reason]))
-        return _Change(note, "credited", cycle=cycle, return_cycle=cycle, reason=line.reason)
-    if not line.returned and not row["cycle"]:
-        return _Change(f"the network settled it in {cycle}", "credited", cycle=cycle)
+        return settled(note, return_cycle=cycle, reason=line.reason)
+    if not row["cycle"] or line.amount != known:
+        return settled(f"the network settled it in {cycle}")
     return Receipt(line.id, "repeated")
 
 
@@ -100,19 +133,25 @@ async def _record(
     rail: str,
     reports: Sequence[Report],
     judge: Callable[[Row, Report], _Change | Receipt],
+    set_aside: Callable[[list[Report]], Awaitable[set[str]]],
 ) -> list[Receipt]:
-    """In rounds, each of which changes a transfer once, and only if it is still as it was read."""
+    """Store reports in rounds. Each changes a transfer once, if it is still as it was read.
+
+    `set_aside` takes the reports that name no transfer, and returns the ids that still name none.
+    """
     receipts: dict[int, Receipt] = {}
     with requests.unknown_if_cut_short("some of the report may have been recorded"):
         while left := {n: it for n, it in enumerate(reports) if n not in receipts}:
             ids = [it.id for it in left.values()]
             rows = {it["id"]: it for it in await fetch(books, SQL["outward"], rail=rail, ids=ids)}
+            strangers = [report for report in left.values() if report.id not in rows]
+            unknown = await set_aside(strangers) if strangers else set()
             changes: dict[str, dict[str, object]] = {}
             for place, report in left.items():
-                if not (row := rows.get(report.id)):
+                if report.id in unknown:
                     detail = f"nothing with this id has left by {rail}"
                     receipts[place] = Receipt(report.id, "unknown", detail)
-                elif report.id not in changes:
+                elif (row := rows.get(report.id)) and report.id not in changes:
                     if isinstance(verdict := judge(row, report), Receipt):
                         receipts[place] = verdict
                     else:

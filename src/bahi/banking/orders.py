@@ -10,12 +10,14 @@ from msgspec import Struct, field
 from bahi.banking.settings import Bank, Rail
 from bahi.books import chart
 from bahi.books.ledger import Books
-from bahi.books.rows import write
+from bahi.books.rows import fetch, write
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import Amount
 from bahi.storage import queries
 
 SQL = queries.load("bahi.banking", "transfers")
+
+RETURN_SUFFIX = "_return"  # After an inward payment's id, for the transfer that sends it back.
 
 Direction = Literal["internal", "outward", "inward"]
 
@@ -59,6 +61,7 @@ class NewRow(Struct, frozen=True, kw_only=True):
     effective_at: datetime | None = None
     refusal: Code | None = None
     reason: str | None = None
+    retries: int = 0
 
 
 async def check(books: Books, bank: Bank, order: Order) -> None:
@@ -119,3 +122,10 @@ async def add(books: Books, rows: Sequence[NewRow]) -> set[str]:
     """The ids of those that are new. A worker takes each from here."""
     added = await write(books, SQL["add"], rows=msgspec.json.encode(rows).decode())
     return {id for [id] in added}
+
+
+async def already_sent_back(books: Books, rail: str, inward_ids: Sequence[str]) -> set[str]:
+    """Return the inward payments whose return the network settled before a restore."""
+    ids = [id + RETURN_SUFFIX for id in inward_ids]
+    settled = await fetch(books, SQL["settled_early"], rail=rail, ids=ids)
+    return {id.removesuffix(RETURN_SUFFIX) for [id] in settled}

@@ -1,10 +1,11 @@
 """The sandbox's payment networks, with their gateway. The number that is paid chooses the fault.
 
-They keep books of their own, and tell the ledger everything twice, the later news first.
+They keep books of their own, and tell the ledger everything twice, the later news first. When a
+server starts, the gateway reports all that it has ever heard, as a real one must after a restore.
 """
 
 import asyncio
-from datetime import date, datetime
+from datetime import date
 from itertools import groupby
 
 import msgspec
@@ -17,7 +18,7 @@ from bahi.banking.screening import FraudCheck
 from bahi.banking.settings import Rail
 from bahi.books import chart, requests
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id, write
+from bahi.books.rows import fetch, new_id
 from bahi.books.sandbox_statements import Line, camt053
 from bahi.domain.access import Caller
 from bahi.storage import queries
@@ -29,6 +30,7 @@ _FAULTS = ("rejected", "returned", "unanswered", "lost")
 _GATEWAY = Caller("sandbox", "service")
 _AT_ONCE = 1000
 _CARRYING = asyncio.Lock()  # Or an enquiry could overtake its payment.
+_CAUGHT_UP: set[tuple[bytes, str]] = set()  # The ledgers and rails that this process has retold.
 
 
 class SandboxCycle(Struct, frozen=True):
@@ -52,7 +54,7 @@ async def run_cycle(books: Books, name: str) -> SandboxCycle:
     async with _CARRYING:
         await _carry(books, name, (await settings.get(books)).rail(name), early=True)
     id = new_id("cycle")
-    rows = await write(books, SQL["cycle"], rail=name, cycle=id)
+    rows = await _at_network(books, SQL["cycle"], rail=name, cycle=id)
     await _tell(books, name)
     paid, returned = (sum(row[it] == id for row in rows) for it in ("cycle", "return_cycle"))
     return SandboxCycle(id, name, paid, returned)
@@ -62,7 +64,7 @@ async def send_in(books: Books, name: str, payee: str, amount: int) -> Receipt:
     (await settings.get(books)).rail(name)
     payment = Inward(new_id("utr"), "50100012345678", payee, amount, "SBOX0000001", "Sandbox")
     inward = msgspec.json.encode(payment).decode()
-    await write(books, SQL["send_in"], rail=name, id=payment.id, amount=amount, inward=inward)
+    await _at_network(books, SQL["send_in"], rail=name, id=payment.id, amount=amount, inward=inward)
     [receipt] = await gateway.receive(books, _GATEWAY, name, [payment])
     return receipt
 
@@ -80,15 +82,21 @@ async def statement(books: Books, name: str, day: date | None) -> bytes:
     rail = (await settings.get(books)).rail(name)
     lines = [
         Line(at.astimezone(books.zone).date(), id, amount, what, f"{id}-{what}")
-        for at, id, amount, what in await books.bulk.fetch(*queries.bind(SQL["lines"], rail=name))
+        for at, id, amount, what in await _at_network(books, SQL["lines"], rail=name)
     ]
     currency = await chart.get_currency(books, rail.currency)
-    return camt053(f"SANDBOX-{name}", currency, day or datetime.now(books.zone).date(), lines)
+    [[now]] = await _at_network(books, SQL["now"])
+    return camt053(f"SANDBOX-{name}", currency, day or now.astimezone(books.zone).date(), lines)
+
+
+async def _at_network(books: Books, sql: str, **parameters: object) -> list[Row]:
+    """Run a statement on the network's own books, which a restore of the ledger leaves alone."""
+    return await books.sandbox.fetch(*queries.bind(sql, **parameters))
 
 
 async def _carry(books: Books, name: str, rail: Rail, *, early: bool = False) -> None:
     due = await gateway.collect(books, _GATEWAY, name, new_id("collection"), _AT_ONCE, early=early)
-    await write(
+    await _at_network(
         books,
         SQL["receive"],
         rail=name,
@@ -99,7 +107,8 @@ async def _carry(books: Books, name: str, rail: Rail, *, early: bool = False) ->
     )
     answered = [it.id for it in due.payments if _fate(it) not in ("unanswered", "lost")]
     ids = answered + [it.id for it in due.enquiries]
-    known = {it["id"]: it for it in await fetch(books, SQL["received"], rail=name, ids=ids)}
+    received = await _at_network(books, SQL["received"], rail=name, ids=ids)
+    known = {row["id"]: row for row in received}
     reports = [_status(id, known.get(id)) for id in ids]
     stale = [StatusReport(it.id, "accepted") for it in reports if it.status == "credited"]
     await network_reports.take_statuses(books, _GATEWAY, name, reports + stale + reports)
@@ -117,16 +126,22 @@ def _status(id: str, row: Row | None) -> StatusReport:
 
 
 async def _tell(books: Books, name: str) -> None:
-    rows = await fetch(books, SQL["news"], rail=name, limit=_AT_ONCE)
+    if (books.id, name) not in _CAUGHT_UP:
+        await _at_network(books, SQL["tell_again"], rail=name)
+        _CAUGHT_UP.add((books.id, name))
+    rows = await _at_network(books, SQL["news"], rail=name, limit=_AT_ONCE)
     if not rows:
         return
-    inward = [msgspec.json.decode(it["inward"], type=Inward) for it in rows if it["inward"]]
-    await gateway.receive(books, _GATEWAY, name, inward * 2)
+    rejections = [_status(row["id"], row) for row in rows if row["fate"] == "rejected"]
+    await network_reports.take_statuses(books, _GATEWAY, name, rejections)
     for column in ("return_cycle", "cycle"):
         settled = sorted((it[column], it["id"], it["amount"]) for it in rows if it[column])
         reason = "the account is closed" if column == "return_cycle" else None
         for cycle, found in groupby(settled, lambda it: it[0]):
             lines = [SettledLine(id, amount, bool(reason), reason) for _, id, amount in found]
             await network_reports.take_settlement(books, _GATEWAY, name, cycle, lines * 2)
+    # After the settlements, so that a payment which went back before a restore is not credited.
+    inward = [msgspec.json.decode(it["inward"], type=Inward) for it in rows if it["inward"]]
+    await gateway.receive(books, _GATEWAY, name, inward * 2)
     told = {"ids": [it["id"] for it in rows], "counts": [it["to_tell"] for it in rows]}
-    await write(books, SQL["told"], rail=name, **told)
+    await _at_network(books, SQL["told"], rail=name, **told)

@@ -14,7 +14,7 @@ from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.periods import DAY
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import LAST_ID, fetch, found, new_id, record_of, write
+from bahi.books.rows import LAST_ID, derived_id, fetch, found, record_of, write
 from bahi.domain.access import (
     LEDGER,
     Caller,
@@ -27,6 +27,7 @@ from bahi.domain.errors import invalid
 from bahi.domain.legs import Legs
 from bahi.domain.money import Amount
 from bahi.domain.rules import check_balanced
+from bahi.domain.times import LATEST
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -115,7 +116,7 @@ async def add(books: Books, caller: Caller, key: str | None, plan: Plan) -> Answ
         caller,
         key,
         plan,
-        id=new_id("sch"),
+        id=derived_id(books, "sch", key or ""),
         account=plan.accounts[0],
         check=lambda: _check(books, caller, plan),
         carry_out=carry_out,
@@ -144,18 +145,19 @@ async def get(books: Books, caller: Caller, id: str) -> Schedule:
 async def find(
     books: Books, caller: Caller, account: str | None, state: ScheduleState | None, paging: Paging
 ) -> Page[Schedule]:
-    pager = Pager(books.id, paging, str, "schedules", account, state)
+    pager = Pager(books.id, paging, tuple[datetime, str], "schedules", account, state)
+    before, below = pager.place or (LATEST, LAST_ID)
     statement = queries.bind(
         SQL["schedules"],
-        below=pager.place or LAST_ID,
+        before=before,
+        below=below,
         account=account,
         state=state,
         reach=caller.prefixes,
         limit=pager.rows_to_fetch,
     )
-    return pager.page(
-        [_schedule_of(it) for it in await books.bulk.fetch(*statement)], lambda it: it.id
-    )
+    schedules = [_schedule_of(row) for row in await books.bulk.fetch(*statement)]
+    return pager.page(schedules, lambda schedule: (schedule.created_at, schedule.id))
 
 
 async def attempts_of(

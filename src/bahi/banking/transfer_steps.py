@@ -1,6 +1,7 @@
 """A transfer's saga: each step makes the first entry that its facts call for and that it lacks.
 
-No fact is ever taken back, so whatever a stale worker books is owed all the same.
+No fact is ever taken back, so whatever a stale worker books is owed all the same. A schedule may
+try a failed transfer again, but under a new key, and the old one stays refused.
 """
 
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from bahi.banking import orders, settings
-from bahi.banking.orders import NewRow
+from bahi.banking.orders import RETURN_SUFFIX, NewRow
 from bahi.banking.screening import FraudCheck
 from bahi.books import booking
 from bahi.books.ledger import Books
@@ -20,6 +21,7 @@ from bahi.domain.access import LEDGER
 from bahi.domain.commands import Post
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import address_of
+from bahi.domain.legs import Leg, netted
 from bahi.domain.money import exact
 from bahi.domain.times import start_of_day
 from bahi.storage.connections import Row
@@ -37,17 +39,40 @@ async def _step(fraud_check: FraudCheck, books: Books, row: Row) -> Next:
         if row["direction"] == "inward":
             return await (_send_back(books, row) if row["refusal"] else _credit(books, row))
         return await (_screen(fraud_check, row) if row["to_screen"] else _debit(books, row))
-    if row["outcome"] == "rejected" and not row["refund_id"]:
+    is_called_off = row["outcome"] == "rejected" or row["cancelled_at"]
+    if is_called_off and _payer_has_paid(row):
         return await _refund(books, row)
     if row["cycle"] and not row["settlement_id"]:
         return await _settle(books, row)
+    if _difference(row) and not row["difference_id"]:
+        return await _book_difference(books, row, "difference", _difference(row))
     if row["return_cycle"] and not row["return_id"]:
         return await _take_back(books, row)
+    if _difference(row) and row["return_cycle"] and not row["difference_return_id"]:
+        return await _book_difference(books, row, "difference_return", -_difference(row))
+    is_unfunded = row["outcome"] == "credited" and not (row["cycle"] or _payer_has_paid(row))
+    if is_unfunded and not row["is_unapplied"]:
+        return Next("the network paid it, and its payer has not", {"is_unapplied": True})
+    if row["direction"] == "inward" and not row["refusal"]:
+        await _check_not_sent_back(books, row)
     if row["is_unapplied"]:
         await booking.announce(books, "transfer.unapplied", row["payer"], row["id"])
     if row["state"] in _ENDINGS:
         await booking.announce(books, f"transfer.{row['state']}", _customer(row), row["id"])
     return Next(f"it is {row['state']}", wait=None)
+
+
+def _payer_has_paid(row: Row) -> bool:
+    return bool(row["entry_id"] and not row["refund_id"])
+
+
+def _difference(row: Row) -> int:
+    """Return how much more the network took than the transfer's amount."""
+    return int(row["paid_amount"] - row["amount"]) if row["paid_amount"] else 0
+
+
+def _charges(row: Row) -> dict[str, int]:
+    return msgspec.json.decode(row["charges"], type=dict[str, int])
 
 
 async def _screen(fraud_check: FraudCheck, row: Row) -> Next:
@@ -58,26 +83,31 @@ async def _screen(fraud_check: FraudCheck, row: Row) -> Next:
 
 
 async def _debit(books: Books, row: Row) -> Next:
-    charges = msgspec.json.decode(row["charges"], type=dict[str, int])
+    charges = _charges(row)
+    # The network settled a failed attempt at the bank's cost, which this attempt makes good.
+    is_settled = bool(row["settlement_id"])
     legs = booking.legs(
         row["currency"],
         (row["payer"], row["amount"] + sum(charges.values())),
-        (row["suspense"] or row["payee"], -row["amount"]),
+        (row["unapplied"] if is_settled else row["suspense"] or row["payee"], -row["amount"]),
         *((account, -charge) for account, charge in charges.items()),
     )
     kind = f"transfer.{row['rail']}" if row["rail"] else "transfer"
     post = booking.entry(kind, row["id"], legs, note=row["reference"])
     post = replace(post, effective_at=row["effective_at"], defer=True)
+    key = f"{row['id']}:debit:{row['retries']}" if row["retries"] else f"{row['id']}:debit"
     if row["returns"]:
-        result: str | Refusal = await booking.insist(books, f"{row['id']}:debit", _forced(post))
+        result: str | Refusal = await booking.insist(books, key, _forced(post))
     else:
-        [result] = await booking.post_all(books, {f"{row['id']}:debit": post})
+        [result] = await booking.post_all(books, {key: post})
     if isinstance(result, Refusal):
         return _refused(result)
     changes: dict[str, object] = {"entry_id": result}
-    if row["rail"]:
+    if row["rail"] and not is_settled:
         departed_at = changes["departed_at"] = address_of(result).created_at
-        changes["hand_out_at"], changes["batch"] = await _departure(books, row["rail"], departed_at)
+        if not (row["outcome"] or row["cancelled_at"]):
+            departure = await _departure(books, row["rail"], departed_at)
+            changes["hand_out_at"], changes["batch"] = departure
     return Next(f"{row['payer']} is debited", changes)
 
 
@@ -92,34 +122,52 @@ async def _departure(books: Books, name: str, ready_at: datetime) -> tuple[datet
 
 
 async def _refund(books: Books, row: Row) -> Next:
-    entry_id, to = await _repay(books, row, "refund", row["suspense"], row["payer"])
+    # The charges are for sending it, and a cancelled transfer was not sent.
+    charges = _charges(row) if row["cancelled_at"] else {}
+    entry_id, to = await _repay(books, row, "refund", row["suspense"], row["payer"], charges)
     changes = {"refund_id": entry_id, "cleared_at": address_of(entry_id).created_at}
     return _repaid(row, "it is paid back from suspense", to, changes)
 
 
 async def _settle(books: Books, row: Row) -> Next:
-    # If the network rejected it and took the money too, that is the bank's to claim back.
-    source = row["unapplied"] if row["refund_id"] else row["suspense"]
+    # If the network took money that the payer does not bear, that is the bank's to claim back.
+    source = row["suspense"] if _payer_has_paid(row) else row["unapplied"]
     post = _entry(row, "transfer.settled", source, row["settlement"], cycle=row["cycle"])
     entry_id = await booking.insist(books, f"{row['id']}:settle", _forced(post))
     changes = {
         "settlement_id": entry_id,
-        "cleared_at": row["cleared_at"] or address_of(entry_id).created_at,
-        "is_unapplied": bool(row["refund_id"]),
+        "cleared_at": row["departed_at"] and (row["cleared_at"] or address_of(entry_id).created_at),
+        "is_unapplied": row["is_unapplied"] or not _payer_has_paid(row),
     }
     return Next(f"it is settled from {source}", changes)
 
 
+async def _book_difference(books: Books, row: Row, act: str, amount: int) -> Next:
+    """Bring the settlement account to what the network really took or gave back."""
+    legs = booking.legs(row["currency"], (row["unapplied"], amount), (row["settlement"], -amount))
+    kind = "transfer.settled" if act == "difference" else "transfer.returned"
+    post = _forced(booking.entry(kind, row["id"], legs))
+    entry_id = await booking.insist(books, f"{row['id']}:{act}", post)
+    note = f"the network's amount is {row['paid_amount']}, and {row['unapplied']} takes the rest"
+    return Next(note, {f"{act}_id": entry_id, "is_unapplied": True})
+
+
 async def _take_back(books: Books, row: Row) -> Next:
-    owed_to = row["unapplied"] if row["refund_id"] else row["payer"]
-    entry_id, to = await _repay(books, row, "return", row["settlement"], owed_to)
+    owed_to = row["payer"] if _payer_has_paid(row) else row["unapplied"]
+    entry_id, to = await _repay(books, row, "return", row["settlement"], owed_to, {})
     return _repaid(row, "its return is booked", to, {"return_id": entry_id})
 
 
-async def _repay(books: Books, row: Row, act: str, source: str, to: str) -> tuple[str, str]:
-    """The entry, and the account that took the money."""
-    await booking.check_statuses(books, debited=[source])
+async def _repay(
+    books: Books, row: Row, act: str, source: str, to: str, charges: Mapping[str, int]
+) -> tuple[str, str]:
+    """Give the money back with those charges. Return the entry, and the account that took it."""
+    await booking.check_statuses(books, debited=[source, *charges])
     post = _entry(row, "transfer.returned", source, to, reason=row["reason"])
+    if charges:
+        waived = [*charges.items(), (to, -sum(charges.values()))]
+        legs = [Leg(account, amount, row["currency"]) for account, amount in waived]
+        post = replace(post, legs=netted([*post.legs, *legs]))
     key = f"{row['id']}:{act}"
     booked = await booking.book(books, key, post, outside=source, suspense=row["unapplied"])
     return booked.entry_id, row["unapplied"] if booked.in_suspense else to
@@ -128,7 +176,7 @@ async def _repay(books: Books, row: Row, act: str, source: str, to: str) -> tupl
 def _repaid(row: Row, note: str, to: str, changes: Mapping[str, object]) -> Next:
     if to != row["unapplied"]:
         return Next(note, changes)
-    was_owed = to != row["payer"] and not row["refund_id"]
+    was_owed = to != row["payer"] and _payer_has_paid(row)
     why = f", since {row['payer']} would not take it" if was_owed else ""
     return Next(f"{note} to {to}{why}", {**changes, "is_unapplied": True})
 
@@ -146,9 +194,23 @@ async def _send_back(books: Books, row: Row) -> Next:
     """The money has come, so it is booked. It goes back as an outward transfer like any other."""
     post = _forced(_receipt(row, row["unapplied"]))
     entry_id = await booking.insist(books, f"{row['id']}:unapplied", post)
+    back = _return_of(row)
+    await orders.add(books, [back])
+    return Next(f"it goes back as {back.id}", {"entry_id": entry_id})
+
+
+async def _check_not_sent_back(books: Books, row: Row) -> None:
+    """Record the return of a credited payment, if the network settled one before a restore."""
+    if await orders.already_sent_back(books, row["rail"], [row["id"]]):
+        reason = f"the network sent the payment back, and {row['payee']} was credited too"
+        back = replace(_return_of(row), refusal=Code.ALREADY_SENT, reason=reason)
+        await orders.add(books, [back])
+
+
+def _return_of(row: Row) -> NewRow:
     same = ("rail", "currency", "amount", "bank", "name", "suspense", "settlement", "unapplied")
-    back = NewRow(
-        id=f"{row['id']}_return",
+    return NewRow(
+        id=row["id"] + RETURN_SUFFIX,
         direction="outward",
         payer=row["unapplied"],
         payee=row["payer"],
@@ -157,8 +219,6 @@ async def _send_back(books: Books, row: Row) -> Next:
         created_by=LEDGER.principal,
         **{column: row[column] for column in same},
     )
-    await orders.add(books, [back])
-    return Next(f"it goes back as {back.id}", {"entry_id": entry_id})
 
 
 def _receipt(row: Row, to: str) -> Post:

@@ -13,14 +13,24 @@ from bahi.books import requests, steps
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import LAST_ID, fetch, found, new_id
-from bahi.domain.access import LEDGER, Caller, require_accounts
-from bahi.domain.errors import Code, Refusal
+from bahi.books.rows import LAST_ID, derived_id, fetch, found, write
+from bahi.domain.access import LEDGER, Caller, require_accounts, require_role, require_template
+from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.money import Amount
+from bahi.domain.times import LATEST
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
 TransferState = Literal["created", "pending", "sent", "completed", "returned", "failed"]
+
+_ENTRY_COLUMNS = (
+    "entry_id",
+    "refund_id",
+    "settlement_id",
+    "difference_id",
+    "return_id",
+    "difference_return_id",
+)
 
 
 class Transfer(Struct, frozen=True):
@@ -45,7 +55,9 @@ class Transfer(Struct, frozen=True):
     reason: str | None
     batch: str | None
     sent_at: datetime | None
+    cancelled_at: datetime | None
     cycle: str | None
+    paid_amount: Amount | None
     entry_ids: list[str]
     created_at: datetime
     created_by: str
@@ -92,12 +104,32 @@ async def send(
         caller,
         key,
         Requested(order),
-        id=new_id("tr"),
+        id=derived_id(books, "tr", "key", key or ""),
         account=order.payer,
         check=check,
         carry_out=carry_out,
         shape=Transfer,
     )
+
+
+async def cancel(books: Books, fraud_check: FraudCheck, caller: Caller, id: str) -> Transfer:
+    """Call off a transfer that no gateway has collected, and refund it with its charges."""
+    require_role(caller, "service", "cancelling a transfer")
+    require_template(caller, None)
+    transfer = await get(books, caller, id)
+    await requests.check_not_alone(books, caller)
+    if transfer.direction == "internal":
+        detail = f"{id} is within the bank, so it is made at once: reverse or refund its entry"
+        raise Refusal(Code.ALREADY_SENT, detail)
+    if transfer.direction == "inward" or transfer.returns:
+        raise invalid(f"{id} carries another bank's payment, so it cannot be cancelled here")
+
+    await write(books, SQL["cancel"], id=id, note=f"{caller.principal} cancelled it")
+    if not (await get(books, LEDGER, id)).cancelled_at:
+        detail = f"{id} has been handed to the network, so only the network can give it back"
+        raise Refusal(Code.ALREADY_SENT, detail)
+    await requests.drive(books, transfer_steps.saga(fraud_check), id)
+    return await get(books, LEDGER, id)
 
 
 async def get(books: Books, caller: Caller, id: str) -> Transfer:
@@ -109,21 +141,23 @@ async def get(books: Books, caller: Caller, id: str) -> Transfer:
 
 async def find(books: Books, caller: Caller, search: Search, paging: Paging) -> Page[Transfer]:
     """Newest first."""
-    pager = Pager(books.id, paging, str, "transfers", search)
+    pager = Pager(books.id, paging, tuple[datetime, str], "transfers", search)
+    before, below = pager.place or (LATEST, LAST_ID)
     parameters = {**msgspec.structs.asdict(search), "reach": caller.prefixes}
     pieces = ["transfers", *(name for name, value in parameters.items() if value), "newest_first"]
     statement = queries.bind(
         "".join(SQL[piece] for piece in pieces),
-        below=pager.place or LAST_ID,
+        before=before,
+        below=below,
         limit=pager.rows_to_fetch,
         **parameters,
     )
     transfers = [_transfer_of(row) for row in await books.bulk.fetch(*statement)]
-    return pager.page(transfers, lambda transfer: transfer.id)
+    return pager.page(transfers, lambda transfer: (transfer.created_at, transfer.id))
 
 
 def _transfer_of(row: Row) -> Transfer:
-    entry_ids = [row[it] for it in ("entry_id", "refund_id", "settlement_id", "return_id")]
+    entry_ids = [row[column] for column in _ENTRY_COLUMNS]
     derived = {
         "from": row["payer"],
         "to": row["payee"],

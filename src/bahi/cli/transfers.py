@@ -49,6 +49,12 @@ def send(
 
 
 @transfers.command
+def cancel(id: str, /, *, remote: Remote = LOCAL) -> None:
+    """Call off a transfer that the gateway has not collected, and give its money back."""
+    show_transfer(remote, remote.client.cancel_transfer(id))
+
+
+@transfers.command
 def show(id: str, /, *, remote: Remote = LOCAL) -> None:
     """Show a transfer, with its history."""
     show_transfer(remote, found := remote.client.transfer(id))
@@ -111,6 +117,7 @@ def show_transfer(remote: Remote, it: Transfer) -> None:
         "State": _state(it),
         "Reason": it.reason and output.explained(it.reason),
         "Amount": f"{remote.money(it.amount, it.currency)} {it.currency}",
+        "Network took": it.paid_amount != it.amount and remote.money(it.paid_amount, it.currency),
         "Charges": charges and remote.money(charges, it.currency),
         "From": it.payer,
         "To": it.payee,

@@ -45,6 +45,8 @@ class Transfer(Order, frozen=True, kw_only=True):
     created_by: str
     stuck_at: datetime | None
     history: list[Note]
+    cancelled_at: datetime | None = None
+    paid_amount: int | None = None
 
 
 class TransferSearch(TypedDict, total=False):
@@ -100,6 +102,10 @@ class TransferCalls(Session):
     def send_transfer(self, order: Order, *, idempotency_key: str | None = None) -> Transfer:
         body = {**msgspec.to_builtins(order), "idempotency_key": idempotency_key}
         return convert(self._write("/v1/transfers", body), Transfer)
+
+    def cancel_transfer(self, transfer_id: str) -> Transfer:
+        """Give the money back, or raise `AlreadySent` if the gateway has collected it."""
+        return convert(self._write(f"/v1/transfers/{segment(transfer_id)}/cancel", {}), Transfer)
 
     def transfer(self, transfer_id: str) -> Transfer:
         return self._get(Transfer, f"/v1/transfers/{segment(transfer_id)}")

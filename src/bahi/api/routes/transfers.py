@@ -105,6 +105,12 @@ async def get_transfer(call: Call, id: str) -> Transfer:
     return views.shown(await transfers.get(call.books, call.caller, id))
 
 
+@routes.add("POST", "/v1/transfers/{id}/cancel", noted="transfer.cancelled")
+async def cancel_transfer(call: Call, id: str) -> Transfer:
+    """Call off a transfer that the gateway has not collected, and give its money back."""
+    return views.shown(await transfers.cancel(call.books, call.door.fraud_check, call.caller, id))
+
+
 @routes.add("POST", "/v1/schedules", key="required")
 async def add_schedule(call: Call, body: NewSchedule) -> Schedule:
     """Have a transfer or an entry made on a later day, once or again and again."""

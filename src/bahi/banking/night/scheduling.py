@@ -12,7 +12,7 @@ from bahi.banking.schedules import SQL, Plan, plan_of
 from bahi.books import booking
 from bahi.books.ledger import Books
 from bahi.books.periods import DAY
-from bahi.books.rows import fetch, new_id, write
+from bahi.books.rows import derived_id, fetch, write
 from bahi.books.steps import Next
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
@@ -31,8 +31,7 @@ class _Outcome(Struct, frozen=True):
 async def carry_out(books: Books, night: Night) -> Next:
     attempts = await fetch(books, SQL["planned"])
     if not attempts:
-        today, ids = night.day + DAY, [new_id("tr") for _ in range(_AT_ONCE)]
-        if await write(books, SQL["plan"], **night.row, today=today, transfer_ids=ids):
+        if await write(books, SQL["plan"], **night.row, today=night.day + DAY, limit=_AT_ONCE):
             return Next("it is carrying out schedules")
         return then("issue", "schedules that were due are carried out")
 
@@ -65,18 +64,25 @@ async def _transfer(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[
     outcomes, attempts, rows = {}, {}, []
     for attempt, plan in plans.items():
         assert plan.transfer
-        id = attempt["transfer_id"]
+        schedule_id, due_on = attempt["schedule_id"], attempt["due_on"]
+        id = attempt["transfer_id"] or derived_id(books, "tr", "turn", schedule_id, str(due_on))
         try:
             orders.check_rail(night.bank, plan.transfer)
         except Refusal as refusal:
             outcomes[attempt] = _Outcome(reason=refusal.detail)
             continue
         row = orders.row_of(night.bank, plan.transfer, id, attempt["created_by"])
-        rows.append(replace(row, schedule_id=attempt["schedule_id"], effective_at=night.cut_off))
+        retries = (attempt["tried_on"] - due_on).days
+        rows.append(
+            replace(row, schedule_id=schedule_id, effective_at=night.cut_off, retries=retries)
+        )
         attempts[id] = attempt
     if rows:
         await orders.add(books, rows)
-        for it in await fetch(books, SQL["decided_transfers"], ids=list(attempts)):
+        encoded = msgspec.json.encode(rows).decode()
+        if any(row.retries for row in rows):
+            await write(books, SQL["retry_transfers"], rows=encoded)
+        for it in await fetch(books, SQL["decided_transfers"], rows=encoded):
             reason = it["reason"] if it["state"] == "failed" else None
             outcomes[attempts[it["id"]]] = _Outcome(it["entry_id"], it["id"], reason)
     return outcomes

@@ -5,7 +5,9 @@ WITH due AS (
     WHERE rail = $rail AND hand_out_at <= CASE WHEN $early THEN 'infinity' ELSE now() END
       AND (hand_out_at <= now() OR hand_out_as = 'payment')
       AND NOT EXISTS (SELECT FROM transfers WHERE collection = $collection AND rail = $rail)
-    ORDER BY hand_out_at LIMIT $limit FOR UPDATE SKIP LOCKED
+    ORDER BY hand_out_at, created_at LIMIT $limit FOR UPDATE SKIP LOCKED
+), enrolled AS (
+    INSERT INTO gateways VALUES ($rail, $principal) ON CONFLICT DO NOTHING
 )
 UPDATE transfers
 SET collection = $collection, collected_as = hand_out_as, hand_out_as = 'enquiry',
@@ -22,16 +24,42 @@ SELECT id, payer AS "from", payee AS "to", amount, currency, bank, name, referen
 FROM transfers
 WHERE collection = $collection AND rail = $rail AND outcome IS NULL
   AND (collected_as = 'enquiry' OR collected_as = 'payment' AND NOT accepted)
-ORDER BY id
+ORDER BY created_at, id
+
+-- name: is_gateway
+SELECT FROM gateways WHERE rail = $rail AND principal = $principal
 
 -- name: outward
-SELECT * FROM transfers WHERE id = ANY ($ids) AND rail = $rail AND departed_at IS NOT NULL
+SELECT * FROM transfers WHERE id = ANY ($ids) AND rail = $rail AND direction = 'outward'
+
+-- name: keep_early
+-- It returns the ids that still have no transfer. Writes take turns, so a transfer that is added
+-- later finds its line here. A line of an inward payment's return wakes that payment.
+WITH lines AS (
+    SELECT * FROM json_to_recordset($lines) AS line (id text, amount numeric, returned boolean)
+    WHERE NOT EXISTS (
+        SELECT FROM transfers
+        WHERE id = line.id COLLATE "C" AND rail = $rail AND direction = 'outward'
+    )
+), woken AS (
+    UPDATE transfers SET due_at = least(due_at, now()), turn = turn + 1, claimed_until = NULL
+    WHERE rail = $rail AND direction = 'inward' AND id = ANY (ARRAY(
+        SELECT left(id, -length($suffix::text)) FROM lines
+        WHERE right(id, length($suffix)) = $suffix
+    ))
+)
+INSERT INTO early_settlements AS old (rail, id, amount, cycle, return_cycle)
+SELECT $rail, id, min(amount), $cycle, CASE WHEN bool_or(returned) THEN $cycle::text END
+FROM lines GROUP BY id
+ON CONFLICT (rail, id) DO UPDATE SET return_cycle = coalesce(old.return_cycle, excluded.return_cycle)
+RETURNING id
 
 -- name: record
 -- A fact that is known stays. One that says the network has it calls off a second sending.
 UPDATE transfers AS it
 SET outcome = coalesce(it.outcome, new.outcome), cycle = coalesce(it.cycle, new.cycle),
     return_cycle = coalesce(it.return_cycle, new.return_cycle),
+    paid_amount = coalesce(it.paid_amount, new.paid_amount),
     reason = coalesce(it.reason, new.reason), accepted = it.accepted OR new.accepted,
     sent_at = coalesce(sent_at, now()),
     hand_out_as = CASE WHEN resend THEN 'payment' ELSE 'enquiry' END,
@@ -41,7 +69,7 @@ SET outcome = coalesce(it.outcome, new.outcome), cycle = coalesce(it.cycle, new.
     turn = it.turn + 1, claimed_until = NULL, history = noted(history, left(note, 500))
 FROM json_to_recordset($changes) AS new (
     id text, turn bigint, place integer, note text, outcome text, cycle text, return_cycle text,
-    reason text, accepted boolean, resend boolean
+    paid_amount numeric, reason text, accepted boolean, resend boolean
 )
 WHERE it.id = new.id COLLATE "C" AND it.turn = new.turn
 RETURNING it.id, place

@@ -4,9 +4,14 @@ SELECT FROM transfers WHERE rail = $rail AND hand_out_at <= now() LIMIT 1
 -- name: at_work
 SELECT id FROM transfers WHERE due_at <= now() AND rail = $rail LIMIT 100
 
+-- name: now
+-- This and all that follow run on the network's own books.
+SELECT now()
+
 -- name: receive
 -- The first copy of a lost payment never arrives. A batch settles as it comes, and so does a gross
--- payment; the rest wait for a cycle.
+-- payment; the rest wait for a cycle. A copy of an id that has arrived changes nothing, whatever
+-- its amount, and the bank is told again what became of the first.
 WITH sent AS (
     SELECT sent.*, fate <> 'lost' OR EXISTS (
         SELECT FROM sandbox_rail_payments WHERE rail = $rail AND id = sent.id COLLATE "C"
@@ -19,9 +24,11 @@ SELECT $rail, id, amount, fate, arrives::integer, CASE WHEN settles THEN cycle E
     CASE WHEN settles THEN now() END, settles::integer
 FROM sent, LATERAL (SELECT arrives AND fate <> 'rejected' AND cycle IS NOT NULL) AS _ (settles)
 ON CONFLICT (rail, id) DO UPDATE
-SET receipts = old.receipts + 1, cycle = coalesce(old.cycle, excluded.cycle),
-    settled_at = coalesce(old.settled_at, excluded.settled_at),
-    to_tell = old.to_tell + excluded.to_tell
+SET receipts = old.receipts + 1, to_tell = old.to_tell + 1,
+    amount = CASE WHEN old.receipts = 0 THEN excluded.amount ELSE old.amount END,
+    fate = CASE WHEN old.receipts = 0 THEN excluded.fate ELSE old.fate END,
+    cycle = CASE WHEN old.receipts = 0 THEN excluded.cycle ELSE old.cycle END,
+    settled_at = CASE WHEN old.receipts = 0 THEN excluded.settled_at ELSE old.settled_at END
 
 -- name: received
 SELECT id, fate FROM sandbox_rail_payments WHERE rail = $rail AND id = ANY ($ids) AND receipts > 0
@@ -40,8 +47,12 @@ RETURNING cycle, return_cycle
 INSERT INTO sandbox_rail_payments (rail, id, amount, fate, inward, receipts, settled_at, to_tell)
 VALUES ($rail, $id, $amount, 'inward', $inward, 1, now(), 1)
 
+-- name: tell_again
+UPDATE sandbox_rail_payments SET to_tell = to_tell + 1 WHERE rail = $rail AND receipts > 0
+
 -- name: news
-SELECT * FROM sandbox_rail_payments WHERE rail = $rail AND to_tell > 0 LIMIT $limit
+SELECT * FROM sandbox_rail_payments WHERE rail = $rail AND to_tell > 0
+ORDER BY fate = 'inward' LIMIT $limit
 
 -- name: told
 UPDATE sandbox_rail_payments AS it SET to_tell = 0

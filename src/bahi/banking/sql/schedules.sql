@@ -12,13 +12,13 @@ SELECT * FROM schedules WHERE id = $id
 
 -- name: schedules
 SELECT * FROM schedules
-WHERE id < $below AND ($state::text IS NULL OR state = $state)
+WHERE (created_at, id) < ($before, $below) AND ($state::text IS NULL OR state = $state)
   AND ($account::text IS NULL OR accounts @> ARRAY[$account])
   AND (cardinality($reach::text[]) = 0 OR NOT EXISTS (
       SELECT FROM unnest(accounts) AS account WHERE NOT EXISTS (
           SELECT FROM unnest($reach) AS prefix WHERE starts_with(account || ':', prefix || ':'))
   ))
-ORDER BY id DESC LIMIT $limit
+ORDER BY created_at DESC, id DESC LIMIT $limit
 
 -- name: attempts
 SELECT * FROM schedule_attempts WHERE schedule_id = $id AND number < $below
@@ -30,12 +30,11 @@ WITH due AS (
     SELECT * FROM schedules
     WHERE try_on <= $today
       AND EXISTS (SELECT FROM nights WHERE id = $id AND turn = $turn FOR SHARE)
-    ORDER BY try_on, id LIMIT cardinality($transfer_ids::text[])
+    ORDER BY try_on, id LIMIT $limit
 )
-INSERT INTO schedule_attempts (schedule_id, number, night, due_on, tried_on, transfer_id)
+INSERT INTO schedule_attempts (schedule_id, number, night, due_on, tried_on)
 SELECT id, (SELECT coalesce(max(number), 0) + 1 FROM schedule_attempts WHERE schedule_id = due.id),
-    $today::date - 1, due_on, $today,
-    CASE WHEN plan ->> 'transfer' IS NOT NULL THEN ($transfer_ids)[row_number() OVER ()] END
+    $today::date - 1, due_on, $today
 FROM due
 ON CONFLICT DO NOTHING
 RETURNING schedule_id
@@ -45,8 +44,28 @@ SELECT attempt.*, plan, created_by
 FROM schedule_attempts AS attempt JOIN schedules ON id = schedule_id
 WHERE attempt.state = 'planned' ORDER BY schedule_id
 
+-- name: retry_transfers
+-- A turn has one transfer however often it is tried, so that a network pays it at most once. It
+-- must be at rest, or a worker might still book a network's report as that of a failed transfer.
+UPDATE transfers AS old
+SET (retries, charges, effective_at, to_screen) = (
+        new.retries, new.charges, new.effective_at, new.to_screen),
+    suspense = new.suspense, refusal = NULL, reason = NULL, due_at = now(), turn = old.turn + 1,
+    history = noted(old.history, 'it is tried again')
+FROM json_populate_recordset(NULL::transfers, $rows) AS new
+WHERE old.id = new.id AND old.state = 'failed' AND old.retries < new.retries AND old.due_at IS NULL
+  AND old.cancelled_at IS NULL AND old.return_cycle IS NULL
+  AND old.outcome IS DISTINCT FROM 'rejected'
+
 -- name: decided_transfers
-SELECT id, state, entry_id, reason FROM transfers WHERE id = ANY ($ids) AND state <> 'created'
+-- Not one that is still to be tried again.
+SELECT old.id, old.state, old.entry_id, old.reason
+FROM json_populate_recordset(NULL::transfers, $rows) AS new JOIN transfers AS old USING (id)
+WHERE old.state <> 'created' AND NOT (
+    old.state = 'failed' AND old.retries < new.retries
+    AND old.cancelled_at IS NULL AND old.return_cycle IS NULL
+    AND old.outcome IS DISTINCT FROM 'rejected'
+)
 
 -- name: record
 WITH recorded AS (

@@ -1,21 +1,37 @@
 -- name: add
+-- If the network settled one before a restore, it begins with that fact, and is not sent again.
 INSERT INTO transfers (
     id, direction, rail, currency, amount, charges, payer, payee, bank, name, reference, network_id,
     returns, schedule_id, effective_at, suspense, settlement, unapplied, to_screen, refusal, reason,
-    created_by
+    retries, created_by, outcome, sent_at, paid_amount, cycle, return_cycle
 )
-SELECT id, direction, rail, currency, amount, charges, payer, payee, bank, name, reference,
-    network_id, returns, schedule_id, effective_at, suspense, settlement, unapplied, to_screen,
-    refusal, reason, created_by
-FROM json_populate_recordset(NULL::transfers, $rows)
+SELECT new.id, direction, new.rail, currency, new.amount, charges, payer, payee, bank, name,
+    reference, network_id, returns, schedule_id, effective_at, suspense, settlement, unapplied,
+    to_screen, refusal, reason, retries, created_by,
+    CASE WHEN early.id IS NOT NULL THEN 'credited' END,
+    CASE WHEN early.id IS NOT NULL THEN now() END, early.amount, early.cycle, early.return_cycle
+FROM json_populate_recordset(NULL::transfers, $rows) AS new
+LEFT JOIN early_settlements AS early
+    ON early.rail = new.rail AND early.id = new.id AND direction = 'outward'
 ON CONFLICT DO NOTHING
 RETURNING id
+
+-- name: settled_early
+SELECT id FROM early_settlements WHERE rail = $rail AND id = ANY ($ids)
+
+-- name: cancel
+-- Collecting sets `sent_at` in this same row, so only one of the two can happen. A new turn keeps
+-- a worker that is debiting the payer from making it due at the gateway.
+UPDATE transfers
+SET cancelled_at = now(), hand_out_at = NULL, reason = coalesce(reason, $note),
+    due_at = now(), turn = turn + 1, claimed_until = NULL, history = noted(history, $note)
+WHERE id = $id AND sent_at IS NULL AND cancelled_at IS NULL
 
 -- name: transfer
 SELECT * FROM transfers WHERE id = $id
 
 -- name: transfers
-SELECT * FROM transfers WHERE id < $below
+SELECT * FROM transfers WHERE (created_at, id) < ($before, $below)
 
 -- name: account
 AND (payer = $account AND direction <> 'inward' OR payee = $account AND direction <> 'outward')
@@ -47,4 +63,4 @@ AND NOT EXISTS (
 )
 
 -- name: newest_first
-ORDER BY id DESC LIMIT $limit
+ORDER BY created_at DESC, id DESC LIMIT $limit
