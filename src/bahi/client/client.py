@@ -249,8 +249,7 @@ class Client(
         """Never retried: a secret is not stored, so a second attempt would issue a second key."""
         rights = {"prefixes": prefixes, "may_force": may_force, "templates": templates}
         body = {"principal": principal, "role": role, **rights}
-        query = {"dry_run": self._is_dry_run or None}
-        return convert(self._transport.write("POST", "/v1/keys", body, None, query), models.ApiKey)
+        return convert(self._transport.write("POST", "/v1/keys", body, None), models.ApiKey)
 
     def console_link(self) -> str:
         """A URL that signs a browser in to the console as this key, once, within an hour."""

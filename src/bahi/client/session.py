@@ -35,7 +35,6 @@ class Session:
             raise errors.Unauthenticated("give an api_key, or set BAHI_API_KEY")
         self.url = url or os.environ.get("BAHI_URL") or DEFAULT_URL
         self._transport = Transport(self.url, api_key, timeout_s, deadline_s)
-        self._is_dry_run = False
 
     def __enter__(self) -> Self:
         return self
@@ -47,9 +46,13 @@ class Session:
         self._transport.close()
 
     def dry_run(self) -> Self:
-        """A client whose entries are judged but not stored. They have balances, and an empty id."""
+        """Return a client that stores nothing, whichever method is called.
+
+        Its entries and charts are judged as real ones are. An entry then has `balances`, and an
+        empty id. A write that cannot be tried out, such as a payment, raises `InvalidRequest`.
+        """
         trial = copy.copy(self)
-        trial._is_dry_run = True
+        trial._transport = self._transport.dry_run()
         return trial
 
     def _get(self, model: type[Model], path: str, query: Query | None = None) -> Model:
@@ -88,8 +91,6 @@ class Session:
     ) -> Any:
         fields = keyed(body)
         key = str(fields.pop("idempotency_key"))
-        # A route that has no dry run refuses the parameter, and so stores nothing either.
-        query = {**(query or {}), "dry_run": self._is_dry_run or None}
         return self._transport.write(method, path, fields, key, query)
 
     def _move(self, path: str, body: Mapping[str, object], query: Query | None = None) -> Entry:

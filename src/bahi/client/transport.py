@@ -1,10 +1,11 @@
 """HTTP, with retries that are safe because a call keeps one idempotency key through all of them."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from typing import Any
+from typing import Any, Self
 
 import httpx
 import msgspec
@@ -32,6 +33,13 @@ class Transport:
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_s, limits=limits)
         self._deadline_s = deadline_s
+        self._is_dry_run = False
+
+    def dry_run(self) -> Self:
+        """Return a transport on the same connections, which marks every write as a dry run."""
+        trial = copy.copy(self)
+        trial._is_dry_run = True
+        return trial
 
     def close(self) -> None:
         self._http.close()
@@ -54,7 +62,7 @@ class Transport:
         return _decode(self._send(request, key, retry=key is not None).content)
 
     def upload(self, path: str, query: Query, content: Iterable[bytes]) -> tuple[Any, bool]:
-        """And whether the server had it already. It is sent once."""
+        """Upload a file once. Return the answer, and whether the server had the file already."""
         headers = {"Content-Type": "application/octet-stream"}
         request = self._http.build_request(
             "POST", path, content=content, params=_parameters(query), headers=headers
@@ -117,6 +125,9 @@ class Transport:
 
     def _send_once(self, request: httpx.Request, key: str | None) -> httpx.Response:
         is_write = request.method != "GET"
+        if is_write and self._is_dry_run:
+            # Every write passes here. A route that has no dry run refuses the parameter.
+            request.url = request.url.copy_set_param("dry_run", True)
         try:
             response = self._http.send(request)
         except (httpx.LocalProtocolError, httpx.UnsupportedProtocol) as error:

@@ -89,8 +89,7 @@ class WebhookCalls(Session):
         return self._list(Delivery, f"{_webhook(webhook_id)}/deliveries", query)
 
     def _write_once(self, path: str, body: Mapping[str, object], method: str = "POST") -> Webhook:
-        query = {"dry_run": self._is_dry_run or None}
-        return convert(self._transport.write(method, path, body, None, query), Webhook)
+        return convert(self._transport.write(method, path, body, None), Webhook)
 
 
 def _webhook(webhook_id: str) -> str:
