@@ -1,7 +1,8 @@
 import os
 
 import pytest
-from confluent_kafka import Producer
+
+from tests.support.kafka import mock_cluster
 
 
 @pytest.fixture(scope="session")
@@ -10,6 +11,5 @@ def brokers():
     if named := os.environ.get("KAFKA_TEST_BROKERS"):
         yield named
         return
-    host = Producer({"test.mock.num.brokers": 3, "log_level": 3})  # The cluster lives as long.
-    found = host.list_topics(timeout=30).brokers.values()
-    yield ",".join(f"{broker.host}:{broker.port}" for broker in found)
+    with mock_cluster() as addresses:
+        yield addresses

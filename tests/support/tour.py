@@ -177,6 +177,9 @@ def send_events(call, books, wallet):
     messages = [{"position": str(n), "text": text} for n, text in enumerate(texts)]
     ingested = call("POST", "/v1/events/ingest", {"source": "a", "messages": messages})
     [unbooked] = ingested["unbooked"]
+    offsets = [{"topic": "orders", "partition": 0, "offset": 2}]
+    call("POST", "/v1/consumer-offsets", {"group": "bahi", "offsets": offsets})
+    call("GET", "/v1/consumer-offsets", group="bahi")
     call("GET", "/v1/dead-letters")
     letter, why = unbooked["dead_letter"], {"reason": "cut short"}
     call("GET", "/v1/dead-letters/{id}", at=letter)

@@ -103,6 +103,7 @@ def file(
 def kafka(
     *topics: str,
     kafka_config: Annotated[Path, Parameter(env_var="BAHI_KAFKA_CONFIG")],
+    accept_gap: list[str] | None = None,
     pace: Pace = FULL_SPEED,
     remote: Remote = LOCAL,
 ) -> None:
@@ -112,6 +113,8 @@ def kafka(
     ----------
     kafka_config
         A file of librdkafka's `NAME=VALUE` lines. Its `group.id` is `bahi` by default.
+    accept_gap
+        Go on past this gap, named as it was when ingest stopped at it. It may be repeated.
     """
     if not topics:
         raise UsageError("name at least one topic")
@@ -125,8 +128,22 @@ def kafka(
     # Stopping anywhere is safe. This way it also leaves its group, so others take over at once.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        consume(properties, topics, sender, pace.batch_size)
+        consume(properties, topics, accept_gap or (), remote.client, sender, pace.batch_size)
     _show_counts(remote, sender)
+
+
+@ingest.command
+def offsets(group: str = "bahi", /, *, remote: Remote = LOCAL) -> None:
+    """Show how far a Kafka consumer group has read, as this key's principal told the ledger."""
+    output.show_list(
+        remote,
+        remote.client.consumer_offsets(group),
+        {
+            "Topic": lambda saved: saved.topic,
+            "Partition": lambda saved: saved.partition,
+            "Next offset": lambda saved: saved.offset,
+        },
+    )
 
 
 @ingest.command

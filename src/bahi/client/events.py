@@ -50,6 +50,12 @@ class MissingEvent(Struct, frozen=True):
     dead_letter: str | None
 
 
+class ConsumerOffset(Struct, frozen=True):
+    topic: str
+    partition: int
+    offset: int  # The next one to read.
+
+
 class DeadLetter(Struct, frozen=True):
     id: str
     status: str
@@ -103,6 +109,14 @@ class EventCalls(Session):
 
     def missing_events(self, ids: Sequence[str]) -> list[MissingEvent]:
         return convert(self._write("/v1/events/missing", {"ids": ids})["data"], list[MissingEvent])
+
+    def save_consumer_offsets(self, group: str, offsets: Sequence[ConsumerOffset]) -> None:
+        """Have the ledger remember how far a consumer group has read these partitions."""
+        self._write("/v1/consumer-offsets", {"group": group, "offsets": offsets})
+
+    def consumer_offsets(self, group: str) -> Iterator[ConsumerOffset]:
+        """List the offsets that this key's principal has saved for a consumer group."""
+        return self._list(ConsumerOffset, "/v1/consumer-offsets", {"group": group})
 
     def dead_letters(
         self,

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from bahi.api import views, writes
-from bahi.api.decoding import Label, Strict
+from bahi.api.decoding import Label, PageQuery, Strict
 from bahi.api.event_bodies import EventItem, IfClosed, NewMessage, SingleEvent, plan_item, sound_id
 from bahi.api.routes import movements
 from bahi.api.routes.movements import EntryResults, Trial
@@ -17,7 +17,8 @@ from bahi.domain.access import require_role
 from bahi.domain.decide import Decision
 from bahi.domain.errors import Code, invalid
 from bahi.domain.text import parse_key, parse_text
-from bahi.streams import dead_letters, ingest
+from bahi.streams import consumer_offsets, dead_letters, ingest
+from bahi.streams.consumer_offsets import ConsumerOffset
 
 routes = Routes()
 
@@ -62,6 +63,25 @@ class MissingEvent(Struct):
     id: str
     code: Code | None
     dead_letter: str | None
+
+
+class NewOffset(Strict, kw_only=True):
+    topic: Label
+    partition: Annotated[int, Meta(ge=0, lt=2**31)]
+    offset: Annotated[int, Meta(ge=0, lt=2**53, description="The next one to read")]
+
+
+class NewOffsets(Strict, kw_only=True):
+    group: Label
+    offsets: list[NewOffset]
+
+
+class SavedOffsets(Struct):
+    saved: int
+
+
+class OffsetsQuery(PageQuery, kw_only=True):
+    group: Label
 
 
 @routes.add("POST", "/v1/events")
@@ -123,3 +143,23 @@ async def find_missing_events(call: Call, body: EventIds) -> views.Page[MissingE
         for id, code in refused.items()
     ]
     return views.Page(missing, None)
+
+
+@routes.add("POST", "/v1/consumer-offsets")
+async def save_consumer_offsets(call: Call, body: NewOffsets) -> SavedOffsets:
+    """Remember how far a consumer group has read each of up to 5,000 partitions."""
+    writes.check_size(len(body.offsets))
+    offsets = [
+        ConsumerOffset(parse_text(given.topic, "topic"), given.partition, given.offset)
+        for given in body.offsets
+    ]
+    await consumer_offsets.save(call.books, call.caller, parse_text(body.group, "group"), offsets)
+    return SavedOffsets(len(offsets))
+
+
+@routes.add("GET", "/v1/consumer-offsets")
+async def list_consumer_offsets(call: Call, query: OffsetsQuery) -> views.Page[ConsumerOffset]:
+    """List the offsets that this key's principal has saved for a consumer group."""
+    group = parse_text(query.group, "group")
+    page = await consumer_offsets.list_offsets(call.books, call.caller, group, query.paging)
+    return views.Page(page.data, page.next)
