@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from bahi.books import balances, paging
 from bahi.books.ledger import Books
-from bahi.domain import accounts, journal, legs, money
+from bahi.domain import accounts, journal, legs, money, ownership
 from bahi.domain.accounts import AccountType, Side, Status
 from bahi.domain.journal import Conversion, EntryState, EntryType, HoldStatus
 
@@ -87,6 +87,7 @@ class Terms(Struct):
     limits: list[Limit]
     clears_within: int | None
     quarantined: bool
+    managed_by: Annotated[str | None, Meta(description="What alone may post to it")]
 
 
 class Account(Terms):
@@ -116,6 +117,7 @@ def terms_of(terms: accounts.Terms) -> Terms:
         ],
         clears_within=terms.clears_within,
         quarantined=terms.quarantined,
+        managed_by=terms.managed_by,
     )
 
 
@@ -198,6 +200,10 @@ class Entry(Struct, gc=False):
     reason: str | UnsetType = UNSET
     reason_code: str | UnsetType = UNSET
     approver: str | UnsetType = UNSET
+    managed_by: Annotated[
+        str | UnsetType,
+        Meta(description="The payment, payout or the like that alone may act on it"),
+    ] = UNSET
     template: TemplateUse | UnsetType = UNSET
     reverses: str | UnsetType = UNSET
     reversed_by: str | UnsetType = UNSET
@@ -256,6 +262,7 @@ def entry_of(entry: journal.Entry) -> Entry:
         reason=entry.reason or UNSET,
         reason_code=entry.reason_code or UNSET,
         approver=stamp.approver or UNSET,
+        managed_by=ownership.owner_of(entry) or UNSET,
         fx=entry.fx or UNSET,
         redrives=entry.redrives or UNSET,
         redrive_reason=entry.redrive_reason or UNSET,

@@ -87,6 +87,7 @@ def account_of(row: Row) -> Account:
         decode(row["limits"], type=tuple[Limit, ...]) if row["limits"] else (),
         row["clears_within"],
         row["quarantined"],
+        row["managed_by"],
     )
     return Account(
         row["id"], row["shard"], row["opened_seq"], terms, row["metadata"], row["created_at"]

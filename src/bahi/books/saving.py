@@ -287,6 +287,7 @@ def _account(account: Account) -> tuple[object, ...]:
         _json(terms.limits),
         terms.clears_within,
         terms.quarantined,
+        terms.managed_by,
         account.metadata,
     )
 

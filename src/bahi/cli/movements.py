@@ -239,10 +239,12 @@ def list_holds(account: str, /, *, limit: int = 100, remote: Remote = LOCAL) -> 
 
 def _part(remote: Remote, entry_id: str, words: tuple[str, ...]) -> dict[str, Any]:
     if len(words) == 1 and "=" not in words[0]:
-        postings = remote.client.entry(entry_id).postings
-        if not postings:
+        entry = remote.client.entry(entry_id)
+        if not entry.postings:
             raise UsageError(f"{entry_id} has no postings")
-        return {"amount": remote.amount(words[0], postings[0].currency)}
+        base_account = entry.fx and entry.fx.base_account  # A conversion's amount is in its base.
+        in_base = (leg for leg in entry.postings if leg.account == base_account)
+        return {"amount": remote.amount(words[0], next(in_base, entry.postings[0]).currency)}
     return {"postings": [remote.leg(word) for word in words] or None}
 
 

@@ -170,7 +170,9 @@ def rebuild(*, json: Json = False, local: Local = HERE) -> None:
     if done.refused_for:
         raise UsageError("nothing was rebuilt, since the journal itself is in doubt: restore it")
     if done.remaining:
-        raise UsageError("what remains can be mended only by the database's owner")
+        raise UsageError(
+            "what remains needs a reversal, if it is `managed`, or else the database's owner"
+        )
 
 
 def _print_findings(findings: Sequence[Finding], label: str | None = None) -> None:

@@ -40,6 +40,7 @@ class Account(Terms, frozen=True):
     shard: str
     metadata: dict[str, Any] | None
     created_at: datetime
+    managed_by: str | None = None  # What alone may post to it.
 
 
 class AccountRecord(Struct, frozen=True):
@@ -108,6 +109,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     released: list[Posting] = []
     ends_hold: bool = False
     balances: list[Balance] = []  # After a dry run.
+    managed_by: str | None = None  # The payment, payout or the like that alone may act on it.
 
 
 class Booked(Struct, frozen=True):

@@ -68,6 +68,7 @@ class Terms(Struct, frozen=True, gc=False, omit_defaults=True):
     limits: tuple[Limit, ...] = ()
     clears_within: int | None = None  # Seconds, for an item on a clearing account.
     quarantined: bool = False  # Its counters are in doubt, so nothing may be spent from it.
+    managed_by: str | None = None  # The one owner that may post to it.
 
     @property
     def normal(self) -> Side:

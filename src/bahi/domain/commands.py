@@ -144,6 +144,7 @@ class ChangeAccount(_Command, frozen=True, tag="change_account"):
     metadata: str | None = None
     clears_within: int | UnsetType | None = UNSET
     quarantined: bool | None = None  # The ledger's own to set. No door does.
+    managed_by: str | UnsetType | None = UNSET  # The same.
 
 
 class RegisterCurrency(_Command, frozen=True, tag="register_currency"):

@@ -1,19 +1,18 @@
 """The steps of a hold after its making. Each is a new entry, and exactly one of them ends it."""
 
 from datetime import datetime
-from fractions import Fraction
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from bahi.domain import periods, rules
+from bahi.domain import conversions, periods, rules
 from bahi.domain.access import LEDGER
 from bahi.domain.booking import Booking, book
 from bahi.domain.commands import Amend, Capture, Expire, Request, Sequel, Void
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, invalid, units
-from bahi.domain.journal import Conversion, Counted, Ending, Entry, EntryType, Hold, legs_of
-from bahi.domain.legs import Leg, Legs, excess, merged, net_on, sign_of, size_on
+from bahi.domain.journal import Counted, Ending, Entry, EntryType, Hold, legs_of
+from bahi.domain.legs import Leg, Legs, excess, merged, sign_of, size_on
 from bahi.domain.sequels import sequel_entry, target_state
 
 
@@ -119,20 +118,10 @@ def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
         if not size_on(own, leg.account, sign_of(leg)):
             raise _exceeds(command, leg, "reserved", own)
     if first.fx:
-        _check_rate(first.fx, own, command.legs)
+        # An amendment gives the whole hold anew, and a capture adds to the earlier ones.
+        earlier = _hold(draft, command).captured if isinstance(command, Capture) else ()
+        conversions.check_rate(first.fx, own, earlier, command.legs)
     return command.legs
-
-
-def _check_rate(fx: Conversion, own: Legs, asked: Legs) -> None:
-    """A step keeps the hold's rate, to within the rounding of both."""
-    sold, bought = net_on(asked, fx.base_account), net_on(asked, fx.quote_account)
-    share = Fraction(sold, net_on(own, fx.base_account))
-    exact = share * net_on(own, fx.quote_account)
-    if abs(bought - exact) >= 1 + abs(share):
-        raise Refusal(
-            Code.UNBALANCED,
-            f"at the rate {fx.rate}, {fx.quote_account} must take {round(exact)}, not {bought}",
-        )
 
 
 def _exceeds(command: Sequel, leg: Leg, what: str, legs: Legs) -> Refusal:

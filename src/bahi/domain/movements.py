@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from bahi.domain import holds, posting, returns
+from bahi.domain import holds, ownership, posting, returns
 from bahi.domain.commands import (
     Amend,
     Capture,
@@ -12,6 +12,7 @@ from bahi.domain.commands import (
     Refund,
     Request,
     Reverse,
+    Sequel,
     Void,
 )
 from bahi.domain.draft import Draft
@@ -20,6 +21,16 @@ from bahi.domain.journal import Entry
 
 
 def move(draft: Draft, request: Request, movement: Movement) -> Entry:
+    if isinstance(movement, Sequel):
+        objection = ownership.objection_to(draft, request, movement)
+        if objection:
+            # A step that nobody could take is refused for that, such as on a hold that has ended.
+            _move(draft.fork(), request, movement)
+            raise objection
+    return _move(draft, request, movement)
+
+
+def _move(draft: Draft, request: Request, movement: Movement) -> Entry:
     match movement:
         case Post():
             return posting.post(draft, request, movement)

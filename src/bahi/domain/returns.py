@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from bahi.domain import periods, rules
+from bahi.domain import conversions, ownership, periods, rules
 from bahi.domain.booking import book
 from bahi.domain.commands import Refund, Request, Reverse
 from bahi.domain.draft import Draft
@@ -11,11 +11,6 @@ from bahi.domain.journal import Entry, EntryState, legs_of
 from bahi.domain.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
 from bahi.domain.money import allocate
 from bahi.domain.sequels import sequel_entry, target_state
-from bahi.domain.text import RESERVED_KEY_PREFIX
-
-# If one of these went back, a rail would still pay, or a night would still count it as booked.
-_KEYS_OF_THE_BANK = (f"{RESERVED_KEY_PREFIX}tr_", f"{RESERVED_KEY_PREFIX}night:")
-_KINDS_THAT_STAND = ("transfer.", "interest.")
 
 
 def reverse(draft: Draft, request: Request, command: Reverse) -> Entry:
@@ -73,12 +68,13 @@ def _check_not_reversed(state: EntryState) -> None:
 
 
 def _check_may_go_back(entry: Entry, code: Code) -> None:
-    key, kind = entry.stamp.key or "", entry.kind or ""
-    if key.startswith(_KEYS_OF_THE_BANK) and kind.startswith(_KINDS_THAT_STAND):
+    """A bank's entries for rails and interest never go back, even at their owner's request."""
+    kind = entry.kind or ""
+    if kind.startswith(("transfer.", "interest.")) and ownership.owner_of(entry):
         raise Refusal(
             code,
-            f"{entry.id} is the bank's own {kind}: only its network's reports change a "
-            f"transfer, and only a true-up changes interest",
+            f"{entry.id} is the bank's own {kind}: only POST /v1/transfers/{{id}}/cancel or its "
+            f"network's reports change a transfer, and only a true-up changes interest",
         )
 
 
@@ -104,11 +100,12 @@ def _check_reversible(draft: Draft, state: EntryState) -> None:
 
 def _refund_legs(draft: Draft, command: Refund, state: EntryState) -> Legs:
     original = state.entry
-    left = mirrored(excess(legs_of(original.postings), state.refunded))
+    whole = mirrored(merged(legs_of(original.postings)))
+    left = excess(whole, mirrored(state.refunded))
     if not left:
         raise Refusal(Code.EXCEEDS_ORIGINAL, f"{original.id} is already refunded in full")
     if command.amount is not None:
-        return _pro_rata(command.amount, left, original)
+        return _pro_rata(command.amount, whole, left, original)
     if not command.legs:
         return left
     rules.check_balanced(command.legs)
@@ -120,24 +117,29 @@ def _refund_legs(draft: Draft, command: Refund, state: EntryState) -> Legs:
             f"{original.id} has {size_on(left, leg.account, sign_of(leg))} left to "
             f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account} {units(leg.currency)}",
         )
+    if original.fx and excess(left, command.legs):
+        conversions.check_rate(original.fx, whole, mirrored(state.refunded), command.legs)
     return command.legs
 
 
-def _pro_rata(amount: int, left: Legs, original: Entry) -> Legs:
+def _pro_rata(amount: int, whole: Legs, left: Legs, original: Entry) -> Legs:
     """Shares follow what is left, not the original, so the last refund empties every leg."""
-    if len({leg.currency for leg in left}) > 1:
+    fx = original.fx
+    if not fx and len({leg.currency for leg in left}) > 1:
         raise invalid(f"{original.id} is in several currencies: give postings, not an amount")
-    refundable = sum(leg.amount for leg in left if leg.amount > 0)
+    currency = conversions.base_currency(fx, whole) if fx else left[0].currency
+    refundable = conversions.debits_in(left, currency)
     if amount > refundable:
         raise Refusal(
             Code.EXCEEDS_ORIGINAL,
-            f"{original.id} has {refundable} left to refund, not {amount} "
-            f"{units(left[0].currency)}",
+            f"{original.id} has {refundable} left to refund, not {amount} {units(currency)}",
         )
-    debits = allocate(amount, [max(leg.amount, 0) for leg in left])
-    credits = allocate(amount, [max(-leg.amount, 0) for leg in left])
-    return tuple(
-        Leg(leg.account, debit - credit, leg.currency)
-        for leg, debit, credit in zip(left, debits, credits, strict=True)
+    legs = [leg for leg in left if leg.currency == currency]
+    debits = allocate(amount, [max(leg.amount, 0) for leg in legs])
+    credits = allocate(amount, [max(-leg.amount, 0) for leg in legs])
+    part = tuple(
+        Leg(leg.account, debit - credit, currency)
+        for leg, debit, credit in zip(legs, debits, credits, strict=True)
         if debit or credit
     )
+    return part + conversions.other_currencies(fx, whole, left, part) if fx else part

@@ -5,6 +5,7 @@ from bahi.storage import queries
 
 SQL = queries.load("bahi.audit.checks", "records")
 SEQUELS = queries.load("bahi.audit.checks", "sequels")
+OWNERS = queries.load("bahi.audit.checks", "owners")
 
 TRUE_HOLDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_holds"]
 TRUE_REFUNDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_refunds"]
@@ -13,6 +14,7 @@ _CHECKS = {
     **SQL,
     "holds": TRUE_HOLDS + SEQUELS["holds"],
     "refunds": TRUE_REFUNDS + SEQUELS["refunds"],
+    "managed": "WITH RECURSIVE " + SEQUELS["legs"] + OWNERS["managed"],
 }
 
 

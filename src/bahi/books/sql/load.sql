@@ -16,7 +16,7 @@ WHERE backend_xid = (SELECT xmax FROM head) AND usename = current_user
 -- All that a batch of new entries needs, in one round trip. There is a row even with no account.
 SELECT
     id, shard, name, type, currency, owner, shared, clearing, fx, overdraft_limit, ceiling, status, limits,
-    clears_within, quarantined, metadata, opened_seq, accounts.created_at,
+    clears_within, quarantined, managed_by, metadata, opened_seq, accounts.created_at,
     debits, credits, pending_debits, pending_credits, version,
     last_seq, last_late_seq, last_effective_at, tallies,
     head.*

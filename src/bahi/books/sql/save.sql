@@ -77,14 +77,15 @@ WHERE accounts.id = new.id
 -- Accounts that were opened or changed, with their counters: a statement updates a row only once.
 INSERT INTO accounts (
     created_at, id, shard, opened_seq, name, type, currency, owner, shared, clearing, fx,
-    overdraft_limit, ceiling, status, limits, clears_within, quarantined, metadata, debits, credits,
-    pending_debits, pending_credits, version, last_seq, last_late_seq, last_effective_at, tallies
+    overdraft_limit, ceiling, status, limits, clears_within, quarantined, managed_by, metadata,
+    debits, credits, pending_debits, pending_credits,
+    version, last_seq, last_late_seq, last_effective_at, tallies
 )
 SELECT $now, @id::integer, @shard::smallint, @opened_seq::bigint,
     @name::text, @type::text, @currency::text, @owner::text,
     @shared::boolean, @clearing::boolean, @fx::boolean, @overdraft_limit::numeric,
     @ceiling::numeric, @status::text, @limits::json, @clears_within::integer,
-    @quarantined::boolean, @metadata::json,
+    @quarantined::boolean, @managed_by::text, @metadata::json,
     @debits::numeric, @credits::numeric, @pending_debits::numeric,
     @pending_credits::numeric, @version::bigint, @last_seq::bigint,
     @last_late_seq::bigint, @last_effective_at::timestamptz, @tallies::json
@@ -93,6 +94,7 @@ SET shared = excluded.shared, clearing = excluded.clearing, fx = excluded.fx,
     overdraft_limit = excluded.overdraft_limit, ceiling = excluded.ceiling,
     status = excluded.status, limits = excluded.limits, metadata = excluded.metadata,
     clears_within = excluded.clears_within, quarantined = excluded.quarantined,
+    managed_by = excluded.managed_by,
     debits = excluded.debits, credits = excluded.credits,
     pending_debits = excluded.pending_debits, pending_credits = excluded.pending_credits,
     version = excluded.version, last_seq = excluded.last_seq,

@@ -16,7 +16,7 @@ GRANT SELECT, INSERT, DELETE ON reserves, open_proposals TO serving_role;
 
 GRANT SELECT, INSERT, UPDATE (
     shared, clearing, fx, overdraft_limit, ceiling, status, limits, metadata,
-    quarantined, clears_within,
+    quarantined, managed_by, clears_within,
     debits, credits, pending_debits, pending_credits, version,
     last_seq, last_late_seq, last_effective_at, tallies
 ) ON accounts TO serving_role;
