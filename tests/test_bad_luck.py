@@ -51,6 +51,37 @@ def test_a_lost_reply_to_the_commit_is_an_unknown_outcome_that_the_key_resolves(
     assert (pay(), books.posted(a)) == (posted, 70)
 
 
+def test_a_lost_reply_to_a_commit_outside_the_journal_is_an_unknown_outcome_too(linked_books, link):
+    key = linked_books.issue_key("asha", "reader")
+    link.lose_reply_after("revoked_at = ", "COMMIT")
+
+    with pytest.raises(errors.OutcomeUnknown, match="did not confirm the commit"):
+        linked_books.revoke_key(key.id)
+    assert next(it for it in linked_books.api_keys() if it.id == key.id).revoked_at
+
+
+def test_a_broken_statement_looks_like_a_bug_and_costs_no_idle_connection(serve, new_database):
+    server = serve(*new_database.flags, "--role", "api")
+    books = patient(server)
+    key = books.issue_key("asha", "reader")
+    at_once([lambda: list(books.webhooks())] * 20)
+    sessions = "SELECT pid FROM pg_stat_activity WHERE datname = $1 AND usename = 'bahi'"
+    before = set(new_database.query(sessions, new_database.name))
+    new_database.execute("ALTER TABLE webhooks RENAME TO mislaid")
+
+    with pytest.raises(errors.InternalError):
+        list(books.webhooks())
+    assert server.log.count("statement_failed") == 1  # The client did not try again.
+    assert len(before - set(new_database.query(sessions, new_database.name))) <= 1
+    answer = books.http.delete("/v1/webhooks/wh_1")
+    assert (answer.status_code, answer.json()["code"]) == (500, "internal_error")
+
+    # Once a step of the request has committed, even a bug cannot say that nothing happened.
+    new_database.execute("ALTER TABLE changes ADD CONSTRAINT trip CHECK (false) NOT VALID")
+    with pytest.raises(errors.OutcomeUnknown, match="the request had begun"):
+        Bookkeeper(server.url).revoke_key(key.id)
+
+
 def test_the_console_offers_only_the_same_form_after_an_unknown_outcome(linked_books, link):
     books, wallet = linked_books, linked_books.wallet()
     typed = {"account": [books.bank, wallet], "debit": ["5", ""], "credit": ["", "5"]}
@@ -133,7 +164,7 @@ def test_a_request_that_the_database_rejects_sinks_no_other(new_books, new_datab
             eventually(lambda: books.metric("bahi_queued_requests") == 10)
             holder.execute("ROLLBACK")
 
-    assert codes(outcomes.result()) == ["ok"] * 7 + ["unavailable"] + ["ok"] * 2
+    assert codes(outcomes.result()) == ["ok"] * 7 + ["internal_error"] + ["ok"] * 2
     assert (first.result().status, books.posted(wallet)) == ("posted", 11)
 
 

@@ -12,6 +12,7 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._cue = None
+        self._earlier = b""
         self.is_silent = False  # Bytes vanish both ways, as in a network partition.
 
     def __enter__(self):
@@ -25,6 +26,10 @@ class Proxy:
     def lose_reply_to(self, *texts):
         """Deliver the next request that has all the texts, and hang up in place of its answer."""
         self._cue = [text.encode() for text in texts]
+
+    def lose_reply_after(self, earlier, text):
+        """The same, for the next request with `text` on a connection that has sent `earlier`."""
+        self._earlier, self._cue = earlier.encode(), [text.encode()]
 
     def _accept(self):
         with suppress(OSError):
@@ -49,10 +54,13 @@ class Proxy:
         return far
 
     def _pass_requests(self, near, far, doomed):
+        is_armed = False
         with suppress(OSError):
             while data := near.recv(65_536):
-                if self._cue and all(text in data for text in self._cue):
-                    self._cue = None
+                cue = self._cue
+                is_armed = bool(cue) and (is_armed or self._earlier in data)
+                if is_armed and all(text in data for text in cue):
+                    self._earlier, self._cue = b"", None
                     doomed.set()
                 if not self.is_silent:
                     far.sendall(data)

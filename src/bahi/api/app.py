@@ -18,6 +18,7 @@ from bahi.api.routes import ROUTES, service
 from bahi.api.routing import Call, Document, Door, Route, Router, Routes
 from bahi.books import metrics
 from bahi.books.ledger import Ledger
+from bahi.domain import effects
 from bahi.domain.access import Caller
 from bahi.domain.errors import Code, Fault, Refusal, quoted
 from bahi.domain.four_eyes import AwaitingApproval
@@ -62,6 +63,7 @@ class App:
         call = Call(self._ledger.last_known, _ANONYMOUS, None, self._door)
         reply: Headers = [(b"x-request-id", request_id)]
         code = None
+        written = effects.track()
         try:
             if route is None or not route.public:
                 call.api_key = _bearer(headers.get(b"authorization", b""))
@@ -91,7 +93,7 @@ class App:
         except AwaitingApproval as waiting:
             answer, status = awaiting_of(waiting), STATUS[waiting.code]
         except Exception as error:
-            cause = explained(error, request_id, is_read=scope["method"] == "GET")
+            cause = explained(error, request_id, written)
             answer = problem = problem_of(cause)
             status, code = problem.status, problem.code
             reply += _PROBLEM_HEADERS.get(status, ())

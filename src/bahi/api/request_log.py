@@ -21,6 +21,7 @@ from prometheus_client.metrics_core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from bahi.books.metrics import SECONDS
+from bahi.domain.effects import Effects
 from bahi.domain.errors import Code, Fault, LedgerError
 
 _FLUSH_SECONDS = 0.1
@@ -40,14 +41,15 @@ class RequestIds:
         return given if _REQUEST_ID.fullmatch(given) else next(self._new)
 
 
-def explained(error: Exception, request_id: bytes, *, is_read: bool) -> LedgerError:
+def explained(error: Exception, request_id: bytes, effects: Effects) -> LedgerError:
     """What to tell the caller. The cause of a failure that nobody foresaw goes to the log."""
+    if isinstance(error, Fault):
+        return effects.account_for(error).with_traceback(None)
     if isinstance(error, LedgerError):
         return error.with_traceback(None)
     log.error("request_failed", request_id=request_id.decode(), exc_info=error)
-    if is_read:
-        return Fault(Code.INTERNAL_ERROR, "the server failed, and logged why")
-    return Fault(Code.OUTCOME_UNKNOWN, "the server failed, and logged why; send the same key again")
+    detail = "the server failed, and logged why; nothing happened"
+    return effects.account_for(Fault(Code.INTERNAL_ERROR, detail))
 
 
 class Line(Struct, kw_only=True, gc=False):

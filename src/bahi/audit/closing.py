@@ -5,8 +5,8 @@ whether it is done. So the same request finishes a close that was cut short.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import aclosing, contextmanager
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
 from datetime import date
 from functools import partial
 
@@ -28,7 +28,7 @@ from bahi.books.submitting import dry_run, submit
 from bahi.domain.access import LEDGER, Caller
 from bahi.domain.commands import Request, SetPeriods, Submission, make_request
 from bahi.domain.decide import Decision, Rejection
-from bahi.domain.errors import Code, Fault, Refusal, units
+from bahi.domain.errors import Code, Refusal, units
 from bahi.domain.journal import Periods
 from bahi.domain.permissions import authorise_request
 
@@ -105,13 +105,12 @@ async def _close(
         warnings = _require_sound(await checklist(books, auditor, request.caller, day, loose_ends))
         await periods.note_day_end(books, day)
         fenced = _outcome(await submit(books, Submission((request,))))
-        with _unsigned_if_cut_short():
-            closure = await closes.closure_of(books.shards[0].history, day, request.key)
-            if closure is None:
-                raise closes.reopened(day)
-            await periods.drain(books)
-            _require_sound(await watching.check_now(books, auditor))
-            signed = await close_signing.sign(books, auditor, signer, closure, warnings)
+        closure = await closes.closure_of(books.shards[0].history, day, request.key)
+        if closure is None:
+            raise closes.reopened(day)
+        await periods.drain(books)
+        _require_sound(await watching.check_now(books, auditor))
+        signed = await close_signing.sign(books, auditor, signer, closure, warnings)
     except Refusal as refusal:
         if refusal.code is Code.CHECKS_FAILED:
             await _lift_fence(books, auditor, day)
@@ -173,13 +172,3 @@ def _outcome(decision: Decision) -> tuple[Periods, bool]:
         raise verdict.result
     assert isinstance(verdict.result, Periods)
     return verdict.result, verdict.replayed
-
-
-@contextmanager
-def _unsigned_if_cut_short() -> Iterator[None]:
-    try:
-        yield
-    except Fault as fault:
-        cause = fault.detail.removesuffix("; nothing happened")
-        detail = f"{cause}; the period is closed but not yet signed, so send this again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault

@@ -19,7 +19,6 @@ from bahi.books.shard import Shard
 from bahi.books.submitting import submit
 from bahi.domain.access import Caller, require_every_account
 from bahi.domain.commands import Announce, Request, Submission
-from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import Notice, Record
 from bahi.domain.text import parse_document
 from bahi.storage import queries
@@ -42,11 +41,7 @@ async def note(
 ) -> None:
     """Journal something that was done outside the journal, such as to a webhook."""
     data = parse_document({"id": id, "reason": reason and reason[:500]}, action)
-    try:
-        await submit(books, Submission((Request(Announce(Notice(action, data)), caller),)))
-    except Fault as fault:
-        detail = f"it is done to {id}, but may be missing from the log of actions"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    await submit(books, Submission((Request(Announce(Notice(action, data)), caller),)))
 
 
 async def find_actions(

@@ -128,14 +128,8 @@ class Keyring:
         return [key_of(row) for row in rows]
 
     async def _change(self, sql: str, **parameters: object) -> list[Row]:
-        try:
-            statement = queries.bind(sql, **parameters)
-            return await commits.write(
-                self._pool, *statement, require_standby=self._require_standby
-            )
-        except Fault as fault:
-            detail = "the database did not confirm the change; list the keys to see if it was made"
-            raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+        statement = queries.bind(sql, **parameters)
+        return await commits.write(self._pool, *statement, require_standby=self._require_standby)
 
     async def _fetch_live(self, digests: list[bytes]) -> dict[bytes, Caller]:
         rows = await self._pool.fetch(*queries.bind(SQL["live"], digests=digests))

@@ -77,9 +77,8 @@ async def answer_once(
     verdict = await decide_once(books, caller, key, asked, notice)
     assert isinstance(verdict.result, Notice)
     claim = msgspec.json.decode(verdict.result.data, type=Claim)
-    with unknown_if_cut_short(f"{claim.id} may be under way"):
-        kept = await _kept(books, claim) if verdict.replayed else None
-        kept = kept or await _keep(books, claim, carry_out)
+    kept = await _kept(books, claim) if verdict.replayed else None
+    kept = kept or await _keep(books, claim, carry_out)
     refusal, result = msgspec.json.decode(kept, type=tuple[Unfit | None, msgspec.Raw])
     if refusal:
         raise (Repeated if verdict.replayed else Refusal)(refusal.code, refusal.detail)

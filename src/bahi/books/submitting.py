@@ -12,6 +12,7 @@ from bahi.books.inbox import is_bulk
 from bahi.books.ledger import Books
 from bahi.books.records import Recalled
 from bahi.books.sharding import closing, parts, router
+from bahi.domain import effects
 from bahi.domain.accounts import combined
 from bahi.domain.commands import ChangeAccount, Request, Submission, Unfit
 from bahi.domain.decide import Decision, Rejection, Verdict, decide
@@ -35,7 +36,8 @@ def check_room_for_bulk(books: Books) -> None:
 
 async def submit(books: Books, submission: Submission) -> Decision:
     hand_over = _hand_over_charted if books.chart.accounts else _hand_over
-    decision = await hand_over(books, submission)
+    with effects.current():
+        decision = await hand_over(books, submission)
     if isinstance(decision, Rejection):
         return decision
     asking = {
@@ -56,11 +58,7 @@ def _asking(request: Request, proposal: Proposal) -> Request:
 
 
 async def _outcomes(books: Books, asking: Iterable[Request]) -> list[Verdict]:
-    try:
-        decision = await _hand_over(books, Submission(tuple(asking)))
-    except Fault as fault:  # By now, other items of its batch may have posted.
-        detail = "the outcome of a proposal could not be read; send the same keys again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    decision = await _hand_over(books, Submission(tuple(asking)))
     assert not isinstance(decision, Rejection)
     return decision
 

@@ -37,8 +37,6 @@ from bahi.storage.connections import Connection, Pool
 log = structlog.get_logger()
 
 _LOST_THE_TURN = (asyncpg.SerializationError, asyncpg.LockNotAvailableError)
-# Errors that one request may have caused, unlike those of a database that is away or stuck.
-_REJECTED_ROWS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError, asyncpg.RaiseError)
 
 
 class Plan(Struct, frozen=True):
@@ -68,7 +66,6 @@ class Writer:
         self._standby = standby  # None: none is required.
         self._last_turn: int | None = None  # The head's, after our last commit.
         self._contended = False
-        self._in_doubt = False  # A commit has been sent, and not clearly answered.
 
     async def run(self) -> None:
         while True:
@@ -88,10 +85,10 @@ class Writer:
         try:
             async with self._pool.session() as connection:
                 return batch, await self._plan(connection, batch, after)
-        except Fault as fault:
-            self._fail_everything(batch, fault)
-            return [], None
-        except Exception:
+        except Exception as error:
+            if isinstance(error, Fault) and error.code is not Code.INTERNAL_ERROR:
+                self._fail_everything(batch, error)
+                return [], None
             return batch, None  # It will be raised again under the lock, and dealt with there.
 
     async def _plan(self, connection: Connection, batch: list[Part], after: Plan | None) -> Plan:
@@ -133,7 +130,6 @@ class Writer:
         """Write and answer a batch. Return the plan that was committed, if one was."""
         if plan is None and not (batch := [part for part in batch if part.is_wanted]):
             return None
-        self._in_doubt = False
         started = time.perf_counter()
         try:
             async with self._pool.session() as connection:
@@ -162,30 +158,22 @@ class Writer:
         return plan
 
     async def _commit(self, connection: Connection, *statement: Any) -> None:
-        self._in_doubt = True
-        try:
-            await commits.commit(connection, *statement, require_standby=bool(self._standby))
-        except asyncpg.PostgresError as error:
-            # An ERROR means a rollback. A FATAL may have come after the commit.
-            self._in_doubt = getattr(error, "severity_en", None) != "ERROR"
-            raise
-        self._in_doubt = False
+        await commits.commit(connection, *statement, require_standby=bool(self._standby))
 
     async def _fail(self, batch: list[Part], error: Exception) -> None:
-        if self._in_doubt:
+        if isinstance(error, Fault) and error.code is Code.OUTCOME_UNKNOWN:
             log.error("commit_in_doubt", cause=repr(error.__cause__ or error))
-            detail = "the database did not confirm the commit; send the same key again"
             for part in batch:
-                part.settle(Fault(Code.OUTCOME_UNKNOWN, detail))
-        elif isinstance(error, Fault) and not isinstance(error.__cause__, _REJECTED_ROWS):
+                part.settle(error)
+        elif isinstance(error, Fault) and error.code is not Code.INTERNAL_ERROR:
             self._fail_everything(batch, error)
         elif len(batch) > 1:
             for part in batch:  # Alone, so that the one at fault sinks no other.
                 await self._serve([part], None)
         else:
             log.error("write_failed", exc_info=error)
-            detail = "the write failed and was logged; nothing happened"
-            batch[0].settle(Fault(Code.UNAVAILABLE, detail))
+            detail = "the write failed, and the server logged why; nothing happened"
+            batch[0].settle(Fault(Code.INTERNAL_ERROR, detail))
 
     def _fail_everything(self, batch: list[Part], fault: Fault) -> None:
         # Those still in the queue would each wait as long for the same answer.

@@ -21,7 +21,8 @@ from bahi.console.formats import url
 from bahi.console.pages import PAGES
 from bahi.console.routing import Page
 from bahi.console.visit import Visit, redirect
-from bahi.domain.errors import Code, LedgerError, Refusal, invalid
+from bahi.domain import effects
+from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid
 from bahi.domain.four_eyes import AwaitingApproval
 
 
@@ -61,11 +62,12 @@ class Console:
         started = time.perf_counter_ns()
         request_id = self._request_ids.given_or_new(b"")
         visit = Visit(request, self._ledger.last_known, self._door)
+        written = effects.track()
         try:
             visit.books = await self._ledger.books()
             response = await _visited(page, visit)
         except Exception as error:
-            visit.problem = explained(error, request_id, is_read=request.method != "POST")
+            visit.problem = explained(error, request_id, written)
             response = visit.page("problem.html")
         response.headers["x-request-id"] = request_id.decode()
         response.headers["cache-control"] = "no-store"
@@ -113,6 +115,8 @@ async def _acted(page: Page, visit: Visit) -> Response:
         return await act(visit, **visit.request.path_params)
     except AwaitingApproval as waiting:
         return redirect(f"/console/approvals/{waiting.proposal.id}", done="proposed")
+    except Fault as fault:
+        visit.problem = effects.current().account_for(fault)
     except LedgerError as error:
         visit.problem = error
     try:

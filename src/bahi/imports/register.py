@@ -16,7 +16,7 @@ from bahi.domain.access import (
     require_force,
     require_role,
 )
-from bahi.domain.errors import Code, Fault, Refusal, quoted
+from bahi.domain.errors import Code, Refusal, quoted
 from bahi.imports.items import Kind, Opening, Total
 from bahi.storage import queries
 from bahi.storage.connections import Row
@@ -68,9 +68,9 @@ async def declare(
 ) -> Import:
     """The same windows are the same import, under any name."""
     id = "imp_" + sha256(msgspec.json.encode([kind, windows])).hexdigest()[:24]
-    await _write(
+    await write(
         books,
-        "declare",
+        SQL["declare"],
         id=id,
         kind=kind,
         name=name,
@@ -85,9 +85,9 @@ async def declare(
 async def note_applied(
     books: Books, caller: Caller, id: str, number: int, refused: int, zeros: Sequence[Opening]
 ) -> None:
-    await _write(
+    await write(
         books,
-        "note_applied",
+        SQL["note_applied"],
         id=id,
         number=number,
         refused=refused,
@@ -130,11 +130,3 @@ def _window_of(row: Row) -> Window:
     return Window(
         row["kind"], row["number"], controls, row["refused"], row["applied_at"], row["applied_by"]
     )
-
-
-async def _write(books: Books, query: str, **parameters: object) -> None:
-    try:
-        await write(books, SQL[query], **parameters)
-    except Fault as fault:
-        detail = "the register of imports did not confirm the change; send the request again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault

@@ -7,7 +7,6 @@ from bahi.books import instructions
 from bahi.books.background import run_leased
 from bahi.books.ledger import Books, Ledger
 from bahi.domain.access import Caller
-from bahi.domain.errors import Code, Fault
 from bahi.reconciliation import (
     booking,
     cases,
@@ -49,23 +48,15 @@ async def run(books: Books) -> None:
             await store.write(books, FILES["done"], ids=loaded)
 
 
-async def run_on_request(books: Books) -> None:
-    try:
-        await run(books)
-    except Fault as fault:  # By now it may have booked something.
-        detail = f"{fault.detail.removesuffix('; nothing happened')}; send the same request again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
-
-
 async def resolve(
     books: Books, caller: Caller, id: str, wanted: resolving.Adjustment, key: str
 ) -> bool:
     """Adjust a case, and close it. Whether that key had resolved it before."""
     check_operator(caller, "resolving a case")
     seen, _ = await cases.find_case(books, id)
-    await run_on_request(books)  # Its counterpart may have come while matching rested.
+    await run(books)  # Its counterpart may have come while matching rested.
     replayed = await resolving.resolve(books, caller, id, seen["amount"], wanted, key)
-    await run_on_request(books)
+    await run(books)
     return replayed
 
 
@@ -74,7 +65,7 @@ async def rule(
 ) -> bool:
     """Journal a ruling, and carry it out. Whether that key had given it before."""
     replayed = await rulings.give(books, caller, action, id, ruling, key)
-    await run_on_request(books)
+    await run(books)
     return replayed
 
 

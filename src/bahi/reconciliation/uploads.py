@@ -88,17 +88,13 @@ async def receive(
         with suppress(Fault):
             await store.write(books, SQL["discard"], id=id)
         raise
-    try:
-        async with store.transaction(books) as connection:
-            await store.fetch(connection, SQL["one_at_a_time"], sha=digest)
-            ids = list(by_id(sources))
-            same = await store.fetch(connection, SQL["same_as"], sha=digest, sources=ids, **file)
-            query = SQL["discard"] if same else SQL["arrived"]
-            await store.fetch(connection, query, id=id, sha=digest, bytes=size)
-        return await get_file(books, caller, f"file_{same[0]['id'] if same else id}"), bool(same)
-    except Fault as fault:
-        detail = "the file may have been taken; send it again, and it counts once"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    async with store.transaction(books) as connection:
+        await store.fetch(connection, SQL["one_at_a_time"], sha=digest)
+        ids = list(by_id(sources))
+        same = await store.fetch(connection, SQL["same_as"], sha=digest, sources=ids, **file)
+        query = SQL["discard"] if same else SQL["arrived"]
+        await store.fetch(connection, query, id=id, sha=digest, bytes=size)
+    return await get_file(books, caller, f"file_{same[0]['id'] if same else id}"), bool(same)
 
 
 async def _keep(books: Books, id: int, content: AsyncIterator[bytes]) -> tuple[str, int]:

@@ -12,10 +12,11 @@ from bahi.api.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.routing import Call
 from bahi.books import tracing
 from bahi.books.ledger import Ledger
+from bahi.domain import effects
 from bahi.domain.access import Caller
 from bahi.domain.errors import Code, Fault, LedgerError, Refusal
 from bahi.rpc import messages
-from bahi.rpc.methods import METHODS, READS
+from bahi.rpc.methods import METHODS
 from bahi.rpc.statuses import status_of
 
 _ANONYMOUS = Caller("", "reader")
@@ -75,13 +76,14 @@ class GrpcDoor:
         trailers = {"x-request-id": request_id.decode()}
         call = Call(self._ledger.last_known, _ANONYMOUS, None)
         answer: bytes | LedgerError
+        written = effects.track()
         try:
             call.caller = await self._authenticate(headers.get("authorization", ""))
             fields = messages.decode(raw, method.input_type)
             call.books = await self._ledger.books()
             answer = messages.encode(await METHODS[method.name](call, fields), method.output_type)
         except Exception as error:
-            answer = explained(error, request_id, is_read=method.name in READS)
+            answer = explained(error, request_id, written)
             call.status = STATUS[answer.code]
             trailers["bahi-code"] = answer.code.value
         if call.replayed:

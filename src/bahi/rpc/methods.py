@@ -68,14 +68,14 @@ async def list_postings(call: Call, fields: Fields) -> balances.Statement:
 
 Method = Callable[[Call, Fields], Awaitable[Struct]]
 
-READS: dict[str, Method] = {"GetBalance": get_balance, "ListPostings": list_postings}
 METHODS: dict[str, Method] = {
     "PostEntry": post_entry,
     "CreateHold": create_hold,
     "CaptureHold": capture_hold,
     "ReleaseHold": release_hold,
     "ReverseEntry": reverse_entry,
-    **READS,
+    "GetBalance": get_balance,
+    "ListPostings": list_postings,
 }
 
 

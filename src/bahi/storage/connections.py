@@ -10,12 +10,13 @@ import asyncpg
 import structlog
 from asyncpg.connect_utils import SessionAttribute
 
+from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault
 
 if TYPE_CHECKING:
-    Connection = asyncpg.Connection[asyncpg.Record]
+    _Connection = asyncpg.Connection[asyncpg.Record]
 else:
-    Connection = asyncpg.Connection
+    _Connection = asyncpg.Connection
 Row = asyncpg.Record
 
 CONNECT_SECONDS = 5
@@ -28,6 +29,24 @@ DATABASE_ERRORS = (
     asyncpg.InterfaceError,
     asyncpg.InternalClientError,
     asyncpg.TargetServerAttributeNotMatched,
+)
+
+# The classes of SQLSTATE, and single codes, that the same request may not meet a second time.
+# Any other error of PostgreSQL's is a bug, in Bahi or in the set-up of its database.
+_SERVER_IS_AWAY = (
+    "08",  # The connection failed.
+    "25006",  # The server is read-only, as a demoted primary is.
+    "25P",  # It ended a transaction that had been idle.
+    "28",  # It refused to sign us in.
+    "3D",  # The database is not there, as during a restore.
+    "57P",  # It is stopping or starting.
+    "58",  # Its disk or system failed.
+)
+_SERVER_IS_BUSY = (
+    "40",  # A deadlock, or a conflict with a replica's recovery.
+    "53",  # It lacks disk, memory or connections.
+    "55P03",  # A lock was not to be had.
+    "57014",  # The statement was cancelled, or timed out.
 )
 
 # Pinned, so that no setting of the server, the database or the role can weaken a guarantee.
@@ -60,6 +79,10 @@ FROM pg_extension WHERE extname = 'citus'
 """
 
 log = structlog.get_logger()
+
+
+class Connection(_Connection):
+    in_doubt = False  # A commit has been sent on it, and not clearly answered.
 
 
 class StartupError(Exception):
@@ -114,6 +137,7 @@ async def _open(url: str, settings: Mapping[str, str], *, primary: bool) -> Conn
             asyncpg.connect(
                 f"{scheme}://{user}{at}{host}{rest.removeprefix(authority)}",
                 timeout=CONNECT_SECONDS,
+                connection_class=Connection,
                 server_settings=dict(settings),
                 target_session_attrs=SessionAttribute.primary if primary else SessionAttribute.any,
             )
@@ -144,6 +168,24 @@ def describe(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "no answer in time"
     return str(error).partition("\n")[0] or type(error).__name__
+
+
+def _is_away(error: Exception) -> bool:
+    if isinstance(error, asyncpg.PostgresError):
+        is_fatal = getattr(error, "severity_en", None) in ("FATAL", "PANIC")
+        return is_fatal or str(error.sqlstate).startswith(_SERVER_IS_AWAY)
+    # asyncpg has one class both for a closed connection and for a call that is wrong.
+    if isinstance(error, asyncpg.InterfaceError):
+        return "closed" in str(error)
+    return True
+
+
+def _is_busy(error: Exception) -> bool:
+    """A migration beside a running server makes each of its prepared statements fail once."""
+    is_stale = isinstance(
+        error, asyncpg.InvalidCachedStatementError | asyncpg.OutdatedSchemaCacheError
+    )
+    return is_stale or str(getattr(error, "sqlstate", "")).startswith(_SERVER_IS_BUSY)
 
 
 class Pool:
@@ -178,7 +220,8 @@ class Pool:
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Connection]:
-        """A connection for one piece of work. Any trouble with the database is `unavailable`."""
+        """A connection for one piece of work. Trouble with the database is raised as a Fault."""
+        connection = None
         try:
             async with asyncio.timeout(self._deadline_s), self._places:
                 connection = await self._take()
@@ -191,14 +234,11 @@ class Pool:
                     connection.terminate()
                     raise
                 self._idle.append(connection)
-        except DATABASE_ERRORS as error:
-            log.warning("database_error", of=self._label, cause=describe(error))
-            while self._idle:  # They may lead to a primary that is gone, and each cost a deadline.
-                self._idle.pop().terminate()
-            cause = (
-                "did not answer in time" if isinstance(error, TimeoutError) else "is unavailable"
-            )
-            raise Fault(Code.UNAVAILABLE, f"{self._label} {cause}; nothing happened") from error
+        except Exception as error:
+            is_in_doubt = bool(connection and connection.in_doubt)
+            if isinstance(error, DATABASE_ERRORS) or (is_in_doubt and not isinstance(error, Fault)):
+                raise self._fault_for(error, is_in_doubt) from error
+            raise
 
     async def fetch(self, *statement: Any) -> list[Row]:
         async with self.session() as connection:
@@ -208,6 +248,22 @@ class Pool:
         while self._idle:
             with suppress(*DATABASE_ERRORS):
                 await self._idle.pop().close(timeout=1)
+
+    def _fault_for(self, error: Exception, is_in_doubt: bool) -> Fault:
+        """Classify an error of the database's. No other code has to."""
+        if _is_away(error):
+            while self._idle:  # They may lead to a primary that is gone, and each cost a deadline.
+                self._idle.pop().terminate()
+        elif not (_is_busy(error) or is_in_doubt):
+            log.error("statement_failed", of=self._label, exc_info=error)
+            detail = "a statement failed, and the server logged why; nothing happened"
+            return Fault(Code.INTERNAL_ERROR, detail)
+        log.warning("database_error", of=self._label, cause=describe(error))
+        if is_in_doubt:
+            detail = f"{self._label} did not confirm the commit; {ADVICE}"
+            return Fault(Code.OUTCOME_UNKNOWN, detail)
+        cause = "did not answer in time" if isinstance(error, TimeoutError) else "is unavailable"
+        return Fault(Code.UNAVAILABLE, f"{self._label} {cause}; nothing happened")
 
     async def _take(self) -> Connection:
         while self._idle:

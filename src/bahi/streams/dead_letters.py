@@ -13,7 +13,7 @@ from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.rows import fetch, write
 from bahi.domain.access import Caller, require_every_account, require_role
-from bahi.domain.errors import Code, Fault, Refusal, quoted
+from bahi.domain.errors import Code, Refusal, quoted
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -64,9 +64,9 @@ async def add(
     first: dict[bytes, Failure] = {}
     for digest, failure in zip(digests, failures, strict=True):
         first.setdefault(digest, failure)
-    rows = await _write(
+    rows = await write(
         books,
-        "add",
+        SQL["add"],
         principal=caller.principal,
         source=source,
         digests=list(first),
@@ -137,13 +137,13 @@ async def close(
 
 async def give_id(books: Books, letter: DeadLetter, new_id: str) -> str:
     """The id that it has now: the first that it was given."""
-    [row] = await _write(books, "give_id", id=_number(letter.id), new_id=new_id)
+    [row] = await write(books, SQL["give_id"], id=_number(letter.id), new_id=new_id)
     return str(row["new_id"])
 
 
 async def note_refusal(books: Books, letter: DeadLetter, refusal: Refusal) -> None:
-    await _write(
-        books, "refuse_again", id=_number(letter.id), code=refusal.code, detail=refusal.detail
+    await write(
+        books, SQL["refuse_again"], id=_number(letter.id), code=refusal.code, detail=refusal.detail
     )
 
 
@@ -154,23 +154,15 @@ async def _close(
     entry_ids: Mapping[int, str | None],
     reason: str,
 ) -> None:
-    await _write(
+    await write(
         books,
-        "close",
+        SQL["close"],
         ids=list(entry_ids),
         entry_ids=list(entry_ids.values()),
         status=status,
         principal=caller.principal,
         reason=reason,
     )
-
-
-async def _write(books: Books, query: str, **parameters: object) -> list[Row]:
-    try:
-        return await write(books, SQL[query], **parameters)
-    except Fault as fault:
-        detail = "the dead letters could not be written; send the same request again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
 
 
 def _only_own(caller: Caller) -> str | None:

@@ -4,8 +4,7 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import Literal
 
@@ -20,7 +19,7 @@ from bahi.books.paging import Page, Pager, Paging
 from bahi.books.shard import Shard
 from bahi.domain.access import Caller, require_accounts, require_role
 from bahi.domain.errands import Reserve
-from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.legs import size_on
 from bahi.storage import commits, queries
 from bahi.storage.connections import Connection, Row
@@ -171,19 +170,5 @@ def _shard_of(books: Books, id: str) -> Shard | None:
     return next((shard for shard in books.shards if shard.number == number), None)
 
 
-@asynccontextmanager
-async def _changing(books: Books, shard: Shard) -> AsyncIterator[Connection]:
-    """`commits.write`, for more than one statement."""
-    require_standby = books.options.require_standby
-    try:
-        async with shard.background.session() as connection:
-            if require_standby:
-                await commits.check_standby(connection)
-            await connection.execute("BEGIN")
-            yield connection
-            # Last, since readers need its lock too, and must not wait for the follower.
-            await connection.execute(commits.SQL["barrier"])
-            await commits.commit(connection, "COMMIT", require_standby=require_standby)
-    except Fault as fault:
-        detail = "the database did not confirm the change; send the same request again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+def _changing(books: Books, shard: Shard) -> AbstractAsyncContextManager[Connection]:
+    return commits.transaction(shard.background, require_standby=books.options.require_standby)

@@ -79,7 +79,7 @@ def require_admin(caller: Caller) -> None:
 
 async def add(books: Books, caller: Caller, fields: Changes, start: datetime) -> Webhook:
     require_admin(caller)
-    rows = await _change(
+    rows = await write(
         books,
         SQL["add"],
         id=f"wh_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}",  # Sorts by age.
@@ -109,18 +109,18 @@ async def list_all(books: Books, caller: Caller, paging: Paging) -> Page[Webhook
 async def change(books: Books, caller: Caller, id: str, changes: Changes) -> Webhook:
     require_admin(caller)
     text = msgspec.json.encode(changes).decode()
-    return _found(await _change(books, SQL["change"], id=id, changes=text), id)
+    return _found(await write(books, SQL["change"], id=id, changes=text), id)
 
 
 async def rotate(books: Books, caller: Caller, id: str, overlap: timedelta) -> Webhook:
     require_admin(caller)
-    rows = await _change(books, SQL["rotate"], id=id, secret=_new_secret(), overlap=overlap)
+    rows = await write(books, SQL["rotate"], id=id, secret=_new_secret(), overlap=overlap)
     return _found(rows, id)
 
 
 async def remove(books: Books, caller: Caller, id: str) -> Webhook:
     require_admin(caller)
-    return _found(await _change(books, SQL["remove"], id=id), id)
+    return _found(await write(books, SQL["remove"], id=id), id)
 
 
 async def list_deliveries(
@@ -147,7 +147,7 @@ async def resend(books: Books, caller: Caller, id: str, event_id: str | None) ->
     await get(books, caller, id)
     pieces = ["requeue", "of_event" if event_id else "undelivered", "returning"]
     sql = "".join(DELIVERIES[piece] for piece in pieces)
-    if not await _change(books, sql, id=id, event_id=event_id) and event_id:
+    if not await write(books, sql, id=id, event_id=event_id) and event_id:
         detail = f"this webhook's log has no event {quoted(event_id)}; replay `from` a time"
         raise Refusal(Code.NOT_FOUND, detail)
     return await get(books, caller, id)
@@ -157,20 +157,12 @@ async def rewind(books: Books, caller: Caller, id: str, start: datetime) -> Webh
     """Send every event since then again. It never moves forward, which would skip some."""
     webhook = await get(books, caller, id)
     place = feed.earlier(feed.decode_place(webhook.place), await feed.place_at(books, start))
-    rows = await _change(
+    rows = await write(
         books, SQL["rewind"], id=id, revision=webhook.revision, place=feed.encode_place(place)
     )
     if not rows:
         raise Fault(Code.UNAVAILABLE, "the webhook was changed meanwhile; nothing happened")
     return webhook_of(rows[0])
-
-
-async def _change(books: Books, sql: str, **parameters: object) -> list[Row]:
-    try:
-        return await write(books, sql, **parameters)
-    except Fault as fault:
-        detail = "the database did not confirm the change; list the webhooks to see if it was made"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
 
 
 def _found(rows: list[Row], id: str) -> Webhook:

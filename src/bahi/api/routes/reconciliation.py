@@ -90,7 +90,7 @@ async def run_reconciliation(call: Call) -> Standings:
     require_role(call.caller, "service", "running reconciliation")
     require_template(call.caller, None)
     sources.check_reader(call.caller)
-    await running.run_on_request(call.books)
+    await running.run(call.books)
     return await get_standings(call)
 
 

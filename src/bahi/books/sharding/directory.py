@@ -7,6 +7,7 @@ from functools import cache
 from msgspec import Struct
 
 from bahi.books.coalescing import Coalescer
+from bahi.domain import effects
 from bahi.domain.errors import Code, Fault
 from bahi.storage import commits, queries
 from bahi.storage.connections import Pool
@@ -58,8 +59,11 @@ class Directory:
     async def _write(self, query: str, **parameters: object) -> None:
         statement = queries.bind(SQL[query], **parameters)
         try:
-            await commits.write(self._pool, *statement, require_standby=self._require_standby)
+            with effects.untracked():
+                await commits.write(self._pool, *statement, require_standby=self._require_standby)
         except Fault as fault:
+            if fault.code is Code.INTERNAL_ERROR:
+                raise
             detail = "the directory on the first shard is unavailable; nothing happened"
             raise Fault(Code.UNAVAILABLE, detail) from fault
 

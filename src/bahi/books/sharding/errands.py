@@ -16,7 +16,7 @@ async def prelude(shard: Shard, submission: Submission, *, urgent: bool) -> list
     try:
         decision = await shard.inbox.put(submission, urgent=urgent)
     except Fault as fault:
-        if fault.code is Code.UNAVAILABLE:
+        if fault.code in (Code.UNAVAILABLE, Code.INTERNAL_ERROR):
             raise
         detail = f"shard {shard.name} did not answer; nothing happened"
         raise Fault(Code.UNAVAILABLE, detail) from fault
