@@ -183,6 +183,41 @@ def test_an_expected_version_holds_until_the_entry_reaches_its_shard(books, regi
     assert (insistent.result().postings[1].version, plain.result().postings[0].version) == (2, 3)
 
 
+@pytest.mark.parametrize("step", ["void", "capture"])
+def test_an_expected_version_holds_against_the_step_of_a_third_shards_hold(books, regions, step):
+    payer, customer = books.wallet(100, shard="north"), books.wallet(100, shard="west")
+    shop = books.wallet(shard="south")
+    hold = books.reserve(customer, shop, 40)
+    with ThreadPoolExecutor(2) as threads, regions.stalling_entries("north") as north:
+        insistent = threads.submit(books.pay, payer, shop, 1, expected_versions={shop: 1})
+        eventually(lambda: north.query(STALLED))
+        ending = threads.submit(getattr(books, step), hold.id, idempotency_key=key_at("west"))
+        time.sleep(0.3)
+
+    assert (insistent.result().postings[1].version, ending.result().released[1].version) == (2, 3)
+
+
+def test_holds_stay_still_for_as_long_as_an_insistent_entry_is_in_transit(books, regions):
+    payer, customer = books.wallet(100, shard="north"), books.wallet(100, shard="west")
+    shop = books.wallet(shard="south")
+    own_hold, third_hold = books.reserve(payer, shop, 10), books.reserve(customer, shop, 40)
+    with ThreadPoolExecutor(1) as thread:
+        with regions.refusing_parts("south"):
+            insistent = books.pay(payer, shop, 1, expected_versions={shop: 2})
+            ending = thread.submit(books.void, third_hold.id)
+            time.sleep(0.3)
+            assert (insistent.status, books.entry(third_hold.id).status) == (
+                "in_transit",
+                "pending",
+            )
+        if ending.exception():  # It may have run out of patience before the relay came.
+            eventually(lambda: not regions.query("west", "SELECT FROM reserves"))
+            books.void(third_hold.id)
+
+    assert eventually(lambda: books.entry(insistent.id).postings[1].version) == 3
+    assert books.void(own_hold.id).status == "voided"
+
+
 def test_two_balances_never_show_half_of_a_third_shards_entry(books, regions):
     funder, payer = books.wallet(100, shard="north"), books.wallet(100, shard="south")
     payee = books.wallet(shard="west")

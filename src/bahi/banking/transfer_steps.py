@@ -104,9 +104,9 @@ async def _debit(books: Books, row: Row) -> Next:
         return _refused(result)
     changes: dict[str, object] = {"entry_id": result}
     if row["rail"] and not is_settled:
-        departed_at = changes["departed_at"] = address_of(result).created_at
+        changes["departed_at"] = address_of(result).created_at
         if not (row["outcome"] or row["cancelled_at"]):
-            departure = await _departure(books, row["rail"], departed_at)
+            departure = await _departure(books, row["rail"], await books.now())
             changes["hand_out_at"], changes["batch"] = departure
     return Next(f"{row['payer']} is debited", changes)
 

@@ -27,7 +27,7 @@ from bahi.domain.commands import (
     target_of,
 )
 from bahi.domain.draft import Draft
-from bahi.domain.errands import Deliver, PassKey
+from bahi.domain.errands import Deliver, Mark, PassKey
 from bahi.domain.journal import Change, MetadataKey, Periods, Record
 from bahi.domain.money import Currency
 from bahi.storage import queries
@@ -67,10 +67,11 @@ async def load(
     head = rows[0]
     reading = clock.reading_of(head["now"], asked)
     now, ahead_at = times_after(head["last_recorded_at"], reading.ledger_time)
+    if ahead_at:
+        marks = [command for command in commands if isinstance(command, Mark)]
+        ahead_at = max([ahead_at, *(mark.deadline for mark in marks if mark.deadline)])
     periods = Periods(head["closed_through"], head["closing_through"])
-    draft = Draft(
-        shard, head["seq"], ahead_at or now, zone, head["shards"], periods, records.policy_of(head)
-    )
+    draft = Draft(shard, head["seq"], now, zone, head["shards"], periods, records.policy_of(head))
     draft.ahead_at, draft.ahead_through = ahead_at, head["ahead_through"]
     named = len(names)
     if head["any_key_used"]:
@@ -100,8 +101,7 @@ def on_top_of(loaded: Loaded, earlier: Draft) -> Loaded:
     """What would have been read, had the batch that is now being written already committed."""
     draft = loaded.draft.copy()
     draft.seq = earlier.seq
-    now, draft.ahead_at = times_after(earlier.recorded_at, loaded.reading.ledger_time)
-    draft.now = draft.ahead_at or now
+    draft.now, draft.ahead_at = times_after(earlier.recorded_at, loaded.reading.ledger_time)
     draft.ahead_through = earlier.seq if earlier.ahead_at else earlier.ahead_through
     draft.last_account_id = max(draft.last_account_id, earlier.last_account_id)
     for name in earlier.accounts.keys() & loaded.names:

@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from bahi.books import clock
 from bahi.books.ledger import Books
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.storage import commits, queries
@@ -42,10 +43,16 @@ async def fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
 
 
 async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
-    """One statement in a commit of its own, which waits for a required standby."""
+    """One statement in a commit of its own, which waits for a required standby.
+
+    Its `now()` is checked, so no wrong clock can make a step due, or put it off.
+    """
     statement = queries.bind(sql, **parameters)
     return await commits.write(
-        books.common, *statement, require_standby=books.options.require_standby
+        books.common,
+        *statement,
+        require_standby=books.options.require_standby,
+        check=clock.transaction_check(),
     )
 
 

@@ -2,19 +2,19 @@
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from bahi.books import proposals
+from bahi.books.clock import CLOCK
 from bahi.books.ledger import Books
 from bahi.books.submitting import submit
 from bahi.domain.access import Caller, require_accounts
 from bahi.domain.commands import Command, Post, Request, Submission, Unfit
 from bahi.domain.decide import Decision, Rejection, Verdict
-from bahi.domain.errors import Code, Fault, Refusal, quoted
+from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.journal import Entry
 from bahi.domain.templating.events import Event, HoldName, HoldStep, command_for, template_of
 from bahi.storage import queries
@@ -32,7 +32,7 @@ class Planned(Struct, frozen=True, gc=False):
 def plan(books: Books, event: Event, key: str | None) -> Planned:
     command: Post | HoldStep | Unfit
     try:
-        command = command_for(template_of(books.chart, event.type), event, datetime.now(UTC))
+        command = command_for(template_of(books.chart, event.type), event, CLOCK.estimate())
     except Refusal as refusal:
         command = Unfit(refusal.code, refusal.detail, event.type)
     return Planned(key, event.fingerprint, command)
@@ -41,13 +41,7 @@ def plan(books: Books, event: Event, key: str | None) -> Planned:
 async def book(books: Books, caller: Caller, events: Sequence[Planned]) -> list[Verdict]:
     verdicts: list[Verdict] = []
     for run in _runs(events):
-        try:
-            decision = await submit(books, await submission_of(books, caller, run))
-        except Fault as fault:
-            if not verdicts:
-                raise
-            detail = "the write failed after some events; send the same ones again"
-            raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+        decision = await submit(books, await submission_of(books, caller, run))
         assert not isinstance(decision, Rejection)
         verdicts += decision
     return [_as_seen_by(caller, it) for it in verdicts] if caller.prefixes else verdicts

@@ -66,7 +66,7 @@ def terms_for(draft: Draft, command: OpenAccount) -> Terms:
 def add_account(draft: Draft, terms: Terms, shard: int, metadata: str | None = None) -> None:
     draft.last_account_id += 1
     draft.accounts[terms.name] = Account(
-        draft.last_account_id, shard, draft.seq + 1, terms, metadata, draft.now
+        draft.last_account_id, shard, draft.seq + 1, terms, metadata, draft.recorded_at
     )
     draft.counters[terms.name] = Counters()
 
@@ -91,6 +91,7 @@ def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Ch
         if command.clears_within is UNSET
         else command.clears_within,
         quarantined=old.quarantined if command.quarantined is None else command.quarantined,
+        managed_by=old.managed_by if command.managed_by is UNSET else command.managed_by,
     )
     _check_shared(terms)
     if command.status == "closed" and old.shared and draft.shards > 1:
@@ -143,7 +144,7 @@ def _check_shared(terms: Terms) -> None:
 
 def _check_same(existing: Terms, wanted: Terms) -> None:
     for field in Terms.__struct_fields__:
-        is_state = field in ("status", "quarantined")
+        is_state = field in ("status", "quarantined", "managed_by")
         if not is_state and getattr(existing, field) != getattr(wanted, field):
             raise Refusal(Code.ACCOUNT_EXISTS, f"{existing.name} exists with {_other(field)}")
 

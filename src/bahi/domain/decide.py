@@ -283,7 +283,7 @@ def _refused(draft: Draft, request: Request, refusal: Refusal) -> RefusedRequest
         code=refusal.code,
         detail=refusal.detail,
         principal=request.caller.principal,
-        created_at=draft.now,
+        created_at=draft.recorded_at,
         movement=attempted if isinstance(attempted, Movement) else None,
         redrives=command.refused_key if isinstance(command, Redrive) else None,
     )

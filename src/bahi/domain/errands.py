@@ -35,6 +35,7 @@ class Demand(Struct, frozen=True, omit_defaults=True):
     counted: Counted | None = None
     expected_versions: dict[str, int] = {}
     conditions: tuple[Condition, ...] = ()
+    watched: tuple[str, ...] = ()  # Accounts elsewhere, whose holds here must take no step.
 
     @property
     def needs(self) -> Legs:
@@ -43,7 +44,8 @@ class Demand(Struct, frozen=True, omit_defaults=True):
 
     @property
     def depends_on(self) -> list[str]:
-        return [*self.expected_versions, *(condition.account for condition in self.conditions)]
+        conditioned = (condition.account for condition in self.conditions)
+        return [*self.expected_versions, *conditioned, *self.watched]
 
     @property
     def accounts(self) -> list[str]:
@@ -51,7 +53,7 @@ class Demand(Struct, frozen=True, omit_defaults=True):
 
 
 class Saga(Struct, frozen=True):
-    """One attempt at an entry. Its home may decide it only before the deadline, by its clock."""
+    """One attempt at an entry. Its home may decide it only before that recorded time."""
 
     id: str
     home: int
@@ -91,6 +93,18 @@ class Reserve(Errand, frozen=True):
     made_at: datetime | None = None
 
 
+def watch_for(reserve: Reserve, shard: int) -> Reserve:
+    """Return what keeps another shard's holds off the accounts that `reserve` pins on `shard`."""
+    demand = Demand((), (), (), watched=tuple(reserve.demand.depends_on))
+    return Reserve(f"{reserve.saga}/{shard}", shard, reserve.deadline, None, demand)
+
+
+def saga_watched_by(id: str) -> str | None:
+    """Return the saga that a watch serves, or None if this is the id of an ordinary reserve."""
+    saga, is_watch, _ = id.partition("/")
+    return saga if is_watch else None
+
+
 class Release(Errand, frozen=True):
     saga: str
 
@@ -105,3 +119,6 @@ class Deliver(Errand, frozen=True):
 
 class Mark(Errand, frozen=True):
     """Commit, and so learn how far the journal is durable, and a time that it has passed."""
+
+    # A head in the future only creeps, and would never reach a deadline. So it is moved to this.
+    deadline: datetime | None = None

@@ -11,7 +11,16 @@ from bahi.domain.booking import book
 from bahi.domain.chart import add_account
 from bahi.domain.commands import Request, accounts_named, depends_on, target_of
 from bahi.domain.draft import Draft
-from bahi.domain.errands import Custody, Deliver, Errand, PassKey, Release, Reserve
+from bahi.domain.errands import (
+    Custody,
+    Deliver,
+    Errand,
+    PassKey,
+    Release,
+    Reserve,
+    Saga,
+    saga_watched_by,
+)
 from bahi.domain.errors import Refusal, not_now, quoted
 from bahi.domain.journal import (
     Change,
@@ -40,7 +49,7 @@ def run_errand(draft: Draft, errand: Errand) -> Custody | Stamp:
             _release(draft, errand.saga)
         case Deliver():
             _deliver(draft, errand)
-    return Stamp(draft.seq, draft.now, LEDGER.principal, None, None)
+    return Stamp(draft.seq, draft.recorded_at, LEDGER.principal, None, None)
 
 
 def accounts_of(errand: Errand, shard: int) -> list[str]:
@@ -65,18 +74,25 @@ def check_turn(draft: Draft, request: Request) -> None:
     if draft.reserves:
         target = draft.targets.get(target_of(request.command) or "")
         touched = [*accounts_named(request.command), *(target.entry.accounts if target else ())]
-        _check_reserves(draft, request.key, touched, depends_on(request.command))
+        own = request.routing.reserved if request.routing else None
+        _check_reserves(draft, request.key, touched, depends_on(request.command), own)
 
 
 def _check_reserves(
-    draft: Draft, key: str | None, touched: Collection[str], insisted_on: Collection[str]
+    draft: Draft,
+    key: str | None,
+    touched: Collection[str],
+    insisted_on: Collection[str],
+    own: Saga | None = None,
 ) -> None:
     """Of two entries on one account, one waits if either insists on its version or balance."""
     for reserve in filter(None, draft.reserves.values()):
         if key is not None and reserve.key == key:  # A copy's reserve would look like spent money.
             raise _key_is_busy(key)
         demand = reserve.demand
-        if not (insisted_on or demand.expected_versions or demand.conditions):
+        if not (insisted_on or demand.expected_versions or demand.conditions or demand.watched):
+            continue
+        if own and saga_watched_by(reserve.saga) == own.id:
             continue
         contested = [name for name in demand.depends_on if name in touched]
         contested += [name for name in insisted_on if name in demand.accounts]
@@ -146,7 +162,9 @@ def _deliver(draft: Draft, errand: Deliver) -> None:
     if errand.after != received:
         raise not_now(f"an earlier record of shard {source} has not arrived")
     first = errand.record.stamp
-    stamp = Stamp(draft.seq + 1, draft.now, first.principal, None, None, approver=first.approver)
+    stamp = Stamp(
+        draft.seq + 1, draft.recorded_at, first.principal, None, None, approver=first.approver
+    )
     if isinstance(errand.record, Entry):
         draft.append(_part(draft, errand.record, stamp))
     else:

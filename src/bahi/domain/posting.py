@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from msgspec import UNSET
 
-from bahi.domain import periods, rules
+from bahi.domain import ownership, periods, rules
 from bahi.domain.booking import book
 from bahi.domain.commands import Post, Request
 from bahi.domain.derived_legs import all_legs
@@ -31,6 +31,7 @@ def post(draft: Draft, request: Request, command: Post) -> Entry:
         legs = command.legs
         rules.check_balanced(legs)
         rules.check_accounts(draft, legs)
+    ownership.check_accounts(draft, request, command, legs)
     if command.expected_versions:
         rules.check_versions(draft, command.expected_versions)
     effective_at = periods.dated(draft, request, command, effective_at)
@@ -46,7 +47,7 @@ def post(draft: Draft, request: Request, command: Post) -> Entry:
 
     stamp = draft.stamp(request)
     entry = Entry(
-        entry_id(draft.shard, stamp.seq, draft.now),
+        entry_id(draft.shard, stamp.seq, stamp.created_at),
         stamp,
         _type(command),
         effective_at,

@@ -28,7 +28,7 @@ def sequel_entry(
     original = draft.targets[command.entry_id].entry
     stamp = draft.stamp(request)
     return Entry(
-        id=entry_id(draft.shard, stamp.seq, draft.now),
+        id=entry_id(draft.shard, stamp.seq, stamp.created_at),
         stamp=stamp,
         type=type,
         effective_at=effective_at,

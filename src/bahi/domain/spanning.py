@@ -52,10 +52,10 @@ def carry_out(
     wanted = None
     if demands := _demands(entries[-1], spans[-1], places, movement_of(request.command)):
         reserved = routing.reserved
-        if reserved and reserved.demands == demands and draft.now < reserved.deadline:
+        if reserved and reserved.demands == demands and draft.recorded_at < reserved.deadline:
             spans[-1] = replace(spans[-1], saga=reserved.id)
         else:
-            wanted = Saga(routing.attempt, draft.shard, draft.now + SAGA_LIFE, demands)
+            wanted = Saga(routing.attempt, draft.shard, draft.recorded_at + SAGA_LIFE, demands)
     if wanted and not draft.is_rehearsal:
         return wanted
 
@@ -93,7 +93,7 @@ def _span(draft: Draft, entry: Entry, places: dict[str, int], *, is_first: bool)
     state = draft.targets.get(entry.target_id or "")
     if state and state.hold and entry.type != "adjustment":
         pending = state.hold.pending if is_first else ()
-        counted = Counted(state.entry.stamp.created_at, state.hold.captured + pending)
+        counted = Counted(draft.made_at(state.entry), state.hold.captured + pending)
     return Span(
         {name: places[name] for name in entry.accounts if name in places},
         legs_of(entry.postings),

@@ -7,7 +7,7 @@ What follows a call to the provider depends only on what the provider then says 
 (`after`), whoever asked: the request, a worker or a webhook.
 """
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 from msgspec.structs import replace
@@ -173,7 +173,7 @@ async def _book(books: Books, payment: Payment) -> Next:
     if not payment.pending:
         return Next("it is booked", done | {"step": None}, wait=None)
     delay = timedelta(seconds=payment.available_after)
-    later = {"step": "ripen", "available_at": datetime.now(UTC) + delay}
+    later = {"step": "ripen", "available_at": await books.now() + delay}
     return Next("it is booked as pending", done | later, delay)
 
 

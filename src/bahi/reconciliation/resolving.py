@@ -16,7 +16,7 @@ from bahi.books.submitting import submit
 from bahi.domain.access import LEDGER, Caller
 from bahi.domain.commands import Post, Request, Submission, make_request
 from bahi.domain.decide import Rejection
-from bahi.domain.errors import Code, Fault, Refusal, Withheld, invalid, units
+from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
 from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import Entry
 from bahi.domain.legs import Leg, Legs
@@ -62,7 +62,7 @@ async def resolve(
         raise Refusal(Code.ALREADY_DECIDED, f"{id} has just changed: read it again")
     if case["scope"] != "ledger" or not case["amount"]:
         raise invalid(f"no entry could mend {id}: match its items, or dismiss it")
-    since, at = source.settings.since, wanted.effective_at or datetime.now(books.zone)
+    since, at = source.settings.since, wanted.effective_at or await books.now()
     if since and at < start_of_day(since, books.zone):  # Matching would never meet it.
         raise invalid(f"date the adjustment on or after {since}, when {source.name} starts")
     [[corrects]] = await store.read(books, SQL["latest_entry"], items=case["items"])
@@ -75,11 +75,7 @@ async def resolve(
     elif not await _store(books, [(case, resolution)]):
         cause = "is closed" if case["closed_at"] else "has an adjusting entry under way"
         raise Refusal(Code.ALREADY_DECIDED, f"{id} {cause}")
-    try:
-        [(outcome, replayed)] = await _send(books, [(case["id"], resolution)])
-    except Fault as fault:
-        detail = "the adjustment is stored, and will be sent again; ask with the same key"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    [(outcome, replayed)] = await _send(books, [(case["id"], resolution)])
     if isinstance(outcome, Refusal):
         raise outcome
     return replayed

@@ -4,10 +4,13 @@ When a wait for the standby is cancelled, or the primary restarts, a commit's ro
 the standby lacks them. A later commit that succeeds proves that all before it are replicated.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
+import asyncpg
+
+from bahi.domain import effects
 from bahi.domain.errors import Code, Fault
 from bahi.storage import queries
 from bahi.storage.connections import DATABASE_ERRORS, Connection, Pool, Row
@@ -21,6 +24,19 @@ async def check_standby(connection: Connection) -> None:
 
 
 async def commit(connection: Connection, *statement: Any, require_standby: bool) -> list[Row]:
+    """Send a statement that commits. Only success or a clear rollback leaves it out of doubt."""
+    connection.in_doubt = True
+    try:
+        rows = await _replicated(connection, *statement, require_standby=require_standby)
+    except asyncpg.PostgresError as error:
+        # An ERROR means a rollback. A FATAL may have come after the commit.
+        connection.in_doubt = getattr(error, "severity_en", None) != "ERROR"
+        raise
+    connection.in_doubt = False
+    return rows
+
+
+async def _replicated(connection: Connection, *statement: Any, require_standby: bool) -> list[Row]:
     warnings = []
 
     def note_warning(_: object, message: object) -> None:
@@ -33,25 +49,37 @@ async def commit(connection: Connection, *statement: Any, require_standby: bool)
         connection.remove_log_listener(note_warning)
     # A cancelled wait for the standby looks like success, but for this.
     if warnings:
-        raise Fault(Code.OUTCOME_UNKNOWN, warnings[0])
+        raise Fault(Code.OUTCOME_UNKNOWN, f"{warnings[0]}; {effects.ADVICE}")
     # So does one that ended because the setting was emptied, and that gives no warning.
     if require_standby:
         with suppress(*DATABASE_ERRORS):  # None of them would mean that the commit failed.
             if await connection.fetchval(SQL["waits_for_standby"]):
                 return rows
-        raise Fault(Code.OUTCOME_UNKNOWN, "the synchronous standby may have been dropped")
+        detail = f"the synchronous standby may have been dropped; {effects.ADVICE}"
+        raise Fault(Code.OUTCOME_UNKNOWN, detail)
     return rows
 
 
-async def write(pool: Pool, *statement: Any, require_standby: bool) -> list[Row]:
-    """One statement, outside the journal. Even if it changes nothing, it waits for the standby."""
-    async with pool.session() as connection:
-        if require_standby:
-            await check_standby(connection)
-        await connection.execute(f"BEGIN; {SQL['barrier']}")
-        rows = await connection.fetch(*statement)
-        await commit(connection, "COMMIT", require_standby=require_standby)
-        return rows
+async def write(
+    pool: Pool,
+    *statement: Any,
+    require_standby: bool,
+    check: Callable[[Connection], Awaitable[object]] | None = None,
+) -> list[Row]:
+    """One statement, outside the journal. Even if it changes nothing, it waits for the standby.
+
+    `check` runs first, in the same transaction, and may stop it.
+    """
+    with effects.current():
+        async with pool.session() as connection:
+            if require_standby:
+                await check_standby(connection)
+            await connection.execute(f"BEGIN; {SQL['barrier']}")
+            if check:
+                await check(connection)
+            rows = await connection.fetch(*statement)
+            await commit(connection, "COMMIT", require_standby=require_standby)
+            return rows
 
 
 @asynccontextmanager
@@ -60,13 +88,14 @@ async def transaction(pool: Pool, *, require_standby: bool) -> AsyncIterator[Con
 
     `write` takes it first. So change each table through only one of the two, or they can deadlock.
     """
-    async with pool.session() as connection:
-        if require_standby:
-            await check_standby(connection)
-        await connection.execute("BEGIN")
-        yield connection
-        await connection.execute(SQL["barrier"])
-        await commit(connection, "COMMIT", require_standby=require_standby)
+    with effects.current():
+        async with pool.session() as connection:
+            if require_standby:
+                await check_standby(connection)
+            await connection.execute("BEGIN")
+            yield connection
+            await connection.execute(SQL["barrier"])
+            await commit(connection, "COMMIT", require_standby=require_standby)
 
 
 class Replicated:
@@ -84,7 +113,7 @@ class Replicated:
         if turn > self._turn:
             await check_standby(connection)
             try:
-                await commit(connection, SQL["barrier"], require_standby=True)
+                await _replicated(connection, SQL["barrier"], require_standby=True)
             except Fault:
                 raise Fault(Code.UNAVAILABLE, "the standby lacks the latest commit") from None
             self.note(turn)

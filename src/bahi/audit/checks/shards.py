@@ -5,6 +5,7 @@ from dataclasses import replace
 from bahi.audit.checks.reading import Placed, Reader
 from bahi.audit.findings import Finding
 from bahi.books.sharding.transit import OVERDUE
+from bahi.domain.clocks import MARGIN
 from bahi.domain.journal import locate_entry
 from bahi.storage import queries
 from bahi.storage.connections import Row
@@ -19,7 +20,7 @@ async def check_head(reader: Reader) -> list[Placed]:
         found = view.placed("head", await view.fetch(SQL["true_head"] + SQL["head"]))
         for check in ("journal", "registers"):
             found += view.placed(check, await view.fetch(SQL[check]))
-    return found
+        return found + view.placed("clock", await view.fetch(SQL["clock"], margin=MARGIN))
 
 
 async def check_currencies(reader: Reader) -> list[Placed]:

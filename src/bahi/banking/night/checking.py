@@ -9,7 +9,6 @@ from bahi.banking.night.state import SQL, Night, then
 from bahi.books import balances, booking
 from bahi.books.balances import Moment
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch
 from bahi.books.steps import Next
 from bahi.domain.access import LEDGER
 from bahi.domain.errors import units
@@ -35,7 +34,7 @@ async def announce(books: Books, night: Night) -> Next:
     """A fault stops no later night: customers' interest must not wait for it."""
     event = "end_of_day.unsound" if night.row["findings"] else "end_of_day.finished"
     await booking.announce(books, event, None, str(night.day))
-    [[now]] = await fetch(books, SQL["now"])
+    now = await books.now()
     return Next("the day is ended", {"step": "done", "finished_at": now}, wait=None)
 
 

@@ -8,10 +8,9 @@ import msgspec
 from bahi.banking import settings
 from bahi.banking.night import accruing, checking, issuing, paying, scheduling
 from bahi.banking.night.checking import LedgerChecks
-from bahi.banking.night.state import SQL, Night, night_of, then
-from bahi.books import periods, steps
+from bahi.banking.night.state import Night, night_of, then
+from bahi.books import periods
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch
 from bahi.books.steps import Next, Steps
 from bahi.storage.connections import Row
 
@@ -36,20 +35,12 @@ def saga(ledger_checks: LedgerChecks) -> Steps:
     return Steps("nights", "end_of_day", step)
 
 
-async def run_in_order(nights: Steps, books: Books) -> None:
-    """A job. A night begins only when the one before it is done, since it builds on that."""
-    tried = None
-    while (first := await fetch(books, SQL["first_unfinished"])) and first[0]["id"] != tried:
-        tried = first[0]["id"]
-        await steps.drive(books, nights, first[0]["id"])
-
-
 async def _cut(books: Books) -> Next:
     """Whatever is recorded after this, and dated before the cut-off, is the next night's."""
     bank = await settings.get(books)
     # Again, since they may have been approved long after they were asked for.
     await settings.check_against_its_nights(books, bank)
-    [[now]] = await fetch(books, SQL["now"])
+    now = await books.now()
     await periods.drain(books)
     changes = {
         "settings": msgspec.json.encode(bank).decode(),

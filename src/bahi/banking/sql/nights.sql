@@ -1,6 +1,3 @@
--- name: now
-SELECT now()
-
 -- name: add
 INSERT INTO nights (id, created_by)
 SELECT to_char($first::date + days, 'YYYY-MM-DD'), $by

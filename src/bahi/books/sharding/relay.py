@@ -11,9 +11,10 @@ import structlog
 from bahi.books import metrics, records
 from bahi.books.shard import Shard
 from bahi.books.sharding import errands
-from bahi.domain.errands import Deliver, Mark, Release
+from bahi.domain.errands import Deliver, Mark, Release, saga_watched_by
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import Stamp, entry_id
+from bahi.domain.spanning import SAGA_LIFE
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -43,17 +44,29 @@ async def check_agreement(source: Shard, destination: Shard) -> None:
 
 async def release_overdue(shard: Shard, home: Shard) -> None:
     """Free the reserves of sagas that their home did not decide, and now never can."""
-    overdue = await shard.lookups.fetch(*queries.bind(SQL["overdue_reserves"], home=home.number))
+    statement = queries.bind(SQL["overdue_reserves"], home=home.number, life=SAGA_LIFE)
+    overdue = await shard.lookups.fetch(*statement)
     age = overdue[0]["age"].total_seconds() if overdue else 0
     metrics.STRANDED_SECONDS.set(age, home.name, shard.name)
+    if watches := [row["saga"] for row in overdue if saga_watched_by(row["saga"])]:
+        await release_watches(shard, home, watches)
+        overdue = [row for row in overdue if row["saga"] not in watches]
     if not overdue:
         return
     # Once the home has committed at a later time, it has made its last decision on these.
-    [mark] = await errands.run(home, [Mark()])
+    [mark] = await errands.run(home, [Mark(overdue[-1]["deadline"])])
     assert isinstance(mark, Stamp)
     await catch_up(home, shard)
     if sagas := [row["saga"] for row in overdue if row["deadline"] <= mark.created_at]:
         await errands.run(shard, [Release(saga) for saga in sagas])
+
+
+async def release_watches(shard: Shard, guarded: Shard, ids: list[str]) -> None:
+    """Free those of a shard's watches whose reserves on the guarded shard have ended."""
+    statement = queries.bind(SQL["standing"], sagas=[saga_watched_by(id) for id in ids])
+    standing = {row["saga"] for row in await guarded.lookups.fetch(*statement)}
+    if ended := [id for id in ids if saga_watched_by(id) not in standing]:
+        await errands.run(shard, [Release(id) for id in ended])
 
 
 async def keep_up(source: Shard, destination: Shard) -> int | None:

@@ -1,7 +1,8 @@
 """Deciding requests at their home, when some of their accounts may be on other shards.
 
 1. Read those accounts, and rehearse at home, to learn what the other shards must reserve.
-2. Reserve it there. From then on, they cannot refuse their parts.
+2. Reserve it there. From then on, they cannot refuse their parts. Where the entry depends on an
+   account's version or balance, `watches.py` keeps that account's holds still too.
 3. Decide at home. That one commit is the outcome.
 4. Deliver the parts, or release the reserves. If the request dies, the relay does it.
 """
@@ -16,14 +17,14 @@ from msgspec.structs import replace
 from bahi.books import records
 from bahi.books.ledger import Books
 from bahi.books.shard import Shard
-from bahi.books.sharding import errands, parts, relay
+from bahi.books.sharding import errands, parts, relay, watches
 from bahi.books.sharding.jobs import Job
 from bahi.domain.accounts import Account
 from bahi.domain.commands import Request, Submission, Void, movement_of
 from bahi.domain.decide import Rejection, Verdict, must_wait
 from bahi.domain.errands import Abroad, Release, Reserve, Routing, Saga
 from bahi.domain.errors import Code, Fault, LedgerError
-from bahi.domain.journal import Entry, LedgerWide
+from bahi.domain.journal import Entry, LedgerWide, Stamp
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -49,13 +50,17 @@ async def carry_out(
             routings[n] = Routing(None)  # Its home may still have an answer to repeat.
     requests = [_routed(job.request, it) for job, it in zip(jobs, routings, strict=True)]
 
-    sagas = await _reserve(books, home, requests) if spanning else {}
-    for n, saga in sagas.items():
-        requests[n] = _routed(requests[n], replace(routings[n], reserved=saga))
-    verdicts = await _decide(books, home, requests, sagas)
-    if 0 in away and must_wait(verdicts[0].result):
-        raise away[0]
-    return await finish(books, home, verdicts)
+    placed: list[watches.Watch] = []
+    try:
+        sagas = await _reserve(books, home, requests, placed) if spanning else {}
+        for n, saga in sagas.items():
+            requests[n] = _routed(requests[n], replace(routings[n], reserved=saga))
+        verdicts = await _decide(books, home, requests, sagas)
+        if 0 in away and must_wait(verdicts[0].result):
+            raise away[0]
+        return await finish(books, home, verdicts)
+    finally:
+        await watches.lift(placed)
 
 
 async def finish(books: Books, home: Shard, verdicts: list[Verdict]) -> list[Verdict]:
@@ -132,7 +137,9 @@ async def _accounts(
     return {(row["name"], row["key"]): row for row in rows}
 
 
-async def _reserve(books: Books, home: Shard, requests: list[Request]) -> dict[int, Saga]:
+async def _reserve(
+    books: Books, home: Shard, requests: list[Request], placed: list[watches.Watch]
+) -> dict[int, Saga]:
     """The sagas that every shard has reserved for, by the place of their request."""
     rehearsal = Submission(tuple(requests), shards=len(books.shards), routed=True, rehearsal=True)
     results = await errands.prelude(home, rehearsal, urgent=False)
@@ -149,6 +156,14 @@ async def _reserve(books: Books, home: Shard, requests: list[Request]) -> dict[i
     # One that is refused is tried again, and its home then finds the same cause.
     fault = next((answer for answer in answers if isinstance(answer, Fault)), None)
     failed = {n for (n, _, _), answer in outcomes if fault or isinstance(answer, LedgerError)}
+    try:
+        for (n, shard, reserve), made in outcomes:
+            if n not in failed and reserve.demand.depends_on:
+                assert isinstance(made, Stamp)
+                if not await watches.keep_still(books, shard, reserve, made, placed):
+                    failed.add(n)
+    except Fault as trouble:
+        fault, failed = trouble, set(sagas)
     await errands.run_everywhere(
         [
             (shard, Release(reserve.saga))

@@ -46,12 +46,34 @@ INSERT INTO followers (name, seq) VALUES ('relay:' || $shard::integer, $seq)
 ON CONFLICT (name) DO UPDATE SET seq = excluded.seq
 
 -- name: overdue_reserves
-SELECT saga, deadline, now() - deadline AS age FROM reserves
-WHERE home = $home AND deadline < now()
+-- A deadline is in its home's recorded time, which may be in the future. So a reserve is overdue
+-- too once it is older than a saga's life, or if it was itself dated by a clock that was ahead.
+SELECT saga, deadline, greatest(now() - least(deadline, made_at + $life), interval '0') AS age
+FROM reserves, LATERAL (SELECT (reserve ->> 'made_at')::timestamptz) AS _ (made_at)
+WHERE home = $home AND (deadline < now() OR made_at NOT BETWEEN now() - $life AND now() + $life)
 ORDER BY deadline LIMIT 1000
 
+-- name: standing
+SELECT saga FROM reserves WHERE saga = ANY ($sagas)
+
+-- name: holds_on
+-- The homes of the holds that are open on these accounts, which their ids name; and whether any
+-- hold has taken a step on them since the record $after.
+WITH pinned AS (SELECT id FROM accounts WHERE name = ANY ($names))
+SELECT ARRAY(
+    SELECT DISTINCT ('x' || substr(holds.id, 18, 3))::bit(12)::integer
+    FROM pinned JOIN open_holds ON account_id = pinned.id JOIN holds USING (seq)
+) AS homes, EXISTS (
+    SELECT FROM pinned JOIN reservations ON account_id = pinned.id WHERE seq > $after
+) AS has_moved
+
 -- name: oldest_waiting
-SELECT seq, created_at, now() - created_at AS age FROM outbox
+-- Of a record that is dated in the future, only the effective time says how long it has waited.
+SELECT seq, created_at, now() - CASE
+    WHEN created_at <= now() THEN created_at
+    ELSE least((SELECT effective_at FROM entries WHERE seq = outbox.seq), now())
+END AS age
+FROM outbox
 WHERE shard = $shard AND seq > $after ORDER BY seq LIMIT 1
 
 -- name: waiting

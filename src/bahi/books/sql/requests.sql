@@ -5,4 +5,4 @@ SELECT answer FROM first_answers WHERE request_id = $id
 INSERT INTO first_answers VALUES ($id, $answer) ON CONFLICT DO NOTHING RETURNING answer
 
 -- name: is_claimed
-SELECT FROM {table} WHERE id = $id AND claimed_until > now()
+SELECT FROM {table} WHERE id = $id AND claimed_until BETWEEN now() AND now() + interval '1 hour'

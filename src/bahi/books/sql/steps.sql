@@ -1,13 +1,16 @@
 -- name: due
+-- A claim that lasts for an hour more was renewed by a clock that was ahead.
 SELECT id FROM {table}
-WHERE due_at <= now() AND (claimed_until IS NULL OR claimed_until < now()) AND id <> ALL ($busy)
+WHERE due_at <= now() AND id <> ALL ($busy)
+  AND (claimed_until BETWEEN now() AND now() + interval '1 hour') IS NOT TRUE
 ORDER BY due_at LIMIT $limit
 
 -- name: claim
 UPDATE {table}
 SET turn = turn + 1, tries = tries + 1, claimed_until = now() + $term,
     waiting_since = coalesce(waiting_since, due_at)
-WHERE id = $id AND due_at <= now() AND (claimed_until IS NULL OR claimed_until < now())
+WHERE id = $id AND due_at <= now()
+  AND (claimed_until BETWEEN now() AND now() + interval '1 hour') IS NOT TRUE
 RETURNING *
 
 -- name: renew

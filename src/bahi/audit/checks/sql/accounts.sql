@@ -25,7 +25,8 @@ GROUP BY 1
 WITH true_terms AS (
     SELECT id, kept.name, to_jsonb(kept) AS kept, '{
         "shared": false, "clearing": false, "fx": false, "overdraft_limit": null, "ceiling": null,
-        "status": "open", "limits": [], "clears_within": null, "quarantined": false
+        "status": "open", "limits": [], "clears_within": null, "quarantined": false,
+        "managed_by": null
     }' || CASE
         WHEN shard = -1 AND starts_with(kept.name, 'bahi:clearing:') THEN jsonb_build_object(
             'name', kept.name, 'type', 'asset', 'currency', split_part(kept.name, ':', 4),
@@ -43,7 +44,7 @@ WITH true_terms AS (
     END AS truth
     FROM accounts, LATERAL (
         SELECT name, type, currency, owner, shared, clearing, fx, overdraft_limit, ceiling, status,
-            coalesce(limits, '[]') AS limits, clears_within, quarantined
+            coalesce(limits, '[]') AS limits, clears_within, quarantined, managed_by
     ) AS kept
     WHERE id BETWEEN $low AND $high
     OFFSET 0
@@ -63,10 +64,10 @@ UPDATE accounts
 SET shared = given.shared, clearing = given.clearing, fx = given.fx,
     overdraft_limit = given.overdraft_limit, ceiling = given.ceiling, status = given.status,
     limits = nullif(given.limits, '[]'), clears_within = given.clears_within,
-    quarantined = given.quarantined
+    quarantined = given.quarantined, managed_by = given.managed_by
 FROM true_terms, jsonb_to_record(truth) AS given (
     shared boolean, clearing boolean, fx boolean, overdraft_limit numeric, ceiling numeric,
-    status text, limits jsonb, clears_within integer, quarantined boolean)
+    status text, limits jsonb, clears_within integer, quarantined boolean, managed_by text)
 WHERE accounts.id = true_terms.id AND truth IS NOT NULL
 
 -- name: stray_listings
@@ -122,7 +123,8 @@ WITH limited AS (
         ) AS net JOIN entries USING (seq)
         WHERE moved > 0 AND (limited.kind IS NULL OR entries.kind = limited.kind)
     ) AS truth
-    WHERE after >= $pruned
+    -- Nor does the journal say on which day a record was made while the head was in the future.
+    WHERE after >= $pruned AND after >= (SELECT ahead_through FROM head)
       AND NOT EXISTS (SELECT FROM reservations WHERE account_id = id AND seq > after)
       AND NOT EXISTS (SELECT FROM reserves WHERE strpos(reserve::text, to_json(name)::text) > 0)
 ), wrong_tallies AS (

@@ -26,6 +26,12 @@ FROM head, truth, concat_ws('; ',
 ) AS wrong
 WHERE wrong <> ''
 
+-- name: clock
+SELECT 0 AS place, 'warning' AS level, format(
+    'the head is in the future, at %s, so until then no record has its true created_at',
+    created_at) AS detail
+FROM head WHERE created_at > now() + $margin::interval
+
 -- name: restore_head
 UPDATE head
 SET closed_through = truth.closed_through, closing_through = truth.closing_through,
