@@ -16,6 +16,7 @@ from bahi.domain.access import Caller, require_accounts
 from bahi.domain.money import Amount
 from bahi.domain.times import LATEST, start_of_day
 from bahi.storage import queries
+from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.banking", "deposits")
 
@@ -40,12 +41,18 @@ class IssuedStatement(Struct, frozen=True):
     issued_at: datetime
 
 
+def booked(deposit: Row) -> int:
+    """Return the whole minor units of interest that have ever been booked as an account's."""
+    return interest.whole(deposit["accrued"]) + int(deposit["ahead"])
+
+
 async def interest_of(books: Books, caller: Caller, name: str) -> AccruedInterest:
     currency = (await chart.get_account(books, caller, name)).terms.currency
     for row in await fetch(books, SQL["deposit"], account=name):
-        accrued, carried = divmod(Fraction(row["accrued"], interest.GRAINS), 1)
-        figures = accrued, row["paid"], accrued - row["paid"]
-        return AccruedInterest(name, currency, row["product"], row["day"], *figures, str(carried))
+        figures = booked(row), row["paid"], booked(row) - row["paid"]
+        carried = Fraction(row["accrued"], interest.GRAINS) % 1
+        through = None if row["day"] == date.min else row["day"]  # It closed before any night.
+        return AccruedInterest(name, currency, row["product"], through, *figures, str(carried))
     return AccruedInterest(name, currency)
 
 

@@ -10,18 +10,18 @@ import msgspec
 from msgspec import Struct
 
 from bahi.banking.interest import Cycle, InterestTerms
-from bahi.books import booking, instructions, requests
+from bahi.books import booking, instructions, requests, shared_deposits
 from bahi.books.ledger import Books
 from bahi.books.rows import fetch
 from bahi.domain.access import Caller, require_every_account, require_force, require_role
-from bahi.domain.accounts import is_under
+from bahi.domain.accounts import Terms, is_under
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.money import Amount
 from bahi.storage import queries
 
 SQL = queries.load("bahi.banking", "settings")
 
-_ACTION, _ID = "bank.set", "bank"
+_ACTION, _ID = shared_deposits.BANK_ACTION, "bank"
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,19}")
 _DAY_SECONDS = 86_400
 
@@ -69,6 +69,14 @@ class Bank(Struct, frozen=True):
         products = self.products.values()
         return any(is_under(account, it.prefix) and it.currency == currency for it in products)
 
+    def product_of(self, terms: Terms) -> str | None:
+        """Return the name of the product that covers an account, if one does."""
+        for name, product in self.products.items():
+            is_covered = is_under(terms.name, product.prefix) and terms.currency == product.currency
+            if is_covered and terms.type == "liability":
+                return name
+        return None
+
 
 async def find(books: Books) -> Bank | None:
     return (await instructions.settings(books, _ACTION, Bank)).get(_ID)
@@ -98,6 +106,7 @@ async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) ->
         await requests.check_not_alone(books, caller, unless="settings", matter="forced")
     _check(bank)
     await check_against_its_nights(books, bank)
+    await shared_deposits.check_products(books, bank.products)
     if stranded := await stranded_rails(books, bank):
         raise invalid(stranded[0])
     for names, currency in _accounts_of(bank):

@@ -7,9 +7,10 @@ from contextlib import contextmanager, suppress
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import balances, periods, proposals
+from bahi.books import balances, objections, periods, proposals
 from bahi.books.balances import Balance
 from bahi.books.ledger import LAYOUT_SECONDS, Books
+from bahi.books.objections import Rule
 from bahi.books.proposals import ProposalState, declining
 from bahi.books.submitting import dry_run, submit
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
@@ -27,9 +28,10 @@ class Preview(Struct, frozen=True):
     balances: list[tuple[Balance | None, Balance]]  # Before, if the account is open, and after.
 
 
-async def preview(books: Books, state: ProposalState) -> Preview:
+async def preview(books: Books, state: ProposalState, rule: Rule) -> Preview:
     """What approving it now would do."""
-    trial = await dry_run(books, Submission((_approved(state, LEDGER),)))
+    submission = await objections.applied(books, Submission((_approved(state, LEDGER),)), rule)
+    trial = await dry_run(books, submission)
     assert not isinstance(trial.decision, Rejection)
     result = trial.decision[0].result
     if isinstance(result, Account):
@@ -53,8 +55,8 @@ def _on_terms(terms: Terms, now: Balance) -> Balance:
     return replace(now, available=now.posted + available_balance(terms, held))
 
 
-async def approve(books: Books, caller: Caller, id: str, hash: str) -> ProposalState:
-    """Safe to repeat, and a repeat finishes whatever a crash left undone."""
+async def approve(books: Books, caller: Caller, id: str, hash: str, rule: Rule) -> ProposalState:
+    """Carry out a proposal that passes `rule` now. A repeat finishes what a crash left undone."""
     require_every_account(caller, "approving a proposal")
     state = await _take_up(books, caller, id)
     command = state.command
@@ -65,7 +67,8 @@ async def approve(books: Books, caller: Caller, id: str, hash: str) -> ProposalS
     if hash != hash_of(state.proposal):
         raise Refusal(Code.VERSION_CONFLICT, f"{id} does not have that hash: read it again")
 
-    decision = await submit(books, Submission((_approved(state, caller),)))
+    submission = await objections.applied(books, Submission((_approved(state, caller),)), rule)
+    decision = await submit(books, submission)
     assert not isinstance(decision, Rejection)
     [verdict] = decision
     if isinstance(refusal := verdict.result, Refusal):

@@ -1,6 +1,7 @@
 """bahi accounts"""
 
 import re
+import sys
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -9,8 +10,10 @@ from typing import Annotated, Any
 from cyclopts import App, Parameter
 
 from bahi.cli import output, typed
+from bahi.cli.payments import Key, show_history
 from bahi.cli.remote import LOCAL, Remote
 from bahi.cli.typed import UsageError
+from bahi.client.bank import AccountClosure
 from bahi.client.models import Account, Limit, Terms
 from bahi.client.requests import AccountType, Status
 
@@ -104,6 +107,27 @@ def change(
 
 
 @accounts.command
+def close(name: str, /, *, to: str, key: Key = None, remote: Remote = LOCAL) -> None:
+    """Close a bank customer's account: pay its interest, and move what is left.
+
+    Parameters
+    ----------
+    to
+        The account that takes what is left.
+    """
+    _show_closure(remote, found := remote.client.close_account(name, to, idempotency_key=key))
+    if found.state == "stopped":
+        sys.exit(1)
+
+
+@accounts.command
+def closure(name: str, /, *, remote: Remote = LOCAL) -> None:
+    """Show an account's latest closure, with its history."""
+    _show_closure(remote, found := remote.client.closure(name))
+    show_history(remote, found.history)
+
+
+@accounts.command
 def show(name: str, /, *, remote: Remote = LOCAL) -> None:
     """Show an account."""
     _show(remote, remote.client.account(name))
@@ -170,6 +194,19 @@ def _show(remote: Remote, account: Account) -> None:
         "Metadata": output.document(account.metadata),
     }
     output.show_fields(remote, account, fields)
+
+
+def _show_closure(remote: Remote, found: AccountClosure) -> None:
+    fields = {
+        "Account": found.account,
+        "State": found.state,
+        "Reason": found.reason and output.explained(found.reason),
+        "Interest": remote.money(found.interest, found.currency),
+        "Withheld": found.withheld and remote.money(found.withheld, found.currency),
+        "Moved": f"{remote.money(found.moved, found.currency)} {found.currency} to {found.payee}",
+        "Entries": ", ".join(found.entry_ids),
+    }
+    output.show_fields(remote, found, fields)
 
 
 def rules_of(remote: Remote, terms: Terms) -> str:

@@ -6,7 +6,7 @@ from datetime import date, datetime
 from itertools import takewhile
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from bahi.client.models import Statement
 from bahi.client.payments import Note
@@ -62,6 +62,24 @@ class IssuedStatement(Struct, frozen=True):
     issued_at: datetime
 
 
+class AccountClosure(Struct, frozen=True):
+    id: str
+    account: str
+    payee: str = field(name="to")
+    state: str
+    currency: str
+    interest: int
+    withheld: int
+    moved: int
+    entry_ids: list[str]
+    refusal: str | None
+    reason: str | None
+    created_at: datetime
+    created_by: str
+    stuck_at: datetime | None
+    history: list[Note]
+
+
 class BankCalls(Session):
     def set_bank(
         self, settings: Mapping[str, object], *, idempotency_key: str | None = None
@@ -96,6 +114,16 @@ class BankCalls(Session):
 
     def interest(self, account: str) -> AccruedInterest:
         return self._get(AccruedInterest, f"/v1/accounts/{segment(account)}/interest")
+
+    def close_account(
+        self, account: str, to: str, *, idempotency_key: str | None = None
+    ) -> AccountClosure:
+        """Pay a customer's interest, move what is left to `to`, and close the account."""
+        body = {"to": to, "idempotency_key": idempotency_key}
+        return convert(self._write(f"/v1/accounts/{segment(account)}/close", body), AccountClosure)
+
+    def closure(self, account: str) -> AccountClosure:
+        return self._get(AccountClosure, f"/v1/accounts/{segment(account)}/closure")
 
     def issued_statements(self, account: str) -> Iterator[IssuedStatement]:
         return self._list(IssuedStatement, f"/v1/accounts/{segment(account)}/statements", {})

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bahi.books import proposals, submitting
+from bahi.books import objections, proposals, shared_deposits, submitting
 from bahi.books.ledger import Books
 from bahi.domain.access import Caller
 from bahi.domain.commands import OpenAccount, Post, Redrive, Request, Submission, make_request
@@ -34,7 +34,7 @@ async def check(
         return standings
     equity = await _equity_to_open(books, items)
     requests = [make_request(it, caller, None) for it in (*equity, *commands.values())]
-    trial = await submitting.dry_run(books, Submission(tuple(requests)))
+    trial = await submitting.dry_run(books, await _submission(books, requests))
     for index, refusal in zip(commands, _refusals(trial.decision)[len(equity) :], strict=True):
         if refusal and not (isinstance(items[index], PastEntry) and refusal.code in _OF_BALANCES):
             standings[index] = refusal
@@ -117,10 +117,14 @@ def _request(
 
 
 async def _submit(books: Books, requests: list[Request]) -> list[Refusal | None]:
-    refusals = _refusals(await submitting.submit(books, Submission(tuple(requests))))
+    refusals = _refusals(await submitting.submit(books, await _submission(books, requests)))
     if any(it and (must_wait(it) or it.code in _OVERTAKEN) for it in refusals):
         raise Fault(Code.OUTCOME_UNKNOWN, "other requests have some of its items; send it again")
     return refusals
+
+
+async def _submission(books: Books, requests: list[Request]) -> Submission:
+    return await objections.applied(books, Submission(tuple(requests)), shared_deposits.check)
 
 
 def _refusals(decision: Decision) -> list[Refusal | None]:

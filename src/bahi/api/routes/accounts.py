@@ -10,11 +10,13 @@ from bahi.api import views, writes
 from bahi.api.account_bodies import AccountChange, NewAccount
 from bahi.api.decoding import Label, Name, PageQuery, shaped
 from bahi.api.routing import Call, Routes
-from bahi.books import chart
+from bahi.banking import account_rules
+from bahi.books import chart, objections
 from bahi.books.ledger import Books
 from bahi.books.submitting import submit
 from bahi.domain.accounts import Account, Terms, parse_name
-from bahi.domain.commands import Command
+from bahi.domain.commands import Command, Submission
+from bahi.domain.decide import Decision
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import Change
 
@@ -48,8 +50,7 @@ class AccountRecord(Struct):
 @routes.add("POST", "/v1/accounts")
 async def open_account(call: Call, body: NewAccount) -> views.Account:
     """Open an account. Opening it again with the same definition changes nothing."""
-    account = await writes.carry_out(call, _command(call.books, body), Account)
-    return views.account_of(call.books, account)
+    return await _carry_out(call, _command(call.books, body))
 
 
 @routes.add("POST", "/v1/accounts/batch")
@@ -57,7 +58,7 @@ async def open_accounts(call: Call, body: AccountBatch) -> AccountResults:
     """Open up to 5,000 accounts. A bad item fails alone, unless the batch is atomic."""
     parse = partial(_item, call.books)
     submission, malformed = await writes.parse_items(call, body.accounts, parse, atomic=body.atomic)
-    results = writes.results_of(call, await submit(call.books, submission), malformed)
+    results = writes.results_of(call, await _submit(call.books, submission), malformed)
     return AccountResults([_result(call.books, result) for result in results])
 
 
@@ -80,7 +81,7 @@ async def get_account(call: Call, name: str) -> views.Account:
 @routes.add("PATCH", "/v1/accounts/{name}")
 async def change_account(call: Call, name: str, body: AccountChange) -> views.Account:
     """Freeze, close or reopen an account, or change its rules or metadata."""
-    return views.account_of(call.books, await writes.carry_out(call, body.command(name), Account))
+    return await _carry_out(call, body.command(name))
 
 
 @routes.add("GET", "/v1/accounts/{name}/changes")
@@ -88,6 +89,15 @@ async def list_changes(call: Call, name: str, query: PageQuery) -> views.Page[Ac
     """List who opened and changed an account, and how each left it."""
     page = await chart.list_changes(call.books, call.caller, name, query.paging)
     return views.page_of(page, _record)
+
+
+async def _carry_out(call: Call, command: Command) -> views.Account:
+    decision = await _submit(call.books, writes.alone(call, command))
+    return views.account_of(call.books, writes.result_of(call, decision, Account))
+
+
+async def _submit(books: Books, submission: Submission) -> Decision:
+    return await submit(books, await objections.applied(books, submission, account_rules.check))
 
 
 def _command(books: Books, body: NewAccount) -> Command:

@@ -8,13 +8,16 @@ from msgspec import Meta
 
 from bahi.api import spreadsheets, views
 from bahi.api.bank_bodies import NewBank
-from bahi.api.decoding import PageQuery, Strict
+from bahi.api.decoding import Name, PageQuery, Strict
 from bahi.api.routes.balances import Statement, statement_of
 from bahi.api.routing import Call, Document, Routes
-from bahi.banking import deposits, end_of_day, settings
+from bahi.api.writes import answered
+from bahi.banking import closures, deposits, end_of_day, settings
+from bahi.banking.closures import AccountClosure
 from bahi.banking.deposits import AccruedInterest, IssuedStatement
 from bahi.banking.end_of_day import EndOfDay
 from bahi.banking.settings import Bank
+from bahi.domain.accounts import parse_name
 from bahi.domain.times import check_day
 
 routes = Routes()
@@ -22,6 +25,10 @@ routes = Routes()
 
 class DaysToEnd(Strict, kw_only=True):
     through: Annotated[date, Meta(description="A past day, in the ledger's zone")]
+
+
+class NewClosure(Strict, kw_only=True):
+    to: Annotated[Name, Meta(description="The account that takes what is left")]
 
 
 class IssuedQuery(PageQuery, kw_only=True):
@@ -67,6 +74,19 @@ async def get_end_of_day(call: Call, id: str) -> EndOfDay:
 async def get_interest(call: Call, name: str) -> AccruedInterest:
     """Read the interest that an account has accrued and been paid, before tax."""
     return views.shown(await deposits.interest_of(call.books, call.caller, name))
+
+
+@routes.add("POST", "/v1/accounts/{name}/close")
+async def close_account(call: Call, name: str, body: NewClosure) -> AccountClosure:
+    """Pay a customer's interest, move what is left to `to`, close, and end its schedules."""
+    answer = closures.close(call.books, call.caller, call.key, name, parse_name(body.to, "to"))
+    return views.shown(await answered(call, answer))
+
+
+@routes.add("GET", "/v1/accounts/{name}/closure")
+async def get_closure(call: Call, name: str) -> AccountClosure:
+    """Read how far an account's latest closure has come, and what it paid."""
+    return views.shown(await closures.get_latest(call.books, call.caller, name))
 
 
 @routes.add("GET", "/v1/accounts/{name}/statements")

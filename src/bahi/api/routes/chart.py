@@ -12,10 +12,10 @@ from bahi.api.moments import To, span
 from bahi.api.movement_bodies import Force
 from bahi.api.routes.movements import Trial
 from bahi.api.routing import Call, Routes
-from bahi.books import chart, replaying
+from bahi.books import chart, objections, replaying, shared_deposits
 from bahi.books.ledger import LAYOUT_SECONDS
 from bahi.books.statements import Period
-from bahi.books.submitting import dry_run
+from bahi.books.submitting import dry_run, submit
 from bahi.domain.access import require_role
 from bahi.domain.commands import ApplyChart
 from bahi.domain.errors import invalid
@@ -74,10 +74,12 @@ async def apply_chart(call: Call, body: NewChart, query: Trial) -> Chart:
     """Check a chart, and replace the last with it. Once this answers, every server uses it."""
     require_role(call.caller, "operator", "changing the chart")  # Before the work of checking it.
     command = ApplyChart(body.parsed(), body.expected_version)
+    alone = writes.alone(call, command)
+    submission = await objections.applied(call.books, alone, shared_deposits.check)
     if query.dry_run:
-        trial = await dry_run(call.books, writes.alone(call, command))
+        trial = await dry_run(call.books, submission)
         return _chart(writes.result_of(call, trial.decision, model.Chart))
-    applied = await writes.carry_out(call, command, model.Chart)
+    applied = writes.result_of(call, await submit(call.books, submission), model.Chart)
     await asyncio.sleep(LAYOUT_SECONDS)
     return _chart(applied)
 

@@ -9,6 +9,7 @@ from bahi.api import views, writes
 from bahi.api.decoding import Label, PageQuery, Reason, Strict
 from bahi.api.problems import Problem, problem_of
 from bahi.api.routing import Call, Routes
+from bahi.banking import account_rules
 from bahi.books import approving, proposals
 from bahi.books.proposals import ProposalState, Status
 from bahi.domain import journal
@@ -102,14 +103,15 @@ async def get_proposal(call: Call, id: str) -> Proposal:
     state = await proposals.get_proposal(call.books, call.caller, id)
     view = _proposal(state)
     if state.status == "pending":
-        view.effect = _effect(await approving.preview(call.books, state))
+        view.effect = _effect(await approving.preview(call.books, state, account_rules.check))
     return view
 
 
 @routes.add("POST", "/v1/proposals/{id}/approve")
 async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
     """Carry out another's proposal, once, against the books as they are now."""
-    return _proposal(await approving.approve(call.books, call.caller, id, body.hash))
+    state = await approving.approve(call.books, call.caller, id, body.hash, account_rules.check)
+    return _proposal(state)
 
 
 @routes.add("POST", "/v1/proposals/{id}/reject")

@@ -80,7 +80,9 @@ async def summarise(books: Books, night: Night) -> Next:
 def _deposit(
     night: Night, account: Row, before: Row | None, closing: Counters, grains: int
 ) -> dict[str, object]:
-    accrued, paid = (before["accrued"], before["paid"]) if before else (0, 0)
+    accrued, paid, ahead = (before[name] if before else 0 for name in ("accrued", "paid", "ahead"))
+    earned = interest.whole(accrued + grains) - interest.whole(accrued)
+    booked_by_closure = min(max(earned, 0), ahead)
     terms = night.bank.products[account["product"]].interest
     is_pay_day = terms and interest.ends(terms.paid_every, night.day)
     # If a true-up leaves it overpaid, that nets against later interest.
@@ -92,7 +94,8 @@ def _deposit(
         "moved": closing.debits + closing.credits,
         "closed": account["status"] == "closed",
         "accrued": accrued + grains,
-        "earned": interest.whole(accrued + grains) - interest.whole(accrued),
+        "earned": earned - booked_by_closure,
+        "ahead": ahead - booked_by_closure,
         "due": unpaid if is_pay_day else 0,
     }
 

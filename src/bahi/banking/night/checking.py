@@ -6,9 +6,10 @@ from datetime import timedelta
 
 from bahi.banking import gateway, interest, settings
 from bahi.banking.night.state import SQL, Night, then
-from bahi.books import balances, booking
+from bahi.books import balances, booking, shared_deposits
 from bahi.books.balances import Moment
 from bahi.books.ledger import Books
+from bahi.books.rows import fetch
 from bahi.books.steps import Next
 from bahi.domain.access import LEDGER
 from bahi.domain.errors import units
@@ -25,6 +26,7 @@ async def check(ledger_checks: LedgerChecks, books: Books, night: Night) -> Next
         return Next("it waits for transfers that are at work", wait=timedelta(seconds=0.25))
     findings += await settings.stranded_rails(books, await settings.get(books))
     findings += await _payable(books, night)
+    findings += await _shared_deposits(books, night)
     findings += await ledger_checks(books)
     note = f"the checks found {len(findings)} faults" if findings else "the checks found no fault"
     return then("announce", note, {"findings": findings[:_MOST_FINDINGS]})
@@ -65,6 +67,19 @@ async def _payable(books: Books, night: Night) -> list[str]:
         for it in held
         if _as_credit(it) != owed[it.account]
     ]
+
+
+async def _shared_deposits(books: Books, night: Night) -> list[str]:
+    """Find accounts whose interest has stopped because they are shared, or would never start."""
+    findings = shared_deposits.faults_in_chart(books.chart, night.bank.products)
+    for product in night.bank.products.values():
+        shared = await shared_deposits.shared_accounts(books, product)
+        findings += [
+            f"{deposit['account']} is shared, so it gets no interest until it is closed: "
+            f"use `bahi accounts close` to pay it and move it to a new account"
+            for deposit in await fetch(books, SQL["known"], accounts=shared)
+        ]
+    return findings
 
 
 def _as_credit(balance: balances.Balance) -> int:

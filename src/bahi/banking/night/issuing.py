@@ -27,11 +27,15 @@ async def issue(books: Books, night: Night) -> Next:
     starts = {
         it["account"]: (it["through"] + DAY, it["closing"], it["through_seq"]) for it in earlier
     }
+    finals = {statement["account"]: statement["final_moved"] for statement in earlier}
+    # A closed account that has not moved since its final statement gets no more.
+    chunk = [it for it in chunk if not (it["closed"] and finals.get(it["account"]) == it["moved"])]
     starts |= await _first_starts(books, night, [it for it in chunk if it["account"] not in starts])
 
     totals, rows = night.totals(), []
     for deposit in chunk:
         first_day, opening, after_seq = starts[deposit["account"]]
+        is_final = deposit["closed"] and not deposit["closing"]
         rows.append(
             {
                 "account": deposit["account"],
@@ -40,6 +44,7 @@ async def issue(books: Books, night: Night) -> Next:
                 "closing": deposit["closing"],
                 "after_seq": after_seq,
                 "through_seq": night.view.cut[deposit["shard"]],
+                "final_moved": deposit["moved"] if is_final else None,
             }
         )
         totals[deposit["product"]].statements += 1

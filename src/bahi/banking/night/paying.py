@@ -29,6 +29,11 @@ async def pay(books: Books, night: Night) -> Next:
         total = totals[deposit["product"]]
         if isinstance(result, Refusal):
             total.accounts_unpaid += 1
+            if deposit["closed"]:  # No later pay day will do better, so a person must act.
+                account = deposit["account"]
+                await booking.announce(
+                    books, "interest.unclaimed", account, f"{night.day}:{account}"
+                )
         else:
             total.accounts_paid += 1
             total.interest_paid += deposit["due"]

@@ -1,18 +1,22 @@
 """The steps of a night, in order. Each takes one chunk, and any may be repeated."""
 
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 from functools import partial
 
 import msgspec
 
-from bahi.banking import settings
+from bahi.banking import closure_plan, settings
 from bahi.banking.night import accruing, checking, issuing, paying, scheduling
 from bahi.banking.night.checking import LedgerChecks
 from bahi.banking.night.state import Night, night_of, then
 from bahi.books import periods
 from bahi.books.ledger import Books
+from bahi.books.rows import fetch
 from bahi.books.steps import Next, Steps
 from bahi.storage.connections import Row
+
+_LOOK_AGAIN = timedelta(seconds=0.25)
 
 
 def saga(ledger_checks: LedgerChecks) -> Steps:
@@ -28,11 +32,24 @@ def saga(ledger_checks: LedgerChecks) -> Steps:
     }
 
     async def step(books: Books, row: Row) -> Next:
+        if account := await _closure_in_the_way(books, row["step"]):
+            return Next(f"it waits for the closure of {account}", wait=_LOOK_AGAIN)
         if row["step"] == "cut":
             return await _cut(books)
         return await after_the_cut[row["step"]](books, await night_of(books, row))
 
     return Steps("nights", "end_of_day", step)
+
+
+async def _closure_in_the_way(books: Books, step: str) -> str | None:
+    """Return an account whose closure must go first, since both would pay its interest.
+
+    No closure begins once the cut is stored. One that waited for the last night has its turn before
+    the cut, or a bank that is catching up could close no account.
+    """
+    query = {"cut": "waited_for_the_last_night", "accrue": "at_work"}.get(step)
+    closures = await fetch(books, closure_plan.SQL[query]) if query else []
+    return closures[0]["account"] if closures else None
 
 
 async def _cut(books: Books) -> Next:

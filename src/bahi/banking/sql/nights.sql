@@ -33,18 +33,18 @@ LATERAL (
 ORDER BY name LIMIT $limit
 
 -- name: known
-SELECT account, day, moved, accrued, earned, paid FROM deposits WHERE account = ANY ($accounts)
+SELECT account, day, moved, accrued, earned, paid, ahead FROM deposits WHERE account = ANY ($accounts)
 
 -- name: accrue
 INSERT INTO deposits AS old (
-    account, product, shard, day, closing, moved, closed, accrued, earned, due
+    account, product, shard, day, closing, moved, closed, accrued, earned, ahead, due
 )
-SELECT account, product, $shard, $day, closing, moved, closed, accrued, earned, due
+SELECT account, product, $shard, $day, closing, moved, closed, accrued, earned, ahead, due
 FROM json_populate_recordset(NULL::deposits, $rows)
 ON CONFLICT (account) DO UPDATE
-SET (day, closing, moved, closed, accrued, earned, due) = (
-    excluded.day, excluded.closing, excluded.moved, excluded.closed,
-    excluded.accrued, excluded.earned, excluded.due
+SET (product, day, closing, moved, closed, accrued, earned, ahead, due) = (
+    excluded.product, excluded.day, excluded.closing, excluded.moved, excluded.closed,
+    excluded.accrued, excluded.earned, excluded.ahead, excluded.due
 )
 WHERE old.day < excluded.day
 
@@ -55,7 +55,7 @@ SET LOCAL enable_sort = off
 
 -- name: deposits
 -- A worker that was paused until a later night finds none.
-SELECT account, product, shard, closing, closed, due FROM deposits
+SELECT account, product, shard, closing, moved, closed, due FROM deposits
 WHERE account > $after AND day = $day AND product = ANY ($products)
 ORDER BY account LIMIT $limit
 
@@ -64,7 +64,7 @@ UPDATE deposits SET paid = paid + due, paid_on = day
 WHERE account = ANY ($accounts) AND day = $day AND paid_on IS DISTINCT FROM day
 
 -- name: unpaid
-SELECT product, sum(div(accrued, $grains) - paid) AS unpaid FROM deposits GROUP BY product
+SELECT product, sum(div(accrued, $grains) + ahead - paid) AS unpaid FROM deposits GROUP BY product
 
 -- name: last_statements
 SELECT last.* FROM unnest($accounts::text[]) AS wanted (name), LATERAL (
@@ -73,7 +73,9 @@ SELECT last.* FROM unnest($accounts::text[]) AS wanted (name), LATERAL (
 ) AS last
 
 -- name: issue
-INSERT INTO issued_statements (account, through, first_day, opening, closing, after_seq, through_seq)
-SELECT account, $day, first_day, opening, closing, after_seq, through_seq
+INSERT INTO issued_statements (
+    account, through, first_day, opening, closing, after_seq, through_seq, final_moved
+)
+SELECT account, $day, first_day, opening, closing, after_seq, through_seq, final_moved
 FROM json_populate_recordset(NULL::issued_statements, $rows)
 ON CONFLICT DO NOTHING

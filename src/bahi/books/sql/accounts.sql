@@ -15,6 +15,11 @@ AND clearing
 -- name: by_name
 ORDER BY name LIMIT $limit
 
+-- name: shared_liabilities
+SELECT name FROM accounts
+WHERE is_under(name, $prefix) AND shard = $shard AND currency = $currency
+  AND type = 'liability' AND shared AND status <> 'closed'
+
 -- name: changes
 SELECT * FROM changes
 WHERE account_id = $account_id AND seq > $after AND type <> 'account.confirmed'

@@ -1,0 +1,29 @@
+"""What a bank forbids to be done to its customers' accounts."""
+
+from bahi.banking import interest_owed, settings
+from bahi.books import chart, shared_deposits
+from bahi.books.ledger import Books
+from bahi.domain.commands import ChangeAccount, Command
+from bahi.domain.errors import Code, Refusal, units
+
+
+async def check(books: Books, command: Command) -> None:
+    """Refuse a command that would stop a customer's interest, or leave it unpaid."""
+    await shared_deposits.check(books, command)
+    if isinstance(command, ChangeAccount) and command.status == "closed":
+        await _check_paid_up(books, command.name)
+
+
+async def _check_paid_up(books: Books, name: str) -> None:
+    bank = await settings.find(books)
+    if not bank or not (buckets := await chart.find_buckets(books, name)):
+        return
+    terms = buckets[0].account.terms
+    if terms.status == "closed" or not (product := bank.product_of(terms)):
+        return
+    if owed := (await interest_owed.work_out(books, bank, product, buckets)).amount:
+        detail = (
+            f"POST /v1/accounts/{name}/close, or `bahi accounts close`, must close {name}, "
+            f"since it is owed interest of {owed} {units(terms.currency)}"
+        )
+        raise Refusal(Code.ACCOUNT_NOT_EMPTY, detail)

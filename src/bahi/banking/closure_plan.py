@@ -1,0 +1,112 @@
+"""What closing a customer's account would post now, or why it cannot be closed."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bahi.banking import interest, interest_owed, settings
+from bahi.banking.interest_owed import Owed
+from bahi.banking.settings import Bank, Product
+from bahi.books import booking, chart
+from bahi.books.ledger import Books
+from bahi.books.rows import fetch
+from bahi.domain.accounts import Condition, Counters, Terms, combined, posted_balance
+from bahi.domain.commands import Post
+from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
+from bahi.storage import queries
+
+SQL = queries.load("bahi.banking", "closures")
+
+
+class Plan(Struct, frozen=True):
+    """One round of a closure. It is a stored format."""
+
+    product: str
+    shard: int
+    owed: Owed
+    withheld: int
+    payment: Post | None  # Of the interest.
+    sweep: Post | None  # Of all that the account then holds.
+    was_closed: bool  # Then it takes no posting, and its interest goes straight to the payee.
+
+
+async def make(books: Books, id: str, account: str, payee: str) -> Plan:
+    """Plan the entries of the closure `id`, or raise the refusal that stands in its way."""
+    bank = await settings.get(books)
+    if not (buckets := await chart.find_buckets(books, account)):
+        raise chart.no_such_account(account)
+    terms, counters = buckets[0].account.terms, combined([bucket.counters for bucket in buckets])
+    if not (name := bank.product_of(terms)):
+        raise invalid(f"{account} is not a customer's account: close it by changing its status")
+    await _check_payee(books, bank, terms, payee)
+    await _check_at_rest(books, terms, counters)
+
+    product, was_closed = bank.products[name], terms.status == "closed"
+    owed = await interest_owed.work_out(books, bank, name, buckets)
+    withheld = interest.withheld(product.interest, owed.amount) if product.interest else 0
+    balance = posted_balance(terms, counters)
+    left = 0 if was_closed else balance + owed.amount - withheld
+    if left < 0:
+        detail = f"{account} is overdrawn by {-left} after its interest {units(terms.currency)}"
+        raise Refusal(Code.ACCOUNT_NOT_EMPTY, detail)
+
+    payment = None
+    if owed.amount:
+        payment = _payment(id, product, owed, withheld, payee if was_closed else account)
+        # The account's own ceiling and limits must not keep back what leaves it at once.
+        payment = replace(payment, force=not was_closed and bool(terms.ceiling or terms.limits))
+        await _try_out(books, id, payment)
+    if balance > 0:
+        await _try_out(books, id, _sweep(id, terms, payee, balance))
+    sweep = _sweep(id, terms, payee, left) if left else None
+    if sweep and not terms.shared:
+        sweep = replace(sweep, conditions=(Condition(account, "posted", min=0, max=0),))
+    return Plan(name, buckets[0].shard.number, owed, withheld, payment, sweep, was_closed)
+
+
+async def _check_payee(books: Books, bank: Bank, terms: Terms, payee: str) -> None:
+    if payee == terms.name:
+        raise invalid("to must be another account")
+    checked = {rail.suspense for rail in bank.rails.values()}
+    checked |= {product.interest.payable for product in bank.products.values() if product.interest}
+    if payee in checked:
+        raise invalid(f"{payee} is a rail's suspense or interest payable, and for nothing else")
+    await booking.terms_of(books, payee, terms.currency)
+    await booking.check_statuses(books, credited=[payee])
+
+
+async def _check_at_rest(books: Books, terms: Terms, counters: Counters) -> None:
+    if terms.status not in ("open", "closed"):
+        raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen")
+    if terms.quarantined:
+        raise Withheld(Code.UNAVAILABLE, f"{terms.name} is in quarantine until it is rebuilt")
+    if counters.pending_debits or counters.pending_credits:
+        raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold")
+    if terms.status == "open":
+        for id, state in await fetch(books, SQL["undecided_transfer"], account=terms.name):
+            detail = (
+                f"the transfer {id} of {terms.name} is {state}: cancel it, or await its outcome"
+            )
+            raise Refusal(Code.ACCOUNT_NOT_EMPTY, detail)
+
+
+async def _try_out(books: Books, id: str, post: Post) -> None:
+    """Raise the refusal that an entry would meet, before any of the round's money has moved."""
+    if isinstance(refusal := (await booking.trial(books, f"{id}:trial", post)).result, Refusal):
+        raise refusal
+
+
+def _payment(id: str, product: Product, owed: Owed, withheld: int, to: str) -> Post:
+    assert product.interest
+    legs = booking.legs(
+        product.currency,
+        (product.interest.payable, owed.amount - owed.ahead),
+        (product.interest.expense, owed.ahead),
+        (to, withheld - owed.amount),
+        (product.interest.tax or "", -withheld),
+    )
+    return booking.entry("interest.paid", id, legs)
+
+
+def _sweep(id: str, terms: Terms, payee: str, amount: int) -> Post:
+    legs = booking.legs(terms.currency, (terms.name, amount), (payee, -amount))
+    return booking.entry("closure", id, legs)

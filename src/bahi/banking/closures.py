@@ -1,0 +1,164 @@
+"""Closing a customer's account with its interest, as operators ask for it and read it."""
+
+import asyncio
+import time
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from bahi.banking import closure_plan, closure_steps
+from bahi.banking.closure_plan import SQL
+from bahi.books import chart, instructions, proposals, requests, steps
+from bahi.books.ledger import Books
+from bahi.books.requests import Answer, Asked
+from bahi.books.rows import fetch, found, new_id, write
+from bahi.domain.access import LEDGER, Caller, require_accounts, require_role, require_template
+from bahi.domain.commands import Announce, Command, Instruct
+from bahi.domain.errors import Code, Refusal, invalid, not_now
+from bahi.domain.journal import Instruction, Notice
+from bahi.domain.money import Amount
+from bahi.storage.connections import Row
+
+_EVENT = "closure.requested"
+_WAIT_SECONDS = 15
+_POLL_SECONDS = 0.1
+
+
+class AccountClosure(Struct, frozen=True):
+    id: str
+    account: str
+    payee: str = field(name="to")
+    state: Literal["closing", "closed", "stopped"]
+    currency: str
+    interest: Amount
+    withheld: Amount
+    moved: Amount
+    entry_ids: list[str]
+    refusal: Code | None
+    reason: str | None
+    created_at: datetime
+    created_by: str
+    stuck_at: datetime | None
+    history: list[steps.Note]
+
+
+class Requested(Asked, frozen=True, tag=_EVENT):
+    account: str
+    to: str
+
+
+class _Order(Struct, frozen=True):
+    """What the journal keeps of a request. It is a stored format."""
+
+    id: str
+    account: str
+    to: str
+
+
+async def close(
+    books: Books, caller: Caller, key: str | None, account: str, payee: str
+) -> Answer[AccountClosure]:
+    """Pay an account its interest, move all that it holds to `payee`, and close it."""
+    require_role(caller, "operator", "closing an account")
+    require_template(caller, None)
+    require_accounts(caller, [account, payee])
+
+    async def command() -> Command:
+        await requests.check_not_alone(books, caller, unless="rulings")
+        order = await _order(books, account, payee)
+        if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
+            return Instruct(instructions.instruction("rulings", _EVENT, account, order))
+        return Announce(Notice(_EVENT, msgspec.json.encode(order).decode(), account))
+
+    verdict = await requests.decide_once(books, caller, key, Requested(account, payee), command)
+    assert isinstance(verdict.result, Notice | Instruction)
+    order = msgspec.json.decode(verdict.result.data, type=_Order)
+    if isinstance(verdict.result, Instruction):
+        await take_up_approved(books)
+    else:
+        await _add(books, order, caller.principal)
+    closure = await _outcome(books, await _id_of(books, order))
+    if closure.refusal and not closure.entry_ids:
+        raise Refusal(closure.refusal, closure.reason or "")
+    return Answer(closure, verdict.replayed)
+
+
+async def get_latest(books: Books, caller: Caller, account: str) -> AccountClosure:
+    require_accounts(caller, [account])
+    row = found(await fetch(books, SQL["latest"], account=account), "closure of", account)
+    require_accounts(caller, [row["payee"]])
+    return _closure_of(row)
+
+
+async def take_up_approved(books: Books) -> None:
+    """Begin, in their order, the closures that have been approved. It is a background job."""
+    [[after]] = await fetch(books, SQL["last_approved"])
+    for given in await instructions.given_after(books, [_EVENT], after):
+        order = msgspec.json.decode(given.instruction.data, type=_Order)
+        await _add(books, order, given.stamp.principal, ruling_seq=given.stamp.seq)
+        if not await fetch(books, SQL["closure"], id=order.id):
+            return  # Another closure of that account is under way.
+
+
+async def _order(books: Books, account: str, payee: str) -> _Order:
+    """Check a new request. One that repeats a closure which is under way takes that one's id."""
+    earlier = await fetch(books, SQL["latest"], account=account)
+    if earlier and earlier[0]["step"] != "done":
+        if earlier[0]["payee"] != payee:
+            raise invalid(f"{account} is being closed to another account")
+        return _Order(earlier[0]["id"], account, payee)
+    order = _Order(new_id("cl"), account, payee)
+    try:
+        await closure_plan.make(books, order.id, account, payee)
+    except Refusal:
+        if await fetch(books, SQL["latest"], account=account) == earlier:
+            raise
+        return await _order(books, account, payee)  # Another closure moved money under the trial.
+    return order
+
+
+async def _add(books: Books, order: _Order, by: str, ruling_seq: int | None = None) -> None:
+    currency = (await chart.get_account(books, LEDGER, order.account)).terms.currency
+    await write(
+        books,
+        SQL["add"],
+        id=order.id,
+        account=order.account,
+        payee=order.to,
+        currency=currency,
+        ruling_seq=ruling_seq,
+        by=by,
+    )
+
+
+async def _id_of(books: Books, order: _Order) -> str:
+    """Return the order's own closure, or the same one that another request began before it."""
+    if await fetch(books, SQL["closure"], id=order.id):
+        return order.id
+    for latest in await fetch(books, SQL["latest"], account=order.account):
+        if latest["payee"] == order.to:
+            return str(latest["id"])
+    raise not_now(f"another closure of {order.account} comes first")
+
+
+async def _outcome(books: Books, id: str) -> AccountClosure:
+    """Drive a closure for as long as a caller should wait. A worker finishes whatever is left."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        await requests.drive(books, closure_steps.SAGA, id)
+        [row] = await fetch(books, SQL["closure"], id=id)
+        if row["step"] == "done" or time.monotonic() > deadline:
+            return _closure_of(row)
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _closure_of(row: Row) -> AccountClosure:
+    ending = "stopped" if row["refusal"] else "closed"
+    derived = {
+        "to": row["payee"],
+        "state": ending if row["step"] == "done" else "closing",
+        "history": steps.history_of(row),
+    }
+    return msgspec.convert({**row, **derived}, AccountClosure)
