@@ -71,6 +71,31 @@ groups:
           summary: The work "{{ $labels.work }}" keeps failing on {{ $labels.instance }}
           runbook: docs/runbook.md#bahiworkfailing
 
+  - name: bahi-clock
+    rules:
+      - alert: BahiClockWrong
+        # Each server reads the clock every second, so this rises for as long as it is wrong.
+        expr: increase(bahi_wrong_clock_readings_total[5m]) > 0
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} has stopped writes, because the clocks disagree"
+          runbook: docs/runbook.md#bahiclockwrong
+
+      - alert: BahiHeadAhead
+        expr: max without (instance) (bahi_head_ahead_seconds) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: Shard {{ $labels.shard }} records entries {{ $value | humanizeDuration }} in the future
+          runbook: docs/runbook.md#bahiheadahead
+
+      - alert: BahiEndOfDayWaiting
+        expr: max without (instance) (bahi_end_of_day_waiting_days) > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $value }} days are over, and wait for an operator to end them"
+          runbook: docs/runbook.md#bahiendofdaywaiting
+
   - name: bahi-streams
     rules:
       - alert: BahiReaderBehind

@@ -70,7 +70,7 @@ async def confirm(books: Books, caller: Caller, time: datetime, reason: str) -> 
     statement = queries.bind(SQL["confirm"], time=reading.database)
     await commits.write(books.common, *statement, require_standby=books.options.require_standby)
     CLOCK.accept(reading)
-    await actions.note(books, caller, "clock.confirmed", reading.database.isoformat(), reason)
+    await actions.note(books, caller, "clock.jump_accepted", reading.database.isoformat(), reason)
 
 
 async def watch_clock(ledger: Ledger) -> None:
