@@ -1,6 +1,7 @@
 import pytest
 
 from tests.payments.shop import Shop
+from tests.release.releases import RELEASES, install
 from tests.support.servers import Server
 
 
@@ -16,6 +17,12 @@ def shop(books, database):
         yield shop
         if next(shop.payments(), None):
             shop.agrees_with_provider()
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The code of format version 1, which gave random ids and read no events."""
+    return install(RELEASES["format-1"], tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture

@@ -12,14 +12,15 @@ _AT_WORK = """
 SELECT id FROM payments WHERE due_at < now() + interval '10 minutes'
 UNION ALL SELECT id FROM refunds WHERE due_at IS NOT NULL
 UNION ALL SELECT id FROM provider_messages WHERE due_at IS NOT NULL
-UNION ALL SELECT number::text FROM sandbox_events
 """
 
 
 class Shop(Bookkeeper):
-    def __init__(self, url, database, **options):
+    def __init__(self, url, database, sandbox=None, **options):
+        """`sandbox` is the server's --sandbox-database, if it has one."""
         super().__init__(url, **options)
         self.database = database
+        self.sandbox = sandbox or database
 
     def sell(self, seller, amount=10_000, method="pm_ok", fee=1000, **options):
         return self.create_payment(amount, "INR", seller, method, fee=fee, **options)
@@ -33,7 +34,27 @@ class Shop(Bookkeeper):
         return self.payment_refund(refund.id)
 
     def comes_to_rest(self):
-        eventually(lambda: not self.database.query(_AT_WORK), 120)
+        def is_at_work():
+            undelivered = self.sandbox.query("SELECT FROM sandbox_events")
+            return undelivered or self.database.query(_AT_WORK)
+
+        eventually(lambda: not is_at_work(), 120)
+
+    def hears_the_provider(self):
+        """Wait until the schedule has read all that the provider has done, and that is booked."""
+        now = self.database.value("SELECT now()")
+        is_read = "SELECT FROM provider_positions WHERE started_at > $1 AND sweep_subject IS NULL"
+
+        def has_read():
+            self.database.query(
+                "UPDATE provider_positions SET started_at = started_at - interval '1 minute' "
+                "WHERE started_at BETWEEN now() - interval '1 minute' AND $1",
+                now,
+            )
+            return self.database.query(is_read, now)
+
+        eventually(has_read, 60)
+        self.comes_to_rest()
 
     def has_waited_ten_minutes(self, table, id):
         self.database.query(
@@ -41,6 +62,13 @@ class Shop(Bookkeeper):
             "WHERE id = $1",
             id,
         )
+
+    def payment_gets_stuck(self, payment):
+        def is_stuck():
+            self.has_waited_ten_minutes("payments", payment.id)
+            return self.payment(payment.id).stuck_at
+
+        eventually(is_stuck)
 
     def refund_gets_stuck(self, refund):
         def is_stuck():
@@ -52,20 +80,22 @@ class Shop(Bookkeeper):
     def at_provider(self, payment):
         """What the provider has taken from the card, and given back to it."""
         sql = "SELECT gross FROM sandbox_transactions WHERE payment_id = $1 ORDER BY id"
-        return [gross for [gross] in self.database.query(sql, payment.id)]
+        return [gross for [gross] in self.sandbox.query(sql, payment.id)]
 
     def agrees_with_provider(self):
         """Payment by payment, and each was made there once at most."""
         self.comes_to_rest()
         theirs, ours = Counter(), Counter()
-        for id, gross in self.database.query("SELECT payment_id, gross FROM sandbox_transactions"):
+        for id, gross in self.sandbox.query(
+            "SELECT payment_id, gross FROM sandbox_transactions WHERE currency = 'INR'"
+        ):
             theirs[id] += gross
         for line in self.statement(RECEIVABLE).lines:
             if id := (line.metadata or {}).get("payment_id"):
                 ours[id] += line.amount
         assert ours == theirs
 
-        intents = self.database.query(
+        intents = self.sandbox.query(
             "SELECT payment_id, document ->> 'status' FROM sandbox_intents"
         )
         assert len(dict(intents)) == len(intents)

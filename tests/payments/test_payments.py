@@ -3,7 +3,7 @@
 import pytest
 
 from bahi.client import errors
-from tests.payments.shop import RECEIVABLE, SUSPENSE
+from tests.payments.shop import RECEIVABLE, SUSPENSE, Shop
 from tests.support.bookkeeper import at_once, codes, unique
 from tests.support.charts import moved
 from tests.support.servers import eventually
@@ -166,8 +166,7 @@ def test_money_that_has_moved_is_booked_by_force_or_else_to_suspense(shop):
 
     left = shop.open("seller")
     late = shop.sell(left, capture="manual")
-    shop.void(late.hold_id)
-    shop.change_account(left, status="closed")
+    shop.change_account(left, status="frozen")
     shop.sandbox_incident(late.id, "captured")
     late = shop.becomes(late, "captured")
     assert (late.in_suspense, shop.posted(left)) == (True, 0)
@@ -176,22 +175,30 @@ def test_money_that_has_moved_is_booked_by_force_or_else_to_suspense(shop):
 
 def test_a_step_that_went_to_suspense_cannot_be_redriven_and_so_booked_twice(shop, seller):
     payment = shop.sell(seller, capture="manual")
-    shop.void(payment.hold_id)
-    shop.change_account(seller, status="closed")
+    shop.change_account(seller, status="frozen")
     assert shop.capture_payment(payment.id).in_suspense
 
     shop.change_account(seller, status="open")
-    refused = next(shop.refusals(code="account_closed"))
+    refused = next(shop.refusals(code="account_frozen"))
     assert payment.id in refused.idempotency_key
     with pytest.raises(errors.InvalidRequest, match="the ledger's own step"):
         shop.redrive(refused.idempotency_key, "the seller is back")
     assert shop.posted(seller) == 0
 
 
-def test_a_hold_that_somebody_posted_by_hand_is_not_booked_twice(shop, seller):
-    payment = shop.sell(seller, capture="manual")
-    shop.capture(payment.hold_id, metadata={"payment_id": payment.id})
-    assert (shop.capture_payment(payment.id).state, shop.posted(seller)) == ("captured", 9000)
+def test_a_hold_that_was_posted_by_hand_under_the_release_is_not_booked_twice(
+    release, serve, new_database
+):
+    old = serve(*new_database.flags, "--sandbox", PYTHONPATH=str(release.source))
+    with Shop(old.url, new_database) as shop:
+        payment = shop.sell(shop.open("seller"), capture="manual")
+        shop.capture(payment.hold_id)
+    old.stop()
+    with Shop(serve(*new_database.flags, "--sandbox").url, new_database) as shop:
+        assert (shop.capture_payment(payment.id).state, shop.posted(payment.to)) == (
+            "captured",
+            9000,
+        )
 
 
 def test_an_authorisation_that_lapses_at_the_provider_frees_its_hold(shop, seller):
@@ -228,6 +235,25 @@ def test_a_dispute_that_went_to_suspense_is_won_back_to_suspense(shop, seller):
     shop.sandbox_incident(payment.id, "dispute_won")
     shop.comes_to_rest()
     assert (shop.posted(seller), shop.posted(SUSPENSE)) == (9000, parked)
+
+
+def test_a_partial_reinstatement_in_another_currency_gives_back_only_that_part(shop):
+    seller = shop.open("seller", currency="EUR")
+    payment = shop.create_payment(10_000, "EUR", seller, "pm_converted")
+    shop.refund_payment(payment.id, 2000)
+    shop.sandbox_incident(payment.id, "dispute_opened", 10_000)
+    shop.sandbox_incident(payment.id, "dispute_lost")
+    shop.comes_to_rest()
+    assert (shop.posted(seller), shop.payment(payment.id).disputes[0].withdrawn) == (0, 8000)
+
+
+def test_what_lost_webhooks_would_have_said_is_booked_on_schedule_and_before_a_run(shop, seller):
+    refunded, disputed = shop.sell(seller), shop.sell(seller)
+    shop.sandbox_incident(refunded.id, "refunded", 5000, webhooks=False)
+    eventually(lambda: shop.posted(seller) == 13_500)
+
+    shop.sandbox_incident(disputed.id, "dispute_opened", webhooks=False)
+    assert shop.wait_for_payout_run(shop.start_payout_run(seller, "INR").id).total == 3500
 
 
 def test_with_no_answer_nothing_is_posted_and_after_ten_minutes_an_operator_decides(shop, seller):

@@ -61,12 +61,7 @@ def test_a_closed_seller_makes_no_sale_though_its_money_would_be_pending(shop, s
 def test_a_release_that_its_seller_refuses_waits_and_says_why(shop, seller, delay):
     payment = shop.sell(seller)
     shop.change_account(seller, status="closed")
-
-    def is_stuck():
-        shop.has_waited_ten_minutes("payments", payment.id)
-        return shop.payment(payment.id).stuck_at
-
-    eventually(is_stuck)
+    shop.payment_gets_stuck(payment)
     with pytest.raises(errors.ConditionFailed, match=r"waits for the ledger.*account_closed"):
         shop.settle_payment(payment.id, moved=True, reason="it is stuck")
     shop.change_account(seller, status="open")

@@ -6,18 +6,24 @@ import json
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl
 
 import httpx
+import msgspec
 import pytest
 
 from bahi.client import errors
 from bahi.client.payments import ProviderAccounts
+from bahi.payments import stripe_objects
 from tests.payments.shop import Shop
 from tests.support.bookkeeper import unique
 from tests.support.servers import Server, eventually, reason
 
 API_KEY, SECRET = "sk_test_of_this_file", "whsec_of_this_file"
-NOTHING_FOUND = (200, {"object": "search_result", "data": []})
+
+
+def listed(*objects, has_more=False):
+    return 200, {"object": "list", "data": objects, "has_more": has_more}
 
 
 def intent(status, **more):
@@ -29,13 +35,19 @@ def error(status, type="api_error", **headers):
 
 
 class Scripted(BaseHTTPRequestHandler):
-    """It answers from a list for the path's last word, and repeats the last. None hangs up."""
+    """It answers from a list for the path's last word, and repeats the last. None hangs up.
+
+    The word for Stripe's list of `things` is "list things", and its query counts as its body.
+    """
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        word = self.path.partition("?")[0].rpartition("/")[2]
+        path, _, query = self.path.partition("?")
+        word = path.rpartition("/")[2]
+        if query:
+            word, body = f"list {word}", dict(parse_qsl(query))
         self.server.calls.append((word, self.headers["idempotency-key"], body))
-        answers = self.server.answers.get(word, [NOTHING_FOUND])
+        answers = self.server.answers.get(word, [listed()])
         if answer := answers.pop(0) if len(answers) > 1 else answers[0]:
             status, document, headers = (*answer, {})[:3]
             self.send_response(status)
@@ -53,19 +65,25 @@ class Scripted(BaseHTTPRequestHandler):
 @pytest.fixture(scope="module")
 def listener():
     with ThreadingHTTPServer(("127.0.0.1", 0), Scripted) as listener:
+        listener.calls, listener.answers = [], {}
         threading.Thread(target=listener.serve_forever, daemon=True).start()
         yield listener
         listener.shutdown()
 
 
-@pytest.fixture(scope="module")
-def server(database, listener, tmp_path_factory):
-    access = {
+def access_to(listener):
+    return {
         "BAHI_PROVIDER_STRIPE_URL": f"http://127.0.0.1:{listener.server_port}",
         "BAHI_PROVIDER_STRIPE_KEY": API_KEY,
         "BAHI_PROVIDER_STRIPE_WEBHOOK_SECRET": SECRET,
     }
-    with Server(tmp_path_factory.mktemp("server"), *database.flags, **access) as running:
+
+
+@pytest.fixture(scope="module")
+def server(database, listener, tmp_path_factory):
+    with Server(
+        tmp_path_factory.mktemp("server"), *database.flags, **access_to(listener)
+    ) as running:
         yield running
 
 
@@ -75,6 +93,8 @@ def shop(books, database, server, listener):
     with Shop(books.url, database) as shop:
         names = [shop.open(it, shared=True) for it in ("receivable", "fees", "suspense")]
         shop.set_provider("stripe", "stripe", {"INR": ProviderAccounts(*names)})
+        shop.hears_the_provider()
+        listener.calls.clear()
         yield shop
         shop.comes_to_rest()
         histories = [shop.payment(it.id) for it in shop.payments()]
@@ -83,6 +103,11 @@ def shop(books, database, server, listener):
 
 def sent(listener, word="payment_intents"):
     return [(key, body) for called, key, body in listener.calls if called == word]
+
+
+def asked(listener):
+    """What was called, but for the reading of events, which has a schedule of its own."""
+    return [word for word, *_ in listener.calls if word != "list events"]
 
 
 def webhook(shop, concerning, secret=SECRET, age=0, id=None):
@@ -107,16 +132,42 @@ def test_after_any_doubtful_answer_the_same_key_and_parameters_go_again(shop, se
     assert f"metadata[bahi_payment_id]={payment.id}" in body.decode()
 
 
-def test_a_500_is_never_a_failure_and_its_payment_is_found_by_our_id(shop, seller, listener):
-    found = (200, {"object": "search_result", "data": [intent("requires_capture")[1]]})
+def test_a_500_is_never_a_failure_and_its_payment_is_found_by_date(shop, seller, listener):
     listener.answers |= {
         "payment_intents": [error(500, stripe_should_retry="false")],
-        "search": [NOTHING_FOUND, found],
         "pi_1": [intent("requires_capture")],
     }
-    shop.becomes(shop.sell(seller), "captured")
-    asked = [word for word, *_ in listener.calls]
-    assert asked == [*["payment_intents", "search"] * 2, "pi_1", "capture"]
+    payment = shop.sell(seller)
+    ours = intent("requires_capture", metadata={"bahi_payment_id": payment.id})[1]
+    strangers = listed(intent("succeeded", id="pi_0")[1], has_more=True)
+    listener.answers["list payment_intents"] = [strangers, listed(ours)]
+    shop.becomes(payment, "captured")
+
+    assert asked(listener)[-4:] == [*["list payment_intents"] * 2, "pi_1", "capture"]
+    _, query = sent(listener, "list payment_intents")[-1]
+    assert query["starting_after"] == "pi_0"
+    assert int(query["created[gte]"]) < payment.created_at.timestamp() < int(query["created[lte]"])
+
+
+def test_a_decline_and_a_bad_request_keep_what_stripe_said(shop, seller, listener, bahi):
+    broke = {"type": "card_error", "code": "card_declined", "decline_code": "insufficient_funds"}
+    listener.answers |= {
+        "payment_intents": [
+            (402, {"error": broke | {"message": "Your card has insufficient funds."}}),
+            error(400, "invalid_request_error"),
+            intent("requires_capture"),
+        ],
+        "refunds": [(400, {"error": {"type": "invalid_request_error", "message": "Too late."}})],
+    }
+    failed = [shop.sell(seller), shop.sell(seller), shop.refund_payment(shop.sell(seller).id)]
+    assert [(each.failure, each.decline_code, each.failure_message) for each in failed] == [
+        ("card_declined", "insufficient_funds", "Your card has insufficient funds."),
+        ("invalid_request", None, "about the key [API key]"),
+        ("invalid_request", None, "Too late."),
+    ]
+    shown = bahi("payments", "show", failed[0].id)
+    assert "card_declined (insufficient_funds)" in shown
+    assert "Your card has insufficient funds." in shown
 
 
 def test_a_capture_that_is_replayed_as_processing_is_looked_up(shop, seller, listener):
@@ -136,7 +187,7 @@ def test_once_its_key_may_be_forgotten_a_payment_is_only_looked_for(shop, seller
     shop.database.query(older, payment.id)
     eventually(lambda: "only looked for" in shop.payment(payment.id).history[-1].note)
     listener.calls.clear()
-    eventually(lambda: sent(listener, "search"))
+    eventually(lambda: sent(listener, "list payment_intents"))
 
     listener.answers["pi_1"] = [intent("requires_capture")]
     assert webhook(shop, intent("canceled", metadata={"bahi_payment_id": payment.id})[1]) == 200
@@ -152,17 +203,13 @@ def test_an_operator_s_ruling_waits_for_a_second_and_yields_to_the_provider(shop
     }
     payment, colleague = shop.sell(seller), shop.acting_as("admin")
 
-    def is_stuck():
-        shop.has_waited_ten_minutes("payments", payment.id)
-        return shop.payment(payment.id).stuck_at
-
     def approved(ask):
         with pytest.raises(errors.AwaitingApproval) as waiting:
             ask()
         proposal = shop.proposal(waiting.value.proposal_id)
         colleague.approve(proposal.id, proposal.hash)
 
-    eventually(is_stuck)
+    shop.payment_gets_stuck(payment)
     shop.set_policy(["entries", "rulings"])
     with pytest.raises(errors.Forbidden, match="alone"):
         shop.sell(seller)
@@ -192,7 +239,7 @@ def test_only_a_fresh_signature_is_taken_and_one_event_counts_once(shop, listene
     assert [webhook(shop, refund, id="evt_1") for _ in range(3)] == [200] * 3
     assert webhook(shop, {"id": "cus_1", "object": "customer"}) == 200
     shop.comes_to_rest()
-    assert [word for word, *_ in listener.calls] == ["re_1"]
+    assert asked(listener) == ["re_1"]
 
 
 def test_a_cancellation_that_stripe_shows_as_a_refund_books_nothing(shop, seller, listener):
@@ -281,13 +328,18 @@ def test_a_webhook_of_what_the_provider_does_not_have_is_given_up_after_a_day(sh
 
 def test_a_500_that_is_only_replayed_does_not_keep_the_circuit_open(shop, seller, listener):
     down = [error(500, stripe_should_retry="false")]
-    listener.answers |= {"payment_intents": down, "search": down}
+    listener.answers |= dict.fromkeys(
+        ["payment_intents", "list payment_intents", "list events"], down
+    )
     payments = [shop.sell(seller) for _ in range(6)]
     assert shop.metric("bahi_circuit_open", party="stripe") == 1
 
+    ours = [
+        intent("requires_capture", metadata={"bahi_payment_id": each.id})[1] for each in payments
+    ]
     listener.answers |= {
         "payment_intents": [error(500, stripe_should_retry="false", idempotent_replayed="true")],
-        "search": [(200, {"object": "search_result", "data": [intent("requires_capture")[1]]})],
+        "list payment_intents": [listed(*ours)],
         "pi_1": [intent("requires_capture")],
     }
     for payment in payments:
@@ -296,7 +348,9 @@ def test_a_500_that_is_only_replayed_does_not_keep_the_circuit_open(shop, seller
 
 def test_a_provider_that_keeps_failing_is_left_alone_until_it_is_back(shop, seller, listener):
     down = [error(503, stripe_should_retry="false")]
-    listener.answers |= {"payment_intents": down, "search": down}
+    listener.answers |= dict.fromkeys(
+        ["payment_intents", "list payment_intents", "list events"], down
+    )
     payments = [shop.sell(seller) for _ in range(8)]
     assert shop.metric("bahi_circuit_open", party="stripe") == 1
     assert "is failing, so calls to it wait" in str([shop.payment(it.id) for it in payments])
@@ -305,6 +359,151 @@ def test_a_provider_that_keeps_failing_is_left_alone_until_it_is_back(shop, sell
     for payment in payments:
         shop.becomes(payment, "captured")
     assert shop.metric("bahi_circuit_open", party="stripe") == 0
+
+
+def ruled_captured(shop, seller, listener, id):
+    """A payment whose capture got no answer, and which an operator said had moved."""
+    listener.answers |= {
+        "payment_intents": [intent("requires_capture", id=id)],
+        "capture": [error(500, stripe_should_retry="false")],
+        id: [intent("requires_capture", id=id)],
+    }
+    payment = shop.sell(seller)
+    shop.payment_gets_stuck(payment)
+    return shop.becomes(shop.settle_payment(payment.id, moved=True, reason="a guess"), "captured")
+
+
+@pytest.mark.parametrize("delay", [0, 1, 86_400], ids=["available", "released", "pending"])
+def test_a_wrong_ruling_is_undone_with_its_refunds_and_no_webhook(shop, seller, listener, delay):
+    [provider] = shop.providers()
+    shop.set_provider("stripe", "stripe", provider.accounts, available_after=delay)
+    id = f"pi_ruled_{delay}"
+    payment = ruled_captured(shop, seller, listener, id)
+    listener.answers["refunds"] = [error(500, stripe_should_retry="false")]
+    ruled = shop.refund_payment(payment.id, 2000)
+    shop.refund_gets_stuck(ruled)
+    shop.refund_becomes(shop.settle_refund(ruled.id, moved=True, reason="a guess"), "succeeded")
+    if delay < 2:
+        eventually(lambda: shop.posted(seller) == 7200)
+    shop.refund_payment(payment.id, 1000)
+
+    listener.answers[id] = [intent("canceled", id=id, cancellation_reason="automatic")]
+    shop.database.query("UPDATE payments SET ask_at = now() WHERE id = $1", payment.id)
+    undone = shop.becomes(payment, "failed")
+    assert (undone.failure, undone.captured) == ("authorization_expired", 0)
+    assert [refund.state for refund in undone.refunds] == ["failed", "failed"]
+    assert shop.entry(undone.undo_entry_id).kind == "payment.undone"
+    accounts = provider.accounts["INR"]
+    for name in (seller, accounts.receivable, accounts.fees, *[f"pending:{seller}"] * bool(delay)):
+        balance = shop.balance(name)
+        assert (name, balance.posted, balance.pending_debits) == (name, 0, 0)
+
+
+def test_a_ruling_of_the_wrong_amount_is_corrected_before_a_payout(shop, seller, listener):
+    payment = ruled_captured(shop, seller, listener, "pi_part")
+    part = intent("succeeded", id="pi_part", amount_received=4000)
+    event = {
+        "id": "evt_part",
+        "data": {"object": part[1] | {"metadata": {"bahi_payment_id": payment.id}}},
+    }
+    listener.answers |= {"pi_part": [part], "list events": [listed(event)]}
+
+    run = shop.wait_for_payout_run(start_run(shop, seller).id)
+    assert (run.total, shop.payment(payment.id).captured_fee) == (3600, 400)
+
+
+def start_run(shop, prefix):
+    own = {role: shop.open(role, shared=True) for role in ("clearing", "bank", "suspense")}
+    return shop.start_payout_run(prefix, "INR", **own)
+
+
+def test_a_run_waits_for_the_provider_but_not_for_a_stranger_or_a_stuck_seller(shop, listener):
+    prefix = unique("sellers")
+    sound, doubtful = (
+        shop.open_account(f"{prefix}:{name}", "liability", "INR").name for name in "ab"
+    )
+    for seller, id in ((sound, "pi_sound"), (doubtful, "pi_doubtful")):
+        listener.answers["payment_intents"] = [intent("requires_capture", id=id)]
+        listener.answers["capture"] = [intent("succeeded", id=id)]
+        shop.sell(seller)
+    listener.answers["list events"] = [error(503, stripe_should_retry="false")]
+    run = start_run(shop, prefix)
+    assert (run.state, run.paid, run.history[-1].note) == ("paying", 0, "stripe answered 503")
+
+    # Stripe gives no usable answer about either dispute. They come on two pages.
+    stranger, ours = (
+        {
+            "id": f"evt_{id}",
+            "data": {
+                "object": {"object": "dispute", "id": f"du_{id}", "payment_intent": f"pi_{id}"}
+            },
+        }
+        for id in ("stranger", "doubtful")
+    )
+    listener.answers["list events"] = [listed(stranger, has_more=True), listed(ours), listed()]
+    eventually(lambda: sent(listener, "du_doubtful"))
+    assert shop.payout_run(run.id).state == "paying"
+
+    def is_sent():
+        shop.has_waited_ten_minutes("provider_messages", "stripe:evt_doubtful")
+        return shop.payout_run(run.id).state == "sent"
+
+    eventually(is_sent, 60)
+    paid, skipped = shop.payouts(run.id)
+    assert (paid.state, skipped.state, shop.posted(doubtful)) == ("paid", "skipped", 9000)
+    assert "du_doubtful is stuck" in skipped.reason
+    shop.database.execute("DELETE FROM provider_messages")
+
+
+@pytest.mark.parametrize(
+    ("transactions", "booked"),
+    [
+        ([(-11_000, None), (2200, None)], [-10_000, 2000]),
+        ([(-11_000, 1.1), (2160, 1.08)], [-10_000, 2000]),
+        ([(-11_000, 1.1), (10_833, 1.08333)], [-10_000, 10_000]),
+        ([(-11_000, None), (11_300, None)], [-10_000, 10_000]),
+        ([(-73, 0.00734), (75, 0.00746)], [-10_000, 10_000]),
+    ],
+)
+def test_a_dispute_s_movements_are_taken_back_to_the_payment_s_currency(transactions, booked):
+    dispute = {"id": "du", "status": "lost", "reason": "fraudulent", "payment_intent": "pi"}
+    dispute |= {"amount": 10_000, "currency": "eur"}
+    dispute["balance_transactions"] = [
+        {"id": f"txn_{amount}", "amount": amount, "currency": "usd", "exchange_rate": rate}
+        for amount, rate in reversed(transactions)
+    ]
+    read = stripe_objects.chargeback(msgspec.convert(dispute, stripe_objects.Dispute))
+    assert list(read.movements.values()) == booked
+
+
+def test_a_reinstatement_that_the_release_booked_as_whole_is_corrected(
+    release, serve, new_database, listener
+):
+    dispute = {"id": "du_9", "object": "dispute", "status": "lost", "reason": "fraudulent"}
+    dispute |= {"amount": 10_000, "currency": "inr", "payment_intent": "pi_9"}
+    dispute["balance_transactions"] = [
+        {"id": "txn_out", "amount": -110, "currency": "usd"},
+        {"id": "txn_in", "amount": 22, "currency": "usd"},
+    ]
+    listener.answers = {
+        "payment_intents": [intent("requires_capture", id="pi_9")],
+        "capture": [intent("succeeded", id="pi_9")],
+        "du_9": [(200, dispute)],
+        "list disputes": [listed(dispute)],
+    }
+    old = serve(*new_database.flags, PYTHONPATH=str(release.source), **access_to(listener))
+    with Shop(old.url, new_database) as shop:
+        seller, *names = (shop.open(role) for role in ("seller", "due", "fees", "suspense"))
+        shop.set_provider("stripe", "stripe", {"INR": ProviderAccounts(*names)})
+        payment = shop.sell(seller, fee=0)
+        webhook(shop, dispute)
+        shop.comes_to_rest()
+        assert shop.posted(seller) == 10_000
+    old.stop()
+
+    with Shop(serve(*new_database.flags, **access_to(listener)).url, new_database) as shop:
+        shop.hears_the_provider()
+        assert (shop.posted(seller), shop.payment(payment.id).disputes[0].withdrawn) == (2000, 8000)
 
 
 def test_real_books_and_a_sandbox_never_mix(shop, database, tmp_path):

@@ -12,6 +12,8 @@ from bahi.payments import records
 from bahi.payments.records import Dispute, PaymentState, RefundState
 
 StuckAt = Annotated[datetime | None, Meta(description="Since when it has waited for an operator")]
+DeclineCode = Annotated[str | None, Meta(description="The card issuer's reason for a decline")]
+FailureMessage = Annotated[str | None, Meta(description="The cause of its failure, in words")]
 History = Annotated[list[Note] | None, Meta(description="Only when it is read by its id")]
 
 
@@ -20,6 +22,8 @@ class Refund(Struct, frozen=True, kw_only=True):
     payment_id: str
     state: RefundState
     failure: str | None
+    decline_code: DeclineCode
+    failure_message: FailureMessage
     currency: str
     amount: Amount
     fee: Annotated[Amount, Meta(description="The part that comes out of our fee")]
@@ -36,6 +40,8 @@ class Payment(Struct, frozen=True, kw_only=True):
     id: str
     state: PaymentState
     failure: Annotated[str | None, Meta(description="The provider's code, or the ledger's")]
+    decline_code: DeclineCode
+    failure_message: FailureMessage
     currency: str
     amount: Amount
     fee: Amount
@@ -53,6 +59,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     created_at: datetime
     created_by: str
     stuck_at: StuckAt
+    undo_entry_id: Annotated[str | None, Meta(description="It took back a wrong ruling's entry")]
     refunded: Annotated[Amount | None, Meta(description="Only when it is read by its id")] = None
     refunds: list[Refund] | None = None
     disputes: list[Dispute] | None = None
@@ -65,6 +72,8 @@ def payment_of(payment: records.Payment) -> Payment:
         id=payment.id,
         state=payment.state,
         failure=payment.failure,
+        decline_code=payment.decline_code,
+        failure_message=payment.failure_message,
         currency=payment.currency,
         amount=payment.amount,
         fee=payment.fee,
@@ -82,6 +91,7 @@ def payment_of(payment: records.Payment) -> Payment:
         created_at=payment.created_at,
         created_by=payment.created_by,
         stuck_at=payment.stuck_at,
+        undo_entry_id=payment.undo_entry_id,
     )
     return views.shown(view)
 
@@ -92,6 +102,8 @@ def refund_of(refund: records.Refund) -> Refund:
         payment_id=refund.payment_id,
         state=refund.state,
         failure=refund.failure,
+        decline_code=refund.decline_code,
+        failure_message=refund.failure_message,
         currency=refund.currency,
         amount=refund.amount,
         fee=refund.fee,

@@ -151,6 +151,23 @@ def list_payments(
 
 
 @payments.command
+def unrecorded(*, limit: int = 100, remote: Remote = LOCAL) -> None:
+    """List the payments that a provider has and a restore has lost. Resend their keys."""
+    output.show_list(
+        remote,
+        output.first(remote.client.unrecorded_payments(), limit),
+        {
+            "Payment": lambda payment: payment.id,
+            "Made": lambda payment: remote.time(payment.created_at),
+            "Provider": lambda payment: f"{payment.provider} {payment.provider_id}",
+            "Currency": lambda payment: payment.currency,
+            "Amount": lambda payment: remote.money(payment.amount, payment.currency),
+            "State": lambda payment: payment.state,
+        },
+    )
+
+
+@payments.command
 def settle(id: str, /, *, moved: Literal["yes", "no"], reason: str, remote: Remote = LOCAL) -> None:
     """Say what became of a stuck payment or refund, once you have asked its provider.
 
@@ -182,6 +199,8 @@ def _amounts(remote: Remote, payment_id: str, *texts: str | None) -> list[int | 
 
 def _state(it: Payment | Refund) -> str:
     failure = f": {it.failure}" if it.failure else ""
+    if it.decline_code:
+        failure += f" ({it.decline_code})"
     return it.state + failure + (", and waits for an operator" if it.stuck_at else "")
 
 
@@ -195,6 +214,7 @@ def _show(remote: Remote, it: Payment) -> None:
     fields = {
         "Payment": it.id,
         "State": _state(it),
+        "Cause": it.failure_message,
         "Amount": _with_fee(remote, it.amount, it.fee, it.currency),
         "Captured": is_partial and _with_fee(remote, it.captured, it.captured_fee, it.currency),
         "To": it.to + (", which refused it, so it is in suspense" if it.in_suspense else ""),
@@ -202,6 +222,7 @@ def _show(remote: Remote, it: Payment) -> None:
         "Reference": it.reference,
         "Provider": " ".join(filter(None, [it.provider, it.provider_id])),
         "Entry": it.entry_id,
+        "Undone by": it.undo_entry_id,
     }
     for dispute in it.disputes or ():
         withdrawn = remote.money(dispute.withdrawn, it.currency)
@@ -217,6 +238,7 @@ def _show_refund(remote: Remote, it: Refund) -> None:
     fields = {
         "Refund": f"{it.id}, of {it.payment_id}",
         "State": _state(it),
+        "Cause": it.failure_message,
         "Amount": _with_fee(remote, it.amount, it.fee, it.currency),
         "At the provider": it.provider_id,
         "Entry": it.entry_id,

@@ -1,17 +1,31 @@
 """bahi payouts"""
 
 import sys
+from pathlib import Path
 
 from cyclopts import App
+from msgspec import Struct
 
 from bahi.cli import output
+from bahi.cli.files import naming
 from bahi.cli.payments import Key, show_history
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
 from bahi.cli.reports import show_statement
-from bahi.client.payouts import Payout, PayoutRun
+from bahi.cli.typed import UsageError
+from bahi.client.payouts import Payout, PayoutRun, PreviewedPayout, SentPayout
+from bahi.files.reading import Columns, Reading
+from bahi.files.table import Table
 
 payouts = App(name="payouts", help="Pay sellers what is available to them.")
+
+_BANK_FILE = Columns(needed=["account", "amount"], optional=["payout"], amounts=["amount"])
+
+
+class _Difference(Struct, frozen=True):
+    account: str
+    sent: int | None
+    would_pay: int | None
 
 
 @payouts.command
@@ -24,6 +38,7 @@ def run(
     clearing: str | None = None,
     bank: str | None = None,
     suspense: str | None = None,
+    sent: Path | None = None,
     key: Key = None,
     remote: Remote = LOCAL,
 ) -> None:
@@ -37,7 +52,11 @@ def run(
         It holds the money until the bank confirms. The sandbox has its own three accounts.
     suspense
         For a returned payout that its seller's account will not take.
+    sent
+        After a restore: the CSV that the bank was sent. The run books just that, by force.
     """
+    if sent and not key:
+        raise UsageError("--sent needs the --key that the run had before the restore")
     started = remote.client.start_payout_run(
         prefix,
         currency,
@@ -45,11 +64,60 @@ def run(
         clearing=clearing,
         bank=bank,
         suspense=suspense,
+        sent=_read_sent(remote, sent, currency) if sent else (),
         idempotency_key=key,
     )
     with progress("Paying", "sellers") as report:
         ended = remote.client.wait_for_payout_run(started.id, lambda it: report(it.paid))
     _show_run(remote, ended, with_history=bool(ended.stuck_at))
+
+
+@payouts.command
+def preview(
+    prefix: str,
+    currency: str,
+    /,
+    *,
+    key: str,
+    minimum: str | None = None,
+    clearing: str | None = None,
+    bank: str | None = None,
+    suspense: str | None = None,
+    sent: Path | None = None,
+    limit: int = 100,
+    remote: Remote = LOCAL,
+) -> None:
+    """Show what a run would pay at present, with its ids. It stores nothing.
+
+    Parameters
+    ----------
+    key
+        The idempotency key that the run would have, which gives its ids.
+    sent
+        The CSV that the bank was sent. Show only what differs from it, and exit with 1 if any does.
+    """
+    found = remote.client.preview_payout_run(
+        prefix,
+        currency,
+        idempotency_key=key,
+        minimum=remote.amount(minimum, currency) if minimum else 1,
+        clearing=clearing,
+        bank=bank,
+        suspense=suspense,
+    )
+    if sent:
+        _compare(remote, list(found), _read_sent(remote, sent, currency), currency, limit)
+        return
+    output.show_list(
+        remote,
+        output.first(found, limit),
+        {
+            "Run": lambda payout: payout.run_id,
+            "Payout": lambda payout: payout.id,
+            "Account": lambda payout: payout.account,
+            "Amount": lambda payout: remote.money(payout.amount, currency),
+        },
+    )
 
 
 @payouts.command
@@ -131,6 +199,55 @@ def show(id: str, /, *, remote: Remote = LOCAL) -> None:
 def entries(payout_id: str, /, *, limit: int = 1000, remote: Remote = LOCAL) -> None:
     """Show the entries that a payout paid."""
     show_statement(remote, remote.client.paid_entries(payout_id), limit, newest_first=False)
+
+
+def _read_sent(remote: Remote, path: Path, code: str) -> list[SentPayout]:
+    if not (currency := remote.currencies.get(code)):
+        raise UsageError(f"there is no currency {code}; see `bahi currencies list`")
+    with naming(path):
+        sent = [
+            SentPayout(
+                row.text("account").removeprefix("'"),  # Which keeps a spreadsheet from a formula.
+                row.amount("amount", currency),
+                row.text("payout") if "payout" in row else None,
+            )
+            for row in Table(path, _BANK_FILE, Reading(decimal="point"), remote.zone).rows()
+        ]
+    if not sent:
+        raise UsageError(f"{path} has no payouts")
+    if len({payout.account for payout in sent}) < len(sent):
+        raise UsageError(f"{path} pays an account more than once, so it is not one run's file")
+    return sent
+
+
+def _compare(
+    remote: Remote, due: list[PreviewedPayout], sent: list[SentPayout], currency: str, limit: int
+) -> None:
+    ids = {payout.account: payout.id for payout in due}
+    for payout in sent:
+        if payout.id and payout.id != ids.get(payout.account, payout.id):
+            raise UsageError(f"{payout.id} is of another run: use that run's --key")
+    ours = {payout.account: payout.amount for payout in due}
+    theirs = {payout.account: payout.amount for payout in sent}
+    differences = [
+        _Difference(account, theirs.get(account), ours.get(account))
+        for account in sorted(ours | theirs)
+        if ours.get(account) != theirs.get(account)
+    ]
+    if not differences and not remote.json:
+        print("The run would pay just what the bank was sent.")
+        return
+    output.show_list(
+        remote,
+        output.first(differences, limit),
+        {
+            "Account": lambda difference: difference.account,
+            "Sent": lambda difference: remote.money(difference.sent, currency),
+            "Would pay": lambda difference: remote.money(difference.would_pay, currency),
+        },
+    )
+    if differences:
+        raise UsageError("the run would not pay what the bank was sent: start it with --sent")
 
 
 def _state(run: PayoutRun) -> str:

@@ -20,12 +20,23 @@ sandbox = App(
 
 @sandbox.command
 def incident(
-    payment_id: str, what: Incident, amount: str | None = None, /, *, remote: Remote = LOCAL
+    payment_id: str,
+    what: Incident,
+    amount: str | None = None,
+    /,
+    *,
+    lose_webhooks: bool = False,
+    remote: Remote = LOCAL,
 ) -> None:
-    """Have something happen to a payment at the provider. The ledger learns of it by webhook."""
-    currency = remote.client.payment(payment_id).currency
-    part = remote.amount(amount, currency) if amount else None
-    remote.client.sandbox_incident(payment_id, what, part)
+    """Have something happen to a payment at the provider, with no call from the ledger.
+
+    Parameters
+    ----------
+    lose_webhooks
+        Send no webhook, so that the ledger learns of it only by reading the provider's events.
+    """
+    part = remote.amount(amount, remote.client.payment(payment_id).currency) if amount else None
+    remote.client.sandbox_incident(payment_id, what, part, webhooks=not lose_webhooks)
     print(f"It has happened. See `bahi payments show {payment_id}`.", file=sys.stderr)
 
 

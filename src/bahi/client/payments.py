@@ -29,6 +29,8 @@ class Refund(Struct, frozen=True):
     created_by: str
     stuck_at: datetime | None
     history: list[Note] | None  # Only when it is read by its id.
+    decline_code: str | None = None
+    failure_message: str | None = None
 
 
 class Dispute(Struct, frozen=True):
@@ -60,11 +62,25 @@ class Payment(Struct, frozen=True):
     created_at: datetime
     created_by: str
     stuck_at: datetime | None
-    # Only when it is read by its id.
+    # These four are given only when it is read by its id.
     refunded: int | None
     refunds: list[Refund] | None
     disputes: list[Dispute] | None
     history: list[Note] | None
+    decline_code: str | None = None
+    failure_message: str | None = None
+    undo_entry_id: str | None = None
+
+
+class UnrecordedPayment(Struct, frozen=True):
+    id: str
+    provider: str
+    provider_id: str
+    state: str
+    currency: str
+    amount: int
+    payment_method: str | None
+    created_at: datetime
 
 
 class ProviderAccounts(Struct, frozen=True):
@@ -175,6 +191,10 @@ class PaymentCalls(Session):
     ) -> Iterator[Payment]:
         query = {"state": state, "to": to, "reference": reference, "stuck": stuck}
         return self._list(Payment, "/v1/payments", query)
+
+    def unrecorded_payments(self) -> Iterator[UnrecordedPayment]:
+        """List the payments that a provider has and a restore has lost, oldest first."""
+        return self._list(UnrecordedPayment, "/v1/unrecorded-payments", {})
 
     def payment_refunds(
         self,

@@ -1,7 +1,7 @@
 """Payout runs."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 
 from msgspec import Struct
@@ -44,7 +44,39 @@ class Payout(Struct, frozen=True):
     return_entry_id: str | None
 
 
+class PreviewedPayout(Struct, frozen=True):
+    id: str
+    run_id: str
+    account: str
+    currency: str
+    amount: int
+
+
+class SentPayout(Struct, frozen=True):
+    """A line of the file that the bank was sent."""
+
+    account: str
+    amount: int
+    id: str | None = None
+
+
 class PayoutCalls(Session):
+    def preview_payout_run(
+        self,
+        prefix: str,
+        currency: str,
+        *,
+        idempotency_key: str,
+        minimum: int = 1,
+        clearing: str | None = None,
+        bank: str | None = None,
+        suspense: str | None = None,
+    ) -> Iterator[PreviewedPayout]:
+        """List what a run under this key would pay at present. Nothing is stored."""
+        query = {"prefix": prefix, "currency": currency, "key": idempotency_key, "minimum": minimum}
+        accounts = {"clearing": clearing, "bank": bank, "suspense": suspense}
+        return self._list(PreviewedPayout, "/v1/payout-preview", query | accounts)
+
     def start_payout_run(
         self,
         prefix: str,
@@ -54,8 +86,10 @@ class PayoutCalls(Session):
         clearing: str | None = None,
         bank: str | None = None,
         suspense: str | None = None,
+        sent: Iterable[SentPayout] = (),
         idempotency_key: str | None = None,
     ) -> PayoutRun:
+        """With `sent`, the run books just what the bank was sent before a restore."""
         body = {
             "prefix": prefix,
             "currency": currency,
@@ -63,6 +97,7 @@ class PayoutCalls(Session):
             "clearing": clearing,
             "bank": bank,
             "suspense": suspense,
+            "sent": list(sent),
             "idempotency_key": idempotency_key,
         }
         return convert(self._write("/v1/payout-runs", body), PayoutRun)

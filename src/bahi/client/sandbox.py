@@ -26,8 +26,16 @@ class Cycle(Struct, frozen=True):
 
 
 class SandboxCalls(Session):
-    def sandbox_incident(self, payment_id: str, incident: str, amount: int | None = None) -> None:
-        body = {"payment_id": payment_id, "incident": incident, "amount": amount}
+    def sandbox_incident(
+        self, payment_id: str, incident: str, amount: int | None = None, *, webhooks: bool = True
+    ) -> None:
+        """Without `webhooks`, the ledger learns of it only by reading the provider's events."""
+        body = {
+            "payment_id": payment_id,
+            "incident": incident,
+            "amount": amount,
+            "webhooks": webhooks,
+        }
         self._transport.write("POST", "/v1/sandbox/incidents", body, None)
 
     def settle_sandbox(self, currency: str) -> Settlement:

@@ -5,17 +5,17 @@ from msgspec.structs import asdict
 
 from bahi.books import booking, requests, steps
 from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import fetch, new_id, record_of, write
+from bahi.books.rows import derived_id, fetch, record_of, write
 from bahi.domain.access import LEDGER, Caller, require_accounts
 from bahi.domain.accounts import parse_name
-from bahi.domain.commands import OpenAccount
+from bahi.domain.commands import OpenAccount, encode_command
 from bahi.domain.errors import Code, Refusal, invalid, quoted, units
-from bahi.payments import payment_steps, providers, records
+from bahi.payments import events, payment_steps, providers, records, sightings
 from bahi.payments.providers import SANDBOX, Accounts, Providers, Setting
 from bahi.payments.records import Payment
 from bahi.payments.sandbox import accounts as sandbox_accounts
+from bahi.payments.sightings import Likeness
 from bahi.storage import queries
 
 SQL = queries.load("bahi.payments", "payments")
@@ -56,32 +56,45 @@ async def create(
     books: Books, adapters: Providers, caller: Caller, key: str | None, asked: NewPayment
 ) -> Answer[Payment]:
     require_accounts(caller, [asked.payee])
+    derived = derived_id(books, "pay", key or "")
+    terms = sightings.terms_of(books, encode_command(asked).hex())
     plan: _Plan | None = None
 
     async def check() -> _Plan:
         nonlocal plan
-        plan = plan or await _plan(books, adapters, asked)
+        if plan is None:
+            planned = await _plan(books, adapters, asked)
+            seen = await sightings.find(books, planned.provider, derived)
+            if seen and seen.terms != terms:
+                raise sightings.conflict(key, seen.provider_id)
+            plan = planned
         return plan
 
     async def carry_out(claim: Claim) -> Payment:
-        if plan or not await fetch(books, records.SQL["payment"], id=claim.id):
+        id = claim.id
+        if not await fetch(books, records.SQL["payment"], id=id):
             planned = await check()
+            likeness = Likeness(
+                planned.provider, asked.currency, asked.amount, asked.payment_method
+            )
+            id = await sightings.first_id(books, id, likeness)
             await write(
                 books,
                 SQL["add_payment"],
                 **(asdict(asked) | asdict(planned) | asdict(planned.accounts)),
-                id=claim.id,
+                id=id,
                 intent=None if asked.is_manual else "capture",
+                terms=terms,
                 by=caller.principal,
             )
-        return await _driven(books, adapters, claim.id)
+        return await _driven(books, adapters, id)
 
     return await requests.answer_once(
         books,
         caller,
         key,
         asked,
-        id=new_id("pay"),
+        id=derived,
         account=asked.payee,
         check=check,
         carry_out=carry_out,
@@ -100,15 +113,21 @@ async def end(
     payment, _ = await records.get_payment(books, caller, asked.payment_id)
 
     async def check() -> None:
-        _ending(payment, asked, "")
+        if not _has_ended_so(payment, asked):
+            _ending(payment, asked, "")
 
     async def carry_out(claim: Claim) -> Payment:
         while True:
             row = await records.payment_row(books, LEDGER, claim.id)
             if row["intent_request"] == claim.request_id:
                 return await _driven(books, adapters, claim.id)
-            ending = _ending(record_of(row, Payment), asked, claim.request_id)
-            await steps.redirect(books, "payments", row, ending)
+            current = record_of(row, Payment)
+            if _has_ended_so(current, asked):
+                ours = {"intent": _intent_of(asked), "request_id": claim.request_id}
+                await write(books, SQL["own_ending"], id=claim.id, **ours)
+            else:
+                ending = _ending(current, asked, claim.request_id)
+                await steps.redirect(books, "payments", row, ending)
 
     return await requests.answer_once(
         books,
@@ -123,11 +142,28 @@ async def end(
     )
 
 
+def _intent_of(asked: CapturePayment | CancelPayment) -> str:
+    return "capture" if isinstance(asked, CapturePayment) else "cancel"
+
+
+def _has_ended_so(payment: Payment, asked: CapturePayment | CancelPayment) -> bool:
+    """Return True if the provider has done just this, and a restore may have lost the request."""
+    if payment.intent:
+        return False
+    if isinstance(asked, CancelPayment):
+        return payment.state == "cancelled" or (payment.step == "void" and not payment.failure)
+    return (
+        (payment.state == "captured" or payment.step == "book")
+        and payment.capture_amount == (asked.amount or payment.amount)
+        and asked.fee in (None, payment.capture_fee)
+    )
+
+
 def _ending(payment: Payment, asked: CapturePayment | CancelPayment, request_id: str) -> steps.Next:
     if payment.intent or payment.step not in ("hold", "authorize", "check"):
         fate = payment.state if payment.step in (None, "ripen", "release") else "being ended"
         raise Refusal(Code.HOLD_ENDED, f"{payment.id} is already {fate}")
-    intent = "capture" if isinstance(asked, CapturePayment) else "cancel"
+    intent = _intent_of(asked)
     changes: dict[str, object] = {"intent": intent, "intent_request": request_id}
     if payment.step == "check":
         changes["step"] = intent
@@ -153,10 +189,7 @@ async def _driven(books: Books, adapters: Providers, id: str) -> Payment:
 
 async def _plan(books: Books, adapters: Providers, asked: NewPayment) -> _Plan:
     name, setting = _chosen(await providers.settings(books), asked)
-    try:
-        adapters.adapter(books, name)
-    except NoAnswer as cause:
-        raise Refusal(Code.UNAVAILABLE, f"{cause}; nothing happened") from None
+    await events.catch_up_or_refuse(books, adapters, name)
     payee = await booking.terms_of(books, asked.payee, asked.currency)
     accounts = setting.accounts.get(asked.currency)
     if accounts is None:

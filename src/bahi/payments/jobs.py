@@ -8,7 +8,16 @@ from bahi.books import steps
 from bahi.books.background import every, run_leased
 from bahi.books.ledger import Books, Ledger
 from bahi.domain.times import start_of_day
-from bahi.payments import messages, payment_steps, payout_steps, providers, refund_steps, rulings
+from bahi.payments import (
+    events,
+    messages,
+    payment_steps,
+    payout_steps,
+    providers,
+    refund_steps,
+    rulings,
+    sightings,
+)
 from bahi.payments.providers import Providers
 from bahi.storage import queries
 
@@ -20,13 +29,16 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
         payment_steps.saga(adapters),
         refund_steps.saga(adapters),
         messages.saga(adapters),
-        payout_steps.SAGA,
+        payout_steps.saga(adapters),
     ]
     jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
         *((0.25, partial(steps.drive_due, steps=saga)) for saga in sagas),
         *((5, partial(steps.measure, steps=saga)) for saga in sagas),
         (1, rulings.Follower().catch_up),
+        (2, partial(events.read_on_schedule, adapters)),
+        (2, partial(rulings.ask_again, adapters)),
         (60, messages.forget_old),
+        (3600, sightings.forget_recorded),
     ]
 
     async def run_once_needed() -> None:

@@ -1,15 +1,13 @@
-"""Providers' webhooks. Each is stored, and then the provider is asked how things stand now.
+"""Providers' events and webhooks. Each is stored, and the provider is asked how things stand now.
 
 Nothing in a message is believed, so it does no harm if it comes twice, late or out of order.
 """
 
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
-from msgspec.structs import asdict, astuple
-
-from bahi.books import booking, steps
+from bahi.books import steps
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
 from bahi.books.rows import fetch, record_of, write
@@ -17,8 +15,16 @@ from bahi.books.steps import Again, Next, Steps
 from bahi.domain.access import LEDGER
 from bahi.domain.errors import Code, Fault, invalid, quoted
 from bahi.domain.text import parse_text
-from bahi.payments import payment_steps, providers, records, refund_steps, refunding
-from bahi.payments.provider import Missing, Provider, Repayment
+from bahi.payments import (
+    disputes,
+    events,
+    payment_steps,
+    providers,
+    records,
+    refund_steps,
+    refunding,
+)
+from bahi.payments.provider import Charge, Message, Missing, Provider, Repayment
 from bahi.payments.providers import Providers
 from bahi.payments.records import Payment, Refund
 from bahi.storage import queries
@@ -28,6 +34,7 @@ SQL = queries.load("bahi.payments", "payments")
 
 _DONE = Next("it is dealt with", wait=None)
 _BUSY = Again("what it concerns is being worked on")
+_AT_THE_LEDGER = ("hold", "book", "void", "release", "undo", "correct")
 _LOOK_FOR = timedelta(days=1)  # Time for an operator to mend an API key of the wrong account.
 
 
@@ -45,9 +52,9 @@ async def receive(
     except NoAnswer:
         raise Fault(Code.UNAVAILABLE, "this server cannot check that provider's events") from None
     if message:
-        for id in filter(None, astuple(message)):
+        for id in filter(None, (message.id, message.subject_id, message.charge_id)):
             parse_text(id, "an id in the event")
-        await write(books, SQL["add_message"], provider=name, **asdict(message))
+        await events.store(books, name, [message])
 
 
 async def forget_old(books: Books) -> None:
@@ -60,7 +67,7 @@ async def _step(adapters: Providers, books: Books, message: Row) -> Next | Again
     try:
         return await on(books, provider, message)
     except Missing:
-        if datetime.now(UTC) - message["received_at"] < _LOOK_FOR:
+        if await books.now() - message["received_at"] < _LOOK_FOR:
             raise
         return Next("the provider does not have what it concerns", wait=None)
 
@@ -74,21 +81,39 @@ async def _on_payment(books: Books, provider: Provider, message: Row) -> Next | 
 
 async def _catch_up(books: Books, provider: Provider, row: Row, charge_id: str) -> Next | Again:
     payment = record_of(row, Payment)
-    if payment.state == "captured":
+    if payment.state == "captured" and not payment.ask_at:
         return _DONE
-    if payment.provider_id not in (None, charge_id) or payment.hold_id is None:
+    if payment.provider_id not in (None, charge_id):
         return _DONE  # Something else has our id in its metadata.
-    if payment.step in ("book", "void") or _is_claimed(row):
+    if payment.step in _AT_THE_LEDGER or _is_claimed(row):
         return _BUSY
     # The row was read first, so if it has not moved on, this is no older than what it knows.
     charge = await provider.charge(charge_id)
-    if charge.status == "ended" and payment.step is None:
+    if charge.is_other_than(payment):
         return _DONE
+    if payment.state == "captured":
+        return await _check_ruling(books, row, charge)
+    if charge.status == "ended" and payment.step is None:
+        await write(books, SQL["stop_asking"].replace("{table}", "payments"), **row)
+        return _DONE
+    if payment.undo_entry_id:
+        return Again(f"{payment.id} was undone, and the provider now has it as {charge.status}")
     news = payment_steps.after(payment, charge)
     if isinstance(news, Again) or news.changes["step"] == payment.step:
         return _DONE
+    if charge.status == "captured" and payment.provider_id is None:
+        await events.look_back(books, provider, payment.provider, charge_id)
     await payment_steps.tell(books, payment, news)
     return _DONE if await steps.redirect(books, "payments", row, news) else _BUSY
+
+
+async def _check_ruling(books: Books, row: Row, charge: Charge) -> Next | Again:
+    """Hold a payment that an operator ruled to have moved against what the provider says."""
+    if news := payment_steps.overruling(record_of(row, Payment), charge):
+        return _DONE if await steps.redirect(books, "payments", row, news) else _BUSY
+    if charge.status == "captured":
+        await write(books, SQL["stop_asking"].replace("{table}", "payments"), **row)
+    return _DONE
 
 
 async def _capture_first(books: Books, provider: Provider, id: str, charge_id: str) -> Again:
@@ -128,49 +153,24 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
 async def _on_their_refund(
     books: Books, provider: Provider, payment: Payment, repayment: Repayment
 ) -> Next | Again:
-    has_moved = repayment.status == "succeeded" or repayment.came_back
-    if not has_moved or not repayment.charge_id:
+    if not repayment.charge_id or (repayment.status == "failed" and not repayment.came_back):
         return _DONE
-    if payment.state == "captured":
-        await refunding.adopt(books, payment, repayment)
-    elif (await provider.charge(repayment.charge_id)).status != "ended":
+    if _is_captured(payment):
+        return _DONE if await refunding.adopt(books, payment, repayment) else _BUSY
+    if (await provider.charge(repayment.charge_id)).status != "ended":
         return await _capture_first(books, provider, payment.id, repayment.charge_id)
     return _DONE  # A provider may show an authorisation that was let go as a refund.
 
 
 async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | Again:
-    """Each of its movements is booked under its own key, so the order of its events is nothing."""
-    seen_at = datetime.now(UTC)
+    seen_at = await books.now()
     dispute = await provider.chargeback(message["subject_id"])
     payment = await _payment_of(books, provider, message, dispute.charge_id)
     if payment is None or dispute.charge_id is None:
         return _DONE
-    if payment.state != "captured":
+    if not _is_captured(payment):
         return await _capture_first(books, provider, payment.id, dispute.charge_id)
-    bearer = restored = payment.suspense if payment.in_suspense else payment.payee
-    for id, amount in sorted(dispute.movements.items(), key=lambda it: it[1]):
-        kind, account = ("dispute", bearer) if amount < 0 else ("dispute.reversed", restored)
-        legs = booking.legs(payment.currency, (payment.receivable, amount), (account, -amount))
-        booked = await booking.book(
-            books,
-            f"{payment.id}:{id}",
-            payment_steps.entry_for(payment, kind, dispute.id, legs),
-            outside=payment.receivable,
-            suspense=payment.suspense,
-        )
-        if booked.in_suspense and amount < 0:
-            restored = payment.suspense  # The payee must not get back what it never lost.
-    for state in ("opened",) if dispute.state == "open" else ("opened", dispute.state):
-        event = f"dispute.{state}"
-        await booking.announce(books, event, payment.payee, dispute.id, payment_id=payment.id)
-    await write(
-        books,
-        SQL["note_dispute"],
-        **asdict(dispute),
-        payment_id=payment.id,
-        withdrawn=-sum(dispute.movements.values()),
-        seen_at=seen_at,
-    )
+    await disputes.book(books, payment, dispute, seen_at)
     return _DONE
 
 
@@ -181,11 +181,24 @@ async def _payment_of(
     if charge_id is None:
         return None
     at = {"provider": message["provider"], "provider_id": charge_id}
-    rows = await fetch(books, SQL["payment_at_provider"], **at)
+    if rows := await fetch(books, SQL["payment_at_provider"], **at):
+        return record_of(rows[0], Payment)
     # We may not have heard its id there yet, and then only the provider can say that it is ours.
-    if not rows and (id := (await provider.charge(charge_id)).payment_id):
-        rows = await fetch(books, SQL["payment_named_by_provider"], id=id, **at)
-    return record_of(rows[0], Payment) if rows else None
+    charge = await provider.charge(charge_id)
+    if not (seen := charge.sighting):
+        return None
+    # The sighting is stored first. So if the payment is resent just now, either it is found here,
+    # or it finds the sighting and looks back at its refunds and disputes.
+    news = Message(f"{message['id']}:payment", "payment", charge_id, charge_id, seen.our_id, seen)
+    await events.store(books, message["provider"], [news])
+    rows = await fetch(books, SQL["payment_named_by_provider"], id=seen.our_id, **at)
+    payment = record_of(rows[0], Payment) if rows else None
+    return None if payment is None or charge.is_other_than(payment) else payment
+
+
+def _is_captured(payment: Payment) -> bool:
+    """Return True if its capture is booked on the provider's word, and not only on a ruling."""
+    return payment.state == "captured" and not payment.ask_at
 
 
 def _is_claimed(row: Row) -> bool:

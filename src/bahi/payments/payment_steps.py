@@ -3,6 +3,9 @@
     hold -> authorize -> check -> capture -> book -> ripen -> release
                                -> cancel  -> void
 
+A payment that an operator ruled to have moved goes on to `undo` or `correct` if the provider later
+says that it ended, or that it took another amount.
+
 What follows a call to the provider depends only on what the provider then says of the payment
 (`after`), whoever asked: the request, a worker or a webhook.
 """
@@ -10,22 +13,26 @@ What follows a call to the provider depends only on what the provider then says 
 from datetime import timedelta
 from functools import partial
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from bahi.books import booking
+from bahi.books import booking, steps
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
 from bahi.books.rows import record_of
 from bahi.books.steps import Again, Next, Steps
+from bahi.domain.access import LEDGER
 from bahi.domain.commands import Post
-from bahi.domain.errors import Refusal
-from bahi.domain.legs import Legs
+from bahi.domain.errors import Code, Refusal
+from bahi.domain.legs import Legs, mirrored
 from bahi.domain.money import allocate
-from bahi.payments import records
-from bahi.payments.provider import Charge, Declined, Provider, make_once
+from bahi.payments import events, records, sightings
+from bahi.payments.provider import NO_FAILURE, Charge, Declined, Failure, Provider, make_once
 from bahi.payments.providers import SANDBOX, Providers
 from bahi.payments.records import Payment
+from bahi.storage import queries
 from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.payments", "payments")
 
 _CHECK_EVERY = timedelta(days=1)  # In case the webhook is lost that says an authorisation lapsed.
 _REFUND_WAIT = timedelta(seconds=5)
@@ -56,16 +63,12 @@ def after(payment: Payment, charge: Charge) -> Next | Again:
     known: dict[str, object] = {"provider_id": charge.id}
     match charge.status:
         case "captured":
-            amount = charge.received or payment.capture_amount
-            fee = (
-                payment.capture_fee if amount == payment.capture_amount else fee_on(payment, amount)
-            )
-            taken = {"step": "book", "capture_amount": amount, "capture_fee": fee, "failure": None}
+            taken = {"step": "book", "ask_at": None, **_captured(payment, charge), **NO_FAILURE}
             return Next("the provider has captured it", known | taken)
         case "ended":
-            failure = payment.failure or charge.failure
-            note = f"the provider has ended it: {charge.failure or 'cancelled'}"
-            return Next(note, known | {"step": "void", "failure": failure})
+            why = asdict(charge.why) if charge.why and not payment.failure else {}
+            note = f"the provider has ended it: {_cause(charge)}"
+            return Next(note, known | {"step": "void", "ask_at": None} | why)
         case "needs_customer":
             giving_up = {"step": "cancel", "intent": "cancel", "failure": "authentication_required"}
             return Next("the provider wants the customer to act", known | giving_up)
@@ -78,6 +81,29 @@ def after(payment: Payment, charge: Charge) -> Next | Again:
             wait = timedelta() if payment.intent else _CHECK_EVERY
             return Next("the provider has authorised it", authorized, wait)
     return Again("the provider is still processing it", known)
+
+
+def overruling(payment: Payment, charge: Charge) -> Next | None:
+    """Return how to put right a payment that was ruled captured, if the provider contradicts it."""
+    if charge.status == "ended":
+        note = f"the provider has ended it, against the ruling: {_cause(charge)}"
+        return Next(note, {"step": "undo", **(asdict(charge.why) if charge.why else {})})
+    if charge.status == "captured" and charge.received not in (0, payment.capture_amount):
+        return Next("the provider has captured another amount than was ruled", {"step": "correct"})
+    return None
+
+
+def _cause(charge: Charge) -> str:
+    return charge.why.failure if charge.why else "cancelled"
+
+
+def _captured(payment: Payment, charge: Charge) -> dict[str, int]:
+    amount = charge.received or payment.capture_amount
+    fee = payment.capture_fee if amount == payment.capture_amount else fee_on(payment, amount)
+    # A capture's own fee is known only to the provider if a restore has lost that request.
+    if charge.sighting and charge.sighting.fee is not None:
+        fee = min(charge.sighting.fee, amount)
+    return {"capture_amount": amount, "capture_fee": fee}
 
 
 async def tell(books: Books, payment: Payment, outcome: Next | Again) -> None:
@@ -101,9 +127,17 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
             outcome = await _ripen(books, payment)
         case "release":
             outcome = await _release(books, payment)
+        case "undo":
+            outcome = await _undo(books, payment)
+        case "correct":
+            outcome = await _correct(books, providers.adapter(books, payment.provider), payment)
         case _:
             try:
-                outcome = await _ask(providers.adapter(books, payment.provider), payment)
+                if payment.provider_id is None:
+                    outcome = await _authorize(books, providers, payment)
+                else:
+                    provider = providers.adapter(books, payment.provider)
+                    outcome = await _ask(provider, payment, payment.provider_id)
             except NoAnswer as silence:
                 is_routine = payment.step == "check" and payment.state == "authorized"
                 return Again(str(silence), {} if is_routine else {"state": "unknown"})
@@ -115,22 +149,29 @@ async def _hold(books: Books, payment: Payment) -> Next:
     """First, so that a payment which the account's rules refuse never reaches the card."""
     held = await booking.hold(books, payment.id, _sale(payment, payment.amount, payment.fee))
     if isinstance(held, Refusal):
-        failed = {"step": None, "state": "failed", "failure": held.code}
-        return Next(f"the ledger refused it: {held.detail}", failed, wait=None)
+        return await _refused(books, payment, held, None)
     if payment.pending:  # Then the hold is not on the payee, who must take the money in the end.
         direct = _sale(replace(payment, pending=None), payment.amount, payment.fee)
         trial = await booking.trial(books, f"{payment.id}:trial", direct)
         if isinstance(refusal := trial.result, Refusal):
-            failed = {"step": "void", "hold_id": held, "failure": refusal.code}
-            return Next(f"the ledger refused it: {refusal.detail}", failed)
+            return await _refused(books, payment, refusal, held)
     return Next("its hold is placed", {"step": "authorize", "hold_id": held})
 
 
-async def _ask(provider: Provider, payment: Payment) -> Next | Again:
-    if payment.provider_id is None:
-        return await _authorize(provider, payment)
+async def _refused(books: Books, payment: Payment, refusal: Refusal, hold_id: str | None) -> Next:
+    note = f"the ledger refused it: {refusal.detail}"
+    failed = {"hold_id": hold_id, **asdict(Failure(refusal.code, None, refusal.detail))}
+    if await sightings.find(books, payment.provider, payment.id):
+        # It reached the card before a restore, so it is booked or cancelled as the provider has it.
+        return Next(note, failed | {"step": "authorize"})
+    if hold_id:
+        return Next(note, failed | {"step": "void"})
+    return Next(note, failed | {"step": None, "state": "failed"}, wait=None)
+
+
+async def _ask(provider: Provider, payment: Payment, charge_id: str) -> Next | Again:
     if payment.step not in ("capture", "cancel"):
-        return after(payment, await provider.charge(payment.provider_id))
+        return after(payment, await provider.charge(charge_id))
     try:
         act = provider.capture if payment.step == "capture" else provider.cancel
         if (charge := await act(payment)).status in _OVER:
@@ -138,24 +179,37 @@ async def _ask(provider: Provider, payment: Payment) -> Next | Again:
         raise NoAnswer("the provider is still processing it")  # Its key will only say so again.
     except (Declined, NoAnswer) as trouble:
         # Either may mean that it has already ended, one way or the other.
-        charge = await provider.charge(payment.provider_id)
+        charge = await provider.charge(charge_id)
         if charge.status in _OVER:
             return after(payment, charge)
         if isinstance(trouble, NoAnswer):
             raise
         if payment.step == "cancel":
             return Again(f"the provider will not cancel it: {trouble}")
-        giving_up = {"step": "cancel", "intent": "cancel", "failure": str(trouble)}
+        giving_up = {"step": "cancel", "intent": "cancel", **asdict(trouble.why)}
         return Next(f"the provider will not capture it: {trouble}", giving_up)
 
 
-async def _authorize(provider: Provider, payment: Payment) -> Next | Again:
+async def _authorize(books: Books, providers: Providers, payment: Payment) -> Next | Again:
+    provider = providers.adapter(books, payment.provider)
     send, find = partial(provider.authorize, payment), partial(provider.find_charge, payment)
+    await events.catch_up(books, providers, payment.provider)
     try:
-        return after(payment, await make_once(provider, payment.created_at, send, find))
+        if seen := await sightings.find(books, payment.provider, payment.id):
+            charge = await provider.charge(seen.provider_id)
+        else:
+            charge = await make_once(provider, payment.created_at, send, find)
     except Declined as declined:
-        failed = {"step": "void", "failure": str(declined), "provider_id": declined.provider_id}
+        failed = {"step": "void", "provider_id": declined.provider_id, **asdict(declined.why)}
         return Next(f"the provider declined it: {declined}", failed)
+    if charge.is_other_than(payment):
+        note = f"its key was used for a different request, which the provider has as {charge.id}"
+        return Next(
+            note, {"step": "void", **asdict(Failure(Code.IDEMPOTENCY_CONFLICT, None, note))}
+        )
+    if charge.status == "captured":
+        await events.look_back(books, provider, payment.provider, charge.id)
+    return after(payment, charge)
 
 
 async def _book(books: Books, payment: Payment) -> Next:
@@ -178,8 +232,8 @@ async def _book(books: Books, payment: Payment) -> Next:
 
 
 async def _void(books: Books, payment: Payment) -> Next:
-    assert payment.hold_id
-    await booking.void(books, payment.id, payment.hold_id)
+    if payment.hold_id:
+        await booking.void(books, payment.id, payment.hold_id)
     state = "failed" if payment.failure else "cancelled"
     return Next("its hold is released", {"step": None, "state": state}, wait=None)
 
@@ -203,6 +257,68 @@ async def _release(books: Books, payment: Payment) -> Next:
         post = entry_for(payment, "payment.released", payment.id, legs)
         await booking.insist(books, f"{payment.id}:release", replace(post, force=left < 0))
     return Next("it is available", {"step": None}, wait=None)
+
+
+async def _undo(books: Books, payment: Payment) -> Next | Again:
+    """Take back a sale that never happened. Its refunds go first, so that its share is whole."""
+    standing = [
+        refund
+        for refund in await records.refunds_of(books, payment.id)
+        if refund.state != "failed" or refund.step
+    ]
+    for refund in standing:
+        await _end_refund(books, refund.id)
+    if standing:
+        return Again(f"it waits for {standing[0].id} to be undone")
+    legs = mirrored(_held_as(payment, payment.capture_amount, payment.capture_fee))
+    undone = await _rebook(books, payment, "undo", "payment.undone", legs)
+    state = "failed" if payment.failure else "cancelled"
+    done = {"step": None, "state": state, "available_at": None, "ask_at": None}
+    return Next("its entries are undone", done | {"undo_entry_id": undone}, wait=None)
+
+
+async def _end_refund(books: Books, id: str) -> None:
+    row = await records.refund_row(books, LEDGER, id)
+    # One that is at work on the ledger finishes that first, and is ended at the next try.
+    if row["step"] in ("send", "check") or (row["step"] is None and row["state"] != "failed"):
+        step = "undo" if row["entry_id"] else "void"
+        failed = {"step": step, "failure": "payment_not_captured", "ask_at": None}
+        await steps.redirect(books, "refunds", row, Next("its payment was never captured", failed))
+
+
+async def _correct(books: Books, provider: Provider, payment: Payment) -> Next:
+    """Book the difference between what was ruled and what the provider captured."""
+    assert payment.provider_id
+    taken = _captured(payment, await provider.charge(payment.provider_id))
+    amount = taken["capture_amount"] - payment.capture_amount
+    fee = taken["capture_fee"] - payment.capture_fee
+    await _rebook(books, payment, "correct", "payment.corrected", _held_as(payment, amount, fee))
+    note, done = "the difference is booked", {**taken, "ask_at": None}
+    if payment.available_at and payment.released is None:
+        delay = max(payment.available_at - await books.now(), timedelta())
+        return Next(note, done | {"step": "ripen"}, delay)
+    return Next(note, done | {"step": None}, wait=None)
+
+
+async def _rebook(books: Books, payment: Payment, act: str, kind: str, legs: Legs) -> str:
+    booked = await booking.book(
+        books,
+        f"{payment.id}:{act}",
+        entry_for(payment, kind, payment.id, legs),
+        outside=payment.receivable,
+        suspense=payment.suspense,
+    )
+    return booked.entry_id
+
+
+def _held_as(payment: Payment, amount: int, fee: int) -> Legs:
+    """Return the legs of a sale, on the accounts that have this payment's money now."""
+    return booking.legs(
+        payment.currency,
+        (payment.receivable, amount),
+        (payment.holder, fee - amount),
+        (payment.suspense if payment.in_suspense else payment.fees, -fee),
+    )
 
 
 def _sale(payment: Payment, amount: int, fee: int) -> Post:

@@ -1,35 +1,48 @@
 """A payout run's saga: read a batch of sellers, store what each is owed, post it, and go on.
 
 Each amount is stored before it is posted, under a key of its own, so a rerun pays nobody twice.
+Nothing is paid until the providers' events have been read, and what they take back is booked.
 """
 
 import asyncio
 from datetime import timedelta
-from itertools import chain
+from functools import partial
 
 from msgspec.structs import replace
 
 from bahi.books import booking
 from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id, write
-from bahi.books.steps import Next, Steps
+from bahi.books.rows import fetch, write
+from bahi.books.steps import Again, Next, Steps
 from bahi.domain.accounts import Condition
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
-from bahi.storage import queries
+from bahi.payments import events, payout_plans
+from bahi.payments.payout_plans import SELLERS_AT_ONCE, SQL, Sellers
+from bahi.payments.providers import Providers
 from bahi.storage.connections import Row
 
-SQL = queries.load("bahi.payments", "payouts")
+TABLE = "payout_runs"
 
-_SELLERS_AT_ONCE = 500
+_LOOKS = 100  # At what is being booked, before the run rests and is tried again.
+_LOOK_SECONDS = 0.1
 
 
-async def _step(books: Books, run: Row) -> Next:
+def saga(adapters: Providers) -> Steps:
+    return Steps(TABLE, "payout_run", partial(_step, adapters), at_once=4)
+
+
+async def _step(adapters: Providers, books: Books, run: Row) -> Next | Again:
     # A paused worker may store a plan after the run is sent. That was never paid, nor ever is.
     state = "planned" if run["state"] == "paying" else "returning"
-    wanted = {"run_id": run["id"], "state": state, "limit": _SELLERS_AT_ONCE}
+    wanted = {"run_id": run["id"], "state": state, "limit": SELLERS_AT_ONCE}
     unposted = await fetch(books, SQL["unposted"], **wanted)
+    if run["state"] == "paying" and run["sent_digest"]:
+        return await (_book_as_sent(books, run, unposted) if unposted else _finish(books, run))
     if run["state"] == "paying":
+        await events.hear_all(books, adapters, run["currency"], since=run["created_at"])
+        if cause := await _wait_for_booking(books, run):
+            return Again(f"it waits for {cause} to be booked")
         return await (_pay(books, run, unposted) if unposted else _plan(books, run))
     if run["state"] == "confirmed":
         return await _clear(books, run)
@@ -38,68 +51,101 @@ async def _step(books: Books, run: Row) -> Next:
     return Next("returned payouts are booked", wait=timedelta() if unposted else None)
 
 
-SAGA = Steps("payout_runs", "payout_run", _step, at_once=4)
+async def _wait_for_booking(books: Books, run: Row) -> str | None:
+    """Wait a little for the providers' news of its sellers. Return what is still not booked.
+
+    What is stuck holds up only its own seller, whom `_plan` skips.
+    """
+    for _ in range(_LOOKS):
+        unbooked = await events.unbooked(books, run["prefix"], run["currency"])
+        if not (causes := [row["cause"] for row in unbooked if not row["is_stuck"]]):
+            return None
+        await asyncio.sleep(_LOOK_SECONDS)
+    return str(causes[0])
 
 
 async def _plan(books: Books, run: Row) -> Next:
     # Two runs must not read one balance, or both would claim to pay the same entries.
     if earlier := await fetch(books, SQL["earlier_run"], **run):
         return Next(f"it waits for {earlier[0]['id']}", wait=timedelta(seconds=1))
-    accounts = await _next_accounts(books, run)
+    accounts = await payout_plans.next_accounts(books, run["prefix"], run["planned_to"])
     if not accounts:
-        # A paused worker may have counted the last batch since this one read the run.
-        [counted] = await fetch(books, SQL["run"], id=run["id"])
-        state = "sent" if counted["paid"] else "cleared"
-        await booking.announce(books, f"payout_run.{state}", None, run["id"])
-        return Next("every seller is dealt with", {"state": state}, wait=None)
+        return await _finish(books, run)
     own = (run["clearing"], run["bank"], run["suspense"])
-    owed = [
-        it
-        for it in accounts
-        if it["is_seller"] and it["currency"] == run["currency"] and it["name"] not in own
-        if it["available"] >= run["minimum"]  # A debt stays, and nets against later sales.
-    ]
+    owed = Sellers(run["prefix"], run["currency"], run["minimum"], own).owed(accounts)
+    # After the balances, so that one cannot show a recovered sale and hide that its refund is due.
+    unbooked = await events.unbooked(books, run["prefix"], run["currency"])
+    names = {account["name"] for account in owed}
+    if any(row["payee"] in names and not row["is_stuck"] for row in unbooked):
+        return Next("it is paying")
+    reasons = {row["payee"]: f"{row['cause']} is stuck, and is not booked" for row in unbooked}
     await write(
         books,
-        SQL["plan"],
+        SQL["in_its_turn"] + SQL["plan"],
         run_id=run["id"],
         turn=run["turn"],
-        ids=[new_id("pyo") for _ in owed],
-        accounts=[it["name"] for it in owed],
-        amounts=[str(it["available"]) for it in owed],
-        floors=[str(it["floor"]) for it in owed],
-        closings=[str(it["posted"]) for it in owed],
-        seqs=[it["last_seq"] for it in owed],
+        **payout_plans.columns(books, run["id"], owed, reasons=reasons),
     )
     return Next("it is paying", {"planned_to": accounts[-1]["name"]})
 
 
-async def _next_accounts(books: Books, run: Row) -> list[Row]:
-    bounds = {"prefix": run["prefix"], "after": run["planned_to"], "limit": _SELLERS_AT_ONCE}
-    asked = [
-        shard.history.fetch(*queries.bind(SQL["owed"], shard=shard.number, **bounds))
-        for shard in books.shards
-    ]
-    found = chain.from_iterable(await asyncio.gather(*asked))
-    return sorted(found, key=lambda row: row["name"])[:_SELLERS_AT_ONCE]
+async def _finish(books: Books, run: Row) -> Next:
+    # A paused worker may have counted the last batch since this one read the run.
+    [counted] = await fetch(books, SQL["run"], id=run["id"])
+    state = "sent" if counted["paid"] else "cleared"
+    await booking.announce(books, f"payout_run.{state}", None, run["id"])
+    return Next("every seller is dealt with", {"state": state}, wait=None)
 
 
 async def _pay(books: Books, run: Row, payouts: list[Row]) -> Next:
     def entry(payout: Row) -> Post:
-        seller, amount = payout["account"], payout["amount"]
-        post = _entry(run, "payout", run["id"], seller, run["clearing"], amount, payout["id"])
         # A refund may have come since the balance was read. Then the next run pays what is left.
-        return replace(post, conditions=(Condition(seller, min=payout["floor"]),))
+        condition = Condition(payout["account"], min=payout["floor"])
+        return replace(_payout_entry(run, payout), conditions=(condition,))
 
-    posts = {f"{payout['id']}:pay": entry(payout) for payout in payouts}
-    results = await booking.post_all(books, posts)
+    reasons = {payout["id"]: payout["reason"] for payout in payouts}
+    posts = {payout["id"]: entry(payout) for payout in payouts if not payout["reason"]}
+    entry_ids = {}
+    for id, result in (await _post(books, posts)).items():
+        if isinstance(result, Refusal):
+            reasons[id] = result.detail
+        else:
+            entry_ids[id] = result
+    return await _record(books, run, entry_ids, reasons)
+
+
+async def _book_as_sent(books: Books, run: Row, payouts: list[Row]) -> Next:
+    """The bank was told to pay these, so they are booked by force, or else against suspense."""
+    posts = {payout["id"]: replace(_payout_entry(run, payout), force=True) for payout in payouts}
+    entry_ids, reasons = {}, dict.fromkeys(posts)
+    for id, result in (await _post(books, posts)).items():
+        if isinstance(result, Refusal):
+            reasons[id] = f"it is taken from suspense: {result.detail}"
+            booked = await booking.book(
+                books, f"{id}:pay", posts[id], outside=run["clearing"], suspense=run["suspense"]
+            )
+            entry_ids[id] = booked.entry_id
+        else:
+            entry_ids[id] = result
+    return await _record(books, run, entry_ids, reasons)
+
+
+async def _post(books: Books, posts: dict[str, Post]) -> dict[str, str | Refusal]:
+    """Post each payout's entry. Return its id or its refusal, by the payout's id."""
+    results = await booking.post_all(books, {f"{id}:pay": post for id, post in posts.items()})
+    return dict(zip(posts, results, strict=True))
+
+
+async def _record(
+    books: Books, run: Row, entry_ids: dict[str, str], reasons: dict[str, str | None]
+) -> Next:
     await write(
         books,
         SQL["record"],
         run_id=run["id"],
-        ids=[payout["id"] for payout in payouts],
-        entry_ids=[None if isinstance(it, Refusal) else it for it in results],
-        reasons=[it.detail if isinstance(it, Refusal) else None for it in results],
+        ids=list(reasons),
+        entry_ids=[entry_ids.get(id) for id in reasons],
+        reasons=list(reasons.values()),
     )
     return Next("it is paying")
 
@@ -125,6 +171,11 @@ async def _give_back(books: Books, run: Row, payout: Row) -> None:
     )
     await booking.announce(books, "payout.returned", seller, id)
     await write(books, SQL["finish_return"], id=id, entry_id=booked.entry_id)
+
+
+def _payout_entry(run: Row, payout: Row) -> Post:
+    seller, amount = payout["account"], payout["amount"]
+    return _entry(run, "payout", run["id"], seller, run["clearing"], amount, payout["id"])
 
 
 def _entry(

@@ -1,5 +1,6 @@
 """Payout runs, as callers start them, read them and report what the bank did."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
 
@@ -11,15 +12,16 @@ from bahi.books import booking, requests, statements, steps
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import LAST_ID, fetch, found, new_id, record_of, write
+from bahi.books.rows import fetch, found, record_of, write
 from bahi.books.statements import Mark, Statement
-from bahi.domain.access import LEDGER, Caller, require_accounts
+from bahi.domain.access import LEDGER, Caller, require_accounts, require_force
 from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import Amount
-from bahi.payments import providers
+from bahi.payments import payout_plans, payout_steps, providers, records
 from bahi.payments.charging import PENDING_PREFIX
-from bahi.payments.payout_steps import SAGA, SQL
+from bahi.payments.payout_plans import SQL, Sellers, SentPayout
+from bahi.payments.providers import Providers
 from bahi.payments.sandbox import accounts as sandbox_accounts
 from bahi.storage import queries
 from bahi.storage.connections import Row
@@ -78,30 +80,57 @@ class Return(Asked, frozen=True, tag="payout.return_reported"):
     reason: str
 
 
-async def start(books: Books, caller: Caller, key: str | None, asked: NewRun) -> Answer[PayoutRun]:
+async def start(
+    books: Books,
+    adapters: Providers,
+    caller: Caller,
+    key: str | None,
+    asked: NewRun,
+    sent: Sequence[SentPayout] = (),
+) -> Answer[PayoutRun]:
+    """Start a run. With `sent`, it books just those payouts, which the bank has been told to make.
+
+    `sent` is no part of the key's fingerprint, so the first request replays if it is resent too.
+    """
     chosen = [asked.prefix, asked.clearing, asked.bank, asked.suspense]
     require_accounts(caller, filter(None, chosen))
+    digest = payout_plans.digest_of(sent) if sent else None
+    if sent:
+        require_force(caller)
+        await requests.check_not_alone(books, caller, matter="forced")
+
+    async def planned(run_id: str) -> dict[str, object]:
+        own = await _accounts(books, caller, asked)
+        sellers = Sellers(asked.prefix, asked.currency, asked.minimum, list(own.values()))
+        paid = await payout_plans.accounts_sent_to(books, run_id, sellers, sent) if sent else []
+        amounts = {payout.account: payout.amount for payout in sent}
+        return asdict(asked) | own | payout_plans.columns(books, run_id, paid, amounts=amounts)
 
     async def carry_out(claim: Claim) -> PayoutRun:
-        fields = asdict(asked) | await _accounts(books, caller, asked)
-        await write(books, SQL["add_run"], **fields, id=claim.id, by=caller.principal)
-        return await _driven(books, claim.id)
+        fields = await planned(claim.id) | {"sent_digest": digest, "by": caller.principal}
+        await write(books, SQL["add_run"] + SQL["plan"], id=claim.id, **fields)
+        return await _driven(books, adapters, claim.id)
 
-    return await requests.answer_once(
+    id = payout_plans.run_id_of(books, key or "")
+    answer = await requests.answer_once(
         books,
         caller,
         key,
         asked,
-        id=new_id("run"),
+        id=id,
         account=None,
-        check=lambda: _accounts(books, caller, asked),
+        check=lambda: planned(id),
         carry_out=carry_out,
         shape=PayoutRun,
     )
+    if sent and (await _run_row(books, LEDGER, answer.result.id))["sent_digest"] != digest:
+        detail = f"{answer.result.id} was started without this file, so it cannot be held to it"
+        raise Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
+    return answer
 
 
 async def confirm(
-    books: Books, caller: Caller, key: str | None, asked: Confirmation
+    books: Books, adapters: Providers, caller: Caller, key: str | None, asked: Confirmation
 ) -> Answer[PayoutRun]:
     first = await _run_to_change(books, caller, asked.run_id)
 
@@ -117,8 +146,8 @@ async def confirm(
             await check(run)
             changes = {"state": "confirmed", "confirmation": claim.request_id}
             note = f"{caller.principal} says that the bank has paid it"
-            await steps.redirect(books, SAGA.table, run, steps.Next(note, changes))
-        return await _driven(books, claim.id)
+            await steps.redirect(books, payout_steps.TABLE, run, steps.Next(note, changes))
+        return await _driven(books, adapters, claim.id)
 
     return await requests.answer_once(
         books,
@@ -133,7 +162,9 @@ async def confirm(
     )
 
 
-async def take_back(books: Books, caller: Caller, key: str | None, asked: Return) -> Answer[Payout]:
+async def take_back(
+    books: Books, adapters: Providers, caller: Caller, key: str | None, asked: Return
+) -> Answer[Payout]:
     first = await _payout_row(books, caller, asked.payout_id)
     first_run = await _run_to_change(books, caller, first["run_id"])
 
@@ -148,7 +179,7 @@ async def take_back(books: Books, caller: Caller, key: str | None, asked: Return
             run = await _run_row(books, LEDGER, first["run_id"])
             payout = await _payout_row(books, LEDGER, claim.id)
             if payout["return_request"] == claim.request_id:
-                await requests.drive(books, SAGA, run["id"])
+                await requests.drive(books, payout_steps.saga(adapters), run["id"])
                 return await get_payout(books, LEDGER, claim.id)
             await check(run, payout)
             change = {"turn": run["turn"], "request_id": claim.request_id, "reason": asked.reason}
@@ -177,7 +208,8 @@ async def list_runs(
     pager = Pager(books.id, paging, str, "payout runs", state)
     statement = queries.bind(
         SQL["runs"],
-        below=pager.place or LAST_ID,
+        below=pager.place or "",
+        below_time=await records.time_of_place(books, payout_steps.TABLE, pager.place),
         state=state,
         reach=caller.prefixes,
         limit=pager.rows_to_fetch,
@@ -234,8 +266,8 @@ async def _accounts(books: Books, caller: Caller, asked: NewRun) -> dict[str, st
     return names
 
 
-async def _driven(books: Books, id: str) -> PayoutRun:
-    await requests.drive(books, SAGA, id)
+async def _driven(books: Books, adapters: Providers, id: str) -> PayoutRun:
+    await requests.drive(books, payout_steps.saga(adapters), id)
     return await get_run(books, LEDGER, id)
 
 

@@ -18,15 +18,49 @@ Made = TypeVar("Made")
 
 Subject = Literal["payment", "refund", "dispute"]
 
+CLOCK_MARGIN = timedelta(minutes=10)  # How far a provider's clock may be from the database's.
+# Of payments and then of refunds, each in an order in which none can go back.
+STATUSES = [
+    *("processing", "needs_customer", "authorized", "ended", "captured"),
+    *("pending", "succeeded", "failed"),
+]
+
+
+class Failure(Struct, frozen=True):
+    """Why a payment or a refund failed. The fields are named as its columns are."""
+
+    failure: str
+    decline_code: str | None = None  # The card issuer's reason.
+    failure_message: str | None = None
+
+
+NO_FAILURE: Mapping[str, object] = dict.fromkeys(Failure.__struct_fields__)
+
 
 class Declined(Exception):
-    def __init__(self, cause: str, provider_id: str | None = None) -> None:
-        super().__init__(cause)
+    def __init__(self, why: Failure, provider_id: str | None = None) -> None:
+        super().__init__(why.failure)
+        self.why = why
         self.provider_id = provider_id
 
 
 class Missing(NoAnswer):
     """A look-up by the provider's own id found nothing."""
+
+
+class Sighting(Struct, frozen=True):
+    """A payment or a refund that a provider has under an id of ours."""
+
+    provider_id: str
+    our_id: str
+    charge_id: str
+    status: str
+    currency: str
+    amount: int
+    fee: int | None  # Ours, as we told the provider with a capture or a refund.
+    payment_method: str | None
+    terms: str | None  # None: format version 1 made it.
+    made_at: datetime
 
 
 class Charge(Struct, frozen=True):
@@ -35,8 +69,13 @@ class Charge(Struct, frozen=True):
     id: str
     status: Literal["processing", "needs_customer", "authorized", "captured", "ended"]
     received: int = 0
-    failure: str | None = None
-    payment_id: str | None = None  # Ours.
+    why: Failure | None = None
+    sighting: Sighting | None = None  # None: no ledger made it.
+
+    def is_other_than(self, payment: Payment) -> bool:
+        """Return True if it was made for another request than this payment's, under its key."""
+        terms = self.sighting and self.sighting.terms
+        return bool(terms and payment.terms and terms != payment.terms)
 
 
 class Repayment(Struct, frozen=True):
@@ -47,6 +86,7 @@ class Repayment(Struct, frozen=True):
     refund_id: str | None  # Ours. None: it was made at the provider.
     status: Literal["pending", "succeeded", "failed"]
     amount: int
+    fee: int | None = None  # Ours, as we told the provider.
     failure: str | None = None
     came_back: bool = False  # It failed after its money had left, so the provider reports both.
 
@@ -61,16 +101,28 @@ class Chargeback(Struct, frozen=True):
 
 
 class Message(Struct, frozen=True):
-    """A webhook. It may be late or repeated, so all that counts is what it concerns."""
+    """An event, or an item of a list. It may be stale, so it only says what to ask about."""
 
     id: str
     subject: Subject
     subject_id: str
+    charge_id: str | None = None
     payment_id: str | None = None
+    sighting: Sighting | None = None
+    dated: datetime | None = None  # For an item of a list, when the provider made it.
+
+
+class Listing(Struct, frozen=True):
+    """A page of a provider's list, newest first."""
+
+    messages: list[Message]
+    next: str | None
+    as_of: datetime  # By the provider's clock.
 
 
 class Provider(Protocol):
     key_life: timedelta  # For how long it surely knows an idempotency key.
+    event_life: timedelta  # For how long it surely lists an event.
 
     async def authorize(self, payment: Payment) -> Charge: ...
     async def capture(self, payment: Payment) -> Charge: ...
@@ -83,6 +135,16 @@ class Provider(Protocol):
 
     async def find_charge(self, payment: Payment) -> Charge | None: ...
     async def find_repayment(self, payment: Payment, refund: Refund) -> Repayment | None: ...
+
+    async def events(self, since: datetime, *, after: str | None) -> Listing: ...
+    async def objects(
+        self,
+        subject: Subject,
+        *,
+        since: datetime | None = None,
+        charge_id: str | None = None,
+        after: str | None,
+    ) -> Listing: ...
 
     def message(self, body: bytes, headers: Mapping[str, str]) -> Message | None:
         """None if it concerns nothing of ours. It refuses one that the provider did not sign."""

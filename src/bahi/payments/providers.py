@@ -1,7 +1,11 @@
 """Providers' settings, which are in the journal, and their adapters, whose secrets are not."""
 
+import asyncio
 import os
 import re
+from collections.abc import Callable, Coroutine
+from contextvars import Context
+from functools import partial
 from hashlib import sha256
 from typing import Literal
 
@@ -93,8 +97,24 @@ class Providers:
     def __init__(self, sandbox: Sandbox | None = None) -> None:
         self._sandbox = sandbox
         self._adapters: dict[str, Provider] = {}
+        self._readings: dict[str, asyncio.Task[None]] = {}
+        self.caught_up: set[str] = set()  # Those whose events this server has read since it began.
+
+    async def read_events(self, name: str, read: Callable[[], Coroutine[None, None, None]]) -> None:
+        """Join the reading that is under way, or start one. It goes on if its caller gives up."""
+        if name not in self._readings or self._readings[name].done():
+            # In a context of its own, since what it writes is no effect of any one request.
+            self._readings[name] = asyncio.create_task(read(), context=Context())
+            self._readings[name].add_done_callback(partial(self._note_reading, name))
+        await asyncio.shield(self._readings[name])
+
+    def _note_reading(self, name: str, reading: asyncio.Task[None]) -> None:
+        if not reading.cancelled() and not reading.exception():
+            self.caught_up.add(name)
 
     async def aclose(self) -> None:
+        for reading in self._readings.values():
+            reading.cancel()
         for adapter in self._adapters.values():
             await adapter.aclose()
 

@@ -9,9 +9,9 @@ from msgspec import Struct
 from bahi.books import steps
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import LAST_ID, Record, fetch, found, record_of
+from bahi.books.rows import Record, fetch, found, record_of
 from bahi.domain.access import Caller, require_accounts
-from bahi.domain.errors import Code
+from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import Amount
 from bahi.storage import queries
 from bahi.storage.connections import Row
@@ -20,7 +20,17 @@ SQL = queries.load("bahi.payments", "records")
 
 PaymentState = Literal["created", "authorized", "captured", "failed", "cancelled", "unknown"]
 PaymentStep = Literal[
-    "hold", "authorize", "check", "capture", "cancel", "book", "void", "ripen", "release"
+    "hold",
+    "authorize",
+    "check",
+    "capture",
+    "cancel",
+    "book",
+    "void",
+    "ripen",
+    "release",
+    "undo",
+    "correct",
 ]
 RefundState = Literal["created", "pending", "succeeded", "failed", "unknown"]
 RefundStep = Literal["hold", "send", "check", "book", "void", "undo"]
@@ -58,6 +68,19 @@ class Payment(Struct, frozen=True):
     created_at: datetime
     created_by: str
     stuck_at: datetime | None
+    # Stored first answers may lack these.
+    decline_code: str | None = None
+    failure_message: str | None = None
+    terms: str | None = None
+    ask_at: datetime | None = None
+    undo_entry_id: str | None = None
+
+    @property
+    def holder(self) -> str:
+        """The account that has the payee's share now."""
+        if self.in_suspense:
+            return self.suspense
+        return self.pending if self.pending and self.released is None else self.payee
 
 
 class Refund(Struct, frozen=True):
@@ -78,6 +101,11 @@ class Refund(Struct, frozen=True):
     created_at: datetime
     created_by: str
     stuck_at: datetime | None
+    # Stored first answers may lack these.
+    decline_code: str | None = None
+    failure_message: str | None = None
+    terms: str | None = None
+    ask_at: datetime | None = None
 
 
 class Dispute(Struct, frozen=True):
@@ -128,6 +156,16 @@ async def disputes_of(books: Books, payment_id: str) -> list[Dispute]:
     return [record_of(row, Dispute) for row in rows]
 
 
+async def time_of_place(books: Books, table: str, id: str | None) -> datetime | None:
+    """Return when the row that a cursor names was made, since lists go by creation."""
+    if id is None:
+        return None
+    for [created_at] in await fetch(books, SQL["created_at"].replace("{table}", table), id=id):
+        assert isinstance(created_at, datetime)
+        return created_at
+    raise Refusal(Code.CURSOR_LOST, f"a restore has lost {id}: start again from the first page")
+
+
 async def find(
     books: Books, caller: Caller, shape: type[Record], search: Search, paging: Paging
 ) -> Page[Record]:
@@ -135,10 +173,11 @@ async def find(
     table = "payments" if shape is Payment else "refunds"
     pager = Pager(books.id, paging, str, table, search)
     parameters = {**msgspec.structs.asdict(search), "reach": caller.prefixes}
+    parameters["below"] = pager.place
     pieces = [table, *(name for name, value in parameters.items() if value), "newest_first"]
     statement = queries.bind(
         "".join(SQL[piece] for piece in pieces),
-        below=pager.place or LAST_ID,
+        below_time=await time_of_place(books, table, pager.place),
         limit=pager.rows_to_fetch,
         **parameters,
     )

@@ -6,7 +6,7 @@ hold -> send -> check -> book -> undo
 
 from functools import partial
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from bahi.books import booking
 from bahi.books.ledger import Books
@@ -15,11 +15,11 @@ from bahi.books.rows import record_of, write
 from bahi.books.steps import Again, Next, Steps
 from bahi.domain.access import LEDGER
 from bahi.domain.commands import Post
-from bahi.domain.errors import Refusal
+from bahi.domain.errors import Code, Refusal
 from bahi.domain.legs import mirrored
-from bahi.payments import records
+from bahi.payments import events, records, sightings
 from bahi.payments.payment_steps import entry_for
-from bahi.payments.provider import Declined, Provider, Repayment, make_once
+from bahi.payments.provider import NO_FAILURE, Declined, Failure, Repayment, make_once
 from bahi.payments.providers import Providers
 from bahi.payments.records import Payment, Refund
 from bahi.storage import queries
@@ -34,16 +34,27 @@ def saga(providers: Providers) -> Steps:
 
 def after(refund: Refund, repayment: Repayment) -> Next | Again:
     known: dict[str, object] = {"provider_id": repayment.id}
+    if repayment.amount != refund.amount and not refund.entry_id:
+        # The provider acted on this key before a restore, when another amount was left.
+        fee = refund.fee * repayment.amount // refund.amount
+        known |= {
+            "amount": repayment.amount,
+            "fee": fee if repayment.fee is None else repayment.fee,
+        }
     match repayment.status:
         case "succeeded" if refund.entry_id:
             return Next("the provider has paid it, as was ruled", known, wait=None)
         case "succeeded":
-            return Next("the provider has paid it", known | {"step": "book", "failure": None})
+            paid = {"step": "book", "refusal": None, **NO_FAILURE}
+            return Next("the provider has paid it", known | paid)
         case "failed":
             step = "undo" if refund.entry_id else "book" if repayment.came_back else "void"
             failed = {"step": step, "failure": repayment.failure}
             return Next(f"it failed at the provider: {repayment.failure}", known | failed)
-    return Again("it is pending at the provider", known | {"step": "check", "state": "pending"})
+    note, pending = "it is pending at the provider", known | {"state": "pending"}
+    if refund.hold_id is None and refund.state in ("created", "unknown"):
+        return Next(note, pending | {"step": "hold"})  # It was adopted, and nothing is reserved.
+    return Again(note, pending | {"step": "check"})
 
 
 async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
@@ -58,7 +69,7 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
             outcome = await _give_back(books, payment, refund)
         case _:
             try:
-                return await _ask(providers.adapter(books, payment.provider), payment, refund)
+                return await _ask(books, providers, payment, refund)
             except NoAnswer as silence:
                 return Again(str(silence), {"state": "unknown"})
     if state := outcome.changes.get("state"):
@@ -69,21 +80,37 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
 
 async def _hold(books: Books, payment: Payment, refund: Refund) -> Next:
     held = await booking.hold(books, refund.id, _entry(payment, refund, refund.payer))
+    if refund.provider_id:  # The provider has it already, so a refusal cannot stop it.
+        if isinstance(held, Refusal):
+            return Next(f"its money cannot be reserved: {held.detail}", {"step": "check"})
+        return Next("its money is reserved", {"step": "check", "hold_id": held})
     if isinstance(held, Refusal):
         failed = {"step": None, "state": "failed", "refusal": held.code, "failure": held.detail}
         return Next(f"the ledger refused it: {held.detail}", failed, wait=None)
     return Next("its money is reserved", {"step": "send", "hold_id": held})
 
 
-async def _ask(provider: Provider, payment: Payment, refund: Refund) -> Next | Again:
+async def _ask(
+    books: Books, providers: Providers, payment: Payment, refund: Refund
+) -> Next | Again:
+    provider = providers.adapter(books, payment.provider)
     if refund.provider_id:
         return after(refund, await provider.repayment(refund.provider_id))
     send = partial(provider.refund, payment, refund)
     find = partial(provider.find_repayment, payment, refund)
+    await events.catch_up(books, providers, payment.provider)
+    seen = await sightings.find(books, payment.provider, refund.id)
+    if seen and seen.charge_id == payment.provider_id:
+        return after(refund, await provider.repayment(seen.provider_id))
+    if seen:
+        note = f"its key was used to refund another payment, as {seen.provider_id}"
+        return Next(
+            note, {"step": "void", **asdict(Failure(Code.IDEMPOTENCY_CONFLICT, None, note))}
+        )
     try:
         return after(refund, await make_once(provider, refund.created_at, send, find))
     except Declined as declined:
-        failed = {"step": "void", "failure": str(declined)}
+        failed = {"step": "void", **asdict(declined.why)}
         return Next(f"the provider declined it: {declined}", failed)
 
 

@@ -2,17 +2,20 @@
 
 from hashlib import sha256
 
+from msgspec import Struct
+
 from bahi.books import requests
 from bahi.books.ledger import Books
 from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import new_id, record_of, write
+from bahi.books.rows import derived_id, fetch, record_of, write
 from bahi.domain.access import LEDGER, Caller
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import allocate
-from bahi.payments import records, refund_steps
+from bahi.payments import events, records, refund_steps, sightings
 from bahi.payments.provider import Repayment
 from bahi.payments.providers import Providers
 from bahi.payments.records import Payment, Refund
+from bahi.payments.sightings import Likeness
 from bahi.storage import queries
 
 SQL = queries.load("bahi.payments", "payments")
@@ -26,18 +29,46 @@ class NewRefund(Asked, frozen=True, tag="refund.requested"):
     fee: int | None = None  # How much of it comes out of our fee. None: pro rata.
 
 
+class _Made(Struct, frozen=True):
+    """A refund that the provider has made already."""
+
+    provider_id: str
+    reference: str
+    amount: int
+    fee: int | None
+
+
 async def create(
     books: Books, adapters: Providers, caller: Caller, key: str | None, asked: NewRefund
 ) -> Answer[Refund]:
     payment, _ = await records.get_payment(books, caller, asked.payment_id)
+    derived = derived_id(books, "rf", key or "")
+    likeness = Likeness(
+        payment.provider, payment.currency, asked.amount, charge_id=payment.provider_id
+    )
 
     async def check() -> None:
-        await _shares(books, payment, await records.refunds_of(books, payment.id), asked)
+        await events.catch_up_or_refuse(books, adapters, payment.provider)
+        was_made = await _was_made(books, key, derived, payment, asked)
+        if not (was_made or await sightings.has_lookalike(books, derived, likeness)):
+            await _shares(books, payment, await records.refunds_of(books, payment.id), asked)
+        elif payment.state != "captured":
+            # `exceeds_original` would use up the key of a refund that the provider has made.
+            detail = f"the capture of {payment.id} is still being recovered; nothing happened"
+            raise Refusal(Code.UNAVAILABLE, detail)
 
     async def carry_out(claim: Claim) -> Refund:
-        await _add(books, claim.id, payment.id, asked, caller.principal)
-        await requests.drive(books, refund_steps.saga(adapters), claim.id)
-        refund, _ = await records.get_refund(books, LEDGER, claim.id)
+        id = claim.id
+        if not await fetch(books, records.SQL["refund"], id=id):
+            id = await sightings.first_id(books, id, likeness)
+            seen = await sightings.find(books, payment.provider, id)
+            wanted: NewRefund | _Made = asked
+            if seen and seen.charge_id == payment.provider_id:
+                fee = asked.fee if seen.fee is None else seen.fee
+                wanted = _Made(seen.provider_id, id, seen.amount, fee)
+            await _add(books, id, payment.id, wanted, caller.principal)
+        await requests.drive(books, refund_steps.saga(adapters), id)
+        refund, _ = await records.get_refund(books, LEDGER, id)
         if refund.refusal:
             raise Refusal(refund.refusal, refund.failure or "")
         return refund
@@ -47,7 +78,7 @@ async def create(
         caller,
         key,
         asked,
-        id=new_id("rf"),
+        id=derived,
         account=payment.payee,
         check=check,
         carry_out=carry_out,
@@ -55,16 +86,44 @@ async def create(
     )
 
 
-async def adopt(books: Books, payment: Payment, repayment: Repayment) -> None:
-    """One that was made at the provider. Its money has gone, so nothing may refuse it."""
-    digest = sha256(repayment.id.encode()).hexdigest()[:12]
-    id = f"rf_{payment.id.removeprefix('pay_')[:11]}{digest}"
-    await _add(books, id, payment.id, repayment, payment.provider)
+async def adopt(books: Books, payment: Payment, repayment: Repayment) -> bool:
+    """Record a refund that the provider has and we do not. Return False if a request raced it.
+
+    One that we made before a restore keeps its id, so that its key finds it when it is resent.
+    """
+    id = reference = repayment.refund_id or ""
+    if not id or await _is_taken(books, id, payment, repayment):
+        digest = sha256(repayment.id.encode()).hexdigest()[:12]
+        id, reference = f"rf_{payment.id.removeprefix('pay_')[:11]}{digest}", repayment.id
+    made = _Made(repayment.id, reference, repayment.amount, repayment.fee)
+    await _add(books, id, payment.id, made, payment.provider)
+    return bool((await records.refund_row(books, LEDGER, id))["provider_id"] == repayment.id)
 
 
-async def _add(
-    books: Books, id: str, payment_id: str, asked: NewRefund | Repayment, by: str
-) -> None:
+async def _is_taken(books: Books, id: str, payment: Payment, repayment: Repayment) -> bool:
+    return any(
+        row["payment_id"] != payment.id or row["provider_id"] not in (None, repayment.id)
+        for row in await fetch(books, records.SQL["refund"], id=id)
+    )
+
+
+async def _was_made(
+    books: Books, key: str | None, id: str, payment: Payment, asked: NewRefund
+) -> bool:
+    """Return True if this request made a refund before a restore. Refuse it if another did."""
+    if seen := await sightings.find(books, payment.provider, id):
+        is_its_own, amount, fee = seen.charge_id == payment.provider_id, seen.amount, seen.fee
+    elif rows := await fetch(books, records.SQL["refund"], id=id):
+        refund = record_of(rows[0], Refund)
+        is_its_own, amount, fee = refund.payment_id == payment.id, refund.amount, refund.fee
+    else:
+        return False
+    if not is_its_own or asked.amount not in (None, amount) or asked.fee not in (None, fee):
+        raise sightings.conflict(key, id)
+    return True
+
+
+async def _add(books: Books, id: str, payment_id: str, asked: NewRefund | _Made, by: str) -> None:
     while True:
         row = await records.payment_row(books, LEDGER, payment_id)
         payment, refunds = record_of(row, Payment), await records.refunds_of(books, payment_id)
@@ -74,9 +133,14 @@ async def _add(
             amount, fee = await _shares(books, payment, refunds, asked)
             start = {"step": "hold", "provider_id": None, "reference": id}
         else:
-            amount, fee = asked.amount, _fee_share(asked.amount, *_left(payment, refunds))
+            amount = asked.amount
+            fee = _fee_share(amount, *_left(payment, refunds)) if asked.fee is None else asked.fee
             # It is read again once it is stored: word of its failure may have come in between.
-            start = {"step": "check", "provider_id": asked.id, "reference": asked.id}
+            start = {
+                "step": "check",
+                "provider_id": asked.provider_id,
+                "reference": asked.reference,
+            }
         await write(
             books,
             SQL["add_refund"],
@@ -84,8 +148,9 @@ async def _add(
             payment_id=payment_id,
             turn=row["turn"],
             amount=amount,
-            fee=fee,
-            payer=_payer(payment),
+            fee=min(fee, amount),
+            payer=payment.holder,
+            terms=sightings.terms_of(books, payment_id),
             by=by,
             **start,
         )
@@ -97,6 +162,10 @@ async def _shares(
     """The amount, and the part of it that comes out of our fee."""
     if payment.state != "captured":
         raise Refusal(Code.EXCEEDS_ORIGINAL, f"{payment.id} is {payment.state}, and not captured")
+    if payment.step == "undo":
+        raise Refusal(
+            Code.EXCEEDS_ORIGINAL, f"{payment.id} was never captured, and is being undone"
+        )
     if len(refunds) >= MAX_REFUNDS:
         raise invalid(f"a payment has at most {MAX_REFUNDS} refunds")
     left, fee_left = _left(payment, refunds)
@@ -129,10 +198,3 @@ def _fee_share(amount: int, left: int, fee_left: int) -> int:
     if not fee_left:
         return 0
     return min(allocate(amount, [max(left - fee_left, 0), fee_left])[1], fee_left)
-
-
-def _payer(payment: Payment) -> str:
-    """Where the payee's share is now."""
-    if payment.in_suspense:
-        return payment.suspense
-    return payment.pending if payment.pending and payment.released is None else payment.payee

@@ -1,6 +1,10 @@
-"""An operator's word on a payment or a refund whose provider will not say what became of it."""
+"""An operator's word on a payment or a refund whose provider will not say what became of it.
 
-from datetime import datetime
+The provider's word is final, so it is still asked until it bears the ruling out or overrules it.
+"""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
 from typing import Literal
 
 import msgspec
@@ -9,19 +13,24 @@ from msgspec import Struct
 from bahi.books import instructions, requests, steps
 from bahi.books.instructions import Given
 from bahi.books.ledger import Books
+from bahi.books.outside import NoAnswer
 from bahi.books.requests import Answer, Asked
-from bahi.books.rows import Record, record_of
+from bahi.books.rows import Record, fetch, new_id, record_of, write
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, Instruct
 from bahi.domain.errors import Code, Fault, Refusal, invalid
-from bahi.payments import payment_steps, records, refund_steps
+from bahi.payments import events, payment_steps, records, refund_steps
+from bahi.payments.payment_steps import SQL
+from bahi.payments.provider import NO_FAILURE, Message
 from bahi.payments.providers import Providers
+from bahi.payments.records import Payment, Refund
 from bahi.storage.connections import Row
 
 Noun = Literal["payment", "refund"]
 
 _ACTIONS: dict[str, Noun] = {"payment.settled": "payment", "refund.settled": "refund"}
 _AT_THE_PROVIDER = ("authorize", "send", "check", "capture", "cancel")
+_FIRST_ASK = timedelta(minutes=1)
 
 
 class Settlement(Asked, frozen=True, tag="settled"):
@@ -90,14 +99,50 @@ class Follower:
             self._seq = given.stamp.seq
 
 
+async def ask_again(adapters: Providers, books: Books) -> None:
+    """Ask the providers about ruled payments and refunds, and queue what they say."""
+    for table, ask in (("payments", _ask_of_payment), ("refunds", _ask_of_refund)):
+        for [id] in await fetch(books, SQL["ruled"].replace("{table}", table)):
+            with suppress(NoAnswer):  # It is asked again later.
+                await ask(books, adapters, id)
+            await write(books, SQL["ask_later"].replace("{table}", table), id=id)
+
+
+async def _ask_of_payment(books: Books, adapters: Providers, id: str) -> None:
+    payment = record_of(await _row(books, "payment", id), Payment)
+    provider, charge_id = adapters.adapter(books, payment.provider), payment.provider_id
+    if not charge_id and (found := await provider.find_charge(payment)):
+        charge_id = found.id
+    if charge_id:
+        message = Message(new_id("ask"), "payment", charge_id, charge_id, id)
+        await events.store(books, payment.provider, [message])
+
+
+async def _ask_of_refund(books: Books, adapters: Providers, id: str) -> None:
+    row = await _row(books, "refund", id)
+    refund = record_of(row, Refund)
+    payment, _ = await records.get_payment(books, LEDGER, refund.payment_id)
+    provider = adapters.adapter(books, payment.provider)
+    found = await (
+        provider.repayment(refund.provider_id)
+        if refund.provider_id
+        else provider.find_repayment(payment, refund)
+    )
+    if found and found.status != "pending":
+        message = Message(new_id("ask"), "refund", found.id, found.charge_id)
+        await events.store(books, payment.provider, [message])
+        await write(books, SQL["stop_asking"].replace("{table}", "refunds"), **row)
+
+
 async def _apply(books: Books, given: Given) -> None:
     noun, id = _ACTIONS[given.instruction.action], given.instruction.id
     ruling = msgspec.json.decode(given.instruction.data, type=_Ruling)
-    changes: dict[str, object] = {"step": "book", "failure": None}
+    changes: dict[str, object] = {"step": "book", **NO_FAILURE}
     if not ruling.moved:
         changes = {"step": "void", "failure": "settled_by_an_operator"}
         if noun == "payment":
             changes["intent"] = "cancel"  # Should its authorisation come to light after all.
+    changes["ask_at"] = given.stamp.created_at + _FIRST_ASK
     finding = "moved" if ruling.moved else "did not move"
     note = f"{given.stamp.principal} ruled that the money {finding}: {ruling.reason}"
     while (row := await _row(books, noun, id))["stuck_at"] == ruling.stuck_at:

@@ -1,107 +1,60 @@
-"""Stripe, through its own library. Only this file knows its words and its rules for retries."""
+"""Calls to Stripe, through its own library, with its rules for retries and for paging."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
 from http import HTTPStatus
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import httpx
 import msgspec
 import stripe
-from msgspec import Struct
-from msgspec.structs import replace
 
 from bahi.books.outside import Circuit, NoAnswer
 from bahi.domain.errors import invalid
+from bahi.payments import stripe_objects
 from bahi.payments.provider import (
+    CLOCK_MARGIN,
     Charge,
     Chargeback,
     Declined,
+    Listing,
     Message,
     Missing,
     Repayment,
     Subject,
 )
-from bahi.payments.records import DisputeState, Payment, Refund
+from bahi.payments.records import Payment, Refund
+from bahi.payments.stripe_objects import FEE, PAYMENT_ID, REFUND_ID, TERMS
 
 Shape = TypeVar("Shape")
+_Request = Callable[[], Awaitable[stripe.StripeObject]]
 
-PAYMENT_ID, REFUND_ID = "bahi_payment_id", "bahi_refund_id"  # In its metadata.
-
+_PAGE_SIZE = 100  # The most that Stripe gives.
 _SIGNATURE_SECONDS = 300
 # Any other refusal, such as a bad API key, a 409 or a 429, says nothing of an earlier attempt.
 _VERDICTS = (stripe.CardError, stripe.InvalidRequestError)
-_SUBJECTS: dict[str, Subject] = {
-    "payment_intent": "payment",
-    "refund": "refund",
-    "dispute": "dispute",
-}
-_DISPUTE_ENDINGS: dict[str, DisputeState] = {
-    "won": "won",
-    "lost": "lost",
-    "warning_closed": "closed",
-    "prevented": "closed",
-}
+_SERVICES = {"payment": "payment_intents", "refund": "refunds", "dispute": "disputes"}
+_EVENT_TYPES = [
+    "payment_intent.created",
+    "payment_intent.processing",
+    "payment_intent.requires_action",
+    "payment_intent.amount_capturable_updated",
+    "payment_intent.succeeded",
+    "payment_intent.payment_failed",
+    "payment_intent.canceled",
+    "refund.created",
+    "refund.updated",
+    "refund.failed",
+    "charge.refund.updated",
+    "charge.dispute.created",
+    "charge.dispute.updated",
+    "charge.dispute.closed",
+    "charge.dispute.funds_withdrawn",
+    "charge.dispute.funds_reinstated",
+]
 
 stripe.enable_telemetry = False
-
-
-class _Error(Struct):
-    code: str | None = None
-
-
-class _Intent(Struct):
-    id: str
-    status: str
-    amount_received: int | None = None
-    last_payment_error: _Error | None = None
-    cancellation_reason: str | None = None
-    metadata: dict[str, str] | None = None
-
-
-class _Refund(Struct):
-    id: str
-    status: str | None
-    amount: int
-    payment_intent: str | None = None
-    failure_reason: str | None = None
-    failure_balance_transaction: str | None = None
-    metadata: dict[str, str] | None = None
-
-
-class _Transaction(Struct):
-    id: str
-    amount: int
-    currency: str
-
-
-class _Dispute(Struct):
-    id: str
-    status: str
-    reason: str
-    amount: int
-    currency: str
-    payment_intent: str | None
-    balance_transactions: list[_Transaction]
-
-
-class _List(Struct, Generic[Shape]):
-    data: list[Shape]
-
-
-class _Object(Struct):
-    object: str
-    id: str = ""
-    metadata: dict[str, str] | None = None
-
-
-class _EventData(Struct):
-    object: _Object
-
-
-class _Event(Struct):
-    id: str
-    data: _EventData
 
 
 class _Http(stripe.HTTPClient):
@@ -128,6 +81,7 @@ class _Http(stripe.HTTPClient):
 
 class Stripe:
     key_life = timedelta(hours=23)  # An hour short of its promise, for clocks and slow requests.
+    event_life = timedelta(days=29)  # A day short of its promise.
 
     def __init__(self, name: str, url: str, api_key: str, webhook_secret: str) -> None:
         self._name = name
@@ -149,7 +103,7 @@ class Stripe:
             "capture_method": "manual",
             "confirm": True,
             "off_session": True,
-            "metadata": {PAYMENT_ID: payment.id},
+            "metadata": {PAYMENT_ID: payment.id} | _for_a_restore(payment.terms),
         }
         if payment.customer:
             asked["customer"] = payment.customer
@@ -157,13 +111,13 @@ class Stripe:
         return await self._intent(lambda: self._api.payment_intents.create_async(asked, key))
 
     async def capture(self, payment: Payment) -> Charge:
-        return await self._intent(
-            lambda: self._api.payment_intents.capture_async(
-                _intent_id(payment),
-                {"amount_to_capture": payment.capture_amount},
-                _key(payment.id, "capture"),
-            )
-        )
+        asked: stripe.params.PaymentIntentCaptureParams = {
+            "amount_to_capture": payment.capture_amount
+        }
+        if metadata := _for_a_restore(payment.terms, payment.capture_fee):
+            asked["metadata"] = metadata
+        id, key = _intent_id(payment), _key(payment.id, "capture")
+        return await self._intent(lambda: self._api.payment_intents.capture_async(id, asked, key))
 
     async def cancel(self, payment: Payment) -> Charge:
         id, key = _intent_id(payment), _key(payment.id, "cancel")
@@ -173,45 +127,60 @@ class Stripe:
         asked: stripe.params.RefundCreateParams = {
             "payment_intent": _intent_id(payment),
             "amount": refund.amount,
-            "metadata": {REFUND_ID: refund.id},
+            "metadata": {REFUND_ID: refund.id} | _for_a_restore(refund.terms, refund.fee),
         }
         key = _key(refund.id, "refund")
-        made = await self._call(_Refund, lambda: self._api.refunds.create_async(asked, key))
-        return _repayment(made)
+        made = await self._call(
+            stripe_objects.Refund, lambda: self._api.refunds.create_async(asked, key)
+        )
+        return stripe_objects.repayment(made)
 
     async def charge(self, id: str) -> Charge:
-        found = await self._read(_Intent, lambda: self._api.payment_intents.retrieve_async(id))
-        return replace(_charge(found), payment_id=(found.metadata or {}).get(PAYMENT_ID))
+        retrieve = self._api.payment_intents.retrieve_async
+        return stripe_objects.charge(await self._read(stripe_objects.Intent, lambda: retrieve(id)))
 
     async def repayment(self, id: str) -> Repayment:
-        return _repayment(await self._read(_Refund, lambda: self._api.refunds.retrieve_async(id)))
+        retrieve = self._api.refunds.retrieve_async
+        return stripe_objects.repayment(
+            await self._read(stripe_objects.Refund, lambda: retrieve(id))
+        )
 
     async def chargeback(self, id: str) -> Chargeback:
-        it = await self._read(_Dispute, lambda: self._api.disputes.retrieve_async(id))
-
-        def moved(transaction: _Transaction) -> int:
-            if transaction.currency == it.currency:
-                return transaction.amount
-            return it.amount if transaction.amount > 0 else -it.amount  # Stripe converted it.
-
-        movements = {each.id: moved(each) for each in it.balance_transactions if each.amount}
-        state = _DISPUTE_ENDINGS.get(it.status, "open")
-        return Chargeback(it.id, it.payment_intent, state, it.reason, it.amount, movements)
+        retrieve = self._api.disputes.retrieve_async
+        return stripe_objects.chargeback(
+            await self._read(stripe_objects.Dispute, lambda: retrieve(id))
+        )
 
     async def find_charge(self, payment: Payment) -> Charge | None:
-        query = f"metadata['{PAYMENT_ID}']:'{payment.id}'"
-        found = await self._read(
-            _List[_Intent], lambda: self._api.payment_intents.search_async({"query": query})
-        )
-        return await self.charge(found.data[0].id) if found.data else None  # A search may be stale.
+        # It was sent after it was stored, and for no longer than its key is remembered.
+        created = {
+            "gte": _seconds(payment.created_at - CLOCK_MARGIN),
+            "lte": _seconds(payment.created_at + self.key_life + CLOCK_MARGIN),
+        }
+        id = await self._find("payment", payment.id, {"created": created})
+        return await self.charge(id) if id else None
 
     async def find_repayment(self, payment: Payment, refund: Refund) -> Repayment | None:
-        asked: stripe.params.RefundListParams = {
-            "payment_intent": _intent_id(payment),
-            "limit": 100,
-        }
-        found = await self._read(_List[_Refund], lambda: self._api.refunds.list_async(asked))
-        return next((it for it in map(_repayment, found.data) if it.refund_id == refund.id), None)
+        id = await self._find("refund", refund.id, {"payment_intent": _intent_id(payment)})
+        return await self.repayment(id) if id else None
+
+    async def events(self, since: datetime, *, after: str | None) -> Listing:
+        asked = _paged({"types": _EVENT_TYPES, "created": {"gte": _seconds(since)}}, after)
+        page = await self._read(
+            stripe_objects.Page[stripe_objects.Event], lambda: self._api.events.list_async(asked)
+        )
+        return _listing(page, [stripe_objects.event_message(event) for event in page.data])
+
+    async def objects(
+        self,
+        subject: Subject,
+        *,
+        since: datetime | None = None,
+        charge_id: str | None = None,
+        after: str | None,
+    ) -> Listing:
+        filters = {"created": since and {"gte": _seconds(since)}, "payment_intent": charge_id}
+        return await self._list(subject, filters, after)
 
     def message(self, body: bytes, headers: Mapping[str, str]) -> Message | None:
         # The library cannot compare what is not ASCII.
@@ -220,35 +189,48 @@ class Stripe:
             stripe.WebhookSignature.verify_header(
                 body, signature, self._webhook_secret, _SIGNATURE_SECONDS
             )
-            event = msgspec.json.decode(body, type=_Event)
+            return stripe_objects.event_message(
+                msgspec.json.decode(body, type=stripe_objects.Event)
+            )
         except (stripe.SignatureVerificationError, ValueError):
             raise invalid(
                 "this is no event that the provider signed in the last 5 minutes"
             ) from None
-        it = event.data.object
-        subject, payment_id = _SUBJECTS.get(it.object), (it.metadata or {}).get(PAYMENT_ID)
-        if subject is None or (subject == "payment" and payment_id is None):
-            return None
-        return Message(event.id, subject, it.id, payment_id)
 
-    async def _intent(self, request: Callable[[], Awaitable[stripe.StripeObject]]) -> Charge:
-        return _charge(await self._call(_Intent, request))
+    async def _find(self, subject: Subject, our_id: str, filters: dict[str, Any]) -> str | None:
+        after = None
+        while True:
+            page = await self._list(subject, filters, after)
+            for message in page.messages:
+                if message.sighting and message.sighting.our_id == our_id:
+                    return message.subject_id
+            if not (after := page.next):
+                return None
 
-    async def _read(
-        self, shape: type[Shape], request: Callable[[], Awaitable[stripe.StripeObject]]
-    ) -> Shape:
+    async def _list(self, subject: Subject, filters: dict[str, Any], after: str | None) -> Listing:
+        service: Any = getattr(self._api, _SERVICES[subject])
+        asked = _paged(filters, after)
+        page = await self._read(
+            stripe_objects.Page[stripe_objects.Item], lambda: service.list_async(asked)
+        )
+        return _listing(page, [stripe_objects.listed_message(subject, item) for item in page.data])
+
+    async def _intent(self, request: _Request) -> Charge:
+        return stripe_objects.charge(await self._call(stripe_objects.Intent, request))
+
+    async def _read(self, shape: type[Shape], request: _Request) -> Shape:
         try:
             return await self._call(shape, request)
         except Declined as refusal:
             silence = Missing if str(refusal) == "resource_missing" else NoAnswer
             raise silence(f"{self._name} refused a look-up: {refusal}") from None
 
-    async def _call(
-        self, shape: type[Shape], request: Callable[[], Awaitable[stripe.StripeObject]]
-    ) -> Shape:
+    async def _call(self, shape: type[Shape], request: _Request) -> Shape:
         async def send() -> Shape | Declined | NoAnswer:
             try:
-                return msgspec.convert((await request()).to_dict(), shape)
+                answer = await request()
+                date = answer.last_response and answer.last_response.headers.get("date")
+                return msgspec.convert(answer.to_dict() | {"date": date}, shape)
             except stripe.StripeError as error:
                 if isinstance(error, _VERDICTS) and _should_retry(error) is not True:
                     return _declined(error)
@@ -290,31 +272,31 @@ def _should_retry(error: stripe.StripeError) -> bool | None:
 
 def _declined(error: stripe.StripeError) -> Declined:
     intent = getattr(error.error, "payment_intent", None)
-    return Declined(error.code or "invalid_request", intent and intent.id)
+    decline_code = getattr(error.error, "decline_code", None)
+    why = stripe_objects.failure(error.code or "invalid_request", decline_code, error.user_message)
+    return Declined(why, intent and intent.id)
 
 
-def _charge(intent: _Intent) -> Charge:
-    match intent.status:
-        case "requires_capture":
-            return Charge(intent.id, "authorized")
-        case "succeeded":
-            return Charge(intent.id, "captured", intent.amount_received or 0)
-        case "canceled":
-            expired = intent.cancellation_reason in ("automatic", "expired")
-            return Charge(intent.id, "ended", failure="authorization_expired" if expired else None)
-        case "requires_payment_method":
-            error = intent.last_payment_error
-            return Charge(intent.id, "ended", failure=(error and error.code) or "declined")
-        case "requires_action" | "requires_confirmation":
-            return Charge(intent.id, "needs_customer")
-    return Charge(intent.id, "processing")
+def _for_a_restore(terms: str | None, fee: int | None = None) -> dict[str, str]:
+    """Return the metadata from which a request is recognised once a restore has lost its row.
+
+    A request that was stored without terms gets none, since a key's parameters must never change.
+    """
+    if terms is None:
+        return {}
+    return {TERMS: terms} if fee is None else {TERMS: terms, FEE: str(fee)}
 
 
-def _repayment(refund: _Refund) -> Repayment:
-    ours = (refund.metadata or {}).get(REFUND_ID)
-    known = (refund.id, refund.payment_intent, ours)
-    if refund.status in ("failed", "canceled"):
-        failure, came_back = refund.failure_reason, bool(refund.failure_balance_transaction)
-        return Repayment(*known, "failed", refund.amount, failure or refund.status, came_back)
-    is_done = refund.status == "succeeded"
-    return Repayment(*known, "succeeded" if is_done else "pending", refund.amount)
+def _seconds(moment: datetime) -> int:
+    return int(moment.timestamp())
+
+
+def _paged(filters: dict[str, Any], after: str | None) -> Any:
+    asked = filters | {"limit": _PAGE_SIZE, "starting_after": after}
+    return {name: value for name, value in asked.items() if value}
+
+
+def _listing(page: stripe_objects.Page[Any], messages: list[Message | None]) -> Listing:
+    as_of = parsedate_to_datetime(page.date) if page.date else datetime.now(UTC)
+    last = page.data[-1].id if page.has_more else None
+    return Listing([message for message in messages if message], last, as_of)

@@ -27,8 +27,9 @@ from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_reason, parse_text
-from bahi.payments import charging, records, refunding, rulings
+from bahi.payments import charging, records, refunding, rulings, sightings
 from bahi.payments.records import PaymentState, RefundState, Search
+from bahi.payments.sightings import UnrecordedPayment
 
 routes = Routes()
 
@@ -105,6 +106,13 @@ async def list_payments(call: Call, query: PaymentsQuery) -> views.Page[Payment]
     search = query.search(query.state)
     page = await records.find(call.books, call.caller, records.Payment, search, query.paging)
     return views.page_of(page, payment_of)
+
+
+@routes.add("GET", "/v1/unrecorded-payments")
+async def list_unrecorded_payments(call: Call, query: PageQuery) -> views.Page[UnrecordedPayment]:
+    """List the payments that a provider has and a restore has lost, oldest first."""
+    page = await sightings.list_unrecorded(call.books, call.caller, query.paging)
+    return views.page_of(page, views.shown)
 
 
 @routes.add("GET", "/v1/payments/{id}")

@@ -9,6 +9,7 @@ from bahi.api import views
 from bahi.api.decoding import (
     Amount,
     CurrencyCode,
+    Label,
     Name,
     PageQuery,
     Reason,
@@ -26,8 +27,9 @@ from bahi.books.paging import MAX_PAGE_ROWS, Paging
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import format_amount, parse_currency
-from bahi.domain.text import parse_reason
-from bahi.payments import payouts
+from bahi.domain.text import parse_key, parse_reason
+from bahi.payments import payout_plans, payouts
+from bahi.payments.payout_plans import MAX_SENT_PAYOUTS, PreviewedPayout, Sellers
 from bahi.payments.payouts import Payout, PayoutRun, PayoutState, RunState
 
 routes = Routes()
@@ -35,10 +37,33 @@ routes = Routes()
 _Account = Annotated[Name | None, Meta(description="The sandbox has its own")]
 
 
+class SentPayout(Strict, kw_only=True):
+    id: Annotated[Label | None, Meta(description="If it is given, it must be this run's")] = None
+    account: Name
+    amount: Amount
+
+
 class NewPayoutRun(Strict, kw_only=True):
     prefix: Annotated[Name, Meta(description="The sellers: liabilities under it")]
     currency: CurrencyCode
     minimum: Annotated[Amount, Meta(description="A smaller balance waits")] = 1
+    clearing: _Account = None
+    bank: _Account = None
+    suspense: _Account = None
+    sent: Annotated[
+        list[SentPayout],
+        Meta(
+            max_length=MAX_SENT_PAYOUTS,
+            description="After a restore: what the bank was sent. Just that is booked, by force",
+        ),
+    ] = []
+
+
+class PreviewQuery(PageQuery, kw_only=True):
+    key: Annotated[Label, Meta(description="The idempotency key that the run would have")]
+    prefix: Name
+    currency: CurrencyCode
+    minimum: Amount = 1
     clearing: _Account = None
     bank: _Account = None
     suspense: _Account = None
@@ -65,16 +90,27 @@ class PayoutsQuery(PageQuery, kw_only=True):
 @routes.add("POST", "/v1/payout-runs", key="required")
 async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
     """Pay each seller its available balance. Read the run back until it is no longer `paying`."""
-    asked = payouts.NewRun(
-        prefix=parse_name(body.prefix, "prefix"),
-        currency=parse_currency(body.currency, "currency"),
-        minimum=positive_amount(body.minimum, "minimum"),
-        clearing=optional_name(body.clearing, "clearing"),
-        bank=optional_name(body.bank, "bank"),
-        suspense=optional_name(body.suspense, "suspense"),
+    sent = [
+        payout_plans.SentPayout(
+            parse_name(payout.account, "an account in sent"),
+            positive_amount(payout.amount, "an amount in sent"),
+            payout.id,
+        )
+        for payout in body.sent
+    ]
+    answer = payouts.start(
+        call.books, call.door.providers, call.caller, call.key, _run_of(body), sent
     )
-    answer = payouts.start(call.books, call.caller, call.key, asked)
     return views.shown(await answered(call, answer))
+
+
+@routes.add("GET", "/v1/payout-preview")
+async def preview_payout_run(call: Call, query: PreviewQuery) -> views.Page[PreviewedPayout]:
+    """List what a run would pay at present, by account, with the ids that its key gives."""
+    run, key = _run_of(query), parse_key(query.key, "key")
+    sellers = Sellers(run.prefix, run.currency, run.minimum, (run.clearing, run.bank, run.suspense))
+    page = await payout_plans.preview(call.books, call.caller, key, sellers, query.paging)
+    return views.page_of(page, views.shown)
 
 
 @routes.add("GET", "/v1/payout-runs")
@@ -107,7 +143,8 @@ async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[P
 async def confirm_payout_run(call: Call, id: str, body: RunConfirmation) -> PayoutRun:
     """The bank has paid the run, so its total leaves clearing and the bank account."""
     total = None if body.total is None else unsigned_amount(body.total, "total")
-    answer = payouts.confirm(call.books, call.caller, call.key, payouts.Confirmation(id, total))
+    asked = payouts.Confirmation(id, total)
+    answer = payouts.confirm(call.books, call.door.providers, call.caller, call.key, asked)
     return views.shown(await answered(call, answer))
 
 
@@ -127,8 +164,19 @@ async def get_paid_entries(call: Call, id: str, query: PageQuery) -> Statement:
 async def return_payout(call: Call, id: str, body: PayoutReturn) -> Payout:
     """The bank could not pay it, or has sent it back. It goes back to its seller."""
     asked = payouts.Return(id, parse_reason(body.reason, "reason"))
-    answer = payouts.take_back(call.books, call.caller, call.key, asked)
+    answer = payouts.take_back(call.books, call.door.providers, call.caller, call.key, asked)
     return views.shown(await answered(call, answer))
+
+
+def _run_of(given: NewPayoutRun | PreviewQuery) -> payouts.NewRun:
+    return payouts.NewRun(
+        prefix=parse_name(given.prefix, "prefix"),
+        currency=parse_currency(given.currency, "currency"),
+        minimum=positive_amount(given.minimum, "minimum"),
+        clearing=optional_name(given.clearing, "clearing"),
+        bank=optional_name(given.bank, "bank"),
+        suspense=optional_name(given.suspense, "suspense"),
+    )
 
 
 async def _csv(

@@ -29,6 +29,7 @@ class NewIncident(Strict, kw_only=True):
     payment_id: Label
     incident: Incident
     amount: Annotated[Amount | None, Meta(description="Default: all that it could be")] = None
+    webhooks: Annotated[bool, Meta(description="False: its webhooks are lost")] = True
 
 
 class Happened(Struct):
@@ -66,10 +67,11 @@ class RailStatementQuery(Strict, kw_only=True):
 
 @routes.add("POST", "/v1/sandbox/incidents")
 async def cause_incident(call: Call, body: NewIncident) -> Happened:
-    """Have something happen at the simulated provider. The ledger learns of it by webhook."""
+    """Have something happen at the simulated provider. The ledger learns of it from events."""
     _admit(call, "service")
     amount = None if body.amount is None else positive_amount(body.amount, "amount")
-    await api.happen(call.books, parse_text(body.payment_id, "payment_id"), body.incident, amount)
+    payment_id = parse_text(body.payment_id, "payment_id")
+    await api.happen(call.books, payment_id, body.incident, amount, webhooks=body.webhooks)
     return Happened(body.payment_id, body.incident)
 
 

@@ -13,7 +13,8 @@ pages = Pages()
 @pages.add("/payments")
 async def payment_list(visit: Visit) -> Response:
     page = await visit.read(payments.list_payments, **visit.paged("state", "to", "stuck"))
-    return visit.page("payments.html", page=page)
+    unrecorded = await visit.find(payments.list_unrecorded_payments, limit="1")
+    return visit.page("payments.html", page=page, unrecorded=unrecorded)
 
 
 @pages.add("/payments/{id}")

@@ -2,10 +2,10 @@
 
 import hmac
 import random
-import re
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from email.utils import formatdate
 from functools import partial
 from hashlib import sha256
 from urllib.parse import parse_qsl
@@ -25,6 +25,8 @@ from bahi.storage.connections import Connection, Row
 
 SQL = queries.load("bahi.payments", "sandbox")
 
+_LAST_SECOND = 2**32
+_MAX_PAGE = 100
 _SERVER_ERROR = Rejected("server_error", 500, "api_error")
 # By payment method: what is sent in place of the first answers for each key. None: nothing.
 _FAULTS: dict[str, list[Rejected | None]] = {
@@ -41,23 +43,29 @@ async def answer(ledger: Ledger, asked: Asked) -> Reply | None:
     async with transaction(ledger.last_known) as connection:
         try:
             if asked.method == "GET":
-                return Reply(200, _encode(await _read(connection, path, form)))
+                found = await _read(connection, path, form)
+                return Reply(200, _encode(found), {"date": formatdate(usegmt=True)})
             return await _write(connection, asked, path, form)
         except Rejected as rejected:
             return _error(rejected)
 
 
-async def happen(books: Books, payment_id: str, incident: Incident, amount: int | None) -> None:
+async def happen(
+    books: Books, payment_id: str, incident: Incident, amount: int | None, *, webhooks: bool
+) -> None:
     async with transaction(books) as connection:
         rows = await _fetch(connection, "intents_of", payment_id=payment_id)
         if not rows:
             raise Refusal(Code.NOT_FOUND, f"the sandbox has no payment {quoted(payment_id)}")
         intent = _intent_of(rows[0])
+        if incident == "webhooks_lost":
+            await _fetch(connection, "lose_webhooks", intent_id=intent.id)
+            return
         try:
             world.happen(intent, incident, amount)
         except Rejected as rejected:
             raise invalid(f"that cannot happen to this payment now: {rejected}") from None
-        await _save(connection, intent)
+        await _save(connection, intent, webhooks=webhooks)
 
 
 async def run_webhooks(ledger: Ledger, adapters: Providers) -> None:
@@ -66,7 +74,7 @@ async def run_webhooks(ledger: Ledger, adapters: Providers) -> None:
 
 async def _send_webhooks(adapters: Providers, books: Books) -> None:
     """Each comes twice, and in any order."""
-    while events := await books.common.fetch(SQL["events"]):
+    while events := await books.sandbox.fetch(SQL["events"]):
         for event in random.sample(events * 2, 2 * len(events)):
             now, body = int(time.time()), event["body"]
             secret = sandbox_webhook_secret(books).encode()
@@ -74,28 +82,23 @@ async def _send_webhooks(adapters: Providers, books: Books) -> None:
             headers = {"stripe-signature": f"t={now},v1={signature}"}
             await messages.receive(books, adapters, SANDBOX, body.encode(), headers)
         numbers = [event["number"] for event in events]
-        await books.common.fetch(*queries.bind(SQL["delivered"], numbers=numbers))
+        await books.sandbox.fetch(*queries.bind(SQL["delivered"], numbers=numbers))
 
 
 @asynccontextmanager
 async def transaction(books: Books) -> AsyncIterator[Connection]:
-    async with books.common.session() as connection, connection.transaction():
+    async with books.sandbox.session() as connection, connection.transaction():
         yield connection
 
 
 async def _read(connection: Connection, path: list[str], form: dict[str, str]) -> Shown:
     match path:
-        case ["payment_intents", "search"]:
-            [payment_id] = re.findall(r"metadata\['bahi_payment_id'\]:'(\w+)'", form["query"])
-            rows = await _fetch(connection, "intents_of", payment_id=payment_id)
-            found = [world.shown_intent(_intent_of(row)) for row in rows]
-            return {"object": "search_result", "data": found, "has_more": False}
+        case ["events"]:
+            return await _events(connection, form)
+        case ["payment_intents" | "refunds" | "disputes" as kind]:
+            return _page(await _objects(connection, kind, form), form)
         case ["payment_intents", id]:
             return world.shown_intent(await _load(connection, id))
-        case ["refunds"]:
-            intent = await _load(connection, form["payment_intent"])
-            found = [world.shown_refund(intent, it) for it in reversed(intent.refunds)]
-            return {"object": "list", "data": found, "has_more": False}
         case ["refunds", id]:
             intent = await _load(connection, id)
             if found := [world.shown_refund(intent, it) for it in intent.refunds if it.id == id]:
@@ -104,6 +107,62 @@ async def _read(connection: Connection, path: list[str], form: dict[str, str]) -
             if (intent := await _load(connection, id)).dispute:
                 return world.shown_dispute(intent, intent.dispute)
     raise Rejected("resource_missing", 404)
+
+
+async def _events(connection: Connection, form: dict[str, str]) -> Shown:
+    since, until = _created(form)
+    rows = await _fetch(
+        connection,
+        "logged_events",
+        since=since,
+        until=until,
+        now=world.now(),
+        types=[value for name, value in form.items() if name.startswith("types[")],
+        after=form.get("starting_after"),
+        limit=_limit(form) + 1,
+    )
+    return _listed([msgspec.json.decode(row["body"]) for row in rows], form)
+
+
+async def _objects(connection: Connection, kind: str, form: dict[str, str]) -> list[Shown]:
+    if kind == "payment_intents":
+        rows = await _fetch(connection, "intents_since", since=_created(form)[0])
+        return [world.shown_intent(_intent_of(row)) for row in rows]
+    if id := form.get("payment_intent"):
+        intents = [await _load(connection, id)]
+    else:
+        intents = [_intent_of(row) for row in await _fetch(connection, "intents_with_sequels")]
+    if kind == "refunds":
+        return [world.shown_refund(intent, made) for intent in intents for made in intent.refunds]
+    return [world.shown_dispute(intent, intent.dispute) for intent in intents if intent.dispute]
+
+
+def _page(objects: list[Shown], form: dict[str, str]) -> Shown:
+    """Return a page of objects as Stripe does: newest first, and after the one that is named."""
+    since, until = _created(form)
+    chosen = [shown for shown in objects if since <= shown["created"] <= until]
+    chosen.sort(key=lambda shown: (shown["created"], shown["id"]), reverse=True)
+    if after := form.get("starting_after"):
+        ids = [shown["id"] for shown in chosen]
+        if after not in ids:
+            raise Rejected("resource_missing")
+        chosen = chosen[ids.index(after) + 1 :]
+    return _listed(chosen, form)
+
+
+def _listed(rest: list[Shown], form: dict[str, str]) -> Shown:
+    limit = _limit(form)
+    return {"object": "list", "data": rest[:limit], "has_more": len(rest) > limit}
+
+
+def _limit(form: dict[str, str]) -> int:
+    if not 1 <= (limit := int(form.get("limit", 10))) <= _MAX_PAGE:
+        raise Rejected("parameter_invalid_integer")
+    return limit
+
+
+def _created(form: dict[str, str]) -> tuple[int, int]:
+    return int(form.get("created[gte]", 0)), int(form.get("created[lte]", _LAST_SECOND))
 
 
 async def _write(
@@ -151,7 +210,7 @@ async def _act(
         elif path == ["refunds"]:
             shown = world.shown_refund(intent, world.refund(intent, amount, metadata))
         elif path[2:] == ["capture"]:
-            world.capture(intent, amount)
+            world.capture(intent, amount, metadata)
         elif path[2:] == ["cancel"]:
             world.cancel(intent)
         else:
@@ -161,7 +220,7 @@ async def _act(
     await _save(connection, intent)
     shown = shown or world.shown_intent(intent)
     if intent.status == "requires_payment_method":
-        return _error(Rejected("card_declined", 402, "card_error"), payment_intent=shown)
+        return _error(world.decline(intent.method), payment_intent=shown)
     return Reply(200, _encode(shown))
 
 
@@ -171,7 +230,7 @@ async def _load(connection: Connection, id: str) -> Intent:
     raise Rejected("resource_missing", 404)
 
 
-async def _save(connection: Connection, intent: Intent) -> None:
+async def _save(connection: Connection, intent: Intent, *, webhooks: bool = True) -> None:
     events, intent.unsent = [_encode(event).decode() for event in intent.unsent], []
     await _fetch(
         connection,
@@ -180,7 +239,9 @@ async def _save(connection: Connection, intent: Intent) -> None:
         payment_id=intent.metadata["bahi_payment_id"],
         currency=intent.currency,
         document=_encode(intent).decode(),
+        created=intent.created,
         events=events,
+        webhooks=webhooks,
     )
 
 
@@ -189,7 +250,9 @@ async def _fetch(connection: Connection, query: str, **parameters: object) -> li
 
 
 def _intent_of(row: Row) -> Intent:
-    return msgspec.json.decode(row["document"], type=Intent)
+    intent = msgspec.json.decode(row["document"], type=Intent)
+    intent.created = int(row["created_at"].timestamp())
+    return intent
 
 
 def _error(rejected: Rejected, **more: Shown) -> Reply:

@@ -78,8 +78,12 @@ async def report(books: Books, id: str) -> bytes:
 
 async def bank_statement(books: Books, code: str, day: date | None) -> bytes:
     """camt.053, for one day in the ledger's zone."""
-    currency, day = await chart.get_currency(books, code), day or datetime.now(books.zone).date()
-    rows = await _fetch(books, "bank_lines", currency=code, bank=accounts.names(code).bank)
+    currency = await chart.get_currency(books, code)
+    day = day or await books.today()
+    rows = await _fetch(books, "settlement_lines", currency=code)
+    rows += await books.bulk.fetch(
+        *queries.bind(SQL["payout_lines"], bank=accounts.names(code).bank)
+    )
     lines = [
         Line(
             _booked_at(it).astimezone(books.zone).date(), it["reference"], it["amount"], it["text"]
@@ -94,4 +98,4 @@ def _booked_at(line: Row) -> datetime:
 
 
 async def _fetch(books: Books, query: str, **parameters: object) -> list[Row]:
-    return await books.bulk.fetch(*queries.bind(SQL[query], **parameters))
+    return await books.sandbox.fetch(*queries.bind(SQL[query], **parameters))

@@ -1,6 +1,8 @@
 """What the simulated provider does with a payment. It shares no code with the adapter."""
 
 import secrets
+import time
+from fractions import Fraction
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -15,11 +17,14 @@ Incident = Literal[
     "dispute_opened",
     "dispute_won",
     "dispute_lost",
+    "webhooks_lost",
 ]
 
 METHODS = (
     "pm_ok",
     "pm_declined",
+    "pm_insufficient_funds",
+    "pm_converted",
     "pm_lost_reply",
     "pm_capture_fails",
     "pm_needs_customer",
@@ -31,13 +36,26 @@ METHODS = (
 )
 _FEE_PERCENT = 2
 _DISPUTE_FEE = 1500
+_DECLINES = {
+    "pm_declined": ("generic_decline", "Your card was declined."),
+    "pm_insufficient_funds": ("insufficient_funds", "Your card has insufficient funds."),
+}
+# For `pm_converted`, the merchant's balance is in another currency than the payment.
+_BALANCE_CURRENCY, _RATE = "usd", Fraction(11, 10)
 
 
 class Rejected(Exception):
-    def __init__(self, code: str, status: int = 400, type: str = "invalid_request_error") -> None:
+    def __init__(
+        self, code: str, status: int = 400, type: str = "invalid_request_error", **more: str
+    ) -> None:
         super().__init__(code)
         self.status = status
-        self.error: Shown = {"type": type, "code": code, "message": code.replace("_", " ")}
+        self.error: Shown = {"type": type, "code": code, "message": code.replace("_", " "), **more}
+
+
+def now() -> int:
+    """Return the provider's time, in seconds. It is real time, whatever the ledger's clock says."""
+    return int(time.time())
 
 
 class Transaction(Struct):
@@ -54,12 +72,14 @@ class Refund(Struct):
     amount: int
     status: str
     metadata: dict[str, str]
+    created: int = 0
 
 
 class Dispute(Struct):
     id: str
     amount: int
     status: str
+    created: int = 0
 
 
 class Intent(Struct):
@@ -68,6 +88,7 @@ class Intent(Struct):
     currency: str
     method: str
     metadata: dict[str, str]
+    created: int = 0
     status: str = "requires_capture"
     received: int = 0
     cancellation_reason: str | None = None
@@ -84,10 +105,10 @@ def intent_id_of(id: str) -> str:
 
 def create(amount: int, currency: str, method: str, metadata: dict[str, str]) -> Intent:
     if method not in METHODS:
-        raise Rejected("resource_missing")
-    intent = Intent(f"pi_sandbox_{secrets.token_hex(8)}", amount, currency, method, metadata)
+        raise Rejected("resource_missing", message=f"No such PaymentMethod: '{method}'")
+    intent = Intent(f"pi_sandbox_{secrets.token_hex(8)}", amount, currency, method, metadata, now())
     event = "amount_capturable_updated"
-    if method == "pm_declined":
+    if method in _DECLINES:
         intent.status, event = "requires_payment_method", "payment_failed"
     elif method == "pm_needs_customer":
         intent.status = event = "requires_action"
@@ -95,14 +116,20 @@ def create(amount: int, currency: str, method: str, metadata: dict[str, str]) ->
     return intent
 
 
-def capture(intent: Intent, amount: int | None) -> None:
+def decline(method: str = "pm_declined") -> Rejected:
+    decline_code, message = _DECLINES[method]
+    return Rejected("card_declined", 402, "card_error", decline_code=decline_code, message=message)
+
+
+def capture(intent: Intent, amount: int | None, metadata: dict[str, str]) -> None:
     if intent.status != "requires_capture":
         raise Rejected("payment_intent_unexpected_state")
     if intent.method == "pm_capture_fails":
-        raise Rejected("card_declined", 402, "card_error")
+        raise decline()
     if (amount := amount or intent.amount) > intent.amount:
         raise Rejected("amount_too_large")
     intent.status, intent.received = "succeeded", amount
+    intent.metadata = intent.metadata | metadata
     charge_id = intent.id.replace("pi_", "ch_", 1)
     _move(intent, "charge", charge_id, amount, fee=amount * _FEE_PERCENT // 100)
     _tell(intent, "payment_intent.succeeded", shown_intent(intent))
@@ -122,7 +149,7 @@ def refund(intent: Intent, amount: int | None, metadata: dict[str, str]) -> Refu
         raise Rejected("charge_not_refundable")
     if not 0 < (amount := amount or _left(intent)) <= _left(intent):
         raise Rejected("amount_too_large")
-    made = Refund(_id(intent, "re", len(intent.refunds)), amount, "pending", metadata)
+    made = Refund(_id(intent, "re", len(intent.refunds)), amount, "pending", metadata, now())
     intent.refunds.append(made)
     if intent.method != "pm_refund_pending":
         _pay(intent, made)
@@ -134,7 +161,7 @@ def happen(intent: Intent, incident: Incident, amount: int | None) -> None:
     """What a person at the provider, a bank or a customer does, with no call from the ledger."""
     match incident:
         case "captured":
-            capture(intent, amount)
+            capture(intent, amount, {})
         case "expired":
             cancel(intent, "automatic")
         case "refunded":
@@ -151,15 +178,18 @@ def happen(intent: Intent, incident: Incident, amount: int | None) -> None:
             _tell(intent, "refund.failed", shown_refund(intent, last))
         case "dispute_opened":
             _open_dispute(intent, amount or _left(intent))
-        case _:
-            _close_dispute(intent, incident.removeprefix("dispute_"))
+        case "dispute_won" | "dispute_lost":
+            _close_dispute(intent, incident.removeprefix("dispute_"), amount)
 
 
 def shown_intent(intent: Intent) -> Shown:
-    is_declined = intent.status == "requires_payment_method"
+    error = None
+    if intent.status == "requires_payment_method":
+        error = decline(intent.method).error | {"payment_method": {"id": intent.method}}
     return {
         "id": intent.id,
         "object": "payment_intent",
+        "created": intent.created,
         "livemode": False,
         "status": intent.status,
         "amount": intent.amount,
@@ -167,7 +197,8 @@ def shown_intent(intent: Intent) -> Shown:
         "currency": intent.currency,
         "metadata": intent.metadata,
         "cancellation_reason": intent.cancellation_reason,
-        "last_payment_error": {"code": "card_declined"} if is_declined else None,
+        "payment_method": None if error else intent.method,
+        "last_payment_error": error,
     }
 
 
@@ -176,6 +207,7 @@ def shown_refund(intent: Intent, refund: Refund) -> Shown:
     return {
         "id": refund.id,
         "object": "refund",
+        "created": refund.created or intent.created,
         "status": refund.status,
         "amount": refund.amount,
         "currency": intent.currency,
@@ -190,35 +222,49 @@ def shown_dispute(intent: Intent, dispute: Dispute) -> Shown:
     return {
         "id": dispute.id,
         "object": "dispute",
+        "created": dispute.created or intent.created,
         "status": dispute.status,
         "reason": "fraudulent",
         "amount": dispute.amount,
         "currency": intent.currency,
         "payment_intent": intent.id,
         "balance_transactions": [
-            {"id": it.id, "amount": it.gross, "fee": it.fee, "currency": intent.currency}
-            for it in intent.transactions
-            if it.source_id == dispute.id
+            _shown_transaction(intent, moved)
+            for moved in intent.transactions
+            if moved.source_id == dispute.id
         ],
     }
+
+
+def _shown_transaction(intent: Intent, moved: Transaction) -> Shown:
+    shown = {"id": moved.id, "object": "balance_transaction", "fee": moved.fee}
+    if intent.method != "pm_converted" or intent.currency == _BALANCE_CURRENCY:
+        return shown | {"amount": moved.gross, "currency": intent.currency, "exchange_rate": None}
+    converted = {"amount": round(moved.gross * _RATE), "currency": _BALANCE_CURRENCY}
+    return shown | converted | {"exchange_rate": float(_RATE)}
 
 
 def _open_dispute(intent: Intent, amount: int) -> None:
     if intent.dispute or not 0 < amount <= intent.received:
         raise Rejected("charge_not_disputable")
-    dispute = intent.dispute = Dispute(_id(intent, "du", 0), amount, "needs_response")
+    dispute = intent.dispute = Dispute(_id(intent, "du", 0), amount, "needs_response", now())
     _tell(intent, "charge.dispute.created", shown_dispute(intent, dispute))
     _move(intent, "dispute", dispute.id, -amount, fee=_DISPUTE_FEE)
     _tell(intent, "charge.dispute.funds_withdrawn", shown_dispute(intent, dispute))
 
 
-def _close_dispute(intent: Intent, status: str) -> None:
+def _close_dispute(intent: Intent, status: str, reinstated: int | None) -> None:
     if not (dispute := intent.dispute) or dispute.status != "needs_response":
         raise Rejected("no_open_dispute")
+    if reinstated is None:
+        # Even a lost dispute gives back the part of it that had been refunded already.
+        reinstated = dispute.amount - (0 if status == "won" else min(_left(intent), dispute.amount))
+    if reinstated > dispute.amount:
+        raise Rejected("amount_too_large")
     dispute.status = status
     _tell(intent, "charge.dispute.closed", shown_dispute(intent, dispute))
-    if status == "won":
-        _move(intent, "dispute_reversal", dispute.id, dispute.amount)
+    if reinstated:
+        _move(intent, "dispute_reversal", dispute.id, reinstated)
         _tell(intent, "charge.dispute.funds_reinstated", shown_dispute(intent, dispute))
 
 
@@ -254,7 +300,8 @@ def _move(
 
 def _tell(intent: Intent, type: str, shown: Shown) -> None:
     id = f"evt_sandbox_{secrets.token_hex(8)}"
-    intent.unsent.append({"id": id, "object": "event", "type": type, "data": {"object": shown}})
+    event = {"id": id, "object": "event", "type": type, "created": now()}
+    intent.unsent.append(event | {"data": {"object": shown}})
 
 
 def _id(intent: Intent, prefix: str, number: int) -> str:

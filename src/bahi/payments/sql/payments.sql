@@ -1,11 +1,17 @@
 -- name: add_payment
 INSERT INTO payments (
     id, provider, intent, currency, amount, fee, capture_amount, capture_fee, payment_method,
-    customer, order_reference, payee, receivable, fees, suspense, pending, available_after, created_by
+    customer, order_reference, payee, receivable, fees, suspense, pending, available_after, terms,
+    created_by
 ) VALUES (
     $id, $provider, $intent, $currency, $amount, $fee, $amount, $fee, $payment_method,
-    $customer, $reference, $payee, $receivable, $fees, $suspense, $pending, $available_after, $by
+    $customer, $reference, $payee, $receivable, $fees, $suspense, $pending, $available_after, $terms,
+    $by
 ) ON CONFLICT DO NOTHING
+
+-- name: own_ending
+-- The request asks for what the provider has done already, so the payment's saga is left alone.
+UPDATE payments SET intent = $intent, intent_request = $request_id WHERE id = $id AND intent IS NULL
 
 -- name: add_refund
 -- It takes the payment's turn, so what was worked out from its refunds still holds.
@@ -14,9 +20,10 @@ WITH payment AS (
     WHERE id = $payment_id AND turn = $turn RETURNING id, currency
 )
 INSERT INTO refunds (
-    id, payment_id, provider_id, step, currency, amount, fee, payer, reference, created_by
+    id, payment_id, provider_id, step, currency, amount, fee, payer, reference, terms, created_by
 )
-SELECT $id, id, $provider_id, $step, currency, $amount, $fee, $payer, $reference, $by FROM payment
+SELECT $id, id, $provider_id, $step, currency, $amount, $fee, $payer, $reference, $terms, $by
+FROM payment
 RETURNING id
 
 -- name: delay_release
@@ -24,10 +31,19 @@ RETURNING id
 UPDATE payments SET turn = turn + 1, claimed_until = NULL
 WHERE id = $id AND released IS NULL RETURNING id
 
--- name: add_message
-INSERT INTO provider_messages (id, provider, subject, subject_id, payment_id)
-VALUES ($provider || ':' || $id, $provider, $subject, $subject_id, $payment_id)
-ON CONFLICT DO NOTHING
+-- name: ruled
+SELECT id FROM {table} WHERE ask_at <= now() ORDER BY ask_at LIMIT 100
+
+-- name: ask_later
+-- The pause grows with its age. One that the provider has not heard of in a month is left alone.
+UPDATE {table}
+SET ask_at = CASE WHEN provider_id IS NOT NULL OR created_at > now() - interval '30 days' THEN
+    now() + least(greatest((now() - created_at) / 4, interval '1 minute'), interval '1 day')
+END
+WHERE id = $id AND ask_at IS NOT NULL
+
+-- name: stop_asking
+UPDATE {table} SET ask_at = NULL WHERE id = $id AND turn = $turn
 
 -- name: forget_messages
 DELETE FROM provider_messages WHERE id = ANY (ARRAY(

@@ -1,16 +1,21 @@
 -- name: add_run
-INSERT INTO payout_runs (id, prefix, currency, minimum, clearing, bank, suspense, created_by)
-VALUES ($id, $prefix, $currency, $minimum, $clearing, $bank, $suspense, $by)
-ON CONFLICT DO NOTHING
+-- `plan` follows it, so a run that is held to a file never exists without its payouts.
+WITH run AS (
+    INSERT INTO payout_runs (
+        id, prefix, currency, minimum, clearing, bank, suspense, sent_digest, created_by
+    ) VALUES ($id, $prefix, $currency, $minimum, $clearing, $bank, $suspense, $sent_digest, $by)
+    ON CONFLICT DO NOTHING RETURNING id
+)
 
 -- name: run
 SELECT * FROM payout_runs WHERE id = $id
 
 -- name: runs
 SELECT * FROM payout_runs
-WHERE id < $below AND ($state::text IS NULL OR state = $state) AND (cardinality($reach::text[]) = 0
+WHERE (created_at, id) < (coalesce($below_time::timestamptz, 'infinity'), $below)
+  AND ($state::text IS NULL OR state = $state) AND (cardinality($reach::text[]) = 0
     OR EXISTS (SELECT FROM unnest($reach) AS reached WHERE starts_with(prefix || ':', reached || ':')))
-ORDER BY id DESC LIMIT $limit
+ORDER BY created_at DESC, id DESC LIMIT $limit
 
 -- name: earlier_run
 SELECT id FROM payout_runs
@@ -19,31 +24,43 @@ WHERE number < $number AND state <> 'cleared' AND state = 'paying' AND currency 
 ORDER BY number LIMIT 1
 
 -- name: owed
--- On a shard. The bounds are a prefix and the first name after all that are under it.
+-- On a shard. `after` or `named` follows it.
 SELECT name, currency, coalesce(overdraft_limit, 0) AS floor, last_seq,
     credits - debits AS posted, credits - debits - pending_debits AS available,
     type = 'liability' AND NOT (shared OR clearing) AND is_under(name, $prefix) AS is_seller
 FROM accounts
-WHERE shard = $shard AND name > $after AND name >= $prefix AND name < $prefix || ';'
+WHERE shard = $shard
+
+-- name: after
+-- The bounds are a prefix and the first name after all that are under it.
+AND name > $after AND name >= $prefix AND name < $prefix || ';'
 ORDER BY name LIMIT $limit
 
+-- name: named
+AND name = ANY ($names)
+
+-- name: in_its_turn
+-- `plan` follows it. A worker that was paused must add nothing to a finished run.
+WITH run AS (SELECT id FROM payout_runs WHERE id = $run_id AND turn = $turn)
+
 -- name: plan
--- Only in the run's present turn: a worker that was paused must add nothing to a finished run.
-INSERT INTO payouts (id, run_id, account, amount, floor, opening, after_seq, closing, through_seq)
+INSERT INTO payouts (
+    id, run_id, account, amount, floor, opening, after_seq, closing, through_seq, reason
+)
 SELECT owed.id, run.id, owed.account, owed.amount, owed.floor,
-    coalesce(last.closing, 0), coalesce(last.through_seq, 0), owed.closing, owed.through_seq
-FROM payout_runs AS run,
+    coalesce(last.closing, 0), coalesce(last.through_seq, 0), owed.closing, owed.through_seq,
+    owed.reason
+FROM run,
     unnest(
         $ids::text[], $accounts::text[], $amounts::text[]::numeric[], $floors::text[]::numeric[],
-        $closings::text[]::numeric[], $seqs::bigint[]
-    ) AS owed (id, account, amount, floor, closing, through_seq)
+        $closings::text[]::numeric[], $seqs::bigint[], $reasons::text[]
+    ) AS owed (id, account, amount, floor, closing, through_seq, reason)
     LEFT JOIN LATERAL (
         SELECT closing, through_seq FROM payouts
         WHERE account = owed.account COLLATE "C" AND entry_id IS NOT NULL
         ORDER BY through_seq DESC LIMIT 1
     ) AS last ON true
-WHERE run.id = $run_id AND run.turn = $turn
-ON CONFLICT (run_id, account) DO NOTHING
+ON CONFLICT DO NOTHING
 
 -- name: unposted
 SELECT * FROM payouts WHERE run_id = $run_id AND state IN ('planned', 'returning') AND state = $state

@@ -5,16 +5,22 @@ SELECT * FROM payments WHERE id = $id
 SELECT refunds.*, payee FROM refunds JOIN payments ON payments.id = payment_id WHERE refunds.id = $id
 
 -- name: refunds_of
-SELECT * FROM refunds WHERE payment_id = $id ORDER BY id
+SELECT * FROM refunds WHERE payment_id = $id ORDER BY created_at, id
 
 -- name: disputes_of
 SELECT * FROM disputes WHERE payment_id = $id ORDER BY id
 
+-- name: created_at
+SELECT created_at FROM {table} WHERE id = $id
+
 -- name: payments
-SELECT it.* FROM payments AS it WHERE it.id < $below
+SELECT it.* FROM payments AS it WHERE true
 
 -- name: refunds
-SELECT it.* FROM refunds AS it JOIN payments ON payments.id = payment_id WHERE it.id < $below
+SELECT it.* FROM refunds AS it JOIN payments ON payments.id = payment_id WHERE true
+
+-- name: below
+AND (it.created_at, it.id) < ($below_time, $below)
 
 -- name: state
 AND it.state = $state
@@ -32,4 +38,4 @@ AND it.stuck_at IS NOT NULL
 AND EXISTS (SELECT FROM unnest($reach::text[]) AS prefix WHERE starts_with(payee || ':', prefix || ':'))
 
 -- name: newest_first
-ORDER BY it.id DESC LIMIT $limit
+ORDER BY it.created_at DESC, it.id DESC LIMIT $limit

@@ -2,14 +2,22 @@
 SELECT pg_advisory_xact_lock(x'62616869'::integer, hashtext('sandbox ' || $name))
 
 -- name: intent
-SELECT document FROM sandbox_intents WHERE id = $id FOR UPDATE
+SELECT * FROM sandbox_intents WHERE id = $id FOR UPDATE
 
 -- name: intents_of
-SELECT document FROM sandbox_intents WHERE payment_id = $payment_id FOR UPDATE
+SELECT * FROM sandbox_intents WHERE payment_id = $payment_id ORDER BY created_at FOR UPDATE
+
+-- name: intents_since
+SELECT * FROM sandbox_intents WHERE created_at >= to_timestamp($since::bigint)
+
+-- name: intents_with_sequels
+SELECT * FROM sandbox_intents
+WHERE json_array_length(document -> 'refunds') > 0 OR document ->> 'dispute' IS NOT NULL
 
 -- name: save
 WITH intent AS (
-    INSERT INTO sandbox_intents VALUES ($id, $payment_id, $document::text::json)
+    INSERT INTO sandbox_intents
+    VALUES ($id, $payment_id, $document::text::json, to_timestamp($created::bigint))
     ON CONFLICT (id) DO UPDATE SET document = excluded.document
 ), transactions AS (
     INSERT INTO sandbox_transactions (
@@ -19,8 +27,24 @@ WITH intent AS (
     FROM json_to_recordset($document::text::json -> 'transactions')
         AS it (id text, category text, source_id text, refund_id text, gross numeric, fee numeric)
     ON CONFLICT DO NOTHING
+), logged AS (
+    INSERT INTO sandbox_event_log (id, type, created_at, body)
+    SELECT event ->> 'id', event ->> 'type', to_timestamp((event ->> 'created')::bigint), body
+    FROM unnest($events::text[]) AS body, CAST(body AS json) AS event
 )
-INSERT INTO sandbox_events (body) SELECT unnest($events::text[])
+INSERT INTO sandbox_events (body) SELECT unnest($events) WHERE $webhooks
+
+-- name: lose_webhooks
+DELETE FROM sandbox_events WHERE strpos(body, $intent_id) > 0
+
+-- name: logged_events
+-- As Stripe does, it lists the last 30 days, newest first.
+SELECT body FROM sandbox_event_log
+WHERE created_at >= to_timestamp(greatest($since::bigint, $now::bigint - 30 * 86400))
+  AND created_at <= to_timestamp($until::bigint)
+  AND (cardinality($types::text[]) = 0 OR type = ANY ($types))
+  AND ($after::text IS NULL OR number < (SELECT number FROM sandbox_event_log WHERE id = $after))
+ORDER BY number DESC LIMIT $limit
 
 -- name: recall
 -- As Stripe may, it forgets a key after a day.
@@ -59,14 +83,16 @@ GROUP BY settlement_id, currency, settled_at ORDER BY settlement_id DESC LIMIT $
 -- name: report
 SELECT * FROM sandbox_transactions WHERE settlement_id = $id ORDER BY created_at, id
 
--- name: bank_lines
--- The provider's payouts to us, and ours to sellers once the bank is said to have made them.
+-- name: settlement_lines
 SELECT settlement_id AS reference, sum(gross - fee) AS amount, settled_at AS at, NULL AS entry_id,
     'Payout from the sandbox provider' AS text
 FROM sandbox_transactions WHERE currency = $currency AND settlement_id IS NOT NULL
 GROUP BY settlement_id, settled_at
-UNION ALL
-SELECT id, -total, NULL, entry_id, 'Payouts to sellers' FROM payout_runs
+
+-- name: payout_lines
+-- On the ledger's database: its payouts to sellers, once the bank is said to have made them.
+SELECT id AS reference, -total AS amount, NULL AS at, entry_id, 'Payouts to sellers' AS text
+FROM payout_runs
 WHERE bank = $bank AND entry_id IS NOT NULL
 UNION ALL
 SELECT payouts.id, amount, NULL, return_entry_id, 'Returned payout'

@@ -1,0 +1,155 @@
+"""Whom a payout run pays: by the sellers' balances, or by the file that the bank was sent.
+
+A run that is repeated after a restore may find other balances than it paid. An operator previews
+it, and holds it to the bank's file if they differ.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from hashlib import sha256
+from itertools import chain
+
+import msgspec
+from msgspec import Struct
+
+from bahi.books.ledger import Books
+from bahi.books.paging import Page, Pager, Paging
+from bahi.books.rows import derived_id, fetch
+from bahi.domain.access import Caller, require_accounts
+from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.money import Amount
+from bahi.storage import queries
+from bahi.storage.connections import Row
+
+SQL = queries.load("bahi.payments", "payouts")
+
+SELLERS_AT_ONCE = 500
+MAX_SENT_PAYOUTS = 50_000
+
+
+class Sellers(Struct, frozen=True):
+    """The accounts that a run may pay."""
+
+    prefix: str
+    currency: str
+    minimum: int
+    own: Collection[str | None]  # The run's clearing, bank and suspense, which it never pays.
+
+    def include(self, account: Row) -> bool:
+        is_seller = account["is_seller"] and account["name"] not in self.own
+        return bool(is_seller and account["currency"] == self.currency)
+
+    def owed(self, accounts: Sequence[Row]) -> list[Row]:
+        """Return those that are to be paid. A debt stays, and nets against later sales."""
+        return [row for row in accounts if self.include(row) and row["available"] >= self.minimum]
+
+
+class SentPayout(Struct, frozen=True):
+    """A line of the file that the bank was sent."""
+
+    account: str
+    amount: int
+    id: str | None = None
+
+
+class PreviewedPayout(Struct, frozen=True):
+    id: str
+    run_id: str
+    account: str
+    currency: str
+    amount: Amount
+
+
+def run_id_of(books: Books, key: str) -> str:
+    return derived_id(books, "run", key)
+
+
+def payout_id_of(books: Books, run_id: str, account: str) -> str:
+    return derived_id(books, "pyo", run_id, account)
+
+
+async def next_accounts(books: Books, prefix: str, after: str) -> list[Row]:
+    found = await _on_each_shard(books, "after", prefix, after=after, limit=SELLERS_AT_ONCE)
+    return sorted(found, key=lambda row: row["name"])[:SELLERS_AT_ONCE]
+
+
+def columns(
+    books: Books,
+    run_id: str,
+    accounts: Sequence[Row],
+    *,
+    amounts: Mapping[str, int] | None = None,
+    reasons: Mapping[str, str] | None = None,
+) -> dict[str, object]:
+    """Return the parameters that store a payout for each account. One with a reason is skipped."""
+    return {
+        "ids": [payout_id_of(books, run_id, row["name"]) for row in accounts],
+        "accounts": [row["name"] for row in accounts],
+        "amounts": [str(amounts[row["name"]] if amounts else row["available"]) for row in accounts],
+        "floors": [str(row["floor"]) for row in accounts],
+        "closings": [str(row["posted"]) for row in accounts],
+        "seqs": [row["last_seq"] for row in accounts],
+        "reasons": [(reasons or {}).get(row["name"]) for row in accounts],
+    }
+
+
+async def preview(
+    books: Books, caller: Caller, key: str, sellers: Sellers, paging: Paging
+) -> Page[PreviewedPayout]:
+    """List what a run under this key would pay at present. Nothing is stored."""
+    require_accounts(caller, [sellers.prefix])
+    run_id = run_id_of(books, key)
+    if await fetch(books, SQL["run"], id=run_id):
+        detail = f"{quoted(key)} has made the run {run_id} already: list that run's payouts"
+        raise Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
+    pager = Pager(books.id, paging, str, "payout preview", key, sellers)
+    owed: list[Row] = []
+    after = pager.place or ""
+    while len(owed) < pager.rows_to_fetch:
+        if not (accounts := await next_accounts(books, sellers.prefix, after)):
+            break
+        owed += sellers.owed(accounts)
+        after = accounts[-1]["name"]
+    payouts = [
+        PreviewedPayout(
+            payout_id_of(books, run_id, row["name"]),
+            run_id,
+            row["name"],
+            row["currency"],
+            row["available"],
+        )
+        for row in owed
+    ]
+    return pager.page(payouts, lambda payout: payout.account)
+
+
+def digest_of(sent: Sequence[SentPayout]) -> str:
+    lines = sorted((payout.account, payout.amount) for payout in sent)
+    return sha256(msgspec.json.encode(lines)).hexdigest()
+
+
+async def accounts_sent_to(
+    books: Books, run_id: str, sellers: Sellers, sent: Sequence[SentPayout]
+) -> list[Row]:
+    """Return the accounts that a bank's file pays. Refuse a file that cannot be this run's."""
+    names = Counter(payout.account for payout in sent)
+    found = await _on_each_shard(books, "named", sellers.prefix, names=list(names))
+    accounts = {row["name"]: row for row in found if sellers.include(row)}
+    for payout in sent:
+        if names[payout.account] > 1:
+            raise invalid(f"sent has {payout.account} more than once")
+        if payout.account not in accounts:
+            raise invalid(f"{payout.account} is no seller in {sellers.currency} under this prefix")
+        if payout.id not in (None, payout_id_of(books, run_id, payout.account)):
+            raise invalid(f"{quoted(payout.id or '')} is of another run: use that run's key")
+    return list(accounts.values())
+
+
+async def _on_each_shard(books: Books, choice: str, prefix: str, **bounds: object) -> list[Row]:
+    sql = SQL["owed"] + SQL[choice]
+    asked = [
+        shard.history.fetch(*queries.bind(sql, shard=shard.number, prefix=prefix, **bounds))
+        for shard in books.shards
+    ]
+    return list(chain.from_iterable(await asyncio.gather(*asked)))

@@ -1,0 +1,223 @@
+"""The ledger goes back to a backup, the provider does not, and every key is sent again."""
+
+import json
+from contextlib import contextmanager
+
+import pytest
+
+from bahi.client import errors
+from bahi.client.payouts import SentPayout
+from tests.payments.shop import CLEARING, Shop
+from tests.support.servers import ADMIN_KEY, Server, eventually, run_bahi
+
+
+@pytest.fixture
+def provider(cluster):
+    """The sandbox's own database, which no restore touches."""
+    return cluster.sibling()
+
+
+@pytest.fixture
+def serving(provider, tmp_path_factory):
+    @contextmanager
+    def serving(database, *more):
+        flags = [*database.flags, "--sandbox", "--sandbox-database", provider.url(), *more]
+        with Server(tmp_path_factory.mktemp("server"), *flags) as server:
+            with Shop(server.url, database, provider) as shop:
+                yield shop
+            assert '"level":"error"' not in server.log
+        database.audit()
+
+    return serving
+
+
+def nothing_passes(*_):
+    pass
+
+
+def the_keys_are_forgotten(provider, _):
+    provider.execute("DELETE FROM sandbox_keys")
+
+
+def the_events_are_forgotten(provider, backup):
+    """The backup is 40 days old, so the provider has neither the keys nor the events after it."""
+    provider.execute("DELETE FROM sandbox_keys; DELETE FROM sandbox_event_log")
+    backup.execute("UPDATE provider_positions SET read_to = read_to - interval '40 days'")
+
+
+def the_day_s_requests(shop, old, held):
+    """What the producers send after the backup, and again after the restore."""
+    sale = shop.sell("seller:a", idempotency_key="sale")
+    manual = shop.sell("seller:a", capture="manual", idempotency_key="manual")
+    return [
+        sale,
+        manual,
+        shop.capture_payment(manual.id, 4000, fee=100, idempotency_key="capture"),
+        shop.cancel_payment(held.id, idempotency_key="cancel"),
+        shop.sell("seller:a", method="pm_insufficient_funds", idempotency_key="declined"),
+        shop.refund_payment(old.id, 2000, fee=0, idempotency_key="part"),
+        shop.refund_payment(old.id, idempotency_key="rest"),
+        shop.refund_payment(sale.id, 1000, idempotency_key="of the sale"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "meanwhile", [nothing_passes, the_keys_are_forgotten, the_events_are_forgotten]
+)
+def test_keys_that_are_resent_charge_and_refund_once(serving, new_database, provider, meanwhile):
+    with serving(new_database) as shop:
+        for name in ("seller:a", "seller:b"):
+            shop.open_account(name, "liability", "INR")
+        old, held = shop.sell("seller:a"), shop.sell("seller:a", capture="manual")
+        # The backup has this one in the middle of its saga, before the provider has heard of it.
+        new_database.execute(
+            "ALTER TABLE payments ADD CONSTRAINT halted CHECK (step <> 'authorize') NOT VALID"
+        )
+        halted = shop.sell("seller:b", idempotency_key="halted")
+    new_database.execute("ALTER TABLE payments DROP CONSTRAINT halted")
+    backup = new_database.copy()
+
+    with serving(new_database) as shop:
+        first = the_day_s_requests(shop, old, held)
+        shop.becomes(halted, "captured")
+        shop.sandbox_incident(first[0].id, "dispute_opened", 3000)
+        shop.sandbox_incident(halted.id, "refunded", 500)
+        forgotten = shop.sell("seller:b", 700, fee=0, idempotency_key="never resent")
+        shop.comes_to_rest()
+        owed = shop.posted("seller:a"), shop.posted("seller:b")
+    movements = provider.value("SELECT count(*) FROM sandbox_transactions")
+    meanwhile(provider, backup)
+
+    with serving(backup) as shop:
+        with pytest.raises(errors.IdempotencyConflict):
+            shop.sell("seller:a", 10_001, idempotency_key="sale")
+        with pytest.raises(errors.IdempotencyConflict):
+            shop.refund_payment(old.id, 2001, idempotency_key="part")
+        if meanwhile is not nothing_passes:  # Otherwise the requests race the events.
+            shop.hears_the_provider()
+        again = the_day_s_requests(shop, old, held)
+        assert [(each.id, each.amount) for each in again] == [
+            (each.id, each.amount) for each in first
+        ]
+        assert again[4].decline_code == "insufficient_funds"
+        shop.hears_the_provider()
+        assert (shop.posted("seller:a"), shop.posted("seller:b") + 700) == owed
+        assert [each.id for each in shop.payment(old.id).refunds] in (
+            [first[5].id, first[6].id],
+            [first[6].id, first[5].id],
+        )
+
+        [lost] = shop.unrecorded_payments()
+        assert (lost.id, lost.state, lost.amount) == (forgotten.id, "captured", 700)
+        # Its money has moved, so it is booked even though the account would now refuse a sale.
+        shop.change_account("seller:b", status="credits_frozen")
+        assert shop.sell("seller:b", 700, fee=0, idempotency_key="never resent").in_suspense
+        assert list(shop.unrecorded_payments()) == []
+        assert provider.value("SELECT count(*) FROM sandbox_transactions") == movements
+        shop.agrees_with_provider()
+
+        by_age = [old, held, halted, first[0], first[1], first[4], forgotten]
+        paged = shop._list(dict, "/v1/payments", {"limit": 2})
+        assert [payment["id"] for payment in paged] == [each.id for each in reversed(by_age)]
+
+
+def test_a_repeated_run_is_checked_against_the_bank_s_file_and_held_to_it(
+    serving, new_database, tmp_path
+):
+    with serving(new_database) as shop:
+        a, b, c = (shop.open_account(f"seller:{name}", "liability", "INR").name for name in "abc")
+        disputed, _ = shop.sell(a), shop.sell(b)
+    backup = new_database.copy()
+    with serving(new_database) as shop:
+        previewed = list(shop.preview_payout_run("seller", "INR", idempotency_key="friday"))
+        run = shop.start_payout_run("seller", "INR", idempotency_key="friday")
+        run, paid = shop.wait_for_payout_run(run.id), list(shop.payouts(run.id))
+        assert [(each.id, each.run_id, each.amount) for each in previewed] == [
+            (each.id, run.id, 9000) for each in paid
+        ]
+        (file := tmp_path / "friday.csv").write_text("".join(shop.payouts_csv(run.id)))
+        shop.sandbox_incident(disputed.id, "dispute_opened")
+
+    with serving(backup) as shop:
+        shop.sell(c)
+        eventually(lambda: shop.posted(a) == -1000)
+        shop.change_account(b, status="debits_frozen")
+        access = {"BAHI_URL": shop.url, "BAHI_API_KEY": ADMIN_KEY}
+        friday = ["seller", "INR", "--key", "friday", "--sent", file, "--json"]
+        compared = run_bahi("payouts", "preview", *friday, **access)
+        assert compared.returncode == 1
+        assert json.loads(compared.stdout) == [
+            {"account": a, "sent": 9000, "would_pay": None},
+            {"account": c, "sent": None, "would_pay": 9000},
+        ]
+        sent = [SentPayout(each.account, each.amount, each.id) for each in paid]
+        with pytest.raises(errors.InvalidRequest, match="another run"):
+            shop.start_payout_run("seller", "INR", sent=sent, idempotency_key="saturday")
+        with pytest.raises(errors.InvalidRequest, match="no seller"):
+            shop.start_payout_run("seller", "INR", sent=[SentPayout(CLEARING, 1)])
+        with pytest.raises(errors.Forbidden, match="force"):
+            shop.acting_as("service").start_payout_run("seller", "INR", sent=sent)
+
+        repeated = json.loads(run_bahi("payouts", "run", *friday, **access).stdout)
+        assert (repeated["id"], repeated["total"]) == (run.id, 18_000)
+        assert "".join(shop.payouts_csv(run.id)).splitlines() == file.read_text().splitlines()
+        assert [shop.posted(name) for name in (a, b, c)] == [-10_000, 9000, 9000]
+        assert shop.posted("sandbox:suspense:INR") == -9000
+        assert shop.start_payout_run("seller", "INR", idempotency_key="friday").id == run.id
+        with pytest.raises(errors.IdempotencyConflict):
+            shop.start_payout_run("seller", "INR", sent=sent[:1], idempotency_key="friday")
+        assert shop.confirm_payout_run(run.id, 18_000).state == "cleared"
+
+
+def test_what_the_release_did_after_its_backup_is_found_under_its_random_ids(
+    release, serve, new_database, tmp_path
+):
+    @contextmanager
+    def released(*flags):
+        with (
+            release.server(tmp_path, *new_database.flags, "--sandbox", *flags) as server,
+            Shop(server.url, new_database) as shop,
+        ):
+            yield shop
+
+    def requests(shop):
+        twins = [shop.sell("seller:a", 5000, idempotency_key=key) for key in ("one", "two")]
+        return [*twins, shop.refund_payment(old.id, 2000, idempotency_key="refund")]
+
+    with released("--role", "api") as shop:  # So nothing delivers a webhook.
+        shop.open_account("seller:a", "liability", "INR")
+        disputed, old = shop.sell("seller:a"), shop.sell("seller:a", 5000, idempotency_key="old")
+        incident = {"payment_id": disputed.id, "incident": "dispute_opened"}
+        assert shop.http.post("/v1/sandbox/incidents", json=incident).status_code == 200
+    new_database.execute("DELETE FROM sandbox_events")
+    backup = new_database.copy()
+    with released("--role", "api") as shop:
+        first = requests(shop)
+
+    # The database that went on plays the provider, since it has the sandbox's books.
+    server = serve(*backup.flags, "--sandbox", "--sandbox-database", new_database.url())
+    with Shop(server.url, backup, new_database) as shop:
+        assert shop.sell("seller:a", 5000, idempotency_key="old").id == old.id
+        assert [each.id for each in requests(shop)] == [each.id for each in first]
+        assert shop.sell("seller:a", 5000, idempotency_key="new").id not in [
+            each.id for each in first
+        ]
+        run = shop.wait_for_payout_run(shop.start_payout_run("seller", "INR").id)
+        assert run.total == 9000 - 10_000 + 4 * 4000 - 1600
+        shop.agrees_with_provider()
+    backup.audit()
+
+
+def test_lost_webhooks_are_dropped_and_their_events_still_listed(serving, new_database, provider):
+    with serving(new_database, "--role", "api") as shop:  # So nothing delivers them.
+        lost, kept = (shop.sell(shop.open("seller")) for _ in range(2))
+        shop.sandbox_incident(lost.id, "webhooks_lost")
+    for table, payments in (
+        ("sandbox_events", {kept.id}),
+        ("sandbox_event_log", {lost.id, kept.id}),
+    ):
+        told = [
+            json.loads(body)["data"]["object"]
+            for [body] in provider.query(f"SELECT body FROM {table}")
+        ]
+        assert {intent["metadata"]["bahi_payment_id"] for intent in told} == payments
