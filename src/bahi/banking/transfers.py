@@ -34,6 +34,7 @@ _ENTRY_COLUMNS = (
 
 
 class Transfer(Struct, frozen=True):
+    # It is stored as its key's first answer, so a new field needs a default.
     id: str
     direction: Direction
     state: TransferState
@@ -55,14 +56,14 @@ class Transfer(Struct, frozen=True):
     reason: str | None
     batch: str | None
     sent_at: datetime | None
-    cancelled_at: datetime | None
     cycle: str | None
-    paid_amount: Amount | None
     entry_ids: list[str]
     created_at: datetime
     created_by: str
     stuck_at: datetime | None
     history: list[steps.Note]
+    cancelled_at: datetime | None = None
+    paid_amount: Amount | None = None
 
 
 class Requested(Asked, frozen=True, tag="transfer.requested"):
