@@ -27,7 +27,7 @@ from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_reason, parse_text
-from bahi.payments import charging, records, refunding, rulings, sightings
+from bahi.payments import charging, events, records, refunding, rulings
 from bahi.payments.records import PaymentState, RefundState, Search
 from bahi.payments.sightings import UnrecordedPayment
 
@@ -111,7 +111,7 @@ async def list_payments(call: Call, query: PaymentsQuery) -> views.Page[Payment]
 @routes.add("GET", "/v1/unrecorded-payments")
 async def list_unrecorded_payments(call: Call, query: PageQuery) -> views.Page[UnrecordedPayment]:
     """List the payments that a provider has and a restore has lost, oldest first."""
-    page = await sightings.list_unrecorded(call.books, call.caller, query.paging)
+    page = await events.list_unrecorded(call.books, call.door.providers, call.caller, query.paging)
     return views.page_of(page, views.shown)
 
 
