@@ -126,7 +126,13 @@ def _peer_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
     yield "reserves", [_reserve_row(reserve) for reserve in made]
     yield "ended_reserves", [(saga,) for saga in before.reserves if not draft.reserves[saga]]
     # Old passes too: the key may be about to be used, and a retention counts from then.
-    yield "passed_keys", [(key, it.shard, it.passes) for key, it in draft.custody.items()]
+    yield (
+        "passed_keys",
+        [
+            (key, custody.shard, custody.passes, key in draft.lasting_keys)
+            for key, custody in draft.custody.items()
+        ],
+    )
 
 
 def _account_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:

@@ -43,6 +43,7 @@ class Draft:
     charts: MutableMapping[int, Chart] = field(default_factory=dict)  # By version.
     targets: MutableMapping[str, EntryState] = field(default_factory=dict)  # By entry id.
     custody: MutableMapping[str, Custody] = field(default_factory=dict)  # Of keys passed on.
+    lasting_keys: MutableMapping[str, bool] = field(default_factory=dict)  # Among those.
     reserves: MutableMapping[str, Reserve | None] = field(default_factory=dict)  # By saga.
     received: MutableMapping[int, int] = field(default_factory=dict)  # By shard, its last seq.
 

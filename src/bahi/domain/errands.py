@@ -80,6 +80,7 @@ class PassKey(Errand, frozen=True):
     key: str
     passes: int
     to: int
+    for_ever: bool = False  # The key outlives any retention, so the way to it must too.
 
 
 class Reserve(Errand, frozen=True):

@@ -107,6 +107,8 @@ def _key_is_busy(key: str) -> Refusal:
 def _pass_key(draft: Draft, errand: PassKey) -> Custody:
     if errand.key in draft.claims or errand.key in draft.refusals:
         return Custody(draft.shard, errand.passes, is_used=True)
+    if errand.for_ever:
+        draft.lasting_keys[errand.key] = True
     passed_on = draft.custody.get(errand.key)
     if passed_on and passed_on.passes > errand.passes:
         return passed_on

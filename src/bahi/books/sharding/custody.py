@@ -6,7 +6,7 @@ where it was used. An unused one passes on again, so a malformed request does no
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from bahi.books.ledger import Books
 from bahi.books.shard import Shard
@@ -27,11 +27,13 @@ def homes_of(books: Books, key: str) -> list[int]:
     return key_homes(key, founders, added)
 
 
-async def claim(books: Books, wanted: Mapping[str, int], *, confirm: bool) -> dict[str, Custody]:
+async def claim(
+    books: Books, wanted: Mapping[str, int], *, confirm: bool, lasting: Collection[str | None] = ()
+) -> dict[str, Custody]:
     """Bring each key's custody to the shard that wants it, or find where the key was used.
 
     That shard checks the custody again when it decides. Only if it has lost it since, which is
-    rare, need it be asked beforehand: `confirm`.
+    rare, need it be asked beforehand: `confirm`. No retention forgets the `lasting` keys.
     """
     held = await _starts(books, list(wanted))
     asking = [key for key in wanted if confirm or held[key].shard != wanted[key]]
@@ -39,7 +41,10 @@ async def claim(books: Books, wanted: Mapping[str, int], *, confirm: bool) -> di
         if not (asking := [key for key in asking if not held[key].is_used]):
             break
         passes = [
-            (books.shards[held[key].shard], PassKey(key, held[key].passes, wanted[key]))
+            (
+                books.shards[held[key].shard],
+                PassKey(key, held[key].passes, wanted[key], key in lasting),
+            )
             for key in asking
         ]
         answers = await errands.run_everywhere(passes, len(books.shards))

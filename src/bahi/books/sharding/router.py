@@ -11,7 +11,7 @@ from bahi.books.inbox import is_bulk
 from bahi.books.ledger import Books
 from bahi.books.sharding import custody, jobs, placing, sagas
 from bahi.books.sharding.jobs import Job
-from bahi.domain.commands import Submission
+from bahi.domain.commands import Announce, Submission
 from bahi.domain.decide import Decision, Rejection, Verdict, must_wait
 from bahi.domain.errands import Custody, Routing
 from bahi.domain.errors import Code, Fault, Refusal, quoted
@@ -126,7 +126,8 @@ async def _run_wave(
 ) -> dict[int, object]:
     """Note the verdicts that it reaches, and return why each other job must wait."""
     wanted = {job.request.key: job.home for job in wave if job.request.key is not None}
-    held = await custody.claim(books, wanted, confirm=confirm)
+    notices = {job.request.key for job in wave if isinstance(job.request.command, Announce)}
+    held = await custody.claim(books, wanted, confirm=confirm, lasting=notices)
     groups: dict[int, list[tuple[Job, int | None]]] = {}
     for job in wave:
         key = held.get(job.request.key or "") or Custody(job.home)

@@ -146,8 +146,9 @@ DELETE FROM reserves WHERE saga = ANY (ARRAY(SELECT @saga::text))
 
 -- name: passed_keys
 INSERT INTO passed_keys (passed_at, digest, shard, passes)
-SELECT CASE WHEN starts_with(key, 'bahi:') THEN 'infinity' ELSE $now::timestamptz END,
+SELECT CASE WHEN for_ever OR starts_with(key, 'bahi:') THEN 'infinity' ELSE $now::timestamptz END,
     key_digest(key), shard, passes
-FROM (SELECT @key::text, @shard::smallint, @passes::integer) AS new
+FROM (SELECT @key::text, @shard::smallint, @passes::integer, @for_ever::boolean) AS new
 ON CONFLICT (digest) DO UPDATE
-SET passed_at = excluded.passed_at, shard = excluded.shard, passes = excluded.passes
+SET passed_at = greatest(passed_keys.passed_at, excluded.passed_at),
+    shard = excluded.shard, passes = excluded.passes
