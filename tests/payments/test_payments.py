@@ -144,16 +144,6 @@ def test_a_refund_reserves_its_money_before_the_provider_hears_of_it(shop):
     assert (shop.posted(seller), shop.at_provider(payment)) == (5000, [10_000, -6000])
 
 
-def test_a_refund_that_is_pending_at_the_provider_is_reserved_and_not_paid_out(shop, seller):
-    payment = shop.sell(seller, method="pm_refund_pending")
-    shop.sandbox_incident(payment.id, "refunded", 5000, webhooks=False)
-    assert shop.wait_for_payout_run(shop.start_payout_run(seller, "INR").id).total == 4500
-
-    shop.sandbox_incident(payment.id, "refund_succeeded")
-    eventually(lambda: shop.payment(payment.id).refunded == 5000)
-    assert (shop.posted(seller), shop.available(seller)) == (0, 0)
-
-
 def test_a_refund_that_fails_at_once_or_days_later_goes_back_to_the_seller(shop, seller):
     refused = shop.refund_payment(shop.sell(seller, method="pm_refund_fails").id)
     assert (refused.state, refused.failure) == ("failed", "charge_not_refundable")

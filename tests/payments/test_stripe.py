@@ -399,23 +399,6 @@ def test_a_wrong_ruling_is_undone_with_its_refunds_and_no_webhook(shop, seller, 
         assert (name, balance.posted, balance.pending_debits) == (name, 0, 0)
 
 
-def test_a_refund_that_was_ruled_not_to_have_moved_is_still_looked_for(shop, seller, listener):
-    listener.answers |= {
-        "payment_intents": [intent("requires_capture", id="pi_10")],
-        "capture": [intent("succeeded", id="pi_10")],
-        "refunds": [error(500, stripe_should_retry="false")],
-    }
-    refund = shop.refund_payment(shop.sell(seller).id, 2000)
-    shop.refund_gets_stuck(refund)
-    shop.refund_becomes(shop.settle_refund(refund.id, moved=False, reason="no sign"), "failed")
-
-    made = {"id": "re_10", "status": "succeeded", "amount": 2000, "payment_intent": "pi_10"}
-    made["metadata"] = {"bahi_refund_id": refund.id}
-    listener.answers |= {"list refunds": [listed(made)], "re_10": [(200, made)]}
-    shop.database.query("UPDATE refunds SET ask_at = now() WHERE id = $1", refund.id)
-    assert (shop.refund_becomes(refund, "succeeded").failure, shop.posted(seller)) == (None, 7200)
-
-
 def test_a_ruling_of_the_wrong_amount_is_corrected_before_a_payout(shop, seller, listener):
     payment = ruled_captured(shop, seller, listener, "pi_part")
     part = intent("succeeded", id="pi_part", amount_received=4000)

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 from bahi.books.sites import Sites
 from bahi.storage import queries
-from bahi.storage.connections import FRESH_PLANS, Pool
-from bahi.storage.schema import LEDGER_SCHEMA, shard_schema
+from bahi.storage.connections import FRESH_PLANS, Pool, StartupError
+from bahi.storage.schema import LEDGER_SCHEMA, latest, shard_schema
 from bahi.storage.vault import Vault
 
 SQL = queries.load("bahi.audit", "auditor")
@@ -56,10 +56,16 @@ class Auditor:
 async def open_auditor(
     sites: Sites, data: Path, vault: Vault, *, require_standby: bool = False
 ) -> AsyncIterator[Auditor]:
-    """It migrates nothing."""
+    """Open the books for reading. It migrates nothing, so it refuses books that need that."""
     async with AsyncExitStack() as stack:
         common = _pool(stack, sites.first.database, LEDGER_SCHEMA, primary=True)
         [(id, zone)] = await common.fetch(SQL["ledger"])
+        [[applied]] = await common.fetch(SQL["migrated"])
+        if applied < latest("ledger"):
+            raise StartupError(
+                "these books are from an earlier release: start `bahi serve` on them once, "
+                "which upgrades them"
+            )
         yield Auditor(id.hex, ZoneInfo(zone), data, vault, common, require_standby, sites, stack)
 
 

@@ -4,7 +4,15 @@ from collections.abc import Awaitable, Callable
 from datetime import date
 from functools import partial
 
-from bahi.banking import end_of_day, sandbox, settings, transfer_steps
+from bahi.banking import (
+    closure_steps,
+    closures,
+    end_of_day,
+    payables,
+    sandbox,
+    settings,
+    transfer_steps,
+)
 from bahi.banking.night import saga
 from bahi.banking.night.checking import LedgerChecks
 from bahi.banking.screening import FraudCheck
@@ -38,14 +46,18 @@ async def run_banking(
         (0.25, partial(steps.drive_due, steps=transfers)),
         (0.25, partial(end_of_day.run_what_is_over, nights)),
         (1, end_of_day.ask_for_the_next),
-        *((5, partial(steps.measure, steps=it)) for it in (transfers, nights)),
+        (0.25, partial(steps.drive_due, steps=closure_steps.SAGA)),
+        (1, closures.take_up_approved),
+        (1, payables.mark),
+        *((5, partial(steps.measure, steps=it)) for it in (transfers, nights, closure_steps.SAGA)),
         (5, _measure_rails),
     ]
     if in_sandbox:
         jobs.append((0.25, sandbox.play))
 
     async def run_once_needed() -> None:
-        if await settings.find(await ledger.books()):
+        if await settings.find(books := await ledger.books()):
+            await payables.mark(books)  # At once, since older books have no marks.
             await run_leased(ledger, "banking", jobs)
 
     await every(1, "banking", run_once_needed)

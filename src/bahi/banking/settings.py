@@ -21,7 +21,7 @@ from bahi.storage import queries
 
 SQL = queries.load("bahi.banking", "settings")
 
-_ACTION, _ID = shared_deposits.BANK_ACTION, "bank"
+ACTION, _ID = shared_deposits.BANK_ACTION, "bank"
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,19}")
 _DAY_SECONDS = 86_400
 
@@ -79,7 +79,7 @@ class Bank(Struct, frozen=True):
 
 
 async def find(books: Books) -> Bank | None:
-    return (await instructions.settings(books, _ACTION, Bank)).get(_ID)
+    return (await instructions.settings(books, ACTION, Bank)).get(_ID)
 
 
 async def get(books: Books) -> Bank:
@@ -97,7 +97,7 @@ async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) ->
     """Whether that key had set it before."""
     require_role(caller, "operator", "setting up the bank")
     require_every_account(caller, "setting up the bank")
-    it = instructions.instruction("settings", _ACTION, _ID, bank)
+    it = instructions.instruction("settings", ACTION, _ID, bank)
     if await instructions.was_given(books, caller, it, key):
         return await instructions.give(books, caller, it, key)
     await requests.check_not_alone(books, caller, unless="settings")

@@ -77,13 +77,18 @@ def _check_pack(pack: Path, public_key: Path | None) -> _Tally:
 
 def _check_books(local: Local, public_key: Path | None) -> _Tally:
     from bahi.audit import verifying
+    from bahi.audit.checks.owners import check_owners
     from bahi.audit.close_checks import check_closes
+    from bahi.banking.claims import CLAIMS as OF_BANKING
+    from bahi.payments.claims import CLAIMS as OF_PAYMENTS
 
     tally = _Tally()
 
     async def check_rows(auditor: "Auditor", shown: Report) -> None:
         async for _, _, placed in verifying.verify(auditor, shown):
             tally.add(placed.finding)
+        async for finding in check_owners(auditor, {**OF_PAYMENTS, **OF_BANKING}):
+            tally.add(finding)
 
     async def run(auditor: "Auditor") -> None:
         # Together, since the seals are this process's work, and the rows are PostgreSQL's.

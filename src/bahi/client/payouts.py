@@ -42,6 +42,7 @@ class Payout(Struct, frozen=True):
     reason: str | None
     entry_id: str | None
     return_entry_id: str | None
+    history: list[Note] = []  # Adjustments of its entries. A list of payouts leaves it out.
 
 
 class PreviewedPayout(Struct, frozen=True):
@@ -73,7 +74,12 @@ class PayoutCalls(Session):
         suspense: str | None = None,
     ) -> Iterator[PreviewedPayout]:
         """List what a run under this key would pay at present. Nothing is stored."""
-        query = {"prefix": prefix, "currency": currency, "key": idempotency_key, "minimum": minimum}
+        query = {
+            "prefix": prefix,
+            "currency": currency,
+            "idempotency_key": idempotency_key,
+            "minimum": minimum,
+        }
         accounts = {"clearing": clearing, "bank": bank, "suspense": suspense}
         return self._list(PreviewedPayout, "/v1/payout-preview", query | accounts)
 
@@ -97,8 +103,8 @@ class PayoutCalls(Session):
             "clearing": clearing,
             "bank": bank,
             "suspense": suspense,
-            "sent": list(sent),
             "idempotency_key": idempotency_key,
+            **({"sent": lines} if (lines := list(sent)) else {}),
         }
         return convert(self._write("/v1/payout-runs", body), PayoutRun)
 

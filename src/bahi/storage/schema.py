@@ -3,6 +3,7 @@
 import asyncio
 from importlib.resources import files
 from importlib.resources.abc import Traversable
+from typing import Literal
 
 import asyncpg
 import structlog
@@ -66,7 +67,7 @@ async def _apply(owner: Connection, schema: str, folder: Traversable) -> None:
             "(number integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
         )
     applied: int = await owner.fetchval("SELECT coalesce(max(number), 0) FROM migrations")
-    steps = {int(file.name[:4]): file for file in folder.iterdir() if file.name[0].isdigit()}
+    steps = _steps_in(folder)
     if applied > max(steps):
         raise StartupError(
             f"the schema {schema} is at migration {applied}, and this Bahi knows only "
@@ -76,6 +77,15 @@ async def _apply(owner: Connection, schema: str, folder: Traversable) -> None:
         await owner.execute(steps[number].read_text("utf-8"))
         await owner.execute("INSERT INTO migrations (number) VALUES ($1)", number)
         log.debug("migrated", schema=schema, step=steps[number].name)
+
+
+def latest(kind: Literal["ledger", "shard"]) -> int:
+    """Return the number of the last migration that this Bahi has for such a schema."""
+    return max(_steps_in(MIGRATIONS / kind))
+
+
+def _steps_in(folder: Traversable) -> dict[int, Traversable]:
+    return {int(file.name[:4]): file for file in folder.iterdir() if file.name[0].isdigit()}
 
 
 async def _suit_citus(owner: Connection, schema: str, script: Traversable) -> None:

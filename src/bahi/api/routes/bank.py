@@ -12,7 +12,7 @@ from bahi.api.decoding import Name, PageQuery, Strict
 from bahi.api.routes.balances import Statement, statement_of
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.writes import answered
-from bahi.banking import closures, deposits, end_of_day, settings
+from bahi.banking import closures, deposits, end_of_day, payables, settings
 from bahi.banking.closures import AccountClosure
 from bahi.banking.deposits import AccruedInterest, IssuedStatement
 from bahi.banking.end_of_day import EndOfDay
@@ -41,6 +41,7 @@ async def set_bank(call: Call, body: NewBank) -> Bank:
     """Set up the bank's products and rails, or replace them."""
     bank = body.parsed()
     call.replayed = await settings.set_bank(call.books, call.caller, call.key, bank)
+    await payables.mark(call.books)
     return views.shown(bank)
 
 

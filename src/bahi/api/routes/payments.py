@@ -21,13 +21,14 @@ from bahi.api.decoding import (
 from bahi.api.payment_views import Payment, Refund, payment_of, refund_of
 from bahi.api.routing import Call, Routes
 from bahi.api.writes import answered
+from bahi.books import adjustments
 from bahi.books.requests import Answer
 from bahi.books.rows import Record
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_reason, parse_text
-from bahi.payments import charging, events, records, refunding, rulings
+from bahi.payments import charging, records, refunding, rulings, sightings
 from bahi.payments.records import PaymentState, RefundState, Search
 from bahi.payments.sightings import UnrecordedPayment
 
@@ -111,7 +112,7 @@ async def list_payments(call: Call, query: PaymentsQuery) -> views.Page[Payment]
 @routes.add("GET", "/v1/unrecorded-payments")
 async def list_unrecorded_payments(call: Call, query: PageQuery) -> views.Page[UnrecordedPayment]:
     """List the payments that a provider has and a restore has lost, oldest first."""
-    page = await events.list_unrecorded(call.books, call.door.providers, call.caller, query.paging)
+    page = await sightings.list_unrecorded(call.books, call.caller, query.paging)
     return views.page_of(page, views.shown)
 
 
@@ -120,11 +121,15 @@ async def get_payment(call: Call, id: str) -> Payment:
     """Read a payment, with its refunds, its disputes and its history."""
     payment, history = await records.get_payment(call.books, call.caller, id)
     refunds = await records.refunds_of(call.books, id)
+    disputes = await records.disputes_of(call.books, id)
+    entry_ids = [payment.hold_id, payment.entry_id, *(refund.entry_id for refund in refunds)]
+    references = [id, *(dispute.id for dispute in disputes)]
+    history = await adjustments.added_to(history, call.books, call.caller, entry_ids, references)
     return replace(
         payment_of(payment),
         refunded=views.shown(sum(it.amount for it in refunds if it.state == "succeeded")),
         refunds=[refund_of(it) for it in refunds],
-        disputes=views.shown(await records.disputes_of(call.books, id)),
+        disputes=views.shown(disputes),
         history=history,
     )
 
@@ -171,6 +176,8 @@ async def list_refunds(call: Call, query: RefundsQuery) -> views.Page[Refund]:
 async def get_refund(call: Call, id: str) -> Refund:
     """Read a refund, with its history."""
     refund, history = await records.get_refund(call.books, call.caller, id)
+    entry_ids, references = [refund.hold_id, refund.entry_id], [refund.reference]
+    history = await adjustments.added_to(history, call.books, call.caller, entry_ids, references)
     return replace(refund_of(refund), history=history)
 
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator
 from typing import Annotated, Literal
 
 from msgspec import Meta
+from msgspec.structs import asdict, replace
 
 from bahi.api import views
 from bahi.api.decoding import (
@@ -22,8 +23,9 @@ from bahi.api.routes.balances import Statement, statement_of
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
 from bahi.api.writes import answered
-from bahi.books import chart
+from bahi.books import adjustments, chart
 from bahi.books.paging import MAX_PAGE_ROWS, Paging
+from bahi.books.steps import Note
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import format_amount, parse_currency
@@ -60,7 +62,7 @@ class NewPayoutRun(Strict, kw_only=True):
 
 
 class PreviewQuery(PageQuery, kw_only=True):
-    key: Annotated[Label, Meta(description="The idempotency key that the run would have")]
+    idempotency_key: Annotated[Label, Meta(description="The key that the run would have")]
     prefix: Name
     currency: CurrencyCode
     minimum: Amount = 1
@@ -107,7 +109,7 @@ async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
 @routes.add("GET", "/v1/payout-preview")
 async def preview_payout_run(call: Call, query: PreviewQuery) -> views.Page[PreviewedPayout]:
     """List what a run would pay at present, by account, with the ids that its key gives."""
-    run, key = _run_of(query), parse_key(query.key, "key")
+    run, key = _run_of(query), parse_key(query.idempotency_key, "idempotency_key")
     sellers = Sellers(run.prefix, run.currency, run.minimum, (run.clearing, run.bank, run.suspense))
     page = await payout_plans.preview(call.books, call.caller, key, sellers, query.paging)
     return views.page_of(page, views.shown)
@@ -123,7 +125,9 @@ async def list_payout_runs(call: Call, query: RunsQuery) -> views.Page[PayoutRun
 @routes.add("GET", "/v1/payout-runs/{id}")
 async def get_payout_run(call: Call, id: str) -> PayoutRun:
     """Read a run, with its history."""
-    return views.shown(await payouts.get_run(call.books, call.caller, id))
+    run = await payouts.get_run(call.books, call.caller, id)
+    history = await adjustments.added_to(run.history, call.books, call.caller, [run.entry_id])
+    return views.shown(replace(run, history=history))
 
 
 @routes.add("GET", "/v1/payout-runs/{id}/payouts", document_type=CSV)
@@ -148,10 +152,17 @@ async def confirm_payout_run(call: Call, id: str, body: RunConfirmation) -> Payo
     return views.shown(await answered(call, answer))
 
 
+class PayoutWithHistory(Payout, frozen=True):
+    history: list[Note]
+
+
 @routes.add("GET", "/v1/payouts/{id}")
-async def get_payout(call: Call, id: str) -> Payout:
-    """Read a payout."""
-    return views.shown(await payouts.get_payout(call.books, call.caller, id))
+async def get_payout(call: Call, id: str) -> PayoutWithHistory:
+    """Read a payout, with any adjustments of its entries as its history."""
+    payout = await payouts.get_payout(call.books, call.caller, id)
+    entry_ids = [payout.entry_id, payout.return_entry_id]
+    history = await adjustments.added_to([], call.books, call.caller, entry_ids)
+    return views.shown(PayoutWithHistory(**asdict(payout), history=history))
 
 
 @routes.add("GET", "/v1/payouts/{id}/entries")

@@ -4,6 +4,7 @@ from datetime import date
 from typing import Annotated
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from bahi.api import views
 from bahi.api.bank_bodies import NewTransfer
@@ -15,6 +16,7 @@ from bahi.banking import schedules, transfers
 from bahi.banking.recurrence import Every, MonthEnd, Recurrence
 from bahi.banking.schedules import IfShort, Plan, Schedule, ScheduleAttempt, ScheduleState
 from bahi.banking.transfers import Transfer, TransferState
+from bahi.books import adjustments
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.legs import MAX_LEGS, MIN_LEGS
@@ -102,7 +104,10 @@ async def list_transfers(call: Call, query: TransfersQuery) -> views.Page[Transf
 @routes.add("GET", "/v1/transfers/{id}")
 async def get_transfer(call: Call, id: str) -> Transfer:
     """Read a transfer, with its history."""
-    return views.shown(await transfers.get(call.books, call.caller, id))
+    books, caller = call.books, call.caller
+    transfer = await transfers.get(books, caller, id)
+    history = await adjustments.added_to(transfer.history, books, caller, transfer.entry_ids)
+    return views.shown(replace(transfer, history=history))
 
 
 @routes.add("POST", "/v1/transfers/{id}/cancel", noted="transfer.cancelled")

@@ -47,8 +47,7 @@ WITH sighted AS (
         fee numeric, payment_method text, terms text, made_at timestamptz
     )
     WHERE NOT EXISTS (SELECT FROM payments WHERE provider_id = seen.provider_id)
-        AND NOT EXISTS (SELECT FROM refunds WHERE provider_id = seen.provider_id)
-      OR EXISTS (SELECT FROM sightings WHERE provider = $provider AND provider_id = seen.provider_id)
+      AND NOT EXISTS (SELECT FROM refunds WHERE provider_id = seen.provider_id)
     ORDER BY provider_id, array_position($statuses::text[], status) DESC
     -- Events come in any order, and an early one may lack what a later one has.
     ON CONFLICT (provider, provider_id) DO UPDATE

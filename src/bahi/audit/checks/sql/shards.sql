@@ -97,6 +97,7 @@ SELECT digest, seq FROM idempotency_keys WHERE digest = ANY ($digests)
 
 -- name: received
 -- What came from other shards. `previous` is the source's record that came before it.
+-- An account's terms may spell out that it is open, or leave that default out.
 SELECT seq, origin, content, arrived, (
     SELECT source_seq FROM arrivals WHERE source = came.source AND seq < came.seq
     ORDER BY seq DESC LIMIT 1
@@ -115,7 +116,7 @@ FROM (
     )) AS content
     FROM entries WHERE seq BETWEEN $low AND $high AND origin IS NOT NULL
     UNION ALL
-    SELECT seq, origin, md5(subject::jsonb::text) FROM changes
+    SELECT seq, origin, md5(('{"status": "open"}' || subject::jsonb)::text) FROM changes
     WHERE seq BETWEEN $low AND $high AND origin IS NOT NULL
 ) AS part LEFT JOIN LATERAL (
     SELECT source, seq, id_of(source, source_seq, decided_at) AS arrived FROM arrivals
@@ -140,7 +141,8 @@ FROM (
     )) AS content
     FROM entries WHERE seq = ANY ($seqs)
     UNION ALL
-    SELECT seq, created_at, md5(subject::jsonb::text) FROM changes WHERE seq = ANY ($seqs)
+    SELECT seq, created_at, md5(('{"status": "open"}' || subject::jsonb)::text) FROM changes
+    WHERE seq = ANY ($seqs)
 ) AS record
 
 -- name: last_received
