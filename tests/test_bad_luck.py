@@ -53,7 +53,8 @@ def test_a_lost_reply_to_the_commit_is_an_unknown_outcome_that_the_key_resolves(
 
 def test_a_lost_reply_to_a_commit_outside_the_journal_is_an_unknown_outcome_too(linked_books, link):
     key = linked_books.issue_key("asha", "reader")
-    link.lose_reply_after("revoked_at = ", "COMMIT")
+    linked_books.revoke_key(linked_books.issue_key("bela", "reader").id)  # It prepares COMMIT.
+    link.lose_commit_after(key.id)
 
     with pytest.raises(errors.OutcomeUnknown, match="did not confirm the commit"):
         linked_books.revoke_key(key.id)

@@ -58,7 +58,7 @@ def test_a_server_that_was_never_reached_moved_nothing():
 
 
 def test_every_code_that_a_call_can_meet_has_a_class_of_its_own():
-    met = set(STATUS) - {"method_not_allowed", "internal_error"}
+    met = set(STATUS) - {"method_not_allowed"}
     classes = {type(errors.error_for(code, "")) for code in met}
     assert len(classes - {errors.Refused}) == len(met)
     assert isinstance(errors.error_for("added_later", ""), errors.Refused)

@@ -11,8 +11,7 @@ class Proxy:
         self._target = target
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
-        self._cue = None
-        self._earlier = b""
+        self._cue = self._cue_before = None
         self.is_silent = False  # Bytes vanish both ways, as in a network partition.
 
     def __enter__(self):
@@ -27,9 +26,9 @@ class Proxy:
         """Deliver the next request that has all the texts, and hang up in place of its answer."""
         self._cue = [text.encode() for text in texts]
 
-    def lose_reply_after(self, earlier, text):
-        """The same, for the next request with `text` on a connection that has sent `earlier`."""
-        self._earlier, self._cue = earlier.encode(), [text.encode()]
+    def lose_commit_after(self, text):
+        """The same, for the request that follows the next one with this text on its connection."""
+        self._cue_before = text.encode()
 
     def _accept(self):
         with suppress(OSError):
@@ -54,14 +53,14 @@ class Proxy:
         return far
 
     def _pass_requests(self, near, far, doomed):
-        is_armed = False
+        is_next = False
         with suppress(OSError):
             while data := near.recv(65_536):
-                cue = self._cue
-                is_armed = bool(cue) and (is_armed or self._earlier in data)
-                if is_armed and all(text in data for text in cue):
-                    self._earlier, self._cue = b"", None
+                if is_next or (self._cue and all(text in data for text in self._cue)):
+                    self._cue = None
                     doomed.set()
+                if self._cue_before and self._cue_before in data:
+                    self._cue_before, is_next = None, True
                 if not self.is_silent:
                     far.sendall(data)
         with suppress(OSError):

@@ -9,7 +9,7 @@ from msgspec import Struct
 from bahi.banking import settings
 from bahi.banking.night.state import SQL, Totals
 from bahi.banking.settings import Bank
-from bahi.books import periods, requests, steps
+from bahi.books import periods, steps
 from bahi.books.gauges import LeasedGauge
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
@@ -63,9 +63,8 @@ async def ask_for(books: Books, caller: Caller, through: date) -> EndOfDay:
         raise invalid(f"the bank's first day is {bank.since}")
     if (through - first).days >= MAX_DAYS_AT_ONCE:
         raise invalid(f"ask for at most {MAX_DAYS_AT_ONCE} days at once; the next is {first}")
-    with requests.unknown_if_cut_short("the days may be under way"):
-        await write(books, SQL["add"], first=first, through=through, by=caller.principal)
-        return await get(books, caller, str(through))
+    await write(books, SQL["add"], first=first, through=through, by=caller.principal)
+    return await get(books, caller, str(through))
 
 
 async def ask_for_the_next(books: Books) -> None:

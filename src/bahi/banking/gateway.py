@@ -74,9 +74,8 @@ async def collect(
     rail = (await admit(books, caller, name)).rail(name)
     which = {"rail": name, "principal": caller.principal, "collection": f"{caller.principal} {key}"}
     patience = timedelta(seconds=rail.enquire_after)
-    with requests.unknown_if_cut_short("payments may have been handed out"):
-        await write(books, SQL["collect"], **which, limit=limit, early=early, patience=patience)
-        rows = await fetch(books, SQL["collected"], **which)
+    await write(books, SQL["collect"], **which, limit=limit, early=early, patience=patience)
+    rows = await fetch(books, SQL["collected"], **which)
 
     def handed_out_as(kind: str) -> list[RailPayment]:
         chosen = [row for row in rows if row["collected_as"] == kind]
@@ -93,9 +92,8 @@ async def receive(
     rows = await asyncio.gather(*(_inward_row(books, bank, caller, name, it) for it in payments))
     sent_back = await orders.already_sent_back(books, name, [row.id for row in rows])
     rows = [_as_sent_back(row) if row.id in sent_back else row for row in rows]
-    with requests.unknown_if_cut_short("the payments may have been taken in"):
-        new = await orders.add(books, rows)
-        stored = await fetch(books, SQL["inward"], rail=name, ids=[it.id for it in payments])
+    new = await orders.add(books, rows)
+    stored = await fetch(books, SQL["inward"], rail=name, ids=[it.id for it in payments])
     known = {row["network_id"]: row for row in stored}
 
     def receipt(it: Inward, row: NewRow) -> Receipt:

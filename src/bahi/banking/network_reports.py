@@ -14,7 +14,6 @@ from bahi.banking import gateway
 from bahi.banking.gateway import SQL, Receipt
 from bahi.banking.orders import RETURN_SUFFIX
 from bahi.banking.settings import Rail
-from bahi.books import requests
 from bahi.books.ledger import Books
 from bahi.books.rows import fetch, write
 from bahi.domain.access import Caller
@@ -140,25 +139,24 @@ async def _record(
     `set_aside` takes the reports that name no transfer, and returns the ids that still name none.
     """
     receipts: dict[int, Receipt] = {}
-    with requests.unknown_if_cut_short("some of the report may have been recorded"):
-        while left := {n: it for n, it in enumerate(reports) if n not in receipts}:
-            ids = [it.id for it in left.values()]
-            rows = {it["id"]: it for it in await fetch(books, SQL["outward"], rail=rail, ids=ids)}
-            strangers = [report for report in left.values() if report.id not in rows]
-            unknown = await set_aside(strangers) if strangers else set()
-            changes: dict[str, dict[str, object]] = {}
-            for place, report in left.items():
-                if report.id in unknown:
-                    detail = f"nothing with this id has left by {rail}"
-                    receipts[place] = Receipt(report.id, "unknown", detail)
-                elif (row := rows.get(report.id)) and report.id not in changes:
-                    if isinstance(verdict := judge(row, report), Receipt):
-                        receipts[place] = verdict
-                    else:
-                        known = {"id": report.id, "turn": row["turn"], "place": place}
-                        changes[report.id] = msgspec.structs.asdict(verdict) | known
-            encoded = msgspec.json.encode([*changes.values()]).decode()
-            # Even with no change: "repeated" must not rest on a row that a standby lacks.
-            for id, place in await write(books, SQL["record"], changes=encoded):
-                receipts[place] = Receipt(id, "recorded")
+    while left := {n: it for n, it in enumerate(reports) if n not in receipts}:
+        ids = [it.id for it in left.values()]
+        rows = {it["id"]: it for it in await fetch(books, SQL["outward"], rail=rail, ids=ids)}
+        strangers = [report for report in left.values() if report.id not in rows]
+        unknown = await set_aside(strangers) if strangers else set()
+        changes: dict[str, dict[str, object]] = {}
+        for place, report in left.items():
+            if report.id in unknown:
+                detail = f"nothing with this id has left by {rail}"
+                receipts[place] = Receipt(report.id, "unknown", detail)
+            elif (row := rows.get(report.id)) and report.id not in changes:
+                if isinstance(verdict := judge(row, report), Receipt):
+                    receipts[place] = verdict
+                else:
+                    known = {"id": report.id, "turn": row["turn"], "place": place}
+                    changes[report.id] = msgspec.structs.asdict(verdict) | known
+        encoded = msgspec.json.encode([*changes.values()]).decode()
+        # Even with no change: "repeated" must not rest on a row that a standby lacks.
+        for id, place in await write(books, SQL["record"], changes=encoded):
+            receipts[place] = Receipt(id, "recorded")
     return [receipts[place] for place in range(len(reports))]

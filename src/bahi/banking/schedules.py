@@ -129,10 +129,9 @@ async def cancel(books: Books, caller: Caller, id: str) -> Schedule:
     require_role(caller, "service", "cancelling a schedule")
     require_template(caller, None)
     await get(books, caller, id)
-    with requests.unknown_if_cut_short(f"{id} may be cancelled"):
-        await write(books, SQL["cancel"], id=id)
-        if (schedule := await get(books, caller, id)).state == "cancelled":
-            await booking.announce(books, "schedule.cancelled", None, id)
+    await write(books, SQL["cancel"], id=id)
+    if (schedule := await get(books, caller, id)).state == "cancelled":
+        await booking.announce(books, "schedule.cancelled", None, id)
     return schedule
 
 

@@ -1,8 +1,7 @@
 """The second principal's part: seeing what a proposal would do, and deciding it."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +16,7 @@ from bahi.domain.access import LEDGER, Caller, require_every_account, require_ro
 from bahi.domain.accounts import Account, Counters, Terms, available_balance
 from bahi.domain.commands import ApplyChart, IssueKey, Reject, Request, Submission
 from bahi.domain.decide import Rejection, Result
-from bahi.domain.errors import FINAL, Code, Fault, Refusal
+from bahi.domain.errors import FINAL, Code, Refusal
 from bahi.domain.four_eyes import check_approver, decision_key, hash_of
 from bahi.domain.permissions import authorise_request
 from bahi.storage import queries
@@ -78,8 +77,7 @@ async def approve(books: Books, caller: Caller, id: str, hash: str, rule: Rule) 
         data = {"id": id, "reason": refusal.detail[:500]}
         await periods.announce_once(books, declining(id), "proposal.declined", data, caller)
     elif isinstance(command, IssueKey):
-        with _once_decided(id, "its key may not work yet"):
-            await books.keyring.activate(command, state.proposal.proposer)
+        await books.keyring.activate(command, state.proposal.proposer)
     elif isinstance(command, ApplyChart):
         await asyncio.sleep(LAYOUT_SECONDS)
     return await _decided(books, caller, state)
@@ -118,17 +116,6 @@ def _approved(state: ProposalState, approver: Caller) -> Request:
 
 
 async def _decided(books: Books, caller: Caller, state: ProposalState) -> ProposalState:
-    with _once_decided(state.proposal.id, "could not be read back"):
-        statement = queries.bind(proposals.SQL["decided"], seqs=[state.stamp.seq])
-        await books.shards[state.shard].background.fetch(*statement)
-        return await proposals.get_proposal(books, caller, state.proposal.id)
-
-
-@contextmanager
-def _once_decided(id: str, problem: str) -> Iterator[None]:
-    """From here on, no fault may say that nothing happened."""
-    try:
-        yield
-    except Fault as fault:
-        detail = f"{id} is decided, but {problem}; send this again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    statement = queries.bind(proposals.SQL["decided"], seqs=[state.stamp.seq])
+    await books.shards[state.shard].background.fetch(*statement)
+    return await proposals.get_proposal(books, caller, state.proposal.id)

@@ -16,7 +16,7 @@ from bahi.books.submitting import submit
 from bahi.domain.access import LEDGER, Caller
 from bahi.domain.commands import Announce, Submission, make_request
 from bahi.domain.decide import Rejection
-from bahi.domain.errors import Code, Fault, Refusal, invalid
+from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Notice, Periods
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
@@ -77,11 +77,7 @@ async def announce_once(
     """Journal something that is already stored. Asking again finishes what a crash cut short."""
     notice = Notice(event, parse_document(dict(data), event))
     request = make_request(Announce(notice), by, RESERVED_KEY_PREFIX + name)
-    try:
-        decision = await submit(books, Submission((request,)))
-    except Fault as fault:
-        detail = "it is stored, but may not be in the journal yet; send this again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    decision = await submit(books, Submission((request,)))
     assert not isinstance(decision, Rejection)
     if isinstance(refusal := decision[0].result, Refusal):
         raise refusal

@@ -5,8 +5,8 @@ the ids that the request was given. All that follows is safe to repeat under tho
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from hashlib import sha256
 from typing import Generic, TypeVar
 
@@ -117,15 +117,6 @@ async def check_not_alone(
         remedy = f"have it cover {unless} too" if unless else other_way
         detail = f"an operator may not do this alone while the policy covers {matter}: {remedy}"
         raise Refusal(Code.FORBIDDEN, detail)
-
-
-@contextmanager
-def unknown_if_cut_short(doubt: str) -> Iterator[None]:
-    """Around writes outside the journal, after which a fault cannot say that nothing happened."""
-    try:
-        yield
-    except Fault as fault:
-        raise Fault(Code.OUTCOME_UNKNOWN, f"{doubt}; send the same again") from fault
 
 
 async def drive(books: Books, saga: steps.Steps, id: str) -> None:

@@ -33,6 +33,10 @@ class Overloaded(Unavailable, code="overloaded"):
     """The ledger shed the request until the deadline. Nothing moved."""
 
 
+class InternalError(Unavailable, code="internal_error"):
+    """The server met a bug, and logged it. Nothing moved, and the call is not tried again."""
+
+
 class OutcomeUnknown(BahiError, code="outcome_unknown"):
     """The money may have moved. Make the same call again with `key` to find out."""
 

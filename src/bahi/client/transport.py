@@ -109,7 +109,7 @@ class Transport:
                 raise
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type((errors.Unavailable, errors.OutcomeUnknown)),
+            retry=tenacity.retry_if_exception(_may_pass),
             wait=tenacity.wait_random_exponential(multiplier=0.05, max=2),
             stop=tenacity.stop_before_delay(self._deadline_s if retry else 0),
             reraise=True,
@@ -143,13 +143,17 @@ class Transport:
         return response
 
 
+def _may_pass(error: BaseException) -> bool:
+    is_fault = isinstance(error, errors.Unavailable | errors.OutcomeUnknown)
+    return is_fault and not isinstance(error, errors.InternalError)
+
+
 def _error_of(response: httpx.Response, key: str | None, *, is_write: bool) -> errors.BahiError:
     with suppress(ValueError, KeyError, TypeError):
         problem = _decode(response.content)
-        if problem["code"] != "internal_error":
-            index = problem.get("index")
-            return errors.error_for(problem["code"], problem["detail"], key=key, index=index)
-    # A failure in the server, or the answer of something in between, such as a proxy.
+        index = problem.get("index")
+        return errors.error_for(problem["code"], problem["detail"], key=key, index=index)
+    # The answer of something in between, such as a proxy.
     detail = f"{response.url.netloc.decode()} answered {response.status_code}"
     if response.status_code < 500:
         return errors.Refused(detail, key=key)

@@ -14,14 +14,11 @@ import structlog
 
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
-from bahi.books.paging import Page, Paging
 from bahi.books.rows import fetch, write
-from bahi.domain.access import Caller, require_every_account
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.payments import providers, sightings
 from bahi.payments.provider import CLOCK_MARGIN, STATUSES, Listing, Message, Provider, Subject
 from bahi.payments.providers import SANDBOX, Providers
-from bahi.payments.sightings import UnrecordedPayment
 from bahi.storage import queries
 from bahi.storage.connections import Row
 
@@ -105,16 +102,6 @@ async def catch_up_or_refuse(books: Books, adapters: Providers, name: str) -> No
         raise Refusal(Code.UNAVAILABLE, detail) from None
 
 
-async def list_unrecorded(
-    books: Books, adapters: Providers, caller: Caller, paging: Paging
-) -> Page[UnrecordedPayment]:
-    """List the payments that a restore has lost. It catches up first, so an empty list is true."""
-    require_every_account(caller, "listing unrecorded payments")
-    for name in await providers.settings(books):
-        await catch_up_or_refuse(books, adapters, name)
-    return await sightings.unrecorded(books, paging)
-
-
 async def hear_all(books: Books, adapters: Providers, currency: str, since: datetime) -> None:
     """Queue all that had happened by `since`, at each provider that has taken this currency."""
     names = list(await providers.settings(books))
@@ -145,8 +132,7 @@ async def _read(books: Books, provider: Provider, name: str) -> None:
         [[newest]] = await fetch(books, SQL["first_position"], provider=name)
         since = newest - CLOCK_MARGIN
     read_to = await _store_all(books, name, partial(provider.events, since))
-    # A position that is ahead of the provider's clock is no better than one that is too old.
-    has_gap = not read_from or not since <= read_to <= since + provider.event_life
+    has_gap = not read_from or read_to - since > provider.event_life
     if has_gap:
         # Requests wait only for what a restore can have lost. The sweep then does the rest.
         await _store_all(books, name, partial(provider.objects, "payment", since=since))

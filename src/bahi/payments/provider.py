@@ -6,11 +6,12 @@ id with the provider, where the look-ups find it.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
+from bahi.books.clock import CLOCK
 from bahi.books.outside import NoAnswer
 from bahi.payments.records import DisputeState, Payment, Refund
 
@@ -163,7 +164,7 @@ async def make_once(
     To find nothing proves nothing: the request may still be on its way, or the look-up behind.
     """
     try:
-        if datetime.now(UTC) - asked_at > provider.key_life:
+        if CLOCK.estimate() - asked_at > provider.key_life:
             raise NoAnswer("the provider may have forgotten its key, so it is only looked for")
         return await send()
     except NoAnswer:

@@ -18,7 +18,7 @@ from bahi.books.requests import Answer, Asked
 from bahi.books.rows import Record, fetch, new_id, record_of, write
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, Instruct
-from bahi.domain.errors import Code, Fault, Refusal, invalid
+from bahi.domain.errors import Code, Refusal, invalid
 from bahi.payments import events, payment_steps, records, refund_steps
 from bahi.payments.payment_steps import SQL
 from bahi.payments.provider import NO_FAILURE, Message
@@ -76,15 +76,11 @@ async def settle(
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     saga = payment_steps.saga if asked.noun == "payment" else refund_steps.saga
-    try:
-        for given in await instructions.given_after(books, list(_ACTIONS), 0):
-            if given.instruction.id == asked.id:
-                await _apply(books, given)
-        await requests.drive(books, saga(adapters), asked.id)
-        return Answer(record_of(await _row(books, asked.noun, asked.id), shape), verdict.replayed)
-    except Fault as fault:
-        detail = f"the ruling is recorded, and a worker will carry it out; read {asked.id}"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    for given in await instructions.given_after(books, list(_ACTIONS), 0):
+        if given.instruction.id == asked.id:
+            await _apply(books, given)
+    await requests.drive(books, saga(adapters), asked.id)
+    return Answer(record_of(await _row(books, asked.noun, asked.id), shape), verdict.replayed)
 
 
 class Follower:

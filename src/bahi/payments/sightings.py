@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.rows import derived_id, fetch, record_of, write
+from bahi.domain.access import Caller, require_every_account
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.money import Amount
 from bahi.payments.provider import Sighting
@@ -84,8 +85,9 @@ async def forget_recorded(books: Books) -> None:
     await write(books, SQL["forget"])
 
 
-async def unrecorded(books: Books, paging: Paging) -> Page[UnrecordedPayment]:
+async def list_unrecorded(books: Books, caller: Caller, paging: Paging) -> Page[UnrecordedPayment]:
     """List the payments whose keys have not been sent again since a restore, oldest first."""
+    require_every_account(caller, "listing unrecorded payments")
     pager = Pager(books.id, paging, tuple[datetime, str], "unrecorded payments")
     after_time, after_id = pager.place or _THE_BEGINNING
     statement = queries.bind(

@@ -1,7 +1,7 @@
 """Calls to Stripe, through its own library, with its rules for retries and for paging."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
 from typing import Any, TypeVar
@@ -10,6 +10,7 @@ import httpx
 import msgspec
 import stripe
 
+from bahi.books.clock import CLOCK
 from bahi.books.outside import Circuit, NoAnswer
 from bahi.domain.errors import invalid
 from bahi.payments import stripe_objects
@@ -297,6 +298,6 @@ def _paged(filters: dict[str, Any], after: str | None) -> Any:
 
 
 def _listing(page: stripe_objects.Page[Any], messages: list[Message | None]) -> Listing:
-    as_of = parsedate_to_datetime(page.date) if page.date else datetime.now(UTC)
+    as_of = parsedate_to_datetime(page.date) if page.date else CLOCK.estimate()
     last = page.data[-1].id if page.has_more else None
     return Listing([message for message in messages if message], last, as_of)

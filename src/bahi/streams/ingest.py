@@ -14,7 +14,7 @@ from bahi.books.templates import Planned
 from bahi.domain.access import Caller, require_role
 from bahi.domain.commands import Capture, Movement, Post, Request, Submission
 from bahi.domain.decide import Rejection, Verdict
-from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import Entry
 from bahi.streams import dead_letters
 from bahi.streams.dead_letters import DeadLetter, Failure
@@ -57,12 +57,8 @@ async def ingest(
             assert isinstance(verdict.result, Entry)
             booked += not verdict.replayed
             entry_ids[message.event_id or ""] = verdict.result.id
-    try:
-        letters = await dead_letters.add(books, caller, source, failures) if failures else []
-        await dead_letters.settle(books, caller, entry_ids)
-    except Fault as fault:
-        detail = "the dead letters could not be written; send the same messages again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    letters = await dead_letters.add(books, caller, source, failures) if failures else []
+    await dead_letters.settle(books, caller, entry_ids)
 
     unbooked = [letter for letter in letters if letter.status != "booked"]
     repeated = len(messages) - booked - len(unbooked)
@@ -88,11 +84,7 @@ async def redrive(
         if refusal.code not in (Code.FORBIDDEN, Code.IDEMPOTENCY_CONFLICT):
             await dead_letters.note_refusal(books, letter, refusal)
         raise
-    try:
-        return await dead_letters.close(books, caller, letter, entry.id, reason)
-    except Fault as fault:
-        detail = "the event is booked, but its letter may still be open; send this again"
-        raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
+    return await dead_letters.close(books, caller, letter, entry.id, reason)
 
 
 async def _own_id(books: Books, letter: DeadLetter, request: Request) -> str:

@@ -1,14 +1,11 @@
 """Payments, transfers and payouts, each with its timeline through to the bank."""
 
-from contextlib import suppress
-
 from starlette.responses import Response
 
 from bahi.api.routes import entries, payments, payouts, transfers
 from bahi.console.pages.entries import trails_of
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
-from bahi.domain.errors import Refusal
 
 pages = Pages()
 
@@ -16,9 +13,7 @@ pages = Pages()
 @pages.add("/payments")
 async def payment_list(visit: Visit) -> Response:
     page = await visit.read(payments.list_payments, **visit.paged("state", "to", "stuck"))
-    unrecorded = None
-    with suppress(Refusal):  # This key may not see them, or a provider cannot be asked just now.
-        unrecorded = await visit.read(payments.list_unrecorded_payments, limit="1")
+    unrecorded = await visit.find(payments.list_unrecorded_payments, limit="1")
     return visit.page("payments.html", page=page, unrecorded=unrecorded)
 
 
