@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist loadscope
-STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking operations browser replication release slow engines)
+STORIES := $(addprefix --ignore tests/,shards streams audit reconciliation payments banking outside operations browser replication release slow engines)
 
-.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-operations test-browser test-replication test-release test-slow test-engines chaos lint format bench
+.PHONY: run demo test test-shards test-streams test-audit test-reconciliation test-payments test-banking test-outside test-operations test-browser test-replication test-release test-slow test-engines chaos lint format bench
 
 run: .venv/ready  ## Serve on http://127.0.0.1:8470. Flags go in ARGS, or in BAHI_* variables.
 	@exec $(BIN)/bahi serve $(ARGS)
@@ -38,6 +38,10 @@ test-banking: .venv/ready-dev  ## Transfers, interest, schedules and their crash
 	$(PYTEST) tests/banking $(ARGS)
 	$(PYTEST) tests/banking --shards 3 $(ARGS)
 
+test-outside: .venv/ready-dev  ## Providers, networks and banks through crashes and restores, on one shard and on three.
+	$(BIN)/pytest tests/outside $(ARGS)
+	$(BIN)/pytest tests/outside --shards 3 $(ARGS)
+
 test-browser: .venv/ready-browser  ## The console in Chromium, which must be installed.
 	$(BIN)/pytest tests/browser $(ARGS)
 
@@ -54,7 +58,7 @@ test-release: .venv/ready-dev  ## Books that each release made, opened with toda
 test-slow: .venv/ready-dev  ## Installation from a wheel and from git, and long fuzzing.
 	$(BIN)/pytest tests/slow $(ARGS)
 
-test-engines: .venv/ready-engines  ## Patroni with etcd, PgBouncer, MinIO and promtool, which must be installed.
+test-engines: .venv/ready-engines  ## Patroni with etcd, PgBouncer, MinIO, promtool and faketime, which must be installed.
 	$(BIN)/pytest tests/engines $(ARGS)
 
 chaos: .venv/ready-dev  ## Clients at work while servers and databases are killed, paused and cut off.
