@@ -51,6 +51,8 @@ GET    /v1/accounts/{name}/restatement   reader    own       yes
 GET    /v1/accounts/{name}/holds         reader    own       yes
 GET    /v1/accounts/{name}/open-items    reader    own       yes
 GET    /v1/accounts/{name}/interest      reader    own       yes
+POST   /v1/accounts/{name}/close         operator  own       no
+GET    /v1/accounts/{name}/closure       reader    own       yes
 GET    /v1/accounts/{name}/statements    reader    own       yes
 GET    /v1/accounts/{name}/statement     reader    own       yes
 GET    /v1/balances                      reader    own       yes
@@ -84,6 +86,8 @@ POST   /v1/events                        service   own       its-own
 POST   /v1/events/batch                  service   own       its-own
 POST   /v1/events/ingest                 service   own       its-own
 POST   /v1/events/missing                reader    mine      yes
+POST   /v1/consumer-offsets              service   common    yes
+GET    /v1/consumer-offsets              reader    mine      yes
 GET    /v1/dead-letters                  reader    mine      mine
 GET    /v1/dead-letters/{id}             reader    mine      mine
 POST   /v1/dead-letters/{id}/redrive     operator  no        no
@@ -118,6 +122,8 @@ POST   /v1/payments/{id}/capture         service   own       no
 POST   /v1/payments/{id}/cancel          service   own       no
 POST   /v1/payments/{id}/refunds         service   own       no
 POST   /v1/payments/{id}/settle          operator  no        no
+GET    /v1/unrecorded-payments           reader    no        yes
+GET    /v1/payout-preview                reader    own       yes
 GET    /v1/refunds                       reader    filtered  yes
 GET    /v1/refunds/{id}                  reader    own       yes
 POST   /v1/refunds/{id}/settle           operator  no        no
@@ -147,6 +153,7 @@ GET    /v1/end-of-day/{id}               reader    no        yes
 GET    /v1/transfers                     reader    filtered  yes
 POST   /v1/transfers                     service   own       no
 GET    /v1/transfers/{id}                reader    own       yes
+POST   /v1/transfers/{id}/cancel         service   own       no
 GET    /v1/schedules                     reader    filtered  yes
 POST   /v1/schedules                     service   own       no
 GET    /v1/schedules/{id}                reader    own       yes
@@ -181,6 +188,8 @@ POST   /v1/cases/{id}/resolve            operator  no        no
 POST   /v1/cases/{id}/dismiss            operator  no        no
 
 GET    /v1/checks                        reader    no        yes
+GET    /v1/clock                         reader    no        yes
+POST   /v1/clock                         operator  no        no
 GET    /v1/seals                         reader    no        yes
 POST   /v1/seals                         operator  no        no
 GET    /v1/entries/{id}/seal             reader    no        yes

@@ -6,7 +6,7 @@ where that is above its route's. It gives the answer's JSON.
 """
 
 import json
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
@@ -163,6 +163,10 @@ def run_a_bank(call, books):
     call("POST", "/v1/rails/{id}/inward", {"payments": [inward]}, "neft")
     call("POST", "/v1/sandbox/inward", {"rail": "neft", "to": saver, "amount": 5})
     call("GET", "/v1/sandbox/rail-statement", rail="neft")
+    call("POST", "/v1/transfers/{id}/cancel", at=call("POST", "/v1/transfers", order)["id"])
+    leaver = books.open_account(f"deposit:{unique()}").name
+    call("POST", "/v1/accounts/{name}/close", {"to": saver}, leaver)
+    call("GET", "/v1/accounts/{name}/closure", at=leaver)
 
 
 def send_events(call, books, wallet):
@@ -201,6 +205,8 @@ def take_payments(call, books, wallet):
         call("POST", f"/v1/{kind}/{{id}}/settle", {"moved": True, "reason": "x"}, id, status=422)
     call("POST", "/v1/providers/{id}/webhook", {}, "sandbox", status=400)
 
+    call("GET", "/v1/unrecorded-payments")
+    call("GET", "/v1/payout-preview", idempotency_key="friday", prefix=seller, currency="INR")
     run = call("POST", "/v1/payout-runs", {"prefix": seller, "currency": "INR"})["id"]
     [payout] = call("GET", "/v1/payout-runs/{id}/payouts", at=run)["data"]
     call("GET", "/v1/payout-runs/{id}/payouts", at=run, format="csv")
@@ -265,6 +271,8 @@ def face_the_auditor(call, books, wallet):
     in_transit = books.open("in_transit", clearing=True)
     payout = books.deposit(in_transit, 30, reference="payout_81")
     call("GET", "/v1/accounts/{name}/open-items", at=in_transit)
+    call("GET", "/v1/clock")
+    call("POST", "/v1/clock", {"time": datetime.now(UTC).isoformat(), "reason": "it was set"})
     call("POST", "/v1/seals")
     for part in ("/seal", "/proof"):
         call("GET", "/v1/entries/{id}" + part, at=payout.id)
