@@ -31,12 +31,13 @@ def amounts(entry):
     return {line.account: line.amount for line in entry.postings}
 
 
-def test_a_refund_that_breaks_the_rate_is_refused(books):
+@pytest.mark.parametrize("states_its_rate", [True, False])
+def test_a_refund_that_breaks_the_rate_is_refused(books, states_its_rate):
     desk = Desk(books)
-    sale = books.post(desk.legs(80_000, 1000), fx=desk.fx)
+    sale = books.post(desk.legs(80_000, 1000), **({"fx": desk.fx} if states_its_rate else {}))
 
     for paise, cents in ((1, 1000), (80_000, 1), (40_000, 502)):
-        with pytest.raises(errors.Unbalanced, match=r"at the rate 0\.0125"):
+        with pytest.raises(errors.Unbalanced, match="at the rate"):
             books.refund(sale.id, postings=desk.legs(-paise, -cents))
     with pytest.raises(errors.Unbalanced):
         books.refund(sale.id, postings=desk.legs(-1, -1000)[2:])

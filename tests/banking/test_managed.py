@@ -18,6 +18,9 @@ def test_interest_cannot_be_paid_by_hand_so_it_is_paid_once(new_branch):
         branch.book_event("interest.paid", by_hand, id=unique())
     with pytest.raises(errors.ManagedEntry):
         branch.reserve("interest_payable", saver, 20)
+    accrual = next(branch.entries(kind="interest.accrued"))
+    with pytest.raises(errors.ManagedEntry):
+        branch.pay("interest_payable", saver, 20, corrects=accrual.id, reason="paid early")
 
     branch.ends("2024-03-31")
     assert (branch.posted(saver), branch.posted("interest_payable")) == (10_031, 0)

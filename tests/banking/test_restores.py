@@ -151,6 +151,7 @@ def test_a_settlement_for_another_amount_is_booked_and_so_is_its_return(branch):
     transfer = branch.sent(asha, 2 * LAKH, "rtgs")
     branch.says(transfer, "credited")
 
+    assert branch.settles(transfer, amount=2 * LAKH - 10, returned=True) == "conflict"
     results = [branch.settles(transfer, amount=2 * LAKH + more) for more in (7, 7, 0)]
     assert results == ["recorded", "repeated", "conflict"]
     assert branch.at_rest(transfer).unapplied
@@ -171,6 +172,19 @@ def test_a_payment_that_is_credited_now_and_had_been_sent_back_is_booked_and_sho
 
     assert (branch.transfer(back).state, branch.transfer(back).unapplied) == ("failed", True)
     assert branch.posted("unapplied:neft") == unapplied - 70
+
+
+def test_a_gross_rails_status_is_kept_as_its_settlement_until_its_transfer_is_known(branch):
+    asha, unapplied = branch.customer(), branch.posted("unapplied:rtgs")
+    [receipt] = branch.receive_payments("rtgs", [inward(asha, 70)])
+    branch.comes_to_rest()
+    back = f"{receipt.transfer_id}_return"
+
+    [told] = branch.report_statuses("rtgs", [{"id": back, "status": "credited"}])
+    branch.comes_to_rest()
+
+    assert (told.result, branch.transfer(back).unapplied) == ("unknown", True)
+    assert branch.posted("unapplied:rtgs") == unapplied - 70
 
 
 def test_lists_and_the_gateway_go_by_age(branch):

@@ -32,11 +32,15 @@ def damage(shop, branch):
     shop.capture(captured.hold_id)
     shop.capture_payment(captured.id)
 
+    # This one is still authorised, and is captured once the books are mended.
+    waiting = shop.sell(shop.open("e"), capture="manual")
+    by_hand.append(shop.capture(waiting.hold_id))
+
     saver = branch.customer(10_000, on="2024-01-01")
     branch.ends("2024-01-02")
     interest = {"account": saver.removeprefix("deposit:"), "amount": 2}
     by_hand.append(branch.book_event("interest.paid", interest, id=unique()))
-    return by_hand, (paid_twice, debited_twice, never_charged)
+    return by_hand, (paid_twice, debited_twice, never_charged, waiting.to), waiting
 
 
 def test_verify_finds_damaged_books_and_a_reversal_mends_each_fault(release, cluster, tmp_path):
@@ -44,7 +48,7 @@ def test_verify_finds_damaged_books_and_a_reversal_mends_each_fault(release, clu
     flags = (*database.flags, *IN_MUMBAI, "--sandbox")
     with release.server(tmp_path, *flags) as old:
         branch = Branch(old.url, database).open_bank(example_bank())
-        by_hand, sellers = damage(Shop(old.url, database), branch)
+        by_hand, sellers, waiting = damage(Shop(old.url, database), branch)
     here = ("--data", old.data, "--database", database.url())
     assert "start `bahi serve` on them once" in reason("verify", *here)
 
@@ -53,14 +57,15 @@ def test_verify_finds_damaged_books_and_a_reversal_mends_each_fault(release, clu
         return sorted(found["check"] for found in findings if found["level"] == "fault")
 
     with Server(tmp_path, *flags) as today, Shop(today.url, database) as shop:
-        assert faults() == ["interest", "managed", "managed", "payments", "payments", "payouts"]
+        assert faults() == ["interest", "managed", "managed", *["payments"] * 3, "payouts"]
         eventually(lambda: not shop.checks().sound)
         with pytest.raises(errors.ManagedEntry):
             shop.pay("interest_payable", "cash", 1)
 
         for entry in by_hand:
             shop.reverse(entry.id, "made by hand on a managed entry", force=True)
+        shop.becomes(shop.capture_payment(waiting.id), "captured")
 
         assert faults() == []
-        assert [shop.posted(seller) for seller in sellers] == [-10_000, 0, 0]
+        assert [shop.posted(seller) for seller in sellers] == [-10_000, 0, 0, 9000]
         eventually(lambda: shop.checks().sound, 60)

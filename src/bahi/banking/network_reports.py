@@ -66,25 +66,31 @@ async def take_statuses(
             return Receipt(report.id, "conflict", detail)
         return _judge_status(rail, row, report)
 
-    async def pass_over(strangers: list[StatusReport]) -> set[str]:
-        return {report.id for report in strangers}
+    async def keep(strangers: list[StatusReport]) -> set[str]:
+        # On a gross rail this is the settlement, and no line need follow.
+        settled = {report.id for report in strangers if rail.gross and report.status == "credited"}
+        lines = [{"id": id} for id in settled]
+        still_unknown = await _keep_early(books, name, _GROSS, lines) if lines else set()
+        return still_unknown | ({report.id for report in strangers} - settled)
 
-    return await _record(books, name, reports, judge, pass_over)
+    return await _record(books, name, reports, judge, keep)
 
 
 async def take_settlement(
     books: Books, caller: Caller, name: str, cycle: str, lines: Sequence[SettledLine]
 ) -> list[Receipt]:
     await gateway.admit(books, caller, name)
-
-    async def keep(strangers: list[SettledLine]) -> set[str]:
-        encoded = msgspec.json.encode(strangers).decode()
-        kept = await write(
-            books, SQL["keep_early"], rail=name, cycle=cycle, lines=encoded, suffix=RETURN_SUFFIX
-        )
-        return {id for [id] in kept}
-
+    keep = partial(_keep_early, books, name, cycle)
     return await _record(books, name, lines, partial(_judge_line, cycle), keep)
+
+
+async def _keep_early(books: Books, rail: str, cycle: str, lines: Sequence[object]) -> set[str]:
+    """Keep settlements of ids that no transfer has, and return those that still have none."""
+    encoded = msgspec.json.encode(lines).decode()
+    kept = await write(
+        books, SQL["keep_early"], rail=rail, cycle=cycle, lines=encoded, suffix=RETURN_SUFFIX
+    )
+    return {id for [id] in kept}
 
 
 def _would_overrule_its_gateway(caller: Caller, row: Row, report: StatusReport) -> bool:
@@ -114,7 +120,8 @@ def _judge_line(cycle: str, row: Row, line: SettledLine) -> _Change | Receipt:
     """Believe the first line's amount: after a restore, a key may have come with another."""
     known = row["paid_amount"] or row["amount"]
     was_stated = row["paid_amount"] or row["cycle"] not in (None, _GROSS)
-    if was_stated and line.amount != known:
+    is_return_of_settled = line.returned and row["cycle"]  # Less may come back than went.
+    if (was_stated or is_return_of_settled) and line.amount != known:
         detail = f"it was settled for {known} {units(row['currency'])}"
         return Receipt(line.id, "conflict", detail)
     settled = partial(_Change, outcome="credited", cycle=cycle, paid_amount=line.amount)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bahi.books import chart, entries
 from bahi.books.ledger import Books
+from bahi.books.paging import Paging
 from bahi.books.submitting import dry_run, submit
 from bahi.domain import rules
 from bahi.domain.access import LEDGER
@@ -25,7 +26,7 @@ from bahi.domain.commands import (
 )
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
-from bahi.domain.journal import Entry, Notice
+from bahi.domain.journal import Entry, Notice, legs_of
 from bahi.domain.legs import Leg, Legs, mirrored, netted
 from bahi.domain.templating.accounts import opening
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
@@ -72,8 +73,9 @@ async def book(
         await void(books, id, hold_id)
         ended = (await entries.get_entry(books, LEDGER, hold_id)).hold
         assert ended
-        # Someone may have posted the hold by hand, and that must not be booked again.
-        post = replace(post, legs=netted(post.legs + mirrored(ended.captured)))
+        # Format version 1 let anyone post the hold by hand, and that must not be booked again.
+        by_hand = await _posted_from(books, hold_id) if ended.captured else ()
+        post = replace(post, legs=netted(post.legs + mirrored(by_hand)))
         if not post.legs:
             return Booked(ended.ended_by or hold_id)
     post = replace(post, force=True)
@@ -84,6 +86,16 @@ async def book(
     ]
     post = replace(post, legs=netted(parked), reason=result.detail)
     return Booked(await insist(books, f"{id}:suspense", post), in_suspense=True)
+
+
+async def _posted_from(books: Books, entry_id: str) -> Legs:
+    """Return what an entry's captures, reversals and refunds come to, with theirs in turn."""
+    search = entries.Search(linked_to=entry_id)
+    page = await entries.find_entries(books, LEDGER, search, Paging(1000), newest_first=False)
+    posted: Legs = ()
+    for step in (state.entry for state in page.data if state.entry.type != "adjustment"):
+        posted += legs_of(step.postings) + await _posted_from(books, step.id)
+    return posted
 
 
 async def insist(books: Books, key: str, post: Post) -> str:

@@ -2,10 +2,24 @@
 
 from fractions import Fraction
 
+from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal
-from bahi.domain.journal import Conversion
+from bahi.domain.journal import Conversion, Entry
 from bahi.domain.legs import Leg, Legs, net_on
 from bahi.domain.money import allocate
+
+
+def conversion_in(draft: Draft, entry: Entry) -> Conversion | None:
+    """Return an entry's conversion. A template, or a caller, may write its FX postings unaided."""
+    if entry.fx:
+        return entry.fx
+    fx_accounts = {
+        line.account: line.currency for line in entry.lines if draft.accounts[line.account].terms.fx
+    }
+    if len(fx_accounts) != 2 or len(set(fx_accounts.values())) != 2:
+        return None
+    base, quote = fx_accounts
+    return Conversion(base, quote, rate=f"of {entry.id}")
 
 
 def check_rate(fx: Conversion, whole: Legs, earlier: Legs, part: Legs) -> None:

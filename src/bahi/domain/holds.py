@@ -117,10 +117,10 @@ def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
     for leg in command.legs:
         if not size_on(own, leg.account, sign_of(leg)):
             raise _exceeds(command, leg, "reserved", own)
-    if first.fx:
+    if fx := conversions.conversion_in(draft, first):
         # An amendment gives the whole hold anew, and a capture adds to the earlier ones.
         earlier = _hold(draft, command).captured if isinstance(command, Capture) else ()
-        conversions.check_rate(first.fx, own, earlier, command.legs)
+        conversions.check_rate(fx, own, earlier, command.legs)
     return command.legs
 
 

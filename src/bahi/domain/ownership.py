@@ -50,12 +50,13 @@ def objection_to(draft: Draft, request: Request, step: Sequel) -> Refusal | None
 
 
 def check_accounts(draft: Draft, request: Request, post: Post, legs: Legs) -> None:
-    """Refuse a hand posting to a managed account, unless it adjusts an entry on that account."""
+    """Refuse a hand posting to a managed account, unless it corrects an earlier one."""
     for leg in legs:
         manager = draft.accounts[leg.account].terms.managed_by
         if not manager or manager == _owner(request.caller.principal, request.key, post.kind):
             continue
-        if post.corrects and leg.account in draft.targets[post.corrects].entry.accounts:
+        corrected = draft.targets[post.corrects].entry if post.corrects else None
+        if corrected and leg.account in corrected.accounts and not owner_of(corrected):
             continue
         detail = (
             f"{leg.account} is managed by the bank's {manager}, which is paid at the end of the "

@@ -117,8 +117,8 @@ def _refund_legs(draft: Draft, command: Refund, state: EntryState) -> Legs:
             f"{original.id} has {size_on(left, leg.account, sign_of(leg))} left to "
             f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account} {units(leg.currency)}",
         )
-    if original.fx and excess(left, command.legs):
-        conversions.check_rate(original.fx, whole, mirrored(state.refunded), command.legs)
+    if excess(left, command.legs) and (fx := conversions.conversion_in(draft, original)):
+        conversions.check_rate(fx, whole, mirrored(state.refunded), command.legs)
     return command.legs
 
 

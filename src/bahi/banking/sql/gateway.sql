@@ -51,7 +51,9 @@ WITH lines AS (
 INSERT INTO early_settlements AS old (rail, id, amount, cycle, return_cycle)
 SELECT $rail, id, min(amount), $cycle, CASE WHEN bool_or(returned) THEN $cycle::text END
 FROM lines GROUP BY id
-ON CONFLICT (rail, id) DO UPDATE SET return_cycle = coalesce(old.return_cycle, excluded.return_cycle)
+ON CONFLICT (rail, id) DO UPDATE
+SET amount = coalesce(old.amount, excluded.amount),
+    return_cycle = coalesce(old.return_cycle, excluded.return_cycle)
 RETURNING id
 
 -- name: record

@@ -21,7 +21,7 @@ CREATE INDEX schedules_by_age ON schedules (created_at, id);
 CREATE TABLE early_settlements (
     rail         text NOT NULL,
     id           text COLLATE "C" NOT NULL,
-    amount       numeric(38, 0) NOT NULL,
+    amount       numeric(38, 0),  -- Null: a gross rail settled it by its status.
     cycle        text NOT NULL,
     return_cycle text,
     PRIMARY KEY (rail, id)
