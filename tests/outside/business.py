@@ -46,8 +46,8 @@ class Business:
         self.returned = {}  # By the payout's id, the lines that the bank has sent back.
         self.tried = Counter()
         self._numbers = count(1)
-        # What must be sent again if the last backup is restored, in the manual's order.
-        self._requests, self._payout_requests = [], []
+        # What must be sent again if the last backup is restored, in its first order.
+        self._requests = []
 
     @property
     def books(self):
@@ -89,7 +89,7 @@ class Business:
         request = self.dice.choice([self.sell, self.refund, self.remit])
         pause = self.dice.random() / 10
         if back_up:
-            self._requests, self._payout_requests = [], []
+            self._requests = []
         with ThreadPoolExecutor(1) as thread:
             under_way = thread.submit(request)
             time.sleep(pause)
@@ -104,7 +104,7 @@ class Business:
         if provider_has_forgotten:
             self.deployment.sandbox.execute("DELETE FROM sandbox_keys")
         self.deployment.restore()
-        for send_again in self._requests + self._payout_requests:
+        for send_again in self._requests:
             send_again()
 
     # Payments
@@ -156,14 +156,14 @@ class Business:
             again = self.books.start_payout_run("seller", "INR", sent=lines, idempotency_key=key)
             assert self.books.wait_for_payout_run(again.id).id == run.id
 
-        self._payout_requests.append(book_the_file_again)
+        self._requests.append(book_the_file_again)
         total = sum(line.amount for line in lines)
-        self._send("confirm_payout_run", run.id, total, log=self._payout_requests)
+        self._send("confirm_payout_run", run.id, total)
 
     def return_a_payout(self):
         paid = [line for lines in self.bank_files.values() for line in lines]
         if paid and (line := self.dice.choice(paid)).id not in self.returned:
-            self._send("return_payout", line.id, "closed", log=self._payout_requests)
+            self._send("return_payout", line.id, "closed")
             self.returned[line.id] = line
 
     # Transfers
@@ -230,7 +230,7 @@ class Business:
         # By amount, since a restore may change their order.
         return fit and self.dice.choice(sorted(fit, key=lambda payment: payment.amount))
 
-    def _send(self, method, *arguments, log=None, **options):
+    def _send(self, method, *arguments, **options):
         """Make a request, and keep it for a restore, after which it must get the same id."""
         key, first = unique(), []
 
@@ -244,5 +244,6 @@ class Business:
             self.tried[method] += 1
             return answer
 
-        (self._requests if log is None else log).append(send)
-        return send()
+        if answer := send():  # One that was refused for good must not be sent again.
+            self._requests.append(send)
+        return answer

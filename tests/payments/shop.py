@@ -1,9 +1,10 @@
 """A marketplace on the sandbox's provider, and the comparison of its books with the provider's."""
 
+import json
 from collections import Counter
 
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.servers import eventually
+from tests.support.servers import eventually, run_bahi
 
 RECEIVABLE, FEES, SUSPENSE = (f"sandbox:{it}:INR" for it in ("receivable", "fees", "suspense"))
 CLEARING, BANK = "sandbox:payouts:INR", "sandbox:bank:INR"
@@ -13,6 +14,14 @@ SELECT id FROM payments WHERE due_at < now() + interval '10 minutes'
 UNION ALL SELECT id FROM refunds WHERE due_at IS NOT NULL
 UNION ALL SELECT id FROM provider_messages WHERE due_at IS NOT NULL
 """
+
+
+def faults_in_records(database, folder):
+    """What `bahi verify` finds wrong between payments' or payouts' records and their entries."""
+    verified = run_bahi("verify", "--json", "--data", folder, "--database", database.url())
+    findings = json.loads(verified.stdout)["findings"]
+    checks = ("payments", "refunds", "disputes", "payouts", "payout_runs", "managed")
+    return [found["detail"] for found in findings if found["check"] in checks]
 
 
 class Shop(Bookkeeper):

@@ -7,7 +7,7 @@ import pytest
 
 from bahi.client import errors
 from bahi.client.payouts import SentPayout
-from tests.payments.shop import CLEARING, Shop
+from tests.payments.shop import CLEARING, SUSPENSE, Shop, faults_in_records
 from tests.support.servers import ADMIN_KEY, Server, eventually, run_bahi
 
 
@@ -158,15 +158,72 @@ def test_a_repeated_run_is_checked_against_the_bank_s_file_and_held_to_it(
         with pytest.raises(errors.Forbidden, match="force"):
             shop.acting_as("service").start_payout_run("seller", "INR", sent=sent)
 
+        with pytest.raises(errors.InvalidRequest, match=f"{b}, which is debits_frozen: unfreeze"):
+            shop.start_payout_run("seller", "INR", sent=sent, idempotency_key="friday")
+
+        shop.change_account(b, status="open")
         repeated = json.loads(run_bahi("payouts", "run", *friday, **access).stdout)
         assert (repeated["id"], repeated["total"]) == (run.id, 18_000)
         assert "".join(shop.payouts_csv(run.id)).splitlines() == file.read_text().splitlines()
-        assert [shop.posted(name) for name in (a, b, c)] == [-10_000, 9000, 9000]
-        assert shop.posted("sandbox:suspense:INR") == -9000
+        assert [shop.posted(name) for name in (a, b, c)] == [-10_000, 0, 9000]
         assert shop.start_payout_run("seller", "INR", idempotency_key="friday").id == run.id
         with pytest.raises(errors.IdempotencyConflict):
             shop.start_payout_run("seller", "INR", sent=sent[:1], idempotency_key="friday")
         assert shop.confirm_payout_run(run.id, 18_000).state == "cleared"
+
+
+def test_a_run_that_went_on_by_itself_is_held_to_the_bank_s_file(serving, new_database, tmp_path):
+    with serving(new_database) as shop:
+        sellers = [shop.open_account(f"seller:{name}", "liability", "INR").name for name in "abcde"]
+        more, less, unsent, same, missed = sellers
+        for seller in (more, less, unsent, same):
+            shop.sell(seller)
+        run = shop.start_payout_run("seller", "INR", idempotency_key="friday")
+        assert shop.wait_for_payout_run(run.id).total == 36_000
+
+        file = {more: 12_000, less: 4000, same: 9000, missed: 500}
+        sent = [SentPayout(*line) for line in file.items()]
+        shop.change_account(unsent, status="frozen")
+        waiting = shop.start_payout_run("seller", "INR", sent=sent, idempotency_key="friday")
+        assert waiting.state == "paying"
+        eventually(lambda: f"{unsent} is frozen" in shop.payout_run(run.id).history[-1].note)
+        shop.change_account(unsent, status="open")
+
+        held = shop.wait_for_payout_run(run.id)
+        assert (held.state, held.paid, held.skipped, held.total) == ("sent", 4, 1, 25_500)
+        paid = {payout.account: payout for payout in shop.payouts(run.id, state="paid")}
+        assert {name: payout.amount for name, payout in paid.items()} == file
+        assert [shop.posted(seller) for seller in sellers] == [-3000, 5000, 9000, 0, -500]
+        shop.return_payout(paid[more].id, "no such bank account")
+        assert shop.confirm_payout_run(run.id, 13_500).state == "cleared"
+        assert (shop.posted(more), shop.posted(CLEARING), shop.posted(SUSPENSE)) == (9000, 0, 0)
+
+        confirmed = shop.start_payout_run("seller", "INR", idempotency_key="saturday")
+        shop.confirm_payout_run(shop.wait_for_payout_run(confirmed.id).id)
+        with pytest.raises(errors.IdempotencyConflict, match="has been confirmed"):
+            shop.start_payout_run("seller", "INR", sent=sent, idempotency_key="saturday")
+        assert faults_in_records(new_database, tmp_path) == []
+
+
+def test_a_run_that_is_repeated_in_its_place_lets_no_refused_refund_through(serving, new_database):
+    def the_day(shop, sent=()):
+        run = shop.start_payout_run("seller", "INR", sent=sent, idempotency_key="friday")
+        shop.wait_for_payout_run(run.id)
+        with pytest.raises(errors.InsufficientFunds):
+            shop.refund_payment(old.id, 3000, idempotency_key="refused")
+        shop.sell("seller:a", idempotency_key="sale")
+        shop.refund_payment(old.id, 3000, idempotency_key="retried")
+
+    with serving(new_database) as shop:
+        shop.open_account("seller:a", "liability", "INR", no_overdraft=True)
+        old = shop.sell("seller:a")
+    backup = new_database.copy()
+    with serving(new_database) as shop:
+        the_day(shop)
+    with serving(backup) as shop:
+        the_day(shop, [SentPayout("seller:a", 9000)])
+        shop.comes_to_rest()
+        assert (shop.at_provider(old), shop.posted("seller:a")) == ([10_000, -3000], 6300)
 
 
 def test_what_the_release_did_after_its_backup_is_found_under_its_random_ids(

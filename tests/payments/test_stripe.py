@@ -149,6 +149,31 @@ def test_a_500_is_never_a_failure_and_its_payment_is_found_by_date(shop, seller,
     assert int(query["created[gte]"]) < payment.created_at.timestamp() < int(query["created[lte]"])
 
 
+def test_each_try_lists_a_few_pages_and_only_a_rare_one_lists_the_day(shop, seller, listener):
+    def hours_listed():
+        queries = [query for _, query in sent(listener, "list payment_intents")]
+        return [(int(q["created[lte]"]) - int(q["created[gte]"])) // 3600 for q in queries]
+
+    stranger = intent("succeeded", id="pi_0")[1]
+    listener.answers |= {
+        "payment_intents": [error(500, stripe_should_retry="false")],
+        "list payment_intents": [listed(stranger, has_more=True)],  # It has no end.
+        "pi_1": [intent("requires_capture")],
+    }
+    payment = shop.sell(seller)
+    assert (payment.state, set(hours_listed())) == ("unknown", {0})
+
+    def has_listed_the_day():
+        sql = "UPDATE payments SET tries = 15, due_at = now() WHERE id = $1"
+        shop.database.query(sql, payment.id)
+        return 23 in hours_listed()
+
+    listener.answers["list payment_intents"] = [listed(stranger)]
+    eventually(has_listed_the_day)
+    webhook(shop, intent("requires_capture", metadata={"bahi_payment_id": payment.id})[1])
+    shop.becomes(payment, "captured")
+
+
 def test_a_decline_and_a_bad_request_keep_what_stripe_said(shop, seller, listener, bahi):
     broke = {"type": "card_error", "code": "card_declined", "decline_code": "insufficient_funds"}
     listener.answers |= {
@@ -428,7 +453,8 @@ def test_a_run_waits_for_the_provider_but_not_for_a_stranger_or_a_stuck_seller(s
         shop.sell(seller)
     listener.answers["list events"] = [error(503, stripe_should_retry="false")]
     run = start_run(shop, prefix)
-    assert (run.state, run.paid, run.history[-1].note) == ("paying", 0, "stripe answered 503")
+    assert (run.state, run.paid) == ("paying", 0)
+    assert run.history[-1].note.startswith("stripe answered 503")
 
     # Stripe gives no usable answer about either dispute. They come on two pages.
     stranger, ours = (
@@ -453,6 +479,44 @@ def test_a_run_waits_for_the_provider_but_not_for_a_stranger_or_a_stuck_seller(s
     assert (paid.state, skipped.state, shop.posted(doubtful)) == ("paid", "skipped", 9000)
     assert "du_doubtful is stuck" in skipped.reason
     shop.database.execute("DELETE FROM provider_messages")
+
+
+def test_a_retired_provider_takes_no_payment_and_holds_up_no_run(shop, seller, listener, bahi):
+    listener.answers["payment_intents"] = [intent("requires_capture")]
+    shop.sell(seller)
+    listener.answers["list events"] = [error(401, "invalid_request_error")]
+    run = start_run(shop, seller)
+    assert "bahi providers set stripe --retired" in shop.payout_run(run.id).history[-1].note
+
+    assert "retired" in bahi("providers", "set", "stripe", "--retired")
+    assert shop.wait_for_payout_run(run.id).total == 9000
+    with pytest.raises(errors.InvalidRequest, match="stripe is retired"):
+        shop.sell(seller)
+
+
+@pytest.mark.parametrize("status", ["open", "debits_frozen"])
+def test_a_pending_refund_that_the_seller_cannot_cover_stops_its_payout(shop, listener, status):
+    seller, id = shop.open("seller", no_overdraft=True), f"pi_{status}"
+    refund = {"id": f"re_{status}", "object": "refund", "amount": 10_000, "payment_intent": id}
+    listener.answers |= {
+        "payment_intents": [intent("requires_capture", id=id)],
+        "capture": [intent("succeeded", id=id)],
+        refund["id"]: [(200, refund | {"status": "pending"})],
+    }
+    payment = shop.sell(seller, fee=0)
+    shop.pay(seller, shop.bank, 4000)
+    shop.change_account(seller, status=status)
+    webhook(shop, refund)
+    eventually(lambda: [each.state for each in shop.payment(payment.id).refunds] == ["pending"])
+    eventually(lambda: shop.database.query("SELECT FROM refunds WHERE step = 'check'"))
+    shop.change_account(seller, status="open")
+
+    assert shop.wait_for_payout_run(start_run(shop, seller).id).total == 0
+    assert shop.available(seller) == (-4000 if status == "open" else 6000)
+    listener.answers[refund["id"]] = [(200, refund | {"status": "succeeded"})]
+    webhook(shop, refund)
+    shop.comes_to_rest()
+    assert (shop.posted(seller), shop.available(seller)) == (-4000, -4000)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """bahi providers"""
 
 from collections.abc import Iterable
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
 from bahi.cli import output, typed
 from bahi.cli.remote import LOCAL, Remote
@@ -22,9 +23,10 @@ def set_provider(
     fees: str | None = None,
     suspense: str | None = None,
     available_after: str | None = None,
+    retired: Annotated[bool | None, Parameter(negative="--in-use")] = None,
     remote: Remote = LOCAL,
 ) -> None:
-    """Add a provider or one of its currencies, or change its delay.
+    """Add a provider or one of its currencies, change its delay, or retire it.
 
     Its keys are in each server's BAHI_PROVIDER_NAME_URL, _KEY and _WEBHOOK_SECRET.
 
@@ -40,6 +42,8 @@ def set_provider(
         For money that has moved, and that its own account will not take.
     available_after
         For how long a sale is pending, such as 7d, or 0s.
+    retired
+        It takes no new payments, and no payout run waits for its events.
     """
     old = next((it for it in remote.client.providers() if it.name == name), None)
     if not (kind := kind or (old.kind if old else None)):
@@ -51,7 +55,10 @@ def set_provider(
         raise UsageError("give --receivable, --fees and --suspense together")
     if available_after:
         delay = typed.seconds(available_after)
-    _show(remote, [remote.client.set_provider(name, kind, accounts, available_after=delay)])
+    if retired is None:
+        retired = bool(old and old.retired)
+    new = remote.client.set_provider(name, kind, accounts, available_after=delay, retired=retired)
+    _show(remote, [new])
 
 
 @providers.command(name="list")
@@ -66,7 +73,7 @@ def _show(remote: Remote, found: Iterable[Provider]) -> None:
         found,
         {
             "Provider": lambda it: it.name,
-            "Kind": lambda it: it.kind,
+            "Kind": lambda it: it.kind + (", retired" if it.retired else ""),
             "Pending for": lambda it: f"{it.available_after:,} s",
             "Receivable, fees and suspense": lambda it: "; ".join(
                 f"{each.receivable}, {each.fees}, {each.suspense}" for each in it.accounts.values()

@@ -94,6 +94,7 @@ class Provider(Struct, frozen=True):
     kind: str
     accounts: dict[str, ProviderAccounts]  # By currency.
     available_after: int  # Seconds.
+    retired: bool = False
 
 
 class PaymentCalls(Session):
@@ -104,9 +105,11 @@ class PaymentCalls(Session):
         accounts: Mapping[str, ProviderAccounts] | None = None,
         *,
         available_after: int = 0,
+        retired: bool = False,
     ) -> Provider:
         body = {"name": name, "kind": kind, "accounts": accounts or {}}
-        answer = self._write("/v1/providers", body | {"available_after": available_after})
+        options = {"available_after": available_after, "retired": retired}
+        answer = self._write("/v1/providers", body | options)
         return convert(answer, Provider)
 
     def providers(self) -> list[Provider]:

@@ -219,6 +219,9 @@ def _chosen(settings: dict[str, Setting], asked: NewPayment) -> tuple[str, Setti
     ]
     if not fit:
         raise invalid(f"{asked.provider or 'every provider'} lacks accounts in {asked.currency}")
-    if len(fit) > 1:
-        raise invalid(f"provider must name one of {', '.join(name for name, _ in fit)}")
-    return fit[0]
+    in_use = [(name, setting) for name, setting in fit if not setting.is_retired]
+    if not in_use:
+        raise invalid(f"{fit[0][0]} is retired, and takes no new payments")
+    if len(in_use) > 1:
+        raise invalid(f"provider must name one of {', '.join(name for name, _ in in_use)}")
+    return in_use[0]

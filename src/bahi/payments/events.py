@@ -54,7 +54,7 @@ async def store(books: Books, provider: str, messages: Sequence[Message]) -> Non
 async def read_on_schedule(adapters: Providers, books: Books) -> None:
     """Read each provider's events when they are due. One that is down holds up no other."""
     silent = []
-    for name in await providers.settings(books):
+    for name in await providers.in_use(books):
         try:
             max_age = _READ_SANDBOX_EVERY if name == SANDBOX else _READ_EVERY
             await catch_up(books, adapters, name, max_age=max_age)
@@ -104,15 +104,20 @@ async def catch_up_or_refuse(books: Books, adapters: Providers, name: str) -> No
 
 async def hear_all(books: Books, adapters: Providers, currency: str, since: datetime) -> None:
     """Queue all that had happened by `since`, at each provider that has taken this currency."""
-    names = list(await providers.settings(books))
+    names = await providers.in_use(books)
     for [name] in await fetch(books, SQL["providers_in"], names=names, currency=currency):
-        await catch_up(books, adapters, name, max_age=_READ_EVERY, since=since)
-        await _sweep(books, adapters.adapter(books, name), name)
+        try:
+            await catch_up(books, adapters, name, max_age=_READ_EVERY, since=since)
+            await _sweep(books, adapters.adapter(books, name), name)
+        except NoAnswer as silence:
+            remedy = f"if it is no longer used, run `bahi providers set {name} --retired`"
+            raise NoAnswer(f"{silence}; {remedy}") from None
 
 
 async def unbooked(books: Books, prefix: str, currency: str) -> list[Row]:
     """Return the payees under a prefix whose balances do not yet show what a provider has said."""
-    return await fetch(books, SQL["unbooked"], prefix=prefix, currency=currency)
+    retired = await providers.retired(books)
+    return await fetch(books, SQL["unbooked"], prefix=prefix, currency=currency, retired=retired)
 
 
 async def look_back(books: Books, provider: Provider, name: str, charge_id: str) -> None:

@@ -10,12 +10,13 @@ What follows a call to the provider depends only on what the provider then says 
 (`after`), whoever asked: the request, a worker or a webhook.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from msgspec.structs import asdict, replace
 
 from bahi.books import booking, steps
+from bahi.books.clock import CLOCK
 from bahi.books.ledger import Books
 from bahi.books.outside import NoAnswer
 from bahi.books.rows import record_of
@@ -36,6 +37,9 @@ SQL = queries.load("bahi.payments", "payments")
 
 _CHECK_EVERY = timedelta(days=1)  # In case the webhook is lost that says an authorisation lapsed.
 _REFUND_WAIT = timedelta(seconds=5)
+_FIRST_WIDE_LOOK = (
+    16  # This try comes after half an hour. The next are the 32nd, the 64th and so on.
+)
 _OVER = ("captured", "ended")
 
 
@@ -134,7 +138,7 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
         case _:
             try:
                 if payment.provider_id is None:
-                    outcome = await _authorize(books, providers, payment)
+                    outcome = await _authorize(books, providers, payment, row["tries"])
                 else:
                     provider = providers.adapter(books, payment.provider)
                     outcome = await _ask(provider, payment, payment.provider_id)
@@ -190,9 +194,12 @@ async def _ask(provider: Provider, payment: Payment, charge_id: str) -> Next | A
         return Next(f"the provider will not capture it: {trouble}", giving_up)
 
 
-async def _authorize(books: Books, providers: Providers, payment: Payment) -> Next | Again:
+async def _authorize(
+    books: Books, providers: Providers, payment: Payment, tries: int
+) -> Next | Again:
     provider = providers.adapter(books, payment.provider)
-    send, find = partial(provider.authorize, payment), partial(provider.find_charge, payment)
+    send = partial(provider.authorize, payment)
+    find = partial(provider.find_charge, payment, _where_to_look(provider, payment, tries))
     await events.catch_up(books, providers, payment.provider)
     try:
         if seen := await sightings.find(books, payment.provider, payment.id):
@@ -210,6 +217,14 @@ async def _authorize(books: Books, providers: Providers, payment: Payment) -> Ne
     if charge.status == "captured":
         await events.look_back(books, provider, payment.provider, charge.id)
     return after(payment, charge)
+
+
+def _where_to_look(provider: Provider, payment: Payment, tries: int) -> datetime | None:
+    """Return the time of its attempt, or rarely None, for everywhere. The events show the rest."""
+    if tries >= _FIRST_WIDE_LOOK and tries.bit_count() == 1:
+        return None
+    now = CLOCK.estimate()
+    return now if now - payment.created_at <= provider.key_life else payment.created_at
 
 
 async def _book(books: Books, payment: Payment) -> Next:

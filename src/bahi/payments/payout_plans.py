@@ -27,6 +27,9 @@ SQL = queries.load("bahi.payments", "payouts")
 SELLERS_AT_ONCE = 500
 MAX_SENT_PAYOUTS = 50_000
 
+# By each status of an account that refuses even a forced debit.
+_REMEDIES = {"closed": "reopen", "frozen": "unfreeze", "debits_frozen": "unfreeze"}
+
 
 class Sellers(Struct, frozen=True):
     """The accounts that a run may pay."""
@@ -82,8 +85,12 @@ def columns(
     amounts: Mapping[str, int] | None = None,
     reasons: Mapping[str, str] | None = None,
 ) -> dict[str, object]:
-    """Return the parameters that store a payout for each account. One with a reason is skipped."""
+    """Return the parameters that store a payout for each account. One with a reason is skipped.
+
+    `amounts` are those of the bank's file. Without them, each account is paid what is available.
+    """
     return {
+        "is_sent": amounts is not None,
         "ids": [payout_id_of(books, run_id, row["name"]) for row in accounts],
         "accounts": [row["name"] for row in accounts],
         "amounts": [str(amounts[row["name"]] if amounts else row["available"]) for row in accounts],
@@ -136,6 +143,8 @@ async def accounts_sent_to(
     names = Counter(payout.account for payout in sent)
     found = await _on_each_shard(books, "named", sellers.prefix, names=list(names))
     accounts = {row["name"]: row for row in found if sellers.include(row)}
+    rows = await fetch(books, SQL["booked"], run_id=run_id)
+    booked = {row["account"]: row["amount"] for row in rows}
     for payout in sent:
         if names[payout.account] > 1:
             raise invalid(f"sent has {payout.account} more than once")
@@ -143,6 +152,11 @@ async def accounts_sent_to(
             raise invalid(f"{payout.account} is no seller in {sellers.currency} under this prefix")
         if payout.id not in (None, payout_id_of(books, run_id, payout.account)):
             raise invalid(f"{quoted(payout.id or '')} is of another run: use that run's key")
+        status = accounts[payout.account]["status"]
+        if status in _REMEDIES and payout.amount > booked.get(payout.account, 0):
+            # Not `account_frozen`, which is final and would use up the run's key.
+            remedy = f"{_REMEDIES[status]} it, and give the file again"
+            raise invalid(f"the bank has paid {payout.account}, which is {status}: {remedy}")
     return list(accounts.values())
 
 

@@ -38,7 +38,7 @@ async def _step(adapters: Providers, books: Books, run: Row) -> Next | Again:
     wanted = {"run_id": run["id"], "state": state, "limit": SELLERS_AT_ONCE}
     unposted = await fetch(books, SQL["unposted"], **wanted)
     if run["state"] == "paying" and run["sent_digest"]:
-        return await (_book_as_sent(books, run, unposted) if unposted else _finish(books, run))
+        return await _follow_file(books, run, unposted)
     if run["state"] == "paying":
         await events.hear_all(books, adapters, run["currency"], since=run["created_at"])
         if cause := await _wait_for_booking(books, run):
@@ -81,7 +81,7 @@ async def _plan(books: Books, run: Row) -> Next:
     reasons = {row["payee"]: f"{row['cause']} is stuck, and is not booked" for row in unbooked}
     await write(
         books,
-        SQL["in_its_turn"] + SQL["plan"],
+        SQL["in_its_turn"] + SQL["add_payouts"] + SQL["as_planned"],
         run_id=run["id"],
         turn=run["turn"],
         **payout_plans.columns(books, run["id"], owed, reasons=reasons),
@@ -94,51 +94,25 @@ async def _finish(books: Books, run: Row) -> Next:
     [counted] = await fetch(books, SQL["run"], id=run["id"])
     state = "sent" if counted["paid"] else "cleared"
     await booking.announce(books, f"payout_run.{state}", None, run["id"])
-    return Next("every seller is dealt with", {"state": state}, wait=None)
+    # A return may have been under way when the run was given the bank's file.
+    returning = await fetch(books, SQL["unposted"], run_id=run["id"], state="returning", limit=1)
+    return Next("every seller is dealt with", {"state": state}, timedelta() if returning else None)
 
 
 async def _pay(books: Books, run: Row, payouts: list[Row]) -> Next:
     def entry(payout: Row) -> Post:
         # A refund may have come since the balance was read. Then the next run pays what is left.
         condition = Condition(payout["account"], min=payout["floor"])
-        return replace(_payout_entry(run, payout), conditions=(condition,))
+        return replace(_payout_entry(run, payout, payout["amount"]), conditions=(condition,))
 
     reasons = {payout["id"]: payout["reason"] for payout in payouts}
     posts = {payout["id"]: entry(payout) for payout in payouts if not payout["reason"]}
     entry_ids = {}
-    for id, result in (await _post(books, posts)).items():
+    for id, result in (await _post(books, posts, "pay")).items():
         if isinstance(result, Refusal):
             reasons[id] = result.detail
         else:
             entry_ids[id] = result
-    return await _record(books, run, entry_ids, reasons)
-
-
-async def _book_as_sent(books: Books, run: Row, payouts: list[Row]) -> Next:
-    """The bank was told to pay these, so they are booked by force, or else against suspense."""
-    posts = {payout["id"]: replace(_payout_entry(run, payout), force=True) for payout in payouts}
-    entry_ids, reasons = {}, dict.fromkeys(posts)
-    for id, result in (await _post(books, posts)).items():
-        if isinstance(result, Refusal):
-            reasons[id] = f"it is taken from suspense: {result.detail}"
-            booked = await booking.book(
-                books, f"{id}:pay", posts[id], outside=run["clearing"], suspense=run["suspense"]
-            )
-            entry_ids[id] = booked.entry_id
-        else:
-            entry_ids[id] = result
-    return await _record(books, run, entry_ids, reasons)
-
-
-async def _post(books: Books, posts: dict[str, Post]) -> dict[str, str | Refusal]:
-    """Post each payout's entry. Return its id or its refusal, by the payout's id."""
-    results = await booking.post_all(books, {f"{id}:pay": post for id, post in posts.items()})
-    return dict(zip(posts, results, strict=True))
-
-
-async def _record(
-    books: Books, run: Row, entry_ids: dict[str, str], reasons: dict[str, str | None]
-) -> Next:
     await write(
         books,
         SQL["record"],
@@ -148,6 +122,44 @@ async def _record(
         reasons=list(reasons.values()),
     )
     return Next("it is paying")
+
+
+async def _follow_file(books: Books, run: Row, planned: list[Row]) -> Next:
+    """Make the run's payouts those of the bank's file, a batch at a time."""
+    if planned:  # A paused worker may yet post these, so each must first have its outcome.
+        return await _pay(books, run, planned)
+    differing = await fetch(books, SQL["differing"], run_id=run["id"], limit=SELLERS_AT_ONCE)
+    if differing:
+        await _book_differences(books, run, differing)
+    [counts] = await fetch(books, SQL["count"], run_id=run["id"])
+    if differing or any(run[name] != count for name, count in counts.items()):
+        return Next("it is booking the bank's file", dict(counts))
+    return await _finish(books, run)
+
+
+async def _book_differences(books: Books, run: Row, payouts: list[Row]) -> None:
+    """The money has gone, so this goes by force, and waits for an account that still refuses."""
+
+    def entry(payout: Row) -> Post:
+        post = replace(_payout_entry(run, payout, payout["difference"]), force=True)
+        if not payout["entry_id"]:
+            return post
+        return replace(post, corrects=payout["entry_id"], reason="the bank's file differs from it")
+
+    posts = {payout["id"]: entry(payout) for payout in payouts}
+    entry_ids = []
+    for id, result in (await _post(books, posts, "sent")).items():
+        is_refused = isinstance(result, Refusal)
+        entry_ids.append(
+            await booking.insist(books, f"{id}:sent", posts[id]) if is_refused else result
+        )
+    await write(books, SQL["record_as_sent"], ids=list(posts), entry_ids=entry_ids)
+
+
+async def _post(books: Books, posts: dict[str, Post], act: str) -> dict[str, str | Refusal]:
+    """Post each payout's entry. Return its id or its refusal, by the payout's id."""
+    results = await booking.post_all(books, {f"{id}:{act}": post for id, post in posts.items()})
+    return dict(zip(posts, results, strict=True))
 
 
 async def _clear(books: Books, run: Row) -> Next:
@@ -173,8 +185,8 @@ async def _give_back(books: Books, run: Row, payout: Row) -> None:
     await write(books, SQL["finish_return"], id=id, entry_id=booked.entry_id)
 
 
-def _payout_entry(run: Row, payout: Row) -> Post:
-    seller, amount = payout["account"], payout["amount"]
+def _payout_entry(run: Row, payout: Row, amount: int) -> Post:
+    seller = payout["account"]
     return _entry(run, "payout", run["id"], seller, run["clearing"], amount, payout["id"])
 
 

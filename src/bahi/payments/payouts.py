@@ -90,6 +90,7 @@ async def start(
 ) -> Answer[PayoutRun]:
     """Start a run. With `sent`, it books just those payouts, which the bank has been told to make.
 
+    If the key has a run already, that is held to them, and the differences are booked.
     `sent` is no part of the key's fingerprint, so the first request replays if it is resent too.
     """
     chosen = [asked.prefix, asked.clearing, asked.bank, asked.suspense]
@@ -104,12 +105,14 @@ async def start(
         sellers = Sellers(asked.prefix, asked.currency, asked.minimum, list(own.values()))
         paid = await payout_plans.accounts_sent_to(books, run_id, sellers, sent) if sent else []
         amounts = {payout.account: payout.amount for payout in sent}
-        return asdict(asked) | own | payout_plans.columns(books, run_id, paid, amounts=amounts)
+        reasons = dict.fromkeys(amounts, "it is in the bank's file, and is not booked yet")
+        payouts = payout_plans.columns(books, run_id, paid, amounts=amounts, reasons=reasons)
+        return asdict(asked) | own | payouts | {"sent_digest": digest, "by": caller.principal}
 
-    async def carry_out(claim: Claim) -> PayoutRun:
-        fields = await planned(claim.id) | {"sent_digest": digest, "by": caller.principal}
-        await write(books, SQL["add_run"] + SQL["plan"], id=claim.id, **fields)
-        return await _driven(books, adapters, claim.id)
+    async def store(statement: str, run_id: str) -> PayoutRun:
+        sql = SQL[statement] + SQL["add_payouts"] + SQL["as_sent"]
+        await write(books, sql, id=run_id, **await planned(run_id))
+        return await _driven(books, adapters, run_id)
 
     id = payout_plans.run_id_of(books, key or "")
     answer = await requests.answer_once(
@@ -120,11 +123,18 @@ async def start(
         id=id,
         account=None,
         check=lambda: planned(id),
-        carry_out=carry_out,
+        carry_out=lambda claim: store("add_run", claim.id),
         shape=PayoutRun,
     )
-    if sent and (await _run_row(books, LEDGER, answer.result.id))["sent_digest"] != digest:
-        detail = f"{answer.result.id} was started without this file, so it cannot be held to it"
+    if not sent:
+        return answer
+    run = await _run_to_change(books, caller, answer.result.id)
+    if not run["sent_digest"] and not run["confirmation"]:
+        answer = Answer(await store("hold_run", run["id"]), replayed=False)
+        run = await _run_row(books, LEDGER, run["id"])
+    if run["sent_digest"] != digest:
+        cause = "has been given another file" if run["sent_digest"] else "has been confirmed"
+        detail = f"{run['id']} {cause}, so it cannot be held to this one"
         raise Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
     return answer
 

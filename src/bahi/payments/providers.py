@@ -9,7 +9,7 @@ from functools import partial
 from hashlib import sha256
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from bahi.books import booking, instructions, requests
 from bahi.books.ledger import Books
@@ -38,10 +38,24 @@ class Setting(Struct, frozen=True):
     kind: Literal["stripe", "sandbox"]
     accounts: dict[str, Accounts] = {}  # By currency.
     available_after: int = 0  # Seconds.
+    # It is stored only if it is set, since a setting's stored form is in its key's fingerprint.
+    retired: Literal[True] | UnsetType = UNSET
+
+    @property
+    def is_retired(self) -> bool:
+        return self.retired is True
 
 
 async def settings(books: Books) -> dict[str, Setting]:
     return await instructions.settings(books, _ACTION, Setting)
+
+
+async def in_use(books: Books) -> list[str]:
+    return [name for name, setting in (await settings(books)).items() if not setting.is_retired]
+
+
+async def retired(books: Books) -> list[str]:
+    return [name for name, setting in (await settings(books)).items() if setting.is_retired]
 
 
 async def list_all(books: Books, caller: Caller) -> dict[str, Setting]:

@@ -79,8 +79,11 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
 
 
 async def _hold(books: Books, payment: Payment, refund: Refund) -> Next:
-    held = await booking.hold(books, refund.id, _entry(payment, refund, refund.payer))
+    post = _entry(payment, refund, refund.payer)
+    held = await booking.hold(books, refund.id, post)
     if refund.provider_id:  # The provider has it already, so a refusal cannot stop it.
+        if isinstance(held, Refusal):
+            held = await booking.hold(books, f"{refund.id}:forced", replace(post, force=True))
         if isinstance(held, Refusal):
             return Next(f"its money cannot be reserved: {held.detail}", {"step": "check"})
         return Next("its money is reserved", {"step": "check", "hold_id": held})

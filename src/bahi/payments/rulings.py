@@ -107,7 +107,8 @@ async def ask_again(adapters: Providers, books: Books) -> None:
 async def _ask_of_payment(books: Books, adapters: Providers, id: str) -> None:
     payment = record_of(await _row(books, "payment", id), Payment)
     provider, charge_id = adapters.adapter(books, payment.provider), payment.provider_id
-    if not charge_id and (found := await provider.find_charge(payment)):
+    # If it was made at a later attempt than its first, the events show it.
+    if not charge_id and (found := await provider.find_charge(payment, payment.created_at)):
         charge_id = found.id
     if charge_id:
         message = Message(new_id("ask"), "payment", charge_id, charge_id, id)

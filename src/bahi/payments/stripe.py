@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
 from email.utils import parsedate_to_datetime
 from http import HTTPStatus
+from itertools import count, islice
 from typing import Any, TypeVar
 
 import httpx
@@ -32,6 +33,7 @@ Shape = TypeVar("Shape")
 _Request = Callable[[], Awaitable[stripe.StripeObject]]
 
 _PAGE_SIZE = 100  # The most that Stripe gives.
+_PAGES_AROUND = 3  # The list is newest first, so what was sent just now is near its start.
 _SIGNATURE_SECONDS = 300
 # Any other refusal, such as a bad API key, a 409 or a 429, says nothing of an earlier attempt.
 _VERDICTS = (stripe.CardError, stripe.InvalidRequestError)
@@ -152,13 +154,12 @@ class Stripe:
             await self._read(stripe_objects.Dispute, lambda: retrieve(id))
         )
 
-    async def find_charge(self, payment: Payment) -> Charge | None:
+    async def find_charge(self, payment: Payment, around: datetime | None) -> Charge | None:
         # It was sent after it was stored, and for no longer than its key is remembered.
-        created = {
-            "gte": _seconds(payment.created_at - CLOCK_MARGIN),
-            "lte": _seconds(payment.created_at + self.key_life + CLOCK_MARGIN),
-        }
-        id = await self._find("payment", payment.id, {"created": created})
+        first, last = around or payment.created_at, around or payment.created_at + self.key_life
+        created = {"gte": _seconds(first - CLOCK_MARGIN), "lte": _seconds(last + CLOCK_MARGIN)}
+        most_pages = _PAGES_AROUND if around else None
+        id = await self._find("payment", payment.id, {"created": created}, most_pages)
         return await self.charge(id) if id else None
 
     async def find_repayment(self, payment: Payment, refund: Refund) -> Repayment | None:
@@ -198,15 +199,18 @@ class Stripe:
                 "this is no event that the provider signed in the last 5 minutes"
             ) from None
 
-    async def _find(self, subject: Subject, our_id: str, filters: dict[str, Any]) -> str | None:
+    async def _find(
+        self, subject: Subject, our_id: str, filters: dict[str, Any], most_pages: int | None = None
+    ) -> str | None:
         after = None
-        while True:
+        for _ in islice(count(), most_pages):
             page = await self._list(subject, filters, after)
             for message in page.messages:
                 if message.sighting and message.sighting.our_id == our_id:
                     return message.subject_id
             if not (after := page.next):
-                return None
+                break
+        return None
 
     async def _list(self, subject: Subject, filters: dict[str, Any], after: str | None) -> Listing:
         service: Any = getattr(self._api, _SERVICES[subject])

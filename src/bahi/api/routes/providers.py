@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 from msgspec.structs import astuple
 
 from bahi.api import views
@@ -33,6 +33,9 @@ class Provider(Strict, kw_only=True):
     available_after: Annotated[
         int, Meta(ge=0, le=_MAX_DELAY_SECONDS, description="Seconds for which a sale is pending")
     ] = 0
+    retired: Annotated[
+        bool, Meta(description="It takes no new payments, and no payout run waits for its events")
+    ] = False
 
 
 class Received(Struct):
@@ -48,7 +51,7 @@ async def set_provider(call: Call, body: Provider) -> Provider:
         )
         for currency, names in body.accounts.items()
     }
-    setting = Setting(body.kind, accounts, body.available_after)
+    setting = Setting(body.kind, accounts, body.available_after, True if body.retired else UNSET)
     call.replayed = await providers.set_provider(
         call.books, call.caller, call.key, body.name, setting
     )
@@ -75,5 +78,9 @@ def _provider(name: str, setting: Setting) -> Provider:
         for currency, it in setting.accounts.items()
     }
     return Provider(
-        name=name, kind=setting.kind, accounts=accounts, available_after=setting.available_after
+        name=name,
+        kind=setting.kind,
+        accounts=accounts,
+        available_after=setting.available_after,
+        retired=setting.is_retired,
     )

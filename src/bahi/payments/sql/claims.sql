@@ -28,13 +28,18 @@ WHERE disputes.id > $after
 ORDER BY disputes.id LIMIT $limit
 
 -- name: payouts
+-- One that is skipped and has an entry was taken back, because the bank's file did not have it.
 SELECT payout.id AS place, payout.id AS owner, format(claim.subject, payout.id) AS subject,
     claim.account, claim.amount, ARRAY[claim.entry_id] AS entry_ids, NULL AS reference, run.created_at
 FROM (
-    SELECT * FROM payouts WHERE id > $after AND entry_id IS NOT NULL ORDER BY id LIMIT $limit
+    SELECT * FROM payouts
+    WHERE id > $after AND entry_id IS NOT NULL
+      AND run_id NOT IN (SELECT id FROM payout_runs WHERE state = 'paying' AND sent_digest IS NOT NULL)
+    ORDER BY id LIMIT $limit
 ) AS payout
 JOIN payout_runs AS run ON run.id = run_id, LATERAL (
-    VALUES ('the payout %s', clearing, -amount, payout.entry_id),
+    VALUES ('the payout %s', clearing, CASE WHEN payout.state = 'skipped' THEN 0 ELSE -amount END,
+            payout.entry_id),
         ('the return of the payout %s', CASE WHEN left_the_bank THEN bank ELSE clearing END, amount,
             return_entry_id)
 ) AS claim (subject, account, amount, entry_id)

@@ -71,22 +71,24 @@ WHERE EXISTS (SELECT FROM payments WHERE provider = name AND currency = $currenc
 
 -- name: unbooked
 -- The payees who may have to give money back, by what their providers had said at the last reading.
-SELECT payee, min(cause) AS cause, bool_and(stuck_at IS NOT NULL) AS is_stuck
+SELECT payee, min(cause) AS cause, bool_and(is_stuck) AS is_stuck
 FROM (
-    SELECT payee, currency, message.subject_id AS cause, message.stuck_at
+    SELECT payee, currency, message.subject_id AS cause, message.stuck_at IS NOT NULL AS is_stuck
     FROM provider_messages AS message
     JOIN provider_positions USING (provider)
     JOIN payments ON payments.provider_id = charge_id AND payments.provider = message.provider
     WHERE message.due_at IS NOT NULL AND received_at <= finished_at
-      AND (subject <> 'payment' OR ask_at IS NOT NULL)
+      AND (subject <> 'payment' OR ask_at IS NOT NULL) AND message.provider <> ALL ($retired)
     UNION ALL
-    SELECT payee, payments.currency, refunds.id, refunds.stuck_at
+    -- One that is pending and could not be reserved may stay so for days, so no run waits for it.
+    SELECT payee, payments.currency, refunds.id,
+        refunds.stuck_at IS NOT NULL OR (refunds.step, refunds.state) = ('check', 'pending')
     FROM refunds JOIN payments ON payments.id = payment_id
     WHERE refunds.due_at IS NOT NULL AND refunds.provider_id IS NOT NULL
       AND (refunds.hold_id IS NULL OR refunds.state = 'failed')
-      AND (refunds.step, refunds.state) <> ('check', 'pending')
+      AND (refunds.step <> 'check' OR provider <> ALL ($retired))
     UNION ALL
-    SELECT payee, currency, id, stuck_at FROM payments
+    SELECT payee, currency, id, stuck_at IS NOT NULL FROM payments
     WHERE ask_at IS NOT NULL AND step IN ('undo', 'correct')
 ) AS _
 WHERE currency = $currency AND starts_with(payee || ':', $prefix || ':')

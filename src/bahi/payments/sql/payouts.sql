@@ -1,10 +1,20 @@
 -- name: add_run
--- `plan` follows it, so a run that is held to a file never exists without its payouts.
+-- `add_payouts` follows it, so a run that is held to a file never exists without its payouts.
 WITH run AS (
     INSERT INTO payout_runs (
         id, prefix, currency, minimum, clearing, bank, suspense, sent_digest, created_by
     ) VALUES ($id, $prefix, $currency, $minimum, $clearing, $bank, $suspense, $sent_digest, $by)
     ON CONFLICT DO NOTHING RETURNING id
+)
+
+-- name: hold_run
+-- `add_payouts` follows it. The run goes back to work, and whoever has it loses its turn.
+WITH run AS (
+    UPDATE payout_runs
+    SET sent_digest = $sent_digest, state = 'paying', turn = turn + 1, due_at = now(),
+        claimed_until = NULL, waiting_since = NULL, tries = 0, stuck_at = NULL,
+        history = noted(history, $by || ' has held it to the bank''s file')
+    WHERE id = $id AND sent_digest IS NULL AND confirmation IS NULL RETURNING id
 )
 
 -- name: run
@@ -25,7 +35,7 @@ ORDER BY number LIMIT 1
 
 -- name: owed
 -- On a shard. `after` or `named` follows it.
-SELECT name, currency, coalesce(overdraft_limit, 0) AS floor, last_seq,
+SELECT name, currency, status, coalesce(overdraft_limit, 0) AS floor, last_seq,
     credits - debits AS posted, credits - debits - pending_debits AS available,
     type = 'liability' AND NOT (shared OR clearing) AND is_under(name, $prefix) AS is_seller
 FROM accounts
@@ -40,16 +50,19 @@ ORDER BY name LIMIT $limit
 AND name = ANY ($names)
 
 -- name: in_its_turn
--- `plan` follows it. A worker that was paused must add nothing to a finished run.
-WITH run AS (SELECT id FROM payout_runs WHERE id = $run_id AND turn = $turn)
+-- `add_payouts` follows it. A worker that was paused must add nothing to a finished run.
+WITH run AS (SELECT id FROM payout_runs WHERE id = $run_id AND turn = $turn FOR SHARE)
 
--- name: plan
+-- name: add_payouts
+-- `as_planned` or `as_sent` follows it.
 INSERT INTO payouts (
-    id, run_id, account, amount, floor, opening, after_seq, closing, through_seq, reason
+    id, run_id, account, amount, floor, opening, after_seq, closing, through_seq, reason, state,
+    sent_amount
 )
 SELECT owed.id, run.id, owed.account, owed.amount, owed.floor,
     coalesce(last.closing, 0), coalesce(last.through_seq, 0), owed.closing, owed.through_seq,
-    owed.reason
+    owed.reason, CASE WHEN $is_sent THEN 'skipped' ELSE 'planned' END,
+    CASE WHEN $is_sent THEN owed.amount END
 FROM run,
     unnest(
         $ids::text[], $accounts::text[], $amounts::text[]::numeric[], $floors::text[]::numeric[],
@@ -57,10 +70,39 @@ FROM run,
     ) AS owed (id, account, amount, floor, closing, through_seq, reason)
     LEFT JOIN LATERAL (
         SELECT closing, through_seq FROM payouts
-        WHERE account = owed.account COLLATE "C" AND entry_id IS NOT NULL
+        WHERE account = owed.account COLLATE "C" AND entry_id IS NOT NULL AND state <> 'skipped'
         ORDER BY through_seq DESC LIMIT 1
     ) AS last ON true
+
+-- name: as_planned
 ON CONFLICT DO NOTHING
+
+-- name: as_sent
+ON CONFLICT (run_id, account) DO UPDATE SET sent_amount = excluded.sent_amount
+
+-- name: booked
+SELECT account, amount FROM payouts WHERE run_id = $run_id AND state NOT IN ('planned', 'skipped')
+
+-- name: differing
+-- One that has been returned has left its seller as it was, whatever its amount.
+SELECT *, coalesce(sent_amount, 0) - booked AS difference
+FROM payouts, LATERAL (SELECT CASE WHEN state = 'paid' THEN amount ELSE 0 END) AS _ (booked)
+WHERE run_id = $run_id AND state IN ('paid', 'skipped') AND coalesce(sent_amount, 0) <> booked
+ORDER BY account LIMIT $limit
+
+-- name: record_as_sent
+UPDATE payouts
+SET state = CASE WHEN sent_amount IS NULL THEN 'skipped' ELSE 'paid' END,
+    reason = CASE WHEN sent_amount IS NULL THEN 'it is not in the bank''s file' END,
+    amount = coalesce(sent_amount, amount), entry_id = coalesce(payouts.entry_id, made.entry_id)
+FROM unnest($ids::text[], $entry_ids::text[]) AS made (id, entry_id)
+WHERE payouts.id = made.id COLLATE "C" AND state IN ('paid', 'skipped')
+
+-- name: count
+SELECT count(*) FILTER (WHERE state NOT IN ('planned', 'skipped')) AS paid,
+    count(*) FILTER (WHERE state = 'skipped') AS skipped,
+    coalesce(sum(amount) FILTER (WHERE state = 'paid'), 0) AS total
+FROM payouts WHERE run_id = $run_id
 
 -- name: unposted
 SELECT * FROM payouts WHERE run_id = $run_id AND state IN ('planned', 'returning') AND state = $state

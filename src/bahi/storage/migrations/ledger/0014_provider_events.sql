@@ -30,6 +30,7 @@ ALTER TABLE provider_messages ADD charge_id text COLLATE "C";
 
 -- A digest of the bank's file, if the run books that file and not the sellers' balances.
 ALTER TABLE payout_runs ADD sent_digest text;
+ALTER TABLE payouts ADD sent_amount numeric(38, 0);  -- What that file pays the account, if anything.
 
 -- How far each provider's events have been read.
 CREATE TABLE provider_positions (
