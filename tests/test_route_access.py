@@ -123,6 +123,8 @@ POST   /v1/payments/{id}/cancel          service   own       no
 POST   /v1/payments/{id}/refunds         service   own       no
 POST   /v1/payments/{id}/settle          operator  no        no
 GET    /v1/unrecorded-payments           reader    no        yes
+POST   /v1/unrecorded-payments/{id}/adopt   operator  no     no
+POST   /v1/unrecorded-payments/{id}/dismiss operator  no     no
 GET    /v1/payout-preview                reader    own       yes
 GET    /v1/refunds                       reader    filtered  yes
 GET    /v1/refunds/{id}                  reader    own       yes

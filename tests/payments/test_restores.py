@@ -25,7 +25,8 @@ def serving(provider, tmp_path_factory):
         with Server(tmp_path_factory.mktemp("server"), *flags) as server:
             with Shop(server.url, database, provider) as shop:
                 yield shop
-            assert '"level":"error"' not in server.log
+            logged = [line for line in server.log.splitlines() if '"level":"error"' in line]
+            assert [line for line in logged if "halted" not in line] == []  # A test's constraint.
         database.audit()
 
     return serving
@@ -83,6 +84,7 @@ def test_keys_that_are_resent_charge_and_refund_once(serving, new_database, prov
         shop.sandbox_incident(first[0].id, "dispute_opened", 3000)
         shop.sandbox_incident(halted.id, "refunded", 500)
         forgotten = shop.sell("seller:b", 700, fee=0, idempotency_key="never resent")
+        keyless = shop.sell("seller:a", 800, fee=80, idempotency_key="lost")
         shop.comes_to_rest()
         owed = shop.posted("seller:a"), shop.posted("seller:b")
     movements = provider.value("SELECT count(*) FROM sandbox_transactions")
@@ -101,6 +103,8 @@ def test_keys_that_are_resent_charge_and_refund_once(serving, new_database, prov
         ]
         assert again[4].decline_code == "insufficient_funds"
         shop.hears_the_provider()
+        assert shop.adopt_payment(keyless.id, "seller:a", fee=80).state == "captured"
+        assert shop.sell("seller:a", 800, fee=80, idempotency_key="lost").id == keyless.id
         assert (shop.posted("seller:a"), shop.posted("seller:b") + 700) == owed
         assert [each.id for each in shop.payment(old.id).refunds] in (
             [first[5].id, first[6].id],
@@ -116,7 +120,7 @@ def test_keys_that_are_resent_charge_and_refund_once(serving, new_database, prov
         assert provider.value("SELECT count(*) FROM sandbox_transactions") == movements
         shop.agrees_with_provider()
 
-        by_age = [old, held, halted, first[0], first[1], first[4], forgotten]
+        by_age = [old, held, halted, first[0], first[1], first[4], keyless, forgotten]
         paged = shop._list(dict, "/v1/payments", {"limit": 2})
         assert [payment["id"] for payment in paged] == [each.id for each in reversed(by_age)]
 
@@ -226,7 +230,7 @@ def test_a_run_that_is_repeated_in_its_place_lets_no_refused_refund_through(serv
         assert (shop.at_provider(old), shop.posted("seller:a")) == ([10_000, -3000], 6300)
 
 
-def test_what_the_release_did_after_its_backup_is_found_under_its_random_ids(
+def test_what_looks_like_the_release_s_lost_work_waits_for_an_operator(
     release, serve, new_database, tmp_path
 ):
     @contextmanager
@@ -237,31 +241,86 @@ def test_what_the_release_did_after_its_backup_is_found_under_its_random_ids(
         ):
             yield shop
 
-    def requests(shop):
-        twins = [shop.sell("seller:a", 5000, idempotency_key=key) for key in ("one", "two")]
-        return [*twins, shop.refund_payment(old.id, 2000, idempotency_key="refund")]
+    def sell(key, amount=5000):
+        return shop.sell("seller:a", amount, idempotency_key=key)
+
+    def refund(payment, amount, key):
+        return shop.refund_payment(payment.id, amount, idempotency_key=key)
+
+    def looks_like(lost):
+        return pytest.raises(errors.IdempotencyConflict, match=f"payments adopt {lost.id}")
 
     with released("--role", "api") as shop:  # So nothing delivers a webhook.
         shop.open_account("seller:a", "liability", "INR")
         disputed, old = shop.sell("seller:a"), shop.sell("seller:a", 5000, idempotency_key="old")
+        whole = sell("whole", 3000)
         incident = {"payment_id": disputed.id, "incident": "dispute_opened"}
         assert shop.http.post("/v1/sandbox/incidents", json=incident).status_code == 200
     new_database.execute("DELETE FROM sandbox_events")
     backup = new_database.copy()
     with released("--role", "api") as shop:
-        first = requests(shop)
+        one, two, theirs = sell("one"), sell("two"), sell("theirs", 7000)
+        part, emptied = refund(old, 2000, "part"), refund(whole, None, "all")
+        history = sell("history", 9000)
+    # This one is as another ledger's would be, from long before the backup.
+    new_database.query(
+        "UPDATE payments SET created_at = now() - interval '1 day' WHERE id = $1", history.id
+    )
+    backup.query("UPDATE payments SET created_at = now() - interval '2 days' WHERE id = $1", old.id)
 
     # The database that went on plays the provider, since it has the sandbox's books.
     server = serve(*backup.flags, "--sandbox", "--sandbox-database", new_database.url())
+    access = {"BAHI_URL": server.url, "BAHI_API_KEY": ADMIN_KEY}
     with Shop(server.url, backup, new_database) as shop:
-        assert shop.sell("seller:a", 5000, idempotency_key="old").id == old.id
-        assert [each.id for each in requests(shop)] == [each.id for each in first]
-        assert shop.sell("seller:a", 5000, idempotency_key="new").id not in [
-            each.id for each in first
-        ]
-        run = shop.wait_for_payout_run(shop.start_payout_run("seller", "INR").id)
-        assert run.total == 9000 - 10_000 + 4 * 4000 - 1600
-        shop.agrees_with_provider()
+        shop.hears_the_provider()
+        assert {lost.id for lost in shop.unrecorded_payments()} == {one.id, two.id, theirs.id}
+        assert sell("old").id == old.id
+
+        with looks_like(one):
+            sell("one")
+        adopt = ("payments", "adopt", one.id, "seller:a", "--fee", "10.00", "--original-key", "one")
+        assert run_bahi(*adopt, **access).returncode == 0
+        assert sell("one").id == one.id
+        assert shop.adopt_payment(two.id, "seller:a", fee=1000).state == "captured"
+        with looks_like(two):
+            sell("two")
+        with pytest.raises(errors.InvalidRequest, match="key of another"):
+            shop.adopt_payment(two.id, original_key="one")
+        shop.adopt_payment(two.id, original_key="two")
+        assert sell("two").id == two.id
+
+        with looks_like(part):
+            refund(old, 2000, "part")
+        assert refund(old, None, "the rest").amount == 3000
+        shop.adopt_payment(part.id, original_key="part")
+        assert refund(old, 2000, "part").id == part.id
+        with looks_like(emptied):
+            refund(whole, None, "new")
+        dismiss = ("payments", "dismiss", emptied.id, "--reason", "its key is lost", "--json")
+        assert run_bahi(*dismiss, **access).returncode == 0
+        with pytest.raises(errors.ExceedsOriginal):
+            refund(whole, None, "new")
+
+        with looks_like(theirs):
+            sell("ours", 7000)
+        colleague, service = shop.acting_as("admin"), shop.acting_as("service")
+        shop.set_policy(["entries"])
+        with pytest.raises(errors.Forbidden, match="alone"):
+            shop.adopt_payment(theirs.id, "seller:a")
+        shop.set_policy(["entries", "rulings"])
+        with pytest.raises(errors.AwaitingApproval) as waiting:
+            shop.dismiss_payment(theirs.id, "it is another ledger's")
+        proposal = shop.proposal(waiting.value.proposal_id)
+        colleague.approve(proposal.id, proposal.hash)
+        eventually(lambda: not list(shop.unrecorded_payments()))
+        ours = service.create_payment(7000, "INR", "seller:a", "pm_ok", idempotency_key="ours")
+        assert shop.at_provider(ours) == shop.at_provider(theirs) == [7000]
+        assert ours.id != theirs.id
+        assert {"payment.adopted", "payment.dismissed"} <= {done.action for done in shop.actions()}
+
+        shop.comes_to_rest()
+        assert shop.posted("seller:a") == 9000 - 10_000 + 2 * 4000 + 7000
+        assert new_database.value("SELECT count(*) FROM sandbox_intents") == 8
     backup.audit()
 
 

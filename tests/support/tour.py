@@ -206,6 +206,8 @@ def take_payments(call, books, wallet):
     call("POST", "/v1/providers/{id}/webhook", {}, "sandbox", status=400)
 
     call("GET", "/v1/unrecorded-payments")
+    call("POST", "/v1/unrecorded-payments/{id}/adopt", {"to": seller}, "pay_0", status=404)
+    call("POST", "/v1/unrecorded-payments/{id}/dismiss", {"reason": "x"}, "pay_0", status=404)
     call("GET", "/v1/payout-preview", idempotency_key="friday", prefix=seller, currency="INR")
     run = call("POST", "/v1/payout-runs", {"prefix": seller, "currency": "INR"})["id"]
     [payout] = call("GET", "/v1/payout-runs/{id}/payouts", at=run)["data"]

@@ -7,6 +7,7 @@ from cyclopts import App, Parameter
 
 from bahi.cli import output
 from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.typed import UsageError
 from bahi.client.payments import Note, Payment, Refund
 
 payments = App(name="payments", help="Charge, capture and refund through a provider.")
@@ -152,7 +153,7 @@ def list_payments(
 
 @payments.command
 def unrecorded(*, limit: int = 100, remote: Remote = LOCAL) -> None:
-    """List the payments that a provider has and a restore has lost. Resend their keys."""
+    """List the payments that a provider has and a restore has lost."""
     output.show_list(
         remote,
         output.first(remote.client.unrecorded_payments(), limit),
@@ -165,6 +166,37 @@ def unrecorded(*, limit: int = 100, remote: Remote = LOCAL) -> None:
             "State": lambda payment: payment.state,
         },
     )
+
+
+@payments.command
+def adopt(
+    id: str,
+    to: str | None = None,
+    /,
+    *,
+    fee: str | None = None,
+    original_key: str | None = None,
+    remote: Remote = LOCAL,
+) -> None:
+    """Book an unrecorded payment for an account, or say which key it or a lost refund had.
+
+    Parameters
+    ----------
+    original_key
+        The idempotency key that it had. A request with that key then gets it.
+    """
+    if fee and not to:
+        raise UsageError("--fee needs the account that the payment was for")
+    our_fee = remote.amount(fee, remote.currency_of(to)) if fee and to else 0
+    _show(remote, remote.client.adopt_payment(id, to, fee=our_fee, original_key=original_key))
+
+
+@payments.command
+def dismiss(ids: list[str], /, *, reason: str, remote: Remote = LOCAL) -> None:
+    """Say that no request will be resent for these lost payments or refunds. It books nothing."""
+    for id in ids:
+        remote.client.dismiss_payment(id, reason)
+    output.show_list(remote, ids, {"Dismissed": lambda id: id})
 
 
 @payments.command

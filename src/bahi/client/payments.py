@@ -199,6 +199,17 @@ class PaymentCalls(Session):
         """List the payments that a provider has and a restore has lost, oldest first."""
         return self._list(UnrecordedPayment, "/v1/unrecorded-payments", {})
 
+    def adopt_payment(
+        self, id: str, to: str | None = None, *, fee: int = 0, original_key: str | None = None
+    ) -> Payment:
+        """Book an unrecorded payment, or say which key it or a lost refund had."""
+        body = {"to": to, "fee": fee, "original_key": original_key}
+        return convert(self._write(f"{_unrecorded(id)}/adopt", body), Payment)
+
+    def dismiss_payment(self, id: str, reason: str) -> None:
+        """Say that no request will be resent for a lost payment or refund. It books nothing."""
+        self._write(f"{_unrecorded(id)}/dismiss", {"reason": reason})
+
     def payment_refunds(
         self,
         *,
@@ -217,3 +228,7 @@ def _payment(payment_id: str) -> str:
 
 def _refund(refund_id: str) -> str:
     return f"/v1/refunds/{segment(refund_id)}"
+
+
+def _unrecorded(id: str) -> str:
+    return f"/v1/unrecorded-payments/{segment(id)}"

@@ -22,6 +22,8 @@ SQL = queries.load("bahi.payments", "payments")
 
 PENDING_PREFIX = "pending"
 
+_ADOPTED_TERMS = ("amount", "currency", "payee")
+
 
 class NewPayment(Asked, frozen=True, tag="payment.requested"):
     amount: int
@@ -45,7 +47,9 @@ class CancelPayment(Asked, frozen=True, tag="payment.cancel_requested"):
     payment_id: str
 
 
-class _Plan(Struct, frozen=True):
+class Plan(Struct, frozen=True):
+    """Where a payment is booked. An adoption stores it."""
+
     provider: str
     accounts: Accounts
     pending: str | None
@@ -58,35 +62,24 @@ async def create(
     require_accounts(caller, [asked.payee])
     derived = derived_id(books, "pay", key or "")
     terms = sightings.terms_of(books, encode_command(asked).hex())
-    plan: _Plan | None = None
+    prepared: tuple[str, Plan] | None = None
 
-    async def check() -> _Plan:
-        nonlocal plan
-        if plan is None:
-            planned = await _plan(books, adapters, asked)
-            seen = await sightings.find(books, planned.provider, derived)
-            if seen and seen.terms != terms:
-                raise sightings.conflict(key, seen.provider_id)
-            plan = planned
-        return plan
+    async def check() -> tuple[str, Plan]:
+        nonlocal prepared
+        if prepared is None:
+            name, setting = _chosen(await providers.settings(books), asked)
+            await events.catch_up_or_refuse(books, adapters, name)
+            plan = await plan_at(books, name, setting, asked)
+            prepared = await _first_id(books, name, key, derived, asked, terms), plan
+        return prepared
 
     async def carry_out(claim: Claim) -> Payment:
         id = claim.id
         if not await fetch(books, records.SQL["payment"], id=id):
-            planned = await check()
-            likeness = Likeness(
-                planned.provider, asked.currency, asked.amount, asked.payment_method
-            )
-            id = await sightings.first_id(books, id, likeness)
-            await write(
-                books,
-                SQL["add_payment"],
-                **(asdict(asked) | asdict(planned) | asdict(planned.accounts)),
-                id=id,
-                intent=None if asked.is_manual else "capture",
-                terms=terms,
-                by=caller.principal,
-            )
+            first_id, plan = await check()
+            if first_id != derived:
+                id = first_id
+            await add(books, id, asked, plan, terms=terms, by=caller.principal)
         return await _driven(books, adapters, id)
 
     return await requests.answer_once(
@@ -100,6 +93,41 @@ async def create(
         carry_out=carry_out,
         shape=Payment,
     )
+
+
+async def add(
+    books: Books, id: str, asked: NewPayment, plan: Plan, *, terms: str | None, by: str
+) -> None:
+    """Store a payment for its saga to take up, unless there is one with this id."""
+    await write(
+        books,
+        SQL["add_payment"],
+        **(asdict(asked) | asdict(plan) | asdict(plan.accounts)),
+        id=id,
+        intent=None if asked.is_manual else "capture",
+        terms=terms,
+        by=by,
+    )
+
+
+async def _first_id(
+    books: Books, provider: str, key: str | None, id: str, asked: NewPayment, terms: str
+) -> str:
+    """Return the id that a request had before any restore. Refuse it if that is in doubt."""
+    if seen := await sightings.find(books, provider, id):
+        if seen.terms != terms:
+            raise sightings.conflict(key, seen.provider_id)
+    else:
+        likeness = Likeness(provider, asked.currency, asked.amount, asked.payment_method)
+        alike = await sightings.lookalikes(books, id, likeness)
+        if alike.in_doubt:
+            raise sightings.doubt(key, alike.in_doubt[0])
+        id = alike.own or id
+    for row in await fetch(books, records.SQL["payment"], id=id):  # An operator has adopted it.
+        is_alike = all(row[name] == getattr(asked, name) for name in _ADOPTED_TERMS)
+        if not is_alike or row["terms"] not in (None, terms):
+            raise sightings.conflict(key, row["provider_id"] or id)
+    return id
 
 
 async def end(
@@ -187,9 +215,7 @@ async def _driven(books: Books, adapters: Providers, id: str) -> Payment:
     return record_of(await records.payment_row(books, LEDGER, id), Payment)
 
 
-async def _plan(books: Books, adapters: Providers, asked: NewPayment) -> _Plan:
-    name, setting = _chosen(await providers.settings(books), asked)
-    await events.catch_up_or_refuse(books, adapters, name)
+async def plan_at(books: Books, name: str, setting: Setting, asked: NewPayment) -> Plan:
     payee = await booking.terms_of(books, asked.payee, asked.currency)
     accounts = setting.accounts.get(asked.currency)
     if accounts is None:
@@ -203,7 +229,7 @@ async def _plan(books: Books, adapters: Providers, asked: NewPayment) -> _Plan:
         account = OpenAccount(pending, payee.type, payee.currency, payee.owner)
         await booking.open_missing(books, [account])
         await booking.terms_of(books, pending, asked.currency)
-    return _Plan(name, accounts, pending, setting.available_after)
+    return Plan(name, accounts, pending, setting.available_after)
 
 
 def _chosen(settings: dict[str, Setting], asked: NewPayment) -> tuple[str, Setting]:

@@ -143,7 +143,7 @@ async def _read(books: Books, provider: Provider, name: str) -> None:
         await _store_all(books, name, partial(provider.objects, "payment", since=since))
         await _store_all(books, name, partial(provider.objects, "refund", since=since))
     if not read_from:
-        await sightings.offer_lookalikes(books, name, since)
+        await sightings.raise_doubts(books, name, since)
     is_stored = await write(
         books,
         SQL["advance"],

@@ -18,6 +18,7 @@ from bahi.domain.text import parse_text
 from bahi.payments import (
     disputes,
     events,
+    mends,
     payment_steps,
     providers,
     records,
@@ -101,6 +102,8 @@ async def _catch_up(books: Books, provider: Provider, row: Row, charge_id: str) 
     news = payment_steps.after(payment, charge)
     if isinstance(news, Again) or news.changes["step"] == payment.step:
         return _DONE
+    if charge.status == "captured" and (waiting := await mends.of_payment(books, payment, charge)):
+        return waiting
     if charge.status == "captured" and payment.provider_id is None:
         await events.look_back(books, provider, payment.provider, charge_id)
     await payment_steps.tell(books, payment, news)
@@ -144,6 +147,9 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
     news = refund_steps.after(refund, repayment)
     if isinstance(news, Again) or (refund.state == "failed" and refund.entry_id):
         return _DONE
+    moves_money = news.changes.get("step") in ("book", "undo")
+    if moves_money and (waiting := await mends.of_news(books, payment, repayment)):
+        return waiting
     if refund.state == "failed" and refund.payer == payment.pending:
         # The release of the pending money does not count it, and may be over.
         news = Next(news.note, {**news.changes, "payer": payment.payee})
@@ -156,6 +162,8 @@ async def _on_their_refund(
     if not repayment.charge_id or (repayment.status == "failed" and not repayment.came_back):
         return _DONE
     if _is_captured(payment):
+        if waiting := await mends.of_news(books, payment, repayment):
+            return waiting
         return _DONE if await refunding.adopt(books, payment, repayment) else _BUSY
     if (await provider.charge(repayment.charge_id)).status != "ended":
         return await _capture_first(books, provider, payment.id, repayment.charge_id)
@@ -170,6 +178,10 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
         return _DONE
     if not _is_captured(payment):
         return await _capture_first(books, provider, payment.id, dispute.charge_id)
+    booked = {known.id: known.withdrawn for known in await records.disputes_of(books, payment.id)}
+    moves_money = dispute.movements and booked.get(dispute.id) != -sum(dispute.movements.values())
+    if moves_money and (waiting := await mends.of_news(books, payment, dispute)):
+        return waiting
     await disputes.book(books, payment, dispute, seen_at)
     return _DONE
 

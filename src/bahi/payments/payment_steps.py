@@ -26,7 +26,7 @@ from bahi.domain.commands import Post
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.legs import Legs, mirrored
 from bahi.domain.money import allocate
-from bahi.payments import events, records, sightings
+from bahi.payments import events, mends, records, sightings
 from bahi.payments.provider import NO_FAILURE, Charge, Declined, Failure, Provider, make_once
 from bahi.payments.providers import SANDBOX, Providers
 from bahi.payments.records import Payment
@@ -215,6 +215,8 @@ async def _authorize(
             note, {"step": "void", **asdict(Failure(Code.IDEMPOTENCY_CONFLICT, None, note))}
         )
     if charge.status == "captured":
+        if waiting := await mends.of_payment(books, payment, charge):
+            return waiting
         await events.look_back(books, provider, payment.provider, charge.id)
     return after(payment, charge)
 
@@ -276,6 +278,8 @@ async def _release(books: Books, payment: Payment) -> Next:
 
 async def _undo(books: Books, payment: Payment) -> Next | Again:
     """Take back a sale that never happened. Its refunds go first, so that its share is whole."""
+    if waiting := await mends.of_payment(books, payment):
+        return waiting
     standing = [
         refund
         for refund in await records.refunds_of(books, payment.id)
@@ -301,10 +305,13 @@ async def _end_refund(books: Books, id: str) -> None:
         await steps.redirect(books, "refunds", row, Next("its payment was never captured", failed))
 
 
-async def _correct(books: Books, provider: Provider, payment: Payment) -> Next:
+async def _correct(books: Books, provider: Provider, payment: Payment) -> Next | Again:
     """Book the difference between what was ruled and what the provider captured."""
     assert payment.provider_id
-    taken = _captured(payment, await provider.charge(payment.provider_id))
+    charge = await provider.charge(payment.provider_id)
+    if waiting := await mends.of_payment(books, payment, charge):
+        return waiting
+    taken = _captured(payment, charge)
     amount = taken["capture_amount"] - payment.capture_amount
     fee = taken["capture_fee"] - payment.capture_fee
     await _rebook(books, payment, "correct", "payment.corrected", _held_as(payment, amount, fee))

@@ -72,6 +72,7 @@ class Charge(Struct, frozen=True):
     received: int = 0
     why: Failure | None = None
     sighting: Sighting | None = None  # None: no ledger made it.
+    reported_as: str | None = None  # Another id by which the provider's reports may know it.
 
     def is_other_than(self, payment: Payment) -> bool:
         """Return True if it was made for another request than this payment's, under its key."""
@@ -90,6 +91,8 @@ class Repayment(Struct, frozen=True):
     fee: int | None = None  # Ours, as we told the provider.
     failure: str | None = None
     came_back: bool = False  # It failed after its money had left, so the provider reports both.
+    made_at: datetime | None = None
+    reported_as: str | None = None  # Its payment's, as in `Charge`.
 
 
 class Chargeback(Struct, frozen=True):
@@ -99,6 +102,8 @@ class Chargeback(Struct, frozen=True):
     reason: str
     amount: int
     movements: dict[str, int]  # By the provider's id, in the payment's currency. Negative: taken.
+    made_at: datetime | None = None
+    reported_as: str | None = None  # Its payment's, as in `Charge`.
 
 
 class Message(Struct, frozen=True):

@@ -43,14 +43,11 @@ async def create(
 ) -> Answer[Refund]:
     payment, _ = await records.get_payment(books, caller, asked.payment_id)
     derived = derived_id(books, "rf", key or "")
-    likeness = Likeness(
-        payment.provider, payment.currency, asked.amount, charge_id=payment.provider_id
-    )
 
     async def check() -> None:
         await events.catch_up_or_refuse(books, adapters, payment.provider)
-        was_made = await _was_made(books, key, derived, payment, asked)
-        if not (was_made or await sightings.has_lookalike(books, derived, likeness)):
+        id = await _first_id(books, key, derived, payment, asked)
+        if not await _was_made(books, key, id, payment, asked):
             await _shares(books, payment, await records.refunds_of(books, payment.id), asked)
         elif payment.state != "captured":
             # `exceeds_original` would use up the key of a refund that the provider has made.
@@ -60,7 +57,7 @@ async def create(
     async def carry_out(claim: Claim) -> Refund:
         id = claim.id
         if not await fetch(books, records.SQL["refund"], id=id):
-            id = await sightings.first_id(books, id, likeness)
+            id = await _first_id(books, key, id, payment, asked)
             seen = await sightings.find(books, payment.provider, id)
             wanted: NewRefund | _Made = asked
             if seen and seen.charge_id == payment.provider_id:
@@ -105,6 +102,29 @@ async def _is_taken(books: Books, id: str, payment: Payment, repayment: Repaymen
         row["payment_id"] != payment.id or row["provider_id"] not in (None, repayment.id)
         for row in await fetch(books, records.SQL["refund"], id=id)
     )
+
+
+async def _first_id(
+    books: Books, key: str | None, id: str, payment: Payment, asked: NewRefund
+) -> str:
+    """Return the id that a request had before any restore. Refuse it if that is in doubt."""
+    likeness = Likeness(
+        payment.provider, payment.currency, asked.amount, charge_id=payment.provider_id
+    )
+    alike = await sightings.lookalikes(books, id, likeness)
+    if not alike.in_doubt or await sightings.find(books, payment.provider, id):
+        return alike.own or id
+    if asked.amount:
+        raise sightings.doubt(key, alike.in_doubt[0])
+    refunds = await records.refunds_of(books, payment.id)
+    if missing := set(alike.in_doubt) - {refund.id for refund in refunds}:
+        detail = f"the refund {min(missing)} is still being recovered; nothing happened"
+        raise Refusal(Code.UNAVAILABLE, detail)
+    # A request for the rest can be the resending only of a refund that left nothing.
+    earlier = [each for each in refunds if not each.terms or each.created_by == payment.provider]
+    if _left(payment, earlier)[0] <= 0:
+        raise sightings.doubt(key, alike.in_doubt[-1])
+    return id
 
 
 async def _was_made(

@@ -19,7 +19,7 @@ from bahi.books.rows import Record, fetch, new_id, record_of, write
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, Instruct
 from bahi.domain.errors import Code, Refusal, invalid
-from bahi.payments import events, payment_steps, records, refund_steps
+from bahi.payments import events, payment_steps, records, refund_steps, unrecorded
 from bahi.payments.payment_steps import SQL
 from bahi.payments.provider import NO_FAILURE, Message
 from bahi.payments.providers import Providers
@@ -90,8 +90,11 @@ class Follower:
         self._seq = 0
 
     async def catch_up(self, books: Books) -> None:
-        for given in await instructions.given_after(books, list(_ACTIONS), self._seq):
-            await _apply(books, given)
+        for given in await instructions.given_after(
+            books, [*_ACTIONS, *unrecorded.ACTIONS], self._seq
+        ):
+            apply = _apply if given.instruction.action in _ACTIONS else unrecorded.apply
+            await apply(books, given)
             self._seq = given.stamp.seq
 
 

@@ -2,25 +2,28 @@
 
 After a restore a resent request looks new. Its id comes from its key, so a sighting under that id
 shows that the provider has acted on it, even once the provider has forgotten its idempotency keys.
+
+Format version 1 gave random ids. A request that looks like one of those may be its resending or a
+new one, and nothing tells which, so it is refused until an operator has said.
 """
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import derived_id, fetch, record_of, write
+from bahi.books.rows import derived_id, fetch, found, record_of, write
 from bahi.domain.access import Caller, require_every_account
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.money import Amount
 from bahi.payments.provider import Sighting
 from bahi.storage import queries
+from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.payments", "sightings")
 
-_CLAIMABLE_FOR = timedelta(days=7)  # Shorter than the month after which a subscription is alike.
 _THE_BEGINNING = (datetime(1970, 1, 1, tzinfo=UTC), "")
 
 
@@ -45,6 +48,13 @@ class Likeness(Struct, frozen=True):
     charge_id: str | None = None
 
 
+class Lookalikes(Struct, frozen=True):
+    """What format version 1 made, and a request may be the resending of."""
+
+    own: str | None  # The id of the one that an operator has given this request's key.
+    in_doubt: list[str]  # The ids of those that nobody has ruled on, oldest first.
+
+
 def terms_of(books: Books, *terms: object) -> str:
     """Return a digest of this ledger and a request's terms, for the provider to keep."""
     return f"{_mark(books)}/{derived_id(books, 'terms', *map(str, terms))}"
@@ -60,25 +70,32 @@ async def find(books: Books, provider: str, id: str) -> Sighting | None:
     return record_of(rows[0], Sighting) if rows else None
 
 
-async def offer_lookalikes(books: Books, provider: str, since: datetime) -> None:
-    """Let resent requests claim what format version 1 made after the backup, under random ids."""
-    await write(books, SQL["offer"], provider=provider, since=since, term=_CLAIMABLE_FOR)
+async def lost(books: Books, id: str) -> Row:
+    """Return the sighting of something that an operator may adopt or dismiss."""
+    return found(await fetch(books, SQL["lost"], id=id, mark=_mark(books)), "lost payment", id)
 
 
-async def has_lookalike(books: Books, id: str, likeness: Likeness) -> bool:
-    return bool(await fetch(books, SQL["lookalike"], id=id, **asdict(likeness)))
+async def raise_doubts(books: Books, provider: str, since: datetime) -> None:
+    """Mark what format version 1 may have made after a backup. What is older was not lost."""
+    await write(books, SQL["doubt"], provider=provider, since=since)
 
 
-async def first_id(books: Books, id: str, likeness: Likeness) -> str:
-    """Return the id that a new request had before a restore. It is `id` unless that was random."""
-    while rows := await fetch(books, SQL["lookalike"], id=id, **asdict(likeness)):
-        [row] = rows
-        if row["claimed_by"]:
-            return str(row["our_id"])
-        if await find(books, likeness.provider, id):
-            break
-        await write(books, SQL["claim"], id=id, **row)
-    return id
+async def lookalikes(books: Books, id: str, likeness: Likeness) -> Lookalikes:
+    rows = await fetch(books, SQL["lookalikes"], id=id, **asdict(likeness))
+    if rows and rows[0]["claimed_by"]:
+        return Lookalikes(rows[0]["our_id"], [])
+    return Lookalikes(None, [row["our_id"] for row in rows])
+
+
+def doubt(key: str | None, id: str) -> Refusal:
+    """Return the refusal of a request that looks like a lost one. It does not use up the key."""
+    account = " ACCOUNT" if id.startswith("pay_") else ""
+    detail = (
+        f"{quoted(key or '')} looks like {id}, which a restore may have lost; nothing happened. "
+        f"If it is that one, an operator runs `bahi payments adopt {id}{account} --original-key "
+        f"KEY`, and if not, `bahi payments dismiss {id} --reason REASON`. Then send it again"
+    )
+    return Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
 
 
 async def forget_recorded(books: Books) -> None:

@@ -75,8 +75,10 @@ class Item(Struct, kw_only=True):
     payment_method: str | None = None
     last_payment_error: _Error | None = None
     cancellation_reason: str | None = None
+    latest_charge: str | None = None
     # Of a refund or a dispute.
     payment_intent: str | None = None
+    charge: str | None = None
     failure_reason: str | None = None
     failure_balance_transaction: str | None = None
 
@@ -117,6 +119,8 @@ class Dispute(Struct):
     currency: str
     payment_intent: str | None
     balance_transactions: list[_Transaction]
+    charge: str | None = None
+    created: int = 0
 
 
 class Page(Struct, Generic[Shape]):
@@ -141,7 +145,7 @@ def failure(code: str, decline_code: str | None, message: str | None) -> Failure
 
 
 def charge(intent: Item) -> Charge:
-    bare = _bare_charge(intent)
+    bare = replace(_bare_charge(intent), reported_as=intent.latest_charge)
     if not (our_id := intent.ours(PAYMENT_ID)):
         return bare
     error, method, status = intent.last_payment_error, intent.payment_method, bare.status
@@ -172,6 +176,10 @@ def _bare_charge(intent: Item) -> Charge:
 
 
 def repayment(refund: Item) -> Repayment:
+    return replace(_bare_repayment(refund), made_at=_created(refund), reported_as=refund.charge)
+
+
+def _bare_repayment(refund: Item) -> Repayment:
     known = (refund.id, refund.payment_intent, refund.ours(REFUND_ID))
     if refund.status in ("failed", "canceled"):
         cause, came_back = (
@@ -197,7 +205,14 @@ def chargeback(dispute: Dispute) -> Chargeback:
             movements[moved.id] = amount
     state = _DISPUTE_ENDINGS.get(dispute.status, "open")
     return Chargeback(
-        dispute.id, dispute.payment_intent, state, dispute.reason, dispute.amount, movements
+        dispute.id,
+        dispute.payment_intent,
+        state,
+        dispute.reason,
+        dispute.amount,
+        movements,
+        _created(dispute),
+        dispute.charge,
     )
 
 
@@ -248,5 +263,5 @@ def _sighting(
     )
 
 
-def _created(item: Item) -> datetime:
+def _created(item: Item | Dispute) -> datetime:
     return datetime.fromtimestamp(item.created, UTC)

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from bahi.api import views
@@ -14,6 +14,7 @@ from bahi.api.decoding import (
     PageQuery,
     Reason,
     Strict,
+    optional_name,
     optional_text,
     positive_amount,
     unsigned_amount,
@@ -27,8 +28,8 @@ from bahi.books.rows import Record
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import parse_currency
-from bahi.domain.text import parse_reason, parse_text
-from bahi.payments import charging, records, refunding, rulings, sightings
+from bahi.domain.text import parse_key, parse_reason, parse_text
+from bahi.payments import charging, records, refunding, rulings, sightings, unrecorded
 from bahi.payments.records import PaymentState, RefundState, Search
 from bahi.payments.sightings import UnrecordedPayment
 
@@ -61,6 +62,23 @@ class PaymentPart(Strict, kw_only=True):
 class Settling(Strict, kw_only=True):
     moved: Annotated[bool, Meta(description="Whether the provider took, or repaid, the money")]
     reason: Reason
+
+
+class Adopting(Strict, kw_only=True):
+    to: Annotated[Name | None, Meta(description="Needed unless it is recorded already")] = None
+    fee: Amount = 0
+    original_key: Annotated[
+        Label | None, Meta(description="The idempotency key that it had, if that is known")
+    ] = None
+
+
+class DismissingPayment(Strict, kw_only=True):
+    reason: Reason
+
+
+class DismissedPayment(Struct):
+    id: str
+    reason: str
 
 
 class _Query(PageQuery, kw_only=True):
@@ -114,6 +132,27 @@ async def list_unrecorded_payments(call: Call, query: PageQuery) -> views.Page[U
     """List the payments that a provider has and a restore has lost, oldest first."""
     page = await sightings.list_unrecorded(call.books, call.caller, query.paging)
     return views.page_of(page, views.shown)
+
+
+@routes.add("POST", "/v1/unrecorded-payments/{id}/adopt")
+async def adopt_payment(call: Call, id: str, body: Adopting) -> Payment:
+    """Book a lost payment as its provider has it, or say which key it or a lost refund had."""
+    asked = unrecorded.Adoption(
+        parse_text(id, "id"),
+        optional_name(body.to, "to"),
+        unsigned_amount(body.fee, "fee"),
+        None if body.original_key is None else parse_key(body.original_key, "original_key"),
+    )
+    answer = unrecorded.adopt(call.books, call.door.providers, call.caller, call.key, asked)
+    return payment_of(await answered(call, answer))
+
+
+@routes.add("POST", "/v1/unrecorded-payments/{id}/dismiss")
+async def dismiss_payment(call: Call, id: str, body: DismissingPayment) -> DismissedPayment:
+    """Say that no request will be resent for a lost payment or refund. It books nothing."""
+    asked = unrecorded.Dismissal(parse_text(id, "id"), parse_reason(body.reason, "reason"))
+    await answered(call, unrecorded.dismiss(call.books, call.caller, call.key, asked))
+    return DismissedPayment(asked.id, asked.reason)
 
 
 @routes.add("GET", "/v1/payments/{id}")

@@ -9,6 +9,9 @@ SELECT least(now(), coalesce(
     (SELECT min(applied_at) FROM migrations)
 ))
 
+-- name: was_reading_at
+SELECT FROM provider_positions WHERE provider = $provider AND first_read_at < $time
+
 -- name: first_payment
 SELECT min(created_at) FROM payments WHERE provider = $provider
 

@@ -38,6 +38,7 @@ CREATE TABLE provider_positions (
     read_to       timestamptz NOT NULL,  -- By the provider's clock.
     started_at    timestamptz NOT NULL,  -- Of the last complete reading, by our clock.
     finished_at   timestamptz NOT NULL,
+    first_read_at timestamptz NOT NULL DEFAULT now(),
     -- After a gap in the events, every kind of object is listed again. This is where that has got to.
     sweep_subject text,
     sweep_after   text
@@ -58,13 +59,16 @@ CREATE TABLE sightings (
     terms           text,
     made_at         timestamptz NOT NULL,
     seen_at         timestamptz NOT NULL DEFAULT now(),
-    -- One with a random id cannot be found from its key, so a request that is like it may claim it.
-    claimable_until timestamptz,
-    claimed_by      text COLLATE "C" UNIQUE,
+    -- Format version 1 made it after the newest payment in these books, so a restore may have lost
+    -- it. Its id is random, and only an operator can say which key it had.
+    is_in_doubt     boolean NOT NULL DEFAULT false,
+    claimed_by      text COLLATE "C" UNIQUE,  -- The id that comes from that key.
+    is_dismissed    boolean NOT NULL DEFAULT false,
+    ruling_seq      bigint NOT NULL DEFAULT 0,  -- Of the last ruling on it.
     PRIMARY KEY (provider, provider_id)
 );
 CREATE INDEX sightings_by_our_id ON sightings (our_id);
-CREATE INDEX claimable_sightings ON sightings (amount) WHERE claimable_until IS NOT NULL;
+CREATE INDEX doubtful_sightings ON sightings (amount) WHERE is_in_doubt;
 
 -- The sandbox's provider lists its payments by date, and its events for 30 days.
 ALTER TABLE sandbox_intents ADD created_at timestamptz NOT NULL DEFAULT now();

@@ -1,0 +1,170 @@
+"""An operator's word on a payment that a provider has, and that a restore has lost.
+
+It is adopted, and so booked as the provider has it, or else dismissed. Either is a ruling, which
+may be approved long after it was asked for.
+"""
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from bahi.books import instructions, requests
+from bahi.books.instructions import Given
+from bahi.books.ledger import Books
+from bahi.books.requests import Answer, Asked
+from bahi.books.rows import derived_id, fetch, record_of, write
+from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.commands import Command, Instruct
+from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.payments import charging, payment_steps, providers, records, sightings
+from bahi.payments.charging import NewPayment, Plan
+from bahi.payments.providers import Providers
+from bahi.payments.records import Payment
+from bahi.storage.connections import Row
+
+_ADOPTED, _DISMISSED = "payment.adopted", "payment.dismissed"
+ACTIONS = (_ADOPTED, _DISMISSED)
+
+
+class Adoption(Asked, frozen=True, tag=_ADOPTED):
+    id: str
+    payee: str | None = None
+    fee: int = 0
+    original_key: str | None = None
+
+
+class Dismissal(Asked, frozen=True, tag=_DISMISSED):
+    id: str
+    reason: str
+
+
+class _Ruling(Struct, frozen=True, omit_defaults=True):
+    """A stored format."""
+
+    provider: str
+    reason: str | None = None
+    original_key: str | None = None
+    payment: NewPayment | None = None  # None: nothing is to be booked.
+    plan: Plan | None = None
+
+
+async def adopt(
+    books: Books, adapters: Providers, caller: Caller, key: str | None, asked: Adoption
+) -> Answer[Payment]:
+    """Book a lost payment, and tie it or a lost refund to its first key. Return the payment."""
+    _require_operator(caller)
+
+    async def ruling() -> Command:
+        await requests.check_not_alone(books, caller, unless="rulings")
+        seen = await sightings.lost(books, asked.id)
+        if asked.original_key:
+            await _check_key(books, seen, asked.original_key)
+        payment = await _to_book(books, seen, asked)
+        plan = None
+        if payment:
+            setting = (await providers.settings(books))[seen["provider"]]
+            plan = await charging.plan_at(books, seen["provider"], setting, payment)
+        data = _Ruling(seen["provider"], None, asked.original_key, payment, plan)
+        return Instruct(instructions.instruction("rulings", _ADOPTED, asked.id, data))
+
+    verdict = await requests.decide_once(books, caller, key, asked, ruling)
+    await _apply_all(books, asked.id)
+    id = asked.id
+    if _is_refund(id):
+        id = (await records.refund_row(books, LEDGER, id))["payment_id"]
+    await requests.drive(books, payment_steps.saga(adapters), id)
+    payment = record_of(await records.payment_row(books, LEDGER, id), Payment)
+    return Answer(payment, verdict.replayed)
+
+
+async def dismiss(
+    books: Books, caller: Caller, key: str | None, asked: Dismissal
+) -> Answer[Dismissal]:
+    """Stop listing it, and stop refusing the requests that look like it. Nothing is booked."""
+    _require_operator(caller)
+
+    async def ruling() -> Command:
+        await requests.check_not_alone(books, caller, unless="rulings")
+        data = _Ruling((await sightings.lost(books, asked.id))["provider"], asked.reason)
+        return Instruct(instructions.instruction("rulings", _DISMISSED, asked.id, data))
+
+    verdict = await requests.decide_once(books, caller, key, asked, ruling)
+    await _apply_all(books, asked.id)
+    return Answer(asked, verdict.replayed)
+
+
+async def apply(books: Books, given: Given) -> None:
+    """Give a ruling its effect. To do so again changes nothing."""
+    id, ruling = given.instruction.id, msgspec.json.decode(given.instruction.data, type=_Ruling)
+    if not (seen := await sightings.find(books, ruling.provider, id)):
+        return
+    # The payment is stored first, so that its key cannot lead to an id that has no row.
+    if ruling.payment and ruling.plan:
+        by = given.stamp.principal
+        await charging.add(books, id, ruling.payment, ruling.plan, terms=seen.terms, by=by)
+    await write(
+        books,
+        sightings.SQL["rule"],
+        **asdict(seen),
+        provider=ruling.provider,
+        seq=given.stamp.seq,
+        is_dismissed=given.instruction.action == _DISMISSED,
+        claimed_by=ruling.original_key and _id_from(books, id, ruling.original_key),
+    )
+
+
+async def _apply_all(books: Books, id: str) -> None:
+    for given in await instructions.given_after(books, ACTIONS, 0):
+        if given.instruction.id == id:
+            await apply(books, given)
+
+
+async def _to_book(books: Books, seen: Row, asked: Adoption) -> NewPayment | None:
+    """Return None if it is recorded already, and so lacks only its key."""
+    noun = "refund" if _is_refund(asked.id) else "payment"
+    if rows := await fetch(books, records.SQL[noun], id=asked.id):
+        if not asked.original_key:
+            detail = f"{asked.id} is recorded, so only its original key can be given"
+            raise Refusal(Code.ALREADY_DECIDED, detail)
+        if asked.payee not in (None, rows[0]["payee"]):
+            raise invalid(f"{asked.id} is recorded for {rows[0]['payee']}")
+        return None
+    if noun == "refund":
+        raise invalid(f"{asked.id} is not booked yet: it follows its payment, {seen['charge_id']}")
+    if not asked.payee:
+        raise invalid(f"to must name the account that {asked.id} was for")
+    if asked.fee > seen["amount"]:
+        raise invalid("fee must not be more than amount")
+    return NewPayment(
+        amount=seen["amount"],
+        currency=seen["currency"],
+        payee=asked.payee,
+        fee=asked.fee,
+        payment_method=seen["payment_method"] or "",
+        is_manual=True,  # Nobody knows that it was to be captured, unless the provider has done so.
+    )
+
+
+async def _check_key(books: Books, seen: Row, key: str) -> None:
+    id = seen["our_id"]
+    derived = _id_from(books, id, key)
+    if seen["terms"]:
+        if derived != id:
+            raise invalid(f"{id} was not made under the key {quoted(key)}")
+    elif seen["claimed_by"] not in (None, derived):
+        raise Refusal(Code.ALREADY_DECIDED, f"{id} has been given another key")
+    elif await fetch(books, sightings.SQL["key_in_use"], id=derived, our_id=id):
+        raise invalid(f"{quoted(key)} is the key of another payment or refund")
+
+
+def _require_operator(caller: Caller) -> None:
+    require_role(caller, "operator", "ruling on an unrecorded payment")
+    require_every_account(caller, "ruling on an unrecorded payment")
+
+
+def _is_refund(id: str) -> bool:
+    return id.startswith("rf_")
+
+
+def _id_from(books: Books, like: str, key: str) -> str:
+    return derived_id(books, "rf" if _is_refund(like) else "pay", key)
