@@ -198,11 +198,6 @@ def take_payments(call, books, wallet):
     paid, dropped = (call("POST", "/v1/payments", sale | {"capture": "manual"})["id"] for _ in "12")
     call("POST", "/v1/payments/{id}/capture", {}, paid)
     call("POST", "/v1/payments/{id}/cancel", at=dropped)
-    refund = call("POST", "/v1/payments/{id}/refunds", {"amount": 5}, paid)["id"]
-    call("GET", "/v1/payments/{id}", at=paid)
-    call("GET", "/v1/refunds/{id}", at=refund)
-    for kind, id in (("payments", paid), ("refunds", refund)):
-        call("POST", f"/v1/{kind}/{{id}}/settle", {"moved": True, "reason": "x"}, id, status=422)
     call("POST", "/v1/providers/{id}/webhook", {}, "sandbox", status=400)
 
     call("GET", "/v1/unrecorded-payments")
@@ -217,6 +212,13 @@ def take_payments(call, books, wallet):
     call("GET", "/v1/payout-runs/{id}", at=run)
     for part in ("", "/entries"):
         call("GET", "/v1/payouts/{id}" + part, at=payout["id"])
+
+    # After the run, which would wait for a worker to deal with the refund's event.
+    refund = call("POST", "/v1/payments/{id}/refunds", {"amount": 5}, paid)["id"]
+    call("GET", "/v1/payments/{id}", at=paid)
+    call("GET", "/v1/refunds/{id}", at=refund)
+    for kind, id in (("payments", paid), ("refunds", refund)):
+        call("POST", f"/v1/{kind}/{{id}}/settle", {"moved": True, "reason": "x"}, id, status=422)
 
     call("POST", "/v1/sandbox/incidents", {"payment_id": paid, "incident": "refunded", "amount": 1})
     settlement = call("POST", "/v1/sandbox/settlements", {"currency": "INR"})["id"]

@@ -108,7 +108,7 @@ class PaymentCalls(Session):
         retired: bool = False,
     ) -> Provider:
         body = {"name": name, "kind": kind, "accounts": accounts or {}}
-        options = {"available_after": available_after, "retired": retired}
+        options = {"available_after": available_after} | ({"retired": True} if retired else {})
         answer = self._write("/v1/providers", body | options)
         return convert(answer, Provider)
 
