@@ -274,7 +274,24 @@ class Model(Journal):
                 parts = share_out(request["amount"], [left[leg] for leg in legs])
                 back.update(dict(zip(legs, parts, strict=True)))
         require(not back - left, "exceeds_original")
+        if back != left:
+            self.keep_rate(original, as_lines(self.refunded(original)), as_lines(back))
         return Entry("refund", [(name, -amount) for name, amount in as_lines(back)])
+
+    def keep_rate(self, original, earlier, part):
+        """Of a conversion. Rounding explains one unit, and its share of the original's own."""
+        fx_accounts = [name for name, _ in original.postings if self.accounts[name].fx]
+        if not fx_accounts:
+            return
+        base, quote = fx_accounts
+
+        def stray(lines):
+            share = Fraction(net(lines, base), net(original.postings, base))
+            return abs(net(lines, quote) - share * net(original.postings, quote)), 1 + share
+
+        (alone, allowed), (in_all, allowed_in_all) = stray(part), stray(earlier + part)
+        is_no_worse = alone < allowed and in_all <= stray(earlier)[0]
+        require(in_all < allowed_in_all or is_no_worse, "unbalanced")
 
     # Rules, in the order of their refusals
 
