@@ -166,7 +166,7 @@ def test_failed_checks_refuse_the_close_and_leave_the_period_open(books, databas
 def cut_short(books, vault, day):
     """The period is fenced, and then its balances cannot be stored."""
     (vault / "closes").mkdir(parents=True, exist_ok=True)
-    with replaced(vault / "closes", b""), pytest.raises(OutcomeUnknown, match="not yet signed"):
+    with replaced(vault / "closes", b""), pytest.raises(OutcomeUnknown, match="had begun"):
         books.close_period(day)
     assert books.periods().closed_through == day
 

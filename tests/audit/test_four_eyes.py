@@ -28,7 +28,7 @@ from bahi.client.errors import (
     VersionConflict,
 )
 from bahi.client.events import Message
-from bahi.domain import four_eyes
+from bahi.domain import effects, four_eyes
 from bahi.domain.access import Caller
 from bahi.domain.commands import OpenAccount, Post, Submission, make_request
 from bahi.domain.decide import Verdict, decide
@@ -256,9 +256,13 @@ def test_a_batch_that_has_posted_is_not_told_that_nothing_happened(monkeypatch):
     answers = [[Verdict("an entry"), Verdict(waiting, replayed=True)], Fault(Code.UNAVAILABLE, "")]
     monkeypatch.setattr(submitting, "_hand_over", AsyncMock(side_effect=answers))
 
-    with pytest.raises(Fault) as told:
-        asyncio.run(submitting.submit(SimpleNamespace(chart=Chart()), Submission((request,) * 2)))
-    assert told.value.code == "outcome_unknown"
+    async def told():
+        written = effects.track()
+        with pytest.raises(Fault) as fault:
+            await submitting.submit(SimpleNamespace(chart=Chart()), Submission((request,) * 2))
+        return written.account_for(fault.value)
+
+    assert asyncio.run(told()).code == "outcome_unknown"
 
 
 def test_an_atomic_batch_does_not_say_that_an_approved_item_still_waits(staff, books, one_owner):

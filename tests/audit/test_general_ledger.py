@@ -137,9 +137,12 @@ def test_the_exports_add_up_to_the_trial_balance_though_entries_race_them(books,
 
 def test_an_export_that_could_not_be_stored_loses_nothing(books, database, day):
     books.pay("cash:a", "customers:1", 100, effective_at=at(day(1)))
-    database.execute("ALTER TABLE gl_exports ADD CONSTRAINT broken CHECK (false) NOT VALID")
+    database.execute("""
+        CREATE FUNCTION fill() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$;
+        CREATE TRIGGER fill BEFORE INSERT ON gl_exports EXECUTE FUNCTION fill()
+    """)
     assert codes(at_once([partial(books.export_to_gl, day(1))])) == ["unavailable"]
-    database.execute("ALTER TABLE gl_exports DROP CONSTRAINT broken")
+    database.execute("DROP FUNCTION fill CASCADE")
     assert books.export_to_gl(day(2)).totals[0].debits == 100
 
 

@@ -195,7 +195,7 @@ def test_a_failed_commit_is_an_error_and_the_last_spans_are_sent_at_the_stop(ser
 
         request, spans = collector.trace(id)
     assert request.status.code == Status.STATUS_CODE_ERROR
-    assert "unavailable" in [attributes(it).get("error.type") for it in named(spans, "commit")]
+    assert "internal_error" in [attributes(it).get("error.type") for it in named(spans, "commit")]
     assert attributes(collector.batches[0].resource)["service.name"] == "ledger-eu"
 
 
