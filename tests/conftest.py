@@ -28,7 +28,8 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("shards") > 1:
-        items[:] = [item for item in items if not item.get_closest_marker("own_shards")]
+        left_out = ("own_shards", "one_shard")
+        items[:] = [item for item in items if not any(map(item.get_closest_marker, left_out))]
 
 
 @pytest.fixture(scope="session")

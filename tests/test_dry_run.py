@@ -22,6 +22,8 @@ from tests.support.bookkeeper import transfer
 from tests.support.charts import example_chart
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.one_shard
+
 WRITING_ROUTES = [route for route in ROUTES if route.method != "GET"]
 EXAMPLES = {
     str: "x",

@@ -15,6 +15,8 @@ from bahi.files.errors import FileError, RowError
 from bahi.files.reading import Columns, Reading
 from bahi.files.table import Table
 
+pytestmark = pytest.mark.one_shard
+
 INR, ETH = Currency("INR", 2), Currency("ETH", 18)
 COLUMNS = Columns(needed=["account", ("amount", "debit")], amounts=["amount", "debit"])
 

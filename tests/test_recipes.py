@@ -9,6 +9,8 @@ from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import ADMIN_KEY
 from tests.test_docs import ROOT, run
 
+pytestmark = pytest.mark.one_shard
+
 OPENING, *RECIPES = (ROOT / "docs/recipes.md").read_text().split("\n## ")
 
 

@@ -10,6 +10,8 @@ from tests.banking.branch import example_bank
 from tests.support.servers import ADMIN_KEY, reason
 from tests.test_docs import examples, run
 
+pytestmark = pytest.mark.one_shard
+
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(

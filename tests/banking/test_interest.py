@@ -232,7 +232,7 @@ def test_the_checks_find_money_in_suspense_or_payable_that_the_bank_did_not_put_
     branch.remit(asha, 500)
     branch.ends("2024-01-01")
     branch.pay("cash", "outward_suspense:imps", 7)
-    branch.pay("cash", "interest_payable", 9)
+    branch.database.execute("UPDATE deposits SET paid = paid + 9")
     branch.database.execute_on_each_shard(
         "UPDATE accounts SET debits = debits + 1 WHERE name = 'cash'"
     )
@@ -244,7 +244,7 @@ def test_the_checks_find_money_in_suspense_or_payable_that_the_bank_did_not_put_
     )
 
     assert suspense.startswith("outward_suspense:imps holds 507, and 500 is in flight")
-    assert payable.startswith("interest_payable holds 209, and 200 is accrued and unpaid")
+    assert payable.startswith("interest_payable holds 200, and 191 is accrued and unpaid")
     assert any("cash" in it for it in others)
 
 

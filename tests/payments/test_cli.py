@@ -9,6 +9,8 @@ import pytest
 from tests.support.servers import ADMIN_KEY, eventually, reason
 from tests.test_docs import examples, run
 
+pytestmark = pytest.mark.one_shard
+
 
 @pytest.mark.parametrize("page", ["docs/payments.md", "docs/sandbox.md"])
 def test_the_manual_s_example_prints_what_it_says(serve, new_database, tmp_path, page):

@@ -19,6 +19,8 @@ from tests.payments.shop import Shop
 from tests.support.bookkeeper import unique
 from tests.support.servers import Server, eventually, reason
 
+pytestmark = pytest.mark.one_shard
+
 API_KEY, SECRET = "sk_test_of_this_file", "whsec_of_this_file"
 
 

@@ -4,9 +4,13 @@ import json
 import re
 import subprocess
 
+import pytest
+
 from tests.reconciliation.desk import STRIPE, charge, mt940
 from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason, run_bahi
 from tests.test_docs import examples, run
+
+pytestmark = pytest.mark.one_shard
 
 
 def rows(table):

@@ -13,6 +13,8 @@ import pytest
 from bahi.files.errors import FileError
 from bahi.reconciliation.formats.reader import StatementFile, StatementReading
 
+pytestmark = pytest.mark.one_shard
+
 SAMPLES = Path(__file__).parent / "samples"
 OF_BANKS = ["camt053.xml", "bai2.txt", "mt940.txt"]
 

@@ -10,6 +10,8 @@ import pytest
 from tests.support.charts import EXAMPLES
 from tests.support.servers import ADMIN_KEY, environment
 
+pytestmark = pytest.mark.one_shard
+
 
 @pytest.mark.parametrize("name", ["marketplace", "wallet", "bank"])
 def test_the_example_prints_its_output(new_books, name):

@@ -9,6 +9,8 @@ from tests.support.receivers import Receiver
 from tests.support.servers import BAHI, Server, environment, eventually, reason
 from tests.test_docs import examples, run
 
+pytestmark = pytest.mark.one_shard
+
 
 @pytest.fixture(scope="module")
 def server(database, tmp_path_factory):

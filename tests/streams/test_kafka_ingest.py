@@ -13,6 +13,8 @@ from tests.support.charts import event, example_chart, order
 from tests.support.kafka import mock_cluster
 from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason
 
+pytestmark = pytest.mark.one_shard
+
 
 class Topic:
     def __init__(self, brokers, name=None):

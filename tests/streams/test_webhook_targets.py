@@ -7,6 +7,8 @@ import pytest
 from bahi.books.targets import check_addresses, parse_url
 from bahi.domain.errors import Refusal
 
+pytestmark = pytest.mark.one_shard
+
 PRIVATE = [
     *["127.0.0.1", "0.0.0.0", "10.1.2.3", "172.16.0.1", "192.168.1.1", "100.64.0.1"],
     *["169.254.169.254", "168.63.129.16", "192.0.0.192", "224.0.0.1", "255.255.255.255"],
