@@ -12,6 +12,6 @@ USER bahi
 ENV BAHI_DATA=/data BAHI_HOST=0.0.0.0
 VOLUME /data
 EXPOSE 8470
-HEALTHCHECK CMD ["python", "-c", "import httpx; httpx.get('http://127.0.0.1:8470/readyz').raise_for_status()"]
+HEALTHCHECK CMD ["python", "-c", "import httpx; httpx.get('http://127.0.0.1:8470/healthz').raise_for_status()"]
 ENTRYPOINT ["bahi"]
 CMD ["serve"]

@@ -12,6 +12,17 @@ groups:
           summary: Prometheus cannot scrape {{ or $labels.instance "any server" }}
           runbook: docs/runbook.md#bahiserverdown
 
+      - alert: BahiNotReady
+        # A balancer sends such a server no requests, so none fails. Only its probes show it.
+        expr: |
+          sum without (route, status) (
+            rate(bahi_http_request_seconds_count{route="get_readiness", status="503"}[2m])) > 0
+        for: 3m
+        labels: {severity: page}
+        annotations:
+          summary: "{{ $labels.instance }} says that it would take no write"
+          runbook: docs/runbook.md#bahinotready
+
       - alert: BahiRequestsFailing
         # Probes and scrapes are left out, since on a quiet ledger they are most of the requests.
         expr: |
@@ -48,7 +59,7 @@ groups:
         expr: bahi_stopped_tasks > 0
         labels: {severity: page}
         annotations:
-          summary: The task {{ $labels.task }} has died on {{ $labels.instance }}
+          summary: The task {{ $labels.task }} has died on {{ $labels.instance }}, and was started again
           runbook: docs/runbook.md#bahitaskstopped
 
       - alert: BahiNoWorker
@@ -70,6 +81,14 @@ groups:
         annotations:
           summary: The work "{{ $labels.work }}" keeps failing on {{ $labels.instance }}
           runbook: docs/runbook.md#bahiworkfailing
+
+      - alert: BahiReplicaBehind
+        expr: max without (instance) (bahi_replica_lag_seconds) > 60
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: The replica of shard {{ $labels.shard }} is {{ $value | humanizeDuration }} behind
+          runbook: docs/runbook.md#bahireplicabehind
 
   - name: bahi-clock
     rules:
@@ -122,11 +141,18 @@ groups:
           summary: "{{ $value }} events wait for the webhook {{ $labels.webhook }}"
           runbook: docs/runbook.md#bahiwebhookbehind
 
-      - alert: BahiDeadLetters
-        expr: increase(bahi_ingested_messages_total{outcome="dead_letter"}[30m]) > 0
+      - alert: BahiWebhookPaused
+        expr: max without (instance) (bahi_paused_webhooks{by="bahi"}) > 0
         labels: {severity: ticket}
         annotations:
-          summary: Events have come that could not be booked
+          summary: Bahi has paused {{ $value }} webhooks, which get no events
+          runbook: docs/runbook.md#bahiwebhookpaused
+
+      - alert: BahiDeadLetters
+        expr: max without (instance) (bahi_open_dead_letters) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: "{{ $value }} events could not be booked, and wait for an operator"
           runbook: docs/runbook.md#bahideadletters
 
   - name: bahi-books

@@ -91,7 +91,8 @@ def survives_a_wrong_clock(branch, clock, offset, complaint):
         refuses_readings(branch, 12)
         assert branch.available(asha) == 999_500
         assert complaint in branch.clock().shards[0].stopped_because
-        assert branch.http.get("/readyz").status_code == 200  # A restart would forget the jump.
+        assert complaint in branch.http.get("/readyz").json()["detail"]
+        assert branch.http.get("/healthz").status_code == 200  # A restart would forget the jump.
 
     entry = branch.pay_in(asha, 1)
     assert is_recent(entry.created_at)

@@ -19,6 +19,13 @@ COMMITS = "bahi_commit_seconds_bucket"
 STORIES = [
     ("BahiServerDown", {"up": (1, 0)}),
     (
+        "BahiNotReady",
+        {
+            f'{REQUESTS} route="get_readiness",status="200"': (6, 0),
+            f'{REQUESTS} route="get_readiness",status="503"': (0, 6),
+        },
+    ),
+    (
         "BahiRequestsFailing",
         {
             f'{REQUESTS} route="post",status="201"': (100, 100),
@@ -44,6 +51,7 @@ STORIES = [
     ("BahiNoWorker", {"bahi_queued_requests": (0, 0), "bahi_lease_held": (1, 0)}),
     ("BahiNoWorker", {"bahi_queued_requests": (0, 0), "bahi_lease_held": (1, "_")}),
     ("BahiWorkFailing", {"bahi_work_failures_total": (0, 1)}),
+    ("BahiReplicaBehind", {"bahi_replica_lag_seconds": (20, 90)}),
     ("BahiClockWrong", {"bahi_wrong_clock_readings_total": (0, 60)}),
     ("BahiHeadAhead", {"bahi_head_ahead_seconds": (0, 3_456_000)}),
     ("BahiEndOfDayWaiting", {"bahi_end_of_day_waiting_days": (0, 40)}),
@@ -51,12 +59,10 @@ STORIES = [
     ("BahiKafkaBehind", {"bahi_kafka_lag_seconds": (2, 400)}),
     ("BahiWebhookBehind", {"bahi_webhook_pending": (20, 1000)}),
     (
-        "BahiDeadLetters",
-        {
-            'bahi_ingested_messages_total outcome="booked"': (9, 9),
-            'bahi_ingested_messages_total outcome="dead_letter"': (0, 1),
-        },
+        "BahiWebhookPaused",
+        {'bahi_paused_webhooks by="bahi"': (0, 1), 'bahi_paused_webhooks by="admin"': (1, 1)},
     ),
+    ("BahiDeadLetters", {"bahi_open_dead_letters": (0, 1)}),
     (
         "BahiDrift",
         {

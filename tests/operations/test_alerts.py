@@ -38,7 +38,8 @@ def servers(serve, cluster, tmp_path):
     (tmp_path / "kafka").write_text(f"bootstrap.servers = {broker.host}:{broker.port}")
     flags = [*database.flags, *IN_MUMBAI, "--sandbox", "--allow-private-webhooks"]
     publishing = ["--kafka-topic", "ledger", "--kafka-config", str(tmp_path / "kafka")]
-    api = serve(*flags, "--role", "api", "--grpc-port", "0")
+    replica = ["--replica-database", database.url()]
+    api = serve(*flags, "--role", "api", "--grpc-port", "0", *replica)
     worker = serve(*flags, "--role", "worker", *publishing)
 
     shop = Shop(api.url, database)

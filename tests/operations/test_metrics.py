@@ -1,18 +1,17 @@
 """Each kind of trouble raises its metric, on the server that sees it, and its end lowers it."""
 
 import signal
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
-import httpx
 import pytest
 
+from bahi.client.events import Message
 from tests.audit.damage import run_on
 from tests.banking.branch import IN_MUMBAI, Branch, example_bank
 from tests.payments.shop import Shop
 from tests.reconciliation.desk import Desk, charge
-from tests.support.bookkeeper import Bookkeeper, wire
+from tests.support.bookkeeper import Bookkeeper
 from tests.support.regions import STALLED, Regions, key_at
 from tests.support.servers import eventually
 
@@ -181,45 +180,9 @@ def test_a_worker_that_has_lost_its_lease_repeats_no_old_alarm(serve, new_databa
     assert Bookkeeper(paused.url).metric(age) == 0
 
 
-def with_a_bug(where, name):
-    """The command, in which that function raises."""
-    program = f"""
-import pkgutil, bahi.cli.main
-def bug(*_): raise RuntimeError("a planted bug")
-setattr(pkgutil.resolve_name("{where}"), "{name}", bug)
-bahi.cli.main.main()
-"""
-    return [sys.executable, "-c", program]
+def test_a_dead_letter_is_counted_until_it_is_dismissed(books, worker):
+    [letter] = books.ingest("shop", [Message("1", "not an event")]).unbooked
+    eventually(lambda: worker.metric("bahi_open_dead_letters") == 1)
 
-
-def test_a_job_that_dies_is_shown_and_posting_goes_on(serve, new_database):
-    server = serve(*new_database.flags, command=with_a_bug("bahi.books.background", "Lease"))
-    books = Bookkeeper(server.url)
-    eventually(lambda: books.metric("bahi_stopped_tasks", task="run_reconciliation") == 1)
-    eventually(lambda: books.metric("bahi_work_failures_total", work="layout") > 1)
-
-    assert books.metric("bahi_stopped_tasks") == 1
-    assert '"event":"task_stopped","task":"run_reconciliation"' in server.log
-    assert books.posted(books.wallet(100)) == 100
-    assert books.http.get("/healthz").status_code == 200
-
-
-def test_a_writer_that_dies_is_shown_and_fails_the_health_checks(serve, new_database):
-    command = with_a_bug("bahi.books.metrics:REFUSALS", "labels")
-    server = serve(*new_database.flags, "--role", "api", command=command)
-    books = Bookkeeper(server.url)
-    books.owner = "asha"
-    overdraft = wire(books.wallet(), books.bank, 1)
-
-    with ThreadPoolExecutor(1) as thread:
-        unanswered = thread.submit(books.send, "/v1/entries", overdraft)
-        try:
-            eventually(lambda: books.metric("bahi_stopped_tasks") == 1)
-            for probe in ("/healthz", "/readyz"):
-                answer = books.http.get(probe)
-                assert answer.status_code == 503
-                assert "has stopped: restart this server" in answer.json()["detail"]
-        finally:
-            server.stop(signal.SIGKILL)
-    assert isinstance(unanswered.exception(), httpx.TransportError)
-    assert "a planted bug" in server.log
+    books.dismiss_dead_letter(letter.dead_letter, "a mistake of the shop's")
+    falls_to_nothing(worker, "bahi_open_dead_letters")

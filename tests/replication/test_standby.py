@@ -78,6 +78,7 @@ def test_without_a_standby_writes_fail_closed_and_reads_go_on(pair, serve):
 
     pair.standby.kill()
     eventually(lambda: not pair.primary.database.query("SELECT FROM pg_stat_replication"))
+    assert "no synchronous standby" in books.http.get("/readyz").json()["detail"]
     assert outcome(deposit) == "unavailable"
     assert patient(books).posted(wallet) == 100
 
@@ -182,3 +183,10 @@ def test_a_replica_says_how_fresh_it_is_and_a_balance_never_comes_from_it(pair, 
     assert statement().closing_balance == 100
     assert statement().fresh_as_of < second.created_at
     assert books.http.get(f"/v1/accounts/{wallet}/balance?replica=true").status_code == 400
+
+    def lag():
+        return max(books.samples("bahi_replica_lag_seconds"))
+
+    eventually(lambda: lag() > 1)
+    pair.standby.database.execute("SELECT pg_wal_replay_resume()")
+    eventually(lambda: lag() == 0)

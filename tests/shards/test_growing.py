@@ -1,15 +1,19 @@
 """Adding shards to a ledger that is in use."""
 
+import os
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
 from bahi.client import errors
 from tests.support.audit import audit
 from tests.support.bookkeeper import Bookkeeper, codes, transfer, unique
+from tests.support.bugs import with_a_bug
 from tests.support.regions import site, write_shard_file
-from tests.support.servers import run_bahi
+from tests.support.servers import environment, eventually, run_bahi
 
 
 def add_shard(*arguments):
@@ -88,12 +92,33 @@ def test_a_new_shard_knows_a_currency_that_iso_4217_has_withdrawn(serve, new_dat
     assert books.posted(fees) == 5
 
 
-def test_an_addition_that_was_cut_short_is_undone_by_the_next_start(serve, new_database):
-    books = Bookkeeper(serve(*new_database.flags).url)
-    wallet = books.wallet(1)
-    new_database.execute("UPDATE head SET shards = 0, turn = turn + 1")
-    with pytest.raises(errors.Unavailable, match="a shard is being added"):
-        books.deposit(wallet, 1)
+@contextmanager
+def an_addition_that_stops(flags, how, module, function):
+    """Run `bahi shards add` until it signals itself, as it calls that function."""
+    command = with_a_bug(module, function, f"os.kill(os.getpid(), signal.{how})")
+    with subprocess.Popen([*command, "shards", "add", *flags], env=environment()) as process:
+        try:
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WSTOPPED | os.WNOWAIT)
+            yield
+        finally:
+            process.kill()
 
-    serve(*new_database.flags)
-    assert books.deposit(wallet, 1).postings[1].balance_after == 2
+
+def test_a_server_undoes_or_finishes_an_addition_whose_command_has_gone(serve, new_database):
+    server = serve(*new_database.flags, "--role", "api")
+    books, patient = Bookkeeper(server.url), Bookkeeper(server.url, deadline_s=60)
+    wallet = books.wallet(1)
+    flags = [*new_database.flags, "--data", server.data]
+
+    # It is killed just after it has paused writes.
+    with an_addition_that_stops(flags, "SIGKILL", "bahi.books.sharding.growing", "_enlist"):
+        patient.pay(books.bank, wallet, 1)
+    assert [shard.name for shard in books.shards()] == ["0"]
+
+    # It freezes when the shard is added, and before writes go on.
+    with an_addition_that_stops(flags, "SIGSTOP", "bahi.books.sharding.relay", "catch_up"):
+        assert "a shard is being added" in books.http.get("/readyz").json()["detail"]
+        eventually(lambda: books.http.get("/readyz").is_success)
+        patient.pay(wallet, patient.wallet(shard="1"), 2)
+    assert (books.posted(wallet), books.shards()[1].up) == (0, True)
+    new_database.audit()

@@ -155,6 +155,8 @@ def test_an_endpoint_that_is_gone_pauses_its_webhook(books, listen, subscribe):
     webhook = subscribe(receiver)
     books.wallet()
     assert "410" in eventually(lambda: books.webhook(webhook.id).pause_reason)
+    eventually(lambda: books.metric("bahi_paused_webhooks", by="bahi") == 1)
+    assert books.metric("bahi_paused_webhooks", by="admin") == 0
 
     receiver.status = 200
     books.change_webhook(webhook.id, paused=False)

@@ -103,10 +103,18 @@ async def every(seconds: float, name: str, job: Job) -> None:
         except Fault:
             failures.inc()
             await asyncio.sleep(1)  # The pool has logged the cause.
-        except Exception:
+        except (Exception, asyncio.CancelledError) as error:
+            # A job that only awaited something which was cancelled must not end this loop unseen.
+            if isinstance(error, asyncio.CancelledError) and _is_told_to_stop():
+                raise
             failures.inc()
             log.exception("background_work_failed", work=name)
         await asyncio.sleep(seconds)
+
+
+def _is_told_to_stop() -> bool:
+    task = asyncio.current_task()
+    return bool(task and task.cancelling())
 
 
 async def _expire_holds(shard: Shard) -> None:

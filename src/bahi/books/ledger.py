@@ -140,27 +140,6 @@ async def _head_of(shard: Shard) -> tuple[Shard, Row] | None:
     return None
 
 
-def check_alive(books: Books) -> None:
-    """Nothing but a restart brings a writer back, and until then its requests hang."""
-    for shard in books.shards:
-        if shard.writer.done():
-            detail = f"the writer of shard {shard.name} has stopped: restart this server"
-            raise Fault(Code.UNAVAILABLE, detail)
-
-
-async def check_ready(books: Books) -> None:
-    """One shard is enough: a balancer must not drop every server because another is down."""
-    check_alive(books)
-    fault = Fault(Code.UNAVAILABLE, "the database is read-only")
-    for shard in books.shards:
-        try:
-            if (await shard.lookups.fetch(SQL["head"]))[0]["writable"]:
-                return
-        except Fault as error:
-            fault = error
-    raise fault
-
-
 @asynccontextmanager
 async def open_ledger(sites: Sites, identity: Identity, options: Options) -> AsyncIterator[Ledger]:
     assert sites.first.database

@@ -21,7 +21,7 @@ FOLLOWER_LAG = LeasedGauge(
 LEASE_HELD = Gauge(
     "bahi_lease_held", "1 if this server does the shard's background work", ["shard"]
 )
-STOPPED_TASKS = Gauge("bahi_stopped_tasks", "Tasks that have died, until a restart", ["task"])
+STOPPED_TASKS = Gauge("bahi_stopped_tasks", "Deaths of a task in the last 5 minutes", ["task"])
 WORK_FAILURES = Counter("bahi_work_failures", "Rounds of background work that failed", ["work"])
 IN_TRANSIT_SECONDS = LeasedGauge(
     "bahi_in_transit_seconds",
@@ -42,6 +42,9 @@ HEAD_AHEAD_SECONDS = Gauge(
 LONG_POLLS = Gauge("bahi_long_polls", "Requests that wait for an event")
 WEBHOOK_ATTEMPTS = Counter("bahi_webhook_attempts", "Requests to webhooks' endpoints", ["outcome"])
 WEBHOOK_PENDING = Gauge("bahi_webhook_pending", "Deliveries in a webhook's queue", ["webhook"])
+REPLICA_LAG_SECONDS = Gauge(
+    "bahi_replica_lag_seconds", "Age of the oldest record that a shard's replica lacks", ["shard"]
+)
 KAFKA_LAG = Gauge(
     "bahi_kafka_lag_seconds", "Age of the oldest event that the brokers do not have", ["topic"]
 )

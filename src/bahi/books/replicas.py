@@ -1,13 +1,16 @@
-"""Reading from replicas, for the statements and reports that ask to."""
+"""Replicas: reading from them, for the reports that ask to, and how far behind they are."""
 
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from bahi.books.ledger import SQL, Books
+from bahi.books import metrics
+from bahi.books.background import every
+from bahi.books.ledger import SQL, Books, Ledger
 from bahi.books.shard import Shard
 from bahi.domain.errors import Fault
+from bahi.storage import queries
 
 
 async def on_replicas(books: Books) -> tuple[Books, datetime]:
@@ -29,3 +32,24 @@ async def _fresh_as_of(shard: Shard) -> datetime:
         primary["now"] if primary and head["turn"] >= primary["turn"] else head["created_at"]
     )
     return time
+
+
+async def watch_replicas(ledger: Ledger) -> None:
+    """Keep each replica's lag in the metrics."""
+    # A replica that cannot be asked is as far behind as it was last seen to be, and falls further.
+    last_seen: dict[int, int] = {}
+
+    async def measure(shard: Shard, replica: Shard) -> None:
+        with suppress(Fault):
+            [head] = await replica.lookups.fetch(SQL["head"])
+            last_seen[shard.number] = head["seq"]
+        with suppress(Fault):  # A primary that is down has alerts of its own.
+            statement = queries.bind(SQL["age_of_next"], seq=last_seen.get(shard.number, 0))
+            [row] = await shard.lookups.fetch(*statement)
+            metrics.REPLICA_LAG_SECONDS.labels(shard.name).set(row["age"].total_seconds())
+
+    async def measure_all() -> None:
+        shards = ledger.last_known.shards
+        await asyncio.gather(*(measure(shard, shard.replica) for shard in shards if shard.replica))
+
+    await every(1, "replicas", measure_all)

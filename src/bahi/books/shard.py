@@ -14,7 +14,7 @@ from bahi.books.coalescing import Coalescer, Key, Value
 from bahi.books.inbox import Inbox
 from bahi.books.records import NOTHING_RECALLED, Archived, Recalled
 from bahi.books.sites import Site
-from bahi.books.tasks import start_watched
+from bahi.books.tasks import start_supervised
 from bahi.books.writer import Writer
 from bahi.storage.commits import Replicated
 from bahi.storage.connections import FRESH_PLANS, INDEX_WALKS, Connection, Pool, Row
@@ -46,7 +46,7 @@ class Shard:
     reserved: bool
     is_founder: bool
     inbox: Inbox
-    writer: asyncio.Task[None]
+    writer: Writer
     background: Pool
     lookups: Pool  # A few rows by their keys.
     history: Pool  # Statements and past balances.
@@ -136,7 +136,7 @@ async def open_shard(
             site.database, primary=True, afterwards=standby.confirm if standby else None
         )
         writer = Writer(inbox, writing, reading["archive"], number, site.name, zone, standby)
-        task = start_watched(f"writer:{site.name}", writer.run())
+        task = start_supervised(f"writer:{site.name}", writer.run, pause_s=0.05)
         stack.callback(task.cancel)
         shard = Shard(
             number,
@@ -144,7 +144,7 @@ async def open_shard(
             row["reserved"],
             row["is_founder"],
             inbox,
-            task,
+            writer,
             background=pool(site.database, 2, REPORT_SECONDS, INDEX_WALKS),
             **reading,
         )

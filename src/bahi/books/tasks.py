@@ -1,23 +1,39 @@
-"""Tasks that must live for as long as their server. Nobody awaits them, so none may end unseen."""
+"""Tasks that must live for as long as their server. One that dies is logged, and started again."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable
 
 import structlog
 
 from bahi.books import metrics
 
+# For how long a death shows in the metric. The restart comes far sooner than the next scrape.
+_SHOWN_SECONDS = 300
+
 log = structlog.get_logger()
 
 
-def start_watched(name: str, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
-    stopped = metrics.STOPPED_TASKS.labels(name)
+def start_supervised(
+    name: str, work: Callable[[], Awaitable[None]], *, pause_s: float = 1
+) -> asyncio.Task[None]:
+    """Run `work` until the returned task is cancelled, calling it again whenever it ends."""
+    deaths = metrics.STOPPED_TASKS.labels(name)
 
-    def on_end(task: asyncio.Task[None]) -> None:
-        if not task.cancelled():
-            stopped.inc()
-            log.error("task_stopped", task=name, exc_info=task.exception())
+    async def attempt() -> None:
+        await work()
 
-    task = asyncio.create_task(work)
-    task.add_done_callback(on_end)
-    return task
+    async def supervise() -> None:
+        while True:
+            running = asyncio.create_task(attempt())
+            try:
+                await asyncio.wait([running])
+            finally:
+                running.cancel()
+                await asyncio.wait([running])
+            deaths.inc()
+            asyncio.get_running_loop().call_later(_SHOWN_SECONDS, deaths.dec)
+            cause = None if running.cancelled() else running.exception()
+            log.error("task_stopped", task=name, exc_info=cause)
+            await asyncio.sleep(pause_s)
+
+    return asyncio.create_task(supervise())

@@ -13,8 +13,10 @@ That is the only lock, so there is no deadlock.
 
 import asyncio
 import time
+from collections import deque
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -30,6 +32,7 @@ from bahi.books.records import Archived
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, decide
 from bahi.domain.draft import Draft
+from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault
 from bahi.storage import commits
 from bahi.storage.connections import Connection, Pool
@@ -37,6 +40,8 @@ from bahi.storage.connections import Connection, Pool
 log = structlog.get_logger()
 
 _LOST_THE_TURN = (asyncpg.SerializationError, asyncpg.LockNotAvailableError)
+# A server that says it is not ready gets no writes, so a failure must also be forgotten unaided.
+_FAILURE_SECONDS = 5
 
 
 class Plan(Struct, frozen=True):
@@ -66,20 +71,41 @@ class Writer:
         self._standby = standby  # None: none is required.
         self._last_turn: int | None = None  # The head's, after our last commit.
         self._contended = False
+        self._taken: deque[list[Part]] = deque(maxlen=2)  # One being written, and one decided.
+        self._failure: tuple[float, Fault] | None = None  # Since the last record was written.
+
+    @property
+    def recent_failure(self) -> Fault | None:
+        """Why a write failed in the last few seconds, if no record has been written since."""
+        if self._failure and time.monotonic() - self._failure[0] < _FAILURE_SECONDS:
+            return self._failure[1]
+        return None
 
     async def run(self) -> None:
-        while True:
-            batch, plan = await self._next(after=None)
-            # Among several shards, the other writers fill the wait for a commit.
-            while plan and plan.draft.shards == 1 and self._inbox.has_bulk:
-                writing = asyncio.create_task(self._serve(batch, plan))
+        """Write batches for ever. If this raises, it has answered all that it took."""
+        try:
+            while True:
+                await self._serve_waiting()
+        finally:
+            fault = Fault(Code.OUTCOME_UNKNOWN, f"the writer was interrupted; {ADVICE}")
+            for part in chain(*self._taken):
+                part.settle(fault)
+
+    async def _serve_waiting(self) -> None:
+        batch, plan = await self._next(after=None)
+        # Among several shards, the other writers fill the wait for a commit.
+        while plan and plan.draft.shards == 1 and self._inbox.has_bulk:
+            async with asyncio.TaskGroup() as tasks:
+                writing = tasks.create_task(self._serve(batch, plan))
                 batch, next_plan = await self._next(after=plan)
-                plan = next_plan if await writing is plan else None
-            await self._serve(batch, plan)
+            plan = next_plan if writing.result() is plan else None
+        await self._serve(batch, plan)
+        self._taken.clear()
 
     async def _next(self, after: Plan | None) -> tuple[list[Part], Plan | None]:
         """The next batch, with a plan if one can be made without the lock."""
         batch = [part for part in await self._inbox.take() if part.is_wanted]
+        self._taken.append(batch)
         if self._contended or not batch:
             return batch, None
         try:
@@ -139,6 +165,8 @@ class Writer:
             return None
         self._contended = self._last_turn not in (None, plan.turn)
         self._last_turn = plan.turn + 1
+        if plan.draft.new_records:
+            self._failure = None
         if self._standby:
             self._standby.note(self._last_turn)
         metrics.count_commit(self._shard_name, plan.draft, time.perf_counter() - started)
@@ -163,6 +191,7 @@ class Writer:
     async def _fail(self, batch: list[Part], error: Exception) -> None:
         if isinstance(error, Fault) and error.code is Code.OUTCOME_UNKNOWN:
             log.error("commit_in_doubt", cause=repr(error.__cause__ or error))
+            self._failure = time.monotonic(), Fault(*error.args)
             for part in batch:
                 part.settle(error)
         elif isinstance(error, Fault) and error.code is not Code.INTERNAL_ERROR:
@@ -176,6 +205,7 @@ class Writer:
             batch[0].settle(Fault(Code.INTERNAL_ERROR, detail))
 
     def _fail_everything(self, batch: list[Part], fault: Fault) -> None:
+        self._failure = time.monotonic(), Fault(*fault.args)
         # Those still in the queue would each wait as long for the same answer.
         for part in batch + self._inbox.take_all():
             part.settle(fault)

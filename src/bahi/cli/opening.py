@@ -68,7 +68,7 @@ async def opened(
             if options.require_standby:
                 await _refuse_citus(ledger.last_known)
             await growing.check_journals(ledger.last_known)
-            await growing.open_heads(ledger.last_known)
+            await growing.open_heads(ledger.last_known, first.owner)
             yield ledger, first
     except Fault as fault:
         cause = describe(fault.__cause__) if fault.__cause__ else fault.detail

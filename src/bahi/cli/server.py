@@ -4,10 +4,11 @@ import asyncio
 import os
 import resource
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
+from typing import ParamSpec
 
 import structlog
 
@@ -25,8 +26,10 @@ from bahi.books.background import run_background
 from bahi.books.clock_watch import watch_clock
 from bahi.books.ledger import Books, Ledger
 from bahi.books.preparing import prepare_sandbox
+from bahi.books.replicas import watch_replicas
 from bahi.books.sandbox import open_sandbox
-from bahi.books.tasks import start_watched
+from bahi.books.sharding.growing import watch_for_abandoned_pause
+from bahi.books.tasks import start_supervised
 from bahi.cli.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
 from bahi.cli.listening import free_address, listen
 from bahi.cli.opening import opened
@@ -39,9 +42,12 @@ from bahi.reconciliation.running import run_reconciliation
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError
 from bahi.storage.vault import open_vault
+from bahi.streams.backlogs import watch_backlogs
 from bahi.streams.couriers import run_webhooks
 from bahi.streams.kafka import read_properties
 from bahi.streams.monitors import run_monitors
+
+P = ParamSpec("P")
 
 log = structlog.get_logger()
 
@@ -93,26 +99,30 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
         await _open_sandbox(stack, ledger, door)
     stack.push_async_callback(door.providers.aclose)
     stack.push_async_callback(door.fraud_check.aclose)
-    _run_beside(stack, watch_clock(ledger))
+    _run_beside(stack, watch_clock, ledger)
+    _run_beside(stack, watch_for_abandoned_pause, ledger)
+    _run_beside(stack, watch_replicas, ledger)
     if settings.role != "api":
         faults = partial(_faults, auditor)
         _run_beside(
-            stack, run_banking(ledger, door.fraud_check, faults, in_sandbox=settings.sandbox)
+            stack, run_banking, ledger, door.fraud_check, faults, in_sandbox=settings.sandbox
         )
-        _run_beside(stack, run_payments(ledger, door.providers))
+        _run_beside(stack, run_payments, ledger, door.providers)
         if settings.sandbox:
-            _run_beside(stack, sandbox_api.run_webhooks(ledger, door.providers))
-        _run_beside(stack, run_checks(ledger, auditor))
-        _run_beside(stack, run_sealing(ledger, auditor, settings.seal_interval))
+            _run_beside(stack, sandbox_api.run_webhooks, ledger, door.providers)
+        _run_beside(stack, run_checks, ledger, auditor)
+        _run_beside(stack, run_sealing, ledger, auditor, settings.seal_interval)
         if settings.hot_window is not None:
-            _run_beside(stack, run_pruning(ledger, auditor, sites, settings.hot_window))
-        _run_beside(stack, run_background(ledger, settings.key_retention))
-        _run_beside(stack, run_monitors(ledger))
-        _run_beside(stack, run_reconciliation(ledger))
-        allow_private = settings.allow_private_webhooks
-        _run_beside(stack, run_webhooks(ledger, render, allow_private=allow_private))
+            _run_beside(stack, run_pruning, ledger, auditor, sites, settings.hot_window)
+        _run_beside(stack, run_background, ledger, settings.key_retention)
+        _run_beside(stack, run_monitors, ledger)
+        _run_beside(stack, run_reconciliation, ledger)
+        _run_beside(
+            stack, run_webhooks, ledger, render, allow_private=settings.allow_private_webhooks
+        )
+        _run_beside(stack, watch_backlogs, ledger)
         if publish:
-            _run_beside(stack, publish(ledger))
+            _run_beside(stack, publish, ledger)
     if settings.grpc_port is not None and settings.role != "worker":
         from bahi.rpc.server import serving_grpc
 
@@ -139,7 +149,7 @@ async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, door: Door) -> No
     print("This is a sandbox: its provider and bank are simulated, and move no real money.")
 
 
-def _publisher(settings: Settings) -> Callable[[Ledger], Coroutine[None, None, None]] | None:
+def _publisher(settings: Settings) -> Callable[[Ledger], Awaitable[None]] | None:
     if not settings.kafka_topic or settings.role == "api":
         return None
     if not settings.kafka_config:
@@ -153,8 +163,11 @@ def _publisher(settings: Settings) -> Callable[[Ledger], Coroutine[None, None, N
         raise StartupError(f"cannot publish to Kafka: {error}") from None
 
 
-def _run_beside(stack: AsyncExitStack, work: Coroutine[None, None, None]) -> None:
-    task = start_watched(work.__qualname__, work)  # type: ignore[attr-defined]
+def _run_beside(
+    stack: AsyncExitStack, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
+) -> None:
+    """Keep `work` running until the server stops."""
+    task = start_supervised(work.__qualname__, partial(work, *args, **kwargs))
     stack.push_async_callback(asyncio.wait, [task])
     stack.callback(task.cancel)
 

@@ -49,6 +49,11 @@ _SERVER_IS_BUSY = (
     "57014",  # The statement was cancelled, or timed out.
 )
 
+_CAUSES: dict[type[Exception], str] = {
+    TimeoutError: "did not answer in time",
+    asyncpg.DiskFullError: "is out of disk space",
+}
+
 # Pinned, so that no setting of the server, the database or the role can weaken a guarantee.
 _SESSION = {
     "application_name": "bahi",
@@ -262,7 +267,7 @@ class Pool:
         if is_in_doubt:
             detail = f"{self._label} did not confirm the commit; {ADVICE}"
             return Fault(Code.OUTCOME_UNKNOWN, detail)
-        cause = "did not answer in time" if isinstance(error, TimeoutError) else "is unavailable"
+        cause = _CAUSES.get(type(error), "is unavailable")
         return Fault(Code.UNAVAILABLE, f"{self._label} {cause}; nothing happened")
 
     async def _take(self) -> Connection:

@@ -57,6 +57,11 @@ async def lock_layout(first_database: Connection) -> None:
     await first_database.execute("SELECT pg_advisory_lock($1)", _LOCK)
 
 
+async def try_to_lock_layout(first_database: Connection) -> bool:
+    """Take the same lock until this transaction ends. Return False if another holds it."""
+    return bool(await first_database.fetchval("SELECT pg_try_advisory_xact_lock($1)", _LOCK))
+
+
 async def _apply(owner: Connection, schema: str, folder: Traversable) -> None:
     # Each step looks before it creates, so that a role with no right to create can start too.
     if not await owner.fetchval("SELECT to_regnamespace($1)", schema):

@@ -22,6 +22,7 @@ SQL = queries.load("bahi.streams", "webhooks")
 DELIVERIES = queries.load("bahi.streams", "deliveries")
 
 MAX_WEBHOOKS = 100
+PAUSED_ON_REQUEST = "asked by "  # How the reason begins, if an admin paused it.
 
 _LAST_NUMBER = 2**63 - 1
 

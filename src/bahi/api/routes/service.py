@@ -1,13 +1,14 @@
 """The service"""
 
 from collections.abc import AsyncGenerator
+from typing import Annotated
 
 import prometheus_client
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi import __version__
 from bahi.api.routing import Call, Document, Routes
-from bahi.books.ledger import check_alive, check_ready
+from bahi.books.readiness import check_ready
 from bahi.domain.access import Role, require_every_account
 
 routes = Routes()
@@ -15,6 +16,11 @@ routes = Routes()
 
 class Health(Struct):
     status: str
+
+
+class Readiness(Struct):
+    status: str
+    shards_down: Annotated[list[str], Meta(description="Those that take no writes now")]
 
 
 class Ledger(Struct):
@@ -27,16 +33,14 @@ class Ledger(Struct):
 
 @routes.add("GET", "/healthz", public=True)
 async def get_health(call: Call) -> Health:
-    """Whether the process is alive, and its writers too."""
-    check_alive(call.books)
+    """Whether the process is alive."""
     return Health("alive")
 
 
 @routes.add("GET", "/readyz", public=True)
-async def get_readiness(call: Call) -> Health:
-    """Whether the database answers, and takes writes."""
-    await check_ready(call.books)
-    return Health("ready")
+async def get_readiness(call: Call) -> Readiness:
+    """Whether this server would take a write now, on at least one shard."""
+    return Readiness("ready", await check_ready(call.books))
 
 
 @routes.add("GET", "/v1/ledger")

@@ -136,7 +136,7 @@ def _changes(call: Call, body: NewWebhook | WebhookChanges) -> webhooks.Changes:
     webhooks.require_admin(call.caller)  # Before anything is said of what the server allows.
     allow_private = call.door.allows_private_webhooks
     url, types, prefix, paused = body.url, body.types, body.prefix, body.paused
-    reason = f"asked by {call.caller.principal}" if paused else None
+    reason = webhooks.PAUSED_ON_REQUEST + call.caller.principal if paused else None
     return webhooks.Changes(
         url=url if url is UNSET else targets.parse_url(url, allow_private=allow_private),
         types=types if types is UNSET else parse_types(types),

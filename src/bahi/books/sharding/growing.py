@@ -1,19 +1,24 @@
-"""Adding a shard. Writes stop while every head says that the ledger has 0."""
+"""Adding a shard. Meanwhile each head's count of shards is 0, which pauses its writes."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from itertools import permutations
 
 import structlog
 
 from bahi.books import chart
+from bahi.books.background import every
 from bahi.books.ledger import LAYOUT_SECONDS, Books, Ledger
 from bahi.books.preparing import Identity, Roles, check_databases, prepare_shard
 from bahi.books.shard import Shard
 from bahi.books.sharding import relay
 from bahi.books.sites import Sites, check_name
+from bahi.domain.errors import Fault
 from bahi.domain.placement import MAX_SHARDS
-from bahi.storage import commits, queries
-from bahi.storage.connections import StartupError, connect
+from bahi.storage import commits, queries, schema
+from bahi.storage.connections import Connection, StartupError, connect
 
 SQL = queries.load("bahi.books", "layout")
 
@@ -23,7 +28,7 @@ log = structlog.get_logger()
 
 
 async def add_shard(ledger: Ledger, first: Roles, sites: Sites, name: str, reserved: bool) -> None:
-    """Call it inside `locked_layout`. If it is cut short, `open_heads` finishes or undoes it."""
+    """Add a shard, inside `locked_layout`. If this is cut short, a server finishes or undoes it."""
     books = ledger.last_known
     number = len(books.shards)
     check_name(name)
@@ -44,30 +49,45 @@ async def add_shard(ledger: Ledger, first: Roles, sites: Sites, name: str, reser
     entered = await _enter_accounts(books, after=0)
 
     log.info("writes_stopped", cause="a shard is being added")
+    await first.owner.execute(SQL["lapse_when_idle"])
     try:
         for shard in books.shards:
-            await _set_count(books, shard, 0)
-        await _enter_accounts(books, after=entered)
-        reserved = reserved or sites.of(name).reserved
-        statement = queries.bind(SQL["add"], number=number, name=name, reserved=reserved)
-        await commits.commit(first.owner, *statement, require_standby=books.options.require_standby)
+            await _under(first.owner, partial(_change_head, books, shard, SQL["pause"]))
+        await _under(first.owner, partial(_enter_accounts, books, after=entered))
+        await _enlist(books, first.owner, name, reserved or sites.of(name).reserved)
     finally:
         await ledger.refresh()
-        await open_heads(ledger.last_known)
+        await open_heads(ledger.last_known, first.owner)
 
 
-async def open_heads(books: Books) -> None:
-    """Let the shards of a new or newly grown ledger take writes. Call it inside `locked_layout`."""
+async def open_heads(books: Books, lock: Connection) -> None:
+    """Let the shards of a new or newly grown ledger take writes. `lock` holds the layout's lock."""
     count = len(books.shards)
     heads = [(await shard.lookups.fetch(SQL["head"]))[0] for shard in books.shards]
     if all(head["shards"] == count for head in heads):
         return
     if not books.shards[-1].is_founder:
         for source in books.shards[:-1]:  # The first has the currencies that the others need.
-            await relay.catch_up(source, books.shards[-1])
+            await _under(lock, partial(relay.catch_up, source, books.shards[-1]))
         await asyncio.sleep(LAYOUT_SECONDS + 0.25)  # Until no server believes in fewer shards.
     for shard in books.shards:
-        await _set_count(books, shard, count)
+        await _under(lock, partial(_change_head, books, shard, SQL["resume"], shards=count))
+
+
+async def watch_for_abandoned_pause(ledger: Ledger) -> None:
+    """Let writes go on, whenever a command has paused them and no longer holds the layout."""
+    await every(1, "layout", partial(_resume_if_abandoned, ledger))
+
+
+async def _resume_if_abandoned(ledger: Ledger) -> None:
+    books = ledger.last_known
+    if not any(await asyncio.gather(*map(_is_paused, books.shards))):
+        return
+    async with books.bulk.session() as lock, lock.transaction():
+        if await schema.try_to_lock_layout(lock):
+            await ledger.refresh()
+            await open_heads(ledger.last_known, lock)
+            log.warning("writes_resumed", cause="the command that was adding a shard has gone")
 
 
 async def check_journals(books: Books) -> None:
@@ -84,8 +104,33 @@ async def _check_standby(sites: Sites, name: str) -> None:
         await connection.close()
 
 
-async def _set_count(books: Books, shard: Shard, count: int) -> None:
-    statement = queries.bind(SQL["set_count"], shards=count)
+async def _enlist(books: Books, lock: Connection, name: str, reserved: bool) -> None:
+    """Add the shard to the ledger's list. After this commit, the addition can only be finished."""
+    statement = queries.bind(SQL["add"], number=len(books.shards), name=name, reserved=reserved)
+    await commits.commit(lock, *statement, require_standby=books.options.require_standby)
+
+
+async def _is_paused(shard: Shard) -> bool:
+    with suppress(Fault):
+        [head] = await shard.lookups.fetch(SQL["head"])
+        return bool(head["shards"] == 0)
+    return False
+
+
+async def _under(lock: Connection, step: Callable[[], Awaitable[object]]) -> None:
+    """Do a step only while the lock is still held, and keep its connection from going idle."""
+    await lock.execute("SELECT")
+    running = asyncio.ensure_future(step())
+    try:
+        while not (await asyncio.wait([running], timeout=1))[0]:
+            await lock.execute("SELECT")
+        running.result()
+    finally:
+        running.cancel()
+
+
+async def _change_head(books: Books, shard: Shard, sql: str, **parameters: object) -> None:
+    statement = queries.bind(sql, **parameters)
     await commits.write(shard.background, *statement, require_standby=books.options.require_standby)
 
 

@@ -1,0 +1,91 @@
+"""The probes tell the truth, and service comes back with nobody's help."""
+
+from contextlib import suppress
+
+import pytest
+
+from bahi.client import errors
+from tests.support.bookkeeper import Bookkeeper, unique
+from tests.support.bugs import with_a_bug
+from tests.support.disks import can_mount, filled, small_disk
+from tests.support.servers import Server, eventually
+
+pytestmark = pytest.mark.own_shards
+
+
+def complaint(books):
+    """Why the server is not ready, or None if it is."""
+    answer = books.http.get("/readyz")
+    return None if answer.status_code == 200 else answer.json()["detail"]
+
+
+def test_a_background_task_that_dies_is_started_again(serve, new_database):
+    command = with_a_bug("bahi.cli.server", "run_background")
+    server = serve(*new_database.flags, command=command)
+    books = Bookkeeper(server.url)
+
+    eventually(lambda: books.metric("bahi_lease_held") == 1)
+    assert books.metric("bahi_stopped_tasks") == 1
+    assert "a planted bug" in server.log
+
+
+def test_a_writer_that_dies_answers_what_it_had_and_is_started_again(serve, new_database):
+    command = with_a_bug("bahi.books.metrics:REFUSALS", "labels")
+    server = serve(*new_database.flags, "--role", "api", command=command)
+    books, key = Bookkeeper(server.url), unique()
+    wallet = books.wallet()
+
+    # It dies between the commit of the refusal and the answer.
+    with pytest.raises(errors.OutcomeUnknown):
+        books.pay(wallet, books.bank, 1, idempotency_key=key)
+    books.deposit(wallet, 5)
+    with pytest.raises(errors.InsufficientFunds):
+        books.pay(wallet, books.bank, 1, idempotency_key=key)
+
+    assert books.metric("bahi_stopped_tasks", task="writer:0") == 1
+    assert (complaint(books), books.posted(wallet)) == (None, 5)
+
+
+def test_a_server_whose_writes_fail_is_not_ready_until_one_succeeds(new_books, new_database):
+    books, wallet = new_books, new_books.wallet()
+    new_database.execute_on_each_shard("""
+        CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
+        CREATE TRIGGER no_room BEFORE INSERT ON entries EXECUTE FUNCTION no_room()
+    """)
+
+    def is_told_why():
+        with pytest.raises(errors.Unavailable, match="out of disk space"):
+            books.deposit(wallet, 1)
+        return "out of disk space" in (complaint(books) or "")
+
+    eventually(is_told_why)
+    new_database.execute_on_each_shard("DROP FUNCTION no_room CASCADE")
+    books.deposit(wallet, 1)
+    assert complaint(books) is None
+
+
+@pytest.mark.skipif(not can_mount(), reason="mounting a small disk takes root")
+def test_a_full_disk_shows_with_no_request_and_service_returns_with_the_space(tmp_path):
+    """The disk has all that `serve` writes: the database, the vault and the log."""
+    with small_disk(tmp_path, megabytes=300) as disk, Server(disk) as server:
+        books, key = Bookkeeper(server.url), unique()
+        wallet = books.wallet(100)
+
+        with filled(disk):
+            assert "out of disk space" in complaint(books)
+            assert books.http.get("/healthz").status_code == 200
+            large = {"note": unique() * 100}
+
+            def is_refused():
+                with suppress(errors.Unavailable, errors.OutcomeUnknown):
+                    books.pay(books.bank, books.wallet(), 1, metadata=large)
+                    return False
+                return True
+
+            eventually(is_refused)
+            for _ in range(30):  # Until the log's last page is full too.
+                complaint(books)
+
+        eventually(lambda: complaint(books) is None)
+        Bookkeeper(server.url, deadline_s=30).pay(books.bank, wallet, 5, idempotency_key=key)
+        assert (books.posted(wallet), books.metric("bahi_stopped_tasks")) == (105, 0)
