@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from bahi.audit import manifests
+from bahi.audit import chains
 from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.findings import Finding
 from bahi.audit.signing import EvidenceError
@@ -55,7 +55,7 @@ def _differences(
 ) -> Iterator[Finding]:
     from bahi.audit import sealed_files, summing
 
-    through, every = pruned["through"], manifests.list_seals(vault, journal.number)
+    through, every = pruned["through"], chains.standing_seals(vault, journal.number)
     true_list: set[tuple[Any, ...]] = set()
     with summing.database() as database:
         database.execute(SQL["tables"])
@@ -68,7 +68,7 @@ def _differences(
             [times] = database.execute(SQL["times"], {"first_seq": it.first_seq}).fetchall()
             if None not in times:
                 hashes = [it.files[table].sha256 for table in PRUNED_TABLES]
-                true_list.add((it.first_seq, it.last_seq, *times, *hashes))
+                true_list.add((it.first_seq, it.last_seq, *times, *hashes, it.after_loss))
         [(_, latest)] = database.execute(SQL["times"], {"first_seq": 0}).fetchall()
         unlike = database.execute(SQL["unlike_checkpoints"], {"path": str(checkpoints)}).fetchall()
 

@@ -1,21 +1,31 @@
 """What callers may read of the checks: their latest state, and a clearing account's open items."""
 
+import asyncio
 from contextlib import aclosing
 from datetime import datetime
+from functools import partial
 
 from msgspec import Struct
 
+from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.checks import clearing
 from bahi.audit.checks.following import SQL
-from bahi.audit.checks.patrols import PATROLS
+from bahi.audit.checks.patrols import CHAIN, SCHEDULED
+from bahi.audit.continuity import end_of_chain
+from bahi.audit.findings import Finding
+from bahi.audit.signing import EvidenceError
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.shard import Shard
 from bahi.domain.access import Caller, require_accounts, require_every_account
-from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.errors import Code, Fault, Refusal, invalid
 from bahi.storage import queries
 
 MOST_FINDINGS = 100  # Of each shard.
+_VAULT_SECONDS = 5
+
+# Callers share one reading of each chain's end, so that a slow vault gathers no crowd of threads.
+_chain_readings: dict[Journal, asyncio.Task[Finding | None]] = {}
 
 
 class OpenFinding(Struct, frozen=True):
@@ -52,23 +62,28 @@ class Uncleared(Struct, frozen=True):
     overdue: bool
 
 
-async def state_of_checks(books: Books, caller: Caller) -> CheckState:
+async def state_of_checks(books: Books, auditor: Auditor, caller: Caller) -> CheckState:
     require_every_account(caller, "the state of the checks")
+    journals = (await auditor.journals())[: len(books.shards)]
+    chain_ends = await asyncio.gather(*map(partial(_check_end_of_chain, auditor), journals))
     shards, findings = [], []
-    for shard in books.shards:
-        state, found = await _state_of(shard)
+    for shard, chain_end in zip(books.shards, chain_ends, strict=True):
+        state, found = await _state_of(shard, chain_end)
         shards.append(state)
         findings += found
-    return CheckState(not any(it.faults for it in shards), shards, findings)
+    return CheckState(not any(state.faults for state in shards), shards, findings)
 
 
-async def _state_of(shard: Shard) -> tuple[ShardChecks, list[OpenFinding]]:
+async def _state_of(
+    shard: Shard, chain_end: Finding | None
+) -> tuple[ShardChecks, list[OpenFinding]]:
     async with shard.reports.session() as connection:
         [(checked, head)] = await connection.fetch(SQL["cursor"])
         finished = {it["name"]: it["finished_at"] for it in await connection.fetch(SQL["patrols"])}
         rows = await connection.fetch(*queries.bind(SQL["findings"], limit=MOST_FINDINGS))
-        [(faults, warnings, *_)] = await connection.fetch(SQL["counts"])
-    patrols = {name: finished.get(name) for name in PATROLS}
+        [counts] = await connection.fetch(SQL["counts"])
+    patrols = {name: finished.get(name) for name in SCHEDULED}
+    levels = {"fault": counts["fault"], "warning": counts["warning"]}
     findings = [
         OpenFinding(
             check=row["name"],
@@ -81,7 +96,35 @@ async def _state_of(shard: Shard) -> tuple[ShardChecks, list[OpenFinding]]:
         )
         for row in rows
     ]
-    return ShardChecks(shard.name, head, checked, patrols, faults, warnings), findings
+    is_known = any((row["patrol"], row["name"]) == (CHAIN.name, "seals") for row in rows)
+    if chain_end and not is_known:
+        level, detail = chain_end.level, chain_end.detail
+        fresh = OpenFinding("seals", level, detail, shard.name, None, None, counts["now"])
+        findings = [fresh, *findings][:MOST_FINDINGS]
+        levels[level] += 1
+    state = ShardChecks(shard.name, head, checked, patrols, levels["fault"], levels["warning"])
+    return state, findings
+
+
+async def _check_end_of_chain(auditor: Auditor, journal: Journal) -> Finding | None:
+    """Ask the vault itself, since a restore also takes back what the checks remember."""
+    unknown = Finding("seals", "the seals could not be read just now", level="warning")
+
+    async def read() -> Finding | None:
+        try:
+            await end_of_chain(auditor, journal)
+        except EvidenceError as error:
+            return Finding("seals", str(error))
+        except (OSError, Fault):
+            return unknown
+        finally:
+            del _chain_readings[journal]
+        return None
+
+    if journal not in _chain_readings:
+        _chain_readings[journal] = asyncio.create_task(read())
+    done, _ = await asyncio.wait([_chain_readings[journal]], timeout=_VAULT_SECONDS)
+    return done.pop().result() if done else unknown
 
 
 async def list_open_items(

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from bahi.audit import close_files
+from bahi.audit import close_files, lost_closes
 from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.close_files import Balance, JournalEnd, Manifest
 from bahi.audit.findings import Finding, Progress, silently
@@ -30,7 +30,9 @@ async def check_closes(auditor: Auditor, public_key: Path | None) -> list[Findin
     findings = []
     for close in signed:
         findings += await check_close(auditor, close, public_key, recompute=close is signed[0])
-    known = {close_files.manifest_name(close.id) for close in signed}
+    findings += await lost_closes.check_lost_closes(auditor)
+    explained = {close.id for close in signed} | await lost_closes.ids_of_lost(auditor)
+    known = {close_files.manifest_name(id) for id in explained}
     for name in await asyncio.to_thread(auditor.vault.names, close_files.FOLDER):
         if name.endswith("/manifest.json") and name not in known:
             detail = f"{name} is in no journal: its close was cut short, or a backup was restored"

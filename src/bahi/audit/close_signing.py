@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import IO
 
-from bahi.audit import close_files, signing
+from bahi.audit import close_files, lost_closes, signing
 from bahi.audit.auditor import Auditor
 from bahi.audit.close_files import Balance, ClosingTotal, JournalEnd, Manifest, Tally
 from bahi.audit.signing import Signed, Signer
@@ -26,14 +26,33 @@ async def find_signer(auditor: Auditor) -> Signer:
 
 
 async def find_signed(books: Books, auditor: Auditor, closure: Closure) -> Signed | None:
-    """Its manifest, even if a crash kept that out of the journal."""
+    """Return its manifest, even if a crash kept that out of the journal, unless it is lost."""
     digests = {it.id: it.digest for it in await closes.list_closes(books, LEDGER)}
-    name = close_files.manifest_name(closure.id)
     with vault_faults():
-        stored = await asyncio.to_thread(auditor.vault.get, name)
-        if stored or closure.id in digests:
-            return await asyncio.to_thread(_believed, auditor, closure, digests.get(closure.id))
+        if closure.id in digests:
+            return await asyncio.to_thread(_believed, auditor, closure, digests[closure.id])
+        stored = await _stored(auditor, closure)
+        return stored if stored and not await _is_lost(auditor, stored) else None
+
+
+async def require_not_lost(auditor: Auditor, closure: Closure) -> None:
+    """Refuse a close whose fence a restore kept, without the records that it had signed."""
+    with vault_faults():
+        stored = await _stored(auditor, closure)
+        if stored and await _is_lost(auditor, stored):
+            detail = f"a restore lost what {closure.id} signed: close again, under a new key"
+            raise Refusal(Code.CHECKS_FAILED, detail)
+
+
+async def _stored(auditor: Auditor, closure: Closure) -> Signed | None:
+    if await asyncio.to_thread(auditor.vault.get, close_files.manifest_name(closure.id)):
+        return await asyncio.to_thread(_believed, auditor, closure, None)
     return None
+
+
+async def _is_lost(auditor: Auditor, signed: Signed) -> bool:
+    journals = await auditor.journals()
+    return await lost_closes.shard_that_lost(close_files.manifest_of(signed), journals) is not None
 
 
 async def sign(

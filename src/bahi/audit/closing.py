@@ -56,6 +56,7 @@ async def checklist(
     """What a close would find now. A fault refuses it, and a warning does not."""
     authorise_request(caller, SetPeriods("close", day))
     await periods.check_over(books, day)
+    await watching.check_every_seal(auditor)
     findings = [it for it in await watching.check_now(books, auditor) if it.check != "clearing"]
     findings += await _imbalances(books, day)
     findings += await _overdue(auditor)
@@ -108,6 +109,7 @@ async def _close(
         closure = await closes.closure_of(books.shards[0].history, day, request.key)
         if closure is None:
             raise closes.reopened(day)
+        await close_signing.require_not_lost(auditor, closure)
         await periods.drain(books)
         _require_sound(await watching.check_now(books, auditor))
         signed = await close_signing.sign(books, auditor, signer, closure, warnings)

@@ -1,8 +1,10 @@
 """Whether a shard's database and its seals tell one story. It reads no Parquet file."""
 
+from itertools import count
+
 from bahi.audit import manifests, signing
 from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.manifests import Seal
+from bahi.audit.manifests import Chain, Link
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
 from bahi.storage import queries
@@ -10,9 +12,11 @@ from bahi.storage.connections import Pool
 
 SQL = queries.load("bahi.audit", "seals")
 
+RESTORE_REMEDY = "Restore it to a later point, or else run `bahi audit record-loss`"
 
-async def end_of_chain(auditor: Auditor, journal: Journal) -> Seal | None:
-    """The latest seal, if the next may follow it."""
+
+async def end_of_chain(auditor: Auditor, journal: Journal) -> Link | None:
+    """Return the latest seal or loss, if the next seal may follow it."""
     vault, shard = auditor.vault, journal.number
     # Before the vault, since a seal is noted after it is stored.
     [noted] = await journal.rows.fetch(SQL["standing"])
@@ -23,26 +27,41 @@ async def end_of_chain(auditor: Auditor, journal: Journal) -> Seal | None:
                 f"the ledger has made seal {noted['number']}, but the vault {vault} lacks it: "
                 f"it has been removed, or --vault is not the one that the other servers have"
             )
-        same = await in_thread(manifests.read_seal, vault, shard, noted["number"])
+        same = await in_thread(manifests.read_link, vault, shard, noted["number"])
         if same.signed.digest != noted["digest"]:
             raise EvidenceError(f"{same} in the vault {vault} is not the one that the ledger made")
     if not number:
         return None
-    latest = await in_thread(manifests.read_seal, vault, shard, number)
+    latest = await in_thread(manifests.read_link, vault, shard, number)
     keys = await in_thread(signing.trusted_keys, auditor.data, vault)
     manifests.check_signed(latest, keys, auditor.id, shard, number)
     await check_not_restored(journal.rows, latest)
     return latest
 
 
-async def check_not_restored(pool: Pool, latest: Seal) -> None:
-    """A restored database gives out its numbers again, but at other times."""
-    last_seq = latest.manifest.last_seq
-    [found] = await pool.fetch(*queries.bind(SQL["recorded"], seq=last_seq))
-    is_same = found["created_at"] == latest.manifest.contents.last_created_at
-    if not is_same and found["pruned"] < last_seq:
-        has = "has another record" if found["created_at"] else "lacks record"
+async def check_not_restored(pool: Pool, link: Link) -> None:
+    """Require the record with which a link ends.
+
+    A restored database gives out its numbers again, but at other times.
+    """
+    last_seq, created_at = link.last_record
+    [[found]] = await pool.fetch(*queries.bind(SQL["recorded"], seq=last_seq))
+    if found != created_at:
+        has = "has another record" if found else "lacks record"
         raise EvidenceError(
-            f"the database {has} {last_seq}, with which {latest} ends: it has been restored to "
-            f"an earlier point, or altered. Only the vault has what was sealed"
+            f"the database {has} {last_seq}, with which {link} ends: it has been restored to "
+            f"an earlier point, or altered. Only the vault has what was sealed. {RESTORE_REMEDY}"
         )
+
+
+async def vanished_shards(auditor: Auditor) -> list[Chain]:
+    """Return the chains of shards that the ledger lacks, as after a restore to before their day."""
+    found = []
+    for shard in count(len(await auditor.journals())):
+        numbers = await in_thread(manifests.seal_numbers, auditor.vault, shard)
+        if not numbers:
+            break
+        link = await in_thread(manifests.read_link, auditor.vault, shard, numbers[-1])
+        found.append(Chain(auditor.id, shard, link.shard_name))
+    shards = len(await auditor.journals())  # One may have been added meanwhile.
+    return [chain for chain in found if chain.shard >= shards]

@@ -13,7 +13,7 @@ import tempfile
 from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import ExitStack, aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO
 
 import pyarrow as pa
@@ -42,10 +42,13 @@ class Window:
     first: int
     last: int
     salt: bytes
+    after_loss: int
 
     @property
     def names(self) -> dict[Table, str]:
-        return {table: file_name(self.shard, table, self.first) for table in TABLES}
+        return {
+            table: file_name(self.shard, table, self.first, self.after_loss) for table in TABLES
+        }
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,11 @@ class Exported:
 
 
 async def export(
-    auditor: Auditor, journal: Journal, first: int, goal: int, progress: Progress
+    auditor: Auditor, journal: Journal, first: int, after_loss: int, goal: int, progress: Progress
 ) -> Exported:
     """The window that starts at `first`. One that another began may end before or after `goal`."""
     last = min(goal, first + RECORDS_A_SEAL - 1)
-    fresh = Window(journal.number, first, last, secrets.token_bytes(32))
+    fresh = Window(journal.number, first, last, secrets.token_bytes(32), after_loss)
     try:
         while True:
             window = await in_thread(_claimed, auditor.vault, fresh) or fresh
@@ -108,7 +111,7 @@ async def _export(
 def _claimed(vault: Vault, window: Window) -> Window | None:
     with suppress(FileNotFoundError), vault.open(window.names["entries"]) as file:
         salt, last = read_labels(file)
-        return Window(window.shard, window.first, last, salt)
+        return replace(window, last=last, salt=salt)
     return None
 
 

@@ -1,5 +1,6 @@
 """What a check reports."""
 
+from collections.abc import Iterable
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -12,6 +13,10 @@ class Finding(Struct, frozen=True):
     seq: int | None = None
     account: str | None = None
     level: Literal["fault", "warning", "note"] = "fault"  # Only a fault makes the books unsound.
+
+
+def faults_in(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.level == "fault"]
 
 
 class Progress(Protocol):

@@ -1,7 +1,6 @@
-"""Seals as the vault holds them, and the chain that they make. Every call blocks."""
+"""The links of a chain as the vault holds them: seals, and recorded losses. Every call blocks."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -48,22 +47,59 @@ class Root(Struct, frozen=True, tag="bahi.root.v1"):
     sealed_at: datetime
 
 
-class Manifest(Struct, frozen=True, tag="bahi.seal.v1"):
+class Manifest(Struct, frozen=True, tag="bahi.seal.v1", omit_defaults=True):
     ledger: str
     shard: int
     shard_name: str
     number: int
     first_seq: int
     last_seq: int
-    previous: str | None  # The digest of the seal before.
+    previous: str | None  # The digest of the link before.
     sealed_at: datetime
     contents: Contents
     files: dict[Table, File]
     root_signature: str = ""  # Of its Root, by the same key.
+    after_loss: int = 0  # The number of the latest loss before it, if there is one.
 
     def as_root(self) -> Root:
         place = (self.ledger, self.shard, self.number, self.first_seq, self.last_seq)
         return Root(*place, self.contents.root, self.sealed_at)
+
+
+class LossStatement(Struct, frozen=True, tag="bahi.loss.v1"):
+    """What a restore took from one shard's database, though the vault has it."""
+
+    ledger: str
+    shard: int
+    shard_name: str
+    number: int  # It takes its turn among the seals.
+    previous: str | None  # The digest of the link before.
+    after_loss: int  # The number of the loss before, or 0.
+    recorded_at: datetime
+    recorded_by: str
+    reason: str
+    first_seq: int | None  # Of the lost records. None if only a close shows that any were lost.
+    last_seq: int | None
+    records: int
+    seals: list[int]  # Those that it sets aside, since each has a lost record.
+    files: list[str]  # Their files, and any of a seal that was not finished.
+    closes: list[str]  # Those that were signed over lost records.
+    last_kept_seq: int  # The last sealed record that the database still had.
+    last_kept_at: datetime | None
+    sealed_through: int  # The next seal starts after this record.
+
+    def extent(self) -> str:
+        """Say in a few words what was lost."""
+        parts = [f"the close {id}" for id in self.closes]
+        if self.records:
+            seals = "an unfinished seal"
+            if self.seals:
+                seals = f"seal {self.seals[0]}"
+                if len(self.seals) > 1:
+                    seals = f"seals {self.seals[0]} to {self.seals[-1]}"
+            span = f"records {self.first_seq} to {self.last_seq}"
+            parts.insert(0, f"{span} ({self.records:,} in all, from {seals})")
+        return " and ".join(parts)
 
 
 class Chain(Struct, frozen=True):
@@ -83,77 +119,117 @@ class Seal:
         it = self.manifest
         return f"seal {it.number} (records {it.first_seq} to {it.last_seq})"
 
+    @property
+    def number(self) -> int:
+        return self.manifest.number
+
+    @property
+    def shard_name(self) -> str:
+        return self.manifest.shard_name
+
+    @property
+    def sealed_through(self) -> int:
+        return self.manifest.last_seq
+
+    @property
+    def latest_loss(self) -> int:
+        return self.manifest.after_loss
+
+    @property
+    def last_record(self) -> tuple[int, datetime | None]:
+        return self.manifest.last_seq, self.manifest.contents.last_created_at
+
     def file(self, table: Table) -> str:
         """Its name in the vault."""
-        return file_name(self.manifest.shard, table, self.manifest.first_seq)
+        manifest = self.manifest
+        return file_name(manifest.shard, table, manifest.first_seq, manifest.after_loss)
 
     def fault(self, detail: str, seq: int | None = None) -> Finding:
         return Finding("seals", f"{self}: {detail}", self.manifest.shard_name, seq)
 
 
+@dataclass(frozen=True)
+class Loss:
+    statement: LossStatement
+    signed: Signed
+
+    def __str__(self) -> str:
+        return f"loss {self.number}"
+
+    @property
+    def number(self) -> int:
+        return self.statement.number
+
+    @property
+    def shard_name(self) -> str:
+        return self.statement.shard_name
+
+    @property
+    def sealed_through(self) -> int:
+        return self.statement.sealed_through
+
+    @property
+    def latest_loss(self) -> int:
+        return self.number
+
+    @property
+    def last_record(self) -> tuple[int, datetime | None]:
+        return self.statement.last_kept_seq, self.statement.last_kept_at
+
+    def finding(self) -> Finding:
+        """Return the warning with which every check reports it, for ever."""
+        stated = self.statement
+        detail = (
+            f"a restore lost {stated.extent()}. {stated.recorded_by} recorded that as {self} "
+            f"at {stated.recorded_at.isoformat(timespec='seconds')}: {stated.reason}"
+        )
+        return Finding("loss", detail, stated.shard_name, stated.first_seq, level="warning")
+
+
+Link = Seal | Loss
+
+
+def next_place(last: Link | None) -> tuple[int, int]:
+    """Return the first record of the next seal, and the number of the latest loss or 0."""
+    return (last.sealed_through + 1, last.latest_loss) if last else (1, 0)
+
+
 def seal_numbers(vault: Vault, shard: int) -> list[int]:
+    """Return the numbers of a shard's links, which are seals but for any recorded loss."""
     return sorted(filter(None, map(number_in, vault.names(folder_of(shard, "seals")))))
 
 
-def read_seal(vault: Vault, shard: int, number: int) -> Seal:
-    """As it stands. Nothing is verified."""
+def read_link(vault: Vault, shard: int, number: int) -> Link:
+    """Return a seal or a loss as it stands. Nothing is verified."""
     name = seal_name(shard, number)
     if (content := vault.get(name)) is None:
         raise EvidenceError(f"{name} is missing")
     try:
         signed = signing.parse(content, Signed)
+        if signed.document.get("type") == LossStatement.__struct_config__.tag:
+            return Loss(signing.document_of(signed, LossStatement), signed)
         return Seal(signing.document_of(signed, Manifest), signed)
     except EvidenceError as error:
         raise EvidenceError(f"{name}: {error}") from None
 
 
-def list_seals(vault: Vault, shard: int) -> Iterator[Seal]:
-    """Oldest first. Nothing is verified."""
-    return (read_seal(vault, shard, number) for number in seal_numbers(vault, shard))
+def read_seal(vault: Vault, shard: int, number: int) -> Seal:
+    link = read_link(vault, shard, number)
+    if isinstance(link, Loss):
+        raise EvidenceError(f"{seal_name(shard, number)} is a loss, where a seal should be")
+    return link
 
 
-def seal_of(vault: Vault, shard: int, seq: int) -> Seal | None:
-    """The one that covers a record."""
-    numbers = seal_numbers(vault, shard)
-    index = bisect_left(numbers, seq, key=lambda it: read_seal(vault, shard, it).manifest.last_seq)
-    return read_seal(vault, shard, numbers[index]) if index < len(numbers) else None
-
-
-def check_signed(seal: Seal, keys: list[str], ledger: str, shard: int, number: int) -> None:
-    """That the ledger signed it, and for this place."""
+def check_signed(link: Link, keys: list[str], ledger: str, shard: int, number: int) -> None:
+    """Require that the ledger signed it, and for this place."""
+    stated = link.statement if isinstance(link, Loss) else link.manifest
     try:
-        it = signing.verify(seal.signed, keys, Manifest)
+        signing.verify(link.signed, keys, type(stated))
     except EvidenceError as error:
         raise EvidenceError(f"{seal_name(shard, number)}: {error}") from None
-    if (it.ledger, it.shard, it.number) != (ledger, shard, number):
-        whose = f"shard {it.shard_name}" if it.ledger == ledger else "another ledger"
-        raise EvidenceError(f"{seal_name(shard, number)} holds seal {it.number} of {whose}")
-
-
-def walk_chain(
-    vault: Vault, keys: list[str], chain: Chain, numbers: list[int]
-) -> tuple[list[Seal], list[Finding]]:
-    """The seals that the ledger signed, and where they fail to follow each other."""
-    seals: list[Seal] = []
-    problems = []
-    expected = 1
-    for number in numbers:
-        if number > expected:
-            problems.append(missing(expected, number - 1))
-        expected = number + 1
-        try:
-            seal = read_seal(vault, chain.shard, number)
-            check_signed(seal, keys, chain.ledger, chain.shard, number)
-        except EvidenceError as error:
-            problems.append(str(error))
-            continue
-        before = seals[-1] if seals and seals[-1].manifest.number == number - 1 else None
-        if (before or number == 1) and not _follows(seal, before):
-            problems.append(f"{seal} does not follow {before or 'the start of the journal'}")
-        if before and keys.index(seal.signed.key) < keys.index(before.signed.key):
-            problems.append(f"{seal} is signed by a key that had been retired")
-        seals.append(seal)
-    return seals, [Finding("seals", problem, chain.shard_name) for problem in problems]
+    if (stated.ledger, stated.shard, stated.number) != (ledger, shard, number):
+        whose = f"shard {stated.shard_name}" if stated.ledger == ledger else "another ledger"
+        raise EvidenceError(f"{seal_name(shard, number)} holds seal {stated.number} of {whose}")
 
 
 def counter(seals: list[Seal], progress: Progress) -> Callable[[int], None]:
@@ -170,8 +246,3 @@ def counter(seals: list[Seal], progress: Progress) -> Callable[[int], None]:
 
 def missing(first: int, last: int) -> str:
     return f"seal {first} is missing" if first == last else f"seals {first} to {last} are missing"
-
-
-def _follows(seal: Seal, before: Seal | None) -> bool:
-    expected = (before.signed.digest, before.manifest.last_seq + 1) if before else (None, 1)
-    return (seal.manifest.previous, seal.manifest.first_seq) == expected

@@ -1,16 +1,27 @@
-"""Writing an audit pack. It comes from the vault alone, so pruning makes no difference to it."""
+"""Writing an audit pack. Its contents come from the vault, so pruning makes no difference."""
 
 import tempfile
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from bahi.audit import close_files, manifests, pack_balances, sealed_files, signing
+from bahi.audit import (
+    chains,
+    close_files,
+    lost_closes,
+    manifests,
+    pack_balances,
+    seal_checks,
+    sealed_files,
+    signing,
+)
 from bahi.audit.auditor import Auditor
+from bahi.audit.continuity import vanished_shards
 from bahi.audit.findings import Progress, silently
-from bahi.audit.manifests import Chain, Seal
-from bahi.audit.packs import BALANCES, CONTENTS, ChainEnd, Pack, has_before, is_carried
+from bahi.audit.manifests import Chain, Loss, Seal
+from bahi.audit.packs import BALANCES, CONTENTS, SET_ASIDE, ChainEnd, Pack, has_before, is_carried
 from bahi.audit.sealing import seal_all
 from bahi.audit.signing import EvidenceError, Signed
 from bahi.books import clock
@@ -25,8 +36,11 @@ async def export_pack(
     first_day: date | None,
     last_day: date,
     progress: Progress = silently,
-) -> Pack:
-    """It seals what is not yet sealed. The folder appears whole, or not at all."""
+) -> tuple[Pack, list[Loss]]:
+    """Seal what is not yet sealed, check every seal, and write the pack whole or not at all.
+
+    Return it with the recorded losses that it shows.
+    """
     if path.exists():
         raise EvidenceError(f"{path} exists: a pack needs a new folder")
     if not path.parent.is_dir():
@@ -34,6 +48,9 @@ async def export_pack(
     journals = await auditor.journals()
     known_at = min([await clock.now(journal.rows) for journal in journals])
     await seal_all(auditor, progress)
+    findings = await seal_checks.check_seals(auditor, None, progress, recompute=False)
+    findings += await lost_closes.check_lost_closes(auditor)
+    seal_checks.require_sound(findings, "no pack was written, since the books fail their seals")
     pack = Pack(
         ledger=auditor.id,
         timezone=auditor.zone.key,
@@ -46,32 +63,34 @@ async def export_pack(
         closes=[],
         balances_sha256="",
     )
-    chains = [Chain(auditor.id, it.number, it.name) for it in journals]
+    shards = [Chain(auditor.id, journal.number, journal.name) for journal in journals]
+    shards += await vanished_shards(auditor)
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".draft-") as scratch:
         draft = Folder(Path(scratch) / "pack")
-        pack = _write(auditor, chains, pack, draft, progress)  # Here, so that Ctrl-C stops it.
+        written = _write(auditor, shards, pack, draft, progress)  # Here, so that Ctrl-C stops it.
         draft.path.rename(path)
-    return pack
+    return written
 
 
 def _write(
     auditor: Auditor, shards: list[Chain], pack: Pack, draft: Folder, progress: Progress
-) -> Pack:
+) -> tuple[Pack, list[Loss]]:
     vault = auditor.vault
     numbers = [manifests.seal_numbers(vault, it.shard) for it in shards]
-    closes = _closes(vault, pack.starts_at, pack.ends_at)
+    every_close = _closes(vault)
     signer = signing.signer(auditor.data, vault)
     keys = signing.trusted_keys(auditor.data, vault)
-    chains = []
+    histories = []
     for chain in shards:
-        seals, findings = manifests.walk_chain(vault, keys, chain, numbers[chain.shard])
+        history, findings = chains.walk_chain(vault, keys, chain, numbers[chain.shard])
         if findings:
             raise EvidenceError(f"shard {chain.shard_name}: {findings[0].detail}")
-        chains.append(seals)
+        for link in history.links:
+            draft.put(seal_name(chain.shard, link.number), link.signed.to_bytes())
+        histories.append(history)
 
-    every = [seal for seals in chains for seal in seals]
-    for seal in every:
-        draft.put(seal_name(seal.manifest.shard, seal.manifest.number), seal.signed.to_bytes())
+    losses = [loss for history in histories for loss in history.losses]
+    closes = _closes_at_edges(every_close, losses, pack)
     names = vault.names(signing.KEYS)[: keys.index(signer.key) + 1]  # One may have come since.
     for close in closes:
         close_files.verified(auditor, close.id, None, None)
@@ -79,17 +98,20 @@ def _write(
     for name in names:
         with vault.open(name) as file:
             draft.put(name, file)
-    _copy_and_sum(vault, every, pack, draft, progress)
+    standing = [seal for history in histories for seal in history.standing]
+    _copy_and_sum(vault, standing, pack, draft, progress)
+    set_aside = [seal for history in histories for seal in history.set_aside]
+    _copy_set_aside(vault, set_aside, pack, Folder(draft.path / SET_ASIDE))
 
     with draft.open(BALANCES) as file:
         ends = [
-            ChainEnd(chain.shard_name, len(seals), seals[-1].signed.digest if seals else None)
-            for chain, seals in zip(shards, chains, strict=True)
+            ChainEnd(chain.shard_name, len(links), links[-1].signed.digest if links else None)
+            for chain, links in zip(shards, (history.links for history in histories), strict=True)
         ]
         ids = [close.id for close in closes]
         pack = replace(pack, shards=ends, closes=ids, balances_sha256=sha256_of(file))
     draft.put(CONTENTS, signer.sign(pack).to_bytes())
-    return pack
+    return pack, losses
 
 
 def _copy_and_sum(
@@ -114,9 +136,26 @@ def _copy_and_sum(
             draft.put(BALANCES, file)
 
 
-def _closes(vault: Vault, start: datetime, end: datetime) -> list[close_files.Manifest]:
-    """The latest that ends where the period starts, and the latest that ends with it."""
+def _copy_set_aside(vault: Vault, seals: list[Seal], pack: Pack, folder: Folder) -> None:
+    """Copy the files that have the period's lost records, apart from those that are summed."""
+    for seal in seals:
+        if is_carried(seal, pack.starts_at, pack.ends_at):
+            with sealed_files.open_files(vault, sealed_files.names_of(seal)) as files:
+                for table, file in files.items():
+                    folder.put(seal.file(table), file)
+
+
+def _closes(vault: Vault) -> list[close_files.Manifest]:
     names = [name for name in vault.names(close_files.FOLDER) if name.endswith("/manifest.json")]
-    every = [close_files.manifest_of(signing.parse(vault.get(it) or b"", Signed)) for it in names]
-    latest = {close.ends_at: close for close in sorted(every, key=lambda it: it.closed_at)}
-    return [latest[edge] for edge in (start, end) if edge in latest]
+    signed = [signing.parse(vault.get(name) or b"", Signed) for name in names]
+    return [close_files.manifest_of(close) for close in signed]
+
+
+def _closes_at_edges(
+    closes: list[close_files.Manifest], losses: list[Loss], pack: Pack
+) -> list[close_files.Manifest]:
+    """Return the latest that ends where the period starts, and the latest that ends with it."""
+    lost = {id for loss in losses for id in loss.statement.closes}
+    kept = sorted((close for close in closes if close.id not in lost), key=attrgetter("closed_at"))
+    latest = {close.ends_at: close for close in kept}
+    return [latest[edge] for edge in (pack.starts_at, pack.ends_at) if edge in latest]

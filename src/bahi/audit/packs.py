@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from bahi.audit import close_files, manifests, signing
+from bahi.audit.chains import History, walk_chain
 from bahi.audit.close_files import Manifest as Close
 from bahi.audit.findings import Finding, Progress, silently
 from bahi.audit.manifests import Chain, Seal
@@ -23,11 +24,12 @@ if TYPE_CHECKING:
 
 CONTENTS = "pack.json"
 BALANCES = "balances.parquet"
+SET_ASIDE = "set-aside"  # The folder for the files of seals that a recorded loss set aside.
 
 
 class ChainEnd(Struct, frozen=True):
     shard_name: str
-    seals: int
+    seals: int  # The number of its last link. A recorded loss counts as one.
     digest: str | None  # Of the last.
 
 
@@ -73,24 +75,31 @@ def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> l
     except EvidenceError as error:
         return [Finding("pack", str(error))]
 
-    chains, findings = _check_chains(folder, keys, contents)
+    histories, findings = _check_chains(folder, keys, contents)
+    losses = [loss.finding() for history in histories for loss in history.losses]
     period = contents.starts_at, contents.ends_at
-    seals = [seal for chain in chains for seal in chain if is_carried(seal, *period)]
+    standing = [seal for history in histories for seal in history.standing]
+    seals = [seal for seal in standing if is_carried(seal, *period)]
+    set_aside = [
+        seal for history in histories for seal in history.set_aside if is_carried(seal, *period)
+    ]
     if not findings:
-        findings += _check_for_strays(folder, chains, seals, closes)
-    advance = manifests.counter(seals, progress)
+        findings += _check_for_strays(folder, histories, seals, set_aside, closes)
+    advance = manifests.counter(seals + set_aside, progress)
     for seal in seals:
         findings += sealed_files.check_files(folder, seal, advance)
+    for seal in set_aside:
+        findings += sealed_files.check_files(Folder(pack / SET_ASIDE), seal, advance)
     if findings:
-        return findings
+        return losses + findings
 
-    earlier = sum(has_before(seal, contents.starts_at) for chain in chains for seal in chain)
+    earlier = sum(has_before(seal, contents.starts_at) for seal in standing)
     has_all_history = earlier == sum(has_before(seal, contents.starts_at) for seal in seals)
     try:
         findings += _check_balances(folder, contents, seals, closes, has_all_history)
     except EvidenceError as error:
         findings.append(Finding("pack", str(error)))
-    return [*_scope(contents, has_all_history), *findings]
+    return [*_scope(contents, has_all_history), *losses, *findings]
 
 
 def _read_contents(folder: Vault, keys: list[str]) -> Pack:
@@ -122,28 +131,35 @@ def _read(
 
 def _check_chains(
     folder: Vault, keys: list[str], contents: Pack
-) -> tuple[list[list[Seal]], list[Finding]]:
-    chains, findings = [], []
+) -> tuple[list[History], list[Finding]]:
+    histories, findings = [], []
     for shard, end in enumerate(contents.shards):
         chain, numbers = Chain(contents.ledger, shard, end.shard_name), range(1, end.seals + 1)
-        seals, found = manifests.walk_chain(folder, keys, chain, list(numbers))
-        if seals and not found and seals[-1].signed.digest != end.digest:
-            found.append(seals[-1].fault("it is not the seal with which the pack ends"))
-        chains.append(seals)
+        history, found = walk_chain(folder, keys, chain, list(numbers))
+        if history.last and not found and history.last.signed.digest != end.digest:
+            detail = f"{history.last}: it is not the seal with which the pack ends"
+            found.append(Finding("seals", detail, end.shard_name))
+        histories.append(history)
         findings += found
-    return chains, findings
+    return histories, findings
 
 
 def _check_for_strays(
-    folder: Folder, chains: list[list[Seal]], seals: list[Seal], closes: list[Close]
+    folder: Folder,
+    histories: list[History],
+    seals: list[Seal],
+    set_aside: list[Seal],
+    closes: list[Close],
 ) -> list[Finding]:
     """A query over `shard-*/postings/*.parquet` would count them, even if hidden or linked."""
-    expected = {seal.file(table) for seal in seals for table in TABLES} | {
-        seal_name(seal.manifest.shard, seal.manifest.number) for chain in chains for seal in chain
-    }
+    expected = {seal.file(table) for seal in seals for table in TABLES}
+    expected |= {f"{SET_ASIDE}/{seal.file(table)}" for seal in set_aside for table in TABLES}
+    for shard, history in enumerate(histories):
+        expected |= {seal_name(shard, link.number) for link in history.links}
     for close in closes:
         expected |= {close_files.manifest_name(close.id), close_files.balances_name(close)}
-    names = {name for name in folder.names("") if name.startswith(("shard-", close_files.FOLDER))}
+    signed_folders = ("shard-", SET_ASIDE, close_files.FOLDER)
+    names = {name for name in folder.names("") if name.startswith(signed_folders)}
     queried = folder.path.glob("shard-*/*/*.parquet")
     names |= {path.relative_to(folder.path).as_posix() for path in queried}
     return [Finding("pack", f"{name} was added") for name in sorted(names - expected)]

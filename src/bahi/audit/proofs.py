@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from bahi.audit import manifests, merkle, signing
+from bahi.audit import chains, merkle, signing
 from bahi.audit.manifests import Root, Seal
 from bahi.audit.signing import EvidenceError, Signed
 from bahi.domain.journal import address_of, entry_id, locate_entry
@@ -29,7 +29,7 @@ class Proof(Struct, frozen=True, tag="bahi.proof.v1", forbid_unknown_fields=True
 def prove(vault: Vault, id: str) -> Proof | None:
     """None if no seal has that entry. It blocks, and reads all of the seal's files."""
     address = locate_entry(id)
-    if not address or not (seal := manifests.seal_of(vault, address.shard, address.seq)):
+    if not address or not (seal := chains.seal_of(vault, address.shard, address.seq)):
         return None
     record, blinding, path = _trace(vault, seal, address.seq)
     if _id_in(record, address.shard) != id:

@@ -14,7 +14,7 @@ import asyncpg
 import structlog
 from msgspec import Struct
 
-from bahi.audit import manifests, seal_checks
+from bahi.audit import chains, seal_checks
 from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.findings import Progress, silently
 from bahi.audit.manifests import Seal
@@ -29,7 +29,6 @@ from bahi.domain.errors import Fault
 from bahi.storage import queries, schema
 from bahi.storage.connections import FRESH_PLANS, Connection, Pool, Row
 from bahi.storage.leases import Lease
-from bahi.storage.vault import Vault
 from bahi.storage.vault_layout import PRUNED_TABLES
 
 SQL = queries.load("bahi.audit", "pruning")
@@ -155,18 +154,9 @@ async def _verified_seals(
         findings = await seal_checks.check_range(auditor, journal, after + 1, through)
         if findings:
             raise EvidenceError(findings[0].detail)
-        return await in_thread(_seals_over, auditor.vault, journal.number, after + 1, through)
+        return await in_thread(chains.seals_over, auditor.vault, journal.number, after + 1, through)
     except (EvidenceError, OSError) as error:
         raise _Stuck(f"its seals to verify: {error}") from None
-
-
-def _seals_over(vault: Vault, shard: int, first: int, last: int) -> list[Seal]:
-    if not (seal := manifests.seal_of(vault, shard, first)):
-        raise EvidenceError(f"the seal over record {first} is missing")
-    seals = [seal]
-    while seals[-1].manifest.last_seq < last:
-        seals.append(manifests.read_seal(vault, shard, seals[-1].manifest.number + 1))
-    return seals
 
 
 async def _turn_readers(owner: Connection, after: int, through: int, seals: list[Seal]) -> None:
@@ -178,8 +168,12 @@ async def _turn_readers(owner: Connection, after: int, through: int, seals: list
             await owner.execute(*queries.bind(SQL[step], **span))
         for sealed in (seal.manifest for seal in seals):
             files = {table: sealed.files[table].sha256 for table in PRUNED_TABLES}
-            ends = {"first_seq": sealed.first_seq, "last_seq": sealed.last_seq}
-            await owner.execute(*queries.bind(SQL["add_files"], **span, **ends, **files))
+            place = {
+                "first_seq": sealed.first_seq,
+                "last_seq": sealed.last_seq,
+                "after_loss": sealed.after_loss,
+            }
+            await owner.execute(*queries.bind(SQL["add_files"], **span, **place, **files))
 
 
 async def _remove_partitions(owner: Connection) -> bool:

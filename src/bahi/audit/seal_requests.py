@@ -4,9 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from bahi.audit import manifests, proofs
-from bahi.audit.auditor import Auditor
-from bahi.audit.manifests import Seal
+from bahi.audit import chains, manifests, proofs
+from bahi.audit.auditor import Auditor, Journal
+from bahi.audit.continuity import SQL, check_not_restored
+from bahi.audit.manifests import Loss, Seal
 from bahi.audit.proofs import Proof
 from bahi.audit.sealing import seal_all
 from bahi.audit.signing import EvidenceError
@@ -26,23 +27,29 @@ _TURN_SECONDS = 15
 
 async def list_seals(
     books: Books, auditor: Auditor, caller: Caller, shard_name: str | None, paging: Paging
-) -> Page[Seal]:
+) -> Page[tuple[Seal, Loss | None]]:
+    """List the seals, each with the recorded loss that has set it aside, if one has."""
     require_every_account(caller, "listing seals")
     shards = [books.shard_named(shard_name)] if shard_name is not None else books.shards
     pager = Pager(books.id, paging, tuple[int, int], "seals", shard_name)
 
-    def read() -> list[Seal]:
-        places = sorted(
-            (shard.number, -number)
-            for shard in shards
-            for number in manifests.seal_numbers(auditor.vault, shard.number)
-        )
-        wanted = [it for it in places if not pager.place or it > pager.place][: pager.rows_to_fetch]
-        return [manifests.read_seal(auditor.vault, shard, -number) for shard, number in wanted]
+    def read() -> list[tuple[Seal, Loss | None]]:
+        places, losses = [], {}
+        for shard in shards:
+            numbers = manifests.seal_numbers(auditor.vault, shard.number)
+            losses[shard.number] = chains.read_losses(auditor.vault, shard.number, numbers)
+            of_seals = set(numbers) - {loss.number for loss in losses[shard.number]}
+            places += [(shard.number, -number) for number in of_seals]
+        wanted = [place for place in sorted(places) if not pager.place or place > pager.place]
+        seals = [
+            manifests.read_seal(auditor.vault, shard, -number)
+            for shard, number in wanted[: pager.rows_to_fetch]
+        ]
+        return [(seal, chains.loss_of(seal, losses[seal.manifest.shard])) for seal in seals]
 
     with vault_faults():
-        seals = await in_thread(read)
-    return pager.page(seals, lambda seal: (seal.manifest.shard, -seal.manifest.number))
+        listed = await in_thread(read)
+    return pager.page(listed, lambda pair: (pair[0].manifest.shard, -pair[0].number))
 
 
 async def seal_now(books: Books, auditor: Auditor, caller: Caller) -> list[Seal]:
@@ -60,12 +67,8 @@ async def seal_now(books: Books, auditor: Auditor, caller: Caller) -> list[Seal]
 async def get_seal(books: Books, auditor: Auditor, caller: Caller, id: str) -> Seal:
     require_every_account(caller, "reading a seal")
     await entries.get_entry(books, caller, id)
-    address = address_of(id)
     with vault_faults():
-        seal = await in_thread(manifests.seal_of, auditor.vault, address.shard, address.seq)
-    if seal is None:
-        raise _not_sealed(id)
-    return seal
+        return await _seal_of(auditor, id)
 
 
 async def get_proof(books: Books, auditor: Auditor, caller: Caller, id: str) -> Proof:
@@ -73,10 +76,35 @@ async def get_proof(books: Books, auditor: Auditor, caller: Caller, id: str) -> 
     await entries.get_entry(books, caller, id)
     with vault_faults():
         async with _turn(_PROVING):
-            proof = await in_thread(proofs.prove, auditor.vault, id)
-    if proof is None:
-        raise _not_sealed(id)
+            seal = await _seal_of(auditor, id)
+            if not (proof := await in_thread(proofs.prove, auditor.vault, id)):
+                raise _not_sealed(id)
+            journal = (await auditor.journals())[seal.manifest.shard]
+            await _require_unchanged(journal, seal, proof)
     return proof
+
+
+async def _seal_of(auditor: Auditor, id: str) -> Seal:
+    """Return an entry's seal. After a restore, an old one has other records of its number."""
+    address = address_of(id)
+    seal = await in_thread(chains.seal_of, auditor.vault, address.shard, address.seq)
+    if seal is None:
+        raise _not_sealed(id)
+    await check_not_restored((await auditor.journals())[address.shard].rows, seal)
+    return seal
+
+
+async def _require_unchanged(journal: Journal, seal: Seal, proof: Proof) -> None:
+    """A proof must not seem to vouch for an entry that the API shows otherwise."""
+    from bahi.audit import sealed_rows
+
+    seq = address_of(proof.entry_id).seq
+    found = await sealed_rows.encoded_record(journal.rows, seq)
+    # Read after the record, since pruning moves it before it takes any away.
+    [[pruned]] = await journal.rows.fetch(SQL["pruned"])
+    if seq > pruned and found != proof.record.encode():
+        detail = f"{proof.entry_id} is no longer as {seal} has it: run `bahi verify`"
+        raise Refusal(Code.CHECKS_FAILED, detail)
 
 
 def _not_sealed(id: str) -> Refusal:

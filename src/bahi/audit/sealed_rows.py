@@ -37,11 +37,20 @@ async def table_runs(pool: Pool, first: int, last: int) -> AsyncGenerator[Rows]:
         await asyncio.gather(fetching, return_exceptions=True)
 
 
+async def encoded_record(pool: Pool, seq: int) -> bytes | None:
+    """Return one record in the canonical encoding, or None if the tables lack it."""
+    return encode(await _fetch(pool, seq, seq)).get(seq)
+
+
 def unpruned(rows: Rows, through: int) -> Rows:
     return {
         table: part if table == "changes" else part.filter(pc.greater(part["seq"], through))
         for table, part in rows.items()
     }
+
+
+def up_to(rows: Rows, last: int) -> Rows:
+    return {table: part.filter(pc.less_equal(part["seq"], last)) for table, part in rows.items()}
 
 
 def differences(found: Rows, filed: Rows, most: int) -> list[tuple[int, str]]:

@@ -18,7 +18,7 @@ from bahi.audit import signing
 from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.continuity import SQL, end_of_chain
 from bahi.audit.findings import Progress, silently
-from bahi.audit.manifests import Manifest, Seal
+from bahi.audit.manifests import Link, Loss, Manifest, Seal, next_place
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
 from bahi.books import clock
@@ -76,7 +76,7 @@ async def seal_journal(
         latest = await end_of_chain(auditor, journal)
         if latest:
             await _note(journal, latest)
-        sealed = latest.manifest.last_seq if latest else 0
+        sealed = latest.sealed_through if latest else 0
         if sealed >= goal:
             return made
         start = sealed if start is None else start
@@ -104,7 +104,7 @@ async def _durable_head(auditor: Auditor, journal: Journal) -> int:
 
 
 async def _seal_next(
-    auditor: Auditor, journal: Journal, latest: Seal | None, goal: int, progress: Progress
+    auditor: Auditor, journal: Journal, latest: Link | None, goal: int, progress: Progress
 ) -> Seal | None:
     """None if another stored it first."""
     await clock.now(journal.rows)  # The vault dates its locks, so no file goes in by a wrong clock.
@@ -113,19 +113,20 @@ async def _seal_next(
     await in_thread(import_module, "bahi.audit.exporting")  # Arrow would stall the event loop.
     from bahi.audit.exporting import export
 
-    first = latest.manifest.last_seq + 1 if latest else 1
-    exported = await export(auditor, journal, first, goal, progress)
+    first, after_loss = next_place(latest)
+    exported = await export(auditor, journal, first, after_loss, goal, progress)
     manifest = Manifest(
         ledger=auditor.id,
         shard=journal.number,
         shard_name=journal.name,
-        number=latest.manifest.number + 1 if latest else 1,
+        number=latest.number + 1 if latest else 1,
         first_seq=first,
         last_seq=exported.window.last,
         previous=latest.signed.digest if latest else None,
         sealed_at=await clock.now(journal.rows),
         contents=exported.contents,
         files=exported.files,
+        after_loss=after_loss,
     )
     manifest = replace(manifest, root_signature=signer.sign(manifest.as_root()).signature)
     seal = Seal(manifest, signer.sign(manifest))
@@ -133,10 +134,10 @@ async def _seal_next(
     return seal if await in_thread(auditor.vault.put, name, seal.signed.to_bytes()) else None
 
 
-async def _note(journal: Journal, seal: Seal) -> None:
-    it = seal.manifest
-    fields = {"number": it.number, "last_seq": it.last_seq, "sealed_at": it.sealed_at}
-    await journal.rows.fetch(*queries.bind(SQL["note"], digest=seal.signed.digest, **fields))
+async def _note(journal: Journal, link: Link) -> None:
+    made_at = link.statement.recorded_at if isinstance(link, Loss) else link.manifest.sealed_at
+    fields = {"number": link.number, "last_seq": link.sealed_through, "sealed_at": made_at}
+    await journal.rows.fetch(*queries.bind(SQL["note"], digest=link.signed.digest, **fields))
 
 
 async def run_sealing(ledger: Ledger, auditor: Auditor, interval: timedelta) -> None:

@@ -12,7 +12,7 @@ from prometheus_client import Counter
 from bahi.audit.auditor import Auditor
 from bahi.audit.checks import following
 from bahi.audit.checks.following import SQL
-from bahi.audit.checks.patrols import HEAD, PATROLS, Patrol
+from bahi.audit.checks.patrols import CHAIN, HEAD, SCHEDULED, SEALS, Patrol
 from bahi.audit.checks.reading import Bounds, Reader
 from bahi.audit.findings import Finding
 from bahi.books import metrics
@@ -37,6 +37,7 @@ _STEP = 5_000
 _PATIENCE_SECONDS = 1800
 _BETWEEN_ROUNDS = timedelta(seconds=10)
 _AT_ONCE = 200
+_PAST_EVERY_SEAL = 2**31
 _SPENDS_REST_ON = ("counters", "running", "terms", "tallies")
 
 OPEN = LeasedGauge("bahi_check_findings", "What the checks find wrong now", ["shard", "level"])
@@ -57,7 +58,7 @@ async def run_checks(ledger: Ledger, auditor: Auditor) -> None:
             watched.append(shard)
             lease = Lease(shard.lookups, "checks")
             tasks.create_task(lease.keep())
-            patrol = partial(_patrol, dict.fromkeys(PATROLS, 0.0))
+            patrol = partial(_patrol, dict.fromkeys(SCHEDULED, 0.0))
             for job, pace in ((_follow, _FOLLOWING_PACE), (patrol, _PATROL_PACE)):
                 rest = pace * len(ledger.last_known.shards)
                 reader = Reader(auditor, journal, _STEP, rest, _PATIENCE_SECONDS)
@@ -78,13 +79,21 @@ async def check_now(books: Books, auditor: Auditor) -> list[Finding]:
         reader = Reader(auditor, journal)
         known = queries.bind(SQL["findings"], limit=_AT_ONCE)
         faults = [row for row in await journal.rows.fetch(*known) if row["level"] == "fault"]
-        for name, place in {(HEAD.name, 0), *((it["patrol"], it["place"]) for it in faults)}:
-            await following.look_at(reader, PATROLS[name], place, place)
+        places = {(HEAD.name, 0), *((row["patrol"], row["place"]) for row in faults)}
+        for name, place in places - {(CHAIN.name, 0)}:
+            await following.look_at(reader, SCHEDULED[name], place, place)
+        await following.look_at(reader, CHAIN, 0, 0)
         [[checked, head]] = await journal.rows.fetch(SQL["cursor"])
         while checked < head:
             checked = await following.check_next(reader)
         found += [finding_of(journal.name, row) for row in await journal.rows.fetch(*known)]
     return found
+
+
+async def check_every_seal(auditor: Auditor) -> None:
+    """Check all sealed records now, and remember what is wrong as the schedule would."""
+    for journal in await auditor.journals():
+        await following.look_at(Reader(auditor, journal), SEALS, 0, _PAST_EVERY_SEAL)
 
 
 def finding_of(shard: str, row: Row) -> Finding:
@@ -108,14 +117,14 @@ async def _patrol(seconds_spent: dict[str, float], reader: Reader) -> None:
         if not state["next_place"] and abs(state["age"]) < _BETWEEN_ROUNDS
     ]
     if due := [
-        name for name in sorted(PATROLS, key=seconds_spent.__getitem__) if name not in resting
+        name for name in sorted(SCHEDULED, key=seconds_spent.__getitem__) if name not in resting
     ]:
         bounds = await reader.bounds()
         reader = _paced(reader, bounds.head)
         for name in due[:1] if reader.rest else due:
             started = time.monotonic()
             try:
-                await _take_step(reader, PATROLS[name], states.get(name), bounds)
+                await _take_step(reader, SCHEDULED[name], states.get(name), bounds)
             except Fault:  # It may need a shard that is down, which the next does not.
                 metrics.WORK_FAILURES.labels("checks").inc()
             seconds_spent[name] += time.monotonic() - started

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.local import HERE, Local
+from bahi.cli.local import HERE, Json, Local, system_user
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
 from bahi.cli.typed import UsageError
 
 if TYPE_CHECKING:
     from bahi.audit.auditor import Auditor
+    from bahi.audit.manifests import LossStatement
 
 _MAX_PROOF_BYTES = 2**20
 
@@ -44,10 +45,14 @@ def export(
     from bahi.audit.packing import export_pack
 
     with progress("Exporting", "records") as report:
-        pack = local.audit(lambda it: export_pack(it, folder, first_day, last_day, report))
+        pack, losses = local.audit(lambda it: export_pack(it, folder, first_day, last_day, report))
     print(f"Wrote {folder}: {first_day or 'the start'} through {last_day}.")
     for id in pack.closes:
         print(f"It carries the close {id}.")
+    for loss in losses:
+        print(
+            output.printable(f"It shows that on shard {loss.shard_name}, {loss.finding().detail}")
+        )
 
 
 @audit.command
@@ -83,6 +88,47 @@ def rotate_key(*, local: Local = HERE) -> None:
         await local.note(auditor, "signing_key.rotated", key)
 
     local.audit(rotate)
+
+
+@audit.command
+def record_loss(
+    *, reason: str, dry_run: bool = False, json: Json = False, local: Local = HERE
+) -> None:
+    """After a restore to before the last seal or close, sign what was lost, and seal again.
+
+    The old seals stay in the vault, and every check and pack reports the loss from then on. It
+    refuses books in which sealed records were edited. It is safe to run again.
+
+    Parameters
+    ----------
+    reason
+        Why the database was restored. It is signed, and shown to auditors.
+    dry_run
+        Show what would be recorded, and change nothing.
+    """
+    from bahi.audit import losses
+
+    reason = _reason(reason)
+
+    async def run(auditor: "Auditor") -> "list[LossStatement]":
+        async with local.books(auditor) as books:
+            with progress("Checking the seals", "records") as report:
+                if dry_run:
+                    return await losses.find_losses(books, auditor, system_user(), reason, report)
+                return await losses.record_losses(books, auditor, system_user(), reason, report)
+
+    statements = local.audit(run)
+    if json:
+        output.print_json(statements)
+        return
+    for statement in statements:
+        print(f"Shard {statement.shard_name} has lost {statement.extent()}.")
+    if not statements:
+        print("The database has all that the vault has, but for any loss that is already recorded.")
+    elif dry_run:
+        print("Nothing was recorded.")
+    else:
+        print("The loss is signed in the vault, and the books are sealed again.")
 
 
 @audit.command
@@ -133,6 +179,16 @@ async def _check_vault(auditor: "Auditor") -> None:
     if not auditor.vault.names(KEYS):
         for journal in await auditor.journals():
             await end_of_chain(auditor, journal)
+
+
+def _reason(text: str) -> str:
+    from bahi.domain.errors import Refusal
+    from bahi.domain.text import parse_reason
+
+    try:
+        return parse_reason(text, "--reason")
+    except Refusal as refusal:
+        raise UsageError(refusal.detail) from None
 
 
 def _day(text: str, flag: str) -> date:

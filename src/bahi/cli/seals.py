@@ -38,5 +38,6 @@ def seals(*, shard: str | None = None, limit: int = 100, remote: Remote = LOCAL)
             "Records": lambda it: f"{it.first_seq} to {it.last_seq}",
             "Sealed": lambda it: remote.time(it.sealed_at),
             "Digest": lambda it: it.digest,
+            "Set aside by": lambda seal: seal.set_aside_by and f"loss {seal.set_aside_by}",
         },
     )

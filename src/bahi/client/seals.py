@@ -17,6 +17,7 @@ class Seal(Struct, frozen=True):
     sealed_at: datetime
     digest: str
     signed: dict[str, Any]
+    set_aside_by: int | None = None  # The number of the recorded loss that took its records.
 
 
 class SealCalls(Session):

@@ -15,11 +15,13 @@ def seal_name(shard: int, number: int) -> str:
     return f"{folder_of(shard, 'seals')}/{number:09}.json"
 
 
-def file_name(shard: int, table: Table, first_seq: int) -> str:
-    return f"{folder_of(shard, table)}/{first_seq:015}.parquet"
+def file_name(shard: int, table: Table, first_seq: int, after_loss: int = 0) -> str:
+    """After a recorded loss the same records' numbers are sealed again, so its number is added."""
+    suffix = f"-{after_loss:09}" if after_loss else ""
+    return f"{folder_of(shard, table)}/{first_seq:015}{suffix}.parquet"
 
 
 def number_in(name: str) -> int | None:
-    """A seal's number, or a file's first record. None for a name that is neither's."""
+    """Return the number in a manifest's name, or None if it has none."""
     digits = name.rpartition("/")[2].partition(".")[0]
     return int(digits) if digits.isascii() and digits.isdigit() else None

@@ -27,7 +27,7 @@ class OpenItem(Struct):
 @routes.add("GET", "/v1/checks")
 async def get_checks(call: Call) -> check_states.CheckState:
     """How far the scheduled checks have come, and what they find wrong."""
-    return await check_states.state_of_checks(call.books, call.caller)
+    return await check_states.state_of_checks(call.books, call.auditor, call.caller)
 
 
 @routes.add("GET", "/v1/accounts/{name}/open-items")

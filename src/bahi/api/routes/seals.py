@@ -27,6 +27,9 @@ class Seal(Struct):
     sealed_at: datetime
     digest: str
     signed: Annotated[Signed, Meta(description="The manifest, as the vault has it")]
+    set_aside_by: Annotated[
+        int | None, Meta(description="The number of the recorded loss that took its records")
+    ]
 
 
 @routes.add("GET", "/v1/seals")
@@ -35,7 +38,7 @@ async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
     page = await seal_requests.list_seals(
         call.books, call.auditor, call.caller, query.shard, query.paging
     )
-    return views.page_of(page, _seal)
+    return views.page_of(page, lambda pair: _seal(*pair))
 
 
 @routes.add("POST", "/v1/seals")
@@ -57,7 +60,7 @@ async def get_proof(call: Call, id: str) -> Proof:
     return await seal_requests.get_proof(call.books, call.auditor, call.caller, id)
 
 
-def _seal(seal: manifests.Seal) -> Seal:
+def _seal(seal: manifests.Seal, loss: manifests.Loss | None = None) -> Seal:
     it = seal.manifest
     return Seal(
         shard=it.shard_name,
@@ -67,4 +70,5 @@ def _seal(seal: manifests.Seal) -> Seal:
         sealed_at=it.sealed_at,
         digest=seal.signed.digest,
         signed=seal.signed,
+        set_aside_by=loss.number if loss else None,
     )

@@ -73,7 +73,7 @@ async def count_ahead(reader: Reader, low: int, high: int, goal: int | None = No
     steps = int(lines) // (reader.step * _LINES_PER_RECORD)
     if steps <= 0:
         return count
-    head, pruned, _ = await reader.bounds()
+    head, pruned, *_ = await reader.bounds()
     stride = max((head - pruned) // (steps + 1), reader.step)
     while True:
         async with reader.view() as view:

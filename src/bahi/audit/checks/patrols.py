@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bahi.audit.checks import accounts, clearing, records, shards
+from bahi.audit.checks import accounts, clearing, records, seals, shards
 from bahi.audit.checks.reading import Bounds, Placed, Reader
 
 
@@ -53,3 +53,11 @@ PATROLS = {
         Patrol("clearing", clearing.check_clearing, lambda it: it.last_account, _by_ids, 0.05),
     )
 }
+
+CHAIN = _at_once("chain", seals.check_chain)
+SEALS = Patrol(
+    "seals", seals.check_sealed_records, lambda bounds: bounds.last_seal, seals.end_of_step
+)
+
+# `bahi verify` checks the seals apart, against the public key that it is given.
+SCHEDULED = {CHAIN.name: CHAIN, **PATROLS, SEALS.name: SEALS}

@@ -29,6 +29,7 @@ class Bounds(NamedTuple):
     head: int
     pruned: int
     last_account: int
+    last_seal: int
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Reader:
         await asyncio.sleep(self.rest * min(time.monotonic() - started, _LONGEST_WORK_SECONDS))
 
     async def view_on(self, connection: Connection) -> View:
-        [(head, pruned, _)] = await connection.fetch(SQL["bounds"])
+        [(head, pruned, *_)] = await connection.fetch(SQL["bounds"])
         return View(self.journal, connection, head, pruned)
 
     async def bounds(self) -> Bounds:

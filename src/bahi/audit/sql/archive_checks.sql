@@ -8,7 +8,7 @@ FROM pruned
 -- name: listed
 SELECT first_seq, last_seq, (extract(epoch FROM first_effective_at) * 1e6)::bigint,
     (extract(epoch FROM last_effective_at) * 1e6)::bigint,
-    entries_sha256, postings_sha256, reservations_sha256
+    entries_sha256, postings_sha256, reservations_sha256, after_loss
 FROM pruned_files
 
 -- name: checkpoints

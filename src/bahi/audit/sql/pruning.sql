@@ -2,7 +2,7 @@
 -- With the oldest partition that is not pruned.
 SELECT through, head.seq AS records, recorded_at(through) AS pruned_until,
     next.last_seq, recorded_at(next.last_seq) AS last_created_at,
-    (SELECT coalesce(max(last_seq), 0) FROM seals) AS sealed,
+    coalesce((SELECT last_seq FROM seals ORDER BY number DESC LIMIT 1), 0) AS sealed,
     (SELECT sum(pg_total_relation_size(inhrelid))::bigint FROM pg_inherits
      WHERE inhparent = ANY ('{entries, postings, reservations}'::regclass[])) AS bytes
 FROM head, pruned LEFT JOIN ranges AS next ON first_seq = through + 1
@@ -91,7 +91,8 @@ WHERE seq > $after AND seq <= $through AND type IN ('adjustment', 'reversal') AN
 -- name: add_files
 -- A seal may have begun in the partition before.
 INSERT INTO pruned_files AS old
-SELECT $first_seq, $last_seq, min(effective_at), max(effective_at), $entries, $postings, $reservations
+SELECT $first_seq, $last_seq, min(effective_at), max(effective_at),
+    $entries, $postings, $reservations, $after_loss
 FROM entries WHERE seq BETWEEN $first_seq AND $last_seq AND seq > $after AND seq <= $through
 HAVING count(*) > 0
 ON CONFLICT (last_seq) DO UPDATE

@@ -4,7 +4,16 @@ SELECT head.seq, through AS pruned, number, coalesce(last_seq, 0) AS sealed, dig
 FROM head, pruned LEFT JOIN (SELECT * FROM seals ORDER BY number DESC LIMIT 1) AS latest ON true
 
 -- name: recorded
-SELECT recorded_at($seq) AS created_at, through AS pruned FROM pruned
+SELECT recorded_at($seq)
+
+-- name: recorded_between
+SELECT seq, recorded_at(seq) FROM generate_series($first::bigint, $last::bigint) AS seq
+
+-- name: end_of_step
+-- The last of some seals after `low` that have about so many records together.
+SELECT coalesce(max(number), $low::integer) FROM seals
+WHERE number BETWEEN $low::integer AND $high::integer AND last_seq <= $records::bigint
+    + coalesce((SELECT last_seq FROM seals WHERE number < $low ORDER BY number DESC LIMIT 1), 0)
 
 -- name: head
 SELECT seq FROM head

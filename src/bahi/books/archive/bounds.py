@@ -39,6 +39,7 @@ class SealedRange(Struct, frozen=True, gc=False):
     entries_sha256: str
     postings_sha256: str
     reservations_sha256: str
+    after_loss: int  # Part of their names.
 
     def meets(self, bounds: Bounds) -> bool:
         return (

@@ -106,7 +106,7 @@ class Reader:
         if any(other != sealed for other, _ in self._open):
             self.close()
         if (sealed, table) not in self._open:
-            name = file_name(self._shard, table, sealed.first_seq)
+            name = file_name(self._shard, table, sealed.first_seq, sealed.after_loss)
             try:
                 content = self._stack.enter_context(self._vault.open(name))
             except FileNotFoundError:

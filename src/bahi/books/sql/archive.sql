@@ -3,7 +3,7 @@ SELECT begun, through, recorded_at(through), last_effective_at FROM pruned
 
 -- name: ranges
 SELECT first_seq, last_seq, first_effective_at, last_effective_at,
-    entries_sha256, postings_sha256, reservations_sha256
+    entries_sha256, postings_sha256, reservations_sha256, after_loss
 FROM pruned_files AS file
 WHERE last_seq > $above AND first_seq <= $through
   AND last_effective_at >= $start AND first_effective_at < $end

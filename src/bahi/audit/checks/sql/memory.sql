@@ -37,7 +37,7 @@ SELECT * FROM findings ORDER BY level, found_at, patrol, place LIMIT $limit
 SELECT count(*) FILTER (WHERE level = 'fault') AS fault,
     count(*) FILTER (WHERE level = 'warning') AS warning,
     count(*) FILTER (WHERE level = 'fault' AND NOT announced) AS unannounced,
-    coalesce(now() - min(open_since), interval '0') AS open_for
+    coalesce(now() - min(open_since), interval '0') AS open_for, now()
 FROM findings
 
 -- name: unannounced

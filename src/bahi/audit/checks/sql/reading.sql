@@ -17,5 +17,6 @@ SET LOCAL idle_in_transaction_session_timeout = '10s';
 
 -- name: bounds
 SELECT seq AS head, (SELECT through FROM pruned) AS pruned,
-    (SELECT coalesce(max(id), 0) FROM accounts) AS last_account
+    (SELECT coalesce(max(id), 0) FROM accounts) AS last_account,
+    (SELECT coalesce(max(number), 0) FROM seals) AS last_seal
 FROM head

@@ -1,0 +1,79 @@
+"""The seals, as the scheduled checks go through them. A place is a number in the shard's chain."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from bahi.audit import chains, lost_closes, manifests, seal_checks
+from bahi.audit.checks.reading import Placed, Reader
+from bahi.audit.continuity import SQL, vanished_shards
+from bahi.audit.findings import Finding
+from bahi.audit.manifests import Seal
+from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.domain.errors import Code, Fault
+from bahi.storage import queries
+from bahi.storage.vault import Vault
+
+_MOST_SEALS_A_STEP = 50
+
+log = structlog.get_logger()
+
+
+async def check_chain(reader: Reader) -> list[Placed]:
+    """Check the manifests and that the database goes on from them, and warn of each loss."""
+    auditor, journal = reader.auditor, reader.journal
+    async with reader.paced():
+        with _reading_the_vault():
+            history, findings = await seal_checks.check_chain(auditor, journal)
+            losses = history.losses
+            if journal.number == 0:  # It answers for what belongs to no one shard.
+                findings += await lost_closes.check_lost_closes(auditor)
+                try:
+                    for chain in await vanished_shards(auditor):
+                        vanished, found = await seal_checks.check_vanished(auditor, chain)
+                        losses, findings = losses + vanished.losses, findings + found
+                except EvidenceError as error:
+                    findings.append(Finding("seals", str(error)))
+    warnings = [Placed(place, loss.finding()) for place, loss in enumerate(losses)]
+    return [Placed(0, finding) for finding in findings] + warnings
+
+
+async def check_sealed_records(reader: Reader, low: int, high: int) -> list[Placed]:
+    """Check these seals' files, and that the database has their records unchanged."""
+    auditor, journal = reader.auditor, reader.journal
+    found = []
+    with _reading_the_vault():
+        for seal, through in await in_thread(_seals, auditor.vault, journal.number, low, high):
+            async with reader.paced():
+                findings = await seal_checks.check_seal(auditor, journal, seal, through)
+            found += [Placed(seal.number, finding) for finding in findings]
+    return found
+
+
+async def end_of_step(reader: Reader, low: int) -> int:
+    bounds = {"low": low, "high": low + _MOST_SEALS_A_STEP, "records": reader.step}
+    [[high]] = await reader.journal.rows.fetch(*queries.bind(SQL["end_of_step"], **bounds))
+    return int(high)
+
+
+def _seals(vault: Vault, shard: int, low: int, high: int) -> list[tuple[Seal, int]]:
+    """Return each seal with its last kept record. The chain's check reports broken manifests."""
+    numbers = manifests.seal_numbers(vault, shard)
+    try:
+        losses = chains.read_losses(vault, shard, numbers)
+        links = [manifests.read_link(vault, shard, n) for n in numbers if low <= n <= high]
+    except EvidenceError:
+        return []
+    return [(link, chains.kept_through(link, losses)) for link in links if isinstance(link, Seal)]
+
+
+@contextmanager
+def _reading_the_vault() -> Iterator[None]:
+    """A vault that is out of reach proves nothing either way, so the check is tried again."""
+    try:
+        yield
+    except OSError as error:
+        log.warning("vault_error", cause=str(error))
+        raise Fault(Code.UNAVAILABLE, "the vault cannot be used: see the server's log") from None

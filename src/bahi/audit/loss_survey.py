@@ -1,0 +1,143 @@
+"""Working out which sealed records a restore has taken from a shard's database.
+
+A restore takes the journal's whole tail. Whatever has those numbers now was recorded at another
+time, and every earlier record is just as it was sealed. Any other difference is an edit, which is
+never accepted as a loss.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from bahi.audit import chains, manifests, seal_checks, sealed_files
+from bahi.audit.auditor import Auditor, Journal
+from bahi.audit.chains import History
+from bahi.audit.continuity import SQL
+from bahi.audit.findings import Progress
+from bahi.audit.manifests import Chain
+from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.storage import queries
+from bahi.storage.vault import Vault
+from bahi.storage.vault_layout import TABLES, Table, file_name
+
+_REFUSAL = "no loss was recorded, since a restore does not explain this"
+_RECORD_TABLES: tuple[Table, ...] = ("entries", "changes")  # Each record is a row of one.
+
+
+@dataclass(frozen=True)
+class Survey:
+    chain: Chain
+    history: History
+    last_kept_seq: int  # The last sealed record that the database still has.
+    last_kept_at: datetime | None
+    lost: range  # The numbers of the records that only the vault has.
+    unfinished_files: list[str]  # Of a seal that was begun and not signed.
+
+
+@dataclass(frozen=True)
+class _Filed:
+    """Records in the vault that the database should have."""
+
+    names: dict[Table, str]
+    first: int
+    last: int
+
+
+async def survey(
+    auditor: Auditor, chain: Chain, journal: Journal | None, progress: Progress
+) -> Survey:
+    """Find what a shard has lost, and check all that it has kept."""
+    if journal:
+        history, findings = await seal_checks.check_links(auditor, journal)
+    else:
+        history, findings = await seal_checks.check_vanished_links(auditor, chain)
+    seal_checks.require_sound(findings, _REFUSAL)
+
+    sealed = [
+        _Filed(sealed_files.names_of(seal), seal.manifest.first_seq, through)
+        for seal in history.seals
+        if (through := chains.kept_through(seal, history.losses)) >= seal.manifest.first_seq
+    ]
+    unfinished = await _unfinished_seal(auditor, chain, history)
+    filed = sealed + unfinished
+    last_filed = max((part.last for part in filed), default=0)
+    first_lost = await _first_lost(auditor.vault, journal, filed) if journal else 1
+    last_kept = min(first_lost - 1, max((part.last for part in sealed), default=0))
+    lost = range(first_lost, last_filed + 1)
+    await _check_what_is_kept(auditor, journal, history, last_kept, progress)
+
+    kept_at = None
+    if journal:
+        [[kept_at]] = await journal.rows.fetch(*queries.bind(SQL["recorded"], seq=last_kept))
+    files = [name for part in unfinished for name in part.names.values()]
+    return Survey(chain, history, last_kept, kept_at, lost, files)
+
+
+async def _unfinished_seal(auditor: Auditor, chain: Chain, history: History) -> list[_Filed]:
+    """Return the window whose files a sealer stored before it stopped, if there is one."""
+    first, after_loss = manifests.next_place(history.last)
+    stored = await seal_checks.files_of(auditor, chain.shard)
+    names = {table: file_name(chain.shard, table, first, after_loss) for table in TABLES}
+    names = {table: name for table, name in names.items() if name in stored}
+    if "entries" not in names:
+        return []
+    with await in_thread(auditor.vault.open, names["entries"]) as file:
+        _, last = await in_thread(sealed_files.read_labels, file)
+    return [_Filed(names, first, last)]
+
+
+async def _first_lost(vault: Vault, journal: Journal, filed: list[_Filed]) -> int:
+    """Return the first filed record that the database lacks, or has with another time."""
+    [[head]] = await journal.rows.fetch(SQL["head"])
+    first_lost = min(head, max((part.last for part in filed), default=0)) + 1
+    last_same = 0
+    for part in sorted(filed, key=lambda part: part.last, reverse=True):
+        if part.last < first_lost and last_same:
+            break  # The check of what is kept reads the rest.
+        times = await in_thread(_times_in, vault, part)
+        for start, end in sealed_files.runs(part.first, min(part.last, head)):
+            statement = queries.bind(SQL["recorded_between"], first=start, last=end)
+            for seq, created_at in await journal.rows.fetch(*statement):
+                if created_at is None:
+                    raise _edited(journal, f"record {seq} is missing from the journal's middle")
+                if created_at == times.get(seq):
+                    last_same = max(last_same, seq)
+                elif seq in times:
+                    first_lost = min(first_lost, seq)
+    if last_same > first_lost:
+        raise _edited(journal, f"record {first_lost} has changed, and record {last_same} has not")
+    return first_lost
+
+
+def _times_in(vault: Vault, part: _Filed) -> dict[int, datetime]:
+    names = {table: part.names[table] for table in _RECORD_TABLES if table in part.names}
+    times: dict[int, datetime] = {}
+    with sealed_files.open_files(vault, names) as files:
+        for table, file in files.items():
+            for batch in sealed_files.batches(table, file):
+                seqs, made = batch["seq"].to_pylist(), batch["created_at"].to_pylist()
+                times.update(zip(seqs, made, strict=True))
+    return times
+
+
+async def _check_what_is_kept(
+    auditor: Auditor, journal: Journal | None, history: History, last_kept: int, progress: Progress
+) -> None:
+    if journal:
+        sealed_through, cut_off = chains.split_at(history, last_kept)
+        # A seal is noted after its records are made, so no backup has the note without them.
+        for number, _ in await journal.rows.fetch(SQL["notes"]):
+            if number in cut_off:
+                raise _edited(journal, f"the database noted seal {number}, but lacks its records")
+        [[pruned]] = await journal.rows.fetch(SQL["pruned"])
+        if pruned > sealed_through:
+            raise _edited(journal, f"record {pruned} is pruned, and its seal would be set aside")
+    advance = manifests.counter(history.seals, progress)
+    for seal in history.seals:
+        through = min(chains.kept_through(seal, history.losses), last_kept)
+        findings = await seal_checks.check_seal(auditor, journal, seal, through, advance)
+        seal_checks.require_sound(findings, _REFUSAL)
+
+
+def _edited(journal: Journal, detail: str) -> EvidenceError:
+    return EvidenceError(f"{_REFUSAL}: shard {journal.name}: {detail}")

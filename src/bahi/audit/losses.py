@@ -1,0 +1,99 @@
+"""Recording that a restore has lost sealed records, so that sealing can go on.
+
+The signed statement takes the next number in its shard's chain, and the vault gives that out once.
+So a second run, or one that was cut short, finds what is already recorded and does the rest.
+"""
+
+from datetime import datetime
+
+from bahi.audit import chains, lost_closes, manifests, signing, watching
+from bahi.audit.auditor import Auditor
+from bahi.audit.continuity import vanished_shards
+from bahi.audit.findings import Progress, silently
+from bahi.audit.loss_survey import Survey, survey
+from bahi.audit.manifests import Chain, LossStatement
+from bahi.audit.sealing import seal_all
+from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.books import actions
+from bahi.books.ledger import Books
+from bahi.books.paging import Paging
+from bahi.domain.access import Caller
+from bahi.storage.vault_layout import TABLES, seal_name
+
+
+async def find_losses(
+    books: Books, auditor: Auditor, caller: Caller, reason: str, progress: Progress = silently
+) -> list[LossStatement]:
+    """Return an unsigned statement for each shard that has lost something. It only reads."""
+    surveys = [
+        await survey(auditor, Chain(auditor.id, journal.number, journal.name), journal, progress)
+        for journal in await auditor.journals()
+    ]
+    for chain in await vanished_shards(auditor):
+        surveys.append(await survey(auditor, chain, None, progress))
+    shard_of_close, now = await lost_closes.unrecorded(auditor), await books.now()
+    statements = []
+    for found in surveys:
+        closes = [id for id, shard in shard_of_close.items() if shard == found.chain.shard]
+        if found.lost or closes:
+            statements.append(_statement(found, closes, caller, reason, now))
+    return statements
+
+
+async def record_losses(
+    books: Books, auditor: Auditor, caller: Caller, reason: str, progress: Progress = silently
+) -> list[LossStatement]:
+    """Sign each shard's loss into its chain, and seal what the database has now."""
+    # Every shard is surveyed before anything is signed, so that an edit on one stops all.
+    statements = await find_losses(books, auditor, caller, reason, progress)
+    for statement in statements:
+        signer = await in_thread(signing.signer, auditor.data, auditor.vault)
+        # First, so that not even a run that is cut short is missing from the log.
+        subject = f"shard {statement.shard_name}: {statement.extent()}"
+        await actions.note(books, caller, "loss.recorded", subject, reason)
+        name = seal_name(statement.shard, statement.number)
+        if not await in_thread(auditor.vault.put, name, signer.sign(statement).to_bytes()):
+            raise EvidenceError(f"someone else has just written {name}: run this again")
+    await _log_lost_rotations(books, auditor, caller)
+    await seal_all(auditor, progress)
+    await watching.check_now(books, auditor)  # So that the findings which this answers go at once.
+    return statements
+
+
+def _statement(
+    found: Survey, closes: list[str], caller: Caller, reason: str, now: datetime
+) -> LossStatement:
+    before = found.history.last
+    sealed_through, numbers = chains.split_at(found.history, found.last_kept_seq)
+    cut_off = [seal for seal in found.history.seals if seal.number in numbers]
+    return LossStatement(
+        ledger=found.chain.ledger,
+        shard=found.chain.shard,
+        shard_name=found.chain.shard_name,
+        number=before.number + 1 if before else 1,
+        previous=before.signed.digest if before else None,
+        after_loss=manifests.next_place(before)[1],
+        recorded_at=now,
+        recorded_by=caller.principal,
+        reason=reason,
+        first_seq=found.lost[0] if found.lost else None,
+        last_seq=found.lost[-1] if found.lost else None,
+        records=len(found.lost),
+        seals=numbers,
+        files=[seal.file(table) for seal in cut_off for table in TABLES] + found.unfinished_files,
+        closes=closes,
+        last_kept_seq=found.last_kept_seq,
+        last_kept_at=found.last_kept_at,
+        sealed_through=sealed_through,
+    )
+
+
+async def _log_lost_rotations(books: Books, auditor: Auditor, caller: Caller) -> None:
+    """A rotation outlasts a restore, since keys are not in the database, but its log does not."""
+    action = "signing_key.rotated"
+    keys = await in_thread(signing.trusted_keys, auditor.data, auditor.vault)
+    for key in keys[1:]:
+        search = actions.Search(principal=None, action=action, text=key, start=None, end=None)
+        if not (await actions.find_actions(books, caller, search, Paging(1))).data:
+            await actions.note(books, caller, action, key, "logged again after a restore")
