@@ -456,3 +456,51 @@ def test_an_admin_who_is_left_alone_gets_a_second_from_the_server(new_books, new
     assert new_books.policy().covers == []
     [admitted] = new_books.actions(action="key.admitted")
     assert admitted.principal.startswith("admin-")
+
+
+def test_lifting_a_freeze_waits_but_tightening_one_does_not(staff, books):
+    account = books.wallet()
+    change = partial(staff.maker.change_account, account)
+    change(status="debits_frozen")
+    proposed(lambda: change(status="credits_frozen"))
+    change(status="frozen")
+    assert change(status="closed").status == "closed"
+
+    approve(staff.checker, proposed(lambda: change(status="open")))
+    assert books.account(account).status == "open"
+
+
+def test_making_an_account_shared_waits(staff, books):
+    account = books.open("fees")
+    id = proposed(lambda: staff.maker.change_account(account, shared=True))
+    assert (books.proposal(id).effect.account.shared, books.account(account).shared) == (
+        True,
+        False,
+    )
+    approve(staff.checker, id)
+    assert books.account(account).shared
+
+
+def test_a_proposal_is_approved_only_while_its_maker_could_still_ask_for_it(new_books):
+    books = new_books
+    checker, wallet, bank = books.acting_as("admin"), books.wallet(), books.bank
+    stolen = books.issue_key("asha", "operator", may_force=True)
+    lesser = books.issue_key("asha", "operator")
+    books.issue_key("asha", "reader")
+    books.set_policy(EVERYTHING)
+    thief = Bookkeeper(books.url, stolen.secret)
+    forced = proposed(lambda: thief.pay(wallet, bank, 900, force=True))
+    first, second = (proposed(partial(thief.pay, bank, wallet, amount)) for amount in (1, 20))
+
+    books.revoke_key(stolen.id)
+    assert books.proposal(forced).effect.refusal["code"] == "forbidden"
+    with pytest.raises(Forbidden, match="asha no longer has a key"):
+        approve(checker, forced)
+    approved = approve(checker, first)
+
+    books.revoke_key(lesser.id)
+    with pytest.raises(Forbidden, match="asha no longer has a key"):
+        approve(checker, second)
+    assert approve(checker, first) == approved
+    assert checker.reject(second, "her key was stolen").status == "rejected"
+    assert books.posted(wallet) == 1

@@ -37,7 +37,7 @@ def test_each_kind_of_proposal_says_what_it_would_do(new_books, visitor_as):
     assert checker.open("/console/approvals").texts("//tbody//a") == [
         "A new API key",
         "Changing the policy",
-        "Changing an account's limits",
+        "Changing an account's terms",
         "Reopening a period",
         "A hold",
         "Removing a source of statements",

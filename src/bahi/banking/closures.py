@@ -21,7 +21,7 @@ from bahi.domain.journal import Instruction, Notice
 from bahi.domain.money import Amount
 from bahi.storage.connections import Row
 
-_EVENT = "closure.requested"
+ACTION = "closure.requested"
 _WAIT_SECONDS = 15
 _POLL_SECONDS = 0.1
 
@@ -44,7 +44,7 @@ class AccountClosure(Struct, frozen=True):
     history: list[steps.Note]
 
 
-class Requested(Asked, frozen=True, tag=_EVENT):
+class Requested(Asked, frozen=True, tag=ACTION):
     account: str
     to: str
 
@@ -69,8 +69,8 @@ async def close(
         await requests.check_not_alone(books, caller, unless="rulings")
         order = await _order(books, account, payee)
         if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
-            return Instruct(instructions.instruction("rulings", _EVENT, account, order))
-        return Announce(Notice(_EVENT, msgspec.json.encode(order).decode(), account))
+            return Instruct(instructions.instruction("rulings", ACTION, account, order))
+        return Announce(Notice(ACTION, msgspec.json.encode(order).decode(), account))
 
     verdict = await requests.decide_once(books, caller, key, Requested(account, payee), command)
     assert isinstance(verdict.result, Notice | Instruction)
@@ -92,10 +92,16 @@ async def get_latest(books: Books, caller: Caller, account: str) -> AccountClosu
     return _closure_of(row)
 
 
+async def check_fits(books: Books, instruction: Instruction) -> None:
+    """Refuse a proposed closure that could not be made now."""
+    order = msgspec.json.decode(instruction.data, type=_Order)
+    await _order(books, order.account, order.to)
+
+
 async def take_up_approved(books: Books) -> None:
     """Begin, in their order, the closures that have been approved. It is a background job."""
     [[after]] = await fetch(books, SQL["last_approved"])
-    for given in await instructions.given_after(books, [_EVENT], after):
+    for given in await instructions.given_after(books, [ACTION], after):
         order = msgspec.json.decode(given.instruction.data, type=_Order)
         await _add(books, order, given.stamp.principal, ruling_seq=given.stamp.seq)
         if not await fetch(books, SQL["closure"], id=order.id):

@@ -129,6 +129,7 @@ async def cancel(books: Books, caller: Caller, id: str) -> Schedule:
     require_role(caller, "service", "cancelling a schedule")
     require_template(caller, None)
     await get(books, caller, id)
+    await requests.check_not_alone(books, caller)
     await write(books, SQL["cancel"], id=id)
     if (schedule := await get(books, caller, id)).state == "cancelled":
         await booking.announce(books, "schedule.cancelled", None, id)

@@ -1,8 +1,11 @@
 """The second principal's part: seeing what a proposal would do, and deciding it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -14,12 +17,23 @@ from bahi.books.proposals import ProposalState, declining
 from bahi.books.submitting import dry_run, submit
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.accounts import Account, Counters, Terms, available_balance
-from bahi.domain.commands import ApplyChart, IssueKey, Reject, Request, Submission
+from bahi.domain.commands import ApplyChart, Command, IssueKey, Post, Reject, Request, Submission
 from bahi.domain.decide import Rejection, Result
 from bahi.domain.errors import FINAL, Code, Refusal
-from bahi.domain.four_eyes import check_approver, decision_key, hash_of
-from bahi.domain.permissions import authorise_request
+from bahi.domain.four_eyes import check_approver, decision_key, hash_of, proposal_id_of
+from bahi.domain.journal import Instruction, Stamp
+from bahi.domain.legs import Legs
+from bahi.domain.permissions import authorise_request, could_ask
 from bahi.storage import queries
+
+# It brings up to date the background work that a command concerns.
+CatchUp = Callable[[Books, Command], Awaitable[None]]
+
+
+class _Booking(Struct, frozen=True):
+    """The part that every instruction under the matter `entries` has."""
+
+    legs: Legs
 
 
 class Preview(Struct, frozen=True):
@@ -29,10 +43,14 @@ class Preview(Struct, frozen=True):
 
 async def preview(books: Books, state: ProposalState, rule: Rule) -> Preview:
     """What approving it now would do."""
-    submission = await objections.applied(books, Submission((_approved(state, LEDGER),)), rule)
-    trial = await dry_run(books, submission)
+    trial = await dry_run(books, await _submission(books, state, LEDGER, rule))
     assert not isinstance(trial.decision, Rejection)
     result = trial.decision[0].result
+    if isinstance(result, Instruction) and result.matter == "entries":
+        as_one_entry = Post(msgspec.json.decode(result.data, type=_Booking).legs)
+        trial = await dry_run(books, Submission((Request(as_one_entry, LEDGER),)))
+        assert not isinstance(trial.decision, Rejection)
+        result = trial.decision[0].result
     if isinstance(result, Account):
         now = await balances.get_balance(books, LEDGER, result.terms.name, balances.NOW)
         return Preview(result, [(now, _on_terms(result.terms, now))])
@@ -54,33 +72,54 @@ def _on_terms(terms: Terms, now: Balance) -> Balance:
     return replace(now, available=now.posted + available_balance(terms, held))
 
 
-async def approve(books: Books, caller: Caller, id: str, hash: str, rule: Rule) -> ProposalState:
+async def approve(
+    books: Books, caller: Caller, id: str, hash: str, rule: Rule, catch_up: CatchUp
+) -> ProposalState:
     """Carry out a proposal that passes `rule` now. A repeat finishes what a crash left undone."""
     require_every_account(caller, "approving a proposal")
     state = await _take_up(books, caller, id)
     command = state.command
     check_approver(caller, state.proposal)
-    authorise_request(
-        replace(caller, may_force=True), command
-    )  # The right to force is the proposer's.
+    # The right to force is the proposer's.
+    authorise_request(replace(caller, may_force=True), command)
     if hash != hash_of(state.proposal):
         raise Refusal(Code.VERSION_CONFLICT, f"{id} does not have that hash: read it again")
 
-    submission = await objections.applied(books, Submission((_approved(state, caller),)), rule)
-    decision = await submit(books, submission)
+    await catch_up(books, command)
+    decision = await submit(books, await _submission(books, state, caller, rule))
     assert not isinstance(decision, Rejection)
     [verdict] = decision
     if isinstance(refusal := verdict.result, Refusal):
         if refusal.code not in FINAL:
             raise refusal
-        # No record bears the approver's name.
-        data = {"id": id, "reason": refusal.detail[:500]}
-        await periods.announce_once(books, declining(id), "proposal.declined", data, caller)
+        await _note_declined(books, id, refusal, caller)  # No other record names the approver.
     elif isinstance(command, IssueKey):
         await books.keyring.activate(command, state.proposal.proposer)
     elif isinstance(command, ApplyChart):
         await asyncio.sleep(LAYOUT_SECONDS)
+    else:
+        await catch_up(books, command)
     return await _decided(books, caller, state)
+
+
+async def note_passed_over(books: Books, stamp: Stamp, misfit: Refusal) -> None:
+    """Mark a proposal as declined, if its instruction ceased to fit just as it was approved."""
+    if stamp.approver and stamp.key:
+        await _note_declined(books, proposal_id_of(stamp.key), no_longer_fits(misfit), LEDGER)
+
+
+def no_longer_fits(misfit: Refusal) -> Refusal:
+    """Return a refusal that is final, and so declines the proposal."""
+    return Refusal(Code.CONDITION_FAILED, f"it no longer fits: {misfit.detail}")
+
+
+async def _note_declined(books: Books, id: str, refusal: Refusal, by: Caller) -> None:
+    data = {"id": id, "reason": refusal.detail[:500]}
+    try:
+        await periods.announce_once(books, declining(id), "proposal.declined", data, by)
+    except Refusal as refused:
+        if refused.code is not Code.IDEMPOTENCY_CONFLICT:  # It was noted in other words.
+            raise
 
 
 async def reject(books: Books, caller: Caller, id: str, reason: str) -> ProposalState:
@@ -107,6 +146,22 @@ async def _take_up(books: Books, caller: Caller, id: str) -> ProposalState:
     if state.proposal.proposer.principal != caller.principal:
         require_every_account(caller, "deciding a proposal")
     return state
+
+
+async def _submission(books: Books, state: ProposalState, by: Caller, rule: Rule) -> Submission:
+    """Return the approved request, or in its place the reason why it may not be carried out."""
+    submission = Submission((_approved(state, by),))
+    for check in (partial(_check_proposer, state.proposal.proposer), rule):
+        submission = await objections.applied(books, submission, check)
+    return submission
+
+
+async def _check_proposer(proposer: Caller, books: Books, command: Command) -> None:
+    """Refuse what a principal could no longer ask for. Its key may have been stolen."""
+    keys = await books.keyring.rights_of(proposer.principal)
+    if not any(could_ask(holder, proposer, command) for holder in keys):
+        detail = f"{proposer.principal} no longer has a key that may ask for this: reject it"
+        raise Refusal(Code.FORBIDDEN, detail)
 
 
 def _approved(state: ProposalState, approver: Caller) -> Request:

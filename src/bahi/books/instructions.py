@@ -34,7 +34,7 @@ class Given(Struct, frozen=True):
 
 
 def instruction(
-    matter: Literal["settings", "rulings"], action: str, id: str, data: Struct | None
+    matter: Literal["settings", "rulings", "entries"], action: str, id: str, data: Struct | None
 ) -> Instruction:
     """The form of `data` is a stored format: add fields with defaults, and never rename one."""
     return Instruction(matter, action, id, _encode(data).decode())

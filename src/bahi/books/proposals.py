@@ -10,13 +10,22 @@ from msgspec import Struct
 
 from bahi.books import ledger, loading, records
 from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.books.paging import (
+    MAX_PAGE_ROWS,
+    Page,
+    Pager,
+    Paging,
+    Position,
+    Positions,
+    interleaved,
+    seq_range,
+)
 from bahi.books.shard import Shard
-from bahi.domain.access import Caller, reaches
+from bahi.domain.access import LEDGER, Caller, reaches_all_of
 from bahi.domain.commands import Proposed, RefusedRequest
 from bahi.domain.errors import Code, Refusal, quoted
-from bahi.domain.four_eyes import decision_key
-from bahi.domain.journal import Change, Policy, Proposal, Record, Stamp, Veto, locate_entry
+from bahi.domain.four_eyes import decision_key, proposal_id_of
+from bahi.domain.journal import Change, Notice, Policy, Proposal, Record, Stamp, Veto, locate_entry
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.storage import queries
 
@@ -30,7 +39,7 @@ class ProposalState(Struct, frozen=True):
     stamp: Stamp
     shard: int
     outcome: Record | RefusedRequest | None
-    declined_under: str | None = None  # The approver, whom a refusal does not name.
+    declined: Change | None = None  # The notice that its approval came to nothing, and why.
 
     @property
     def command(self) -> Proposed:
@@ -47,7 +56,15 @@ class ProposalState(Struct, frozen=True):
                 return "declined"
             case Change(subject=Veto()):
                 return "rejected"
-        return "approved"
+        return "declined" if self.declined else "approved"
+
+    @property
+    def why_declined(self) -> str | None:
+        if isinstance(self.outcome, RefusedRequest):
+            return f"{self.outcome.code}: {self.outcome.detail}"
+        if self.declined and isinstance(notice := self.declined.subject, Notice):
+            return f"{Code.CONDITION_FAILED}: {msgspec.json.decode(notice.data)['reason']}"
+        return None
 
 
 def declining(id: str) -> str:
@@ -100,6 +117,23 @@ async def list_proposals(
     return Page([state for state in seen if status in (None, state.status)], page.next)
 
 
+async def every_pending(books: Books) -> list[ProposalState]:
+    page = await list_proposals(books, LEDGER, "pending", None, Paging(MAX_PAGE_ROWS))
+    pending = list(page.data)
+    while page.next:
+        page = await list_proposals(
+            books, LEDGER, "pending", None, Paging(MAX_PAGE_ROWS, page.next)
+        )
+        pending += page.data
+    return pending
+
+
+async def under_key(books: Books, key: str) -> ProposalState | None:
+    """Return the proposal that has claimed an idempotency key, if one has."""
+    decision = (await decision_keys(books.shards, [key])).get(key)
+    return await get_proposal(books, LEDGER, proposal_id_of(decision)) if decision else None
+
+
 async def decision_keys(shards: Sequence[Shard], keys: list[str]) -> dict[str, str]:
     """For each of these keys that a proposal has claimed, the one under which its outcome is."""
     statement = queries.bind(SQL["under_keys"], keys=keys)
@@ -127,11 +161,12 @@ async def _states(books: Books, made: Sequence[tuple[int, Change]]) -> list[Prop
             refusals.update(await loading.refusals_of(connection, keys))
 
     await asyncio.gather(*map(ask, books.shards))
+    changes = {key: record for key, record in claims.items() if isinstance(record, Change)}
     return [
         msgspec.structs.replace(
             state,
             outcome=refusals.get(key) or claims.get(key),
-            declined_under=claims[notice].stamp.principal if notice in claims else None,
+            declined=changes.get(notice),
         )
         for state, key, notice in zip(states, keys, notices, strict=True)
     ]
@@ -142,5 +177,4 @@ def _sees(caller: Caller, proposal: Proposal) -> bool:
     if not caller.prefixes:
         return True
     proposer = proposal.proposer
-    is_within = bool(proposer.prefixes) and all(reaches(caller, it) for it in proposer.prefixes)
-    return proposer.principal == caller.principal and is_within
+    return proposer.principal == caller.principal and reaches_all_of(caller, proposer)

@@ -11,14 +11,13 @@ from bahi.books import proposals
 from bahi.books.clock import CLOCK
 from bahi.books.ledger import Books
 from bahi.books.submitting import submit
-from bahi.domain.access import Caller, require_accounts
-from bahi.domain.commands import Command, Post, Request, Submission, Unfit
+from bahi.domain.access import Caller, reaches
+from bahi.domain.commands import Command, Post, Request, Submission, Unfit, accounts_named
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Refusal, quoted
-from bahi.domain.journal import Entry
 from bahi.domain.templating.events import Event, HoldName, HoldStep, command_for, template_of
+from bahi.domain.templating.model import Template
 from bahi.storage import queries
-from bahi.storage.connections import Row
 
 SQL = queries.load("bahi.books", "templates")
 
@@ -29,10 +28,19 @@ class Planned(Struct, frozen=True, gc=False):
     command: Post | HoldStep | Unfit
 
 
-def plan(books: Books, event: Event, key: str | None) -> Planned:
+class _Hold(Struct, frozen=True):
+    id: str
+    is_open: bool
+    principal: str | None  # None if its entry has been archived.
+    accounts: set[str]
+
+
+def plan(books: Books, event: Event, key: str | None, template: Template | None = None) -> Planned:
+    """Turn an event into its command, by today's chart unless a template is given."""
     command: Post | HoldStep | Unfit
     try:
-        command = command_for(template_of(books.chart, event.type), event, CLOCK.estimate())
+        template = template or template_of(books.chart, event.type)
+        command = command_for(template, event, CLOCK.estimate())
     except Refusal as refusal:
         command = Unfit(refusal.code, refusal.detail, event.type)
     return Planned(key, event.fingerprint, command)
@@ -44,7 +52,7 @@ async def book(books: Books, caller: Caller, events: Sequence[Planned]) -> list[
         decision = await submit(books, await submission_of(books, caller, run))
         assert not isinstance(decision, Rejection)
         verdicts += decision
-    return [_as_seen_by(caller, it) for it in verdicts] if caller.prefixes else verdicts
+    return verdicts
 
 
 async def book_all_or_none(books: Books, caller: Caller, events: Sequence[Planned]) -> Decision:
@@ -56,8 +64,10 @@ async def submission_of(books: Books, caller: Caller, events: Sequence[Planned])
 
     def request_of(event: Planned) -> Request:
         command = event.command
-        whole = _on_its_hold(command, holds) if isinstance(command, HoldStep) else command
-        return Request(whole, caller, event.key, event.fingerprint)
+        if not isinstance(command, HoldStep):
+            return Request(command, caller, event.key, event.fingerprint)
+        step = _on_its_hold(command, caller, holds.get(command.hold, []))
+        return Request(step, caller, event.key, event.fingerprint)
 
     return Submission(tuple(map(request_of, events)))
 
@@ -104,23 +114,26 @@ def _runs(events: Sequence[Planned]) -> Iterator[Sequence[Planned]]:
         yield events[start:]
 
 
-async def _holds(books: Books, names: set[HoldName]) -> dict[HoldName, list[Row]]:
+async def _holds(books: Books, names: set[HoldName]) -> dict[HoldName, list[_Hold]]:
     """The holds of each name, oldest first."""
-    found: dict[HoldName, list[Row]] = {}
+    found: dict[HoldName, list[_Hold]] = {}
     if names:
         templates, references = zip(*names, strict=True)
         statement = queries.bind(SQL["holds"], templates=templates, references=references)
         answers = await asyncio.gather(*(it.lookups.fetch(*statement) for it in books.shards))
         for row in sorted(chain(*answers), key=lambda row: row["id"]):
-            found.setdefault(HoldName(row["template"], row["reference"]), []).append(row)
+            hold = _Hold(row["id"], row["is_open"], row["principal"], set(row["accounts"]))
+            found.setdefault(HoldName(row["template"], row["reference"]), []).append(hold)
     return found
 
 
-def _on_its_hold(step: HoldStep, holds: dict[HoldName, list[Row]]) -> Command:
-    found = holds.get(step.hold, [])
-    still_open = [row for row in found if row["is_open"]]
+def _on_its_hold(step: HoldStep, caller: Caller, holds: list[_Hold]) -> Command:
+    found = _candidates(step, caller, holds)
+    still_open = [hold for hold in found if hold.is_open]
+    own = [hold for hold in still_open if hold.principal == caller.principal]
+    still_open = own or still_open
     if found and len(still_open) <= 1:
-        return replace(step.command, entry_id=(still_open or found)[-1]["id"])
+        return replace(step.command, entry_id=(still_open or found)[-1].id)
     assert step.command.template
     named = f"of {step.hold.template} with the reference {quoted(step.hold.reference)}"
     if found:
@@ -129,11 +142,9 @@ def _on_its_hold(step: HoldStep, holds: dict[HoldName, list[Row]]) -> Command:
     return Unfit(Code.NOT_FOUND, f"there is no hold {named}", step.command.template.name)
 
 
-def _as_seen_by(caller: Caller, verdict: Verdict) -> Verdict:
-    """A replay may be of an earlier version of the template, which had other accounts."""
-    try:
-        if verdict.replayed and isinstance(verdict.result, Entry):
-            require_accounts(caller, verdict.result.accounts)
-    except Refusal as refusal:
-        return Verdict(refusal)
-    return verdict
+def _candidates(step: HoldStep, caller: Caller, holds: list[_Hold]) -> list[_Hold]:
+    """Return the holds that a step could mean. Anyone may use any reference on their accounts."""
+    reached = [hold for hold in holds if all(reaches(caller, name) for name in hold.accounts)]
+    named = set(accounts_named(step.command))
+    # If none has the capture's accounts, the writer says which account is wrong.
+    return [hold for hold in reached if named <= hold.accounts] or reached

@@ -115,7 +115,7 @@ def statements(
 ) -> None:
     """List the statements that were issued for an account, or show the one that ends on a day."""
     if through and csv:
-        sys.stdout.writelines(remote.client.issued_statement_csv(account, through))
+        output.print_document(remote.client.issued_statement_csv(account, through))
     elif through:
         found = remote.client.issued_statement(account, through)
         show_statement(remote, found, limit, newest_first=False)

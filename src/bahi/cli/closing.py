@@ -81,7 +81,7 @@ def _show(remote: Remote, made: GlExport, *, csv: bool) -> None:
         names = ", ".join(made.uncoded_accounts)
         print(f"The chart gives some accounts no GL code, such as {names}.", file=sys.stderr)
     if csv:
-        sys.stdout.buffer.write(remote.client.gl_export_csv(made.number).encode())
+        output.print_document([remote.client.gl_export_csv(made.number)])
     elif remote.json:
         output.print_json(made)
     else:

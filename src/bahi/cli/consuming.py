@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from bahi.cli import output
 from bahi.cli.event_files import message_of, unreadable
 from bahi.cli.kafka_offsets import GroupOffsets, NewGroupStart, Partition, check_gap_name
 from bahi.cli.sending import Sender, in_batches
@@ -121,7 +122,7 @@ def _take(consumer: Consumer, size: int) -> list[Record]:
         elif error.fatal() or error.code() not in _HARMLESS:
             raise KafkaException(error)
         else:
-            print(f"Kafka: {error.str()}", file=sys.stderr)
+            output.note(f"Kafka: {error.str()}")
     return records
 
 

@@ -1,9 +1,11 @@
 """Tables for people, and JSON for scripts."""
 
 import itertools
+import os
 import re
+import stat
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -27,6 +29,9 @@ _FIGURES |= {"Ours", "Theirs", "Difference", "Items", "Refused", "Lines", "Net",
 _FIGURES |= {"New", "Expected", "Reported", "Days", "Open cases", "Overdue", "Not yet due"}
 _FIGURES |= {"Sellers", "Transfers", "In flight", "Suspense", "Accrued", "Paid", "Fees"}
 _SIGNS = {"added": "+", "changed": "~", "removed": "-"}
+
+# What a terminal obeys. Tabs and the ends of lines are a document's own, but a lone CR overwrites.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
@@ -53,7 +58,34 @@ def explained(detail: str) -> str:
 
 def print_json(value: object) -> None:
     plain = _exact(msgspec.to_builtins(value, builtin_types=[Decimal]))
-    print(msgspec.json.format(_encode(plain)).decode())
+    print(_escaped(msgspec.json.format(_encode(plain)).decode()))
+
+
+def print_document(chunks: Iterable[str]) -> None:
+    """Write a document, such as CSV, to standard output in UTF-8.
+
+    A file gets it exactly. A pipe may end at a terminal, as with `| head`, so control characters
+    are escaped for both of those.
+    """
+    sys.stdout.flush()
+    is_file = stat.S_ISREG(os.fstat(sys.stdout.fileno()).st_mode)
+    for chunk in chunks if is_file else map(_escaped, _with_whole_line_ends(chunks)):
+        sys.stdout.buffer.write(chunk.encode())
+
+
+def _escaped(text: str) -> str:
+    """Write control characters as JSON does, so that any JSON in the text keeps its meaning."""
+    return _CONTROLS.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
+
+
+def _with_whole_line_ends(chunks: Iterable[str]) -> Iterator[str]:
+    """Yield the same text, in chunks that never part a CR from its LF."""
+    held = ""
+    for chunk in chunks:
+        text = held + chunk
+        held = "\r" if text.endswith("\r") else ""
+        yield text.removesuffix("\r")
+    yield held
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -187,7 +219,7 @@ def show_batch(
 
 def show_differences(differences: Iterable[Difference]) -> None:
     for difference in differences:
-        print(f"{_SIGNS[difference.change]} {difference.of} {difference.name}")
+        print(printable(f"{_SIGNS[difference.change]} {difference.of} {difference.name}"))
         for detail in difference.details:
             print(f"    {printable(detail)}")
 

@@ -1,6 +1,5 @@
 """bahi payouts"""
 
-import sys
 from pathlib import Path
 
 from cyclopts import App
@@ -172,7 +171,7 @@ def list_payouts(
         Print as CSV all that the bank is to pay, or all of another --state.
     """
     if csv:
-        sys.stdout.writelines(remote.client.payouts_csv(run_id, state=state, account=account))
+        output.print_document(remote.client.payouts_csv(run_id, state=state, account=account))
         return
     output.show_list(
         remote,

@@ -184,7 +184,8 @@ def _show_effect(remote: Remote, effect: Effect) -> None:
         print(output.printable(f"The books would now refuse it: {detail}"))
     if effect.account:
         rules = rules_of(remote, effect.account) or "no rules"
-        print(output.printable(f"{effect.account.name} would have: {rules}"))
+        name, status = effect.account.name, effect.account.status.replace("_", " ")
+        print(output.printable(f"{name} would be {status}, and have: {rules}"))
     output.show_differences(effect.differences)
     if effect.balances:
         columns: dict[str, Callable[[BalanceChange], str]] = {

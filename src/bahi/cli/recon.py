@@ -1,6 +1,5 @@
 """bahi recon"""
 
-import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from datetime import date
@@ -104,7 +103,7 @@ def clearing(
     """
     _catch_up(remote)
     if csv:
-        sys.stdout.writelines(remote.client.clearing_csv(source))
+        output.print_document(remote.client.clearing_csv(source))
         return
     found = remote.client.clearing(source, limit=limit)
     if remote.json:

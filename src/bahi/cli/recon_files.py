@@ -30,6 +30,8 @@ def add(
 ) -> None:
     """Send statements and reports, and wait until they are matched. Each counts once.
 
+    Exits with 4 if what a file would book waits for approval.
+
     Parameters
     ----------
     source
@@ -52,6 +54,8 @@ def add(
         output.note(f"bahi: {cause}")
     if causes:
         sys.exit(1)
+    if any(file.proposals for file in taken):
+        sys.exit(4)
 
 
 def watch(folder: Path, /, *, once: bool = False, remote: Remote = LOCAL) -> None:
@@ -76,7 +80,7 @@ def watch(folder: Path, /, *, once: bool = False, remote: Remote = LOCAL) -> Non
         except (Unavailable, OutcomeUnknown) as error:
             if once:
                 raise
-            print(f"Waiting for the ledger: {error.detail}", file=sys.stderr)
+            output.note(f"Waiting for the ledger: {error.detail}")
         if once:
             return
         time.sleep(_QUIET_SECONDS)
@@ -197,5 +201,7 @@ def _show(remote: Remote, file: UploadedFile) -> None:
     if file.states:
         states = (f"{count:,} {state.replace('_', ' ')}" for state, count in file.states.items())
         print(f"Its new lines: {', '.join(states)}.")
+    if file.proposals:
+        print(f"What it would book waits for approval: {', '.join(file.proposals)}.")
     if file.skipped:
         print(f"Statements left out, since no source has their account: {file.skipped}.")

@@ -1,7 +1,7 @@
 """The commands that read balances."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from itertools import islice
 from typing import Annotated, Literal
@@ -56,7 +56,7 @@ def statement(
     order: Literal["asc", "desc"] = "desc" if newest_first else "asc"
     period = Period(start=start, end=end, as_of=as_of, known_at=known_at, replica=replica)
     if csv:
-        _copy(remote.client.statement_csv(account, order=order, **period))
+        output.print_document(_counted(remote.client.statement_csv(account, order=order, **period)))
     else:
         found = remote.client.statement(account, order=order, **period)
         show_statement(remote, found, limit, newest_first=newest_first)
@@ -94,7 +94,7 @@ def trial_balance(
     """Show opening, debits, credits and closing, by account prefix."""
     period = Period(start=start, as_of=as_of, known_at=known_at, replica=replica)
     if csv:
-        _copy(remote.client.trial_balance_csv(prefix, depth, **period))
+        output.print_document(_counted(remote.client.trial_balance_csv(prefix, depth, **period)))
         return
     trial = remote.client.trial_balance(prefix, depth, **period)
     _note_freshness(remote, trial.fresh_as_of)
@@ -186,12 +186,12 @@ def _note_freshness(remote: Remote, fresh_as_of: datetime | None) -> None:
         print(f"From a replica, as fresh as {remote.time(fresh_as_of)}.", file=sys.stderr)
 
 
-def _copy(chunks: Iterable[str]) -> None:
-    """To standard output. If that is a file, the terminal shows how far it has come."""
+def _counted(chunks: Iterable[str]) -> Iterator[str]:
+    """Yield the chunks of a CSV file. If they go to a file, the terminal shows their progress."""
     show_progress = sys.stderr.isatty() and not sys.stdout.isatty()
     rows = 0
     for chunk in chunks:
-        sys.stdout.buffer.write(chunk.encode())
+        yield chunk
         rows += chunk.count("\r\n")
         if show_progress:
             print(f"\r{rows:,} rows", end="", file=sys.stderr)

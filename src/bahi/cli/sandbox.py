@@ -58,13 +58,13 @@ def report(settlement_id: str | None = None, /, *, remote: Remote = LOCAL) -> No
     known = (it.id for it in remote.client.sandbox_settlements())
     if not (settlement_id := settlement_id or next(known, None)):
         raise UsageError("the provider has paid nothing out: run `bahi sandbox settle`")
-    sys.stdout.write(remote.client.sandbox_report(settlement_id))
+    output.print_document([remote.client.sandbox_report(settlement_id)])
 
 
 @sandbox.command
 def statement(currency: str, /, *, day: date | None = None, remote: Remote = LOCAL) -> None:
     """Print the bank's statement of today, or of another day."""
-    print(remote.client.sandbox_bank_statement(currency, day))
+    output.print_document([remote.client.sandbox_bank_statement(currency, day), "\n"])
 
 
 @sandbox.command
@@ -87,7 +87,7 @@ def inward(rail: str, to: str, amount: str, /, *, remote: Remote = LOCAL) -> Non
 @sandbox.command
 def rail_statement(rail: str, /, *, day: date | None = None, remote: Remote = LOCAL) -> None:
     """Print a network's statement of the settlement account, for today or another day."""
-    print(remote.client.sandbox_rail_statement(rail, day))
+    output.print_document([remote.client.sandbox_rail_statement(rail, day), "\n"])
 
 
 def _show(remote: Remote, found: Iterable[Settlement]) -> None:

@@ -81,6 +81,7 @@ class UploadedFile(Struct, frozen=True):
     skipped: int
     states: dict[str, int] | None
     is_repeat: bool = False  # In the answer to an upload: the same bytes had come before.
+    proposals: list[str] | None = None  # Of what it would book, while that waits for approval.
 
 
 class Item(Struct, frozen=True):

@@ -69,3 +69,10 @@ def require_accounts(caller: Caller, names: Iterable[str]) -> None:
 
 def reaches(caller: Caller, name: str) -> bool:
     return not caller.prefixes or any(is_under(name, prefix) for prefix in caller.prefixes)
+
+
+def reaches_all_of(caller: Caller, other: Caller) -> bool:
+    """Whether the caller reaches every account that the other does."""
+    if not other.prefixes:
+        return not caller.prefixes
+    return all(reaches(caller, prefix) for prefix in other.prefixes)

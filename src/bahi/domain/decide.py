@@ -50,7 +50,7 @@ from bahi.domain.journal import (
     Stamp,
     Veto,
 )
-from bahi.domain.permissions import authorise
+from bahi.domain.permissions import authorise, authorise_replay
 from bahi.domain.templating.applying import apply_chart
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
@@ -177,10 +177,12 @@ def _replay(draft: Draft, request: Request) -> Verdict | None:
     # The refusal comes first: a key stays refused even once an operator has redriven it.
     if refused := draft.refusals.get(request.key):
         if refused.fingerprint == request.fingerprint:
+            authorise_replay(request, refused)
             return Verdict(Refusal(refused.code, refused.detail), replayed=True)
     elif record := draft.claims.get(request.key):
         is_veto = isinstance(record, Change) and isinstance(record.subject, Veto)
         if is_veto or record.stamp.fingerprint == request.fingerprint:
+            authorise_replay(request, record)
             return Verdict(_result(draft, request, record), replayed=True)
     else:
         return None

@@ -6,9 +6,10 @@ one other key, which is derived from the proposal, so on any number of shards on
 
 from hashlib import sha256
 
-from msgspec import UNSET
+from msgspec.structs import replace
 
 from bahi.domain.access import Caller
+from bahi.domain.accounts import Status
 from bahi.domain.commands import (
     ApplyChart,
     ChangeAccount,
@@ -28,12 +29,20 @@ from bahi.domain.commands import (
 )
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, invalid
-from bahi.domain.journal import Change, Matter, Policy, Proposal, Veto, entry_id
+from bahi.domain.journal import Change, Policy, Proposal, Veto, entry_id
 from bahi.domain.templating.model import Chart
 from bahi.domain.text import RESERVED_KEY_PREFIX
 
 _DECISION_PREFIX = f"{RESERVED_KEY_PREFIX}decision:"
 IMPORT_KEY_PREFIX = f"{RESERVED_KEY_PREFIX}import:"
+
+_STOPPED_BY: dict[Status, set[str]] = {
+    "open": set(),
+    "debits_frozen": {"debits"},
+    "credits_frozen": {"credits"},
+    "frozen": {"debits", "credits"},
+    "closed": {"debits", "credits", "use"},
+}
 
 
 class AwaitingApproval(Refusal):
@@ -49,6 +58,10 @@ def decision_key(proposal_id: str) -> str:
     return _DECISION_PREFIX + proposal_id
 
 
+def proposal_id_of(decision: str) -> str:
+    return decision.removeprefix(_DECISION_PREFIX)
+
+
 def hash_of(proposal: Proposal) -> str:
     text = "\n".join([proposal.id, proposal.proposer.principal, proposal.request])
     return sha256(text.encode()).hexdigest()
@@ -60,10 +73,11 @@ def needs_approval(draft: Draft, request: Request) -> bool:
         return False
     if request.key and request.key.startswith(_DECISION_PREFIX):
         raise Refusal(Code.AWAITING_APPROVAL, "it is not decided")  # It only asks for the outcome.
-    return bool(draft.policy) and caller.is_operator and _is_covered(draft.policy, request.command)
+    return bool(draft.policy) and caller.is_operator and _is_covered(draft, request.command)
 
 
-def _is_covered(policy: tuple[Matter, ...], command: Command) -> bool:
+def _is_covered(draft: Draft, command: Command) -> bool:
+    policy = draft.policy
     match command:
         case IssueKey():
             return True
@@ -76,13 +90,24 @@ def _is_covered(policy: tuple[Matter, ...], command: Command) -> bool:
         case SetPeriods():
             return "reopenings" in policy and command.action == "reopen"
         case ChangeAccount():
-            rules = (command.no_overdraft, command.overdraft_limit, command.limits)
-            changes_rules = command.ceiling is not UNSET or any(it is not None for it in rules)
-            return "limits" in policy and changes_rules
+            return "limits" in policy and (_sets_terms(command) or _lifts_a_stop(draft, command))
     if not isinstance(command, Movement | Redrive):
         return False
     matter = "reversals" if isinstance(movement_of(command), Reverse) else "entries"
     return matter in policy or (command.force and "forced" in policy)
+
+
+def _sets_terms(command: ChangeAccount) -> bool:
+    """Whether it sets anything but status and metadata. So a new field is covered by default."""
+    return replace(command, status=None, metadata=None) != ChangeAccount(command.name)
+
+
+def _lifts_a_stop(draft: Draft, command: ChangeAccount) -> bool:
+    """Whether it lifts any part of a freeze, or reopens a closed account."""
+    account = draft.accounts.get(command.name)
+    if account is None or command.status is None:
+        return False
+    return not _STOPPED_BY[account.terms.status] <= _STOPPED_BY[command.status]
 
 
 def overrides_chart(chart: Chart, request: Request) -> bool:
@@ -95,8 +120,10 @@ def overrides_chart(chart: Chart, request: Request) -> bool:
     overdraft_limit = (
         0 if asked.no_overdraft and not asked.overdraft_limit else asked.overdraft_limit
     )
-    rules = (overdraft_limit, asked.ceiling, asked.limits)
-    return rules != (pattern.overdraft_limit, pattern.ceiling, pattern.limits)
+    others = ("ceiling", "limits", "shared", "clearing", "fx", "clears_within")
+    return overdraft_limit != pattern.overdraft_limit or any(
+        getattr(asked, term) != getattr(pattern, term) for term in others
+    )
 
 
 def propose(draft: Draft, request: Request) -> Change:

@@ -185,7 +185,7 @@ class Notice(Struct, frozen=True):
 class Instruction(Struct, frozen=True):
     """An operator's word to a capability, which reads it from the journal and acts on it."""
 
-    matter: Literal["settings", "rulings"]
+    matter: Literal["settings", "rulings", "entries"]  # Under `entries`, its data has `legs`.
     action: str  # Such as source.set or case.dismissed.
     id: str  # Of what it concerns.
     data: str  # Canonical JSON.

@@ -1,7 +1,10 @@
 """The role that each command needs, whichever door it came through."""
 
+import msgspec
+
 from bahi.domain.access import (
     Caller,
+    reaches_all_of,
     require_accounts,
     require_every_account,
     require_force,
@@ -18,9 +21,12 @@ from bahi.domain.commands import (
     IssueKey,
     OpenAccount,
     Post,
+    Proposed,
     Redrive,
+    RefusedRequest,
     RegisterCurrency,
     Reject,
+    Request,
     Reverse,
     Sequel,
     SetPeriods,
@@ -31,6 +37,8 @@ from bahi.domain.commands import (
     template_named,
 )
 from bahi.domain.draft import Draft
+from bahi.domain.errors import Code, Refusal
+from bahi.domain.journal import Change, Entry, Notice, Proposal, Record
 
 
 def authorise(draft: Draft, caller: Caller, command: Command) -> None:
@@ -46,6 +54,43 @@ def authorise_request(caller: Caller, command: Command) -> None:
         require_template(caller, template_named(command))
     if caller.prefixes:
         require_accounts(caller, accounts_named(command))
+
+
+def authorise_replay(request: Request, first: Record | RefusedRequest) -> None:
+    """Refuse to repeat a first answer that concerns accounts which the caller does not reach.
+
+    The request's own command does not show that. An event has one fingerprint under every
+    version of its template, though today's may name other accounts, or none.
+    """
+    if not request.caller.prefixes:
+        return
+    match first:
+        case Entry():
+            require_accounts(request.caller, first.accounts)
+        case RefusedRequest(movement=movement) if movement:
+            _authorise_like(request, movement, first.principal)
+        case Change(subject=Proposal() as proposal):
+            proposed = msgspec.json.decode(proposal.request, type=Proposed)
+            _authorise_like(request, proposed, proposal.proposer.principal)
+        case Change(subject=Notice(account=str(account))):
+            require_accounts(request.caller, [account])
+
+
+def _authorise_like(request: Request, first: Command, principal: str) -> None:
+    require_accounts(request.caller, accounts_named(first))
+    # Only the entry that this request acts on has been read, so only its accounts are known.
+    is_checked = target_of(first) in (None, target_of(request.command))
+    if not is_checked and principal != request.caller.principal:
+        raise Refusal(Code.FORBIDDEN, "another principal sent that request, for another entry")
+
+
+def could_ask(holder: Caller, proposer: Caller, command: Command) -> bool:
+    """Whether a key has all the rights with which a command was proposed."""
+    try:
+        authorise_request(holder, command)
+    except Refusal:
+        return False
+    return reaches_all_of(holder, proposer)
 
 
 def _require_rights(caller: Caller, command: Command) -> None:

@@ -19,6 +19,7 @@ from bahi.books.rows import Record, fetch, new_id, record_of, write
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, Instruct
 from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.journal import Instruction
 from bahi.payments import events, payment_steps, records, refund_steps, unrecorded
 from bahi.payments.payment_steps import SQL
 from bahi.payments.provider import NO_FAILURE, Message
@@ -28,7 +29,7 @@ from bahi.storage.connections import Row
 
 Noun = Literal["payment", "refund"]
 
-_ACTIONS: dict[str, Noun] = {"payment.settled": "payment", "refund.settled": "refund"}
+ACTIONS: dict[str, Noun] = {"payment.settled": "payment", "refund.settled": "refund"}
 _AT_THE_PROVIDER = ("authorize", "send", "check", "capture", "cancel")
 _FIRST_ASK = timedelta(minutes=1)
 
@@ -76,11 +77,18 @@ async def settle(
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     saga = payment_steps.saga if asked.noun == "payment" else refund_steps.saga
-    for given in await instructions.given_after(books, list(_ACTIONS), 0):
+    for given in await instructions.given_after(books, list(ACTIONS), 0):
         if given.instruction.id == asked.id:
             await _apply(books, given)
     await requests.drive(books, saga(adapters), asked.id)
     return Answer(record_of(await _row(books, asked.noun, asked.id), shape), verdict.replayed)
+
+
+async def check_fits(books: Books, instruction: Instruction) -> None:
+    """Refuse a proposed ruling if its payment or refund has moved on since."""
+    row = await _row(books, ACTIONS[instruction.action], instruction.id)
+    if row["stuck_at"] != msgspec.json.decode(instruction.data, type=_Ruling).stuck_at:
+        raise Refusal(Code.ALREADY_DECIDED, f"{instruction.id} has moved on")
 
 
 class Follower:
@@ -91,9 +99,9 @@ class Follower:
 
     async def catch_up(self, books: Books) -> None:
         for given in await instructions.given_after(
-            books, [*_ACTIONS, *unrecorded.ACTIONS], self._seq
+            books, [*ACTIONS, *unrecorded.ACTIONS], self._seq
         ):
-            apply = _apply if given.instruction.action in _ACTIONS else unrecorded.apply
+            apply = _apply if given.instruction.action in ACTIONS else unrecorded.apply
             await apply(books, given)
             self._seq = given.stamp.seq
 
@@ -135,7 +143,7 @@ async def _ask_of_refund(books: Books, adapters: Providers, id: str) -> None:
 
 
 async def _apply(books: Books, given: Given) -> None:
-    noun, id = _ACTIONS[given.instruction.action], given.instruction.id
+    noun, id = ACTIONS[given.instruction.action], given.instruction.id
     ruling = msgspec.json.decode(given.instruction.data, type=_Ruling)
     changes: dict[str, object] = {"step": "book", **NO_FAILURE}
     if not ruling.moved:

@@ -16,6 +16,7 @@ from bahi.books.rows import derived_id, fetch, record_of, write
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, Instruct
 from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.journal import Instruction
 from bahi.payments import charging, payment_steps, providers, records, sightings
 from bahi.payments.charging import NewPayment, Plan
 from bahi.payments.providers import Providers
@@ -91,6 +92,16 @@ async def dismiss(
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     await _apply_all(books, asked.id)
     return Answer(asked, verdict.replayed)
+
+
+async def check_fits(books: Books, instruction: Instruction) -> None:
+    """Refuse a proposed ruling on what is no longer lost, or has been recorded since."""
+    ruling = msgspec.json.decode(instruction.data, type=_Ruling)
+    seen = await sightings.lost(books, instruction.id)
+    if ruling.original_key:
+        await _check_key(books, seen, ruling.original_key)
+    if ruling.payment and await fetch(books, records.SQL["payment"], id=instruction.id):
+        raise Refusal(Code.ALREADY_DECIDED, f"{instruction.id} has been recorded")
 
 
 async def apply(books: Books, given: Given) -> None:

@@ -14,17 +14,19 @@ from bahi.books.ledger import Books
 from bahi.books.submitting import submit
 from bahi.books.templates import Planned
 from bahi.domain.access import LEDGER
-from bahi.domain.commands import Movement, Submission
+from bahi.domain.commands import Movement, Post, Submission, Unfit, encode_command
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import FINAL, Code, Fault, Refusal
+from bahi.domain.legs import Legs, netted
 from bahi.domain.templating.events import Event
 from bahi.domain.templating.model import Template
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
-from bahi.reconciliation import store
+from bahi.reconciliation import approvals, store
+from bahi.reconciliation.approvals import Obstacle
 from bahi.reconciliation.sources import Source, Sources
 from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.storage.connections import Connection, Row
 
 SQL = queries.load("bahi.reconciliation", "booking")
 
@@ -36,6 +38,9 @@ _Way = Literal["whole", "by_line"]
 async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> bool:
     """Whether that changed anything."""
     changed = False
+    is_guarded = await approvals.are_needed(books)
+    # Only a run that tries every payout learns which proposals are no longer needed.
+    unneeded = set(await approvals.pending(books)) if with_failed else set()
     for source in sources.values():
         if not source.settings.template:
             continue
@@ -50,35 +55,75 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
             continue
         async with store.locked(books) as connection:
             payouts = await store.fetch(connection, SQL["due"] + SQL["begin"], **due)
+            files = {
+                payout["id"]: await _operators_files(connection, source, payout)
+                for payout in (payouts if is_guarded else ())
+            }
         for payout in payouts:
-            problem = await _book(books, source, payout)
+            problem, awaited = await _book(books, source, payout, files.get(payout["id"], []))
+            unneeded.difference_update(awaited)
             if not problem or problem != payout["problem"]:
                 ending = {"id": payout["id"], "lines": payout["lines"], "problem": problem}
                 async with store.locked(books) as connection:
                     await store.fetch(connection, SQL["finish"], **ending)
                     await connection.execute(store.SQL["look_again"])
                 changed = True
+    await approvals.withdraw(books, unneeded)
     return changed
 
 
-async def _book(books: Books, source: Source, payout: Row) -> str | None:
-    """What stood in its way, if anything."""
+async def _operators_files(connection: Connection, source: Source, payout: Row) -> list[Row]:
+    return await store.fetch(connection, SQL["operators_files"], source=source.id, **payout)
+
+
+async def _book(books: Books, source: Source, payout: Row, files: list[Row]) -> Obstacle:
+    """Book a payout, once it is approved if it rests on any of these operators' files."""
     way, own = await _booked_so_far(books, source, payout)
     if _is_finished_by_others(payout, way, own):
-        return None
+        return Obstacle()
     if doubt := _doubt(payout, way, own):
-        return doubt
+        return Obstacle(doubt)
     template = books.chart.template_named.get(source.settings.template or "")
     if not template:
-        return f"the chart has no template {source.settings.template}"
+        return Obstacle(f"the chart has no template {source.settings.template}")
     if not way:
         way = "by_line" if "payment" in template.parameters and payout["is_itemised"] else "whole"
+    if files:
+        obstacle = await _seek_approval(books, source, template, payout, way, files)
+        if obstacle.problem:
+            return obstacle
     problem = None
     async for parts in _parts(books, source, payout, way):
         events = [_event(books, source, template, payout, it) for it in parts]
         if refused := await _refusals_of(books, events):
             problem = problem or _problem(refused[0])
-    return problem
+    return Obstacle(problem)
+
+
+async def _seek_approval(
+    books: Books, source: Source, template: Template, payout: Row, way: _Way, files: list[Row]
+) -> Obstacle:
+    # The digest covers the parts that are booked too, so an approval outlasts a crash part-way.
+    digest, entries = sha256(str(payout["booked_on"]).encode()), 0
+    legs: Legs = ()
+    async for parts in _parts(books, source, payout, way):
+        events = {
+            _key(source, payout, part): _event(books, source, template, payout, part).command
+            for part in parts
+        }
+        unbooked = await templates.without_entries(books, list(events))
+        for key, command in events.items():
+            if isinstance(command, Unfit):
+                return Obstacle(f"{command.code}: {command.detail}")
+            if not isinstance(command, Post):
+                return Obstacle(f"the template {template.name} must post")
+            digest.update(key.encode() + encode_command(command.legs))
+            if key in unbooked:
+                entries, legs = entries + 1, netted(legs + command.legs)
+    if not entries:
+        return Obstacle()
+    booking = approvals.Booking(source.name, payout["batch"], payout["booked_on"], entries, legs)
+    return await approvals.seek(books, booking, digest.hexdigest(), files)
 
 
 async def _booked_so_far(books: Books, source: Source, payout: Row) -> tuple[_Way | None, int]:
@@ -144,7 +189,11 @@ def _problem(refusal: Refusal) -> str:
 
 
 async def _parts(books: Books, source: Source, payout: Row, way: _Way) -> AsyncIterator[list[Row]]:
-    batch = {"source": source.id, "batch": payout["batch"]}
+    batch = {
+        "source": source.id,
+        "batch": payout["batch"],
+        "last_statement": payout["last_statement"],
+    }
     if way == "whole":
         yield [payout]
         return
@@ -179,7 +228,7 @@ def _event(books: Books, source: Source, template: Template, payout: Row, part: 
     event = Event(
         template.name, data, start_of_day(payout["booked_on"], books.zone), metadata, True
     )
-    planned = templates.plan(books, event, _key(source, payout, part))
+    planned = templates.plan(books, event, _key(source, payout, part), template)
     # Only the figures count: a later run may know the day or the ledger's reference better.
     figures = sha256(f"{part['gross']} {fee} {tax}".encode()).digest()[:8]
     return Planned(planned.key, figures, planned.command)

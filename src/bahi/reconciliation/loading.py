@@ -119,6 +119,7 @@ async def _load(books: Books, file: Row, path: Path, claim: _Claim) -> None:
             for number, source in enumerate(homes):
                 if source:
                     await _add(connection, file["id"], source, number, outcome.statements[number])
+            await store.fetch(connection, SQL["note_amendments"], file=file["id"])
             await connection.execute(f"{SQL['total_payouts']}; {store.SQL['look_again']}")
 
 

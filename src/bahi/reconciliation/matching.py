@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bahi.books import instructions
 from bahi.books.ledger import Books
-from bahi.reconciliation import continuity, rulings, store
+from bahi.reconciliation import approvals, continuity, rulings, store
 from bahi.reconciliation.sources import SET, Source, Sources, by_id, get_sources, providers_of
 from bahi.reconciliation.store import Pairing
 from bahi.storage import queries
@@ -22,7 +22,7 @@ RULES = queries.load("bahi.reconciliation", "rules")
 LEFTOVERS = queries.load("bahi.reconciliation", "leftovers")
 FINDINGS = continuity.SQL
 
-_ACTIONS = [SET, *rulings.ACTIONS]
+_ACTIONS = [SET, approvals.ACTION, *rulings.ACTIONS]
 _EVER = 10**6  # In days.
 
 
@@ -59,7 +59,7 @@ async def examine(books: Books) -> bool:
         given = await instructions.given_after(books, _ACTIONS, state["instructed"])
         sources = await get_sources(books)  # Under the lock, or a new one's items could be passed.
         for it in given:
-            await rulings.carry_out(connection, sources, it)
+            await rulings.carry_out(books, connection, sources, it)
         for step in ("close_orphans", "part_orphans") if given else ():
             await store.fetch(connection, FINDINGS[step], sources=list(by_id(sources)))
         # Providers first: their matches say which batch a payment is in.

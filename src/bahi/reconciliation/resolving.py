@@ -22,7 +22,7 @@ from bahi.domain.journal import Entry
 from bahi.domain.legs import Leg, Legs
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
-from bahi.reconciliation import cases, store
+from bahi.reconciliation import approvals, cases, store
 from bahi.reconciliation.sources import Source, Sources
 from bahi.storage import queries
 from bahi.storage.connections import Row
@@ -83,10 +83,14 @@ async def resolve(
 
 async def book_variances(books: Books, sources: Sources) -> bool:
     """Whether there were any. Each is tried once: a refusal leaves its case to a person."""
-    found = False
+    found, is_guarded = False, await approvals.are_needed(books)
     for source in sources.values():
         variance = source.settings.variance
-        where = {"source": source.id, "window": source.settings.window_days}
+        where = {
+            "source": source.id,
+            "window": source.settings.window_days,
+            "is_guarded": is_guarded,
+        }
         while variance and (
             rows := await store.read(books, SQL["small"], up_to=variance.up_to, **where)
         ):
@@ -101,7 +105,9 @@ async def book_variances(books: Books, sources: Sources) -> bool:
 
 def _variance(case: Row, source: Source, wanted: Adjustment) -> _Resolution:
     key = f"{RESERVED_KEY_PREFIX}variance:{source.id}:{case['corrects']}:{case['id']}"
-    return _Resolution(key, LEDGER, _entry_for(case, source, wanted, case["corrects"], VARIANCE))
+    # In an operator's name it waits for approval, as it must if it rests on that operator's file.
+    caller = approvals.proposer(case["sender"]) if case["sender"] else LEDGER
+    return _Resolution(key, caller, _entry_for(case, source, wanted, case["corrects"], VARIANCE))
 
 
 async def follow_up(books: Books) -> None:

@@ -1,17 +1,17 @@
 """What operators decide without booking anything.
 
 A ruling is journalled first, and may wait there for approval. So it is checked when it is asked
-for, and again when matching carries it out. One that no longer fits is passed over.
+for, when it is approved, and when matching carries it out. A proposal that no longer fits at
+either of the later checks is declined.
 """
 
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from bahi.books import instructions
+from bahi.books import approving, instructions, requests
 from bahi.books.instructions import Given
 from bahi.books.ledger import Books
 from bahi.domain.access import Caller
@@ -50,35 +50,50 @@ async def give(
 ) -> bool:
     """Whether that key had given it before."""
     check_operator(caller, "ruling on reconciliation")
-    sources = await get_sources(books)
     instruction = instructions.instruction("rulings", action, id, ruling)
-    async with books.bulk.session() as connection:
-        misfit = await _misfit(connection, sources, instruction)
-    if misfit and not await instructions.was_given(books, caller, instruction, key):
-        raise misfit
+    try:
+        sources = (await get_sources(books)).values()
+        if action != DISMISS and any(source.settings.books_money for source in sources):
+            # What is matched, and which files count, decides what the ledger books by itself.
+            await requests.check_not_alone(books, caller, unless="rulings")
+        await check_fits(books, instruction)
+    except Refusal:
+        if not await instructions.was_given(books, caller, instruction, key):
+            raise
     return await instructions.give(books, caller, instruction, key)
 
 
-async def _misfit(connection: Connection, sources: Sources, it: Instruction) -> Refusal | None:
+async def check_fits(books: Books, instruction: Instruction) -> None:
+    """Refuse a ruling that could not be carried out now."""
+    sources = await get_sources(books)
+    async with books.bulk.session() as connection:
+        misfit = await _plan_or_misfit(connection, sources, instruction)
+    if isinstance(misfit, Refusal):
+        raise misfit
+
+
+async def carry_out(books: Books, connection: Connection, sources: Sources, given: Given) -> None:
+    if given.instruction.action not in _PLANNERS:
+        return
+    plan = await _plan_or_misfit(connection, sources, given.instruction)
+    if isinstance(plan, Refusal):
+        await approving.note_passed_over(books, given.stamp, plan)
+        return
+    statements, parameters = plan
+    who = {"principal": given.stamp.principal, "approver": given.stamp.approver}
+    for sql in statements:
+        await store.fetch(connection, sql, **who, **parameters)
+
+
+async def _plan_or_misfit(
+    connection: Connection, sources: Sources, instruction: Instruction
+) -> _Plan | Refusal:
+    ruling = msgspec.json.decode(instruction.data, type=Ruling)
+    planner = _PLANNERS[instruction.action]
     try:
-        await _plan(connection, sources, it)
-    except Refusal as refusal:
-        return refusal
-    return None
-
-
-async def carry_out(connection: Connection, sources: Sources, given: Given) -> None:
-    if given.instruction.action in _PLANNERS:
-        who = {"principal": given.stamp.principal, "approver": given.stamp.approver}
-        with suppress(Refusal):
-            statements, parameters = await _plan(connection, sources, given.instruction)
-            for sql in statements:
-                await store.fetch(connection, sql, **who, **parameters)
-
-
-async def _plan(connection: Connection, sources: Sources, it: Instruction) -> _Plan:
-    ruling = msgspec.json.decode(it.data, type=Ruling)
-    statements, parameters = await _PLANNERS[it.action](connection, sources, it.id, ruling)
+        statements, parameters = await planner(connection, sources, instruction.id, ruling)
+    except Refusal as misfit:
+        return misfit
     return statements, {"reason": ruling.reason, **parameters}
 
 

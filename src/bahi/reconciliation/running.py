@@ -7,7 +7,9 @@ from bahi.books import instructions
 from bahi.books.background import run_leased
 from bahi.books.ledger import Books, Ledger
 from bahi.domain.access import Caller
+from bahi.domain.commands import Command, Instruct, Post
 from bahi.reconciliation import (
+    approvals,
     booking,
     cases,
     loading,
@@ -28,7 +30,8 @@ _LONGEST_REST_SECONDS = 600
 _ONE_AT_A_TIME = asyncio.Lock()  # Others would only hold connections while they waited.
 
 
-async def run(books: Books) -> None:
+async def run(books: Books, *, with_failed: bool = False) -> None:
+    """With `with_failed`, try the payouts that are not booked even if nothing has changed."""
     async with _ONE_AT_A_TIME:
         loaded = await _loaded_files(books)
         for round in range(_ROUNDS):
@@ -38,7 +41,7 @@ async def run(books: Books) -> None:
             has_news = await matching.examine(books)
             if has_news:  # At once, or a proposal whose case has just closed could be approved.
                 await resolving.follow_up(books)
-            retry = has_news and not round
+            retry = (has_news or with_failed) and not round
             if not (
                 await booking.book_payouts(books, sources, with_failed=retry)
                 or await resolving.book_variances(books, sources)
@@ -67,6 +70,13 @@ async def rule(
     replayed = await rulings.give(books, caller, action, id, ruling, key)
     await run(books)
     return replayed
+
+
+def is_concerned_with(command: Command) -> bool:
+    """Whether a run acts on a proposed command, or may find that it is no longer needed."""
+    if isinstance(command, Instruct):
+        return command.instruction.action in (approvals.ACTION, *rulings.ACTIONS)
+    return isinstance(command, Post) and command.kind in (resolving.ADJUSTMENT, resolving.VARIANCE)
 
 
 async def _loaded_files(books: Books) -> list[int]:

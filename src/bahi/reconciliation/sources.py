@@ -8,12 +8,13 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.books import chart, instructions
+from bahi.books import chart, instructions, requests
 from bahi.books.instructions import Given
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.domain.access import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.journal import Instruction
 from bahi.domain.money import Amount
 from bahi.domain.templating.accounts import opening
 from bahi.domain.templating.events import template_of
@@ -59,6 +60,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     fees: Fees = "at_settlement"
     template: str | None = None
     settlement_kinds: tuple[str, ...] = ()
+
+    @property
+    def books_money(self) -> bool:
+        """Whether the ledger makes entries from the source's files."""
+        return bool(self.template or self.variance)
 
 
 class Source(Struct, frozen=True):
@@ -122,24 +128,45 @@ async def set_source(
     check_operator(caller, "setting a source")
     if not _NAME.fullmatch(name):
         raise invalid("a source's name is up to 64 letters, digits and _ . @ -")
-    if problem := _clash(await get_sources(books), name, settings):
-        raise invalid(problem)
-    await _check_bookings(books, settings)
-    await instructions.give(
-        books, caller, instructions.instruction("settings", SET, name, settings), key
-    )
+    sources = await get_sources(books)
+    await _check_settings(books, sources, name, settings)
+    instruction = instructions.instruction("settings", SET, name, settings)
+    paying_in = [source.settings for source in sources.values() if source.settings.bank == name]
+    leads_to_entries = any(each.books_money for each in (settings, *paying_in))
+    if leads_to_entries and not await instructions.was_given(books, caller, instruction, key):
+        await requests.check_not_alone(books, caller, unless="settings")
+    await instructions.give(books, caller, instruction, key)
     return named(await get_sources(books), name)
 
 
 async def remove_source(books: Books, caller: Caller, name: str, key: str | None) -> Source:
     check_operator(caller, "removing a source")
-    sources = await get_sources(books)
-    source = named(sources, name)
-    if providers := providers_of(sources, source):
-        raise invalid(f"{providers[0].name} pays into {name}: change or remove that first")
+    source = _removable(await get_sources(books), name)
     await instructions.give(
         books, caller, instructions.instruction("settings", SET, name, None), key
     )
+    return source
+
+
+async def check_fits(books: Books, instruction: Instruction) -> None:
+    """Refuse a proposed change of a source that would be refused if it were asked for now."""
+    sources = await get_sources(books)
+    if settings := msgspec.json.decode(instruction.data, type=Settings | None):
+        await _check_settings(books, sources, instruction.id, settings)
+    else:
+        _removable(sources, instruction.id)
+
+
+async def _check_settings(books: Books, sources: Sources, name: str, settings: Settings) -> None:
+    if problem := _clash(sources, name, settings):
+        raise invalid(problem)
+    await _check_bookings(books, settings)
+
+
+def _removable(sources: Sources, name: str) -> Source:
+    source = named(sources, name)
+    if providers := providers_of(sources, source):
+        raise invalid(f"{providers[0].name} pays into {name}: change or remove that first")
     return source
 
 
@@ -150,7 +177,7 @@ def _folded(given: Iterable[Given]) -> Sources:
         settings = msgspec.json.decode(it.instruction.data, type=Settings | None)
         if settings is None:
             sources.pop(name, None)
-        elif not _clash(sources, name, settings):  # It may have waited for approval meanwhile.
+        elif not _clash(sources, name, settings):  # Two requests may have raced.
             first = sources[name].id if name in sources else it.stamp.seq
             sources[name] = Source(first, name, settings)
     return sources

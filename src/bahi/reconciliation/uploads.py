@@ -15,9 +15,10 @@ from bahi.books.paging import Page, Pager, Paging
 from bahi.domain.access import Caller, require_role, require_template
 from bahi.domain.errors import Code, Fault, Refusal, invalid
 from bahi.domain.money import Amount
-from bahi.reconciliation import store
+from bahi.reconciliation import approvals, store
 from bahi.reconciliation.formats.reading import StatementReading
 from bahi.reconciliation.formats.statements import MAX_FILE_BYTES, Format
+from bahi.reconciliation.resolving import VARIANCE
 from bahi.reconciliation.sources import Source, by_id, check_reader, get_sources, named
 from bahi.storage import queries
 from bahi.storage.connections import Row
@@ -59,6 +60,9 @@ class UploadedFile(Struct, frozen=True):
     states: Annotated[
         dict[str, int] | None, Meta(description="Of its new lines, once it is done. Not in lists")
     ] = None
+    proposals: Annotated[
+        list[str] | None, Meta(description="Of the bookings that wait for approval. Not in lists")
+    ] = None
 
 
 async def receive(
@@ -79,8 +83,9 @@ async def receive(
     if source:
         named(sources, source)
     file = {"source": source, "reading": msgspec.json.encode(reading).decode()}
+    sender = {"by": caller.principal, "by_operator": caller.is_operator}
     [[id]] = await store.write(
-        books, SQL["begin"], by=caller.principal, name=name, term=_TIME_TO_ARRIVE, **file
+        books, SQL["begin"], name=name, term=_TIME_TO_ARRIVE, **sender, **file
     )
     try:
         digest, size = await _keep(books, id, content)
@@ -128,8 +133,18 @@ async def get_file(books: Books, caller: Caller, id: str) -> UploadedFile:
         if file.status != "done":
             return file
         counts = await store.read(books, SQL["states"], id=number)
-        return msgspec.structs.replace(file, states={it["state"]: it["count"] for it in counts})
+        states = {row["state"]: row["count"] for row in counts}
+        return msgspec.structs.replace(file, states=states, proposals=await _proposals(books, id))
     raise store.no_such("file", id)
+
+
+async def _proposals(books: Books, id: str) -> list[str]:
+    """Return the ids of the pending proposals to book what rests on a file."""
+    pending = await approvals.pending(books)
+    of_payouts = [proposal for proposal, payout in pending.items() if id in payout.files]
+    number = store.number_in(id, "file")
+    variances = await store.read(books, SQL["proposed_variances"], id=number, kind=VARIANCE)
+    return of_payouts + [row["proposal_id"] for row in variances]
 
 
 async def list_files(books: Books, caller: Caller, paging: Paging) -> Page[UploadedFile]:

@@ -5,11 +5,10 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from bahi.api import views, writes
+from bahi.api import approval_rules, views, writes
 from bahi.api.decoding import Label, PageQuery, Reason, Strict
 from bahi.api.problems import Problem, problem_of
 from bahi.api.routing import Call, Routes
-from bahi.banking import account_rules
 from bahi.books import approving, proposals
 from bahi.books.proposals import ProposalState, Status
 from bahi.domain import journal
@@ -103,14 +102,16 @@ async def get_proposal(call: Call, id: str) -> Proposal:
     state = await proposals.get_proposal(call.books, call.caller, id)
     view = _proposal(state)
     if state.status == "pending":
-        view.effect = _effect(await approving.preview(call.books, state, account_rules.check))
+        view.effect = _effect(await approving.preview(call.books, state, approval_rules.check))
     return view
 
 
 @routes.add("POST", "/v1/proposals/{id}/approve")
 async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
     """Carry out another's proposal, once, against the books as they are now."""
-    state = await approving.approve(call.books, call.caller, id, body.hash, account_rules.check)
+    state = await approving.approve(
+        call.books, call.caller, id, body.hash, approval_rules.check, approval_rules.catch_up
+    )
     return _proposal(state)
 
 
@@ -131,11 +132,12 @@ def _proposal(state: ProposalState) -> Proposal:
         operation=str(state.command.__struct_config__.tag),
         request=state.proposal.request,
         hash=hash_of(state.proposal),
+        why_not=state.why_declined,
     )
     match state.outcome:
-        case RefusedRequest(created_at=at, code=code, detail=detail):
-            view.decided_at, view.why_not = at, f"{code}: {detail}"
-            view.decided_by = state.declined_under
+        case RefusedRequest(created_at=at):
+            view.decided_at = at
+            view.decided_by = state.declined.stamp.principal if state.declined else None
         case Change(stamp=stamp, subject=Veto(reason=reason)):
             view.decided_at, view.decided_by, view.why_not = (
                 stamp.created_at,

@@ -12,6 +12,7 @@ from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV
 from bahi.banking import sandbox as network
 from bahi.banking.gateway import Receipt
+from bahi.books import requests
 from bahi.domain.access import Role, require_every_account, require_role, require_template
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import parse_currency
@@ -68,7 +69,7 @@ class RailStatementQuery(Strict, kw_only=True):
 @routes.add("POST", "/v1/sandbox/incidents")
 async def cause_incident(call: Call, body: NewIncident) -> Happened:
     """Have something happen at the simulated provider. The ledger learns of it from events."""
-    _admit(call, "service")
+    await _admit_to_steer(call)
     amount = None if body.amount is None else positive_amount(body.amount, "amount")
     payment_id = parse_text(body.payment_id, "payment_id")
     await api.happen(call.books, payment_id, body.incident, amount, webhooks=body.webhooks)
@@ -78,7 +79,7 @@ async def cause_incident(call: Call, body: NewIncident) -> Happened:
 @routes.add("POST", "/v1/sandbox/settlements")
 async def settle_sandbox(call: Call, body: NewSettlement) -> Settlement:
     """Have the simulated provider pay its balance into the simulated bank."""
-    _admit(call, "service")
+    await _admit_to_steer(call)
     return views.shown(await files.settle(call.books, parse_currency(body.currency, "currency")))
 
 
@@ -107,7 +108,7 @@ async def get_sandbox_statement(call: Call, query: BankStatementQuery) -> Docume
 @routes.add("POST", "/v1/sandbox/cycles")
 async def run_sandbox_cycle(call: Call, body: NewSandboxCycle) -> network.SandboxCycle:
     """Have a simulated network take its next batch now, settle, and send back its returns."""
-    _admit(call, "service")
+    await _admit_to_steer(call)
     cycle = await network.run_cycle(call.books, body.rail)
     await network.see_booked(call.books, call.door.fraud_check, body.rail)
     return cycle
@@ -116,7 +117,7 @@ async def run_sandbox_cycle(call: Call, body: NewSandboxCycle) -> network.Sandbo
 @routes.add("POST", "/v1/sandbox/inward")
 async def send_sandbox_payment(call: Call, body: NewSandboxPayment) -> Receipt:
     """Have a customer of another bank pay an account over a simulated network."""
-    _admit(call, "service")
+    await _admit_to_steer(call)
     to, amount = parse_text(body.to, "to"), positive_amount(body.amount, "amount")
     receipt = await network.send_in(call.books, body.rail, to, amount)
     await network.see_booked(call.books, call.door.fraud_check, body.rail)
@@ -137,6 +138,12 @@ def _admit(call: Call, role: Role) -> None:
         require_template(call.caller, None)
     if not call.door.sandbox:
         raise Refusal(Code.NOT_FOUND, "this server was not started with --sandbox")
+
+
+async def _admit_to_steer(call: Call) -> None:
+    """The ledger books what the simulated parties do, so four eyes apply as to a gateway."""
+    _admit(call, "service")
+    await requests.check_not_alone(call.books, call.caller)
 
 
 async def _whole(content: bytes) -> AsyncGenerator[bytes]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from bahi.books import chart
 from bahi.books.ledger import Books
 from bahi.books.sharding import custody, relay, router
+from bahi.domain.access import LEDGER, Caller
 from bahi.domain.accounts import Counters, Status, combined
 from bahi.domain.commands import ChangeAccount, Request, Submission
 from bahi.domain.decide import Decision, Rejection
@@ -18,8 +19,8 @@ async def close_account(books: Books, request: Request, name: str) -> Decision:
     if is_replay or not buckets or not buckets[0].account.terms.shared:
         return await router.submit(books, Submission((request,)))
 
-    async def set_status(status: Status) -> bool:
-        change = Request(ChangeAccount(name, status), request.caller)
+    async def set_status(status: Status, by: Caller = request.caller) -> bool:
+        change = Request(ChangeAccount(name, status), by)
         return _is_done(await router.submit(books, Submission((change,))))
 
     status = buckets[0].account.terms.status
@@ -33,7 +34,7 @@ async def close_account(books: Books, request: Request, name: str) -> Decision:
         closing = replace(request, routing=Routing(None, other_buckets=others))
         decision = await router.submit(books, Submission((closing,)))
         if froze and not _is_done(decision):
-            await set_status(status)
+            await set_status(status, LEDGER)  # An operator would need approval to lift the freeze.
     except Fault as fault:
         if not froze:
             raise

@@ -15,6 +15,9 @@ SELECT * FROM api_keys WHERE digest = $digest
 -- name: admins
 SELECT DISTINCT principal FROM api_keys WHERE role = 'admin' AND revoked_at IS NULL
 
+-- name: of_principal
+SELECT * FROM api_keys WHERE principal = $principal AND revoked_at IS NULL
+
 -- name: list
 SELECT * FROM api_keys WHERE id > $after ORDER BY id LIMIT $limit
 

@@ -63,10 +63,10 @@ def _request(proposal: proposals.Proposal) -> dict[str, Any]:
     fields: dict[str, Any] = msgspec.json.decode(proposal.request)
     if instruction := fields.get("instruction"):
         data = msgspec.json.decode(instruction["data"])  # null removes a setting.
-        if instruction["matter"] == "rulings":
-            fields |= data
-        else:
+        if instruction["matter"] == "settings":
             fields["setting"] = data and instruction["data"]
+        else:
+            fields |= data
         fields |= {"operation": instruction["action"], "subject": instruction["id"]}
     fields = {**fields.get("movement", {}), **fields}  # A redrive wraps what was refused.
     if "day" in fields:

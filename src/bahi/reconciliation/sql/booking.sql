@@ -79,7 +79,8 @@ SELECT id, batch, lines, problem, booked_on, gross, fee, tax, batch AS payment, 
     arrived_on IS NULL AND batch IN (
         SELECT line.batch FROM recon_cases AS it JOIN recon_lines AS line ON line.id = items[1]
         WHERE it.source = $source AND class = 'duplicate' AND (closed_at IS NULL OR outcome = 'dismissed')
-    ) AS has_duplicate
+    ) AS has_duplicate,
+    bank_lines, (SELECT max(id) FROM recon_statements) AS last_statement
 FROM judged ORDER BY id
 
 -- name: finish
@@ -101,4 +102,21 @@ SELECT id, amount AS gross, fee, tax, encode(digest, 'hex') || occurrence AS par
 FROM recon_lines AS line
 WHERE source = $source AND batch = $batch AND id > $after AND kind <> 'payout'
   AND (amount, fee, tax) <> (0, 0, 0)
+  -- A file that has come since the payout was judged may need an approval that it has not had.
+  AND greatest(statement, batched_by) <= $last_statement
 ORDER BY id LIMIT $limit
+
+-- name: operators_files
+-- Those on which a payout rests: the provider's reports, and the statements that show it arriving.
+SELECT id, name, created_by FROM recon_files
+WHERE by_operator AND id IN (
+    SELECT file FROM recon_statements WHERE id IN (
+        SELECT unnest(ARRAY[statement, batched_by]) FROM recon_lines
+        WHERE source = $source AND batch = $batch
+        UNION
+        SELECT statement FROM recon_lines WHERE id = ANY ($bank_lines)
+    )
+    UNION
+    SELECT unnest(amended_by) FROM recon_payouts WHERE id = $id
+)
+ORDER BY id

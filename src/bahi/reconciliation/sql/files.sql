@@ -1,6 +1,6 @@
 -- name: begin
-INSERT INTO recon_files (created_by, name, source, reading, claimed_until)
-VALUES ($by, $name, $source, $reading, now() + $term)
+INSERT INTO recon_files (created_by, by_operator, name, source, reading, claimed_until)
+VALUES ($by, $by_operator, $name, $source, $reading, now() + $term)
 RETURNING id
 
 -- name: add_chunk
@@ -66,6 +66,14 @@ WHERE id <= $last AND id >= $first AND status <> 'arriving' ORDER BY id DESC LIM
 SELECT state, count(*) FROM recon_states
 WHERE statement = ANY (ARRAY(SELECT id FROM recon_statements WHERE file = $id))
 GROUP BY state ORDER BY count(*) DESC
+
+-- name: proposed_variances
+SELECT proposal_id FROM recon_cases
+WHERE is_awaited AND proposal_id IS NOT NULL AND resolution -> 'post' ->> 'kind' = $kind AND EXISTS (
+    SELECT FROM recon_lines JOIN recon_statements ON recon_statements.id = statement
+    WHERE recon_lines.id = ANY (items) AND file = $id
+)
+ORDER BY id
 
 -- name: statements
 SELECT * FROM recon_statements WHERE file = ANY ($ids) ORDER BY id

@@ -83,6 +83,13 @@ INSERT INTO batches
 SELECT $source::bigint, batch, max(batch_reference), max(batch_day)
 FROM staged WHERE statement = $number AND batch IS NOT NULL GROUP BY batch
 
+-- name: note_amendments
+UPDATE recon_payouts AS payout SET amended_by = amended_by || $file::bigint
+FROM batches
+WHERE (payout.source, payout.batch) = (batches.source, batches.batch) AND (
+    batches.day > payout.day OR coalesce(batches.reference, payout.reference) IS DISTINCT FROM payout.reference
+)
+
 -- name: total_payouts
 -- A payout is what its own line says, or else what its batch comes to. One whose amount changes
 -- is matched afresh.

@@ -3,11 +3,20 @@ SELECT (SELECT entry_id FROM recon_postings WHERE id = ANY ($items) ORDER BY id 
 
 -- name: small
 SELECT id, reference, reported - expected AS amount,
-    (SELECT entry_id FROM recon_postings WHERE id = ANY (items) ORDER BY id DESC LIMIT 1) AS corrects
-FROM recon_cases AS it
+    (SELECT entry_id FROM recon_postings WHERE id = ANY (items) ORDER BY id DESC LIMIT 1) AS corrects,
+    senders[1] AS sender
+FROM recon_cases AS it, LATERAL (
+    SELECT array_agg(DISTINCT created_by) AS senders
+    FROM recon_lines AS line
+    JOIN recon_statements ON recon_statements.id = statement
+    JOIN recon_files ON recon_files.id = file
+    WHERE $is_guarded AND by_operator AND line.id = ANY (items)
+) AS operators
 WHERE source = $source AND closed_at IS NULL AND scope = 'ledger' AND class = 'amount_differs'
   AND abs(reported - expected) <= $up_to AND resolution IS NULL
   AND NOT EXISTS (SELECT FROM recon_history WHERE case_id = it.id AND action = 'refused')
+  -- A proposal has one proposer, and the other sender could approve it. So a person resolves it.
+  AND coalesce(cardinality(senders), 0) <= 1
   -- A reference may recur, so items that are far apart may not be one payment.
   AND (SELECT max(day) FROM recon_items WHERE id = ANY (items)) - day <= $window
   -- An operator has undone a match of these, and will see to them.
