@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
+from datetime import UTC, datetime, timedelta
 from itertools import accumulate, groupby
 
 SUCCESS = {"ok", "in_transit"}
@@ -42,7 +43,8 @@ def holds_end_once(history):
     pending = Counter()
     for row in history.rows:
         direction = {"posted": 0, "reserved": 1, "released": -1}[row.effect]
-        pending[row.account] += direction * abs(row.amount)
+        if row.account in history.wallets:  # A card may stay authorised for days.
+            pending[row.account] += direction * abs(row.amount)
     yield from (f"{name} has {size} pending for ever" for name, size in pending.items() if size)
 
 
@@ -92,6 +94,14 @@ def clearing_is_zero(history):
     yield from (f"{name} nets to {net}" for name, net in nets.items() if net)
 
 
+def no_record_has_a_wrong_time(history):
+    margin = timedelta(minutes=5)
+    earliest, latest = history.began_at - margin, datetime.now(UTC) + margin
+    for row in history.rows:
+        if not earliest < row.created_at < latest:
+            yield f"record {row.seq} of shard {row.shard} is dated {row.created_at}"
+
+
 def _records(history, wallet):
     """A wallet's rows, grouped by entry, in its shard's order."""
     rows = sorted((row for row in history.rows if row.account == wallet), key=lambda it: it.seq)
@@ -105,4 +115,5 @@ CHECKS = [
     no_read_missed_an_acknowledged_write,
     money_in_transit_counted_once,
     clearing_is_zero,
+    no_record_has_a_wrong_time,
 ]

@@ -4,6 +4,7 @@ import itertools
 import random
 import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -33,9 +34,8 @@ class Client:
 
     def work_until(self, stop):
         steps = [self.transfer] * 4 + [self.hold_and_end, self.read_balance] * 2 + [self.read_total]
-        with self._http:
-            while not stop.is_set():
-                self._dice.choice(steps)()
+        while not stop.is_set():
+            self._dice.choice(steps)()
 
     def fund(self, bank, wallet, amount):
         body = {"postings": postings({bank: amount, wallet: -amount})}
@@ -44,6 +44,16 @@ class Client:
     def transfer(self):
         legs = self._legs()
         self._write("transfer", "", {"postings": postings(legs)}, posts=legs)
+
+    def send_again(self, transfer):
+        """If the history still has the first sending, the new answers are added to it."""
+        body = {"postings": postings(transfer.postings)}
+        attempts, _ = self._send("", body, transfer.key, persists=True)
+        writes = self._history.writes
+        if transfer in writes:
+            writes.remove(transfer)
+            attempts = transfer.attempts + attempts
+        writes.append(replace(transfer, attempts=attempts, answered_at=time.monotonic()))
 
     def hold_and_end(self):
         legs, deadline = self._legs(), datetime.now(UTC) + timedelta(seconds=HOLD_SECONDS)
@@ -71,8 +81,13 @@ class Client:
     def _write(self, kind, path, body, posts=None, reserves=None, hold_key=None, persists=False):
         """Some give up without a verdict, and leave the ledger to finish what they began."""
         key = f"{self._name}-{next(self._numbers)}"
+        attempts, id = self._send(path, body, key, persists or self._dice.random() < 0.7)
+        write = Write(key, kind, posts or {}, reserves or {}, hold_key, attempts, time.monotonic())
+        self._history.writes.append(write)
+        return key, id
+
+    def _send(self, path, body, key, persists):
         body = {**body, "metadata": {"key": key}}
-        persists = persists or self._dice.random() < 0.7
         attempts = []
         for _ in range(_MOST_ATTEMPTS):
             answer, id = self._attempt(f"/v1/entries{path}", body, key)
@@ -81,10 +96,7 @@ class Client:
                 time.sleep(0.05)
             if answer not in NO_VERDICT or not persists:
                 break
-        now = time.monotonic()
-        write = Write(key, kind, posts or {}, reserves or {}, hold_key, tuple(attempts), now)
-        self._history.writes.append(write)
-        return key, id
+        return tuple(attempts), id
 
     def _attempt(self, path, body, key):
         url = self._dice.choice(self._urls) + path

@@ -1,22 +1,26 @@
-"""Two servers and three shards on two replicated databases, and the ways to break them."""
+"""Two servers and three shards on two replicated databases, beside a sandbox's own database."""
 
 import signal
-import time
 from functools import partial
 
 from bahi.client import errors
 from tests.chaos.history import Row
-from tests.support import nodes
+from tests.payments.shop import Shop
+from tests.support import clocks, nodes
 from tests.support.bookkeeper import Bookkeeper
+from tests.support.databases import OWNER, Database
+from tests.support.disks import can_mount, small_disk
 from tests.support.nodes import Node
 from tests.support.proxy import Proxy
 from tests.support.regions import NAMES, key_at, write_shard_file
-from tests.support.servers import Server, eventually
+from tests.support.servers import Server, eventually, run_bahi
 
-_PAUSE_SECONDS = 7  # Longer than a lease, a saga's life and an idle transaction may last.
+_DISK_MEGABYTES = 1000
+_LITTLE_WAL = {"max_wal_size": "64MB", "min_wal_size": "32MB", "wal_keep_size": "160MB"}
 
 _ROWS = """
-SELECT substr(current_schema(), 6)::integer, seq, entries.metadata ->> 'key', name, effect, amount
+SELECT substr(current_schema(), 6)::integer, seq, entries.created_at, entries.metadata ->> 'key',
+    name, effect, amount
 FROM (
     SELECT seq, account_id, 'posted' AS effect, amount FROM postings
     UNION ALL
@@ -26,30 +30,30 @@ FROM (
 """
 
 
-class Replicated:
-    """A primary and its synchronous standby. Servers reach each through a proxy."""
-
-    def __init__(self, stack, folder):
-        self.primary = stack.enter_context(Node(folder / "a")).found()
-        self.standby = stack.enter_context(Node(folder / "b")).follow(self.primary)
-        self.primary.replicate_synchronously()
-        self.links = [stack.enter_context(Proxy(it.port)) for it in (self.primary, self.standby)]
-
-    def site(self, name):
-        return nodes.site(name, *(link.port for link in self.links))
-
-
 class Deployment:
     def __init__(self, stack, folder):
-        self.pairs = first, second = [Replicated(stack, folder / name) for name in ("one", "two")]
-        sites = [first.site("north"), second.site("south"), first.site("west")]
-        flags = [*write_shard_file(folder / "shards.toml", sites), "--require-standby"]
-        self.servers = [
-            stack.enter_context(Server(folder / name, *flags, port=nodes.free_port()))
-            for name in ("left", "right")
+        self.clocks = {}  # Of each server and PostgreSQL, if this machine has libfaketime.
+        self._stack = stack
+        self._folder = folder
+        self.pairs = first, second = [
+            Replicated(stack, self._node(f"{name}-a"), self._node(f"{name}-b"))
+            for name in ("one", "two")
         ]
-        books = Bookkeeper(self.servers[0].url)
-        self._probes = [books.open("probe", shard=region) for region in NAMES]
+        outside = stack.enter_context(Node(folder / "sandbox")).found()
+        self.sandbox = outside.database
+        sites = [first.site("north"), second.site("south"), first.site("west")]
+        self._flags = [*write_shard_file(folder / "shards.toml", sites), "--require-standby"]
+        self.servers = [self._server(name) for name in ("left", "right")]
+        self.books = Shop(self.servers[0].url, database=None, deadline_s=120)
+        self._probes = [self.books.open("probe", shard=region) for region in NAMES]
+
+    @property
+    def databases(self):
+        return [pair.primary.database for pair in self.pairs]
+
+    def rows(self):
+        found = [row for database in self.databases for row in database.on_each_shard(_ROWS)]
+        return [Row(*row[:-1], int(row["amount"])) for row in found]
 
     def wait_for_writes(self, server):
         """Return once the server has posted from each shard to the next."""
@@ -65,76 +69,66 @@ class Deployment:
         for region, payer, payee in zip(NAMES, self._probes, payees, strict=True):
             eventually(partial(posts, payer, payee, key_at(region)), seconds=90)
 
-    @property
-    def databases(self):
-        return [pair.primary.database for pair in self.pairs]
+    def kill_servers(self):
+        for server in self.servers:
+            server.stop(signal.SIGKILL)
 
-    def rows(self):
-        found = [row for database in self.databases for row in database.on_each_shard(_ROWS)]
-        return [Row(*row[:5], int(row["amount"])) for row in found]
+    def start_servers(self):
+        for server in self.servers:
+            server.launch()
+        for server in self.servers:
+            server.wait_until_serving()
 
-    # Each fault gives the seconds from its start until every shard takes writes again.
+    def run(self, *command):
+        """Run a command that goes to the databases themselves. It must succeed."""
+        shard_file = self._flags[:2]
+        done = run_bahi(*command, "--data", self.servers[0].data, *shard_file)
+        assert done.returncode == 0, done.stdout + done.stderr
 
-    def kill_a_server(self, dice):
-        victim, other = dice.sample(self.servers, 2)
-        began = time.monotonic()
-        victim.stop(signal.SIGKILL)
-        seconds = self._resumed(other, began)
-        victim.start()
-        return seconds
+    def _node(self, name):
+        home = self._folder / name
+        home.mkdir()
+        if can_mount():
+            self._stack.enter_context(small_disk(home, _DISK_MEGABYTES))
+        return self._with_a_clock(name, partial(Node, home / "postgres", _LITTLE_WAL))
 
-    def pause_a_server(self, dice):
-        victim, other = dice.sample(self.servers, 2)
-        began = time.monotonic()
-        victim.process.send_signal(signal.SIGSTOP)
-        try:
-            seconds = self._resumed(other, began)
-            time.sleep(max(_PAUSE_SECONDS - seconds, 0))
-        finally:
-            victim.process.send_signal(signal.SIGCONT)
-        return seconds
+    def _server(self, name):
+        flags = [*self._flags, "--sandbox", "--sandbox-database", self.sandbox.url()]
+        make = partial(Server, self._folder / name, *flags, port=nodes.free_port())
+        return self._with_a_clock(name, make)
 
-    def kill_a_primary_and_promote_its_standby(self, dice):
-        pair, began = dice.choice(self.pairs), time.monotonic()
-        pair.primary.kill()
-        pair.standby.promote()
-        pair.primary, pair.standby = pair.standby, pair.primary
-        pair.standby.follow(pair.primary)
-        pair.primary.replicate_synchronously()
-        return self._resumed(dice.choice(self.servers), began)
-
-    def kill_a_primary_and_restart_it(self, dice):
-        pair, began = dice.choice(self.pairs), time.monotonic()
-        pair.primary.kill()
-        pair.primary.start()
-        return self._resumed(dice.choice(self.servers), began)
-
-    def kill_a_standby_and_restart_it(self, dice):
-        pair, began = dice.choice(self.pairs), time.monotonic()
-        pair.standby.kill()
-        time.sleep(1)
-        pair.standby.start()
-        return self._resumed(dice.choice(self.servers), began)
-
-    def cut_connections_during_commit(self, dice):
-        pair = dice.choice(self.pairs)
-        for _ in range(10):
-            for link in pair.links:
-                link.lose_reply_to(dice.choice(['{"key":', "COMMIT"]))
-            time.sleep(0.15)
-        return self._resumed(dice.choice(self.servers), time.monotonic())
-
-    def _resumed(self, server, began):
-        self.wait_for_writes(server)
-        return time.monotonic() - began
+    def _with_a_clock(self, name, make):
+        if not clocks.LIBRARIES:
+            return self._stack.enter_context(make())
+        folder = self._folder / f"clock-{name}"
+        folder.mkdir()
+        clock = clocks.FakeClock(folder, is_prompt=False)
+        made = self._stack.enter_context(make(**clock.variables))
+        self.clocks[made] = clock
+        return made
 
 
-# With the seconds in which writes are meant to resume.
-FAULTS = {
-    Deployment.kill_a_server: 10,
-    Deployment.pause_a_server: 10,
-    Deployment.kill_a_primary_and_promote_its_standby: 30,
-    Deployment.kill_a_primary_and_restart_it: 30,
-    Deployment.kill_a_standby_and_restart_it: 30,
-    Deployment.cut_connections_during_commit: 10,
-}
+class Replicated:
+    """A primary and its synchronous standby. Servers reach each through a proxy."""
+
+    def __init__(self, stack, primary, standby):
+        self.primary = primary.found()
+        self.standby = standby.follow(primary)
+        self.primary.replicate_synchronously()
+        self.links = [stack.enter_context(Proxy(node.port)) for node in (primary, standby)]
+
+    def site(self, name):
+        return nodes.site(name, *(link.port for link in self.links))
+
+    def back_up(self):
+        self._alone(f"CREATE DATABASE backup OWNER {OWNER} TEMPLATE bahi")
+
+    def restore(self):
+        self._alone("DROP DATABASE bahi")
+        self._alone("ALTER DATABASE backup RENAME TO bahi")
+
+    def _alone(self, sql):
+        cluster = Database("127.0.0.1", self.primary.port, "postgres")
+        sessions = "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = $1"
+        cluster.query(sessions, "bahi")
+        cluster.execute(sql)

@@ -1,6 +1,8 @@
 """What the clients asked and were told, and what the database holds afterwards."""
 
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Row:
 
     shard: int
     seq: int
+    created_at: datetime
     key: str | None  # From the entry's metadata. An expiry has none.
     account: str
     effect: str  # posted, reserved or released.
@@ -38,6 +41,7 @@ class Row:
 class History:
     wallets: list[str]  # Liabilities that must never be overdrawn.
     money: int  # What the wallets hold together, at every moment.
+    began_at: datetime = field(default_factory=partial(datetime.now, UTC))
     writes: list[Write] = field(default_factory=list)
     reads: list[Read] = field(default_factory=list)
     totals: list[int] = field(default_factory=list)

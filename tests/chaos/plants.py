@@ -1,6 +1,7 @@
 """Faults planted in a sound history, each with the words in which the checker must report it."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 
 def _rows_of_a_transfer(history):
@@ -44,6 +45,12 @@ def undelivered_part(history):
     return replace(history, rows=rows)
 
 
+def entry_from_the_future(history):
+    *rows, last = history.rows
+    late = replace(last, created_at=last.created_at + timedelta(days=40))
+    return replace(history, rows=[*rows, late])
+
+
 PLANTS = {
     lost_entry: "is not there exactly once",
     doubled_entry: "is not there exactly once",
@@ -51,4 +58,5 @@ PLANTS = {
     overdraft: "was overdrawn",
     stale_read: "missed an acknowledged entry",
     undelivered_part: "nets to",
+    entry_from_the_future: "is dated",
 }

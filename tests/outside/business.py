@@ -89,7 +89,7 @@ class Business:
         request = self.dice.choice([self.sell, self.refund, self.remit])
         pause = self.dice.random() / 10
         if back_up:
-            self._requests = []
+            self.forget_requests()
         with ThreadPoolExecutor(1) as thread:
             under_way = thread.submit(request)
             time.sleep(pause)
@@ -104,6 +104,13 @@ class Business:
         if provider_has_forgotten:
             self.deployment.sandbox.execute("DELETE FROM sandbox_keys")
         self.deployment.restore()
+        self.send_requests_again()
+
+    def forget_requests(self):
+        """Call it at a backup: what was asked before then need never be sent again."""
+        self._requests = []
+
+    def send_requests_again(self):
         for send_again in self._requests:
             send_again()
 

@@ -63,8 +63,10 @@ def kill_tree(pid):
 
 
 class Node:
-    def __init__(self, folder):
+    def __init__(self, folder, settings=None, **variables):
         self.folder = folder
+        self._settings = settings or {}
+        self._variables = variables
         self.port = free_port()
         self.database = Database("127.0.0.1", self.port, "bahi")
         self._process = None
@@ -108,6 +110,7 @@ class Node:
             "max_connections": 200,
             "shared_buffers": "16MB",
             "dynamic_shared_memory_type": "mmap",
+            **self._settings,
         }
         options = [f"--{name}={value}" for name, value in settings.items()]
         with self.folder.with_suffix(".log").open("a") as log:
@@ -116,9 +119,15 @@ class Node:
                 stdout=log,
                 stderr=log,
                 cwd=self.folder,
-                env=environment(),
+                env=environment(**self._variables),
             )
         eventually(self._answers, seconds=90)
+
+    def start_if_it_has_died(self):
+        """As a service manager would. It may be recovering by itself, and may yet give up."""
+        eventually(lambda: self._process.poll() is not None or self._is_up(), seconds=90)
+        if self._process.poll() is not None:
+            self.start()
 
     def kill(self):
         kill_tree(self._process.pid)
@@ -154,5 +163,8 @@ class Node:
 
     def _answers(self):
         assert self._process.poll() is None, self.folder.with_suffix(".log").read_text()
+        return self._is_up()
+
+    def _is_up(self):
         with suppress(*NOT_UP):
             return Database("127.0.0.1", self.port, "postgres").value("SELECT true")
