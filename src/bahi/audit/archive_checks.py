@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from bahi.audit import chains
+from bahi.audit import chains, pruned_items
 from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.findings import Finding
 from bahi.audit.signing import EvidenceError
@@ -29,7 +29,8 @@ async def check_archive(auditor: Auditor) -> list[Finding]:
     findings = []
     for journal in await auditor.journals():
         try:
-            findings += await _check_shard(auditor.vault, journal)
+            found = await _check_shard(auditor.vault, journal)
+            findings += found or await pruned_items.check_items(auditor, journal)
         except EvidenceError as error:
             findings.append(Finding(_CHECK, str(error), journal.name))
     return findings

@@ -7,6 +7,7 @@ from functools import partial
 
 from msgspec import Struct
 
+from bahi.audit import pruned_items
 from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.checks import clearing
 from bahi.audit.checks.following import SQL
@@ -14,6 +15,7 @@ from bahi.audit.checks.patrols import CHAIN, SCHEDULED
 from bahi.audit.continuity import end_of_chain
 from bahi.audit.findings import Finding
 from bahi.audit.signing import EvidenceError
+from bahi.audit.vault_faults import vault_faults
 from bahi.books.ledger import Books
 from bahi.books.paging import Page, Pager, Paging
 from bahi.books.shard import Shard
@@ -128,7 +130,7 @@ async def _check_end_of_chain(auditor: Auditor, journal: Journal) -> Finding | N
 
 
 async def list_open_items(
-    books: Books, caller: Caller, name: str, paging: Paging
+    books: Books, auditor: Auditor, caller: Caller, name: str, paging: Paging
 ) -> Page[Uncleared]:
     require_accounts(caller, [name])
     pager = Pager(books.id, paging, str, "open items", name)
@@ -140,6 +142,10 @@ async def list_open_items(
     if not is_clearing:
         raise invalid(f"{name} is not a clearing account")
 
+    journals = await auditor.journals()
+    with vault_faults():
+        for shard in buckets:
+            await pruned_items.catch_up(auditor, journals[shard.number], name)
     found = []
     pools = [shard.reports for shard in buckets]
     async with aclosing(clearing.open_items(pools, name, pager.place)) as items:

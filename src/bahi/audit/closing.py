@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from bahi.audit import close_signing, watching
 from bahi.audit.auditor import Auditor
-from bahi.audit.checks.clearing import check_clearing
+from bahi.audit.checks.clearing import check_clearing, read_back_items
 from bahi.audit.checks.reading import Reader
 from bahi.audit.close_files import manifest_of
 from bahi.audit.findings import Finding
@@ -122,9 +122,11 @@ async def _close(
 
 async def _overdue(auditor: Auditor) -> list[Finding]:
     """Afresh: an item falls overdue, with no new record, between the scheduled checks' rounds."""
+    readers = [Reader(auditor, journal) for journal in await auditor.journals()]
     found = []
-    for journal in await auditor.journals():
-        reader = Reader(auditor, journal)
+    for reader in readers:  # On every shard first, since a shared account has items on each.
+        await read_back_items(reader)
+    for reader in readers:
         found += await check_clearing(reader, 0, (await reader.bounds()).last_account)
     return [it.finding for it in found if it.finding.level == "warning"]
 

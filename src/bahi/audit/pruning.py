@@ -14,7 +14,7 @@ import asyncpg
 import structlog
 from msgspec import Struct
 
-from bahi.audit import chains, seal_checks
+from bahi.audit import chains, pruned_items, seal_checks
 from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.findings import Progress, silently
 from bahi.audit.manifests import Seal
@@ -164,6 +164,7 @@ async def _turn_readers(owner: Connection, after: int, through: int, seals: list
     async with owner.transaction():
         if not await owner.fetch(*queries.bind(SQL["advance"], **span)):
             return
+        await pruned_items.add_pruned(owner, after, through)
         for step in ("add_checkpoints", "add_commits", "add_holds", "add_corrections"):
             await owner.execute(*queries.bind(SQL[step], **span))
         for sealed in (seal.manifest for seal in seals):

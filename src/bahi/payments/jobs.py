@@ -7,6 +7,8 @@ from functools import partial
 from bahi.books import steps
 from bahi.books.background import every, run_leased
 from bahi.books.ledger import Books, Ledger
+from bahi.books.paging import MAX_PAGE_ROWS, Paging
+from bahi.domain.access import LEDGER
 from bahi.domain.times import start_of_day
 from bahi.payments import (
     events,
@@ -50,6 +52,12 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
 
 
 async def loose_ends(books: Books, day: date) -> list[str]:
+    """Report what began by this day and is not finished, for the checklist of a close."""
     end = start_of_day(day + timedelta(days=1), books.zone)
     rows = await books.bulk.fetch(*queries.bind(SQL["loose_ends"], end=end))
-    return [f"{what}: {count}, such as {example}" for what, count, example in rows]
+    found = [f"{what}: {count}, such as {example}" for what, count, example in rows]
+    page = await sightings.list_unrecorded(books, LEDGER, Paging(MAX_PAGE_ROWS))
+    if lost := [payment.id for payment in page.data if payment.created_at < end]:
+        count = f"{len(lost)} or more" if len(lost) == MAX_PAGE_ROWS else len(lost)
+        found.append(f"payments that only their provider has: {count}, such as {lost[0]}")
+    return found

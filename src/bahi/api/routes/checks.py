@@ -34,7 +34,9 @@ async def get_checks(call: Call) -> check_states.CheckState:
 async def list_open_items(call: Call, name: str, query: PageQuery) -> views.Page[OpenItem]:
     """The references under which a clearing account's postings do not yet sum to zero."""
     name = parse_name(name, "name")
-    page = await check_states.list_open_items(call.books, call.caller, name, query.paging)
+    page = await check_states.list_open_items(
+        call.books, call.auditor, call.caller, name, query.paging
+    )
     return views.page_of(page, _open_item)
 
 

@@ -23,8 +23,10 @@ from bahi.domain.money import format_amount
 from bahi.domain.permissions import authorise_request
 from bahi.domain.text import parse_reason
 from bahi.domain.times import check_day
+from bahi.imports import loose_ends as imports
 from bahi.payments import jobs as payments
 from bahi.reconciliation import watching
+from bahi.streams import loose_ends as ingest
 
 routes = Routes()
 
@@ -32,6 +34,8 @@ _LOOSE_ENDS: closing.LooseEnds = {
     "reconciliation": watching.loose_ends,
     "payments": payments.loose_ends,
     "banking": banking.loose_ends,
+    "ingest": ingest.loose_ends,
+    "imports": imports.loose_ends,
 }
 
 _COLUMNS = ("account", "type", "currency", "debits", "credits", "balance")

@@ -7,8 +7,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from bahi.audit import pruned_items
 from bahi.audit.checks.reading import Placed, Reader
 from bahi.audit.findings import Finding
+from bahi.audit.vault_faults import vault_faults
 from bahi.domain.errors import quoted, units
 from bahi.storage import queries
 from bahi.storage.connections import Pool, Row
@@ -72,6 +74,13 @@ async def _merged(buckets: Sequence[Pool], statement: tuple[Any, ...]) -> AsyncG
                 del heads[cursor]
 
 
+async def read_back_items(reader: Reader) -> list[Placed]:
+    """Get back from the archive the open items that a shard lacks. It finds nothing itself."""
+    with vault_faults():
+        await pruned_items.catch_up(reader.auditor, reader.journal)
+    return []
+
+
 async def check_clearing(reader: Reader, low: int, high: int) -> list[Placed]:
     async with reader.view() as view:
         accounts = await view.fetch(SQL["accounts"], low=low, high=high)
@@ -96,12 +105,15 @@ async def _itemised(reader: Reader, account: Row) -> list[Placed]:
             if len(oldest) > 50 * _MOST_SHOWN:
                 oldest = _oldest(oldest)
 
-    def finding(detail: str, is_overdue: bool, since: datetime | None = None) -> Placed:
+    def finding(detail: str, warns: bool, since: datetime | None = None) -> Placed:
         shard = reader.journal.name
-        found = Finding("clearing", detail, shard, None, name, "warning" if is_overdue else "note")
+        found = Finding("clearing", detail, shard, None, name, "warning" if warns else "note")
         return Placed(id, found, since)
 
     found = []
+    if any([await pruned_items.is_behind(journal, name) for journal in journals]):
+        detail = f"{name} may have more open items in the archive, which a server has yet to read"
+        found.append(finding(detail, True))
     for item in _oldest(oldest):
         reference = quoted(item.reference) if item.reference else "no reference"
         age = item.age(now)

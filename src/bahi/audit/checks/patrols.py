@@ -59,5 +59,7 @@ SEALS = Patrol(
     "seals", seals.check_sealed_records, lambda bounds: bounds.last_seal, seals.end_of_step
 )
 
-# `bahi verify` checks the seals apart, against the public key that it is given.
-SCHEDULED = {CHAIN.name: CHAIN, **PATROLS, SEALS.name: SEALS}
+_PRUNED_ITEMS = _at_once("pruned items", clearing.read_back_items)
+
+# `bahi verify` only reads, and checks the seals apart, against the public key that it is given.
+SCHEDULED = {patrol.name: patrol for patrol in (CHAIN, _PRUNED_ITEMS, *PATROLS.values(), SEALS)}

@@ -1,10 +1,5 @@
 """The seals, as the scheduled checks go through them. A place is a number in the shard's chain."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
-import structlog
-
 from bahi.audit import chains, lost_closes, manifests, seal_checks
 from bahi.audit.checks.reading import Placed, Reader
 from bahi.audit.continuity import SQL, vanished_shards
@@ -12,20 +7,18 @@ from bahi.audit.findings import Finding
 from bahi.audit.manifests import Seal
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
-from bahi.domain.errors import Code, Fault
+from bahi.audit.vault_faults import vault_faults
 from bahi.storage import queries
 from bahi.storage.vault import Vault
 
 _MOST_SEALS_A_STEP = 50
-
-log = structlog.get_logger()
 
 
 async def check_chain(reader: Reader) -> list[Placed]:
     """Check the manifests and that the database goes on from them, and warn of each loss."""
     auditor, journal = reader.auditor, reader.journal
     async with reader.paced():
-        with _reading_the_vault():
+        with vault_faults():
             history, findings = await seal_checks.check_chain(auditor, journal)
             losses = history.losses
             if journal.number == 0:  # It answers for what belongs to no one shard.
@@ -44,7 +37,7 @@ async def check_sealed_records(reader: Reader, low: int, high: int) -> list[Plac
     """Check these seals' files, and that the database has their records unchanged."""
     auditor, journal = reader.auditor, reader.journal
     found = []
-    with _reading_the_vault():
+    with vault_faults():
         for seal, through in await in_thread(_seals, auditor.vault, journal.number, low, high):
             async with reader.paced():
                 findings = await seal_checks.check_seal(auditor, journal, seal, through)
@@ -67,13 +60,3 @@ def _seals(vault: Vault, shard: int, low: int, high: int) -> list[tuple[Seal, in
     except EvidenceError:
         return []
     return [(link, chains.kept_through(link, losses)) for link in links if isinstance(link, Seal)]
-
-
-@contextmanager
-def _reading_the_vault() -> Iterator[None]:
-    """A vault that is out of reach proves nothing either way, so the check is tried again."""
-    try:
-        yield
-    except OSError as error:
-        log.warning("vault_error", cause=str(error))
-        raise Fault(Code.UNAVAILABLE, "the vault cannot be used: see the server's log") from None

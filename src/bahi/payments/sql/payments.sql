@@ -71,15 +71,25 @@ SELECT FROM payout_runs LIMIT 1
 SELECT * FROM (
     SELECT 'payments whose outcome is not booked', count(*), min(id) FROM payments
     WHERE due_at IS NOT NULL AND created_at < $end AND state <> 'captured'
-      AND (step, state) <> ('check', 'authorized')
+      AND (step, state) <> ('check', 'authorized') AND stuck_at IS NULL
+    UNION ALL
+    SELECT 'payments that are stuck', count(*), min(id) FROM payments
+    WHERE stuck_at IS NOT NULL AND created_at < $end
     UNION ALL
     SELECT 'refunds whose outcome is not booked', count(*), min(id) FROM refunds
-    WHERE due_at IS NOT NULL AND created_at < $end
+    WHERE due_at IS NOT NULL AND created_at < $end AND stuck_at IS NULL
+    UNION ALL
+    SELECT 'refunds that are stuck', count(*), min(id) FROM refunds
+    WHERE stuck_at IS NOT NULL AND created_at < $end
     UNION ALL
     SELECT 'webhooks from providers that are not dealt with', count(*), min(id)
     FROM provider_messages WHERE due_at IS NOT NULL AND received_at < $end
     UNION ALL
     SELECT 'payout runs that have not cleared', count(*), min(id) FROM payout_runs
-    WHERE state <> 'cleared' AND created_at < $end
+    WHERE state <> 'cleared' AND created_at < $end AND stuck_at IS NULL
+    UNION ALL
+    -- One that has cleared is at work again when a payout comes back.
+    SELECT 'payout runs that are stuck', count(*), min(id) FROM payout_runs
+    WHERE stuck_at IS NOT NULL AND created_at < $end
 ) AS _ (what, count, example)
 WHERE count > 0

@@ -4,8 +4,8 @@ SELECT id, name, currency, shared, clears_within, now() FROM accounts
 WHERE id BETWEEN $low AND $high AND clearing AND shard = $shard ORDER BY id
 
 -- name: lines
--- One shard's postings, on the normal side. What is archived has no reference here, and is among
--- the postings that have none.
+-- One shard's postings, on the normal side. Those that are pruned come as a line for each item.
+-- Until they have all been itemised, the rest of them is among the postings that have no reference.
 WITH account AS (
     SELECT id, CASE WHEN type IN ('asset', 'expense') THEN 1 ELSE -1 END AS side
     FROM accounts WHERE name = $name
@@ -15,8 +15,13 @@ WITH account AS (
     FROM postings
     WHERE account_id = (SELECT id FROM account) AND seq > (SELECT through FROM pruned)
     UNION ALL
-    SELECT '', last_effective_at, 0, debits - credits FROM checkpoints
-    WHERE account_id = (SELECT id FROM account) AND debits <> credits
+    SELECT reference, since, 0, amount FROM pruned_items WHERE account_id = (SELECT id FROM account)
+    UNION ALL
+    SELECT '', last_effective_at, 0, rest FROM checkpoints AS checkpoint, LATERAL (
+        SELECT debits - credits - coalesce(sum(amount), 0) FROM pruned_items
+        WHERE account_id = checkpoint.account_id
+    ) AS _ (rest)
+    WHERE account_id = (SELECT id FROM account) AND rest <> 0
 ), lines AS (
     SELECT reference, effective_at, seq, amount * (SELECT side FROM account) AS amount
     FROM booked WHERE $after::text IS NULL OR reference > $after

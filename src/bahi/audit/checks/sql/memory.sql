@@ -31,7 +31,8 @@ ON CONFLICT (patrol, place, name) DO UPDATE
 SET detail = excluded.detail, seq = excluded.seq, open_since = excluded.open_since
 
 -- name: findings
-SELECT * FROM findings ORDER BY level, found_at, patrol, place LIMIT $limit
+-- A recorded loss comes first among the warnings, so that no crowd of others can hide it.
+SELECT * FROM findings ORDER BY level, name <> 'loss', found_at, patrol, place LIMIT $limit
 
 -- name: counts
 SELECT count(*) FILTER (WHERE level = 'fault') AS fault,
