@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -116,10 +117,13 @@ def running_rig(*flags: str, host: Rig | None = None) -> Iterator[Rig]:
     """With a `host`, a second server on that one's database."""
     if host:
         flags += ("--database", cluster_url(host.folder / "data", SERVING))
+        flags += ("--vault", str(host.folder / "data/vault"))
     # Beside the checkout, since the system's temporary folder may be in memory.
     with tempfile.TemporaryDirectory(prefix=".bench-", dir=".") as name:
         folder = Path(name).resolve()
         data, log, api_key = folder / "data", folder / "serve.log", new_secret()
+        if host:
+            shutil.copytree(host.folder / "data/keys", data / "keys")
         with log.open("w") as output:
             server = subprocess.Popen(
                 [sys.executable, "-m", "bahi", "serve", "--data", data, "--port", "0", *flags],

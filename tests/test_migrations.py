@@ -14,6 +14,7 @@ from bahi.storage import schema
 from bahi.storage.connections import connect
 from tests.support.bookkeeper import Bookkeeper, wire
 from tests.support.databases import OWNER, SERVING
+from tests.support.folders import share_vault_and_keys
 from tests.support.servers import Server, eventually, reason
 
 pytestmark = pytest.mark.own_shards
@@ -52,6 +53,8 @@ def has_the_column(database):
 
 def test_three_servers_start_at_once_and_migrate_once(new_database, tmp_path):
     servers = [Server(tmp_path / name, *new_database.flags) for name in "abc"]
+    for server in servers[1:]:
+        share_vault_and_keys(servers[0].data, server.data)
     waiting = (
         "SELECT count(*) FROM pg_stat_activity WHERE datname = $1 AND wait_event_type = 'Lock'"
     )

@@ -120,7 +120,7 @@ def test_a_signal_lets_a_request_finish_and_then_stops_postgresql(serve, how):
 
     assert server.process.wait(60) == 0
     assert not postgres.is_running()
-    assert not (server.data / "server.url").exists()
+    assert not (server.data / "server.json").exists()
     server.start()
     assert Bookkeeper(server.url, key).posted(wallet) == 100
 

@@ -161,7 +161,7 @@ def test_false_balances_are_found_even_if_they_are_signed(story, pack, lie, foun
 
 
 def test_another_key_verifies_nothing(story, tmp_path):
-    stranger = signing.signer(tmp_path, Folder(tmp_path / "vault")).key
+    stranger = signing.make_first_key(tmp_path, Folder(tmp_path / "vault")).key
     (tmp_path / "other.pub").write_text(signing.public_pem(stranger))
     [finding] = check_pack(story.pack, tmp_path / "other.pub")
     assert finding.detail == "the public key is not one of those that signed this"

@@ -165,7 +165,7 @@ def test_a_proof_shows_no_neighbour_and_cannot_be_altered(books, evidence, publi
     assert "is not the one that was sealed" in verdict(proof.replace(":-1234", ":-1235"))
     assert "not that of the entry" in verdict(proof.replace(mine.id, other.id))
     assert "it is malformed" in verdict("[]")
-    stranger = signing.signer(tmp_path, Folder(tmp_path / "vault")).key
+    stranger = signing.make_first_key(tmp_path, Folder(tmp_path / "vault")).key
     (tmp_path / "other.pub").write_text(signing.public_pem(stranger))
     assert "not one of those that signed" in verdict(proof, tmp_path / "other.pub")
     assert "not an Ed25519 public key" in verdict(proof, path)

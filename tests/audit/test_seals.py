@@ -312,7 +312,7 @@ def test_a_path_leads_to_the_root_from_its_own_place_alone():
 def test_a_vault_that_is_signed_by_a_stranger_is_refused(story, copy, tmp_path):
     shutil.rmtree(copy.folder / "keys")
     assert "signed by a key that is not the ledger's" in copy.faults()
-    signing.signer(tmp_path / "stranger", copy.vault)
+    signing.make_first_key(tmp_path / "stranger", copy.vault)
     assert "none of the vault's signing keys is one of those in" in copy.faults()
 
 

@@ -294,5 +294,5 @@ def test_a_customers_key_reaches_only_its_own_transfers(branch):
     assert set(codes(at_once(forbidden))) == {"forbidden"}
 
 
-def test_a_ledger_with_a_real_bank_refuses_to_be_a_sandbox(branch, database, tmp_path):
-    assert "has a real bank" in reason("serve", "--sandbox", "--data", tmp_path, *database.flags)
+def test_a_ledger_with_a_real_bank_refuses_to_be_a_sandbox(branch, server, database):
+    assert "has a real bank" in reason("serve", "--sandbox", "--data", server.data, *database.flags)

@@ -572,8 +572,8 @@ def test_a_reinstatement_that_the_release_booked_as_whole_is_corrected(
         assert (shop.posted(seller), shop.payment(payment.id).disputes[0].withdrawn) == (2000, 8000)
 
 
-def test_real_books_and_a_sandbox_never_mix(shop, database, tmp_path):
-    line = reason("serve", "--data", tmp_path, *database.flags, "--sandbox")
+def test_real_books_and_a_sandbox_never_mix(shop, server, database):
+    line = reason("serve", "--data", server.data, *database.flags, "--sandbox")
     assert "has the real provider stripe" in line
     with pytest.raises(errors.NotFound, match="--sandbox"):
         shop.settle_sandbox("INR")

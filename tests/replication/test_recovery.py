@@ -1,5 +1,6 @@
 """Backups, and the loss of a region, with PostgreSQL's own tools."""
 
+import shutil
 import subprocess
 from contextlib import ExitStack
 
@@ -68,6 +69,8 @@ def test_a_base_backup_of_the_embedded_database_is_a_data_folder(serve, tmp_path
 
     url = run_bahi("db", "url", "--data", original.data).stdout.strip()
     run("pg_basebackup", "--checkpoint=fast", "-d", url, "-D", tmp_path / "data/postgres")
+    for part in ("keys", "vault"):
+        shutil.copytree(original.data / part, tmp_path / "data" / part)
     books.deposit(wallet, 1000)
 
     with Server(tmp_path) as server:

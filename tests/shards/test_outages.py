@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer
 from tests.support.regions import STALLED, key_at
-from tests.support.servers import eventually
+from tests.support.servers import ADMIN_KEY, Server, eventually, reason
 
 
 @pytest.mark.parametrize("lost", ["north", "south"])
@@ -64,6 +64,76 @@ def test_a_batch_that_needs_a_shard_that_is_down_can_be_sent_again(books, region
 
     assert codes(books.post_batch(items)) == ["ok"] * 3
     assert books.posted(bank) == 30
+
+
+def shards_down(books):
+    ready = books.http.get("/readyz")
+    assert ready.status_code == 200
+    return ready.json().get("shards_down", [])
+
+
+def test_a_server_starts_while_a_shard_is_down_and_takes_it_in(books, serve, regions):
+    away = books.wallet(100, shard="south")
+    asha, bela = books.wallet(100, shard="west"), books.wallet(shard="west")
+    regions.query("south", "REVOKE SELECT ON accounts FROM bahi")  # Only a start grants it again.
+
+    with regions.down("south"):
+        assert "database of shard south" in reason("shards", "add", *regions.flags)
+        late = serve(*regions.flags, admin_key=f"{ADMIN_KEY}-2")
+        served = Bookkeeper(late.url, f"{ADMIN_KEY}-2")
+        served.pay(asha, bela, 10, idempotency_key=key_at("west"))
+        assert shards_down(served) == ["south"]
+        assert codes(at_once([partial(served.balance, away)])) == ["unavailable"]
+
+    eventually(lambda: not shards_down(served))
+    served.pay(away, bela, 5)
+    assert [served.posted(name) for name in (away, asha, bela)] == [95, 90, 15]
+    assert '"level":"error"' not in late.log
+
+
+def test_a_shard_that_returns_is_not_used_until_it_passes_the_checks(books, serve, regions):
+    payer, payee = books.wallet(100, shard="south"), books.wallet(shard="west")
+    books.pay(payer, payee, 30)
+    [[ledger]] = regions.query("south", "SELECT ledger FROM head")
+    # Each flaw is a way to spoil the shard, and a way to mend it.
+    stranger = (
+        "UPDATE head SET ledger = gen_random_uuid()",
+        f"UPDATE head SET ledger = '{ledger}'",
+    )
+    newer = ("INSERT INTO migrations VALUES (999)", "DELETE FROM migrations WHERE number = 999")
+    behind = ("UPDATE outbox SET shard = shard + 50", "UPDATE outbox SET shard = shard - 50")
+    flaws = {"another ledger": stranger, "upgrade Bahi": newer, "that shard has lost": behind}
+
+    def change(sql):
+        with regions.session("south") as session:
+            session.tamper(f"SET LOCAL session_replication_role = replica; {sql}")
+
+    for spoil, _ in flaws.values():
+        change(spoil)
+    with regions.down("south"):
+        late = serve(*regions.flags, "--role", "api")
+    served = Bookkeeper(late.url)
+
+    for complaint, (_, mend) in flaws.items():
+        eventually(lambda complaint=complaint: complaint in late.log)
+        assert shards_down(served) == ["south"]
+        assert codes(at_once([partial(served.balance, payer)])) == ["unavailable"]
+        change(mend)
+    eventually(lambda: not shards_down(served))
+    assert served.posted(payer) == 70
+
+
+def test_a_server_waits_for_its_first_database_and_says_so(server, regions):
+    again = Server(server.data.parent / "again", *regions.flags, "--role", "api")
+    again.data.symlink_to(server.data)
+    again.joins_ledger = False
+    try:
+        with regions.down("north"):
+            again.launch()
+            eventually(lambda: "waiting_for_database" in again.log, seconds=60)
+        assert shards_down(Bookkeeper(again.wait_until_serving().url)) == []
+    finally:
+        again.stop()
 
 
 def test_a_shard_that_is_stuck_sheds_only_its_own_requests(serve, regions):

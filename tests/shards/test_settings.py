@@ -92,3 +92,16 @@ def test_the_command_line_and_errors_name_the_shard(books, regions):
     assert ["Shard", "west"] in [line.split() for line in shown.splitlines()]
     with regions.down("west"), pytest.raises(errors.Unavailable, match="database of shard west"):
         books.balance(wallet)
+
+
+def test_a_command_never_seals_a_shard_of_another_ledger(server, regions, serve, cluster, tmp_path):
+    other = cluster.sibling(shards=3)
+    Bookkeeper(serve(*other.flags, "--role", "api").url).wallet(100, shard="1")
+    sites = [site(*place) for place in {**regions.databases, "south": other}.items()]
+    flags = write_shard_file(tmp_path / "shards.toml", sites)
+
+    done = run_bahi("seal", "--data", server.data, *flags)
+
+    assert done.returncode == 1
+    assert "shard south holds another ledger" in done.stderr
+    assert not (server.data / "vault/shard-1").exists()

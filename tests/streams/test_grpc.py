@@ -314,9 +314,9 @@ def test_the_manuals_example_posts_once_however_often_it_runs(books, door, gener
         assert output == "50000\n"
 
 
-def test_a_port_that_another_bahi_has_is_refused(door, database, tmp_path):
+def test_a_port_that_another_bahi_has_is_refused(door, server, database, tmp_path):
     port = door.address.rpartition(":")[2]
-    line = reason("serve", "--data", tmp_path, *database.flags, "--grpc-port", port)
+    line = reason("serve", "--data", server.data, *database.flags, "--grpc-port", port)
     assert f"port {port}: address already in use" in line
     assert "differ" in reason("serve", "--data", tmp_path, "--port", port, "--grpc-port", port)
 

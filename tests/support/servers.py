@@ -7,6 +7,8 @@ import subprocess
 import sys
 import time
 
+from tests.support.folders import join_ledger
+
 ADMIN_KEY = "a-key-for-tests"
 BAHI = [sys.executable, "-m", "bahi"]
 
@@ -32,6 +34,7 @@ class Server:
         folder.mkdir(parents=True, exist_ok=True)
         self.data = folder / "data"
         self.url = None
+        self.joins_ledger = True  # A new folder gets the vault and keys of its database's books.
         self._port = port
         self._output = folder / "serve.log"
         self._command = [*command, "serve", "--data", str(self.data), *flags]
@@ -53,6 +56,8 @@ class Server:
     def launch(self):
         """A restart takes the same port, so that clients can go on."""
         port = self.url.rpartition(":")[2] if self.url else str(self._port)
+        if self.joins_ledger:
+            join_ledger(self.data, self._command)
         with self._output.open("a") as output:
             self._log_start = len(self.log)
             self.process = subprocess.Popen(

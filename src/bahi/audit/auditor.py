@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+from bahi.books.gate import Check
 from bahi.books.sites import Sites
 from bahi.storage import queries
 from bahi.storage.connections import FRESH_PLANS, Pool, StartupError
@@ -45,9 +46,10 @@ class Auditor:
         for number, name in await self.common.fetch(SQL["shards"]):
             if number == len(self._journals):
                 site, schema = self._sites.of(name), shard_schema(number)
-                rows = _pool(self._stack, site.database, schema, primary=True)
+                check = self._sites.gate.check_for(name, bytes.fromhex(self.id))
+                rows = _pool(self._stack, site.database, schema, check, primary=True)
                 url = site.replica_database
-                replica = _pool(self._stack, url, schema, primary=False) if url else None
+                replica = _pool(self._stack, url, schema, check, primary=False) if url else None
                 self._journals.append(Journal(number, name, rows, replica))
         return list(self._journals)
 
@@ -58,7 +60,7 @@ async def open_auditor(
 ) -> AsyncIterator[Auditor]:
     """Open the books for reading. It migrates nothing, so it refuses books that need that."""
     async with AsyncExitStack() as stack:
-        common = _pool(stack, sites.first.database, LEDGER_SCHEMA, primary=True)
+        common = _pool(stack, sites.first.database, LEDGER_SCHEMA, None, primary=True)
         [(id, zone)] = await common.fetch(SQL["ledger"])
         [[applied]] = await common.fetch(SQL["migrated"])
         if applied < latest("ledger"):
@@ -69,8 +71,18 @@ async def open_auditor(
         yield Auditor(id.hex, ZoneInfo(zone), data, vault, common, require_standby, sites, stack)
 
 
-def _pool(stack: AsyncExitStack, url: str | None, schema: str, *, primary: bool) -> Pool:
+def _pool(
+    stack: AsyncExitStack, url: str | None, schema: str, check: Check | None, *, primary: bool
+) -> Pool:
     assert url
-    pool = Pool(url, schema, size=3, deadline_s=_WORK_SECONDS, settings=_SETTINGS, primary=primary)
+    pool = Pool(
+        url,
+        schema,
+        size=3,
+        deadline_s=_WORK_SECONDS,
+        settings=_SETTINGS,
+        primary=primary,
+        on_connect=check,
+    )
     stack.push_async_callback(pool.close)
     return pool

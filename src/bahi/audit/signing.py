@@ -99,16 +99,25 @@ def verify(signed: Signed, keys: list[str], type: type[Document]) -> Document:
 
 
 def signer(data: Path, vault: Vault) -> Signer:
-    """The ledger's present key. The first use makes one."""
-    if not vault.names(KEYS):
-        _add_key(data, vault, 1, None)
-    key = chain_of(successions(vault))[-1]
+    """Return the ledger's present key."""
+    key = _listed(chain_of(successions(vault)), vault)[-1]
     if (pem := Folder(data).get(private_name(key))) is None:
         raise EvidenceError(
             f"the signing key is not in {data / KEYS}: copy {private_name(key)} "
             f"from the data folder of the server that made it"
         )
     return Signer(_private_key(pem, data / private_name(key)))
+
+
+def make_first_key(data: Path, vault: Vault) -> Signer:
+    """Give a vault its first key, unless another process has just done so."""
+    _add_key(data, vault, 1, None)
+    return signer(data, vault)
+
+
+def ledger_keys(data: Path, vault: Vault) -> list[str]:
+    """Return the trusted keys, oldest first, and refuse a vault that has none."""
+    return _listed(trusted_keys(data, vault), vault)
 
 
 def rotate(data: Path, vault: Vault) -> str:
@@ -186,6 +195,15 @@ def read_public_key(path: Path) -> str:
     if not isinstance(public, Ed25519PublicKey):
         raise EvidenceError(f"{path} is not an Ed25519 public key, as `bahi audit key` prints it")
     return public.public_bytes_raw().hex()
+
+
+def _listed(keys: list[str], vault: Vault) -> list[str]:
+    if not keys:
+        raise EvidenceError(
+            f"the vault {vault} has no signing key: give the --data and --vault that "
+            f"`bahi serve` has"
+        )
+    return keys
 
 
 def _add_key(data: Path, vault: Vault, number: int, old: Signer | None) -> str | None:

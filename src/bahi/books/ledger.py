@@ -14,6 +14,7 @@ import structlog
 from bahi.books import clock, records
 from bahi.books.api_keys import Keyring
 from bahi.books.coalescing import Coalescer
+from bahi.books.gate import check_of_first_database
 from bahi.books.preparing import Identity
 from bahi.books.shard import (
     EXPORT_SECONDS,
@@ -124,7 +125,8 @@ class Ledger:
                 log.error("shard_not_found", shard=row["name"], cause=str(error))
                 detail = f"this server cannot find the shard {row['name']}; nothing happened"
                 raise Fault(Code.UNAVAILABLE, detail) from None
-            opening = open_shard(row, site, books.zone, books.options)
+            check = self._sites.gate.check_for(site.name, books.id)
+            opening = open_shard(row, site, books.zone, books.options, check)
             shards = (*books.shards, await self._stack.enter_async_context(opening))
             self.last_known = replace(books, shards=shards)
             books.keyring.outlasts_its_database = len(shards) > 1
@@ -144,7 +146,8 @@ async def _head_of(shard: Shard) -> tuple[Shard, Row] | None:
 async def open_ledger(sites: Sites, identity: Identity, options: Options) -> AsyncIterator[Ledger]:
     assert sites.first.database
     async with AsyncExitStack() as stack:
-        new_pool = partial(Pool, sites.first.database, LEDGER_SCHEMA)
+        check = check_of_first_database(identity.id)
+        new_pool = partial(Pool, sites.first.database, LEDGER_SCHEMA, on_connect=check)
         keys, places, common = (
             new_pool(size=size, deadline_s=READ_SECONDS, settings=INDEX_WALKS) for size in (2, 2, 4)
         )

@@ -1,5 +1,6 @@
 """Making a ledger's databases ready to be served."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -15,9 +16,19 @@ from bahi.books.sites import Site, Sites
 from bahi.domain.errors import quoted
 from bahi.domain.money import Currency
 from bahi.storage import queries, schema
-from bahi.storage.connections import DATABASE_ERRORS, Connection, StartupError, connect, describe
+from bahi.storage.connections import (
+    DATABASE_ERRORS,
+    Connection,
+    Pool,
+    StartupError,
+    Unreachable,
+    connect,
+    describe,
+)
 
 SQL = queries.load("bahi.books", "preparing")
+
+_WAIT_SECONDS = 1
 
 log = structlog.get_logger()
 
@@ -52,9 +63,42 @@ async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
         yield first
 
 
-async def prepare(first: Roles, sites: Sites, timezone: str | None, shards: int | None) -> Identity:
-    """Migrate, and check that the ledger is the one that the settings describe."""
-    is_new = not await _is_founded(first.owner)
+async def reach(sites: Sites, site: Site) -> None:
+    """Raise `Unreachable` if a shard's database is down."""
+    async with _connected(sites, site):
+        pass
+
+
+async def wait_for_first_database(sites: Sites) -> None:
+    """Return once it answers. Until then no API key is known, so nothing could be served."""
+    while True:
+        try:
+            return await reach(sites, sites.first)
+        except Unreachable as error:
+            log.warning("waiting_for_database", cause=str(error))
+            await asyncio.sleep(_WAIT_SECONDS)
+
+
+async def ledger_id(first: Connection) -> str | None:
+    """Return the id of the ledger that a first database holds, however old its schema is."""
+    has_table = await first.fetchval("SELECT to_regclass('ledger')")
+    found = await first.fetchval(SQL["ledger"]) if has_table else None
+    return found.hex if found else None
+
+
+async def has_api_key(first: Connection | Pool, secret: str) -> bool:
+    """Return whether the ledger has ever had this key, even if it is revoked."""
+    return bool(await first.fetch(*queries.bind(SQL["api_key"], secret=secret.encode())))
+
+
+async def prepare(
+    first: Roles, sites: Sites, timezone: str | None, shards: int | None, *, needs_all: bool
+) -> Identity:
+    """Migrate, and check that the ledger is the one that the settings describe.
+
+    Unless it `needs_all`, a shard that is down is left in `sites.gate.unchecked`.
+    """
+    is_new = await ledger_id(first.owner) is None
     if is_new:
         await _check_unused(sites)
         await _check_clock(first.owner)
@@ -79,6 +123,9 @@ async def prepare(first: Roles, sites: Sites, timezone: str | None, shards: int 
         raise StartupError(
             f"the shard file must begin with the first shard, {quoted(rows[0]['name'])}"
         )
+    if not needs_all and all(row["is_made"] for row in rows):
+        sites.gate.unchecked |= await _shards_down(sites, [row["name"] for row in rows])
+        rows = [row for row in rows if row["name"] not in sites.gate.unchecked]
     await check_databases(sites, [row["name"] for row in rows], identity)
     for row in rows:
         await prepare_shard(sites, row["name"], row["number"], identity, is_made=row["is_made"])
@@ -172,9 +219,18 @@ async def _check_clock(owner: Connection) -> None:
         raise StartupError(f"{cause}: set the one that is wrong")
 
 
-async def _is_founded(owner: Connection) -> bool:
-    has_table = await owner.fetchval("SELECT to_regclass('ledger')")
-    return bool(has_table and await owner.fetch(SQL["ledger"]))
+async def _shards_down(sites: Sites, names: list[str]) -> set[str]:
+    """Ask all at once, since each database that is silent takes seconds to give up on."""
+    apart = [site for site in map(sites.of, names) if site.database != sites.first.database]
+    answers = await asyncio.gather(*(reach(sites, site) for site in apart), return_exceptions=True)
+    down = set()
+    for site, answer in zip(apart, answers, strict=True):
+        if isinstance(answer, Unreachable):
+            log.warning("shard_is_down", shard=site.name, cause=str(answer))
+            down.add(site.name)
+        elif answer:
+            raise answer
+    return down
 
 
 async def _check_unused(sites: Sites) -> None:

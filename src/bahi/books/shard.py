@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from bahi.books import metrics
 from bahi.books.archive.shelf import Archive
 from bahi.books.coalescing import Coalescer, Key, Value
+from bahi.books.gate import Check
 from bahi.books.inbox import Inbox
 from bahi.books.records import NOTHING_RECALLED, Archived, Recalled
 from bahi.books.sites import Site
@@ -96,7 +97,7 @@ class Shard:
 
 @asynccontextmanager
 async def open_shard(
-    row: Row, site: Site, zone: ZoneInfo, options: Options
+    row: Row, site: Site, zone: ZoneInfo, options: Options, on_connect: Check
 ) -> AsyncIterator[Shard]:
     number = row["number"]
     standby = Replicated() if options.require_standby else None
@@ -113,6 +114,7 @@ async def open_shard(
                 deadline_s=seconds,
                 settings=settings,
                 label=f"the database of shard {site.name}",
+                on_connect=on_connect,
                 **more,
             )
             stack.push_async_callback(made.close)

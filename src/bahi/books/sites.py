@@ -1,13 +1,14 @@
 """Where each shard's database is: from the flags, or from a shard file."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from bahi.books.gate import Gate
 from bahi.domain.errors import quoted
 from bahi.domain.placement import MAX_SHARDS
 from bahi.storage.connections import StartupError
@@ -32,6 +33,7 @@ class _File(Struct, forbid_unknown_fields=True):
 class Sites:
     first: Site  # Its database also has what the ledger has once: API keys and the directory.
     file: Path | None
+    gate: Gate = field(default_factory=Gate, compare=False)
 
     def listed(self) -> list[Site]:
         """Read afresh, so that a running server can find a shard that is added."""

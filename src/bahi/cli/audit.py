@@ -68,9 +68,7 @@ def key(*, latest: bool = False, local: Local = HERE) -> None:
 
     async def keys(auditor: "Auditor") -> list[str]:
         await _check_vault(auditor)
-        if not auditor.vault.names(signing.KEYS):
-            signing.signer(auditor.data, auditor.vault)
-        return signing.trusted_keys(auditor.data, auditor.vault)
+        return signing.ledger_keys(auditor.data, auditor.vault)
 
     print(signing.public_pem(local.audit(keys)[-1 if latest else 0]), end="")
 
@@ -172,7 +170,7 @@ def check_proof(file: Path, /, *, public_key: Path) -> None:
 
 
 async def _check_vault(auditor: "Auditor") -> None:
-    """A vault that is not the ledger's must not be given a key of its own."""
+    """Say so if an empty vault lacks seals that the ledger has made."""
     from bahi.audit.continuity import end_of_chain
     from bahi.audit.signing import KEYS
 

@@ -1,4 +1,4 @@
-"""The data folder, through which commands find the server that runs on this machine."""
+"""The data folder, and the small files that a server keeps in it."""
 
 import os
 import tempfile
@@ -8,7 +8,7 @@ from pathlib import Path
 import platformdirs
 
 ADMIN_KEY_FILE = "admin.key"
-URL_FILE = "server.url"
+LEDGER_FILE = "ledger.id"
 
 
 def data_folder(chosen: Path | None) -> Path:

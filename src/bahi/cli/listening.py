@@ -2,12 +2,12 @@
 
 import asyncio
 import gc
+import secrets
 import socket
 import sys
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
-from urllib.parse import urlsplit
 
 import prometheus_client
 from granian.constants import Interfaces
@@ -18,7 +18,7 @@ from bahi.api.request_log import RequestLog
 from bahi.api.routing import Door
 from bahi.api.traced import traced
 from bahi.books.ledger import Ledger
-from bahi.cli.folder import URL_FILE, read_note
+from bahi.cli.address import Address, announced, only_for
 from bahi.cli.server_settings import Settings
 from bahi.console.app import Console, is_for_console
 from bahi.storage.connections import StartupError, describe
@@ -43,9 +43,9 @@ async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) 
     host, port = free_address(settings.host, settings.port)
     request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
-    stop = door.stopping
+    stop, run = door.stopping, secrets.token_hex(16)
     server = Server(
-        _application(ledger, request_log, door, settings),
+        only_for(run, _application(ledger, request_log, door, settings)),
         address=host,
         port=port,
         interface=Interfaces.ASGINL,
@@ -63,22 +63,14 @@ async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) 
     while not serving.done() and not await _accepts(local, port):  # noqa: ASYNC110
         await asyncio.sleep(0.01)
     url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
-    note = settings.data / URL_FILE
+    is_worker = settings.role == "worker"
     try:
-        # Commands go on finding an earlier server on this folder, for as long as it lives.
-        earlier = urlsplit(read_note(settings.data, URL_FILE) or url)
-        is_free = earlier.port == port or not await _accepts(
-            earlier.hostname or "", earlier.port or 0
-        )
-        if is_free and settings.role != "worker":
-            note.write_text(url + "\n")
-        print(f"Bahi is serving at {url}\n{key_hint}", flush=True)
-        if settings.role != "worker":
-            print(f"The console is at {url}/console; `bahi console` signs you in.", flush=True)
-        await stop.wait()
+        async with nullcontext() if is_worker else announced(settings.data, Address(url, run)):
+            print(f"Bahi is serving at {url}\n{key_hint}", flush=True)
+            if not is_worker:
+                print(f"The console is at {url}/console; `bahi console` signs you in.", flush=True)
+            await stop.wait()
     finally:
-        if read_note(settings.data, URL_FILE) == url:
-            note.unlink(missing_ok=True)
         server.stop()  # type: ignore[no-untyped-call]
         with suppress(TimeoutError):
             await asyncio.wait_for(serving, _DRAIN_SECONDS)

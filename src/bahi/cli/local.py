@@ -44,10 +44,27 @@ class Local:
         return Databases(*urls, self.shard_file).sites(data_folder(self.data))
 
     def audit(self, work: "Callable[[Auditor], Awaitable[Outcome]]") -> Outcome:
+        """Do some work on the books, once the folder, the vault and its keys are theirs."""
+        from bahi.audit.binding import check_key
+
+        async def checked(auditor: "Auditor") -> Outcome:
+            await check_key(auditor)
+            return await work(auditor)
+
+        return self.inspect(checked)
+
+    def inspect(
+        self, work: "Callable[[Auditor], Awaitable[Outcome]]", *, uses_keys: bool = True
+    ) -> Outcome:
+        """Do work that only reads, and that judges the vault's keys for itself.
+
+        If it does not use the data folder's keys, the folder may be any ledger's.
+        """
         import uvloop
 
         from bahi.audit.auditor import open_auditor
         from bahi.audit.signing import EvidenceError
+        from bahi.cli.identity import check_command
         from bahi.cli.logs import configure_logs
         from bahi.domain.errors import Fault
         from bahi.storage.connections import StartupError, describe
@@ -56,7 +73,9 @@ class Local:
         async def run() -> Outcome:
             data = data_folder(self.data)
             vault = open_vault(data, self.vault, self.vault_lock_days)
-            opening = open_auditor(self.sites(), data, vault, require_standby=self.require_standby)
+            sites = self.sites()
+            await check_command(sites, data if uses_keys else None, vault)
+            opening = open_auditor(sites, data, vault, require_standby=self.require_standby)
             async with opening as auditor:
                 return await work(auditor)
 

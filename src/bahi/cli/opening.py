@@ -1,5 +1,6 @@
 """Finding a ledger's databases from the settings, and opening it."""
 
+import dataclasses
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -8,12 +9,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bahi.books.ledger import Books, Ledger, open_ledger
-from bahi.books.preparing import Roles, locked_layout, prepare
+from bahi.books.preparing import Roles, ledger_id, locked_layout, prepare
 from bahi.books.shard import Options
 from bahi.books.sharding import growing
+from bahi.books.sharding.returning import check_standby_is_visible
 from bahi.books.sites import Site, Sites, read_sites
+from bahi.cli.identity import NO_LEDGER, Files, check_server
 from bahi.domain.errors import Fault
-from bahi.storage import embedded, schema
+from bahi.storage import embedded
 from bahi.storage.connections import StartupError, check_url, describe
 
 
@@ -59,26 +62,32 @@ async def opened(
     options: Options,
     timezone: str | None = None,
     shards: int | None = None,
+    server: Files | None = None,
 ) -> AsyncIterator[tuple[Ledger, Roles]]:
-    """The ledger stays open for as long as `stack`. Its layout is locked only in this block."""
+    """Migrate and open the ledger, for as long as `stack`. Its layout is locked only in this block.
+
+    Only a `server` may found a ledger, or go on while a shard is down.
+    """
     try:
         async with locked_layout(sites) as first:
-            identity = await prepare(first, sites, timezone, shards)
+            if server:
+                await check_server(server, first.owner)
+            elif await ledger_id(first.owner) is None:
+                raise StartupError(NO_LEDGER)
+            identity = await prepare(first, sites, timezone, shards, needs_all=not server)
             ledger = await stack.enter_async_context(open_ledger(sites, identity, options))
-            if options.require_standby:
-                await _refuse_citus(ledger.last_known)
-            await growing.check_journals(ledger.last_known)
-            await growing.open_heads(ledger.last_known, first.owner)
+            await _check_shards(ledger.last_known, sites.gate.unchecked)
+            if not sites.gate.unchecked:  # Otherwise the server does it, once all are back.
+                await growing.open_heads(ledger.last_known, first.owner)
             yield ledger, first
     except Fault as fault:
         cause = describe(fault.__cause__) if fault.__cause__ else fault.detail
         raise StartupError(f"cannot open the ledger: {cause}") from None
 
 
-async def _refuse_citus(books: Books) -> None:
-    for shard in books.shards:
-        if await shard.lookups.fetch(schema.CITUS):
-            raise StartupError(
-                f"--require-standby cannot see the standbys of Citus's workers, and shard "
-                f"{shard.name} is on Citus"
-            )
+async def _check_shards(books: Books, down: set[str]) -> None:
+    up = tuple(shard for shard in books.shards if shard.name not in down)
+    if books.options.require_standby:
+        for shard in up:
+            await check_standby_is_visible(shard)
+    await growing.check_journals(dataclasses.replace(books, shards=up))

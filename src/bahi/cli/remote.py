@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo
@@ -12,10 +12,11 @@ import httpx
 from cyclopts import Group, Parameter
 
 from bahi.cli import typed
-from bahi.cli.folder import ADMIN_KEY_FILE, URL_FILE, data_folder, read_note
+from bahi.cli.address import RUN_HEADER, find_server
+from bahi.cli.folder import ADMIN_KEY_FILE, data_folder, read_note
 from bahi.cli.typed import UsageError
 from bahi.client import Client, Leg
-from bahi.client.errors import NotFound
+from bahi.client.errors import NotFound, Unavailable
 from bahi.client.session import DEFAULT_URL
 from bahi.domain.money import Currency, format_amount
 from bahi.domain.templating.placeholders import matched
@@ -39,24 +40,29 @@ class Remote:
     def client(self) -> Client:
         data = data_folder(self.data)
         try:
-            local_url = read_note(data, URL_FILE)
+            local = find_server(data)
         except OSError as error:
             if not self.url:
                 raise UsageError(f"cannot read {data}: {error.strerror}; set BAHI_URL") from None
-            local_url = None
+            local = None
+        local_url = local.url if local else None
         if not self.url and not local_url and (self.data or not self.api_key):
             raise UsageError(f"no server runs on {data}: start `bahi serve`, or set BAHI_URL")
         url = self.url or local_url or DEFAULT_URL
         if not url.startswith(("http://", "https://")):
             raise UsageError("BAHI_URL must start with http:// or https://")
         api_key = self.api_key or os.environ.get("BAHI_ADMIN_KEY")
+        is_local = url.rstrip("/").replace("//localhost:", "//127.0.0.1:") == local_url
         # The saved key goes to the server that it belongs to, and to no other.
-        if not api_key and url.rstrip("/").replace("//localhost:", "//127.0.0.1:") == local_url:
+        if is_local and not api_key:
             api_key = read_note(data, ADMIN_KEY_FILE)
+        check = partial(_address_to_folders_server, data, local_url) if is_local else None
         if not api_key:
             raise UsageError(f"set BAHI_API_KEY to a key of the server at {url}")
         try:
-            return Client(url, api_key, timeout_s=90, deadline_s=_RETRY_SECONDS)
+            return Client(
+                url, api_key, timeout_s=90, deadline_s=_RETRY_SECONDS, before_request=check
+            )
         except (httpx.InvalidURL, UnicodeError):
             raise UsageError("BAHI_URL is not a URL, or BAHI_API_KEY is not ASCII") from None
 
@@ -97,6 +103,14 @@ class Remote:
                 if (values := matched(pattern["name"], account)) is not None:
                     return str(pattern["currency"]).format_map(values)
             raise
+
+
+def _address_to_folders_server(data: Path, url: str | None, request: httpx.Request) -> None:
+    """Look again before each request, since a long command can outlive the server that it found."""
+    server = find_server(data)
+    if server is None or server.url != url:
+        raise Unavailable(f"the server of {data} no longer runs at {url}")
+    request.headers[RUN_HEADER] = server.run
 
 
 LOCAL = Remote()

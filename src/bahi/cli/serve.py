@@ -36,6 +36,7 @@ def run(
     admin_key: str | None = None,
     role: Literal["all", "api", "worker"] = "all",
     queue_limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 10_000,
+    idle_seconds: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=3600))] = 30,
     key_retention_days: Annotated[
         int | None, Parameter(validator=validators.Number(gte=35, lte=36_500))
     ] = None,
@@ -44,6 +45,8 @@ def run(
     kafka_config: Path | None = None,
     vault: str | None = None,
     vault_lock_days: LockDays = LOCK_DAYS,
+    without_seals: bool = False,
+    lost_key: str | None = None,
     seal_every_minutes: Annotated[
         int, Parameter(validator=validators.Number(gte=1, lte=1440))
     ] = 30,
@@ -86,6 +89,8 @@ def run(
         only that, and serves only health and metrics.
     queue_limit
         How many requests may wait for the writer before more get 429.
+    idle_seconds
+        For how long a caller may keep a connection waiting, before it is closed.
     key_retention_days
         Forget idempotency keys after 35 days or more. Default: never.
     allow_private_webhooks
@@ -99,6 +104,10 @@ def run(
         Default: `vault` in the data folder.
     vault_lock_days
         For how long Object Lock keeps each new file in S3. Nobody can shorten it afterwards.
+    without_seals
+        Serve although the vault or the signing key is lost. Nothing can be sealed or closed.
+    lost_key
+        Give up the signing key that a refusal names, if it has sealed nothing, and make another.
     seal_every_minutes
         How long a record may wait for its seal.
     prune
@@ -112,6 +121,7 @@ def run(
     """
     import uvloop
 
+    from bahi.audit.signing import EvidenceError
     from bahi.books.shard import Options
     from bahi.cli.logs import configure_logs
     from bahi.cli.opening import Databases
@@ -130,6 +140,7 @@ def run(
         host=host,
         port=port,
         grpc_port=grpc_port,
+        idle_seconds=idle_seconds,
         timezone=timezone or None,
         admin_key=admin_key or None,
         key_retention=timedelta(days=key_retention_days) if key_retention_days else None,
@@ -138,6 +149,8 @@ def run(
         kafka_config=kafka_config,
         vault=vault or None,
         vault_lock_days=vault_lock_days,
+        without_seals=without_seals,
+        lost_key=lost_key or None,
         seal_interval=timedelta(minutes=seal_every_minutes),
         hot_window=timedelta(days=hot_days) if prune else None,
         role=role,
@@ -146,7 +159,7 @@ def run(
     )
     try:
         uvloop.run(run_server(settings))
-    except (StartupError, OSError) as error:
+    except (StartupError, EvidenceError, OSError) as error:
         raise UsageError(str(error)) from None
 
 

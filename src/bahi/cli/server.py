@@ -25,11 +25,13 @@ from bahi.books.api_keys import new_secret
 from bahi.books.background import run_background
 from bahi.books.clock_watch import watch_clock
 from bahi.books.ledger import Books, Ledger
-from bahi.books.preparing import prepare_sandbox
+from bahi.books.preparing import prepare_sandbox, wait_for_first_database
 from bahi.books.replicas import watch_replicas
 from bahi.books.sandbox import open_sandbox
 from bahi.books.sharding.growing import watch_for_abandoned_pause
+from bahi.books.sharding.returning import take_in_shards
 from bahi.books.tasks import start_supervised
+from bahi.cli import identity
 from bahi.cli.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
 from bahi.cli.listening import free_address, listen
 from bahi.cli.opening import opened
@@ -41,7 +43,7 @@ from bahi.payments.sandbox import api as sandbox_api
 from bahi.reconciliation.running import run_reconciliation
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError
-from bahi.storage.vault import open_vault
+from bahi.storage.vault import ReadOnly, open_vault
 from bahi.streams.backlogs import watch_backlogs
 from bahi.streams.couriers import run_webhooks
 from bahi.streams.kafka import read_properties
@@ -81,20 +83,32 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
     start_tracing(stack)
     vault = open_vault(settings.data, settings.vault, settings.vault_lock_days)
     publish = _publisher(settings)
-    is_embedded = settings.databases.is_embedded()
-    if is_embedded:
+    if settings.without_seals:
+        vault = ReadOnly(vault)
+    files = identity.Files(settings.data, vault, settings.databases.is_embedded())
+    if files.is_embedded:
         stack.enter_context(embedded.only_server(settings.data))
     free_address(settings.host, settings.port)  # Before the slow steps, and again after them.
-    if is_embedded:
+    if files.is_embedded:
+        await asyncio.to_thread(identity.check_before_embedded_database, files)
         await stack.enter_async_context(embedded.embedded_postgres(settings.data))
 
     sites = settings.databases.sites(settings.data)
     options = replace(settings.options, vault=vault)
-    async with opened(stack, sites, options, settings.timezone, settings.shards) as (ledger, _):
+    if identity.is_bound(settings.data):  # At a first start, a wrong URL is the likelier cause.
+        await wait_for_first_database(sites)
+    opening = opened(stack, sites, options, settings.timezone, settings.shards, server=files)
+    async with opening as (ledger, _):
+        auditor = door.auditor = await stack.enter_async_context(
+            open_auditor(sites, settings.data, vault, require_standby=options.require_standby)
+        )
+        if settings.without_seals:
+            identity.mark_folder(settings.data, auditor.id)
+        else:
+            await identity.bind(auditor, sites.gate.unchecked, settings.lost_key)
         key_hint = await _admit_first_key(ledger.last_known, settings)
-    auditor = door.auditor = await stack.enter_async_context(
-        open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
-    )
+    if sites.gate.unchecked:
+        _run_beside(stack, take_in_shards, ledger, sites)
     if settings.sandbox:
         await _open_sandbox(stack, ledger, door)
     stack.push_async_callback(door.providers.aclose)

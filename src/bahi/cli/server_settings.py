@@ -22,6 +22,7 @@ class Settings:
     host: str
     port: int
     grpc_port: int | None
+    idle_seconds: int
     timezone: str | None
     admin_key: str | None
     key_retention: timedelta | None
@@ -30,6 +31,8 @@ class Settings:
     kafka_config: Path | None
     vault: str | None
     vault_lock_days: int
+    without_seals: bool
+    lost_key: str | None
     seal_interval: timedelta
     hot_window: timedelta | None  # None: nothing is pruned.
     role: Literal["all", "api", "worker"]

@@ -97,6 +97,7 @@ def _check_books(local: Local, public_key: Path | None) -> _Tally:
             rows = asyncio.create_task(check_rows(auditor, of_rows))
             try:
                 findings = await _check_seals(auditor, public_key, of_seals)
+                findings += await _check_key(auditor)
                 for finding in findings + await check_closes(auditor, public_key):
                     tally.add(finding)
                 await rows
@@ -104,7 +105,7 @@ def _check_books(local: Local, public_key: Path | None) -> _Tally:
                 rows.cancel()
                 await asyncio.gather(rows, return_exceptions=True)
 
-    local.audit(run)
+    local.inspect(run, uses_keys=not public_key)
     return tally
 
 
@@ -116,6 +117,17 @@ async def _check_seals(auditor: "Auditor", public_key: Path | None, shown: Repor
     if any(it.level == "fault" for it in findings):
         return findings
     return findings + await check_archive(auditor)
+
+
+async def _check_key(auditor: "Auditor") -> list[Finding]:
+    from bahi.audit.binding import check_key
+    from bahi.audit.signing import EvidenceError
+
+    try:
+        await check_key(auditor)
+    except EvidenceError as error:
+        return [Finding("seals", str(error))]
+    return []
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import msgspec
 
 from bahi.client import errors
 from bahi.client.models import Entry, Statement, StatementLine
-from bahi.client.transport import Query, Transport
+from bahi.client.transport import Query, RequestHook, Transport
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 
@@ -28,13 +28,17 @@ class Session:
         *,
         timeout_s: float = 30,
         deadline_s: float = 60,
+        before_request: RequestHook | None = None,
     ) -> None:
-        """`timeout_s` bounds one attempt. No new attempt starts after `deadline_s`."""
+        """`timeout_s` bounds one attempt. No new attempt starts after `deadline_s`.
+
+        `before_request` is called before each attempt. It may add headers, or raise to stop it.
+        """
         api_key = api_key or os.environ.get("BAHI_API_KEY")
         if not api_key:
             raise errors.Unauthenticated("give an api_key, or set BAHI_API_KEY")
         self.url = url or os.environ.get("BAHI_URL") or DEFAULT_URL
-        self._transport = Transport(self.url, api_key, timeout_s, deadline_s)
+        self._transport = Transport(self.url, api_key, timeout_s, deadline_s, before_request)
 
     def __enter__(self) -> Self:
         return self

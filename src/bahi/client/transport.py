@@ -1,7 +1,7 @@
 """HTTP, with retries that are safe because a call keeps one idempotency key through all of them."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
@@ -24,14 +24,24 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 _decode = msgspec.json.Decoder(float_hook=Decimal).decode
 
 Query = Mapping[str, object]
+RequestHook = Callable[[httpx.Request], None]
 
 
 class Transport:
-    def __init__(self, url: str, api_key: str, timeout_s: float, deadline_s: float) -> None:
+    def __init__(
+        self,
+        url: str,
+        api_key: str,
+        timeout_s: float,
+        deadline_s: float,
+        before_request: RequestHook | None = None,
+    ) -> None:
         headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
         # With a bound on idle connections, httpx may close one that another thread has just taken.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=None)
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_s, limits=limits)
+        if before_request:
+            self._http.event_hooks["request"].append(before_request)
         self._deadline_s = deadline_s
         self._is_dry_run = False
 

@@ -49,6 +49,11 @@ _SERVER_IS_BUSY = (
     "57014",  # The statement was cancelled, or timed out.
 )
 
+_WRONG_CREDENTIALS = (
+    asyncpg.InvalidAuthorizationSpecificationError,
+    asyncpg.InsufficientPrivilegeError,
+)
+
 _CAUSES: dict[type[Exception], str] = {
     TimeoutError: "did not answer in time",
     asyncpg.DiskFullError: "is out of disk space",
@@ -94,6 +99,10 @@ class StartupError(Exception):
     """A reason, in one line, why the ledger cannot start."""
 
 
+class Unreachable(StartupError):
+    """A database that does not answer now, and may later."""
+
+
 def check_url(url: str, flag: str) -> None:
     if not url.startswith(("postgresql://", "postgres://")):
         raise StartupError(f"{flag} must look like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
@@ -110,11 +119,12 @@ async def connect(url: str, flag: str) -> Connection:
             f"any of @ : / ? # in the password"
         ) from None
     except asyncpg.TargetServerAttributeNotMatched:
-        raise StartupError(f"{flag} reaches only standbys: it must name the primary too") from None
+        raise Unreachable(f"{flag} reaches only standbys: it must name the primary too") from None
     except DATABASE_ERRORS as error:
         if "unsupported startup parameter" in str(error):
             raise _pooled(flag) from None
-        raise StartupError(f"cannot connect to {flag}: {describe(error)}") from None
+        failure = StartupError if isinstance(error, _WRONG_CREDENTIALS) else Unreachable
+        raise failure(f"cannot connect to {flag}: {describe(error)}") from None
 
     # A pooler makes up the process id that it gives its clients.
     if connection.get_server_pid() != await connection.fetchval("SELECT pg_backend_pid()"):
@@ -207,11 +217,13 @@ class Pool:
         label: str = "the database",
         primary: bool = True,
         afterwards: Callable[[Connection], Awaitable[None]] | None = None,
+        on_connect: Callable[[Connection], Awaitable[None]] | None = None,
     ) -> None:
         self._url = url
         self._label = label
         self._primary = primary
         self._afterwards = afterwards  # What must hold before any result is used.
+        self._on_connect = on_connect  # And before a new connection is.
         self._deadline_s = deadline_s
         self._settings = {
             **_SESSION,
@@ -282,4 +294,10 @@ class Pool:
             await connection.set_type_codec(
                 "numeric", schema="pg_catalog", encoder=str, decoder=int, format="text"
             )
+            if self._on_connect:
+                try:
+                    await self._on_connect(connection)
+                except BaseException:
+                    connection.terminate()
+                    raise
         return connection

@@ -25,6 +25,7 @@ from bahi.storage.connections import StartupError, connect
 
 SUPERUSER, OWNER, SERVING = "postgres", "bahi_owner", "bahi"
 DATABASE = "bahi"
+FOLDER = "postgres"  # In the data folder.
 
 _MAX_SOCKET_FOLDER_BYTES = 85  # A socket's whole path must fit in about 104.
 _STOP_SECONDS = 60
@@ -33,9 +34,13 @@ _SOCKET_PREFIX = "bahi-socket-"
 log = structlog.get_logger()
 
 
+def has_cluster(data: Path) -> bool:
+    return (data / FOLDER / "PG_VERSION").exists()
+
+
 def cluster_url(data: Path, role: str, database: str = DATABASE) -> str:
-    lines = _pid_file(data / "postgres")
-    if _postmaster(data / "postgres") is None or len(lines) < 5:
+    lines = _pid_file(data / FOLDER)
+    if _postmaster(data / FOLDER) is None or len(lines) < 5:
         raise StartupError(f"no embedded database is running in {data}: `bahi serve` starts one")
     return f"postgresql://{role}@/{database}?host={quote(lines[4])}&port={lines[3]}"
 
@@ -43,12 +48,12 @@ def cluster_url(data: Path, role: str, database: str = DATABASE) -> str:
 @asynccontextmanager
 async def embedded_postgres(data: Path) -> AsyncIterator[None]:
     """Run the folder's cluster, making it first if need be. Call it inside `only_server`."""
-    folder = data / "postgres"
+    folder = data / FOLDER
     version = folder / "PG_VERSION"
     binaries = await find_binaries(int(version.read_text()) if version.exists() else None)
     if not version.exists():
         await asyncio.to_thread(_create, binaries, folder)
-    await _clear_remains(folder)
+    await _clear_remains(folder, sockets=folder)
     hand_over(folder)
     async with AsyncExitStack() as stack:
         server = _Supervised(binaries, folder, stack.enter_context(_socket_folder(folder)))
@@ -62,6 +67,7 @@ async def embedded_postgres(data: Path) -> AsyncIterator[None]:
 class _Supervised:
     def __init__(self, binaries: Path, folder: Path, sockets: Path) -> None:
         self._folder = folder
+        self._sockets = sockets
         self._log_file = folder.parent / "postgres.log"
         self._command = [*unprivileged(folder.parent), str(binaries / "postgres")]
         self._command += ["-D", str(folder)]
@@ -95,7 +101,7 @@ class _Supervised:
             if self._process and self._process.poll() is not None:
                 log.error("postgresql_died", status=self._process.returncode)
                 try:
-                    await _clear_remains(self._folder)
+                    await _clear_remains(self._folder, self._sockets)
                     await self.start()
                 except (StartupError, OSError) as error:
                     log.error("postgresql_restart_failed", cause=str(error))
@@ -195,7 +201,7 @@ async def _create_roles(data: Path) -> None:
         await connection.close()
 
 
-async def _clear_remains(folder: Path) -> None:
+async def _clear_remains(folder: Path, sockets: Path) -> None:
     """Stop what a killed server left running on this cluster, and remove its locks."""
     if orphan := _postmaster(folder):
         log.info("stopping_orphaned_postgresql", pid=orphan.pid)
@@ -210,12 +216,10 @@ async def _clear_remains(folder: Path) -> None:
         raise StartupError(f"an earlier PostgreSQL still runs in {folder}, and will not stop")
 
     # PostgreSQL would trust these if their process id now belonged to a zombie or a stranger.
-    lines = _pid_file(folder)
-    if len(lines) > 4 and lines[4]:
-        Path(lines[4], f".s.PGSQL.{lines[3]}.lock").unlink(missing_ok=True)
+    # The sockets that the pid file names are left alone: in a copy, they are the original's.
     (folder / "postmaster.pid").unlink(missing_ok=True)
-    for copied in folder.glob(".s.PGSQL.*.lock"):  # A base backup has its original's.
-        copied.unlink()
+    for lock in sockets.glob(".s.PGSQL.*.lock"):
+        lock.unlink()
 
 
 def _pid_file(folder: Path) -> list[str]:

@@ -70,6 +70,28 @@ class Folder:
         return (self.path / name).open("rb")
 
 
+@dataclass(frozen=True)
+class ReadOnly:
+    """A vault that takes nothing, for a server that has not shown it to be whole."""
+
+    vault: Vault
+
+    def __str__(self) -> str:
+        return str(self.vault)
+
+    def put(self, name: str, content: bytes | IO[bytes]) -> bool:
+        raise OSError("this server was started with --without-seals")
+
+    def get(self, name: str) -> bytes | None:
+        return self.vault.get(name)
+
+    def names(self, folder: str) -> list[str]:
+        return self.vault.names(folder)
+
+    def open(self, name: str) -> IO[bytes]:
+        return self.vault.open(name)
+
+
 def open_vault(data: Path, place: str | None, lock_days: int = 3653) -> Vault:
     if not place:
         return Folder(data / "vault")

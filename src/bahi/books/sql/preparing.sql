@@ -33,3 +33,6 @@ UPDATE head SET ledger = $ledger
 INSERT INTO currencies (code, scale)
 SELECT * FROM unnest($codes::text[], $scales::smallint[])
 ON CONFLICT DO NOTHING
+
+-- name: api_key
+SELECT FROM api_keys WHERE digest = sha256($secret)

@@ -1,0 +1,166 @@
+"""Whether a data folder, a vault and a database all belong to one ledger.
+
+A first start marks the folder and the vault with the ledger's id. Those of an earlier release have
+no mark, and are judged by their seals, their signing keys and their admin key.
+"""
+
+import asyncio
+from dataclasses import dataclass
+from pathlib import Path
+
+import structlog
+
+from bahi.audit import binding, signing
+from bahi.audit.auditor import Auditor
+from bahi.audit.signing import EvidenceError
+from bahi.books.preparing import has_api_key, ledger_id
+from bahi.books.shard import REPORT_SECONDS
+from bahi.books.sites import Sites
+from bahi.cli.folder import ADMIN_KEY_FILE, LEDGER_FILE, read_note, write_once
+from bahi.storage import embedded
+from bahi.storage.connections import FRESH_PLANS, Connection, Pool, StartupError
+from bahi.storage.schema import LEDGER_SCHEMA
+from bahi.storage.vault import Folder, Vault, open_vault
+
+NO_LEDGER = "the database has no ledger: give the --database or --shard-file that `bahi serve` has"
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Files:
+    """What a server keeps outside the database."""
+
+    data: Path
+    vault: Vault
+    is_embedded: bool
+
+
+def check_before_embedded_database(files: Files) -> None:
+    """Refuse to make an empty PostgreSQL where a ledger's own is missing."""
+    if not embedded.has_cluster(files.data):
+        _check_unused(files)
+
+
+async def check_server(files: Files, database: Connection) -> None:
+    """Refuse a folder or a vault of other books, before anything is made or migrated."""
+    ledger = await ledger_id(database)
+    if ledger is None:
+        await asyncio.to_thread(_check_unused, files)
+        return
+    await _check_folder(files.data, files.vault, database, ledger)
+    try:
+        await _check_vault(files.vault, ledger)
+    except OSError:
+        if not is_bound(files.data):  # Otherwise `bind` decides.
+            raise
+
+
+async def check_command(sites: Sites, data: Path | None, vault: Vault) -> None:
+    """Refuse a database with no ledger, and a folder or a vault of other books. It only reads."""
+    url = sites.first.database or ""
+    pool = Pool(url, LEDGER_SCHEMA, size=1, deadline_s=REPORT_SECONDS, settings=FRESH_PLANS)
+    try:
+        async with pool.session() as database:
+            ledger = await ledger_id(database)
+        if ledger is None:
+            raise StartupError(NO_LEDGER)
+        if data:
+            await _check_folder(data, vault, pool, ledger)
+        await _check_vault(vault, ledger)
+    finally:
+        await pool.close()
+
+
+async def bind(auditor: Auditor, down: set[str], lost_key: str | None) -> None:
+    """Bind the folder and the vault to the ledger, or check that they are still as they were."""
+    try:
+        await binding.bind_vault(auditor, down, lost_key)
+    except OSError as error:
+        # Posting does not need the vault, and each seal checks it again.
+        if not (is_bound(auditor.data) and await binding.noted_key(auditor)):
+            raise
+        log.warning("vault_unavailable", cause=str(error))
+    mark_folder(auditor.data, auditor.id)
+
+
+def mark_folder(data: Path, ledger: str) -> None:
+    if not is_bound(data):
+        write_once(data / LEDGER_FILE, ledger)
+    if (owner := read_note(data, LEDGER_FILE)) != ledger:
+        raise _foreign_folder(data, f"has just been taken by ledger {owner}", ledger)
+
+
+def is_bound(data: Path) -> bool:
+    return (data / LEDGER_FILE).exists()
+
+
+def _check_unused(files: Files) -> None:
+    """Refuse to begin new books beside what other books have left. It blocks."""
+    if not (sign := _sign_of_use(files)):
+        return
+    if files.is_embedded:
+        problem = f"there is no ledger in {files.data / embedded.FOLDER}"
+        remedy = "Restore that folder from a backup, or give the --database that has those books"
+    else:
+        problem = "the database has no ledger"
+        remedy = "Give the database that has those books, or restore them into this one"
+    raise StartupError(
+        f"{problem}, but {sign}. {remedy}. New books need a new --data, and a vault of their own"
+    )
+
+
+async def _check_folder(data: Path, vault: Vault, database: Connection | Pool, ledger: str) -> None:
+    """Refuse a data folder that belongs to another ledger than this one."""
+    owner = read_note(data, LEDGER_FILE)
+    if owner is None:
+        owner = await asyncio.to_thread(_owner_by_seals, data, vault)
+    if owner not in (None, ledger):
+        raise _foreign_folder(data, f"belongs to ledger {owner}", ledger)
+    admin_key = None if owner else read_note(data, ADMIN_KEY_FILE)
+    if admin_key and not await has_api_key(database, admin_key):
+        raise _foreign_folder(data, f"has the {ADMIN_KEY_FILE} of other books", ledger)
+
+
+async def _check_vault(vault: Vault, ledger: str) -> None:
+    """Refuse a vault that belongs to another ledger than this one."""
+    owner = await asyncio.to_thread(binding.owner_of, vault)
+    if owner not in (None, ledger):
+        raise StartupError(
+            f"the vault {vault} belongs to ledger {owner}, but the database holds ledger "
+            f"{ledger}. Give --vault the vault of these books, or --database the other books"
+        )
+
+
+def _sign_of_use(files: Files) -> str | None:
+    data, vault = files.data, files.vault
+    if owner := read_note(data, LEDGER_FILE) or binding.owner_of(open_vault(data, None)):
+        return f"the data folder {data} belongs to ledger {owner}"
+    if owner := binding.owner_of(vault):
+        return f"the vault {vault} belongs to ledger {owner}"
+    if vault.names(signing.KEYS):
+        return f"the vault {vault} lists the signing key of other books"
+    if Folder(data).names(signing.KEYS):
+        return f"the data folder {data} has the signing key of other books"
+    if (data / ADMIN_KEY_FILE).exists():
+        return f"the data folder {data} has the {ADMIN_KEY_FILE} of other books"
+    if not files.is_embedded and embedded.has_cluster(data):
+        return f"the data folder {data} has the embedded database of other books"
+    return None
+
+
+def _owner_by_seals(data: Path, vault: Vault) -> str | None:
+    """Return the ledger whose vault this folder's keys sign, or whose vault lies in the folder."""
+    try:
+        is_signer = Folder(data).names(signing.KEYS) and signing.trusted_keys(data, vault)
+    except EvidenceError:
+        is_signer = None
+    owner = binding.owner_of(vault) if is_signer else None
+    return owner or binding.owner_of(open_vault(data, None))
+
+
+def _foreign_folder(data: Path, problem: str, ledger: str) -> StartupError:
+    return StartupError(
+        f"the data folder {data} {problem}, but the database holds ledger {ledger}. "
+        f"Give each ledger a --data of its own, or give this folder's own --database"
+    )

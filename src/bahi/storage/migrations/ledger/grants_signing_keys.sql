@@ -1,0 +1,1 @@
+GRANT SELECT, INSERT ON signing_keys TO serving_role;
