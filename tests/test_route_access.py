@@ -1,4 +1,7 @@
-"""Every route against every kind of key. A new route needs a row here."""
+"""Every route against every kind of key. A new route needs a row here.
+
+A write also needs one in tests/support/writes.py, for what four eyes make of it.
+"""
 
 import json
 import re
@@ -10,8 +13,10 @@ import pytest
 
 from bahi.api.routes import ROUTES
 from tests.support.bookkeeper import Bookkeeper, unique
+from tests.support.lone_operator import LoneOperator
 from tests.support.servers import Server
 from tests.support.tour import SERVER_FLAGS, WORKER_FLAGS, tour
+from tests.support.writes import TREATMENTS, WRITES, mark_of
 
 ROLES = ["reader", "service", "operator", "admin"]
 
@@ -242,6 +247,17 @@ class Key(NamedTuple):
 STRANGER = Key("operator", prefixes=("our",))  # A prefix matches whole segments.
 CHECKOUT = Key("service", templates=("payment.captured",))
 OTHER_CHECKOUT = Key("service", templates=("payout.sent",))
+LONER = "loner"
+
+# The tour's call of these is a trial, a repeat or a refusal, so another story shows that it waits.
+WAITS_ELSEWHERE = {
+    "/v1/templates/{template}/replay": "tests/streams/test_replay.py",
+    "/v1/dead-letters/{id}/redrive": "tests/audit/test_four_eyes.py",
+    "/v1/payments/{id}/settle": "tests/payments/test_stripe.py",
+    "/v1/refunds/{id}/settle": "tests/payments/test_stripe.py",
+    "/v1/unrecorded-payments/{id}/adopt": "tests/payments/test_restores.py",
+    "/v1/unrecorded-payments/{id}/dismiss": "tests/payments/test_restores.py",
+}
 
 
 class Tenant(Bookkeeper):
@@ -252,8 +268,9 @@ class Tenant(Bookkeeper):
 class Doorman:
     """Has the least key that may make each of the tour's requests do so, and the others try."""
 
-    def __init__(self, books, http):
+    def __init__(self, books, http, loner):
         self.http = http
+        self.loner = loner
         self.faults = []
         self.reached = set()
         self.showed_something = set()
@@ -264,6 +281,7 @@ class Doorman:
             key: books.issue_key(name, **key._asdict(), may_force=True).secret
             for key, name in principals.items()
         }
+        self.secrets[LONER] = loner.secret
 
     def call(self, method, path, body=None, at=None, key=None, status=200, needs=None, **query):
         route = (method, path)
@@ -273,7 +291,9 @@ class Doorman:
         send = partial(self.send, method, url, query, content, key or unique())
 
         self.keep_out(route, row, send, "before")
-        answer = send(least(row))
+        if route in WRITES:
+            self.loner.try_first(route, body, partial(self.send, method, url, query, key=LONER))
+        answer = self.let_in(route, row, send)
         assert answer.status_code == status, (route, answer.text)
         # Now the idempotency key has an answer to repeat, and the lists have more in them.
         if method == "POST":
@@ -285,6 +305,15 @@ class Doorman:
         if shows_something(answer):
             self.showed_something.add(route)
         return answer.json() if "json" in answer.headers["content-type"] else None
+
+    def let_in(self, route, row, send):
+        if route not in WRITES or TREATMENTS[route][0] not in ("harmless", "approved"):
+            return send(least(row))
+        with self.loner.watching(route):
+            answer = send(least(row))
+            if row.role in ("reader", "service") and send(LONER).status_code != answer.status_code:
+                self.faults.append(f"{' '.join(route)} refuses a person under four eyes")
+        return answer
 
     def keep_out(self, route, row, send, moment):
         for key, is_right in others(row):
@@ -363,13 +392,22 @@ def test_every_route_has_a_row():
     assert set(ROWS) == {(route.method, route.path) for route in ROUTES}
 
 
-def test_the_least_key_may_call_each_route_and_no_lesser_one(books, serve, database):
+def test_the_least_key_may_call_each_route_and_no_lesser_or_lone_one(books, serve, database):
     with Tenant(books.url) as tenant, httpx.Client(base_url=books.url, timeout=150) as http:
-        doorman = Doorman(books, http)
+        loner = LoneOperator(books, database)
+        doorman = Doorman(books, http, loner)
         tour(doorman.call, tenant, partial(serve, *database.flags, *WORKER_FLAGS))
 
     assert not doorman.faults, "\n".join(doorman.faults)
     assert doorman.reached == set(ROWS)
+    assert not loner.faults, "\n".join(loner.faults)
+    guarded = {route for route, (how, _) in TREATMENTS.items() if how in ("waits", "refused")}
+    shown_here = {route for route in guarded if route[1] not in WAITS_ELSEWHERE}
+    assert loner.stopped == shown_here
+    bodies = {route: WRITES[route].body for route in shown_here if WRITES[route].body}
+    assert loner.stopped_for_force == {
+        route for route, body in bodies.items() if mark_of(body, "force") == "force"
+    }
     # To be shown nothing proves little, unless there was something to show.
     hiding = {route for route, row in ROWS.items() if row.prefixes in ("filtered", "mine")}
     assert hiding <= doorman.showed_something

@@ -1,4 +1,4 @@
-"""Two tenants' keys reach different prefixes. Neither can see or block the other's events."""
+"""Two tenants' keys reach different prefixes. Neither can see or block the other's things."""
 
 import json
 from functools import partial
@@ -6,7 +6,8 @@ from functools import partial
 import pytest
 
 from bahi.client.errors import Forbidden, InsufficientFunds, NotFound
-from tests.support.bookkeeper import Bookkeeper, unique
+from tests.support.bookkeeper import Bookkeeper, unique, wire
+from tests.support.writes import marked
 
 
 def template(name, payer, **fields):
@@ -109,3 +110,67 @@ def test_a_resent_event_does_not_show_what_became_of_anothers_proposal(books, te
         stranger.book_event(sold, event["data"], id=event["id"])
     narrowing = books.proposal(books.send("/v1/policy", {"covers": []}).json()["proposal_id"])
     checker.approve(narrowing.id, narrowing.hash)
+
+
+def requests_naming(account, entry_id):
+    """For each field that can name an account or an entry, a request in which only it does."""
+    ours, other, third = (f"ours:{name}" for name in "abc")
+    entry = wire(ours, other, 5)
+    fx = {"base_account": ours, "quote_account": other, "rate": "84"}
+    money = {"amount": 5, "currency": "INR"}
+    run = {"prefix": "ours:sellers", "clearing": ours, "bank": other, "suspense": third}
+    entries = {
+        ("NewPosting", "account"): wire(ours, account, 5),
+        ("NewEntry", "expected_versions"): entry | {"expected_versions": {account: 0}},
+        ("NewEntry", "corrects"): entry | {"corrects": entry_id, "reason": "short"},
+        ("NewCondition", "account"): entry | {"conditions": [{"account": account, "min": 0}]},
+        ("NewDraw", "from"): {"draw": {"from": [account], "amount": 5, "to": ours}},
+        ("NewDraw", "to"): {"draw": {"from": [ours], "amount": 5, "to": account}},
+        ("NewShare", "account"): {
+            "postings": entry["postings"][:1],
+            "split": [{"account": account}],
+        },
+    }
+    for field in ("base_account", "quote_account", "rounding_account"):
+        entries["NewConversion", field] = entry | {"fx": fx | {field: account}}
+    requests = {field: ("/v1/entries", body) for field, body in entries.items()}
+
+    steps = {"Capture": "post", "Void": "void", "Reversal": "reverse", "Refund": "refund"}
+    for shape, operation in (steps | {"Amendment": "adjust"}).items():
+        item = {"operation": operation, "entry_id": entry_id, "idempotency_key": unique()}
+        item |= {"reason": "a test"} | ({"amount": 1} if operation == "adjust" else {})
+        requests[f"{shape}Item", "entry_id"] = ("/v1/entries/batch", {"entries": [item]})
+    for field in run:
+        requests["NewPayoutRun", field] = (
+            "/v1/payout-runs",
+            run | {"currency": "INR", field: account},
+        )
+    for field in ("from", "to"):
+        requests["NewTransfer", field] = (
+            "/v1/transfers",
+            {"from": ours, "to": other, field: account} | money,
+        )
+    return requests | {
+        ("NewAccount", "name"): ("/v1/accounts", {"name": account}),
+        ("NewClosure", "to"): (f"/v1/accounts/{ours}/close", {"to": account}),
+        ("NewMonitor", "account"): (
+            "/v1/monitors",
+            {"account": account, "direction": "below", "threshold": 0},
+        ),
+        ("NewPayment", "to"): ("/v1/payments", {"to": account, "payment_method": "pm_ok"} | money),
+    }
+
+
+def test_no_field_lets_a_key_name_what_it_does_not_reach(books):
+    narrow = books.acting_as("operator", prefixes=["ours"])
+    theirs = books.wallet()
+    strangers = requests_naming(theirs, books.reserve(books.bank, theirs, 5).id)
+    assert set(strangers) == marked("reach")
+
+    def forbidden(requests):
+        return {
+            field for field, sent in requests.items() if '"forbidden"' in narrow.send(*sent).text
+        }
+
+    assert forbidden(strangers) == set(strangers)
+    assert forbidden(requests_naming("ours:unopened", "je_" + "0" * 29)) == set()
