@@ -249,12 +249,12 @@ CHECKOUT = Key("service", templates=("payment.captured",))
 OTHER_CHECKOUT = Key("service", templates=("payout.sent",))
 LONER = "loner"
 
-# The tour's call of these is a trial, a repeat or a refusal, so another story shows that it waits.
+# The tour's call of these is a trial, a repeat or a refusal, so these stories show that it waits.
 WAITS_ELSEWHERE = {
     "/v1/templates/{template}/replay": "tests/streams/test_replay.py",
     "/v1/dead-letters/{id}/redrive": "tests/audit/test_four_eyes.py",
     "/v1/payments/{id}/settle": "tests/payments/test_stripe.py",
-    "/v1/refunds/{id}/settle": "tests/payments/test_stripe.py",
+    "/v1/refunds/{id}/settle": "tests/payments/test_stripe.py",  # It is the same function.
     "/v1/unrecorded-payments/{id}/adopt": "tests/payments/test_restores.py",
     "/v1/unrecorded-payments/{id}/dismiss": "tests/payments/test_restores.py",
 }

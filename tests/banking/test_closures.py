@@ -141,6 +141,8 @@ def test_a_closure_outlasts_a_night_a_late_credit_and_a_crash_at_each_step(new_b
     branch.set_policy(["entries", "rulings"])
     with pytest.raises(errors.AwaitingApproval) as waiting:
         clerk.close_account(asha, heir, idempotency_key="leaving")
+    with pytest.raises(errors.AwaitingApproval) as overtaken:
+        clerk.close_account(asha, branch.open("cousin"))
 
     # The night has worked out what it will pay, and is held up before it does.
     branch.change_account("interest_expense", status="frozen")
@@ -149,6 +151,8 @@ def test_a_closure_outlasts_a_night_a_late_credit_and_a_crash_at_each_step(new_b
     approve(checker, waiting.value.proposal_id)
     eventually(lambda: branch.database.query("SELECT FROM closures"))
     eventually(lambda: "waits for the end of" in last_note(branch.closure(asha)))
+    late = branch.proposal(overtaken.value.proposal_id)
+    assert "being closed to another account" in checker.approve(late.id, late.hash).why_not
     branch.change_account("interest_expense", status="open")
 
     def next_crash():

@@ -308,6 +308,9 @@ def test_what_looks_like_the_release_s_lost_work_waits_for_an_operator(
         with pytest.raises(errors.Forbidden, match="alone"):
             shop.adopt_payment(theirs.id, "seller:a")
         shop.set_policy(["entries", "rulings"])
+        with pytest.raises(errors.AwaitingApproval) as adoption:
+            shop.adopt_payment(theirs.id, "seller:a")
+        colleague.reject(adoption.value.proposal_id, "it is not ours")
         with pytest.raises(errors.AwaitingApproval) as waiting:
             shop.dismiss_payment(theirs.id, "it is another ledger's")
         proposal = shop.proposal(waiting.value.proposal_id)

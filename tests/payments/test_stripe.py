@@ -240,8 +240,12 @@ def test_an_operator_s_ruling_waits_for_a_second_and_yields_to_the_provider(shop
     shop.set_policy(["entries", "rulings"])
     with pytest.raises(errors.Forbidden, match="alone"):
         shop.sell(seller)
+    with pytest.raises(errors.AwaitingApproval) as overtaken:
+        shop.settle_payment(payment.id, moved=True, reason="it must have gone through")
     approved(lambda: shop.settle_payment(payment.id, moved=False, reason="not in the dashboard"))
     assert shop.becomes(payment, "failed").failure == "settled_by_an_operator"
+    late = shop.proposal(overtaken.value.proposal_id)
+    assert colleague.approve(late.id, late.hash).status == "declined"
     approved(lambda: shop.set_policy([]))
 
     listener.answers["cancel"] = [intent("canceled")]

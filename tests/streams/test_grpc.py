@@ -15,6 +15,7 @@ import grpc
 import pytest
 
 from bahi.client import errors
+from bahi.rpc.methods import METHODS
 from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.databases import OWNER, SERVING
 from tests.support.proxy import Proxy
@@ -388,3 +389,23 @@ def test_a_stopping_server_finishes_its_calls_even_abandoned_ones(serve, new_dat
     assert (awaited.result().entry.status, server.process.wait(60)) == ("posted", 0)
     assert server.log.count('/PostEntry","status":200') == 2
     assert Bookkeeper(server.start().url).posted(wallet) == 20
+
+
+def test_each_write_of_an_operator_waits_under_four_eyes(books, door):
+    wallet, checker = books.wallet(1000), books.acting_as("admin")
+    paid, hold = books.pay(wallet, books.bank, 100), books.reserve(wallet, books.bank, 100)
+    writes = {
+        "PostEntry": {"entry": payment(wallet, books.bank, 5)},
+        "CreateHold": {"entry": payment(wallet, books.bank, 5)},
+        "CaptureHold": {"hold_id": hold.id},
+        "ReleaseHold": {"hold_id": hold.id},
+        "ReverseEntry": {"entry_id": paid.id, "reason": "a mistake"},
+    }
+    assert set(METHODS) == {*writes, "GetBalance", "ListPostings"}
+
+    books.set_policy(["entries", "reversals"])
+    verdicts = {verdict(getattr(door, method), **fields) for method, fields in writes.items()}
+    narrowing = books.proposal(books.send("/v1/policy", {"covers": []}).json()["proposal_id"])
+    checker.approve(narrowing.id, narrowing.hash)
+    assert verdicts == {("FAILED_PRECONDITION", "awaiting_approval")}
+    assert (books.posted(wallet), books.available(wallet)) == (900, 800)

@@ -16,7 +16,7 @@ from bahi.books.requests import Answer, Asked
 from bahi.books.rows import fetch, found, new_id, write
 from bahi.domain.access import LEDGER, Caller, require_accounts, require_role, require_template
 from bahi.domain.commands import Announce, Command, Instruct
-from bahi.domain.errors import Code, Refusal, invalid, not_now
+from bahi.domain.errors import FINAL, Code, Refusal, invalid, not_now
 from bahi.domain.journal import Instruction, Notice
 from bahi.domain.money import Amount
 from bahi.storage.connections import Row
@@ -95,7 +95,12 @@ async def get_latest(books: Books, caller: Caller, account: str) -> AccountClosu
 async def check_fits(books: Books, instruction: Instruction) -> None:
     """Refuse a proposed closure that could not be made now."""
     order = msgspec.json.decode(instruction.data, type=_Order)
-    await _order(books, order.account, order.to)
+    try:
+        await _order(books, order.account, order.to)
+    except Refusal as refusal:
+        # A closure is planned after the night that is at work, when funds and freezes may differ.
+        if refusal.code not in FINAL or not await fetch(books, SQL["night_at_work"]):
+            raise
 
 
 async def take_up_approved(books: Books) -> None:

@@ -79,7 +79,7 @@ async def selected(
     """A key with prefixes sees an event only if it concerns accounts, and reaches them all."""
     chosen = [event for event in events if _is_of(selection.types, event.type)]
     if prefix := selection.prefix:
-        names = await asyncio.gather(*(_accounts_in(shards, event.record) for event in chosen))
+        names = await asyncio.gather(*(accounts_in(shards, event.record) for event in chosen))
         chosen = [
             event
             for event, accounts in zip(chosen, names, strict=True)
@@ -129,7 +129,7 @@ def _local_part(entry: Entry) -> Entry:
     )
 
 
-async def _accounts_in(shards: Sequence[Shard], record: Record) -> list[str]:
+async def accounts_in(shards: Sequence[Shard], record: Record) -> list[str]:
     match record:
         case Entry(type="amendment", target_id=str(hold_id), is_part=False):  # It may have no line.
             return (await _at_home(shards, hold_id)).accounts
@@ -144,7 +144,7 @@ async def _accounts_behind(shards: Sequence[Shard], record: Record) -> list[str]
     """A part repeats its entry's source and metadata, so it is as secret as the whole."""
     if isinstance(record, Entry) and record.is_part:
         record = await _at_home(shards, record.id)
-    return await _accounts_in(shards, record)
+    return await accounts_in(shards, record)
 
 
 async def _at_home(shards: Sequence[Shard], id: str) -> Entry:

@@ -39,10 +39,13 @@ def parse_key(key: str, field: str) -> str:
 
 def parse_document(document: dict[str, object], field: str) -> str:
     """Return the document as canonical JSON, which is how it is stored and shown ever after."""
-    _check_nested(document, field, depth=1)
-    encoded = _canonical.encode(document)
+    try:
+        encoded = _canonical.encode(document)
+    except RecursionError:
+        raise invalid(f"{field} is nested deeper than {MAX_DOCUMENT_DEPTH} levels") from None
     if len(encoded) > MAX_DOCUMENT_BYTES:
         raise invalid(f"{field} is {len(encoded)} bytes of JSON; the limit is {MAX_DOCUMENT_BYTES}")
+    _check_nested(document, field, depth=1)  # Last, since it is slow on a large document.
     return encoded.decode()
 
 
