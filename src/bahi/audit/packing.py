@@ -30,6 +30,13 @@ from bahi.storage.vault import Folder, Vault, sha256_of
 from bahi.storage.vault_layout import TABLES, seal_name
 
 
+def check_destination(path: Path) -> None:
+    if path.exists():
+        raise EvidenceError(f"{path} exists: a pack needs a new folder")
+    if not path.parent.is_dir():
+        raise EvidenceError(f"there is no folder {path.parent}")
+
+
 async def export_pack(
     auditor: Auditor,
     path: Path,
@@ -41,10 +48,7 @@ async def export_pack(
 
     Return it with the recorded losses that it shows.
     """
-    if path.exists():
-        raise EvidenceError(f"{path} exists: a pack needs a new folder")
-    if not path.parent.is_dir():
-        raise EvidenceError(f"there is no folder {path.parent}")
+    check_destination(path)
     journals = await auditor.journals()
     known_at = min([await clock.now(journal.rows) for journal in journals])
     await seal_all(auditor, progress)

@@ -66,6 +66,21 @@ async def seal_all(auditor: Auditor, progress: Progress = silently) -> list[Seal
     return made
 
 
+async def is_all_sealed(auditor: Auditor) -> bool:
+    """Tell whether every shard's chain is known to end with its last record."""
+    try:
+        for journal in await auditor.journals():
+            latest = await end_of_chain(auditor, journal)
+            [[head]] = await journal.rows.fetch(SQL["head"])
+            if head > (latest.sealed_through if latest else 0):
+                return False
+            if latest:
+                await _note(journal, latest)
+    except (EvidenceError, Fault):
+        return False  # Sealing says what is wrong, and goes on with the other shards.
+    return True
+
+
 async def seal_journal(
     auditor: Auditor, journal: Journal, progress: Progress = silently
 ) -> list[Seal]:

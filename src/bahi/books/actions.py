@@ -25,6 +25,7 @@ from bahi.storage import queries
 
 SQL = queries.load("bahi.books", "actions")
 
+_MAX_CHARACTERS = 500
 _WORDS = ("key", "kind", "reference", "reason", "reason_code", "redrive_reason", "target_id")
 
 
@@ -40,8 +41,16 @@ async def note(
     books: Books, caller: Caller, action: str, id: str, reason: str | None = None
 ) -> None:
     """Journal something that was done outside the journal, such as to a webhook."""
-    data = parse_document({"id": id, "reason": reason and reason[:500]}, action)
+    data = parse_document({"id": id, "reason": reason and reason[:_MAX_CHARACTERS]}, action)
     await submit(books, Submission((Request(Announce(Notice(action, data)), caller),)))
+
+
+async def note_export(books: Books, caller: Caller, action: str, subject: str) -> None:
+    """Journal that someone took data out of the books.
+
+    Any key may, so the record is marked as an operator's: that puts it in the log, not the feed.
+    """
+    await note(books, Caller(caller.principal, "operator"), action, subject[:_MAX_CHARACTERS])
 
 
 async def find_actions(

@@ -49,6 +49,8 @@ def prune(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) ->
     async def run(auditor: "Auditor") -> "list[Standing]":
         from bahi.audit import pruning
 
+        # First, so that not even a pruning that is cut short is missing from the log.
+        await local.note(auditor, "pruning.requested", f"records older than {hot_days} days")
         standings, window = [], timedelta(days=hot_days)
         for journal in await auditor.journals():
             before = await pruning.standing_of(auditor, journal, window)

@@ -14,7 +14,8 @@ from bahi.cli.typed import UsageError
 
 if TYPE_CHECKING:
     from bahi.audit.auditor import Auditor
-    from bahi.audit.manifests import LossStatement
+    from bahi.audit.manifests import Loss, LossStatement
+    from bahi.audit.packs import Pack
 
 _MAX_PROOF_BYTES = 2**20
 
@@ -42,11 +43,18 @@ def export(
     first_day, last_day = _day(start, "--from") if start else None, _day(to, "--to")
     if first_day and first_day > last_day:
         raise UsageError("--from must not be after --to")
-    from bahi.audit.packing import export_pack
+    from bahi.audit.packing import check_destination, export_pack
 
-    with progress("Exporting", "records") as report:
-        pack, losses = local.audit(lambda it: export_pack(it, folder, first_day, last_day, report))
-    print(f"Wrote {folder}: {first_day or 'the start'} through {last_day}.")
+    period = f"{first_day or 'the start'} through {last_day}"
+
+    async def run(auditor: "Auditor") -> "tuple[Pack, list[Loss]]":
+        check_destination(folder)
+        await local.note(auditor, "export.requested", f"audit pack, {period}")
+        with progress("Exporting", "records") as report:
+            return await export_pack(auditor, folder, first_day, last_day, report)
+
+    pack, losses = local.audit(run)
+    print(f"Wrote {folder}: {period}.")
     for id in pack.closes:
         print(f"It carries the close {id}.")
     for loss in losses:
@@ -80,6 +88,8 @@ def rotate_key(*, local: Local = HERE) -> None:
 
     async def rotate(auditor: "Auditor") -> None:
         await _check_vault(auditor)
+        # First, so that not even a rotation that is cut short is missing from the log.
+        await local.note(auditor, "rotation.requested", "the signing key")
         key = signing.rotate(auditor.data, auditor.vault)
         print(f"The new key is {auditor.data / signing.private_name(key)}")
         print("Back it up, and copy it to the data folder of each other server.")

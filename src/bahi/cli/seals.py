@@ -1,17 +1,29 @@
 """bahi seal, and bahi seals"""
 
+from typing import TYPE_CHECKING
+
 from bahi.cli import output
 from bahi.cli.local import HERE, Json, Local
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
 
+if TYPE_CHECKING:
+    from bahi.audit.auditor import Auditor
+    from bahi.audit.manifests import Seal
+
 
 def seal(*, json: Json = False, local: Local = HERE) -> None:
     """Seal everything that has been posted so far."""
-    from bahi.audit.sealing import seal_all
+    from bahi.audit.sealing import is_all_sealed, seal_all
 
-    with progress("Sealing", "records") as report:
-        made = local.audit(lambda auditor: seal_all(auditor, report))
+    async def run(auditor: "Auditor") -> "list[Seal]":
+        if await is_all_sealed(auditor):
+            return []
+        await local.note(auditor, "seal.requested", auditor.id)  # First, so that it is sealed too.
+        with progress("Sealing", "records") as report:
+            return await seal_all(auditor, report)
+
+    made = local.audit(run)
     if json:
         output.print_json([each.signed for each in made])
     elif not made:

@@ -12,7 +12,7 @@ from bahi.api.decoding import PageQuery, Strict
 from bahi.api.moments import MomentQuery
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
-from bahi.books import chart, general_ledger, gl_summaries, safeguarding
+from bahi.books import actions, chart, general_ledger, gl_summaries, safeguarding
 from bahi.domain.accounts import AccountType, parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import format_amount
@@ -91,6 +91,8 @@ async def export_to_gl(call: Call, body: ExportDay) -> GlExport:
     """Sum by GL code all that is effective by a day and in no earlier export. A day has one."""
     through = check_day(body.through, "through")
     export, is_new = await general_ledger.export_day(call.books, call.caller, through)
+    subject = f"general-ledger export {export.number}, through {through}"
+    await actions.note_export(call.books, call.caller, "export.requested", subject)
     call.replayed = not is_new
     return _export(export)
 
