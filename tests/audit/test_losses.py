@@ -1,8 +1,10 @@
 """A restore behind the seals is found, recorded once and for ever, and is no cover for an edit."""
 
 import json
+import re
 from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
 import duckdb
 import msgspec
@@ -15,15 +17,16 @@ from bahi.audit.packs import check_pack
 from bahi.audit.proofs import Proof, check_proof
 from bahi.audit.signing import EvidenceError
 from bahi.cli.local import Local, system_user
-from bahi.client.errors import ChecksFailed, Unavailable
+from bahi.client.errors import BahiError, ChecksFailed, Unavailable
 from bahi.storage.vault import Folder
 from tests.audit.damage import tamper
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import SERVING
 from tests.support.old_books import use_small_partitions, wait_for_followers
 from tests.support.sealed import Evidence, seq_of
-from tests.support.servers import Server, run_bahi
+from tests.support.servers import Server, eventually, run_bahi
 
+MANUAL = Path(__file__).parents[2] / "docs/seals.md"
 MARCH, MARCH_END = "2025-03-10T00:00:00Z", date(2025, 3, 31)
 
 
@@ -173,6 +176,10 @@ def test_the_books_go_on_after_each_of_two_restores_and_never_hide_them(story, t
         "the disk failed",
         "it failed again",
     }
+    story.evidence.seal()
+    [query] = re.findall(r"```sql\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    in_warehouse = duckdb.sql(query.replace("'vault/", f"'{story.evidence.folder}/")).fetchall()
+    assert ("bank", "INR", 184) in in_warehouse
     verified = story.evidence.bahi("verify")
     assert verified.returncode == 0, verified.stdout
     assert "the disk failed" in verified.stdout
@@ -180,6 +187,41 @@ def test_the_books_go_on_after_each_of_two_restores_and_never_hide_them(story, t
 
     (tmp_path / f"pack/shard-0/seals/{statement['number']:09}.json").unlink()
     assert ("seals", "fault") in levels(check_pack(tmp_path / "pack", story.public_key()))
+
+
+@pytest.mark.one_shard
+def test_a_restore_to_the_middle_of_a_close_and_before_a_shard(tmp_path, new_database):
+    """The backup has the close's fence, but not the records by which it was then signed."""
+    story = Story(tmp_path, new_database, "--role", "api")
+    try:
+        story.open_accounts()
+        story.sell(100)
+        story.evidence.seal()
+        (story.evidence.folder / "closes").write_text("in the way")
+        with pytest.raises(BahiError):
+            story.books.close_period(MARCH_END)
+        (story.evidence.folder / "closes").unlink()
+        backup = story.back_up()
+        added = run_bahi("shards", "add", "new", "--data", story.server.data, *new_database.flags)
+        assert added.returncode == 0, added.stderr
+        eventually(lambda: len(story.books.shards()) == 2)
+        lost_close = story.books.close_period(MARCH_END).close.document.id
+        story.books.open_account("far", "asset", "INR", shard="new")
+        story.evidence.seal()
+
+        story.serve(backup)
+        assert "the vault has a shard-1, the ledger none" in story.evidence.faults()
+        first, second = record_loss(story.evidence)
+        assert (first.closes, second.shard_name, second.first_seq) == ([lost_close], "new", 1)
+        with pytest.raises(ChecksFailed, match="close again, under a new key"):
+            story.books.close_period(MARCH_END)
+        close = story.books.close_period(MARCH_END).close.document
+        assert (close.id != lost_close, len(close.warnings)) == (True, 2)
+        assert levels(story.evidence.findings()) == {("loss", "warning")}
+        assert levels(story.pack(tmp_path / "pack")) == {("loss", "warning")}
+        assert story.evidence.audit(lambda auditor: check_closes(auditor, None)) == []
+    finally:
+        story.stop()
 
 
 @pytest.fixture(scope="module")
