@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from typing import Any
 
+from bahi.api import exports
 from bahi.api.bodies import SignedBody, Upload
 from bahi.api.decoding import Strict, parse_json, parse_query, shaped
 from bahi.api.routing import Call, Route
@@ -40,7 +41,10 @@ def start(
         arguments["body"] = shaped(parse_json(raw), route.body)
     elif raw:
         shaped(parse_json(raw), Strict)
-    return route.handler(call, **arguments)
+    answering = route.handler(call, **arguments)
+    if exports.is_export(route):
+        return exports.logged(call, route, parameter, query, answering)
+    return answering
 
 
 async def note(action: str, call: Call, parameter: str, answer: Any) -> None:
