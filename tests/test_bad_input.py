@@ -84,19 +84,21 @@ def test_a_batch_cannot_say_two_things(books):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_a_body_past_8_mib_is_too_large(books, chunked):
-    body = json.dumps(wire(books.bank, books.wallet(), 1)).encode()
+@pytest.mark.parametrize(("path", "limit"), [("entries", 2**20), ("entries/batch", 8 * 2**20)])
+def test_a_body_past_its_routes_limit_is_too_large(books, chunked, path, limit):
+    entry = wire(books.bank, books.wallet(), 1)
+    body = json.dumps(entry if path == "entries" else {"entries": []}).encode()
 
     def send(size):
         padded = body.ljust(size)
         content = iter([padded[:100], padded[100:]]) if chunked else padded
         return books.http.post(
-            "/v1/entries", content=content, headers={"Idempotency-Key": unique()}
+            f"/v1/{path}", content=content, headers={"Idempotency-Key": unique()}
         )
 
     for _ in range(3):
-        assert "8388608 bytes" in refusal_of(send(8 * 2**20 + 1), 413)
-        assert send(8 * 2**20).status_code == 200
+        assert f"{limit} bytes" in refusal_of(send(limit + 1), 413)
+        assert send(limit).status_code == 200
 
 
 @pytest.mark.parametrize(
@@ -128,6 +130,6 @@ def test_a_wrong_path_or_method_is_a_problem_like_any_other(books):
 
     answer = books.http.delete("/v1/entries/je_1")
     assert (refusal_of(answer, 405), answer.headers["Allow"]) == (
-        "'/v1/entries/je_1' takes GET",
-        "GET",
+        "'/v1/entries/je_1' takes GET, HEAD",
+        "GET, HEAD",
     )

@@ -1,16 +1,18 @@
 """The ASGI application: authenticate, decode, call a route, encode, and log."""
 
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
-from bahi.api import calling
-from bahi.api.bodies import Bodies, Receive, Upload
+from bahi.api import calling, downloads
+from bahi.api.admission import admission_to
+from bahi.api.bodies import Upload
 from bahi.api.calling import Headers
+from bahi.api.connections import Connections
+from bahi.api.downloads import Download
+from bahi.api.exchange import HUNG_UP, Exchange, HungUp, Receive, Send
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import STATUS, awaiting_of, problem_of
 from bahi.api.request_log import Line, RequestIds, RequestLog, explained
@@ -19,12 +21,11 @@ from bahi.api.routing import Call, Document, Door, Route, Router, Routes
 from bahi.books import metrics
 from bahi.books.ledger import Ledger
 from bahi.domain import effects
-from bahi.domain.access import Caller
+from bahi.domain.access import Caller, require_role
 from bahi.domain.errors import Code, Fault, Refusal, quoted
 from bahi.domain.four_eyes import AwaitingApproval
 
 Scope = dict[str, Any]
-Send = Callable[[dict[str, Any]], Awaitable[None]]
 
 _ANONYMOUS = Caller("", "reader")
 _PROBLEM_HEADERS: dict[int, Headers] = {
@@ -45,53 +46,65 @@ async def get_openapi(call: Call) -> Schema:
 
 class App:
     def __init__(
-        self, ledger: Ledger, request_log: RequestLog, door: Door, *, is_worker: bool
+        self,
+        ledger: Ledger,
+        request_log: RequestLog,
+        door: Door,
+        connections: Connections,
+        *,
+        is_worker: bool,
     ) -> None:
         self._ledger = ledger
         self._door = door
-        metrics.LONG_POLLS.set_function(lambda: door.long_polls)
+        self._connections = connections
+        metrics.LONG_POLLS.set_function(lambda: door.resources.long_polls.total)
         self._request_log = request_log
-        self._router = Router(service.routes if is_worker else ROUTES + _own_routes)
-        self._bodies = Bodies()
+        routes = service.routes if is_worker else ROUTES + _own_routes
+        self._router = Router(routes)
+        self._admissions = {route.handler: admission_to(route) for route in routes}
         self._request_ids = RequestIds()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(self._connections, scope, receive, send)
+        try:
+            await self._serve(exchange, scope, receive, send)
+        finally:
+            exchange.end()
+
+    async def _serve(self, exchange: Exchange, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter_ns()
         headers = dict(scope["headers"])
         request_id = self._request_ids.given_or_new(headers.get(b"x-request-id", b""))
         route, parameter = self._router.find(scope["method"], scope["path"])
-        call = Call(self._ledger.last_known, _ANONYMOUS, None, self._door)
+        call = Call(self._ledger.last_known, _ANONYMOUS, None, self._door, exchange)
         reply: Headers = [(b"x-request-id", request_id)]
         code = None
+        answer: object = None
         written = effects.track()
         try:
             if route is None or not route.public:
                 call.api_key = _bearer(headers.get(b"authorization", b""))
                 call.caller = await self._authenticate(call.api_key, route)
+                exchange.belongs_to(call.api_key)
             if route is None:
                 raise self._no_route(scope["path"], reply)
-            raw, upload = b"", Upload(receive) if route.body is Upload else None
-            if route.method != "GET" and not upload:
-                raw = await self._bodies.receive(receive, headers.get(b"content-length"))
-            try:
-                if route.path.startswith(("/v1/", "/readyz")):
-                    call.books = await self._ledger.books()
-                query, sent = scope["query_string"], scope["headers"]
-                answer = await calling.start(route, call, parameter, query, sent, upload or raw)
-            finally:
-                self._bodies.release(raw)
-                if upload:
-                    await upload.discard()
+            if route.method == "GET":
+                answer = await self._call(route, call, parameter, scope, b"")
+            else:
+                length = headers.get(b"content-length", b"")
+                upload = Upload(receive, self._door.idle_seconds, length)
+                answer = await self._call_with_body(route, call, parameter, scope, upload)
             if call.has_waited:
                 await self._authenticate(call.api_key, route)
-            if isinstance(answer, Document):
-                # Most that can go wrong does so before the first chunk, while a status can say so.
-                first_chunk = await anext(answer.chunks)
-            if route.noted:
+            if route.noted and scope["method"] != "HEAD":
                 await calling.note(route.noted, call, parameter, answer)
+            if isinstance(answer, Document):
+                answer = await downloads.begin(answer, self._door.resources.downloads)
             status = call.status
         except AwaitingApproval as waiting:
             answer, status = awaiting_of(waiting), STATUS[waiting.code]
+        except HungUp:
+            status = HUNG_UP
         except Exception as error:
             cause = explained(error, request_id, written)
             answer = problem = problem_of(cause)
@@ -102,14 +115,18 @@ class App:
             reply.append((b"idempotent-replayed", b"true"))
         if call.fresh_as_of:
             reply.append((b"fresh-as-of", call.fresh_as_of.isoformat().encode()))
-        if isinstance(answer, Document):
-            await _stream(send, reply, answer, first_chunk)
+        is_head = scope["method"] == "HEAD"
+        if isinstance(answer, Download):
+            try:
+                await downloads.deliver(answer, exchange, send, reply, is_head=is_head)
+            except Exception as error:
+                status, code = downloads.outcome_of(error, request_id)
         else:
             media = b"application/problem+json" if code else b"application/json"
             body = _encode(answer)
             reply += [(b"content-type", media), (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": status, "headers": reply})
-            await send({"type": "http.response.body", "body": body})
+            await send({"type": "http.response.body", "body": b"" if is_head else body})
 
         line = Line(
             time=datetime.now(UTC),
@@ -122,6 +139,34 @@ class App:
             microseconds=(time.perf_counter_ns() - started) // 1000,
         )
         self._request_log.note(route.handler.__name__ if route else "", line)
+
+    async def _call_with_body(
+        self, route: Route, call: Call, parameter: str, scope: Scope, upload: Upload
+    ) -> object:
+        """Check the role and then the size, before anything is decoded."""
+        assert call.exchange
+        admission, resources = self._admissions[route.handler], self._door.resources
+        try:
+            require_role(call.caller, admission.role, admission.action)
+            if route.body is Upload:
+                with resources.uploads.place():
+                    return await self._call(route, call, parameter, scope, upload)
+            memory = resources.strangers_body_bytes if route.public else resources.body_bytes
+            holder = call.exchange.address if route.public else call.api_key
+            raw = await upload.read(admission.max_body_bytes, memory, holder)
+            return await self._call(route, call, parameter, scope, raw)
+        finally:
+            upload.release()
+            if upload.has_more:
+                await upload.discard()
+
+    async def _call(
+        self, route: Route, call: Call, parameter: str, scope: Scope, body: bytes | Upload
+    ) -> object:
+        if route.path.startswith(("/v1/", "/readyz")):
+            call.books = await self._ledger.books()
+        query, headers = scope["query_string"], scope["headers"]
+        return await calling.start(route, call, parameter, query, headers, body)
 
     async def _authenticate(self, secret: bytes, route: Route | None) -> Caller:
         keyring = self._ledger.last_known.keyring
@@ -146,19 +191,3 @@ def _bearer(header: bytes) -> bytes:
     if scheme.lower() != b"bearer":
         raise Refusal(Code.UNAUTHENTICATED, "send an API key as `Authorization: Bearer KEY`")
     return secret.strip()
-
-
-async def _stream(send: Send, reply: Headers, document: Document, first_chunk: bytes) -> None:
-    """An error from here on cuts the connection, so that no client takes a part for the whole."""
-    reply.append((b"content-type", f"{document.content_type}; charset=utf-8".encode()))
-    if document.filename:
-        reply.append(
-            (b"content-disposition", f'attachment; filename="{document.filename}"'.encode())
-        )
-    async with aclosing(document.chunks) as chunks:
-        await send({"type": "http.response.start", "status": 200, "headers": reply})
-        await send({"type": "http.response.body", "body": first_chunk, "more_body": True})
-        async for chunk in chunks:
-            if chunk:
-                await send({"type": "http.response.body", "body": chunk, "more_body": True})
-        await send({"type": "http.response.body", "body": b""})

@@ -1,19 +1,19 @@
-"""Receiving request bodies, within a bound on each and on all of them together."""
+"""Receiving request bodies, within bounds on their size, their pace and each caller's memory."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+import time
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from bahi.domain.errors import Code, Fault, Refusal, invalid
+from bahi.api.connections import MIN_BYTES_PER_SECOND
+from bahi.api.exchange import Receive
+from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.shares import Holder, Shares
 
 MAX_BODY_BYTES = 8 * 2**20
-_MAX_HELD_BYTES = 2 * MAX_BODY_BYTES  # Decoded, a body takes about ten times its size.
-SMALL_BYTES = 16_384  # Bulk work never crowds out a body this small.
+SMALL_BYTES = 16_384  # A body this small is never refused for lack of memory.
 _MAX_DISCARDED_BYTES = 8 * MAX_BODY_BYTES
-_UPLOAD_SECONDS = 30
-
-Receive = Callable[[], Awaitable[dict[str, Any]]]
 
 
 class SignedBody(NamedTuple):
@@ -24,79 +24,76 @@ class SignedBody(NamedTuple):
 
 
 class Upload:
-    """A body that its route reads as it comes, and bounds for itself."""
+    """A request's body, as it comes. A route that takes one reads it, and bounds its size."""
 
-    def __init__(self, receive: Receive) -> None:
+    __slots__ = ("_held", "_idle_seconds", "_length", "_patience", "_receive", "has_more")
+
+    def __init__(self, receive: Receive, idle_seconds: float, length: bytes = b"") -> None:
+        self.has_more = True
         self._receive = receive
-        self._has_more = True
+        self._idle_seconds = idle_seconds
+        self._patience = idle_seconds  # Waiting uses it up, and each byte earns some back.
+        self._length = int(length) if length.isdigit() else None  # As the caller states it.
+        self._held: tuple[Shares, Holder, int] | None = None
+
+    async def next_chunk(self) -> bytes:
+        self.has_more = False
+        asked_at = time.monotonic()
+        try:
+            async with asyncio.timeout(self._patience):
+                message = await self._receive()
+        except TimeoutError:
+            raise invalid(
+                f"the body stopped for {self._idle_seconds:g} seconds, or came at under "
+                f"{MIN_BYTES_PER_SECOND} bytes a second"
+            ) from None
+        if message["type"] != "http.request":
+            raise invalid("the client hung up before the end of the body")
+        chunk: bytes = message["body"]
+        self.has_more = message.get("more_body", False)
+        earned = len(chunk) / MIN_BYTES_PER_SECOND - (time.monotonic() - asked_at)
+        self._patience = min(self._patience + earned, self._idle_seconds)
+        return chunk
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        while self._has_more:
-            self._has_more = False
-            try:
-                message = await asyncio.wait_for(self._receive(), _UPLOAD_SECONDS)
-            except TimeoutError:
-                raise invalid(f"no more of the body came for {_UPLOAD_SECONDS} seconds") from None
-            if message["type"] != "http.request":
-                raise invalid("the client hung up before the end of the body")
-            self._has_more = message.get("more_body", False)
-            yield message["body"]
+        while self.has_more:
+            yield await self.next_chunk()
+
+    async def read(self, max_bytes: int, memory: Shares, holder: Holder) -> bytes:
+        """Return the whole body. It counts against the holder's memory until `release`."""
+        _check_size(self._length or 0, max_bytes)
+        chunks: list[bytes] = []
+        size = 0
+        try:
+            while self.has_more:
+                chunks.append(await self.next_chunk())
+                size += len(chunks[-1])
+                if size == self._length:
+                    self.has_more = False  # Asking for the end would cost a turn of the loop.
+                _check_size(size, max_bytes)
+                if size > SMALL_BYTES:
+                    self.release()  # Only its other bodies can make a caller's share full.
+                    memory.check_room(holder)
+                    memory.add(holder, size)
+                    self._held = memory, holder, size
+            return b"".join(chunks)
+        finally:
+            chunks.clear()  # A refusal's traceback would keep them while the rest is discarded.
+
+    def release(self) -> None:
+        if self._held:
+            memory, holder, size = self._held
+            memory.add(holder, -size)
+            self._held = None
 
     async def discard(self) -> None:
-        """A client that is cut off mid-send never sees the answer."""
+        """Read what is left, since a client that is cut off while it sends never sees an answer."""
         size = 0
         with suppress(Refusal):
-            async for chunk in self.chunks():
-                if (size := size + len(chunk)) > _MAX_DISCARDED_BYTES:
-                    return
+            while self.has_more and size <= _MAX_DISCARDED_BYTES:
+                size += len(await self.next_chunk())
 
 
-class Bodies:
-    def __init__(self) -> None:
-        self._held_bytes = 0
-
-    async def receive(self, receive: Receive, content_length: bytes | None) -> bytes:
-        """The whole body, which counts against the bound until it is given to `release`."""
-        message = await receive()
-        body: bytes = message.get("body", b"")
-        if len(body) <= SMALL_BYTES and content_length == b"%d" % len(body):
-            return body
-        chunks: list[bytes] = []
-        try:
-            async with asyncio.timeout(_UPLOAD_SECONDS):
-                await self._receive_rest(receive, message, chunks)
-        except TimeoutError:
-            raise invalid(f"the body did not arrive within {_UPLOAD_SECONDS} seconds") from None
-        finally:
-            self._held_bytes -= sum(map(len, chunks))
-        body = b"".join(chunks)
-        self._held_bytes += len(body) if len(body) > SMALL_BYTES else 0
-        return body
-
-    def release(self, body: bytes) -> None:
-        self._held_bytes -= len(body) if len(body) > SMALL_BYTES else 0
-
-    async def _receive_rest(
-        self, receive: Receive, message: dict[str, Any], chunks: list[bytes]
-    ) -> None:
-        size = 0
-        wanted = True
-        # An unwanted body is still read: a client that is cut off mid-send never sees the answer.
-        while size <= _MAX_DISCARDED_BYTES:
-            if message["type"] != "http.request":
-                raise invalid("the client hung up before the end of the body")
-            size += len(message["body"])
-            if size > SMALL_BYTES and (size > MAX_BODY_BYTES or self._held_bytes > _MAX_HELD_BYTES):
-                wanted = False
-                self._held_bytes -= sum(map(len, chunks))
-                chunks.clear()
-            if wanted:
-                chunks.append(message["body"])
-                self._held_bytes += len(message["body"])
-            if not message.get("more_body"):
-                break
-            message = await receive()
-        if size > MAX_BODY_BYTES:
-            raise Refusal(Code.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES} bytes")
-        if not wanted:
-            raise Fault(Code.OVERLOADED, "too many large requests are under way; nothing happened")
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise Refusal(Code.TOO_LARGE, f"the body is larger than {max_bytes} bytes")

@@ -7,15 +7,31 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar, get_type_hints
 
+from bahi.api.bodies import MAX_BODY_BYTES
+from bahi.api.exchange import Exchange
 from bahi.audit.auditor import Auditor
 from bahi.banking.screening import FraudCheck
 from bahi.books.ledger import Books
 from bahi.books.sandbox import Sandbox
 from bahi.domain.access import Caller
+from bahi.domain.shares import Shares
 from bahi.payments.providers import Providers
 
 Handler = Callable[..., Awaitable[object]]
 AnyHandler = TypeVar("AnyHandler", bound=Handler)
+
+
+class Resources:
+    """What is scarce on one server, each with the most that one caller can have of it."""
+
+    def __init__(self) -> None:
+        # Decoded, a body takes about ten times its size.
+        self.body_bytes = Shares(2 * MAX_BODY_BYTES, "the memory for large requests")
+        # By address, and apart from the keys', since a stranger can have many addresses.
+        self.strangers_body_bytes = Shares(MAX_BODY_BYTES, "the memory for large requests")
+        self.uploads = Shares(32, "the uploads")
+        self.downloads = Shares(64, "the downloads")
+        self.long_polls = Shares(1000, "the long polls")
 
 
 @dataclass(slots=True)
@@ -28,7 +44,8 @@ class Door:
     sandbox: Sandbox | None = None
     providers: Providers = field(default_factory=Providers)
     fraud_check: FraudCheck = field(default_factory=FraudCheck)
-    long_polls: int = 0  # That are under way.
+    idle_seconds: float = 30  # For how long a caller may keep the server waiting.
+    resources: Resources = field(default_factory=Resources)
 
 
 @dataclass(slots=True)
@@ -36,7 +53,8 @@ class Call:
     books: Books
     caller: Caller
     key: str | None  # The Idempotency-Key header.
-    door: Door = field(default_factory=Door)
+    door: Door
+    exchange: Exchange | None = None  # If it came to the API over HTTP.
     api_key: bytes = field(default=b"", repr=False)  # As it came over HTTP.
     # Set by the handler.
     status: int = 200
@@ -115,15 +133,16 @@ class Router:
         self._open = {(r.method, _split(r.path)[0]): r for r in routes if r.parameter}
 
     def find(self, method: str, path: str) -> tuple[Route | None, str]:
+        if method == "HEAD":
+            method = "GET"
         if route := self._fixed.get((method, path)):
             return route, ""
         shape, parameter = _split(path)
         return self._open.get((method, shape)), parameter
 
     def methods_of(self, path: str) -> list[str]:
-        return [
-            method for method in ("GET", "POST", "PATCH", "DELETE") if self.find(method, path)[0]
-        ]
+        methods = ("GET", "HEAD", "POST", "PATCH", "DELETE")
+        return [method for method in methods if self.find(method, path)[0]]
 
 
 def _split(path: str) -> tuple[str, str]:

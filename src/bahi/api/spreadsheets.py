@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import tempfile
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
 
@@ -12,6 +13,8 @@ from bahi.books.paging import MAX_PAGE_ROWS, Paging
 from bahi.domain.money import format_amount
 
 CSV = "text/csv"
+
+_SPOOL_CHUNK_BYTES = 2**18
 
 _Read = Callable[[Paging], Awaitable[statements.Statement]]
 
@@ -36,7 +39,7 @@ def statement_csv(call: Call, name: str, read: _Read, *, newest_first: bool = Fa
 
 
 def trial_balance_csv(call: Call, query: reports.TrialQuery) -> Document:
-    return Document(CSV, _trial_chunks(call, query), "trial-balance.csv")
+    return Document(CSV, _spooled(_trial_chunks(call, query)), "trial-balance.csv")
 
 
 async def _statement_chunks(call: Call, read: _Read, newest_first: bool) -> AsyncGenerator[bytes]:
@@ -88,6 +91,17 @@ async def _trial_chunks(call: Call, query: reports.TrialQuery) -> AsyncGenerator
                 table.append(labels + [format_amount(it, scales[row.currency]) for it in amounts])
             yield encoded(table)
             table = []
+
+
+async def _spooled(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
+    """Make the whole document first, so that a slow reader holds no connection to the database."""
+    with tempfile.SpooledTemporaryFile(_SPOOL_CHUNK_BYTES) as spool:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                spool.write(chunk)
+        spool.seek(0)
+        while chunk := spool.read(_SPOOL_CHUNK_BYTES):
+            yield chunk
 
 
 def encoded(rows: Iterable[Sequence[object]]) -> bytes:

@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable
 from http import HTTPMethod, HTTPStatus
 from typing import Any
 
-from bahi.api.app import Scope, Send
-from bahi.api.bodies import Receive
+from bahi.api.app import Scope
+from bahi.api.exchange import Receive, Send
 from bahi.api.routes import ROUTES
 from bahi.api.routing import Router
 from bahi.books import tracing

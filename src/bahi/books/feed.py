@@ -7,13 +7,17 @@ is down keeps its mark while the others go on.
 import asyncio
 import time
 from collections import deque
+from contextlib import ExitStack
 from datetime import datetime
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
+from prometheus_client import Counter
 
 from bahi.books import cuts, heads, records
 from bahi.books.events import Event, Selection, events_of, selected
+from bahi.books.feed_watch import Waiter, watching
 from bahi.books.heads import Head
 from bahi.books.ledger import Books
 from bahi.books.shard import Shard
@@ -26,6 +30,8 @@ SQL = queries.load("bahi.books", "feed")
 
 _RECORDS_AT_ONCE = 1000
 _SCAN_SECONDS = 3  # For how long one reading looks for events that pass its filters.
+
+_READS = Counter("bahi_feed_reads", "Times that a reader looked for its next events")
 
 
 class Mark(Struct, frozen=True, array_like=True, gc=False):
@@ -78,6 +84,7 @@ def earlier(one: Place, other: Place) -> Place:
 
 
 async def read(books: Books, place: Place, selection: Selection, limit: int) -> Reading:
+    _READS.inc()
     found = dict(zip(books.shards, await heads.heads_of(books.shards), strict=True))
     tracks = [_Track(books, shard, head, place) for shard, head in found.items() if head]
     behind = [track for track in tracks if track.is_behind]
@@ -116,22 +123,34 @@ async def wait(
         has_grown = any(head and head.shards > len(books.shards) for head in reading.heads.values())
         if reading.events or reading.has_more or has_grown:
             return reading
-        if not await _any_moves(reading, deadline - time.monotonic(), stop or asyncio.Event()):
+        if (seconds := deadline - time.monotonic()) <= 0:
             return reading
-        place = reading.place
+        place, has_news = await _watch(books, reading, selection, seconds, stop or asyncio.Event())
+        if not has_news:
+            return replace(reading, place=place)
 
 
-async def _any_moves(reading: Reading, seconds: float, stop: asyncio.Event) -> bool:
-    if seconds <= 0:
-        return False
-    moves = [asyncio.create_task(heads.moved(shard, head)) for shard, head in reading.heads.items()]
-    waits = [*moves, asyncio.create_task(stop.wait())]
-    try:
-        done, _ = await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-    finally:
+async def _watch(
+    books: Books, reading: Reading, selection: Selection, seconds: float, stop: asyncio.Event
+) -> tuple[Place, bool]:
+    """Wait for news. Return the place up to which there was none, and whether any came."""
+    woken = asyncio.Event()
+    waiters = {
+        shard: Waiter(books.shards, selection, head, woken) for shard, head in reading.heads.items()
+    }
+    with ExitStack() as stack:
+        for shard, waiter in waiters.items():
+            stack.enter_context(watching(shard, waiter))
+        waits = [asyncio.create_task(event.wait()) for event in (woken, stop)]
         for task in waits:
-            task.cancel()
-    return bool(done) and not stop.is_set()
+            stack.callback(task.cancel)
+        await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    passed = {
+        shard.number: Mark(waiter.passed.seq, waiter.passed.created_at)
+        for shard, waiter in waiters.items()
+        if waiter.passed
+    }
+    return reading.place | passed, woken.is_set() and not stop.is_set()
 
 
 class _Track:

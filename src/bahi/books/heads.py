@@ -30,19 +30,23 @@ async def heads_of(shards: Sequence[Shard]) -> list[Head | None]:
     """None for a shard that is down. One that stays silent must not hold up every page."""
     has_others = not _AWAY.issuperset(shards)
 
-    async def head_of(shard: Shard) -> Head | None:
+    async def unless_silent(shard: Shard) -> Head | None:
         patience = _AWAY_PATIENCE_SECONDS if shard in _AWAY and has_others else None
         with suppress(TimeoutError):
-            return await asyncio.wait_for(shard.coalesced(_head).get(None), patience)
+            return await asyncio.wait_for(head_of(shard), patience)
         return None
 
-    return await asyncio.gather(*map(head_of, shards))
+    return await asyncio.gather(*map(unless_silent, shards))
 
 
-async def moved(shard: Shard, seen: Head | None) -> None:
-    """Return once the shard has a new record, or has gone down or come back."""
-    while await shard.coalesced(_head_after_a_tick).get(None) == seen:
-        pass
+def head_of(shard: Shard) -> asyncio.Future[Head | None]:
+    return shard.coalesced(_head).get(None)
+
+
+async def tick(shard: Shard) -> None:
+    """Wait until it is time to look at the shard again."""
+    # Not NOTIFY, which takes a lock that every commit in the cluster would queue for.
+    await asyncio.sleep(_AWAY_TICK_SECONDS if shard in _AWAY else _TICK_SECONDS)
 
 
 async def _head(shard: Shard, _: list[None]) -> dict[None, Head]:
@@ -53,9 +57,3 @@ async def _head(shard: Shard, _: list[None]) -> dict[None, Head]:
         return {}
     _AWAY.discard(shard)
     return {None: Head(*row)}
-
-
-async def _head_after_a_tick(shard: Shard, _: list[None]) -> dict[None, Head | None]:
-    # Not NOTIFY, which takes a lock that every commit in the cluster would queue for.
-    await asyncio.sleep(_AWAY_TICK_SECONDS if shard in _AWAY else _TICK_SECONDS)
-    return {None: await shard.coalesced(_head).get(None)}

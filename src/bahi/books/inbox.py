@@ -16,6 +16,7 @@ from bahi.books.records import Recalled
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Fault
+from bahi.domain.shares import HOLDER, Holder, Shares
 
 if TYPE_CHECKING:
     from bahi.books.spans import Passage
@@ -37,6 +38,7 @@ class _Ticket:
     submission: Submission
     answer: asyncio.Future[Decision]
     lane: "_Lane"
+    holder: Holder
     taken: int = 0  # How many of its requests the writer has had.
     verdicts: list[Verdict] = field(default_factory=list)
     recalled: Recalled = field(default_factory=dict)
@@ -75,13 +77,17 @@ class Part(Struct, frozen=True):
 
 
 class _Lane:
-    def __init__(self) -> None:
+    def __init__(self, limit: int) -> None:
         self.tickets: deque[_Ticket] = deque()
-        self.size = 0  # In requests.
+        self.shares = Shares(limit, "the writer's queue")  # In requests.
+
+    @property
+    def size(self) -> int:
+        return self.shares.total
 
     def add(self, ticket: _Ticket) -> None:
         self.tickets.append(ticket)
-        self.size += len(ticket.submission.requests) - ticket.taken
+        self.shares.add(ticket.holder, len(ticket.submission.requests) - ticket.taken)
 
     def take(self, room: int) -> list[Part]:
         parts = []
@@ -96,7 +102,7 @@ class _Lane:
                 ticket.passage.note_taken()
             ticket.taken += len(part.requests)
             room -= len(part.requests)
-            self.size -= len(part.requests)
+            self.shares.add(ticket.holder, -len(part.requests))
             if ticket.taken == len(whole.requests):
                 self.tickets.popleft()
         return parts
@@ -105,8 +111,7 @@ class _Lane:
 class Inbox:
     def __init__(self, shard_name: str, limit: int) -> None:
         self._shard_name = shard_name
-        self._limit = limit
-        self._singles, self._bulk = _Lane(), _Lane()
+        self._singles, self._bulk = _Lane(min(limit, _MOST_SINGLES)), _Lane(limit)
         self._arrival = asyncio.Event()
         self._shared_until = 0.0
         self._aside: set[asyncio.Task[None]] = set()
@@ -120,16 +125,15 @@ class Inbox:
         return bool(self._bulk.tickets)
 
     def check_room(self, *, for_bulk: bool) -> None:
-        """Each lane has its own bound, so that bulk work cannot shut out single posts."""
-        waiting = self._bulk.size if for_bulk else self._singles.size
-        if waiting >= (self._limit if for_bulk else min(self._limit, _MOST_SINGLES)):
-            raise Fault(Code.OVERLOADED, "the writer's queue is full; nothing happened")
+        """Refuse a caller that has its share of a lane. So bulk work cannot shut out singles."""
+        lane = self._bulk if for_bulk else self._singles
+        lane.shares.check_room(HOLDER.get())
 
     def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
         """Urgent work is the ledger's own, and never waits behind bulk work."""
         answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
         lane = self._bulk if is_bulk(submission) and not urgent else self._singles
-        ticket = _Ticket(submission, answer, lane)
+        ticket = _Ticket(submission, answer, lane, HOLDER.get())
         if tracing.tracer:
             ticket.passage = tracing.tracer.follow(
                 answer, {"bahi.shard": self._shard_name, "bahi.items": len(submission.requests)}

@@ -4,27 +4,31 @@ import asyncio
 import gc
 import secrets
 import socket
-import sys
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext, suppress
 from typing import Any
 
 import prometheus_client
 from granian.constants import Interfaces
+from granian.http import HTTP1Settings, HTTP2Settings
 from granian.server.embed import Server
 
 from bahi.api.app import App
+from bahi.api.connections import Connections, connection_limit
 from bahi.api.request_log import RequestLog
 from bahi.api.routing import Door
 from bahi.api.traced import traced
 from bahi.books.ledger import Ledger
 from bahi.cli.address import Address, announced, only_for
+from bahi.cli.logs import OUTPUT
 from bahi.cli.server_settings import Settings
 from bahi.console.app import Console, is_for_console
 from bahi.storage.connections import StartupError, describe
 
 _DRAIN_SECONDS = 20
 _MAX_CONNECTIONS = 4096
+_PART_OF_FILES = 1 / 3  # Granian may accept twice as many, and the databases need some too.
+_MAX_HEADER_BYTES = 2**17
 
 
 def free_address(host: str, port: int) -> tuple[str, int]:
@@ -41,22 +45,33 @@ def free_address(host: str, port: int) -> tuple[str, int]:
 
 async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) -> None:
     host, port = free_address(settings.host, settings.port)
-    request_log = RequestLog(sys.stderr.buffer if settings.log_requests else None)
+    request_log = RequestLog(OUTPUT if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
     stop, run = door.stopping, secrets.token_hex(16)
+    limit = connection_limit(_MAX_CONNECTIONS, _PART_OF_FILES)
+    connections = Connections("http", port, limit, door.idle_seconds)
     server = Server(
-        only_for(run, _application(ledger, request_log, door, settings)),
+        only_for(run, _application(ledger, request_log, door, connections, settings)),
         address=host,
         port=port,
         interface=Interfaces.ASGINL,
         websockets=False,
         backlog=_MAX_CONNECTIONS,
-        backpressure=_MAX_CONNECTIONS,
+        backpressure=2 * limit,  # Room for newcomers, until a sweep has closed the surplus.
+        http1_settings=HTTP1Settings(
+            header_read_timeout=int(door.idle_seconds * 1000), max_buffer_size=_MAX_HEADER_BYTES
+        ),
+        http2_settings=HTTP2Settings(max_headers_size=_MAX_HEADER_BYTES),
         log_enabled=False,
     )
     gc.freeze()  # What start-up made lives for ever, so the collector need not walk it again.
     gc.set_threshold(50_000)  # Nor what one batch makes and drops.
-    serving = asyncio.create_task(server.serve())
+
+    async def serve() -> None:
+        async with connections.swept():
+            await server.serve()
+
+    serving = asyncio.create_task(serve())
     serving.add_done_callback(lambda _: stop.set())
 
     local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -78,12 +93,16 @@ async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) 
 
 
 def _application(
-    ledger: Ledger, request_log: RequestLog, door: Door, settings: Settings
+    ledger: Ledger,
+    request_log: RequestLog,
+    door: Door,
+    connections: Connections,
+    settings: Settings,
 ) -> Callable[[Any, Any, Any], Awaitable[None]]:
-    api = traced(App(ledger, request_log, door, is_worker=settings.role == "worker"))
+    api = traced(App(ledger, request_log, door, connections, is_worker=settings.role == "worker"))
     if settings.role == "worker":
         return api
-    console = Console(ledger, request_log, door)
+    console = Console(ledger, request_log, door, connections)
 
     def choose(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
         return (console if is_for_console(scope["path"]) else api)(scope, receive, send)

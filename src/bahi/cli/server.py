@@ -34,6 +34,7 @@ from bahi.books.tasks import start_supervised
 from bahi.cli import identity
 from bahi.cli.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
 from bahi.cli.listening import free_address, listen
+from bahi.cli.logs import OUTPUT
 from bahi.cli.opening import opened
 from bahi.cli.server_settings import Settings, check_settings
 from bahi.cli.traces import start_tracing
@@ -60,7 +61,7 @@ async def run_server(settings: Settings) -> None:
     # With its own allocator, Arrow holds some 35 MB more while it seals.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     stop = asyncio.Event()
-    door = Door(stop, settings.allow_private_webhooks)
+    door = Door(stop, settings.allow_private_webhooks, idle_seconds=settings.idle_seconds)
     async with AsyncExitStack() as stack:
         starting = asyncio.create_task(_start(stack, settings, door))
 
@@ -140,7 +141,8 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
     if settings.grpc_port is not None and settings.role != "worker":
         from bahi.rpc.server import serving_grpc
 
-        grpc = serving_grpc(ledger, *free_address(settings.host, settings.grpc_port))
+        output = OUTPUT if settings.log_requests else None
+        grpc = serving_grpc(ledger, door, output, *free_address(settings.host, settings.grpc_port))
         print(f"Its gRPC door is at {await stack.enter_async_context(grpc)}", flush=True)
     return ledger, key_hint
 

@@ -1,7 +1,6 @@
 """The console's ASGI application: admit a browser, find its page, and show what went wrong."""
 
 import time
-from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 from functools import partial
 
@@ -10,8 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from bahi.api import downloads
+from bahi.api.connections import Connections
+from bahi.api.exchange import Exchange
 from bahi.api.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.routing import Door
 from bahi.books import chart, sessions
@@ -20,7 +22,7 @@ from bahi.console import guards
 from bahi.console.formats import url
 from bahi.console.pages import PAGES
 from bahi.console.routing import Page
-from bahi.console.visit import Visit, redirect
+from bahi.console.visit import DownloadResponse, Visit, redirect
 from bahi.domain import effects
 from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid
 from bahi.domain.four_eyes import AwaitingApproval
@@ -30,15 +32,28 @@ def is_for_console(path: str) -> bool:
     return path == "/" or path.startswith("/console")
 
 
+class _Endpoint:
+    """An ASGI application, since Starlette would give a plain function only the request."""
+
+    def __init__(self, application: ASGIApp) -> None:
+        self._application = application
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._application(scope, receive, send)
+
+
 class Console:
-    def __init__(self, ledger: Ledger, request_log: RequestLog, door: Door) -> None:
+    def __init__(
+        self, ledger: Ledger, request_log: RequestLog, door: Door, connections: Connections
+    ) -> None:
+        self._connections = connections
         self._ledger = ledger
         self._door = door
         self._request_log = request_log
         self._request_ids = RequestIds()
         files = StaticFiles(packages=[("bahi.console", "static")])
         routes = [
-            routing.Route(path, partial(self._answer, page), methods=["GET", "POST"])
+            routing.Route(path, _Endpoint(partial(self._answer, page)), methods=["GET", "POST"])
             for path, page in PAGES.items()
         ]
         self._router = routing.Router(
@@ -49,23 +64,29 @@ class Console:
         async def send_guarded(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *guards.HEADERS]
+            elif scope["method"] == "HEAD":
+                message = {**message, "body": b""}
             await send(message)
 
+        exchange = Exchange(self._connections, scope, receive, send)
+        # With an application in its scope, the router raises where it finds nothing.
+        scope = {**scope, "app": self, "exchange": exchange}
         try:
-            # With an application in its scope, the router raises where it finds nothing.
-            await self._router({**scope, "app": self}, receive, send_guarded)
+            await self._router({**scope}, receive, send_guarded)
         except HTTPException:
-            response = await self._answer(_NO_PAGE, Request(scope, receive))
-            await response(scope, receive, send_guarded)
+            await self._answer(_NO_PAGE, scope, receive, send_guarded)
+        finally:
+            exchange.end()
 
-    async def _answer(self, page: Page, request: Request) -> Response:
+    async def _answer(self, page: Page, scope: Scope, receive: Receive, send: Send) -> None:
+        request, exchange = Request(scope, receive), scope["exchange"]
         started = time.perf_counter_ns()
         request_id = self._request_ids.given_or_new(b"")
         visit = Visit(request, self._ledger.last_known, self._door)
         written = effects.track()
         try:
             visit.books = await self._ledger.books()
-            response = await _visited(page, visit)
+            response = await _visited(page, visit, exchange)
         except Exception as error:
             visit.problem = explained(error, request_id, written)
             response = visit.page("problem.html")
@@ -75,33 +96,44 @@ class Console:
             # Its body may be unread, so the server will hang up: the browser must not reuse it.
             response.headers["connection"] = "close"
 
+        status, code = response.status_code, visit.problem.code if visit.problem else None
+        if isinstance(response, DownloadResponse):
+            headers, is_head = response.raw_headers, request.method == "HEAD"
+            try:
+                await downloads.deliver(response.download, exchange, send, headers, is_head=is_head)
+            except Exception as error:
+                status, code = downloads.outcome_of(error, request_id)
+        else:
+            await response(scope, receive, send)
+
         line = Line(
             time=datetime.now(UTC),
             request_id=request_id.decode(),
             method=request.method,
             path=None if page is _NO_PAGE else request.scope["path"],
-            status=response.status_code,
-            code=visit.problem.code if visit.problem else None,
+            status=status,
+            code=code,
             principal=visit.caller.principal if visit.caller else None,
             microseconds=(time.perf_counter_ns() - started) // 1000,
         )
         self._request_log.note("console", line)
-        return response
 
 
-async def _visited(page: Page, visit: Visit) -> Response:
+async def _visited(page: Page, visit: Visit, exchange: Exchange) -> Response:
     request = visit.request
     if visit.token:
         visit.caller = await sessions.caller_of(visit.books, visit.token)
+    if visit.caller:
+        # Not the session, since one key can make any number of those.
+        exchange.belongs_to(("console", visit.caller.principal))
     if not visit.caller and not page.public:
         return redirect(url("/console/sign-in", then=visit.here()))
     visit.currencies = await chart.all_currencies(visit.books)
     if request.method != "POST":
         return await page.show(visit, **request.path_params)
 
-    async with AsyncExitStack() as stack:
-        visit.form = await guards.admitted_form(request, takes_file=page.takes_file)
-        stack.push_async_callback(visit.form.close)
+    admitted = guards.admitted_form(request, visit.door, visit.caller, takes_file=page.takes_file)
+    async with admitted as visit.form:
         if not page.public:
             guards.check_csrf(visit.token, visit.field("csrf"))
         return await _acted(page, visit)

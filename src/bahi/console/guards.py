@@ -1,19 +1,27 @@
 """What keeps other sites from reading the console, framing it, or sending its forms."""
 
 import hmac
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from urllib.parse import urlsplit
 
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
+from starlette.types import Message, Receive
 
+from bahi.api.bodies import SMALL_BYTES, Upload
+from bahi.api.routing import Door
+from bahi.domain.access import Caller, require_role
 from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.shares import HOLDER
 from bahi.reconciliation.formats.statements import MAX_FILE_BYTES
 
 MAX_FORM_BYTES = 2**18
 
 _MAX_FIELDS = 1100  # A match by hand has up to 1,000 items.
+_MAX_FILE_FIELDS = 20  # Beside a file. Each is kept in memory, and may be 1 MiB.
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; "
     "form-action 'self'; frame-ancestors 'none'; base-uri 'none'"
@@ -37,19 +45,56 @@ def check_csrf(token: str, sent: str) -> None:
         raise Refusal(Code.FORBIDDEN, detail)
 
 
-async def admitted_form(request: Request, *, takes_file: bool) -> FormData:
+@asynccontextmanager
+async def admitted_form(
+    request: Request, door: Door, caller: Caller | None, *, takes_file: bool
+) -> AsyncIterator[FormData]:
+    """Read a form, once its origin, its sender's role and its size have been checked."""
     if _is_from_another_site(request):
         raise Refusal(Code.FORBIDDEN, "this form came from another site, so nothing was done")
-    most = MAX_FORM_BYTES + (MAX_FILE_BYTES if takes_file else 0)
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or "transfer-encoding" in request.headers:
         raise invalid("a form must state its length")
+    most = MAX_FORM_BYTES if caller else SMALL_BYTES
+    has_large_file = takes_file and int(length) > most
+    if caller and has_large_file:
+        require_role(caller, "service", "adding a statement")
+        most += MAX_FILE_BYTES
     if int(length) > most:
         raise Refusal(Code.TOO_LARGE, f"this form may have at most {most:,} bytes")
-    try:
-        return await request.form(max_files=int(takes_file), max_fields=_MAX_FIELDS)
-    except (HTTPException, MultiPartException, ClientDisconnect, ValueError):
-        raise invalid("this form is malformed, or did not arrive whole") from None
+
+    upload = Upload(request.receive, door.idle_seconds, length.encode())
+    async with AsyncExitStack() as stack:
+        stack.callback(upload.release)
+        if has_large_file:
+            stack.enter_context(door.resources.uploads.place())
+            receive = _as_it_comes(upload)
+        else:
+            receive = _at_once(await upload.read(most, door.resources.body_bytes, HOLDER.get()))
+        try:
+            form = await Request(request.scope, receive).form(
+                max_files=int(takes_file),
+                max_fields=_MAX_FILE_FIELDS if takes_file else _MAX_FIELDS,
+            )
+        except (HTTPException, MultiPartException, ValueError):
+            raise invalid("this form is malformed, or did not arrive whole") from None
+        stack.push_async_callback(form.close)
+        yield form
+
+
+def _as_it_comes(upload: Upload) -> Receive:
+    async def receive() -> Message:
+        chunk = await upload.next_chunk()
+        return {"type": "http.request", "body": chunk, "more_body": upload.has_more}
+
+    return receive
+
+
+def _at_once(body: bytes) -> Receive:
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    return receive
 
 
 def _is_from_another_site(request: Request) -> bool:

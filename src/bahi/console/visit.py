@@ -1,9 +1,8 @@
 """One request to the console. It reaches the books only by calling the API's routes."""
 
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -11,10 +10,11 @@ from urllib.parse import quote, urlencode
 import msgspec
 from starlette.datastructures import FormData
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from bahi.api import calling
+from bahi.api import calling, downloads
 from bahi.api.bodies import Upload
+from bahi.api.downloads import Download
 from bahi.api.problems import STATUS
 from bahi.api.routes import ROUTES
 from bahi.api.routing import Call, Document, Door
@@ -34,6 +34,15 @@ PAGE_ROWS = 50
 _ROUTE_OF = {route.handler: route for route in ROUTES}
 _USE_UP_A_KEY = FINAL | {Code.IDEMPOTENCY_CONFLICT, Code.REJECTED}
 _NOTHING_TO_SEE = (Code.NOT_FOUND, Code.FORBIDDEN, Code.INVALID_REQUEST)
+
+
+class DownloadResponse(Response):
+    """A download that has begun. The console sends it as the API does, to log how it ends."""
+
+    def __init__(self, download: Download) -> None:
+        super().__init__()
+        del self.headers["content-length"]
+        self.download = download
 
 
 @dataclass(slots=True)
@@ -107,16 +116,8 @@ class Visit:
 
     async def download(self, handler: Handler[object], id: str, /, **query: object) -> Response:
         document: Document = await self._call(handler, id, query, b"")
-        first_chunk = await anext(document.chunks)  # While a failure can still be a page.
-
-        async def chunks() -> AsyncIterator[bytes]:
-            async with aclosing(document.chunks) as rest:
-                yield first_chunk
-                async for chunk in rest:
-                    yield chunk
-
-        headers = attachment(document.filename or "export.csv")
-        return StreamingResponse(chunks(), media_type=document.content_type, headers=headers)
+        named = replace(document, filename=document.filename or "export.csv")
+        return DownloadResponse(await downloads.begin(named, self.door.resources.downloads))
 
     async def _call(
         self, handler: Handler[object], id: str, query: Mapping[str, object], raw: bytes | Upload

@@ -1,40 +1,44 @@
 """The gRPC server."""
 
 import asyncio
-import logging
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from typing import BinaryIO
 
 import grpc
 import prometheus_client
-import structlog
 
+from bahi.api.connections import Connections, connection_limit
 from bahi.api.request_log import RequestLog
+from bahi.api.routing import Door
 from bahi.books.ledger import Ledger
 from bahi.rpc.door import GrpcDoor
 from bahi.rpc.messages import compile_service
 
 MAX_MESSAGE_BYTES = 256 * 2**10  # About twice an entry with every field at its limit.
-_MAX_CALLS = 2048
+_MAX_CONNECTIONS = 4096
+_PART_OF_FILES = 1 / 6
 _DRAIN_SECONDS = 20
-
-log = structlog.get_logger()
 
 
 @asynccontextmanager
-async def serving_grpc(ledger: Ledger, host: str, port: int) -> AsyncIterator[str]:
+async def serving_grpc(
+    ledger: Ledger, shared: Door, output: BinaryIO | None, host: str, port: int
+) -> AsyncIterator[str]:
     """Yield the address on which it listens."""
-    output = sys.stderr.buffer if log.is_enabled_for(logging.INFO) else None
     request_log = RequestLog(output, metric="bahi_grpc_request_seconds")
     prometheus_client.REGISTRY.register(request_log)
-    door = GrpcDoor(ledger, request_log)
-    server = _server_of(door)
+    limit = connection_limit(_MAX_CONNECTIONS, _PART_OF_FILES)
+    # gRPC ends an idle channel in good order, so the sweep waits for it to try first.
+    connections = Connections("grpc", port, limit, 2 * shared.idle_seconds)
+    door = GrpcDoor(ledger, request_log, shared, connections)
+    server = _server_of(door, shared.idle_seconds)
     address = _listen(server, host, port)
     await server.start()
     try:
-        yield address
+        async with connections.swept():
+            yield address
     finally:
         with suppress(TimeoutError):
             draining = asyncio.gather(server.stop(_DRAIN_SECONDS), door.finish())
@@ -42,18 +46,20 @@ async def serving_grpc(ledger: Ledger, host: str, port: int) -> AsyncIterator[st
         request_log.flush()
 
 
-def _server_of(door: GrpcDoor) -> grpc.aio.Server:
+def _server_of(door: GrpcDoor, idle_seconds: float) -> grpc.aio.Server:
     service = compile_service()
-    # The door decodes for itself, so that a bad message is refused and logged like any other.
+    # The door reads and decodes for itself. A unary handler would not start before its message
+    # had come, so a stranger could keep a call open for ever by sending none.
     handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-        method.name: grpc.unary_unary_rpc_method_handler(partial(door.handle, method))
+        method.name: grpc.stream_unary_rpc_method_handler(partial(door.handle, method))
         for method in service.methods
     }
     return grpc.aio.server(
         handlers=[grpc.method_handlers_generic_handler(service.full_name, handlers)],
-        maximum_concurrent_rpcs=_MAX_CALLS,
         options=[
             ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            ("grpc.max_connection_idle_ms", int(idle_seconds * 1000)),
+            ("grpc.server_handshake_timeout_ms", int(idle_seconds * 1000)),
             ("grpc.so_reuseport", 0),  # Or two ledgers could each get some of one port's calls.
         ],
     )

@@ -72,8 +72,8 @@ class Replay(Struct):
 @routes.add("POST", "/v1/chart")
 async def apply_chart(call: Call, body: NewChart, query: Trial) -> Chart:
     """Check a chart, and replace the last with it. Once this answers, every server uses it."""
-    require_role(call.caller, "operator", "changing the chart")  # Before the work of checking it.
-    command = ApplyChart(body.parsed(), body.expected_version)
+    require_role(call.caller, "operator", "changing the chart")
+    command = ApplyChart(await _checked(body), body.expected_version)
     alone = writes.alone(call, command)
     submission = await objections.applied(call.books, alone, shared_deposits.check)
     if query.dry_run:
@@ -99,7 +99,7 @@ async def replay_template(call: Call, template: str, body: NewReplay) -> Replay:
     require_role(call.caller, "operator", "replaying a template")
     if body.chart and body.post:
         raise invalid("corrections are posted only by a version that is applied: apply the chart")
-    latest = template_of(body.chart.parsed() if body.chart else call.books.chart, template)
+    latest = template_of(await _checked(body.chart) if body.chart else call.books.chart, template)
     period = Period(*span(body.start, body.to, "", call.books.zone))
     correcting = None
     if post := body.post:
@@ -115,6 +115,11 @@ async def replay_template(call: Call, template: str, body: NewReplay) -> Replay:
         done.proposals,
         done.next,
     )
+
+
+async def _checked(file: ChartFile) -> model.Chart:
+    """Check a chart in a thread, since the largest has 50,000 postings and others must go on."""
+    return await asyncio.to_thread(file.parsed)
 
 
 def _chart(shown: model.Chart) -> Chart:

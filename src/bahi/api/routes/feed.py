@@ -11,12 +11,10 @@ from bahi.books import feed
 from bahi.books.events import Selection
 from bahi.books.paging import Pager
 from bahi.domain.accounts import parse_name
-from bahi.domain.errors import Code, Fault
 
 routes = Routes()
 
 MAX_WAIT_SECONDS = 60
-MAX_LONG_POLLS = 1000  # Each keeps one of the server's connections from callers that post.
 
 
 class FeedQuery(PageQuery, kw_only=True):
@@ -63,12 +61,11 @@ async def read_feed(call: Call, query: FeedQuery) -> FeedPage:
 async def _long_poll(
     call: Call, place: feed.Place, selection: Selection, query: FeedQuery
 ) -> feed.Reading:
+    assert call.exchange
     door = call.door
-    if door.long_polls >= MAX_LONG_POLLS:
-        raise Fault(Code.OVERLOADED, f"{MAX_LONG_POLLS} readers are waiting on this server already")
-    call.has_waited = True
-    door.long_polls += 1
-    try:
-        return await feed.wait(call.books, place, selection, query.limit, query.wait, door.stopping)
-    finally:
-        door.long_polls -= 1
+    with door.resources.long_polls.place():
+        call.has_waited = True
+        async with call.exchange.until_hang_up():
+            return await feed.wait(
+                call.books, place, selection, query.limit, query.wait, door.stopping
+            )

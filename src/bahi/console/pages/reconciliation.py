@@ -39,7 +39,8 @@ async def upload(visit: Visit) -> Response:
         return {"type": "http.request", "body": chunk, "more_body": bool(chunk)}
 
     reading = {"name": chosen.filename, **visit.fields(*_READING)}
-    file = await visit.write(recon_sources.add_file, "", Upload(receive), **reading)
+    content = Upload(receive, visit.door.idle_seconds)
+    file = await visit.write(recon_sources.add_file, "", content, **reading)
     return redirect(f"/console/reconciliation/files/{file.id}")
 
 

@@ -14,7 +14,7 @@ from bahi.domain.journal import Change
 from bahi.domain.templating.accounts import opening
 from bahi.domain.templating.checks import about
 from bahi.domain.templating.model import Chart, Difference, Pattern, Template, TemplateLeg
-from bahi.domain.templating.placeholders import overlap, word_in
+from bahi.domain.templating.placeholders import word_in
 
 Part = TypeVar("Part", Pattern, Template)
 
@@ -47,11 +47,9 @@ def apply_chart(draft: Draft, request: Request, command: ApplyChart) -> Change:
 def _check_pattern(draft: Draft, old: Chart, pattern: Pattern) -> None:
     sample = opening(pattern, pattern.name)
     terms_for(draft, replace(sample, currency="USD") if word_in(pattern.currency) else sample)
-    for earlier in old.accounts:
-        if not overlap(earlier.name, pattern.name):
-            continue
-        currencies = {it.currency for it in (earlier, pattern) if not word_in(it.currency)}
-        if earlier.type != pattern.type or len(currencies) > 1:
+    for earlier in old.patterns.overlapping(pattern.name):
+        are_fixed = "{" not in earlier.currency and "{" not in pattern.currency
+        if earlier.type != pattern.type or (are_fixed and earlier.currency != pattern.currency):
             raise invalid(
                 f"{earlier.name} is of type {earlier.type} in {earlier.currency}, which never "
                 f"changes once an account is open: choose another name"
@@ -85,8 +83,9 @@ def _differences(
 
 
 def _changed(was: list[str], now: list[str]) -> tuple[str, ...]:
-    removed = [f"- {line}" for line in was if line not in now]
-    return (*removed, *(f"+ {line}" for line in now if line not in was))
+    kept = set(was) & set(now)
+    removed = [f"- {line}" for line in was if line not in kept]
+    return (*removed, *(f"+ {line}" for line in now if line not in kept))
 
 
 def _lines(part: Pattern | Template) -> list[str]:

@@ -1,10 +1,10 @@
 """What must hold of a chart, whatever events come. It needs nothing but the chart."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
-from itertools import combinations
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ from bahi.domain.templating.model import (
     Template,
     TemplateLeg,
 )
-from bahi.domain.templating.placeholders import word_in, words_in
+from bahi.domain.templating.placeholders import NameIndex, word_in, words_in
 from bahi.domain.templating.values import parse_share, parse_value
 
 
@@ -32,17 +32,23 @@ def checked(chart: Chart) -> Chart:
     for pattern in chart.accounts:
         with about("account", pattern.name):
             _check_pattern(pattern)
-    for one, other in combinations(chart.accounts, 2):
-        if placeholders.overlap(one.name, other.name):
-            raise invalid(f"one name could fit both {one.name} and {other.name}")
+    for pattern in chart.accounts:
+        fitting = list(islice(chart.patterns.overlapping(pattern.name), 2))  # It is one of them.
+        if len(fitting) > 1:
+            raise invalid(f"one name could fit both {fitting[0].name} and {fitting[1].name}")
     templates = []
     for template in chart.templates:
         with about("template", template.name):
             templates.append(_checked_template(chart, template))
     chart = replace(chart, templates=tuple(templates))
+    holds = {
+        template.name: NameIndex((f"{leg.side}:{leg.account}", leg) for leg in template.legs)
+        for template in chart.templates
+        if template.does == "hold"
+    }
     for template in chart.templates:
         with about("template", template.name):
-            _check_against_hold(chart, template)
+            _check_against_hold(holds, template)
     return chart
 
 
@@ -88,8 +94,11 @@ def _checked_template(chart: Chart, template: Template) -> Template:
     _check_action(template)
     legs = tuple(_checked_leg(chart, template, leg) for leg in template.legs)
     _check_amounts_have_one_currency(template, legs)
-    for currency in dict.fromkeys(leg.currency for leg in legs):
-        _check_balances([leg for leg in legs if leg.currency == currency], currency)
+    legs_in: dict[str, list[TemplateLeg]] = defaultdict(list)
+    for leg in legs:
+        legs_in[leg.currency].append(leg)
+    for currency, its_legs in legs_in.items():
+        _check_balances(its_legs, currency)
     return replace(template, legs=legs, defaults=defaults)
 
 
@@ -143,8 +152,11 @@ def _checked_leg(chart: Chart, template: Template, leg: TemplateLeg) -> Template
 
 
 def _check_amounts_have_one_currency(template: Template, legs: tuple[TemplateLeg, ...]) -> None:
+    currencies_of: dict[str | None, set[str]] = defaultdict(set)
+    for leg in legs:
+        currencies_of[word_in(leg.amount)].add(leg.currency)
     for name, type in template.parameters.items():
-        currencies = sorted({leg.currency for leg in legs if word_in(leg.amount) == name})
+        currencies = sorted(currencies_of[name])
         if type in AMOUNT_TYPES and not currencies:
             raise invalid(f"no posting uses the amount {name}")
         if len(currencies) > 1:
@@ -188,18 +200,15 @@ def _check_something_remains(legs: list[TemplateLeg], rest: TemplateLeg, currenc
         raise _cannot_balance(currency, cause)
 
 
-def _check_against_hold(chart: Chart, template: Template) -> None:
+def _check_against_hold(holds: dict[str, NameIndex[TemplateLeg]], template: Template) -> None:
+    """Each hold's legs are given by their side and account."""
     if template.hold is None:
         return
-    hold = chart.template_named.get(template.hold)
-    if hold is None or hold.does != "hold":
+    if (reserved := holds.get(template.hold)) is None:
         raise invalid(f"{quoted(template.hold)} is not a template that makes a hold")
     for leg in template.legs:
-        if not any(
-            it.side == leg.side and placeholders.overlap(it.account, leg.account)
-            for it in hold.legs
-        ):
-            raise invalid(f"{hold.name} reserves no {leg.side} to {leg.account}")
+        if not any(reserved.overlapping(f"{leg.side}:{leg.account}")):
+            raise invalid(f"{template.hold} reserves no {leg.side} to {leg.account}")
 
 
 def _sign(leg: TemplateLeg) -> int:

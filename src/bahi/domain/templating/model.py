@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from bahi.domain.accounts import AccountType, Limit, Side
-from bahi.domain.templating.placeholders import matched
+from bahi.domain.templating.placeholders import NameIndex
 
 ParameterType = Literal["amount", "signed_amount", "name", "text", "currency", "share"]
 Action = Literal["post", "hold", "capture", "void"]
@@ -79,17 +79,11 @@ class Chart(Struct, frozen=True, dict=True):
         return {template.name: template for template in self.templates}
 
     @cached_property
-    def _by_first_segment(self) -> dict[str, list[Pattern]]:
-        groups: dict[str, list[Pattern]] = {}
-        for pattern in self.accounts:
-            groups.setdefault(pattern.name.partition(":")[0], []).append(pattern)
-        return groups
+    def patterns(self) -> NameIndex[Pattern]:
+        return NameIndex((pattern.name, pattern) for pattern in self.accounts)
 
     def pattern_for(self, name: str) -> Pattern | None:
-        for pattern in self._by_first_segment.get(name.partition(":")[0], ()):
-            if matched(pattern.name, name) is not None:
-                return pattern
-        return None
+        return next(self.patterns.fitted_by(name), None)
 
 
 class TemplateUse(Struct, frozen=True, omit_defaults=True, gc=False):

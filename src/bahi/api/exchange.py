@@ -1,0 +1,98 @@
+"""One HTTP request and its answer, with what they need of their connection."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from bahi.api.connections import Connections
+from bahi.api.sockets import peer_of
+from bahi.domain.shares import HOLDER, STRANGERS, Holder
+
+Receive = Callable[[], Awaitable[Any]]
+Send = Callable[[Any], Awaitable[None]]
+
+HUNG_UP = 499  # The status that is logged for a caller that left, as nginx has it.
+
+_RESET_SECONDS = 1
+
+
+class HungUp(Exception):
+    """The caller's connection closed, so nobody waits for the answer."""
+
+
+class Exchange:
+    __slots__ = ("_connection", "_connections", "_receive", "_send")
+
+    def __init__(self, connections: Connections, scope: Any, receive: Receive, send: Send) -> None:
+        self._connections = connections
+        self._connection = connections.begin_request(peer_of(*scope["client"]))
+        self._receive = receive
+        self._send = send
+        HOLDER.set(STRANGERS)
+
+    def end(self) -> None:
+        self._connection.end_request()
+
+    @property
+    def address(self) -> str:
+        return self._connection.peer[0]
+
+    def belongs_to(self, holder: Holder) -> None:
+        """Count the connection, and all that this request takes, against that holder's shares."""
+        self._connection.holder = holder
+        HOLDER.set(holder)
+
+    async def send_chunk(self, chunk: bytes) -> None:
+        """Send a part of the answer. While the caller does not read, its connection is idle."""
+        self._connection.note_progress()
+        self._connection.unread += 1
+        try:
+            await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
+        finally:
+            self._connection.unread -= 1
+
+    @asynccontextmanager
+    async def until_hang_up(self) -> AsyncIterator[None]:
+        """Cancel the block and raise HungUp if the caller leaves. It must not read the body."""
+        try:
+            async with asyncio.timeout(None) as block:
+
+                def cancel_block() -> None:
+                    if not block.expired():
+                        block.reschedule(0)
+
+                async def watch() -> None:
+                    await self._hang_up()
+                    cancel_block()
+
+                watching = asyncio.create_task(watch())
+                # Granian tells only one of the requests on an HTTP/2 connection that it closed.
+                self._connection.on_close.add(cancel_block)
+                try:
+                    yield
+                finally:
+                    self._connection.on_close.discard(cancel_block)
+                    watching.cancel()
+        except TimeoutError:
+            if block.expired():
+                raise HungUp from None
+            raise
+
+    async def cut_off(self) -> None:
+        """Break the connection, so that the caller can tell that its answer is incomplete.
+
+        Granian would end the answer in good order, even after an exception. The connection is
+        reset if it can be, since to an HTTP/1.0 caller an orderly close means that all has come.
+        """
+        try:
+            self._connections.abort(self._connection, socket.SHUT_RD)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._hang_up(), _RESET_SECONDS)
+        finally:
+            self._connections.abort(self._connection)
+
+    async def _hang_up(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass

@@ -1,0 +1,191 @@
+"""Strangers and each key have their own share of whatever is scarce."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from bahi.api.admission import admission_to
+from bahi.api.connections import Connection, surplus_of
+from bahi.api.routes import ROUTES
+from bahi.domain.errors import Fault
+from bahi.domain.shares import STRANGERS, Shares
+from bahi.storage.fair_semaphore import FairSemaphore
+from tests.support.bookkeeper import at_once, codes, transfer, unique, wire
+from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually
+from tests.support.stalls import FORM, Stalls, is_closed, request
+from tests.support.visitors import Visitor
+from tests.test_route_access import ROWS
+
+pytestmark = pytest.mark.one_shard
+
+MAX_CONNECTIONS = 150  # A third of the files that the server may open.
+BLOCKED = """
+SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'
+"""
+
+
+@pytest.fixture(scope="module")
+def server(database, tmp_path_factory):
+    """It is so patient that no time-out can be what lets another caller in."""
+    flags = ("--idle-seconds", "3600", "--queue-limit", "4", "--role", "api")
+    command = ["prlimit", f"--nofile={3 * MAX_CONNECTIONS}", *BAHI]
+    folder = tmp_path_factory.mktemp("server")
+    with Server(folder, *database.flags, *flags, command=command) as running:
+        yield running
+
+
+@pytest.fixture
+def stalls(server):
+    with Stalls(server.url) as opened:
+        yield opened
+
+
+def large_batch(books):
+    entry = {"idempotency_key": unique(), **wire(books.bank, books.wallet(), 1)}
+    return json.dumps({"entries": [entry]}).encode().ljust(8 * 2**20)
+
+
+def test_each_holder_leaves_room_for_the_next():
+    shares = Shares(8, "the seats")
+
+    def take_all(holder):
+        taken = 0
+        with suppress(Fault):
+            while taken < 100:
+                shares.check_room(holder)
+                shares.add(holder, 1)
+                taken += 1
+        return taken
+
+    assert [take_all(holder) for holder in "abcde"] == [8, 4, 2, 1, 1]
+    shares.add("a", -8)
+    assert (take_all("b"), shares.total) == (2, 10)
+
+
+def test_strangers_lose_connections_first_and_then_the_key_with_the_most():
+    def connections(holder, count, requests=0):
+        return [Connection(("", ""), since, holder, requests) for since in range(count)]
+
+    strangers, modest = connections(STRANGERS, 5, requests=1), connections("modest", 4)
+    working, idle = connections("greedy", 9, requests=1), connections("greedy", 3)
+
+    assert surplus_of(working + idle + modest, limit=16) == []
+    assert surplus_of(strangers + working + idle + modest, limit=16) == strangers[:3] + idle[:2]
+    multiplexed = connections(STRANGERS, 1, requests=200)
+    assert surplus_of(multiplexed + modest, limit=16) == multiplexed
+
+
+def test_a_free_database_connection_goes_to_the_caller_with_the_fewest():
+    async def story():
+        places, served = FairSemaphore(2), []
+
+        async def use(holder):
+            await places.acquire(holder)
+            served.append(holder)
+
+        waits = [asyncio.create_task(use(holder)) for holder in "aaaabcd"]
+        await asyncio.sleep(0)
+        assert served == ["a", "a", "b"]
+        waits[5].cancel()
+        for holder in "baa":
+            places.release(holder)
+            await asyncio.sleep(0)
+        assert served[3:] == ["d", "a"]
+
+    asyncio.run(story())
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        b"",
+        request("POST", "/console/sign-in", None, 100, FORM),
+        request("POST", "/v1/entries", ADMIN_KEY, 100),
+    ],
+    ids=["nothing", "a sign-in form", "a post"],
+)
+def test_more_stalled_connections_than_fit_keep_nobody_out(books, server, stalls, sent):
+    checkout = books.acting_as("service")
+    theirs = stalls.open(request("GET", "/v1/ledger", checkout.api_key))
+    assert theirs.recv(1000).startswith(b"HTTP/1.1 200")
+    stalled = [stalls.open(sent) for _ in range(3 * MAX_CONNECTIONS)]
+
+    assert httpx.get(f"{server.url}/healthz", timeout=25).status_code == 200
+    assert checkout.posted(checkout.wallet(5)) == 5
+    eventually(lambda: sum(map(is_closed, stalled)) >= 2 * MAX_CONNECTIONS)
+    assert not is_closed(theirs)
+
+
+def test_stalled_uploads_use_up_only_their_own_callers_memory(books, stalls):
+    greedy, batch = books.acting_as("service"), large_batch(books)
+    for _ in range(12):
+        stalls.open(request("POST", "/v1/providers/any/webhook", None, 2**20) + batch[: 2**20 - 1])
+    for _ in range(3):
+        stalls.open(request("POST", "/v1/entries/batch", greedy.api_key, 2**23) + batch[:6_000_000])
+
+    eventually(lambda: greedy.send("/v1/entries/batch", batch).status_code == 429)
+    assert greedy.posted(greedy.wallet(5)) == 5
+    assert books.send("/v1/entries/batch", batch).status_code == 200
+
+    stalls.close()
+    eventually(lambda: greedy.send("/v1/entries/batch", large_batch(greedy)).status_code == 200)
+
+
+def test_one_key_cannot_fill_the_writers_queue_for_another(books, database):
+    greedy, wallet = books.acting_as("service"), books.wallet(1)
+    payment = transfer(books.bank, wallet, 1)
+    with database.session() as holder, ThreadPoolExecutor(6) as threads:
+        holder.execute("BEGIN; SELECT FROM head FOR UPDATE")
+        accepted = [threads.submit(greedy.post, payment)]
+        eventually(lambda: database.query(BLOCKED))
+        accepted += [threads.submit(greedy.post, payment) for _ in range(4)]
+        eventually(lambda: books.metric("bahi_queued_requests") == 4)
+        assert codes(at_once([lambda: greedy.post(payment)])) == ["overloaded"]
+
+        accepted.append(threads.submit(books.post, payment))
+        eventually(lambda: books.metric("bahi_queued_requests") == 5)
+        holder.execute("ROLLBACK")
+
+    assert [future.result().status for future in accepted] == ["posted"] * 6
+
+
+def test_long_polls_whose_callers_hang_up_give_up_their_places(books, stalls):
+    poll = request("GET", "/v1/events?from=now&wait=60", ADMIN_KEY)
+    for _ in range(50):
+        stalls.open(poll)
+    eventually(lambda: books.metric("bahi_long_polls") == 50)
+
+    stalls.close()
+    eventually(lambda: books.metric("bahi_long_polls") == 0, seconds=20)
+
+
+def test_the_role_and_then_the_size_are_checked_before_the_body_is_decoded(books):
+    reader, service = books.acting_as("reader"), books.acting_as("service")
+    garbage = b"{" * 7_800_000
+
+    for path in ("/v1/entries", "/v1/entries/batch", "/v1/accounts", "/v1/statement-files"):
+        assert reader.send(path, garbage).status_code == 403
+    assert service.send("/v1/chart", garbage).status_code == 403
+    assert service.send("/v1/entries", garbage).status_code == 413
+    assert reader.send("/v1/events/missing", garbage).status_code == 413
+
+
+def test_the_console_reads_no_large_form_from_a_stranger_or_a_reader(books, stalls):
+    with Visitor(books.url) as console:
+        console.sign_in(books.acting_as("reader").api_key)
+        cookie = {"Cookie": "; ".join(f"{name}={value}" for name, value in console.cookies.items())}
+
+    stranger = stalls.open(request("POST", "/console/sign-in", None, 20_000, FORM))
+    reader = stalls.open(request("POST", "/console/reconciliation", None, 10**9, cookie))
+    assert stranger.recv(12) == b"HTTP/1.1 413"
+    assert reader.recv(12) == b"HTTP/1.1 403"
+
+
+def test_each_write_is_admitted_by_its_least_role():
+    for route in ROUTES:
+        if route.method != "GET" and not route.public:
+            assert admission_to(route).role == ROWS[route.method, route.path].role, route.path
