@@ -93,6 +93,7 @@ def test_downloads_are_logged_for_any_key_and_from_the_console(books):
     reader, stranger = books.acting_as("reader"), books.acting_as("reader", prefixes=["other"])
     path = f"/v1/accounts/{wallet}/postings"
     assert reader.http.get(path).status_code == 200
+    assert reader.http.head(f"{path}?format=csv").status_code == 200
     assert stranger.http.get(f"{path}?format=csv").status_code == 403
     assert list(books.actions(text=path)) == []
 

@@ -172,8 +172,10 @@ def test_another_key_verifies_nothing(story, tmp_path):
 def test_a_spoilt_vault_gives_no_pack(story, tmp_path):
     copy = story.evidence.copy(tmp_path)
     rewrite(min(copy.folder.glob(f"{story.shard}/postings/*")), b"")
-    line = reason("audit", "export", tmp_path / "april", *APRIL, *copy.flags)
-    assert "is not the file that was sealed" in line
+    with pytest.raises(EvidenceError, match="is not the file that was sealed"):
+        copy.audit(
+            lambda auditor: export_pack(auditor, tmp_path / "april", None, date(2025, 4, 30))
+        )
     assert sorted(it.name for it in tmp_path.iterdir()) == ["keys", "vault"]
 
 

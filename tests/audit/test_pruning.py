@@ -17,7 +17,7 @@ QUESTIONS = [
         for n in (2, 6)
     ),
     ("/v1/accounts/fees/postings", {"from": day(1).isoformat()}),
-    ("/v1/reports/trial-balance", {"from": day(3).isoformat(), "format": "csv"}),
+    ("/v1/reports/trial-balance", {"from": day(3).isoformat()}),
     ("/v1/entries", {"reference": "order-3"}),
 ]
 _DICE = dice()

@@ -57,6 +57,8 @@ def ask(books, question):
         next_page = response.url.copy_merge_params({"after": cursor, "limit": 1000})
         page = books.http.get(next_page).raise_for_status().json()
         answer["data"] += page["data"]
+    if question == "actions":  # The questions' own downloads are logged.
+        answer["data"] = [row for row in answer["data"] if row["action"] != "export.downloaded"]
     return answer
 
 

@@ -77,6 +77,7 @@ class App:
         request_id = self._request_ids.given_or_new(headers.get(b"x-request-id", b""))
         route, parameter = self._router.find(scope["method"], scope["path"])
         call = Call(self._ledger.last_known, _ANONYMOUS, None, self._door, exchange)
+        call.is_head = scope["method"] == "HEAD"
         reply: Headers = [(b"x-request-id", request_id)]
         code = None
         answer: object = None
@@ -96,7 +97,7 @@ class App:
                 answer = await self._call_with_body(route, call, parameter, scope, upload)
             if call.has_waited:
                 await self._authenticate(call.api_key, route)
-            if route.noted and scope["method"] != "HEAD":
+            if route.noted and not call.is_head:
                 await calling.note(route.noted, call, parameter, answer)
             if isinstance(answer, Document):
                 answer = await downloads.begin(answer, self._door.resources.downloads)
@@ -115,10 +116,9 @@ class App:
             reply.append((b"idempotent-replayed", b"true"))
         if call.fresh_as_of:
             reply.append((b"fresh-as-of", call.fresh_as_of.isoformat().encode()))
-        is_head = scope["method"] == "HEAD"
         if isinstance(answer, Download):
             try:
-                await downloads.deliver(answer, exchange, send, reply, is_head=is_head)
+                await downloads.deliver(answer, exchange, send, reply, is_head=call.is_head)
             except Exception as error:
                 status, code = downloads.outcome_of(error, request_id)
         else:
@@ -126,7 +126,7 @@ class App:
             body = _encode(answer)
             reply += [(b"content-type", media), (b"content-length", b"%d" % len(body))]
             await send({"type": "http.response.start", "status": status, "headers": reply})
-            await send({"type": "http.response.body", "body": b"" if is_head else body})
+            await send({"type": "http.response.body", "body": b"" if call.is_head else body})
 
         line = Line(
             time=datetime.now(UTC),

@@ -42,7 +42,7 @@ def start(
     elif raw:
         shaped(parse_json(raw), Strict)
     answering = route.handler(call, **arguments)
-    if exports.is_export(route):
+    if exports.is_export(route) and not call.is_head:
         return exports.logged(call, route, parameter, query, answering)
     return answering
 

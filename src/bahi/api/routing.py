@@ -56,6 +56,7 @@ class Call:
     door: Door
     exchange: Exchange | None = None  # If it came to the API over HTTP.
     api_key: bytes = field(default=b"", repr=False)  # As it came over HTTP.
+    is_head: bool = False  # The answer's body will not be sent.
     # Set by the handler.
     status: int = 200
     replayed: bool = False  # Its answer repeats an earlier one.

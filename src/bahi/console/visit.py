@@ -124,6 +124,7 @@ class Visit:
     ) -> Any:
         assert self.caller
         route, call = _ROUTE_OF[handler], Call(self.books, self.caller, None, self.door)
+        call.is_head = self.request.method == "HEAD"
         given = urlencode({name: it for name, it in query.items() if it}).encode()
         key = self.field("key").encode()
         headers = [(b"idempotency-key", key)] if key and "dry_run" not in query else []
