@@ -78,7 +78,7 @@ def test_a_caller_that_falls_silent_anywhere_is_cut_off(books, server, stalls):
         eventually(lambda: all(map(is_closed, callers.values())), seconds=20)
 
     assert [way for way, caller in callers.items() if not is_closed(caller)] == []
-    assert b"the body stopped for 2 seconds" in read_to_end(callers["a post with no body"])
+    assert b"the body stopped for 2 seconds" in read_to_end(callers["half of a batch"])
     assert books.metric("bahi_connections_closed_total", reason="idle") >= 3
 
 

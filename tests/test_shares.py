@@ -153,6 +153,37 @@ def test_one_key_cannot_fill_the_writers_queue_for_another(books, database):
     assert [future.result().status for future in accepted] == ["posted"] * 6
 
 
+def test_a_keys_backlog_of_exports_does_not_hold_up_anothers(books, database):
+    greedy, _ = books.acting_as("reader"), books.wallet(1)
+
+    def export(caller):
+        return "".join(caller.trial_balance_csv(start="2020-01-01"))
+
+    with database.session() as holder, ThreadPoolExecutor(6) as threads:
+        holder.execute("BEGIN; LOCK TABLE accounts")
+        exports = [threads.submit(export, greedy) for _ in range(5)]
+        eventually(lambda: len(database.query(BLOCKED)) == 2)
+        exports.append(threads.submit(export, books))
+        eventually(lambda: len(database.query(BLOCKED)) == 3)
+        holder.execute("ROLLBACK")
+
+    assert all(books.bank in future.result() for future in exports)
+
+
+@pytest.mark.parametrize("sent_before", [0, 10])
+def test_a_key_that_is_revoked_while_its_body_is_awaited_posts_nothing(books, stalls, sent_before):
+    key, wallet = books.issue_key(unique(), "service"), books.wallet()
+    body = json.dumps(wire(books.bank, wallet, 5)).encode()
+    head = request("POST", "/v1/entries", key.secret, len(body), {"Idempotency-Key": unique()})
+    caller = stalls.open(head + body[:sent_before])
+    books.posted(wallet)  # The request has been let in by now.
+    books.revoke_key(key.id)
+
+    caller.sendall(body[sent_before:])
+    assert caller.recv(12) == b"HTTP/1.1 401"
+    assert books.posted(wallet) == 0
+
+
 def test_long_polls_whose_callers_hang_up_give_up_their_places(books, stalls):
     poll = request("GET", "/v1/events?from=now&wait=60", ADMIN_KEY)
     for _ in range(50):

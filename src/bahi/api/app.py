@@ -2,17 +2,18 @@
 
 import time
 from datetime import UTC, datetime
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 
 from bahi.api import calling, downloads
 from bahi.api.admission import admission_to
-from bahi.api.bodies import Upload
+from bahi.api.bodies import Upload, is_whole_and_small
 from bahi.api.calling import Headers
 from bahi.api.connections import Connections
 from bahi.api.downloads import Download
-from bahi.api.exchange import HUNG_UP, Exchange, HungUp, Receive, Send
+from bahi.api.exchange import HUNG_UP, Exchange, HungUp, Message, Receive, Send
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import STATUS, awaiting_of, problem_of
 from bahi.api.request_log import Line, RequestIds, RequestLog, explained
@@ -41,6 +42,12 @@ _own_routes = Routes()
 
 @_own_routes.add("GET", "/openapi.json", public=True)
 async def get_openapi(call: Call) -> Schema:
+    return _openapi_document()
+
+
+@cache
+def _openapi_document() -> Schema:
+    """Make it once: that takes a tenth of a second, and anyone may ask for it."""
     return openapi_document(ROUTES)
 
 
@@ -93,8 +100,7 @@ class App:
                 answer = await self._call(route, call, parameter, scope, b"")
             else:
                 length = headers.get(b"content-length", b"")
-                upload = Upload(receive, self._door.idle_seconds, length)
-                answer = await self._call_with_body(route, call, parameter, scope, upload)
+                answer = await self._call_with_body(route, call, parameter, scope, length, receive)
             if call.has_waited:
                 await self._authenticate(call.api_key, route)
             if route.noted and not call.is_head:
@@ -141,11 +147,24 @@ class App:
         self._request_log.note(route.handler.__name__ if route else "", line)
 
     async def _call_with_body(
-        self, route: Route, call: Call, parameter: str, scope: Scope, upload: Upload
+        self,
+        route: Route,
+        call: Call,
+        parameter: str,
+        scope: Scope,
+        length: bytes,
+        receive: Receive,
     ) -> object:
         """Check the role and then the size, before anything is decoded."""
         assert call.exchange
         admission, resources = self._admissions[route.handler], self._door.resources
+        start = await self._if_still_trusted(call, route, call.exchange.start_of_body)
+        if is_whole_and_small(start, length) and route.body is not Upload:
+            require_role(call.caller, admission.role, admission.action)
+            return await self._call(route, call, parameter, scope, start["body"])
+
+        rest = partial(self._if_still_trusted, call, route, receive)
+        upload = Upload(rest, self._door.idle_seconds, length, start)
         try:
             require_role(call.caller, admission.role, admission.action)
             if route.body is Upload:
@@ -159,6 +178,13 @@ class App:
             upload.release()
             if upload.has_more:
                 await upload.discard()
+
+    async def _if_still_trusted(self, call: Call, route: Route, receive: Receive) -> Message:
+        """Receive a part of a body, which may come long after its key was revoked."""
+        message: Message = await receive()
+        if not route.public:
+            await self._authenticate(call.api_key, route)
+        return message
 
     async def _call(
         self, route: Route, call: Call, parameter: str, scope: Scope, body: bytes | Upload

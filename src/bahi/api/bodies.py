@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bahi.api.connections import MIN_BYTES_PER_SECOND
-from bahi.api.exchange import Receive
-from bahi.domain.errors import Code, Refusal, invalid
+from bahi.api.exchange import Message, Receive
+from bahi.domain.errors import Code, LedgerError, Refusal, invalid
 from bahi.domain.shares import Holder, Shares
 
 MAX_BODY_BYTES = 8 * 2**20
@@ -23,12 +23,23 @@ class SignedBody(NamedTuple):
     headers: dict[str, str]
 
 
+def is_whole_and_small(start: Message, length: bytes) -> bool:
+    """Tell whether a body's first message has all of it, as a single post's nearly always has."""
+    size = len(start.get("body", b""))
+    return size <= SMALL_BYTES and length == b"%d" % size and "body" in start
+
+
 class Upload:
     """A request's body, as it comes. A route that takes one reads it, and bounds its size."""
 
-    __slots__ = ("_held", "_idle_seconds", "_length", "_patience", "_receive", "has_more")
-
-    def __init__(self, receive: Receive, idle_seconds: float, length: bytes = b"") -> None:
+    def __init__(
+        self,
+        receive: Receive,
+        idle_seconds: float,
+        length: bytes = b"",
+        start: Message | None = None,
+    ) -> None:
+        self._start = start  # Its first message, if that has been received already.
         self.has_more = True
         self._receive = receive
         self._idle_seconds = idle_seconds
@@ -41,12 +52,13 @@ class Upload:
         asked_at = time.monotonic()
         try:
             async with asyncio.timeout(self._patience):
-                message = await self._receive()
+                message = self._start or await self._receive()
         except TimeoutError:
             raise invalid(
                 f"the body stopped for {self._idle_seconds:g} seconds, or came at under "
                 f"{MIN_BYTES_PER_SECOND} bytes a second"
             ) from None
+        self._start = None
         if message["type"] != "http.request":
             raise invalid("the client hung up before the end of the body")
         chunk: bytes = message["body"]
@@ -89,7 +101,7 @@ class Upload:
     async def discard(self) -> None:
         """Read what is left, since a client that is cut off while it sends never sees an answer."""
         size = 0
-        with suppress(Refusal):
+        with suppress(LedgerError):
             while self.has_more and size <= _MAX_DISCARDED_BYTES:
                 size += len(await self.next_chunk())
 

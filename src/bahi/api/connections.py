@@ -41,7 +41,7 @@ class Connection:
     idle_since: float
     holder: Holder = STRANGERS  # The last valid key that came on it.
     requests: int = 0  # That are under way.
-    unread: int = 0  # Those of them that wait for the caller to read.
+    waiting: int = 0  # Those of them that wait for the caller, to begin a body or to read.
     socket: Socket | None = None  # None until a sweep has found it.
     delivered: int | None = None  # How many bytes the caller had when it was first seen idle.
     is_closing: bool = False
@@ -49,7 +49,7 @@ class Connection:
 
     @property
     def is_idle(self) -> bool:
-        return self.requests == self.unread
+        return self.requests == self.waiting
 
     @property
     def weight(self) -> int:

@@ -10,6 +10,7 @@ from bahi.api.connections import Connections
 from bahi.api.sockets import peer_of
 from bahi.domain.shares import HOLDER, STRANGERS, Holder
 
+Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 
@@ -44,14 +45,24 @@ class Exchange:
         self._connection.holder = holder
         HOLDER.set(holder)
 
+    async def start_of_body(self) -> Message:
+        """Wait for the body to begin. The connection is idle meanwhile, so no timer is needed."""
+        self._connection.note_progress()
+        self._connection.waiting += 1
+        try:
+            message: Message = await self._receive()
+        finally:
+            self._connection.waiting -= 1
+        return message
+
     async def send_chunk(self, chunk: bytes) -> None:
         """Send a part of the answer. While the caller does not read, its connection is idle."""
         self._connection.note_progress()
-        self._connection.unread += 1
+        self._connection.waiting += 1
         try:
             await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
         finally:
-            self._connection.unread -= 1
+            self._connection.waiting -= 1
 
     @asynccontextmanager
     async def until_hang_up(self) -> AsyncIterator[None]:

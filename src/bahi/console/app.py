@@ -136,6 +136,8 @@ async def _visited(page: Page, visit: Visit, exchange: Exchange) -> Response:
     async with admitted as visit.form:
         if not page.public:
             guards.check_csrf(visit.token, visit.field("csrf"))
+            if not await sessions.caller_of(visit.books, visit.token):  # It ended meanwhile.
+                return redirect(url("/console/sign-in", then=visit.here()))
         return await _acted(page, visit)
 
 

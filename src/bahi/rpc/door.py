@@ -89,6 +89,7 @@ class GrpcDoor:
             await self._authenticate(call, connection, headers.get("authorization", ""))
             with self._calls.place():
                 fields = messages.decode(await self._message_of(context), method.input_type)
+                await call.books.keyring.authenticate(call.api_key)  # It may be revoked by now.
                 call.books = await self._ledger.books()
                 result = await METHODS[method.name](call, fields)
             answer = messages.encode(result, method.output_type)

@@ -33,7 +33,7 @@ async def serving_grpc(
     # gRPC ends an idle channel in good order, so the sweep waits for it to try first.
     connections = Connections("grpc", port, limit, 2 * shared.idle_seconds)
     door = GrpcDoor(ledger, request_log, shared, connections)
-    server = _server_of(door, shared.idle_seconds)
+    server = _server_of(door, shared.idle_seconds, limit)
     address = _listen(server, host, port)
     await server.start()
     try:
@@ -46,7 +46,7 @@ async def serving_grpc(
         request_log.flush()
 
 
-def _server_of(door: GrpcDoor, idle_seconds: float) -> grpc.aio.Server:
+def _server_of(door: GrpcDoor, idle_seconds: float, connections: int) -> grpc.aio.Server:
     service = compile_service()
     # The door reads and decodes for itself. A unary handler would not start before its message
     # had come, so a stranger could keep a call open for ever by sending none.
@@ -58,6 +58,7 @@ def _server_of(door: GrpcDoor, idle_seconds: float) -> grpc.aio.Server:
         handlers=[grpc.method_handlers_generic_handler(service.full_name, handlers)],
         options=[
             ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            ("grpc.max_allowed_incoming_connections", connections * 3 // 2),  # Between sweeps.
             ("grpc.max_connection_idle_ms", int(idle_seconds * 1000)),
             ("grpc.server_handshake_timeout_ms", int(idle_seconds * 1000)),
             ("grpc.so_reuseport", 0),  # Or two ledgers could each get some of one port's calls.

@@ -12,6 +12,7 @@ from asyncpg.connect_utils import SessionAttribute
 
 from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault
+from bahi.storage.fair_semaphore import FairSemaphore
 
 if TYPE_CHECKING:
     _Connection = asyncpg.Connection[asyncpg.Record]
@@ -232,7 +233,7 @@ class Pool:
             "statement_timeout": f"{deadline_s + 1}s",
             **settings,
         }
-        self._places = asyncio.Semaphore(size)
+        self._places = FairSemaphore(size)
         self._idle: list[Connection] = []
 
     @asynccontextmanager
@@ -240,7 +241,7 @@ class Pool:
         """A connection for one piece of work. Trouble with the database is raised as a Fault."""
         connection = None
         try:
-            async with asyncio.timeout(self._deadline_s), self._places:
+            async with asyncio.timeout(self._deadline_s), self._places.place():
                 connection = await self._take()
                 try:
                     yield connection
