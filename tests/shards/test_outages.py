@@ -123,6 +123,17 @@ def test_a_shard_that_returns_is_not_used_until_it_passes_the_checks(books, serv
     assert served.posted(payer) == 70
 
 
+def test_a_server_starts_while_a_shard_cannot_be_migrated(server, serve, regions, cluster):
+    setting = f"ALTER DATABASE {regions.databases['west'].name} SET default_transaction_read_only"
+    cluster.execute(f"{setting} = on")
+    try:
+        served = Bookkeeper(serve(*regions.flags, "--role", "api").url)
+        assert shards_down(served) == ["west"]
+    finally:
+        cluster.execute(f"{setting} = off")
+    eventually(lambda: not shards_down(served))
+
+
 def test_a_server_waits_for_its_first_database_and_says_so(server, regions):
     again = Server(server.data.parent / "again", *regions.flags, "--role", "api")
     again.data.symlink_to(server.data)

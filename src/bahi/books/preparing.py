@@ -1,7 +1,7 @@
 """Making a ledger's databases ready to be served."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from zoneinfo import ZoneInfo, available_timezones
@@ -20,6 +20,7 @@ from bahi.storage.connections import (
     DATABASE_ERRORS,
     Connection,
     Pool,
+    Row,
     StartupError,
     Unreachable,
     connect,
@@ -29,6 +30,15 @@ from bahi.storage.connections import (
 SQL = queries.load("bahi.books", "preparing")
 
 _WAIT_SECONDS = 1
+# The database went away, filled its disk or became read-only. The settings may well be right.
+_MAY_PASS = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.ReadOnlySQLTransactionError,
+)
 
 log = structlog.get_logger()
 
@@ -64,9 +74,11 @@ async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
 
 
 async def reach(sites: Sites, site: Site) -> None:
-    """Raise `Unreachable` if a shard's database is down."""
-    async with _connected(sites, site):
-        pass
+    """Raise `Unreachable` if a shard's database is down, or if preparing it would wait for ever."""
+    async with _connected(sites, site) as roles:
+        # Granting the serving role its rights commits, and no time-out ends a wait for a standby.
+        if roles.serving_role and await roles.owner.fetchval(SQL["lacks_standby"]):
+            raise Unreachable(f"{sites.label(site, 'database')} has lost its synchronous standby")
 
 
 async def wait_for_first_database(sites: Sites) -> None:
@@ -123,15 +135,41 @@ async def prepare(
         raise StartupError(
             f"the shard file must begin with the first shard, {quoted(rows[0]['name'])}"
         )
-    if not needs_all and all(row["is_made"] for row in rows):
-        sites.gate.unchecked |= await _shards_down(sites, [row["name"] for row in rows])
-        rows = [row for row in rows if row["name"] not in sites.gate.unchecked]
+    if needs_all or not all(row["is_made"] for row in rows):
+        await _prepare_all(first, sites, rows, identity)
+    else:
+        await _prepare_those_up(sites, rows, identity)
+    return identity
+
+
+async def _prepare_all(first: Roles, sites: Sites, rows: list[Row], identity: Identity) -> None:
     await check_databases(sites, [row["name"] for row in rows], identity)
     for row in rows:
         await prepare_shard(sites, row["name"], row["number"], identity, is_made=row["is_made"])
         if not row["is_made"]:
             await first.owner.execute(*queries.bind(SQL["note_made"], number=row["number"]))
-    return identity
+
+
+async def _prepare_those_up(sites: Sites, rows: list[Row], identity: Identity) -> None:
+    async def unless_down(name: str, step: Awaitable[None]) -> None:
+        try:
+            await step
+        except Unreachable as error:
+            if sites.of(name).database == sites.first.database:
+                raise
+            log.warning("shard_is_down", shard=name, cause=str(error))
+            sites.gate.unchecked.add(name)
+
+    def up() -> dict[str, int]:
+        return {row["name"]: row["number"] for row in rows if row["name"] not in down}
+
+    down = sites.gate.unchecked
+    # All at once, since each database that is silent takes seconds to give up on.
+    apart = [site for site in map(sites.of, up()) if site.database != sites.first.database]
+    await asyncio.gather(*(unless_down(site.name, reach(sites, site)) for site in apart))
+    await check_databases(sites, list(up()), identity)
+    for name, number in up().items():
+        await unless_down(name, prepare_shard(sites, name, number, identity, is_made=True))
 
 
 async def prepare_sandbox(url: str) -> None:
@@ -208,7 +246,8 @@ async def _connected(sites: Sites, site: Site) -> AsyncIterator[Roles]:
                 raise StartupError(f"{' and '.join(labels)} must name the same database")
             yield Roles(serving, owner, role if role != owner_role else None)
         except DATABASE_ERRORS as error:
-            raise StartupError(f"cannot prepare the database: {describe(error)}") from None
+            failure = Unreachable if isinstance(error, _MAY_PASS) else StartupError
+            raise failure(f"cannot prepare the database: {describe(error)}") from None
 
 
 async def _check_clock(owner: Connection) -> None:
@@ -217,20 +256,6 @@ async def _check_clock(owner: Connection) -> None:
     reading = clock.reading_of(await owner.fetchval(clock.SQL["now"]), asked)
     if cause := clock.CLOCK.objection_to(reading):
         raise StartupError(f"{cause}: set the one that is wrong")
-
-
-async def _shards_down(sites: Sites, names: list[str]) -> set[str]:
-    """Ask all at once, since each database that is silent takes seconds to give up on."""
-    apart = [site for site in map(sites.of, names) if site.database != sites.first.database]
-    answers = await asyncio.gather(*(reach(sites, site) for site in apart), return_exceptions=True)
-    down = set()
-    for site, answer in zip(apart, answers, strict=True):
-        if isinstance(answer, Unreachable):
-            log.warning("shard_is_down", shard=site.name, cause=str(answer))
-            down.add(site.name)
-        elif answer:
-            raise answer
-    return down
 
 
 async def _check_unused(sites: Sites) -> None:

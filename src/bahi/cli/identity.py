@@ -45,15 +45,15 @@ def check_before_embedded_database(files: Files) -> None:
 async def check_server(files: Files, database: Connection) -> None:
     """Refuse a folder or a vault of other books, before anything is made or migrated."""
     ledger = await ledger_id(database)
-    if ledger is None:
-        await asyncio.to_thread(_check_unused, files)
-        return
-    await _check_folder(files.data, files.vault, database, ledger)
     try:
-        await _check_vault(files.vault, ledger)
-    except OSError:
-        if not is_bound(files.data):  # Otherwise `bind` decides.
-            raise
+        if ledger is None:
+            await asyncio.to_thread(_check_unused, files)
+        else:
+            await _check_folder(files.data, files.vault, database, ledger)
+            await _check_vault(files.vault, ledger)
+    except OSError as error:
+        if not (ledger and read_note(files.data, LEDGER_FILE) == ledger):  # Else `bind` decides.
+            raise StartupError(str(error)) from None
 
 
 async def check_command(sites: Sites, data: Path | None, vault: Vault) -> None:
@@ -79,7 +79,7 @@ async def bind(auditor: Auditor, down: set[str], lost_key: str | None) -> None:
     except OSError as error:
         # Posting does not need the vault, and each seal checks it again.
         if not (is_bound(auditor.data) and await binding.noted_key(auditor)):
-            raise
+            raise StartupError(str(error)) from None
         log.warning("vault_unavailable", cause=str(error))
     mark_folder(auditor.data, auditor.id)
 

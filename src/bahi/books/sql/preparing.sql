@@ -36,3 +36,7 @@ ON CONFLICT DO NOTHING
 
 -- name: api_key
 SELECT FROM api_keys WHERE digest = sha256($secret)
+
+-- name: lacks_standby
+SELECT current_setting('synchronous_standby_names') <> ''
+    AND NOT EXISTS (SELECT FROM pg_stat_get_wal_senders())
