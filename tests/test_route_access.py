@@ -396,7 +396,12 @@ def test_the_least_key_may_call_each_route_and_no_lesser_or_lone_one(books, serv
     with Tenant(books.url) as tenant, httpx.Client(base_url=books.url, timeout=150) as http:
         loner = LoneOperator(books, database)
         doorman = Doorman(books, http, loner)
-        tour(doorman.call, tenant, partial(serve, *database.flags, *WORKER_FLAGS))
+
+        def start_worker():
+            loner.has_worker = True
+            serve(*database.flags, *WORKER_FLAGS)
+
+        tour(doorman.call, tenant, start_worker)
 
     assert not doorman.faults, "\n".join(doorman.faults)
     assert doorman.reached == set(ROWS)

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from bahi.client.errors import Forbidden, InsufficientFunds, NotFound
+from bahi.client.errors import Forbidden, HoldEnded, InsufficientFunds, NotFound
 from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.writes import marked
 
@@ -30,6 +30,8 @@ TEMPLATES = [
     template("shipped", "shop:{tenant}:wallet", does="capture", hold="ordered"),
     {"name": "cancelled", "version": 1, "does": "void", "hold": "ordered"}
     | {"parameters": {"order": "text"}, "reference": "{order}"},
+    {"name": "recalled", "version": 1, "does": "void", "hold": "ordered"}
+    | {"parameters": {"tenant": "name", "order": "text"}, "reference": "{order}"},
 ]
 
 
@@ -62,6 +64,14 @@ def test_an_event_finds_its_own_hold_though_another_tenants_has_the_same_referen
             assert sender.book_event(*ending).hold_id == hold.id
     hold = ours.book_event("ordered", ours.data(order))
     assert books.book_event(*endings[0]).hold_id == hold.id
+    with pytest.raises(HoldEnded):  # A late cancellation means its sender's own hold.
+        books.book_event("cancelled", {"order": order})
+
+    recall = partial(books.acting_as("service").book_event, "recalled")
+    hold = ours.book_event("ordered", ours.data(order))
+    assert recall({"tenant": ours.id, "order": order}).hold_id == hold.id
+    with pytest.raises(NotFound):
+        recall({"tenant": "a_third", "order": order})
     assert books.entry(other.id).status == "pending"
 
 

@@ -486,7 +486,7 @@ def test_a_proposal_is_approved_only_while_its_maker_could_still_ask_for_it(new_
     checker, wallet, bank = books.acting_as("admin"), books.wallet(), books.bank
     stolen = books.issue_key("asha", "operator", may_force=True)
     lesser = books.issue_key("asha", "operator")
-    books.issue_key("asha", "reader")
+    books.issue_key("asha", "service")
     books.set_policy(EVERYTHING)
     thief = Bookkeeper(books.url, stolen.secret)
     forced = proposed(lambda: thief.pay(wallet, bank, 900, force=True))
@@ -499,6 +499,7 @@ def test_a_proposal_is_approved_only_while_its_maker_could_still_ask_for_it(new_
     approved = approve(checker, first)
 
     books.revoke_key(lesser.id)
+    approve(checker, proposed(lambda: books.issue_key("asha", "operator")))
     with pytest.raises(Forbidden, match="asha no longer has a key"):
         approve(checker, second)
     assert approve(checker, first) == approved

@@ -28,6 +28,10 @@ def test_each_kind_of_proposal_says_what_it_would_do(new_books, visitor_as):
     limits = shown("PATCH", f"/v1/accounts/{wallet}", {"overdraft_limit": 500_000})
     assert limits.rows("Limits") == ["Now None None None", "Afterwards 5,000.00 None None"]
 
+    sharing = shown("PATCH", f"/v1/accounts/{books.bank}", {"shared": True, "clearing": False})
+    assert "Shared Yes, for good" in sharing.text
+    assert "A clearing account No" in sharing.text
+
     reopening = shown("POST", "/v1/periods/reopen", {"from": "2021-12-01", "reason": "late"})
     assert "First day to open 1 Dec 2021" in reopening.text
 
@@ -37,6 +41,7 @@ def test_each_kind_of_proposal_says_what_it_would_do(new_books, visitor_as):
     assert checker.open("/console/approvals").texts("//tbody//a") == [
         "A new API key",
         "Changing the policy",
+        "Changing an account's terms",
         "Changing an account's terms",
         "Reopening a period",
         "A hold",

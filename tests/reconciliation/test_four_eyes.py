@@ -10,6 +10,7 @@ from tests.reconciliation.desk import STRIPE, Desk, charge
 from tests.reconciliation.test_payouts import BATCH, balances, booking
 from tests.support.bookkeeper import Bookkeeper, at_once
 from tests.support.servers import run_bahi
+from tests.support.visitors import Visitor
 
 REPORT = "\n".join([STRIPE, *BATCH])
 ARRIVAL = "Date,Amount,Narration\n2026-03-04,14.70,STRIPE PO_1"
@@ -150,6 +151,20 @@ def test_an_approval_is_of_the_figures_that_were_shown_and_a_rejection_stands(of
     assert (office.pending(), balances(office)) == ([], UNBOOKED)
 
 
+def test_the_payout_of_an_operator_who_has_left_is_booked_from_a_new_copy(office, books):
+    booking(office, bank=None)
+    key = books.issue_key("leaver", "operator")
+    office.cover("entries", "rulings")
+    file = office.sent_by(Bookkeeper(books.url, key.secret), REPORT)
+    books.revoke_key(key.id)
+    with pytest.raises(Forbidden, match="withdraw the file, and have it sent again"):
+        office.approve(*file.proposals)
+
+    office.approve(proposed(office.meera.withdraw_file, file.id, "its sender has left"))
+    office.sent_by(office.program, REPORT)
+    assert (office.pending(), balances(office)) == ([], BOOKED)
+
+
 def test_a_variance_from_an_operators_file_is_proposed(office, books):
     office.with_provider(variance={"account": office.fees, "up_to": 50})
     office.cover("entries")
@@ -237,3 +252,17 @@ def test_at_the_command_line_the_sender_is_told_and_the_approver_is_shown(office
     [waiting] = office.pending()
     assert (sending.returncode, waiting.id in sending.stdout) == (4, True)
     assert "0.00 -> 14.70" in bahi(office.meera, "proposals", "show", waiting.id).stdout
+
+
+@pytest.mark.one_shard
+def test_in_the_console_the_approver_sees_the_file_and_the_postings(office, books):
+    booking(office, bank=None)
+    office.cover("entries")
+    file = office.sent_by(office.ravi, REPORT)
+    with Visitor(books.url) as meera:
+        meera.sign_in(office.meera.api_key)
+        page = meera.open("/console/approvals").follow("Booking a payout from a file")
+        for fact in (f"ravi sent {file.id}", "4 Mar 2026", office.cash, "14.70"):
+            assert fact in page.text
+        page.submit("approve")
+    assert balances(office) == BOOKED

@@ -9,12 +9,21 @@ from bahi.client.proposals import Matter
 from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.writes import TREATMENTS, WRITES, mark_of
 
+# Entries by anyone count, since the ledger may book in its own name what one person asked for.
+# Once a worker runs, it also goes on with earlier payments, transfers and days, so of the ledger's
+# own entries only those from statement files then count.
 _DEEDS = """
-    SELECT (SELECT count(*) FROM entries WHERE principal IN ('loner', 'staff') AND origin IS NULL)
-        + (SELECT count(*) FROM changes WHERE principal IN ('loner', 'staff') AND type IN (
+    SELECT (
+        SELECT count(*) FROM entries
+        WHERE origin IS NULL AND (
+            NOT {has_worker} OR principal <> 'bahi' OR key ~ '^bahi:(settlement|variance):'
+        )
+    ) + (
+        SELECT count(*) FROM changes WHERE principal <> 'bahi' AND type IN (
             'account.changed', 'chart.applied', 'period.reopened', 'policy.changed', 'key.issued',
             'instruction.given'
-        ))
+        )
+    )
 """
 
 
@@ -23,6 +32,7 @@ class LoneOperator:
         self.books, self.database = books, database
         self.secret = books.issue_key("loner", "admin", may_force=True).secret
         self.checker = Bookkeeper(books.url, books.issue_key("checker", "admin").secret)
+        self.has_worker = False
         self.faults = []
         self.stopped = set()  # The routes that have been seen to wait, or to refuse.
         self.stopped_for_force = set()
@@ -44,9 +54,10 @@ class LoneOperator:
         """Under this policy, or the whole one, nobody may post or loosen anything."""
         before = self.books.policy().covers
         self._set_policy(matters or get_args(Matter))
-        deeds = self.database.on_each_shard(_DEEDS)
+        count = _DEEDS.format(has_worker=self.has_worker)
+        deeds = self.database.on_each_shard(count)
         yield
-        if self.database.on_each_shard(_DEEDS) != deeds:
+        if self.database.on_each_shard(count) != deeds:
             self.faults.append(f"{' '.join(route)} lets one person change the books")
         self._set_policy(before)
 

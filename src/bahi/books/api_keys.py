@@ -113,10 +113,10 @@ class Keyring:
         require_role(caller, "admin", "changing the policy")
         return {row["principal"] for row in await self._pool.fetch(SQL["admins"])}
 
-    async def rights_of(self, principal: str) -> list[Caller]:
-        """Return what each of a principal's live keys may do."""
-        rows = await self._pool.fetch(*queries.bind(SQL["of_principal"], principal=principal))
-        return [key_of(row).holder for row in rows]
+    async def rights_of(self, principal: str, since: datetime) -> list[Caller]:
+        """Return the rights of each key that a principal has held ever since that time."""
+        statement = queries.bind(SQL["of_principal"], principal=principal, since=since)
+        return [key_of(row).holder for row in await self._pool.fetch(*statement)]
 
     async def revoke(self, caller: Caller, id: str) -> ApiKey:
         require_role(caller, "admin", "revoking a key")

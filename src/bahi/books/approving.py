@@ -17,7 +17,16 @@ from bahi.books.proposals import ProposalState, declining
 from bahi.books.submitting import dry_run, submit
 from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.accounts import Account, Counters, Terms, available_balance
-from bahi.domain.commands import ApplyChart, Command, IssueKey, Post, Reject, Request, Submission
+from bahi.domain.commands import (
+    ApplyChart,
+    Command,
+    Instruct,
+    IssueKey,
+    Post,
+    Reject,
+    Request,
+    Submission,
+)
 from bahi.domain.decide import Rejection, Result
 from bahi.domain.errors import FINAL, Code, Refusal
 from bahi.domain.four_eyes import check_approver, decision_key, hash_of, proposal_id_of
@@ -151,17 +160,23 @@ async def _take_up(books: Books, caller: Caller, id: str) -> ProposalState:
 async def _submission(books: Books, state: ProposalState, by: Caller, rule: Rule) -> Submission:
     """Return the approved request, or in its place the reason why it may not be carried out."""
     submission = Submission((_approved(state, by),))
-    for check in (partial(_check_proposer, state.proposal.proposer), rule):
+    for check in (partial(_check_proposer, state), rule):
         submission = await objections.applied(books, submission, check)
     return submission
 
 
-async def _check_proposer(proposer: Caller, books: Books, command: Command) -> None:
-    """Refuse what a principal could no longer ask for. Its key may have been stolen."""
-    keys = await books.keyring.rights_of(proposer.principal)
-    if not any(could_ask(holder, proposer, command) for holder in keys):
-        detail = f"{proposer.principal} no longer has a key that may ask for this: reject it"
-        raise Refusal(Code.FORBIDDEN, detail)
+async def _check_proposer(state: ProposalState, books: Books, command: Command) -> None:
+    """Refuse a proposal whose key may have been stolen. A key that came later does not count."""
+    proposer = state.proposal.proposer
+    keys = await books.keyring.rights_of(proposer.principal, since=state.stamp.created_at)
+    if any(could_ask(holder, proposer, command) for holder in keys):
+        return
+    is_from_file = isinstance(command, Instruct) and command.instruction.matter == "entries"
+    remedy = (
+        "withdraw the file, and have it sent" if is_from_file else "reject it, and have it made"
+    )
+    detail = f"{proposer.principal} no longer has a key that could have made this: {remedy} again"
+    raise Refusal(Code.FORBIDDEN, detail)
 
 
 def _approved(state: ProposalState, approver: Caller) -> Request:

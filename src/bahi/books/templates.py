@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -31,8 +32,10 @@ class Planned(Struct, frozen=True, gc=False):
 class _Hold(Struct, frozen=True):
     id: str
     is_open: bool
-    principal: str | None  # None if its entry has been archived.
     accounts: set[str]
+    # These two are not known once its entry has been archived.
+    principal: str | None
+    parameters: dict[str, object]
 
 
 def plan(books: Books, event: Event, key: str | None, template: Template | None = None) -> Planned:
@@ -122,7 +125,9 @@ async def _holds(books: Books, names: set[HoldName]) -> dict[HoldName, list[_Hol
         statement = queries.bind(SQL["holds"], templates=templates, references=references)
         answers = await asyncio.gather(*(it.lookups.fetch(*statement) for it in books.shards))
         for row in sorted(chain(*answers), key=lambda row: row["id"]):
-            hold = _Hold(row["id"], row["is_open"], row["principal"], set(row["accounts"]))
+            parameters = msgspec.json.decode(row["parameters"] or "{}")
+            accounts = set(row["accounts"])
+            hold = _Hold(row["id"], row["is_open"], accounts, row["principal"], parameters)
             found.setdefault(HoldName(row["template"], row["reference"]), []).append(hold)
     return found
 
@@ -130,8 +135,6 @@ async def _holds(books: Books, names: set[HoldName]) -> dict[HoldName, list[_Hol
 def _on_its_hold(step: HoldStep, caller: Caller, holds: list[_Hold]) -> Command:
     found = _candidates(step, caller, holds)
     still_open = [hold for hold in found if hold.is_open]
-    own = [hold for hold in still_open if hold.principal == caller.principal]
-    still_open = own or still_open
     if found and len(still_open) <= 1:
         return replace(step.command, entry_id=(still_open or found)[-1].id)
     assert step.command.template
@@ -144,7 +147,22 @@ def _on_its_hold(step: HoldStep, caller: Caller, holds: list[_Hold]) -> Command:
 
 def _candidates(step: HoldStep, caller: Caller, holds: list[_Hold]) -> list[_Hold]:
     """Return the holds that a step could mean. Anyone may use any reference on their accounts."""
-    reached = [hold for hold in holds if all(reaches(caller, name) for name in hold.accounts)]
-    named = set(accounts_named(step.command))
-    # If none has the capture's accounts, the writer says which account is wrong.
-    return [hold for hold in reached if named <= hold.accounts] or reached
+    found = [hold for hold in holds if all(reaches(caller, name) for name in hold.accounts)]
+    if named := set(accounts_named(step.command)):
+        # If none has the capture's accounts, the writer says which account is wrong.
+        found = [hold for hold in found if named <= hold.accounts] or found
+    else:
+        found = [hold for hold in found if not _is_for_another_party(step, hold)]
+    # Even if its own have ended: a late cancellation must not fall on somebody else's hold.
+    return [hold for hold in found if hold.principal == caller.principal] or found
+
+
+def _is_for_another_party(step: HoldStep, hold: _Hold) -> bool:
+    """Whether the step gives another value to a parameter that named one of the hold's accounts."""
+    assert step.command.template
+    segments = {segment for name in hold.accounts for segment in name.split(":")}
+    return any(
+        str(hold.parameters[name]) != str(value)
+        for name, value in step.command.template.parameters.items()
+        if name in hold.parameters and str(hold.parameters[name]) in segments
+    )

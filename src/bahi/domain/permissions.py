@@ -90,7 +90,7 @@ def could_ask(holder: Caller, proposer: Caller, command: Command) -> bool:
         authorise_request(holder, command)
     except Refusal:
         return False
-    return reaches_all_of(holder, proposer)
+    return holder.is_operator and reaches_all_of(holder, proposer)
 
 
 def _require_rights(caller: Caller, command: Command) -> None:

@@ -73,9 +73,12 @@ async def seek(books: Books, booking: Booking, digest: str, files: Sequence[Row]
         key = sha256(" ".join([digest, *own]).encode()).hexdigest()[:32]
         state = await _proposed(books, sender, asked, f"{RESERVED_KEY_PREFIX}payout-approval:{key}")
         if state and state.status != "approved":
-            problems.append(f"{sender} sent {', '.join(own)}, so it needs {state.proposal.id}")
+            problems.append(
+                f"{state.proposal.id} must be approved, as {sender} sent {', '.join(own)}"
+            )
             awaited.append(state.proposal.id)
-    return Obstacle(f"{'; '.join(problems)} to be approved" if problems else None, awaited)
+    remedy = "if that cannot be, withdraw the file and have it sent again"
+    return Obstacle("; ".join([*problems, remedy]) if problems else None, awaited)
 
 
 async def pending(books: Books) -> dict[str, Booking]:

@@ -16,7 +16,8 @@ SELECT * FROM api_keys WHERE digest = $digest
 SELECT DISTINCT principal FROM api_keys WHERE role = 'admin' AND revoked_at IS NULL
 
 -- name: of_principal
-SELECT * FROM api_keys WHERE principal = $principal AND revoked_at IS NULL
+SELECT * FROM api_keys
+WHERE principal = $principal AND created_at <= $since AND revoked_at IS NULL
 
 -- name: list
 SELECT * FROM api_keys WHERE id > $after ORDER BY id LIMIT $limit

@@ -1,14 +1,16 @@
 -- name: holds
 -- A hold that is being pruned is in both tables.
 SELECT DISTINCT ON (holds.id) asked.template, asked.reference, holds.id, entry.principal,
-    ARRAY(SELECT leg ->> 0 FROM json_array_elements(authorised) AS leg) AS accounts,
+    parameters, ARRAY(SELECT leg ->> 0 FROM json_array_elements(authorised) AS leg) AS accounts,
     status = 'pending' AND coalesce(holds.expires_at > now(), true) AS is_open
 FROM unnest($templates::text[], $references::text[]) AS asked (template, reference),
     LATERAL (
-        SELECT seq, template ->> 'name' AS template, principal FROM entries
+        SELECT seq, template ->> 'name' AS template, principal,
+            template ->> 'parameters' AS parameters
+        FROM entries
         WHERE reference = asked.reference AND type = 'hold' AND origin IS NULL
         UNION
-        SELECT seq, template, NULL FROM pruned_holds WHERE reference = asked.reference
+        SELECT seq, template, NULL, NULL FROM pruned_holds WHERE reference = asked.reference
     ) AS entry
 JOIN holds USING (seq)
 WHERE entry.template = asked.template
