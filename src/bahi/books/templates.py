@@ -150,9 +150,8 @@ def _candidates(step: HoldStep, caller: Caller, holds: list[_Hold]) -> list[_Hol
     found = [hold for hold in holds if all(reaches(caller, name) for name in hold.accounts)]
     if named := set(accounts_named(step.command)):
         # If none has the capture's accounts, the writer says which account is wrong.
-        found = [hold for hold in found if named <= hold.accounts] or found
-    else:
-        found = [hold for hold in found if not _is_for_another_party(step, hold)]
+        return [hold for hold in found if named <= hold.accounts] or found
+    found = [hold for hold in found if not _is_for_another_party(step, hold)]
     # Even if its own have ended: a late cancellation must not fall on somebody else's hold.
     return [hold for hold in found if hold.principal == caller.principal] or found
 
