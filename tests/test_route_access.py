@@ -416,7 +416,9 @@ def test_the_least_key_may_call_each_route_and_no_lesser_or_lone_one(books, serv
     # To be shown nothing proves little, unless there was something to show.
     hiding = {route for route, row in ROWS.items() if row.prefixes in ("filtered", "mine")}
     assert hiding <= doorman.showed_something
-    for table in ("entries", "changes", "refusals"):
+    # Any key may download what it may read, and that is logged.
+    changes = "changes WHERE subject::text NOT LIKE '%export.downloaded%'"
+    for table in ("entries", changes, "refusals"):
         principals = {row[0] for row in database.on_each_shard(f"SELECT principal FROM {table}")}
         assert "staff" in principals
         assert not principals & {"stranger", "other_checkout"}
