@@ -20,7 +20,7 @@ from bahi.domain.errors import Fault
 from bahi.storage.vault import Folder
 from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.sealed import Evidence, seq_of, shard_of
-from tests.support.servers import ADMIN_KEY, Server, eventually, reason, run_bahi
+from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, reason, run_bahi
 
 
 @pytest.fixture
@@ -45,7 +45,9 @@ def assert_each_posting_is_filed_once(evidence):
     assert filed == len(evidence.database.on_each_shard("SELECT FROM postings"))
 
 
-def test_a_new_server_seals_nothing_and_loads_no_arrow(server, books):
+def test_a_new_server_seals_nothing_and_loads_no_arrow(serve, new_database):
+    server = serve(*new_database.flags, command=BAHI)
+    books = Bookkeeper(server.url)
     books.wallet(100)
     eventually(lambda: "bahi_sealing_blocked{" in books.http.get("/metrics").text)
     assert list(books.seals()) == []

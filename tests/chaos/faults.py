@@ -4,14 +4,15 @@ import signal
 import time
 from datetime import timedelta
 
-from tests.chaos.stalls import stalled_callers
 from tests.support import clocks
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.disks import can_mount, filled
-from tests.support.servers import eventually
+from tests.support.servers import ADMIN_KEY, eventually
+from tests.support.stalls import Stalls, ways_to_stall
 
 _PAUSE_SECONDS = 7  # Longer than a lease, a saga's life and an idle transaction may last.
 _TROUBLE_SECONDS = 3
+_STALLS_OF_EACH_KIND = 50
 
 
 def kill_a_server(deployment, _, dice):
@@ -97,7 +98,9 @@ def make_a_clock_jump(deployment, _, dice):
 def stall_callers(deployment, _, dice):
     """Timed while they are still there."""
     server = dice.choice(deployment.servers)
-    with stalled_callers(server.url):
+    with Stalls(server.url) as stalls:
+        for sent in [*ways_to_stall(ADMIN_KEY).values()] * _STALLS_OF_EACH_KIND:
+            stalls.open(sent)
         seconds = _resumed(deployment, server, time.monotonic())
         time.sleep(_TROUBLE_SECONDS)
     return seconds

@@ -46,20 +46,25 @@ def test_a_writer_that_dies_answers_what_it_had_and_is_started_again(serve, new_
     assert (complaint(books), books.posted(wallet)) == (None, 5)
 
 
-def test_a_server_whose_writes_fail_is_not_ready_until_one_succeeds(new_books, new_database):
+@pytest.mark.parametrize(
+    ("error", "cause"), [("disk_full", "out of disk space"), ("syntax_error", "logged why")]
+)
+def test_a_server_whose_writes_fail_is_not_ready_until_one_succeeds(
+    new_books, new_database, error, cause
+):
     books, wallet = new_books, new_books.wallet()
-    new_database.execute_on_each_shard("""
-        CREATE FUNCTION no_room() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE disk_full; END';
-        CREATE TRIGGER no_room BEFORE INSERT ON entries EXECUTE FUNCTION no_room()
+    new_database.execute_on_each_shard(f"""
+        CREATE FUNCTION trip() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE {error}; END';
+        CREATE TRIGGER trip BEFORE INSERT ON entries EXECUTE FUNCTION trip()
     """)
 
     def is_told_why():
-        with pytest.raises(errors.Unavailable, match="out of disk space"):
+        with pytest.raises(errors.BahiError, match=cause):
             books.deposit(wallet, 1)
-        return "out of disk space" in (complaint(books) or "")
+        return cause in (complaint(books) or "")
 
     eventually(is_told_why)
-    new_database.execute_on_each_shard("DROP FUNCTION no_room CASCADE")
+    new_database.execute_on_each_shard("DROP FUNCTION trip CASCADE")
     books.deposit(wallet, 1)
     assert complaint(books) is None
 

@@ -12,7 +12,7 @@ from bahi.client import errors
 from tests.support.audit import audit
 from tests.support.bookkeeper import Bookkeeper, codes, transfer, unique
 from tests.support.bugs import with_a_bug
-from tests.support.regions import site, write_shard_file
+from tests.support.regions import Regions, key_at, site, write_shard_file
 from tests.support.servers import environment, eventually, run_bahi
 
 
@@ -122,3 +122,14 @@ def test_a_server_undoes_or_finishes_an_addition_whose_command_has_gone(serve, n
         patient.pay(wallet, patient.wallet(shard="1"), 2)
     assert (books.posted(wallet), books.shards()[1].up) == (0, True)
     new_database.audit()
+
+
+def test_a_shard_that_is_down_keeps_no_other_paused(serve, cluster, tmp_path):
+    regions = Regions(cluster, tmp_path)
+    books = Bookkeeper(serve(*regions.flags, "--role", "api").url, deadline_s=30)
+    tills = [books.open("till", shard="north") for _ in range(2)]
+
+    with regions.down("south"):
+        regions.databases["north"].execute("UPDATE head SET shards = 0, turn = turn + 1")
+        assert books.pay(*tills, 1, idempotency_key=key_at("north")).status == "posted"
+        assert books.http.get("/readyz").json()["shards_down"] == ["south"]

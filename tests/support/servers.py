@@ -6,8 +6,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.support.folders import join_ledger
+from tests.support.forks import Fork
 
 ADMIN_KEY = "a-key-for-tests"
 BAHI = [sys.executable, "-m", "bahi"]
@@ -30,14 +33,16 @@ def eventually(check, seconds=30):
 
 
 class Server:
-    def __init__(self, folder, *flags, admin_key=ADMIN_KEY, command=BAHI, port=0, **variables):
+    def __init__(self, folder, *flags, admin_key=ADMIN_KEY, command=None, port=0, **variables):
+        """With a `command`, or variables that Python reads as it starts, it is not forked."""
         folder.mkdir(parents=True, exist_ok=True)
         self.data = folder / "data"
         self.url = None
         self.joins_ledger = True  # A new folder gets the vault and keys of its database's books.
         self._port = port
         self._output = folder / "serve.log"
-        self._command = [*command, "serve", "--data", str(self.data), *flags]
+        self._command = command or (None if _can_fork(variables) else BAHI)
+        self._arguments = ["serve", "--data", *map(str, (self.data, *flags))]
         self._environment = environment(**variables)
         if admin_key:
             self._environment["BAHI_ADMIN_KEY"] = admin_key
@@ -57,15 +62,19 @@ class Server:
         """A restart takes the same port, so that clients can go on."""
         port = self.url.rpartition(":")[2] if self.url else str(self._port)
         if self.joins_ledger:
-            join_ledger(self.data, self._command)
+            join_ledger(self.data, self._arguments)
+        arguments = [*self._arguments, "--port", port]
         with self._output.open("a") as output:
             self._log_start = len(self.log)
-            self.process = subprocess.Popen(
-                [*self._command, "--port", port],
-                stdout=output,
-                stderr=output,
-                env=self._environment,
-            )
+            if self._command:
+                self.process = subprocess.Popen(
+                    [*self._command, *arguments],
+                    stdout=output,
+                    stderr=output,
+                    env=self._environment,
+                )
+            else:
+                self.process = Fork(arguments, self._environment, self._output, self._output)
 
     def start(self):
         self.launch()
@@ -90,8 +99,21 @@ class Server:
 
 
 def run_bahi(*arguments, **variables):
-    command = [*BAHI, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=environment(**variables))
+    arguments, given = [*map(str, arguments)], environment(**variables)
+    if not _can_fork(variables):
+        return subprocess.run([*BAHI, *arguments], capture_output=True, text=True, env=given)
+    with TemporaryDirectory() as folder:
+        outputs = Path(folder, "stdout"), Path(folder, "stderr")
+        process = Fork(arguments, given, *outputs)
+        try:
+            status = process.wait()
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(arguments, status, *map(Path.read_text, outputs))
+
+
+def _can_fork(variables):
+    return not any(name.startswith(("PYTHON", "LD_", "LC_", "LANG", "TZ")) for name in variables)
 
 
 def reason(*arguments, **variables):

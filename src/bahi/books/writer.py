@@ -42,6 +42,7 @@ log = structlog.get_logger()
 _LOST_THE_TURN = (asyncpg.SerializationError, asyncpg.LockNotAvailableError)
 # A server that says it is not ready gets no writes, so a failure must also be forgotten unaided.
 _FAILURE_SECONDS = 5
+_BUGS_TO_FAIL = 10
 
 
 class Plan(Struct, frozen=True):
@@ -73,6 +74,7 @@ class Writer:
         self._contended = False
         self._taken: deque[list[Part]] = deque(maxlen=2)  # One being written, and one decided.
         self._failure: tuple[float, Fault] | None = None  # Since the last record was written.
+        self._bugs_in_a_row = 0
 
     @property
     def recent_failure(self) -> Fault | None:
@@ -88,6 +90,7 @@ class Writer:
                 await self._serve_waiting()
         finally:
             fault = Fault(Code.OUTCOME_UNKNOWN, f"the writer was interrupted; {ADVICE}")
+            self._note_bug(fault)
             for part in chain(*self._taken):
                 part.settle(fault)
 
@@ -166,7 +169,7 @@ class Writer:
         self._contended = self._last_turn not in (None, plan.turn)
         self._last_turn = plan.turn + 1
         if plan.draft.new_records:
-            self._failure = None
+            self._failure, self._bugs_in_a_row = None, 0
         if self._standby:
             self._standby.note(self._last_turn)
         metrics.count_commit(self._shard_name, plan.draft, time.perf_counter() - started)
@@ -202,7 +205,14 @@ class Writer:
         else:
             log.error("write_failed", exc_info=error)
             detail = "the write failed, and the server logged why; nothing happened"
+            self._note_bug(Fault(Code.INTERNAL_ERROR, detail))
             batch[0].settle(Fault(Code.INTERNAL_ERROR, detail))
+
+    def _note_bug(self, fault: Fault) -> None:
+        """One bad request says nothing of the next, so only a run of them counts as a failure."""
+        self._bugs_in_a_row += 1
+        if self._bugs_in_a_row >= _BUGS_TO_FAIL:
+            self._failure = time.monotonic(), fault
 
     def _fail_everything(self, batch: list[Part], fault: Fault) -> None:
         self._failure = time.monotonic(), Fault(*fault.args)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from itertools import permutations
+from itertools import compress, permutations
 
 import structlog
 
@@ -60,18 +60,24 @@ async def add_shard(ledger: Ledger, first: Roles, sites: Sites, name: str, reser
         await open_heads(ledger.last_known, first.owner)
 
 
-async def open_heads(books: Books, lock: Connection) -> None:
-    """Let the shards of a new or newly grown ledger take writes. `lock` holds the layout's lock."""
-    count = len(books.shards)
-    heads = [(await shard.lookups.fetch(SQL["head"]))[0] for shard in books.shards]
-    if all(head["shards"] == count for head in heads):
-        return
-    if not books.shards[-1].is_founder:
-        for source in books.shards[:-1]:  # The first has the currencies that the others need.
-            await _under(lock, partial(relay.catch_up, source, books.shards[-1]))
+async def open_heads(books: Books, lock: Connection) -> list[Shard]:
+    """Let the paused shards of a new or newly grown ledger take writes, and return them.
+
+    `lock` holds the layout's lock. A shard that is down keeps no other waiting, but for the newest,
+    which first needs what all the others have to tell it.
+    """
+    paused, newest = await _paused(books), books.shards[-1]
+    if paused and not newest.is_founder:
+        try:
+            for source in books.shards[:-1]:  # The first has the currencies that the others need.
+                await _under(lock, partial(relay.catch_up, source, newest))
+        except Fault:
+            paused = [shard for shard in paused if shard is not newest]
         await asyncio.sleep(LAYOUT_SECONDS + 0.25)  # Until no server believes in fewer shards.
-    for shard in books.shards:
-        await _under(lock, partial(_change_head, books, shard, SQL["resume"], shards=count))
+    for shard in paused:
+        resume = partial(_change_head, books, shard, SQL["resume"], shards=len(books.shards))
+        await _under(lock, resume)
+    return paused
 
 
 async def watch_for_abandoned_pause(ledger: Ledger) -> None:
@@ -81,13 +87,13 @@ async def watch_for_abandoned_pause(ledger: Ledger) -> None:
 
 async def _resume_if_abandoned(ledger: Ledger) -> None:
     books = ledger.last_known
-    if not any(await asyncio.gather(*map(_is_paused, books.shards))):
+    if not await _paused(books):
         return
     async with books.bulk.session() as lock, lock.transaction():
         if await schema.try_to_lock_layout(lock):
             await ledger.refresh()
-            await open_heads(ledger.last_known, lock)
-            log.warning("writes_resumed", cause="the command that was adding a shard has gone")
+            for shard in await open_heads(ledger.last_known, lock):
+                log.warning("writes_resumed", shard=shard.name, cause="a command had paused them")
 
 
 async def check_journals(books: Books) -> None:
@@ -110,11 +116,16 @@ async def _enlist(books: Books, lock: Connection, name: str, reserved: bool) -> 
     await commits.commit(lock, *statement, require_standby=books.options.require_standby)
 
 
-async def _is_paused(shard: Shard) -> bool:
-    with suppress(Fault):
-        [head] = await shard.lookups.fetch(SQL["head"])
-        return bool(head["shards"] == 0)
-    return False
+async def _paused(books: Books) -> list[Shard]:
+    """Return the shards that are up, and whose heads do not count every shard."""
+
+    async def is_paused(shard: Shard) -> bool:
+        with suppress(Fault):
+            [head] = await shard.lookups.fetch(SQL["head"])
+            return bool(head["shards"] < len(books.shards))
+        return False
+
+    return list(compress(books.shards, await asyncio.gather(*map(is_paused, books.shards))))
 
 
 async def _under(lock: Connection, step: Callable[[], Awaitable[object]]) -> None:
