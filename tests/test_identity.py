@@ -100,6 +100,18 @@ def test_a_command_does_nothing_on_another_server_at_its_own_servers_address(ser
     assert "intruder" not in [key.principal for key in Bookkeeper(server.url).api_keys()]
 
 
+def test_a_server_takes_a_command_that_names_another_server_of_its_own_folder(server):
+    """As in two containers on one volume, where each server has the same address."""
+
+    async def run():
+        neighbour = Address(server.url, "a-neighbours-run")
+        (server.data / "server.json").unlink()
+        async with announced(server.data, neighbour):
+            return Remote(data=server.data, api_key=ADMIN_KEY).client.ledger()
+
+    assert asyncio.run(run()).role == "admin"
+
+
 def test_commands_go_to_the_next_server_on_a_folder_once_the_first_has_gone(tmp_path):
     first, second = Address("http://127.0.0.1:1", "a"), Address("http://127.0.0.1:2", "b")
 
@@ -135,6 +147,7 @@ def test_a_folder_of_other_books_is_refused_with_or_without_its_mark(
     live = [*database.flags, "--vault", sealed / "vault"]
     assert "a --data of its own" in reason("serve", "--data", trial.data, *live)
     assert "a --data of its own" in reason("verify", "--data", trial.data, *live)
+    assert "a --data of its own" in reason("shards", "add", "--data", trial.data, *database.flags)
 
     unmarked = copy_of(trial.data, tmp_path, "admin.key")
     assert "the admin.key of other books" in reason("serve", "--data", unmarked, *live)
@@ -166,7 +179,10 @@ def test_sealed_books_need_their_vault_and_their_present_key(sealed, database, t
     assert not (second.data / "vault").exists()
 
     copy_of(sealed, second.data, "keys")
-    rotated = signing.rotate(sealed, Folder(sealed / "vault"))
+    stale = copy_of(sealed, tmp_path, "vault") / "vault"
+    assert run_bahi("audit", "rotate-key", "--data", sealed, *database.flags).returncode == 0
+    rotated = signing.signer(sealed, Folder(sealed / "vault")).key
+    assert f"signed with the key {rotated[:16]}" in reason(*own_vault, "--vault", stale)
     assert f"copy keys/{rotated}.pem" in reason(*shared_vault)
 
     copy_of(sealed, second.data, f"keys/{rotated}.pem")
@@ -197,6 +213,8 @@ def test_of_two_folders_on_one_empty_database_only_one_makes_a_key(new_database,
 
     # Nothing is sealed, so an operator who has lost the first folder can give its key up.
     advice = re.search(r"start once with (--lost-key \w+)", loser.log)[1].split()
+    keyless = ["--data", loser.data, *new_database.flags, "--vault", winner.data / "vault"]
+    assert reason("serve", *keyless).endswith(f"a new, empty --vault and {' '.join(advice)}")
     with alone(loser.data.parent, *new_database.flags, *advice) as successor:
         assert Bookkeeper(successor.url).ledger().role == "admin"
     flags = ["--data", winner.data, *new_database.flags]

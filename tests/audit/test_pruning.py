@@ -4,9 +4,11 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
+from tests.support.databases import OWNER
 from tests.support.old_books import ACCOUNTS, OldBooks, answers, day, dice
 from tests.support.servers import BAHI, Server, environment, eventually, run_bahi
 
@@ -64,6 +66,11 @@ def test_pruning_waits_for_the_window_a_seal_and_every_follower(old):
 
     unowned = run_bahi("archive", "prune", "--hot-days", 0, *old.flags[:4])
     assert (unowned.returncode, "--owner-database" in unowned.stderr) == (1, True)
+    elsewhere = replace(old.database, name="postgres").url(OWNER)
+    astray = run_bahi(
+        "archive", "prune", "--hot-days", 0, *old.flags[:4], "--owner-database", elsewhere
+    )
+    assert "names the same database" in astray.stderr
     assert through(old) == 0
 
 

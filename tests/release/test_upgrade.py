@@ -15,7 +15,7 @@ from tests.release.answers import ask, changes
 from tests.release.released_books import PROGRAMS, make_books
 from tests.release.releases import RELEASES, MissingRelease, install
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.servers import Server, eventually, run_bahi
+from tests.support.servers import Server, eventually, reason, run_bahi
 
 pytestmark = pytest.mark.timeout(900)  # The first test waits for the books to be made.
 
@@ -75,6 +75,16 @@ def test_the_release_left_something_of_every_kind(old):
     assert values("transfers", "state") == {"completed", "returned", "failed", "pending"}
     assert len(values("end-of-day", "step")) == 2
     assert len(values("closes", "id")) == 1
+
+
+def test_a_start_without_the_vault_or_the_key_migrates_nothing(old, tmp_path):
+    migrated = "SELECT max(number) FROM bahi.migrations"
+    before = old.database.value(migrated)
+    empty_folder = ["serve", "--data", tmp_path, *old.serve_flags]
+
+    assert "these books have seal" in reason(*empty_folder)
+    assert "signing key is not in" in reason(*empty_folder, "--vault", old.folder / "data/vault")
+    assert old.database.value(migrated) == before
 
 
 def test_every_answer_is_the_same_and_every_old_key_gives_its_first_answer(old):

@@ -1,6 +1,7 @@
 """What goes on while one shard is down, and what stops."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
@@ -132,6 +133,15 @@ def test_a_server_starts_while_a_shard_cannot_be_migrated(server, serve, regions
     finally:
         cluster.execute(f"{setting} = off")
     eventually(lambda: not shards_down(served))
+
+
+def test_a_shard_is_taken_in_while_another_is_down(server, serve, regions):
+    with ExitStack() as outage:
+        outage.enter_context(regions.down("south"))
+        served = Bookkeeper(serve(*regions.flags, "--role", "api").url)
+        with regions.down("west"):
+            outage.close()
+            eventually(lambda: shards_down(served) == ["west"])
 
 
 def test_a_server_waits_for_its_first_database_and_says_so(server, regions):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from bahi.books.gate import Check
+from bahi.books.gate import Check, check_of_first_database
 from bahi.books.sites import Sites
 from bahi.storage import queries
 from bahi.storage.connections import FRESH_PLANS, Pool, StartupError
@@ -60,8 +60,11 @@ async def open_auditor(
 ) -> AsyncIterator[Auditor]:
     """Open the books for reading. It migrates nothing, so it refuses books that need that."""
     async with AsyncExitStack() as stack:
-        common = _pool(stack, sites.first.database, LEDGER_SCHEMA, None, primary=True)
-        [(id, zone)] = await common.fetch(SQL["ledger"])
+        unchecked = _pool(stack, sites.first.database, LEDGER_SCHEMA, None, primary=True)
+        [(id, zone)] = await unchecked.fetch(SQL["ledger"])
+        await unchecked.close()
+        check = check_of_first_database(id.bytes)
+        common = _pool(stack, sites.first.database, LEDGER_SCHEMA, check, primary=True)
         [[applied]] = await common.fetch(SQL["migrated"])
         if applied < latest("ledger"):
             raise StartupError(

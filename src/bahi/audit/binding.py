@@ -2,25 +2,23 @@
 
 The vault names its ledger, and the database notes a key that the vault must list. So a vault of
 other books is refused, and so is a second vault for the same books, even before their first seal.
+Every call but `check_key` blocks.
 """
 
-from collections.abc import Collection
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
-import structlog
 from msgspec import Struct
 
 from bahi.audit import signing
-from bahi.audit.auditor import Auditor, Journal
+from bahi.audit.auditor import Auditor
 from bahi.audit.signing import EvidenceError, Signed
 from bahi.audit.threads import in_thread
+from bahi.audit.vault_notes import Notes, noted_key
 from bahi.domain.placement import MAX_SHARDS
-from bahi.storage import queries
 from bahi.storage.vault import Folder, Vault
 from bahi.storage.vault_layout import seal_name
-
-SQL = queries.load("bahi.audit", "binding")
 
 MARK = "ledger.json"
 
@@ -31,15 +29,13 @@ _SHARING = (
 )
 _IF_LOST = "If that is lost, `bahi serve --without-seals` serves the books and signs nothing"
 
-log = structlog.get_logger()
-
 
 class Mark(Struct, frozen=True, tag="bahi.vault.v1"):
     ledger: str
 
 
 def owner_of(vault: Vault) -> str | None:
-    """Return the id of a vault's ledger, from its mark or else from its seals. It blocks."""
+    """Return the id of a vault's ledger, from its mark or else from its seals."""
     if (content := vault.get(MARK)) is not None:
         try:
             return signing.parse(content, Mark).ledger
@@ -47,79 +43,62 @@ def owner_of(vault: Vault) -> str | None:
             raise EvidenceError(
                 f"{MARK} in the vault {vault}: {error}. Restore it, or remove it"
             ) from None
-    for shard in range(MAX_SHARDS):
-        if first := _stored_seal(vault, shard, 1):
-            return first.document.get("ledger")
-    return None
-
-
-async def noted_key(auditor: Auditor) -> str | None:
-    """Return the key that the vault must list, or None if no server has bound a vault yet."""
-    rows = await auditor.common.fetch(SQL["key"])
-    return rows[0]["key"] if rows else None
+    first = _first_seal(vault)
+    return first.document.get("ledger") if first else None
 
 
 async def check_key(auditor: Auditor) -> None:
     """Refuse a vault that has signing keys, if the ledger's is not among them."""
-    noted = await noted_key(auditor)
+    noted = await noted_key(auditor.common)
     keys = await in_thread(_keys_in, auditor.vault)
     if noted and keys and noted not in keys:
         raise EvidenceError(f"{_lacks_key(auditor.vault, noted)}. {_SHARING}")
 
 
-async def bind_vault(auditor: Auditor, down: Collection[str], lost_key: str | None) -> None:
-    """Check that this server can go on with the ledger's seals. A first start makes the key.
+def check_vault(data: Path, vault: Vault, notes: Notes, lost_key: str | None) -> None:
+    """Refuse a vault and a folder with which the ledger's seals could not go on. It only reads.
 
-    Call it while the layout is locked. `down` names the shards that cannot be asked, and `lost_key`
-    is the fingerprint of a key to give up, if it has sealed nothing.
+    `lost_key` is the fingerprint of a key to give up, if it has sealed nothing.
     """
-    data, vault = auditor.data, auditor.vault
-    is_sealed = False
-    for journal in await auditor.journals():
-        if journal.name not in down:
-            is_sealed |= await _check_latest_seal(vault, journal)
-    may_begin = not is_sealed and not down
-
-    noted = await noted_key(auditor)
-    keys = await in_thread(_keys_in, vault)
-    if noted and noted not in keys:
-        if not may_begin:
-            raise EvidenceError(f"{_lacks_key(vault, noted)}. {_SHARING}. {_IF_LOST}")
-        if lost_key != _fingerprint(noted):
+    for noted in notes.latest_seals:
+        seal = _stored_seal(vault, noted.shard, noted.number)
+        if seal is None or seal.digest != noted.digest:
             raise EvidenceError(
-                f"{_lacks_key(vault, noted)}. {_SHARING}. Nothing is sealed yet, so if they are "
-                f"lost, start once with --lost-key {_fingerprint(noted)}"
+                f"these books have seal {noted.number} of shard {noted.shard_name}, but the vault "
+                f"{vault} lacks it. {_SHARING}. {_IF_LOST}"
             )
-        log.warning("signing_key_given_up", key=noted)
+    may_begin = notes.has_every_shard and not notes.latest_seals
+
+    keys = _keys_in(vault)
+    if notes.key and notes.key not in keys:
+        if not (may_begin and lost_key == _fingerprint(notes.key)):
+            advice = _giving_up(notes.key, "") if may_begin else _IF_LOST
+            raise EvidenceError(f"{_lacks_key(vault, notes.key)}. {_SHARING}. {advice}")
     elif not keys:
-        await in_thread(_check_first_key, auditor, may_begin)
+        _check_first_key(data, vault, may_begin)
 
     if keys:
         try:
-            await in_thread(signing.signer, data, vault)
+            signing.signer(data, vault)
         except EvidenceError as error:
-            raise EvidenceError(f"{error}. {_IF_LOST}") from None
-    await in_thread(_mark, vault, auditor.id)
-    find = signing.signer if keys else signing.make_first_key
-    key = (await in_thread(find, data, vault)).key
-    # A rotated key can be noted at a later start, and a read-only database must still be served.
-    if key != noted and (noted not in keys or await _is_writable(auditor)):
-        await auditor.common.fetch(*queries.bind(SQL["note_key"], key=key))
+            # A vault's keys each vouch for the next, so without the last it can take no other.
+            advice = _IF_LOST
+            if may_begin and not _first_seal(vault):
+                advice = _giving_up(notes.key or keys[-1], "a new, empty --vault and ")
+            raise EvidenceError(f"{error}. {advice}") from None
 
 
-async def _check_latest_seal(vault: Vault, journal: Journal) -> bool:
-    """Refuse a vault that lacks the last seal that a shard noted. Return whether it noted any."""
-    rows = await journal.rows.fetch(SQL["latest_seal"])
-    if not rows:
-        return False
-    [(number, digest)] = rows
-    seal = await in_thread(_stored_seal, vault, journal.number, number)
-    if seal and seal.digest == digest:
-        return True
-    raise EvidenceError(
-        f"these books have seal {number} of shard {journal.name}, but the vault {vault} lacks it. "
-        f"{_SHARING}. {_IF_LOST}"
-    )
+def bind_vault(data: Path, vault: Vault, ledger: str) -> list[str]:
+    """Mark a vault that `check_vault` has passed, give it a key if it has none, and list its keys.
+
+    Call it while the layout is locked.
+    """
+    _mark(vault, ledger)
+    return _keys_in(vault) or [signing.make_first_key(data, vault).key]
+
+
+def _first_seal(vault: Vault) -> Signed | None:
+    return next(filter(None, (_stored_seal(vault, shard, 1) for shard in range(MAX_SHARDS))), None)
 
 
 def _stored_seal(vault: Vault, shard: int, number: int) -> Signed | None:
@@ -129,9 +108,8 @@ def _stored_seal(vault: Vault, shard: int, number: int) -> Signed | None:
     return None
 
 
-def _check_first_key(auditor: Auditor, may_begin: bool) -> None:
+def _check_first_key(data: Path, vault: Vault, may_begin: bool) -> None:
     """Refuse to make a key while there are signs that the ledger has one in another vault."""
-    data, vault = auditor.data, auditor.vault
     if not may_begin:
         raise EvidenceError(
             f"the vault {vault} has no signing key, and these books may have been sealed. "
@@ -163,9 +141,11 @@ def _keys_in(vault: Vault) -> list[str]:
         ) from None
 
 
-async def _is_writable(auditor: Auditor) -> bool:
-    [[is_writable]] = await auditor.common.fetch(SQL["is_writable"])
-    return bool(is_writable)
+def _giving_up(key: str, also: str) -> str:
+    return (
+        f"Nothing is sealed yet, so if the key is lost, start once with "
+        f"{also}--lost-key {_fingerprint(key)}"
+    )
 
 
 def _lacks_key(vault: Vault, key: str) -> str:

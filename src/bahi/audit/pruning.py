@@ -24,6 +24,7 @@ from bahi.books import clock, metrics
 from bahi.books.archive.shelf import UNPRUNED_SECONDS
 from bahi.books.background import every
 from bahi.books.ledger import Ledger
+from bahi.books.preparing import is_same_database
 from bahi.books.sites import Sites
 from bahi.domain.errors import Fault
 from bahi.storage import queries, schema
@@ -106,6 +107,10 @@ async def prune(
 async def _prune(
     auditor: Auditor, journal: Journal, owner: Connection, hot_window: timedelta, progress: Progress
 ) -> str:
+    async with journal.rows.session() as reader:  # It is these rows that are compared with seals.
+        is_same = await is_same_database(owner, reader)
+    if not is_same:
+        raise _Stuck("an --owner-database that names the same database as --database")
     if not await owner.fetchval(SQL["is_owner"]):
         raise _Stuck("the owner's URL, as --owner-database")
     if await owner.fetch(schema.CITUS):

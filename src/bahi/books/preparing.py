@@ -1,6 +1,7 @@
 """Making a ledger's databases ready to be served."""
 
 import asyncio
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -67,7 +68,7 @@ def check_timezone(timezone: str | None) -> None:
 @asynccontextmanager
 async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
     """The first database, while no one else migrates the ledger or adds a shard to it."""
-    async with _connected(sites, sites.first) as first:
+    async with connected(sites, sites.first) as first:
         await schema.lock_layout(first.owner)
         await first.owner.execute(f"SET search_path = {schema.LEDGER_SCHEMA}")
         yield first
@@ -75,7 +76,7 @@ async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
 
 async def reach(sites: Sites, site: Site) -> None:
     """Raise `Unreachable` if a shard's database is down, or if preparing it would wait for ever."""
-    async with _connected(sites, site) as roles:
+    async with connected(sites, site) as roles:
         # Granting the serving role its rights commits, and no time-out ends a wait for a standby.
         if roles.serving_role and await roles.owner.fetchval(SQL["lacks_standby"]):
             raise Unreachable(f"{sites.label(site, 'database')} has lost its synchronous standby")
@@ -89,6 +90,15 @@ async def wait_for_first_database(sites: Sites) -> None:
         except Unreachable as error:
             log.warning("waiting_for_database", cause=str(error))
             await asyncio.sleep(_WAIT_SECONDS)
+
+
+async def is_same_database(one: Connection, other: Connection) -> bool:
+    """Return whether one sees the other's lock. A restored copy may have the same name and id."""
+    lock = secrets.randbits(63)
+    await one.execute("SELECT pg_advisory_lock($1)", lock)
+    is_free = await other.fetchval("SELECT pg_try_advisory_xact_lock($1)", lock)
+    await one.execute("SELECT pg_advisory_unlock($1)", lock)
+    return not is_free
 
 
 async def ledger_id(first: Connection) -> str | None:
@@ -201,7 +211,7 @@ async def prepare_shard(
 ) -> None:
     """`currencies` are those of the ledger so far, some of which ISO 4217 may have withdrawn."""
     own_schema = schema.shard_schema(number)
-    async with _connected(sites, sites.of(name)) as roles:
+    async with connected(sites, sites.of(name)) as roles:
         owner, serving = roles.owner, roles.serving
         if is_made and not await owner.fetchval("SELECT to_regnamespace($1)", own_schema):
             raise StartupError(sites.explain_absence(name))
@@ -230,7 +240,7 @@ async def prepare_shard(
 
 
 @asynccontextmanager
-async def _connected(sites: Sites, site: Site) -> AsyncIterator[Roles]:
+async def connected(sites: Sites, site: Site) -> AsyncIterator[Roles]:
     assert site.database
     labels = [sites.label(site, setting) for setting in ("database", "owner_database")]
     async with AsyncExitStack() as stack:
@@ -240,9 +250,8 @@ async def _connected(sites: Sites, site: Site) -> AsyncIterator[Roles]:
             owner = await connect(site.owner_database, labels[1])
             stack.callback(owner.terminate)
         try:
-            role, database = await serving.fetchval(SQL["whereabouts"])
-            owner_role, owner_database = await owner.fetchval(SQL["whereabouts"])
-            if database != owner_database:
+            role, owner_role = [await each.fetchval(SQL["role"]) for each in (serving, owner)]
+            if owner is not serving and not await is_same_database(owner, serving):
                 raise StartupError(f"{' and '.join(labels)} must name the same database")
             yield Roles(serving, owner, role if role != owner_role else None)
         except DATABASE_ERRORS as error:
@@ -274,7 +283,7 @@ async def _used_by_another(sites: Sites, names: list[str], own_id: bytes | None)
     for site in map(sites.of, names):
         databases.setdefault(site.database, site)
     for site in databases.values():
-        async with _connected(sites, site) as roles:
+        async with connected(sites, site) as roles:
             if await _ledgers_in(roles.owner) - {own_id}:
                 return sites.label(site, "database")
     return None

@@ -2,7 +2,7 @@
 
 The server notes its address in a file, and holds a lock on it. A copy of the file has no lock, and
 neither has one that a killed server left. The note also has an id of the server's run, which the
-command sends with each request, so that another server at that address does nothing.
+command sends with each request, so that another folder's server at that address does nothing.
 """
 
 import asyncio
@@ -74,13 +74,20 @@ async def announced(data: Path, address: Address) -> AsyncIterator[None]:
                     (data / ADDRESS_FILE).unlink()
 
 
-def only_for(run: str, application: Application) -> Application:
-    """Wrap an application, so that it refuses a request that is meant for another server."""
+def only_for(data: Path, run: str, application: Application) -> Application:
+    """Wrap an application, so that it refuses a request that is meant for another folder."""
     header, own = RUN_HEADER.encode(), run.encode()
+
+    def is_of_a_neighbour(named: bytes) -> bool:
+        """Servers that share a folder from two containers can both be at one address."""
+        with suppress(OSError):
+            found = find_server(data)
+            return found is not None and found.run.encode() == named
+        return False
 
     def check(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
         for name, value in scope["headers"]:
-            if name == header and value != own:
+            if name == header and value != own and not is_of_a_neighbour(value):
                 return _refuse(send)
         return application(scope, receive, send)
 

@@ -85,6 +85,7 @@ def key(*, latest: bool = False, local: Local = HERE) -> None:
 def rotate_key(*, local: Local = HERE) -> None:
     """Sign with a new key from now on. The old key vouches for it."""
     from bahi.audit import signing
+    from bahi.audit.vault_notes import note_key
 
     async def rotate(auditor: "Auditor") -> None:
         await _check_vault(auditor)
@@ -93,6 +94,7 @@ def rotate_key(*, local: Local = HERE) -> None:
         key = signing.rotate(auditor.data, auditor.vault)
         print(f"The new key is {auditor.data / signing.private_name(key)}")
         print("Back it up, and copy it to the data folder of each other server.")
+        await note_key(auditor.common, key)
         await local.note(auditor, "signing_key.rotated", key)
 
     local.audit(rotate)

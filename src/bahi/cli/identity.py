@@ -5,21 +5,23 @@ no mark, and are judged by their seals, their signing keys and their admin key.
 """
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import structlog
 
 from bahi.audit import binding, signing
-from bahi.audit.auditor import Auditor
 from bahi.audit.signing import EvidenceError
+from bahi.audit.threads import in_thread
+from bahi.audit.vault_notes import note_key, read_notes
 from bahi.books.preparing import has_api_key, ledger_id
 from bahi.books.shard import REPORT_SECONDS
 from bahi.books.sites import Sites
 from bahi.cli.folder import ADMIN_KEY_FILE, LEDGER_FILE, read_note, write_once
-from bahi.storage import embedded
+from bahi.storage import embedded, schema
 from bahi.storage.connections import FRESH_PLANS, Connection, Pool, StartupError
-from bahi.storage.schema import LEDGER_SCHEMA
 from bahi.storage.vault import Folder, Vault, open_vault
 
 NO_LEDGER = "the database has no ledger: give the --database or --shard-file that `bahi serve` has"
@@ -34,6 +36,8 @@ class Files:
     data: Path
     vault: Vault
     is_embedded: bool
+    signs: bool  # False: the vault or the key is lost, and the server goes without.
+    lost_key: str | None
 
 
 def check_before_embedded_database(files: Files) -> None:
@@ -42,49 +46,68 @@ def check_before_embedded_database(files: Files) -> None:
         _check_unused(files)
 
 
-async def check_server(files: Files, database: Connection) -> None:
+async def check_server(files: Files, first: Connection, sites: Sites) -> None:
     """Refuse a folder or a vault of other books, before anything is made or migrated."""
-    ledger = await ledger_id(database)
-    try:
+    ledger = await ledger_id(first)
+    with _while_the_vault_may_be_away(is_known=ledger is not None and _is_of(files.data, ledger)):
         if ledger is None:
             await asyncio.to_thread(_check_unused, files)
-        else:
-            await _check_folder(files.data, files.vault, database, ledger)
-            await _check_vault(files.vault, ledger)
-    except OSError as error:
-        if not (ledger and read_note(files.data, LEDGER_FILE) == ledger):  # Else `bind` decides.
-            raise StartupError(str(error)) from None
+            return
+        await check_folder(files.data, files.vault, first, ledger)
+        await _check_vault(files.vault, ledger)
+        # Once it is migrated, the earlier release would not serve it either.
+        if files.signs and await schema.is_behind(first):
+            notes = await read_notes(first, sites)
+            await in_thread(binding.check_vault, files.data, files.vault, notes, files.lost_key)
 
 
 async def check_command(sites: Sites, data: Path | None, vault: Vault) -> None:
     """Refuse a database with no ledger, and a folder or a vault of other books. It only reads."""
     url = sites.first.database or ""
-    pool = Pool(url, LEDGER_SCHEMA, size=1, deadline_s=REPORT_SECONDS, settings=FRESH_PLANS)
+    pool = Pool(url, schema.LEDGER_SCHEMA, size=1, deadline_s=REPORT_SECONDS, settings=FRESH_PLANS)
     try:
         async with pool.session() as database:
             ledger = await ledger_id(database)
         if ledger is None:
             raise StartupError(NO_LEDGER)
         if data:
-            await _check_folder(data, vault, pool, ledger)
+            await check_folder(data, vault, pool, ledger)
         await _check_vault(vault, ledger)
     finally:
         await pool.close()
 
 
-async def bind(auditor: Auditor, down: set[str], lost_key: str | None) -> None:
-    """Bind the folder and the vault to the ledger, or check that they are still as they were."""
+async def bind(files: Files, first: Connection, sites: Sites, ledger: str) -> None:
+    """Bind the folder and the vault to a migrated ledger, or check that they are as they were."""
+    data, vault = files.data, files.vault
+    if files.signs:
+        notes, keys = await read_notes(first, sites), []
+        with _while_the_vault_may_be_away(is_known=bool(notes.key) and _is_of(data, ledger)):
+            await in_thread(binding.check_vault, data, vault, notes, files.lost_key)
+            keys = await in_thread(binding.bind_vault, data, vault, ledger)
+        if keys and notes.key not in keys:
+            if notes.key:
+                log.warning("signing_key_given_up", key=notes.key)
+            await note_key(first, keys[-1])
+    _mark_folder(data, ledger)
+
+
+@contextmanager
+def _while_the_vault_may_be_away(*, is_known: bool) -> Iterator[None]:
+    """Let a known folder start: posting does not need the vault, and each seal checks it again."""
     try:
-        await binding.bind_vault(auditor, down, lost_key)
+        yield
     except OSError as error:
-        # Posting does not need the vault, and each seal checks it again.
-        if not (is_bound(auditor.data) and await binding.noted_key(auditor)):
+        if not is_known:
             raise StartupError(str(error)) from None
         log.warning("vault_unavailable", cause=str(error))
-    mark_folder(auditor.data, auditor.id)
 
 
-def mark_folder(data: Path, ledger: str) -> None:
+def _is_of(data: Path, ledger: str) -> bool:
+    return read_note(data, LEDGER_FILE) == ledger
+
+
+def _mark_folder(data: Path, ledger: str) -> None:
     if not is_bound(data):
         write_once(data / LEDGER_FILE, ledger)
     if (owner := read_note(data, LEDGER_FILE)) != ledger:
@@ -110,7 +133,7 @@ def _check_unused(files: Files) -> None:
     )
 
 
-async def _check_folder(data: Path, vault: Vault, database: Connection | Pool, ledger: str) -> None:
+async def check_folder(data: Path, vault: Vault, database: Connection | Pool, ledger: str) -> None:
     """Refuse a data folder that belongs to another ledger than this one."""
     owner = read_note(data, LEDGER_FILE)
     if owner is None:

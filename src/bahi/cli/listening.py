@@ -51,7 +51,9 @@ async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) 
     limit = connection_limit(_MAX_CONNECTIONS, _PART_OF_FILES)
     connections = Connections("http", port, limit, door.idle_seconds)
     server = Server(
-        only_for(run, _application(ledger, request_log, door, connections, settings)),
+        only_for(
+            settings.data, run, _application(ledger, request_log, door, connections, settings)
+        ),
         address=host,
         port=port,
         interface=Interfaces.ASGINL,

@@ -14,10 +14,11 @@ from bahi.books.shard import Options
 from bahi.books.sharding import growing
 from bahi.books.sharding.returning import check_standby_is_visible
 from bahi.books.sites import Site, Sites, read_sites
-from bahi.cli.identity import NO_LEDGER, Files, check_server
+from bahi.cli.identity import NO_LEDGER, Files, bind, check_folder, check_server
 from bahi.domain.errors import Fault
 from bahi.storage import embedded
 from bahi.storage.connections import StartupError, check_url, describe
+from bahi.storage.vault import open_vault
 
 
 @dataclass(frozen=True)
@@ -63,18 +64,24 @@ async def opened(
     timezone: str | None = None,
     shards: int | None = None,
     server: Files | None = None,
+    data: Path | None = None,
 ) -> AsyncIterator[tuple[Ledger, Roles]]:
     """Migrate and open the ledger, for as long as `stack`. Its layout is locked only in this block.
 
-    Only a `server` may found a ledger, or go on while a shard is down.
+    Only a `server` may found a ledger, or go on while a shard is down. A command gives the `data`
+    folder that it was told, if any.
     """
     try:
         async with locked_layout(sites) as first:
             if server:
-                await check_server(server, first.owner)
-            elif await ledger_id(first.owner) is None:
+                await check_server(server, first.owner, sites)
+            elif (found := await ledger_id(first.owner)) is None:
                 raise StartupError(NO_LEDGER)
+            elif data:
+                await check_folder(data, open_vault(data, None), first.owner, found)
             identity = await prepare(first, sites, timezone, shards, needs_all=not server)
+            if server:
+                await bind(server, first.owner, sites, identity.id.hex())
             ledger = await stack.enter_async_context(open_ledger(sites, identity, options))
             await _check_shards(ledger.last_known, sites.gate.unchecked)
             if not sites.gate.unchecked:  # Otherwise the server does it, once all are back.

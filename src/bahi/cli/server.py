@@ -86,7 +86,13 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
     publish = _publisher(settings)
     if settings.without_seals:
         vault = ReadOnly(vault)
-    files = identity.Files(settings.data, vault, settings.databases.is_embedded())
+    files = identity.Files(
+        settings.data,
+        vault,
+        settings.databases.is_embedded(),
+        signs=not settings.without_seals,
+        lost_key=settings.lost_key,
+    )
     if files.is_embedded:
         stack.enter_context(embedded.only_server(settings.data))
     free_address(settings.host, settings.port)  # Before the slow steps, and again after them.
@@ -100,14 +106,10 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
         await wait_for_first_database(sites)
     opening = opened(stack, sites, options, settings.timezone, settings.shards, server=files)
     async with opening as (ledger, _):
-        auditor = door.auditor = await stack.enter_async_context(
-            open_auditor(sites, settings.data, vault, require_standby=options.require_standby)
-        )
-        if settings.without_seals:
-            identity.mark_folder(settings.data, auditor.id)
-        else:
-            await identity.bind(auditor, sites.gate.unchecked, settings.lost_key)
         key_hint = await _admit_first_key(ledger.last_known, settings)
+    auditor = door.auditor = await stack.enter_async_context(
+        open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
+    )
     if sites.gate.unchecked:
         _run_beside(stack, take_in_shards, ledger, sites)
     if settings.sandbox:

@@ -53,6 +53,7 @@ def add(
     """
     import uvloop
 
+    from bahi.audit.signing import EvidenceError
     from bahi.books.shard import Options
     from bahi.books.sharding.growing import add_shard
     from bahi.cli.logs import configure_logs
@@ -63,7 +64,11 @@ def add(
         databases = Databases(database or None, owner_database or None, None, shard_file)
         sites = databases.sites(data_folder(data))
         options = Options(require_standby=require_standby)
-        async with AsyncExitStack() as stack, opened(stack, sites, options) as (ledger, first):
+        given = data and data_folder(data)
+        async with (
+            AsyncExitStack() as stack,
+            opened(stack, sites, options, data=given) as (ledger, first),
+        ):
             taken = [shard.name for shard in ledger.last_known.shards]
             listed = (site.name for site in sites.listed() if site.name not in taken)
             chosen = next(listed, str(len(taken))) if name is None else name
@@ -73,7 +78,7 @@ def add(
     configure_logs("info")
     try:
         print(uvloop.run(run()))
-    except (StartupError, OSError) as error:
+    except (StartupError, EvidenceError, OSError) as error:
         raise UsageError(str(error)) from None
 
 

@@ -21,7 +21,7 @@ import structlog
 
 from bahi.storage.as_root import hand_over, unprivileged
 from bahi.storage.binaries import find_binaries
-from bahi.storage.connections import StartupError, connect
+from bahi.storage.connections import StartupError, connect, describe
 
 SUPERUSER, OWNER, SERVING = "postgres", "bahi_owner", "bahi"
 DATABASE = "bahi"
@@ -103,8 +103,8 @@ class _Supervised:
                 try:
                     await _clear_remains(self._folder, self._sockets)
                     await self.start()
-                except (StartupError, OSError) as error:
-                    log.error("postgresql_restart_failed", cause=str(error))
+                except Exception as error:  # Whatever it is, nothing else would try again.
+                    log.error("postgresql_restart_failed", cause=describe(error))
                     await asyncio.sleep(2)
 
     async def stop(self) -> None:

@@ -84,6 +84,14 @@ async def _apply(owner: Connection, schema: str, folder: Traversable) -> None:
         log.debug("migrated", schema=schema, step=steps[number].name)
 
 
+async def is_behind(first_database: Connection) -> bool:
+    """Return whether this Bahi has migrations that an existing ledger lacks."""
+    applied: int = await first_database.fetchval(
+        f"SELECT max(number) FROM {LEDGER_SCHEMA}.migrations"
+    )
+    return applied < latest("ledger")
+
+
 def latest(kind: Literal["ledger", "shard"]) -> int:
     """Return the number of the last migration that this Bahi has for such a schema."""
     return max(_steps_in(MIGRATIONS / kind))

@@ -1,6 +1,7 @@
 """Taking in a shard that was down when this server started, once it passes the start's checks."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -63,6 +64,14 @@ async def _look(ledger: Ledger, sites: Sites, name: str) -> None:
         await asyncio.sleep(_RETRY_SECONDS)
 
 
+async def _is_up(shard: Shard) -> bool:
+    """A shard that is down holds up no other. Each delivery compares the two journals again."""
+    with suppress(Fault):
+        await shard.lookups.fetch("SELECT")
+        return True
+    return False
+
+
 async def _check(books: Books, sites: Sites, name: str) -> None:
     shard, identity = books.shard_named(name), Identity(books.id, books.zone)
     await check_databases(sites, [name], identity)
@@ -82,7 +91,7 @@ async def _check(books: Books, sites: Sites, name: str) -> None:
         if books.options.require_standby:
             await check_standby_is_visible(candidate)
         for peer in books.shards:
-            if peer.name not in sites.gate.unchecked:
+            if peer.name not in sites.gate.unchecked and await _is_up(peer):
                 await relay.check_agreement(peer, candidate)
                 await relay.check_agreement(candidate, peer)
     finally:

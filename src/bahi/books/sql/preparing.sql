@@ -1,5 +1,5 @@
--- name: whereabouts
-SELECT (current_user::text, current_database()::text)
+-- name: role
+SELECT current_user::text
 
 -- name: ledger
 SELECT id, timezone FROM ledger
