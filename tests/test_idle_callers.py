@@ -19,6 +19,7 @@ from tests.support.stalls import (
     FORM,
     HTTP2_PREFACE,
     Stalls,
+    http2_request,
     is_closed,
     read_to_end,
     request,
@@ -148,6 +149,18 @@ def test_a_download_that_is_not_read_is_cut_off_and_logged(books, server, stalls
 
     assert logged(server, headers["X-Request-Id"])["status"] == 499
     assert not read_to_end(reader).endswith(b"\r\n0\r\n\r\n")
+
+
+def test_a_busy_http2_connection_does_not_shelter_stalled_requests(books, stalls, wordy):
+    answered = partial(books.metric, "bahi_http_request_seconds_count")
+    refused = answered(route="post_entry", status="400")
+    poll = http2_request(1, "GET", "/v1/events?from=now&wait=60", ADMIN_KEY)
+    caller = stalls.open(HTTP2_PREFACE + poll + http2_request(3, "POST", "/v1/entries", ADMIN_KEY))
+    eventually(lambda: answered(route="post_entry", status="400") == refused + 1, seconds=20)
+
+    caller.sendall(http2_request(5, "GET", statement_of(wordy), ADMIN_KEY))
+    eventually(lambda: is_closed(caller), seconds=20)
+    eventually(lambda: books.metric("bahi_long_polls") == 0, seconds=20)
 
 
 def fail_the_next_page(database, read_on):

@@ -2,15 +2,19 @@
 
 import asyncio
 import json
+import os
+import select
+import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import httpx
 import pytest
 
 from bahi.api.admission import admission_to
-from bahi.api.connections import Connection, surplus_of
+from bahi.api.connections import Connection, Connections, surplus_of
 from bahi.api.routes import ROUTES
+from bahi.api.sockets import AcceptedSockets
 from bahi.domain.errors import Fault
 from bahi.domain.shares import STRANGERS, Shares
 from bahi.storage.fair_semaphore import FairSemaphore
@@ -64,6 +68,17 @@ def test_each_holder_leaves_room_for_the_next():
     assert [take_all(holder) for holder in "abcde"] == [8, 4, 2, 1, 1]
     shares.add("a", -8)
     assert (take_all("b"), shares.total) == (2, 10)
+
+
+def test_two_holders_of_large_amounts_leave_room_for_a_third():
+    shares = Shares(160, "the memory")
+    for holder in "aaabbb":
+        with suppress(Fault):
+            shares.check_room(holder, 79)
+            shares.add(holder, 79)
+
+    assert shares.total == 3 * 79
+    shares.check_room("c", 80)
 
 
 def test_strangers_lose_connections_first_and_then_the_key_with_the_most():
@@ -122,17 +137,50 @@ def test_more_stalled_connections_than_fit_keep_nobody_out(books, server, stalls
 
 def test_stalled_uploads_use_up_only_their_own_callers_memory(books, stalls):
     greedy, batch = books.acting_as("service"), large_batch(books)
-    for _ in range(12):
-        stalls.open(request("POST", "/v1/providers/any/webhook", None, 2**20) + batch[: 2**20 - 1])
-    for _ in range(3):
-        stalls.open(request("POST", "/v1/entries/batch", greedy.api_key, 2**23) + batch[:6_000_000])
+    stalled = request("POST", "/v1/entries/batch", greedy.api_key, len(batch)) + batch[:6_000_000]
 
-    eventually(lambda: greedy.send("/v1/entries/batch", batch).status_code == 429)
+    def is_refused_after_one_more():
+        stalls.open(stalled)
+        return greedy.send("/v1/entries/batch", batch).status_code == 429
+
+    eventually(is_refused_after_one_more)
     assert greedy.posted(greedy.wallet(5)) == 5
     assert books.send("/v1/entries/batch", batch).status_code == 200
 
     stalls.close()
     eventually(lambda: greedy.send("/v1/entries/batch", large_batch(greedy)).status_code == 200)
+
+
+def test_stalled_webhooks_give_way_to_one_that_arrives_and_use_no_keys_memory(books, stalls):
+    path, nearly_all = "/v1/providers/any/webhook", b" " * (2**20 - 1)
+    stalled = [stalls.open(request("POST", path, None, 2**20) + nearly_all) for _ in range(12)]
+    eventually(lambda: len(select.select(stalled, [], [], 0)[0]) == 4)
+
+    answer = httpx.post(books.url + path, content=nearly_all, timeout=25)
+    assert answer.json()["detail"] == "there is no provider 'any'"
+    assert books.send("/v1/entries/batch", large_batch(books)).status_code == 200
+
+
+def test_a_connection_belongs_to_the_caller_of_its_latest_request():
+    connections, proxy = Connections("test", 1, limit=10, idle_seconds=30), ("127.0.0.1", "5000")
+    connection = connections.begin_request(proxy)
+    connection.holder = "a key"
+    connection.end_request()
+
+    assert connections.begin_request(proxy).holder == STRANGERS
+
+
+def test_a_descriptor_that_was_reused_for_another_socket_is_left_alone():
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as stack:
+        address = listener.getsockname()
+        stack.enter_context(socket.create_connection(address))
+        accepted = stack.enter_context(listener.accept()[0])
+        [found] = AcceptedSockets(address[1]).scan().values()
+        outgoing = stack.enter_context(socket.create_connection(address))
+        os.dup2(outgoing.fileno(), accepted.fileno())
+
+        found.shut_down()
+        assert outgoing.send(b"still open") == 10
 
 
 def test_one_key_cannot_fill_the_writers_queue_for_another(books, database):

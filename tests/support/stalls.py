@@ -20,6 +20,18 @@ def request(method, path, api_key=None, length=None, headers=None, version="1.1"
     return "\r\n".join([*lines, "", ""]).encode()
 
 
+def http2_request(stream, method, path, api_key):
+    """The HEADERS frame of a short request. A POST's stream stays open for a body."""
+    fields = {":method": method, ":scheme": "http", ":authority": "bahi", ":path": path}
+    fields["authorization"] = f"Bearer {api_key}"
+    block = b"".join(
+        bytes([0, len(name), *name.encode(), len(value), *value.encode()])
+        for name, value in fields.items()
+    )
+    flags = 0b100 if method == "POST" else 0b101  # The end of the headers, and of the stream.
+    return len(block).to_bytes(3) + bytes([1, flags]) + stream.to_bytes(4) + block
+
+
 def ways_to_stall(api_key):
     """What a caller has sent when it falls silent, by name."""
     return {

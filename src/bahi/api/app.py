@@ -170,12 +170,10 @@ class App:
             if route.body is Upload:
                 with resources.uploads.place():
                     return await self._call(route, call, parameter, scope, upload)
-            memory = resources.strangers_body_bytes if route.public else resources.body_bytes
-            holder = call.exchange.address if route.public else call.api_key
-            raw = await upload.read(admission.max_body_bytes, memory, holder)
+            raw = await upload.read(admission.max_body_bytes, resources.bodies)
             return await self._call(route, call, parameter, scope, raw)
         finally:
-            upload.release()
+            resources.bodies.release(upload)
             if upload.has_more:
                 await upload.discard()
 

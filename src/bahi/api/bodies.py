@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from bahi.api.body_memory import BodyMemory, no_memory
 from bahi.api.connections import MIN_BYTES_PER_SECOND
-from bahi.api.exchange import Message, Receive
+from bahi.api.exchange import Message, Receive, too_slow
 from bahi.domain.errors import Code, LedgerError, Refusal, invalid
-from bahi.domain.shares import Holder, Shares
 
 MAX_BODY_BYTES = 8 * 2**20
 SMALL_BYTES = 16_384  # A body this small is never refused for lack of memory.
@@ -45,19 +45,22 @@ class Upload:
         self._idle_seconds = idle_seconds
         self._patience = idle_seconds  # Waiting uses it up, and each byte earns some back.
         self._length = int(length) if length.isdigit() else None  # As the caller states it.
-        self._held: tuple[Shares, Holder, int] | None = None
+        self._wait: asyncio.Timeout | None = None  # While it waits for the caller.
+        self._has_given_way = False
 
     async def next_chunk(self) -> bytes:
         self.has_more = False
         asked_at = time.monotonic()
         try:
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._patience) as self._wait:
                 message = self._start or await self._receive()
         except TimeoutError:
-            raise invalid(
-                f"the body stopped for {self._idle_seconds:g} seconds, or came at under "
-                f"{MIN_BYTES_PER_SECOND} bytes a second"
-            ) from None
+            if not self._has_given_way:
+                raise too_slow(self._idle_seconds) from None
+        finally:
+            self._wait = None
+        if self._has_given_way:
+            raise no_memory()
         self._start = None
         if message["type"] != "http.request":
             raise invalid("the client hung up before the end of the body")
@@ -71,8 +74,8 @@ class Upload:
         while self.has_more:
             yield await self.next_chunk()
 
-    async def read(self, max_bytes: int, memory: Shares, holder: Holder) -> bytes:
-        """Return the whole body. It counts against the holder's memory until `release`."""
+    async def read(self, max_bytes: int, memory: BodyMemory) -> bytes:
+        """Return the whole body. It counts against that memory until it is released there."""
         _check_size(self._length or 0, max_bytes)
         chunks: list[bytes] = []
         size = 0
@@ -84,19 +87,18 @@ class Upload:
                     self.has_more = False  # Asking for the end would cost a turn of the loop.
                 _check_size(size, max_bytes)
                 if size > SMALL_BYTES:
-                    self.release()  # Only its other bodies can make a caller's share full.
-                    memory.check_room(holder)
-                    memory.add(holder, size)
-                    self._held = memory, holder, size
+                    memory.hold(self, size)
             return b"".join(chunks)
         finally:
             chunks.clear()  # A refusal's traceback would keep them while the rest is discarded.
 
-    def release(self) -> None:
-        if self._held:
-            memory, holder, size = self._held
-            memory.add(holder, -size)
-            self._held = None
+    def give_way(self) -> bool:
+        if self._wait is None:
+            return False
+        if not self._wait.expired():
+            self._wait.reschedule(0)
+        self._has_given_way = True
+        return True
 
     async def discard(self) -> None:
         """Read what is left, since a client that is cut off while it sends never sees an answer."""

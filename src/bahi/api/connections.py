@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from prometheus_client import Counter, Gauge
 
 from bahi.api.sockets import AcceptedSockets, Peer, Socket
+from bahi.books.tasks import start_supervised
 from bahi.domain.shares import STRANGERS, Holder
 
 MIN_BYTES_PER_SECOND = 1024  # A caller that sends or reads more slowly counts as idle.
@@ -39,7 +40,7 @@ def connection_limit(wanted: int, part_of_files: float) -> int:
 class Connection:
     peer: Peer
     idle_since: float
-    holder: Holder = STRANGERS  # The last valid key that came on it.
+    holder: Holder = STRANGERS  # Whose its latest request was.
     requests: int = 0  # That are under way.
     waiting: int = 0  # Those of them that wait for the caller, to begin a body or to read.
     socket: Socket | None = None  # None until a sweep has found it.
@@ -67,15 +68,18 @@ class Connection:
 
 class Connections:
     def __init__(self, protocol: str, port: int, limit: int, idle_seconds: float) -> None:
+        self._protocol = protocol
         self._sockets = AcceptedSockets(port)
         self._limit = limit
-        self._idle_seconds = idle_seconds
+        self.idle_seconds = idle_seconds
         self._open: dict[Peer, Connection] = {}
         self._gauge = _OPEN.labels(protocol)
 
     def begin_request(self, peer: Peer) -> Connection:
         """Count a request as under way on its connection, until `end_request`."""
         connection = self._connection_of(peer)
+        if not connection.requests:  # A proxy may send a stranger's request after a key's.
+            connection.holder = STRANGERS
         connection.requests += 1
         return connection
 
@@ -86,7 +90,7 @@ class Connections:
 
     @asynccontextmanager
     async def swept(self) -> AsyncIterator[None]:
-        sweeping = asyncio.create_task(self._keep_sweeping())
+        sweeping = start_supervised(f"connections:{self._protocol}", self._keep_sweeping)
         try:
             yield
         finally:
@@ -97,7 +101,7 @@ class Connections:
             was_crowded = True
             with suppress(OSError):  # For now, the process has no descriptor to spare.
                 was_crowded = self._sweep()
-            usual = min(_SWEEP_SECONDS, self._idle_seconds / 4)
+            usual = min(_SWEEP_SECONDS, self.idle_seconds / 4)
             await asyncio.sleep(_CROWDED_SWEEP_SECONDS if was_crowded else usual)
 
     def _sweep(self) -> bool:
@@ -139,13 +143,13 @@ class Connections:
         assert connection.socket
         idle_for = now - connection.idle_since
         if connection.delivered is None:
-            if idle_for > self._idle_seconds / 10:  # Busy connections cost no system call.
+            if idle_for > self.idle_seconds / 10:  # Busy connections cost no system call.
                 connection.delivered = connection.socket.bytes_delivered()
             return False
-        if idle_for < self._idle_seconds:
+        if idle_for < self.idle_seconds:
             return False
         read = connection.socket.bytes_delivered() - connection.delivered
-        if read < MIN_BYTES_PER_SECOND * self._idle_seconds:
+        if read < MIN_BYTES_PER_SECOND * self.idle_seconds:
             return True
         connection.note_progress()
         return False

@@ -13,7 +13,7 @@ from bahi.domain.effects import Effects
 from bahi.domain.errors import Code
 from bahi.domain.shares import Shares
 
-_SLICE_BYTES = 2**16
+_SLICE_BYTES = 2**15
 
 
 class Download(NamedTuple):

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from bahi.api.connections import Connections
+from bahi.api.connections import MIN_BYTES_PER_SECOND, Connections
 from bahi.api.sockets import peer_of
+from bahi.domain.errors import Refusal, invalid
 from bahi.domain.shares import HOLDER, STRANGERS, Holder
 
 Message = dict[str, Any]
@@ -23,12 +24,20 @@ class HungUp(Exception):
     """The caller's connection closed, so nobody waits for the answer."""
 
 
+def too_slow(idle_seconds: float) -> Refusal:
+    return invalid(
+        f"the body stopped for {idle_seconds:g} seconds, or came at under "
+        f"{MIN_BYTES_PER_SECOND} bytes a second"
+    )
+
+
 class Exchange:
-    __slots__ = ("_connection", "_connections", "_receive", "_send")
+    __slots__ = ("_connection", "_connections", "_is_multiplexed", "_receive", "_send")
 
     def __init__(self, connections: Connections, scope: Any, receive: Receive, send: Send) -> None:
         self._connections = connections
         self._connection = connections.begin_request(peer_of(*scope["client"]))
+        self._is_multiplexed = scope["http_version"] == "2"
         self._receive = receive
         self._send = send
         HOLDER.set(STRANGERS)
@@ -36,31 +45,36 @@ class Exchange:
     def end(self) -> None:
         self._connection.end_request()
 
-    @property
-    def address(self) -> str:
-        return self._connection.peer[0]
-
     def belongs_to(self, holder: Holder) -> None:
         """Count the connection, and all that this request takes, against that holder's shares."""
         self._connection.holder = holder
         HOLDER.set(holder)
 
     async def start_of_body(self) -> Message:
-        """Wait for the body to begin. The connection is idle meanwhile, so no timer is needed."""
-        self._connection.note_progress()
-        self._connection.waiting += 1
         try:
-            message: Message = await self._receive()
-        finally:
-            self._connection.waiting -= 1
+            message: Message = await self._wait_for_caller(self._receive())
+        except TimeoutError:
+            raise too_slow(self._connections.idle_seconds) from None
         return message
 
     async def send_chunk(self, chunk: bytes) -> None:
-        """Send a part of the answer. While the caller does not read, its connection is idle."""
+        """Send a part of the answer. A caller that has stopped reading counts as having hung up."""
+        message = {"type": "http.response.body", "body": chunk, "more_body": True}
+        try:
+            await self._wait_for_caller(self._send(message))
+        except TimeoutError:
+            raise HungUp from None
+
+    async def _wait_for_caller(self, step: Awaitable[Any]) -> Any:
+        """Count the connection as idle meanwhile, which spares a single post a timer."""
         self._connection.note_progress()
         self._connection.waiting += 1
         try:
-            await self._send({"type": "http.response.body", "body": chunk, "more_body": True})
+            if not self._is_multiplexed:
+                return await step
+            # Other requests can keep an HTTP/2 connection from ever being idle.
+            async with asyncio.timeout(self._connections.idle_seconds):
+                return await step
         finally:
             self._connection.waiting -= 1
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeVar, get_type_hints
 
-from bahi.api.bodies import MAX_BODY_BYTES
+from bahi.api.body_memory import BodyMemory
 from bahi.api.exchange import Exchange
 from bahi.audit.auditor import Auditor
 from bahi.banking.screening import FraudCheck
@@ -25,10 +25,7 @@ class Resources:
     """What is scarce on one server, each with the most that one caller can have of it."""
 
     def __init__(self) -> None:
-        # Decoded, a body takes about ten times its size.
-        self.body_bytes = Shares(2 * MAX_BODY_BYTES, "the memory for large requests")
-        # By address, and apart from the keys', since a stranger can have many addresses.
-        self.strangers_body_bytes = Shares(MAX_BODY_BYTES, "the memory for large requests")
+        self.bodies = BodyMemory()
         self.uploads = Shares(32, "the uploads")
         self.downloads = Shares(64, "the downloads")
         self.long_polls = Shares(1000, "the long polls")

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
 from bahi.domain.errors import Fault
+from bahi.domain.shares import HOLDER
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")
@@ -27,6 +28,7 @@ class Coalescer(Generic[Key, Value]):
         return answer
 
     async def _drain(self) -> None:
+        HOLDER.set(None)  # It works for all callers, and not for the one that started it.
         while self._waiting:
             batch, self._waiting = self._waiting, []
             try:

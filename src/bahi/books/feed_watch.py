@@ -15,6 +15,7 @@ from bahi.books.heads import Head
 from bahi.books.shard import Shard
 from bahi.domain.errors import Fault
 from bahi.domain.journal import Record
+from bahi.domain.shares import HOLDER
 
 _RECORDS_AT_ONCE = 1000
 
@@ -49,6 +50,7 @@ def watching(shard: Shard, waiter: Waiter) -> Iterator[None]:
 
 
 async def _follow(shard: Shard, waiters: set[Waiter]) -> None:
+    HOLDER.set(None)  # It works for all readers, and not for the one that started it.
     try:
         while waiters:
             await heads.tick(shard)

@@ -15,7 +15,6 @@ from bahi.api.bodies import SMALL_BYTES, Upload
 from bahi.api.routing import Door
 from bahi.domain.access import Caller, require_role
 from bahi.domain.errors import Code, Refusal, invalid
-from bahi.domain.shares import HOLDER
 from bahi.reconciliation.formats.statements import MAX_FILE_BYTES
 
 MAX_FORM_BYTES = 2**18
@@ -65,12 +64,12 @@ async def admitted_form(
 
     upload = Upload(request.receive, door.idle_seconds, length.encode())
     async with AsyncExitStack() as stack:
-        stack.callback(upload.release)
+        stack.callback(door.resources.bodies.release, upload)
         if has_large_file:
             stack.enter_context(door.resources.uploads.place())
             receive = _as_it_comes(upload)
         else:
-            receive = _at_once(await upload.read(most, door.resources.body_bytes, HOLDER.get()))
+            receive = _at_once(await upload.read(most, door.resources.bodies))
         try:
             form = await Request(request.scope, receive).form(
                 max_files=int(takes_file),

@@ -28,9 +28,13 @@ class Shares:
         self._what = what
         self._held: dict[Holder, int] = {}
 
-    def check_room(self, holder: Holder) -> None:
-        """Refuse a holder that has its share."""
-        if self._held.get(holder, 0) >= self._capacity - self.total:
+    def check_room(self, holder: Holder, amount: int = 0) -> None:
+        """Refuse a holder that has its share, or that would pass it by taking the amount.
+
+        A holder that has nothing is refused only if nothing is free, so any one request can fit.
+        """
+        held, free = self._held.get(holder, 0), self._capacity - self.total
+        if held >= free or (held and held + amount > free - amount):
             detail = f"this caller has its whole share of {self._what}; nothing happened"
             raise Fault(Code.OVERLOADED, detail)
 
