@@ -308,3 +308,20 @@ def test_reading_a_close_needs_every_account_and_the_checklist_an_operator(books
         narrow.closes,
     ]
     assert codes(at_once(attempts)) == ["forbidden"] * 5
+
+
+def test_checked_counters_that_have_drifted_since_are_not_signed(serve, new_database):
+    """The two errors cancel, and no new record leads the checks to either account."""
+    books = Bookkeeper(serve(*new_database.flags, "--role", "api").url)
+    books.owner = "shop"
+    wallet = books.wallet()
+    books.deposit(wallet, 500, effective_at="2025-01-01T00:00:00Z")
+    assert books.checklist("2025-12-31").ready
+    new_database.execute_on_each_shard(f"""
+        SET session_replication_role = replica;
+        UPDATE accounts SET credits = credits + 100 WHERE name = '{wallet}';
+        UPDATE accounts SET debits = debits + 100 WHERE name = '{books.bank}'
+    """)
+    with pytest.raises(ChecksFailed, match="does not follow from the postings"):
+        books.close_period("2025-12-31")
+    books.deposit(books.wallet(), 1, effective_at="2025-06-01T00:00:00Z")  # The period is open.

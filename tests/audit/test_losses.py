@@ -75,12 +75,14 @@ class Story:
         return path
 
 
-def record_loss(evidence, reason="the disk failed"):
-    local = Local(data=evidence.data, database=evidence.database.url(SERVING))
+def local_of(evidence):
+    return Local(data=evidence.data, database=evidence.database.url(SERVING))
 
+
+def record_loss(evidence, reason="the disk failed", **options):
     async def run(auditor):
-        async with local.books(auditor) as books:
-            return await losses.record_losses(books, auditor, system_user(), reason)
+        async with local_of(evidence).books(auditor) as books:
+            return await losses.record_losses(books, auditor, system_user(), reason, **options)
 
     return evidence.audit(run)
 
@@ -210,6 +212,7 @@ def test_a_restore_to_the_middle_of_a_close_and_before_a_shard(tmp_path, new_dat
         story.evidence.seal()
 
         story.serve(backup)
+        assert not story.books.checks().sound  # Though no scheduled check runs.
         assert "the vault has a shard-1, the ledger none" in story.evidence.faults()
         first, second = record_loss(story.evidence)
         assert (first.closes, second.shard_name, second.first_seq) == ([lost_close], "new", 1)
@@ -248,6 +251,7 @@ def evidence_for(sealed, database, folder):
 
 EDIT = "UPDATE entries SET reference = 'gift' WHERE seq = {}"
 REDATE = "UPDATE entries SET created_at = created_at + interval '1 microsecond' WHERE seq = {}"
+REWRITE = REDATE.replace("seq = {}", "seq >= {}") + "; DELETE FROM seals"
 
 
 @pytest.mark.one_shard
@@ -259,6 +263,7 @@ REDATE = "UPDATE entries SET created_at = created_at + interval '1 microsecond' 
         ("backup", EDIT, "second", "differs in entries.reference"),
         ("database", REDATE, "second", "has changed, and record"),
         ("database", REDATE, "third", "noted seal 2, but lacks its records"),
+        ("database", REWRITE, "second", "as it is if history was rewritten"),
         ("database", "DELETE FROM entries WHERE seq = {}", "second", "the journal's middle"),
     ],
 )
@@ -282,7 +287,10 @@ def test_what_a_set_aside_seal_kept_is_still_checked_and_can_be_lost_too(sealed,
     # A later backup turns up, with all that the first lacked.
     evidence.seal()
     better = Evidence(sealed.database.copy(), evidence.data)
-    [statement] = record_loss(better)
+    with pytest.raises(EvidenceError, match="--allow-overlap"):
+        record_loss(better)
+    [statement] = record_loss(better, allow_overlap=True)
+    assert "dated before the last of them" in better.faults()
     assert (statement.seals, statement.first_seq) == ([4], seq_of(sealed.second) + 1)
     assert levels(better.findings()) == {("loss", "warning")}
 
@@ -291,6 +299,13 @@ def test_what_a_set_aside_seal_kept_is_still_checked_and_can_be_lost_too(sealed,
 def test_the_files_of_an_unfinished_seal_are_set_aside(sealed, tmp_path):
     evidence = evidence_for(sealed, sealed.backup, tmp_path)
     (evidence.folder / "shard-0/seals/000000002.json").unlink()
+    max(evidence.folder.glob("shard-0/changes/*")).unlink()
+    for _ in range(2):  # The restored books use the lost numbers, and a sealer meets the files.
+        evidence.audit(lambda auditor: local_of(evidence).note(auditor, "test.noted", "a record"))
+    before = evidence.vault.names("")
+    with pytest.raises(EvidenceError, match="record-loss"):
+        evidence.seal()
+    assert evidence.vault.names("") == before
     [statement] = record_loss(evidence)
     assert (statement.seals, statement.records, len(statement.files)) == ([], 2, 4)
     assert levels(evidence.findings()) == {("loss", "warning")}

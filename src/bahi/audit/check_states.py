@@ -7,12 +7,12 @@ from functools import partial
 
 from msgspec import Struct
 
-from bahi.audit import pruned_items
+from bahi.audit import lost_closes, pruned_items, seal_checks
 from bahi.audit.auditor import Auditor, Journal
 from bahi.audit.checks import clearing
 from bahi.audit.checks.following import SQL
 from bahi.audit.checks.patrols import CHAIN, SCHEDULED
-from bahi.audit.continuity import end_of_chain
+from bahi.audit.continuity import end_of_chain, vanished_shards
 from bahi.audit.findings import Finding
 from bahi.audit.signing import EvidenceError
 from bahi.audit.vault_faults import vault_faults
@@ -24,7 +24,7 @@ from bahi.domain.errors import Code, Fault, Refusal, invalid
 from bahi.storage import queries
 
 MOST_FINDINGS = 100  # Of each shard.
-_VAULT_SECONDS = 5
+_VAULT_SECONDS = 15
 
 # Callers share one reading of each chain's end, so that a slow vault gathers no crowd of threads.
 _chain_readings: dict[Journal, asyncio.Task[Finding | None]] = {}
@@ -85,7 +85,7 @@ async def _state_of(
         rows = await connection.fetch(*queries.bind(SQL["findings"], limit=MOST_FINDINGS))
         [counts] = await connection.fetch(SQL["counts"])
     patrols = {name: finished.get(name) for name in SCHEDULED}
-    levels = {"fault": counts["fault"], "warning": counts["warning"]}
+    faults, warnings = counts["fault"], counts["warning"]
     findings = [
         OpenFinding(
             check=row["name"],
@@ -98,23 +98,25 @@ async def _state_of(
         )
         for row in rows
     ]
-    is_known = any((row["patrol"], row["name"]) == (CHAIN.name, "seals") for row in rows)
+    is_known = any((row["patrol"], row["level"]) == (CHAIN.name, "fault") for row in rows)
     if chain_end and not is_known:
-        level, detail = chain_end.level, chain_end.detail
-        fresh = OpenFinding("seals", level, detail, shard.name, None, None, counts["now"])
+        check, detail = chain_end.check, chain_end.detail
+        fresh = OpenFinding(check, "fault", detail, shard.name, None, None, counts["now"])
         findings = [fresh, *findings][:MOST_FINDINGS]
-        levels[level] += 1
-    state = ShardChecks(shard.name, head, checked, patrols, levels["fault"], levels["warning"])
+        faults += 1
+    state = ShardChecks(shard.name, head, checked, patrols, faults, warnings)
     return state, findings
 
 
 async def _check_end_of_chain(auditor: Auditor, journal: Journal) -> Finding | None:
     """Ask the vault itself, since a restore also takes back what the checks remember."""
-    unknown = Finding("seals", "the seals could not be read just now", level="warning")
+    unknown = Finding("seals", "the vault could not be read, so the seals are in doubt")
 
     async def read() -> Finding | None:
         try:
             await end_of_chain(auditor, journal)
+            if journal.number == 0:
+                return next(iter(await _check_whole_ledger(auditor)), None)
         except EvidenceError as error:
             return Finding("seals", str(error))
         except (OSError, Fault):
@@ -127,6 +129,14 @@ async def _check_end_of_chain(auditor: Auditor, journal: Journal) -> Finding | N
         _chain_readings[journal] = asyncio.create_task(read())
     done, _ = await asyncio.wait([_chain_readings[journal]], timeout=_VAULT_SECONDS)
     return done.pop().result() if done else unknown
+
+
+async def _check_whole_ledger(auditor: Auditor) -> list[Finding]:
+    """Find the signed closes and the whole shards that a restore has lost."""
+    findings = await lost_closes.check_lost_closes(auditor)
+    for chain in await vanished_shards(auditor):
+        findings += (await seal_checks.check_vanished(auditor, chain))[1]
+    return findings
 
 
 async def list_open_items(

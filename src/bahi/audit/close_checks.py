@@ -65,6 +65,15 @@ async def check_close(
         return [Finding(_CHECK, str(error))]
 
 
+async def check_before_signing(
+    auditor: Auditor, manifest: Manifest, balances: IO[bytes]
+) -> list[Finding]:
+    """Compare the balances that a close is about to sign with the raw postings."""
+    balances.seek(0)
+    ends = await _ends(auditor, manifest)
+    return [finding async for finding in _differences(manifest, balances, ends, silently)]
+
+
 async def _ends(auditor: Auditor, manifest: Manifest) -> _Ends:
     """A shard that was added since had nothing."""
     journals = await auditor.journals()

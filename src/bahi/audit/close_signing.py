@@ -6,9 +6,11 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import IO
 
-from bahi.audit import close_files, lost_closes, signing
+from bahi.audit import close_checks, close_files, lost_closes, signing
+from bahi.audit.archive_checks import check_archive
 from bahi.audit.auditor import Auditor
 from bahi.audit.close_files import Balance, ClosingTotal, JournalEnd, Manifest, Tally
+from bahi.audit.findings import faults_in
 from bahi.audit.signing import Signed, Signer
 from bahi.audit.vault_faults import vault_faults
 from bahi.books import closes, periods
@@ -79,6 +81,7 @@ async def sign(
             balances_sha256=await asyncio.to_thread(sha256_of, file),
             warnings=warnings,
         )
+        await _require_true(auditor, manifest, file)
         await asyncio.to_thread(_store, auditor, signer, manifest, file)
         return await asyncio.to_thread(_believed, auditor, closure, None)
 
@@ -120,6 +123,15 @@ async def _write_balances(books: Books, moment: Moment, file: IO[bytes]) -> list
             detail = f"the closing balances do not sum to 0 in {total.currency}"
             raise Refusal(Code.CHECKS_FAILED, detail)
     return tally.totals
+
+
+async def _require_true(auditor: Auditor, manifest: Manifest, balances: IO[bytes]) -> None:
+    """The balances came from counters, anchors and checkpoints, any of which may have drifted."""
+    findings = await close_checks.check_before_signing(auditor, manifest, balances)
+    for fault in faults_in(findings + await check_archive(auditor)):
+        which = f"the balance of {fault.account}" if fault.account else "a closing balance"
+        detail = f"{which} does not follow from the postings: run `bahi verify`"
+        raise Refusal(Code.CHECKS_FAILED, detail)
 
 
 def _store(auditor: Auditor, signer: Signer, manifest: Manifest, balances: IO[bytes]) -> None:

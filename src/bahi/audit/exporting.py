@@ -34,6 +34,7 @@ from bahi.storage.vault_layout import TABLES, Table, file_name
 
 RECORDS_A_SEAL = 1_000_000  # A proof reads a whole seal.
 _REPLICA_SECONDS = 10
+_UNFINISHED = "against the files that an unfinished seal left in the vault"
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,7 @@ async def _export(
             on_replica = table_runs(journal.replica, window.first, window.last)
             await _compare(on_replica, window, drafts, "on the replica")
 
+        await _compare_unfinished(vault, window, spool, drafts)
         for table, name in window.names.items():
             await in_thread(vault.put, name, drafts[table])
             if table == "entries" and await in_thread(_claimed, vault, window) != window:
@@ -103,9 +105,27 @@ async def _export(
         files = await in_thread(_describe, stored)
         # Another version of Arrow may have put the same rows in other bytes.
         if files != await in_thread(_describe, drafts):
-            where = "against the files that an unfinished seal left in the vault"
-            await _compare(_spooled(spool), window, stored, where)
+            await _compare(_spooled(spool), window, stored, _UNFINISHED)
     return Exported(window, contents, files)
+
+
+async def _compare_unfinished(
+    vault: Vault, window: Window, spool: IO[bytes], drafts: Files
+) -> None:
+    """Check what an unfinished seal left, so that no file of a restored journal joins it."""
+    with ExitStack() as stack:
+        left: dict[Table, IO[bytes]] = {}
+        for table, name in window.names.items():
+            with suppress(FileNotFoundError):
+                left[table] = stack.enter_context(await in_thread(vault.open, name))
+        # Another's window is left to the claim that follows.
+        if not left or await in_thread(_claimed, vault, window) != window:
+            return
+        try:
+            await _compare(_spooled(spool), window, {**drafts, **left}, _UNFINISHED)
+        except EvidenceError as error:
+            remedy = "If the database was restored, run `bahi audit record-loss`"
+            raise EvidenceError(f"{error}. {remedy}") from None
 
 
 def _claimed(vault: Vault, window: Window) -> Window | None:

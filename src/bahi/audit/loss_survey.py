@@ -16,6 +16,7 @@ from bahi.audit.findings import Progress
 from bahi.audit.manifests import Chain
 from bahi.audit.signing import EvidenceError
 from bahi.audit.threads import in_thread
+from bahi.domain.times import EARLIEST
 from bahi.storage import queries
 from bahi.storage.vault import Vault
 from bahi.storage.vault_layout import TABLES, Table, file_name
@@ -31,7 +32,7 @@ class Survey:
     last_kept_seq: int  # The last sealed record that the database still has.
     last_kept_at: datetime | None
     lost: range  # The numbers of the records that only the vault has.
-    unfinished_files: list[str]  # Of a seal that was begun and not signed.
+    overlaps: bool  # What has their numbers now is dated before the last of them.
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,9 @@ async def survey(
     unfinished = await _unfinished_seal(auditor, chain, history)
     filed = sealed + unfinished
     last_filed = max((part.last for part in filed), default=0)
-    first_lost = await _first_lost(auditor.vault, journal, filed) if journal else 1
+    first_lost, overlaps = 1, False
+    if journal:
+        first_lost, overlaps = await _first_lost(auditor.vault, journal, filed)
     last_kept = min(first_lost - 1, max((part.last for part in sealed), default=0))
     lost = range(first_lost, last_filed + 1)
     await _check_what_is_kept(auditor, journal, history, last_kept, progress)
@@ -69,8 +72,7 @@ async def survey(
     kept_at = None
     if journal:
         [[kept_at]] = await journal.rows.fetch(*queries.bind(SQL["recorded"], seq=last_kept))
-    files = [name for part in unfinished for name in part.names.values()]
-    return Survey(chain, history, last_kept, kept_at, lost, files)
+    return Survey(chain, history, last_kept, kept_at, lost, overlaps)
 
 
 async def _unfinished_seal(auditor: Auditor, chain: Chain, history: History) -> list[_Filed]:
@@ -86,15 +88,19 @@ async def _unfinished_seal(auditor: Auditor, chain: Chain, history: History) -> 
     return [_Filed(names, first, last)]
 
 
-async def _first_lost(vault: Vault, journal: Journal, filed: list[_Filed]) -> int:
-    """Return the first filed record that the database lacks, or has with another time."""
+async def _first_lost(vault: Vault, journal: Journal, filed: list[_Filed]) -> tuple[int, bool]:
+    """Return the first filed record that the database lacks, or has with another time.
+
+    Also tell whether its replacement is dated before the last filed record.
+    """
     [[head]] = await journal.rows.fetch(SQL["head"])
     first_lost = min(head, max((part.last for part in filed), default=0)) + 1
-    last_same = 0
+    last_same, last_filed_at = 0, EARLIEST
     for part in sorted(filed, key=lambda part: part.last, reverse=True):
         if part.last < first_lost and last_same:
             break  # The check of what is kept reads the rest.
         times = await in_thread(_times_in, vault, part)
+        last_filed_at = max([last_filed_at, *(at for seq, at in times.items() if seq <= part.last)])
         for start, end in sealed_files.runs(part.first, min(part.last, head)):
             statement = queries.bind(SQL["recorded_between"], first=start, last=end)
             for seq, created_at in await journal.rows.fetch(*statement):
@@ -106,7 +112,8 @@ async def _first_lost(vault: Vault, journal: Journal, filed: list[_Filed]) -> in
                     first_lost = min(first_lost, seq)
     if last_same > first_lost:
         raise _edited(journal, f"record {first_lost} has changed, and record {last_same} has not")
-    return first_lost
+    [[replaced_at]] = await journal.rows.fetch(*queries.bind(SQL["recorded"], seq=first_lost))
+    return first_lost, replaced_at is not None and replaced_at < last_filed_at
 
 
 def _times_in(vault: Vault, part: _Filed) -> dict[int, datetime]:

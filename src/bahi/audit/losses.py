@@ -19,7 +19,7 @@ from bahi.books import actions
 from bahi.books.ledger import Books
 from bahi.books.paging import Paging
 from bahi.domain.access import Caller
-from bahi.storage.vault_layout import TABLES, seal_name
+from bahi.storage.vault_layout import TABLES, file_name, seal_name
 
 
 async def find_losses(
@@ -42,11 +42,25 @@ async def find_losses(
 
 
 async def record_losses(
-    books: Books, auditor: Auditor, caller: Caller, reason: str, progress: Progress = silently
+    books: Books,
+    auditor: Auditor,
+    caller: Caller,
+    reason: str,
+    progress: Progress = silently,
+    *,
+    allow_overlap: bool = False,
 ) -> list[LossStatement]:
     """Sign each shard's loss into its chain, and seal what the database has now."""
     # Every shard is surveyed before anything is signed, so that an edit on one stops all.
     statements = await find_losses(books, auditor, caller, reason, progress)
+    for statement in statements:
+        if statement.overlaps and not allow_overlap:
+            raise EvidenceError(
+                f"no loss was recorded: on shard {statement.shard_name}, record "
+                f"{statement.first_seq} is dated before the last that it would replace, as it is "
+                f"if history was rewritten. If two databases ran at once, or a clock was wrong, "
+                f"give --allow-overlap, which is signed with the loss"
+            )
     for statement in statements:
         signer = await in_thread(signing.signer, auditor.data, auditor.vault)
         # First, so that not even a run that is cut short is missing from the log.
@@ -67,13 +81,16 @@ def _statement(
     before = found.history.last
     sealed_through, numbers = chains.split_at(found.history, found.last_kept_seq)
     cut_off = [seal for seal in found.history.seals if seal.number in numbers]
+    # Whether or not they are stored yet, since a sealer may be at work on them now.
+    first_seq, after_loss = manifests.next_place(before)
+    unfinished = [file_name(found.chain.shard, table, first_seq, after_loss) for table in TABLES]
     return LossStatement(
         ledger=found.chain.ledger,
         shard=found.chain.shard,
         shard_name=found.chain.shard_name,
         number=before.number + 1 if before else 1,
         previous=before.signed.digest if before else None,
-        after_loss=manifests.next_place(before)[1],
+        after_loss=after_loss,
         recorded_at=now,
         recorded_by=caller.principal,
         reason=reason,
@@ -81,8 +98,9 @@ def _statement(
         last_seq=found.lost[-1] if found.lost else None,
         records=len(found.lost),
         seals=numbers,
-        files=[seal.file(table) for seal in cut_off for table in TABLES] + found.unfinished_files,
+        files=[seal.file(table) for seal in cut_off for table in TABLES] + unfinished,
         closes=closes,
+        overlaps=bool(found.lost) and found.overlaps,
         last_kept_seq=found.last_kept_seq,
         last_kept_at=found.last_kept_at,
         sealed_through=sealed_through,

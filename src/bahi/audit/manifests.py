@@ -82,11 +82,12 @@ class LossStatement(Struct, frozen=True, tag="bahi.loss.v1"):
     last_seq: int | None
     records: int
     seals: list[int]  # Those that it sets aside, since each has a lost record.
-    files: list[str]  # Their files, and any of a seal that was not finished.
+    files: list[str]  # Their files, and those that the next seal would have had.
     closes: list[str]  # Those that were signed over lost records.
     last_kept_seq: int  # The last sealed record that the database still had.
     last_kept_at: datetime | None
     sealed_through: int  # The next seal starts after this record.
+    overlaps: bool  # The records that replaced the lost ones are dated before the last of those.
 
     def extent(self) -> str:
         """Say in a few words what was lost."""
@@ -183,6 +184,8 @@ class Loss:
             f"a restore lost {stated.extent()}. {stated.recorded_by} recorded that as {self} "
             f"at {stated.recorded_at.isoformat(timespec='seconds')}: {stated.reason}"
         )
+        if stated.overlaps:
+            detail += ". What replaced them is dated before the last of them: compare the two"
         return Finding("loss", detail, stated.shard_name, stated.first_seq, level="warning")
 
 

@@ -192,6 +192,8 @@ async def check_seal(
                 tally = sealed_files.Tally(salt)
             departures = await _compare(journal, seal, through, files, tally, advance)
     except EvidenceError as error:
+        if isinstance(error, sealed_files.UnreadableFile) and not findings:
+            raise OSError(str(error)) from None  # The hashes held, so the fault is the vault's.
         return [*findings, seal.fault(str(error))]
 
     altered = sealed_files.check_contents(seal, tally) if tally else []

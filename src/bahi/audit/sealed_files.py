@@ -24,6 +24,10 @@ Files = Mapping[Table, IO[bytes]]
 _WIDE = pa.decimal256(76, 0)  # In which no sum overflows.
 
 
+class UnreadableFile(EvidenceError):
+    """Reading failed, either because the file is spoilt or because the vault is out of reach."""
+
+
 def runs(first: int, last: int) -> list[tuple[int, int]]:
     """The first and last record of each. A run's size is a power of two, so it is a subtree."""
     starts = range(first, last + 1, RECORDS_A_GROUP)
@@ -186,4 +190,5 @@ def _reading(table: Table) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError, KeyError, ValueError) as error:
         cause = str(error).partition("\n")[0]
-        raise EvidenceError(f"its file of {table} cannot be read ({cause})") from None
+        kind = UnreadableFile if isinstance(error, OSError) else EvidenceError
+        raise kind(f"its file of {table} cannot be read ({cause})") from None

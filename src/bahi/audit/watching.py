@@ -46,6 +46,8 @@ CLEARING_SECONDS = LeasedGauge(
 )
 DRIFT = Counter("bahi_drift", "Faults that the checks have confirmed", ["shard", "check"])
 
+_seal_scans: dict[str, asyncio.Task[None]] = {}  # By ledger.
+
 log = structlog.get_logger()
 
 
@@ -91,9 +93,21 @@ async def check_now(books: Books, auditor: Auditor) -> list[Finding]:
 
 
 async def check_every_seal(auditor: Auditor) -> None:
-    """Check all sealed records now, and remember what is wrong as the schedule would."""
-    for journal in await auditor.journals():
-        await following.look_at(Reader(auditor, journal), SEALS, 0, _PAST_EVERY_SEAL)
+    """Check all sealed records now, and remember what is wrong as the schedule would.
+
+    A caller who gives up and asks again joins the scan that is under way.
+    """
+
+    async def scan() -> None:
+        try:
+            for journal in await auditor.journals():
+                await following.look_at(Reader(auditor, journal), SEALS, 0, _PAST_EVERY_SEAL)
+        finally:
+            del _seal_scans[auditor.id]
+
+    if auditor.id not in _seal_scans:
+        _seal_scans[auditor.id] = asyncio.create_task(scan())
+    await asyncio.shield(_seal_scans[auditor.id])
 
 
 def finding_of(shard: str, row: Row) -> Finding:

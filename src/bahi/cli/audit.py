@@ -102,7 +102,12 @@ def rotate_key(*, local: Local = HERE) -> None:
 
 @audit.command
 def record_loss(
-    *, reason: str, dry_run: bool = False, json: Json = False, local: Local = HERE
+    *,
+    reason: str,
+    dry_run: bool = False,
+    allow_overlap: bool = False,
+    json: Json = False,
+    local: Local = HERE,
 ) -> None:
     """After a restore to before the last seal or close, sign what was lost, and seal again.
 
@@ -115,6 +120,9 @@ def record_loss(
         Why the database was restored. It is signed, and shown to auditors.
     dry_run
         Show what would be recorded, and change nothing.
+    allow_overlap
+        Accept records that are dated before those which they replaced, as after two databases
+        ran at once. The statement then says so.
     """
     from bahi.audit import losses
 
@@ -125,7 +133,9 @@ def record_loss(
             with progress("Checking the seals", "records") as report:
                 if dry_run:
                     return await losses.find_losses(books, auditor, system_user(), reason, report)
-                return await losses.record_losses(books, auditor, system_user(), reason, report)
+                return await losses.record_losses(
+                    books, auditor, system_user(), reason, report, allow_overlap=allow_overlap
+                )
 
     statements = local.audit(run)
     if json:

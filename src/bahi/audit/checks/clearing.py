@@ -76,8 +76,9 @@ async def _merged(buckets: Sequence[Pool], statement: tuple[Any, ...]) -> AsyncG
 
 async def read_back_items(reader: Reader) -> list[Placed]:
     """Get back from the archive the open items that a shard lacks. It finds nothing itself."""
-    with vault_faults():
-        await pruned_items.catch_up(reader.auditor, reader.journal)
+    async with reader.paced():
+        with vault_faults():
+            await pruned_items.catch_up(reader.auditor, reader.journal)
     return []
 
 

@@ -23,7 +23,8 @@ RETURNING account_id
 
 -- name: advance_one
 -- It gives no row if another has counted these postings first.
-INSERT INTO itemised AS old VALUES ($id, $through)
+INSERT INTO itemised AS old SELECT $id::integer, $through::bigint
+WHERE $after::bigint = 0 OR EXISTS (SELECT FROM itemised WHERE account_id = $id FOR UPDATE)
 ON CONFLICT (account_id) DO UPDATE SET through = excluded.through WHERE old.through = $after
 RETURNING true
 
