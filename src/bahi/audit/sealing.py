@@ -70,8 +70,8 @@ async def is_all_sealed(auditor: Auditor) -> bool:
     """Tell whether every shard's chain is known to end with its last record."""
     try:
         for journal in await auditor.journals():
+            head = await _durable_head(auditor, journal)
             latest = await end_of_chain(auditor, journal)
-            [[head]] = await journal.rows.fetch(SQL["head"])
             if head > (latest.sealed_through if latest else 0):
                 return False
             if latest:
