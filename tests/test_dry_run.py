@@ -101,14 +101,22 @@ def test_no_method_of_a_dry_run_client_writes(books, database, sent):
     public = {name for name in dir(Client) if not name.startswith("_")} - {"close", "dry_run"}
     assert {"post", "add_file", "issue_key", "settle_sandbox"} <= public
 
-    # To read a period's checklist runs the scheduled checks, which keep their place in these.
-    with nothing_written(database, but={"followers", "recounts"}):
-        for name in sorted(public):
+    def call(names):
+        for name in sorted(names):
             sent.clear()
             call_with_examples(getattr(books.dry_run(), name))
             assert sent, name
             for request in sent:
                 assert request.method == "GET" or request.url.params.get("dry_run") == "true", name
+
+    downloads = {name for name in public if name.endswith("_csv")}
+    # To read a period's checklist runs the scheduled checks, which keep their place in these.
+    with nothing_written(database, but={"followers", "recounts"}):
+        call(public - downloads)
+    # A dry run is no way to keep a download out of the log of actions.
+    with nothing_written(database, but={"head", "changes"}):
+        call(downloads)
+    assert next(books.actions()).action == "export.downloaded"
 
 
 def test_a_file_is_uploaded_by_the_real_client_alone(books, tmp_path):
