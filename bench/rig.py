@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import psutil
 
-from bahi.books.api_keys import new_secret
 from bahi.client import Client
-from bahi.storage.embedded import SERVING, SUPERUSER, cluster_url
+from bahi.ledger.access.api_keys import new_secret
+from bahi.storage.embedded.supervisor import SERVING, SUPERUSER, cluster_url
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bahi.storage.as_root import hand_over, unprivileged
+from bahi.storage.embedded.as_root import hand_over, unprivileged
 from bench import textbook
 from bench.market import Market
 from bench.peak import CONNECTIONS, Say, batch_rate, medians

@@ -15,9 +15,9 @@ from typing import Literal, Union, get_args, get_origin, get_type_hints
 import httpx
 import pytest
 
-from bahi.api.routes import ROUTES
 from bahi.client import Client, errors
 from bahi.client.transfers import Order
+from bahi.server.features import ROUTES
 from tests.support.bookkeeper import transfer
 from tests.support.charts import example_chart
 from tests.support.servers import Server

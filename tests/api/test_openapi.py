@@ -15,7 +15,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 from schemathesis.specs.openapi.definitions import OPENAPI_31_VALIDATOR
 
-from bahi.api.routes import ROUTES
+from bahi.server.features import ROUTES
 from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.servers import Server
 from tests.support.tour import SERVER_FLAGS, WORKER_FLAGS, tour

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import httpx
 import pytest
 
-from bahi.api.routes import ROUTES
+from bahi.server.features import ROUTES
 from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.lone_operator import LoneOperator
 from tests.support.servers import Server
@@ -251,12 +251,12 @@ LONER = "loner"
 
 # The tour's call of these is a trial, a repeat or a refusal, so these stories show that it waits.
 WAITS_ELSEWHERE = {
-    "/v1/templates/{template}/replay": "tests/streams/test_replay.py",
-    "/v1/dead-letters/{id}/redrive": "tests/audit/test_four_eyes.py",
-    "/v1/payments/{id}/settle": "tests/payments/test_stripe.py",
-    "/v1/refunds/{id}/settle": "tests/payments/test_stripe.py",  # It is the same function.
-    "/v1/unrecorded-payments/{id}/adopt": "tests/payments/test_restores.py",
-    "/v1/unrecorded-payments/{id}/dismiss": "tests/payments/test_restores.py",
+    "/v1/templates/{template}/replay": "tests/ledger/templates/test_replays.py",
+    "/v1/dead-letters/{id}/redrive": "tests/ledger/access/test_four_eyes.py",
+    "/v1/payments/{id}/settle": "tests/features/payments/test_stripe.py",
+    "/v1/refunds/{id}/settle": "tests/features/payments/test_stripe.py",  # It is the same function.
+    "/v1/unrecorded-payments/{id}/adopt": "tests/features/payments/test_restores.py",
+    "/v1/unrecorded-payments/{id}/dismiss": "tests/features/payments/test_restores.py",
 }
 
 

@@ -5,13 +5,13 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bahi.api.account_bodies import AccountChange, NewAccount
+from bahi.api.bodies.account_bodies import AccountChange, NewAccount
 from bahi.api.decoding import shaped
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
+from bahi.domain.access.four_eyes import AwaitingApproval, overrides_chart
 from bahi.domain.commands import OpenAccount, Submission, make_request
 from bahi.domain.decide import decide
 from bahi.domain.draft import Draft
-from bahi.domain.four_eyes import AwaitingApproval, overrides_chart
 from bahi.domain.money import Currency
 from bahi.domain.templating.accounts import as_charted
 from bahi.domain.templating.model import Chart, Pattern

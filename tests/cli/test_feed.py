@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
+from tests.docs.test_manual import examples, run
 from tests.support.receivers import Receiver
 from tests.support.servers import BAHI, Server, environment, eventually, reason
-from tests.test_docs import examples, run
 
 pytestmark = pytest.mark.one_shard
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.banking.branch import IN_MUMBAI, Branch, example_bank
+from tests.features.banking.branch import IN_MUMBAI, Branch, example_bank
 from tests.support.servers import Server, eventually
 
 

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.docs.test_manual import ROOT, run
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import ADMIN_KEY
-from tests.test_docs import ROOT, run
 
 pytestmark = pytest.mark.one_shard
 

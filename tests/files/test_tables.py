@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from bahi.domain.money import MAX_AMOUNT, Currency, format_amount
 from bahi.files import amounts, workbooks
 from bahi.files.errors import FileError, RowError
-from bahi.files.reading import Columns, Reading
+from bahi.files.options import Columns, Reading
 from bahi.files.table import Table
 
 pytestmark = pytest.mark.one_shard

@@ -20,7 +20,7 @@ def complaint(books):
 
 
 def test_a_background_task_that_dies_is_started_again(serve, new_database):
-    command = with_a_bug("bahi.cli.server", "run_background")
+    command = with_a_bug("bahi.server.startup", "run_background")
     server = serve(*new_database.flags, command=command)
     books = Bookkeeper(server.url)
 
@@ -30,7 +30,7 @@ def test_a_background_task_that_dies_is_started_again(serve, new_database):
 
 
 def test_a_writer_that_dies_answers_what_it_had_and_is_started_again(serve, new_database):
-    command = with_a_bug("bahi.books.metrics:REFUSALS", "labels")
+    command = with_a_bug("bahi.telemetry.metrics:REFUSALS", "labels")
     server = serve(*new_database.flags, "--role", "api", command=command)
     books, key = Bookkeeper(server.url), unique()
     wallet = books.wallet()

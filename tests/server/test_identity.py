@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from bahi.audit import signing
-from bahi.cli.address import Address, announced, find_server
 from bahi.cli.remote import Remote
 from bahi.client import errors
-from bahi.storage.vault import Folder
+from bahi.features.audit import signing_keys
+from bahi.server.address import Address, announced, find_server
+from bahi.storage.vault.vault import Folder
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import Database
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason, run_bahi
@@ -181,7 +181,7 @@ def test_sealed_books_need_their_vault_and_their_present_key(sealed, database, t
     copy_of(sealed, second.data, "keys")
     stale = copy_of(sealed, tmp_path, "vault") / "vault"
     assert run_bahi("audit", "rotate-key", "--data", sealed, *database.flags).returncode == 0
-    rotated = signing.signer(sealed, Folder(sealed / "vault")).key
+    rotated = signing_keys.signer(sealed, Folder(sealed / "vault")).key
     assert f"signed with the key {rotated[:16]}" in reason(*own_vault, "--vault", stale)
     assert f"copy keys/{rotated}.pem" in reason(*shared_vault)
 

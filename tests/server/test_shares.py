@@ -11,18 +11,18 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
-from bahi.api.admission import admission_to
-from bahi.api.connections import Connection, Connections, surplus_of
-from bahi.api.routes import ROUTES
-from bahi.api.sockets import AcceptedSockets
+from bahi.api.http.admission import admission_to
+from bahi.api.http.connections import Connection, Connections, surplus_of
+from bahi.api.http.sockets import AcceptedSockets
+from bahi.domain.access.shares import STRANGERS, Shares
 from bahi.domain.errors import Fault
-from bahi.domain.shares import STRANGERS, Shares
-from bahi.storage.fair_semaphore import FairSemaphore
+from bahi.server.features import ROUTES
+from bahi.storage.postgres.fair_semaphore import FairSemaphore
+from tests.api.test_route_access import ROWS
 from tests.support.bookkeeper import at_once, codes, transfer, unique, wire
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually
 from tests.support.stalls import FORM, Stalls, is_closed, request
 from tests.support.visitors import Visitor
-from tests.test_route_access import ROWS
 
 pytestmark = pytest.mark.one_shard
 

@@ -10,8 +10,8 @@ import httpx
 import pytest
 from structlog.testing import capture_logs
 
-from bahi.storage import schema
-from bahi.storage.connections import connect
+from bahi.storage.postgres import schema
+from bahi.storage.postgres.connections import connect
 from tests.support.bookkeeper import Bookkeeper, wire
 from tests.support.databases import OWNER, SERVING
 from tests.support.folders import share_vault_and_keys

@@ -6,7 +6,7 @@ The grants and citus.sql are applied at every start, so they may change.
 from hashlib import sha256
 from pathlib import Path
 
-from bahi.storage.schema import MIGRATIONS
+from bahi.storage.postgres.schema import MIGRATIONS
 
 CHECKSUMS = Path(__file__).with_name("release") / "migrations.sha256"
 

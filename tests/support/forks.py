@@ -12,7 +12,14 @@ from multiprocessing.connection import wait
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    ["bahi.cli.main", "bahi.cli.server", "bahi.audit.packing", "uvloop", "stripe", "pytest"]
+    [
+        "bahi.cli.main",
+        "bahi.server.startup",
+        "bahi.features.audit.packs.pack_writer",
+        "uvloop",
+        "stripe",
+        "pytest",
+    ]
 )
 # Starting a process polls all the others, and two threads must not both read an exit status.
 _POLLING = threading.Lock()

@@ -12,8 +12,8 @@ from functools import cache
 import asyncpg
 import psutil
 
-from bahi.storage.as_root import hand_over, unprivileged
-from bahi.storage.binaries import find_binaries
+from bahi.storage.embedded.as_root import hand_over, unprivileged
+from bahi.storage.embedded.binaries import find_binaries
 from tests.support.databases import OWNER, SERVING, SUPERUSER, Database
 from tests.support.servers import environment, eventually
 

@@ -3,7 +3,7 @@
 import json
 from contextlib import contextmanager
 
-from bahi.domain.placement import key_homes
+from bahi.domain.sharding.placement import key_homes
 from tests.support.audit import audit
 from tests.support.bookkeeper import unique
 from tests.support.databases import OWNER, SERVING

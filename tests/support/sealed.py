@@ -5,11 +5,11 @@ import json
 import shutil
 from contextlib import contextmanager
 
-from bahi.audit.auditor import open_auditor
-from bahi.audit.seal_checks import check_seals
-from bahi.audit.sealing import seal_all
-from bahi.books.sites import Site, Sites
-from bahi.storage.vault import Folder
+from bahi.features.audit.auditor import open_auditor
+from bahi.features.audit.seals.seal_checks import check_seals
+from bahi.features.audit.seals.sealer import seal_all
+from bahi.ledger.setup.sites import Site, Sites
+from bahi.storage.vault.vault import Folder
 from tests.support.databases import SERVING
 from tests.support.servers import run_bahi
 

@@ -11,10 +11,10 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from bahi.api.routes import ROUTES
 from bahi.client.errors import AwaitingApproval
 from bahi.client.imports import controls_of
-from tests.banking.branch import example_bank
+from bahi.server.features import ROUTES
+from tests.features.banking.branch import example_bank
 from tests.support.bookkeeper import unique, wire
 from tests.support.charts import event, example_chart, order, with_commission
 

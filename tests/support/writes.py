@@ -1,11 +1,11 @@
 """What four eyes and prefixes make of every write. A new route or field needs a place here.
 
-docs/four-eyes.md gives users the same table, and tests/test_route_access.py holds the server to it.
+docs/four-eyes.md gives users the same table, and tests/api/test_route_access.py holds the server to it.
 """
 
 import msgspec.inspect as shapes
 
-from bahi.api.routes import ROUTES
+from bahi.server.features import ROUTES
 
 # What becomes of a write that an operator or an admin asks for alone:
 #   waits MATTERS   it is a proposal, while the policy covers those matters

@@ -8,14 +8,14 @@ import pytest
 from confluent_kafka import Producer
 
 from bahi.cli.main import app
-from tests.banking.branch import IN_MUMBAI, Branch, example_bank
-from tests.payments.shop import Shop
-from tests.reconciliation.desk import Desk, charge
+from tests.docs.test_manual import ROOT, examples
+from tests.features.banking.branch import IN_MUMBAI, Branch, example_bank
+from tests.features.payments.shop import Shop
+from tests.features.reconciliation.desk import Desk, charge
 from tests.support.alerts import RULES
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.receivers import Receiver
 from tests.support.servers import eventually
-from tests.test_docs import ROOT, examples
 
 pytestmark = pytest.mark.own_shards
 

@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bahi.client.events import Message
-from tests.audit.damage import run_on
-from tests.banking.branch import IN_MUMBAI, Branch, example_bank
-from tests.payments.shop import Shop
-from tests.reconciliation.desk import Desk, charge
+from tests.features.audit.damage import run_on
+from tests.features.banking.branch import IN_MUMBAI, Branch, example_bank
+from tests.features.payments.shop import Shop
+from tests.features.reconciliation.desk import Desk, charge
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.regions import STALLED, Regions, key_at
 from tests.support.servers import eventually

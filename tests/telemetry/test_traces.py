@@ -11,10 +11,10 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+from tests.ledger.write.test_database_failures import WAITING
 from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.receivers import Receiver
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason
-from tests.test_bad_luck import WAITING
 
 CALLERS_SPAN = "00f067aa0ba902b7"
 WITHOUT_THE_EXTRA = [

@@ -6,19 +6,21 @@ afresh, but it cannot judge an instruction, so the capability that would act on 
 
 from collections.abc import Awaitable, Callable
 
-from bahi.banking import account_rules, closures
-from bahi.books.approving import no_longer_fits
-from bahi.books.ledger import Books
 from bahi.domain.commands import Command, Instruct
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Instruction
-from bahi.payments import rulings as payment_rulings
-from bahi.payments import unrecorded
-from bahi.reconciliation import rulings, running, sources
+from bahi.features.banking import account_rules
+from bahi.features.banking.closures import closures
+from bahi.features.payments.charges import manual_decisions as payment_rulings
+from bahi.features.payments.charges import unrecorded
+from bahi.features.reconciliation import jobs, sources
+from bahi.features.reconciliation.cases import manual_decisions
+from bahi.ledger.access.approvals import no_longer_fits
+from bahi.ledger.books import Books
 
 _CHECKS: dict[str, Callable[[Books, Instruction], Awaitable[None]]] = {
     sources.SET: sources.check_fits,
-    **dict.fromkeys(rulings.ACTIONS, rulings.check_fits),
+    **dict.fromkeys(manual_decisions.ACTIONS, manual_decisions.check_fits),
     **dict.fromkeys(payment_rulings.ACTIONS, payment_rulings.check_fits),
     **dict.fromkeys(unrecorded.ACTIONS, unrecorded.check_fits),
     closures.ACTION: closures.check_fits,
@@ -39,5 +41,5 @@ async def check(books: Books, command: Command) -> None:
 
 async def catch_up(books: Books, command: Command) -> None:
     """Run reconciliation for a command of its own, so that what the approver is told is so."""
-    if running.is_concerned_with(command):
-        await running.run(books, with_failed=True)
+    if jobs.is_concerned_with(command):
+        await jobs.run(books, with_failed=True)

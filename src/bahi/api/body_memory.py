@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
+from bahi.domain.access.shares import HOLDER, STRANGERS, Shares
 from bahi.domain.errors import Code, Fault
-from bahi.domain.shares import HOLDER, STRANGERS, Shares
 
 _KEYS_BYTES = 16 * 2**20  # Decoded, a body takes about ten times its size.
 _STRANGERS_BYTES = 8 * 2**20

@@ -4,14 +4,14 @@ from collections.abc import Awaitable
 from typing import Any
 
 from bahi.api import exports
-from bahi.api.bodies import SignedBody, Upload
 from bahi.api.decoding import Strict, parse_json, parse_query, shaped
+from bahi.api.http.request_bodies import SignedBody, Upload
 from bahi.api.routing import Call, Route
 from bahi.api.writes import Batch, parse_batch
-from bahi.books import actions
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.text import parse_key, parse_text
+from bahi.ledger.access import actions
 
 Headers = list[tuple[bytes, bytes]]
 

@@ -10,12 +10,12 @@ import jiter
 import msgspec
 from msgspec import Meta, Struct
 
-from bahi.books.paging import MAX_PAGE_ROWS, Paging
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import Refusal, invalid, quoted
 from bahi.domain.money import parse_amount
 from bahi.domain.text import parse_document, parse_text
 from bahi.domain.times import parse_instant
+from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
 
 Shape = TypeVar("Shape")
 

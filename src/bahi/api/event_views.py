@@ -11,12 +11,12 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 
 from bahi.api import views
 from bahi.api.decoding import described
-from bahi.books import events
 from bahi.domain.accounts import Terms
 from bahi.domain.errors import invalid, quoted
 from bahi.domain.journal import Change, Entry, Notice, Proposal
 from bahi.domain.templating.model import Chart
 from bahi.domain.times import LATEST, parse_start
+from bahi.ledger.feed import events
 
 MAX_TYPES = 50
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from urllib.parse import unquote
 
 from bahi.api.routing import Call, Document, Route
-from bahi.books import actions
+from bahi.ledger.access import actions
 
 
 def is_export(route: Route) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import UNSET, Meta, UnsetType
 
 from bahi.api.routing import Call
-from bahi.books.replicas import on_replicas
+from bahi.ledger.read.replicas import on_replicas
 
 Replica = Annotated[bool, Meta(description="Read from a replica, which may be behind")]
 FreshAsOf = Annotated[

@@ -7,10 +7,10 @@ from zoneinfo import ZoneInfo
 from msgspec import Meta, field
 
 from bahi.api.decoding import DayOrInstant, PageQuery, Strict
-from bahi.books.balances import Moment
-from bahi.books.statements import Period
 from bahi.domain.errors import invalid
 from bahi.domain.times import parse_end, parse_start
+from bahi.ledger.read.balances import Moment
+from bahi.ledger.read.statements import Period
 
 AsOf = Annotated[DayOrInstant | None, Meta(description="Effective up to and including this")]
 KnownAt = Annotated[DayOrInstant | None, Meta(description="Recorded up to and including this")]

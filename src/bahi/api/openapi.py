@@ -9,8 +9,8 @@ import msgspec
 from msgspec import inspect as types
 
 from bahi import __version__
-from bahi.api.bodies import SignedBody, Upload
 from bahi.api.decoding import Name, query_parameters
+from bahi.api.http.request_bodies import SignedBody, Upload
 from bahi.api.problems import STATUS, Awaiting, Problem
 from bahi.api.routing import Document, Route
 from bahi.api.writes import MAX_BATCH_ITEMS, Batch

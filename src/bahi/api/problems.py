@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.errors import Code, LedgerError
-from bahi.domain.four_eyes import AwaitingApproval
 
 STATUS = {
     Code.AWAITING_APPROVAL: 202,

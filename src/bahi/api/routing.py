@@ -8,14 +8,14 @@ from datetime import datetime
 from typing import Any, Literal, TypeVar, get_type_hints
 
 from bahi.api.body_memory import BodyMemory
-from bahi.api.exchange import Exchange
-from bahi.audit.auditor import Auditor
-from bahi.banking.screening import FraudCheck
-from bahi.books.ledger import Books
-from bahi.books.sandbox import Sandbox
-from bahi.domain.access import Caller
-from bahi.domain.shares import Shares
-from bahi.payments.providers import Providers
+from bahi.api.http.exchange import Exchange
+from bahi.domain.access.callers import Caller
+from bahi.domain.access.shares import Shares
+from bahi.features.audit.auditor import Auditor
+from bahi.features.banking.transfers.fraud_check import FraudCheck
+from bahi.features.payments.providers.providers import Providers
+from bahi.ledger.books import Books
+from bahi.sandbox.server import Sandbox
 
 Handler = Callable[..., Awaitable[object]]
 AnyHandler = TypeVar("AnyHandler", bound=Handler)

@@ -8,9 +8,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Seque
 from contextlib import aclosing
 
 from bahi.api.routing import Call, Document
-from bahi.books import chart, reports, statements
-from bahi.books.paging import MAX_PAGE_ROWS, Paging
 from bahi.domain.money import format_amount
+from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger.read import chart, reports, statements
 
 CSV = "text/csv"
 

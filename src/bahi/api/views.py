@@ -7,11 +7,13 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
-from bahi.books import balances, paging
-from bahi.books.ledger import Books
-from bahi.domain import accounts, journal, legs, money, ownership
+from bahi.domain import accounts, journal, money
 from bahi.domain.accounts import AccountType, Side, Status
+from bahi.domain.entries import legs, ownership
 from bahi.domain.journal import Conversion, EntryState, EntryType, HoldStatus
+from bahi.ledger import paging
+from bahi.ledger.books import Books
+from bahi.ledger.read import balances
 
 Item = TypeVar("Item")
 Shown = TypeVar("Shown")

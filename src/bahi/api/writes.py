@@ -7,16 +7,16 @@ from typing import TypeVar
 import msgspec
 from msgspec import Raw, Struct
 
-from bahi.api.bodies import SMALL_BYTES
 from bahi.api.decoding import Strict, parse_json, shaped
+from bahi.api.http.request_bodies import SMALL_BYTES
 from bahi.api.problems import BatchRefused, Problem, problem_of
 from bahi.api.routing import Call
-from bahi.books.requests import Answer, Repeated
-from bahi.books.submitting import check_room_for_bulk, submit
 from bahi.domain.commands import Command, Request, Submission, make_request
 from bahi.domain.decide import Decision, Rejection, Result, Verdict
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.text import parse_key
+from bahi.ledger.write.submissions import check_room_for_bulk, submit
+from bahi.workflow.requests import Answer, Repeated
 
 MAX_BATCH_ITEMS = 5000
 

@@ -8,44 +8,27 @@ from collections.abc import Callable
 from cyclopts import App, Group, Parameter
 
 from bahi import __version__
-from bahi.cli import (
+from bahi.cli import output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands import accounting, monitors, sandbox, webhooks
+from bahi.cli.commands.banking import bank, gateway, schedules, transfers
+from bahi.cli.commands.imports import compare, imports
+from bahi.cli.commands.ingest import dead_letters, ingest
+from bahi.cli.commands.ledger import (
     accounts,
     admin,
-    archive,
-    audit,
-    bank,
-    cases,
     chart,
     clock,
-    closing,
-    compare,
-    dead_letters,
-    demo,
     entries,
     feed,
-    gateway,
-    imports,
-    ingest,
-    monitors,
     movements,
-    output,
-    payments,
-    payouts,
     periods,
     proposals,
-    providers,
-    recon,
     reports,
-    sandbox,
-    schedules,
-    seals,
-    serve,
-    shards,
-    transfers,
-    verify,
-    webhooks,
 )
-from bahi.cli.typed import UsageError
+from bahi.cli.commands.payments import payments, payouts, providers
+from bahi.cli.commands.reconciliation import cases, recon
+from bahi.cli.local import archive, audit, demo, seals, serve, shards, verify
 from bahi.client.errors import AwaitingApproval, BahiError, OutcomeUnknown
 
 app = App(
@@ -100,8 +83,8 @@ _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
         seals.seals,
         audit.audit,
         archive.archive,
-        closing.gl,
-        closing.safeguarding,
+        accounting.gl,
+        accounting.safeguarding,
     ],
     "Administration": [admin.keys, admin.currencies, admin.metadata_keys, clock.clock],
 }

@@ -11,15 +11,15 @@ from zoneinfo import ZoneInfo
 import httpx
 from cyclopts import Group, Parameter
 
-from bahi.cli import typed
-from bahi.cli.address import RUN_HEADER, find_server
-from bahi.cli.folder import ADMIN_KEY_FILE, data_folder, read_note
-from bahi.cli.typed import UsageError
+from bahi.cli import arguments
+from bahi.cli.arguments import UsageError
 from bahi.client import Client, Leg
 from bahi.client.errors import NotFound, Unavailable
 from bahi.client.session import DEFAULT_URL
 from bahi.domain.money import Currency, format_amount
 from bahi.domain.templating.placeholders import matched
+from bahi.server.address import RUN_HEADER, find_server
+from bahi.server.folder import ADMIN_KEY_FILE, data_folder, read_note
 
 _RETRY_SECONDS = 3
 
@@ -87,10 +87,10 @@ class Remote:
     def amount(self, text: str, currency: str) -> int:
         if currency not in self.currencies:
             raise UsageError(f"there is no currency {currency}; see `bahi currencies list`")
-        return typed.minor_units(text, currency, self.currencies[currency].scale)
+        return arguments.minor_units(text, currency, self.currencies[currency].scale)
 
     def leg(self, text: str) -> Leg:
-        name, amount = typed.pair(text, "ACCOUNT=AMOUNT")
+        name, amount = arguments.pair(text, "ACCOUNT=AMOUNT")
         currency = self.currency_of(name)
         return Leg(name, self.amount(amount, currency), currency)
 

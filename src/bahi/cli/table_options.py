@@ -7,9 +7,9 @@ from typing import Annotated
 
 from cyclopts import Group, Parameter
 
-from bahi.cli.typed import UsageError
+from bahi.cli.arguments import UsageError
 from bahi.files.errors import FileError, RowError
-from bahi.files.reading import Reading
+from bahi.files.options import Reading
 
 # In a command: `reading: FileOptions = AS_SAVED`.
 FileOptions = Annotated[Reading, Parameter(name="*", group=Group("Reading the file", sort_key=0))]

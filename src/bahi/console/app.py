@@ -11,21 +11,22 @@ from starlette.responses import Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from bahi.api import downloads
-from bahi.api.connections import Connections
-from bahi.api.exchange import Exchange
-from bahi.api.request_log import Line, RequestIds, RequestLog, explained
+from bahi.api.http import downloads
+from bahi.api.http.connections import Connections
+from bahi.api.http.exchange import Exchange
+from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.routing import Door
-from bahi.books import chart, sessions
-from bahi.books.ledger import Ledger
 from bahi.console import guards
 from bahi.console.formats import url
 from bahi.console.pages import PAGES
 from bahi.console.routing import Page
 from bahi.console.visit import DownloadResponse, Visit, redirect
 from bahi.domain import effects
+from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid
-from bahi.domain.four_eyes import AwaitingApproval
+from bahi.ledger.access import sessions
+from bahi.ledger.books import Ledger
+from bahi.ledger.read import chart
 
 
 def is_for_console(path: str) -> bool:

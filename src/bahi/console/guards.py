@@ -11,11 +11,11 @@ from starlette.formparsers import MultiPartException
 from starlette.requests import Request
 from starlette.types import Message, Receive
 
-from bahi.api.bodies import SMALL_BYTES, Upload
+from bahi.api.http.request_bodies import SMALL_BYTES, Upload
 from bahi.api.routing import Door
-from bahi.domain.access import Caller, require_role
+from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.errors import Code, Refusal, invalid
-from bahi.reconciliation.formats.statements import MAX_FILE_BYTES
+from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES
 
 MAX_FORM_BYTES = 2**18
 

@@ -12,19 +12,20 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from bahi.api import calling, downloads
-from bahi.api.bodies import Upload
-from bahi.api.downloads import Download
+from bahi.api import calls
+from bahi.api.http import downloads
+from bahi.api.http.downloads import Download
+from bahi.api.http.request_bodies import Upload
 from bahi.api.problems import STATUS
-from bahi.api.routes import ROUTES
 from bahi.api.routing import Call, Document, Door
-from bahi.books.ledger import Books
 from bahi.console import guards
 from bahi.console.formats import url
-from bahi.console.templating import TEMPLATES
-from bahi.domain.access import Caller, has_role
+from bahi.console.rendering import TEMPLATES
+from bahi.domain.access.callers import Caller, has_role
 from bahi.domain.errors import FINAL, Code, LedgerError, Refusal
 from bahi.domain.money import Currency
+from bahi.ledger.books import Books
+from bahi.server.features import ROUTES
 
 Answer = TypeVar("Answer")
 Handler = Callable[..., Awaitable[Answer | Document]]
@@ -128,9 +129,9 @@ class Visit:
         given = urlencode({name: it for name, it in query.items() if it}).encode()
         key = self.field("key").encode()
         headers = [(b"idempotency-key", key)] if key and "dry_run" not in query else []
-        answer = await calling.start(route, call, id, given, headers, raw)
+        answer = await calls.start(route, call, id, given, headers, raw)
         if route.noted:
-            await calling.note(route.noted, call, id, answer)
+            await calls.note(route.noted, call, id, answer)
         return answer
 
     # What a page needs

@@ -20,9 +20,9 @@ from bahi.domain.commands import (
     Request,
 )
 from bahi.domain.draft import Draft
+from bahi.domain.entries.limits import drop_unused_tallies
 from bahi.domain.errors import Code, Refusal, invalid, not_now, units
 from bahi.domain.journal import Change, MetadataKey
-from bahi.domain.limits import drop_unused_tallies
 from bahi.domain.money import Currency
 
 MAX_METADATA_KEYS = 20

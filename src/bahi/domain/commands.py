@@ -11,12 +11,12 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import AccountType, Condition, Limit, Status
-from bahi.domain.errands import Errand, Routing
+from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Code
 from bahi.domain.journal import Conversion, Instruction, Matter, Notice
-from bahi.domain.legs import Legs
+from bahi.domain.sharding.messages import Errand, Routing
 from bahi.domain.templating.model import Chart, TemplateUse
 
 

@@ -10,7 +10,10 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.domain import chart, four_eyes, holds, movements, peers, periods, posting, spanning
+from bahi.domain import chart, periods
+from bahi.domain.access import four_eyes
+from bahi.domain.access.four_eyes import AwaitingApproval
+from bahi.domain.access.permissions import authorise, authorise_replay
 from bahi.domain.accounts import Account, Terms
 from bahi.domain.commands import (
     Announce,
@@ -35,9 +38,8 @@ from bahi.domain.commands import (
     movement_of,
 )
 from bahi.domain.draft import Draft
-from bahi.domain.errands import Custody, Errand, Saga
+from bahi.domain.entries import holds, movements, postings
 from bahi.domain.errors import FINAL, Code, Refusal, Withheld, quoted
-from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import (
     Change,
     Entry,
@@ -50,8 +52,9 @@ from bahi.domain.journal import (
     Stamp,
     Veto,
 )
-from bahi.domain.permissions import authorise, authorise_replay
-from bahi.domain.templating.applying import apply_chart
+from bahi.domain.sharding import peers, spanning
+from bahi.domain.sharding.messages import Custody, Errand, Saga
+from bahi.domain.templating.versions import apply_chart
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
 
@@ -217,7 +220,7 @@ def _carry_out(draft: Draft, request: Request) -> Result | Refusal:
     record: Record
     match command := request.command:
         case Post():
-            record = posting.post(draft, request, command)
+            record = postings.post(draft, request, command)
         case OpenAccount():
             record = chart.open_account(draft, request, command)
         case ChangeAccount():

@@ -9,9 +9,9 @@ from zoneinfo import ZoneInfo
 
 from bahi.domain.accounts import Account, Counters
 from bahi.domain.commands import RefusedRequest, Request
-from bahi.domain.errands import Custody, Reserve
 from bahi.domain.journal import Entry, EntryState, Matter, MetadataKey, Periods, Record, Stamp
 from bahi.domain.money import Currency
+from bahi.domain.sharding.messages import Custody, Reserve
 from bahi.domain.templating.model import Chart
 
 Key = TypeVar("Key")

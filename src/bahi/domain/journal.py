@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import Terms
-from bahi.domain.legs import Leg, Legs, excess
+from bahi.domain.entries.legs import Leg, Legs, excess
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart, TemplateUse
 from bahi.domain.times import EPOCH, TICK

@@ -4,7 +4,7 @@ from datetime import date, datetime, timedelta
 
 from msgspec.structs import replace
 
-from bahi.domain.access import has_role
+from bahi.domain.access.callers import has_role
 from bahi.domain.commands import Capture, Post, Request, Sequel, SetPeriods
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, invalid

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from bahi.domain.errors import quoted
 from bahi.files.errors import FileError
-from bahi.files.reading import Headings, column_name
+from bahi.files.options import Headings, column_name
 
 
 class Record(NamedTuple):

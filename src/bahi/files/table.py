@@ -21,8 +21,8 @@ from bahi.domain.money import Currency
 from bahi.files import amounts, dates
 from bahi.files.amounts import SPREADSHEET_DIGITS, Side
 from bahi.files.errors import BadValue, FileError, RowError
-from bahi.files.habits import Habit
-from bahi.files.reading import Columns, Headings, Reading, column_name
+from bahi.files.inferred_format import Habit
+from bahi.files.options import Columns, Headings, Reading, column_name
 from bahi.files.records import Header, Record, Unreadable
 from bahi.files.text_files import JsonLines, Separated, TextFile
 

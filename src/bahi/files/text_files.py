@@ -10,7 +10,7 @@ from pathlib import Path
 import jiter
 
 from bahi.files.errors import FileError
-from bahi.files.reading import MAX_HEADER_ROW, Headings
+from bahi.files.options import MAX_HEADER_ROW, Headings
 from bahi.files.records import Header, Record, as_header
 
 MAX_LINE_CHARACTERS = 2**20

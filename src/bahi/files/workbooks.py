@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from bahi.files.errors import FileError
-from bahi.files.reading import MAX_HEADER_ROW, Headings
+from bahi.files.options import MAX_HEADER_ROW, Headings
 from bahi.files.records import Header, Record, Unreadable, as_header
 
 MAX_UNPACKED_BYTES = 512 * 2**20

@@ -7,18 +7,20 @@ from functools import partial
 
 import structlog
 
-from bahi.books import anchors, clock, metrics
-from bahi.books.ledger import Books, Ledger
-from bahi.books.shard import Shard
-from bahi.books.sharding import relay, transit
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Expire, Request, Submission
 from bahi.domain.errors import Fault
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
-from bahi.storage.leases import Lease
+from bahi.ledger import clock
+from bahi.ledger.books import Books, Ledger
+from bahi.ledger.read import anchors
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import relay, transit
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
+from bahi.storage.postgres.leases import Lease
+from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.books", "background")
+SQL = queries.load("bahi.ledger", "background")
 
 _HOLDS_AT_ONCE = 1000
 _RECORDS_AT_ONCE = 50_000

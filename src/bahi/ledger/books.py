@@ -11,12 +11,16 @@ from zoneinfo import ZoneInfo
 
 import structlog
 
-from bahi.books import clock, records
-from bahi.books.api_keys import Keyring
-from bahi.books.coalescing import Coalescer
-from bahi.books.gate import check_of_first_database
-from bahi.books.preparing import Identity
-from bahi.books.shard import (
+from bahi.domain.errors import Code, Fault, invalid, quoted
+from bahi.domain.templating.model import Chart
+from bahi.ledger import clock
+from bahi.ledger.access.api_keys import Keyring
+from bahi.ledger.coalescing import Coalescer
+from bahi.ledger.read import records
+from bahi.ledger.setup.databases import Identity
+from bahi.ledger.setup.gate import check_of_first_database
+from bahi.ledger.setup.sites import Sites
+from bahi.ledger.shard import (
     EXPORT_SECONDS,
     PATIENT,
     READ_SECONDS,
@@ -25,15 +29,12 @@ from bahi.books.shard import (
     Shard,
     open_shard,
 )
-from bahi.books.sharding.directory import Directory
-from bahi.books.sites import Sites
-from bahi.domain.errors import Code, Fault, invalid, quoted
-from bahi.domain.templating.model import Chart
-from bahi.storage import queries
-from bahi.storage.connections import FRESH_PLANS, INDEX_WALKS, Pool, Row, StartupError
-from bahi.storage.schema import LEDGER_SCHEMA
+from bahi.ledger.sharding.directory import Directory
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import FRESH_PLANS, INDEX_WALKS, Pool, Row, StartupError
+from bahi.storage.postgres.schema import LEDGER_SCHEMA
 
-SQL = queries.load("bahi.books", "layout")
+SQL = queries.load("bahi.ledger", "layout")
 
 # For how long a server believes that it knows every shard, and the latest chart.
 LAYOUT_SECONDS = 1

@@ -10,14 +10,14 @@ from datetime import UTC, datetime, timedelta
 
 import structlog
 
-from bahi.books import metrics
 from bahi.domain import clocks
 from bahi.domain.clocks import Origin, Reading
 from bahi.domain.errors import Code, Fault
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Pool, Row
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Pool, Row
+from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.books", "clock")
+SQL = queries.load("bahi.ledger", "clock")
 
 # It must count sleep. On macOS, which lacks the first, the second does.
 _ELAPSED = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)

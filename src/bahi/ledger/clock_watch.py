@@ -7,16 +7,18 @@ from functools import partial
 import structlog
 from msgspec import Struct
 
-from bahi.books import actions, clock, metrics, rows
-from bahi.books.background import every
-from bahi.books.clock import CLOCK, SQL
-from bahi.books.ledger import Books, Ledger
-from bahi.books.shard import Shard
 from bahi.domain import clocks
-from bahi.domain.access import Caller, require_every_account, require_role, require_template
+from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
 from bahi.domain.clocks import Reading
 from bahi.domain.errors import Fault, invalid
-from bahi.storage import commits, queries
+from bahi.ledger import clock, rows
+from bahi.ledger.access import actions
+from bahi.ledger.background import every
+from bahi.ledger.books import Books, Ledger
+from bahi.ledger.clock import CLOCK, SQL
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import commits, queries
+from bahi.telemetry import metrics
 
 _LOOK_SECONDS = 1
 _WATCH_ERROR = timedelta(minutes=5)  # How far the time that an operator types may be out.

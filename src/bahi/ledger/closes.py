@@ -7,18 +7,18 @@ from itertools import chain
 import msgspec
 from msgspec import Struct
 
-from bahi.books import periods
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.periods import SQL
-from bahi.books.submitting import submit
-from bahi.domain.access import LEDGER, Caller, require_every_account
+from bahi.domain.access.callers import LEDGER, Caller, require_every_account
 from bahi.domain.commands import Request, SetPeriods, Submission
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.journal import Periods
 from bahi.domain.times import EARLIEST, EPOCH, TICK
-from bahi.storage import queries
-from bahi.storage.connections import Pool
+from bahi.ledger import periods
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.periods import SQL
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Pool
 
 
 class Closure(Struct, frozen=True):

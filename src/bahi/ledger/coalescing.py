@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Generic, TypeVar
 
+from bahi.domain.access.shares import HOLDER
 from bahi.domain.errors import Fault
-from bahi.domain.shares import HOLDER
 
 Key = TypeVar("Key", bound=Hashable)
 Value = TypeVar("Value")

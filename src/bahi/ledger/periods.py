@@ -6,23 +6,24 @@ from contextlib import aclosing
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from bahi.books import ledger, reports
-from bahi.books.balances import Moment
-from bahi.books.ledger import Books
-from bahi.books.paging import Position
-from bahi.books.sharding import relay
-from bahi.books.statements import Period
-from bahi.books.submitting import submit
-from bahi.domain.access import LEDGER, Caller
+from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.commands import Announce, Submission, make_request
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Notice, Periods
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
-from bahi.storage import queries
+from bahi.ledger import books as ledger
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Position
+from bahi.ledger.read import reports
+from bahi.ledger.read.balances import Moment
+from bahi.ledger.read.statements import Period
+from bahi.ledger.sharding import relay
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "periods")
+SQL = queries.load("bahi.ledger", "periods")
 
 DAY = timedelta(days=1)
 _WHOLE_NAMES = 100  # No name has more segments.

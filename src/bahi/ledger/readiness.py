@@ -5,13 +5,13 @@ from contextlib import suppress
 
 import asyncpg
 
-from bahi.books import clock
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
 from bahi.domain.errors import Code, Fault
-from bahi.storage import commits, queries
+from bahi.ledger import clock
+from bahi.ledger.books import Books
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import commits, queries
 
-SQL = queries.load("bahi.books", "readiness")
+SQL = queries.load("bahi.ledger", "readiness")
 
 # Once one shard is ready, for how long the others are waited for. A balancer has little patience.
 _GRACE_SECONDS = 0.5

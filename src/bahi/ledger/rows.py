@@ -8,11 +8,11 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from bahi.books import clock
-from bahi.books.ledger import Books
 from bahi.domain.errors import Code, Refusal, quoted
-from bahi.storage import commits, queries
-from bahi.storage.connections import Row
+from bahi.ledger import clock
+from bahi.ledger.books import Books
+from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres.connections import Row
 
 Record = TypeVar("Record", bound=Struct)
 

@@ -8,19 +8,19 @@ from functools import partial
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from bahi.books import metrics
-from bahi.books.archive.shelf import Archive
-from bahi.books.coalescing import Coalescer, Key, Value
-from bahi.books.gate import Check
-from bahi.books.inbox import Inbox
-from bahi.books.records import NOTHING_RECALLED, Archived, Recalled
-from bahi.books.sites import Site
-from bahi.books.tasks import start_supervised
-from bahi.books.writer import Writer
-from bahi.storage.commits import Replicated
-from bahi.storage.connections import FRESH_PLANS, INDEX_WALKS, Connection, Pool, Row
-from bahi.storage.schema import shard_schema
-from bahi.storage.vault import Vault
+from bahi.ledger.archive.reader import Archive
+from bahi.ledger.coalescing import Coalescer, Key, Value
+from bahi.ledger.read.records import NOTHING_RECALLED, Archived, Recalled
+from bahi.ledger.setup.gate import Check
+from bahi.ledger.setup.sites import Site
+from bahi.ledger.write.inbox import Inbox
+from bahi.ledger.write.writer import Writer
+from bahi.storage.postgres.commits import Replicated
+from bahi.storage.postgres.connections import FRESH_PLANS, INDEX_WALKS, Connection, Pool, Row
+from bahi.storage.postgres.schema import shard_schema
+from bahi.storage.vault.vault import Vault
+from bahi.telemetry import metrics
+from bahi.telemetry.tasks import start_supervised
 
 WRITE_SECONDS = 8
 READ_SECONDS = 5

@@ -9,20 +9,20 @@ from urllib.parse import unquote
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
 
-from bahi.api.connections import Connection, Connections
+from bahi.api.http.connections import Connection, Connections
+from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
+from bahi.api.http.sockets import Peer, peer_of
 from bahi.api.problems import STATUS
-from bahi.api.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.routing import Call, Door
-from bahi.api.sockets import Peer, peer_of
-from bahi.books import tracing
-from bahi.books.ledger import Ledger
 from bahi.domain import effects
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
+from bahi.domain.access.shares import HOLDER, Shares
 from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid
-from bahi.domain.shares import HOLDER, Shares
+from bahi.ledger.books import Ledger
 from bahi.rpc import messages
 from bahi.rpc.methods import METHODS
 from bahi.rpc.statuses import status_of
+from bahi.telemetry import tracing
 
 _ANONYMOUS = Caller("", "reader")
 _MAX_CALLS = 2048

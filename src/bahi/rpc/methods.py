@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 
 from bahi.api import views
+from bahi.api.bodies.movement_bodies import NewCapture, NewEntry, NewReversal, NewVoid
 from bahi.api.decoding import shaped
 from bahi.api.moments import MomentQuery
-from bahi.api.movement_bodies import NewCapture, NewEntry, NewReversal, NewVoid
 from bahi.api.routes import balances, movements
 from bahi.api.routing import Call
 from bahi.domain.accounts import parse_name

@@ -9,11 +9,11 @@ from typing import BinaryIO
 import grpc
 import prometheus_client
 
-from bahi.api.connections import Connections, connection_limit
-from bahi.api.request_log import RequestLog
+from bahi.api.http.connections import Connections, connection_limit
+from bahi.api.http.request_log import RequestLog
 from bahi.api.routing import Door
-from bahi.books.ledger import Ledger
-from bahi.rpc.door import GrpcDoor
+from bahi.ledger.books import Ledger
+from bahi.rpc.calls import GrpcDoor
 from bahi.rpc.messages import compile_service
 
 MAX_MESSAGE_BYTES = 256 * 2**10  # About twice an entry with every field at its limit.

@@ -11,20 +11,22 @@ from itertools import groupby
 import msgspec
 from msgspec import Struct
 
-from bahi.banking import gateway, network_reports, settings, transfer_steps
-from bahi.banking.gateway import Inward, RailPayment, Receipt
-from bahi.banking.network_reports import SettledLine, Status, StatusReport
-from bahi.banking.screening import FraudCheck
-from bahi.banking.settings import Rail
-from bahi.books import chart, requests
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id
-from bahi.books.sandbox_statements import Line, camt053
-from bahi.domain.access import Caller
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.domain.access.callers import Caller
+from bahi.features.banking import settings
+from bahi.features.banking.settings import Rail
+from bahi.features.banking.transfers import gateway, network_reports, transfer_steps
+from bahi.features.banking.transfers.fraud_check import FraudCheck
+from bahi.features.banking.transfers.gateway import Inward, RailPayment, Receipt
+from bahi.features.banking.transfers.network_reports import SettledLine, Status, StatusReport
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.ledger.rows import fetch, new_id
+from bahi.sandbox.statements import Line, camt053
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import requests
 
-SQL = queries.load("bahi.banking", "sandbox")
+SQL = queries.load("bahi.sandbox", "sandbox")
 
 _FAULTS = ("rejected", "returned", "unanswered", "lost")
 _GATEWAY = Caller("sandbox", "service")

@@ -10,16 +10,16 @@ from bahi.api import views
 from bahi.api.decoding import Amount, CurrencyCode, Label, PageQuery, Strict, positive_amount
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV
-from bahi.banking import sandbox as network
-from bahi.banking.gateway import Receipt
-from bahi.books import requests
-from bahi.domain.access import Role, require_every_account, require_role, require_template
+from bahi.domain.access.callers import Role, require_every_account, require_role, require_template
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_text
-from bahi.payments.sandbox import api, files
-from bahi.payments.sandbox.files import Settlement
-from bahi.payments.sandbox.world import Incident
+from bahi.features.banking.transfers.gateway import Receipt
+from bahi.sandbox import networks as network
+from bahi.sandbox.provider import api, files
+from bahi.sandbox.provider.files import Settlement
+from bahi.sandbox.provider.world import Incident
+from bahi.workflow import requests
 
 routes = Routes()
 

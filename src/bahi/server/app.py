@@ -7,24 +7,26 @@ from typing import Any
 
 import msgspec
 
-from bahi.api import calling, downloads
-from bahi.api.admission import admission_to
-from bahi.api.bodies import Upload, is_whole_and_small
-from bahi.api.calling import Headers
-from bahi.api.connections import Connections
-from bahi.api.downloads import Download
-from bahi.api.exchange import HUNG_UP, Exchange, HungUp, Message, Receive, Send
+from bahi.api import calls
+from bahi.api.calls import Headers
+from bahi.api.http import downloads
+from bahi.api.http.admission import admission_to
+from bahi.api.http.connections import Connections
+from bahi.api.http.downloads import Download
+from bahi.api.http.exchange import HUNG_UP, Exchange, HungUp, Message, Receive, Send
+from bahi.api.http.request_bodies import Upload, is_whole_and_small
+from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import STATUS, awaiting_of, problem_of
-from bahi.api.request_log import Line, RequestIds, RequestLog, explained
-from bahi.api.routes import ROUTES, service
+from bahi.api.routes import service
 from bahi.api.routing import Call, Document, Door, Route, Router, Routes
-from bahi.books import metrics
-from bahi.books.ledger import Ledger
 from bahi.domain import effects
-from bahi.domain.access import Caller, require_role
+from bahi.domain.access.callers import Caller, require_role
+from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.errors import Code, Fault, Refusal, quoted
-from bahi.domain.four_eyes import AwaitingApproval
+from bahi.ledger.books import Ledger
+from bahi.server.features import ROUTES
+from bahi.telemetry import metrics
 
 Scope = dict[str, Any]
 
@@ -104,7 +106,7 @@ class App:
             if call.has_waited:
                 await self._authenticate(call.api_key, route)
             if route.noted and not call.is_head:
-                await calling.note(route.noted, call, parameter, answer)
+                await calls.note(route.noted, call, parameter, answer)
             if isinstance(answer, Document):
                 answer = await downloads.begin(answer, self._door.resources.downloads)
             status = call.status
@@ -190,7 +192,7 @@ class App:
         if route.path.startswith(("/v1/", "/readyz")):
             call.books = await self._ledger.books()
         query, headers = scope["query_string"], scope["headers"]
-        return await calling.start(route, call, parameter, query, headers, body)
+        return await calls.start(route, call, parameter, query, headers, body)
 
     async def _authenticate(self, secret: bytes, route: Route | None) -> Caller:
         keyring = self._ledger.last_known.keyring

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from bahi.books.ledger import Books, Ledger, open_ledger
-from bahi.books.preparing import Roles, ledger_id, locked_layout, prepare
-from bahi.books.shard import Options
-from bahi.books.sharding import growing
-from bahi.books.sharding.returning import check_standby_is_visible
-from bahi.books.sites import Site, Sites, read_sites
-from bahi.cli.identity import NO_LEDGER, Files, bind, check_folder, check_server
 from bahi.domain.errors import Fault
-from bahi.storage import embedded
-from bahi.storage.connections import StartupError, check_url, describe
-from bahi.storage.vault import open_vault
+from bahi.ledger.books import Books, Ledger, open_ledger
+from bahi.ledger.setup.databases import Roles, ledger_id, locked_layout, prepare
+from bahi.ledger.setup.sites import Site, Sites, read_sites
+from bahi.ledger.shard import Options
+from bahi.ledger.sharding import growth
+from bahi.ledger.sharding.returns import check_standby_is_visible
+from bahi.server.identity import NO_LEDGER, Files, bind, check_folder, check_server
+from bahi.storage.embedded import supervisor
+from bahi.storage.postgres.connections import StartupError, check_url, describe
+from bahi.storage.vault.vault import open_vault
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Databases:
         if not first.database:
             first = replace(
                 first,
-                database=embedded.cluster_url(data, embedded.SERVING),
-                owner_database=embedded.cluster_url(data, embedded.OWNER),
+                database=supervisor.cluster_url(data, supervisor.SERVING),
+                owner_database=supervisor.cluster_url(data, supervisor.OWNER),
             )
         return Sites(first, self.shard_file)
 
@@ -85,7 +85,7 @@ async def opened(
             ledger = await stack.enter_async_context(open_ledger(sites, identity, options))
             await _check_shards(ledger.last_known, sites.gate.unchecked)
             if not sites.gate.unchecked:  # Otherwise the server does it, once all are back.
-                await growing.open_heads(ledger.last_known, first.owner)
+                await growth.open_heads(ledger.last_known, first.owner)
             yield ledger, first
     except Fault as fault:
         cause = describe(fault.__cause__) if fault.__cause__ else fault.detail
@@ -97,4 +97,4 @@ async def _check_shards(books: Books, down: set[str]) -> None:
     if books.options.require_standby:
         for shard in up:
             await check_standby_is_visible(shard)
-    await growing.check_journals(dataclasses.replace(books, shards=up))
+    await growth.check_journals(dataclasses.replace(books, shards=up))

@@ -12,17 +12,18 @@ from pathlib import Path
 
 import structlog
 
-from bahi.audit import binding, signing
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.audit.vault_notes import note_key, read_notes
-from bahi.books.preparing import has_api_key, ledger_id
-from bahi.books.shard import REPORT_SECONDS
-from bahi.books.sites import Sites
-from bahi.cli.folder import ADMIN_KEY_FILE, LEDGER_FILE, read_note, write_once
-from bahi.storage import embedded, schema
-from bahi.storage.connections import FRESH_PLANS, Connection, Pool, StartupError
-from bahi.storage.vault import Folder, Vault, open_vault
+from bahi.features.audit import binding, signing_keys
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_notes import note_key, read_notes
+from bahi.ledger.setup.databases import has_api_key, ledger_id
+from bahi.ledger.setup.sites import Sites
+from bahi.ledger.shard import REPORT_SECONDS
+from bahi.server.folder import ADMIN_KEY_FILE, LEDGER_FILE, read_note, write_once
+from bahi.storage.embedded import supervisor
+from bahi.storage.postgres import schema
+from bahi.storage.postgres.connections import FRESH_PLANS, Connection, Pool, StartupError
+from bahi.storage.vault.vault import Folder, Vault, open_vault
 
 NO_LEDGER = "the database has no ledger: give the --database or --shard-file that `bahi serve` has"
 
@@ -42,7 +43,7 @@ class Files:
 
 def check_before_embedded_database(files: Files) -> None:
     """Refuse to make an empty PostgreSQL where a ledger's own is missing."""
-    if not embedded.has_cluster(files.data):
+    if not supervisor.has_cluster(files.data):
         _check_unused(files)
 
 
@@ -123,7 +124,7 @@ def _check_unused(files: Files) -> None:
     if not (sign := _sign_of_use(files)):
         return
     if files.is_embedded:
-        problem = f"there is no ledger in {files.data / embedded.FOLDER}"
+        problem = f"there is no ledger in {files.data / supervisor.FOLDER}"
         remedy = "Restore that folder from a backup, or give the --database that has those books"
     else:
         problem = "the database has no ledger"
@@ -161,13 +162,13 @@ def _sign_of_use(files: Files) -> str | None:
         return f"the data folder {data} belongs to ledger {owner}"
     if owner := binding.owner_of(vault):
         return f"the vault {vault} belongs to ledger {owner}"
-    if vault.names(signing.KEYS):
+    if vault.names(signing_keys.KEYS):
         return f"the vault {vault} lists the signing key of other books"
-    if Folder(data).names(signing.KEYS):
+    if Folder(data).names(signing_keys.KEYS):
         return f"the data folder {data} has the signing key of other books"
     if (data / ADMIN_KEY_FILE).exists():
         return f"the data folder {data} has the {ADMIN_KEY_FILE} of other books"
-    if not files.is_embedded and embedded.has_cluster(data):
+    if not files.is_embedded and supervisor.has_cluster(data):
         return f"the data folder {data} has the embedded database of other books"
     return None
 
@@ -175,7 +176,7 @@ def _sign_of_use(files: Files) -> str | None:
 def _owner_by_seals(data: Path, vault: Vault) -> str | None:
     """Return the ledger whose vault this folder's keys sign, or whose vault lies in the folder."""
     try:
-        is_signer = Folder(data).names(signing.KEYS) and signing.trusted_keys(data, vault)
+        is_signer = Folder(data).names(signing_keys.KEYS) and signing_keys.trusted_keys(data, vault)
     except EvidenceError:
         is_signer = None
     owner = binding.owner_of(vault) if is_signer else None

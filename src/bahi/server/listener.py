@@ -13,17 +13,17 @@ from granian.constants import Interfaces
 from granian.http import HTTP1Settings, HTTP2Settings
 from granian.server.embed import Server
 
-from bahi.api.app import App
-from bahi.api.connections import Connections, connection_limit
-from bahi.api.request_log import RequestLog
+from bahi.api.http.connections import Connections, connection_limit
+from bahi.api.http.request_log import RequestLog
 from bahi.api.routing import Door
-from bahi.api.traced import traced
-from bahi.books.ledger import Ledger
-from bahi.cli.address import Address, announced, only_for
-from bahi.cli.logs import OUTPUT
-from bahi.cli.server_settings import Settings
 from bahi.console.app import Console, is_for_console
-from bahi.storage.connections import StartupError, describe
+from bahi.ledger.books import Ledger
+from bahi.server.address import Address, announced, only_for
+from bahi.server.app import App
+from bahi.server.logs import OUTPUT
+from bahi.server.settings import Settings
+from bahi.server.traced import traced
+from bahi.storage.postgres.connections import StartupError, describe
 
 _DRAIN_SECONDS = 20
 _MAX_CONNECTIONS = 4096

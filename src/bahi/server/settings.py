@@ -7,10 +7,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
-from bahi.books.preparing import check_timezone
-from bahi.books.shard import Options
-from bahi.cli.opening import Databases
-from bahi.storage.connections import StartupError
+from bahi.ledger.setup.databases import check_timezone
+from bahi.ledger.shard import Options
+from bahi.server.databases import Databases
+from bahi.storage.postgres.connections import StartupError
 
 
 @dataclass(frozen=True)

@@ -14,41 +14,41 @@ import structlog
 
 from bahi.api.event_views import render
 from bahi.api.routing import Door
-from bahi.audit.auditor import Auditor, open_auditor
-from bahi.audit.pruning import run_pruning
-from bahi.audit.sealing import run_sealing
-from bahi.audit.watching import check_now, run_checks
-from bahi.banking import settings as bank_settings
-from bahi.banking.jobs import run_banking
-from bahi.books.admitting import admit_admin
-from bahi.books.api_keys import new_secret
-from bahi.books.background import run_background
-from bahi.books.clock_watch import watch_clock
-from bahi.books.ledger import Books, Ledger
-from bahi.books.preparing import prepare_sandbox, wait_for_first_database
-from bahi.books.replicas import watch_replicas
-from bahi.books.sandbox import open_sandbox
-from bahi.books.sharding.growing import watch_for_abandoned_pause
-from bahi.books.sharding.returning import take_in_shards
-from bahi.books.tasks import start_supervised
-from bahi.cli import identity
-from bahi.cli.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
-from bahi.cli.listening import free_address, listen
-from bahi.cli.logs import OUTPUT
-from bahi.cli.opening import opened
-from bahi.cli.server_settings import Settings, check_settings
-from bahi.cli.traces import start_tracing
-from bahi.payments.jobs import run_payments
-from bahi.payments.providers import Providers, is_sandbox, mark_as_sandbox
-from bahi.payments.sandbox import api as sandbox_api
-from bahi.reconciliation.running import run_reconciliation
-from bahi.storage import embedded
-from bahi.storage.connections import StartupError
-from bahi.storage.vault import ReadOnly, open_vault
-from bahi.streams.backlogs import watch_backlogs
-from bahi.streams.couriers import run_webhooks
-from bahi.streams.kafka import read_properties
-from bahi.streams.monitors import run_monitors
+from bahi.features.audit.auditor import Auditor, open_auditor
+from bahi.features.audit.checks.jobs import check_now, run_checks
+from bahi.features.audit.pruning.pruner import run_pruning
+from bahi.features.audit.seals.sealer import run_sealing
+from bahi.features.banking import settings as bank_settings
+from bahi.features.banking.jobs import run_banking
+from bahi.features.ingest.jobs import watch_backlogs
+from bahi.features.kafka.properties import read_properties
+from bahi.features.monitors.jobs import run_monitors
+from bahi.features.payments.jobs import run_payments
+from bahi.features.payments.providers.providers import Providers, is_sandbox, mark_as_sandbox
+from bahi.features.reconciliation.jobs import run_reconciliation
+from bahi.features.webhooks.dispatcher import run_webhooks
+from bahi.ledger.access.api_keys import new_secret
+from bahi.ledger.access.first_admin_key import admit_admin
+from bahi.ledger.background import run_background
+from bahi.ledger.books import Books, Ledger
+from bahi.ledger.clock_watch import watch_clock
+from bahi.ledger.read.replicas import watch_replicas
+from bahi.ledger.setup.databases import prepare_sandbox, wait_for_first_database
+from bahi.ledger.sharding.growth import watch_for_abandoned_pause
+from bahi.ledger.sharding.returns import take_in_shards
+from bahi.sandbox.provider import api as sandbox_api
+from bahi.sandbox.server import open_sandbox
+from bahi.server import identity
+from bahi.server.databases import opened
+from bahi.server.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
+from bahi.server.listener import free_address, listen
+from bahi.server.logs import OUTPUT
+from bahi.server.settings import Settings, check_settings
+from bahi.server.traces import start_tracing
+from bahi.storage.embedded import supervisor
+from bahi.storage.postgres.connections import StartupError
+from bahi.storage.vault.vault import ReadOnly, open_vault
+from bahi.telemetry.tasks import start_supervised
 
 P = ParamSpec("P")
 
@@ -94,11 +94,11 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
         lost_key=settings.lost_key,
     )
     if files.is_embedded:
-        stack.enter_context(embedded.only_server(settings.data))
+        stack.enter_context(supervisor.only_server(settings.data))
     free_address(settings.host, settings.port)  # Before the slow steps, and again after them.
     if files.is_embedded:
         await asyncio.to_thread(identity.check_before_embedded_database, files)
-        await stack.enter_async_context(embedded.embedded_postgres(settings.data))
+        await stack.enter_async_context(supervisor.embedded_postgres(settings.data))
 
     sites = settings.databases.sites(settings.data)
     options = replace(settings.options, vault=vault)
@@ -174,7 +174,7 @@ def _publisher(settings: Settings) -> Callable[[Ledger], Awaitable[None]] | None
         raise StartupError("--kafka-topic needs --kafka-config, a file with bootstrap.servers=...")
     try:
         properties = read_properties(settings.kafka_config)
-        from bahi.streams.publisher import Publisher
+        from bahi.features.kafka.publisher import Publisher
 
         return Publisher(settings.kafka_topic, properties, render).run
     except ValueError as error:

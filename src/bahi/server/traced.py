@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable
 from http import HTTPMethod, HTTPStatus
 from typing import Any
 
-from bahi.api.app import Scope
-from bahi.api.exchange import Receive, Send
-from bahi.api.routes import ROUTES
+from bahi.api.http.exchange import Receive, Send
 from bahi.api.routing import Router
-from bahi.books import tracing
+from bahi.server.app import Scope
+from bahi.server.features import ROUTES
+from bahi.telemetry import tracing
 
 Asgi = Callable[[Scope, Receive, Send], Awaitable[None]]
 

@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import structlog
 
 from bahi import __version__
-from bahi.books import tracing
-from bahi.storage.connections import StartupError
+from bahi.storage.postgres.connections import StartupError
+from bahi.telemetry import tracing
 
 log = structlog.get_logger()
 
@@ -28,7 +28,7 @@ def start_tracing(stack: AsyncExitStack) -> None:
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-        from bahi.books.spans import Tracer
+        from bahi.telemetry.spans import Tracer
     except ImportError:
         raise StartupError(
             'traces need an extra: run `pip install ".[otel]"` in Bahi\'s clone, '

@@ -6,7 +6,7 @@ from prometheus_client import REGISTRY
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from bahi.storage.leases import IN_FORCE, Lease
+from bahi.storage.postgres.leases import IN_FORCE, Lease
 
 
 class LeasedGauge(Collector):

@@ -2,8 +2,8 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
-from bahi.books.gauges import LeasedGauge
 from bahi.domain.draft import Draft
+from bahi.telemetry.gauges import LeasedGauge
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 

@@ -11,9 +11,9 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from bahi.books.tracing import ERROR, Attributes, Kind
 from bahi.domain.decide import Decision
 from bahi.domain.errors import LedgerError
+from bahi.telemetry.tracing import ERROR, Attributes, Kind
 
 _PROPAGATOR = TraceContextTextMapPropagator()
 

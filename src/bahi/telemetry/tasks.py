@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from bahi.books import metrics
+from bahi.telemetry import metrics
 
 # For how long a death shows in the metric. The restart comes far sooner than the next scrape.
 _SHOWN_SECONDS = 300

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
-    from bahi.books.spans import Tracer
+    from bahi.telemetry.spans import Tracer
 
 Attributes = dict[str, str | int]
 Kind = Literal["SERVER", "CLIENT", "INTERNAL"]

@@ -4,15 +4,15 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from itertools import chain
 
-from bahi.books import records
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
-from bahi.books.steps import Note
-from bahi.domain.access import Caller, reaches
+from bahi.domain.access.callers import Caller, reaches
 from bahi.domain.journal import EntryState, address_of
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
+from bahi.workflow.steps import Note
 
-SQL = queries.load("bahi.books", "adjustments")
+SQL = queries.load("bahi.workflow", "adjustments")
 
 _MOST_SHOWN = 100  # From each shard.
 

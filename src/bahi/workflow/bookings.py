@@ -6,12 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import chart, entries
-from bahi.books.ledger import Books
-from bahi.books.paging import Paging
-from bahi.books.submitting import dry_run, submit
-from bahi.domain import rules
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.accounts import OWN_PREFIX, Counters, Terms, is_under
 from bahi.domain.commands import (
     Announce,
@@ -25,11 +20,16 @@ from bahi.domain.commands import (
     make_request,
 )
 from bahi.domain.decide import Decision, Rejection, Verdict
+from bahi.domain.entries import rules
+from bahi.domain.entries.legs import Leg, Legs, mirrored, netted
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Entry, Notice, legs_of
-from bahi.domain.legs import Leg, Legs, mirrored, netted
 from bahi.domain.templating.accounts import opening
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Paging
+from bahi.ledger.read import chart, entries
+from bahi.ledger.write.submissions import dry_run, submit
 
 _FORCING = replace(LEDGER, may_force=True)
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import tenacity
 
-from bahi.books import metrics, tracing
+from bahi.telemetry import metrics, tracing
 
 Answer = TypeVar("Answer")
 

@@ -13,18 +13,19 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from bahi.books import booking, proposals, steps
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch, new_id, write
-from bahi.books.submitting import submit
-from bahi.domain.access import Caller, require_role, require_template
+from bahi.domain.access.callers import Caller, require_role, require_template
 from bahi.domain.commands import Announce, Command, Request, Submission, Unfit, encode_command
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Matter, Notice
-from bahi.storage import queries
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.rows import fetch, new_id, write
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
+from bahi.workflow import bookings, steps
 
-SQL = queries.load("bahi.books", "requests")
+SQL = queries.load("bahi.workflow", "requests")
 
 Result = TypeVar("Result")
 
@@ -99,7 +100,7 @@ async def decide_once(
         made = Unfit(refusal.code, refusal.detail)
     fingerprint = None if key is None else sha256(encode_command(asked)).digest()[:8]
     submission = Submission((Request(made, caller, key, fingerprint),))
-    [verdict] = booking.verdicts(await submit(books, submission))
+    [verdict] = bookings.verdicts(await submit(books, submission))
     if isinstance(result := verdict.result, Refusal):
         if verdict.replayed and result.code in FINAL:
             raise Repeated(result.code, result.detail)

@@ -11,17 +11,17 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from bahi.books import records
-from bahi.books.ledger import Books
-from bahi.books.submitting import dry_run, submit
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.commands import Instruct, Submission, make_request
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import Instruction, Stamp
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.ledger.read import records
+from bahi.ledger.write.submissions import dry_run, submit
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "instructions")
+SQL = queries.load("bahi.workflow", "instructions")
 
 Setting = TypeVar("Setting")
 

@@ -9,15 +9,16 @@ from typing import Protocol
 import msgspec
 from msgspec import Struct
 
-from bahi.books import chart, instructions
-from bahi.books.ledger import Books
 from bahi.domain.accounts import Terms, is_under
 from bahi.domain.commands import ApplyChart, ChangeAccount, Command, Instruct, OpenAccount
 from bahi.domain.errors import invalid
 from bahi.domain.templating.accounts import as_charted
 from bahi.domain.templating.model import Chart, Pattern
 from bahi.domain.templating.placeholders import overlap, word_in
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.storage.postgres import queries
+from bahi.workflow import settings_records
 
 BANK_ACTION = "bank.set"  # Of the instruction that holds a bank's settings.
 
@@ -108,7 +109,7 @@ async def _check_account(books: Books, account: str, currency: str | None) -> No
 
 
 async def _products(books: Books) -> dict[str, _Product]:
-    banks = await instructions.settings(books, BANK_ACTION, _Bank)
+    banks = await settings_records.settings(books, BANK_ACTION, _Bank)
     return next(iter(banks.values()), _Bank()).products
 
 

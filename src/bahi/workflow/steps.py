@@ -21,20 +21,20 @@ import msgspec
 import structlog
 from msgspec import Struct
 
-from bahi.books import metrics, tracing
-from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer
-from bahi.books.rows import write
-from bahi.books.submitting import submit
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Announce, Request, Submission
 from bahi.domain.errors import Fault, LedgerError
 from bahi.domain.journal import Notice
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.books import Books
+from bahi.ledger.rows import write
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.telemetry import metrics, tracing
+from bahi.workflow.circuit_breaker import NoAnswer
 
-SQL = queries.load("bahi.books", "steps")
+SQL = queries.load("bahi.workflow", "steps")
 
 PATIENCE = timedelta(minutes=10)
 

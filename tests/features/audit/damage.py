@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
-from bahi.audit.auditor import open_auditor
-from bahi.audit.verifying import verify
-from bahi.books.sites import Site, Sites
 from bahi.domain.journal import address_of
-from bahi.storage.vault import open_vault
+from bahi.features.audit.auditor import open_auditor
+from bahi.features.audit.checks.verification import verify
+from bahi.ledger.setup.sites import Site, Sites
+from bahi.storage.vault.vault import open_vault
 from tests.support.bookkeeper import legs, transfer, unique
 from tests.support.databases import SERVING
 from tests.support.servers import eventually, run_bahi

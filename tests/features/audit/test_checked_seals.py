@@ -5,9 +5,9 @@ from datetime import date
 
 import pytest
 
-from bahi.audit.packing import export_pack
-from bahi.audit.signing import EvidenceError
 from bahi.client.errors import ChecksFailed
+from bahi.features.audit.packs.pack_writer import export_pack
+from bahi.features.audit.signing_keys import EvidenceError
 from tests.support.sealed import Evidence, rewrite, seq_of, shard_of
 from tests.support.servers import ADMIN_KEY, eventually
 from tests.support.visitors import Visitor

@@ -6,7 +6,7 @@ import pytest
 
 from bahi.client.events import Message
 from bahi.client.imports import controls_of
-from tests.payments.shop import Shop
+from tests.features.payments.shop import Shop
 from tests.support.servers import Server
 
 pytestmark = pytest.mark.one_shard

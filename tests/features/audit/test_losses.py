@@ -10,16 +10,17 @@ import duckdb
 import msgspec
 import pytest
 
-from bahi.audit import losses, signing
-from bahi.audit.close_checks import check_closes
-from bahi.audit.packing import export_pack
-from bahi.audit.packs import check_pack
-from bahi.audit.proofs import Proof, check_proof
-from bahi.audit.signing import EvidenceError
-from bahi.cli.local import Local, system_user
+from bahi.cli.local.options import Local, system_user
 from bahi.client.errors import BahiError, ChecksFailed, Unavailable
-from bahi.storage.vault import Folder
-from tests.audit.damage import tamper
+from bahi.features.audit import signing_keys
+from bahi.features.audit.closes.close_checks import check_closes
+from bahi.features.audit.losses import losses
+from bahi.features.audit.packs.pack_checks import check_pack
+from bahi.features.audit.packs.pack_writer import export_pack
+from bahi.features.audit.seals.proofs import Proof, check_proof
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.storage.vault.vault import Folder
+from tests.features.audit.damage import tamper
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import SERVING
 from tests.support.old_books import use_small_partitions, wait_for_followers
@@ -70,8 +71,8 @@ class Story:
 
     def public_key(self):
         path = self.folder / "bahi.pub"
-        keys = signing.trusted_keys(self.evidence.data, self.evidence.vault)
-        path.write_text(signing.public_pem(keys[0]))
+        keys = signing_keys.trusted_keys(self.evidence.data, self.evidence.vault)
+        path.write_text(signing_keys.public_pem(keys[0]))
         return path
 
 
@@ -118,7 +119,7 @@ def test_the_books_go_on_after_each_of_two_restores_and_never_hide_them(story, t
     story.evidence.seal()
     proof_of_lost = story.books.proof(lost.id)
     lost_close = story.books.close_period(MARCH_END).close.document.id
-    new_key = signing.rotate(story.evidence.data, story.evidence.vault)
+    new_key = signing_keys.rotate(story.evidence.data, story.evidence.vault)
     before = {name: story.evidence.vault.get(name) for name in story.evidence.vault.names("")}
 
     story.serve(monday)

@@ -10,11 +10,11 @@ import duckdb
 import pyarrow.parquet as pq
 import pytest
 
-from bahi.audit import signing
-from bahi.audit.packing import export_pack
-from bahi.audit.packs import check_pack
-from bahi.audit.signing import EvidenceError
-from bahi.storage.vault import Folder, sha256_of
+from bahi.features.audit import signing_keys
+from bahi.features.audit.packs.pack_checks import check_pack
+from bahi.features.audit.packs.pack_writer import export_pack
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.storage.vault.vault import Folder, sha256_of
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.sealed import Evidence, rewrite, seq_of, shard_of
 from tests.support.servers import Server, reason
@@ -127,7 +127,7 @@ def test_a_hidden_or_linked_file_or_another_close_is_an_addition(story, pack):
 def test_a_retired_key_cannot_sign_a_pack_for_the_holder_of_the_new_one(story, pack, tmp_path):
     copy = story.evidence.copy(tmp_path)
     latest, vault = tmp_path / "latest.pub", Folder(copy.folder)
-    latest.write_text(signing.public_pem(signing.rotate(copy.data, vault)))
+    latest.write_text(signing_keys.public_pem(signing_keys.rotate(copy.data, vault)))
     shutil.copy(max(copy.folder.glob("keys/*")), pack / "keys")
     [finding] = check_pack(pack, latest)
     assert finding.detail == "pack.json is signed by a key that had been retired"
@@ -155,14 +155,14 @@ def test_false_balances_are_found_even_if_they_are_signed(story, pack, lie, foun
     contents = json.loads((pack / "pack.json").read_text())["document"]
     with path.open("rb") as file:
         contents["balances_sha256"] = sha256_of(file)
-    signer = signing.signer(story.evidence.data, story.evidence.vault)
+    signer = signing_keys.signer(story.evidence.data, story.evidence.vault)
     rewrite(pack / "pack.json", signer.sign(contents).to_bytes())
     assert found in said(story, pack)
 
 
 def test_another_key_verifies_nothing(story, tmp_path):
-    stranger = signing.make_first_key(tmp_path, Folder(tmp_path / "vault")).key
-    (tmp_path / "other.pub").write_text(signing.public_pem(stranger))
+    stranger = signing_keys.make_first_key(tmp_path, Folder(tmp_path / "vault")).key
+    (tmp_path / "other.pub").write_text(signing_keys.public_pem(stranger))
     [finding] = check_pack(story.pack, tmp_path / "other.pub")
     assert finding.detail == "the public key is not one of those that signed this"
     with pytest.raises(EvidenceError, match="is not an audit pack"):

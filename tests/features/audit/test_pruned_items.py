@@ -4,11 +4,11 @@ from datetime import timedelta
 
 import pytest
 
-from bahi.audit import pruning
-from bahi.audit.archive_checks import check_archive
-from bahi.books.sites import Site, Sites
 from bahi.client.errors import Unavailable
-from tests.audit.damage import findings
+from bahi.features.audit.pruning import pruner
+from bahi.features.audit.pruning.archive_checks import check_archive
+from bahi.ledger.setup.sites import Site, Sites
+from tests.features.audit.damage import findings
 from tests.support.databases import OWNER, SERVING
 from tests.support.old_books import day, use_small_partitions, wait_for_followers
 from tests.support.sealed import Evidence
@@ -27,7 +27,7 @@ def prune(books, evidence, payers):
 
     async def run(auditor):
         for journal in await auditor.journals():
-            assert (await pruning.prune(auditor, journal, sites, timedelta())).pruned
+            assert (await pruner.prune(auditor, journal, sites, timedelta())).pruned
 
     evidence.audit(run)
 

@@ -11,13 +11,14 @@ import psutil
 import pyarrow.parquet as pq
 import pytest
 
-from bahi.audit import exporting, signing
-from bahi.audit.proofs import Proof, check_proof
-from bahi.audit.sealing import seal_all
-from bahi.audit.signing import EvidenceError
 from bahi.client.errors import BahiError, Forbidden, NotFound
 from bahi.domain.errors import Fault
-from bahi.storage.vault import Folder
+from bahi.features.audit import signing_keys
+from bahi.features.audit.seals import export
+from bahi.features.audit.seals.proofs import Proof, check_proof
+from bahi.features.audit.seals.sealer import seal_all
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.storage.vault.vault import Folder
 from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.sealed import Evidence, seq_of, shard_of
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, reason, run_bahi
@@ -34,7 +35,7 @@ def evidence(server, database, books):
 @pytest.fixture
 def public_key(evidence, tmp_path):
     path = tmp_path / "bahi.pub"
-    path.write_text(signing.public_pem(signing.signer(evidence.data, evidence.vault).key))
+    path.write_text(signing_keys.public_pem(signing_keys.signer(evidence.data, evidence.vault).key))
     return path
 
 
@@ -130,7 +131,7 @@ def test_a_window_that_is_already_broken_is_not_sealed(books, evidence, table, s
 def test_a_backlog_makes_several_seals_and_each_entry_has_its_proof(
     books, evidence, public_key, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(exporting, "RECORDS_A_SEAL", 4200)  # More than one row group.
+    monkeypatch.setattr(export, "RECORDS_A_SEAL", 4200)  # More than one row group.
     wallet = books.wallet(1)
     evidence.seal()
     items = [wire(books.bank, wallet, n + 1, idempotency_key=unique()) for n in range(4300)]
@@ -167,8 +168,8 @@ def test_a_proof_shows_no_neighbour_and_cannot_be_altered(books, evidence, publi
     assert "is not the one that was sealed" in verdict(proof.replace(":-1234", ":-1235"))
     assert "not that of the entry" in verdict(proof.replace(mine.id, other.id))
     assert "it is malformed" in verdict("[]")
-    stranger = signing.make_first_key(tmp_path, Folder(tmp_path / "vault")).key
-    (tmp_path / "other.pub").write_text(signing.public_pem(stranger))
+    stranger = signing_keys.make_first_key(tmp_path, Folder(tmp_path / "vault")).key
+    (tmp_path / "other.pub").write_text(signing_keys.public_pem(stranger))
     assert "not one of those that signed" in verdict(proof, tmp_path / "other.pub")
     assert "not an Ed25519 public key" in verdict(proof, path)
 
@@ -176,7 +177,7 @@ def test_a_proof_shows_no_neighbour_and_cannot_be_altered(books, evidence, publi
 def test_the_first_public_key_outlasts_a_rotation(books, evidence, public_key, tmp_path):
     entry = books.deposit(books.wallet(), 100)
     before = evidence.seal()[0]
-    old = signing.signer(evidence.data, evidence.vault)
+    old = signing_keys.signer(evidence.data, evidence.vault)
     assert evidence.bahi("audit", "rotate-key").returncode == 0
     books.wallet(100)
     new_key = evidence.seal()[0].signed.key
@@ -302,7 +303,7 @@ def test_a_restore_to_before_the_last_seal_is_told_and_never_sealed_over(
 
 
 def test_a_window_is_sealed_only_if_the_replica_agrees(serve, cluster, new_database, monkeypatch):
-    monkeypatch.setattr(exporting, "_REPLICA_SECONDS", 1)
+    monkeypatch.setattr(export, "_REPLICA_SECONDS", 1)
     server = serve(*new_database.flags)
     books = Bookkeeper(server.url)
     books.owner = "shop"

@@ -15,9 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from bahi.audit import merkle, signing
-from bahi.audit.signing import EvidenceError
-from bahi.storage.parquet_layout import SCHEMAS
+from bahi.features.audit import signing_keys
+from bahi.features.audit.seals import merkle
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.storage.vault.parquet_layout import SCHEMAS
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.sealed import Evidence, rewrite, seq_of, shard_of
 from tests.support.servers import Server
@@ -198,7 +199,7 @@ def test_an_edited_or_garbled_seal_is_named(story, copy):
 def test_even_the_keys_holder_cannot_replace_one_seal(story, copy):
     path = seal_file(story, copy, 2)
     document = json.loads(path.read_text())["document"] | {"sealed_at": "2020-01-01T00:00:00Z"}
-    rewrite(path, signing.signer(copy.data, copy.vault).sign(document).to_bytes())
+    rewrite(path, signing_keys.signer(copy.data, copy.vault).sign(document).to_bytes())
     assert "does not follow seal 2" in copy.faults()
 
 
@@ -312,7 +313,7 @@ def test_a_path_leads_to_the_root_from_its_own_place_alone():
 def test_a_vault_that_is_signed_by_a_stranger_is_refused(story, copy, tmp_path):
     shutil.rmtree(copy.folder / "keys")
     assert "signed by a key that is not the ledger's" in copy.faults()
-    signing.make_first_key(tmp_path / "stranger", copy.vault)
+    signing_keys.make_first_key(tmp_path / "stranger", copy.vault)
     assert "none of the vault's signing keys is one of those in" in copy.faults()
 
 

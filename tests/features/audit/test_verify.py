@@ -5,7 +5,7 @@ from datetime import date
 
 import pytest
 
-from tests.audit.damage import damaged, findings, keep_some_books, run_on, wait_for_anchors
+from tests.features.audit.damage import damaged, findings, keep_some_books, run_on, wait_for_anchors
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import Server
 

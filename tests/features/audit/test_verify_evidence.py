@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.audit.damage import findings, run_on, tamper
+from tests.features.audit.damage import findings, run_on, tamper
 from tests.support.old_books import OldBooks, dice
 from tests.support.servers import eventually, reason, run_bahi
 

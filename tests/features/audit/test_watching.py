@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from bahi.audit.watching import check_now
 from bahi.client import errors
-from tests.audit.damage import (
+from bahi.features.audit.checks.jobs import check_now
+from tests.features.audit.damage import (
     audit,
     findings,
     keep_some_books,

@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
-from tests.banking.branch import IN_MUMBAI, Branch
-from tests.banking.test_transfers import inward
+from tests.features.banking.branch import IN_MUMBAI, Branch
+from tests.features.banking.test_transfers import inward
 from tests.support.bookkeeper import at_once, codes
 from tests.support.servers import eventually
 

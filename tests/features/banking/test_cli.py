@@ -6,9 +6,9 @@ import tomllib
 
 import pytest
 
-from tests.banking.branch import example_bank
+from tests.docs.test_manual import examples, run
+from tests.features.banking.branch import example_bank
 from tests.support.servers import ADMIN_KEY, reason
-from tests.test_docs import examples, run
 
 pytestmark = pytest.mark.one_shard
 

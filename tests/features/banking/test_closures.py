@@ -6,9 +6,9 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
-from tests.banking.branch import MUMBAI, example_bank
-from tests.banking.test_crashes import kill_and_restart
-from tests.banking.test_operators import FEE, approve, last_note, propose
+from tests.features.banking.branch import MUMBAI, example_bank
+from tests.features.banking.test_crashes import kill_and_restart
+from tests.features.banking.test_operators import FEE, approve, last_note, propose
 from tests.support.bookkeeper import at_once, codes, transfer
 from tests.support.charts import example_chart
 from tests.support.servers import eventually

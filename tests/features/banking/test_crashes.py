@@ -9,9 +9,9 @@ from functools import partial
 
 import pytest
 
-from bahi.banking.night.state import ACCOUNTS_AT_ONCE
 from bahi.client.transfers import Order
-from tests.banking.branch import LAKH, MUMBAI, at, days, example_bank
+from bahi.features.banking.end_of_day.state import ACCOUNTS_AT_ONCE
+from tests.features.banking.branch import LAKH, MUMBAI, at, days, example_bank
 from tests.support.bookkeeper import at_once, transfer
 from tests.support.servers import eventually
 

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from bahi.client import errors
-from tests.banking.branch import example_bank
+from tests.features.banking.branch import example_bank
 
 ANSWERS = {
     1: (200, b'{"allow": true, "score": 0.1}'),

@@ -8,7 +8,7 @@ from fractions import Fraction
 import pytest
 
 from bahi.client import errors
-from tests.banking.branch import MUMBAI, at, days, example_bank
+from tests.features.banking.branch import MUMBAI, at, days, example_bank
 from tests.support.servers import eventually
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from bahi.client import errors
-from tests.banking.branch import example_bank
+from tests.features.banking.branch import example_bank
 from tests.support.bookkeeper import transfer, unique
 
 

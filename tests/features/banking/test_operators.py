@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
-from tests.audit.damage import run_on, tamper
-from tests.banking.branch import example_bank
-from tests.banking.test_transfers import inward
+from tests.features.audit.damage import run_on, tamper
+from tests.features.banking.branch import example_bank
+from tests.features.banking.test_transfers import inward
 from tests.support.bookkeeper import at_once, codes, transfer
 from tests.support.servers import eventually
 

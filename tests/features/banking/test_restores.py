@@ -6,8 +6,8 @@ import pytest
 
 from bahi.client import errors
 from bahi.client.transfers import Order
-from tests.banking.branch import IN_MUMBAI, LAKH, Branch, example_bank
-from tests.banking.test_transfers import inward
+from tests.features.banking.branch import IN_MUMBAI, LAKH, Branch, example_bank
+from tests.features.banking.test_transfers import inward
 from tests.support.servers import eventually
 
 RAILS = ("imps", "neft", "rtgs")

@@ -4,10 +4,10 @@ from datetime import date
 
 import pytest
 
-from bahi.banking.recurrence import Recurrence, next_after
 from bahi.client import errors
 from bahi.client.transfers import Order
-from tests.banking.branch import at, example_bank
+from bahi.features.banking.schedules.recurrence import Recurrence, next_after
+from tests.features.banking.branch import at, example_bank
 from tests.support.bookkeeper import transfer
 
 

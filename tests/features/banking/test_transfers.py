@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from bahi.client import errors
-from tests.banking.branch import LAKH, NEFT_CHARGES, example_bank
+from tests.features.banking.branch import LAKH, NEFT_CHARGES, example_bank
 from tests.support.bookkeeper import at_once, codes, unique
 from tests.support.servers import eventually, reason
 

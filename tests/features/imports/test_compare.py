@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.docs.test_manual import ROOT, examples, run
+from tests.features.imports.old_system import OldSystem
 from tests.support.bookkeeper import unique
-from tests.support.old_system import OldSystem
 from tests.support.servers import ADMIN_KEY
-from tests.test_docs import ROOT, examples, run
 
 
 @pytest.fixture

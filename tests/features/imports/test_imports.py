@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime
 import pytest
 
 from bahi.client import errors
+from tests.features.imports.old_system import OldSystem
 from tests.support.bookkeeper import unique
-from tests.support.old_system import OldSystem
 
 MARCH = "--as-of 2024-03-31"
 TRANSFERS = "entry,date,debit account,credit account,amount"

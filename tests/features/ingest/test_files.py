@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bahi.cli import sending
+from bahi.cli.commands.ingest import sender as sending
 from bahi.client.errors import (
     Forbidden,
     IdempotencyConflict,

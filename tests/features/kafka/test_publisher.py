@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
-from bahi.streams import kafka
+from bahi.features.kafka import properties
 from tests.support.bookkeeper import Bookkeeper, transfer, unique
 from tests.support.servers import eventually, reason
 
@@ -159,7 +159,7 @@ def test_a_bad_file_stops_the_start_and_shows_no_password(publishing, tmp_path, 
 def test_a_missing_file_or_extra_is_named(tmp_path, monkeypatch):
     assert "needs --kafka-config" in reason("serve", "--data", tmp_path, "--kafka-topic", "ledger")
     with pytest.raises(ValueError, match=r"cannot read .*absent"):
-        kafka.read_properties(tmp_path / "absent")
+        properties.read_properties(tmp_path / "absent")
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
     with pytest.raises(ValueError, match=r'pip install "\.\[kafka\]"'):
-        kafka.read_properties(tmp_path / "absent")
+        properties.read_properties(tmp_path / "absent")

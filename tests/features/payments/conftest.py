@@ -1,8 +1,8 @@
 import pytest
 
-from tests.payments.shop import Shop
-from tests.release.releases import RELEASES, install
+from tests.features.payments.shop import Shop
 from tests.support.servers import Server
+from tests.system.release.releases import RELEASES, install
 
 
 @pytest.fixture(scope="module")

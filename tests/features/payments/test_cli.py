@@ -6,8 +6,8 @@ import re
 
 import pytest
 
+from tests.docs.test_manual import examples, run
 from tests.support.servers import ADMIN_KEY, eventually, reason
-from tests.test_docs import examples, run
 
 pytestmark = pytest.mark.one_shard
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.payments.shop import BANK, CLEARING, RECEIVABLE, Shop
+from tests.features.payments.shop import BANK, CLEARING, RECEIVABLE, Shop
 from tests.support.bookkeeper import at_once
 from tests.support.charts import EXAMPLES
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi

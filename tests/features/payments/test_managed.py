@@ -3,7 +3,7 @@
 import pytest
 
 from bahi.client import errors
-from tests.payments.shop import RECEIVABLE
+from tests.features.payments.shop import RECEIVABLE
 from tests.support.bookkeeper import codes, transfer, unique
 from tests.support.servers import eventually
 from tests.support.visitors import Visitor

@@ -3,7 +3,7 @@
 import pytest
 
 from bahi.client import errors
-from tests.payments.shop import RECEIVABLE, SUSPENSE, Shop
+from tests.features.payments.shop import RECEIVABLE, SUSPENSE, Shop
 from tests.support.bookkeeper import at_once, codes, unique
 from tests.support.charts import moved
 from tests.support.servers import eventually

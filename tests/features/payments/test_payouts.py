@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from bahi.client import errors
-from tests.payments.shop import BANK, CLEARING, Shop
+from tests.features.payments.shop import BANK, CLEARING, Shop
 from tests.support.bookkeeper import at_once, legs, unique
 from tests.support.servers import eventually
 

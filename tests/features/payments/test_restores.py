@@ -7,7 +7,7 @@ import pytest
 
 from bahi.client import errors
 from bahi.client.payouts import SentPayout
-from tests.payments.shop import CLEARING, SUSPENSE, Shop, faults_in_records
+from tests.features.payments.shop import CLEARING, SUSPENSE, Shop, faults_in_records
 from tests.support.servers import ADMIN_KEY, Server, eventually, run_bahi
 
 

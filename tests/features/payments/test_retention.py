@@ -3,7 +3,7 @@
 import pytest
 
 from bahi.client import errors
-from tests.payments.shop import Shop
+from tests.features.payments.shop import Shop
 from tests.support.bookkeeper import wire
 from tests.support.servers import eventually
 

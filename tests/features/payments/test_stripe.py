@@ -14,8 +14,8 @@ import pytest
 
 from bahi.client import errors
 from bahi.client.payments import ProviderAccounts
-from bahi.payments import stripe_objects
-from tests.payments.shop import Shop
+from bahi.features.payments.providers import stripe_objects
+from tests.features.payments.shop import Shop
 from tests.support.bookkeeper import unique
 from tests.support.servers import Server, eventually, reason
 

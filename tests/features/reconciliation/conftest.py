@@ -1,6 +1,6 @@
 import pytest
 
-from tests.reconciliation.desk import Desk
+from tests.features.reconciliation.desk import Desk
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
-from tests.reconciliation.desk import Desk, charge
+from tests.features.reconciliation.desk import Desk, charge
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs
 from tests.support.servers import eventually
 

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.reconciliation.desk import STRIPE, charge, mt940
+from tests.docs.test_manual import examples, run
+from tests.features.reconciliation.desk import STRIPE, charge, mt940
 from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason, run_bahi
-from tests.test_docs import examples, run
 
 pytestmark = pytest.mark.one_shard
 

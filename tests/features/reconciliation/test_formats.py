@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 import openpyxl
 import pytest
 
+from bahi.features.reconciliation.formats.reader import StatementFile, StatementReading
 from bahi.files.errors import FileError
-from bahi.reconciliation.formats.reader import StatementFile, StatementReading
 
 pytestmark = pytest.mark.one_shard
 

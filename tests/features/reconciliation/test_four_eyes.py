@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from bahi.client.errors import AwaitingApproval, Forbidden, Rejected
-from tests.reconciliation.desk import STRIPE, Desk, charge
-from tests.reconciliation.test_payouts import BATCH, balances, booking
+from tests.features.reconciliation.desk import STRIPE, Desk, charge
+from tests.features.reconciliation.test_payouts import BATCH, balances, booking
 from tests.support.bookkeeper import Bookkeeper, at_once
 from tests.support.servers import run_bahi
 from tests.support.visitors import Visitor

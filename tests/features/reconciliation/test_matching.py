@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import UTC, datetime
 
 from bahi.client import Leg
-from tests.reconciliation.desk import STRIPE, charge, march
+from tests.features.reconciliation.desk import STRIPE, charge, march
 from tests.support.bookkeeper import legs, unique
 
 

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from tests.reconciliation.desk import charge, march
+from tests.features.reconciliation.desk import charge, march
 from tests.support.bookkeeper import at_once, unique
 from tests.support.charts import example_chart, template_in
 

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from bahi.books.targets import check_addresses, parse_url
 from bahi.domain.errors import Refusal
+from bahi.features.webhooks.url_guard import check_addresses, parse_url
 
 pytestmark = pytest.mark.one_shard
 

@@ -12,7 +12,6 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from bahi.books import submitting
 from bahi.client.errors import (
     AlreadyDecided,
     AlreadyReversed,
@@ -28,8 +27,9 @@ from bahi.client.errors import (
     VersionConflict,
 )
 from bahi.client.events import Message
-from bahi.domain import effects, four_eyes
-from bahi.domain.access import Caller
+from bahi.domain import effects
+from bahi.domain.access import four_eyes
+from bahi.domain.access.callers import Caller
 from bahi.domain.commands import OpenAccount, Post, Submission, make_request
 from bahi.domain.decide import Verdict, decide
 from bahi.domain.draft import Draft
@@ -37,7 +37,8 @@ from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import Proposal
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
-from bahi.imports.items import Opening, equity_account
+from bahi.features.imports.items import Opening, equity_account
+from bahi.ledger.write import submissions
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique, wire
 from tests.support.charts import event, example_chart, order, with_commission
 from tests.support.servers import BAHI, environment, run_bahi
@@ -254,12 +255,12 @@ def test_a_batch_that_has_posted_is_not_told_that_nothing_happened(monkeypatch):
         Proposal("pr_1", request.caller, "{}", request.fingerprint)
     )
     answers = [[Verdict("an entry"), Verdict(waiting, replayed=True)], Fault(Code.UNAVAILABLE, "")]
-    monkeypatch.setattr(submitting, "_hand_over", AsyncMock(side_effect=answers))
+    monkeypatch.setattr(submissions, "_hand_over", AsyncMock(side_effect=answers))
 
     async def told():
         written = effects.track()
         with pytest.raises(Fault) as fault:
-            await submitting.submit(SimpleNamespace(chart=Chart()), Submission((request,) * 2))
+            await submissions.submit(SimpleNamespace(chart=Chart()), Submission((request,) * 2))
         return written.account_for(fault.value)
 
     assert asyncio.run(told()).code == "outcome_unknown"

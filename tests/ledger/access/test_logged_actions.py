@@ -8,8 +8,8 @@ import inspect
 import pytest
 
 from bahi.api import exports
-from bahi.api.routes import ROUTES
 from bahi.cli.main import app
+from bahi.server.features import ROUTES
 from tests.support.sealed import Evidence
 from tests.support.servers import ADMIN_KEY
 from tests.support.visitors import Visitor

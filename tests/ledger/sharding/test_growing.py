@@ -111,12 +111,12 @@ def test_a_server_undoes_or_finishes_an_addition_whose_command_has_gone(serve, n
     flags = [*new_database.flags, "--data", server.data]
 
     # It is killed just after it has paused writes.
-    with an_addition_that_stops(flags, "SIGKILL", "bahi.books.sharding.growing", "_enlist"):
+    with an_addition_that_stops(flags, "SIGKILL", "bahi.ledger.sharding.growth", "_enlist"):
         patient.pay(books.bank, wallet, 1)
     assert [shard.name for shard in books.shards()] == ["0"]
 
     # It freezes when the shard is added, and before writes go on.
-    with an_addition_that_stops(flags, "SIGSTOP", "bahi.books.sharding.relay", "catch_up"):
+    with an_addition_that_stops(flags, "SIGSTOP", "bahi.ledger.sharding.relay", "catch_up"):
         assert "a shard is being added" in books.http.get("/readyz").json()["detail"]
         eventually(lambda: books.http.get("/readyz").is_success)
         patient.pay(wallet, patient.wallet(shard="1"), 2)

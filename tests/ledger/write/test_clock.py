@@ -8,7 +8,7 @@ import pytest
 from bahi.client import errors
 from bahi.domain import clocks
 from bahi.domain.clocks import MARGIN, Reading
-from tests.banking.branch import IN_MUMBAI, MUMBAI, Branch, example_bank
+from tests.features.banking.branch import IN_MUMBAI, MUMBAI, Branch, example_bank
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer
 from tests.support.servers import eventually, run_bahi
 

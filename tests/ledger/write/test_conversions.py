@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bahi.client import Conversion, Leg, errors
-from bahi.domain import conversions, journal
-from bahi.domain import legs as arithmetic
+from bahi.domain import journal
+from bahi.domain.entries import conversions
+from bahi.domain.entries import legs as arithmetic
 
 
 class Desk:

@@ -17,10 +17,10 @@ from hypothesis.stateful import (
 
 from bahi.client.errors import BahiError
 from tests.support.bookkeeper import transfer, unique
-from tests.support.model import Model
-from tests.support.model_auditor import Auditor, check_balances, check_entry
-from tests.support.model_clerk import PAST, Clerk, chart
-from tests.support.model_journal import CREDIT, DEBIT, Entry
+from tests.support.model.auditor import Auditor, check_balances, check_entry
+from tests.support.model.clerk import PAST, Clerk, chart
+from tests.support.model.journal import CREDIT, DEBIT, Entry
+from tests.support.model.ledger import Model
 from tests.support.servers import eventually
 
 STATUSES = ["debits_frozen", "credits_frozen", "frozen", "closed"]

@@ -3,8 +3,8 @@
 import itertools
 from collections import Counter
 
-from tests.support.model import lines_of
-from tests.support.model_journal import CREDIT, DEBIT, by_side
+from tests.support.model.journal import CREDIT, DEBIT, by_side
+from tests.support.model.ledger import lines_of
 
 
 def sizes(legs):

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from bahi.client import Condition, Conversion, Draw, Leg, Share
-from tests.support.model_journal import CREDIT, DEBIT, as_lines, by_side
+from tests.support.model.journal import CREDIT, DEBIT, as_lines, by_side
 
 # So few dates that back-dated entries often tie.
 PAST = [datetime(2024, month, 1, tzinfo=UTC) for month in (1, 2, 3)]

@@ -6,7 +6,7 @@ A request is a dictionary in the form of a batch's item. An answer is an entry, 
 from collections import Counter
 from fractions import Fraction
 
-from tests.support.model_journal import (
+from tests.support.model.journal import (
     CREDIT,
     DEBIT,
     SIDES,

@@ -10,15 +10,15 @@ from typing import Annotated
 
 import cyclopts
 
-from tests.chaos import checker
-from tests.chaos.clients import HOLD_SECONDS
-from tests.chaos.deployment import Deployment
-from tests.chaos.faults import FAULTS, out_of_reach
-from tests.chaos.plants import PLANTS
-from tests.chaos.workload import Workload
-from tests.outside import reckoning
 from tests.support.audit import audit
 from tests.support.servers import eventually
+from tests.system.chaos import checker
+from tests.system.chaos.clients import HOLD_SECONDS
+from tests.system.chaos.deployment import Deployment
+from tests.system.chaos.faults import FAULTS, out_of_reach
+from tests.system.chaos.plants import PLANTS
+from tests.system.chaos.workload import Workload
+from tests.system.outside import reckoning
 
 Rounds = Annotated[int, cyclopts.Parameter(validator=cyclopts.validators.Number(gte=1, lte=100))]
 

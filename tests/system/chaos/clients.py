@@ -9,9 +9,9 @@ from datetime import UTC, datetime, timedelta
 
 import httpx
 
-from tests.chaos.checker import NO_VERDICT
-from tests.chaos.history import Read, Write
 from tests.support.servers import ADMIN_KEY
+from tests.system.chaos.checker import NO_VERDICT
+from tests.system.chaos.history import Read, Write
 
 HOLD_SECONDS = 4
 _TIMEOUT_SECONDS = 2  # Short, so that copies of a request overlap.

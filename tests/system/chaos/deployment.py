@@ -4,8 +4,7 @@ import signal
 from functools import partial
 
 from bahi.client import errors
-from tests.chaos.history import Row
-from tests.payments.shop import Shop
+from tests.features.payments.shop import Shop
 from tests.support import clocks, nodes
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import OWNER, Database
@@ -14,6 +13,7 @@ from tests.support.nodes import Node
 from tests.support.proxy import Proxy
 from tests.support.regions import NAMES, key_at, write_shard_file
 from tests.support.servers import Server, eventually, run_bahi
+from tests.system.chaos.history import Row
 
 _DISK_MEGABYTES = 1000
 _LITTLE_WAL = {"max_wal_size": "64MB", "min_wal_size": "32MB", "wal_keep_size": "160MB"}

@@ -5,10 +5,10 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tests.chaos.clients import Client
-from tests.chaos.history import History
-from tests.outside.business import Business
 from tests.support.regions import NAMES
+from tests.system.chaos.clients import Client
+from tests.system.chaos.history import History
+from tests.system.outside.business import Business
 
 _CLIENTS = 8
 _FUNDS = 500

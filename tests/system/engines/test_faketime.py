@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from bahi.client import errors
-from tests.banking.branch import IN_MUMBAI, MUMBAI, Branch, example_bank
-from tests.payments.shop import Shop
+from tests.features.banking.branch import IN_MUMBAI, MUMBAI, Branch, example_bank
+from tests.features.payments.shop import Shop
 from tests.support import nodes
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.clocks import FakeClock

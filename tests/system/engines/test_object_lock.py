@@ -8,9 +8,9 @@ import boto3
 import pytest
 from botocore.exceptions import ClientError
 
-from bahi.audit.packing import export_pack
-from bahi.audit.packs import check_pack
-from bahi.storage.vault import open_vault
+from bahi.features.audit.packs.pack_checks import check_pack
+from bahi.features.audit.packs.pack_writer import export_pack
+from bahi.storage.vault.vault import open_vault
 from tests.support import nodes
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.sealed import Evidence

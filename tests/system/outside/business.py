@@ -16,7 +16,7 @@ import pytest
 from bahi.client import errors
 from bahi.client.payouts import SentPayout
 from bahi.client.transfers import Order
-from tests.banking.branch import example_bank
+from tests.features.banking.branch import example_bank
 from tests.support.bookkeeper import codes, transfer, unique
 from tests.support.charts import example_chart
 

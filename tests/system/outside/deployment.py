@@ -4,7 +4,7 @@ import shutil
 import signal
 from itertools import count
 
-from tests.payments.shop import Shop
+from tests.features.payments.shop import Shop
 from tests.support.servers import Server, run_bahi
 
 

@@ -3,9 +3,9 @@
 import json
 from collections import Counter
 
-from tests.outside.business import FEE, SAVERS, SAVINGS, SELLERS
-from tests.payments.shop import BANK, CLEARING, FEES, RECEIVABLE, SUSPENSE
+from tests.features.payments.shop import BANK, CLEARING, FEES, RECEIVABLE, SUSPENSE
 from tests.support.servers import eventually
+from tests.system.outside.business import FEE, SAVERS, SAVINGS, SELLERS
 
 RAILS = ("imps", "neft")
 

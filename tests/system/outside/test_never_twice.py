@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from tests.outside import reckoning
-from tests.outside.business import Business
-from tests.outside.deployment import Deployment
+from tests.system.outside import reckoning
+from tests.system.outside.business import Business
+from tests.system.outside.deployment import Deployment
 
 SEEDS = os.environ.get("SEEDS", "1").split()
 STEPS = 25  # Between one fault and the next.

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.release.releases import RELEASES, install
+from tests.system.release.releases import RELEASES, install
 
 
 @pytest.fixture(scope="session", params=RELEASES)

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from bahi.client import errors
-from tests.banking.branch import IN_MUMBAI, Branch, example_bank
-from tests.payments.shop import Shop
+from tests.features.banking.branch import IN_MUMBAI, Branch, example_bank
+from tests.features.payments.shop import Shop
 from tests.support.bookkeeper import unique
 from tests.support.servers import Server, eventually, reason, run_bahi
 

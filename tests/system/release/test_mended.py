@@ -1,6 +1,6 @@
 """What an operator booked by hand on the release's books is not booked again by the upgrade."""
 
-from tests.payments.shop import BANK, RECEIVABLE, Shop, faults_in_records
+from tests.features.payments.shop import BANK, RECEIVABLE, Shop, faults_in_records
 from tests.support.bookkeeper import transfer
 from tests.support.servers import Server, eventually
 

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.release.answers import ask, changes
-from tests.release.released_books import PROGRAMS, make_books
-from tests.release.releases import RELEASES, MissingRelease, install
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import Server, eventually, reason, run_bahi
+from tests.system.release.answers import ask, changes
+from tests.system.release.released_books import PROGRAMS, make_books
+from tests.system.release.releases import RELEASES, MissingRelease, install
 
 pytestmark = pytest.mark.timeout(900)  # The first test waits for the books to be made.
 

@@ -4,18 +4,18 @@ from contextlib import ExitStack
 
 import pytest
 
-from bahi.audit import sealing
 from bahi.client.errors import BahiError
 from bahi.domain.errors import Fault
-from tests.replication.test_standby import Pair
+from bahi.features.audit.seals import sealer
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.sealed import Evidence
 from tests.support.servers import reason
+from tests.system.replication.test_standby import Pair
 
 
 @pytest.mark.own_shards
 def test_nothing_is_sealed_that_the_standby_lacks(tmp_path, serve, monkeypatch):
-    monkeypatch.setattr(sealing, "_STANDBY_SECONDS", 5)
+    monkeypatch.setattr(sealer, "_STANDBY_SECONDS", 5)
     with ExitStack() as stack:
         pair = Pair(stack, tmp_path)
         server = serve(*pair.flags)

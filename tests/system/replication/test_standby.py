@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from bahi.domain.placement import key_homes
+from bahi.domain.sharding.placement import key_homes
 from tests.support import nodes
 from tests.support.audit import audit
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, unique

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from bahi.storage.binaries import fetch_binaries
-from bahi.storage.connections import SUPPORTED_VERSIONS, StartupError
+from bahi.storage.embedded.binaries import fetch_binaries
+from bahi.storage.postgres.connections import SUPPORTED_VERSIONS, StartupError
+from tests.cli.test_demo import check_its_link, started
+from tests.docs.test_manual import examples
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import BAHI, Server, environment
-from tests.test_demo import check_its_link, started
-from tests.test_docs import examples
 
 CHECKOUT = Path(__file__).parents[2]
 

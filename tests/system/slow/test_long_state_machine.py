@@ -1,6 +1,6 @@
 """The state machine again, over more and longer days of bookkeeping."""
 
-from tests.test_state_machine import keep_books
+from tests.ledger.write.test_state_machine import keep_books
 
 
 def test_the_ledger_agrees_with_the_model_for_longer(books):

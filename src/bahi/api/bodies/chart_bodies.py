@@ -5,12 +5,20 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from bahi.api import views
-from bahi.api.account_bodies import Clearing, ClearsWithin, Fx, Limits, NewAccount, NewLimit, Shared
+from bahi.api.bodies.account_bodies import (
+    Clearing,
+    ClearsWithin,
+    Fx,
+    Limits,
+    NewAccount,
+    NewLimit,
+    Shared,
+)
 from bahi.api.decoding import Amount, Label, Strict, described, optional_text, positive_amount
 from bahi.domain.accounts import AccountType, Side
 from bahi.domain.chart import overdraft_limit_of
+from bahi.domain.entries.legs import MAX_LEGS
 from bahi.domain.errors import invalid, quoted
-from bahi.domain.legs import MAX_LEGS
 from bahi.domain.templating.checks import about, checked
 from bahi.domain.templating.model import (
     REMAINDER,

@@ -33,9 +33,9 @@ from bahi.domain.commands import (
     Share,
     Void,
 )
+from bahi.domain.entries.legs import MAX_LEGS, MIN_LEGS, Leg, Legs
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Conversion
-from bahi.domain.legs import MAX_LEGS, MIN_LEGS, Leg, Legs
 from bahi.domain.money import parse_amount, parse_currency, parse_rate
 from bahi.domain.text import parse_reason
 

@@ -5,9 +5,9 @@ This only makes a refusal cheap. The books still decide what each key may do.
 
 from typing import NamedTuple
 
-from bahi.api.bodies import MAX_BODY_BYTES
+from bahi.api.http.request_bodies import MAX_BODY_BYTES
 from bahi.api.routing import Route
-from bahi.domain.access import Role
+from bahi.domain.access.callers import Role
 
 _USUAL_BODY_BYTES = 2**20
 

@@ -16,9 +16,9 @@ from dataclasses import dataclass, field
 
 from prometheus_client import Counter, Gauge
 
-from bahi.api.sockets import AcceptedSockets, Peer, Socket
-from bahi.books.tasks import start_supervised
-from bahi.domain.shares import STRANGERS, Holder
+from bahi.api.http.sockets import AcceptedSockets, Peer, Socket
+from bahi.domain.access.shares import STRANGERS, Holder
+from bahi.telemetry.tasks import start_supervised
 
 MIN_BYTES_PER_SECOND = 1024  # A caller that sends or reads more slowly counts as idle.
 

@@ -5,13 +5,13 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import NamedTuple
 
-from bahi.api.exchange import HUNG_UP, Exchange, HungUp, Send
+from bahi.api.http.exchange import HUNG_UP, Exchange, HungUp, Send
+from bahi.api.http.request_log import explained
 from bahi.api.problems import STATUS
-from bahi.api.request_log import explained
 from bahi.api.routing import Document
+from bahi.domain.access.shares import Shares
 from bahi.domain.effects import Effects
 from bahi.domain.errors import Code
-from bahi.domain.shares import Shares
 
 _SLICE_BYTES = 2**15
 

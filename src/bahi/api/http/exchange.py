@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from bahi.api.connections import MIN_BYTES_PER_SECOND, Connections
-from bahi.api.sockets import peer_of
+from bahi.api.http.connections import MIN_BYTES_PER_SECOND, Connections
+from bahi.api.http.sockets import peer_of
+from bahi.domain.access.shares import HOLDER, STRANGERS, Holder
 from bahi.domain.errors import Refusal, invalid
-from bahi.domain.shares import HOLDER, STRANGERS, Holder
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Any]]

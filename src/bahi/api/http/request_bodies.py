@@ -7,8 +7,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from bahi.api.body_memory import BodyMemory, no_memory
-from bahi.api.connections import MIN_BYTES_PER_SECOND
-from bahi.api.exchange import Message, Receive, too_slow
+from bahi.api.http.connections import MIN_BYTES_PER_SECOND
+from bahi.api.http.exchange import Message, Receive, too_slow
 from bahi.domain.errors import Code, LedgerError, Refusal, invalid
 
 MAX_BODY_BYTES = 8 * 2**20

@@ -20,9 +20,9 @@ from msgspec import Struct
 from prometheus_client.metrics_core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from bahi.books.metrics import SECONDS
 from bahi.domain.effects import Effects
 from bahi.domain.errors import Code, Fault, LedgerError
+from bahi.telemetry.metrics import SECONDS
 
 _FLUSH_SECONDS = 0.1
 _BOUNDS = [*map(str, SECONDS), "+Inf"]

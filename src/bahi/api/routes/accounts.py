@@ -7,18 +7,19 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 from bahi.api import views, writes
-from bahi.api.account_bodies import AccountChange, NewAccount
+from bahi.api.bodies.account_bodies import AccountChange, NewAccount
 from bahi.api.decoding import Label, Name, PageQuery, shaped
 from bahi.api.routing import Call, Routes
-from bahi.banking import account_rules
-from bahi.books import chart, objections
-from bahi.books.ledger import Books
-from bahi.books.submitting import submit
 from bahi.domain.accounts import Account, Terms, parse_name
 from bahi.domain.commands import Command, Submission
 from bahi.domain.decide import Decision
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import Change
+from bahi.features.banking import account_rules
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.ledger.write import objections
+from bahi.ledger.write.submissions import submit
 
 routes = Routes()
 

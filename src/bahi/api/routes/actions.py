@@ -10,7 +10,6 @@ from bahi.api import views
 from bahi.api.decoding import Label, PageQuery
 from bahi.api.moments import From, To, span
 from bahi.api.routing import Call, Routes
-from bahi.books import actions
 from bahi.domain.accounts import Terms
 from bahi.domain.journal import (
     Entry,
@@ -27,6 +26,7 @@ from bahi.domain.journal import (
 )
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
+from bahi.ledger.access import actions
 
 routes = Routes()
 

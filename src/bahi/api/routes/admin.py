@@ -6,18 +6,19 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from bahi.api import views, writes
-from bahi.api.chart_bodies import parse_template_name
+from bahi.api.bodies.chart_bodies import parse_template_name
 from bahi.api.decoding import CurrencyCode, Label, Name, PageQuery, Strict
 from bahi.api.routing import Call, Routes
-from bahi.books import api_keys, chart, sessions
-from bahi.books.paging import Pager
-from bahi.domain.access import Caller, Role, require_role
+from bahi.domain.access.callers import Caller, Role, require_role
+from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.accounts import parse_name
 from bahi.domain.commands import DeclareMetadataKey, RegisterCurrency
-from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import KeyGrant, MetadataKey
 from bahi.domain.money import MAX_SCALE, Currency, parse_currency
 from bahi.domain.text import parse_text
+from bahi.ledger.access import api_keys, sessions
+from bahi.ledger.paging import Pager
+from bahi.ledger.read import chart
 
 routes = Routes()
 

@@ -11,11 +11,11 @@ from bahi.api.decoding import DayOrInstant, PageQuery
 from bahi.api.freshness import FreshAsOf, Replica, choose_source
 from bahi.api.moments import KnownAt, MomentQuery, PeriodQuery, through
 from bahi.api.routing import Call, Document, Routes
-from bahi.books import balances, statements
 from bahi.domain.accounts import Side, parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.journal import EntryType
 from bahi.domain.times import parse_end
+from bahi.ledger.read import balances, statements
 
 MAX_BALANCES = 100
 

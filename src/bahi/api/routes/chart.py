@@ -5,24 +5,27 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from bahi.api import chart_bodies, views, writes
-from bahi.api.chart_bodies import ChartAccount, ChartFile, ChartTemplate
+from bahi.api import views, writes
+from bahi.api.bodies import chart_bodies
+from bahi.api.bodies.chart_bodies import ChartAccount, ChartFile, ChartTemplate
+from bahi.api.bodies.movement_bodies import Force
 from bahi.api.decoding import DayOrInstant, PageQuery, Reason, Strict
 from bahi.api.moments import To, span
-from bahi.api.movement_bodies import Force
 from bahi.api.routes.movements import Trial
 from bahi.api.routing import Call, Routes
-from bahi.books import chart, objections, replaying, shared_deposits
-from bahi.books.ledger import LAYOUT_SECONDS
-from bahi.books.statements import Period
-from bahi.books.submitting import dry_run, submit
-from bahi.domain.access import require_role
+from bahi.domain.access.callers import require_role
 from bahi.domain.commands import ApplyChart
 from bahi.domain.errors import invalid
 from bahi.domain.templating import model
 from bahi.domain.templating.corrections import Correcting
 from bahi.domain.templating.events import template_of
 from bahi.domain.text import parse_reason
+from bahi.ledger.books import LAYOUT_SECONDS
+from bahi.ledger.read import chart
+from bahi.ledger.read.statements import Period
+from bahi.ledger.write import objections, replays
+from bahi.ledger.write.submissions import dry_run, submit
+from bahi.workflow import shared_deposits
 
 routes = Routes()
 
@@ -64,7 +67,7 @@ class Replay(Struct):
     events: int
     corrections: Annotated[int, Meta(description="Posted, or without `post` due")]
     differences: Annotated[list[views.Leg], Meta(description="Their net on each account")]
-    skipped: list[replaying.Skipped]
+    skipped: list[replays.Skipped]
     proposals: Annotated[list[str], Meta(description="Corrections that wait for approval")]
     next: str | None
 
@@ -104,7 +107,7 @@ async def replay_template(call: Call, template: str, body: NewReplay) -> Replay:
     correcting = None
     if post := body.post:
         correcting = Correcting(parse_reason(post.reason, "reason"), post.back_date, post.force)
-    done = await replaying.replay(call.books, call.caller, latest, period, body.paging, correcting)
+    done = await replays.replay(call.books, call.caller, latest, period, body.paging, correcting)
     differences = views.legs_of(done.differences)
     return Replay(
         latest.version,

@@ -6,10 +6,10 @@ from msgspec import Meta
 
 from bahi.api.decoding import Instant, Reason, Strict
 from bahi.api.routing import Call, Routes
-from bahi.books import clock_watch
-from bahi.books.clock_watch import ClockState
 from bahi.domain.text import parse_reason
 from bahi.domain.times import parse_instant
+from bahi.ledger import clock_watch
+from bahi.ledger.clock_watch import ClockState
 
 routes = Routes()
 

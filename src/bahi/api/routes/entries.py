@@ -9,11 +9,11 @@ from bahi.api import views
 from bahi.api.decoding import Label, Name, PageQuery, optional_text
 from bahi.api.moments import From, To, span
 from bahi.api.routing import Call, Routes
-from bahi.books import entries, refusals
 from bahi.domain.accounts import parse_name
 from bahi.domain.commands import Amend, Capture, Post, Refund, Reverse, Void, target_of
 from bahi.domain.errors import Code, invalid
 from bahi.domain.journal import EntryType
+from bahi.ledger.read import entries, refusals
 
 routes = Routes()
 

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from bahi.api import views, writes
-from bahi.api.decoding import Label, Reason, Strict, shaped
-from bahi.api.movement_bodies import (
+from bahi.api.bodies.movement_bodies import (
     Force,
     NewAmendment,
     NewCapture,
@@ -16,15 +15,16 @@ from bahi.api.movement_bodies import (
     NewReversal,
     NewVoid,
 )
+from bahi.api.decoding import Label, Reason, Strict, shaped
 from bahi.api.problems import Awaiting, awaiting_of
 from bahi.api.routing import Call, Routes
-from bahi.books import refusals
-from bahi.books.submitting import dry_run, submit
+from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.commands import Command, Submission
 from bahi.domain.errors import Refusal, invalid
-from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import Entry
 from bahi.domain.text import parse_reason, parse_text
+from bahi.ledger.read import refusals
+from bahi.ledger.write.submissions import dry_run, submit
 
 routes = Routes()
 

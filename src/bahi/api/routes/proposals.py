@@ -9,16 +9,16 @@ from bahi.api import approval_rules, views, writes
 from bahi.api.decoding import Label, PageQuery, Reason, Strict
 from bahi.api.problems import Problem, problem_of
 from bahi.api.routing import Call, Routes
-from bahi.books import approving, proposals
-from bahi.books.proposals import ProposalState, Status
 from bahi.domain import journal
+from bahi.domain.access.four_eyes import hash_of
 from bahi.domain.accounts import Account
 from bahi.domain.commands import RefusedRequest, SetPolicy
 from bahi.domain.errors import Refusal, invalid
-from bahi.domain.four_eyes import hash_of
 from bahi.domain.journal import Change, Entry, Matter, Policy, Veto
 from bahi.domain.templating.model import Chart, Difference
 from bahi.domain.text import parse_reason
+from bahi.ledger.access import approvals, proposals
+from bahi.ledger.access.proposals import ProposalState, Status
 
 routes = Routes()
 
@@ -102,14 +102,14 @@ async def get_proposal(call: Call, id: str) -> Proposal:
     state = await proposals.get_proposal(call.books, call.caller, id)
     view = _proposal(state)
     if state.status == "pending":
-        view.effect = _effect(await approving.preview(call.books, state, approval_rules.check))
+        view.effect = _effect(await approvals.preview(call.books, state, approval_rules.check))
     return view
 
 
 @routes.add("POST", "/v1/proposals/{id}/approve")
 async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
     """Carry out another's proposal, once, against the books as they are now."""
-    state = await approving.approve(
+    state = await approvals.approve(
         call.books, call.caller, id, body.hash, approval_rules.check, approval_rules.catch_up
     )
     return _proposal(state)
@@ -119,7 +119,7 @@ async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
 async def reject_proposal(call: Call, id: str, body: Rejection) -> Proposal:
     """Refuse a proposal for good, or withdraw your own."""
     reason = parse_reason(body.reason, "reason")
-    return _proposal(await approving.reject(call.books, call.caller, id, reason))
+    return _proposal(await approvals.reject(call.books, call.caller, id, reason))
 
 
 def _proposal(state: ProposalState) -> Proposal:
@@ -150,7 +150,7 @@ def _proposal(state: ProposalState) -> Proposal:
     return view
 
 
-def _effect(preview: approving.Preview) -> Effect:
+def _effect(preview: approvals.Preview) -> Effect:
     effect = Effect(
         [
             BalanceChange(views.balance_of(before) if before else None, views.balance_of(after))

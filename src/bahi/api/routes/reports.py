@@ -9,8 +9,8 @@ from bahi.api.decoding import Name, PageQuery
 from bahi.api.freshness import FreshAsOf, Replica, choose_source
 from bahi.api.moments import MomentQuery, PeriodQuery
 from bahi.api.routing import Call, Document, Routes
-from bahi.books import activity, balances, reports, tree
 from bahi.domain.accounts import AccountType, Side, parse_name
+from bahi.ledger.read import activity, balances, reports, tree
 
 routes = Routes()
 

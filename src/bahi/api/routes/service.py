@@ -8,8 +8,8 @@ from msgspec import Meta, Struct
 
 from bahi import __version__
 from bahi.api.routing import Call, Document, Routes
-from bahi.books.readiness import check_ready
-from bahi.domain.access import Role, require_every_account
+from bahi.domain.access.callers import Role, require_every_account
+from bahi.ledger.readiness import check_ready
 
 routes = Routes()
 

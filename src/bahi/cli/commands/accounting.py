@@ -7,8 +7,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
+from bahi.cli.commands.ledger.reports import AsOf, KnownAt
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.reports import AsOf, KnownAt
 from bahi.client.closing import ControlTotal, GlExport, GlLine
 
 gl = App(name="gl", help="Export daily summaries for the general ledger.")

@@ -7,11 +7,11 @@ from datetime import date
 from cyclopts import App
 
 from bahi.cli import output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.banking.transfers import show_transfer
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.transfers import show_transfer
-from bahi.cli.typed import UsageError
 from bahi.client.sandbox import Settlement
-from bahi.payments.sandbox.world import Incident
+from bahi.sandbox.provider.world import Incident
 
 sandbox = App(
     name="sandbox", help="Steer the provider, bank and networks of `bahi serve --sandbox`."

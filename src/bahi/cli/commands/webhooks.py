@@ -6,9 +6,9 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.feed import Prefix, Types
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.ledger.feed import Prefix, Types
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.webhooks import Delivery, DeliveryState, Webhook, WebhookChanges
 
 webhooks = App(name="webhooks", help="Send events to URLs, signed.")

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter, validators
 
 from bahi.cli import output
-from bahi.cli.local import HERE, Json, Local
+from bahi.cli.arguments import UsageError
+from bahi.cli.local.options import HERE, Json, Local
 from bahi.cli.progress import progress
-from bahi.cli.typed import UsageError
 
 if TYPE_CHECKING:
-    from bahi.audit.auditor import Auditor
-    from bahi.audit.pruning import Standing
+    from bahi.features.audit.auditor import Auditor
+    from bahi.features.audit.pruning.pruner import Standing
 
 archive = App(name="archive", help="Take old, sealed records out of PostgreSQL.")
 
@@ -31,7 +31,7 @@ def status(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) -
     """Show how much of each shard is pruned, and what the next pruning waits for."""
 
     async def run(auditor: "Auditor") -> "list[Standing]":
-        from bahi.audit.pruning import standing_of
+        from bahi.features.audit.pruning.pruner import standing_of
 
         window = timedelta(days=hot_days)
         return [await standing_of(auditor, it, window) for it in await auditor.journals()]
@@ -47,15 +47,15 @@ def prune(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) ->
     """
 
     async def run(auditor: "Auditor") -> "list[Standing]":
-        from bahi.audit import pruning
+        from bahi.features.audit.pruning import pruner
 
         # First, so that not even a pruning that is cut short is missing from the log.
         await local.note(auditor, "pruning.requested", f"records older than {hot_days} days")
         standings, window = [], timedelta(days=hot_days)
         for journal in await auditor.journals():
-            before = await pruning.standing_of(auditor, journal, window)
+            before = await pruner.standing_of(auditor, journal, window)
             with progress(f"Pruning shard {journal.name}", "records") as report:
-                standing = await pruning.prune(auditor, journal, local.sites(), window, report)
+                standing = await pruner.prune(auditor, journal, local.sites(), window, report)
             if standing.pruned > before.pruned:
                 what = f"shard {journal.name}, through record {standing.pruned}"
                 await local.note(auditor, "archive.pruned", what)

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.local import HERE, Json, Local, system_user
+from bahi.cli.arguments import UsageError
+from bahi.cli.local.options import HERE, Json, Local, system_user
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 
 if TYPE_CHECKING:
-    from bahi.audit.auditor import Auditor
-    from bahi.audit.manifests import Loss, LossStatement
-    from bahi.audit.packs import Pack
+    from bahi.features.audit.auditor import Auditor
+    from bahi.features.audit.packs.pack_checks import Pack
+    from bahi.features.audit.seals.manifests import Loss, LossStatement
 
 _MAX_PROOF_BYTES = 2**20
 
@@ -43,7 +43,7 @@ def export(
     first_day, last_day = _day(start, "--from") if start else None, _day(to, "--to")
     if first_day and first_day > last_day:
         raise UsageError("--from must not be after --to")
-    from bahi.audit.packing import check_destination, export_pack
+    from bahi.features.audit.packs.pack_writer import check_destination, export_pack
 
     period = f"{first_day or 'the start'} through {last_day}"
 
@@ -72,27 +72,27 @@ def key(*, latest: bool = False, local: Local = HERE) -> None:
     latest
         Print the present key, which is the one to trust if an earlier one has leaked.
     """
-    from bahi.audit import signing
+    from bahi.features.audit import signing_keys
 
     async def keys(auditor: "Auditor") -> list[str]:
         await _check_vault(auditor)
-        return signing.ledger_keys(auditor.data, auditor.vault)
+        return signing_keys.ledger_keys(auditor.data, auditor.vault)
 
-    print(signing.public_pem(local.audit(keys)[-1 if latest else 0]), end="")
+    print(signing_keys.public_pem(local.audit(keys)[-1 if latest else 0]), end="")
 
 
 @audit.command
 def rotate_key(*, local: Local = HERE) -> None:
     """Sign with a new key from now on. The old key vouches for it."""
-    from bahi.audit import signing
-    from bahi.audit.vault_notes import note_key
+    from bahi.features.audit import signing_keys
+    from bahi.features.audit.vault_notes import note_key
 
     async def rotate(auditor: "Auditor") -> None:
         await _check_vault(auditor)
         # First, so that not even a rotation that is cut short is missing from the log.
         await local.note(auditor, "rotation.requested", "the signing key")
-        key = signing.rotate(auditor.data, auditor.vault)
-        print(f"The new key is {auditor.data / signing.private_name(key)}")
+        key = signing_keys.rotate(auditor.data, auditor.vault)
+        print(f"The new key is {auditor.data / signing_keys.private_name(key)}")
         print("Back it up, and copy it to the data folder of each other server.")
         await note_key(auditor.common, key)
         await local.note(auditor, "signing_key.rotated", key)
@@ -124,7 +124,7 @@ def record_loss(
         Accept records that are dated before those which they replaced, as after two databases
         ran at once. The statement then says so.
     """
-    from bahi.audit import losses
+    from bahi.features.audit.losses import losses
 
     reason = _reason(reason)
 
@@ -160,22 +160,23 @@ def prove(entry_id: str, /, *, remote: Remote = LOCAL) -> None:
 @audit.command
 def check_proof(file: Path, /, *, public_key: Path) -> None:
     """Check a proof, with no server and no database, and show its entry."""
-    from bahi.audit import proofs, signing
+    from bahi.features.audit import signing_keys
+    from bahi.features.audit.seals import proofs
 
     try:
-        trusted = signing.read_public_key(public_key)
+        trusted = signing_keys.read_public_key(public_key)
         with file.open("rb") as opened:
             content = opened.read(_MAX_PROOF_BYTES + 1)
-    except signing.EvidenceError as error:
+    except signing_keys.EvidenceError as error:
         raise UsageError(str(error)) from None
     except OSError as error:
         raise UsageError(f"cannot read {file}: {error.strerror}") from None
     if len(content) > _MAX_PROOF_BYTES:
         raise UsageError(f"{file} is larger than {_MAX_PROOF_BYTES} bytes")
     try:
-        proof = signing.parse(content, proofs.Proof)
+        proof = signing_keys.parse(content, proofs.Proof)
         root = proofs.check_proof(proof, public_key)
-    except signing.EvidenceError as error:
+    except signing_keys.EvidenceError as error:
         raise UsageError(f"{file} proves nothing: {error}") from None
     print(
         f"{proof.entry_id} is in seal {root.number} of shard {root.shard} of ledger "
@@ -183,7 +184,7 @@ def check_proof(file: Path, /, *, public_key: Path) -> None:
     )
     for line in proofs.lines_of(proof.record):
         print(output.printable(line))
-    keys = signing.chain_of(proof.keys)
+    keys = signing_keys.chain_of(proof.keys)
     if keys.index(proof.root.key) < keys.index(trusted):
         print(
             f"\nwarning: a key older than yours signed that seal. If it may have leaked, see that "
@@ -193,8 +194,8 @@ def check_proof(file: Path, /, *, public_key: Path) -> None:
 
 async def _check_vault(auditor: "Auditor") -> None:
     """Say so if an empty vault lacks seals that the ledger has made."""
-    from bahi.audit.continuity import end_of_chain
-    from bahi.audit.signing import KEYS
+    from bahi.features.audit.seals.continuity import end_of_chain
+    from bahi.features.audit.signing_keys import KEYS
 
     if not auditor.vault.names(KEYS):
         for journal in await auditor.journals():

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter, validators
 
-from bahi.cli.typed import UsageError
+from bahi.cli.arguments import UsageError
 from bahi.client import Client
 
 if TYPE_CHECKING:

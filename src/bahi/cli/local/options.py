@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from cyclopts import Group, Parameter, validators
 
-from bahi.cli.folder import data_folder
-from bahi.cli.typed import UsageError
+from bahi.cli.arguments import UsageError
+from bahi.server.folder import data_folder
 
 if TYPE_CHECKING:
-    from bahi.audit.auditor import Auditor
-    from bahi.books.ledger import Books
-    from bahi.books.sites import Sites
-    from bahi.domain.access import Caller
+    from bahi.domain.access.callers import Caller
+    from bahi.features.audit.auditor import Auditor
+    from bahi.ledger.books import Books
+    from bahi.ledger.setup.sites import Sites
 
 Outcome = TypeVar("Outcome")
 
@@ -38,14 +38,14 @@ class Local:
     require_standby: Annotated[bool, Parameter(env_var="BAHI_REQUIRE_STANDBY")] = False
 
     def sites(self) -> "Sites":
-        from bahi.cli.opening import Databases
+        from bahi.server.databases import Databases
 
         urls = (self.database or None, self.owner_database or None, self.replica_database or None)
         return Databases(*urls, self.shard_file).sites(data_folder(self.data))
 
     def audit(self, work: "Callable[[Auditor], Awaitable[Outcome]]") -> Outcome:
         """Do some work on the books, once the folder, the vault and its keys are theirs."""
-        from bahi.audit.binding import check_key
+        from bahi.features.audit.binding import check_key
 
         async def checked(auditor: "Auditor") -> Outcome:
             await check_key(auditor)
@@ -62,13 +62,13 @@ class Local:
         """
         import uvloop
 
-        from bahi.audit.auditor import open_auditor
-        from bahi.audit.signing import EvidenceError
-        from bahi.cli.identity import check_command
-        from bahi.cli.logs import configure_logs
         from bahi.domain.errors import Fault
-        from bahi.storage.connections import StartupError, describe
-        from bahi.storage.vault import open_vault
+        from bahi.features.audit.auditor import open_auditor
+        from bahi.features.audit.signing_keys import EvidenceError
+        from bahi.server.identity import check_command
+        from bahi.server.logs import configure_logs
+        from bahi.storage.postgres.connections import StartupError, describe
+        from bahi.storage.vault.vault import open_vault
 
         async def run() -> Outcome:
             data = data_folder(self.data)
@@ -91,9 +91,9 @@ class Local:
     @asynccontextmanager
     async def books(self, auditor: "Auditor") -> "AsyncIterator[Books]":
         """With writers of their own, which take turns with any server's."""
-        from bahi.books.ledger import open_ledger
-        from bahi.books.preparing import Identity
-        from bahi.books.shard import Options
+        from bahi.ledger.books import open_ledger
+        from bahi.ledger.setup.databases import Identity
+        from bahi.ledger.shard import Options
 
         identity = Identity(bytes.fromhex(auditor.id), auditor.zone)
         options = Options(require_standby=auditor.require_standby, vault=auditor.vault)
@@ -102,14 +102,14 @@ class Local:
 
     async def note(self, auditor: "Auditor", action: str, subject: str) -> None:
         """Put in the log of actions what this command has just done."""
-        from bahi.books import actions
+        from bahi.ledger.access import actions
 
         async with self.books(auditor) as books:
             await actions.note(books, system_user(), action, subject)
 
 
 def system_user() -> "Caller":
-    from bahi.domain.access import Caller
+    from bahi.domain.access.callers import Caller
 
     return Caller(f"local:{getpass.getuser()}", "operator")
 

@@ -3,18 +3,18 @@
 from typing import TYPE_CHECKING
 
 from bahi.cli import output
-from bahi.cli.local import HERE, Json, Local
+from bahi.cli.local.options import HERE, Json, Local
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
 
 if TYPE_CHECKING:
-    from bahi.audit.auditor import Auditor
-    from bahi.audit.manifests import Seal
+    from bahi.features.audit.auditor import Auditor
+    from bahi.features.audit.seals.manifests import Seal
 
 
 def seal(*, json: Json = False, local: Local = HERE) -> None:
     """Seal everything that has been posted so far."""
-    from bahi.audit.sealing import is_all_sealed, seal_all
+    from bahi.features.audit.seals.sealer import is_all_sealed, seal_all
 
     async def run(auditor: "Auditor") -> "list[Seal]":
         if await is_all_sealed(auditor):

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, config, validators
 
-from bahi.cli.folder import data_folder
-from bahi.cli.local import LOCK_DAYS, LockDays
-from bahi.cli.typed import UsageError
-from bahi.domain.placement import MAX_SHARDS
+from bahi.cli.arguments import UsageError
+from bahi.cli.local.options import LOCK_DAYS, LockDays
+from bahi.domain.sharding.placement import MAX_SHARDS
+from bahi.server.folder import data_folder
 
 serve = App(name="serve", config=config.Env("BAHI_", command=False))
 db = App(name="db", help="The embedded database.", config=config.Env("BAHI_", command=False))
@@ -121,13 +121,13 @@ def run(
     """
     import uvloop
 
-    from bahi.audit.signing import EvidenceError
-    from bahi.books.shard import Options
-    from bahi.cli.logs import configure_logs
-    from bahi.cli.opening import Databases
-    from bahi.cli.server import run_server
-    from bahi.cli.server_settings import Settings
-    from bahi.storage.connections import StartupError
+    from bahi.features.audit.signing_keys import EvidenceError
+    from bahi.ledger.shard import Options
+    from bahi.server.databases import Databases
+    from bahi.server.logs import configure_logs
+    from bahi.server.settings import Settings
+    from bahi.server.startup import run_server
+    from bahi.storage.postgres.connections import StartupError
 
     configure_logs(log_level)
     settings = Settings(
@@ -166,8 +166,8 @@ def run(
 @db.command
 def url(*, data: Path | None = None) -> None:
     """Print a superuser URL of the running embedded database, for psql and backups."""
-    from bahi.storage.connections import StartupError
-    from bahi.storage.embedded import SUPERUSER, cluster_url
+    from bahi.storage.embedded.supervisor import SUPERUSER, cluster_url
+    from bahi.storage.postgres.connections import StartupError
 
     try:
         print(cluster_url(data_folder(data), SUPERUSER))

@@ -7,9 +7,9 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.folder import data_folder
+from bahi.cli.arguments import UsageError
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
+from bahi.server.folder import data_folder
 
 shards = App(name="shards", help="List and add shards.")
 
@@ -53,12 +53,12 @@ def add(
     """
     import uvloop
 
-    from bahi.audit.signing import EvidenceError
-    from bahi.books.shard import Options
-    from bahi.books.sharding.growing import add_shard
-    from bahi.cli.logs import configure_logs
-    from bahi.cli.opening import Databases, opened
-    from bahi.storage.connections import StartupError
+    from bahi.features.audit.signing_keys import EvidenceError
+    from bahi.ledger.shard import Options
+    from bahi.ledger.sharding.growth import add_shard
+    from bahi.server.databases import Databases, opened
+    from bahi.server.logs import configure_logs
+    from bahi.storage.postgres.connections import StartupError
 
     async def run() -> str:
         databases = Databases(database or None, owner_database or None, None, shard_file)

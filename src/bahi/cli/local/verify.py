@@ -10,16 +10,16 @@ from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bahi.audit.findings import Finding
 from bahi.cli import output
-from bahi.cli.local import HERE, Json, Local, system_user
+from bahi.cli.arguments import UsageError
+from bahi.cli.local.options import HERE, Json, Local, system_user
 from bahi.cli.progress import Report, progress, slower_of_two
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
+from bahi.features.audit.findings import Finding
 
 if TYPE_CHECKING:
-    from bahi.audit.auditor import Auditor
-    from bahi.audit.rebuilding import Rebuilt
+    from bahi.features.audit.auditor import Auditor
+    from bahi.features.audit.checks.rebuilds import Rebuilt
 
 _MOST_SHOWN = 100  # Of each check and level.
 
@@ -66,7 +66,7 @@ def verify(
 def _check_pack(pack: Path, public_key: Path | None) -> _Tally:
     if not public_key:
         raise UsageError("--pack needs --public-key, the file that `bahi audit key` printed")
-    from bahi.audit.packs import check_pack
+    from bahi.features.audit.packs.pack_checks import check_pack
 
     tally = _Tally()
     with _evidence("Checking the pack") as shown:
@@ -76,16 +76,16 @@ def _check_pack(pack: Path, public_key: Path | None) -> _Tally:
 
 
 def _check_books(local: Local, public_key: Path | None) -> _Tally:
-    from bahi.audit import verifying
-    from bahi.audit.checks.owners import check_owners
-    from bahi.audit.close_checks import check_closes
-    from bahi.banking.claims import CLAIMS as OF_BANKING
-    from bahi.payments.claims import CLAIMS as OF_PAYMENTS
+    from bahi.features.audit.checks import verification
+    from bahi.features.audit.checks.owners import check_owners
+    from bahi.features.audit.closes.close_checks import check_closes
+    from bahi.features.banking.claims import CLAIMS as OF_BANKING
+    from bahi.features.payments.claims import CLAIMS as OF_PAYMENTS
 
     tally = _Tally()
 
     async def check_rows(auditor: "Auditor", shown: Report) -> None:
-        async for _, _, placed in verifying.verify(auditor, shown):
+        async for _, _, placed in verification.verify(auditor, shown):
             tally.add(placed.finding)
         async for finding in check_owners(auditor, {**OF_PAYMENTS, **OF_BANKING}):
             tally.add(finding)
@@ -110,8 +110,8 @@ def _check_books(local: Local, public_key: Path | None) -> _Tally:
 
 
 async def _check_seals(auditor: "Auditor", public_key: Path | None, shown: Report) -> list[Finding]:
-    from bahi.audit.archive_checks import check_archive
-    from bahi.audit.seal_checks import check_seals
+    from bahi.features.audit.pruning.archive_checks import check_archive
+    from bahi.features.audit.seals.seal_checks import check_seals
 
     findings = await check_seals(auditor, public_key, shown)
     if any(it.level == "fault" for it in findings):
@@ -120,8 +120,8 @@ async def _check_seals(auditor: "Auditor", public_key: Path | None, shown: Repor
 
 
 async def _check_key(auditor: "Auditor") -> list[Finding]:
-    from bahi.audit.binding import check_key
-    from bahi.audit.signing import EvidenceError
+    from bahi.features.audit.binding import check_key
+    from bahi.features.audit.signing_keys import EvidenceError
 
     try:
         await check_key(auditor)
@@ -132,7 +132,7 @@ async def _check_key(auditor: "Auditor") -> list[Finding]:
 
 @contextmanager
 def _evidence(doing: str) -> Iterator[Report]:
-    from bahi.audit.signing import EvidenceError
+    from bahi.features.audit.signing_keys import EvidenceError
 
     try:
         with progress(doing, "records") as shown:
@@ -166,14 +166,14 @@ def rebuild(*, json: Json = False, local: Local = HERE) -> None:
 
     It changes nothing while the journal itself fails a check. Servers may go on running.
     """
-    from bahi.audit import rebuilding
+    from bahi.features.audit.checks import rebuilds
 
     async def run(auditor: "Auditor") -> "Rebuilt":
         with _evidence("Checking the seals") as shown:
             of_seals = await _check_seals(auditor, None, shown)
         async with local.books(auditor) as books:
             with progress("Checking the books", "records") as shown:
-                return await rebuilding.rebuild(books, auditor, system_user(), of_seals, shown)
+                return await rebuilds.rebuild(books, auditor, system_user(), of_seals, shown)
 
     done = local.audit(run)
     if json:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 from starlette.responses import Response
 
 from bahi.api.moments import span, through
-from bahi.api.routes import accounts, balances, checks, entries, reports
-from bahi.books.tree import Branch
+from bahi.api.routes import accounts, balances, entries, reports
 from bahi.console.drawings import Point
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
 from bahi.domain.times import TICK
+from bahi.features.audit.checks import routes as check_routes
+from bahi.ledger.read.tree import Branch
 
 pages = Pages()
 
@@ -52,7 +53,7 @@ async def account_page(visit: Visit, name: str) -> Response:
     moment = visit.filters("as_of", "known_at")
     open_items = None
     if account.clearing:
-        open_items = await visit.read(checks.list_open_items, name, limit=_MOST_BESIDE)
+        open_items = await visit.read(check_routes.list_open_items, name, limit=_MOST_BESIDE)
     return visit.page(
         "account.html",
         account=account,

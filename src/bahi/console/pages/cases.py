@@ -2,51 +2,53 @@
 
 from starlette.responses import Response
 
-from bahi.api.routes import cases, recon_sources, reconciliation
 from bahi.console.pages.manual_entries import effective_at
 from bahi.console.pages.reconciliation import match_ticked
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
+from bahi.features.reconciliation.cases import routes as case_routes
+from bahi.features.reconciliation.matching import routes as reconciliation_routes
+from bahi.features.reconciliation.uploads import routes as recon_source_routes
 
 pages = Pages()
 
 
 @pages.add("/cases")
 async def case_list(visit: Visit) -> Response:
-    page = await visit.read(cases.list_cases, **visit.paged("status", "source", "owner"))
-    standings = await visit.read(reconciliation.get_standings)
+    page = await visit.read(case_routes.list_cases, **visit.paged("status", "source", "owner"))
+    standings = await visit.read(reconciliation_routes.get_standings)
     return visit.page("cases.html", page=page, standings=standings.sources)
 
 
 @pages.add("/cases/{id}")
 async def case_page(visit: Visit, id: str) -> Response:
-    case = await visit.read(cases.get_case, id)
-    source = await visit.read(recon_sources.get_source, case.source)
+    case = await visit.read(case_routes.get_case, id)
+    source = await visit.read(recon_source_routes.get_source, case.source)
     return visit.page("case.html", case=case, source=source)
 
 
 @case_page.action
 async def assign(visit: Visit, id: str) -> Response:
-    await visit.write(cases.assign_case, id, {"owner": visit.field("owner") or None})
+    await visit.write(case_routes.assign_case, id, {"owner": visit.field("owner") or None})
     return visit.done("saved")
 
 
 @case_page.action
 async def note(visit: Visit, id: str) -> Response:
-    await visit.write(cases.note_case, id, visit.fields("text"))
+    await visit.write(case_routes.note_case, id, visit.fields("text"))
     return visit.done("saved")
 
 
 @case_page.action
 async def resolve(visit: Visit, id: str) -> Response:
     body = visit.fields("account", "reason_code", "reason") | effective_at(visit)
-    await visit.write(cases.resolve_case, id, body)
+    await visit.write(case_routes.resolve_case, id, body)
     return visit.done("resolved")
 
 
 @case_page.action
 async def dismiss(visit: Visit, id: str) -> Response:
-    await visit.write(cases.dismiss_case, id, visit.fields("reason_code", "reason"))
+    await visit.write(case_routes.dismiss_case, id, visit.fields("reason_code", "reason"))
     return visit.done("dismissed")
 
 

@@ -2,31 +2,35 @@
 
 from starlette.responses import Response
 
-from bahi.api.routes import dead_letters
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
+from bahi.features.ingest import routes as dead_letter_routes
 
 pages = Pages()
 
 
 @pages.add("/dead-letters")
 async def letter_list(visit: Visit) -> Response:
-    page = await visit.read(dead_letters.list_dead_letters, **visit.paged("status"))
+    page = await visit.read(dead_letter_routes.list_dead_letters, **visit.paged("status"))
     return visit.page("dead_letters.html", page=page)
 
 
 @pages.add("/dead-letters/{id}")
 async def letter_page(visit: Visit, id: str) -> Response:
-    return visit.page("dead_letter.html", letter=await visit.read(dead_letters.get_dead_letter, id))
+    return visit.page(
+        "dead_letter.html", letter=await visit.read(dead_letter_routes.get_dead_letter, id)
+    )
 
 
 @letter_page.action
 async def redrive(visit: Visit, id: str) -> Response:
-    await visit.write(dead_letters.redrive_dead_letter, id, visit.fields("reason", "if_closed"))
+    await visit.write(
+        dead_letter_routes.redrive_dead_letter, id, visit.fields("reason", "if_closed")
+    )
     return visit.done("posted")
 
 
 @letter_page.action
 async def dismiss(visit: Visit, id: str) -> Response:
-    await visit.write(dead_letters.dismiss_dead_letter, id, visit.fields("reason"))
+    await visit.write(dead_letter_routes.dismiss_dead_letter, id, visit.fields("reason"))
     return visit.done("dismissed")

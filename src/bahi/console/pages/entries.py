@@ -3,11 +3,13 @@
 import msgspec
 from starlette.responses import Response
 
-from bahi.api.routes import entries, reconciliation, seals
+from bahi.api.routes import entries
 from bahi.console.routing import Pages
 from bahi.console.visit import PAGE_ROWS, Visit, attachment
 from bahi.domain.times import TICK
-from bahi.reconciliation.tracing import Trail
+from bahi.features.audit.seals import routes as seal_routes
+from bahi.features.reconciliation.matching import routes as reconciliation_routes
+from bahi.features.reconciliation.matching.traces import Trail
 
 pages = Pages()
 
@@ -31,7 +33,7 @@ async def entry_page(visit: Visit, id: str) -> Response:
         "entry.html",
         entry=entry,
         sequels=await visit.read(entries.find_entries, linked_to=id, limit=PAGE_ROWS),
-        seal=await visit.find(seals.get_seal, id),
+        seal=await visit.find(seal_routes.get_seal, id),
         trails=await trails_of(visit, [id]),
         restates=restates,
     )
@@ -39,11 +41,13 @@ async def entry_page(visit: Visit, id: str) -> Response:
 
 @pages.add("/entries/{id}/proof.json")
 async def proof(visit: Visit, id: str) -> Response:
-    content = msgspec.json.encode(await visit.read(seals.get_proof, id))
+    content = msgspec.json.encode(await visit.read(seal_routes.get_proof, id))
     return Response(content, media_type="application/json", headers=attachment(f"{id}.json"))
 
 
 async def trails_of(visit: Visit, entry_ids: list[str]) -> list[Trail]:
     """As far as reconciliation has followed their money, if this key may know."""
-    traces = [await visit.find(reconciliation.trace_payment, reference=id) for id in entry_ids]
+    traces = [
+        await visit.find(reconciliation_routes.trace_payment, reference=id) for id in entry_ids
+    ]
     return [trail for traced in filter(None, traces) for trail in traced.trails]

@@ -10,9 +10,9 @@ from bahi.api import views
 from bahi.api.routes import accounts, balances, entries, movements, proposals
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit, redirect
-from bahi.domain.access import require_role
+from bahi.domain.access.callers import require_role
+from bahi.domain.entries.legs import MAX_LEGS
 from bahi.domain.errors import invalid, quoted
-from bahi.domain.legs import MAX_LEGS
 from bahi.domain.money import Currency, format_amount
 from bahi.domain.times import TICK, parse_end
 from bahi.files import amounts

@@ -6,24 +6,17 @@ from collections.abc import Awaitable
 from starlette.responses import Response
 
 from bahi.api import views
-from bahi.api.routes import (
-    accounts,
-    balances,
-    checks,
-    dead_letters,
-    entries,
-    periods,
-    proposals,
-    rails,
-    recon_sources,
-    reconciliation,
-    reports,
-    seals,
-    shards,
-)
+from bahi.api.routes import accounts, balances, entries, proposals, reports, shards
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
 from bahi.domain.errors import LedgerError
+from bahi.features.audit.checks import routes as check_routes
+from bahi.features.audit.closes import routes as period_routes
+from bahi.features.audit.seals import routes as seal_routes
+from bahi.features.banking.transfers import gateway_routes
+from bahi.features.ingest import routes as dead_letter_routes
+from bahi.features.reconciliation.matching import routes as reconciliation_routes
+from bahi.features.reconciliation.uploads import routes as recon_source_routes
 
 pages = Pages()
 
@@ -35,14 +28,14 @@ _RECENT = 8
 @pages.add("")
 async def overview(visit: Visit) -> Response:
     parts: dict[str, Awaitable[object]] = {
-        "checks": visit.read(checks.get_checks),
+        "checks": visit.read(check_routes.get_checks),
         "seals": _last_seals(visit),
-        "periods": visit.read(periods.get_periods),
+        "periods": visit.read(period_routes.get_periods),
         "activity": visit.read(reports.get_activity),
         "transit": _in_transit(visit),
-        "standings": visit.read(reconciliation.get_standings),
+        "standings": visit.read(reconciliation_routes.get_standings),
         "proposals": visit.read(proposals.list_proposals, status="pending", limit=_MOST_COUNTED),
-        "letters": visit.read(dead_letters.list_dead_letters, limit=_MOST_COUNTED),
+        "letters": visit.read(dead_letter_routes.list_dead_letters, limit=_MOST_COUNTED),
         "recent": visit.read(entries.find_entries, order="desc", limit=_RECENT),
     }
     answers = await asyncio.gather(*map(_or_error, parts.values()))
@@ -56,10 +49,10 @@ async def _or_error(part: Awaitable[object]) -> object:
         return error
 
 
-async def _last_seals(visit: Visit) -> dict[str, seals.Seal | None]:
+async def _last_seals(visit: Visit) -> dict[str, seal_routes.Seal | None]:
     found = {}
     for shard in visit.books.shards:
-        page = await visit.read(seals.list_seals, shard=shard.name, limit=1)
+        page = await visit.read(seal_routes.list_seals, shard=shard.name, limit=1)
         found[shard.name] = page.data[0] if page.data else None
     return found
 
@@ -67,9 +60,9 @@ async def _last_seals(visit: Visit) -> dict[str, seals.Seal | None]:
 async def _in_transit(visit: Visit) -> dict[str, object]:
     """At providers, in clearing accounts, on rails, and between shards."""
     between = await visit.read(shards.list_in_transit)
-    sources = await visit.read(recon_sources.list_sources, limit=_MOST_CLEARING)
+    sources = await visit.read(recon_source_routes.list_sources, limit=_MOST_CLEARING)
     clearing = await visit.read(accounts.list_accounts, clearing=True, limit=_MOST_CLEARING)
-    positions = await visit.find(rails.list_rails)
+    positions = await visit.find(gateway_routes.list_rails)
     names = {it.account for it in sources.data if it.kind == "provider"}
     names |= {it.name for it in clearing.data}
     held: list[views.Balance] = []

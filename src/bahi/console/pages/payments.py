@@ -2,24 +2,27 @@
 
 from starlette.responses import Response
 
-from bahi.api.routes import entries, payments, payouts, transfers
+from bahi.api.routes import entries
 from bahi.console.pages.entries import trails_of
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
+from bahi.features.banking.transfers import routes as transfer_routes
+from bahi.features.payments.charges import routes as payment_routes
+from bahi.features.payments.payouts import routes as payout_routes
 
 pages = Pages()
 
 
 @pages.add("/payments")
 async def payment_list(visit: Visit) -> Response:
-    page = await visit.read(payments.list_payments, **visit.paged("state", "to", "stuck"))
-    unrecorded = await visit.find(payments.list_unrecorded_payments, limit="1")
+    page = await visit.read(payment_routes.list_payments, **visit.paged("state", "to", "stuck"))
+    unrecorded = await visit.find(payment_routes.list_unrecorded_payments, limit="1")
     return visit.page("payments.html", page=page, unrecorded=unrecorded)
 
 
 @pages.add("/payments/{id}")
 async def payment_page(visit: Visit, id: str) -> Response:
-    payment = await visit.read(payments.get_payment, id)
+    payment = await visit.read(payment_routes.get_payment, id)
     booked = [payment.entry_id, *(refund.entry_id for refund in payment.refunds or [])]
     return visit.page(
         "payment.html",
@@ -32,12 +35,14 @@ async def payment_page(visit: Visit, id: str) -> Response:
 @pages.add("/transfers")
 async def transfer_list(visit: Visit) -> Response:
     query = visit.paged("state", "account", "rail", "in_flight", "stuck")
-    return visit.page("transfers.html", page=await visit.read(transfers.list_transfers, **query))
+    return visit.page(
+        "transfers.html", page=await visit.read(transfer_routes.list_transfers, **query)
+    )
 
 
 @pages.add("/transfers/{id}")
 async def transfer_page(visit: Visit, id: str) -> Response:
-    transfer = await visit.read(transfers.get_transfer, id)
+    transfer = await visit.read(transfer_routes.get_transfer, id)
     booked = [await visit.find(entries.get_entry, it) for it in transfer.entry_ids]
     return visit.page(
         "transfer.html",
@@ -49,21 +54,21 @@ async def transfer_page(visit: Visit, id: str) -> Response:
 
 @pages.add("/payouts")
 async def run_list(visit: Visit) -> Response:
-    page = await visit.read(payouts.list_payout_runs, **visit.paged())
+    page = await visit.read(payout_routes.list_payout_runs, **visit.paged())
     return visit.page("payout_runs.html", page=page)
 
 
 @pages.add("/payouts/{id}")
 async def run_page(visit: Visit, id: str) -> Response:
-    run = await visit.read(payouts.get_payout_run, id)
+    run = await visit.read(payout_routes.get_payout_run, id)
     return visit.page(
         "payout_run.html",
         run=run,
-        page=await visit.read(payouts.list_payouts, id, **visit.paged("account")),
+        page=await visit.read(payout_routes.list_payouts, id, **visit.paged("account")),
         trails=await trails_of(visit, [run.entry_id] if run.entry_id else []),
     )
 
 
 @pages.add("/payouts/{id}/payouts.csv")
 async def run_csv(visit: Visit, id: str) -> Response:
-    return await visit.download(payouts.list_payouts, id, format="csv")
+    return await visit.download(payout_routes.list_payouts, id, format="csv")

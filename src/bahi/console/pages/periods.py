@@ -4,10 +4,10 @@ from datetime import date, timedelta
 
 from starlette.responses import Response
 
-from bahi.api.routes import periods
-from bahi.audit.findings import Finding
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit, redirect
+from bahi.features.audit.closes import routes as period_routes
+from bahi.features.audit.findings import Finding
 
 pages = Pages()
 
@@ -24,14 +24,14 @@ _CHECKS = {
 
 @pages.add("/periods")
 async def periods_page(visit: Visit) -> Response:
-    state = await visit.read(periods.get_periods)
+    state = await visit.read(period_routes.get_periods)
     last_month = visit.today.replace(day=1) - timedelta(days=1)
     yesterday = visit.today - timedelta(days=1)
     is_closed = state.closed_through and state.closed_through >= last_month
     return visit.page(
         "periods.html",
         state=state,
-        closes=await visit.find(periods.list_closes, **visit.paged()),
+        closes=await visit.find(period_routes.list_closes, **visit.paged()),
         yesterday=yesterday,
         suggested=yesterday if is_closed else last_month,
     )
@@ -39,19 +39,19 @@ async def periods_page(visit: Visit) -> Response:
 
 @periods_page.action
 async def reopen(visit: Visit) -> Response:
-    await visit.write(periods.reopen_period, "", visit.fields("from", "reason"))
+    await visit.write(period_routes.reopen_period, "", visit.fields("from", "reason"))
     return redirect("/console/periods", done="reopened")
 
 
 @pages.add("/periods/checklist")
 async def checklist_page(visit: Visit) -> Response:
-    checklist = await visit.read(periods.get_checklist, **visit.filters("through"))
+    checklist = await visit.read(period_routes.get_checklist, **visit.filters("through"))
     checks: dict[str, list[Finding]] = {title: [] for title in (_JOURNAL, *_CHECKS.values())}
     for finding in checklist.findings:
         if finding.level != "note":
             checks[_CHECKS.get(finding.check, _JOURNAL)].append(finding)
     through = date.fromisoformat(visit.asked("through"))
-    closed_through = (await visit.read(periods.get_periods)).closed_through
+    closed_through = (await visit.read(period_routes.get_periods)).closed_through
     return visit.page(
         "checklist.html",
         through=through,
@@ -63,16 +63,16 @@ async def checklist_page(visit: Visit) -> Response:
 
 @checklist_page.action
 async def begin_closing(visit: Visit) -> Response:
-    await visit.write(periods.begin_closing, "", visit.filters("through"))
+    await visit.write(period_routes.begin_closing, "", visit.filters("through"))
     return redirect("/console/periods", done="closing")
 
 
 @checklist_page.action
 async def close(visit: Visit) -> Response:
-    await visit.write(periods.close_period, "", visit.filters("through"))
+    await visit.write(period_routes.close_period, "", visit.filters("through"))
     return redirect("/console/periods", done="closed")
 
 
 @pages.add("/periods/{id}/balances.csv")
 async def closing_balances(visit: Visit, id: str) -> Response:
-    return await visit.download(periods.get_closing_balances, id)
+    return await visit.download(period_routes.get_closing_balances, id)

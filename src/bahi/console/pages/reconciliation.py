@@ -5,12 +5,13 @@ from typing import Any, get_args
 from starlette.datastructures import UploadFile
 from starlette.responses import Response
 
-from bahi.api.bodies import Upload
-from bahi.api.routes import recon_sources, reconciliation
+from bahi.api.http.request_bodies import Upload
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit, redirect
 from bahi.domain.errors import invalid
-from bahi.reconciliation.formats.statements import Format
+from bahi.features.reconciliation.formats.statements import Format
+from bahi.features.reconciliation.matching import routes as reconciliation_routes
+from bahi.features.reconciliation.uploads import routes as recon_source_routes
 
 pages = Pages()
 
@@ -22,9 +23,9 @@ _READING = ("source", "format", "dates", "decimal", "units", "encoding", "sheet"
 async def sources_page(visit: Visit) -> Response:
     return visit.page(
         "reconciliation.html",
-        standings=(await visit.read(reconciliation.get_standings)).sources,
+        standings=(await visit.read(reconciliation_routes.get_standings)).sources,
         formats=get_args(Format),
-        files=await visit.read(recon_sources.list_files, **visit.paged()),
+        files=await visit.read(recon_source_routes.list_files, **visit.paged()),
     )
 
 
@@ -40,22 +41,22 @@ async def upload(visit: Visit) -> Response:
 
     reading = {"name": chosen.filename, **visit.fields(*_READING)}
     content = Upload(receive, visit.door.idle_seconds)
-    file = await visit.write(recon_sources.add_file, "", content, **reading)
+    file = await visit.write(recon_source_routes.add_file, "", content, **reading)
     return redirect(f"/console/reconciliation/files/{file.id}")
 
 
 @pages.add("/reconciliation/files/{id}")
 async def file_page(visit: Visit, id: str) -> Response:
-    file = await visit.read(recon_sources.get_file, id)
+    file = await visit.read(recon_source_routes.get_file, id)
     lines = None
     if file.status == "done":
-        lines = await visit.read(reconciliation.list_items, file=id, **visit.paged("state"))
+        lines = await visit.read(reconciliation_routes.list_items, file=id, **visit.paged("state"))
     return visit.page("file.html", file=file, lines=lines)
 
 
 @file_page.action
 async def withdraw(visit: Visit, id: str) -> Response:
-    await visit.write(recon_sources.withdraw_file, id, visit.fields("reason"))
+    await visit.write(recon_source_routes.withdraw_file, id, visit.fields("reason"))
     return visit.done("withdrawn")
 
 
@@ -64,8 +65,8 @@ async def items_page(visit: Visit) -> Response:
     query = visit.paged("source", "type", "state", "match", "from", "to")
     return visit.page(
         "items.html",
-        page=await visit.read(reconciliation.list_items, **query),
-        standings=(await visit.read(reconciliation.get_standings)).sources,
+        page=await visit.read(reconciliation_routes.list_items, **query),
+        standings=(await visit.read(reconciliation_routes.get_standings)).sources,
     )
 
 
@@ -77,12 +78,14 @@ async def match(visit: Visit) -> Response:
 
 @items_page.action
 async def unmatch(visit: Visit) -> Response:
-    await visit.write(reconciliation.undo_match, visit.asked("match"), visit.fields("reason"))
+    await visit.write(
+        reconciliation_routes.undo_match, visit.asked("match"), visit.fields("reason")
+    )
     return redirect("/console/cases", done="unmatched")
 
 
-async def match_ticked(visit: Visit) -> reconciliation.RuledItems:
+async def match_ticked(visit: Visit) -> reconciliation_routes.RuledItems:
     if len(chosen := visit.column("item")) < 2:
         raise invalid("tick at least two items that belong together")
     body = {"items": chosen, **visit.fields("reason")}
-    return await visit.write(reconciliation.match_items, "", body)
+    return await visit.write(reconciliation_routes.match_items, "", body)

@@ -6,22 +6,18 @@ from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
-from bahi.api.routes import (
-    accounts,
-    cases,
-    dead_letters,
-    entries,
-    payments,
-    payouts,
-    proposals,
-    recon_sources,
-    reconciliation,
-    transfers,
-)
+from bahi.api.routes import accounts, entries, proposals
 from bahi.console.routing import Pages
 from bahi.console.visit import Handler, Visit, redirect
 from bahi.domain.templating.placeholders import word_in
 from bahi.domain.text import parse_text
+from bahi.features.banking.transfers import routes as transfer_routes
+from bahi.features.ingest import routes as dead_letter_routes
+from bahi.features.payments.charges import routes as payment_routes
+from bahi.features.payments.payouts import routes as payout_routes
+from bahi.features.reconciliation.cases import routes as case_routes
+from bahi.features.reconciliation.matching import routes as reconciliation_routes
+from bahi.features.reconciliation.uploads import routes as recon_source_routes
 
 pages = Pages()
 
@@ -35,15 +31,15 @@ class _Kind(NamedTuple):
 
 _BY_ID = {
     "je": _Kind(entries.get_entry, lambda it: f"entries/{it.id}"),
-    "pay": _Kind(payments.get_payment, lambda it: f"payments/{it.id}"),
-    "rf": _Kind(payments.get_refund, lambda it: f"payments/{it.payment_id}"),
-    "tr": _Kind(transfers.get_transfer, lambda it: f"transfers/{it.id}"),
-    "run": _Kind(payouts.get_payout_run, lambda it: f"payouts/{it.id}"),
-    "pyo": _Kind(payouts.get_payout, lambda it: f"payouts/{it.run_id}?account={it.account}"),
-    "case": _Kind(cases.get_case, lambda it: f"cases/{it.id}"),
-    "file": _Kind(recon_sources.get_file, lambda it: f"reconciliation/files/{it.id}"),
+    "pay": _Kind(payment_routes.get_payment, lambda it: f"payments/{it.id}"),
+    "rf": _Kind(payment_routes.get_refund, lambda it: f"payments/{it.payment_id}"),
+    "tr": _Kind(transfer_routes.get_transfer, lambda it: f"transfers/{it.id}"),
+    "run": _Kind(payout_routes.get_payout_run, lambda it: f"payouts/{it.id}"),
+    "pyo": _Kind(payout_routes.get_payout, lambda it: f"payouts/{it.run_id}?account={it.account}"),
+    "case": _Kind(case_routes.get_case, lambda it: f"cases/{it.id}"),
+    "file": _Kind(recon_source_routes.get_file, lambda it: f"reconciliation/files/{it.id}"),
     "pr": _Kind(proposals.get_proposal, lambda it: f"approvals/{it.id}"),
-    "dl": _Kind(dead_letters.get_dead_letter, lambda it: f"dead-letters/{it.id}"),
+    "dl": _Kind(dead_letter_routes.get_dead_letter, lambda it: f"dead-letters/{it.id}"),
 }
 
 
@@ -75,17 +71,17 @@ async def _everything(visit: Visit, text: str) -> dict[str, list[Any]]:
         "entries": listed(entries.find_entries, reference=text, order="desc"),
         "keyed": listed(entries.find_entries, idempotency_key=text),
         "refusals": listed(entries.list_refusals, idempotency_key=text),
-        "payments": listed(payments.list_payments, reference=text),
-        "transfers": listed(transfers.list_transfers, reference=text),
-        "cases": listed(cases.list_cases, reference=text, status="all"),
-        "letters": listed(dead_letters.list_dead_letters, event_id=text),
+        "payments": listed(payment_routes.list_payments, reference=text),
+        "transfers": listed(transfer_routes.list_transfers, reference=text),
+        "cases": listed(case_routes.list_cases, reference=text, status="all"),
+        "letters": listed(dead_letter_routes.list_dead_letters, event_id=text),
     }
     found = dict(zip(searches, await asyncio.gather(*searches.values()), strict=True))
     found["entries"] = list({it.id: it for it in found.pop("keyed") + found["entries"]}.values())
     for name in _charted_names(visit, text):
         found["accounts"] += filter(None, [await visit.find(accounts.get_account, name)])
     if not any(found.values()):  # Perhaps only a provider or a bank knows it by that.
-        traced = await visit.find(reconciliation.trace_payment, reference=text)
+        traced = await visit.find(reconciliation_routes.trace_payment, reference=text)
         found["trails"] = traced.trails if traced else []
     return found
 

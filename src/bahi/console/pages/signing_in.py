@@ -4,10 +4,10 @@ import re
 
 from starlette.responses import Response
 
-from bahi.books import sessions
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit, redirect
 from bahi.domain.errors import Refusal
+from bahi.ledger.access import sessions
 
 pages = Pages()
 

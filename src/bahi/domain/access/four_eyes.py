@@ -8,7 +8,7 @@ from hashlib import sha256
 
 from msgspec.structs import replace
 
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import Status
 from bahi.domain.commands import (
     ApplyChart,

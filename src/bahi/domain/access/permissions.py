@@ -2,7 +2,7 @@
 
 import msgspec
 
-from bahi.domain.access import (
+from bahi.domain.access.callers import (
     Caller,
     reaches_all_of,
     require_accounts,

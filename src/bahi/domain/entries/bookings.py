@@ -6,11 +6,11 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.domain import limits, rules
 from bahi.domain.accounts import Condition, Counters, posted_balance
 from bahi.domain.draft import Draft
+from bahi.domain.entries import limits, rules
+from bahi.domain.entries.legs import Leg, Legs
 from bahi.domain.journal import Counted, Line
-from bahi.domain.legs import Leg, Legs
 
 
 class Booking(Struct, frozen=True, gc=False):

@@ -3,9 +3,9 @@
 from fractions import Fraction
 
 from bahi.domain.draft import Draft
+from bahi.domain.entries.legs import Leg, Legs, net_on
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Conversion, Entry
-from bahi.domain.legs import Leg, Legs, net_on
 from bahi.domain.money import allocate
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
-from bahi.domain import rules
 from bahi.domain.accounts import Terms, available_balance
 from bahi.domain.commands import Draw, Post, Share
 from bahi.domain.draft import Draft
+from bahi.domain.entries import rules
+from bahi.domain.entries.legs import MAX_LEGS, MIN_LEGS, Leg, Legs, net_on, total_in
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Conversion
-from bahi.domain.legs import MAX_LEGS, MIN_LEGS, Leg, Legs, net_on, total_in
 from bahi.domain.money import MAX_AMOUNT, MAX_AMOUNT_DIGITS, allocate
 
 

@@ -2,9 +2,9 @@
 
 from datetime import datetime
 
-from bahi.domain.booking import Booking
 from bahi.domain.commands import Request, Sequel
 from bahi.domain.draft import Draft
+from bahi.domain.entries.bookings import Booking
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.journal import Entry, EntryState, EntryType, entry_id
 from bahi.domain.periods import template_use

@@ -5,15 +5,16 @@ from datetime import datetime
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from bahi.domain import conversions, periods, rules
-from bahi.domain.access import LEDGER
-from bahi.domain.booking import Booking, book
+from bahi.domain import periods
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Amend, Capture, Expire, Request, Sequel, Void
 from bahi.domain.draft import Draft
+from bahi.domain.entries import conversions, rules
+from bahi.domain.entries.bookings import Booking, book
+from bahi.domain.entries.follow_ups import sequel_entry, target_state
+from bahi.domain.entries.legs import Leg, Legs, excess, merged, sign_of, size_on
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Counted, Ending, Entry, EntryType, Hold, legs_of
-from bahi.domain.legs import Leg, Legs, excess, merged, sign_of, size_on
-from bahi.domain.sequels import sequel_entry, target_state
 
 
 def check_deadline(draft: Draft, expires_at: datetime | None) -> datetime | None:

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from bahi.domain.accounts import Counters, Limit, Tally, Terms
 from bahi.domain.clocks import lead_of
 from bahi.domain.draft import Draft
+from bahi.domain.entries.legs import size_on
 from bahi.domain.errors import Code, Refusal, units
 from bahi.domain.journal import Counted
-from bahi.domain.legs import size_on
 from bahi.domain.times import end_of_period
 
 

@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from bahi.domain import holds, ownership, posting, returns
 from bahi.domain.commands import (
     Amend,
     Capture,
@@ -16,6 +15,7 @@ from bahi.domain.commands import (
     Void,
 )
 from bahi.domain.draft import Draft
+from bahi.domain.entries import holds, ownership, postings, returns
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.journal import Entry
 
@@ -33,7 +33,7 @@ def move(draft: Draft, request: Request, movement: Movement) -> Entry:
 def _move(draft: Draft, request: Request, movement: Movement) -> Entry:
     match movement:
         case Post():
-            return posting.post(draft, request, movement)
+            return postings.post(draft, request, movement)
         case Capture():
             return holds.capture(draft, request, movement)
         case Amend():

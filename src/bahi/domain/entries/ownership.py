@@ -6,12 +6,12 @@ whatever the ledger posts in its own name is managed, unless `_is_correctable` l
 for entries that are already stored, and for features that are not written yet.
 """
 
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Amend, Capture, Post, Request, Sequel, Void
 from bahi.domain.draft import Draft
+from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Entry
-from bahi.domain.legs import Legs
 from bahi.domain.text import RESERVED_KEY_PREFIX
 
 INTEREST = "interest"  # The owner of a night's accruals and payments, and of a product's `payable`.

@@ -4,16 +4,17 @@ from datetime import datetime, timedelta
 
 from msgspec import UNSET
 
-from bahi.domain import ownership, periods, rules
-from bahi.domain.booking import book
+from bahi.domain import periods
 from bahi.domain.commands import Post, Request
-from bahi.domain.derived_legs import all_legs
 from bahi.domain.draft import Draft
-from bahi.domain.holds import check_deadline
+from bahi.domain.entries import ownership, rules
+from bahi.domain.entries.bookings import book
+from bahi.domain.entries.derived_legs import all_legs
+from bahi.domain.entries.follow_ups import target_state
+from bahi.domain.entries.holds import check_deadline
+from bahi.domain.entries.legs import merged
+from bahi.domain.entries.returns import check_whole
 from bahi.domain.journal import Entry, EntryState, EntryType, Hold, entry_id
-from bahi.domain.legs import merged
-from bahi.domain.returns import check_whole
-from bahi.domain.sequels import target_state
 
 DEFAULT_HOLD_LIFE = timedelta(days=7)
 

@@ -2,15 +2,16 @@
 
 from msgspec.structs import replace
 
-from bahi.domain import conversions, ownership, periods, rules
-from bahi.domain.booking import book
+from bahi.domain import periods
 from bahi.domain.commands import Refund, Request, Reverse
 from bahi.domain.draft import Draft
+from bahi.domain.entries import conversions, ownership, rules
+from bahi.domain.entries.bookings import book
+from bahi.domain.entries.follow_ups import sequel_entry, target_state
+from bahi.domain.entries.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Entry, EntryState, legs_of
-from bahi.domain.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
 from bahi.domain.money import allocate
-from bahi.domain.sequels import sequel_entry, target_state
 
 
 def reverse(draft: Draft, request: Request, command: Reverse) -> Entry:

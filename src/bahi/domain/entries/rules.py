@@ -16,8 +16,8 @@ from bahi.domain.accounts import (
     potential_balance,
 )
 from bahi.domain.draft import Draft
+from bahi.domain.entries.legs import Leg
 from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
-from bahi.domain.legs import Leg
 from bahi.domain.money import MAX_TOTAL
 from bahi.domain.times import MAX_LEAD
 

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from bahi.domain.accounts import OWN_PREFIX, Terms
-from bahi.domain.booking import book
 from bahi.domain.chart import add_account
 from bahi.domain.draft import Draft
+from bahi.domain.entries.bookings import book
+from bahi.domain.entries.legs import Leg, Legs, merged
 from bahi.domain.journal import Entry, Line, Span, address_of
-from bahi.domain.legs import Leg, Legs, merged
 
 NO_SHARD = -1  # Where a clearing account lives.
 

@@ -5,8 +5,8 @@ from datetime import datetime
 from msgspec import Struct
 
 from bahi.domain.accounts import Account, Condition, Counters
+from bahi.domain.entries.legs import Legs, excess
 from bahi.domain.journal import Counted, Record
-from bahi.domain.legs import Legs, excess
 
 
 class Custody(Struct, frozen=True, gc=False):

@@ -4,23 +4,14 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from bahi.domain import clearing, rules
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.accounts import Terms
-from bahi.domain.booking import book
 from bahi.domain.chart import add_account
 from bahi.domain.commands import Request, accounts_named, depends_on, target_of
 from bahi.domain.draft import Draft
-from bahi.domain.errands import (
-    Custody,
-    Deliver,
-    Errand,
-    PassKey,
-    Release,
-    Reserve,
-    Saga,
-    saga_watched_by,
-)
+from bahi.domain.entries import rules
+from bahi.domain.entries.bookings import book
+from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Refusal, not_now, quoted
 from bahi.domain.journal import (
     Change,
@@ -34,8 +25,18 @@ from bahi.domain.journal import (
     Stamp,
     address_of,
 )
-from bahi.domain.legs import Legs
 from bahi.domain.money import Currency
+from bahi.domain.sharding import clearing
+from bahi.domain.sharding.messages import (
+    Custody,
+    Deliver,
+    Errand,
+    PassKey,
+    Release,
+    Reserve,
+    Saga,
+    saga_watched_by,
+)
 from bahi.domain.templating.model import Chart
 
 

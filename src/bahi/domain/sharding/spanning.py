@@ -10,14 +10,14 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from bahi.domain import clearing
 from bahi.domain.accounts import Account, Counters, Terms
 from bahi.domain.commands import Command, Expire, Post, Request, Sequel, Void, movement_of
 from bahi.domain.draft import Draft
-from bahi.domain.errands import Demand, Routing, Saga
+from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Refusal, not_now
 from bahi.domain.journal import Counted, Entry, Span, legs_of
-from bahi.domain.legs import Legs
+from bahi.domain.sharding import clearing
+from bahi.domain.sharding.messages import Demand, Routing, Saga
 
 SAGA_LIFE = timedelta(seconds=5)
 

@@ -8,8 +8,8 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from bahi.domain.entries.legs import MIN_LEGS
 from bahi.domain.errors import Code, Refusal, invalid, quoted
-from bahi.domain.legs import MIN_LEGS
 from bahi.domain.money import parse_currency
 from bahi.domain.templating import placeholders
 from bahi.domain.templating.model import (

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from bahi.domain.commands import Post
+from bahi.domain.entries.legs import MAX_LEGS, mirrored, netted
+from bahi.domain.entries.returns import check_whole
 from bahi.domain.errors import invalid
 from bahi.domain.journal import EntryState, legs_of
-from bahi.domain.legs import MAX_LEGS, mirrored, netted
-from bahi.domain.returns import check_whole
 from bahi.domain.templating.events import legs_for
 from bahi.domain.templating.model import Template, TemplateUse
 from bahi.domain.templating.values import parameters_of

@@ -11,8 +11,8 @@ from msgspec import UNSET, Struct
 
 from bahi.domain.accounts import MAX_NAME_BYTES
 from bahi.domain.commands import Capture, Post, Void
+from bahi.domain.entries.legs import Leg, Legs, total_in
 from bahi.domain.errors import Code, Refusal, invalid, quoted, units
-from bahi.domain.legs import Leg, Legs, total_in
 from bahi.domain.money import MAX_AMOUNT, MAX_AMOUNT_DIGITS
 from bahi.domain.templating.model import (
     REMAINDER,

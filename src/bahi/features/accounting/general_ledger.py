@@ -6,15 +6,16 @@ from datetime import date, datetime
 import msgspec
 from msgspec import Struct
 
-from bahi.books import chart, periods
-from bahi.books.gl_postings import SQL
-from bahi.books.gl_summaries import Coverage, Line, Reach, summarise
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import fetch, write
-from bahi.domain.access import Caller, require_every_account, require_role, require_template
+from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
 from bahi.domain.errors import Code, Refusal, invalid, quoted, units
-from bahi.storage.connections import Row
+from bahi.features.accounting.gl_postings import SQL
+from bahi.features.accounting.gl_summaries import Coverage, Line, Reach, summarise
+from bahi.ledger import periods
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import chart
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres.connections import Row
 
 _LAST_NUMBER = 2**31 - 1
 

@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
-from bahi.books.archive.bounds import Bounds, SealedRange
-from bahi.books.archive.shelf import Pruned
-from bahi.books.shard import Shard
 from bahi.domain.accounts import AccountType
-from bahi.domain.clearing import is_clearing
-from bahi.storage import queries
+from bahi.domain.sharding.clearing import is_clearing
+from bahi.ledger.archive.bounds import Bounds, SealedRange
+from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
 
 if TYPE_CHECKING:
-    from bahi.books.archive.parquet import Reader
+    from bahi.ledger.archive.parquet import Reader
 
-SQL = queries.load("bahi.books", "general_ledger")
+SQL = queries.load("bahi.features.accounting", "general_ledger")
 
 _RECORDS_AT_ONCE = 10_000
 _COLUMNS = ("seq", "effective_at", "account", "account_type", "currency", "amount")

@@ -11,17 +11,17 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from bahi.books import cuts
-from bahi.books.cuts import Extent
-from bahi.books.gl_postings import SQL, Limit, Sum, Wanted, unexported
-from bahi.books.ledger import Books
-from bahi.books.paging import Position
-from bahi.books.periods import DAY, end_of
-from bahi.books.shard import Shard
 from bahi.domain.accounts import AccountType
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.templating.model import Chart
 from bahi.domain.times import EARLIEST, start_of_day
+from bahi.features.accounting.gl_postings import SQL, Limit, Sum, Wanted, unexported
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Position
+from bahi.ledger.periods import DAY, end_of
+from bahi.ledger.read import snapshots
+from bahi.ledger.read.snapshots import Extent
+from bahi.ledger.shard import Shard
 
 MAX_LINES = 100_000
 _UNCODED_NAMED = 10
@@ -84,7 +84,7 @@ async def summarise(books: Books, chart: Chart, through: date, last: Coverage | 
     """`last` must have been read before this is called, so that its cut is the earlier."""
     olds = {reach.end.shard: reach for reach in last.reaches} if last else {}
     await asyncio.gather(*(_check_not_restored(books, reach.end) for reach in olds.values()))
-    cut, extents = await cuts.take(books, books.shards, None)
+    cut, extents = await snapshots.take(books, books.shards, None)
     old_end = end_of(last.through, books.zone) if last else EARLIEST
     sums, reaches = _Sums(chart), []
     for end, extent in zip(cut.ends, extents, strict=True):
@@ -127,7 +127,7 @@ async def _days(books: Books, shard: Shard, through: date) -> list[date]:
 
 async def _check_not_restored(books: Books, end: Position) -> None:
     try:
-        await cuts.check_reached(books, end)
+        await snapshots.check_reached(books, end)
     except Refusal:
         detail = f"shard {end.shard} was restored to before records that the last export covers"
         raise Refusal(Code.CURSOR_LOST, detail) from None

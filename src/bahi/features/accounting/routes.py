@@ -12,11 +12,13 @@ from bahi.api.decoding import PageQuery, Strict
 from bahi.api.moments import MomentQuery
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
-from bahi.books import actions, chart, general_ledger, gl_summaries, safeguarding
 from bahi.domain.accounts import AccountType, parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import format_amount
 from bahi.domain.times import check_day
+from bahi.features.accounting import general_ledger, gl_summaries, safeguarding
+from bahi.ledger.access import actions
+from bahi.ledger.read import chart
 
 routes = Routes()
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from bahi.books import periods
-from bahi.books.balances import Moment
-from bahi.books.ledger import Books
-from bahi.domain.access import Caller, require_accounts
+from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal
+from bahi.ledger import periods
+from bahi.ledger.books import Books
+from bahi.ledger.read.balances import Moment
 
 
 @dataclass

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from bahi.books.gate import Check, check_of_first_database
-from bahi.books.sites import Sites
-from bahi.storage import queries
-from bahi.storage.connections import FRESH_PLANS, Pool, StartupError
-from bahi.storage.schema import LEDGER_SCHEMA, latest, shard_schema
-from bahi.storage.vault import Vault
+from bahi.ledger.setup.gate import Check, check_of_first_database
+from bahi.ledger.setup.sites import Sites
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import FRESH_PLANS, Pool, StartupError
+from bahi.storage.postgres.schema import LEDGER_SCHEMA, latest, shard_schema
+from bahi.storage.vault.vault import Vault
 
-SQL = queries.load("bahi.audit", "auditor")
+SQL = queries.load("bahi.features.audit", "auditor")
 
 _WORK_SECONDS = 24 * 3600  # A full check may take hours.
 _SETTINGS = {**FRESH_PLANS, "DateStyle": "ISO", "idle_in_transaction_session_timeout": "10min"}

@@ -11,14 +11,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from bahi.audit import signing
-from bahi.audit.auditor import Auditor
-from bahi.audit.signing import EvidenceError, Signed
-from bahi.audit.threads import in_thread
-from bahi.audit.vault_notes import Notes, noted_key
-from bahi.domain.placement import MAX_SHARDS
-from bahi.storage.vault import Folder, Vault
-from bahi.storage.vault_layout import seal_name
+from bahi.domain.sharding.placement import MAX_SHARDS
+from bahi.features.audit import signing_keys
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.signing_keys import EvidenceError, Signed
+from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_notes import Notes, noted_key
+from bahi.storage.vault.vault import Folder, Vault
+from bahi.storage.vault.vault_layout import seal_name
 
 MARK = "ledger.json"
 
@@ -38,7 +38,7 @@ def owner_of(vault: Vault) -> str | None:
     """Return the id of a vault's ledger, from its mark or else from its seals."""
     if (content := vault.get(MARK)) is not None:
         try:
-            return signing.parse(content, Mark).ledger
+            return signing_keys.parse(content, Mark).ledger
         except EvidenceError as error:
             raise EvidenceError(
                 f"{MARK} in the vault {vault}: {error}. Restore it, or remove it"
@@ -79,7 +79,7 @@ def check_vault(data: Path, vault: Vault, notes: Notes, lost_key: str | None) ->
 
     if keys:
         try:
-            signing.signer(data, vault)
+            signing_keys.signer(data, vault)
         except EvidenceError as error:
             # A vault's keys each vouch for the next, so without the last it can take no other.
             advice = _IF_LOST
@@ -94,7 +94,7 @@ def bind_vault(data: Path, vault: Vault, ledger: str) -> list[str]:
     Call it while the layout is locked.
     """
     _mark(vault, ledger)
-    return _keys_in(vault) or [signing.make_first_key(data, vault).key]
+    return _keys_in(vault) or [signing_keys.make_first_key(data, vault).key]
 
 
 def _first_seal(vault: Vault) -> Signed | None:
@@ -104,7 +104,7 @@ def _first_seal(vault: Vault) -> Signed | None:
 def _stored_seal(vault: Vault, shard: int, number: int) -> Signed | None:
     """Return a seal without verifying it, or None if it is missing or malformed."""
     with suppress(EvidenceError):
-        return signing.parse(vault.get(seal_name(shard, number)) or b"", Signed)
+        return signing_keys.parse(vault.get(seal_name(shard, number)) or b"", Signed)
     return None
 
 
@@ -116,9 +116,9 @@ def _check_first_key(data: Path, vault: Vault, may_begin: bool) -> None:
             f"{_SHARING}. {_IF_LOST}"
         )
     # In a vault that is marked already, such a key is left from a first start that was killed.
-    if Folder(data).names(signing.KEYS) and vault.get(MARK) is None:
+    if Folder(data).names(signing_keys.KEYS) and vault.get(MARK) is None:
         raise EvidenceError(
-            f"{data / signing.KEYS} has a signing key, but the vault {vault} has none. Give "
+            f"{data / signing_keys.KEYS} has a signing key, but the vault {vault} has none. Give "
             f"--vault the vault that it signed, or move that folder away to begin a new one"
         )
 
@@ -134,7 +134,7 @@ def _mark(vault: Vault, ledger: str) -> None:
 
 def _keys_in(vault: Vault) -> list[str]:
     try:
-        return signing.chain_of(signing.successions(vault))
+        return signing_keys.chain_of(signing_keys.successions(vault))
     except EvidenceError as error:
         raise EvidenceError(
             f"the vault {vault} is damaged: {error}. Restore it from a backup. {_IF_LOST}"

@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from bahi.audit.signing import EvidenceError
+from bahi.features.audit.signing_keys import EvidenceError
 
 _BATCHES_AT_ONCE = 32
 _SETTINGS = {"memory_limit": "256MB", "threads": "1", "autoinstall_known_extensions": "false"}

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import structlog
 
-from bahi.audit.signing import EvidenceError
 from bahi.domain.errors import Code, Fault
+from bahi.features.audit.signing_keys import EvidenceError
 
 log = structlog.get_logger()
 

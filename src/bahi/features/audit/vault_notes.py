@@ -2,13 +2,13 @@
 
 from msgspec import Struct
 
-from bahi.books.preparing import connected
-from bahi.books.sites import Sites
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Pool, StartupError, Unreachable
-from bahi.storage.schema import shard_schema
+from bahi.ledger.setup.databases import connected
+from bahi.ledger.setup.sites import Sites
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Pool, StartupError, Unreachable
+from bahi.storage.postgres.schema import shard_schema
 
-SQL = queries.load("bahi.audit", "binding")
+SQL = queries.load("bahi.features.audit", "binding")
 
 
 class NotedSeal(Struct, frozen=True):

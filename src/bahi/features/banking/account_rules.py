@@ -1,10 +1,12 @@
 """What a bank forbids to be done to its customers' accounts."""
 
-from bahi.banking import interest_owed, settings
-from bahi.books import chart, shared_deposits
-from bahi.books.ledger import Books
 from bahi.domain.commands import ChangeAccount, Command
 from bahi.domain.errors import Code, Refusal, units
+from bahi.features.banking import settings
+from bahi.features.banking.closures import interest_owed
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.workflow import shared_deposits
 
 
 async def check(books: Books, command: Command) -> None:

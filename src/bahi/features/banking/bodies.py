@@ -16,14 +16,14 @@ from bahi.api.decoding import (
     optional_text,
     positive_amount,
 )
-from bahi.banking.interest import Cycle, DayCount, InterestTerms, Rate, parse_percent
-from bahi.banking.orders import Order
-from bahi.banking.settings import Bank, Fee, Product, Rail
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_text
 from bahi.domain.times import check_day
+from bahi.features.banking.interest import Cycle, DayCount, InterestTerms, Rate, parse_percent
+from bahi.features.banking.settings import Bank, Fee, Product, Rail
+from bahi.features.banking.transfers.orders import Order
 
 _MAX_PRODUCTS = 50  # A night's accrual is one entry, with two legs for each.
 _MAX_RAILS = 20

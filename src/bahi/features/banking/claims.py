@@ -1,9 +1,9 @@
 """What transfers and interest say of their entries, for `bahi verify`."""
 
-from bahi.banking.interest import GRAINS
-from bahi.storage import queries
+from bahi.features.banking.interest import GRAINS
+from bahi.storage.postgres import queries
 
 CLAIMS = {
     check: sql.replace("{grains}", str(GRAINS))
-    for check, sql in queries.load("bahi.banking", "claims").items()
+    for check, sql in queries.load("bahi.features.banking", "claims").items()
 }

@@ -5,20 +5,20 @@ from fractions import Fraction
 
 from msgspec import Struct
 
-from bahi.banking import interest
-from bahi.books import chart, statements
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.periods import end_of
-from bahi.books.rows import fetch, found, record_of
-from bahi.books.statements import Mark, Period, Statement
-from bahi.domain.access import Caller, require_accounts
+from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.money import Amount
 from bahi.domain.times import LATEST, start_of_day
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.banking import interest
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.periods import end_of
+from bahi.ledger.read import chart, statements
+from bahi.ledger.read.statements import Mark, Period, Statement
+from bahi.ledger.rows import fetch, found, record_of
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.banking", "deposits")
+SQL = queries.load("bahi.features.banking", "deposits")
 
 
 class AccruedInterest(Struct, frozen=True):

@@ -4,27 +4,22 @@ from collections.abc import Awaitable, Callable
 from datetime import date
 from functools import partial
 
-from bahi.banking import (
-    closure_steps,
-    closures,
-    end_of_day,
-    payables,
-    sandbox,
-    settings,
-    transfer_steps,
-)
-from bahi.banking.night import saga
-from bahi.banking.night.checking import LedgerChecks
-from bahi.banking.screening import FraudCheck
-from bahi.books import steps
-from bahi.books.background import every, run_leased
-from bahi.books.gauges import LeasedGauge
-from bahi.books.ledger import Books, Ledger
-from bahi.books.periods import DAY, end_of
-from bahi.books.rows import fetch
-from bahi.storage import queries
+from bahi.features.banking import payables, settings
+from bahi.features.banking.closures import closure_steps, closures
+from bahi.features.banking.end_of_day import run_steps, runs
+from bahi.features.banking.end_of_day.run_checks import LedgerChecks
+from bahi.features.banking.transfers import transfer_steps
+from bahi.features.banking.transfers.fraud_check import FraudCheck
+from bahi.ledger.background import every, run_leased
+from bahi.ledger.books import Books, Ledger
+from bahi.ledger.periods import DAY, end_of
+from bahi.ledger.rows import fetch
+from bahi.sandbox import networks
+from bahi.storage.postgres import queries
+from bahi.telemetry.gauges import LeasedGauge
+from bahi.workflow import steps
 
-SQL = queries.load("bahi.banking", "jobs")
+SQL = queries.load("bahi.features.banking", "jobs")
 
 UNANSWERED_SECONDS = LeasedGauge(
     "bahi_unanswered_transfer_seconds",
@@ -41,11 +36,11 @@ UNCOLLECTED_SECONDS = LeasedGauge(
 async def run_banking(
     ledger: Ledger, fraud_check: FraudCheck, ledger_checks: LedgerChecks, *, in_sandbox: bool
 ) -> None:
-    transfers, nights = transfer_steps.saga(fraud_check), saga.saga(ledger_checks)
+    transfers, nights = transfer_steps.saga(fraud_check), run_steps.saga(ledger_checks)
     jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
         (0.25, partial(steps.drive_due, steps=transfers)),
-        (0.25, partial(end_of_day.run_what_is_over, nights)),
-        (1, end_of_day.ask_for_the_next),
+        (0.25, partial(runs.run_what_is_over, nights)),
+        (1, runs.ask_for_the_next),
         (0.25, partial(steps.drive_due, steps=closure_steps.SAGA)),
         (1, closures.take_up_approved),
         (1, payables.mark),
@@ -53,7 +48,7 @@ async def run_banking(
         (5, _measure_rails),
     ]
     if in_sandbox:
-        jobs.append((0.25, sandbox.play))
+        jobs.append((0.25, networks.play))
 
     async def run_once_needed() -> None:
         if await settings.find(books := await ledger.books()):

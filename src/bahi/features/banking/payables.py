@@ -2,16 +2,17 @@
 
 import msgspec
 
-from bahi.banking import settings
-from bahi.banking.settings import Bank
-from bahi.books import chart, instructions
-from bahi.books.booking import verdicts
-from bahi.books.ledger import Books
-from bahi.books.submitting import submit
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import ChangeAccount, Request, Submission
+from bahi.domain.entries.ownership import INTEREST
 from bahi.domain.errors import Refusal
-from bahi.domain.ownership import INTEREST
+from bahi.features.banking import settings
+from bahi.features.banking.settings import Bank
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.ledger.write.submissions import submit
+from bahi.workflow import settings_records
+from bahi.workflow.bookings import verdicts
 
 
 async def mark(books: Books) -> None:
@@ -19,7 +20,7 @@ async def mark(books: Books) -> None:
 
     It is also a job, since settings may be approved long after they were asked for.
     """
-    given = await instructions.given_after(books, [settings.ACTION], 0)
+    given = await settings_records.given_after(books, [settings.ACTION], 0)
     history = [_payables(msgspec.json.decode(each.instruction.data, type=Bank)) for each in given]
     for name in sorted(set().union(*history)):
         manager = INTEREST if name in history[-1] else None

@@ -7,18 +7,20 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from bahi.api import spreadsheets, views
-from bahi.api.bank_bodies import NewBank
 from bahi.api.decoding import Name, PageQuery, Strict
 from bahi.api.routes.balances import Statement, statement_of
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.writes import answered
-from bahi.banking import closures, deposits, end_of_day, payables, settings
-from bahi.banking.closures import AccountClosure
-from bahi.banking.deposits import AccruedInterest, IssuedStatement
-from bahi.banking.end_of_day import EndOfDay
-from bahi.banking.settings import Bank
 from bahi.domain.accounts import parse_name
 from bahi.domain.times import check_day
+from bahi.features.banking import deposits, payables, settings
+from bahi.features.banking.bodies import NewBank
+from bahi.features.banking.closures import closures
+from bahi.features.banking.closures.closures import AccountClosure
+from bahi.features.banking.deposits import AccruedInterest, IssuedStatement
+from bahi.features.banking.end_of_day import runs
+from bahi.features.banking.end_of_day.runs import EndOfDay
+from bahi.features.banking.settings import Bank
 
 routes = Routes()
 
@@ -55,20 +57,20 @@ async def get_bank(call: Call) -> Bank:
 async def end_days(call: Call, body: DaysToEnd) -> EndOfDay:
     """Have every day ended up to this one, each once. Read it back until its step is `done`."""
     through = check_day(body.through, "through")
-    return views.shown(await end_of_day.ask_for(call.books, call.caller, through))
+    return views.shown(await runs.ask_for(call.books, call.caller, through))
 
 
 @routes.add("GET", "/v1/end-of-day")
 async def list_ends_of_day(call: Call, query: PageQuery) -> views.Page[EndOfDay]:
     """List the days whose end has been asked for, newest first."""
-    page = await end_of_day.list_all(call.books, call.caller, query.paging)
+    page = await runs.list_all(call.books, call.caller, query.paging)
     return views.page_of(page, views.shown)
 
 
 @routes.add("GET", "/v1/end-of-day/{id}")
 async def get_end_of_day(call: Call, id: str) -> EndOfDay:
     """Read how far the end of a day has come, and what it did. Its id is the day."""
-    return views.shown(await end_of_day.get(call.books, call.caller, id))
+    return views.shown(await runs.get(call.books, call.caller, id))
 
 
 @routes.add("GET", "/v1/accounts/{name}/interest")

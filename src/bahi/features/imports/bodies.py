@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from bahi.api.account_bodies import NewAccount
+from bahi.api.bodies.account_bodies import NewAccount
+from bahi.api.bodies.movement_bodies import Force, NewEntry, Postings
 from bahi.api.decoding import (
     Amount,
     CurrencyCode,
@@ -19,14 +20,12 @@ from bahi.api.decoding import (
     described,
     shaped,
 )
-from bahi.api.movement_bodies import Force, NewEntry, Postings
-from bahi.books.ledger import Books
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.money import parse_amount, parse_currency
 from bahi.domain.text import parse_text
 from bahi.domain.times import parse_instant
-from bahi.imports.items import (
+from bahi.features.imports.items import (
     MAX_ID_BYTES,
     MAX_WINDOW_ITEMS,
     MAX_WINDOWS,
@@ -37,7 +36,8 @@ from bahi.imports.items import (
     Total,
     control_totals,
 )
-from bahi.imports.register import Controls
+from bahi.features.imports.register import Controls
+from bahi.ledger.books import Books
 
 MAX_LOOKUP_NAMES = 5000
 

@@ -6,9 +6,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from bahi.domain.access.four_eyes import IMPORT_KEY_PREFIX
 from bahi.domain.commands import OpenAccount, Post
-from bahi.domain.four_eyes import IMPORT_KEY_PREFIX
-from bahi.domain.legs import Leg
+from bahi.domain.entries.legs import Leg
 
 Kind = Literal["accounts", "balances", "history"]
 

@@ -5,16 +5,16 @@ from collections.abc import Collection
 from datetime import datetime
 from itertools import chain
 
-from bahi.books import records
-from bahi.books.chart import Bucket
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
 from bahi.domain.journal import Entry
-from bahi.imports.items import opening_key
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.imports.items import opening_key
+from bahi.ledger.books import Books
+from bahi.ledger.read import records
+from bahi.ledger.read.chart import Bucket
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.imports", "lookups")
+SQL = queries.load("bahi.features.imports", "lookups")
 
 
 async def accounts(books: Books, names: Collection[str]) -> dict[str, Bucket]:

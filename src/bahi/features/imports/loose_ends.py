@@ -2,10 +2,10 @@
 
 from datetime import date
 
-from bahi.books.ledger import Books
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.imports", "loose_ends")
+SQL = queries.load("bahi.features.imports", "loose_ends")
 
 
 async def loose_ends(books: Books, day: date) -> list[str]:

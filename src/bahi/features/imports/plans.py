@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
-from bahi.books.chart import Bucket
-from bahi.books.clock import CLOCK
-from bahi.books.ledger import Books
 from bahi.domain.accounts import is_under
 from bahi.domain.commands import OpenAccount, Post
+from bahi.domain.entries.legs import Legs, net_on
 from bahi.domain.errors import Code, Refusal, invalid, quoted, units
 from bahi.domain.journal import Entry, legs_of
-from bahi.domain.legs import Legs, net_on
 from bahi.domain.times import MAX_LEAD
-from bahi.imports import lookups
-from bahi.imports.items import MIGRATION_EQUITY, Item, Opening, PastEntry
+from bahi.features.imports import lookups
+from bahi.features.imports.items import MIGRATION_EQUITY, Item, Opening, PastEntry
+from bahi.ledger.books import Books
+from bahi.ledger.clock import CLOCK
+from bahi.ledger.read.chart import Bucket
 
 Standing = Literal["new", "present"] | Refusal
 

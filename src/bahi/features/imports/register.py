@@ -7,21 +7,16 @@ from hashlib import sha256
 import msgspec
 from msgspec import Struct
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import fetch, found, write
-from bahi.domain.access import (
-    Caller,
-    require_every_account,
-    require_force,
-    require_role,
-)
+from bahi.domain.access.callers import Caller, require_every_account, require_force, require_role
 from bahi.domain.errors import Code, Refusal, quoted
-from bahi.imports.items import Kind, Opening, Total
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.imports.items import Kind, Opening, Total
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.rows import fetch, found, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.imports", "register")
+SQL = queries.load("bahi.features.imports", "register")
 
 
 class Controls(Struct, frozen=True):

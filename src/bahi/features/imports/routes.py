@@ -5,18 +5,17 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from bahi.api import import_bodies as bodies
 from bahi.api import views, writes
 from bahi.api.decoding import PageQuery
 from bahi.api.routing import Call, Routes
-from bahi.books.chart import Bucket
 from bahi.domain.accounts import Side, available_balance, parse_name
 from bahi.domain.errors import Refusal
 from bahi.domain.text import parse_text
-from bahi.imports import lookups, register, windows
-from bahi.imports.items import Kind, Opening
-from bahi.imports.planning import Standing
-from bahi.imports.register import require_importer
+from bahi.features.imports import bodies, lookups, register, windows
+from bahi.features.imports.items import Kind, Opening
+from bahi.features.imports.plans import Standing
+from bahi.features.imports.register import require_importer
+from bahi.ledger.read.chart import Bucket
 
 routes = Routes()
 

@@ -8,16 +8,18 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bahi.books import objections, proposals, shared_deposits, submitting
-from bahi.books.ledger import Books
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
+from bahi.domain.access.four_eyes import refusal_of_import
 from bahi.domain.commands import OpenAccount, Post, Redrive, Request, Submission, make_request
 from bahi.domain.decide import Decision, Rejection, must_wait
 from bahi.domain.errors import Code, Fault, Refusal
-from bahi.domain.four_eyes import refusal_of_import
-from bahi.imports import lookups, planning
-from bahi.imports.items import Item, Opening, PastEntry, equity_account
-from bahi.imports.planning import Standing
+from bahi.features.imports import lookups, plans
+from bahi.features.imports.items import Item, Opening, PastEntry, equity_account
+from bahi.features.imports.plans import Standing
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.write import objections, submissions
+from bahi.workflow import shared_deposits
 
 # For an entry, these depend on the windows before it, which a check has not posted.
 _OF_BALANCES = (Code.INSUFFICIENT_FUNDS, Code.LIMIT_EXCEEDED)
@@ -28,13 +30,13 @@ _OVERTAKEN = (Code.IDEMPOTENCY_CONFLICT, Code.ALREADY_REDRIVEN)
 async def check(
     books: Books, caller: Caller, items: Sequence[Item], *, force: bool
 ) -> list[Standing]:
-    standings = await planning.standings(books, items)
+    standings = await plans.standings(books, items)
     commands = await _commands(books, items, standings, force=force)
     if not commands:
         return standings
     equity = await _equity_to_open(books, items)
     requests = [make_request(it, caller, None) for it in (*equity, *commands.values())]
-    trial = await submitting.dry_run(books, await _submission(books, requests))
+    trial = await submissions.dry_run(books, await _submission(books, requests))
     for index, refusal in zip(commands, _refusals(trial.decision)[len(equity) :], strict=True):
         if refusal and not (isinstance(items[index], PastEntry) and refusal.code in _OF_BALANCES):
             standings[index] = refusal
@@ -45,8 +47,8 @@ async def apply(
     books: Books, caller: Caller, items: Sequence[Item], *, force: bool
 ) -> list[Standing]:
     """What is `new` in the answer is now in the books."""
-    submitting.check_room_for_bulk(books)
-    standings = await planning.standings(books, items)
+    submissions.check_room_for_bulk(books)
+    standings = await plans.standings(books, items)
     commands = await _commands(books, items, standings, force=force)
     if not commands:
         return standings
@@ -117,7 +119,7 @@ def _request(
 
 
 async def _submit(books: Books, requests: list[Request]) -> list[Refusal | None]:
-    refusals = _refusals(await submitting.submit(books, await _submission(books, requests)))
+    refusals = _refusals(await submissions.submit(books, await _submission(books, requests)))
     if any(it and (must_wait(it) or it.code in _OVERTAKEN) for it in refusals):
         raise Fault(Code.OUTCOME_UNKNOWN, "other requests have some of its items; send it again")
     return refusals

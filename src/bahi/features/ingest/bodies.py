@@ -14,14 +14,14 @@ from bahi.api.decoding import (
     parse_json,
     shaped,
 )
-from bahi.books import templates
-from bahi.books.ledger import Books
-from bahi.books.templates import Planned
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.templating.events import Event
 from bahi.domain.text import parse_key, parse_text
-from bahi.streams.dead_letters import MAX_MESSAGE_BYTES
-from bahi.streams.ingest import Message
+from bahi.features.ingest.dead_letters import MAX_MESSAGE_BYTES
+from bahi.features.ingest.ingest import Message
+from bahi.ledger.books import Books
+from bahi.ledger.write import templates
+from bahi.ledger.write.templates import Planned
 
 IfClosed = Annotated[
     Literal["refuse", "defer"],

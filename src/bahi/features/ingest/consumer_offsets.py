@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import fetch, record_of, write
-from bahi.domain.access import Caller, require_role
+from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.errors import invalid
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.rows import fetch, record_of, write
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.streams", "consumer_offsets")
+SQL = queries.load("bahi.features.ingest", "consumer_offsets")
 
 
 class ConsumerOffset(Struct, frozen=True):

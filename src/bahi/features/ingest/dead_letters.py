@@ -9,15 +9,15 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import fetch, write
-from bahi.domain.access import Caller, require_every_account, require_role
+from bahi.domain.access.callers import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Refusal, quoted
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.streams", "dead_letters")
+SQL = queries.load("bahi.features.ingest", "dead_letters")
 
 MAX_MESSAGE_BYTES = 65_536  # Of a longer one, its letter keeps the start.
 

@@ -7,18 +7,25 @@ from msgspec import Meta, Struct
 
 from bahi.api import views, writes
 from bahi.api.decoding import Label, PageQuery, Strict
-from bahi.api.event_bodies import EventItem, IfClosed, NewMessage, SingleEvent, plan_item, sound_id
 from bahi.api.routes import movements
 from bahi.api.routes.movements import EntryResults, Trial
 from bahi.api.routing import Call, Routes
-from bahi.books import templates
-from bahi.books.submitting import check_room_for_bulk
-from bahi.domain.access import require_role
+from bahi.domain.access.callers import require_role
 from bahi.domain.decide import Decision
 from bahi.domain.errors import Code, invalid
 from bahi.domain.text import parse_key, parse_text
-from bahi.streams import consumer_offsets, dead_letters, ingest
-from bahi.streams.consumer_offsets import ConsumerOffset
+from bahi.features.ingest import consumer_offsets, dead_letters, ingest
+from bahi.features.ingest.bodies import (
+    EventItem,
+    IfClosed,
+    NewMessage,
+    SingleEvent,
+    plan_item,
+    sound_id,
+)
+from bahi.features.ingest.consumer_offsets import ConsumerOffset
+from bahi.ledger.write import templates
+from bahi.ledger.write.submissions import check_room_for_bulk
 
 routes = Routes()
 

@@ -6,18 +6,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 from prometheus_client import Counter
 
-from bahi.books import entries, proposals, refusals, templates
-from bahi.books.ledger import Books
-from bahi.books.paging import Paging
-from bahi.books.submitting import dry_run, submit
-from bahi.books.templates import Planned
-from bahi.domain.access import Caller, require_role
+from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.commands import Capture, Movement, Post, Request, Submission
 from bahi.domain.decide import Rejection, Verdict
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import Entry
-from bahi.streams import dead_letters
-from bahi.streams.dead_letters import DeadLetter, Failure
+from bahi.features.ingest import dead_letters
+from bahi.features.ingest.dead_letters import DeadLetter, Failure
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Paging
+from bahi.ledger.read import entries, refusals
+from bahi.ledger.write import templates
+from bahi.ledger.write.submissions import dry_run, submit
+from bahi.ledger.write.templates import Planned
 
 MESSAGES = Counter("bahi_ingested_messages", "Messages that ingest has sent", ["outcome"])
 MESSAGES.labels("dead_letter")  # Prometheus sees no rise in a series that begins above 0.

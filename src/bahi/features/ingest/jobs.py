@@ -4,12 +4,12 @@ from functools import partial
 
 from prometheus_client import Gauge
 
-from bahi.books.background import every
-from bahi.books.ledger import Ledger
-from bahi.storage import queries
-from bahi.streams.webhooks import PAUSED_ON_REQUEST
+from bahi.features.webhooks.webhooks import PAUSED_ON_REQUEST
+from bahi.ledger.background import every
+from bahi.ledger.books import Ledger
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.streams", "backlogs")
+SQL = queries.load("bahi.features.ingest", "backlogs")
 
 OPEN_LETTERS = Gauge("bahi_open_dead_letters", "Dead letters that are open, up to 100,000")
 PAUSED_WEBHOOKS = Gauge("bahi_paused_webhooks", "Webhooks that are paused, by whom", ["by"])

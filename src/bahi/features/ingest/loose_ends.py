@@ -6,13 +6,13 @@ from datetime import date, datetime
 import msgspec
 from msgspec import Struct
 
-from bahi.books.ledger import Books
-from bahi.books.periods import end_of
 from bahi.domain.errors import Refusal
 from bahi.domain.times import parse_instant
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.ledger.periods import end_of
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.streams", "loose_ends")
+SQL = queries.load("bahi.features.ingest", "loose_ends")
 
 _LETTERS_AT_ONCE = 200
 

@@ -5,14 +5,14 @@ from typing import Annotated
 from msgspec import Meta
 
 from bahi.api import views
+from bahi.api.bodies.movement_bodies import Force
 from bahi.api.decoding import Label, PageQuery, Reason, Strict, parse_json
-from bahi.api.event_bodies import EventItem, IfClosed, plan_item
-from bahi.api.movement_bodies import Force
 from bahi.api.routing import Call, Routes
 from bahi.domain.errors import Code
 from bahi.domain.text import parse_key, parse_reason
-from bahi.streams import dead_letters, ingest
-from bahi.streams.dead_letters import DeadLetter, LetterStatus
+from bahi.features.ingest import dead_letters, ingest
+from bahi.features.ingest.bodies import EventItem, IfClosed, plan_item
+from bahi.features.ingest.dead_letters import DeadLetter, LetterStatus
 
 routes = Routes()
 

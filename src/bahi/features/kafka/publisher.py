@@ -13,16 +13,17 @@ from functools import partial
 import structlog
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
-from bahi.books import feed, metrics
-from bahi.books.background import every
-from bahi.books.events import Event, Selection
-from bahi.books.ledger import Ledger
-from bahi.books.rows import fetch, write
 from bahi.domain.errors import Refusal
-from bahi.storage import queries
-from bahi.storage.leases import Lease
+from bahi.ledger.background import every
+from bahi.ledger.books import Ledger
+from bahi.ledger.feed import feed
+from bahi.ledger.feed.events import Event, Selection
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.leases import Lease
+from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.streams", "publisher")
+SQL = queries.load("bahi.features.kafka", "publisher")
 
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _EVENTS_AT_ONCE = 1000

@@ -7,22 +7,23 @@ then announced under a key of its own, so that announcing it again adds nothing.
 import asyncio
 from functools import partial
 
-from bahi.books import balances, metrics
-from bahi.books.background import every, follow
-from bahi.books.ledger import Books, Ledger
-from bahi.books.shard import Shard
-from bahi.books.submitting import submit
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Announce, Request, Submission
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import Notice, entry_id
 from bahi.domain.money import exact
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
-from bahi.storage import commits, queries
-from bahi.storage.connections import Connection, Row
-from bahi.storage.leases import Lease
-from bahi.streams.thresholds import SQL, monitor_of
+from bahi.features.monitors.thresholds import SQL, monitor_of
+from bahi.ledger.background import every, follow
+from bahi.ledger.books import Books, Ledger
+from bahi.ledger.read import balances
+from bahi.ledger.shard import Shard
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres.connections import Connection, Row
+from bahi.storage.postgres.leases import Lease
+from bahi.telemetry import metrics
 
 _NOTICES_AT_ONCE = 200
 

@@ -10,8 +10,8 @@ from bahi.api.decoding import Amount, Name, PageQuery, Strict
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.domain.money import parse_amount
-from bahi.streams import thresholds
-from bahi.streams.thresholds import BalanceName, Direction, Status, Threshold
+from bahi.features.monitors import thresholds
+from bahi.features.monitors.thresholds import BalanceName, Direction, Status, Threshold
 
 routes = Routes()
 

@@ -12,19 +12,19 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from bahi.books import balances, chart, records
-from bahi.books.balances import Balance
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.shard import Shard
-from bahi.domain.access import Caller, require_accounts, require_role
-from bahi.domain.errands import Reserve
+from bahi.domain.access.callers import Caller, require_accounts, require_role
+from bahi.domain.entries.legs import size_on
 from bahi.domain.errors import Code, Refusal, invalid, quoted
-from bahi.domain.legs import size_on
-from bahi.storage import commits, queries
-from bahi.storage.connections import Connection, Row
+from bahi.domain.sharding.messages import Reserve
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import balances, chart, records
+from bahi.ledger.read.balances import Balance
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.streams", "monitors")
+SQL = queries.load("bahi.features.monitors", "monitors")
 
 MAX_MONITORS = 20  # Of one account.
 

@@ -1,5 +1,5 @@
 """What payments, refunds, disputes and payouts say of their entries, for `bahi verify`."""
 
-from bahi.storage import queries
+from bahi.storage.postgres import queries
 
-CLAIMS = queries.load("bahi.payments", "claims")
+CLAIMS = queries.load("bahi.features.payments", "claims")

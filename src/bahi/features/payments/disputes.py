@@ -4,14 +4,14 @@ from datetime import datetime
 
 from msgspec.structs import asdict
 
-from bahi.books import booking
-from bahi.books.booking import Booked
-from bahi.books.ledger import Books
-from bahi.books.rows import write
 from bahi.domain.errors import Code, Refusal
-from bahi.payments.payment_steps import SQL, entry_for
-from bahi.payments.provider import Chargeback
-from bahi.payments.records import Payment
+from bahi.features.payments.charges.payment_steps import SQL, entry_for
+from bahi.features.payments.providers.interface import Chargeback
+from bahi.features.payments.records import Payment
+from bahi.ledger.books import Books
+from bahi.ledger.rows import write
+from bahi.workflow import bookings
+from bahi.workflow.bookings import Booked
 
 
 async def book(books: Books, payment: Payment, dispute: Chargeback, seen_at: datetime) -> None:
@@ -24,7 +24,7 @@ async def book(books: Books, payment: Payment, dispute: Chargeback, seen_at: dat
             restored = payment.suspense  # The payee must not get back what it never lost.
     for state in ("opened",) if dispute.state == "open" else ("opened", dispute.state):
         event = f"dispute.{state}"
-        await booking.announce(books, event, payment.payee, dispute.id, payment_id=payment.id)
+        await bookings.announce(books, event, payment.payee, dispute.id, payment_id=payment.id)
     await write(
         books,
         SQL["note_dispute"],
@@ -40,8 +40,8 @@ async def _book_movement(
 ) -> Booked:
     async def post(key: str, amount: int, account: str) -> Booked:
         kind = "dispute" if amount < 0 else "dispute.reversed"
-        legs = booking.legs(payment.currency, (payment.receivable, amount), (account, -amount))
-        return await booking.book(
+        legs = bookings.legs(payment.currency, (payment.receivable, amount), (account, -amount))
+        return await bookings.book(
             books,
             f"{payment.id}:{key}",
             entry_for(payment, kind, dispute.id, legs),

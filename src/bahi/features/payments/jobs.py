@@ -4,26 +4,20 @@ from collections.abc import Awaitable, Callable
 from datetime import date, timedelta
 from functools import partial
 
-from bahi.books import steps
-from bahi.books.background import every, run_leased
-from bahi.books.ledger import Books, Ledger
-from bahi.books.paging import MAX_PAGE_ROWS, Paging
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.times import start_of_day
-from bahi.payments import (
-    events,
-    messages,
-    payment_steps,
-    payout_steps,
-    providers,
-    refund_steps,
-    rulings,
-    sightings,
-)
-from bahi.payments.providers import Providers
-from bahi.storage import queries
+from bahi.features.payments.charges import manual_decisions, payment_steps, sightings
+from bahi.features.payments.payouts import payout_steps
+from bahi.features.payments.providers import events, messages, providers
+from bahi.features.payments.providers.providers import Providers
+from bahi.features.payments.refunds import refund_steps
+from bahi.ledger.background import every, run_leased
+from bahi.ledger.books import Books, Ledger
+from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.storage.postgres import queries
+from bahi.workflow import steps
 
-SQL = queries.load("bahi.payments", "payments")
+SQL = queries.load("bahi.features.payments", "payments")
 
 
 async def run_payments(ledger: Ledger, adapters: Providers) -> None:
@@ -36,9 +30,9 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
     jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
         *((0.25, partial(steps.drive_due, steps=saga)) for saga in sagas),
         *((5, partial(steps.measure, steps=saga)) for saga in sagas),
-        (1, rulings.Follower().catch_up),
+        (1, manual_decisions.Follower().catch_up),
         (2, partial(events.read_on_schedule, adapters)),
-        (2, partial(rulings.ask_again, adapters)),
+        (2, partial(manual_decisions.ask_again, adapters)),
         (60, messages.forget_old),
         (3600, sightings.forget_recorded),
     ]

@@ -6,17 +6,17 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.books import steps
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import Record, fetch, found, record_of
-from bahi.domain.access import Caller, require_accounts
+from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import Amount
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.rows import Record, fetch, found, record_of
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import steps
 
-SQL = queries.load("bahi.payments", "records")
+SQL = queries.load("bahi.features.payments", "records")
 
 PaymentState = Literal["created", "authorized", "captured", "failed", "cancelled", "unknown"]
 PaymentStep = Literal[

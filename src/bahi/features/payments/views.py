@@ -6,10 +6,10 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from bahi.api import views
-from bahi.books.steps import Note
 from bahi.domain.money import Amount
-from bahi.payments import records
-from bahi.payments.records import Dispute, PaymentState, RefundState
+from bahi.features.payments import records
+from bahi.features.payments.records import Dispute, PaymentState, RefundState
+from bahi.workflow.steps import Note
 
 StuckAt = Annotated[datetime | None, Meta(description="Since when it has waited for an operator")]
 DeclineCode = Annotated[str | None, Meta(description="The card issuer's reason for a decline")]

@@ -3,25 +3,22 @@
 import asyncio
 import time
 
-from bahi.books import instructions
-from bahi.books.background import run_leased
-from bahi.books.ledger import Books, Ledger
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.commands import Command, Instruct, Post
-from bahi.reconciliation import (
-    approvals,
-    booking,
-    cases,
-    loading,
-    matching,
+from bahi.features.reconciliation import overview, store
+from bahi.features.reconciliation.cases import cases, manual_decisions, resolutions
+from bahi.features.reconciliation.matching import (
+    booking_approvals,
+    matcher,
+    payout_bookings,
     postings,
-    resolving,
-    rulings,
-    store,
-    watching,
 )
-from bahi.reconciliation.sources import SET, check_operator, get_sources
-from bahi.reconciliation.uploads import SQL as FILES
+from bahi.features.reconciliation.sources import SET, check_operator, get_sources
+from bahi.features.reconciliation.uploads import load
+from bahi.features.reconciliation.uploads.uploads import SQL as FILES
+from bahi.ledger.background import run_leased
+from bahi.ledger.books import Books, Ledger
+from bahi.workflow import settings_records
 
 _ROUNDS = 4  # What one books, the next matches: a settlement, and then its variance.
 _REST_FOR_WORK = 10  # Unless a file waits, so that a busy ledger spends a tenth of a core on it.
@@ -37,14 +34,14 @@ async def run(books: Books, *, with_failed: bool = False) -> None:
         for round in range(_ROUNDS):
             sources = await get_sources(books)
             await postings.copy_postings(books, sources)
-            await resolving.follow_up(books)
-            has_news = await matching.examine(books)
+            await resolutions.follow_up(books)
+            has_news = await matcher.examine(books)
             if has_news:  # At once, or a proposal whose case has just closed could be approved.
-                await resolving.follow_up(books)
+                await resolutions.follow_up(books)
             retry = (has_news or with_failed) and not round
             if not (
-                await booking.book_payouts(books, sources, with_failed=retry)
-                or await resolving.book_variances(books, sources)
+                await payout_bookings.book_payouts(books, sources, with_failed=retry)
+                or await resolutions.book_variances(books, sources)
             ):
                 break
         if loaded:
@@ -52,22 +49,27 @@ async def run(books: Books, *, with_failed: bool = False) -> None:
 
 
 async def resolve(
-    books: Books, caller: Caller, id: str, wanted: resolving.Adjustment, key: str
+    books: Books, caller: Caller, id: str, wanted: resolutions.Adjustment, key: str
 ) -> bool:
     """Adjust a case, and close it. Whether that key had resolved it before."""
     check_operator(caller, "resolving a case")
     seen, _ = await cases.find_case(books, id)
     await run(books)  # Its counterpart may have come while matching rested.
-    replayed = await resolving.resolve(books, caller, id, seen["amount"], wanted, key)
+    replayed = await resolutions.resolve(books, caller, id, seen["amount"], wanted, key)
     await run(books)
     return replayed
 
 
 async def rule(
-    books: Books, caller: Caller, action: str, id: str, ruling: rulings.Ruling, key: str | None
+    books: Books,
+    caller: Caller,
+    action: str,
+    id: str,
+    ruling: manual_decisions.Ruling,
+    key: str | None,
 ) -> bool:
     """Journal a ruling, and carry it out. Whether that key had given it before."""
-    replayed = await rulings.give(books, caller, action, id, ruling, key)
+    replayed = await manual_decisions.give(books, caller, action, id, ruling, key)
     await run(books)
     return replayed
 
@@ -75,8 +77,11 @@ async def rule(
 def is_concerned_with(command: Command) -> bool:
     """Whether a run acts on a proposed command, or may find that it is no longer needed."""
     if isinstance(command, Instruct):
-        return command.instruction.action in (approvals.ACTION, *rulings.ACTIONS)
-    return isinstance(command, Post) and command.kind in (resolving.ADJUSTMENT, resolving.VARIANCE)
+        return command.instruction.action in (booking_approvals.ACTION, *manual_decisions.ACTIONS)
+    return isinstance(command, Post) and command.kind in (
+        resolutions.ADJUSTMENT,
+        resolutions.VARIANCE,
+    )
 
 
 async def _loaded_files(books: Books) -> list[int]:
@@ -92,10 +97,10 @@ async def run_reconciliation(ledger: Ledger) -> None:
         began = time.monotonic()
         if began < rested_at and not await _loaded_files(books):
             return
-        if await instructions.given_after(books, [SET], 0):
+        if await settings_records.given_after(books, [SET], 0):
             await run(books)
         ended = time.monotonic()
         rested_at = ended + min(max((ended - began) * _REST_FOR_WORK, 1), _LONGEST_REST_SECONDS)
 
-    jobs = [(0.25, loading.load_files), (0.25, keep_up), (2, watching.watch)]
+    jobs = [(0.25, load.load_files), (0.25, keep_up), (2, overview.watch)]
     await run_leased(ledger, "reconciliation", jobs)

@@ -6,18 +6,18 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from bahi.books.gauges import LeasedGauge
-from bahi.books.ledger import Books
-from bahi.books.submitting import submit
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Announce, Request, Submission
 from bahi.domain.journal import Notice
 from bahi.domain.money import exact
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
-from bahi.reconciliation import store
-from bahi.reconciliation.cases import SQL
-from bahi.reconciliation.sources import Source, Sources, by_id, get_sources
-from bahi.storage.connections import Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.cases.cases import SQL
+from bahi.features.reconciliation.sources import Source, Sources, by_id, get_sources
+from bahi.ledger.books import Books
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres.connections import Row
+from bahi.telemetry.gauges import LeasedGauge
 
 OPEN = LeasedGauge("bahi_open_cases", "Differences that need a person", ["source"])
 OVERDUE = LeasedGauge("bahi_overdue_cases", "Open cases that are past their due time", ["source"])

@@ -8,17 +8,18 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.books import chart, instructions, requests
-from bahi.books.instructions import Given
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.domain.access import Caller, require_every_account, require_role
+from bahi.domain.access.callers import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import Instruction
 from bahi.domain.money import Amount
 from bahi.domain.templating.accounts import opening
 from bahi.domain.templating.events import template_of
-from bahi.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import chart
+from bahi.workflow import requests, settings_records
+from bahi.workflow.settings_records import Given
 
 SET = "source.set"
 MAX_SOURCES = 200
@@ -97,7 +98,7 @@ def check_operator(caller: Caller, action: str) -> None:
 
 
 async def get_sources(books: Books) -> Sources:
-    return _folded(await instructions.given_after(books, [SET], 0))
+    return _folded(await settings_records.given_after(books, [SET], 0))
 
 
 async def list_sources(books: Books, caller: Caller, paging: Paging) -> Page[Source]:
@@ -130,20 +131,20 @@ async def set_source(
         raise invalid("a source's name is up to 64 letters, digits and _ . @ -")
     sources = await get_sources(books)
     await _check_settings(books, sources, name, settings)
-    instruction = instructions.instruction("settings", SET, name, settings)
+    instruction = settings_records.instruction("settings", SET, name, settings)
     paying_in = [source.settings for source in sources.values() if source.settings.bank == name]
     leads_to_entries = any(each.books_money for each in (settings, *paying_in))
-    if leads_to_entries and not await instructions.was_given(books, caller, instruction, key):
+    if leads_to_entries and not await settings_records.was_given(books, caller, instruction, key):
         await requests.check_not_alone(books, caller, unless="settings")
-    await instructions.give(books, caller, instruction, key)
+    await settings_records.give(books, caller, instruction, key)
     return named(await get_sources(books), name)
 
 
 async def remove_source(books: Books, caller: Caller, name: str, key: str | None) -> Source:
     check_operator(caller, "removing a source")
     source = _removable(await get_sources(books), name)
-    await instructions.give(
-        books, caller, instructions.instruction("settings", SET, name, None), key
+    await settings_records.give(
+        books, caller, settings_records.instruction("settings", SET, name, None), key
     )
     return source
 

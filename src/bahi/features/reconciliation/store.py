@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Literal
 
-from bahi.books import clock
-from bahi.books.ledger import Books
 from bahi.domain.errors import Code, Refusal, quoted
-from bahi.storage import commits, queries
-from bahi.storage.connections import Connection, Row
+from bahi.ledger import clock
+from bahi.ledger.books import Books
+from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.reconciliation", "store")
+SQL = queries.load("bahi.features.reconciliation", "store")
 
 Pairing = Literal["ledger", "payout"]
 

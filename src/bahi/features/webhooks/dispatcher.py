@@ -14,17 +14,18 @@ from http import HTTPStatus
 import msgspec
 import structlog
 
-from bahi.books import feed, metrics
-from bahi.books.background import every
-from bahi.books.events import Event, Selection
-from bahi.books.ledger import Ledger
-from bahi.books.rows import fetch, write
 from bahi.domain.errors import Refusal
-from bahi.storage.connections import Row
-from bahi.storage.leases import Lease
-from bahi.streams import webhooks
-from bahi.streams.endpoint import Endpoint, Outcome
-from bahi.streams.webhooks import DELIVERIES, SQL, Webhook
+from bahi.features.webhooks import webhooks
+from bahi.features.webhooks.endpoint import Endpoint, Outcome
+from bahi.features.webhooks.webhooks import DELIVERIES, SQL, Webhook
+from bahi.ledger.background import every
+from bahi.ledger.books import Ledger
+from bahi.ledger.feed import feed
+from bahi.ledger.feed.events import Event, Selection
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres.connections import Row
+from bahi.storage.postgres.leases import Lease
+from bahi.telemetry import metrics
 
 MAX_PENDING = 1000
 LOG_ROWS = 10_000  # Of those that were delivered, and as many of those that failed.

@@ -9,10 +9,10 @@ import httpx
 import standardwebhooks
 from msgspec import Struct
 
-from bahi.books.targets import Target
 from bahi.domain.errors import Refusal
-from bahi.storage.connections import describe
-from bahi.streams.webhooks import Attempt, Webhook
+from bahi.features.webhooks.url_guard import Target
+from bahi.features.webhooks.webhooks import Attempt, Webhook
+from bahi.storage.postgres.connections import describe
 
 _ANSWER_SECONDS = 15
 _BODY_SECONDS = 1

@@ -9,15 +9,14 @@ from bahi.api import views
 from bahi.api.decoding import Label, Name, PageQuery, Strict, described, optional_text
 from bahi.api.event_views import MAX_TYPES, Start, parse_from, parse_types
 from bahi.api.routing import Call, Routes
-from bahi.books import targets
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
-from bahi.streams import webhooks
-from bahi.streams.webhooks import Delivery, State
+from bahi.features.webhooks import url_guard, webhooks
+from bahi.features.webhooks.webhooks import Delivery, State
 
 routes = Routes()
 
-Url = Annotated[str, described("http or https", maxLength=targets.MAX_URL_BYTES)]
+Url = Annotated[str, described("http or https", maxLength=url_guard.MAX_URL_BYTES)]
 Types = Annotated[
     list[str], Meta(max_length=MAX_TYPES, description="Such as entry.posted or hold.*. Empty: all")
 ]
@@ -138,7 +137,7 @@ def _changes(call: Call, body: NewWebhook | WebhookChanges) -> webhooks.Changes:
     url, types, prefix, paused = body.url, body.types, body.prefix, body.paused
     reason = webhooks.PAUSED_ON_REQUEST + call.caller.principal if paused else None
     return webhooks.Changes(
-        url=url if url is UNSET else targets.parse_url(url, allow_private=allow_private),
+        url=url if url is UNSET else url_guard.parse_url(url, allow_private=allow_private),
         types=types if types is UNSET else parse_types(types),
         prefix=parse_name(prefix, "prefix") if isinstance(prefix, str) else prefix,
         pause_reason=paused if paused is UNSET else reason,

@@ -9,17 +9,17 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from bahi.books import feed
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import fetch, found, record_of, write
-from bahi.domain.access import Caller, require_role
+from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.books import Books
+from bahi.ledger.feed import feed
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.rows import fetch, found, record_of, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.streams", "webhooks")
-DELIVERIES = queries.load("bahi.streams", "deliveries")
+SQL = queries.load("bahi.features.webhooks", "webhooks")
+DELIVERIES = queries.load("bahi.features.webhooks", "deliveries")
 
 MAX_WEBHOOKS = 100
 PAUSED_ON_REQUEST = "asked by "  # How the reason begins, if an admin paused it.

@@ -8,22 +8,22 @@ from itertools import chain
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books import records
-from bahi.books.archive import finding
-from bahi.books.archive.bounds import Bounds
-from bahi.books.archive.shelf import Pruned
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
-from bahi.books.records import Fields
-from bahi.books.shard import Shard
-from bahi.books.submitting import submit
-from bahi.domain.access import Caller, require_every_account
+from bahi.domain.access.callers import Caller, require_every_account
 from bahi.domain.commands import Announce, Request, Submission
 from bahi.domain.journal import Notice, Record
 from bahi.domain.text import parse_document
-from bahi.storage import queries
+from bahi.ledger.archive import entry_search
+from bahi.ledger.archive.bounds import Bounds
+from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.ledger.read import records
+from bahi.ledger.read.records import Fields
+from bahi.ledger.shard import Shard
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "actions")
+SQL = queries.load("bahi.ledger.access", "actions")
 
 _MAX_CHARACTERS = 500
 _WORDS = ("key", "kind", "reference", "reason", "reason_code", "redrive_reason", "target_id")
@@ -84,7 +84,7 @@ async def _latest(
     seqs = [row["seq"] for row in await shard.reports.fetch(*statement)]
     if len(seqs) == limit:
         above = seqs[-1]
-    wanted = finding.Wanted(
+    wanted = entry_search.Wanted(
         bounds=Bounds(above=above, through=min(below - 1, pruned.through)),
         where=[("by_operator", "==", True)],
         columns=["principal", "approver", "type", *_WORDS],
@@ -92,7 +92,7 @@ async def _latest(
         newest_first=True,
         limit=limit,
     )
-    seqs += [row["seq"] for row in await finding.find(shard.archive, pruned, wanted)]
+    seqs += [row["seq"] for row in await entry_search.find(shard.archive, pruned, wanted)]
     return sorted(seqs, reverse=True)[:limit]
 
 

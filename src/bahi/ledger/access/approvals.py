@@ -9,13 +9,9 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import balances, objections, periods, proposals
-from bahi.books.balances import Balance
-from bahi.books.ledger import LAYOUT_SECONDS, Books
-from bahi.books.objections import Rule
-from bahi.books.proposals import ProposalState, declining
-from bahi.books.submitting import dry_run, submit
-from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.access.four_eyes import check_approver, decision_key, hash_of, proposal_id_of
+from bahi.domain.access.permissions import authorise_request, could_ask
 from bahi.domain.accounts import Account, Counters, Terms, available_balance
 from bahi.domain.commands import (
     ApplyChart,
@@ -28,12 +24,19 @@ from bahi.domain.commands import (
     Submission,
 )
 from bahi.domain.decide import Rejection, Result
+from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import FINAL, Code, Refusal
-from bahi.domain.four_eyes import check_approver, decision_key, hash_of, proposal_id_of
 from bahi.domain.journal import Instruction, Stamp
-from bahi.domain.legs import Legs
-from bahi.domain.permissions import authorise_request, could_ask
-from bahi.storage import queries
+from bahi.ledger import periods
+from bahi.ledger.access import proposals
+from bahi.ledger.access.proposals import ProposalState, declining
+from bahi.ledger.books import LAYOUT_SECONDS, Books
+from bahi.ledger.read import balances
+from bahi.ledger.read.balances import Balance
+from bahi.ledger.write import objections
+from bahi.ledger.write.objections import Rule
+from bahi.ledger.write.submissions import dry_run, submit
+from bahi.storage.postgres import queries
 
 # It brings up to date the background work that a command concerns.
 CatchUp = Callable[[Books, Command], Awaitable[None]]

@@ -2,10 +2,10 @@
 
 import secrets
 
-from bahi.books import actions, proposals
-from bahi.books.api_keys import command_for
-from bahi.books.ledger import Books
-from bahi.domain.access import LEDGER, Caller
+from bahi.domain.access.callers import LEDGER, Caller
+from bahi.ledger.access import actions, proposals
+from bahi.ledger.access.api_keys import command_for
+from bahi.ledger.books import Books
 
 
 async def admit_admin(books: Books, secret: str) -> None:

@@ -8,9 +8,15 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.books import ledger, loading, records
-from bahi.books.ledger import Books
-from bahi.books.paging import (
+from bahi.domain.access.callers import LEDGER, Caller, reaches_all_of
+from bahi.domain.access.four_eyes import decision_key, proposal_id_of
+from bahi.domain.commands import Proposed, RefusedRequest
+from bahi.domain.errors import Code, Refusal, quoted
+from bahi.domain.journal import Change, Notice, Policy, Proposal, Record, Stamp, Veto, locate_entry
+from bahi.domain.text import RESERVED_KEY_PREFIX
+from bahi.ledger import books as ledger
+from bahi.ledger.books import Books
+from bahi.ledger.paging import (
     MAX_PAGE_ROWS,
     Page,
     Pager,
@@ -20,16 +26,12 @@ from bahi.books.paging import (
     interleaved,
     seq_range,
 )
-from bahi.books.shard import Shard
-from bahi.domain.access import LEDGER, Caller, reaches_all_of
-from bahi.domain.commands import Proposed, RefusedRequest
-from bahi.domain.errors import Code, Refusal, quoted
-from bahi.domain.four_eyes import decision_key, proposal_id_of
-from bahi.domain.journal import Change, Notice, Policy, Proposal, Record, Stamp, Veto, locate_entry
-from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.storage import queries
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
+from bahi.ledger.write import load
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "proposals")
+SQL = queries.load("bahi.ledger.access", "proposals")
 
 Status = Literal["pending", "approved", "declined", "rejected"]
 
@@ -156,9 +158,9 @@ async def _states(books: Books, made: Sequence[tuple[int, Change]]) -> list[Prop
     refusals: dict[str, RefusedRequest] = {}
 
     async def ask(shard: Shard) -> None:
-        claims.update(await shard.read(shard.lookups, loading.claims_of, keys + notices))
+        claims.update(await shard.read(shard.lookups, load.claims_of, keys + notices))
         async with shard.lookups.session() as connection:
-            refusals.update(await loading.refusals_of(connection, keys))
+            refusals.update(await load.refusals_of(connection, keys))
 
     await asyncio.gather(*map(ask, books.shards))
     changes = {key: record for key, record in claims.items() if isinstance(record, Change)}

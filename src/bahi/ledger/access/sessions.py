@@ -8,14 +8,14 @@ import secrets
 from datetime import timedelta
 from hashlib import sha256
 
-from bahi.books import api_keys
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch, write
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.errors import Code, Refusal
-from bahi.storage import queries
+from bahi.ledger.access import api_keys
+from bahi.ledger.books import Books
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "sessions")
+SQL = queries.load("bahi.ledger.access", "sessions")
 
 SESSION_LIFE = timedelta(hours=12)
 LINK_LIFE = timedelta(hours=1)

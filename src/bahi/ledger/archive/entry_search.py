@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from bahi.books.archive.bounds import Bounds, Condition, SealedRange
-from bahi.books.archive.shelf import Archive, Pruned
-from bahi.books.records import Fields
-from bahi.domain.access import Caller, reaches
-from bahi.domain.clearing import is_clearing
+from bahi.domain.access.callers import Caller, reaches
+from bahi.domain.sharding.clearing import is_clearing
+from bahi.ledger.archive.bounds import Bounds, Condition, SealedRange
+from bahi.ledger.archive.reader import Archive, Pruned
+from bahi.ledger.read.records import Fields
 
 if TYPE_CHECKING:
-    from bahi.books.archive.parquet import Reader
+    from bahi.ledger.archive.parquet import Reader
 
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _text: Callable[[str], str | None] = msgspec.json.Decoder(str | None).decode

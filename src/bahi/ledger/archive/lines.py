@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books.archive.bounds import Bounds, Condition, SealedRange
-from bahi.books.archive.shelf import Pruned, among
-from bahi.books.records import Fields
-from bahi.books.shard import Shard
 from bahi.domain.times import TICK
+from bahi.ledger.archive.bounds import Bounds, Condition, SealedRange
+from bahi.ledger.archive.reader import Pruned, among
+from bahi.ledger.read.records import Fields
+from bahi.ledger.shard import Shard
 
 if TYPE_CHECKING:
-    from bahi.books.archive.parquet import Reader
+    from bahi.ledger.archive.parquet import Reader
 
 Order = Literal["oldest_first", "newest_first", "restating"]
 

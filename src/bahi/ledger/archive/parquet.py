@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from bahi.books.archive.bounds import Condition, SealedRange
-from bahi.storage.vault import Folder, Vault, sha256_of
-from bahi.storage.vault_layout import Table, file_name
+from bahi.ledger.archive.bounds import Condition, SealedRange
+from bahi.storage.vault.vault import Folder, Vault, sha256_of
+from bahi.storage.vault.vault_layout import Table, file_name
 
 Fields = dict[str, Any]
 

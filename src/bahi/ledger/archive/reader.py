@@ -16,18 +16,18 @@ import structlog
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books import records
-from bahi.books.archive.bounds import Bounds, Condition, SealedRange
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import Entry, locate_entry
-from bahi.storage import queries
-from bahi.storage.connections import Pool, describe
-from bahi.storage.vault import Vault
+from bahi.ledger.archive.bounds import Bounds, Condition, SealedRange
+from bahi.ledger.read import records
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Pool, describe
+from bahi.storage.vault.vault import Vault
 
 if TYPE_CHECKING:
-    from bahi.books.archive.parquet import Reader
+    from bahi.ledger.archive.parquet import Reader
 
-SQL = queries.load("bahi.books", "archive")
+SQL = queries.load("bahi.ledger.archive", "archive")
 
 # For how long a server believes that pruning has not begun. The first pruning waits that out.
 UNPRUNED_SECONDS = 1
@@ -122,7 +122,7 @@ class Archive:
         given_up = threading.Event()
 
         def run() -> Answer:
-            from bahi.books.archive.parquet import Reader
+            from bahi.ledger.archive.parquet import Reader
 
             with closing(Reader(vault, self._shard, given_up)) as reader:
                 return work(reader)

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from bahi.books.archive.bounds import Bounds, Condition, SealedRange
-from bahi.books.archive.shelf import Pruned
-from bahi.books.cuts import Extent
 from bahi.domain.errors import invalid
 from bahi.domain.times import LATEST
+from bahi.ledger.archive.bounds import Bounds, Condition, SealedRange
+from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.read.snapshots import Extent
 
 if TYPE_CHECKING:
-    from bahi.books.archive.parquet import Reader
+    from bahi.ledger.archive.parquet import Reader
 
 MAX_ACCOUNTS = 500_000
 

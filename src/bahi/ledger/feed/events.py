@@ -9,10 +9,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import records
-from bahi.books.shard import Shard
-from bahi.domain import clearing
-from bahi.domain.access import LEDGER, Caller, reaches
+from bahi.domain.access.callers import LEDGER, Caller, reaches
 from bahi.domain.accounts import Terms, is_under
 from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import (
@@ -27,6 +24,9 @@ from bahi.domain.journal import (
     address_of,
     entry_id,
 )
+from bahi.domain.sharding import clearing
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
 
 PART = "entry.part"
 

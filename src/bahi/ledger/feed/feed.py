@@ -15,18 +15,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 from prometheus_client import Counter
 
-from bahi.books import cuts, heads, records
-from bahi.books.events import Event, Selection, events_of, selected
-from bahi.books.feed_watch import Waiter, watching
-from bahi.books.heads import Head
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
 from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import Record
 from bahi.domain.times import EARLIEST
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.ledger.feed import heads
+from bahi.ledger.feed.events import Event, Selection, events_of, selected
+from bahi.ledger.feed.heads import Head
+from bahi.ledger.feed.waiters import Waiter, watching
+from bahi.ledger.read import records, snapshots
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "feed")
+SQL = queries.load("bahi.ledger.feed", "feed")
 
 _RECORDS_AT_ONCE = 1000
 _SCAN_SECONDS = 3  # For how long one reading looks for events that pass its filters.
@@ -166,7 +167,7 @@ class _Track:
         self._stride = 0
         lacks_a_shard = 0 < head.shards <= max(place, default=0)
         if self.passed.seq > head.seq or lacks_a_shard:
-            raise cuts.cursor_lost()
+            raise snapshots.cursor_lost()
 
     @property
     def is_behind(self) -> bool:
@@ -200,7 +201,7 @@ class _Track:
             len(stretch) < len(seqs)
             or (marked and marked.stamp.created_at) != self.passed.created_at
         ):
-            raise cuts.cursor_lost()
+            raise snapshots.cursor_lost()
         steps = [step for seq in seqs for step in _steps_of(self.shard, stretch[seq])]
         marks = [mark for mark, _ in steps]
         return steps[marks.index(self.passed) + 1 :] if marked else steps

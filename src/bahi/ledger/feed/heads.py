@@ -7,11 +7,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from bahi.books.shard import Shard
 from bahi.domain.errors import Fault
-from bahi.storage import queries
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "feed")
+SQL = queries.load("bahi.ledger.feed", "feed")
 
 _TICK_SECONDS = 0.1
 _AWAY_TICK_SECONDS = 1

@@ -9,13 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from bahi.books import heads, records
-from bahi.books.events import Event, Selection, accounts_in, events_of, selected
-from bahi.books.heads import Head
-from bahi.books.shard import Shard
+from bahi.domain.access.shares import HOLDER
 from bahi.domain.errors import Fault
 from bahi.domain.journal import Record
-from bahi.domain.shares import HOLDER
+from bahi.ledger.feed import heads
+from bahi.ledger.feed.events import Event, Selection, accounts_in, events_of, selected
+from bahi.ledger.feed.heads import Head
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
 
 _RECORDS_AT_ONCE = 1000
 

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from bahi.books.ledger import Books
-from bahi.domain.access import Caller, require_every_account
-from bahi.storage import queries
+from bahi.domain.access.callers import Caller, require_every_account
+from bahi.ledger.books import Books
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "activity")
+SQL = queries.load("bahi.ledger.read", "activity")
 
 _MINUTES = 60
 _MINUTE = timedelta(minutes=1)

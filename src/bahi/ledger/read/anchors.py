@@ -8,10 +8,10 @@ touch a few rows at each level. `stretch_totals`, in the schema, reads them.
 from datetime import datetime
 
 from bahi.domain.times import EARLIEST, LATEST
-from bahi.storage import queries
-from bahi.storage.connections import Connection
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection
 
-SQL = queries.load("bahi.books", "anchors")
+SQL = queries.load("bahi.ledger.read", "anchors")
 
 POSTINGS_PER_ANCHOR = 128
 _FAN_OUT = 32

@@ -7,21 +7,21 @@ from functools import partial
 
 from msgspec import Struct
 
-from bahi.books import cuts
-from bahi.books.archive.shelf import Pruned
-from bahi.books.archive.sums import archived_part
-from bahi.books.chart import find_buckets, no_such_account, shard_of
-from bahi.books.cuts import Extent
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.shard import Shard
-from bahi.domain.access import Caller, require_accounts
+from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.accounts import Counters, Side, Terms, available_balance, combined, posted_balance
 from bahi.domain.errors import Code, Fault
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.archive.sums import archived_part
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import snapshots
+from bahi.ledger.read.chart import find_buckets, no_such_account, shard_of
+from bahi.ledger.read.snapshots import Extent
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.books", "accounts")
+SQL = queries.load("bahi.ledger.read", "accounts")
 
 
 class Moment(Struct, frozen=True):
@@ -82,7 +82,7 @@ async def get_balances(
     if moment == NOW and len(shards) == 1:
         rows = list((await _rows(shards[0], list(names))).values())
     else:
-        _, extents = await cuts.take(books, shards, moment.known_before)
+        _, extents = await snapshots.take(books, shards, moment.known_before)
         asked = [it.shard.archive.steadily(partial(_rows_at, it, names, moment)) for it in extents]
         rows = [row for answer in await asyncio.gather(*asked) for row in answer]
 

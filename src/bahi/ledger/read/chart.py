@@ -5,19 +5,19 @@ from itertools import chain
 
 from msgspec import Struct
 
-from bahi.books import records
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.shard import Shard
-from bahi.domain.access import Caller, require_accounts
+from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.accounts import Account, Counters
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "accounts")
+SQL = queries.load("bahi.ledger.read", "accounts")
 
 
 class Bucket(Struct, frozen=True):

@@ -10,24 +10,25 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from bahi.books import cuts, proposals, records
-from bahi.books.archive import finding
-from bahi.books.archive.bounds import Bounds, Condition
-from bahi.books.archive.shelf import Pruned
-from bahi.books.chart import Bucket, get_buckets
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
-from bahi.books.records import Fields
-from bahi.books.shard import Shard
-from bahi.books.sharding import custody, parts
-from bahi.books.sharding.jobs import shard_of_entry
-from bahi.domain.access import Caller, reaches, require_accounts
+from bahi.domain.access.callers import Caller, reaches, require_accounts
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import EntryState, EntryType, entry_id
 from bahi.domain.times import EARLIEST, LATEST
-from bahi.storage import queries
+from bahi.ledger.access import proposals
+from bahi.ledger.archive import entry_search
+from bahi.ledger.archive.bounds import Bounds, Condition
+from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.ledger.read import records, snapshots
+from bahi.ledger.read.chart import Bucket, get_buckets
+from bahi.ledger.read.records import Fields
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import key_ownership, parts
+from bahi.ledger.sharding.homes import shard_of_entry
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "search")
+SQL = queries.load("bahi.ledger.read", "search")
 
 _BUSY = 10_000  # Entries of one account.
 
@@ -70,7 +71,7 @@ async def find_entries(
     # An account's shards have its parts of other shards' entries. Else each is found at its home.
     places: list[tuple[Shard, Bucket | None]]
     if search.key:
-        places = [(await custody.locate(books, search.key), None)]
+        places = [(await key_ownership.locate(books, search.key), None)]
     elif buckets:
         places = [(bucket.shard, bucket) for bucket in buckets]
     else:
@@ -135,10 +136,10 @@ async def _search(
     if search.metadata_key:
         parameters["indexed"] = await _indexed_through(shard, search.metadata_key)
     if search.recorded_start:
-        _, [earlier] = await cuts.take(books, [shard], search.recorded_start)
+        _, [earlier] = await snapshots.take(books, [shard], search.recorded_start)
         parameters |= {"earlier": earlier.through, "earlier_strays": earlier.strays}
     if search.recorded_end:
-        _, [extent] = await cuts.take(books, [shard], search.recorded_end)
+        _, [extent] = await snapshots.take(books, [shard], search.recorded_end)
         parameters |= extent.parameters
 
     order = SQL["newest_first" if newest_first else "oldest_first"]
@@ -155,7 +156,7 @@ async def _search(
         if not pruned.through:
             return []
         bounds = await _bounds(shard, pruned, parameters)
-        wanted = finding.Wanted(
+        wanted = entry_search.Wanted(
             bounds=bounds,
             where=_conditions(search),
             columns=["template"] * bool(search.template) + ["metadata"] * bool(search.metadata_key),
@@ -165,7 +166,7 @@ async def _search(
             newest_first=newest_first,
             limit=limit,
         )
-        return await finding.find(shard.archive, pruned, wanted)
+        return await entry_search.find(shard.archive, pruned, wanted)
 
     async def in_both(pruned: Pruned) -> list[Fields]:
         first, second = (in_tables, in_archive) if newest_first else (in_archive, in_tables)
@@ -203,8 +204,8 @@ def _passes(asked: dict[str, Any], entry: Fields) -> bool:
         ("account_id" in asked or entry["origin"] is None)
         and seq not in asked.get("earlier_strays", ())
         and (seq <= asked.get("through", seq) or seq in asked["strays"])
-        and finding.text_at(entry.get("template"), "name") == asked.get("template")
-        and finding.text_at(entry.get("metadata"), asked.get("metadata_key", ""))
+        and entry_search.text_at(entry.get("template"), "name") == asked.get("template")
+        and entry_search.text_at(entry.get("metadata"), asked.get("metadata_key", ""))
         == asked.get("metadata_value")
     )
 
@@ -221,7 +222,7 @@ async def _page(
     books: Books, caller: Caller, pager: Pager[Positions], found: list[_Found], newest_first: bool
 ) -> Page[EntryState]:
     if pager.place:
-        await cuts.check_reached(books, pager.place.last)
+        await snapshots.check_reached(books, pager.place.last)
     ids = interleaved(pager, list(chain(*found)), newest_first=newest_first)
     states = await _states(books, ids.data)
     if caller.prefixes:  # A shard can rule out only those whose accounts it has.

@@ -10,9 +10,9 @@ from typing import Any
 
 from msgspec.json import decode
 
-from bahi.domain import clearing
 from bahi.domain.accounts import Account, Counters, Limit, Tally, Terms
 from bahi.domain.commands import Movement, RefusedRequest
+from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import (
     Change,
@@ -38,13 +38,13 @@ from bahi.domain.journal import (
     entry_id,
     locate_entry,
 )
-from bahi.domain.legs import Legs
 from bahi.domain.money import Currency
+from bahi.domain.sharding import clearing
 from bahi.domain.templating.model import Chart, TemplateUse
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.books", "records")
+SQL = queries.load("bahi.ledger.read", "records")
 
 _SUBJECTS: dict[str, type[Subject]] = {
     "account": Terms,

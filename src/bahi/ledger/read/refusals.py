@@ -5,21 +5,22 @@ from itertools import chain
 
 from msgspec import Struct
 
-from bahi.books import proposals, records
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
-from bahi.books.shard import Shard
-from bahi.books.sharding import custody
-from bahi.domain.access import LEDGER, Caller, require_role
+from bahi.domain.access.callers import LEDGER, Caller, require_role
 from bahi.domain.commands import Movement, Redrive, RefusedRequest, Request
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import FINAL, Code, Refusal, invalid, quoted
 from bahi.domain.journal import entry_id
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import key_ownership
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.books", "refusals")
+SQL = queries.load("bahi.ledger.read", "refusals")
 
 
 class RefusalState(Struct, frozen=True):
@@ -48,14 +49,14 @@ async def list_refusals(
             for row in await shard.reports.fetch(*statement)
         ]
 
-    shards = [await custody.locate(books, key)] if key else books.shards
+    shards = [await key_ownership.locate(books, key)] if key else books.shards
     found = list(chain(*await asyncio.gather(*map(on, shards))))
     return interleaved(pager, found, newest_first=True)
 
 
 async def judged_under(books: Books, key: str) -> str:
     """The key itself, unless a proposal has claimed it. Then the outcome has a key of its own."""
-    shard = await custody.locate(books, key)
+    shard = await key_ownership.locate(books, key)
     return (await proposals.decision_keys([shard], [key])).get(key, key)
 
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
-from bahi.books import metrics
-from bahi.books.background import every
-from bahi.books.ledger import SQL, Books, Ledger
-from bahi.books.shard import Shard
 from bahi.domain.errors import Fault
-from bahi.storage import queries
+from bahi.ledger.background import every
+from bahi.ledger.books import SQL, Books, Ledger
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
+from bahi.telemetry import metrics
 
 
 async def on_replicas(books: Books) -> tuple[Books, datetime]:

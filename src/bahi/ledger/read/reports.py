@@ -9,20 +9,20 @@ from typing import Any
 
 from msgspec import Struct
 
-from bahi.books import cuts
-from bahi.books.archive.shelf import Pruned
-from bahi.books.archive.sums import archived_part
-from bahi.books.balances import NOW, Moment, check_recent
-from bahi.books.cuts import Cut, Extent
-from bahi.books.ledger import Books
-from bahi.books.paging import MAX_PAGE_ROWS, Page, Pager, Paging
-from bahi.books.statements import Period
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import AccountType, Side, normal_side
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.archive.sums import archived_part
+from bahi.ledger.books import Books
+from bahi.ledger.paging import MAX_PAGE_ROWS, Page, Pager, Paging
+from bahi.ledger.read import snapshots
+from bahi.ledger.read.balances import NOW, Moment, check_recent
+from bahi.ledger.read.snapshots import Cut, Extent
+from bahi.ledger.read.statements import Period
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.books", "reports")
+SQL = queries.load("bahi.ledger.read", "reports")
 
 
 class TrialQuery(Struct, frozen=True):
@@ -74,9 +74,9 @@ async def get_trial_balance(
     pager = Pager(books.id, paging, _Place, "trial balance", query)
     if pager.place:
         cut, after = pager.place.cut, pager.place.after
-        extents = await cuts.resume(books, cut)
+        extents = await snapshots.resume(books, cut)
     else:
-        cut, extents = await cuts.take(books, books.shards, query.period.known_before)
+        cut, extents = await snapshots.take(books, books.shards, query.period.known_before)
         after = _START
 
     async def on(extent: Extent, pruned: Pruned) -> list[Row]:
@@ -97,7 +97,7 @@ async def stream_trial_balance(
     books: Books, caller: Caller, query: TrialQuery
 ) -> AsyncGenerator[list[TrialRow]]:
     """Every row and then the totals, computed once and read in flat memory."""
-    _, extents = await cuts.take(books, books.shards, query.period.known_before)
+    _, extents = await snapshots.take(books, books.shards, query.period.known_before)
     totals: list[Row] = []
 
     async def begin(
@@ -155,7 +155,7 @@ async def get_totals(
         )
         return await extent.shard.reports.fetch(*statement)
 
-    _, extents = await cuts.take(books, books.shards, moment.known_before)
+    _, extents = await snapshots.take(books, books.shards, moment.known_before)
     by_currency: dict[str, list[Row]] = {}
     asked = [extent.shard.archive.steadily(partial(on, extent)) for extent in extents]
     for row in chain(*await asyncio.gather(*asked)):

@@ -12,16 +12,16 @@ from itertools import permutations
 
 from msgspec import Struct
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Position
-from bahi.books.shard import Shard
-from bahi.books.sharding import relay
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.times import EARLIEST, TICK
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Position
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import relay
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.books", "cuts")
+SQL = queries.load("bahi.ledger.read", "cuts")
 
 _REPLICA_TRIES = 100
 _REPLICA_PAUSE_SECONDS = 0.05

@@ -14,26 +14,26 @@ from operator import itemgetter
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import cuts
-from bahi.books.archive.bounds import Bounds
-from bahi.books.archive.lines import Order, Wanted, with_pruned
-from bahi.books.archive.shelf import Pruned
-from bahi.books.archive.sums import archived_part
-from bahi.books.balances import Moment
-from bahi.books.chart import Bucket, get_buckets
-from bahi.books.cuts import Cut, Extent
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.records import Fields
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import Account
 from bahi.domain.errors import invalid
 from bahi.domain.journal import EntryType, address_of, entry_id
 from bahi.domain.times import EARLIEST, LATEST, TICK
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.archive.bounds import Bounds
+from bahi.ledger.archive.lines import Order, Wanted, with_pruned
+from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.archive.sums import archived_part
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import snapshots
+from bahi.ledger.read.balances import Moment
+from bahi.ledger.read.chart import Bucket, get_buckets
+from bahi.ledger.read.records import Fields
+from bahi.ledger.read.snapshots import Cut, Extent
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.books", "statements")
+SQL = queries.load("bahi.ledger.read", "statements")
 
 
 class Period(Struct, frozen=True):
@@ -100,9 +100,11 @@ async def get_statement(
     pager = Pager(books.id, paging, _Place, "statement", name, period, newest_first)
     buckets = await get_buckets(books, caller, name)
     if place := pager.place:
-        sources = _sources(buckets, await cuts.resume(books, place.cut))
+        sources = _sources(buckets, await snapshots.resume(books, place.cut))
     else:
-        cut, extents = await cuts.take(books, [it.shard for it in buckets], period.known_before)
+        cut, extents = await snapshots.take(
+            books, [it.shard for it in buckets], period.known_before
+        )
         sources = _sources(buckets, extents)
         opening, closing = await _balances(buckets[0].account, sources, period)
         spot = _Spot((period.end or LATEST) if newest_first else (period.start or EARLIEST), 0)
@@ -127,12 +129,12 @@ async def get_restatement(
     buckets = await get_buckets(books, caller, name)
     account, period = buckets[0].account, Period(end=moment.before)
     if (place := pager.place) and place.first_cut:
-        earlier = await cuts.resume(books, place.first_cut)
-        later = await cuts.resume(books, place.cut)
+        earlier = await snapshots.resume(books, place.first_cut)
+        later = await snapshots.resume(books, place.cut)
     else:
         shards = [bucket.shard for bucket in buckets]
-        first_cut, earlier = await cuts.take(books, shards, first_known_before)
-        cut, later = await cuts.take(books, shards, moment.known_before)
+        first_cut, earlier = await snapshots.take(books, shards, first_known_before)
+        cut, later = await snapshots.take(books, shards, moment.known_before)
         _, was = await _balances(account, _sources(buckets, earlier), period)
         _, became = await _balances(account, _sources(buckets, later), period)
         spots = {extent.shard.number: _Spot(EARLIEST, extent.through + 1) for extent in earlier}

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.shard import Shard
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import AccountType, normal_side
 from bahi.domain.money import Amount
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.books", "tree")
+SQL = queries.load("bahi.ledger.read", "tree")
 
 
 class BranchTotal(Struct, frozen=True):

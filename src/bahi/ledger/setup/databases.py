@@ -12,12 +12,12 @@ import iso4217
 import structlog
 from msgspec import Struct
 
-from bahi.books import clock
-from bahi.books.sites import Site, Sites
 from bahi.domain.errors import quoted
 from bahi.domain.money import Currency
-from bahi.storage import queries, schema
-from bahi.storage.connections import (
+from bahi.ledger import clock
+from bahi.ledger.setup.sites import Site, Sites
+from bahi.storage.postgres import queries, schema
+from bahi.storage.postgres.connections import (
     DATABASE_ERRORS,
     Connection,
     Pool,
@@ -28,7 +28,7 @@ from bahi.storage.connections import (
     describe,
 )
 
-SQL = queries.load("bahi.books", "preparing")
+SQL = queries.load("bahi.ledger.setup", "preparing")
 
 _WAIT_SECONDS = 1
 # The database went away, filled its disk or became read-only. The settings may well be right.

@@ -6,10 +6,10 @@ from functools import partial
 import structlog
 
 from bahi.domain.errors import Code, Fault
-from bahi.storage import queries
-from bahi.storage.connections import Connection
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection
 
-SQL = queries.load("bahi.books", "preparing")
+SQL = queries.load("bahi.ledger.setup", "preparing")
 
 Check = Callable[[Connection], Awaitable[None]]
 

@@ -8,10 +8,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books.gate import Gate
 from bahi.domain.errors import quoted
-from bahi.domain.placement import MAX_SHARDS
-from bahi.storage.connections import StartupError
+from bahi.domain.sharding.placement import MAX_SHARDS
+from bahi.ledger.setup.gate import Gate
+from bahi.storage.postgres.connections import StartupError
 
 _MAX_FILE_BYTES = 1_000_000
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,40}")

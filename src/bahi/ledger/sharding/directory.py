@@ -6,13 +6,13 @@ from functools import cache
 
 from msgspec import Struct
 
-from bahi.books.coalescing import Coalescer
 from bahi.domain import effects
 from bahi.domain.errors import Code, Fault
-from bahi.storage import commits, queries
-from bahi.storage.connections import Pool
+from bahi.ledger.coalescing import Coalescer
+from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres.connections import Pool
 
-SQL = queries.load("bahi.books", "directory")
+SQL = queries.load("bahi.ledger.sharding", "directory")
 
 _MOST_KEPT = 250_000
 

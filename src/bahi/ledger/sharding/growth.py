@@ -8,19 +8,19 @@ from itertools import compress, permutations
 
 import structlog
 
-from bahi.books import chart
-from bahi.books.background import every
-from bahi.books.ledger import LAYOUT_SECONDS, Books, Ledger
-from bahi.books.preparing import Identity, Roles, check_databases, prepare_shard
-from bahi.books.shard import Shard
-from bahi.books.sharding import relay
-from bahi.books.sites import Sites, check_name
 from bahi.domain.errors import Fault
-from bahi.domain.placement import MAX_SHARDS
-from bahi.storage import commits, queries, schema
-from bahi.storage.connections import Connection, StartupError, connect
+from bahi.domain.sharding.placement import MAX_SHARDS
+from bahi.ledger.background import every
+from bahi.ledger.books import LAYOUT_SECONDS, Books, Ledger
+from bahi.ledger.read import chart
+from bahi.ledger.setup.databases import Identity, Roles, check_databases, prepare_shard
+from bahi.ledger.setup.sites import Sites, check_name
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import relay
+from bahi.storage.postgres import commits, queries, schema
+from bahi.storage.postgres.connections import Connection, StartupError, connect
 
-SQL = queries.load("bahi.books", "layout")
+SQL = queries.load("bahi.ledger", "layout")
 
 _ACCOUNTS_AT_ONCE = 100_000
 

@@ -6,11 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from bahi.books import records
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
-from bahi.books.sharding import custody
-from bahi.books.sharding.directory import Place
 from bahi.domain.commands import (
     ApplyChart,
     ChangeAccount,
@@ -32,6 +27,11 @@ from bahi.domain.commands import (
     target_of,
 )
 from bahi.domain.journal import Entry, address_of, locate_entry
+from bahi.ledger.books import Books
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import key_ownership
+from bahi.ledger.sharding.directory import Place
 
 _FOR_THE_FIRST_SHARD = (
     RegisterCurrency
@@ -71,12 +71,12 @@ async def plan(books: Books, requests: Mapping[int, Request]) -> list[Job]:
     for (index, request), places in zip(requests.items(), footprints, strict=True):
         home: int | None
         if isinstance(request.command, Redrive):
-            home = (await custody.locate(books, request.command.refused_key)).number
+            home = (await key_ownership.locate(books, request.command.refused_key)).number
         else:
             home = _home(books, request.command, places, uses)
         is_tied = home is not None
         if home is None:
-            home = custody.homes_of(books, request.key or "")[-1]
+            home = key_ownership.homes_of(books, request.key or "")[-1]
         jobs.append(Job(index, request, home, places, is_tied))
     return jobs
 

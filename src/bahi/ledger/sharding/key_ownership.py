@@ -8,15 +8,15 @@ where it was used. An unused one passes on again, so a malformed request does no
 import asyncio
 from collections.abc import Collection, Mapping
 
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
-from bahi.books.sharding import errands
-from bahi.domain.errands import Custody, PassKey
 from bahi.domain.errors import LedgerError
-from bahi.domain.placement import key_homes
-from bahi.storage import queries
+from bahi.domain.sharding.messages import Custody, PassKey
+from bahi.domain.sharding.placement import key_homes
+from bahi.ledger.books import Books
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import messenger
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "peers")
+SQL = queries.load("bahi.ledger.sharding", "peers")
 
 _MOST_PASSES = 10  # In one attempt, if other requests keep taking the key away.
 
@@ -47,7 +47,7 @@ async def claim(
             )
             for key in asking
         ]
-        answers = await errands.run_everywhere(passes, len(books.shards))
+        answers = await messenger.run_everywhere(passes, len(books.shards))
         moved = []
         for key, answer in zip(asking, answers, strict=True):
             if isinstance(answer, LedgerError):

@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 
-from bahi.books.shard import Shard
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Request, Submission
 from bahi.domain.decide import Rejection, Result
-from bahi.domain.errands import Errand
 from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.sharding.messages import Errand
+from bahi.ledger.shard import Shard
 
 
 async def prelude(shard: Shard, submission: Submission, *, urgent: bool) -> list[Result | Refusal]:

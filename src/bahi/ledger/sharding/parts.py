@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bahi.books import records
-from bahi.books.shard import Shard
-from bahi.books.sharding import relay
-from bahi.domain import clearing
 from bahi.domain.errors import Fault
 from bahi.domain.journal import Entry, address_of
+from bahi.domain.sharding import clearing
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import relay
 
 _DELIVERY_SECONDS = 3
 

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
-from bahi.books import chart
-from bahi.books.ledger import Books
 from bahi.domain.commands import OpenAccount, Request, Submission
 from bahi.domain.decide import Rejection, decide
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, invalid, quoted
-from bahi.domain.placement import owner_shard
+from bahi.domain.sharding.placement import owner_shard
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
 
 
 async def place_accounts(books: Books, requests: Sequence[Request]) -> dict[int, Refusal]:

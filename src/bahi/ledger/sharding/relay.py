@@ -8,17 +8,18 @@ from collections.abc import Sequence
 
 import structlog
 
-from bahi.books import metrics, records
-from bahi.books.shard import Shard
-from bahi.books.sharding import errands
-from bahi.domain.errands import Deliver, Mark, Release, saga_watched_by
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import Stamp, entry_id
-from bahi.domain.spanning import SAGA_LIFE
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.domain.sharding.messages import Deliver, Mark, Release, saga_watched_by
+from bahi.domain.sharding.spanning import SAGA_LIFE
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import messenger
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.books", "peers")
+SQL = queries.load("bahi.ledger.sharding", "peers")
 
 _RECORDS_AT_ONCE = 500
 
@@ -54,11 +55,11 @@ async def release_overdue(shard: Shard, home: Shard) -> None:
     if not overdue:
         return
     # Once the home has committed at a later time, it has made its last decision on these.
-    [mark] = await errands.run(home, [Mark(overdue[-1]["deadline"])])
+    [mark] = await messenger.run(home, [Mark(overdue[-1]["deadline"])])
     assert isinstance(mark, Stamp)
     await catch_up(home, shard)
     if sagas := [row["saga"] for row in overdue if row["deadline"] <= mark.created_at]:
-        await errands.run(shard, [Release(saga) for saga in sagas])
+        await messenger.run(shard, [Release(saga) for saga in sagas])
 
 
 async def release_watches(shard: Shard, guarded: Shard, ids: list[str]) -> None:
@@ -66,7 +67,7 @@ async def release_watches(shard: Shard, guarded: Shard, ids: list[str]) -> None:
     statement = queries.bind(SQL["standing"], sagas=[saga_watched_by(id) for id in ids])
     standing = {row["saga"] for row in await guarded.lookups.fetch(*statement)}
     if ended := [id for id in ids if saga_watched_by(id) not in standing]:
-        await errands.run(shard, [Release(id) for id in ended])
+        await messenger.run(shard, [Release(id) for id in ended])
 
 
 async def keep_up(source: Shard, destination: Shard) -> int | None:
@@ -97,7 +98,7 @@ async def _deliver(destination: Shard, source: Shard, _: list[None]) -> dict[Non
             Deliver(entry_id(source.number, seq, found[seq].stamp.created_at), previous, found[seq])
             for previous, seq in zip([after, *seqs], seqs, strict=False)
         ]
-        for result in await errands.run(destination, deliveries):
+        for result in await messenger.run(destination, deliveries):
             if isinstance(result, Refusal):
                 log.warning("delivery_waits", shard=destination.name, cause=result.detail)
                 raise Fault(Code.UNAVAILABLE, result.detail)

@@ -7,21 +7,21 @@ from functools import partial
 
 import structlog
 
-from bahi.books.background import every
-from bahi.books.ledger import Books, Ledger
-from bahi.books.preparing import (
+from bahi.domain.errors import Fault
+from bahi.ledger.background import every
+from bahi.ledger.books import Books, Ledger
+from bahi.ledger.setup.databases import (
     Identity,
     check_databases,
     locked_layout,
     prepare_shard,
     reach,
 )
-from bahi.books.shard import READ_SECONDS, Shard
-from bahi.books.sharding import relay
-from bahi.books.sites import Sites
-from bahi.domain.errors import Fault
-from bahi.storage import schema
-from bahi.storage.connections import INDEX_WALKS, Pool, StartupError, Unreachable
+from bahi.ledger.setup.sites import Sites
+from bahi.ledger.shard import READ_SECONDS, Shard
+from bahi.ledger.sharding import relay
+from bahi.storage.postgres import schema
+from bahi.storage.postgres.connections import INDEX_WALKS, Pool, StartupError, Unreachable
 
 _LOOK_SECONDS = 1
 _RETRY_SECONDS = 2

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bahi.books.inbox import is_bulk
-from bahi.books.ledger import Books
-from bahi.books.sharding import custody, jobs, placing, sagas
-from bahi.books.sharding.jobs import Job
+from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import Announce, Submission
 from bahi.domain.decide import Decision, Rejection, Verdict, must_wait
-from bahi.domain.errands import Custody, Routing
 from bahi.domain.errors import Code, Fault, Refusal, quoted
 from bahi.domain.journal import Entry
-from bahi.domain.permissions import authorise_request
+from bahi.domain.sharding.messages import Custody, Routing
+from bahi.ledger.books import Books
+from bahi.ledger.sharding import homes, key_ownership, placement, sagas
+from bahi.ledger.sharding.homes import Job
+from bahi.ledger.write.inbox import is_bulk
 
 _PATIENCE_SECONDS = 10  # Longer than a dead request's reserve can be in the way.
 _WAVE_JOBS = 250  # For one home. A wave is not sliced, so single posts wait for it.
@@ -40,7 +40,7 @@ class _Patience:
 
 
 async def submit(books: Books, submission: Submission) -> Decision:
-    refusals = await placing.place_accounts(books, submission.requests)
+    refusals = await placement.place_accounts(books, submission.requests)
     if submission.atomic:
         if refusals:
             return Rejection(*min(refusals.items()))
@@ -48,7 +48,7 @@ async def submit(books: Books, submission: Submission) -> Decision:
 
     verdicts = {index: Verdict(refusal) for index, refusal in refusals.items()}
     requests = {n: request for n, request in enumerate(submission.requests) if n not in refusals}
-    planned = await jobs.plan(books, requests)
+    planned = await homes.plan(books, requests)
     _check_room(books, submission, {number for job in planned for number in job.shards})
     try:
         await _in_waves(books, planned, verdicts)
@@ -64,7 +64,7 @@ def _check_room(books: Books, submission: Submission, shards: set[int]) -> None:
     """Only where it has work, so that a shard which is stuck sheds no other's."""
     keys = [request.key for request in submission.requests if request.key is not None]
     if len(shards) < len(books.shards):
-        shards = shards.union(custody.homes_of(books, key)[-1] for key in keys)
+        shards = shards.union(key_ownership.homes_of(books, key)[-1] for key in keys)
     for number in shards:
         books.shards[number].inbox.check_room(for_bulk=is_bulk(submission))
 
@@ -77,10 +77,10 @@ async def one_home(books: Books, submission: Submission) -> int | Rejection:
             authorise_request(request.caller, request.command)
         except Refusal as refusal:
             return Rejection(index, refusal)
-    planned = await jobs.plan(books, requests)
+    planned = await homes.plan(books, requests)
     if isinstance(_one_home(books, planned), Rejection):
         found = await asyncio.gather(*(sagas.find_shared(books, it) for it in planned if it.abroad))
-        planned = await jobs.plan(books, requests) if any(found) else planned
+        planned = await homes.plan(books, requests) if any(found) else planned
     return _one_home(books, planned)
 
 
@@ -101,7 +101,7 @@ def _one_home(books: Books, planned: Sequence[Job]) -> int | Rejection:
 async def _in_waves(books: Books, waiting: list[Job], verdicts: dict[int, Verdict]) -> None:
     patience, most = _Patience(), _WAVE_JOBS
     while waiting:
-        wave = jobs.first_wave(waiting, most)
+        wave = homes.first_wave(waiting, most)
         undecided = await _run_wave(books, wave, verdicts, confirm=patience.has_waited)
         if decided := len(wave) - len(undecided):
             patience = _Patience()
@@ -127,7 +127,7 @@ async def _run_wave(
     """Note the verdicts that it reaches, and return why each other job must wait."""
     wanted = {job.request.key: job.home for job in wave if job.request.key is not None}
     notices = {job.request.key for job in wave if isinstance(job.request.command, Announce)}
-    held = await custody.claim(books, wanted, confirm=confirm, lasting=notices)
+    held = await key_ownership.claim(books, wanted, confirm=confirm, lasting=notices)
     groups: dict[int, list[tuple[Job, int | None]]] = {}
     for job in wave:
         key = held.get(job.request.key or "") or Custody(job.home)
@@ -168,7 +168,7 @@ async def _all_or_none(books: Books, submission: Submission) -> Decision:
     patience = _Patience()
     while True:
         wanted = {key: home for key in keys if key is not None}
-        held = await custody.claim(books, wanted, confirm=patience.has_waited)
+        held = await key_ownership.claim(books, wanted, confirm=patience.has_waited)
         elsewhere = [key for key, it in held.items() if it.is_used and it.shard != home]
         if elsewhere and len({it.shard for it in held.values()}) > 1:
             detail = f"{quoted(elsewhere[0])} is already used, and not with the rest of this batch"

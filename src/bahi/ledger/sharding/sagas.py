@@ -14,21 +14,21 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from bahi.books import records
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
-from bahi.books.sharding import errands, parts, relay, watches
-from bahi.books.sharding.jobs import Job
 from bahi.domain.accounts import Account
 from bahi.domain.commands import Request, Submission, Void, movement_of
 from bahi.domain.decide import Rejection, Verdict, must_wait
-from bahi.domain.errands import Abroad, Release, Reserve, Routing, Saga
 from bahi.domain.errors import Code, Fault, LedgerError
 from bahi.domain.journal import Entry, LedgerWide, Stamp
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.domain.sharding.messages import Abroad, Release, Reserve, Routing, Saga
+from bahi.ledger.books import Books
+from bahi.ledger.read import records
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import messenger, parts, relay, watches
+from bahi.ledger.sharding.homes import Job
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.books", "peers")
+SQL = queries.load("bahi.ledger.sharding", "peers")
 
 
 async def carry_out(
@@ -142,7 +142,7 @@ async def _reserve(
 ) -> dict[int, Saga]:
     """The sagas that every shard has reserved for, by the place of their request."""
     rehearsal = Submission(tuple(requests), shards=len(books.shards), routed=True, rehearsal=True)
-    results = await errands.prelude(home, rehearsal, urgent=False)
+    results = await messenger.prelude(home, rehearsal, urgent=False)
     reached = takewhile(lambda it: isinstance(it, Saga) or not must_wait(it), results)
     sagas = {n: result for n, result in enumerate(reached) if isinstance(result, Saga)}
     asked = [
@@ -150,7 +150,7 @@ async def _reserve(
         for n, it in sagas.items()
         for shard, demand in it.demands.items()
     ]
-    answers = await errands.run_everywhere([(shard, reserve) for _, shard, reserve in asked])
+    answers = await messenger.run_everywhere([(shard, reserve) for _, shard, reserve in asked])
     outcomes = list(zip(asked, answers, strict=True))
 
     # One that is refused is tried again, and its home then finds the same cause.
@@ -164,7 +164,7 @@ async def _reserve(
                     failed.add(n)
     except Fault as trouble:
         fault, failed = trouble, set(sagas)
-    await errands.run_everywhere(
+    await messenger.run_everywhere(
         [
             (shard, Release(reserve.saga))
             for (n, shard, reserve), answer in outcomes
@@ -199,4 +199,4 @@ async def _release(books: Books, outcomes: list[tuple[Saga, object]]) -> None:
         span = result.span if isinstance(result, Entry) else None
         taken = span.places.values() if span and span.saga == saga.id else ()
         releases += [(books.shards[it], Release(saga.id)) for it in saga.demands if it not in taken]
-    await errands.run_everywhere(releases)
+    await messenger.run_everywhere(releases)

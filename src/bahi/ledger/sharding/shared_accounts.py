@@ -2,20 +2,20 @@
 
 from msgspec.structs import replace
 
-from bahi.books import chart
-from bahi.books.ledger import Books
-from bahi.books.sharding import custody, relay, router
-from bahi.domain.access import LEDGER, Caller
+from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.accounts import Counters, Status, combined
 from bahi.domain.commands import ChangeAccount, Request, Submission
 from bahi.domain.decide import Decision, Rejection
-from bahi.domain.errands import Routing
 from bahi.domain.errors import Code, Fault, Refusal
+from bahi.domain.sharding.messages import Routing
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.ledger.sharding import key_ownership, relay, router
 
 
 async def close_account(books: Books, request: Request, name: str) -> Decision:
     buckets = await chart.find_buckets(books, name)
-    is_replay = request.key is not None and (await custody.follow(books, request.key)).is_used
+    is_replay = request.key is not None and (await key_ownership.follow(books, request.key)).is_used
     if is_replay or not buckets or not buckets[0].account.terms.shared:
         return await router.submit(books, Submission((request,)))
 

@@ -7,18 +7,18 @@ from itertools import permutations
 
 from msgspec import Struct
 
-from bahi.books import ledger
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
-from bahi.books.sharding import relay
-from bahi.domain.access import Caller, require_every_account
-from bahi.domain.clearing import clearing_prefix
+from bahi.domain.access.callers import Caller, require_every_account
 from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import entry_id
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.domain.sharding.clearing import clearing_prefix
+from bahi.ledger import books as ledger
+from bahi.ledger.books import Books
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import relay
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.books", "peers")
+SQL = queries.load("bahi.ledger.sharding", "peers")
 
 OVERDUE = timedelta(minutes=5)
 

@@ -11,15 +11,15 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
-from bahi.books.sharding import errands, relay
-from bahi.domain.errands import Reserve, watch_for
 from bahi.domain.errors import Fault, LedgerError
 from bahi.domain.journal import Stamp
-from bahi.storage import queries
+from bahi.domain.sharding.messages import Reserve, watch_for
+from bahi.ledger.books import Books
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import messenger, relay
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "peers")
+SQL = queries.load("bahi.ledger.sharding", "peers")
 
 
 class Watch(Struct, frozen=True):
@@ -43,7 +43,7 @@ async def keep_still(
 
     watch = watch_for(reserve, shard.number)
     placed += [Watch(watch.saga, home, shard) for home in homes]
-    for answer in await errands.run_everywhere([(home, watch) for home in homes]):
+    for answer in await messenger.run_everywhere([(home, watch) for home in homes]):
         if isinstance(answer, Fault):
             raise answer
         if isinstance(answer, LedgerError):

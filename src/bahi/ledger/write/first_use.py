@@ -8,9 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from bahi.books import chart
-from bahi.books.ledger import Books
-from bahi.books.shard import Shard
+from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import (
     OpenAccount,
     Post,
@@ -22,10 +20,12 @@ from bahi.domain.commands import (
 )
 from bahi.domain.decide import Decision, Rejection
 from bahi.domain.errors import Code, Refusal
-from bahi.domain.permissions import authorise_request
 from bahi.domain.templating import accounts
 from bahi.domain.templating.model import Chart
-from bahi.storage import queries
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
 
 _MOST_KNOWN = 250_000
 

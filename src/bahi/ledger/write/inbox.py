@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import tracing
-from bahi.books.records import Recalled
+from bahi.domain.access.shares import HOLDER, Holder, Shares
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Fault
-from bahi.domain.shares import HOLDER, Holder, Shares
+from bahi.ledger.read.records import Recalled
+from bahi.telemetry import tracing
 
 if TYPE_CHECKING:
-    from bahi.books.spans import Passage
+    from bahi.telemetry.spans import Passage
 
 _BULK_REQUESTS = 20  # A submission with more is bulk work.
 # A single post waits for the two batches ahead of it, so bulk work goes in slices.

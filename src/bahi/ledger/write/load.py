@@ -9,9 +9,6 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Struct
 
-from bahi.books import clock, loading_peers, records
-from bahi.books.records import NOTHING_RECALLED, Recalled
-from bahi.domain.clearing import is_clearing
 from bahi.domain.clocks import Reading, times_after
 from bahi.domain.commands import (
     ApplyChart,
@@ -27,13 +24,18 @@ from bahi.domain.commands import (
     target_of,
 )
 from bahi.domain.draft import Draft
-from bahi.domain.errands import Deliver, Mark, PassKey
 from bahi.domain.journal import Change, MetadataKey, Periods, Record
 from bahi.domain.money import Currency
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.domain.sharding.clearing import is_clearing
+from bahi.domain.sharding.messages import Deliver, Mark, PassKey
+from bahi.ledger import clock
+from bahi.ledger.read import records
+from bahi.ledger.read.records import NOTHING_RECALLED, Recalled
+from bahi.ledger.write import load_peers
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.books", "load")
+SQL = queries.load("bahi.ledger.write", "load")
 
 
 class Loaded(Struct, frozen=True):
@@ -59,7 +61,7 @@ async def load(
     names = {name for command in commands for name in accounts_named(command)}.union(more_names)
     if has_peers := any(submission.shards != 1 for submission in submissions):
         keys += [command.key for command in commands if isinstance(command, PassKey)]
-        names.update(loading_peers.accounts_for(shard, requests))
+        names.update(load_peers.accounts_for(shard, requests))
     target_ids = {id for command in commands if (id := target_of(command))}
 
     asked = clock.elapsed()
@@ -81,7 +83,7 @@ async def load(
         await _load_targets(connection, draft, target_ids, recalled)
         names.update(name for state in draft.targets.values() for name in state.entry.accounts)
     if has_peers:
-        names.update(await loading_peers.load(connection, draft, requests, keys, recalled))
+        names.update(await load_peers.load(connection, draft, requests, keys, recalled))
     if head["any_key_used"] or target_ids or len(names) > named:
         rows = await _head_and_accounts(connection, [], names)
     for row in rows:

@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.json import decode
 
-from bahi.books import records
-from bahi.books.records import Recalled
-from bahi.domain import clearing, peers
 from bahi.domain.commands import Request, depends_on
 from bahi.domain.draft import Draft
-from bahi.domain.errands import Custody, Deliver, Errand, PassKey, Release, Reserve
 from bahi.domain.journal import Entry
-from bahi.storage import queries
-from bahi.storage.connections import Connection
+from bahi.domain.sharding import clearing, peers
+from bahi.domain.sharding.messages import Custody, Deliver, Errand, PassKey, Release, Reserve
+from bahi.ledger.read import records
+from bahi.ledger.read.records import Recalled
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection
 
-SQL = queries.load("bahi.books", "load")
+SQL = queries.load("bahi.ledger.write", "load")
 
 
 def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
-from bahi.books.ledger import Books
-from bahi.books.submitting import dry_run
+from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import Command, Request, Submission, Unfit
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal
-from bahi.domain.permissions import authorise_request
+from bahi.ledger.books import Books
+from bahi.ledger.write.submissions import dry_run
 
 Rule = Callable[[Books, Command], Awaitable[None]]  # It raises the refusal, if there is one.
 

@@ -6,24 +6,25 @@ from itertools import chain
 
 from msgspec import Struct
 
-from bahi.books import entries, proposals, records, refusals
-from bahi.books.ledger import Books
-from bahi.books.paging import Paging
-from bahi.books.shard import Shard
-from bahi.books.statements import Period
-from bahi.books.submitting import submit
-from bahi.books.templates import SQL
-from bahi.domain.access import Caller, require_every_account, require_force, require_role
+from bahi.domain.access.callers import Caller, require_every_account, require_force, require_role
+from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.commands import Post, Request, Submission, make_request
 from bahi.domain.decide import Rejection, Verdict
+from bahi.domain.entries.legs import Legs, netted
 from bahi.domain.errors import Refusal, invalid
-from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import EntryState
-from bahi.domain.legs import Legs, netted
 from bahi.domain.templating.corrections import Correcting, correction_of
 from bahi.domain.templating.model import Template
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.storage import queries
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Paging
+from bahi.ledger.read import entries, records, refusals
+from bahi.ledger.read.statements import Period
+from bahi.ledger.shard import Shard
+from bahi.ledger.write.submissions import submit
+from bahi.ledger.write.templates import SQL
+from bahi.storage.postgres import queries
 
 
 class Skipped(Struct, frozen=True):

@@ -8,15 +8,15 @@ from typing import Any
 import msgspec
 
 from bahi.domain.accounts import Account, Counters, Terms
-from bahi.domain.clearing import local_accounts
 from bahi.domain.commands import RefusedRequest
 from bahi.domain.draft import Draft
-from bahi.domain.errands import Reserve
 from bahi.domain.journal import Change, Entry, EntryState, address_of
+from bahi.domain.sharding.clearing import local_accounts
+from bahi.domain.sharding.messages import Reserve
 from bahi.domain.templating.model import Chart
-from bahi.storage import queries
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "save")
+SQL = queries.load("bahi.ledger.write", "save")
 
 EVERY_SHARD = -1  # In the outbox.
 

@@ -6,21 +6,22 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import first_use, loading, proposals
-from bahi.books.balances import Balance, present_balance
-from bahi.books.inbox import is_bulk
-from bahi.books.ledger import Books
-from bahi.books.records import Recalled
-from bahi.books.sharding import closing, parts, router
 from bahi.domain import effects
+from bahi.domain.access.four_eyes import AwaitingApproval, decision_key, overrides_chart
 from bahi.domain.accounts import combined
 from bahi.domain.commands import ChangeAccount, Request, Submission, Unfit
 from bahi.domain.decide import Decision, Rejection, Verdict, decide
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Fault
-from bahi.domain.four_eyes import AwaitingApproval, decision_key, overrides_chart
 from bahi.domain.journal import Entry, Proposal
-from bahi.storage.connections import Connection
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.read.balances import Balance, present_balance
+from bahi.ledger.read.records import Recalled
+from bahi.ledger.sharding import parts, router, shared_accounts
+from bahi.ledger.write import first_use, load
+from bahi.ledger.write.inbox import is_bulk
+from bahi.storage.postgres.connections import Connection
 
 
 class DryRun(Struct, frozen=True):
@@ -97,7 +98,7 @@ async def _hand_over(books: Books, submission: Submission) -> Decision:
         return await inbox.put(submission)
     match submission.requests:
         case [Request(command=ChangeAccount(status="closed", name=name)) as request]:
-            return await closing.close_account(books, request, name)
+            return await shared_accounts.close_account(books, request, name)
     return await router.submit(books, submission)
 
 
@@ -132,7 +133,7 @@ async def _as_one_shard(books: Books, submissions: list[Submission], names: Iter
         connection: Connection, shard: int, asked: list[Submission], recalled: Recalled
     ) -> Draft:
         async with connection.transaction(isolation="repeatable_read", readonly=True):
-            return (await loading.load(connection, shard, books.zone, asked, recalled, names)).draft
+            return (await load.load(connection, shard, books.zone, asked, recalled, names)).draft
 
     snapshots = [shard.read(shard.history, snapshot, submissions) for shard in books.shards]
     draft, *others = await asyncio.gather(*snapshots)

@@ -8,19 +8,19 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import proposals
-from bahi.books.clock import CLOCK
-from bahi.books.ledger import Books
-from bahi.books.submitting import submit
-from bahi.domain.access import Caller, reaches
+from bahi.domain.access.callers import Caller, reaches
 from bahi.domain.commands import Command, Post, Request, Submission, Unfit, accounts_named
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.templating.events import Event, HoldName, HoldStep, command_for, template_of
 from bahi.domain.templating.model import Template
-from bahi.storage import queries
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.clock import CLOCK
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.books", "templates")
+SQL = queries.load("bahi.ledger.write", "templates")
 
 
 class Planned(Struct, frozen=True, gc=False):

@@ -24,18 +24,19 @@ import asyncpg
 import structlog
 from msgspec import Struct
 
-from bahi.books import loading, metrics, saving
-from bahi.books.archive.shelf import Archive
-from bahi.books.clock import CLOCK
-from bahi.books.inbox import Inbox, Part
-from bahi.books.records import Archived
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision, decide
 from bahi.domain.draft import Draft
 from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault
-from bahi.storage import commits
-from bahi.storage.connections import Connection, Pool
+from bahi.ledger.archive.reader import Archive
+from bahi.ledger.clock import CLOCK
+from bahi.ledger.read.records import Archived
+from bahi.ledger.write import load, save
+from bahi.ledger.write.inbox import Inbox, Part
+from bahi.storage.postgres import commits
+from bahi.storage.postgres.connections import Connection, Pool
+from bahi.telemetry import metrics
 
 log = structlog.get_logger()
 
@@ -132,17 +133,15 @@ class Writer:
             return await self._plan(connection, batch, after)
         CLOCK.check(loaded.reading)
         if after and loaded.turn == after.turn:
-            loaded = loading.on_top_of(loaded, after.draft)
+            loaded = load.on_top_of(loaded, after.draft)
         draft = loaded.draft.copy()
         decisions = [_decide(draft, part.submission) for part in batch]
-        return Plan(
-            loaded.turn, draft, decisions, saving.statement(loaded.turn, loaded.draft, draft)
-        )
+        return Plan(loaded.turn, draft, decisions, save.statement(loaded.turn, loaded.draft, draft))
 
-    async def _load(self, connection: Connection, parts: list[Part]) -> loading.Loaded:
+    async def _load(self, connection: Connection, parts: list[Part]) -> load.Loaded:
         submissions = [part.submission for part in parts]
         recalled = {seq: it for part in parts for seq, it in part.ticket.recalled.items()}
-        return await loading.load(connection, self._shard, self._zone, submissions, recalled)
+        return await load.load(connection, self._shard, self._zone, submissions, recalled)
 
     async def _set_aside(self, connection: Connection, parts: list[Part]) -> None:
         """Find, by halving, those that need pruned entries."""
@@ -230,7 +229,7 @@ def _decide(draft: Draft, submission: Submission) -> Decision | Fault:
 async def _lock_head(connection: Connection) -> None:
     while True:
         try:
-            await connection.execute(loading.SQL["lock_head"])
+            await connection.execute(load.SQL["lock_head"])
             return
         except asyncpg.LockNotAvailableError:
-            await connection.execute(loading.SQL["evict_frozen_holder"])
+            await connection.execute(load.SQL["evict_frozen_holder"])

@@ -12,18 +12,18 @@ from urllib.parse import parse_qsl
 
 import msgspec
 
-from bahi.books.background import run_leased
-from bahi.books.ledger import Books, Ledger
-from bahi.books.sandbox import Asked, Reply
 from bahi.domain.errors import Code, Refusal, invalid, quoted
-from bahi.payments import messages
-from bahi.payments.providers import SANDBOX, Providers, sandbox_webhook_secret
-from bahi.payments.sandbox import world
-from bahi.payments.sandbox.world import Incident, Intent, Rejected, Shown
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.features.payments.providers import messages
+from bahi.features.payments.providers.providers import SANDBOX, Providers, sandbox_webhook_secret
+from bahi.ledger.background import run_leased
+from bahi.ledger.books import Books, Ledger
+from bahi.sandbox.provider import world
+from bahi.sandbox.provider.world import Incident, Intent, Rejected, Shown
+from bahi.sandbox.server import Asked, Reply
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.payments", "sandbox")
+SQL = queries.load("bahi.sandbox.provider", "sandbox")
 
 _LAST_SECOND = 2**32
 _MAX_PAGE = 100

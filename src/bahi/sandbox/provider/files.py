@@ -6,18 +6,18 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from bahi.books import chart
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import LAST_ID, found, new_id, record_of
-from bahi.books.sandbox_statements import Line, camt053
 from bahi.domain.errors import invalid
 from bahi.domain.journal import address_of
 from bahi.domain.money import Amount, format_amount
-from bahi.payments.sandbox import accounts
-from bahi.payments.sandbox.api import SQL, transaction
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.payments.providers import sandbox_accounts
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import chart
+from bahi.ledger.rows import LAST_ID, found, new_id, record_of
+from bahi.sandbox.provider.api import SQL, transaction
+from bahi.sandbox.statements import Line, camt053
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
 _COLUMNS = (
     *("automatic_payout_id", "automatic_payout_effective_at_utc", "balance_transaction_id"),
@@ -82,7 +82,7 @@ async def bank_statement(books: Books, code: str, day: date | None) -> bytes:
     day = day or await books.today()
     rows = await _fetch(books, "settlement_lines", currency=code)
     rows += await books.bulk.fetch(
-        *queries.bind(SQL["payout_lines"], bank=accounts.names(code).bank)
+        *queries.bind(SQL["payout_lines"], bank=sandbox_accounts.names(code).bank)
     )
     lines = [
         Line(

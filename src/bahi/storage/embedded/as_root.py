@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from bahi.storage.connections import StartupError
+from bahi.storage.postgres.connections import StartupError
 
 _NOBODY = 65534
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import platformdirs
 import structlog
 
-from bahi.storage.connections import SUPPORTED_VERSIONS, StartupError, describe
+from bahi.storage.postgres.connections import SUPPORTED_VERSIONS, StartupError, describe
 
 _INSTALLED = (
     "usr/lib/postgresql/*/bin",

@@ -19,9 +19,9 @@ from urllib.parse import quote
 import psutil
 import structlog
 
-from bahi.storage.as_root import hand_over, unprivileged
-from bahi.storage.binaries import find_binaries
-from bahi.storage.connections import StartupError, connect, describe
+from bahi.storage.embedded.as_root import hand_over, unprivileged
+from bahi.storage.embedded.binaries import find_binaries
+from bahi.storage.postgres.connections import StartupError, connect, describe
 
 SUPERUSER, OWNER, SERVING = "postgres", "bahi_owner", "bahi"
 DATABASE = "bahi"

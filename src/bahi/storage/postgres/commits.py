@@ -12,10 +12,10 @@ import asyncpg
 
 from bahi.domain import effects
 from bahi.domain.errors import Code, Fault
-from bahi.storage import queries
-from bahi.storage.connections import DATABASE_ERRORS, Connection, Pool, Row
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import DATABASE_ERRORS, Connection, Pool, Row
 
-SQL = queries.load("bahi.storage", "commits")
+SQL = queries.load("bahi.storage.postgres", "commits")
 
 
 async def check_standby(connection: Connection) -> None:

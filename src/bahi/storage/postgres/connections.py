@@ -12,7 +12,7 @@ from asyncpg.connect_utils import SessionAttribute
 
 from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault
-from bahi.storage.fair_semaphore import FairSemaphore
+from bahi.storage.postgres.fair_semaphore import FairSemaphore
 
 if TYPE_CHECKING:
     _Connection = asyncpg.Connection[asyncpg.Record]

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from bahi.domain.shares import HOLDER, Holder
+from bahi.domain.access.shares import HOLDER, Holder
 
 
 class FairSemaphore:

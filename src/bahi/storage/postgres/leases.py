@@ -14,10 +14,10 @@ from contextvars import ContextVar
 from datetime import timedelta
 
 from bahi.domain.errors import Fault
-from bahi.storage import queries
-from bahi.storage.connections import Pool
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Pool
 
-SQL = queries.load("bahi.storage", "leases")
+SQL = queries.load("bahi.storage.postgres", "leases")
 
 _TERM = timedelta(seconds=3)
 _RENEW_SECONDS = 0.5

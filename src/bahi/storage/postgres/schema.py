@@ -8,7 +8,7 @@ from typing import Literal
 import asyncpg
 import structlog
 
-from bahi.storage.connections import Connection, StartupError, describe
+from bahi.storage.postgres.connections import Connection, StartupError, describe
 
 LEDGER_SCHEMA = "bahi"
 MIGRATIONS = files("bahi.storage") / "migrations"

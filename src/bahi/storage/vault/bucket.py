@@ -15,7 +15,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from bahi.storage.connections import StartupError, describe
+from bahi.storage.postgres.connections import StartupError, describe
 
 _CONFIG = Config(connect_timeout=5, read_timeout=60, retries={"mode": "standard"})
 _READ_AHEAD_BYTES = 2**18

@@ -10,7 +10,7 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bahi.storage.vault_layout import Table
+from bahi.storage.vault.vault_layout import Table
 
 RECORDS_A_GROUP = 4096
 

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO, Protocol
 
-from bahi.storage.connections import StartupError
+from bahi.storage.postgres.connections import StartupError
 
 
 class Vault(Protocol):
@@ -101,7 +101,7 @@ def open_vault(data: Path, place: str | None, lock_days: int = 3653) -> Vault:
         raise StartupError("--vault must be a folder, or look like s3://BUCKET/PREFIX")
     if not find_spec("boto3"):
         raise StartupError('S3 needs an extra: run `pip install ".[s3]"` in Bahi\'s clone')
-    from bahi.storage.bucket import Bucket
+    from bahi.storage.vault.bucket import Bucket
 
     return Bucket(place, lock_days)
 

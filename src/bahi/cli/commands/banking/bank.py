@@ -6,11 +6,11 @@ from pathlib import Path
 
 from cyclopts import App
 
-from bahi.cli import output, typed
-from bahi.cli.payments import Key, show_history
+from bahi.cli import arguments, output
+from bahi.cli.commands.ledger.reports import show_statement
+from bahi.cli.commands.payments.payments import Key, show_history
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.reports import show_statement
 from bahi.client.bank import EndOfDay
 
 bank = App(name="bank", help="The bank's products and rails.")
@@ -20,7 +20,7 @@ end_of_day = App(name="end-of-day", help="Interest, fees, schedules, statements 
 @bank.command
 def apply(file: Path, /, *, key: Key = None, remote: Remote = LOCAL) -> None:
     """Set up the bank from a TOML file, or replace its settings."""
-    settings = remote.client.set_bank(typed.toml_table(file), idempotency_key=key)
+    settings = remote.client.set_bank(arguments.toml_table(file), idempotency_key=key)
     fields = {
         "Since": settings["since"],
         "Days end": "by themselves" if settings["automatic"] else "with `bahi end-of-day run`",
@@ -120,7 +120,7 @@ def statements(
         found = remote.client.issued_statement(account, through)
         show_statement(remote, found, limit, newest_first=False)
     elif csv:
-        raise typed.UsageError("--csv needs the last day of one statement")
+        raise arguments.UsageError("--csv needs the last day of one statement")
     else:
         currency = remote.client.account(account).currency
         output.show_list(

@@ -6,8 +6,8 @@ from typing import Literal
 
 from cyclopts import App
 
-from bahi.cli import output, typed
-from bahi.cli.payments import Key
+from bahi.cli import arguments, output
+from bahi.cli.commands.payments.payments import Key
 from bahi.cli.remote import LOCAL, Remote
 from bahi.client.gateway import Receipt
 
@@ -54,13 +54,13 @@ def status(
 @gateway.command
 def settle(rail: str, cycle: str, file: Path, /, *, remote: Remote = LOCAL) -> None:
     """Hand in a settlement cycle's lines, from a JSON list with amounts in minor units."""
-    _show(remote, remote.client.report_settlement(rail, cycle, typed.json_list(file)))
+    _show(remote, remote.client.report_settlement(rail, cycle, arguments.json_list(file)))
 
 
 @gateway.command
 def inward(rail: str, file: Path, /, *, remote: Remote = LOCAL) -> None:
     """Hand in payments from other banks, from a JSON list with amounts in minor units."""
-    _show(remote, remote.client.receive_payments(rail, typed.json_list(file)))
+    _show(remote, remote.client.receive_payments(rail, arguments.json_list(file)))
 
 
 def _show(remote: Remote, receipts: list[Receipt]) -> None:

@@ -7,9 +7,9 @@ from typing import Literal
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.payments import Key
+from bahi.cli.commands.banking.transfers import WITHIN_THE_BANK, Route
+from bahi.cli.commands.payments.payments import Key
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.transfers import WITHIN_THE_BANK, Route
 from bahi.client.transfers import Schedule, ScheduleOptions
 
 schedules = App(name="schedules", help="Standing instructions, recurring fees and later entries.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.payments import Key, show_history
+from bahi.cli.commands.payments.payments import Key, show_history
 from bahi.cli.remote import LOCAL, Remote
 from bahi.client.transfers import Order, Transfer
 

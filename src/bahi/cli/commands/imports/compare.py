@@ -10,18 +10,19 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
-from bahi.cli import moving, output
-from bahi.cli.files import AS_SAVED, FileOptions, naming
-from bahi.cli.moving import PositiveSide, Shown, counted
-from bahi.cli.patience import patiently
+from bahi.cli import output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.imports import options
+from bahi.cli.commands.imports.options import PositiveSide, Shown, counted
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
+from bahi.cli.retries import patiently
+from bahi.cli.table_options import AS_SAVED, FileOptions, naming
+from bahi.features.imports.sources.balances import COLUMNS, Balances
+from bahi.features.imports.sources.comparison import Comparison, Difference, Summary
+from bahi.features.imports.sources.staging import Problems
 from bahi.files.errors import RowError
 from bahi.files.table import Table
-from bahi.imports.sources.balances import COLUMNS, Balances
-from bahi.imports.sources.comparing import Comparison, Difference, Summary
-from bahi.imports.sources.staging import Problems
 
 _EVERY_SEGMENT = 100  # As a trial balance's depth: a row for each account.
 
@@ -47,7 +48,7 @@ def compare(
         _take_theirs(comparison, table, balances, problems)
         balances.check_signs()
     if problems.count:
-        moving.list_problems(file, problems, limit)
+        options.list_problems(file, problems, limit)
         raise UsageError(f"{file} has {counted(problems.count, 'problem')}; nothing was compared")
 
     differences = comparison.differences()
@@ -83,7 +84,7 @@ def _take_theirs(
                 problems.add(error.row, error.cause)
             columns.update(row.cells)
             report(count, row.progress)
-    moving.note_unread(columns, COLUMNS)
+    options.note_unread(columns, COLUMNS)
 
 
 def _show(remote: Remote, differences: list[Difference], summary: Summary) -> None:

@@ -10,19 +10,19 @@ from pathlib import Path
 from cyclopts import Parameter
 
 from bahi.cli import output
-from bahi.cli.moving import Shown, counted, list_problems, note_unread
-from bahi.cli.patience import patiently
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.imports.options import Shown, counted, list_problems, note_unread
 from bahi.cli.progress import progress
 from bahi.cli.remote import Remote
-from bahi.cli.typed import UsageError
+from bahi.cli.retries import patiently
 from bahi.client.errors import BahiError, OutcomeUnknown, Unavailable
 from bahi.client.imports import Controls, ControlTotal, Kind, Outcome, controls_of
+from bahi.features.imports.items import MAX_WINDOWS
+from bahi.features.imports.sources.cells import Currencies
+from bahi.features.imports.sources.overdrafts import Forecast
+from bahi.features.imports.sources.source import Accounts, Source, stage
+from bahi.features.imports.sources.staging import Problems, Staging, Window
 from bahi.files.table import Table
-from bahi.imports.items import MAX_WINDOWS
-from bahi.imports.sources.cells import Currencies
-from bahi.imports.sources.overdrafts import Forecast
-from bahi.imports.sources.source import Accounts, Source, stage
-from bahi.imports.sources.staging import Problems, Staging, Window
 
 _NOUNS = {
     "accounts": ("account", "accounts"),

@@ -7,15 +7,15 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.files import AS_SAVED, FileOptions, naming
-from bahi.cli.importing import Manner, Run
-from bahi.cli.moving import PositiveSide, last_instant
+from bahi.cli.commands.imports.importer import Manner, Run
+from bahi.cli.commands.imports.options import PositiveSide, last_instant
 from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.table_options import AS_SAVED, FileOptions, naming
 from bahi.client.imports import Import, ImportWindow
+from bahi.features.imports.sources.accounts import AccountsFile
+from bahi.features.imports.sources.balances import Balances, BalancesFile
+from bahi.features.imports.sources.history import HistoryFile
 from bahi.files.table import Table
-from bahi.imports.sources.accounts import AccountsFile
-from bahi.imports.sources.balances import Balances, BalancesFile
-from bahi.imports.sources.history import HistoryFile
 
 imports = App(name="import", help="Bring in accounts, balances and history from another system.")
 

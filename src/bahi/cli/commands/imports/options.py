@@ -8,13 +8,13 @@ from zoneinfo import ZoneInfo
 from cyclopts import Parameter
 
 from bahi.cli import output
-from bahi.cli.typed import UsageError
+from bahi.cli.arguments import UsageError
 from bahi.domain.errors import Refusal
 from bahi.domain.times import TICK, parse_end
-from bahi.files.reading import Columns
-from bahi.imports.sources.balances import Positive
-from bahi.imports.sources.source import unread
-from bahi.imports.sources.staging import Problems
+from bahi.features.imports.sources.balances import Positive
+from bahi.features.imports.sources.source import unread
+from bahi.features.imports.sources.staging import Problems
+from bahi.files.options import Columns
 
 PositiveSide = Annotated[
     Positive | None,

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from bahi.cli import output, typed
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.errors import Forbidden, Refused, Unauthenticated
 from bahi.client.events import DeadLetter, LetterStatus
 
@@ -76,7 +76,7 @@ def redrive(
         raise UsageError("name the letters, or give --all, which --source and --code narrow")
     if event and len(letter_ids) != 1:
         raise UsageError("--event takes the place of one letter's message")
-    mended = typed.json_object(event, "--event")
+    mended = arguments.json_object(event, "--event")
     ids = letter_ids or [it.id for it in remote.client.dead_letters(source=source, code=code)]
     outcomes: list[DeadLetter | Refused] = []
     with progress("Redriving", "letters") as report:

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bahi.cli import typed
+from bahi.cli import arguments
+from bahi.cli.arguments import UsageError
 from bahi.cli.remote import Remote
-from bahi.cli.typed import UsageError
 from bahi.client.events import MAX_MESSAGE_BYTES, Message
 from bahi.domain.errors import quoted
 from bahi.domain.templating.model import ENVELOPE
 from bahi.domain.templating.placeholders import word_in
 from bahi.domain.text import MAX_KEY_BYTES
 from bahi.files.errors import FileError, RowError
-from bahi.files.reading import Columns, Reading
+from bahi.files.options import Columns, Reading
 from bahi.files.table import Row, Table, format_of
 from bahi.files.text_files import TextFile
 
@@ -120,7 +120,7 @@ class EventRows:
             event["effective_at"] = row.instant("effective_at")
         if "metadata" in row:
             try:
-                event["metadata"] = typed.json_object(row.text("metadata"), "metadata")
+                event["metadata"] = arguments.json_object(row.text("metadata"), "metadata")
             except UsageError as error:
                 raise row.error(str(error)) from None
         return event

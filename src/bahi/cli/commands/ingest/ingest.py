@@ -10,21 +10,21 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from bahi.cli import output, typed
-from bahi.cli.event_files import open_events, template_amounts
-from bahi.cli.files import AS_SAVED, FileOptions, naming
-from bahi.cli.movements import ONCE, Attempt
-from bahi.cli.patience import FOR_EVER, patiently
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.ingest.event_files import open_events, template_amounts
+from bahi.cli.commands.ingest.sender import FULL_SPEED, Pace, Sender, in_batches
+from bahi.cli.commands.ledger.movements import ONCE, Attempt
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.sending import FULL_SPEED, Pace, Sender, in_batches
-from bahi.cli.typed import UsageError
+from bahi.cli.retries import FOR_EVER, patiently
+from bahi.cli.table_options import AS_SAVED, FileOptions, naming
 from bahi.client.events import MissingEvent
+from bahi.features.kafka.properties import read_properties
 from bahi.files.errors import RowError
-from bahi.files.reading import Columns, Reading
+from bahi.files.options import Columns, Reading
 from bahi.files.table import Table
 from bahi.files.text_files import TextFile
-from bahi.streams.kafka import read_properties
 
 ingest = App(name="ingest", help="Book events from files or Kafka, and check that none is missing.")
 
@@ -50,7 +50,7 @@ def event(
     defer
         If its period is closed, book it on the first open day.
     """
-    texts = dict(typed.pair(text, "PARAMETER=VALUE") for text in data)
+    texts = dict(arguments.pair(text, "PARAMETER=VALUE") for text in data)
     if len(texts) < len(data):
         raise UsageError("a parameter is given twice")
     template = next((it for it in remote.client.chart().templates if it["name"] == type), {})
@@ -63,7 +63,7 @@ def event(
         {**texts, **amounts},
         id=attempt.key,
         effective_at=effective_at,
-        metadata=typed.json_object(attempt.metadata, "--metadata"),
+        metadata=arguments.json_object(attempt.metadata, "--metadata"),
         if_closed="defer" if defer else "refuse",
     )
     output.show_entry(remote, entry)
@@ -122,7 +122,7 @@ def kafka(
         properties = read_properties(kafka_config)
     except ValueError as error:
         raise UsageError(str(error)) from None
-    from bahi.cli.consuming import consume
+    from bahi.cli.commands.ingest.kafka_consumer import consume
 
     sender = Sender(remote.client, "kafka", pace)
     # Stopping anywhere is safe. This way it also leaves its group, so others take over at once.

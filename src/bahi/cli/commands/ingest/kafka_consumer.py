@@ -7,10 +7,15 @@ import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from bahi.cli import output
-from bahi.cli.event_files import message_of, unreadable
-from bahi.cli.kafka_offsets import GroupOffsets, NewGroupStart, Partition, check_gap_name
-from bahi.cli.sending import Sender, in_batches
-from bahi.cli.typed import UsageError
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.ingest.event_files import message_of, unreadable
+from bahi.cli.commands.ingest.kafka_offsets import (
+    GroupOffsets,
+    NewGroupStart,
+    Partition,
+    check_gap_name,
+)
+from bahi.cli.commands.ingest.sender import Sender, in_batches
 from bahi.client import Client
 from bahi.client.events import Message
 

@@ -15,9 +15,9 @@ import tenacity
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from bahi.cli import output
-from bahi.cli.patience import FOR_EVER, patiently
-from bahi.cli.sending import Sender, in_batches
-from bahi.cli.typed import UsageError
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.ingest.sender import Sender, in_batches
+from bahi.cli.retries import FOR_EVER, patiently
 from bahi.client import Client
 from bahi.client.events import ConsumerOffset, Message
 

@@ -11,7 +11,7 @@ from typing import Annotated, TypeVar
 from cyclopts import Parameter, validators
 
 from bahi.cli import output
-from bahi.cli.patience import FOR_EVER, patiently
+from bahi.cli.retries import FOR_EVER, patiently
 from bahi.client import Client
 from bahi.client.events import Message, Unbooked
 

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from bahi.cli import output, typed
-from bahi.cli.payments import Key, show_history
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.payments.payments import Key, show_history
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.bank import AccountClosure
 from bahi.client.models import Account, Limit, Terms
 from bahi.client.requests import AccountType, Status
@@ -55,13 +55,13 @@ class Rules:
             "shared": self.shared,
             "clearing": self.clearing,
             "fx": self.fx,
-            "metadata": typed.json_object(self.metadata, "--metadata"),
+            "metadata": arguments.json_object(self.metadata, "--metadata"),
         }
         fields = {name: value for name, value in given.items() if value is not None}
         if ceiling := self.ceiling:
             fields["ceiling"] = None if ceiling == "none" else remote.amount(ceiling, currency)
         if within := self.clears_within:
-            fields["clears_within"] = None if within == "none" else typed.seconds(within)
+            fields["clears_within"] = None if within == "none" else arguments.seconds(within)
         return fields
 
 
@@ -92,7 +92,7 @@ def open_account(
 @accounts.command
 def batch(file: Path, /, *, atomic: bool = False, remote: Remote = LOCAL) -> None:
     """Open the accounts in a file: a JSON list of them, as the API takes them."""
-    results = remote.client.open_accounts(typed.json_list(file), atomic=atomic)
+    results = remote.client.open_accounts(arguments.json_list(file), atomic=atomic)
     output.show_batch(remote, results, lambda account: account.name)
 
 
@@ -176,7 +176,7 @@ def _limits(remote: Remote, texts: list[str], currency: str) -> list[dict[str, o
         scope = {"direction": direction, "per": per, "kind": kind}
         limit = limits.setdefault((direction, per, kind), {**scope})
         if is_count:
-            limit["max_count"] = typed.whole_number(size)
+            limit["max_count"] = arguments.whole_number(size)
         else:
             limit["max_amount"] = remote.amount(size, currency)
     return list(limits.values())

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from bahi.cli import output, typed
-from bahi.cli.entries import To
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.ledger.entries import To
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client import Leg
 from bahi.client.charts import Chart, Corrections, ReplayPage, Skipped
 from bahi.client.errors import InvalidRequest
@@ -31,7 +31,7 @@ def apply(
     remote: Remote = LOCAL,
 ) -> None:
     """Check a chart of accounts and templates, show what it changes, and put it in force."""
-    chart = typed.toml_table(file)
+    chart = arguments.toml_table(file)
     if not chart:
         raise UsageError(f"{file} is empty: to remove the whole chart, write `accounts = []`")
     try:
@@ -111,7 +111,7 @@ def replay(
         template,
         start=start,
         end=end,
-        chart=typed.toml_table(chart) if chart else None,
+        chart=arguments.toml_table(chart) if chart else None,
         post=Corrections(reason=reason, back_date=back_date, force=force) if reason else None,
     )
     nets: Counter[tuple[str, str]] = Counter()

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from bahi.cli import output, typed
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.models import Entry
 
 entries = App(name="entries", help="Find entries, and post batches of them.")
@@ -44,7 +44,9 @@ def list_entries(
     remote: Remote = LOCAL,
 ) -> None:
     """List entries in recorded order."""
-    metadata_key, metadata_value = typed.pair(metadata, "KEY=VALUE") if metadata else (None, None)
+    metadata_key, metadata_value = (
+        arguments.pair(metadata, "KEY=VALUE") if metadata else (None, None)
+    )
     found = remote.client.entries(
         idempotency_key=key,
         reference=reference,
@@ -82,7 +84,7 @@ def batch(
     file: Path, /, *, atomic: bool = False, dry_run: bool = False, remote: Remote = LOCAL
 ) -> None:
     """Post a file: a JSON list of items as the API takes them, each with its idempotency_key."""
-    items = typed.json_list(file)
+    items = arguments.json_list(file)
     for index, item in enumerate(items):
         if not item.get("idempotency_key"):
             raise UsageError(f"item {index} has no idempotency_key, so a rerun would post it twice")

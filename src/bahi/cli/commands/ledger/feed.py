@@ -9,8 +9,8 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
+from bahi.cli.arguments import UsageError
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.feed import Event, FeedPage
 
 feed = App(name="feed")

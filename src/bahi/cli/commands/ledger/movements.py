@@ -6,9 +6,9 @@ from typing import Any
 
 from cyclopts import App, Parameter
 
-from bahi.cli import output, typed
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client import Condition, Conversion, Draw, Share
 
 holds = App(name="holds", help="Reserve money, then capture or free it.")
@@ -27,7 +27,7 @@ class Attempt:
     "Show the outcome and store nothing."
 
     def fields(self) -> dict[str, Any]:
-        metadata = typed.json_object(self.metadata, "--metadata")
+        metadata = arguments.json_object(self.metadata, "--metadata")
         return {"idempotency_key": self.key, "metadata": metadata}
 
 
@@ -58,13 +58,13 @@ class Details:
     "Waive funds, ceilings and limits."
 
     def fields(self, remote: Remote) -> dict[str, Any]:
-        versions = [typed.pair(text, "ACCOUNT=VERSION") for text in self.expect or ()]
+        versions = [arguments.pair(text, "ACCOUNT=VERSION") for text in self.expect or ()]
         return {
             "effective_at": self.effective_at,
             "kind": self.kind,
             "reference": self.reference,
-            "source": typed.json_object(self.source, "--source"),
-            "expected_versions": {name: typed.whole_number(text) for name, text in versions},
+            "source": arguments.json_object(self.source, "--source"),
+            "expected_versions": {name: arguments.whole_number(text) for name, text in versions},
             "conditions": [_condition(remote, text) for text in self.condition or ()],
             "draw": self._draw(remote),
             "split": [_share(text) for text in self.split or ()] or None,
@@ -77,7 +77,7 @@ class Details:
             raise UsageError("give --draw or --sweep, not both")
         if not (text := self.draw or self.sweep):
             return None
-        joined, size = typed.pair(text, "ACCOUNT,ACCOUNT=AMOUNT")
+        joined, size = arguments.pair(text, "ACCOUNT,ACCOUNT=AMOUNT")
         names = joined.split(",")
         amount = remote.leg(f"{names[0]}={size}").amount
         return Draw(names, amount=amount) if self.draw else Draw(names, up_to=amount)
@@ -87,7 +87,7 @@ class Details:
             if self.quote_id or self.rounding_account:
                 raise UsageError("--quote-id and --rounding-account need --fx")
             return None
-        names, rate = typed.pair(self.fx, "BASE_ACCOUNT/QUOTE_ACCOUNT=RATE")
+        names, rate = arguments.pair(self.fx, "BASE_ACCOUNT/QUOTE_ACCOUNT=RATE")
         base, _, quote = names.partition("/")
         return Conversion(base, quote, rate, self.quote_id, self.rounding_account)
 
@@ -265,4 +265,4 @@ def _condition(remote: Remote, text: str) -> Condition:
 
 def _share(text: str) -> Share:
     name, _, share = text.partition("=")
-    return Share(name, typed.whole_number(share or "1"))
+    return Share(name, arguments.whole_number(share or "1"))

@@ -8,15 +8,15 @@ from cyclopts import App, Parameter
 from rich.console import Console
 
 from bahi.cli import output
-from bahi.cli.local import HERE, Local
+from bahi.cli.arguments import UsageError
+from bahi.cli.local.options import HERE, Local
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.periods import Periods, SignedClose
 
 if TYPE_CHECKING:
-    from bahi.audit.auditor import Auditor
-    from bahi.audit.findings import Finding
+    from bahi.features.audit.auditor import Auditor
+    from bahi.features.audit.findings import Finding
 
 periods = App(name="periods", help="Close the books through a day, or reopen them.")
 
@@ -104,13 +104,14 @@ def verify(
     local: Local = HERE,
 ) -> None:
     """Check a close's signature, and recompute its balances from the postings."""
-    from bahi.audit import close_checks, signing
-    from bahi.books.closes import chosen, stands
     from bahi.domain.errors import Refusal
+    from bahi.features.audit import signing_keys
+    from bahi.features.audit.closes import close_checks
+    from bahi.ledger.closes import chosen, stands
 
     async def check(auditor: "Auditor") -> "tuple[str, list[Finding], bool]":
         if public_key:
-            signing.read_public_key(public_key)  # A wrong file is no fault of the books.
+            signing_keys.read_public_key(public_key)  # A wrong file is no fault of the books.
         try:
             close = chosen(await close_checks.list_signed(auditor), id)
         except Refusal as refusal:

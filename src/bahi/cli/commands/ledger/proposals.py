@@ -7,11 +7,11 @@ from typing import Annotated, get_args
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.accounts import rules_of
-from bahi.cli.entries import From, To
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.ledger.accounts import rules_of
+from bahi.cli.commands.ledger.entries import From, To
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.proposals import BalanceChange, Effect, Matter, Policy, Proposal, ProposalStatus
 
 policy = App(name="policy", help="What an operator may not do without a second principal.")

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 from msgspec.structs import asdict
 
 from bahi.cli import output
-from bahi.cli.entries import From, To
+from bahi.cli.commands.ledger.entries import From, To
 from bahi.cli.remote import LOCAL, Remote
 from bahi.client.models import CurrencyTotal, Statement
 from bahi.client.requests import Period

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from bahi.cli import output
+from bahi.cli.arguments import UsageError
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.payments import Note, Payment, Refund
 
 payments = App(name="payments", help="Charge, capture and refund through a provider.")

@@ -6,14 +6,14 @@ from cyclopts import App
 from msgspec import Struct
 
 from bahi.cli import output
-from bahi.cli.files import naming
-from bahi.cli.payments import Key, show_history
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.ledger.reports import show_statement
+from bahi.cli.commands.payments.payments import Key, show_history
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.reports import show_statement
-from bahi.cli.typed import UsageError
+from bahi.cli.table_options import naming
 from bahi.client.payouts import Payout, PayoutRun, PreviewedPayout, SentPayout
-from bahi.files.reading import Columns, Reading
+from bahi.files.options import Columns, Reading
 from bahi.files.table import Table
 
 payouts = App(name="payouts", help="Pay sellers what is available to them.")

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from bahi.cli import output, typed
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.payments import Provider, ProviderAccounts
 
 providers = App(name="providers", help="Who takes payments, and the accounts that they use.")
@@ -54,7 +54,7 @@ def set_provider(
     elif receivable or fees or suspense:
         raise UsageError("give --receivable, --fees and --suspense together")
     if available_after:
-        delay = typed.seconds(available_after)
+        delay = arguments.seconds(available_after)
     if retired is None:
         retired = bool(old and old.retired)
     new = remote.client.set_provider(name, kind, accounts, available_after=delay, retired=retired)

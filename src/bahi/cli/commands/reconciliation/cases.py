@@ -6,10 +6,10 @@ from typing import Annotated
 from cyclopts import App, Parameter
 from msgspec import UNSET
 
-from bahi.cli import output, typed
-from bahi.cli.recon import show_items
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.reconciliation.recon import show_items
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.cases import Case, CaseStatus
 
 cases = App(name="cases", help="The differences that need a person.")
@@ -62,7 +62,7 @@ def assign(
     due_in
         From now, such as 36h or 3d.
     """
-    due_at = datetime.now(UTC) + timedelta(seconds=typed.seconds(due_in)) if due_in else None
+    due_at = datetime.now(UTC) + timedelta(seconds=arguments.seconds(due_in)) if due_in else None
     whom = UNSET if owner is None else None if owner == "nobody" else owner
     _show(remote, remote.client.assign_case(case_id, whom, due_at=due_at))
 

@@ -8,14 +8,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from bahi.cli import output
-from bahi.cli.inspecting import AS_SENT, StatementOptions
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.reconciliation.inspection import AS_SENT, StatementOptions
 from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.errors import InvalidRequest, NotFound, OutcomeUnknown, TooLarge, Unavailable
 from bahi.client.reconciliation import UploadedFile
-from bahi.reconciliation.formats.reading import StatementReading
-from bahi.reconciliation.formats.statements import MAX_FILE_BYTES
+from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES
 
 _DONE, _FAILED = "done", "failed"
 _QUIET_SECONDS = 2  # A file that has not changed for this long is taken to be whole.

@@ -8,13 +8,13 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from cyclopts import Group, Parameter
 
 from bahi.cli import output
-from bahi.cli.files import naming
+from bahi.cli.arguments import UsageError
 from bahi.cli.progress import progress
-from bahi.cli.typed import UsageError
+from bahi.cli.table_options import naming
 from bahi.domain.money import Currency, format_amount
-from bahi.reconciliation.formats.currencies import CURRENCIES
-from bahi.reconciliation.formats.reading import StatementReading
-from bahi.reconciliation.formats.statements import Line, Statement
+from bahi.features.reconciliation.formats.currencies import CURRENCIES
+from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.statements import Line, Statement
 
 # In a command: `reading: StatementOptions = AS_SENT`.
 StatementOptions = Annotated[
@@ -54,7 +54,7 @@ def inspect(
     json
         Print JSON, with amounts in minor units.
     """
-    from bahi.reconciliation.formats.reader import StatementFile
+    from bahi.features.reconciliation.formats.reader import StatementFile
 
     shown: list[Line] = []
     count = 0

@@ -7,17 +7,18 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from bahi.cli import output, recon_files, recon_sources
-from bahi.cli.inspecting import inspect
+from bahi.cli import output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.reconciliation import files, sources
+from bahi.cli.commands.reconciliation.inspection import inspect
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.errors import Forbidden
 from bahi.client.reconciliation import Item, Standing, Trail
 
 recon = App(name="recon", help="Reconcile the ledger with providers' reports and bank statements.")
 recon.command(inspect)
-recon.command(recon_sources.sources)
-for _command in (recon_files.add, recon_files.watch, recon_files.files, recon_files.withdraw):
+recon.command(sources.sources)
+for _command in (files.add, files.watch, files.files, files.withdraw):
     recon.command(_command)
 
 _STAGES = {

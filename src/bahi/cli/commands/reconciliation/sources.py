@@ -6,13 +6,13 @@ from typing import Any, Literal
 import msgspec
 from cyclopts import App
 
-from bahi.cli import output, typed
-from bahi.cli.inspecting import AS_SENT, StatementOptions
+from bahi.cli import arguments, output
+from bahi.cli.arguments import UsageError
+from bahi.cli.commands.reconciliation.inspection import AS_SENT, StatementOptions
 from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.typed import UsageError
 from bahi.client.errors import NotFound
 from bahi.client.reconciliation import Source
-from bahi.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.reading import StatementReading
 
 sources = App(name="sources", help="The bank accounts and providers that are reconciled.")
 
@@ -104,7 +104,7 @@ def set_source(
         raise UsageError("a new source needs --kind and --account")
     settings["reading"] = settings.get("reading", {}) | reading.told()
     if variance:
-        other, amount = typed.pair(variance, "ACCOUNT=AMOUNT")
+        other, amount = arguments.pair(variance, "ACCOUNT=AMOUNT")
         up_to = remote.amount(amount, remote.currency_of(settings["account"]))
         settings["variance"] = {"account": other, "up_to": up_to}
     _show(remote, remote.client.set_source(name, **settings))

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from bahi.audit.checks.reading import Placed, Reader, View
-from bahi.audit.findings import Finding
 from bahi.domain.times import EARLIEST, end_of_period, start_of_day
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.audit.checks.reader import Placed, Reader, View
+from bahi.features.audit.findings import Finding
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.audit.checks", "accounts")
-COUNTERS = queries.load("bahi.audit.checks", "counters")
+SQL = queries.load("bahi.features.audit.checks", "accounts")
+COUNTERS = queries.load("bahi.features.audit.checks", "counters")
 
 _LINES_PER_RECORD = 3
 _LINES_PER_ANCHOR = 128

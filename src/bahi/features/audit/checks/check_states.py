@@ -7,21 +7,23 @@ from functools import partial
 
 from msgspec import Struct
 
-from bahi.audit import lost_closes, pruned_items, seal_checks
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.checks import clearing
-from bahi.audit.checks.following import SQL
-from bahi.audit.checks.patrols import CHAIN, SCHEDULED
-from bahi.audit.continuity import end_of_chain, vanished_shards
-from bahi.audit.findings import Finding
-from bahi.audit.signing import EvidenceError
-from bahi.audit.vault_faults import vault_faults
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.shard import Shard
-from bahi.domain.access import Caller, require_accounts, require_every_account
+from bahi.domain.access.callers import Caller, require_accounts, require_every_account
 from bahi.domain.errors import Code, Fault, Refusal, invalid
-from bahi.storage import queries
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.checks import clearing
+from bahi.features.audit.checks.follower import SQL
+from bahi.features.audit.checks.scans import CHAIN, SCHEDULED
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.losses import lost_closes
+from bahi.features.audit.pruning import pruned_items
+from bahi.features.audit.seals import seal_checks
+from bahi.features.audit.seals.continuity import end_of_chain, vanished_shards
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.vault_faults import vault_faults
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import queries
 
 MOST_FINDINGS = 100  # Of each shard.
 _VAULT_SECONDS = 15

@@ -7,15 +7,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from bahi.audit import pruned_items
-from bahi.audit.checks.reading import Placed, Reader
-from bahi.audit.findings import Finding
-from bahi.audit.vault_faults import vault_faults
 from bahi.domain.errors import quoted, units
-from bahi.storage import queries
-from bahi.storage.connections import Pool, Row
+from bahi.features.audit.checks.reader import Placed, Reader
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.pruning import pruned_items
+from bahi.features.audit.vault_faults import vault_faults
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Pool, Row
 
-SQL = queries.load("bahi.audit.checks", "clearing")
+SQL = queries.load("bahi.features.audit.checks", "clearing")
 
 _MOST_SHOWN = 20
 

@@ -9,13 +9,13 @@ from dataclasses import replace
 
 import asyncpg
 
-from bahi.audit.checks import accounts, records
-from bahi.audit.checks.patrols import ACCOUNTS, RECORDS, Patrol
-from bahi.audit.checks.reading import SQL as READING
-from bahi.audit.checks.reading import Placed, Reader, View
-from bahi.storage import queries
+from bahi.features.audit.checks import accounts, records
+from bahi.features.audit.checks.reader import SQL as READING
+from bahi.features.audit.checks.reader import Placed, Reader, View
+from bahi.features.audit.checks.scans import ACCOUNTS, RECORDS, Patrol
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.audit.checks", "memory")
+SQL = queries.load("bahi.features.audit.checks", "memory")
 
 _PIECES = "from_recounts every_line lines_of_any recount remember compared suspects"
 _COUNT_ON = "".join(accounts.COUNTERS[piece] for piece in _PIECES.split())

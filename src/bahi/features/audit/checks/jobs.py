@@ -9,26 +9,26 @@ from functools import partial
 import structlog
 from prometheus_client import Counter
 
-from bahi.audit.auditor import Auditor
-from bahi.audit.checks import following
-from bahi.audit.checks.following import SQL
-from bahi.audit.checks.patrols import CHAIN, HEAD, SCHEDULED, SEALS, Patrol
-from bahi.audit.checks.reading import Bounds, Reader
-from bahi.audit.findings import Finding
-from bahi.books import metrics
-from bahi.books.background import every
-from bahi.books.gauges import LeasedGauge
-from bahi.books.ledger import Books, Ledger
-from bahi.books.shard import Shard
-from bahi.books.submitting import submit
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Announce, ChangeAccount, Request, Submission
 from bahi.domain.errors import Fault
 from bahi.domain.journal import Notice
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
-from bahi.storage import queries
-from bahi.storage.connections import Row
-from bahi.storage.leases import Lease
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.checks import follower
+from bahi.features.audit.checks.follower import SQL
+from bahi.features.audit.checks.reader import Bounds, Reader
+from bahi.features.audit.checks.scans import CHAIN, HEAD, SCHEDULED, SEALS, Patrol
+from bahi.features.audit.findings import Finding
+from bahi.ledger.background import every
+from bahi.ledger.books import Books, Ledger
+from bahi.ledger.shard import Shard
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.storage.postgres.leases import Lease
+from bahi.telemetry import metrics
+from bahi.telemetry.gauges import LeasedGauge
 
 # Each of the two jobs works for one part of the time in this many, among all the shards.
 _FOLLOWING_PACE = 25
@@ -83,11 +83,11 @@ async def check_now(books: Books, auditor: Auditor) -> list[Finding]:
         faults = [row for row in await journal.rows.fetch(*known) if row["level"] == "fault"]
         places = {(HEAD.name, 0), *((row["patrol"], row["place"]) for row in faults)}
         for name, place in places - {(CHAIN.name, 0)}:
-            await following.look_at(reader, SCHEDULED[name], place, place)
-        await following.look_at(reader, CHAIN, 0, 0)
+            await follower.look_at(reader, SCHEDULED[name], place, place)
+        await follower.look_at(reader, CHAIN, 0, 0)
         [[checked, head]] = await journal.rows.fetch(SQL["cursor"])
         while checked < head:
-            checked = await following.check_next(reader)
+            checked = await follower.check_next(reader)
         found += [finding_of(journal.name, row) for row in await journal.rows.fetch(*known)]
     return found
 
@@ -101,7 +101,7 @@ async def check_every_seal(auditor: Auditor) -> None:
     async def scan() -> None:
         try:
             for journal in await auditor.journals():
-                await following.look_at(Reader(auditor, journal), SEALS, 0, _PAST_EVERY_SEAL)
+                await follower.look_at(Reader(auditor, journal), SEALS, 0, _PAST_EVERY_SEAL)
         finally:
             del _seal_scans[auditor.id]
 
@@ -118,7 +118,7 @@ async def _follow(reader: Reader) -> None:
     [[checked, head]] = await reader.journal.rows.fetch(SQL["cursor"])
     metrics.FOLLOWER_LAG.set(max(head - checked, 0), reader.journal.name, "checks")
     if checked < head:
-        await following.check_next(_paced(reader, head))
+        await follower.check_next(_paced(reader, head))
 
 
 async def _patrol(seconds_spent: dict[str, float], reader: Reader) -> None:
@@ -153,7 +153,7 @@ async def _take_step(reader: Reader, patrol: Patrol, state: Row | None, bounds: 
     low = state["next_place"] if state else 0
     last = state["last_place"] if state and low else patrol.last_place(bounds)
     high = min(await patrol.end_of_step(reader, low), last)
-    await following.look_at(reader, patrol, low, high)
+    await follower.look_at(reader, patrol, low, high)
     places = {"next_place": high + 1 if high < last else 0, "last_place": last}
     await reader.journal.rows.fetch(*queries.bind(SQL["move_patrol"], patrol=patrol.name, **places))
 

@@ -22,12 +22,12 @@ from datetime import datetime
 
 import msgspec
 
-from bahi.audit.auditor import Auditor
-from bahi.audit.checks.reading import Reader
-from bahi.audit.checks.records import OWNERS, SEQUELS
-from bahi.audit.findings import Finding
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.checks.reader import Reader
+from bahi.features.audit.checks.records import OWNERS, SEQUELS
+from bahi.features.audit.findings import Finding
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
 _POSTED = "WITH RECURSIVE " + SEQUELS["legs"] + OWNERS["posted"]
 _RECORDS_AT_ONCE = 2000

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.findings import Finding
 from bahi.domain.errors import Code, Fault
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.findings import Finding
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.audit.checks", "reading")
+SQL = queries.load("bahi.features.audit.checks", "reading")
 
 _LONGEST_WORK_SECONDS = 10  # Any longer, and it was more likely waiting than working.
 

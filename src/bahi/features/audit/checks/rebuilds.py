@@ -6,25 +6,25 @@ from contextlib import asynccontextmanager
 
 from msgspec import Struct
 
-from bahi.audit.auditor import Auditor
-from bahi.audit.checks import accounts, following, records, shards
-from bahi.audit.checks.patrols import ACCOUNTS, Patrol
-from bahi.audit.checks.reading import Reader, View
-from bahi.audit.findings import Finding, Progress
-from bahi.audit.verifying import verify
-from bahi.audit.watching import quarantine
-from bahi.books import anchors
-from bahi.books.ledger import Books
-from bahi.books.submitting import submit
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.commands import Announce, Request, Submission
 from bahi.domain.decide import Decision, Rejection
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import Notice
 from bahi.domain.text import parse_document
-from bahi.storage import queries
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.checks import accounts, follower, records, shards
+from bahi.features.audit.checks.jobs import quarantine
+from bahi.features.audit.checks.reader import Reader, View
+from bahi.features.audit.checks.scans import ACCOUNTS, Patrol
+from bahi.features.audit.checks.verification import verify
+from bahi.features.audit.findings import Finding, Progress
+from bahi.ledger.books import Books
+from bahi.ledger.read import anchors
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.audit", "rebuilding")
+SQL = queries.load("bahi.features.audit.checks", "rebuilding")
 
 _OF_THE_JOURNAL = ("journal", "sums", "agreement")
 _RESTORATIONS = {
@@ -66,7 +66,7 @@ async def rebuild(
     remaining = [
         placed.finding
         for reader, patrol, place in places
-        for placed in await following.look_at(reader, patrol, place, place)
+        for placed in await follower.look_at(reader, patrol, place, place)
         if placed.finding.level == "fault"
     ]
     left = {(it.check, it.shard, it.seq, it.account) for it in remaining}
@@ -99,7 +99,7 @@ async def _restore_counters(
     count = await accounts.count_ahead(reader, id, id)  # So that writers wait only for the rest.
     async with _taking_a_turn(reader) as view:
         await count.finish(view, view.head, "compared", "restore")
-    await following.recount(reader, id)
+    await follower.recount(reader, id)
     # Straight to its shard, since this may be a bucket of an account that lives on another.
     data: dict[str, object] = {"account": name, "through": view.head}
     notice = Submission(_notice(caller, "account.rebuilt", data, name).requests, shards=None)
@@ -118,7 +118,7 @@ async def _lift_quarantines(books: Books, auditor: Auditor) -> list[str]:
     released = []
     for journal in await auditor.journals():
         for id, name in await journal.rows.fetch(SQL["quarantined"]):
-            if not await following.look_at(Reader(auditor, journal), ACCOUNTS, id, id):
+            if not await follower.look_at(Reader(auditor, journal), ACCOUNTS, id, id):
                 lifting = quarantine(name, False, secrets.token_hex(16))
                 _check(await submit(books, Submission((lifting,))))
                 released.append(name)

@@ -1,11 +1,11 @@
 """Checks of a range of the journal, and of what is kept about its entries."""
 
-from bahi.audit.checks.reading import Placed, Reader, View
-from bahi.storage import queries
+from bahi.features.audit.checks.reader import Placed, Reader, View
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.audit.checks", "records")
-SEQUELS = queries.load("bahi.audit.checks", "sequels")
-OWNERS = queries.load("bahi.audit.checks", "owners")
+SQL = queries.load("bahi.features.audit.checks", "records")
+SEQUELS = queries.load("bahi.features.audit.checks", "sequels")
+OWNERS = queries.load("bahi.features.audit.checks", "owners")
 
 TRUE_HOLDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_holds"]
 TRUE_REFUNDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_refunds"]

@@ -9,8 +9,8 @@ from msgspec.structs import asdict
 from bahi.api import views
 from bahi.api.decoding import PageQuery
 from bahi.api.routing import Call, Routes
-from bahi.audit import check_states
 from bahi.domain.accounts import parse_name
+from bahi.features.audit.checks import check_states
 
 routes = Routes()
 

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bahi.audit.checks import accounts, clearing, records, seals, shards
-from bahi.audit.checks.reading import Bounds, Placed, Reader
+from bahi.features.audit.checks import accounts, clearing, records, seals, shards
+from bahi.features.audit.checks.reader import Bounds, Placed, Reader
 
 
 @dataclass(frozen=True)

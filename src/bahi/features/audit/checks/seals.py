@@ -1,15 +1,16 @@
 """The seals, as the scheduled checks go through them. A place is a number in the shard's chain."""
 
-from bahi.audit import chains, lost_closes, manifests, seal_checks
-from bahi.audit.checks.reading import Placed, Reader
-from bahi.audit.continuity import SQL, vanished_shards
-from bahi.audit.findings import Finding
-from bahi.audit.manifests import Seal
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.audit.vault_faults import vault_faults
-from bahi.storage import queries
-from bahi.storage.vault import Vault
+from bahi.features.audit.checks.reader import Placed, Reader
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.losses import lost_closes
+from bahi.features.audit.seals import chains, manifests, seal_checks
+from bahi.features.audit.seals.continuity import SQL, vanished_shards
+from bahi.features.audit.seals.manifests import Seal
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_faults import vault_faults
+from bahi.storage.postgres import queries
+from bahi.storage.vault.vault import Vault
 
 _MOST_SEALS_A_STEP = 50
 

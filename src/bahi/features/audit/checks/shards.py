@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from bahi.audit.checks.reading import Placed, Reader
-from bahi.audit.findings import Finding
-from bahi.books.sharding.transit import OVERDUE
 from bahi.domain.clocks import MARGIN
 from bahi.domain.journal import locate_entry
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.audit.checks.reader import Placed, Reader
+from bahi.features.audit.findings import Finding
+from bahi.ledger.sharding.transit import OVERDUE
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.audit.checks", "shards")
+SQL = queries.load("bahi.features.audit.checks", "shards")
 
 LAST_KEY_PLACE = 2**32 - 1
 

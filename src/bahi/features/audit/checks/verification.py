@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from bahi.audit.auditor import Auditor
-from bahi.audit.checks.patrols import PATROLS, Patrol
-from bahi.audit.checks.reading import Bounds, Placed, Reader
-from bahi.audit.findings import Progress, silently
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.checks.reader import Bounds, Placed, Reader
+from bahi.features.audit.checks.scans import PATROLS, Patrol
+from bahi.features.audit.findings import Progress, silently
 
 _STEPS_AT_ONCE = 2
 

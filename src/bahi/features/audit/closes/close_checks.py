@@ -6,17 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
-from bahi.audit import close_files, lost_closes
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.close_files import Balance, JournalEnd, Manifest
-from bahi.audit.findings import Finding, Progress, silently
-from bahi.audit.signing import EvidenceError
-from bahi.books import closes
-from bahi.books.closes import Close
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.closes import close_files
+from bahi.features.audit.closes.close_files import Balance, JournalEnd, Manifest
+from bahi.features.audit.findings import Finding, Progress, silently
+from bahi.features.audit.losses import lost_closes
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.ledger import closes
+from bahi.ledger.closes import Close
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.audit", "closes")
+SQL = queries.load("bahi.features.audit.closes", "closes")
 
 _CHECK = "closes"
 _MOST_ACCOUNTS_NAMED = 20

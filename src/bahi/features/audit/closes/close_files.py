@@ -9,10 +9,10 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
-from bahi.audit import signing
-from bahi.audit.auditor import Auditor
-from bahi.audit.signing import EvidenceError, Signed
-from bahi.storage.vault import Vault, sha256_of
+from bahi.features.audit import signing_keys
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.signing_keys import EvidenceError, Signed
+from bahi.storage.vault.vault import Vault, sha256_of
 
 FOLDER = "closes"
 _BYTES_AT_ONCE = 2**17
@@ -88,7 +88,7 @@ def balances_name(manifest: Manifest) -> str:
 
 
 def manifest_of(signed: Signed) -> Manifest:
-    return signing.document_of(signed, Manifest)
+    return signing_keys.document_of(signed, Manifest)
 
 
 def verified(auditor: Auditor, id: str, digest: str | None, public_key: Path | None) -> Signed:
@@ -96,10 +96,10 @@ def verified(auditor: Auditor, id: str, digest: str | None, public_key: Path | N
     name = manifest_name(id)
     if (content := auditor.vault.get(name)) is None:
         raise EvidenceError(f"{name} is missing from the vault")
-    keys = signing.trusted_keys(auditor.data, auditor.vault, public_key)
+    keys = signing_keys.trusted_keys(auditor.data, auditor.vault, public_key)
     try:
-        signed = signing.parse(content, Signed)
-        manifest = signing.verify(signed, keys, Manifest)
+        signed = signing_keys.parse(content, Signed)
+        manifest = signing_keys.verify(signed, keys, Manifest)
     except EvidenceError as error:
         raise EvidenceError(f"{name}: {error}") from None
     if (manifest.ledger, manifest.id) != (auditor.id, id):
@@ -123,4 +123,4 @@ def open_balances(vault: Vault, manifest: Manifest) -> IO[bytes]:
 
 async def balances_in(file: IO[bytes]) -> AsyncIterator[list[Balance]]:
     while lines := await asyncio.to_thread(file.readlines, _BYTES_AT_ONCE):
-        yield [signing.parse(line, Balance) for line in lines]
+        yield [signing_keys.parse(line, Balance) for line in lines]

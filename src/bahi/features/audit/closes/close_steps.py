@@ -12,25 +12,28 @@ from functools import partial
 
 from msgspec import Struct
 
-from bahi.audit import close_signing, watching
-from bahi.audit.auditor import Auditor
-from bahi.audit.checks.clearing import check_clearing, read_back_items
-from bahi.audit.checks.reading import Reader
-from bahi.audit.close_files import manifest_of
-from bahi.audit.findings import Finding
-from bahi.audit.signing import Signed
-from bahi.books import closes, periods, proposals, reports
-from bahi.books.closes import Close
-from bahi.books.ledger import Books
-from bahi.books.paging import MAX_PAGE_ROWS, Paging
-from bahi.books.statements import Period
-from bahi.books.submitting import dry_run, submit
-from bahi.domain.access import LEDGER, Caller
+from bahi.domain.access.callers import LEDGER, Caller
+from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import Request, SetPeriods, Submission, make_request
 from bahi.domain.decide import Decision, Rejection
 from bahi.domain.errors import Code, Refusal, units
 from bahi.domain.journal import Periods
-from bahi.domain.permissions import authorise_request
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.checks import jobs
+from bahi.features.audit.checks.clearing import check_clearing, read_back_items
+from bahi.features.audit.checks.reader import Reader
+from bahi.features.audit.closes import signed_balances
+from bahi.features.audit.closes.close_files import manifest_of
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.signing_keys import Signed
+from bahi.ledger import closes, periods
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.closes import Close
+from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger.read import reports
+from bahi.ledger.read.statements import Period
+from bahi.ledger.write.submissions import dry_run, submit
 
 _FAULTS_NAMED = 5
 _WARNINGS_SIGNED = 100
@@ -56,8 +59,8 @@ async def checklist(
     """What a close would find now. A fault refuses it, and a warning does not."""
     authorise_request(caller, SetPeriods("close", day))
     await periods.check_over(books, day)
-    await watching.check_every_seal(auditor)
-    findings = [it for it in await watching.check_now(books, auditor) if it.check != "clearing"]
+    await jobs.check_every_seal(auditor)
+    findings = [it for it in await jobs.check_now(books, auditor) if it.check != "clearing"]
     findings += await _imbalances(books, day)
     findings += await _overdue(auditor)
     findings += await _undecided(books)
@@ -90,7 +93,7 @@ async def _signed_before(
 ) -> Closed | None:
     closure_now = partial(closes.closure_of, books.shards[0].history, day, request.key)
     closure = await closure_now()
-    if not closure or not (signed := await close_signing.find_signed(books, auditor, closure)):
+    if not closure or not (signed := await signed_balances.find_signed(books, auditor, closure)):
         return None
     confirmed = _outcome(await submit(books, Submission((request,))))
     # If the day was reopened just now, that has closed it anew.
@@ -101,7 +104,7 @@ async def _close(
     books: Books, auditor: Auditor, request: Request, day: date, loose_ends: LooseEnds
 ) -> Closed:
     # All that can be known beforehand is, since the fence's refusals are final for their keys.
-    signer = await close_signing.find_signer(auditor)
+    signer = await signed_balances.find_signer(auditor)
     try:
         warnings = _require_sound(await checklist(books, auditor, request.caller, day, loose_ends))
         await periods.note_day_end(books, day)
@@ -109,10 +112,10 @@ async def _close(
         closure = await closes.closure_of(books.shards[0].history, day, request.key)
         if closure is None:
             raise closes.reopened(day)
-        await close_signing.require_not_lost(auditor, closure)
+        await signed_balances.require_not_lost(auditor, closure)
         await periods.drain(books)
-        _require_sound(await watching.check_now(books, auditor))
-        signed = await close_signing.sign(books, auditor, signer, closure, warnings)
+        _require_sound(await jobs.check_now(books, auditor))
+        signed = await signed_balances.sign(books, auditor, signer, closure, warnings)
     except Refusal as refusal:
         if refusal.code is Code.CHECKS_FAILED:
             await _lift_fence(books, auditor, day)
@@ -165,7 +168,7 @@ def _require_sound(findings: list[Finding]) -> list[str]:
 async def _lift_fence(books: Books, auditor: Auditor, day: date) -> None:
     """Take back this close's own fence, if it got as far as that. What is signed stays closed."""
     closure = await closes.closure_of(books.shards[0].history, day)
-    if closure and not await close_signing.find_signed(books, auditor, closure):
+    if closure and not await signed_balances.find_signed(books, auditor, closure):
         await closes.take_back(books, closure)
 
 

@@ -11,27 +11,28 @@ from bahi.api import views, writes
 from bahi.api.decoding import PageQuery, Reason, Strict
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
-from bahi.audit import close_signing, closing
-from bahi.audit.close_files import Manifest, manifest_of
-from bahi.audit.findings import Finding
-from bahi.audit.signing import Signed
-from bahi.banking import jobs as banking
-from bahi.books import chart, closes, periods
 from bahi.domain import journal
+from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import SetPeriods
 from bahi.domain.money import format_amount
-from bahi.domain.permissions import authorise_request
 from bahi.domain.text import parse_reason
 from bahi.domain.times import check_day
-from bahi.imports import loose_ends as imports
-from bahi.payments import jobs as payments
-from bahi.reconciliation import watching
-from bahi.streams import loose_ends as ingest
+from bahi.features.audit.closes import close_steps, signed_balances
+from bahi.features.audit.closes.close_files import Manifest, manifest_of
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.signing_keys import Signed
+from bahi.features.banking import jobs as banking
+from bahi.features.imports import loose_ends as imports
+from bahi.features.ingest import loose_ends as ingest
+from bahi.features.payments import jobs as payments
+from bahi.features.reconciliation import overview
+from bahi.ledger import closes, periods
+from bahi.ledger.read import chart
 
 routes = Routes()
 
-_LOOSE_ENDS: closing.LooseEnds = {
-    "reconciliation": watching.loose_ends,
+_LOOSE_ENDS: close_steps.LooseEnds = {
+    "reconciliation": overview.loose_ends,
     "payments": payments.loose_ends,
     "banking": banking.loose_ends,
     "ingest": ingest.loose_ends,
@@ -96,7 +97,9 @@ async def begin_closing(call: Call, body: Closing) -> Periods:
 async def get_checklist(call: Call, query: Closing) -> Checklist:
     """Run the checks of a close, and close nothing."""
     through = check_day(query.through, "through")
-    findings = await closing.checklist(call.books, call.auditor, call.caller, through, _LOOSE_ENDS)
+    findings = await close_steps.checklist(
+        call.books, call.auditor, call.caller, through, _LOOSE_ENDS
+    )
     return Checklist(all(it.level != "fault" for it in findings), findings)
 
 
@@ -104,7 +107,7 @@ async def get_checklist(call: Call, query: Closing) -> Checklist:
 async def close_period(call: Call, body: Closing) -> Closed:
     """Check the books, refuse every entry that is effective by this day, and sign the balances."""
     through = check_day(body.through, "through")
-    done = await closing.close_period(
+    done = await close_steps.close_period(
         call.books, call.auditor, call.caller, through, call.key, _LOOSE_ENDS
     )
     call.replayed = done.replayed
@@ -135,13 +138,13 @@ async def list_closes(call: Call, query: PageQuery) -> views.Page[Close]:
 @routes.add("GET", "/v1/closes/{id}")
 async def get_close(call: Call, id: str) -> SignedClose:
     """Read a close's signed manifest. A date stands for the newest close through that day."""
-    return _signed(await close_signing.read_close(call.books, call.auditor, call.caller, id))
+    return _signed(await signed_balances.read_close(call.books, call.auditor, call.caller, id))
 
 
 @routes.add("GET", "/v1/closes/{id}/balances", document_type=CSV)
 async def get_closing_balances(call: Call, id: str) -> Document:
     """Every account's balance, as it was signed."""
-    signed = await close_signing.read_close(call.books, call.auditor, call.caller, id)
+    signed = await signed_balances.read_close(call.books, call.auditor, call.caller, id)
     manifest = manifest_of(signed)
     return Document(CSV, _csv(call, manifest), f"balances-{manifest.through}.csv")
 
@@ -149,7 +152,7 @@ async def get_closing_balances(call: Call, id: str) -> Document:
 async def _csv(call: Call, manifest: Manifest) -> AsyncGenerator[bytes]:
     currencies = await chart.all_currencies(call.books)
     table: list[Sequence[str]] = [_COLUMNS]
-    async with aclosing(close_signing.read_balances(call.auditor, manifest)) as chunks:
+    async with aclosing(signed_balances.read_balances(call.auditor, manifest)) as chunks:
         async for balances in chunks:
             for it in balances:
                 scale = currencies[it.currency].scale

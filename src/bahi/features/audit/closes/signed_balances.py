@@ -6,25 +6,33 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import IO
 
-from bahi.audit import close_checks, close_files, lost_closes, signing
-from bahi.audit.archive_checks import check_archive
-from bahi.audit.auditor import Auditor
-from bahi.audit.close_files import Balance, ClosingTotal, JournalEnd, Manifest, Tally
-from bahi.audit.findings import faults_in
-from bahi.audit.signing import Signed, Signer
-from bahi.audit.vault_faults import vault_faults
-from bahi.books import closes, periods
-from bahi.books.balances import Moment
-from bahi.books.closes import Closure
-from bahi.books.ledger import Books
-from bahi.domain.access import LEDGER, Caller
+from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.errors import Code, Refusal
-from bahi.storage.vault import sha256_of
+from bahi.features.audit import signing_keys
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.closes import close_checks, close_files
+from bahi.features.audit.closes.close_files import (
+    Balance,
+    ClosingTotal,
+    JournalEnd,
+    Manifest,
+    Tally,
+)
+from bahi.features.audit.findings import faults_in
+from bahi.features.audit.losses import lost_closes
+from bahi.features.audit.pruning.archive_checks import check_archive
+from bahi.features.audit.signing_keys import Signed, Signer
+from bahi.features.audit.vault_faults import vault_faults
+from bahi.ledger import closes, periods
+from bahi.ledger.books import Books
+from bahi.ledger.closes import Closure
+from bahi.ledger.read.balances import Moment
+from bahi.storage.vault.vault import sha256_of
 
 
 async def find_signer(auditor: Auditor) -> Signer:
     with vault_faults():
-        return await asyncio.to_thread(signing.signer, auditor.data, auditor.vault)
+        return await asyncio.to_thread(signing_keys.signer, auditor.data, auditor.vault)
 
 
 async def find_signed(books: Books, auditor: Auditor, closure: Closure) -> Signed | None:

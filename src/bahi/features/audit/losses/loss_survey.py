@@ -8,18 +8,18 @@ never accepted as a loss.
 from dataclasses import dataclass
 from datetime import datetime
 
-from bahi.audit import chains, manifests, seal_checks, sealed_files
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.chains import History
-from bahi.audit.continuity import SQL
-from bahi.audit.findings import Progress
-from bahi.audit.manifests import Chain
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
 from bahi.domain.times import EARLIEST
-from bahi.storage import queries
-from bahi.storage.vault import Vault
-from bahi.storage.vault_layout import TABLES, Table, file_name
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.findings import Progress
+from bahi.features.audit.seals import chains, manifests, seal_checks, sealed_files
+from bahi.features.audit.seals.chains import History
+from bahi.features.audit.seals.continuity import SQL
+from bahi.features.audit.seals.manifests import Chain
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.storage.postgres import queries
+from bahi.storage.vault.vault import Vault
+from bahi.storage.vault.vault_layout import TABLES, Table, file_name
 
 _REFUSAL = "no loss was recorded, since a restore does not explain this"
 _RECORD_TABLES: tuple[Table, ...] = ("entries", "changes")  # Each record is a row of one.

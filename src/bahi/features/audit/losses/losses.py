@@ -6,20 +6,23 @@ So a second run, or one that was cut short, finds what is already recorded and d
 
 from datetime import datetime
 
-from bahi.audit import chains, lost_closes, manifests, signing, watching
-from bahi.audit.auditor import Auditor
-from bahi.audit.continuity import vanished_shards
-from bahi.audit.findings import Progress, silently
-from bahi.audit.loss_survey import Survey, survey
-from bahi.audit.manifests import Chain, LossStatement
-from bahi.audit.sealing import seal_all
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.books import actions
-from bahi.books.ledger import Books
-from bahi.books.paging import Paging
-from bahi.domain.access import Caller
-from bahi.storage.vault_layout import TABLES, file_name, seal_name
+from bahi.domain.access.callers import Caller
+from bahi.features.audit import signing_keys
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.checks import jobs
+from bahi.features.audit.findings import Progress, silently
+from bahi.features.audit.losses import lost_closes
+from bahi.features.audit.losses.loss_survey import Survey, survey
+from bahi.features.audit.seals import chains, manifests
+from bahi.features.audit.seals.continuity import vanished_shards
+from bahi.features.audit.seals.manifests import Chain, LossStatement
+from bahi.features.audit.seals.sealer import seal_all
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.ledger.access import actions
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Paging
+from bahi.storage.vault.vault_layout import TABLES, file_name, seal_name
 
 
 async def find_losses(
@@ -62,7 +65,7 @@ async def record_losses(
                 f"give --allow-overlap, which is signed with the loss"
             )
     for statement in statements:
-        signer = await in_thread(signing.signer, auditor.data, auditor.vault)
+        signer = await in_thread(signing_keys.signer, auditor.data, auditor.vault)
         # First, so that not even a run that is cut short is missing from the log.
         subject = f"shard {statement.shard_name}: {statement.extent()}"
         await actions.note(books, caller, "loss.recorded", subject, reason)
@@ -71,7 +74,7 @@ async def record_losses(
             raise EvidenceError(f"someone else has just written {name}: run this again")
     await _log_lost_rotations(books, auditor, caller)
     await seal_all(auditor, progress)
-    await watching.check_now(books, auditor)  # So that the findings which this answers go at once.
+    await jobs.check_now(books, auditor)  # So that the findings which this answers go at once.
     return statements
 
 
@@ -110,7 +113,7 @@ def _statement(
 async def _log_lost_rotations(books: Books, auditor: Auditor, caller: Caller) -> None:
     """A rotation outlasts a restore, since keys are not in the database, but its log does not."""
     action = "signing_key.rotated"
-    keys = await in_thread(signing.trusted_keys, auditor.data, auditor.vault)
+    keys = await in_thread(signing_keys.trusted_keys, auditor.data, auditor.vault)
     for key in keys[1:]:
         search = actions.Search(principal=None, action=action, text=key, start=None, end=None)
         if not (await actions.find_actions(books, caller, search, Paging(1))).data:

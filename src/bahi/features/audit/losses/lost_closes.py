@@ -1,14 +1,15 @@
 """Closes that were signed over records which a restore has since taken from the database."""
 
-from bahi.audit import chains, close_files, manifests
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.close_files import Manifest
-from bahi.audit.continuity import RESTORE_REMEDY, SQL, vanished_shards
-from bahi.audit.findings import Finding
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.books import closes
-from bahi.storage import queries
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.closes import close_files
+from bahi.features.audit.closes.close_files import Manifest
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.seals import chains, manifests
+from bahi.features.audit.seals.continuity import RESTORE_REMEDY, SQL, vanished_shards
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.ledger import closes
+from bahi.storage.postgres import queries
 
 
 async def unjournalled(auditor: Auditor) -> list[Manifest]:

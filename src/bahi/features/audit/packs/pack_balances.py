@@ -10,11 +10,12 @@ import duckdb
 import pyarrow.parquet as pq
 from pyarrow import json as arrow_json
 
-from bahi.audit import sealed_files, summing
 from bahi.domain.times import EPOCH, TICK
-from bahi.storage import queries
+from bahi.features.audit import scratch_database
+from bahi.features.audit.seals import sealed_files
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.audit", "pack_balances")
+SQL = queries.load("bahi.features.audit.packs", "pack_balances")
 
 _ROWS_A_GROUP = 100_000
 
@@ -29,7 +30,7 @@ class Balances:
 
     def add_postings(self, file: IO[bytes]) -> None:
         batches = sealed_files.batches("postings", file)
-        summing.load(self._database, SQL["add_postings"], batches, **self._period)
+        scratch_database.load(self._database, SQL["add_postings"], batches, **self._period)
 
     def write(self, file: IO[bytes]) -> None:
         summed = self._database.sql(SQL["summed"]).to_arrow_reader(_ROWS_A_GROUP)
@@ -39,7 +40,7 @@ class Balances:
 
     def add_stated(self, file: IO[bytes]) -> None:
         batches = pq.ParquetFile(file, pre_buffer=False).iter_batches(4096)
-        summing.load(self._database, SQL["add_stated"], batches)
+        scratch_database.load(self._database, SQL["add_stated"], batches)
 
     def faults(self, *, has_all_history: bool) -> list[tuple[str | None, str]]:
         """The first of them, each with its account."""
@@ -50,12 +51,12 @@ class Balances:
         self._database.execute(SQL["new_close"])
         if file.read(1):
             file.seek(0)
-            summing.load(self._database, SQL["add_closed"], arrow_json.open_json(file))
+            scratch_database.load(self._database, SQL["add_closed"], arrow_json.open_json(file))
         [(count, first)] = self._database.execute(SQL["unlike_close"], {"end": at_end}).fetchall()
         return count, first
 
 
 @contextmanager
 def balances(start: datetime, end: datetime, scratch: Path | None = None) -> Iterator[Balances]:
-    with summing.database(scratch) as database:
+    with scratch_database.database(scratch) as database:
         yield Balances(database, start, end)

@@ -10,17 +10,19 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from bahi.audit import close_files, manifests, signing
-from bahi.audit.chains import History, walk_chain
-from bahi.audit.close_files import Manifest as Close
-from bahi.audit.findings import Finding, Progress, silently
-from bahi.audit.manifests import Chain, Seal
-from bahi.audit.signing import EvidenceError, Signed
-from bahi.storage.vault import Folder, Vault, sha256_of
-from bahi.storage.vault_layout import TABLES, seal_name
+from bahi.features.audit import signing_keys
+from bahi.features.audit.closes import close_files
+from bahi.features.audit.closes.close_files import Manifest as Close
+from bahi.features.audit.findings import Finding, Progress, silently
+from bahi.features.audit.seals import manifests
+from bahi.features.audit.seals.chains import History, walk_chain
+from bahi.features.audit.seals.manifests import Chain, Seal
+from bahi.features.audit.signing_keys import EvidenceError, Signed
+from bahi.storage.vault.vault import Folder, Vault, sha256_of
+from bahi.storage.vault.vault_layout import TABLES, seal_name
 
 if TYPE_CHECKING:
-    from bahi.audit.pack_balances import Balances
+    from bahi.features.audit.packs.pack_balances import Balances
 
 CONTENTS = "pack.json"
 BALANCES = "balances.parquet"
@@ -63,13 +65,13 @@ def has_before(seal: Seal, instant: datetime) -> bool:
 
 def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> list[Finding]:
     """It blocks. It raises EvidenceError only if these are no pack and no key."""
-    from bahi.audit import sealed_files
+    from bahi.features.audit.seals import sealed_files
 
-    trusted, folder = signing.read_public_key(public_key), Folder(pack)
+    trusted, folder = signing_keys.read_public_key(public_key), Folder(pack)
     if not (pack / CONTENTS).is_file():
         raise EvidenceError(f"{pack} is not an audit pack: it has no {CONTENTS}")
     try:
-        keys = signing.chain_of(signing.successions(folder), trusted)
+        keys = signing_keys.chain_of(signing_keys.successions(folder), trusted)
         contents = _read_contents(folder, keys)
         closes = [_read_close(folder, keys, contents, id) for id in contents.closes]
     except EvidenceError as error:
@@ -105,7 +107,7 @@ def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> l
 def _read_contents(folder: Vault, keys: list[str]) -> Pack:
     """It pins every seal, so a retired key that has leaked can vouch for nothing in a pack."""
     contents = _read(folder, CONTENTS, keys, Pack)
-    if signing.parse(folder.get(CONTENTS) or b"", Signed).key != keys[-1]:
+    if signing_keys.parse(folder.get(CONTENTS) or b"", Signed).key != keys[-1]:
         raise EvidenceError(f"{CONTENTS} is signed by a key that had been retired")
     return contents
 
@@ -119,12 +121,12 @@ def _read_close(folder: Vault, keys: list[str], contents: Pack, id: str) -> Clos
 
 
 def _read(
-    folder: Vault, name: str, keys: list[str], type: type[signing.Document]
-) -> signing.Document:
+    folder: Vault, name: str, keys: list[str], type: type[signing_keys.Document]
+) -> signing_keys.Document:
     if (content := folder.get(name)) is None:
         raise EvidenceError(f"{name} is missing")
     try:
-        return signing.verify(signing.parse(content, Signed), keys, type)
+        return signing_keys.verify(signing_keys.parse(content, Signed), keys, type)
     except EvidenceError as error:
         raise EvidenceError(f"{name}: {error}") from None
 
@@ -168,7 +170,8 @@ def _check_for_strays(
 def _check_balances(
     folder: Vault, contents: Pack, seals: list[Seal], closes: list[Close], has_all_history: bool
 ) -> list[Finding]:
-    from bahi.audit import pack_balances, sealed_files
+    from bahi.features.audit.packs import pack_balances
+    from bahi.features.audit.seals import sealed_files
 
     with pack_balances.balances(contents.starts_at, contents.ends_at) as balances:
         try:

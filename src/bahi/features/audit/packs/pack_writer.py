@@ -7,27 +7,30 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from bahi.audit import (
-    chains,
-    close_files,
-    lost_closes,
-    manifests,
-    pack_balances,
-    seal_checks,
-    sealed_files,
-    signing,
-)
-from bahi.audit.auditor import Auditor
-from bahi.audit.continuity import vanished_shards
-from bahi.audit.findings import Progress, silently
-from bahi.audit.manifests import Chain, Loss, Seal
-from bahi.audit.packs import BALANCES, CONTENTS, SET_ASIDE, ChainEnd, Pack, has_before, is_carried
-from bahi.audit.sealing import seal_all
-from bahi.audit.signing import EvidenceError, Signed
-from bahi.books import clock
 from bahi.domain.times import EARLIEST, start_of_day
-from bahi.storage.vault import Folder, Vault, sha256_of
-from bahi.storage.vault_layout import TABLES, seal_name
+from bahi.features.audit import signing_keys
+from bahi.features.audit.auditor import Auditor
+from bahi.features.audit.closes import close_files
+from bahi.features.audit.findings import Progress, silently
+from bahi.features.audit.losses import lost_closes
+from bahi.features.audit.packs import pack_balances
+from bahi.features.audit.packs.pack_checks import (
+    BALANCES,
+    CONTENTS,
+    SET_ASIDE,
+    ChainEnd,
+    Pack,
+    has_before,
+    is_carried,
+)
+from bahi.features.audit.seals import chains, manifests, seal_checks, sealed_files
+from bahi.features.audit.seals.continuity import vanished_shards
+from bahi.features.audit.seals.manifests import Chain, Loss, Seal
+from bahi.features.audit.seals.sealer import seal_all
+from bahi.features.audit.signing_keys import EvidenceError, Signed
+from bahi.ledger import clock
+from bahi.storage.vault.vault import Folder, Vault, sha256_of
+from bahi.storage.vault.vault_layout import TABLES, seal_name
 
 
 def check_destination(path: Path) -> None:
@@ -82,8 +85,8 @@ def _write(
     vault = auditor.vault
     numbers = [manifests.seal_numbers(vault, it.shard) for it in shards]
     every_close = _closes(vault)
-    signer = signing.signer(auditor.data, vault)
-    keys = signing.trusted_keys(auditor.data, vault)
+    signer = signing_keys.signer(auditor.data, vault)
+    keys = signing_keys.trusted_keys(auditor.data, vault)
     histories = []
     for chain in shards:
         history, findings = chains.walk_chain(vault, keys, chain, numbers[chain.shard])
@@ -95,7 +98,7 @@ def _write(
 
     losses = [loss for history in histories for loss in history.losses]
     closes = _closes_at_edges(every_close, losses, pack)
-    names = vault.names(signing.KEYS)[: keys.index(signer.key) + 1]  # One may have come since.
+    names = vault.names(signing_keys.KEYS)[: keys.index(signer.key) + 1]  # One may have come since.
     for close in closes:
         close_files.verified(auditor, close.id, None, None)
         names += [close_files.manifest_name(close.id), close_files.balances_name(close)]
@@ -151,7 +154,7 @@ def _copy_set_aside(vault: Vault, seals: list[Seal], pack: Pack, folder: Folder)
 
 def _closes(vault: Vault) -> list[close_files.Manifest]:
     names = [name for name in vault.names(close_files.FOLDER) if name.endswith("/manifest.json")]
-    signed = [signing.parse(vault.get(name) or b"", Signed) for name in names]
+    signed = [signing_keys.parse(vault.get(name) or b"", Signed) for name in names]
     return [close_files.manifest_of(close) for close in signed]
 
 

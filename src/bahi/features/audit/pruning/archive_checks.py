@@ -9,17 +9,18 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from bahi.audit import chains, pruned_items
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.findings import Finding
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.storage import queries
-from bahi.storage.connections import Row
-from bahi.storage.vault import Vault
-from bahi.storage.vault_layout import PRUNED_TABLES
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.pruning import pruned_items
+from bahi.features.audit.seals import chains
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.storage.vault.vault import Vault
+from bahi.storage.vault.vault_layout import PRUNED_TABLES
 
-SQL = queries.load("bahi.audit", "archive_checks")
+SQL = queries.load("bahi.features.audit.pruning", "archive_checks")
 
 _CHECK = "archive"
 
@@ -54,18 +55,19 @@ async def _check_shard(vault: Vault, journal: Journal) -> list[Finding]:
 def _differences(
     vault: Vault, journal: Journal, pruned: Row, listed: list[Row], checkpoints: Path
 ) -> Iterator[Finding]:
-    from bahi.audit import sealed_files, summing
+    from bahi.features.audit import scratch_database
+    from bahi.features.audit.seals import sealed_files
 
     through, every = pruned["through"], chains.standing_seals(vault, journal.number)
     true_list: set[tuple[Any, ...]] = set()
-    with summing.database() as database:
+    with scratch_database.database() as database:
         database.execute(SQL["tables"])
         for seal in takewhile(lambda it: it.manifest.first_seq <= through, every):
             it = seal.manifest
             with sealed_files.open_files(vault, sealed_files.names_of(seal)) as files:
                 for table in PRUNED_TABLES:
                     batches = sealed_files.batches(table, files[table])
-                    summing.load(database, SQL[f"add_{table}"], batches, through=through)
+                    scratch_database.load(database, SQL[f"add_{table}"], batches, through=through)
             [times] = database.execute(SQL["times"], {"first_seq": it.first_seq}).fetchall()
             if None not in times:
                 hashes = [it.files[table].sha256 for table in PRUNED_TABLES]

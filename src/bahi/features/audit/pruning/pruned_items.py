@@ -11,15 +11,15 @@ from contextlib import closing
 from datetime import datetime
 from typing import NamedTuple
 
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.findings import Finding
-from bahi.audit.threads import in_thread
-from bahi.books.archive.bounds import Bounds, SealedRange
-from bahi.storage import queries
-from bahi.storage.connections import Connection
-from bahi.storage.vault import Vault
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.threads import in_thread
+from bahi.ledger.archive.bounds import Bounds, SealedRange
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection
+from bahi.storage.vault.vault import Vault
 
-SQL = queries.load("bahi.audit", "pruned_items")
+SQL = queries.load("bahi.features.audit.pruning", "pruned_items")
 
 
 class _Line(NamedTuple):
@@ -109,7 +109,7 @@ def _read_lines(
     vault: Vault, shard: int, sealed: SealedRange, bounds: Bounds, account_id: int
 ) -> list[_Line]:
     """Return an account's postings in one seal's files, which must have their sealed hashes."""
-    from bahi.books.archive.parquet import Reader
+    from bahi.ledger.archive.parquet import Reader
 
     with closing(Reader(vault, shard, threading.Event())) as reader:
         postings = reader.file(sealed, "postings").rows(

@@ -14,25 +14,27 @@ import asyncpg
 import structlog
 from msgspec import Struct
 
-from bahi.audit import chains, pruned_items, seal_checks
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.findings import Progress, silently
-from bahi.audit.manifests import Seal
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.books import clock, metrics
-from bahi.books.archive.shelf import UNPRUNED_SECONDS
-from bahi.books.background import every
-from bahi.books.ledger import Ledger
-from bahi.books.preparing import is_same_database
-from bahi.books.sites import Sites
 from bahi.domain.errors import Fault
-from bahi.storage import queries, schema
-from bahi.storage.connections import FRESH_PLANS, Connection, Pool, Row
-from bahi.storage.leases import Lease
-from bahi.storage.vault_layout import PRUNED_TABLES
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.findings import Progress, silently
+from bahi.features.audit.pruning import pruned_items
+from bahi.features.audit.seals import chains, seal_checks
+from bahi.features.audit.seals.manifests import Seal
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.ledger import clock
+from bahi.ledger.archive.reader import UNPRUNED_SECONDS
+from bahi.ledger.background import every
+from bahi.ledger.books import Ledger
+from bahi.ledger.setup.databases import is_same_database
+from bahi.ledger.setup.sites import Sites
+from bahi.storage.postgres import queries, schema
+from bahi.storage.postgres.connections import FRESH_PLANS, Connection, Pool, Row
+from bahi.storage.postgres.leases import Lease
+from bahi.storage.vault.vault_layout import PRUNED_TABLES
+from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.audit", "pruning")
+SQL = queries.load("bahi.features.audit.pruning", "pruning")
 
 _ROUND_SECONDS = 60
 _WORK_SECONDS = 24 * 3600

@@ -7,8 +7,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bahi.audit.findings import Finding
-from bahi.audit.manifests import (
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.seals.manifests import (
     Chain,
     Link,
     Loss,
@@ -19,8 +19,8 @@ from bahi.audit.manifests import (
     read_seal,
     seal_numbers,
 )
-from bahi.audit.signing import EvidenceError
-from bahi.storage.vault import Vault
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.storage.vault.vault import Vault
 
 
 @dataclass

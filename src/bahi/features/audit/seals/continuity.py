@@ -2,15 +2,16 @@
 
 from itertools import count
 
-from bahi.audit import manifests, signing
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.manifests import Chain, Link
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.storage import queries
-from bahi.storage.connections import Pool
+from bahi.features.audit import signing_keys
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.seals import manifests
+from bahi.features.audit.seals.manifests import Chain, Link
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Pool
 
-SQL = queries.load("bahi.audit", "seals")
+SQL = queries.load("bahi.features.audit.seals", "seals")
 
 RESTORE_REMEDY = "Restore it to a later point, or else run `bahi audit record-loss`"
 
@@ -33,7 +34,7 @@ async def end_of_chain(auditor: Auditor, journal: Journal) -> Link | None:
     if not number:
         return None
     latest = await in_thread(manifests.read_link, vault, shard, number)
-    keys = await in_thread(signing.trusted_keys, auditor.data, vault)
+    keys = await in_thread(signing_keys.trusted_keys, auditor.data, vault)
     manifests.check_signed(latest, keys, auditor.id, shard, number)
     await check_not_restored(journal.rows, latest)
     return latest

@@ -6,7 +6,7 @@ It is a stored format: seals that were made with it must verify for as long as t
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bahi.storage.vault_layout import TABLES, Table
+from bahi.storage.vault.vault_layout import TABLES, Table
 
 Rows = dict[Table, pa.Table]  # Those of a run of records.
 

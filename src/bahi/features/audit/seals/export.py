@@ -18,19 +18,27 @@ from typing import IO
 
 import pyarrow as pa
 
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.encoding import Rows
-from bahi.audit.findings import Progress
-from bahi.audit.manifests import Contents, File
-from bahi.audit.sealed_files import Files, Tally, labels, open_files, read_labels, read_runs, runs
-from bahi.audit.sealed_rows import SQL, differences, table_runs
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
 from bahi.domain.errors import Code, Fault
-from bahi.storage import parquet_layout
-from bahi.storage.connections import Pool
-from bahi.storage.vault import Vault, sha256_of
-from bahi.storage.vault_layout import TABLES, Table, file_name
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.findings import Progress
+from bahi.features.audit.seals.encoding import Rows
+from bahi.features.audit.seals.manifests import Contents, File
+from bahi.features.audit.seals.sealed_files import (
+    Files,
+    Tally,
+    labels,
+    open_files,
+    read_labels,
+    read_runs,
+    runs,
+)
+from bahi.features.audit.seals.sealed_rows import SQL, differences, table_runs
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.storage.postgres.connections import Pool
+from bahi.storage.vault import parquet_layout
+from bahi.storage.vault.vault import Vault, sha256_of
+from bahi.storage.vault.vault_layout import TABLES, Table, file_name
 
 RECORDS_A_SEAL = 1_000_000  # A proof reads a whole seal.
 _REPLICA_SECONDS = 10

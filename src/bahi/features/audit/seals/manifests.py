@@ -6,11 +6,11 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from bahi.audit import signing
-from bahi.audit.findings import Finding, Progress
-from bahi.audit.signing import EvidenceError, Signed
-from bahi.storage.vault import Vault
-from bahi.storage.vault_layout import Table, file_name, folder_of, number_in, seal_name
+from bahi.features.audit import signing_keys
+from bahi.features.audit.findings import Finding, Progress
+from bahi.features.audit.signing_keys import EvidenceError, Signed
+from bahi.storage.vault.vault import Vault
+from bahi.storage.vault.vault_layout import Table, file_name, folder_of, number_in, seal_name
 
 
 class Totals(Struct, frozen=True):
@@ -208,10 +208,10 @@ def read_link(vault: Vault, shard: int, number: int) -> Link:
     if (content := vault.get(name)) is None:
         raise EvidenceError(f"{name} is missing")
     try:
-        signed = signing.parse(content, Signed)
+        signed = signing_keys.parse(content, Signed)
         if signed.document.get("type") == LossStatement.__struct_config__.tag:
-            return Loss(signing.document_of(signed, LossStatement), signed)
-        return Seal(signing.document_of(signed, Manifest), signed)
+            return Loss(signing_keys.document_of(signed, LossStatement), signed)
+        return Seal(signing_keys.document_of(signed, Manifest), signed)
     except EvidenceError as error:
         raise EvidenceError(f"{name}: {error}") from None
 
@@ -227,7 +227,7 @@ def check_signed(link: Link, keys: list[str], ledger: str, shard: int, number: i
     """Require that the ledger signed it, and for this place."""
     stated = link.statement if isinstance(link, Loss) else link.manifest
     try:
-        signing.verify(link.signed, keys, type(stated))
+        signing_keys.verify(link.signed, keys, type(stated))
     except EvidenceError as error:
         raise EvidenceError(f"{seal_name(shard, number)}: {error}") from None
     if (stated.ledger, stated.shard, stated.number) != (ledger, shard, number):

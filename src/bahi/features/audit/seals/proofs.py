@@ -7,11 +7,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from bahi.audit import chains, merkle, signing
-from bahi.audit.manifests import Root, Seal
-from bahi.audit.signing import EvidenceError, Signed
 from bahi.domain.journal import address_of, entry_id, locate_entry
-from bahi.storage.vault import Vault
+from bahi.features.audit import signing_keys
+from bahi.features.audit.seals import chains, merkle
+from bahi.features.audit.seals.manifests import Root, Seal
+from bahi.features.audit.signing_keys import EvidenceError, Signed
+from bahi.storage.vault.vault import Vault
 
 _START = re.compile(r"\[entries\]\nseq \d+:(\d{1,18})\ncreated_at \d+:([-\dT:.]{26}Z)\n", re.ASCII)
 _FIELD = re.compile(rb"\[(?P<table>\w+)\]|(?P<name>\w+) (?P<length>\d+):")
@@ -34,14 +35,14 @@ def prove(vault: Vault, id: str) -> Proof | None:
     record, blinding, path = _trace(vault, seal, address.seq)
     if _id_in(record, address.shard) != id:
         return None
-    root = signing.plain(seal.manifest.as_root())
+    root = signing_keys.plain(seal.manifest.as_root())
     proof = Proof(
         entry_id=id,
         record=record,
         blinding=blinding.hex(),
         path=[sibling.hex() for sibling in path],
         root=Signed(root, seal.signed.key, seal.manifest.root_signature),
-        keys=signing.successions(vault),
+        keys=signing_keys.successions(vault),
     )
     try:
         _check(proof, None)
@@ -52,7 +53,7 @@ def prove(vault: Vault, id: str) -> Proof | None:
 
 def check_proof(proof: Proof, public_key: Path) -> Root:
     """The seal that has the entry."""
-    return _check(proof, signing.read_public_key(public_key))
+    return _check(proof, signing_keys.read_public_key(public_key))
 
 
 def lines_of(record: str) -> Iterator[str]:
@@ -65,7 +66,7 @@ def lines_of(record: str) -> Iterator[str]:
 
 
 def _check(proof: Proof, trusted: str | None) -> Root:
-    root = signing.verify(proof.root, signing.chain_of(proof.keys, trusted), Root)
+    root = signing_keys.verify(proof.root, signing_keys.chain_of(proof.keys, trusted), Root)
     if _id_in(proof.record, root.shard) != proof.entry_id:
         raise EvidenceError("its record is not that of the entry which it names")
     # At any other length, bytes could be moved between the blinding and the record.
@@ -82,8 +83,8 @@ def _check(proof: Proof, trusted: str | None) -> Root:
 
 def _trace(vault: Vault, seal: Seal, seq: int) -> tuple[str, bytes, list[bytes]]:
     """The record, its blinding, and its path: first within its run, and then among the runs."""
-    from bahi.audit import sealed_files
-    from bahi.audit.encoding import encode
+    from bahi.features.audit.seals import sealed_files
+    from bahi.features.audit.seals.encoding import encode
 
     roots: list[bytes] = []
     found = None

@@ -8,9 +8,9 @@ from msgspec import Meta, Struct
 from bahi.api import views
 from bahi.api.decoding import PageQuery
 from bahi.api.routing import Call, Routes
-from bahi.audit import manifests, seal_requests
-from bahi.audit.proofs import Proof
-from bahi.audit.signing import Signed
+from bahi.features.audit.seals import manifests, seal_requests
+from bahi.features.audit.seals.proofs import Proof
+from bahi.features.audit.signing_keys import Signed
 
 routes = Routes()
 

@@ -5,19 +5,25 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bahi.audit import chains, manifests, signing
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.chains import History
-from bahi.audit.continuity import RESTORE_REMEDY, SQL, check_not_restored, vanished_shards
-from bahi.audit.findings import Finding, Progress, faults_in, silently
-from bahi.audit.manifests import Chain, Loss, Seal
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.storage.vault import Folder
-from bahi.storage.vault_layout import TABLES, file_name, folder_of
+from bahi.features.audit import signing_keys
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.findings import Finding, Progress, faults_in, silently
+from bahi.features.audit.seals import chains, manifests
+from bahi.features.audit.seals.chains import History
+from bahi.features.audit.seals.continuity import (
+    RESTORE_REMEDY,
+    SQL,
+    check_not_restored,
+    vanished_shards,
+)
+from bahi.features.audit.seals.manifests import Chain, Loss, Seal
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.storage.vault.vault import Folder
+from bahi.storage.vault.vault_layout import TABLES, file_name, folder_of
 
 if TYPE_CHECKING:
-    from bahi.audit.sealed_files import Files, Tally
+    from bahi.features.audit.seals.sealed_files import Files, Tally
 
 _RECORDS_NAMED = 10  # For each seal.
 
@@ -31,10 +37,10 @@ async def check_seals(
 ) -> list[Finding]:
     """Check every seal of every shard. Without a public key, it trusts the data folder's keys."""
     if public_key:
-        signing.read_public_key(public_key)  # A wrong file is no fault of the books.
+        signing_keys.read_public_key(public_key)  # A wrong file is no fault of the books.
     findings = []
-    has_anchor = public_key or Folder(auditor.data).names(signing.KEYS)
-    listed = await in_thread(auditor.vault.names, signing.KEYS)
+    has_anchor = public_key or Folder(auditor.data).names(signing_keys.KEYS)
+    listed = await in_thread(auditor.vault.names, signing_keys.KEYS)
     if listed and not has_anchor:
         detail = "with no key in the data folder, the vault vouches for itself: give --public-key"
         findings.append(Finding("seals", detail, level="warning"))
@@ -148,7 +154,7 @@ async def _walk(
     auditor: Auditor, chain: Chain, numbers: list[int], public_key: Path | None
 ) -> tuple[History, list[Finding]]:
     try:
-        keys = await in_thread(signing.trusted_keys, auditor.data, auditor.vault, public_key)
+        keys = await in_thread(signing_keys.trusted_keys, auditor.data, auditor.vault, public_key)
     except EvidenceError as error:
         return History(), [Finding("seals", str(error), chain.shard_name)]
     return await in_thread(chains.walk_chain, auditor.vault, keys, chain, numbers)
@@ -178,7 +184,7 @@ async def check_seal(
     The files' signed hashes are enough to show any change. With `recompute`, the Merkle root and
     the totals are worked out again too, which takes several times as long.
     """
-    from bahi.audit import sealed_files
+    from bahi.features.audit.seals import sealed_files
 
     findings: list[Finding] = []
     try:
@@ -213,7 +219,7 @@ async def _compare(
     advance: Callable[[int], None],
 ) -> list[tuple[int, str]]:
     """Return the first records in which PostgreSQL departs from the files, and fill the tally."""
-    from bahi.audit import sealed_files, sealed_rows
+    from bahi.features.audit.seals import sealed_files, sealed_rows
 
     first, last = seal.manifest.first_seq, seal.manifest.last_seq
     departures: list[tuple[int, str]] = []

@@ -4,21 +4,22 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from bahi.audit import chains, manifests, proofs
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.continuity import SQL, check_not_restored
-from bahi.audit.manifests import Loss, Seal
-from bahi.audit.proofs import Proof
-from bahi.audit.sealing import seal_all
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.audit.vault_faults import vault_faults
-from bahi.books import actions, entries
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.domain.access import Caller, require_every_account, require_role
+from bahi.domain.access.callers import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import address_of
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.seals import chains, manifests, proofs
+from bahi.features.audit.seals.continuity import SQL, check_not_restored
+from bahi.features.audit.seals.manifests import Loss, Seal
+from bahi.features.audit.seals.proofs import Proof
+from bahi.features.audit.seals.sealer import seal_all
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_faults import vault_faults
+from bahi.ledger.access import actions
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import entries
 
 # Each takes a processor and much memory, so a server does one of each kind at a time.
 _SEALING, _PROVING = asyncio.Lock(), asyncio.Lock()
@@ -96,7 +97,7 @@ async def _seal_of(auditor: Auditor, id: str) -> Seal:
 
 async def _require_unchanged(journal: Journal, seal: Seal, proof: Proof) -> None:
     """A proof must not seem to vouch for an entry that the API shows otherwise."""
-    from bahi.audit import sealed_rows
+    from bahi.features.audit.seals import sealed_rows
 
     seq = address_of(proof.entry_id).seq
     found = await sealed_rows.encoded_record(journal.rows, seq)

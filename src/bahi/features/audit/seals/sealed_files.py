@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from bahi.audit import merkle
-from bahi.audit.encoding import Rows, encode
-from bahi.audit.findings import Finding
-from bahi.audit.manifests import Contents, Seal, Totals
-from bahi.audit.signing import EvidenceError
-from bahi.storage.parquet_layout import RECORDS_A_GROUP, SCHEMAS
-from bahi.storage.vault import Vault, sha256_of
-from bahi.storage.vault_layout import TABLES, Table
+from bahi.features.audit.findings import Finding
+from bahi.features.audit.seals import merkle
+from bahi.features.audit.seals.encoding import Rows, encode
+from bahi.features.audit.seals.manifests import Contents, Seal, Totals
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.storage.vault.parquet_layout import RECORDS_A_GROUP, SCHEMAS
+from bahi.storage.vault.vault import Vault, sha256_of
+from bahi.storage.vault.vault_layout import TABLES, Table
 
 Files = Mapping[Table, IO[bytes]]
 

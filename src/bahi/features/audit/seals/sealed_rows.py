@@ -8,16 +8,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from bahi.audit.encoding import Rows, encode
-from bahi.audit.sealed_files import runs
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.storage import queries
-from bahi.storage.connections import Pool
-from bahi.storage.parquet_layout import SCHEMAS
-from bahi.storage.vault_layout import TABLES, Table
+from bahi.features.audit.seals.encoding import Rows, encode
+from bahi.features.audit.seals.sealed_files import runs
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Pool
+from bahi.storage.vault.parquet_layout import SCHEMAS
+from bahi.storage.vault.vault_layout import TABLES, Table
 
-SQL = queries.load("bahi.audit", "seals")
+SQL = queries.load("bahi.features.audit.seals", "seals")
 
 _BEFORE_ALL = -(2**63) + 1  # So that a row put ahead of the journal's first is seen.
 

@@ -14,23 +14,23 @@ import structlog
 from msgspec.structs import replace
 from prometheus_client import Gauge
 
-from bahi.audit import signing
-from bahi.audit.auditor import Auditor, Journal
-from bahi.audit.continuity import SQL, end_of_chain
-from bahi.audit.findings import Progress, silently
-from bahi.audit.manifests import Link, Loss, Manifest, Seal, next_place
-from bahi.audit.signing import EvidenceError
-from bahi.audit.threads import in_thread
-from bahi.books import clock
-from bahi.books.background import every
-from bahi.books.ledger import Ledger
-from bahi.books.shard import Shard
 from bahi.domain.clocks import lead_of
 from bahi.domain.errors import Code, Fault
-from bahi.storage import commits, queries
-from bahi.storage.connections import Row
-from bahi.storage.leases import Lease
-from bahi.storage.vault_layout import seal_name
+from bahi.features.audit import signing_keys
+from bahi.features.audit.auditor import Auditor, Journal
+from bahi.features.audit.findings import Progress, silently
+from bahi.features.audit.seals.continuity import SQL, end_of_chain
+from bahi.features.audit.seals.manifests import Link, Loss, Manifest, Seal, next_place
+from bahi.features.audit.signing_keys import EvidenceError
+from bahi.features.audit.threads import in_thread
+from bahi.ledger import clock
+from bahi.ledger.background import every
+from bahi.ledger.books import Ledger
+from bahi.ledger.shard import Shard
+from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres.connections import Row
+from bahi.storage.postgres.leases import Lease
+from bahi.storage.vault.vault_layout import seal_name
 
 SEAL_AGE = Gauge("bahi_last_seal_age_seconds", "Age of a shard's latest seal", ["shard"])
 UNSEALED_AGE = Gauge("bahi_unsealed_seconds", "Age of the oldest record with no seal", ["shard"])
@@ -124,9 +124,11 @@ async def _seal_next(
     """None if another stored it first."""
     await clock.now(journal.rows)  # The vault dates its locks, so no file goes in by a wrong clock.
     # After the latest seal was read, so that this key is no older than that one's.
-    signer = await in_thread(signing.signer, auditor.data, auditor.vault)
-    await in_thread(import_module, "bahi.audit.exporting")  # Arrow would stall the event loop.
-    from bahi.audit.exporting import export
+    signer = await in_thread(signing_keys.signer, auditor.data, auditor.vault)
+    await in_thread(
+        import_module, "bahi.features.audit.seals.export"
+    )  # Arrow would stall the event loop.
+    from bahi.features.audit.seals.export import export
 
     first, after_loss = next_place(latest)
     exported = await export(auditor, journal, first, after_loss, goal, progress)

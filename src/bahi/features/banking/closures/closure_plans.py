@@ -3,18 +3,20 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.banking import interest, interest_owed, settings
-from bahi.banking.interest_owed import Owed
-from bahi.banking.settings import Bank, Product
-from bahi.books import booking, chart
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch
 from bahi.domain.accounts import Condition, Counters, Terms, combined, posted_balance
 from bahi.domain.commands import Post
 from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
-from bahi.storage import queries
+from bahi.features.banking import interest, settings
+from bahi.features.banking.closures import interest_owed
+from bahi.features.banking.closures.interest_owed import Owed
+from bahi.features.banking.settings import Bank, Product
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.ledger.rows import fetch
+from bahi.storage.postgres import queries
+from bahi.workflow import bookings
 
-SQL = queries.load("bahi.banking", "closures")
+SQL = queries.load("bahi.features.banking.closures", "closures")
 
 
 class Plan(Struct, frozen=True):
@@ -70,8 +72,8 @@ async def _check_payee(books: Books, bank: Bank, terms: Terms, payee: str) -> No
     checked |= {product.interest.payable for product in bank.products.values() if product.interest}
     if payee in checked:
         raise invalid(f"{payee} is a rail's suspense or interest payable, and for nothing else")
-    await booking.terms_of(books, payee, terms.currency)
-    await booking.check_statuses(books, credited=[payee])
+    await bookings.terms_of(books, payee, terms.currency)
+    await bookings.check_statuses(books, credited=[payee])
 
 
 async def _check_at_rest(books: Books, terms: Terms, counters: Counters) -> None:
@@ -91,22 +93,22 @@ async def _check_at_rest(books: Books, terms: Terms, counters: Counters) -> None
 
 async def _try_out(books: Books, id: str, post: Post) -> None:
     """Raise the refusal that an entry would meet, before any of the round's money has moved."""
-    if isinstance(refusal := (await booking.trial(books, f"{id}:trial", post)).result, Refusal):
+    if isinstance(refusal := (await bookings.trial(books, f"{id}:trial", post)).result, Refusal):
         raise refusal
 
 
 def _payment(id: str, product: Product, owed: Owed, withheld: int, to: str) -> Post:
     assert product.interest
-    legs = booking.legs(
+    legs = bookings.legs(
         product.currency,
         (product.interest.payable, owed.amount - owed.ahead),
         (product.interest.expense, owed.ahead),
         (to, withheld - owed.amount),
         (product.interest.tax or "", -withheld),
     )
-    return booking.entry("interest.paid", id, legs)
+    return bookings.entry("interest.paid", id, legs)
 
 
 def _sweep(id: str, terms: Terms, payee: str, amount: int) -> Post:
-    legs = booking.legs(terms.currency, (terms.name, amount), (payee, -amount))
-    return booking.entry("closure", id, legs)
+    legs = bookings.legs(terms.currency, (terms.name, amount), (payee, -amount))
+    return bookings.entry("closure", id, legs)

@@ -12,16 +12,16 @@ from datetime import timedelta
 
 import msgspec
 
-from bahi.banking import closure_plan
-from bahi.banking.closure_plan import SQL, Plan
-from bahi.books import booking
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch, write
-from bahi.books.steps import Next, Steps
-from bahi.books.submitting import submit
 from bahi.domain.commands import ChangeAccount, Submission
 from bahi.domain.errors import FINAL, Code, Refusal
-from bahi.storage.connections import Row
+from bahi.features.banking.closures import closure_plans
+from bahi.features.banking.closures.closure_plans import SQL, Plan
+from bahi.ledger.books import Books
+from bahi.ledger.rows import fetch, write
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings
+from bahi.workflow.steps import Next, Steps
 
 MAX_ROUNDS = 10
 
@@ -48,7 +48,7 @@ async def _plan_between_nights(books: Books, row: Row) -> Next:
     if row["round"] >= MAX_ROUNDS:
         return _stopped(Refusal(Code.ACCOUNT_NOT_EMPTY, f"{row['account']} keeps changing"))
     try:
-        plan = await closure_plan.make(books, row["id"], row["account"], row["payee"])
+        plan = await closure_plans.make(books, row["id"], row["account"], row["payee"])
     except Refusal as refusal:
         return _stopped(refusal)
     encoded = msgspec.json.encode(plan).decode()
@@ -58,7 +58,7 @@ async def _plan_between_nights(books: Books, row: Row) -> Next:
 async def _pay(books: Books, row: Row, plan: Plan) -> Next:
     if not plan.payment:
         return Next("no interest is due", {"step": "sweep"})
-    [result] = await booking.post_all(books, {_key(row, "interest"): plan.payment})
+    [result] = await bookings.post_all(books, {_key(row, "interest"): plan.payment})
     if isinstance(result, Refusal):
         return _another_round(result)
     await write(
@@ -80,7 +80,7 @@ async def _pay(books: Books, row: Row, plan: Plan) -> Next:
 async def _sweep(books: Books, row: Row, plan: Plan) -> Next:
     if not plan.sweep:
         return Next("it holds nothing", {"step": "close"})
-    [result] = await booking.post_all(books, {_key(row, "sweep"): plan.sweep})
+    [result] = await bookings.post_all(books, {_key(row, "sweep"): plan.sweep})
     if isinstance(result, Refusal):
         return _another_round(result)
     added = {"moved": plan.sweep.legs[0].amount}
@@ -89,8 +89,8 @@ async def _sweep(books: Books, row: Row, plan: Plan) -> Next:
 
 async def _close(books: Books, row: Row, plan: Plan) -> Next:
     if not plan.was_closed:
-        request = booking.request(_key(row, "close"), ChangeAccount(row["account"], "closed"))
-        [verdict] = booking.verdicts(await submit(books, Submission((request,))))
+        request = bookings.request(_key(row, "close"), ChangeAccount(row["account"], "closed"))
+        [verdict] = bookings.verdicts(await submit(books, Submission((request,))))
         if isinstance(verdict.result, Refusal):
             if verdict.result.code not in FINAL:
                 raise verdict.result
@@ -103,9 +103,9 @@ async def _finish(books: Books, row: Row) -> Next:
     if not row["refusal"]:
         await write(books, SQL["end_schedules"], account=row["account"])
         for [id] in await fetch(books, SQL["cancelled_schedules"], account=row["account"]):
-            await booking.announce(books, "schedule.cancelled", None, id)
+            await bookings.announce(books, "schedule.cancelled", None, id)
     event = "closure.stopped" if row["refusal"] else "closure.finished"
-    await booking.announce(books, event, row["account"], row["id"])
+    await bookings.announce(books, event, row["account"], row["id"])
     note = "it has stopped" if row["refusal"] else "its schedules are ended"
     return Next(note, {"step": "done"}, wait=None)
 

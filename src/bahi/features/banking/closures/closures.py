@@ -8,18 +8,26 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from bahi.banking import closure_plan, closure_steps
-from bahi.banking.closure_plan import SQL
-from bahi.books import chart, instructions, proposals, requests, steps
-from bahi.books.ledger import Books
-from bahi.books.requests import Answer, Asked
-from bahi.books.rows import fetch, found, new_id, write
-from bahi.domain.access import LEDGER, Caller, require_accounts, require_role, require_template
+from bahi.domain.access.callers import (
+    LEDGER,
+    Caller,
+    require_accounts,
+    require_role,
+    require_template,
+)
 from bahi.domain.commands import Announce, Command, Instruct
 from bahi.domain.errors import FINAL, Code, Refusal, invalid, not_now
 from bahi.domain.journal import Instruction, Notice
 from bahi.domain.money import Amount
-from bahi.storage.connections import Row
+from bahi.features.banking.closures import closure_plans, closure_steps
+from bahi.features.banking.closures.closure_plans import SQL
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.ledger.rows import fetch, found, new_id, write
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import requests, settings_records, steps
+from bahi.workflow.requests import Answer, Asked
 
 ACTION = "closure.requested"
 _WAIT_SECONDS = 15
@@ -69,7 +77,7 @@ async def close(
         await requests.check_not_alone(books, caller, unless="rulings")
         order = await _order(books, account, payee)
         if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
-            return Instruct(instructions.instruction("rulings", ACTION, account, order))
+            return Instruct(settings_records.instruction("rulings", ACTION, account, order))
         return Announce(Notice(ACTION, msgspec.json.encode(order).decode(), account))
 
     verdict = await requests.decide_once(books, caller, key, Requested(account, payee), command)
@@ -106,7 +114,7 @@ async def check_fits(books: Books, instruction: Instruction) -> None:
 async def take_up_approved(books: Books) -> None:
     """Begin, in their order, the closures that have been approved. It is a background job."""
     [[after]] = await fetch(books, SQL["last_approved"])
-    for given in await instructions.given_after(books, [ACTION], after):
+    for given in await settings_records.given_after(books, [ACTION], after):
         order = msgspec.json.decode(given.instruction.data, type=_Order)
         await _add(books, order, given.stamp.principal, ruling_seq=given.stamp.seq)
         if not await fetch(books, SQL["closure"], id=order.id):
@@ -122,7 +130,7 @@ async def _order(books: Books, account: str, payee: str) -> _Order:
         return _Order(earlier[0]["id"], account, payee)
     order = _Order(new_id("cl"), account, payee)
     try:
-        await closure_plan.make(books, order.id, account, payee)
+        await closure_plans.make(books, order.id, account, payee)
     except Refusal:
         if await fetch(books, SQL["latest"], account=account) == earlier:
             raise

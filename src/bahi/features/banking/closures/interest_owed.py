@@ -11,18 +11,19 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from bahi.banking import deposits, interest
-from bahi.banking.interest import InterestTerms
-from bahi.banking.night import state
-from bahi.banking.settings import Bank
-from bahi.books import balances, periods
-from bahi.books.chart import Bucket
-from bahi.books.cuts import Extent
-from bahi.books.ledger import Books
-from bahi.books.periods import DAY, end_of
-from bahi.books.rows import fetch
 from bahi.domain.accounts import Counters, combined
-from bahi.storage.connections import Row
+from bahi.features.banking import deposits, interest
+from bahi.features.banking.end_of_day import state
+from bahi.features.banking.interest import InterestTerms
+from bahi.features.banking.settings import Bank
+from bahi.ledger import periods
+from bahi.ledger.books import Books
+from bahi.ledger.periods import DAY, end_of
+from bahi.ledger.read import balances
+from bahi.ledger.read.chart import Bucket
+from bahi.ledger.read.snapshots import Extent
+from bahi.ledger.rows import fetch
+from bahi.storage.postgres.connections import Row
 
 _TotalsOn = Callable[[date], Awaitable[Counters]]  # An account's, as a day ends.
 

@@ -10,19 +10,20 @@ from datetime import date
 import msgspec
 from msgspec.structs import replace
 
-from bahi.banking import interest
-from bahi.banking.interest import InterestTerms
-from bahi.banking.night.state import ACCOUNTS_AT_ONCE, SQL, Night, View, then, went_on
-from bahi.books import balances, booking
-from bahi.books.ledger import Books
-from bahi.books.periods import DAY, end_of
-from bahi.books.rows import fetch, write
-from bahi.books.steps import Next
 from bahi.domain.accounts import Counters
-from bahi.domain.legs import Leg, netted
+from bahi.domain.entries.legs import Leg, netted
 from bahi.domain.times import TICK
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.banking import interest
+from bahi.features.banking.end_of_day.state import ACCOUNTS_AT_ONCE, SQL, Night, View, then, went_on
+from bahi.features.banking.interest import InterestTerms
+from bahi.ledger.books import Books
+from bahi.ledger.periods import DAY, end_of
+from bahi.ledger.read import balances
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings
+from bahi.workflow.steps import Next
 
 
 async def accrue(books: Books, night: Night) -> Next:
@@ -71,9 +72,9 @@ async def summarise(books: Books, night: Night) -> Next:
             legs += [Leg(terms.expense, amount, currency), Leg(terms.payable, -amount, currency)]
     if not netted(legs):
         return then("pay", "there is no interest to book")
-    post = booking.entry("interest.accrued", str(night.day), netted(legs))
+    post = bookings.entry("interest.accrued", str(night.day), netted(legs))
     post = replace(post, effective_at=night.cut_off - TICK, defer=True)
-    entry_id = await booking.insist(books, night.key("accrual"), post)
+    entry_id = await bookings.insist(books, night.key("accrual"), post)
     return then("pay", "the accrual is booked", {"entry_id": entry_id})
 
 

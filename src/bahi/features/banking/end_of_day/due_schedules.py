@@ -6,17 +6,18 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.banking import orders, recurrence
-from bahi.banking.night.state import Night, then
-from bahi.banking.schedules import SQL, Plan, plan_of
-from bahi.books import booking
-from bahi.books.ledger import Books
-from bahi.books.periods import DAY
-from bahi.books.rows import derived_id, fetch, write
-from bahi.books.steps import Next
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
-from bahi.storage.connections import Row
+from bahi.features.banking.end_of_day.state import Night, then
+from bahi.features.banking.schedules import recurrence
+from bahi.features.banking.schedules.schedules import SQL, Plan, plan_of
+from bahi.features.banking.transfers import orders
+from bahi.ledger.books import Books
+from bahi.ledger.periods import DAY
+from bahi.ledger.rows import derived_id, fetch, write
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings
+from bahi.workflow.steps import Next
 
 _AT_ONCE = 500
 _LOOK_AGAIN = timedelta(seconds=0.25)
@@ -48,14 +49,14 @@ async def _post(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[Row,
     def post(attempt: Row, plan: Plan) -> Post:
         reference = plan.reference or attempt["schedule_id"]
         said = {"schedule_id": attempt["schedule_id"], "due_on": str(attempt["due_on"])}
-        entry = booking.entry(plan.kind, reference, plan.legs, **said)
+        entry = bookings.entry(plan.kind, reference, plan.legs, **said)
         force = plan.if_short == "overdraw"
         return replace(entry, effective_at=night.cut_off, defer=True, force=force)
 
     posts = {f"{it['schedule_id']}:{it['number']}": post(it, plan) for it, plan in plans.items()}
     return {
         attempt: _Outcome(reason=it.detail) if isinstance(it, Refusal) else _Outcome(it)
-        for attempt, it in zip(plans, await booking.post_all(books, posts), strict=True)
+        for attempt, it in zip(plans, await bookings.post_all(books, posts), strict=True)
     }
 
 

@@ -3,15 +3,15 @@
 Each is effective at the cut-off, and so in the next day: a night changes no balance that it counts.
 """
 
-from bahi.banking import interest
-from bahi.banking.night.state import SQL, Night, next_deposits, then, went_on
-from bahi.books import booking
-from bahi.books.ledger import Books
-from bahi.books.rows import write
-from bahi.books.steps import Next
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
-from bahi.storage.connections import Row
+from bahi.features.banking import interest
+from bahi.features.banking.end_of_day.state import SQL, Night, next_deposits, then, went_on
+from bahi.ledger.books import Books
+from bahi.ledger.rows import write
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings
+from bahi.workflow.steps import Next
 
 
 async def pay(books: Books, night: Night) -> Next:
@@ -25,13 +25,13 @@ async def pay(books: Books, night: Night) -> Next:
     posts = {night.key("interest", it["account"]): _interest(night, it) for it in due}
     await _check_own_accounts(books, posts, due)
     totals, paid = night.totals(), []
-    for deposit, result in zip(due, await booking.post_all(books, posts), strict=True):
+    for deposit, result in zip(due, await bookings.post_all(books, posts), strict=True):
         total = totals[deposit["product"]]
         if isinstance(result, Refusal):
             total.accounts_unpaid += 1
             if deposit["closed"]:  # No later pay day will do better, so a person must act.
                 account = deposit["account"]
-                await booking.announce(
+                await bookings.announce(
                     books, "interest.unclaimed", account, f"{night.day}:{account}"
                 )
         else:
@@ -51,7 +51,7 @@ async def charge(books: Books, night: Night) -> Next:
     due = [it for it in chunk if not it["closed"]]
     posts = {night.key("fee", it["account"]): _fee(night, it) for it in due}
     await _check_own_accounts(books, posts, due)
-    results = await booking.post_all(books, posts)
+    results = await bookings.post_all(books, posts)
     totals = night.totals()
     for deposit, post, result in zip(due, posts.values(), results, strict=True):
         if isinstance(result, Refusal):
@@ -65,7 +65,7 @@ async def _check_own_accounts(books: Books, posts: dict[str, Post], deposits: li
     """If one is frozen the night waits, or a whole product would miss its pay day."""
     customers = {it["account"] for it in deposits}
     own = [leg for post in posts.values() for leg in post.legs if leg.account not in customers]
-    await booking.check_statuses(
+    await bookings.check_statuses(
         books,
         debited={leg.account for leg in own if leg.amount > 0},
         credited={leg.account for leg in own if leg.amount < 0},
@@ -76,7 +76,7 @@ def _interest(night: Night, deposit: Row) -> Post:
     product, amount = night.bank.products[deposit["product"]], deposit["due"]
     assert product.interest
     tax = interest.withheld(product.interest, amount)
-    legs = booking.legs(
+    legs = bookings.legs(
         product.currency,
         (product.interest.payable, amount),
         (deposit["account"], tax - amount),
@@ -89,7 +89,7 @@ def _fee(night: Night, deposit: Row) -> Post:
     product = night.bank.products[deposit["product"]]
     assert product.fee
     charges = product.fee.charges
-    legs = booking.legs(
+    legs = bookings.legs(
         product.currency,
         (deposit["account"], sum(charges.values())),
         *((account, -amount) for account, amount in charges.items()),

@@ -2,16 +2,16 @@
 
 import msgspec
 
-from bahi.banking import interest
-from bahi.banking.night.state import SQL, Night, next_deposits, then, went_on
-from bahi.banking.settings import Product
-from bahi.books import balances
-from bahi.books.ledger import Books
-from bahi.books.periods import DAY
-from bahi.books.rows import fetch, write
-from bahi.books.steps import Next
 from bahi.domain.times import start_of_day
-from bahi.storage.connections import Row
+from bahi.features.banking import interest
+from bahi.features.banking.end_of_day.state import SQL, Night, next_deposits, then, went_on
+from bahi.features.banking.settings import Product
+from bahi.ledger.books import Books
+from bahi.ledger.periods import DAY
+from bahi.ledger.read import balances
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres.connections import Row
+from bahi.workflow.steps import Next
 
 
 async def issue(books: Books, night: Night) -> Next:

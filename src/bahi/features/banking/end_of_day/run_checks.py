@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
-from bahi.banking import gateway, interest, settings
-from bahi.banking.night.state import SQL, Night, then
-from bahi.books import balances, booking, shared_deposits
-from bahi.books.balances import Moment
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch
-from bahi.books.steps import Next
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.errors import units
-from bahi.storage import queries
+from bahi.features.banking import interest, settings
+from bahi.features.banking.end_of_day.state import SQL, Night, then
+from bahi.features.banking.transfers import gateway
+from bahi.ledger.books import Books
+from bahi.ledger.read import balances
+from bahi.ledger.read.balances import Moment
+from bahi.ledger.rows import fetch
+from bahi.storage.postgres import queries
+from bahi.workflow import bookings, shared_deposits
+from bahi.workflow.steps import Next
 
 LedgerChecks = Callable[[Books], Awaitable[list[str]]]  # The faults that they find.
 
@@ -35,7 +37,7 @@ async def check(ledger_checks: LedgerChecks, books: Books, night: Night) -> Next
 async def announce(books: Books, night: Night) -> Next:
     """A fault stops no later night: customers' interest must not wait for it."""
     event = "end_of_day.unsound" if night.row["findings"] else "end_of_day.finished"
-    await booking.announce(books, event, None, str(night.day))
+    await bookings.announce(books, event, None, str(night.day))
     now = await books.now()
     return Next("the day is ended", {"step": "done", "finished_at": now}, wait=None)
 

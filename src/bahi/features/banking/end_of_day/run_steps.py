@@ -6,29 +6,36 @@ from functools import partial
 
 import msgspec
 
-from bahi.banking import closure_plan, settings
-from bahi.banking.night import accruing, checking, issuing, paying, scheduling
-from bahi.banking.night.checking import LedgerChecks
-from bahi.banking.night.state import Night, night_of, then
-from bahi.books import periods
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch
-from bahi.books.steps import Next, Steps
-from bahi.storage.connections import Row
+from bahi.features.banking import settings
+from bahi.features.banking.closures import closure_plans
+from bahi.features.banking.end_of_day import (
+    accruals,
+    due_schedules,
+    interest_and_fees,
+    issued_statements,
+    run_checks,
+)
+from bahi.features.banking.end_of_day.run_checks import LedgerChecks
+from bahi.features.banking.end_of_day.state import Night, night_of, then
+from bahi.ledger import periods
+from bahi.ledger.books import Books
+from bahi.ledger.rows import fetch
+from bahi.storage.postgres.connections import Row
+from bahi.workflow.steps import Next, Steps
 
 _LOOK_AGAIN = timedelta(seconds=0.25)
 
 
 def saga(ledger_checks: LedgerChecks) -> Steps:
     after_the_cut: dict[str, Callable[[Books, Night], Awaitable[Next]]] = {
-        "accrue": accruing.accrue,
-        "summarise": accruing.summarise,
-        "pay": paying.pay,
-        "charge": paying.charge,
-        "schedule": scheduling.carry_out,
-        "issue": issuing.issue,
-        "check": partial(checking.check, ledger_checks),
-        "announce": checking.announce,
+        "accrue": accruals.accrue,
+        "summarise": accruals.summarise,
+        "pay": interest_and_fees.pay,
+        "charge": interest_and_fees.charge,
+        "schedule": due_schedules.carry_out,
+        "issue": issued_statements.issue,
+        "check": partial(run_checks.check, ledger_checks),
+        "announce": run_checks.announce,
     }
 
     async def step(books: Books, row: Row) -> Next:
@@ -48,7 +55,7 @@ async def _closure_in_the_way(books: Books, step: str) -> str | None:
     the cut, or a bank that is catching up could close no account.
     """
     query = {"cut": "waited_for_the_last_night", "accrue": "at_work"}.get(step)
-    closures = await fetch(books, closure_plan.SQL[query]) if query else []
+    closures = await fetch(books, closure_plans.SQL[query]) if query else []
     return closures[0]["account"] if closures else None
 
 

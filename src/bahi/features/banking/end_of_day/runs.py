@@ -6,18 +6,25 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.banking import settings
-from bahi.banking.night.state import SQL, Totals
-from bahi.banking.settings import Bank
-from bahi.books import periods, steps
-from bahi.books.gauges import LeasedGauge
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.periods import DAY
-from bahi.books.rows import LAST_ID, fetch, found, write
-from bahi.domain.access import LEDGER, Caller, require_every_account, require_role, require_template
+from bahi.domain.access.callers import (
+    LEDGER,
+    Caller,
+    require_every_account,
+    require_role,
+    require_template,
+)
 from bahi.domain.errors import invalid
-from bahi.storage.connections import Row
+from bahi.features.banking import settings
+from bahi.features.banking.end_of_day.state import SQL, Totals
+from bahi.features.banking.settings import Bank
+from bahi.ledger import periods
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.periods import DAY
+from bahi.ledger.rows import LAST_ID, fetch, found, write
+from bahi.storage.postgres.connections import Row
+from bahi.telemetry.gauges import LeasedGauge
+from bahi.workflow import steps
 
 MAX_DAYS_AT_ONCE = 400
 # Across a restart a wrong clock looks like downtime, so an operator must ask for more than this.

@@ -7,17 +7,17 @@ from datetime import date, datetime
 import msgspec
 from msgspec import Struct
 
-from bahi.banking.settings import Bank, Product
-from bahi.books.cuts import Extent
-from bahi.books.ledger import Books
-from bahi.books.periods import DAY, end_of
-from bahi.books.rows import fetch
-from bahi.books.steps import Next
 from bahi.domain.money import Amount
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.banking.settings import Bank, Product
+from bahi.ledger.books import Books
+from bahi.ledger.periods import DAY, end_of
+from bahi.ledger.read.snapshots import Extent
+from bahi.ledger.rows import fetch
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow.steps import Next
 
-SQL = queries.load("bahi.banking", "nights")
+SQL = queries.load("bahi.features.banking.end_of_day", "nights")
 
 ACCOUNTS_AT_ONCE = 2000
 

@@ -6,16 +6,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.banking import end_of_day, orders, settings
-from bahi.banking.orders import Order
-from bahi.banking.recurrence import Every, MonthEnd, Recurrence
-from bahi.books import booking, requests
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.periods import DAY
-from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import LAST_ID, derived_id, fetch, found, record_of, write
-from bahi.domain.access import (
+from bahi.domain.access.callers import (
     LEDGER,
     Caller,
     require_accounts,
@@ -23,15 +14,26 @@ from bahi.domain.access import (
     require_role,
     require_template,
 )
+from bahi.domain.entries.legs import Legs
+from bahi.domain.entries.rules import check_balanced
 from bahi.domain.errors import invalid
-from bahi.domain.legs import Legs
 from bahi.domain.money import Amount
-from bahi.domain.rules import check_balanced
 from bahi.domain.times import LATEST
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.banking import settings
+from bahi.features.banking.end_of_day import runs
+from bahi.features.banking.schedules.recurrence import Every, MonthEnd, Recurrence
+from bahi.features.banking.transfers import orders
+from bahi.features.banking.transfers.orders import Order
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.periods import DAY
+from bahi.ledger.rows import LAST_ID, derived_id, fetch, found, record_of, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings, requests
+from bahi.workflow.requests import Answer, Asked, Claim
 
-SQL = queries.load("bahi.banking", "schedules")
+SQL = queries.load("bahi.features.banking.schedules", "schedules")
 
 IfShort = Literal["skip", "retry", "overdraw"]
 ScheduleState = Literal["active", "finished", "cancelled"]
@@ -132,7 +134,7 @@ async def cancel(books: Books, caller: Caller, id: str) -> Schedule:
     await requests.check_not_alone(books, caller)
     await write(books, SQL["cancel"], id=id)
     if (schedule := await get(books, caller, id)).state == "cancelled":
-        await booking.announce(books, "schedule.cancelled", None, id)
+        await bookings.announce(books, "schedule.cancelled", None, id)
     return schedule
 
 
@@ -174,14 +176,14 @@ async def _check(books: Books, caller: Caller, plan: Plan) -> None:
     if plan.if_short == "overdraw":
         await requests.check_not_alone(books, caller, matter="forced")
     bank = await settings.get(books)
-    earliest = await end_of_day.next_day(books, bank) + DAY
+    earliest = await runs.next_day(books, bank) + DAY
     if plan.recurrence.start < earliest:
         raise invalid(f"start must be {earliest} or later: earlier days have begun")
     if plan.transfer:
         await orders.check(books, bank, plan.transfer)
     check_balanced(plan.legs)
     for leg in plan.legs:
-        await booking.terms_of(books, leg.account, leg.currency)
+        await bookings.terms_of(books, leg.account, leg.currency)
 
 
 def _schedule_of(row: Row) -> Schedule:

@@ -1,5 +1,5 @@
 -- What each record that is at rest says of its entries, for `bahi verify`.
--- audit/checks/owners.py describes the columns.
+-- features/audit/checks/owners.py describes the columns.
 
 -- name: transfers
 -- One within the bank may be corrected by hand, so it claims nothing.

@@ -6,7 +6,7 @@ import httpx
 import msgspec
 from msgspec import Struct
 
-from bahi.books.outside import Circuit, NoAnswer, check_private
+from bahi.workflow.circuit_breaker import Circuit, NoAnswer, check_private
 
 # The URL is no setting: only who runs the server says where customers' affairs are sent.
 _URL, _KEY = "BAHI_FRAUD_CHECK_URL", "BAHI_FRAUD_CHECK_KEY"

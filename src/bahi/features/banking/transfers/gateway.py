@@ -8,18 +8,20 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
-from bahi.banking import orders, settings
-from bahi.banking.orders import NewRow
-from bahi.banking.settings import Bank
-from bahi.books import balances, requests
-from bahi.books.ledger import Books
-from bahi.books.rows import derived_id, fetch, record_of, write
-from bahi.domain.access import Caller, require_every_account, require_role, require_template
+from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import Amount
-from bahi.storage import queries
+from bahi.features.banking import settings
+from bahi.features.banking.settings import Bank
+from bahi.features.banking.transfers import orders
+from bahi.features.banking.transfers.orders import NewRow
+from bahi.ledger.books import Books
+from bahi.ledger.read import balances
+from bahi.ledger.rows import derived_id, fetch, record_of, write
+from bahi.storage.postgres import queries
+from bahi.workflow import requests
 
-SQL = queries.load("bahi.banking", "gateway")
+SQL = queries.load("bahi.features.banking.transfers", "gateway")
 
 
 class RailPayment(Struct, frozen=True):

@@ -7,11 +7,11 @@ from msgspec import Meta, Struct, field
 from bahi.api import views
 from bahi.api.decoding import Amount, Label, Strict, optional_text, positive_amount
 from bahi.api.routing import Call, Routes
-from bahi.banking import gateway, network_reports
-from bahi.banking.gateway import Collection, Inward, RailPosition, Receipt
-from bahi.banking.network_reports import SettledLine, Status, StatusReport
 from bahi.domain.errors import invalid
 from bahi.domain.text import parse_text
+from bahi.features.banking.transfers import gateway, network_reports
+from bahi.features.banking.transfers.gateway import Collection, Inward, RailPosition, Receipt
+from bahi.features.banking.transfers.network_reports import SettledLine, Status, StatusReport
 
 routes = Routes()
 

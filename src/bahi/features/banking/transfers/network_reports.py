@@ -10,15 +10,15 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from bahi.banking import gateway
-from bahi.banking.gateway import SQL, Receipt
-from bahi.banking.orders import RETURN_SUFFIX
-from bahi.banking.settings import Rail
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch, write
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.errors import units
-from bahi.storage.connections import Row
+from bahi.features.banking.settings import Rail
+from bahi.features.banking.transfers import gateway
+from bahi.features.banking.transfers.gateway import SQL, Receipt
+from bahi.features.banking.transfers.orders import RETURN_SUFFIX
+from bahi.ledger.books import Books
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres.connections import Row
 
 Status = Literal["accepted", "credited", "rejected", "not_received"]
 

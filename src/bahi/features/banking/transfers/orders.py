@@ -7,15 +7,15 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from bahi.banking.settings import Bank, Rail
-from bahi.books import chart
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch, write
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import Amount
-from bahi.storage import queries
+from bahi.features.banking.settings import Bank, Rail
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.banking", "transfers")
+SQL = queries.load("bahi.features.banking.transfers", "transfers")
 
 RETURN_SUFFIX = "_return"  # After an inward payment's id, for the transfer that sends it back.
 

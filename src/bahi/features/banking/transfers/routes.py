@@ -7,20 +7,27 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from bahi.api import views
-from bahi.api.bank_bodies import NewTransfer
+from bahi.api.bodies.movement_bodies import NewPosting, parse_legs
 from bahi.api.decoding import Label, Name, PageQuery, Strict, optional_text
-from bahi.api.movement_bodies import NewPosting, parse_legs
 from bahi.api.routing import Call, Routes
 from bahi.api.writes import answered
-from bahi.banking import schedules, transfers
-from bahi.banking.recurrence import Every, MonthEnd, Recurrence
-from bahi.banking.schedules import IfShort, Plan, Schedule, ScheduleAttempt, ScheduleState
-from bahi.banking.transfers import Transfer, TransferState
-from bahi.books import adjustments
 from bahi.domain.accounts import parse_name
+from bahi.domain.entries.legs import MAX_LEGS, MIN_LEGS
 from bahi.domain.errors import invalid
-from bahi.domain.legs import MAX_LEGS, MIN_LEGS
 from bahi.domain.times import check_day
+from bahi.features.banking.bodies import NewTransfer
+from bahi.features.banking.schedules import schedules
+from bahi.features.banking.schedules.recurrence import Every, MonthEnd, Recurrence
+from bahi.features.banking.schedules.schedules import (
+    IfShort,
+    Plan,
+    Schedule,
+    ScheduleAttempt,
+    ScheduleState,
+)
+from bahi.features.banking.transfers import transfers
+from bahi.features.banking.transfers.transfers import Transfer, TransferState
+from bahi.workflow import adjustments
 
 routes = Routes()
 

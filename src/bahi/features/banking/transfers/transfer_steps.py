@@ -11,20 +11,21 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from bahi.banking import orders, settings
-from bahi.banking.orders import RETURN_SUFFIX, NewRow
-from bahi.banking.screening import FraudCheck
-from bahi.books import booking
-from bahi.books.ledger import Books
-from bahi.books.steps import Next, Steps
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Post
+from bahi.domain.entries.legs import Leg, netted
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import address_of
-from bahi.domain.legs import Leg, netted
 from bahi.domain.money import exact
 from bahi.domain.times import start_of_day
-from bahi.storage.connections import Row
+from bahi.features.banking import settings
+from bahi.features.banking.transfers import orders
+from bahi.features.banking.transfers.fraud_check import FraudCheck
+from bahi.features.banking.transfers.orders import RETURN_SUFFIX, NewRow
+from bahi.ledger.books import Books
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings
+from bahi.workflow.steps import Next, Steps
 
 _ENDINGS = ("completed", "returned", "failed")
 _SCREENED = ("id", "currency", "rail", "bank", "name", "reference", "schedule_id", "created_by")
@@ -56,9 +57,9 @@ async def _step(fraud_check: FraudCheck, books: Books, row: Row) -> Next:
     if row["direction"] == "inward" and not row["refusal"]:
         await _check_not_sent_back(books, row)
     if row["is_unapplied"]:
-        await booking.announce(books, "transfer.unapplied", row["payer"], row["id"])
+        await bookings.announce(books, "transfer.unapplied", row["payer"], row["id"])
     if row["state"] in _ENDINGS:
-        await booking.announce(books, f"transfer.{row['state']}", _customer(row), row["id"])
+        await bookings.announce(books, f"transfer.{row['state']}", _customer(row), row["id"])
     return Next(f"it is {row['state']}", wait=None)
 
 
@@ -86,20 +87,20 @@ async def _debit(books: Books, row: Row) -> Next:
     charges = _charges(row)
     # The network settled a failed attempt at the bank's cost, which this attempt makes good.
     is_settled = bool(row["settlement_id"])
-    legs = booking.legs(
+    legs = bookings.legs(
         row["currency"],
         (row["payer"], row["amount"] + sum(charges.values())),
         (row["unapplied"] if is_settled else row["suspense"] or row["payee"], -row["amount"]),
         *((account, -charge) for account, charge in charges.items()),
     )
     kind = f"transfer.{row['rail']}" if row["rail"] else "transfer"
-    post = booking.entry(kind, row["id"], legs, note=row["reference"])
+    post = bookings.entry(kind, row["id"], legs, note=row["reference"])
     post = replace(post, effective_at=row["effective_at"], defer=True)
     key = f"{row['id']}:debit:{row['retries']}" if row["retries"] else f"{row['id']}:debit"
     if row["returns"]:
-        result: str | Refusal = await booking.insist(books, key, _forced(post))
+        result: str | Refusal = await bookings.insist(books, key, _forced(post))
     else:
-        [result] = await booking.post_all(books, {key: post})
+        [result] = await bookings.post_all(books, {key: post})
     if isinstance(result, Refusal):
         return _refused(result)
     changes: dict[str, object] = {"entry_id": result}
@@ -133,7 +134,7 @@ async def _settle(books: Books, row: Row) -> Next:
     # If the network took money that the payer does not bear, that is the bank's to claim back.
     source = row["suspense"] if _payer_has_paid(row) else row["unapplied"]
     post = _entry(row, "transfer.settled", source, row["settlement"], cycle=row["cycle"])
-    entry_id = await booking.insist(books, f"{row['id']}:settle", _forced(post))
+    entry_id = await bookings.insist(books, f"{row['id']}:settle", _forced(post))
     changes = {
         "settlement_id": entry_id,
         "cleared_at": row["departed_at"] and (row["cleared_at"] or address_of(entry_id).created_at),
@@ -144,10 +145,10 @@ async def _settle(books: Books, row: Row) -> Next:
 
 async def _book_difference(books: Books, row: Row, act: str, amount: int) -> Next:
     """Bring the settlement account to what the network really took or gave back."""
-    legs = booking.legs(row["currency"], (row["unapplied"], amount), (row["settlement"], -amount))
+    legs = bookings.legs(row["currency"], (row["unapplied"], amount), (row["settlement"], -amount))
     kind = "transfer.settled" if act == "difference" else "transfer.returned"
-    post = _forced(booking.entry(kind, row["id"], legs))
-    entry_id = await booking.insist(books, f"{row['id']}:{act}", post)
+    post = _forced(bookings.entry(kind, row["id"], legs))
+    entry_id = await bookings.insist(books, f"{row['id']}:{act}", post)
     note = f"the network's amount is {row['paid_amount']}, and {row['unapplied']} takes the rest"
     return Next(note, {f"{act}_id": entry_id, "is_unapplied": True})
 
@@ -162,14 +163,14 @@ async def _repay(
     books: Books, row: Row, act: str, source: str, to: str, charges: Mapping[str, int]
 ) -> tuple[str, str]:
     """Give the money back with those charges. Return the entry, and the account that took it."""
-    await booking.check_statuses(books, debited=[source, *charges])
+    await bookings.check_statuses(books, debited=[source, *charges])
     post = _entry(row, "transfer.returned", source, to, reason=row["reason"])
     if charges:
         waived = [*charges.items(), (to, -sum(charges.values()))]
         legs = [Leg(account, amount, row["currency"]) for account, amount in waived]
         post = replace(post, legs=netted([*post.legs, *legs]))
     key = f"{row['id']}:{act}"
-    booked = await booking.book(books, key, post, outside=source, suspense=row["unapplied"])
+    booked = await bookings.book(books, key, post, outside=source, suspense=row["unapplied"])
     return booked.entry_id, row["unapplied"] if booked.in_suspense else to
 
 
@@ -182,9 +183,9 @@ def _repaid(row: Row, note: str, to: str, changes: Mapping[str, object]) -> Next
 
 
 async def _credit(books: Books, row: Row) -> Next:
-    await booking.check_statuses(books, debited=[row["settlement"]])
+    await bookings.check_statuses(books, debited=[row["settlement"]])
     post = _receipt(row, row["payee"])
-    [result] = await booking.post_all(books, {f"{row['id']}:credit": post})
+    [result] = await bookings.post_all(books, {f"{row['id']}:credit": post})
     if isinstance(result, Refusal):
         return _refused(result)
     return Next(f"{row['payee']} is credited", {"entry_id": result})
@@ -193,7 +194,7 @@ async def _credit(books: Books, row: Row) -> Next:
 async def _send_back(books: Books, row: Row) -> Next:
     """The money has come, so it is booked. It goes back as an outward transfer like any other."""
     post = _forced(_receipt(row, row["unapplied"]))
-    entry_id = await booking.insist(books, f"{row['id']}:unapplied", post)
+    entry_id = await bookings.insist(books, f"{row['id']}:unapplied", post)
     back = _return_of(row)
     await orders.add(books, [back])
     return Next(f"it goes back as {back.id}", {"entry_id": entry_id})
@@ -227,8 +228,8 @@ def _receipt(row: Row, to: str) -> Post:
 
 
 def _entry(row: Row, kind: str, debit: str, credit: str, **metadata: object) -> Post:
-    legs = booking.legs(row["currency"], (debit, row["amount"]), (credit, -row["amount"]))
-    return booking.entry(kind, row["id"], legs, **metadata)
+    legs = bookings.legs(row["currency"], (debit, row["amount"]), (credit, -row["amount"]))
+    return bookings.entry(kind, row["id"], legs, **metadata)
 
 
 def _forced(post: Post) -> Post:

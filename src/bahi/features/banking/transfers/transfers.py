@@ -6,20 +6,27 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from bahi.banking import orders, settings, transfer_steps
-from bahi.banking.orders import SQL, Direction, Order
-from bahi.banking.screening import FraudCheck
-from bahi.books import requests, steps
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import LAST_ID, derived_id, fetch, found, write
-from bahi.domain.access import LEDGER, Caller, require_accounts, require_role, require_template
+from bahi.domain.access.callers import (
+    LEDGER,
+    Caller,
+    require_accounts,
+    require_role,
+    require_template,
+)
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.money import Amount
 from bahi.domain.times import LATEST
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.banking import settings
+from bahi.features.banking.transfers import orders, transfer_steps
+from bahi.features.banking.transfers.fraud_check import FraudCheck
+from bahi.features.banking.transfers.orders import SQL, Direction, Order
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.rows import LAST_ID, derived_id, fetch, found, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import requests, steps
+from bahi.workflow.requests import Answer, Asked, Claim
 
 TransferState = Literal["created", "pending", "sent", "completed", "returned", "failed"]
 

@@ -4,11 +4,11 @@ from typing import get_args
 
 from bahi.domain.accounts import AccountType
 from bahi.domain.errors import quoted
-from bahi.files.reading import Columns
+from bahi.features.imports.sources import cells
+from bahi.features.imports.sources.source import Accounts
+from bahi.features.imports.sources.staging import Fields, Line, only_line
+from bahi.files.options import Columns
 from bahi.files.table import Row
-from bahi.imports.sources import cells
-from bahi.imports.sources.source import Accounts
-from bahi.imports.sources.staging import Fields, Line, only_line
 
 _NAME = ("account", "name")
 _TEXTS = ("owner", "shard")

@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import Literal
 
 from bahi.domain.money import Currency
+from bahi.features.imports.sources import cells
+from bahi.features.imports.sources.source import Accounts
+from bahi.features.imports.sources.staging import Fields, Line, only_line
 from bahi.files.errors import FileError
-from bahi.files.reading import Columns
+from bahi.files.options import Columns
 from bahi.files.table import Row
-from bahi.imports.sources import cells
-from bahi.imports.sources.source import Accounts
-from bahi.imports.sources.staging import Fields, Line, only_line
 
 Positive = Literal["normal", "debit", "credit"]
 

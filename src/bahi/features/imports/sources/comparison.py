@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from bahi.domain.accounts import is_under
 from bahi.domain.money import Currency
+from bahi.features.imports.items import MIGRATION_EQUITY
+from bahi.features.imports.sources import cells
+from bahi.features.imports.sources.balances import Balances
+from bahi.features.imports.sources.staging import scratch
 from bahi.files.errors import RowError
 from bahi.files.table import Row
-from bahi.imports.items import MIGRATION_EQUITY
-from bahi.imports.sources import cells
-from bahi.imports.sources.balances import Balances
-from bahi.imports.sources.staging import scratch
 
 # Amounts are text, since they may pass 64 bits. Debits are positive.
 _SCHEMA = """

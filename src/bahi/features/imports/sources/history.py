@@ -4,16 +4,16 @@ from collections import Counter
 from math import gcd
 from operator import itemgetter
 
+from bahi.domain.entries.legs import MAX_LEGS
 from bahi.domain.errors import quoted
-from bahi.domain.legs import MAX_LEGS
 from bahi.domain.money import Currency, format_amount
+from bahi.features.imports.items import entry_identity
+from bahi.features.imports.sources import cells
+from bahi.features.imports.sources.source import Accounts
+from bahi.features.imports.sources.staging import Fields, Line
 from bahi.files.errors import RowError
-from bahi.files.reading import Columns
+from bahi.files.options import Columns
 from bahi.files.table import Row
-from bahi.imports.items import entry_identity
-from bahi.imports.sources import cells
-from bahi.imports.sources.source import Accounts
-from bahi.imports.sources.staging import Fields, Line
 
 _ID = ("entry", "entry_id", "id")
 _DATE = ("date", "effective_at")

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from bahi.client.imports import KnownAccount
 from bahi.domain.errors import quoted
 from bahi.domain.money import format_amount
-from bahi.imports.sources.cells import Currencies, signed
-from bahi.imports.sources.source import LookUp
-from bahi.imports.sources.staging import Fields, Problem
+from bahi.features.imports.sources.cells import Currencies, signed
+from bahi.features.imports.sources.source import LookUp
+from bahi.features.imports.sources.staging import Fields, Problem
 
 
 class Forecast:

@@ -6,11 +6,11 @@ from itertools import islice
 from typing import Protocol
 
 from bahi.client.imports import KnownAccount
+from bahi.features.imports.sources.cells import METADATA_PREFIX, account_name, is_total
+from bahi.features.imports.sources.staging import Fields, Line, Problems, Staging
 from bahi.files.errors import RowError
-from bahi.files.reading import Columns
+from bahi.files.options import Columns
 from bahi.files.table import Row, Table
-from bahi.imports.sources.cells import METADATA_PREFIX, account_name, is_total
-from bahi.imports.sources.staging import Fields, Line, Problems, Staging
 
 Accounts = Mapping[str, KnownAccount]
 LookUp = Callable[[list[str]], Accounts]

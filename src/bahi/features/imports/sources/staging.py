@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from bahi.features.imports.items import MAX_WINDOW_ITEMS
 from bahi.files.errors import RowError
-from bahi.imports.items import MAX_WINDOW_ITEMS
 
 Fields = dict[str, Any]
 

@@ -3,22 +3,23 @@
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books import booking, requests, steps
-from bahi.books.ledger import Books
-from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import derived_id, fetch, record_of, write
-from bahi.domain.access import LEDGER, Caller, require_accounts
+from bahi.domain.access.callers import LEDGER, Caller, require_accounts
 from bahi.domain.accounts import parse_name
 from bahi.domain.commands import OpenAccount, encode_command
 from bahi.domain.errors import Code, Refusal, invalid, quoted, units
-from bahi.payments import events, payment_steps, providers, records, sightings
-from bahi.payments.providers import SANDBOX, Accounts, Providers, Setting
-from bahi.payments.records import Payment
-from bahi.payments.sandbox import accounts as sandbox_accounts
-from bahi.payments.sightings import Likeness
-from bahi.storage import queries
+from bahi.features.payments import records
+from bahi.features.payments.charges import payment_steps, sightings
+from bahi.features.payments.charges.sightings import Likeness
+from bahi.features.payments.providers import events, providers, sandbox_accounts
+from bahi.features.payments.providers.providers import SANDBOX, Accounts, Providers, Setting
+from bahi.features.payments.records import Payment
+from bahi.ledger.books import Books
+from bahi.ledger.rows import derived_id, fetch, record_of, write
+from bahi.storage.postgres import queries
+from bahi.workflow import bookings, requests, steps
+from bahi.workflow.requests import Answer, Asked, Claim
 
-SQL = queries.load("bahi.payments", "payments")
+SQL = queries.load("bahi.features.payments", "payments")
 
 PENDING_PREFIX = "pending"
 
@@ -216,7 +217,7 @@ async def _driven(books: Books, adapters: Providers, id: str) -> Payment:
 
 
 async def plan_at(books: Books, name: str, setting: Setting, asked: NewPayment) -> Plan:
-    payee = await booking.terms_of(books, asked.payee, asked.currency)
+    payee = await bookings.terms_of(books, asked.payee, asked.currency)
     accounts = setting.accounts.get(asked.currency)
     if accounts is None:
         own = await sandbox_accounts.opened(books, asked.currency)
@@ -227,8 +228,8 @@ async def plan_at(books: Books, name: str, setting: Setting, asked: NewPayment) 
     if setting.available_after:
         pending = parse_name(f"{PENDING_PREFIX}:{payee.name}", "the name of its pending account")
         account = OpenAccount(pending, payee.type, payee.currency, payee.owner)
-        await booking.open_missing(books, [account])
-        await booking.terms_of(books, pending, asked.currency)
+        await bookings.open_missing(books, [account])
+        await bookings.terms_of(books, pending, asked.currency)
     return Plan(name, accounts, pending, setting.available_after)
 
 

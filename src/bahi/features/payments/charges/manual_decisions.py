@@ -10,22 +10,25 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.books import instructions, requests, steps
-from bahi.books.instructions import Given
-from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer
-from bahi.books.requests import Answer, Asked
-from bahi.books.rows import Record, fetch, new_id, record_of, write
-from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, Instruct
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.journal import Instruction
-from bahi.payments import events, payment_steps, records, refund_steps, unrecorded
-from bahi.payments.payment_steps import SQL
-from bahi.payments.provider import NO_FAILURE, Message
-from bahi.payments.providers import Providers
-from bahi.payments.records import Payment, Refund
-from bahi.storage.connections import Row
+from bahi.features.payments import records
+from bahi.features.payments.charges import payment_steps, unrecorded
+from bahi.features.payments.charges.payment_steps import SQL
+from bahi.features.payments.providers import events
+from bahi.features.payments.providers.interface import NO_FAILURE, Message
+from bahi.features.payments.providers.providers import Providers
+from bahi.features.payments.records import Payment, Refund
+from bahi.features.payments.refunds import refund_steps
+from bahi.ledger.books import Books
+from bahi.ledger.rows import Record, fetch, new_id, record_of, write
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import requests, settings_records, steps
+from bahi.workflow.circuit_breaker import NoAnswer
+from bahi.workflow.requests import Answer, Asked
+from bahi.workflow.settings_records import Given
 
 Noun = Literal["payment", "refund"]
 
@@ -72,12 +75,12 @@ async def settle(
             raise invalid(f"{asked.id} was never sent for capture, so it can only have failed")
         data = _Ruling(asked.moved, asked.reason, row["stuck_at"])
         return Instruct(
-            instructions.instruction("rulings", f"{asked.noun}.settled", asked.id, data)
+            settings_records.instruction("rulings", f"{asked.noun}.settled", asked.id, data)
         )
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     saga = payment_steps.saga if asked.noun == "payment" else refund_steps.saga
-    for given in await instructions.given_after(books, list(ACTIONS), 0):
+    for given in await settings_records.given_after(books, list(ACTIONS), 0):
         if given.instruction.id == asked.id:
             await _apply(books, given)
     await requests.drive(books, saga(adapters), asked.id)
@@ -98,7 +101,7 @@ class Follower:
         self._seq = 0
 
     async def catch_up(self, books: Books) -> None:
-        for given in await instructions.given_after(
+        for given in await settings_records.given_after(
             books, [*ACTIONS, *unrecorded.ACTIONS], self._seq
         ):
             apply = _apply if given.instruction.action in ACTIONS else unrecorded.apply

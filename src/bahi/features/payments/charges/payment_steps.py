@@ -15,25 +15,34 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from bahi.books import booking, steps
-from bahi.books.clock import CLOCK
-from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer
-from bahi.books.rows import record_of
-from bahi.books.steps import Again, Next, Steps
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Post
+from bahi.domain.entries.legs import Legs, mirrored
 from bahi.domain.errors import Code, Refusal
-from bahi.domain.legs import Legs, mirrored
 from bahi.domain.money import allocate
-from bahi.payments import events, mends, records, sightings
-from bahi.payments.provider import NO_FAILURE, Charge, Declined, Failure, Provider, make_once
-from bahi.payments.providers import SANDBOX, Providers
-from bahi.payments.records import Payment
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.payments import records
+from bahi.features.payments.charges import sightings
+from bahi.features.payments.providers import events, hand_bookings
+from bahi.features.payments.providers.interface import (
+    NO_FAILURE,
+    Charge,
+    Declined,
+    Failure,
+    Provider,
+    make_once,
+)
+from bahi.features.payments.providers.providers import SANDBOX, Providers
+from bahi.features.payments.records import Payment
+from bahi.ledger.books import Books
+from bahi.ledger.clock import CLOCK
+from bahi.ledger.rows import record_of
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings, steps
+from bahi.workflow.circuit_breaker import NoAnswer
+from bahi.workflow.steps import Again, Next, Steps
 
-SQL = queries.load("bahi.payments", "payments")
+SQL = queries.load("bahi.features.payments", "payments")
 
 _CHECK_EVERY = timedelta(days=1)  # In case the webhook is lost that says an authorisation lapsed.
 _REFUND_WAIT = timedelta(seconds=5)
@@ -48,7 +57,7 @@ def saga(providers: Providers) -> Steps:
 
 
 def entry_for(payment: Payment, kind: str, reference: str, legs: Legs) -> Post:
-    return booking.entry(
+    return bookings.entry(
         kind,
         reference,
         legs,
@@ -114,7 +123,7 @@ async def tell(books: Books, payment: Payment, outcome: Next | Again) -> None:
     """Before the state is stored, so that a crash cannot lose its event."""
     state = outcome.changes.get("state", payment.state)
     if state not in (payment.state, "unknown"):
-        await booking.announce(books, f"payment.{state}", payment.payee, payment.id)
+        await bookings.announce(books, f"payment.{state}", payment.payee, payment.id)
 
 
 async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
@@ -151,12 +160,12 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
 
 async def _hold(books: Books, payment: Payment) -> Next:
     """First, so that a payment which the account's rules refuse never reaches the card."""
-    held = await booking.hold(books, payment.id, _sale(payment, payment.amount, payment.fee))
+    held = await bookings.hold(books, payment.id, _sale(payment, payment.amount, payment.fee))
     if isinstance(held, Refusal):
         return await _refused(books, payment, held, None)
     if payment.pending:  # Then the hold is not on the payee, who must take the money in the end.
         direct = _sale(replace(payment, pending=None), payment.amount, payment.fee)
-        trial = await booking.trial(books, f"{payment.id}:trial", direct)
+        trial = await bookings.trial(books, f"{payment.id}:trial", direct)
         if isinstance(refusal := trial.result, Refusal):
             return await _refused(books, payment, refusal, held)
     return Next("its hold is placed", {"step": "authorize", "hold_id": held})
@@ -215,7 +224,7 @@ async def _authorize(
             note, {"step": "void", **asdict(Failure(Code.IDEMPOTENCY_CONFLICT, None, note))}
         )
     if charge.status == "captured":
-        if waiting := await mends.of_payment(books, payment, charge):
+        if waiting := await hand_bookings.of_payment(books, payment, charge):
             return waiting
         await events.look_back(books, provider, payment.provider, charge.id)
     return after(payment, charge)
@@ -230,7 +239,7 @@ def _where_to_look(provider: Provider, payment: Payment, tries: int) -> datetime
 
 
 async def _book(books: Books, payment: Payment) -> Next:
-    booked = await booking.book(
+    booked = await bookings.book(
         books,
         payment.id,
         _sale(payment, payment.capture_amount, payment.capture_fee),
@@ -250,7 +259,7 @@ async def _book(books: Books, payment: Payment) -> Next:
 
 async def _void(books: Books, payment: Payment) -> Next:
     if payment.hold_id:
-        await booking.void(books, payment.id, payment.hold_id)
+        await bookings.void(books, payment.id, payment.hold_id)
     state = "failed" if payment.failure else "cancelled"
     return Next("its hold is released", {"step": None, "state": state}, wait=None)
 
@@ -270,15 +279,15 @@ async def _ripen(books: Books, payment: Payment) -> Next:
 async def _release(books: Books, payment: Payment) -> Next:
     assert payment.pending
     if left := payment.released:
-        legs = booking.legs(payment.currency, (payment.pending, left), (payment.payee, -left))
+        legs = bookings.legs(payment.currency, (payment.pending, left), (payment.payee, -left))
         post = entry_for(payment, "payment.released", payment.id, legs)
-        await booking.insist(books, f"{payment.id}:release", replace(post, force=left < 0))
+        await bookings.insist(books, f"{payment.id}:release", replace(post, force=left < 0))
     return Next("it is available", {"step": None}, wait=None)
 
 
 async def _undo(books: Books, payment: Payment) -> Next | Again:
     """Take back a sale that never happened. Its refunds go first, so that its share is whole."""
-    if waiting := await mends.of_payment(books, payment):
+    if waiting := await hand_bookings.of_payment(books, payment):
         return waiting
     standing = [
         refund
@@ -309,7 +318,7 @@ async def _correct(books: Books, provider: Provider, payment: Payment) -> Next |
     """Book the difference between what was ruled and what the provider captured."""
     assert payment.provider_id
     charge = await provider.charge(payment.provider_id)
-    if waiting := await mends.of_payment(books, payment, charge):
+    if waiting := await hand_bookings.of_payment(books, payment, charge):
         return waiting
     taken = _captured(payment, charge)
     amount = taken["capture_amount"] - payment.capture_amount
@@ -323,7 +332,7 @@ async def _correct(books: Books, provider: Provider, payment: Payment) -> Next |
 
 
 async def _rebook(books: Books, payment: Payment, act: str, kind: str, legs: Legs) -> str:
-    booked = await booking.book(
+    booked = await bookings.book(
         books,
         f"{payment.id}:{act}",
         entry_for(payment, kind, payment.id, legs),
@@ -335,7 +344,7 @@ async def _rebook(books: Books, payment: Payment, act: str, kind: str, legs: Leg
 
 def _held_as(payment: Payment, amount: int, fee: int) -> Legs:
     """Return the legs of a sale, on the accounts that have this payment's money now."""
-    return booking.legs(
+    return bookings.legs(
         payment.currency,
         (payment.receivable, amount),
         (payment.holder, fee - amount),
@@ -344,7 +353,7 @@ def _held_as(payment: Payment, amount: int, fee: int) -> Legs:
 
 
 def _sale(payment: Payment, amount: int, fee: int) -> Post:
-    legs = booking.legs(
+    legs = bookings.legs(
         payment.currency,
         (payment.receivable, amount),
         (payment.pending or payment.payee, fee - amount),

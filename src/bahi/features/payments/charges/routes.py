@@ -19,19 +19,21 @@ from bahi.api.decoding import (
     positive_amount,
     unsigned_amount,
 )
-from bahi.api.payment_views import Payment, Refund, payment_of, refund_of
 from bahi.api.routing import Call, Routes
 from bahi.api.writes import answered
-from bahi.books import adjustments
-from bahi.books.requests import Answer
-from bahi.books.rows import Record
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_key, parse_reason, parse_text
-from bahi.payments import charging, records, refunding, rulings, sightings, unrecorded
-from bahi.payments.records import PaymentState, RefundState, Search
-from bahi.payments.sightings import UnrecordedPayment
+from bahi.features.payments import records
+from bahi.features.payments.charges import charges, manual_decisions, sightings, unrecorded
+from bahi.features.payments.charges.sightings import UnrecordedPayment
+from bahi.features.payments.records import PaymentState, RefundState, Search
+from bahi.features.payments.refunds import refunds as refunding
+from bahi.features.payments.views import Payment, Refund, payment_of, refund_of
+from bahi.ledger.rows import Record
+from bahi.workflow import adjustments
+from bahi.workflow.requests import Answer
 
 routes = Routes()
 
@@ -104,7 +106,7 @@ async def create_payment(call: Call, body: NewPayment) -> Payment:
     amount, fee = positive_amount(body.amount, "amount"), unsigned_amount(body.fee, "fee")
     if fee > amount:
         raise invalid("fee must not be more than amount")
-    asked = charging.NewPayment(
+    asked = charges.NewPayment(
         amount=amount,
         currency=parse_currency(body.currency, "currency"),
         payee=parse_name(body.to, "to"),
@@ -115,7 +117,7 @@ async def create_payment(call: Call, body: NewPayment) -> Payment:
         customer=optional_text(body.customer, "customer"),
         reference=optional_text(body.reference, "reference"),
     )
-    answer = charging.create(call.books, call.door.providers, call.caller, call.key, asked)
+    answer = charges.create(call.books, call.door.providers, call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
 
 
@@ -176,16 +178,16 @@ async def get_payment(call: Call, id: str) -> Payment:
 @routes.add("POST", "/v1/payments/{id}/capture", key="required")
 async def capture_payment(call: Call, id: str, body: PaymentPart) -> Payment:
     """Capture an authorised payment, once, in full or in part. The rest is let go."""
-    asked = charging.CapturePayment(id, *body.parsed())
-    answer = charging.end(call.books, call.door.providers, call.caller, call.key, asked)
+    asked = charges.CapturePayment(id, *body.parsed())
+    answer = charges.end(call.books, call.door.providers, call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
 
 
 @routes.add("POST", "/v1/payments/{id}/cancel", key="required")
 async def cancel_payment(call: Call, id: str) -> Payment:
     """Let go of an authorised payment."""
-    asked = charging.CancelPayment(id)
-    answer = charging.end(call.books, call.door.providers, call.caller, call.key, asked)
+    asked = charges.CancelPayment(id)
+    answer = charges.end(call.books, call.door.providers, call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
 
 
@@ -227,8 +229,8 @@ async def settle_refund(call: Call, id: str, body: Settling) -> Refund:
 
 
 async def _settled(call: Call, shape: type[Record], id: str, body: Settling) -> Answer[Record]:
-    noun: rulings.Noun = "payment" if shape is records.Payment else "refund"
-    asked = rulings.Settlement(noun, id, body.moved, parse_reason(body.reason, "reason"))
-    return await rulings.settle(
+    noun: manual_decisions.Noun = "payment" if shape is records.Payment else "refund"
+    asked = manual_decisions.Settlement(noun, id, body.moved, parse_reason(body.reason, "reason"))
+    return await manual_decisions.settle(
         call.books, call.door.providers, call.caller, call.key, asked, shape
     )

@@ -12,17 +12,17 @@ from datetime import UTC, datetime
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import derived_id, fetch, found, record_of, write
-from bahi.domain.access import Caller, require_every_account
+from bahi.domain.access.callers import Caller, require_every_account
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.money import Amount
-from bahi.payments.provider import Sighting
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.payments.providers.interface import Sighting
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.rows import derived_id, fetch, found, record_of, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.payments", "sightings")
+SQL = queries.load("bahi.features.payments.charges", "sightings")
 
 _THE_BEGINNING = (datetime(1970, 1, 1, tzinfo=UTC), "")
 

@@ -8,20 +8,22 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books import instructions, requests
-from bahi.books.instructions import Given
-from bahi.books.ledger import Books
-from bahi.books.requests import Answer, Asked
-from bahi.books.rows import derived_id, fetch, record_of, write
-from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, Instruct
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import Instruction
-from bahi.payments import charging, payment_steps, providers, records, sightings
-from bahi.payments.charging import NewPayment, Plan
-from bahi.payments.providers import Providers
-from bahi.payments.records import Payment
-from bahi.storage.connections import Row
+from bahi.features.payments import records
+from bahi.features.payments.charges import charges, payment_steps, sightings
+from bahi.features.payments.charges.charges import NewPayment, Plan
+from bahi.features.payments.providers import providers
+from bahi.features.payments.providers.providers import Providers
+from bahi.features.payments.records import Payment
+from bahi.ledger.books import Books
+from bahi.ledger.rows import derived_id, fetch, record_of, write
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import requests, settings_records
+from bahi.workflow.requests import Answer, Asked
+from bahi.workflow.settings_records import Given
 
 _ADOPTED, _DISMISSED = "payment.adopted", "payment.dismissed"
 ACTIONS = (_ADOPTED, _DISMISSED)
@@ -64,9 +66,9 @@ async def adopt(
         plan = None
         if payment:
             setting = (await providers.settings(books))[seen["provider"]]
-            plan = await charging.plan_at(books, seen["provider"], setting, payment)
+            plan = await charges.plan_at(books, seen["provider"], setting, payment)
         data = _Ruling(seen["provider"], None, asked.original_key, payment, plan)
-        return Instruct(instructions.instruction("rulings", _ADOPTED, asked.id, data))
+        return Instruct(settings_records.instruction("rulings", _ADOPTED, asked.id, data))
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     await _apply_all(books, asked.id)
@@ -87,7 +89,7 @@ async def dismiss(
     async def ruling() -> Command:
         await requests.check_not_alone(books, caller, unless="rulings")
         data = _Ruling((await sightings.lost(books, asked.id))["provider"], asked.reason)
-        return Instruct(instructions.instruction("rulings", _DISMISSED, asked.id, data))
+        return Instruct(settings_records.instruction("rulings", _DISMISSED, asked.id, data))
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     await _apply_all(books, asked.id)
@@ -112,7 +114,7 @@ async def apply(books: Books, given: Given) -> None:
     # The payment is stored first, so that its key cannot lead to an id that has no row.
     if ruling.payment and ruling.plan:
         by = given.stamp.principal
-        await charging.add(books, id, ruling.payment, ruling.plan, terms=seen.terms, by=by)
+        await charges.add(books, id, ruling.payment, ruling.plan, terms=seen.terms, by=by)
     await write(
         books,
         sightings.SQL["rule"],
@@ -125,7 +127,7 @@ async def apply(books: Books, given: Given) -> None:
 
 
 async def _apply_all(books: Books, id: str) -> None:
-    for given in await instructions.given_after(books, ACTIONS, 0):
+    for given in await settings_records.given_after(books, ACTIONS, 0):
         if given.instruction.id == id:
             await apply(books, given)
 

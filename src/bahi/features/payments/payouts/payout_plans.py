@@ -13,16 +13,16 @@ from itertools import chain
 import msgspec
 from msgspec import Struct
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.rows import derived_id, fetch
-from bahi.domain.access import Caller, require_accounts
+from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.money import Amount
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.rows import derived_id, fetch
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.payments", "payouts")
+SQL = queries.load("bahi.features.payments.payouts", "payouts")
 
 SELLERS_AT_ONCE = 500
 MAX_SENT_PAYOUTS = 50_000

@@ -8,23 +8,25 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.books import booking, requests, statements, steps
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import fetch, found, record_of, write
-from bahi.books.statements import Mark, Statement
-from bahi.domain.access import LEDGER, Caller, require_accounts, require_force
+from bahi.domain.access.callers import LEDGER, Caller, require_accounts, require_force
 from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import Amount
-from bahi.payments import payout_plans, payout_steps, providers, records
-from bahi.payments.charging import PENDING_PREFIX
-from bahi.payments.payout_plans import SQL, Sellers, SentPayout
-from bahi.payments.providers import Providers
-from bahi.payments.sandbox import accounts as sandbox_accounts
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.payments import records
+from bahi.features.payments.charges.charges import PENDING_PREFIX
+from bahi.features.payments.payouts import payout_plans, payout_steps
+from bahi.features.payments.payouts.payout_plans import SQL, Sellers, SentPayout
+from bahi.features.payments.providers import providers, sandbox_accounts
+from bahi.features.payments.providers.providers import Providers
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read import statements
+from bahi.ledger.read.statements import Mark, Statement
+from bahi.ledger.rows import fetch, found, record_of, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings, requests, steps
+from bahi.workflow.requests import Answer, Asked, Claim
 
 RunState = Literal["paying", "sent", "confirmed", "cleared"]
 PayoutState = Literal["planned", "paid", "skipped", "returning", "returned"]
@@ -272,7 +274,7 @@ async def _accounts(books: Books, caller: Caller, asked: NewRun) -> dict[str, st
         own = await sandbox_accounts.opened(books, asked.currency)
         names = {"clearing": own.payouts, "bank": own.bank, "suspense": own.suspense} | names
     require_accounts(caller, names.values())
-    await booking.check_accounts(books, list(names.values()), asked.currency)
+    await bookings.check_accounts(books, list(names.values()), asked.currency)
     return names
 
 

@@ -10,17 +10,18 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from bahi.books import booking
-from bahi.books.ledger import Books
-from bahi.books.rows import fetch, write
-from bahi.books.steps import Again, Next, Steps
 from bahi.domain.accounts import Condition
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
-from bahi.payments import events, payout_plans
-from bahi.payments.payout_plans import SELLERS_AT_ONCE, SQL, Sellers
-from bahi.payments.providers import Providers
-from bahi.storage.connections import Row
+from bahi.features.payments.payouts import payout_plans
+from bahi.features.payments.payouts.payout_plans import SELLERS_AT_ONCE, SQL, Sellers
+from bahi.features.payments.providers import events
+from bahi.features.payments.providers.providers import Providers
+from bahi.ledger.books import Books
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings
+from bahi.workflow.steps import Again, Next, Steps
 
 TABLE = "payout_runs"
 
@@ -93,7 +94,7 @@ async def _finish(books: Books, run: Row) -> Next:
     # A paused worker may have counted the last batch since this one read the run.
     [counted] = await fetch(books, SQL["run"], id=run["id"])
     state = "sent" if counted["paid"] else "cleared"
-    await booking.announce(books, f"payout_run.{state}", None, run["id"])
+    await bookings.announce(books, f"payout_run.{state}", None, run["id"])
     # A return may have been under way when the run was given the bank's file.
     returning = await fetch(books, SQL["unposted"], run_id=run["id"], state="returning", limit=1)
     return Next("every seller is dealt with", {"state": state}, timedelta() if returning else None)
@@ -151,14 +152,14 @@ async def _book_differences(books: Books, run: Row, payouts: list[Row]) -> None:
     for id, result in (await _post(books, posts, "sent")).items():
         is_refused = isinstance(result, Refusal)
         entry_ids.append(
-            await booking.insist(books, f"{id}:sent", posts[id]) if is_refused else result
+            await bookings.insist(books, f"{id}:sent", posts[id]) if is_refused else result
         )
     await write(books, SQL["record_as_sent"], ids=list(posts), entry_ids=entry_ids)
 
 
 async def _post(books: Books, posts: dict[str, Post], act: str) -> dict[str, str | Refusal]:
     """Post each payout's entry. Return its id or its refusal, by the payout's id."""
-    results = await booking.post_all(books, {f"{id}:{act}": post for id, post in posts.items()})
+    results = await bookings.post_all(books, {f"{id}:{act}": post for id, post in posts.items()})
     return dict(zip(posts, results, strict=True))
 
 
@@ -166,8 +167,8 @@ async def _clear(books: Books, run: Row) -> Next:
     entry_id = None
     if run["total"]:
         post = _entry(run, "payout.cleared", run["id"], run["clearing"], run["bank"], run["total"])
-        entry_id = await booking.insist(books, f"{run['id']}:clear", replace(post, force=True))
-    await booking.announce(books, "payout_run.cleared", None, run["id"])
+        entry_id = await bookings.insist(books, f"{run['id']}:clear", replace(post, force=True))
+    await bookings.announce(books, "payout_run.cleared", None, run["id"])
     return Next("it has cleared", {"state": "cleared", "entry_id": entry_id})
 
 
@@ -178,10 +179,10 @@ async def _give_back(books: Books, run: Row, payout: Row) -> None:
         (run["bank"], id) if payout["left_the_bank"] else (run["clearing"], run["id"])
     )
     post = _entry(run, "payout.returned", reference, source, seller, payout["amount"], id)
-    booked = await booking.book(
+    booked = await bookings.book(
         books, f"{id}:return", post, outside=source, suspense=run["suspense"]
     )
-    await booking.announce(books, "payout.returned", seller, id)
+    await bookings.announce(books, "payout.returned", seller, id)
     await write(books, SQL["finish_return"], id=id, entry_id=booked.entry_id)
 
 
@@ -199,6 +200,6 @@ def _entry(
     amount: int,
     payout_id: str | None = None,
 ) -> Post:
-    legs = booking.legs(run["currency"], (debit, amount), (credit, -amount))
+    legs = bookings.legs(run["currency"], (debit, amount), (credit, -amount))
     batch = None if reference == payout_id else run["id"]
-    return booking.entry(kind, reference, legs, batch=batch, payout_id=payout_id)
+    return bookings.entry(kind, reference, legs, batch=batch, payout_id=payout_id)

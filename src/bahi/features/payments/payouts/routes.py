@@ -23,16 +23,17 @@ from bahi.api.routes.balances import Statement, statement_of
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
 from bahi.api.writes import answered
-from bahi.books import adjustments, chart
-from bahi.books.paging import MAX_PAGE_ROWS, Paging
-from bahi.books.steps import Note
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.domain.money import format_amount, parse_currency
 from bahi.domain.text import parse_key, parse_reason
-from bahi.payments import payout_plans, payouts
-from bahi.payments.payout_plans import MAX_SENT_PAYOUTS, PreviewedPayout, Sellers
-from bahi.payments.payouts import Payout, PayoutRun, PayoutState, RunState
+from bahi.features.payments.payouts import payout_plans, payout_runs
+from bahi.features.payments.payouts.payout_plans import MAX_SENT_PAYOUTS, PreviewedPayout, Sellers
+from bahi.features.payments.payouts.payout_runs import Payout, PayoutRun, PayoutState, RunState
+from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger.read import chart
+from bahi.workflow import adjustments
+from bahi.workflow.steps import Note
 
 routes = Routes()
 
@@ -100,7 +101,7 @@ async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
         )
         for payout in body.sent
     ]
-    answer = payouts.start(
+    answer = payout_runs.start(
         call.books, call.door.providers, call.caller, call.key, _run_of(body), sent
     )
     return views.shown(await answered(call, answer))
@@ -118,14 +119,14 @@ async def preview_payout_run(call: Call, query: PreviewQuery) -> views.Page[Prev
 @routes.add("GET", "/v1/payout-runs")
 async def list_payout_runs(call: Call, query: RunsQuery) -> views.Page[PayoutRun]:
     """List the runs, newest first."""
-    page = await payouts.list_runs(call.books, call.caller, query.state, query.paging)
+    page = await payout_runs.list_runs(call.books, call.caller, query.state, query.paging)
     return views.page_of(page, views.shown)
 
 
 @routes.add("GET", "/v1/payout-runs/{id}")
 async def get_payout_run(call: Call, id: str) -> PayoutRun:
     """Read a run, with its history."""
-    run = await payouts.get_run(call.books, call.caller, id)
+    run = await payout_runs.get_run(call.books, call.caller, id)
     history = await adjustments.added_to(run.history, call.books, call.caller, [run.entry_id])
     return views.shown(replace(run, history=history))
 
@@ -137,7 +138,7 @@ async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[P
     if query.format == "csv":
         # It has no column for the state, and a bank must not be sent what was skipped or returned.
         return Document(CSV, _csv(call, id, query.state or "paid", account))
-    page = await payouts.list_payouts(
+    page = await payout_runs.list_payouts(
         call.books, call.caller, id, query.state, account, query.paging
     )
     return views.page_of(page, views.shown)
@@ -147,8 +148,8 @@ async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[P
 async def confirm_payout_run(call: Call, id: str, body: RunConfirmation) -> PayoutRun:
     """The bank has paid the run, so its total leaves clearing and the bank account."""
     total = None if body.total is None else unsigned_amount(body.total, "total")
-    asked = payouts.Confirmation(id, total)
-    answer = payouts.confirm(call.books, call.door.providers, call.caller, call.key, asked)
+    asked = payout_runs.Confirmation(id, total)
+    answer = payout_runs.confirm(call.books, call.door.providers, call.caller, call.key, asked)
     return views.shown(await answered(call, answer))
 
 
@@ -159,7 +160,7 @@ class PayoutWithHistory(Payout, frozen=True):
 @routes.add("GET", "/v1/payouts/{id}")
 async def get_payout(call: Call, id: str) -> PayoutWithHistory:
     """Read a payout, with any adjustments of its entries as its history."""
-    payout = await payouts.get_payout(call.books, call.caller, id)
+    payout = await payout_runs.get_payout(call.books, call.caller, id)
     entry_ids = [payout.entry_id, payout.return_entry_id]
     history = await adjustments.added_to([], call.books, call.caller, entry_ids)
     return views.shown(PayoutWithHistory(**asdict(payout), history=history))
@@ -168,19 +169,19 @@ async def get_payout(call: Call, id: str) -> PayoutWithHistory:
 @routes.add("GET", "/v1/payouts/{id}/entries")
 async def get_paid_entries(call: Call, id: str, query: PageQuery) -> Statement:
     """Which entries did it pay? The seller's lines since its last payout, in recorded order."""
-    return statement_of(await payouts.lines_paid(call.books, call.caller, id, query.paging))
+    return statement_of(await payout_runs.lines_paid(call.books, call.caller, id, query.paging))
 
 
 @routes.add("POST", "/v1/payouts/{id}/return", key="required")
 async def return_payout(call: Call, id: str, body: PayoutReturn) -> Payout:
     """The bank could not pay it, or has sent it back. It goes back to its seller."""
-    asked = payouts.Return(id, parse_reason(body.reason, "reason"))
-    answer = payouts.take_back(call.books, call.door.providers, call.caller, call.key, asked)
+    asked = payout_runs.Return(id, parse_reason(body.reason, "reason"))
+    answer = payout_runs.take_back(call.books, call.door.providers, call.caller, call.key, asked)
     return views.shown(await answered(call, answer))
 
 
-def _run_of(given: NewPayoutRun | PreviewQuery) -> payouts.NewRun:
-    return payouts.NewRun(
+def _run_of(given: NewPayoutRun | PreviewQuery) -> payout_runs.NewRun:
+    return payout_runs.NewRun(
         prefix=parse_name(given.prefix, "prefix"),
         currency=parse_currency(given.currency, "currency"),
         minimum=positive_amount(given.minimum, "minimum"),
@@ -193,7 +194,7 @@ def _run_of(given: NewPayoutRun | PreviewQuery) -> payouts.NewRun:
 async def _csv(
     call: Call, id: str, state: PayoutState, account: str | None
 ) -> AsyncGenerator[bytes]:
-    run = await payouts.get_run(call.books, call.caller, id)
+    run = await payout_runs.get_run(call.books, call.caller, id)
     if run.state == "paying":  # At a bank, half a run must never pass for the whole.
         raise invalid(f"{id} is still paying, so its list is not whole")
     scale = (await chart.get_currency(call.books, run.currency)).scale
@@ -201,7 +202,7 @@ async def _csv(
     after = None
     while True:
         paging = Paging(MAX_PAGE_ROWS, after)
-        page = await payouts.list_payouts(call.books, call.caller, id, state, account, paging)
+        page = await payout_runs.list_payouts(call.books, call.caller, id, state, account, paging)
         yield encoded(
             [it.id, inert(it.account), it.currency, format_amount(it.amount, scale)]
             for it in page.data

@@ -12,17 +12,25 @@ from functools import partial
 import msgspec
 import structlog
 
-from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer
-from bahi.books.rows import fetch, write
 from bahi.domain.errors import Code, Fault, Refusal
-from bahi.payments import providers, sightings
-from bahi.payments.provider import CLOCK_MARGIN, STATUSES, Listing, Message, Provider, Subject
-from bahi.payments.providers import SANDBOX, Providers
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.payments.charges import sightings
+from bahi.features.payments.providers import providers
+from bahi.features.payments.providers.interface import (
+    CLOCK_MARGIN,
+    STATUSES,
+    Listing,
+    Message,
+    Provider,
+    Subject,
+)
+from bahi.features.payments.providers.providers import SANDBOX, Providers
+from bahi.ledger.books import Books
+from bahi.ledger.rows import fetch, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow.circuit_breaker import NoAnswer
 
-SQL = queries.load("bahi.payments", "events")
+SQL = queries.load("bahi.features.payments.providers", "events")
 
 _READ_EVERY = timedelta(minutes=1)
 _READ_SANDBOX_EVERY = timedelta(seconds=5)

@@ -7,18 +7,18 @@ move the money twice. So that waits, and names the entry, until the entry has be
 
 from collections.abc import Iterable
 
-from bahi.books import chart, entries
-from bahi.books.entries import Search
-from bahi.books.ledger import Books
-from bahi.books.paging import MAX_PAGE_ROWS, Paging
-from bahi.books.rows import fetch
-from bahi.books.steps import Again
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.journal import Entry, EntryState
-from bahi.payments import records
-from bahi.payments.events import SQL
-from bahi.payments.provider import Charge, Chargeback, Repayment
-from bahi.payments.records import Payment
+from bahi.features.payments import records
+from bahi.features.payments.providers.events import SQL
+from bahi.features.payments.providers.interface import Charge, Chargeback, Repayment
+from bahi.features.payments.records import Payment
+from bahi.ledger.books import Books
+from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger.read import chart, entries
+from bahi.ledger.read.entries import Search
+from bahi.ledger.rows import fetch
+from bahi.workflow.steps import Again
 
 _RESOLUTION = "reconciliation.adjustment"  # The kind of the entry that resolves a case.
 

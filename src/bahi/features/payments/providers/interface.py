@@ -11,9 +11,9 @@ from typing import Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
-from bahi.books.clock import CLOCK
-from bahi.books.outside import NoAnswer
-from bahi.payments.records import DisputeState, Payment, Refund
+from bahi.features.payments.records import DisputeState, Payment, Refund
+from bahi.ledger.clock import CLOCK
+from bahi.workflow.circuit_breaker import NoAnswer
 
 Made = TypeVar("Made")
 

@@ -7,31 +7,26 @@ from collections.abc import Mapping
 from datetime import timedelta
 from functools import partial
 
-from bahi.books import steps
-from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer
-from bahi.books.rows import fetch, record_of, write
-from bahi.books.steps import Again, Next, Steps
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.errors import Code, Fault, invalid, quoted
 from bahi.domain.text import parse_text
-from bahi.payments import (
-    disputes,
-    events,
-    mends,
-    payment_steps,
-    providers,
-    records,
-    refund_steps,
-    refunding,
-)
-from bahi.payments.provider import Charge, Message, Missing, Provider, Repayment
-from bahi.payments.providers import Providers
-from bahi.payments.records import Payment, Refund
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.payments import disputes, records
+from bahi.features.payments.charges import payment_steps
+from bahi.features.payments.providers import events, hand_bookings, providers
+from bahi.features.payments.providers.interface import Charge, Message, Missing, Provider, Repayment
+from bahi.features.payments.providers.providers import Providers
+from bahi.features.payments.records import Payment, Refund
+from bahi.features.payments.refunds import refund_steps
+from bahi.features.payments.refunds import refunds as refunding
+from bahi.ledger.books import Books
+from bahi.ledger.rows import fetch, record_of, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import steps
+from bahi.workflow.circuit_breaker import NoAnswer
+from bahi.workflow.steps import Again, Next, Steps
 
-SQL = queries.load("bahi.payments", "payments")
+SQL = queries.load("bahi.features.payments", "payments")
 
 _DONE = Next("it is dealt with", wait=None)
 _BUSY = Again("what it concerns is being worked on")
@@ -102,7 +97,9 @@ async def _catch_up(books: Books, provider: Provider, row: Row, charge_id: str) 
     news = payment_steps.after(payment, charge)
     if isinstance(news, Again) or news.changes["step"] == payment.step:
         return _DONE
-    if charge.status == "captured" and (waiting := await mends.of_payment(books, payment, charge)):
+    if charge.status == "captured" and (
+        waiting := await hand_bookings.of_payment(books, payment, charge)
+    ):
         return waiting
     if charge.status == "captured" and payment.provider_id is None:
         await events.look_back(books, provider, payment.provider, charge_id)
@@ -148,7 +145,7 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
     if isinstance(news, Again) or (refund.state == "failed" and refund.entry_id):
         return _DONE
     moves_money = news.changes.get("step") in ("book", "undo")
-    if moves_money and (waiting := await mends.of_news(books, payment, repayment)):
+    if moves_money and (waiting := await hand_bookings.of_news(books, payment, repayment)):
         return waiting
     if refund.state == "failed" and refund.payer == payment.pending:
         # The release of the pending money does not count it, and may be over.
@@ -162,7 +159,7 @@ async def _on_their_refund(
     if not repayment.charge_id or (repayment.status == "failed" and not repayment.came_back):
         return _DONE
     if _is_captured(payment):
-        if waiting := await mends.of_news(books, payment, repayment):
+        if waiting := await hand_bookings.of_news(books, payment, repayment):
             return waiting
         return _DONE if await refunding.adopt(books, payment, repayment) else _BUSY
     if (await provider.charge(repayment.charge_id)).status != "ended":
@@ -180,7 +177,7 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
         return await _capture_first(books, provider, payment.id, dispute.charge_id)
     booked = {known.id: known.withdrawn for known in await records.disputes_of(books, payment.id)}
     moves_money = dispute.movements and booked.get(dispute.id) != -sum(dispute.movements.values())
-    if moves_money and (waiting := await mends.of_news(books, payment, dispute)):
+    if moves_money and (waiting := await hand_bookings.of_news(books, payment, dispute)):
         return waiting
     await disputes.book(books, payment, dispute, seen_at)
     return _DONE

@@ -11,15 +11,15 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from bahi.books import booking, instructions, requests
-from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer, check_private
-from bahi.books.sandbox import Sandbox
-from bahi.domain.access import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.errors import invalid, quoted
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.payments.provider import Provider
-from bahi.storage.connections import StartupError
+from bahi.features.payments.providers.interface import Provider
+from bahi.ledger.books import Books
+from bahi.sandbox.server import Sandbox
+from bahi.storage.postgres.connections import StartupError
+from bahi.workflow import bookings, requests, settings_records
+from bahi.workflow.circuit_breaker import NoAnswer, check_private
 
 SANDBOX = "sandbox"
 NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
@@ -47,7 +47,7 @@ class Setting(Struct, frozen=True):
 
 
 async def settings(books: Books) -> dict[str, Setting]:
-    return await instructions.settings(books, _ACTION, Setting)
+    return await settings_records.settings(books, _ACTION, Setting)
 
 
 async def in_use(books: Books) -> list[str]:
@@ -81,10 +81,10 @@ async def set_provider(
         if setting.kind == "stripe" and currency in _OTHER_SCALES:
             raise invalid(f"Stripe counts {currency} in other units than the ledger does")
         names = [accounts.receivable, accounts.fees, accounts.suspense]
-        await booking.check_accounts(books, names, currency)
+        await bookings.check_accounts(books, names, currency)
     await requests.check_not_alone(books, caller, unless="settings")
-    it = instructions.instruction("settings", _ACTION, name, setting)
-    return await instructions.give(books, caller, it, key)
+    it = settings_records.instruction("settings", _ACTION, name, setting)
+    return await settings_records.give(books, caller, it, key)
 
 
 async def is_sandbox(books: Books) -> bool:
@@ -97,8 +97,8 @@ async def mark_as_sandbox(books: Books) -> None:
     if real := known.keys() - {SANDBOX}:
         raise StartupError(f"--sandbox is refused: this ledger has the real provider {min(real)}")
     if not known:
-        it = instructions.instruction("settings", _ACTION, SANDBOX, Setting("sandbox"))
-        await instructions.give(books, LEDGER, it, f"{RESERVED_KEY_PREFIX}{SANDBOX}")
+        it = settings_records.instruction("settings", _ACTION, SANDBOX, Setting("sandbox"))
+        await settings_records.give(books, LEDGER, it, f"{RESERVED_KEY_PREFIX}{SANDBOX}")
 
 
 def sandbox_webhook_secret(books: Books) -> str:
@@ -135,7 +135,7 @@ class Providers:
     def adapter(self, books: Books, name: str) -> Provider:
         if name not in self._adapters:
             access = self._access(books, name)
-            from bahi.payments.stripe import Stripe  # Its library is large.
+            from bahi.features.payments.providers.stripe import Stripe  # Its library is large.
 
             self._adapters[name] = Stripe(name, *access)
         return self._adapters[name]

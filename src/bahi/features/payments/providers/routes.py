@@ -6,13 +6,13 @@ from msgspec import UNSET, Meta, Struct
 from msgspec.structs import astuple
 
 from bahi.api import views
-from bahi.api.bodies import SignedBody
 from bahi.api.decoding import CurrencyCode, Label, Name, Strict
+from bahi.api.http.request_bodies import SignedBody
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.domain.money import parse_currency
-from bahi.payments import messages, providers
-from bahi.payments.providers import Accounts, Setting
+from bahi.features.payments.providers import messages, providers
+from bahi.features.payments.providers.providers import Accounts, Setting
 
 routes = Routes()
 

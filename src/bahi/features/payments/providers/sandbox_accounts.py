@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from bahi.books import booking
-from bahi.books.ledger import Books
 from bahi.domain.commands import OpenAccount
+from bahi.ledger.books import Books
+from bahi.workflow import bookings
 
 
 class Own(NamedTuple):
@@ -30,5 +30,5 @@ async def opened(books: Books, currency: str) -> Own:
         OpenAccount(own.bank, "asset", currency, shared=True),
         OpenAccount(own.provider_fees, "expense", currency, shared=True),
     ]
-    await booking.open_missing(books, accounts)
+    await bookings.open_missing(books, accounts)
     return own

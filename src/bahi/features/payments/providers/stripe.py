@@ -11,11 +11,9 @@ import httpx
 import msgspec
 import stripe
 
-from bahi.books.clock import CLOCK
-from bahi.books.outside import Circuit, NoAnswer
 from bahi.domain.errors import invalid
-from bahi.payments import stripe_objects
-from bahi.payments.provider import (
+from bahi.features.payments.providers import stripe_objects
+from bahi.features.payments.providers.interface import (
     CLOCK_MARGIN,
     Charge,
     Chargeback,
@@ -26,8 +24,10 @@ from bahi.payments.provider import (
     Repayment,
     Subject,
 )
-from bahi.payments.records import Payment, Refund
-from bahi.payments.stripe_objects import FEE, PAYMENT_ID, REFUND_ID, TERMS
+from bahi.features.payments.providers.stripe_objects import FEE, PAYMENT_ID, REFUND_ID, TERMS
+from bahi.features.payments.records import Payment, Refund
+from bahi.ledger.clock import CLOCK
+from bahi.workflow.circuit_breaker import Circuit, NoAnswer
 
 Shape = TypeVar("Shape")
 _Request = Callable[[], Awaitable[stripe.StripeObject]]

@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books.rows import new_id
-from bahi.payments.provider import (
+from bahi.features.payments.providers.interface import (
     Charge,
     Chargeback,
     Failure,
@@ -20,7 +19,8 @@ from bahi.payments.provider import (
     Sighting,
     Subject,
 )
-from bahi.payments.records import DisputeState
+from bahi.features.payments.records import DisputeState
+from bahi.ledger.rows import new_id
 
 Shape = TypeVar("Shape")
 

@@ -8,24 +8,32 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from bahi.books import booking
-from bahi.books.ledger import Books
-from bahi.books.outside import NoAnswer
-from bahi.books.rows import record_of, write
-from bahi.books.steps import Again, Next, Steps
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Post
+from bahi.domain.entries.legs import mirrored
 from bahi.domain.errors import Code, Refusal
-from bahi.domain.legs import mirrored
-from bahi.payments import events, records, sightings
-from bahi.payments.payment_steps import entry_for
-from bahi.payments.provider import NO_FAILURE, Declined, Failure, Repayment, make_once
-from bahi.payments.providers import Providers
-from bahi.payments.records import Payment, Refund
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.payments import records
+from bahi.features.payments.charges import sightings
+from bahi.features.payments.charges.payment_steps import entry_for
+from bahi.features.payments.providers import events
+from bahi.features.payments.providers.interface import (
+    NO_FAILURE,
+    Declined,
+    Failure,
+    Repayment,
+    make_once,
+)
+from bahi.features.payments.providers.providers import Providers
+from bahi.features.payments.records import Payment, Refund
+from bahi.ledger.books import Books
+from bahi.ledger.rows import record_of, write
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings
+from bahi.workflow.circuit_breaker import NoAnswer
+from bahi.workflow.steps import Again, Next, Steps
 
-SQL = queries.load("bahi.payments", "payments")
+SQL = queries.load("bahi.features.payments", "payments")
 
 
 def saga(providers: Providers) -> Steps:
@@ -74,16 +82,16 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
                 return Again(str(silence), {"state": "unknown"})
     if state := outcome.changes.get("state"):
         event = f"refund.{state}"
-        await booking.announce(books, event, payment.payee, refund.id, payment_id=payment.id)
+        await bookings.announce(books, event, payment.payee, refund.id, payment_id=payment.id)
     return outcome
 
 
 async def _hold(books: Books, payment: Payment, refund: Refund) -> Next:
     post = _entry(payment, refund, refund.payer)
-    held = await booking.hold(books, refund.id, post)
+    held = await bookings.hold(books, refund.id, post)
     if refund.provider_id:  # The provider has it already, so a refusal cannot stop it.
         if isinstance(held, Refusal):
-            held = await booking.hold(books, f"{refund.id}:forced", replace(post, force=True))
+            held = await bookings.hold(books, f"{refund.id}:forced", replace(post, force=True))
         if isinstance(held, Refusal):
             return Next(f"its money cannot be reserved: {held.detail}", {"step": "check"})
         return Next("its money is reserved", {"step": "check", "hold_id": held})
@@ -118,7 +126,7 @@ async def _ask(
 
 
 async def _book(books: Books, payment: Payment, refund: Refund) -> Next:
-    booked = await booking.book(
+    booked = await bookings.book(
         books,
         refund.id,
         _entry(payment, refund, refund.payer),
@@ -138,7 +146,7 @@ async def _book(books: Books, payment: Payment, refund: Refund) -> Next:
 async def _give_back(books: Books, payment: Payment, refund: Refund) -> Next:
     if refund.step == "undo":
         post = _entry(payment, refund, await _owed_back(books, payment, refund))
-        await booking.book(
+        await bookings.book(
             books,
             f"{refund.id}:undo",
             replace(post, kind="refund.failed", legs=mirrored(post.legs)),
@@ -146,7 +154,7 @@ async def _give_back(books: Books, payment: Payment, refund: Refund) -> Next:
             suspense=payment.suspense,
         )
     elif refund.hold_id:
-        await booking.void(books, refund.id, refund.hold_id)
+        await bookings.void(books, refund.id, refund.hold_id)
     return Next("its money is given back", {"step": None, "state": "failed"}, wait=None)
 
 
@@ -159,7 +167,7 @@ async def _owed_back(books: Books, payment: Payment, refund: Refund) -> str:
 
 
 def _entry(payment: Payment, refund: Refund, payer: str) -> Post:
-    legs = booking.legs(
+    legs = bookings.legs(
         refund.currency,
         (payer, refund.amount - refund.fee),
         (payer if payer == payment.suspense else payment.fees, refund.fee),

@@ -4,21 +4,24 @@ from hashlib import sha256
 
 from msgspec import Struct
 
-from bahi.books import requests
-from bahi.books.ledger import Books
-from bahi.books.requests import Answer, Asked, Claim
-from bahi.books.rows import derived_id, fetch, record_of, write
-from bahi.domain.access import LEDGER, Caller
+from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import allocate
-from bahi.payments import events, records, refund_steps, sightings
-from bahi.payments.provider import Repayment
-from bahi.payments.providers import Providers
-from bahi.payments.records import Payment, Refund
-from bahi.payments.sightings import Likeness
-from bahi.storage import queries
+from bahi.features.payments import records
+from bahi.features.payments.charges import sightings
+from bahi.features.payments.charges.sightings import Likeness
+from bahi.features.payments.providers import events
+from bahi.features.payments.providers.interface import Repayment
+from bahi.features.payments.providers.providers import Providers
+from bahi.features.payments.records import Payment, Refund
+from bahi.features.payments.refunds import refund_steps
+from bahi.ledger.books import Books
+from bahi.ledger.rows import derived_id, fetch, record_of, write
+from bahi.storage.postgres import queries
+from bahi.workflow import requests
+from bahi.workflow.requests import Answer, Asked, Claim
 
-SQL = queries.load("bahi.payments", "payments")
+SQL = queries.load("bahi.features.payments", "payments")
 
 MAX_REFUNDS = 100  # Of one payment.
 

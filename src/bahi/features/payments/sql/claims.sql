@@ -1,5 +1,5 @@
 -- What each record that is at rest says of its entries, for `bahi verify`.
--- audit/checks/owners.py describes the columns.
+-- features/audit/checks/owners.py describes the columns.
 
 -- name: payments
 SELECT id AS place, id AS owner, format('the %s payment %s', state, id) AS subject,

@@ -7,14 +7,13 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import Amount
-from bahi.reconciliation import items, store
-from bahi.reconciliation.items import ReconItem
-from bahi.reconciliation.sources import (
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.matching import items
+from bahi.features.reconciliation.matching.items import ReconItem
+from bahi.features.reconciliation.sources import (
     Source,
     by_id,
     check_operator,
@@ -22,10 +21,12 @@ from bahi.reconciliation.sources import (
     get_sources,
     named,
 )
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.reconciliation", "cases")
+SQL = queries.load("bahi.features.reconciliation.cases", "cases")
 
 MAX_SHOWN = 1000  # Of a case's items, and of its history.
 

@@ -11,20 +11,21 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from bahi.books import approving, instructions, requests
-from bahi.books.instructions import Given
-from bahi.books.ledger import Books
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Instruction
-from bahi.reconciliation import store
-from bahi.reconciliation.sources import Sources, by_id, check_operator, get_sources
-from bahi.reconciliation.store import Pairing
-from bahi.storage import queries
-from bahi.storage.connections import Connection
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.sources import Sources, by_id, check_operator, get_sources
+from bahi.features.reconciliation.store import Pairing
+from bahi.ledger.access import approvals
+from bahi.ledger.books import Books
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection
+from bahi.workflow import requests, settings_records
+from bahi.workflow.settings_records import Given
 
-SQL = queries.load("bahi.reconciliation", "rulings")
-LOADING = queries.load("bahi.reconciliation", "loading")
+SQL = queries.load("bahi.features.reconciliation.cases", "rulings")
+LOADING = queries.load("bahi.features.reconciliation.cases", "loading")
 
 MAX_ITEMS = 1000  # In a match by hand.
 
@@ -50,7 +51,7 @@ async def give(
 ) -> bool:
     """Whether that key had given it before."""
     check_operator(caller, "ruling on reconciliation")
-    instruction = instructions.instruction("rulings", action, id, ruling)
+    instruction = settings_records.instruction("rulings", action, id, ruling)
     try:
         sources = (await get_sources(books)).values()
         if action != DISMISS and any(source.settings.books_money for source in sources):
@@ -58,9 +59,9 @@ async def give(
             await requests.check_not_alone(books, caller, unless="rulings")
         await check_fits(books, instruction)
     except Refusal:
-        if not await instructions.was_given(books, caller, instruction, key):
+        if not await settings_records.was_given(books, caller, instruction, key):
             raise
-    return await instructions.give(books, caller, instruction, key)
+    return await settings_records.give(books, caller, instruction, key)
 
 
 async def check_fits(books: Books, instruction: Instruction) -> None:
@@ -77,7 +78,7 @@ async def carry_out(books: Books, connection: Connection, sources: Sources, give
         return
     plan = await _plan_or_misfit(connection, sources, given.instruction)
     if isinstance(plan, Refusal):
-        await approving.note_passed_over(books, given.stamp, plan)
+        await approvals.note_passed_over(books, given.stamp, plan)
         return
     statements, parameters = plan
     who = {"principal": given.stamp.principal, "approver": given.stamp.approver}

@@ -10,24 +10,27 @@ from datetime import datetime
 import msgspec
 from msgspec import Struct
 
-from bahi.books import approving, proposals
-from bahi.books.ledger import Books
-from bahi.books.submitting import submit
-from bahi.domain.access import LEDGER, Caller
+from bahi.domain.access.callers import LEDGER, Caller
+from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.commands import Post, Request, Submission, make_request
 from bahi.domain.decide import Rejection
+from bahi.domain.entries.legs import Leg, Legs
 from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
-from bahi.domain.four_eyes import AwaitingApproval
 from bahi.domain.journal import Entry
-from bahi.domain.legs import Leg, Legs
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
-from bahi.reconciliation import approvals, cases, store
-from bahi.reconciliation.sources import Source, Sources
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.cases import cases
+from bahi.features.reconciliation.matching import booking_approvals
+from bahi.features.reconciliation.sources import Source, Sources
+from bahi.ledger.access import approvals as approving
+from bahi.ledger.access import proposals
+from bahi.ledger.books import Books
+from bahi.ledger.write.submissions import submit
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.reconciliation", "resolving")
+SQL = queries.load("bahi.features.reconciliation.cases", "resolving")
 
 ADJUSTMENT, VARIANCE = "reconciliation.adjustment", "reconciliation.variance"
 
@@ -83,7 +86,7 @@ async def resolve(
 
 async def book_variances(books: Books, sources: Sources) -> bool:
     """Whether there were any. Each is tried once: a refusal leaves its case to a person."""
-    found, is_guarded = False, await approvals.are_needed(books)
+    found, is_guarded = False, await booking_approvals.are_needed(books)
     for source in sources.values():
         variance = source.settings.variance
         where = {
@@ -106,7 +109,7 @@ async def book_variances(books: Books, sources: Sources) -> bool:
 def _variance(case: Row, source: Source, wanted: Adjustment) -> _Resolution:
     key = f"{RESERVED_KEY_PREFIX}variance:{source.id}:{case['corrects']}:{case['id']}"
     # In an operator's name it waits for approval, as it must if it rests on that operator's file.
-    caller = approvals.proposer(case["sender"]) if case["sender"] else LEDGER
+    caller = booking_approvals.proposer(case["sender"]) if case["sender"] else LEDGER
     return _Resolution(key, caller, _entry_for(case, source, wanted, case["corrects"], VARIANCE))
 
 

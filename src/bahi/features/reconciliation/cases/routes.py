@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import UNSET, Meta, UnsetType, field
 
 from bahi.api import views
+from bahi.api.bodies.movement_bodies import Force, Postings, parse_legs
 from bahi.api.decoding import (
     Instant,
     Label,
@@ -16,12 +17,12 @@ from bahi.api.decoding import (
     optional_instant,
     optional_name,
 )
-from bahi.api.movement_bodies import Force, Postings, parse_legs
 from bahi.api.routing import Call, Routes
 from bahi.domain.errors import invalid
 from bahi.domain.text import parse_reason, parse_text
-from bahi.reconciliation import cases, resolving, rulings, running
-from bahi.reconciliation.cases import Case, CaseClass, CaseStatus
+from bahi.features.reconciliation import jobs
+from bahi.features.reconciliation.cases import cases, manual_decisions, resolutions
+from bahi.features.reconciliation.cases.cases import Case, CaseClass, CaseStatus
 
 routes = Routes()
 
@@ -95,7 +96,7 @@ async def resolve_case(call: Call, id: str, body: Resolution) -> Case:
         raise invalid("this moves money, so it needs an Idempotency-Key header")
     if (body.account is None) == (not body.postings):
         raise invalid("give either an account or postings")
-    adjustment = resolving.Adjustment(
+    adjustment = resolutions.Adjustment(
         reason_code=parse_text(body.reason_code, "reason_code"),
         reason=parse_reason(body.reason, "reason"),
         account=optional_name(body.account, "account"),
@@ -103,7 +104,7 @@ async def resolve_case(call: Call, id: str, body: Resolution) -> Case:
         effective_at=optional_instant(body.effective_at, "effective_at"),
         force=body.force,
     )
-    call.replayed = await running.resolve(call.books, call.caller, id, adjustment, call.key)
+    call.replayed = await jobs.resolve(call.books, call.caller, id, adjustment, call.key)
     return await get_case(call, id)
 
 
@@ -112,8 +113,8 @@ async def dismiss_case(call: Call, id: str, body: CaseDismissal) -> Case:
     """Close a case and book nothing. Its items leave matching."""
     reason, code = parse_reason(body.reason, "reason"), parse_text(body.reason_code, "reason_code")
     case = await cases.get_case(call.books, call.caller, id)
-    ruling = rulings.Ruling(reason, code, difference=str(case.amount))
-    call.replayed = await running.rule(
-        call.books, call.caller, rulings.DISMISS, id, ruling, call.key
+    ruling = manual_decisions.Ruling(reason, code, difference=str(case.amount))
+    call.replayed = await jobs.rule(
+        call.books, call.caller, manual_decisions.DISMISS, id, ruling, call.key
     )
     return await get_case(call, id)

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from datetime import timedelta, timezone
 
 from bahi.domain.money import Currency
-from bahi.files.reading import Columns
+from bahi.features.reconciliation.formats import rows
+from bahi.features.reconciliation.formats.rows import amount_of, text_of
+from bahi.features.reconciliation.formats.statements import Line, LineKind
+from bahi.features.reconciliation.formats.tallies import Tallies, Tally
+from bahi.features.reconciliation.formats.wording import label, narrative, references
+from bahi.files.options import Columns
 from bahi.files.table import Row, Table
-from bahi.reconciliation.formats import rows
-from bahi.reconciliation.formats.rows import amount_of, text_of
-from bahi.reconciliation.formats.statements import Line, LineKind
-from bahi.reconciliation.formats.tallies import Tallies, Tally
-from bahi.reconciliation.formats.wording import label, narrative, references
 
 _REPORT = "an Adyen report"
 _FEES = ("commission_nc", "markup_nc", "scheme_fees_nc", "interchange_nc")

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from bahi.domain.errors import quoted
+from bahi.features.reconciliation.formats.statements import Line
+from bahi.features.reconciliation.formats.tallies import Tallies, Tally, at_line
+from bahi.features.reconciliation.formats.wording import narrative, references
 from bahi.files import dates
 from bahi.files.errors import BadValue, FileError
 from bahi.files.text_files import MAX_LINE_CHARACTERS, TextFile
-from bahi.reconciliation.formats.statements import Line
-from bahi.reconciliation.formats.tallies import Tallies, Tally, at_line
-from bahi.reconciliation.formats.wording import narrative, references
 
 _CODE = r"(?:01|02|03|16|49|88|98|99),"
 _RECORD = re.compile(_CODE)

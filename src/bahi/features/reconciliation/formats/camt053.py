@@ -13,11 +13,11 @@ from lxml import etree
 from lxml.etree import _Element as Element
 
 from bahi.domain.errors import quoted
+from bahi.features.reconciliation.formats.statements import Line
+from bahi.features.reconciliation.formats.tallies import Tallies, Tally, at_line
+from bahi.features.reconciliation.formats.wording import narrative, reference, references
 from bahi.files import dates
 from bahi.files.errors import BadValue, FileError
-from bahi.reconciliation.formats.statements import Line
-from bahi.reconciliation.formats.tallies import Tallies, Tally, at_line
-from bahi.reconciliation.formats.wording import narrative, reference, references
 
 MAX_ENTRY_BYTES = 32 * 2**20  # An entry is held whole, with all its details.
 

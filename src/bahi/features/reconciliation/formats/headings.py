@@ -2,8 +2,8 @@
 
 import re
 
-from bahi.files.reading import Columns
-from bahi.reconciliation.formats.currencies import CURRENCIES
+from bahi.features.reconciliation.formats.currencies import CURRENCIES
+from bahi.files.options import Columns
 
 # A table may have several of these, and all are read.
 REFERENCES = (

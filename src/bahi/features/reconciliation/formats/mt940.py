@@ -11,11 +11,11 @@ import mt940
 from msgspec.structs import replace
 
 from bahi.domain.errors import quoted
+from bahi.features.reconciliation.formats.statements import Line
+from bahi.features.reconciliation.formats.tallies import Tallies, Tally, at_line
+from bahi.features.reconciliation.formats.wording import narrative, references
 from bahi.files.errors import BadValue, FileError
 from bahi.files.text_files import MAX_LINE_CHARACTERS, TextFile
-from bahi.reconciliation.formats.statements import Line
-from bahi.reconciliation.formats.tallies import Tallies, Tally, at_line
-from bahi.reconciliation.formats.wording import narrative, references
 
 logging.getLogger("mt940").setLevel(logging.CRITICAL)  # It would repeat each fault, with the data.
 

@@ -10,16 +10,22 @@ from msgspec.structs import replace
 
 from bahi.domain.errors import quoted
 from bahi.domain.money import Currency
+from bahi.features.reconciliation.formats import rows
+from bahi.features.reconciliation.formats.headings import (
+    COLUMNS,
+    MOVEMENTS,
+    REFERENCES,
+    TEXTS,
+    currency_in,
+)
+from bahi.features.reconciliation.formats.rows import text_of
+from bahi.features.reconciliation.formats.running_balances import RunningBalance
+from bahi.features.reconciliation.formats.statements import Line, LineKind
+from bahi.features.reconciliation.formats.tallies import Tallies, Tally
+from bahi.features.reconciliation.formats.wording import label, narrative, reference, references
 from bahi.files.errors import BadValue, FileError, RowError
-from bahi.files.reading import column_name
+from bahi.files.options import column_name
 from bahi.files.table import Row, Table
-from bahi.reconciliation.formats import rows
-from bahi.reconciliation.formats.headings import COLUMNS, MOVEMENTS, REFERENCES, TEXTS, currency_in
-from bahi.reconciliation.formats.rows import text_of
-from bahi.reconciliation.formats.running_balances import RunningBalance
-from bahi.reconciliation.formats.statements import Line, LineKind
-from bahi.reconciliation.formats.tallies import Tallies, Tally
-from bahi.reconciliation.formats.wording import label, narrative, reference, references
 
 _AS_OF = r"( (as (of|at|on)|on|at) .{1,30})?[ .:]*"
 _OPENING = re.compile(

@@ -9,14 +9,14 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec import Meta, Struct
 
+from bahi.features.reconciliation.formats import rows
+from bahi.features.reconciliation.formats.rows import amount_of, text_of
+from bahi.features.reconciliation.formats.statements import Line, LineKind
+from bahi.features.reconciliation.formats.tallies import Tallies, Tally
+from bahi.features.reconciliation.formats.wording import label, narrative, references
 from bahi.files.errors import BadValue, FileError
-from bahi.files.reading import Columns
+from bahi.files.options import Columns
 from bahi.files.table import Row, Table
-from bahi.reconciliation.formats import rows
-from bahi.reconciliation.formats.rows import amount_of, text_of
-from bahi.reconciliation.formats.statements import Line, LineKind
-from bahi.reconciliation.formats.tallies import Tallies, Tally
-from bahi.reconciliation.formats.wording import label, narrative, references
 
 MAX_JSON_BYTES = 128 * 2**20  # It is read whole. The API gives a thousand items at a time.
 

@@ -16,20 +16,20 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from bahi.domain.money import Currency
-from bahi.files.errors import FileError, RowError
-from bahi.files.reading import Columns, Reading
-from bahi.files.table import Table
-from bahi.files.text_files import TextFile
-from bahi.reconciliation.formats import adyen, bai2, headings, plain, razorpay, stripe
-from bahi.reconciliation.formats.reading import StatementReading as StatementReading
-from bahi.reconciliation.formats.statements import (
+from bahi.features.reconciliation.formats import adyen, bai2, headings, plain, razorpay, stripe
+from bahi.features.reconciliation.formats.reading import StatementReading as StatementReading
+from bahi.features.reconciliation.formats.statements import (
     MAX_FILE_BYTES,
     MAX_LINES,
     Format,
     Line,
     Statement,
 )
-from bahi.reconciliation.formats.tallies import UNWANTED, Tallies
+from bahi.features.reconciliation.formats.tallies import UNWANTED, Tallies
+from bahi.files.errors import FileError, RowError
+from bahi.files.options import Columns, Reading
+from bahi.files.table import Table
+from bahi.files.text_files import TextFile
 
 Reader = Callable[[Tallies], Iterator[Line]]
 
@@ -111,11 +111,11 @@ def _open(path: Path, reading: StatementReading, zone: ZoneInfo) -> tuple[Format
     seen = next((name for name, signature in _SIGNATURES.items() if signature.match(text)), None)
     match reading.format or (None if is_workbook else seen):
         case "camt053":
-            from bahi.reconciliation.formats import camt053
+            from bahi.features.reconciliation.formats import camt053
 
             return "camt053", partial(camt053.lines, path)
         case "mt940":
-            from bahi.reconciliation.formats import mt940
+            from bahi.features.reconciliation.formats import mt940
 
             return "mt940", partial(mt940.lines, TextFile(path, reading.encoding))
         case "bai2":

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from bahi.reconciliation.formats.statements import Format
+from bahi.features.reconciliation.formats.statements import Format
 
 
 @dataclass(frozen=True, kw_only=True)

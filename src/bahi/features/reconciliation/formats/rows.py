@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from bahi.domain.money import Currency
+from bahi.features.reconciliation.formats.tallies import Tallies, Tally
 from bahi.files import dates
 from bahi.files.errors import BadValue, FileError
 from bahi.files.table import Row, Table
-from bahi.reconciliation.formats.tallies import Tallies, Tally
 
 TOTAL = re.compile(r"(grand |sub-? ?|page )?totals?\b.{0,40}", re.IGNORECASE)
 

@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from bahi.reconciliation.formats.tallies import MAX_FLAWS, Tally
+from bahi.features.reconciliation.formats.tallies import MAX_FLAWS, Tally
 
 
 class _Order:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, date
 
+from bahi.features.reconciliation.formats import rows
+from bahi.features.reconciliation.formats.rows import text_of
+from bahi.features.reconciliation.formats.statements import Line, LineKind
+from bahi.features.reconciliation.formats.tallies import Tallies
+from bahi.features.reconciliation.formats.wording import label, narrative, references
 from bahi.files.errors import FileError
-from bahi.files.reading import Columns
+from bahi.files.options import Columns
 from bahi.files.table import Row, Table
-from bahi.reconciliation.formats import rows
-from bahi.reconciliation.formats.rows import text_of
-from bahi.reconciliation.formats.statements import Line, LineKind
-from bahi.reconciliation.formats.tallies import Tallies
-from bahi.reconciliation.formats.wording import label, narrative, references
 
 _REPORT = "a Stripe report"
 _CREATED = ("created_utc", "created")

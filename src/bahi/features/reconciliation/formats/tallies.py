@@ -7,11 +7,11 @@ from decimal import Decimal
 
 from bahi.domain.errors import quoted
 from bahi.domain.money import Currency, format_amount
+from bahi.features.reconciliation.formats.currencies import CURRENCIES
+from bahi.features.reconciliation.formats.statements import MAX_STATEMENTS, Statement
+from bahi.features.reconciliation.formats.wording import label
 from bahi.files import amounts
 from bahi.files.errors import BadValue, FileError
-from bahi.reconciliation.formats.currencies import CURRENCIES
-from bahi.reconciliation.formats.statements import MAX_STATEMENTS, Statement
-from bahi.reconciliation.formats.wording import label
 
 MAX_FLAWS = 10  # Of a statement. The rest are only counted.
 UNWANTED = -1  # The index of a statement of some other account.

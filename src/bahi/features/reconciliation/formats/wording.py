@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from bahi.reconciliation.formats.statements import (
+from bahi.features.reconciliation.formats.statements import (
     MAX_REFERENCE_BYTES,
     MAX_REFERENCES,
     MAX_TEXT_LENGTH,

@@ -16,16 +16,17 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.books import approving, instructions, proposals
-from bahi.books.ledger import Books
-from bahi.books.proposals import ProposalState
-from bahi.domain.access import LEDGER, Caller
+from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.commands import Instruct
+from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import Change
-from bahi.domain.legs import Legs
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.storage.connections import Row
+from bahi.ledger.access import approvals, proposals
+from bahi.ledger.access.proposals import ProposalState
+from bahi.ledger.books import Books
+from bahi.storage.postgres.connections import Row
+from bahi.workflow import settings_records
 
 ACTION = "payout.booked"
 
@@ -94,7 +95,7 @@ async def pending(books: Books) -> dict[str, Booking]:
 async def withdraw(books: Books, ids: Iterable[str]) -> None:
     for id in ids:
         with suppress(Refusal):  # It has just been decided.
-            await approving.reject(
+            await approvals.reject(
                 books, LEDGER, id, "its payout has changed, or is booked or gone"
             )
 
@@ -108,9 +109,9 @@ async def _proposed(
         key = f"{first_key}/{state.proposal.id}"  # A proposal keeps its key for good.
     if state:
         return state
-    instruction = instructions.instruction("entries", ACTION, booking.payout, booking)
+    instruction = settings_records.instruction("entries", ACTION, booking.payout, booking)
     try:
-        await instructions.give(books, proposer(sender), instruction, key)
+        await settings_records.give(books, proposer(sender), instruction, key)
     except Refusal as refusal:
         if state := await proposals.under_key(books, key):
             return state

@@ -11,17 +11,17 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Pager, Paging
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.errors import invalid
 from bahi.domain.money import Amount
-from bahi.reconciliation import store
-from bahi.reconciliation.sources import Source, check_reader, get_sources, named
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.sources import Source, check_reader, get_sources, named
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Pager, Paging
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.reconciliation", "clearing")
+SQL = queries.load("bahi.features.reconciliation.matching", "clearing")
 
 _ROWS_AT_ONCE = 5000
 _AGES = {"0-3 days": 3, "4-7 days": 7, "8-30 days": 30, "over 30 days": None}

@@ -7,17 +7,17 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from bahi.books.ledger import Books
-from bahi.books.paging import MAX_PAGE_ROWS, Page, Pager, Paging
-from bahi.domain.access import Caller
+from bahi.domain.access.callers import Caller
 from bahi.domain.money import Amount
-from bahi.reconciliation import store
-from bahi.reconciliation.rulings import parse_match
-from bahi.reconciliation.sources import by_id, check_reader, get_sources, named
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.cases.manual_decisions import parse_match
+from bahi.features.reconciliation.sources import by_id, check_reader, get_sources, named
+from bahi.ledger.books import Books
+from bahi.ledger.paging import MAX_PAGE_ROWS, Page, Pager, Paging
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.reconciliation", "items")
+SQL = queries.load("bahi.features.reconciliation.matching", "items")
 
 ItemType = Literal["line", "posting", "payout"]
 State = Literal[

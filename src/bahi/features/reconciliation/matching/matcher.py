@@ -9,20 +9,30 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from bahi.books import instructions
-from bahi.books.ledger import Books
-from bahi.reconciliation import approvals, continuity, rulings, store
-from bahi.reconciliation.sources import SET, Source, Sources, by_id, get_sources, providers_of
-from bahi.reconciliation.store import Pairing
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.cases import manual_decisions
+from bahi.features.reconciliation.matching import booking_approvals
+from bahi.features.reconciliation.sources import (
+    SET,
+    Source,
+    Sources,
+    by_id,
+    get_sources,
+    providers_of,
+)
+from bahi.features.reconciliation.store import Pairing
+from bahi.features.reconciliation.uploads import continuity
+from bahi.ledger.books import Books
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
+from bahi.workflow import settings_records
 
-CANDIDATES = queries.load("bahi.reconciliation", "candidates")
-RULES = queries.load("bahi.reconciliation", "rules")
-LEFTOVERS = queries.load("bahi.reconciliation", "leftovers")
+CANDIDATES = queries.load("bahi.features.reconciliation.matching", "candidates")
+RULES = queries.load("bahi.features.reconciliation.matching", "rules")
+LEFTOVERS = queries.load("bahi.features.reconciliation.matching", "leftovers")
 FINDINGS = continuity.SQL
 
-_ACTIONS = [SET, approvals.ACTION, *rulings.ACTIONS]
+_ACTIONS = [SET, booking_approvals.ACTION, *manual_decisions.ACTIONS]
 _EVER = 10**6  # In days.
 
 
@@ -52,14 +62,14 @@ async def examine(books: Books) -> bool:
     today = await books.today()
     [state] = await books.common.fetch(store.SQL["state"])
     is_current = (state["examined"], state["examined_on"]) == (state["last_item"], today)
-    if is_current and not await instructions.given_after(books, _ACTIONS, state["instructed"]):
+    if is_current and not await settings_records.given_after(books, _ACTIONS, state["instructed"]):
         return False
     async with store.locked(books) as connection:
         [state] = await connection.fetch(store.SQL["state"])
-        given = await instructions.given_after(books, _ACTIONS, state["instructed"])
+        given = await settings_records.given_after(books, _ACTIONS, state["instructed"])
         sources = await get_sources(books)  # Under the lock, or a new one's items could be passed.
         for it in given:
-            await rulings.carry_out(books, connection, sources, it)
+            await manual_decisions.carry_out(books, connection, sources, it)
         for step in ("close_orphans", "part_orphans") if given else ():
             await store.fetch(connection, FINDINGS[step], sources=list(by_id(sources)))
         # Providers first: their matches say which batch a payment is in.

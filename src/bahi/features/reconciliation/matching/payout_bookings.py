@@ -9,26 +9,28 @@ from datetime import date
 from hashlib import sha256
 from typing import Literal, get_args
 
-from bahi.books import refusals, templates
-from bahi.books.ledger import Books
-from bahi.books.submitting import submit
-from bahi.books.templates import Planned
-from bahi.domain.access import LEDGER
+from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Movement, Post, Submission, Unfit, encode_command
 from bahi.domain.decide import Rejection
+from bahi.domain.entries.legs import Legs, netted
 from bahi.domain.errors import FINAL, Code, Fault, Refusal
-from bahi.domain.legs import Legs, netted
 from bahi.domain.templating.events import Event
 from bahi.domain.templating.model import Template
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
-from bahi.reconciliation import approvals, store
-from bahi.reconciliation.approvals import Obstacle
-from bahi.reconciliation.sources import Source, Sources
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.matching import booking_approvals
+from bahi.features.reconciliation.matching.booking_approvals import Obstacle
+from bahi.features.reconciliation.sources import Source, Sources
+from bahi.ledger.books import Books
+from bahi.ledger.read import refusals
+from bahi.ledger.write import templates
+from bahi.ledger.write.submissions import submit
+from bahi.ledger.write.templates import Planned
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.reconciliation", "booking")
+SQL = queries.load("bahi.features.reconciliation.matching", "booking")
 
 _LINES_AT_ONCE = 1000
 
@@ -38,9 +40,9 @@ _Way = Literal["whole", "by_line"]
 async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> bool:
     """Whether that changed anything."""
     changed = False
-    is_guarded = await approvals.are_needed(books)
+    is_guarded = await booking_approvals.are_needed(books)
     # Only a run that tries every payout learns which proposals are no longer needed.
-    unneeded = set(await approvals.pending(books)) if with_failed else set()
+    unneeded = set(await booking_approvals.pending(books)) if with_failed else set()
     for source in sources.values():
         if not source.settings.template:
             continue
@@ -68,7 +70,7 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
                     await store.fetch(connection, SQL["finish"], **ending)
                     await connection.execute(store.SQL["look_again"])
                 changed = True
-    await approvals.withdraw(books, unneeded)
+    await booking_approvals.withdraw(books, unneeded)
     return changed
 
 
@@ -122,8 +124,10 @@ async def _seek_approval(
                 entries, legs = entries + 1, netted(legs + command.legs)
     if not entries:
         return Obstacle()
-    booking = approvals.Booking(source.name, payout["batch"], payout["booked_on"], entries, legs)
-    return await approvals.seek(books, booking, digest.hexdigest(), files)
+    booking = booking_approvals.Booking(
+        source.name, payout["batch"], payout["booked_on"], entries, legs
+    )
+    return await booking_approvals.seek(books, booking, digest.hexdigest(), files)
 
 
 async def _booked_so_far(books: Books, source: Source, payout: Row) -> tuple[_Way | None, int]:

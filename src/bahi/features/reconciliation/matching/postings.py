@@ -6,23 +6,23 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from bahi.books import chart, cuts
-from bahi.books.archive.bounds import Bounds, Condition, SealedRange
-from bahi.books.archive.shelf import Pruned
-from bahi.books.chart import Bucket
-from bahi.books.cuts import Extent
-from bahi.books.ledger import Books
-from bahi.books.paging import Position
 from bahi.domain.errors import Code, Fault, Refusal
-from bahi.reconciliation import store
-from bahi.reconciliation.sources import Source, Sources
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.sources import Source, Sources
+from bahi.ledger.archive.bounds import Bounds, Condition, SealedRange
+from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Position
+from bahi.ledger.read import chart, snapshots
+from bahi.ledger.read.chart import Bucket
+from bahi.ledger.read.snapshots import Extent
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
 if TYPE_CHECKING:
-    from bahi.books.archive.parquet import Reader
+    from bahi.ledger.archive.parquet import Reader
 
-SQL = queries.load("bahi.reconciliation", "postings")
+SQL = queries.load("bahi.features.reconciliation.matching", "postings")
 
 _RECORDS_AT_ONCE = 20_000
 _COLUMNS = (
@@ -33,7 +33,7 @@ _COLUMNS = (
 
 async def copy_postings(books: Books, sources: Sources) -> None:
     """At one cut, so that both sides of a settlement come together."""
-    _, extents = await cuts.take(books, books.shards, None)
+    _, extents = await snapshots.take(books, books.shards, None)
     marks = {(it["source"], it["shard"]): it for it in await books.common.fetch(SQL["marks"])}
     for source in sources.values():
         for bucket in await chart.find_buckets(books, source.settings.account):
@@ -49,7 +49,7 @@ async def _catch_up(
     shard, after = bucket.shard, mark["seq"] if mark else 0
     if mark and mark["created_at"] and after != extent.through:
         try:
-            await cuts.check_reached(books, Position(shard.number, after, mark["created_at"]))
+            await snapshots.check_reached(books, Position(shard.number, after, mark["created_at"]))
         except Refusal:
             detail = f"shard {shard.name} was restored: remove {source.name}, and add it again"
             raise Fault(Code.UNAVAILABLE, detail) from None
@@ -57,7 +57,7 @@ async def _catch_up(
         until = min(above + _RECORDS_AT_ONCE, extent.horizon)
         through = min(until, extent.through)
         stretches = await shard.archive.steadily(partial(_moved, bucket, above, until))
-        statement = queries.bind(cuts.SQL["recorded_at"], seq=through)
+        statement = queries.bind(snapshots.SQL["recorded_at"], seq=through)
         [[created_at]] = await shard.lookups.fetch(*statement)
         step = {"source": source.id, "shard": shard.number, "after": after, "through": through}
         async with store.locked(books) as connection:

@@ -11,14 +11,16 @@ from bahi.api import views
 from bahi.api.decoding import Label, PageQuery, Reason, Strict
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
-from bahi.books import chart
-from bahi.domain.access import LEDGER, require_role, require_template
+from bahi.domain.access.callers import LEDGER, require_role, require_template
 from bahi.domain.money import format_amount
 from bahi.domain.text import parse_reason, parse_text
-from bahi.reconciliation import clearing, items, rulings, running, sources, store, tracing, watching
-from bahi.reconciliation.clearing import ClearingList
-from bahi.reconciliation.items import ItemType, ReconItem, State
-from bahi.reconciliation.rulings import MAX_ITEMS, Ruling
+from bahi.features.reconciliation import jobs, overview, sources, store
+from bahi.features.reconciliation.cases import manual_decisions
+from bahi.features.reconciliation.cases.manual_decisions import MAX_ITEMS, Ruling
+from bahi.features.reconciliation.matching import clearing, items, traces
+from bahi.features.reconciliation.matching.clearing import ClearingList
+from bahi.features.reconciliation.matching.items import ItemType, ReconItem, State
+from bahi.ledger.read import chart
 
 routes = Routes()
 
@@ -66,7 +68,7 @@ class ClearingQuery(PageQuery, kw_only=True):
 
 
 class Standings(Struct):
-    sources: list[watching.Standing]
+    sources: list[overview.Standing]
 
 
 class RuledItems(Struct):
@@ -74,14 +76,14 @@ class RuledItems(Struct):
 
 
 class Trails(Struct):
-    trails: list[tracing.Trail]
+    trails: list[traces.Trail]
 
 
 @routes.add("GET", "/v1/reconciliation")
 async def get_standings(call: Call) -> Standings:
     """Read how each source stands."""
     sources.check_reader(call.caller)
-    return Standings(await watching.standings(call.books, await sources.get_sources(call.books)))
+    return Standings(await overview.standings(call.books, await sources.get_sources(call.books)))
 
 
 @routes.add("POST", "/v1/reconciliation/run")
@@ -90,7 +92,7 @@ async def run_reconciliation(call: Call) -> Standings:
     require_role(call.caller, "service", "running reconciliation")
     require_template(call.caller, None)
     sources.check_reader(call.caller)
-    await running.run(call.books)
+    await jobs.run(call.books)
     return await get_standings(call)
 
 
@@ -107,8 +109,8 @@ async def match_items(call: Call, body: NewMatch) -> RuledItems:
     """Match open items by hand. Lines and postings must come to the same."""
     ids = tuple(sorted({parse_text(id, "an item") for id in body.items}))
     ruling = Ruling(parse_reason(body.reason, "reason"), items=ids)
-    call.replayed = await running.rule(
-        call.books, call.caller, rulings.MATCH, ids[0], ruling, call.key
+    call.replayed = await jobs.rule(
+        call.books, call.caller, manual_decisions.MATCH, ids[0], ruling, call.key
     )
     return await _as_they_are(call, list(ids))
 
@@ -119,8 +121,8 @@ async def undo_match(call: Call, id: str, body: Unmatching) -> RuledItems:
     sources.check_operator(call.caller, "undoing a match")
     parted = await items.in_match(call.books, LEDGER, id)
     ruling = Ruling(parse_reason(body.reason, "reason"))
-    call.replayed = await running.rule(
-        call.books, call.caller, rulings.UNMATCH, id, ruling, call.key
+    call.replayed = await jobs.rule(
+        call.books, call.caller, manual_decisions.UNMATCH, id, ruling, call.key
     )
     return await _as_they_are(call, [it.id for it in parted])
 
@@ -128,7 +130,7 @@ async def undo_match(call: Call, id: str, body: Unmatching) -> RuledItems:
 @routes.add("GET", "/v1/traces")
 async def trace_payment(call: Call, query: TraceQuery) -> Trails:
     """Where is this payment's money?"""
-    return Trails(views.shown(await tracing.trace(call.books, call.caller, query.reference)))
+    return Trails(views.shown(await traces.trace(call.books, call.caller, query.reference)))
 
 
 @routes.add("GET", "/v1/recon-sources/{id}/clearing", document_type=CSV)

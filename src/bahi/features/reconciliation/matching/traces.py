@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from bahi.books.ledger import Books
-from bahi.domain.access import Caller
-from bahi.reconciliation import items, store
-from bahi.reconciliation.items import SQL, ReconItem
-from bahi.reconciliation.sources import Source, by_id, check_reader, get_sources
+from bahi.domain.access.callers import Caller
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.matching import items
+from bahi.features.reconciliation.matching.items import SQL, ReconItem
+from bahi.features.reconciliation.sources import Source, by_id, check_reader, get_sources
+from bahi.ledger.books import Books
 
 _MAX_TRAILS = 100
 

@@ -5,12 +5,12 @@ from datetime import date, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
-from bahi.reconciliation import store
-from bahi.reconciliation.sources import Schedule, Source
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.sources import Schedule, Source
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.reconciliation", "findings")
+SQL = queries.load("bahi.features.reconciliation.uploads", "findings")
 
 _DAY = timedelta(days=1)
 _SATURDAY = 5

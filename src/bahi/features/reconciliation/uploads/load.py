@@ -12,20 +12,21 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import asdict
 
-from bahi.books import chart
-from bahi.books.ledger import Books
 from bahi.domain.errors import Fault, quoted
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.statements import Format, Statement
+from bahi.features.reconciliation.formats.tallies import bare_account
+from bahi.features.reconciliation.sources import Source, Sources, get_sources
+from bahi.features.reconciliation.uploads import staging
+from bahi.features.reconciliation.uploads.uploads import SQL as FILES
 from bahi.files.errors import FileError
-from bahi.reconciliation import staging, store
-from bahi.reconciliation.formats.reading import StatementReading
-from bahi.reconciliation.formats.statements import Format, Statement
-from bahi.reconciliation.formats.tallies import bare_account
-from bahi.reconciliation.sources import Source, Sources, get_sources
-from bahi.reconciliation.uploads import SQL as FILES
-from bahi.storage import queries
-from bahi.storage.connections import Connection, Row
+from bahi.ledger.books import Books
+from bahi.ledger.read import chart
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.reconciliation", "loading")
+SQL = queries.load("bahi.features.reconciliation.cases", "loading")
 
 _CLAIM = timedelta(seconds=5)
 _RENEW_SECONDS = 0.5

@@ -8,7 +8,6 @@ from msgspec import Meta
 from msgspec.structs import asdict
 
 from bahi.api import views
-from bahi.api.bodies import Upload
 from bahi.api.decoding import (
     Amount,
     Label,
@@ -19,16 +18,19 @@ from bahi.api.decoding import (
     optional_text,
     unsigned_amount,
 )
+from bahi.api.http.request_bodies import Upload
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid, quoted
 from bahi.domain.text import parse_reason, parse_text
 from bahi.domain.times import check_day
-from bahi.reconciliation import rulings, running, sources, uploads
-from bahi.reconciliation.formats.reading import StatementReading
-from bahi.reconciliation.formats.statements import Format
-from bahi.reconciliation.sources import Fees, Kind, Schedule, Settings, Source
-from bahi.reconciliation.uploads import UploadedFile
+from bahi.features.reconciliation import jobs, sources
+from bahi.features.reconciliation.cases import manual_decisions
+from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.statements import Format
+from bahi.features.reconciliation.sources import Fees, Kind, Schedule, Settings, Source
+from bahi.features.reconciliation.uploads import uploads
+from bahi.features.reconciliation.uploads.uploads import UploadedFile
 
 routes = Routes()
 
@@ -175,9 +177,9 @@ async def get_file(call: Call, id: str) -> UploadedFile:
 @routes.add("POST", "/v1/statement-files/{id}/withdraw")
 async def withdraw_file(call: Call, id: str, body: Withdrawal) -> UploadedFile:
     """Take back a wrong file, with its lines and their matches. No entry changes."""
-    ruling = rulings.Ruling(parse_reason(body.reason, "reason"))
-    call.replayed = await running.rule(
-        call.books, call.caller, rulings.WITHDRAW, id, ruling, call.key
+    ruling = manual_decisions.Ruling(parse_reason(body.reason, "reason"))
+    call.replayed = await jobs.rule(
+        call.books, call.caller, manual_decisions.WITHDRAW, id, ruling, call.key
     )
     return await get_file(call, id)
 

@@ -16,9 +16,9 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.money import Currency
+from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.statements import Format, Statement
 from bahi.files.errors import FileError
-from bahi.reconciliation.formats.reading import StatementReading
-from bahi.reconciliation.formats.statements import Format, Statement
 
 _CHUNK_BYTES = 2**18
 _MAX_OUTCOME_BYTES = 2**26
@@ -80,7 +80,7 @@ async def _outcome(reports: asyncio.StreamReader, progress: Callable[[int], None
 
 
 def _stage(job: Job) -> Outcome:
-    from bahi.reconciliation.formats.reader import StatementFile
+    from bahi.features.reconciliation.formats.reader import StatementFile
 
     file = StatementFile(Path(job.path), job.reading, ZoneInfo(job.zone), job.currency)
     with open(1, "w", _CHUNK_BYTES, "utf-8", newline="") as output:

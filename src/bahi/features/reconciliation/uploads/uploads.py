@@ -10,20 +10,21 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from bahi.books.ledger import Books
-from bahi.books.paging import Page, Pager, Paging
-from bahi.domain.access import Caller, require_role, require_template
+from bahi.domain.access.callers import Caller, require_role, require_template
 from bahi.domain.errors import Code, Fault, Refusal, invalid
 from bahi.domain.money import Amount
-from bahi.reconciliation import approvals, store
-from bahi.reconciliation.formats.reading import StatementReading
-from bahi.reconciliation.formats.statements import MAX_FILE_BYTES, Format
-from bahi.reconciliation.resolving import VARIANCE
-from bahi.reconciliation.sources import Source, by_id, check_reader, get_sources, named
-from bahi.storage import queries
-from bahi.storage.connections import Row
+from bahi.features.reconciliation import store
+from bahi.features.reconciliation.cases.resolutions import VARIANCE
+from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES, Format
+from bahi.features.reconciliation.matching import booking_approvals
+from bahi.features.reconciliation.sources import Source, by_id, check_reader, get_sources, named
+from bahi.ledger.books import Books
+from bahi.ledger.paging import Page, Pager, Paging
+from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.reconciliation", "files")
+SQL = queries.load("bahi.features.reconciliation.uploads", "files")
 
 _CHUNK_BYTES = 2**20
 _TIME_TO_ARRIVE = timedelta(hours=1)
@@ -140,7 +141,7 @@ async def get_file(books: Books, caller: Caller, id: str) -> UploadedFile:
 
 async def _proposals(books: Books, id: str) -> list[str]:
     """Return the ids of the pending proposals to book what rests on a file."""
-    pending = await approvals.pending(books)
+    pending = await booking_approvals.pending(books)
     of_payouts = [proposal for proposal, payout in pending.items() if id in payout.files]
     number = store.number_in(id, "file")
     variances = await store.read(books, SQL["proposed_variances"], id=number, kind=VARIANCE)
