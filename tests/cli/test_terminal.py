@@ -72,7 +72,7 @@ def test_a_line_end_that_is_split_between_chunks_stays_one():
 def test_no_command_writes_a_document_past_the_escaping():
     writers = {
         path.name
-        for path in Path(output.__file__).parent.glob("*.py")
+        for path in Path(output.__file__).parent.rglob("*.py")
         if re.search(r"stdout(\.buffer)?\.write", path.read_text())
     }
     assert writers <= {"output.py", "periods.py"}  # A close's balances have no users' text.

@@ -13,11 +13,11 @@ import pytest
 from bahi.api.problems import STATUS
 from bahi.cli.main import app
 from tests.support.bookkeeper import Bookkeeper
+from tests.support.checkout import ROOT
 from tests.support.servers import ADMIN_KEY, environment
 
 pytestmark = pytest.mark.one_shard
 
-ROOT = Path(__file__).resolve().parent.parent
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
 

@@ -54,7 +54,7 @@ class Door:
     """door.GetBalance(account="bank") is the stub's call, with its request and the key."""
 
     def __init__(self, server, api_key=ADMIN_KEY):
-        self.address = re.findall(r"gRPC door is at (\S+)", server.log)[-1]
+        self.address = re.findall(r"gRPC service is at (\S+)", server.log)[-1]
         self.channel = grpc.insecure_channel(self.address, [("grpc.enable_http_proxy", 0)])
         self.metadata = [("authorization", f"Bearer {api_key}")]
         self.messages = importlib.import_module("ledger_pb2")

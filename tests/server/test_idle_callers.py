@@ -71,7 +71,7 @@ def logged(server, request_id):
 
 def test_a_caller_that_falls_silent_anywhere_is_cut_off(books, server, stalls):
     callers = {way: stalls.open(sent) for way, sent in ways_to_stall(ADMIN_KEY).items()}
-    grpc_address = re.search(r"gRPC door is at (\S+)", server.log)[1]
+    grpc_address = re.search(r"gRPC service is at (\S+)", server.log)[1]
     at_grpc = stalls.enter_context(Stalls(f"http://{grpc_address}"))
     callers |= {"nothing, to gRPC": at_grpc.open(), "gRPC's preface": at_grpc.open(HTTP2_PREFACE)}
 
@@ -100,7 +100,7 @@ def test_a_trickle_is_cut_off_like_silence(stalls):
 
 
 def test_a_grpc_call_that_sends_no_message_is_refused(server):
-    address = re.search(r"gRPC door is at (\S+)", server.log)[1]
+    address = re.search(r"gRPC service is at (\S+)", server.log)[1]
 
     def refusal(api_key):
         def silence():

@@ -4,11 +4,11 @@ The grants and citus.sql are applied at every start, so they may change.
 """
 
 from hashlib import sha256
-from pathlib import Path
 
 from bahi.storage.postgres.schema import MIGRATIONS
+from tests.support.checkout import ROOT
 
-CHECKSUMS = Path(__file__).with_name("release") / "migrations.sha256"
+CHECKSUMS = ROOT / "tests/system/release/migrations.sha256"
 
 
 def numbered_migrations():

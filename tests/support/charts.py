@@ -1,11 +1,11 @@
 """The example charts, and events for them."""
 
 import tomllib
-from pathlib import Path
 
 from tests.support.bookkeeper import unique
+from tests.support.checkout import ROOT
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 def example_chart(*names):

@@ -46,7 +46,7 @@ def servers(serve, cluster, tmp_path):
     shop.sell(shop.open("seller"))
     Desk(shop, tmp_path).with_provider().report(charge("pay_1", 500))
     Branch(api.url, database).open_bank(example_bank())
-    address = re.findall(r"gRPC door is at (\S+)", api.log)[-1]
+    address = re.findall(r"gRPC service is at (\S+)", api.log)[-1]
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         channel.unary_unary("/bahi.v1.Ledger/GetBalance").future(b"").exception()
     with Receiver() as receiver:

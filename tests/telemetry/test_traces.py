@@ -139,7 +139,7 @@ def test_a_payment_shows_its_steps_and_each_unanswered_call(serve, new_database,
 
 def test_a_grpc_call_continues_its_callers_trace(server, collector):
     id = secrets.token_hex(16)
-    address = re.findall(r"gRPC door is at (\S+)", server.log)[-1]
+    address = re.findall(r"gRPC service is at (\S+)", server.log)[-1]
     metadata = [("traceparent", f"00-{id}-{CALLERS_SPAN}-01")]
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         get_balance = channel.unary_unary("/bahi.v1.Ledger/GetBalance")

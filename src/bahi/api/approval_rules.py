@@ -1,45 +1,46 @@
-"""What the capabilities have to say when a proposal is approved.
+"""Asking the features about a command, when it is sent and again when it is approved.
 
 A request was checked when it was proposed, which may be days ago. The writer judges an entry
-afresh, but it cannot judge an instruction, so the capability that would act on one is asked.
+afresh, but it cannot judge a settings record, so the feature that would act on one is asked.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 
-from bahi.domain.commands import Command, Instruct
+from bahi.api.feature import Feature
+from bahi.domain.commands import Command, RecordSettings
 from bahi.domain.errors import Code, Refusal
-from bahi.domain.journal import Instruction
-from bahi.features.banking import account_rules
-from bahi.features.banking.closures import closures
-from bahi.features.payments.charges import manual_decisions as payment_rulings
-from bahi.features.payments.charges import unrecorded
-from bahi.features.reconciliation import jobs, sources
-from bahi.features.reconciliation.cases import manual_decisions
+from bahi.domain.journal import SettingsRecord
 from bahi.ledger.access.approvals import no_longer_fits
 from bahi.ledger.books import Books
 
-_CHECKS: dict[str, Callable[[Books, Instruction], Awaitable[None]]] = {
-    sources.SET: sources.check_fits,
-    **dict.fromkeys(manual_decisions.ACTIONS, manual_decisions.check_fits),
-    **dict.fromkeys(payment_rulings.ACTIONS, payment_rulings.check_fits),
-    **dict.fromkeys(unrecorded.ACTIONS, unrecorded.check_fits),
-    closures.ACTION: closures.check_fits,
-}
+
+async def check_rules(features: Sequence[Feature], books: Books, command: Command) -> None:
+    """Refuse a command that breaks a feature's rule."""
+    for feature in features:
+        if feature.check_command:
+            await feature.check_command(books, command)
 
 
-async def check(books: Books, command: Command) -> None:
-    """Refuse a proposed command that breaks a capability's rule, or that would now do nothing."""
-    await account_rules.check(books, command)
-    if isinstance(command, Instruct) and (check_fits := _CHECKS.get(command.instruction.action)):
-        try:
-            await check_fits(books, command.instruction)
-        except Refusal as misfit:
-            if misfit.code in (Code.UNAVAILABLE, Code.OVERLOADED):
-                raise
-            raise no_longer_fits(misfit) from None
+async def check_proposal(features: Sequence[Feature], books: Books, command: Command) -> None:
+    """Refuse a proposed command that breaks a feature's rule, or that would now do nothing."""
+    await check_rules(features, books, command)
+    if isinstance(command, RecordSettings):
+        for feature in features:
+            await _check_fits(feature, books, command.instruction)
 
 
-async def catch_up(books: Books, command: Command) -> None:
-    """Run reconciliation for a command of its own, so that what the approver is told is so."""
-    if jobs.is_concerned_with(command):
-        await jobs.run(books, with_failed=True)
+async def after_approval(features: Sequence[Feature], books: Books, command: Command) -> None:
+    """Let the features act on an approved command, so that what the approver is told is so."""
+    for feature in features:
+        if feature.after_approval:
+            await feature.after_approval(books, command)
+
+
+async def _check_fits(feature: Feature, books: Books, record: SettingsRecord) -> None:
+    try:
+        if check := feature.check_fits.get(record.action):
+            await check(books, record)
+    except Refusal as misfit:
+        if misfit.code in (Code.UNAVAILABLE, Code.OVERLOADED):
+            raise
+        raise no_longer_fits(misfit) from None

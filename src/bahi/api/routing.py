@@ -1,24 +1,24 @@
-"""Routes. A handler's annotations say what it takes and gives, to the door and to OpenAPI alike."""
+"""Routes. A handler's annotations say what it takes and gives, for decoding and for OpenAPI."""
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_type_hints
 
 from bahi.api.body_memory import BodyMemory
 from bahi.api.http.exchange import Exchange
 from bahi.domain.access.callers import Caller
 from bahi.domain.access.shares import Shares
-from bahi.features.audit.auditor import Auditor
-from bahi.features.banking.transfers.fraud_check import FraudCheck
-from bahi.features.payments.providers.providers import Providers
 from bahi.ledger.books import Books
-from bahi.sandbox.server import Sandbox
+
+if TYPE_CHECKING:
+    from bahi.api.feature import Feature
 
 Handler = Callable[..., Awaitable[object]]
 AnyHandler = TypeVar("AnyHandler", bound=Handler)
+Service = TypeVar("Service")
 
 
 class Resources:
@@ -32,17 +32,19 @@ class Resources:
 
 
 @dataclass(slots=True)
-class Door:
+class Services:
     """What the calls to one server have in common."""
 
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     allows_private_webhooks: bool = False
-    auditor: Auditor | None = None
-    sandbox: Sandbox | None = None
-    providers: Providers = field(default_factory=Providers)
-    fraud_check: FraudCheck = field(default_factory=FraudCheck)
     idle_seconds: float = 30  # For how long a caller may keep the server waiting.
     resources: Resources = field(default_factory=Resources)
+    features: "Sequence[Feature]" = ()
+    provided: dict[type, Any] = field(default_factory=dict)  # What features keep, by its class.
+
+    def route_of(self, handler: Handler) -> "Route":
+        routes = (route for feature in self.features for route in feature.routes)
+        return next(route for route in routes if route.handler is handler)
 
 
 @dataclass(slots=True)
@@ -50,7 +52,7 @@ class Call:
     books: Books
     caller: Caller
     key: str | None  # The Idempotency-Key header.
-    door: Door
+    services: Services
     exchange: Exchange | None = None  # If it came to the API over HTTP.
     api_key: bytes = field(default=b"", repr=False)  # As it came over HTTP.
     is_head: bool = False  # The answer's body will not be sent.
@@ -60,10 +62,10 @@ class Call:
     fresh_as_of: datetime | None = None  # It read from replicas.
     has_waited: bool = False  # For so long that its key may have been revoked.
 
-    @property
-    def auditor(self) -> Auditor:
-        assert self.door.auditor
-        return self.door.auditor
+    def use(self, kind: type[Service]) -> Service:
+        """Return what the server has made for a feature, such as its providers' adapters."""
+        service: Service = self.services.provided[kind]
+        return service
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from bahi.api.http import downloads
 from bahi.api.http.connections import Connections
 from bahi.api.http.exchange import Exchange
 from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
-from bahi.api.routing import Door
+from bahi.api.routing import Services
 from bahi.console import guards
 from bahi.console.formats import url
 from bahi.console.pages import PAGES
@@ -45,11 +45,11 @@ class _Endpoint:
 
 class Console:
     def __init__(
-        self, ledger: Ledger, request_log: RequestLog, door: Door, connections: Connections
+        self, ledger: Ledger, request_log: RequestLog, services: Services, connections: Connections
     ) -> None:
         self._connections = connections
         self._ledger = ledger
-        self._door = door
+        self._services = services
         self._request_log = request_log
         self._request_ids = RequestIds()
         files = StaticFiles(packages=[("bahi.console", "static")])
@@ -83,7 +83,7 @@ class Console:
         request, exchange = Request(scope, receive), scope["exchange"]
         started = time.perf_counter_ns()
         request_id = self._request_ids.given_or_new(b"")
-        visit = Visit(request, self._ledger.last_known, self._door)
+        visit = Visit(request, self._ledger.last_known, self._services)
         written = effects.track()
         try:
             visit.books = await self._ledger.books()
@@ -133,7 +133,9 @@ async def _visited(page: Page, visit: Visit, exchange: Exchange) -> Response:
     if request.method != "POST":
         return await page.show(visit, **request.path_params)
 
-    admitted = guards.admitted_form(request, visit.door, visit.caller, takes_file=page.takes_file)
+    admitted = guards.admitted_form(
+        request, visit.services, visit.caller, takes_file=page.takes_file
+    )
     async with admitted as visit.form:
         if not page.public:
             guards.check_csrf(visit.token, visit.field("csrf"))

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.types import Message, Receive
 
 from bahi.api.http.request_bodies import SMALL_BYTES, Upload
-from bahi.api.routing import Door
+from bahi.api.routing import Services
 from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES
@@ -46,7 +46,7 @@ def check_csrf(token: str, sent: str) -> None:
 
 @asynccontextmanager
 async def admitted_form(
-    request: Request, door: Door, caller: Caller | None, *, takes_file: bool
+    request: Request, services: Services, caller: Caller | None, *, takes_file: bool
 ) -> AsyncIterator[FormData]:
     """Read a form, once its origin, its sender's role and its size have been checked."""
     if _is_from_another_site(request):
@@ -62,14 +62,14 @@ async def admitted_form(
     if int(length) > most:
         raise Refusal(Code.TOO_LARGE, f"this form may have at most {most:,} bytes")
 
-    upload = Upload(request.receive, door.idle_seconds, length.encode())
+    upload = Upload(request.receive, services.idle_seconds, length.encode())
     async with AsyncExitStack() as stack:
-        stack.callback(door.resources.bodies.release, upload)
+        stack.callback(services.resources.bodies.release, upload)
         if has_large_file:
-            stack.enter_context(door.resources.uploads.place())
+            stack.enter_context(services.resources.uploads.place())
             receive = _as_it_comes(upload)
         else:
-            receive = _at_once(await upload.read(most, door.resources.bodies))
+            receive = _at_once(await upload.read(most, services.resources.bodies))
         try:
             form = await Request(request.scope, receive).form(
                 max_files=int(takes_file),

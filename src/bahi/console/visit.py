@@ -17,7 +17,7 @@ from bahi.api.http import downloads
 from bahi.api.http.downloads import Download
 from bahi.api.http.request_bodies import Upload
 from bahi.api.problems import STATUS
-from bahi.api.routing import Call, Document, Door
+from bahi.api.routing import Call, Document, Services
 from bahi.console import guards
 from bahi.console.formats import url
 from bahi.console.rendering import TEMPLATES
@@ -25,14 +25,12 @@ from bahi.domain.access.callers import Caller, has_role
 from bahi.domain.errors import FINAL, Code, LedgerError, Refusal
 from bahi.domain.money import Currency
 from bahi.ledger.books import Books
-from bahi.server.features import ROUTES
 
 Answer = TypeVar("Answer")
 Handler = Callable[..., Awaitable[Answer | Document]]
 
 PAGE_ROWS = 50
 
-_ROUTE_OF = {route.handler: route for route in ROUTES}
 _USE_UP_A_KEY = FINAL | {Code.IDEMPOTENCY_CONFLICT, Code.REJECTED}
 _NOTHING_TO_SEE = (Code.NOT_FOUND, Code.FORBIDDEN, Code.INVALID_REQUEST)
 
@@ -50,7 +48,7 @@ class DownloadResponse(Response):
 class Visit:
     request: Request
     books: Books
-    door: Door
+    services: Services
     caller: Caller | None = None
     currencies: Mapping[str, Currency] = field(default_factory=dict)
     form: FormData = field(default_factory=FormData)
@@ -118,13 +116,16 @@ class Visit:
     async def download(self, handler: Handler[object], id: str, /, **query: object) -> Response:
         document: Document = await self._call(handler, id, query, b"")
         named = replace(document, filename=document.filename or "export.csv")
-        return DownloadResponse(await downloads.begin(named, self.door.resources.downloads))
+        return DownloadResponse(await downloads.begin(named, self.services.resources.downloads))
 
     async def _call(
         self, handler: Handler[object], id: str, query: Mapping[str, object], raw: bytes | Upload
     ) -> Any:
         assert self.caller
-        route, call = _ROUTE_OF[handler], Call(self.books, self.caller, None, self.door)
+        route, call = (
+            self.services.route_of(handler),
+            Call(self.books, self.caller, None, self.services),
+        )
         call.is_head = self.request.method == "HEAD"
         given = urlencode({name: it for name, it in query.items() if it}).encode()
         key = self.field("key").encode()

@@ -15,8 +15,8 @@ from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import AccountType, Condition, Limit, Status
 from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Code
-from bahi.domain.journal import Conversion, Instruction, Matter, Notice
-from bahi.domain.sharding.messages import Errand, Routing
+from bahi.domain.journal import Conversion, Matter, Notice, SettingsRecord
+from bahi.domain.sharding.messages import Routing, ShardMessage
 from bahi.domain.templating.model import Chart, TemplateUse
 
 
@@ -60,7 +60,7 @@ class Post(_Command, frozen=True, tag="post"):
     defer: bool = False  # To the first open day, if its own is closed.
 
 
-class Sequel(_Command, frozen=True):
+class FollowUp(_Command, frozen=True):
     """A command that acts on an earlier entry."""
 
     entry_id: str
@@ -72,33 +72,33 @@ class Sequel(_Command, frozen=True):
     template: TemplateUse | None = None
 
 
-class Reverse(Sequel, frozen=True, tag="reverse"):
+class Reverse(FollowUp, frozen=True, tag="reverse"):
     pass
 
 
-class Refund(Sequel, frozen=True, tag="refund"):
+class Refund(FollowUp, frozen=True, tag="refund"):
     amount: int | None = None
     legs: Legs = ()  # With neither, all that is left.
 
 
-class Capture(Sequel, frozen=True, tag="capture"):
+class Capture(FollowUp, frozen=True, tag="capture"):
     amount: int | None = None
     legs: Legs = ()  # With neither, all that is left.
     final: bool = True
     defer: bool = False
 
 
-class Amend(Sequel, frozen=True, tag="amend"):
+class Amend(FollowUp, frozen=True, tag="amend"):
     amount: int | None = None
     legs: Legs = ()  # With neither, the amounts stay.
     expires_at: datetime | UnsetType | None = UNSET  # None: never.
 
 
-class Void(Sequel, frozen=True, tag="void"):
+class Void(FollowUp, frozen=True, tag="void"):
     pass
 
 
-class Expire(Sequel, frozen=True, tag="expire"):
+class Expire(FollowUp, frozen=True, tag="expire"):
     pass
 
 
@@ -177,8 +177,8 @@ class IssueKey(_Command, frozen=True, tag="issue_key"):
     holder: Caller
 
 
-class Instruct(_Command, frozen=True, tag="instruct"):
-    instruction: Instruction
+class RecordSettings(_Command, frozen=True, tag="instruct"):
+    instruction: SettingsRecord
 
 
 class Reject(_Command, frozen=True, tag="reject"):
@@ -186,7 +186,7 @@ class Reject(_Command, frozen=True, tag="reject"):
     reason: str
 
 
-class Unfit(_Command, frozen=True, tag="unfit"):
+class RejectedRequest(_Command, frozen=True, tag="unfit"):
     """A request that today's chart refuses. Its key may have an earlier answer to repeat."""
 
     code: Code
@@ -212,15 +212,22 @@ Command = (
     | SetPeriods
     | SetPolicy
     | IssueKey
-    | Instruct
+    | RecordSettings
     | Reject
-    | Unfit
+    | RejectedRequest
     | Announce
-    | Errand
+    | ShardMessage
 )
 
 Proposed = (
-    Movement | Redrive | ChangeAccount | ApplyChart | SetPeriods | SetPolicy | IssueKey | Instruct
+    Movement
+    | Redrive
+    | ChangeAccount
+    | ApplyChart
+    | SetPeriods
+    | SetPolicy
+    | IssueKey
+    | RecordSettings
 )
 
 encode_command = msgspec.json.Encoder(order="sorted").encode
@@ -261,9 +268,9 @@ def movement_of(command: Command) -> Command:
 
 
 def template_named(command: Command) -> str | None:
-    if isinstance(command, Post | Sequel):
+    if isinstance(command, Post | FollowUp):
         return command.template.name if command.template else None
-    return command.template if isinstance(command, Unfit) else None
+    return command.template if isinstance(command, RejectedRequest) else None
 
 
 def depends_on(command: Command) -> list[str]:
@@ -279,7 +286,7 @@ def target_of(command: Command) -> str | None:
     match command:
         case Post():
             return command.corrects
-        case Sequel():
+        case FollowUp():
             return command.entry_id
         case Redrive():
             return target_of(command.movement)

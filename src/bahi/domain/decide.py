@@ -21,46 +21,48 @@ from bahi.domain.commands import (
     ChangeAccount,
     DeclareMetadataKey,
     Expire,
-    Instruct,
     IssueKey,
     Movement,
     OpenAccount,
     Post,
+    RecordSettings,
     Redrive,
     RefusedRequest,
     RegisterCurrency,
     Reject,
+    RejectedRequest,
     Request,
     SetPeriods,
     SetPolicy,
     Submission,
-    Unfit,
     movement_of,
 )
 from bahi.domain.draft import Draft
 from bahi.domain.entries import holds, movements, postings
-from bahi.domain.errors import FINAL, Code, Refusal, Withheld, quoted
+from bahi.domain.errors import FINAL, Code, Quarantined, Refusal, quoted
 from bahi.domain.journal import (
     Change,
     Entry,
-    Instruction,
     KeyGrant,
     LedgerWide,
     Notice,
     Proposal,
     Record,
+    SettingsRecord,
     Stamp,
     Veto,
 )
 from bahi.domain.sharding import peers, spanning
-from bahi.domain.sharding.messages import Custody, Errand, Saga
+from bahi.domain.sharding.messages import KeyOwnership, Saga, ShardMessage
 from bahi.domain.templating.versions import apply_chart
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
 
 _FOR_GOOD = {Code.ALREADY_REVERSED, Code.ALREADY_REDRIVEN, Code.HOLD_ENDED}
 
-Result = Entry | Account | LedgerWide | KeyGrant | Notice | Instruction | Saga | Custody | Stamp
+Result = (
+    Entry | Account | LedgerWide | KeyGrant | Notice | SettingsRecord | Saga | KeyOwnership | Stamp
+)
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -93,7 +95,7 @@ def decide(draft: Draft, submission: Submission) -> Decision:
 def must_wait(result: Result | Refusal) -> bool:
     """Whether a request is still to be decided."""
     if isinstance(result, Refusal):
-        return result.code is Code.UNAVAILABLE and not isinstance(result, Withheld)
+        return result.code is Code.UNAVAILABLE and not isinstance(result, Quarantined)
     return isinstance(result, Saga)
 
 
@@ -159,7 +161,7 @@ def _mixes_posted_and_new(draft: Draft, requests: tuple[Request, ...]) -> Reject
 
 def _judge(draft: Draft, request: Request) -> Verdict:
     try:
-        if isinstance(request.command, Errand):
+        if isinstance(request.command, ShardMessage):
             return Verdict(peers.run_errand(draft, request.command))
         authorise(draft, request.caller, request.command)
         carry_out = _carry_out if draft.shards == 1 else _carry_out_among_shards
@@ -201,7 +203,7 @@ def _propose(
     try:
         carry_out(draft.fork(), request)
     except Refusal as refusal:
-        may_pass_later = refusal.code in FINAL - _FOR_GOOD or isinstance(refusal, Withheld)
+        may_pass_later = refusal.code in FINAL - _FOR_GOOD or isinstance(refusal, Quarantined)
         if not may_pass_later:
             raise
     record = four_eyes.propose(draft, request)
@@ -241,9 +243,9 @@ def _carry_out(draft: Draft, request: Request) -> Result | Refusal:
             record = Change(
                 draft.stamp(request), "key.issued", KeyGrant(command.id, command.holder)
             )
-        case Instruct():
+        case RecordSettings():
             record = Change(draft.stamp(request), "instruction.given", command.instruction)
-        case Unfit():
+        case RejectedRequest():
             raise Refusal(command.code, command.detail)
         case Announce():
             record = Change(draft.stamp(request), "notice.given", command.notice)
@@ -252,7 +254,7 @@ def _carry_out(draft: Draft, request: Request) -> Result | Refusal:
         case Redrive():
             record = movements.redrive(draft, request, command)
         case _:
-            assert not isinstance(command, Errand)
+            assert not isinstance(command, ShardMessage)
             record = movements.move(draft, request, command)
     if request.key is not None or not record.type.endswith(".confirmed"):
         draft.append(record)

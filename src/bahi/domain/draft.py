@@ -11,7 +11,7 @@ from bahi.domain.accounts import Account, Counters
 from bahi.domain.commands import RefusedRequest, Request
 from bahi.domain.journal import Entry, EntryState, Matter, MetadataKey, Periods, Record, Stamp
 from bahi.domain.money import Currency
-from bahi.domain.sharding.messages import Custody, Reserve
+from bahi.domain.sharding.messages import KeyOwnership, Reserve
 from bahi.domain.templating.model import Chart
 
 Key = TypeVar("Key")
@@ -42,7 +42,7 @@ class Draft:
     metadata_keys: MutableMapping[str, MetadataKey] = field(default_factory=dict)
     charts: MutableMapping[int, Chart] = field(default_factory=dict)  # By version.
     targets: MutableMapping[str, EntryState] = field(default_factory=dict)  # By entry id.
-    custody: MutableMapping[str, Custody] = field(default_factory=dict)  # Of keys passed on.
+    custody: MutableMapping[str, KeyOwnership] = field(default_factory=dict)  # Of keys passed on.
     lasting_keys: MutableMapping[str, bool] = field(default_factory=dict)  # Among those.
     reserves: MutableMapping[str, Reserve | None] = field(default_factory=dict)  # By saga.
     received: MutableMapping[int, int] = field(default_factory=dict)  # By shard, its last seq.

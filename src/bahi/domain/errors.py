@@ -89,7 +89,7 @@ class Refusal(LedgerError):
     """The ledger judged the request and declined it. Nothing moved."""
 
 
-class Withheld(Refusal):
+class Quarantined(Refusal):
     """Unavailable until an operator has acted, so it is no use to wait."""
 
 

@@ -182,7 +182,7 @@ class Notice(Struct, frozen=True):
     account: str | None = None  # It is recorded on that account's shard.
 
 
-class Instruction(Struct, frozen=True):
+class SettingsRecord(Struct, frozen=True):
     """An operator's word to a capability, which reads it from the journal and acts on it."""
 
     matter: Literal["settings", "rulings", "entries"]  # Under `entries`, its data has `legs`.
@@ -222,7 +222,7 @@ ChangeType = Literal[
     "instruction.given",
 ]
 LedgerWide = Currency | MetadataKey | Chart | Periods | Policy  # Every shard keeps a copy.
-Subject = Terms | LedgerWide | Proposal | Veto | KeyGrant | Notice | Instruction
+Subject = Terms | LedgerWide | Proposal | Veto | KeyGrant | Notice | SettingsRecord
 
 
 class Change(Struct, frozen=True):

@@ -5,7 +5,7 @@ from datetime import date, datetime, timedelta
 from msgspec.structs import replace
 
 from bahi.domain.access.callers import has_role
-from bahi.domain.commands import Capture, Post, Request, Sequel, SetPeriods
+from bahi.domain.commands import Capture, FollowUp, Post, Request, SetPeriods
 from bahi.domain.draft import Draft
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.journal import Change, ChangeType, Periods
@@ -15,7 +15,7 @@ from bahi.domain.times import start_of_day
 _DAY = timedelta(days=1)
 
 
-def dated(draft: Draft, request: Request, command: Post | Sequel, asked: datetime) -> datetime:
+def dated(draft: Draft, request: Request, command: Post | FollowUp, asked: datetime) -> datetime:
     """When an entry is effective: as asked, or on the first open day if it may be deferred."""
     periods = draft.periods
     if periods.closing_through is None:
@@ -38,7 +38,7 @@ def dated(draft: Draft, request: Request, command: Post | Sequel, asked: datetim
     )
 
 
-def template_use(command: Post | Sequel, effective_at: datetime) -> TemplateUse | None:
+def template_use(command: Post | FollowUp, effective_at: datetime) -> TemplateUse | None:
     """An event that was deferred keeps its own time."""
     if command.template and command.effective_at not in (None, effective_at):
         return replace(command.template, deferred_from=command.effective_at)

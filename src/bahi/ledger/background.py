@@ -1,7 +1,7 @@
 """Work behind the writers. Of the servers that offer it, one holds each shard's lease."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -60,6 +60,21 @@ async def run_background(ledger: Ledger, key_retention: timedelta | None) -> Non
 
     async with asyncio.TaskGroup() as tasks:
         await every(0.5, "layout", watch_layout)
+
+
+async def for_each_shard(
+    ledger: Ledger, name: str, work: Callable[[Shard], Coroutine[None, None, None]]
+) -> None:
+    """Run `work` on every shard, those that are added later too, until this is cancelled."""
+    started: list[Shard] = []
+
+    async def start_on_new_shards() -> None:
+        for shard in ledger.last_known.shards[len(started) :]:
+            started.append(shard)
+            tasks.create_task(work(shard))
+
+    async with asyncio.TaskGroup() as tasks:
+        await every(0.5, name, start_on_new_shards)
 
 
 async def run_leased(

@@ -13,7 +13,7 @@ from bahi.api.http.connections import Connection, Connections
 from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.http.sockets import Peer, peer_of
 from bahi.api.problems import STATUS
-from bahi.api.routing import Call, Door
+from bahi.api.routing import Call, Services
 from bahi.domain import effects
 from bahi.domain.access.callers import Caller
 from bahi.domain.access.shares import HOLDER, Shares
@@ -32,11 +32,11 @@ Headers = dict[str, str]
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
-class GrpcDoor:
+class GrpcCalls:
     def __init__(
-        self, ledger: Ledger, request_log: RequestLog, door: Door, connections: Connections
+        self, ledger: Ledger, request_log: RequestLog, services: Services, connections: Connections
     ) -> None:
-        self._door = door
+        self._services = services
         self._connections = connections
         self._calls = Shares(_MAX_CALLS, "the calls under way")
         self._ledger = ledger
@@ -81,7 +81,7 @@ class GrpcDoor:
         started = time.perf_counter_ns()
         request_id = self._request_ids.given_or_new(headers.get("x-request-id", "").encode())
         trailers = {"x-request-id": request_id.decode()}
-        call = Call(self._ledger.last_known, _ANONYMOUS, None, self._door)
+        call = Call(self._ledger.last_known, _ANONYMOUS, None, self._services)
         answer: bytes | LedgerError
         written = effects.track()
         connection = self._connections.begin_request(_peer_named(context.peer()))
@@ -125,7 +125,7 @@ class GrpcDoor:
         HOLDER.set(call.api_key)
 
     async def _message_of(self, context: Context) -> bytes:
-        seconds = self._door.idle_seconds
+        seconds = self._services.idle_seconds
         try:
             async with asyncio.timeout(seconds):
                 message = await context.read()

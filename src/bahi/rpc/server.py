@@ -11,9 +11,9 @@ import prometheus_client
 
 from bahi.api.http.connections import Connections, connection_limit
 from bahi.api.http.request_log import RequestLog
-from bahi.api.routing import Door
+from bahi.api.routing import Services
 from bahi.ledger.books import Ledger
-from bahi.rpc.calls import GrpcDoor
+from bahi.rpc.calls import GrpcCalls
 from bahi.rpc.messages import compile_service
 
 MAX_MESSAGE_BYTES = 256 * 2**10  # About twice an entry with every field at its limit.
@@ -24,16 +24,16 @@ _DRAIN_SECONDS = 20
 
 @asynccontextmanager
 async def serving_grpc(
-    ledger: Ledger, shared: Door, output: BinaryIO | None, host: str, port: int
+    ledger: Ledger, services: Services, output: BinaryIO | None, host: str, port: int
 ) -> AsyncIterator[str]:
     """Yield the address on which it listens."""
     request_log = RequestLog(output, metric="bahi_grpc_request_seconds")
     prometheus_client.REGISTRY.register(request_log)
     limit = connection_limit(_MAX_CONNECTIONS, _PART_OF_FILES)
     # gRPC ends an idle channel in good order, so the sweep waits for it to try first.
-    connections = Connections("grpc", port, limit, 2 * shared.idle_seconds)
-    door = GrpcDoor(ledger, request_log, shared, connections)
-    server = _server_of(door, shared.idle_seconds, limit)
+    connections = Connections("grpc", port, limit, 2 * services.idle_seconds)
+    calls = GrpcCalls(ledger, request_log, services, connections)
+    server = _server_of(calls, services.idle_seconds, limit)
     address = _listen(server, host, port)
     await server.start()
     try:
@@ -41,17 +41,17 @@ async def serving_grpc(
             yield address
     finally:
         with suppress(TimeoutError):
-            draining = asyncio.gather(server.stop(_DRAIN_SECONDS), door.finish())
+            draining = asyncio.gather(server.stop(_DRAIN_SECONDS), calls.finish())
             await asyncio.wait_for(draining, _DRAIN_SECONDS)
         request_log.flush()
 
 
-def _server_of(door: GrpcDoor, idle_seconds: float, connections: int) -> grpc.aio.Server:
+def _server_of(calls: GrpcCalls, idle_seconds: float, connections: int) -> grpc.aio.Server:
     service = compile_service()
-    # The door reads and decodes for itself. A unary handler would not start before its message
+    # Each call reads and decodes for itself. A unary handler would not start before its message
     # had come, so a stranger could keep a call open for ever by sending none.
     handlers: dict[str, grpc.RpcMethodHandler[bytes, bytes]] = {
-        method.name: grpc.stream_unary_rpc_method_handler(partial(door.handle, method))
+        method.name: grpc.stream_unary_rpc_method_handler(partial(calls.handle, method))
         for method in service.methods
     }
     return grpc.aio.server(

@@ -14,11 +14,13 @@ from bahi.domain.access.callers import Role, require_every_account, require_role
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_text
+from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.gateway import Receipt
 from bahi.sandbox import networks as network
 from bahi.sandbox.provider import api, files
 from bahi.sandbox.provider.files import Settlement
 from bahi.sandbox.provider.world import Incident
+from bahi.sandbox.server import Sandbox
 from bahi.workflow import requests
 
 routes = Routes()
@@ -110,7 +112,7 @@ async def run_sandbox_cycle(call: Call, body: NewSandboxCycle) -> network.Sandbo
     """Have a simulated network take its next batch now, settle, and send back its returns."""
     await _admit_to_steer(call)
     cycle = await network.run_cycle(call.books, body.rail)
-    await network.see_booked(call.books, call.door.fraud_check, body.rail)
+    await network.see_booked(call.books, call.use(FraudCheck), body.rail)
     return cycle
 
 
@@ -120,7 +122,7 @@ async def send_sandbox_payment(call: Call, body: NewSandboxPayment) -> Receipt:
     await _admit_to_steer(call)
     to, amount = parse_text(body.to, "to"), positive_amount(body.amount, "amount")
     receipt = await network.send_in(call.books, body.rail, to, amount)
-    await network.see_booked(call.books, call.door.fraud_check, body.rail)
+    await network.see_booked(call.books, call.use(FraudCheck), body.rail)
     return receipt
 
 
@@ -136,7 +138,7 @@ def _admit(call: Call, role: Role) -> None:
     require_every_account(call.caller, "the sandbox")
     if role != "reader":
         require_template(call.caller, None)
-    if not call.door.sandbox:
+    if Sandbox not in call.services.provided:
         raise Refusal(Code.NOT_FOUND, "this server was not started with --sandbox")
 
 

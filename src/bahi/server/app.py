@@ -19,7 +19,7 @@ from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import STATUS, awaiting_of, problem_of
 from bahi.api.routes import service
-from bahi.api.routing import Call, Document, Door, Route, Router, Routes
+from bahi.api.routing import Call, Document, Route, Router, Routes, Services
 from bahi.domain import effects
 from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.access.four_eyes import AwaitingApproval
@@ -58,15 +58,15 @@ class App:
         self,
         ledger: Ledger,
         request_log: RequestLog,
-        door: Door,
+        services: Services,
         connections: Connections,
         *,
         is_worker: bool,
     ) -> None:
         self._ledger = ledger
-        self._door = door
+        self._services = services
         self._connections = connections
-        metrics.LONG_POLLS.set_function(lambda: door.resources.long_polls.total)
+        metrics.LONG_POLLS.set_function(lambda: services.resources.long_polls.total)
         self._request_log = request_log
         routes = service.routes if is_worker else ROUTES + _own_routes
         self._router = Router(routes)
@@ -85,7 +85,7 @@ class App:
         headers = dict(scope["headers"])
         request_id = self._request_ids.given_or_new(headers.get(b"x-request-id", b""))
         route, parameter = self._router.find(scope["method"], scope["path"])
-        call = Call(self._ledger.last_known, _ANONYMOUS, None, self._door, exchange)
+        call = Call(self._ledger.last_known, _ANONYMOUS, None, self._services, exchange)
         call.is_head = scope["method"] == "HEAD"
         reply: Headers = [(b"x-request-id", request_id)]
         code = None
@@ -108,7 +108,7 @@ class App:
             if route.noted and not call.is_head:
                 await calls.note(route.noted, call, parameter, answer)
             if isinstance(answer, Document):
-                answer = await downloads.begin(answer, self._door.resources.downloads)
+                answer = await downloads.begin(answer, self._services.resources.downloads)
             status = call.status
         except AwaitingApproval as waiting:
             answer, status = awaiting_of(waiting), STATUS[waiting.code]
@@ -159,14 +159,14 @@ class App:
     ) -> object:
         """Check the role and then the size, before anything is decoded."""
         assert call.exchange
-        admission, resources = self._admissions[route.handler], self._door.resources
+        admission, resources = self._admissions[route.handler], self._services.resources
         start = await self._if_still_trusted(call, route, call.exchange.start_of_body)
         if is_whole_and_small(start, length) and route.body is not Upload:
             require_role(call.caller, admission.role, admission.action)
             return await self._call(route, call, parameter, scope, start["body"])
 
         rest = partial(self._if_still_trusted, call, route, receive)
-        upload = Upload(rest, self._door.idle_seconds, length, start)
+        upload = Upload(rest, self._services.idle_seconds, length, start)
         try:
             require_role(call.caller, admission.role, admission.action)
             if route.body is Upload:

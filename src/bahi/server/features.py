@@ -1,3 +1,6 @@
+"""Every feature that a server has, and so every route."""
+
+from bahi.api.feature import Feature
 from bahi.api.routes import (
     accounts,
     actions,
@@ -13,57 +16,48 @@ from bahi.api.routes import (
     service,
     shards,
 )
-from bahi.features.accounting import routes as closing_routes
-from bahi.features.audit.checks import routes as check_routes
-from bahi.features.audit.closes import routes as period_routes
-from bahi.features.audit.seals import routes as seal_routes
-from bahi.features.banking import routes as bank_routes
-from bahi.features.banking.transfers import gateway_routes
-from bahi.features.banking.transfers import routes as transfer_routes
-from bahi.features.imports import routes as import_routes
-from bahi.features.ingest import event_routes
-from bahi.features.ingest import routes as dead_letter_routes
-from bahi.features.monitors import routes as monitor_routes
-from bahi.features.payments.charges import routes as payment_routes
-from bahi.features.payments.payouts import routes as payout_routes
-from bahi.features.payments.providers import routes as provider_routes
-from bahi.features.reconciliation.cases import routes as case_routes
-from bahi.features.reconciliation.matching import routes as reconciliation_routes
-from bahi.features.reconciliation.uploads import routes as recon_source_routes
-from bahi.features.webhooks import routes as webhook_routes
-from bahi.sandbox import routes as sandbox_routes
+from bahi.features.accounting.feature import FEATURE as ACCOUNTING
+from bahi.features.audit.feature import FEATURE as AUDIT
+from bahi.features.banking.feature import FEATURE as BANKING
+from bahi.features.imports.feature import FEATURE as IMPORTS
+from bahi.features.ingest.feature import FEATURE as INGEST
+from bahi.features.monitors.feature import FEATURE as MONITORS
+from bahi.features.payments.feature import FEATURE as PAYMENTS
+from bahi.features.reconciliation.feature import FEATURE as RECONCILIATION
+from bahi.features.webhooks.feature import FEATURE as WEBHOOKS
+from bahi.sandbox.feature import FEATURE as SANDBOX
 
-ROUTES = [
-    *accounts.routes,
-    *balances.routes,
-    *movements.routes,
-    *entries.routes,
-    *reports.routes,
-    *period_routes.routes,
-    *chart.routes,
-    *event_routes.routes,
-    *dead_letter_routes.routes,
-    *feed.routes,
-    *webhook_routes.routes,
-    *monitor_routes.routes,
-    *import_routes.routes,
-    *provider_routes.routes,
-    *payment_routes.routes,
-    *payout_routes.routes,
-    *bank_routes.routes,
-    *transfer_routes.routes,
-    *gateway_routes.routes,
-    *sandbox_routes.routes,
-    *recon_source_routes.routes,
-    *reconciliation_routes.routes,
-    *case_routes.routes,
-    *proposals.routes,
-    *actions.routes,
-    *check_routes.routes,
-    *clock.routes,
-    *seal_routes.routes,
-    *closing_routes.routes,
-    *admin.routes,
-    *shards.routes,
-    *service.routes,
+LEDGER = Feature(
+    "ledger",
+    [
+        *accounts.routes,
+        *balances.routes,
+        *movements.routes,
+        *entries.routes,
+        *reports.routes,
+        *chart.routes,
+        *feed.routes,
+        *proposals.routes,
+        *actions.routes,
+        *clock.routes,
+        *admin.routes,
+        *shards.routes,
+        *service.routes,
+    ],
+)
+
+FEATURES = [
+    LEDGER,
+    RECONCILIATION,
+    PAYMENTS,
+    BANKING,
+    INGEST,
+    IMPORTS,
+    AUDIT,
+    ACCOUNTING,
+    WEBHOOKS,
+    MONITORS,
+    SANDBOX,
 ]
+
+ROUTES = [route for feature in FEATURES for route in feature.routes]

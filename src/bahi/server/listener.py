@@ -15,7 +15,7 @@ from granian.server.embed import Server
 
 from bahi.api.http.connections import Connections, connection_limit
 from bahi.api.http.request_log import RequestLog
-from bahi.api.routing import Door
+from bahi.api.routing import Services
 from bahi.console.app import Console, is_for_console
 from bahi.ledger.books import Ledger
 from bahi.server.address import Address, announced, only_for
@@ -43,16 +43,16 @@ def free_address(host: str, port: int) -> tuple[str, int]:
         raise StartupError(f"cannot listen on {host} port {port}: {cause.lower()}") from None
 
 
-async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) -> None:
+async def listen(ledger: Ledger, services: Services, settings: Settings, key_hint: str) -> None:
     host, port = free_address(settings.host, settings.port)
     request_log = RequestLog(OUTPUT if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
-    stop, run = door.stopping, secrets.token_hex(16)
+    stop, run = services.stopping, secrets.token_hex(16)
     limit = connection_limit(_MAX_CONNECTIONS, _PART_OF_FILES)
-    connections = Connections("http", port, limit, door.idle_seconds)
+    connections = Connections("http", port, limit, services.idle_seconds)
     server = Server(
         only_for(
-            settings.data, run, _application(ledger, request_log, door, connections, settings)
+            settings.data, run, _application(ledger, request_log, services, connections, settings)
         ),
         address=host,
         port=port,
@@ -61,7 +61,7 @@ async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) 
         backlog=_MAX_CONNECTIONS,
         backpressure=2 * limit,  # Room for newcomers, until a sweep has closed the surplus.
         http1_settings=HTTP1Settings(
-            header_read_timeout=int(door.idle_seconds * 1000), max_buffer_size=_MAX_HEADER_BYTES
+            header_read_timeout=int(services.idle_seconds * 1000), max_buffer_size=_MAX_HEADER_BYTES
         ),
         http2_settings=HTTP2Settings(max_headers_size=_MAX_HEADER_BYTES),
         log_enabled=False,
@@ -97,14 +97,16 @@ async def listen(ledger: Ledger, door: Door, settings: Settings, key_hint: str) 
 def _application(
     ledger: Ledger,
     request_log: RequestLog,
-    door: Door,
+    services: Services,
     connections: Connections,
     settings: Settings,
 ) -> Callable[[Any, Any, Any], Awaitable[None]]:
-    api = traced(App(ledger, request_log, door, connections, is_worker=settings.role == "worker"))
+    api = traced(
+        App(ledger, request_log, services, connections, is_worker=settings.role == "worker")
+    )
     if settings.role == "worker":
         return api
-    console = Console(ledger, request_log, door, connections)
+    console = Console(ledger, request_log, services, connections)
 
     def choose(scope: Any, receive: Any, send: Any) -> Awaitable[None]:
         return (console if is_for_console(scope["path"]) else api)(scope, receive, send)

@@ -13,20 +13,26 @@ from typing import ParamSpec
 import structlog
 
 from bahi.api.event_views import render
-from bahi.api.routing import Door
+from bahi.api.routing import Services
 from bahi.features.audit.auditor import Auditor, open_auditor
 from bahi.features.audit.checks.jobs import check_now, run_checks
 from bahi.features.audit.pruning.pruner import run_pruning
 from bahi.features.audit.seals.sealer import run_sealing
 from bahi.features.banking import settings as bank_settings
 from bahi.features.banking.jobs import run_banking
-from bahi.features.ingest.jobs import watch_backlogs
+from bahi.features.banking.transfers.fraud_check import FraudCheck
+from bahi.features.ingest.jobs import count_open_letters
 from bahi.features.kafka.properties import read_properties
 from bahi.features.monitors.jobs import run_monitors
 from bahi.features.payments.jobs import run_payments
-from bahi.features.payments.providers.providers import Providers, is_sandbox, mark_as_sandbox
+from bahi.features.payments.providers.providers import (
+    Providers,
+    SandboxAccess,
+    is_sandbox,
+    mark_as_sandbox,
+)
 from bahi.features.reconciliation.jobs import run_reconciliation
-from bahi.features.webhooks.dispatcher import run_webhooks
+from bahi.features.webhooks.dispatcher import count_paused, run_webhooks
 from bahi.ledger.access.api_keys import new_secret
 from bahi.ledger.access.first_admin_key import admit_admin
 from bahi.ledger.background import run_background
@@ -36,10 +42,12 @@ from bahi.ledger.read.replicas import watch_replicas
 from bahi.ledger.setup.databases import prepare_sandbox, wait_for_first_database
 from bahi.ledger.sharding.growth import watch_for_abandoned_pause
 from bahi.ledger.sharding.returns import take_in_shards
+from bahi.sandbox import networks
 from bahi.sandbox.provider import api as sandbox_api
-from bahi.sandbox.server import open_sandbox
+from bahi.sandbox.server import Sandbox, open_sandbox
 from bahi.server import identity
 from bahi.server.databases import opened
+from bahi.server.features import FEATURES
 from bahi.server.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
 from bahi.server.listener import free_address, listen
 from bahi.server.logs import OUTPUT
@@ -61,9 +69,11 @@ async def run_server(settings: Settings) -> None:
     # With its own allocator, Arrow holds some 35 MB more while it seals.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     stop = asyncio.Event()
-    door = Door(stop, settings.allow_private_webhooks, idle_seconds=settings.idle_seconds)
+    services = Services(
+        stop, settings.allow_private_webhooks, idle_seconds=settings.idle_seconds, features=FEATURES
+    )
     async with AsyncExitStack() as stack:
-        starting = asyncio.create_task(_start(stack, settings, door))
+        starting = asyncio.create_task(_start(stack, settings, services))
 
         def on_signal() -> None:
             if not stop.is_set():
@@ -76,11 +86,13 @@ async def run_server(settings: Settings) -> None:
         await asyncio.wait([starting])
         if not starting.cancelled():
             ledger, key_hint = starting.result()
-            await listen(ledger, door, settings, key_hint)
+            await listen(ledger, services, settings, key_hint)
     log.info("stopped")
 
 
-async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple[Ledger, str]:
+async def _start(
+    stack: AsyncExitStack, settings: Settings, services: Services
+) -> tuple[Ledger, str]:
     start_tracing(stack)
     vault = open_vault(settings.data, settings.vault, settings.vault_lock_days)
     publish = _publisher(settings)
@@ -107,26 +119,32 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
     opening = opened(stack, sites, options, settings.timezone, settings.shards, server=files)
     async with opening as (ledger, _):
         key_hint = await _admit_first_key(ledger.last_known, settings)
-    auditor = door.auditor = await stack.enter_async_context(
+    auditor = await stack.enter_async_context(
         open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
     )
     if sites.gate.unchecked:
         _run_beside(stack, take_in_shards, ledger, sites)
-    if settings.sandbox:
-        await _open_sandbox(stack, ledger, door)
-    stack.push_async_callback(door.providers.aclose)
-    stack.push_async_callback(door.fraud_check.aclose)
+    providers = await _open_sandbox(stack, ledger, services) if settings.sandbox else Providers()
+    fraud_check = FraudCheck()
+    stack.push_async_callback(providers.aclose)
+    stack.push_async_callback(fraud_check.aclose)
+    services.provided |= {Auditor: auditor, Providers: providers, FraudCheck: fraud_check}
     _run_beside(stack, watch_clock, ledger)
     _run_beside(stack, watch_for_abandoned_pause, ledger)
     _run_beside(stack, watch_replicas, ledger)
     if settings.role != "api":
         faults = partial(_faults, auditor)
         _run_beside(
-            stack, run_banking, ledger, door.fraud_check, faults, in_sandbox=settings.sandbox
+            stack,
+            run_banking,
+            ledger,
+            fraud_check,
+            faults,
+            networks.play if settings.sandbox else None,
         )
-        _run_beside(stack, run_payments, ledger, door.providers)
+        _run_beside(stack, run_payments, ledger, providers)
         if settings.sandbox:
-            _run_beside(stack, sandbox_api.run_webhooks, ledger, door.providers)
+            _run_beside(stack, sandbox_api.run_webhooks, ledger, providers)
         _run_beside(stack, run_checks, ledger, auditor)
         _run_beside(stack, run_sealing, ledger, auditor, settings.seal_interval)
         if settings.hot_window is not None:
@@ -137,15 +155,18 @@ async def _start(stack: AsyncExitStack, settings: Settings, door: Door) -> tuple
         _run_beside(
             stack, run_webhooks, ledger, render, allow_private=settings.allow_private_webhooks
         )
-        _run_beside(stack, watch_backlogs, ledger)
+        _run_beside(stack, count_paused, ledger)
+        _run_beside(stack, count_open_letters, ledger)
         if publish:
             _run_beside(stack, publish, ledger)
     if settings.grpc_port is not None and settings.role != "worker":
         from bahi.rpc.server import serving_grpc
 
         output = OUTPUT if settings.log_requests else None
-        grpc = serving_grpc(ledger, door, output, *free_address(settings.host, settings.grpc_port))
-        print(f"Its gRPC door is at {await stack.enter_async_context(grpc)}", flush=True)
+        grpc = serving_grpc(
+            ledger, services, output, *free_address(settings.host, settings.grpc_port)
+        )
+        print(f"Its gRPC service is at {await stack.enter_async_context(grpc)}", flush=True)
     return ledger, key_hint
 
 
@@ -154,17 +175,18 @@ async def _faults(auditor: Auditor, books: Books) -> list[str]:
     return [f"{it.check}: {it.detail}" for it in found if it.level == "fault"]
 
 
-async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, door: Door) -> None:
+async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, services: Services) -> Providers:
+    """Start the simulated parties, and return adapters that reach them alone."""
     books = ledger.last_known
     if await bank_settings.find(books) and not await is_sandbox(books):
         raise StartupError("--sandbox is refused: this ledger has a real bank")
     await mark_as_sandbox(books)
     if url := books.options.sandbox_database:
         await prepare_sandbox(url)
-    door.sandbox = await stack.enter_async_context(open_sandbox())
-    door.sandbox.parties["stripe"] = partial(sandbox_api.answer, ledger)
-    door.providers = Providers(door.sandbox)
+    sandbox = services.provided[Sandbox] = await stack.enter_async_context(open_sandbox())
+    sandbox.parties["stripe"] = partial(sandbox_api.answer, ledger)
     print("This is a sandbox: its provider and bank are simulated, and move no real money.")
+    return Providers(SandboxAccess(sandbox.url, sandbox.secret))
 
 
 def _publisher(settings: Settings) -> Callable[[Ledger], Awaitable[None]] | None:

@@ -14,7 +14,14 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.access.callers import Caller, require_role, require_template
-from bahi.domain.commands import Announce, Command, Request, Submission, Unfit, encode_command
+from bahi.domain.commands import (
+    Announce,
+    Command,
+    RejectedRequest,
+    Request,
+    Submission,
+    encode_command,
+)
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Matter, Notice
@@ -80,7 +87,7 @@ async def answer_once(
     claim = msgspec.json.decode(verdict.result.data, type=Claim)
     kept = await _kept(books, claim) if verdict.replayed else None
     kept = kept or await _keep(books, claim, carry_out)
-    refusal, result = msgspec.json.decode(kept, type=tuple[Unfit | None, msgspec.Raw])
+    refusal, result = msgspec.json.decode(kept, type=tuple[RejectedRequest | None, msgspec.Raw])
     if refusal:
         raise (Repeated if verdict.replayed else Refusal)(refusal.code, refusal.detail)
     return Answer(msgspec.json.decode(result, type=shape), verdict.replayed)
@@ -97,7 +104,7 @@ async def decide_once(
     try:
         made = await command()
     except Refusal as refusal:
-        made = Unfit(refusal.code, refusal.detail)
+        made = RejectedRequest(refusal.code, refusal.detail)
     fingerprint = None if key is None else sha256(encode_command(asked)).digest()[:8]
     submission = Submission((Request(made, caller, key, fingerprint),))
     [verdict] = bookings.verdicts(await submit(books, submission))
@@ -143,6 +150,6 @@ async def _keep(
     except Refusal as refusal:
         if refusal.code not in FINAL:
             raise
-        answer = msgspec.json.encode((Unfit(refusal.code, refusal.detail), None))
+        answer = msgspec.json.encode((RejectedRequest(refusal.code, refusal.detail), None))
     is_first = await write(books, SQL["keep_answer"], id=claim.request_id, answer=answer)
     return answer if is_first else await _kept(books, claim) or answer

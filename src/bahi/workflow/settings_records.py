@@ -12,10 +12,10 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.access.callers import Caller
-from bahi.domain.commands import Instruct, Submission, make_request
+from bahi.domain.commands import RecordSettings, Submission, make_request
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal
-from bahi.domain.journal import Instruction, Stamp
+from bahi.domain.journal import SettingsRecord, Stamp
 from bahi.ledger.books import Books
 from bahi.ledger.read import records
 from bahi.ledger.write.submissions import dry_run, submit
@@ -30,19 +30,19 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 class Given(Struct, frozen=True):
     stamp: Stamp
-    instruction: Instruction
+    instruction: SettingsRecord
 
 
 def instruction(
     matter: Literal["settings", "rulings", "entries"], action: str, id: str, data: Struct | None
-) -> Instruction:
+) -> SettingsRecord:
     """The form of `data` is a stored format: add fields with defaults, and never rename one."""
-    return Instruction(matter, action, id, _encode(data).decode())
+    return SettingsRecord(matter, action, id, _encode(data).decode())
 
 
-async def give(books: Books, caller: Caller, it: Instruction, key: str | None) -> bool:
+async def give(books: Books, caller: Caller, it: SettingsRecord, key: str | None) -> bool:
     """Whether that key had given it before."""
-    decision = await submit(books, Submission((make_request(Instruct(it), caller, key),)))
+    decision = await submit(books, Submission((make_request(RecordSettings(it), caller, key),)))
     assert not isinstance(decision, Rejection)
     [verdict] = decision
     if isinstance(verdict.result, Refusal):
@@ -50,16 +50,16 @@ async def give(books: Books, caller: Caller, it: Instruction, key: str | None) -
     return verdict.replayed
 
 
-async def was_given(books: Books, caller: Caller, it: Instruction, key: str | None) -> bool:
+async def was_given(books: Books, caller: Caller, it: SettingsRecord, key: str | None) -> bool:
     """For a request that no longer fits, perhaps because its first copy has had its effect."""
-    trial = await dry_run(books, Submission((make_request(Instruct(it), caller, key),)))
+    trial = await dry_run(books, Submission((make_request(RecordSettings(it), caller, key),)))
     return not isinstance(trial.decision, Rejection) and trial.decision[0].replayed
 
 
 async def given_after(books: Books, actions: Sequence[str], seq: int) -> list[Given]:
     statement = queries.bind(SQL["after"], actions=actions, after=seq)
     changes = map(records.change_of, await books.shards[0].reports.fetch(*statement))
-    return [Given(it.stamp, it.subject) for it in changes if isinstance(it.subject, Instruction)]
+    return [Given(it.stamp, it.subject) for it in changes if isinstance(it.subject, SettingsRecord)]
 
 
 async def settings(books: Books, action: str, shape: type[Setting]) -> dict[str, Setting]:
@@ -67,7 +67,7 @@ async def settings(books: Books, action: str, shape: type[Setting]) -> dict[str,
     statement = queries.bind(SQL["after"], actions=[action], after=0)
     changes = map(records.change_of, await books.shards[0].lookups.fetch(*statement))
     latest = {
-        it.subject.id: it.subject.data for it in changes if isinstance(it.subject, Instruction)
+        it.subject.id: it.subject.data for it in changes if isinstance(it.subject, SettingsRecord)
     }
     return {
         id: msgspec.json.decode(data, type=shape) for id, data in latest.items() if data != "null"

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.accounts import Terms, is_under
-from bahi.domain.commands import ApplyChart, ChangeAccount, Command, Instruct, OpenAccount
+from bahi.domain.commands import ApplyChart, ChangeAccount, Command, OpenAccount, RecordSettings
 from bahi.domain.errors import invalid
 from bahi.domain.templating.accounts import as_charted
 from bahi.domain.templating.model import Chart, Pattern
@@ -57,7 +57,7 @@ async def check(books: Books, command: Command) -> None:
         case ApplyChart():
             if faults := faults_in_chart(command.chart, await _products(books)):
                 raise invalid(faults[0])
-        case Instruct(instruction=instruction) if instruction.action == BANK_ACTION:
+        case RecordSettings(instruction=instruction) if instruction.action == BANK_ACTION:
             await check_products(books, msgspec.json.decode(instruction.data, type=_Bank).products)
 
 

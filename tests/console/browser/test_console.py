@@ -2,17 +2,17 @@
 
 import re
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from bahi.console.pages import PAGES
 from tests.support.bookkeeper import transfer
+from tests.support.checkout import ROOT
 
 pytestmark = pytest.mark.timeout(600)
 
-SCREENSHOTS = Path(__file__).parents[2] / "build/screenshots"
+SCREENSHOTS = ROOT / "build/screenshots"
 
 LINKS = "[...document.querySelectorAll('a[href^=\"/console\"]:not([download])')].map(a => a.href)"
 FLAWS = """() => {

@@ -4,7 +4,6 @@ import json
 import re
 from dataclasses import dataclass
 from datetime import date
-from pathlib import Path
 
 import duckdb
 import msgspec
@@ -22,12 +21,13 @@ from bahi.features.audit.signing_keys import EvidenceError
 from bahi.storage.vault.vault import Folder
 from tests.features.audit.damage import tamper
 from tests.support.bookkeeper import Bookkeeper
+from tests.support.checkout import ROOT
 from tests.support.databases import SERVING
 from tests.support.old_books import use_small_partitions, wait_for_followers
 from tests.support.sealed import Evidence, seq_of
 from tests.support.servers import Server, eventually, run_bahi
 
-MANUAL = Path(__file__).parents[2] / "docs/seals.md"
+MANUAL = ROOT / "docs/seals.md"
 MARCH, MARCH_END = "2025-03-10T00:00:00Z", date(2025, 3, 31)
 
 

@@ -6,7 +6,6 @@ import shutil
 from datetime import datetime
 from decimal import Decimal
 from hashlib import sha256
-from pathlib import Path
 from types import SimpleNamespace
 
 import duckdb
@@ -20,6 +19,7 @@ from bahi.features.audit.seals import merkle
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.storage.vault.parquet_layout import SCHEMAS
 from tests.support.bookkeeper import Bookkeeper
+from tests.support.checkout import ROOT
 from tests.support.sealed import Evidence, rewrite, seq_of, shard_of
 from tests.support.servers import Server
 
@@ -248,7 +248,7 @@ def test_only_the_files_need_hold_what_is_pruned(story):
 
 def test_the_manual_is_enough_to_check_a_seal(story, database):
     """From PostgreSQL's rows, with nothing of Bahi's but the page."""
-    page = (Path(__file__).parents[2] / "docs/seals.md").read_text()
+    page = (ROOT / "docs/seals.md").read_text()
     columns = {
         table: re.findall(r"`(\w+)`", listed)
         for table, listed in re.findall(r"\| `(\w+)` \| (`seq`, .*) \|", page)

@@ -8,9 +8,10 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.support.checkout import ROOT
 from tests.support.servers import ADMIN_KEY, BAHI, Server, environment
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = ROOT
 
 # A new release is one more line here, and its migrations' lines in migrations.sha256.
 RELEASES = {

@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,9 +13,10 @@ from bahi.storage.postgres.connections import SUPPORTED_VERSIONS, StartupError
 from tests.cli.test_demo import check_its_link, started
 from tests.docs.test_manual import examples
 from tests.support.bookkeeper import Bookkeeper
+from tests.support.checkout import ROOT
 from tests.support.servers import BAHI, Server, environment
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = ROOT
 
 pytestmark = pytest.mark.timeout(900)  # Downloads take as long as the network does.
 

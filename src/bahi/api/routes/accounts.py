@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from bahi.api import views, writes
+from bahi.api import approval_rules, views, writes
 from bahi.api.bodies.account_bodies import AccountChange, NewAccount
 from bahi.api.decoding import Label, Name, PageQuery, shaped
 from bahi.api.routing import Call, Routes
@@ -15,7 +15,6 @@ from bahi.domain.commands import Command, Submission
 from bahi.domain.decide import Decision
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import Change
-from bahi.features.banking import account_rules
 from bahi.ledger.books import Books
 from bahi.ledger.read import chart
 from bahi.ledger.write import objections
@@ -59,7 +58,7 @@ async def open_accounts(call: Call, body: AccountBatch) -> AccountResults:
     """Open up to 5,000 accounts. A bad item fails alone, unless the batch is atomic."""
     parse = partial(_item, call.books)
     submission, malformed = await writes.parse_items(call, body.accounts, parse, atomic=body.atomic)
-    results = writes.results_of(call, await _submit(call.books, submission), malformed)
+    results = writes.results_of(call, await _submit(call, submission), malformed)
     return AccountResults([_result(call.books, result) for result in results])
 
 
@@ -93,12 +92,13 @@ async def list_changes(call: Call, name: str, query: PageQuery) -> views.Page[Ac
 
 
 async def _carry_out(call: Call, command: Command) -> views.Account:
-    decision = await _submit(call.books, writes.alone(call, command))
+    decision = await _submit(call, writes.alone(call, command))
     return views.account_of(call.books, writes.result_of(call, decision, Account))
 
 
-async def _submit(books: Books, submission: Submission) -> Decision:
-    return await submit(books, await objections.applied(books, submission, account_rules.check))
+async def _submit(call: Call, submission: Submission) -> Decision:
+    rules = partial(approval_rules.check_rules, call.services.features)
+    return await submit(call.books, await objections.applied(call.books, submission, rules))
 
 
 def _command(books: Books, body: NewAccount) -> Command:

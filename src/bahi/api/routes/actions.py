@@ -13,7 +13,6 @@ from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import Terms
 from bahi.domain.journal import (
     Entry,
-    Instruction,
     KeyGrant,
     MetadataKey,
     Notice,
@@ -21,6 +20,7 @@ from bahi.domain.journal import (
     Policy,
     Proposal,
     Record,
+    SettingsRecord,
     Subject,
     Veto,
 )
@@ -66,7 +66,7 @@ def _action(record: Record) -> Action:
     else:
         subject, reason = _about(record.subject)
         match record.subject:
-            case Notice(event=own) | Instruction(action=own):
+            case Notice(event=own) | SettingsRecord(action=own):
                 action = own
     return Action(stamp.created_at, stamp.principal, stamp.approver, action, subject, reason)
 
@@ -85,7 +85,7 @@ def _about(subject: Subject) -> tuple[str, str | None]:
             return id, reason
         case KeyGrant(id=id, holder=holder):
             return f"{id}, for {holder.principal} as {holder.role}", None
-        case Instruction(id=id, data=data):
+        case SettingsRecord(id=id, data=data):
             return id, (msgspec.json.decode(data) or {}).get("reason")
         case Notice(data=data):
             fields = msgspec.json.decode(data)

@@ -62,10 +62,10 @@ async def _long_poll(
     call: Call, place: feed.Place, selection: Selection, query: FeedQuery
 ) -> feed.Reading:
     assert call.exchange
-    door = call.door
-    with door.resources.long_polls.place():
+    services = call.services
+    with services.resources.long_polls.place():
         call.has_waited = True
         async with call.exchange.until_hang_up():
             return await feed.wait(
-                call.books, place, selection, query.limit, query.wait, door.stopping
+                call.books, place, selection, query.limit, query.wait, services.stopping
             )

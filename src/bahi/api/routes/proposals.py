@@ -1,6 +1,7 @@
 """Four eyes"""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
@@ -102,7 +103,8 @@ async def get_proposal(call: Call, id: str) -> Proposal:
     state = await proposals.get_proposal(call.books, call.caller, id)
     view = _proposal(state)
     if state.status == "pending":
-        view.effect = _effect(await approvals.preview(call.books, state, approval_rules.check))
+        check = partial(approval_rules.check_proposal, call.services.features)
+        view.effect = _effect(await approvals.preview(call.books, state, check))
     return view
 
 
@@ -110,7 +112,12 @@ async def get_proposal(call: Call, id: str) -> Proposal:
 async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
     """Carry out another's proposal, once, against the books as they are now."""
     state = await approvals.approve(
-        call.books, call.caller, id, body.hash, approval_rules.check, approval_rules.catch_up
+        call.books,
+        call.caller,
+        id,
+        body.hash,
+        partial(approval_rules.check_proposal, call.services.features),
+        partial(approval_rules.after_approval, call.services.features),
     )
     return _proposal(state)
 

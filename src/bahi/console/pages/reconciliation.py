@@ -40,7 +40,7 @@ async def upload(visit: Visit) -> Response:
         return {"type": "http.request", "body": chunk, "more_body": bool(chunk)}
 
     reading = {"name": chosen.filename, **visit.fields(*_READING)}
-    content = Upload(receive, visit.door.idle_seconds)
+    content = Upload(receive, visit.services.idle_seconds)
     file = await visit.write(recon_source_routes.add_file, "", content, **reading)
     return redirect(f"/console/reconciliation/files/{file.id}")
 

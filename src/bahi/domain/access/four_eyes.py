@@ -14,10 +14,10 @@ from bahi.domain.commands import (
     ApplyChart,
     ChangeAccount,
     Command,
-    Instruct,
     IssueKey,
     Movement,
     OpenAccount,
+    RecordSettings,
     Redrive,
     Reject,
     Request,
@@ -85,7 +85,7 @@ def _is_covered(draft: Draft, command: Command) -> bool:
             return not set(policy) <= set(command.covers)
         case ApplyChart():
             return "templates" in policy
-        case Instruct():
+        case RecordSettings():
             return command.instruction.matter in policy
         case SetPeriods():
             return "reopenings" in policy and command.action == "reopen"

@@ -17,21 +17,21 @@ from bahi.domain.commands import (
     ChangeAccount,
     Command,
     DeclareMetadataKey,
-    Instruct,
+    FollowUp,
     IssueKey,
     OpenAccount,
     Post,
     Proposed,
+    RecordSettings,
     Redrive,
     RefusedRequest,
     RegisterCurrency,
     Reject,
+    RejectedRequest,
     Request,
     Reverse,
-    Sequel,
     SetPeriods,
     SetPolicy,
-    Unfit,
     accounts_named,
     target_of,
     template_named,
@@ -105,9 +105,9 @@ def _require_rights(caller: Caller, command: Command) -> None:
         case Capture():
             # A card processor forces late captures with no person at hand.
             require_role(caller, "service", "capturing a hold")
-        case Sequel() if command.force:
+        case FollowUp() if command.force:
             require_role(caller, "operator", "forcing an entry")
-        case Sequel():
+        case FollowUp():
             require_role(caller, "service", "refunding an entry or changing a hold")
         case Redrive():
             require_role(caller, "operator", "redriving a refusal")
@@ -117,13 +117,13 @@ def _require_rights(caller: Caller, command: Command) -> None:
             require_role(caller, "service", "changing an account's metadata")
         case ChangeAccount():
             require_role(caller, "operator", "changing an account's status or rules")
-        case Unfit():
+        case RejectedRequest():
             require_role(caller, "service", "writing to the books")
         case ApplyChart() | SetPeriods():
             action = "changing the chart or the periods"
             require_role(caller, "operator", action)
             require_every_account(caller, action)
-        case Instruct():
+        case RecordSettings():
             action = "changing a setting or making a ruling"
             require_role(caller, "operator", action)
             require_every_account(caller, action)
@@ -133,5 +133,5 @@ def _require_rights(caller: Caller, command: Command) -> None:
             require_role(caller, "admin", "issuing a key or changing the policy")
         case RegisterCurrency() | DeclareMetadataKey():
             require_role(caller, "admin", "registering a currency or a metadata key")
-    if isinstance(command, Post | Sequel | Redrive) and command.force:
+    if isinstance(command, Post | FollowUp | Redrive) and command.force:
         require_force(caller)

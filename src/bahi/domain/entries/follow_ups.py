@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from bahi.domain.commands import Request, Sequel
+from bahi.domain.commands import FollowUp, Request
 from bahi.domain.draft import Draft
 from bahi.domain.entries.bookings import Booking
 from bahi.domain.errors import Code, Refusal, quoted
@@ -20,7 +20,7 @@ def target_state(draft: Draft, id: str) -> EntryState:
 def sequel_entry(
     draft: Draft,
     request: Request,
-    command: Sequel,
+    command: FollowUp,
     type: EntryType,
     effective_at: datetime,
     booking: Booking,

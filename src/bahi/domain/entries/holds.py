@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from bahi.domain import periods
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.commands import Amend, Capture, Expire, Request, Sequel, Void
+from bahi.domain.commands import Amend, Capture, Expire, FollowUp, Request, Void
 from bahi.domain.draft import Draft
 from bahi.domain.entries import conversions, rules
 from bahi.domain.entries.bookings import Booking, book
@@ -80,7 +80,7 @@ def expire(draft: Draft, command: Expire) -> Entry:
 
 
 def _give_up(
-    draft: Draft, request: Request, command: Sequel, type: EntryType, ending: Ending
+    draft: Draft, request: Request, command: FollowUp, type: EntryType, ending: Ending
 ) -> Entry:
     hold = _hold(draft, command)
     booking = _book(draft, command, draft.now, release=hold.pending)
@@ -88,7 +88,7 @@ def _give_up(
     return _step(draft, entry, hold, ending)
 
 
-def _hold(draft: Draft, command: Sequel) -> Hold:
+def _hold(draft: Draft, command: FollowUp) -> Hold:
     state = target_state(draft, command.entry_id)
     if state.hold is None:
         raise Refusal(Code.NOT_A_HOLD, f"{command.entry_id} is of type {state.entry.type}")
@@ -99,7 +99,7 @@ def _is_due(draft: Draft, hold: Hold) -> bool:
     return hold.status == "pending" and hold.expires_at is not None and hold.expires_at <= draft.now
 
 
-def _check_open(draft: Draft, command: Sequel, hold: Hold) -> None:
+def _check_open(draft: Draft, command: FollowUp, hold: Hold) -> None:
     status = "expired" if _is_due(draft, hold) else hold.status
     if status != "pending":
         raise Refusal(Code.HOLD_ENDED, f"{command.entry_id} has ended: it is {status}")
@@ -125,7 +125,7 @@ def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
     return command.legs
 
 
-def _exceeds(command: Sequel, leg: Leg, what: str, legs: Legs) -> Refusal:
+def _exceeds(command: FollowUp, leg: Leg, what: str, legs: Legs) -> Refusal:
     return Refusal(
         Code.EXCEEDS_HOLD,
         f"{command.entry_id} has {size_on(legs, leg.account, sign_of(leg))} {what} as a "
@@ -135,7 +135,7 @@ def _exceeds(command: Sequel, leg: Leg, what: str, legs: Legs) -> Refusal:
 
 def _book(
     draft: Draft,
-    command: Sequel,
+    command: FollowUp,
     effective_at: datetime,
     *,
     post: Legs = (),

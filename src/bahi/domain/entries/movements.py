@@ -5,13 +5,13 @@ from msgspec.structs import replace
 from bahi.domain.commands import (
     Amend,
     Capture,
+    FollowUp,
     Movement,
     Post,
     Redrive,
     Refund,
     Request,
     Reverse,
-    Sequel,
     Void,
 )
 from bahi.domain.draft import Draft
@@ -21,7 +21,7 @@ from bahi.domain.journal import Entry
 
 
 def move(draft: Draft, request: Request, movement: Movement) -> Entry:
-    if isinstance(movement, Sequel):
+    if isinstance(movement, FollowUp):
         objection = ownership.objection_to(draft, request, movement)
         if objection:
             # A step that nobody could take is refused for that, such as on a hold that has ended.

@@ -7,7 +7,7 @@ for entries that are already stored, and for features that are not written yet.
 """
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.commands import Amend, Capture, Post, Request, Sequel, Void
+from bahi.domain.commands import Amend, Capture, FollowUp, Post, Request, Void
 from bahi.domain.draft import Draft
 from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Code, Refusal
@@ -35,7 +35,7 @@ def owner_of(entry: Entry) -> str | None:
     return _owner(entry.stamp.principal, entry.stamp.key, entry.kind)
 
 
-def objection_to(draft: Draft, request: Request, step: Sequel) -> Refusal | None:
+def objection_to(draft: Draft, request: Request, step: FollowUp) -> Refusal | None:
     """Return the refusal of a step on a managed entry, unless the ledger itself takes that step."""
     state = draft.targets.get(step.entry_id)
     owner = owner_of(state.entry) if state else None

@@ -17,7 +17,7 @@ from bahi.domain.accounts import (
 )
 from bahi.domain.draft import Draft
 from bahi.domain.entries.legs import Leg
-from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
+from bahi.domain.errors import Code, Quarantined, Refusal, invalid, units
 from bahi.domain.money import MAX_TOTAL
 from bahi.domain.times import MAX_LEAD
 
@@ -102,7 +102,7 @@ def check_quarantine(terms: Terms, before: Counters, after: Counters) -> None:
     """No verdict, for or against, may rest on counters that are in doubt."""
     if available_balance(terms, after) < available_balance(terms, before):
         detail = f"{terms.name} is in quarantine until its balance is rebuilt; nothing happened"
-        raise Withheld(Code.UNAVAILABLE, detail)
+        raise Quarantined(Code.UNAVAILABLE, detail)
 
 
 def check_funds(terms: Terms, before: Counters, after: Counters) -> None:

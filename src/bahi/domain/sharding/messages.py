@@ -9,7 +9,7 @@ from bahi.domain.entries.legs import Legs, excess
 from bahi.domain.journal import Counted, Record
 
 
-class Custody(Struct, frozen=True, gc=False):
+class KeyOwnership(Struct, frozen=True, gc=False):
     """Which shard may use an idempotency key. Only that one can pass it on, with a higher count."""
 
     shard: int
@@ -17,7 +17,7 @@ class Custody(Struct, frozen=True, gc=False):
     is_used: bool = False
 
 
-class Abroad(Struct, frozen=True, gc=False):
+class RemoteAccount(Struct, frozen=True, gc=False):
     """An account on another shard, as it was a moment ago."""
 
     account: Account
@@ -66,24 +66,24 @@ class Routing(Struct, frozen=True, gc=False):
 
     passes: int | None  # Of its key's custody. None if the key is used: it can only replay.
     attempt: str = ""
-    abroad: dict[str, Abroad] = {}
+    abroad: dict[str, RemoteAccount] = {}
     is_behind: bool = False  # An earlier item of its batch may have changed those accounts.
     reserved: Saga | None = None
     other_buckets: Counters | None = None  # Of a shared account that is to close.
 
 
-class Errand(Struct, frozen=True):
+class ShardMessage(Struct, frozen=True):
     pass
 
 
-class PassKey(Errand, frozen=True):
+class PassKey(ShardMessage, frozen=True):
     key: str
     passes: int
     to: int
     for_ever: bool = False  # The key outlives any retention, so the way to it must too.
 
 
-class Reserve(Errand, frozen=True):
+class Reserve(ShardMessage, frozen=True):
     """Set money aside for a saga. It stays so until its home's decision, or its lack, is known."""
 
     saga: str
@@ -106,11 +106,11 @@ def saga_watched_by(id: str) -> str | None:
     return saga if is_watch else None
 
 
-class Release(Errand, frozen=True):
+class Release(ShardMessage, frozen=True):
     saga: str
 
 
-class Deliver(Errand, frozen=True):
+class Deliver(ShardMessage, frozen=True):
     """Book this shard's part of another's record."""
 
     origin: str
@@ -118,7 +118,7 @@ class Deliver(Errand, frozen=True):
     record: Record
 
 
-class Mark(Errand, frozen=True):
+class Mark(ShardMessage, frozen=True):
     """Commit, and so learn how far the journal is durable, and a time that it has passed."""
 
     # A head in the future only creeps, and would never reach a deadline. So it is moved to this.

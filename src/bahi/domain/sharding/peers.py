@@ -28,19 +28,19 @@ from bahi.domain.journal import (
 from bahi.domain.money import Currency
 from bahi.domain.sharding import clearing
 from bahi.domain.sharding.messages import (
-    Custody,
     Deliver,
-    Errand,
+    KeyOwnership,
     PassKey,
     Release,
     Reserve,
     Saga,
+    ShardMessage,
     saga_watched_by,
 )
 from bahi.domain.templating.model import Chart
 
 
-def run_errand(draft: Draft, errand: Errand) -> Custody | Stamp:
+def run_errand(draft: Draft, errand: ShardMessage) -> KeyOwnership | Stamp:
     match errand:
         case PassKey():
             return _pass_key(draft, errand)
@@ -53,7 +53,7 @@ def run_errand(draft: Draft, errand: Errand) -> Custody | Stamp:
     return Stamp(draft.seq, draft.recorded_at, LEDGER.principal, None, None)
 
 
-def accounts_of(errand: Errand, shard: int) -> list[str]:
+def accounts_of(errand: ShardMessage, shard: int) -> list[str]:
     """Those that it needs loaded, beside the accounts of any reserve that it ends."""
     match errand:
         case Reserve():
@@ -105,17 +105,17 @@ def _key_is_busy(key: str) -> Refusal:
     return not_now(f"another request has the key {quoted(key)} just now")
 
 
-def _pass_key(draft: Draft, errand: PassKey) -> Custody:
+def _pass_key(draft: Draft, errand: PassKey) -> KeyOwnership:
     if errand.key in draft.claims or errand.key in draft.refusals:
-        return Custody(draft.shard, errand.passes, is_used=True)
+        return KeyOwnership(draft.shard, errand.passes, is_used=True)
     if errand.for_ever:
         draft.lasting_keys[errand.key] = True
     passed_on = draft.custody.get(errand.key)
     if passed_on and passed_on.passes > errand.passes:
         return passed_on
     if errand.to == draft.shard:
-        return Custody(draft.shard, errand.passes)
-    draft.custody[errand.key] = Custody(errand.to, errand.passes + 1)
+        return KeyOwnership(draft.shard, errand.passes)
+    draft.custody[errand.key] = KeyOwnership(errand.to, errand.passes + 1)
     return draft.custody[errand.key]
 
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from bahi.domain.accounts import Account, Counters, Terms
-from bahi.domain.commands import Command, Expire, Post, Request, Sequel, Void, movement_of
+from bahi.domain.commands import Command, Expire, FollowUp, Post, Request, Void, movement_of
 from bahi.domain.draft import Draft
 from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Refusal, not_now
@@ -68,7 +68,7 @@ def carry_out(
 
 def _original(draft: Draft, command: Command) -> Entry | None:
     movement = movement_of(command)
-    state = draft.targets.get(movement.entry_id) if isinstance(movement, Sequel) else None
+    state = draft.targets.get(movement.entry_id) if isinstance(movement, FollowUp) else None
     return state.entry if state else None
 
 

@@ -14,7 +14,6 @@ from bahi.ledger.background import every, run_leased
 from bahi.ledger.books import Books, Ledger
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.rows import fetch
-from bahi.sandbox import networks
 from bahi.storage.postgres import queries
 from bahi.telemetry.gauges import LeasedGauge
 from bahi.workflow import steps
@@ -34,7 +33,10 @@ UNCOLLECTED_SECONDS = LeasedGauge(
 
 
 async def run_banking(
-    ledger: Ledger, fraud_check: FraudCheck, ledger_checks: LedgerChecks, *, in_sandbox: bool
+    ledger: Ledger,
+    fraud_check: FraudCheck,
+    ledger_checks: LedgerChecks,
+    simulated_network: Callable[[Books], Awaitable[None]] | None,
 ) -> None:
     transfers, nights = transfer_steps.saga(fraud_check), run_steps.saga(ledger_checks)
     jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
@@ -47,8 +49,8 @@ async def run_banking(
         *((5, partial(steps.measure, steps=it)) for it in (transfers, nights, closure_steps.SAGA)),
         (5, _measure_rails),
     ]
-    if in_sandbox:
-        jobs.append((0.25, networks.play))
+    if simulated_network:
+        jobs.append((0.25, simulated_network))
 
     async def run_once_needed() -> None:
         if await settings.find(books := await ledger.books()):

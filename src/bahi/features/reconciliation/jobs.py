@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from bahi.domain.access.callers import Caller
-from bahi.domain.commands import Command, Instruct, Post
+from bahi.domain.commands import Command, Post, RecordSettings
 from bahi.features.reconciliation import overview, store
 from bahi.features.reconciliation.cases import cases, manual_decisions, resolutions
 from bahi.features.reconciliation.matching import (
@@ -74,9 +74,15 @@ async def rule(
     return replayed
 
 
+async def run_if_concerned(books: Books, command: Command) -> None:
+    """Run reconciliation now, if this approved command is one of its own."""
+    if is_concerned_with(command):
+        await run(books, with_failed=True)
+
+
 def is_concerned_with(command: Command) -> bool:
     """Whether a run acts on a proposed command, or may find that it is no longer needed."""
-    if isinstance(command, Instruct):
+    if isinstance(command, RecordSettings):
         return command.instruction.action in (booking_approvals.ACTION, *manual_decisions.ACTIONS)
     return isinstance(command, Post) and command.kind in (
         resolutions.ADJUSTMENT,

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from bahi.domain.access.callers import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Refusal, invalid, quoted
-from bahi.domain.journal import Instruction
+from bahi.domain.journal import SettingsRecord
 from bahi.domain.money import Amount
 from bahi.domain.templating.accounts import opening
 from bahi.domain.templating.events import template_of
@@ -149,7 +149,7 @@ async def remove_source(books: Books, caller: Caller, name: str, key: str | None
     return source
 
 
-async def check_fits(books: Books, instruction: Instruction) -> None:
+async def check_fits(books: Books, instruction: SettingsRecord) -> None:
     """Refuse a proposed change of a source that would be refused if it were asked for now."""
     sources = await get_sources(books)
     if settings := msgspec.json.decode(instruction.data, type=Settings | None):

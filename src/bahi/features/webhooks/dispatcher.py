@@ -13,6 +13,7 @@ from http import HTTPStatus
 
 import msgspec
 import structlog
+from prometheus_client import Gauge
 
 from bahi.domain.errors import Refusal
 from bahi.features.webhooks import webhooks
@@ -36,6 +37,8 @@ _QUEUED_AT_ONCE = 200
 _PRUNE_EVERY = 1000  # Attempts.
 _LOOK_SECONDS = 0.5
 _WAIT_SECONDS = 10
+
+PAUSED = Gauge("bahi_paused_webhooks", "Webhooks that are paused, by whom", ["by"])
 
 log = structlog.get_logger()
 
@@ -70,6 +73,18 @@ async def run_webhooks(
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(every(_LOOK_SECONDS, "webhooks", keep_lease))
         await every(_LOOK_SECONDS, "webhooks", dispatch)
+
+
+async def count_paused(ledger: Ledger) -> None:
+    """Keep the number of paused webhooks in the metrics."""
+
+    async def count() -> None:
+        books = ledger.last_known
+        [paused] = await fetch(books, SQL["count_paused"], on_request=webhooks.PAUSED_ON_REQUEST)
+        PAUSED.labels("admin").set(paused["by_an_admin"])
+        PAUSED.labels("bahi").set(paused["by_bahi"])
+
+    await every(2, "webhooks", count)
 
 
 class _Courier:

@@ -133,7 +133,7 @@ async def list_deliveries(call: Call, id: str, query: DeliveriesQuery) -> views.
 
 def _changes(call: Call, body: NewWebhook | WebhookChanges) -> webhooks.Changes:
     webhooks.require_admin(call.caller)  # Before anything is said of what the server allows.
-    allow_private = call.door.allows_private_webhooks
+    allow_private = call.services.allows_private_webhooks
     url, types, prefix, paused = body.url, body.types, body.prefix, body.paused
     reason = webhooks.PAUSED_ON_REQUEST + call.caller.principal if paused else None
     return webhooks.Changes(

@@ -16,9 +16,9 @@ from bahi.domain.accounts import Account, Counters, Terms, available_balance
 from bahi.domain.commands import (
     ApplyChart,
     Command,
-    Instruct,
     IssueKey,
     Post,
+    RecordSettings,
     Reject,
     Request,
     Submission,
@@ -26,7 +26,7 @@ from bahi.domain.commands import (
 from bahi.domain.decide import Rejection, Result
 from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import FINAL, Code, Refusal
-from bahi.domain.journal import Instruction, Stamp
+from bahi.domain.journal import SettingsRecord, Stamp
 from bahi.ledger import periods
 from bahi.ledger.access import proposals
 from bahi.ledger.access.proposals import ProposalState, declining
@@ -58,7 +58,7 @@ async def preview(books: Books, state: ProposalState, rule: Rule) -> Preview:
     trial = await dry_run(books, await _submission(books, state, LEDGER, rule))
     assert not isinstance(trial.decision, Rejection)
     result = trial.decision[0].result
-    if isinstance(result, Instruction) and result.matter == "entries":
+    if isinstance(result, SettingsRecord) and result.matter == "entries":
         as_one_entry = Post(msgspec.json.decode(result.data, type=_Booking).legs)
         trial = await dry_run(books, Submission((Request(as_one_entry, LEDGER),)))
         assert not isinstance(trial.decision, Rejection)
@@ -174,7 +174,7 @@ async def _check_proposer(state: ProposalState, books: Books, command: Command) 
     keys = await books.keyring.rights_of(proposer.principal, since=state.stamp.created_at)
     if any(could_ask(holder, proposer, command) for holder in keys):
         return
-    is_from_file = isinstance(command, Instruct) and command.instruction.matter == "entries"
+    is_from_file = isinstance(command, RecordSettings) and command.instruction.matter == "entries"
     remedy = (
         "withdraw the file, and have it sent" if is_from_file else "reject it, and have it made"
     )

@@ -16,11 +16,11 @@ from bahi.domain.journal import (
     Change,
     Entry,
     EntryType,
-    Instruction,
     KeyGrant,
     Line,
     Notice,
     Record,
+    SettingsRecord,
     address_of,
     entry_id,
 )
@@ -60,7 +60,9 @@ def events_of(shard: Shard, record: Record) -> list[Event]:
     if isinstance(record, Change):
         if record.type.endswith((".mirrored", ".confirmed")):
             return []
-        if record.stamp.by_operator and isinstance(record.subject, Notice | KeyGrant | Instruction):
+        if record.stamp.by_operator and isinstance(
+            record.subject, Notice | KeyGrant | SettingsRecord
+        ):
             return []  # Keys, webhooks and the like are for the log of actions.
         type = record.subject.event if isinstance(record.subject, Notice) else record.type
         return [Event(id, type, shard.name, record)]

@@ -20,7 +20,6 @@ from bahi.domain.journal import (
     Entry,
     EntryState,
     Hold,
-    Instruction,
     KeyGrant,
     Line,
     Matter,
@@ -30,6 +29,7 @@ from bahi.domain.journal import (
     Policy,
     Proposal,
     Record,
+    SettingsRecord,
     Span,
     Stamp,
     Subject,
@@ -57,7 +57,7 @@ _SUBJECTS: dict[str, type[Subject]] = {
     "proposal.rejected": Veto,
     "key": KeyGrant,
     "notice": Notice,
-    "instruction": Instruction,
+    "instruction": SettingsRecord,
 }
 
 Recalled = Mapping[int, Entry]  # From the archive, by seq.

@@ -11,14 +11,14 @@ from bahi.domain.commands import (
     ChangeAccount,
     Command,
     DeclareMetadataKey,
-    Instruct,
+    FollowUp,
     IssueKey,
     OpenAccount,
     Post,
+    RecordSettings,
     Redrive,
     RegisterCurrency,
     Request,
-    Sequel,
     SetPeriods,
     SetPolicy,
     accounts_named,
@@ -40,7 +40,7 @@ _FOR_THE_FIRST_SHARD = (
     | SetPeriods
     | SetPolicy
     | IssueKey
-    | Instruct
+    | RecordSettings
 )
 
 
@@ -108,7 +108,7 @@ def _goes_by_balances(command: Command) -> bool:
     """Force does, since the entry lists the shortfalls that it leaves."""
     if isinstance(command, Post):
         return bool(command.force or command.draw or depends_on(command))
-    return not isinstance(command, Sequel) or command.force
+    return not isinstance(command, FollowUp) or command.force
 
 
 def _places(
@@ -121,7 +121,7 @@ def _places(
         if (place := directory.get(name)) and (is_bound or not place.shared)
     }
     movement = movement_of(command)
-    if isinstance(movement, Sequel) and (original := originals.get(movement.entry_id)):
+    if isinstance(movement, FollowUp) and (original := originals.get(movement.entry_id)):
         places |= dict.fromkeys(original.accounts, address_of(original.id).shard)
         places |= original.span.places if original.span else {}
     return places
@@ -154,7 +154,7 @@ def shard_of_entry(books: Books, id: str) -> Shard | None:
 
 
 async def _originals(books: Books, commands: list[Command]) -> dict[str, Entry]:
-    ids = {it.entry_id for it in map(movement_of, commands) if isinstance(it, Sequel)}
+    ids = {it.entry_id for it in map(movement_of, commands) if isinstance(it, FollowUp)}
     asked = [it.look_up(_entries, id) for id in ids if (it := shard_of_entry(books, id))]
     return {entry.id: entry for entry in await asyncio.gather(*asked) if entry}
 

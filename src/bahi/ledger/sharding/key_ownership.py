@@ -9,7 +9,7 @@ import asyncio
 from collections.abc import Collection, Mapping
 
 from bahi.domain.errors import LedgerError
-from bahi.domain.sharding.messages import Custody, PassKey
+from bahi.domain.sharding.messages import KeyOwnership, PassKey
 from bahi.domain.sharding.placement import key_homes
 from bahi.ledger.books import Books
 from bahi.ledger.shard import Shard
@@ -29,7 +29,7 @@ def homes_of(books: Books, key: str) -> list[int]:
 
 async def claim(
     books: Books, wanted: Mapping[str, int], *, confirm: bool, lasting: Collection[str | None] = ()
-) -> dict[str, Custody]:
+) -> dict[str, KeyOwnership]:
     """Bring each key's custody to the shard that wants it, or find where the key was used.
 
     That shard checks the custody again when it decides. Only if it has lost it since, which is
@@ -52,7 +52,7 @@ async def claim(
         for key, answer in zip(asking, answers, strict=True):
             if isinstance(answer, LedgerError):
                 raise answer
-            assert isinstance(answer, Custody)
+            assert isinstance(answer, KeyOwnership)
             if answer.shard != wanted[key] or (confirm and answer != held[key]):
                 moved.append(key)
             held[key] = answer
@@ -65,7 +65,7 @@ async def locate(books: Books, key: str) -> Shard:
     return books.shards[0 if len(books.shards) == 1 else (await follow(books, key)).shard]
 
 
-async def follow(books: Books, key: str) -> Custody:
+async def follow(books: Books, key: str) -> KeyOwnership:
     """Where a key's custody is, without moving it."""
     held = (await _starts(books, [key]))[key]
     while not held.is_used:
@@ -76,27 +76,27 @@ async def follow(books: Books, key: str) -> Custody:
     return held
 
 
-async def _starts(books: Books, keys: list[str]) -> dict[str, Custody]:
+async def _starts(books: Books, keys: list[str]) -> dict[str, KeyOwnership]:
     """A key that an earlier home has seen goes on from there. No new key starts at one."""
 
     async def consult(key: str, earlier: list[int]) -> None:
         for home in earlier:
             if seen := await books.shards[home].coalesced(_seen).get(key):
-                held[key] = seen if seen.is_used else Custody(home)
+                held[key] = seen if seen.is_used else KeyOwnership(home)
                 return
 
     homes = {key: homes_of(books, key) for key in keys}
-    held = {key: Custody(homes[key][-1]) for key in keys}
+    held = {key: KeyOwnership(homes[key][-1]) for key in keys}
     if moved := [key for key in keys if len(homes[key]) > 1]:
         await asyncio.gather(*(consult(key, homes[key][:-1]) for key in moved))
     return held
 
 
-async def _seen(shard: Shard, keys: list[str]) -> dict[str, Custody]:
+async def _seen(shard: Shard, keys: list[str]) -> dict[str, KeyOwnership]:
     rows = await shard.lookups.fetch(*queries.bind(SQL["custody"], keys=keys))
     return {
-        row["key"]: Custody(shard.number, is_used=True)
+        row["key"]: KeyOwnership(shard.number, is_used=True)
         if row["is_used"]
-        else Custody(row["shard"], row["passes"])
+        else KeyOwnership(row["shard"], row["passes"])
         for row in rows
     }

@@ -7,7 +7,7 @@ from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Request, Submission
 from bahi.domain.decide import Rejection, Result
 from bahi.domain.errors import Code, Fault, Refusal
-from bahi.domain.sharding.messages import Errand
+from bahi.domain.sharding.messages import ShardMessage
 from bahi.ledger.shard import Shard
 
 
@@ -25,17 +25,17 @@ async def prelude(shard: Shard, submission: Submission, *, urgent: bool) -> list
 
 
 async def run(
-    shard: Shard, errands: Sequence[Errand], shards: int | None = None
+    shard: Shard, errands: Sequence[ShardMessage], shards: int | None = None
 ) -> list[Result | Refusal]:
     requests = tuple(Request(errand, LEDGER) for errand in errands)
     return await prelude(shard, Submission(requests, shards=shards), urgent=True)
 
 
 async def run_everywhere(
-    errands: Sequence[tuple[Shard, Errand]], shards: int | None = None
+    errands: Sequence[tuple[Shard, ShardMessage]], shards: int | None = None
 ) -> list[Result | Refusal | Fault]:
     """Each on its shard, and all at once. A shard's fault is the outcome of its own errands."""
-    by_shard: dict[Shard, list[Errand]] = {}
+    by_shard: dict[Shard, list[ShardMessage]] = {}
     for shard, errand in errands:
         by_shard.setdefault(shard, []).append(errand)
 

@@ -12,7 +12,7 @@ from bahi.domain.commands import Announce, Submission
 from bahi.domain.decide import Decision, Rejection, Verdict, must_wait
 from bahi.domain.errors import Code, Fault, Refusal, quoted
 from bahi.domain.journal import Entry
-from bahi.domain.sharding.messages import Custody, Routing
+from bahi.domain.sharding.messages import KeyOwnership, Routing
 from bahi.ledger.books import Books
 from bahi.ledger.sharding import homes, key_ownership, placement, sagas
 from bahi.ledger.sharding.homes import Job
@@ -130,7 +130,7 @@ async def _run_wave(
     held = await key_ownership.claim(books, wanted, confirm=confirm, lasting=notices)
     groups: dict[int, list[tuple[Job, int | None]]] = {}
     for job in wave:
-        key = held.get(job.request.key or "") or Custody(job.home)
+        key = held.get(job.request.key or "") or KeyOwnership(job.home)
         passes = key.passes if key.shard == job.home and not key.is_used else None
         groups.setdefault(key.shard if key.is_used else job.home, []).append((job, passes))
 

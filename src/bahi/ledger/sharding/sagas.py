@@ -19,7 +19,7 @@ from bahi.domain.commands import Request, Submission, Void, movement_of
 from bahi.domain.decide import Rejection, Verdict, must_wait
 from bahi.domain.errors import Code, Fault, LedgerError
 from bahi.domain.journal import Entry, LedgerWide, Stamp
-from bahi.domain.sharding.messages import Abroad, Release, Reserve, Routing, Saga
+from bahi.domain.sharding.messages import Release, RemoteAccount, Reserve, Routing, Saga
 from bahi.ledger.books import Books
 from bahi.ledger.read import records
 from bahi.ledger.shard import Shard
@@ -110,7 +110,7 @@ def _reads_abroad(job: Job) -> bool:
     return bool(job.abroad) and not isinstance(movement_of(job.request.command), Void)
 
 
-async def _read_abroad(books: Books, job: Job) -> dict[str, Abroad] | Fault | None:
+async def _read_abroad(books: Books, job: Job) -> dict[str, RemoteAccount] | Fault | None:
     """None if a copy of this request has reserved money there, which would look spent."""
     key = job.request.key
     asked = [
@@ -126,7 +126,10 @@ async def _read_abroad(books: Books, job: Job) -> dict[str, Abroad] | Fault | No
         return fault
     if any(row["is_busy"] for row in rows):
         return None
-    return {row["name"]: Abroad(records.account_of(row), records.counters_of(row)) for row in rows}
+    return {
+        row["name"]: RemoteAccount(records.account_of(row), records.counters_of(row))
+        for row in rows
+    }
 
 
 async def _accounts(

@@ -12,9 +12,9 @@ from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import (
     OpenAccount,
     Post,
+    RejectedRequest,
     Request,
     Submission,
-    Unfit,
     accounts_named,
     movement_of,
 )
@@ -39,7 +39,7 @@ def as_charted(charted: Chart, submission: Submission) -> Submission:
         try:
             return replace(request, command=accounts.as_charted(charted, request.command))
         except Refusal as refusal:
-            return replace(request, command=Unfit(refusal.code, refusal.detail))
+            return replace(request, command=RejectedRequest(refusal.code, refusal.detail))
 
     return replace(submission, requests=tuple(map(completed, submission.requests)))
 

@@ -8,7 +8,14 @@ from bahi.domain.commands import Request, depends_on
 from bahi.domain.draft import Draft
 from bahi.domain.journal import Entry
 from bahi.domain.sharding import clearing, peers
-from bahi.domain.sharding.messages import Custody, Deliver, Errand, PassKey, Release, Reserve
+from bahi.domain.sharding.messages import (
+    Deliver,
+    KeyOwnership,
+    PassKey,
+    Release,
+    Reserve,
+    ShardMessage,
+)
 from bahi.ledger.read import records
 from bahi.ledger.read.records import Recalled
 from bahi.storage.postgres import queries
@@ -19,7 +26,7 @@ SQL = queries.load("bahi.ledger.write", "load")
 
 def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:
     for request in requests:
-        if isinstance(request.command, Errand):
+        if isinstance(request.command, ShardMessage):
             yield from peers.accounts_of(request.command, shard)
         for seen in request.routing.abroad.values() if request.routing else ():
             yield clearing.clearing_account(shard, seen.account.shard, seen.account.terms.currency)
@@ -38,7 +45,7 @@ async def load(
     arriving = [it.record for it in deliveries if isinstance(it.record, Entry)]
     if keys:
         for row in await connection.fetch(*queries.bind(SQL["passed_keys"], keys=keys)):
-            draft.custody[row["key"]] = Custody(row["shard"], row["passes"])
+            draft.custody[row["key"]] = KeyOwnership(row["shard"], row["passes"])
     if deliveries:
         for row in await connection.fetch(SQL["received"]):
             draft.received[row["source"]] = row["seq"]

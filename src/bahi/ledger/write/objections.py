@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from bahi.domain.access.permissions import authorise_request
-from bahi.domain.commands import Command, Request, Submission, Unfit
+from bahi.domain.commands import Command, RejectedRequest, Request, Submission
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal
 from bahi.ledger.books import Books
@@ -27,7 +27,7 @@ async def applied(books: Books, submission: Submission, rule: Rule) -> Submissio
         try:
             await rule(books, request.command)
         except Refusal as refusal:
-            broken[index] = Unfit(refusal.code, refusal.detail)
+            broken[index] = RejectedRequest(refusal.code, refusal.detail)
     answered = await _answered_keys(books, [requests[index] for index in broken])
     for index, unfit in broken.items():
         if requests[index].key not in answered:

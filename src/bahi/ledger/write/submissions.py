@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from bahi.domain import effects
 from bahi.domain.access.four_eyes import AwaitingApproval, decision_key, overrides_chart
 from bahi.domain.accounts import combined
-from bahi.domain.commands import ChangeAccount, Request, Submission, Unfit
+from bahi.domain.commands import ChangeAccount, RejectedRequest, Request, Submission
 from bahi.domain.decide import Decision, Rejection, Verdict, decide
 from bahi.domain.draft import Draft
-from bahi.domain.errors import Code, Fault
+from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import Entry, Proposal
 from bahi.ledger.access import proposals
 from bahi.ledger.books import Books
@@ -35,7 +35,44 @@ def check_room_for_bulk(books: Books) -> None:
     emptiest.inbox.check_room(for_bulk=True)
 
 
+async def carry_out(books: Books, *requests: Request) -> list[Verdict]:
+    """Write the requests, each by itself, and raise the first refusal if there is one."""
+    verdicts = await submit_each(books, requests)
+    for verdict in verdicts:
+        if isinstance(verdict.result, Refusal):
+            raise verdict.result
+    return verdicts
+
+
+async def submit_one(books: Books, request: Request) -> Verdict:
+    """Write one request, and return its verdict, which may be a refusal."""
+    [verdict] = await submit_each(books, [request])
+    return verdict
+
+
+async def submit_each(books: Books, requests: Iterable[Request]) -> list[Verdict]:
+    """Write the requests, each by itself, and return a verdict for each."""
+    return _verdicts(await submit(books, Submission(tuple(requests))))
+
+
+async def try_one(books: Books, request: Request) -> Verdict:
+    """Return the verdict that a request would get, and store nothing."""
+    [verdict] = await try_each(books, [request])
+    return verdict
+
+
+async def try_each(books: Books, requests: Iterable[Request]) -> list[Verdict]:
+    """Return the verdicts that the requests would get, and store nothing."""
+    return _verdicts((await dry_run(books, Submission(tuple(requests)))).decision)
+
+
+def _verdicts(decision: Decision) -> list[Verdict]:
+    assert not isinstance(decision, Rejection)  # Only an atomic submission is rejected whole.
+    return decision
+
+
 async def submit(books: Books, submission: Submission) -> Decision:
+    """Write a submission that may be atomic, and so may be rejected whole."""
     hand_over = _hand_over_charted if books.chart.accounts else _hand_over
     with effects.current():
         decision = await hand_over(books, submission)
@@ -86,7 +123,7 @@ async def _within_policy(books: Books, submission: Submission) -> Submission:
     if not overrides or "limits" not in (await proposals.get_policy(books)).covers:
         return submission
     detail = "other rules than the chart's need approval: open it without them, then change them"
-    refused = Unfit(Code.FORBIDDEN, detail)
+    refused = RejectedRequest(Code.FORBIDDEN, detail)
     kept = [replace(it, command=refused) if n in overrides else it for n, it in enumerate(requests)]
     return replace(submission, requests=tuple(kept))
 

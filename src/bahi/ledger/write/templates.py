@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bahi.domain.access.callers import Caller, reaches
-from bahi.domain.commands import Command, Post, Request, Submission, Unfit, accounts_named
+from bahi.domain.commands import Command, Post, RejectedRequest, Request, Submission, accounts_named
 from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.templating.events import Event, HoldName, HoldStep, command_for, template_of
@@ -26,7 +26,7 @@ SQL = queries.load("bahi.ledger.write", "templates")
 class Planned(Struct, frozen=True, gc=False):
     key: str | None
     fingerprint: bytes
-    command: Post | HoldStep | Unfit
+    command: Post | HoldStep | RejectedRequest
 
 
 class _Hold(Struct, frozen=True):
@@ -40,12 +40,12 @@ class _Hold(Struct, frozen=True):
 
 def plan(books: Books, event: Event, key: str | None, template: Template | None = None) -> Planned:
     """Turn an event into its command, by today's chart unless a template is given."""
-    command: Post | HoldStep | Unfit
+    command: Post | HoldStep | RejectedRequest
     try:
         template = template or template_of(books.chart, event.type)
         command = command_for(template, event, CLOCK.estimate())
     except Refusal as refusal:
-        command = Unfit(refusal.code, refusal.detail, event.type)
+        command = RejectedRequest(refusal.code, refusal.detail, event.type)
     return Planned(key, event.fingerprint, command)
 
 
@@ -141,8 +141,8 @@ def _on_its_hold(step: HoldStep, caller: Caller, holds: list[_Hold]) -> Command:
     named = f"of {step.hold.template} with the reference {quoted(step.hold.reference)}"
     if found:
         detail = f"{len(still_open)} holds {named} are open: void all but one"
-        return Unfit(Code.INVALID_REQUEST, detail, step.command.template.name)
-    return Unfit(Code.NOT_FOUND, f"there is no hold {named}", step.command.template.name)
+        return RejectedRequest(Code.INVALID_REQUEST, detail, step.command.template.name)
+    return RejectedRequest(Code.NOT_FOUND, f"there is no hold {named}", step.command.template.name)
 
 
 def _candidates(step: HoldStep, caller: Caller, holds: list[_Hold]) -> list[_Hold]:

@@ -10,6 +10,7 @@ from bahi.api import views
 from bahi.api.decoding import PageQuery
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
+from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks import check_states
 
 routes = Routes()
@@ -27,7 +28,7 @@ class OpenItem(Struct):
 @routes.add("GET", "/v1/checks")
 async def get_checks(call: Call) -> check_states.CheckState:
     """How far the scheduled checks have come, and what they find wrong."""
-    return await check_states.state_of_checks(call.books, call.auditor, call.caller)
+    return await check_states.state_of_checks(call.books, call.use(Auditor), call.caller)
 
 
 @routes.add("GET", "/v1/accounts/{name}/open-items")
@@ -35,7 +36,7 @@ async def list_open_items(call: Call, name: str, query: PageQuery) -> views.Page
     """The references under which a clearing account's postings do not yet sum to zero."""
     name = parse_name(name, "name")
     page = await check_states.list_open_items(
-        call.books, call.auditor, call.caller, name, query.paging
+        call.books, call.use(Auditor), call.caller, name, query.paging
     )
     return views.page_of(page, _open_item)
 

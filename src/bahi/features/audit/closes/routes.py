@@ -17,27 +17,15 @@ from bahi.domain.commands import SetPeriods
 from bahi.domain.money import format_amount
 from bahi.domain.text import parse_reason
 from bahi.domain.times import check_day
+from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.closes import close_steps, signed_balances
 from bahi.features.audit.closes.close_files import Manifest, manifest_of
 from bahi.features.audit.findings import Finding
 from bahi.features.audit.signing_keys import Signed
-from bahi.features.banking import jobs as banking
-from bahi.features.imports import loose_ends as imports
-from bahi.features.ingest import loose_ends as ingest
-from bahi.features.payments import jobs as payments
-from bahi.features.reconciliation import overview
 from bahi.ledger import closes, periods
 from bahi.ledger.read import chart
 
 routes = Routes()
-
-_LOOSE_ENDS: close_steps.LooseEnds = {
-    "reconciliation": overview.loose_ends,
-    "payments": payments.loose_ends,
-    "banking": banking.loose_ends,
-    "ingest": ingest.loose_ends,
-    "imports": imports.loose_ends,
-}
 
 _COLUMNS = ("account", "type", "currency", "debits", "credits", "balance")
 
@@ -98,7 +86,7 @@ async def get_checklist(call: Call, query: Closing) -> Checklist:
     """Run the checks of a close, and close nothing."""
     through = check_day(query.through, "through")
     findings = await close_steps.checklist(
-        call.books, call.auditor, call.caller, through, _LOOSE_ENDS
+        call.books, call.use(Auditor), call.caller, through, _loose_ends(call)
     )
     return Checklist(all(it.level != "fault" for it in findings), findings)
 
@@ -108,7 +96,7 @@ async def close_period(call: Call, body: Closing) -> Closed:
     """Check the books, refuse every entry that is effective by this day, and sign the balances."""
     through = check_day(body.through, "through")
     done = await close_steps.close_period(
-        call.books, call.auditor, call.caller, through, call.key, _LOOSE_ENDS
+        call.books, call.use(Auditor), call.caller, through, call.key, _loose_ends(call)
     )
     call.replayed = done.replayed
     return Closed(done.periods.closed_through, done.periods.closing_through, _signed(done.signed))
@@ -138,13 +126,13 @@ async def list_closes(call: Call, query: PageQuery) -> views.Page[Close]:
 @routes.add("GET", "/v1/closes/{id}")
 async def get_close(call: Call, id: str) -> SignedClose:
     """Read a close's signed manifest. A date stands for the newest close through that day."""
-    return _signed(await signed_balances.read_close(call.books, call.auditor, call.caller, id))
+    return _signed(await signed_balances.read_close(call.books, call.use(Auditor), call.caller, id))
 
 
 @routes.add("GET", "/v1/closes/{id}/balances", document_type=CSV)
 async def get_closing_balances(call: Call, id: str) -> Document:
     """Every account's balance, as it was signed."""
-    signed = await signed_balances.read_close(call.books, call.auditor, call.caller, id)
+    signed = await signed_balances.read_close(call.books, call.use(Auditor), call.caller, id)
     manifest = manifest_of(signed)
     return Document(CSV, _csv(call, manifest), f"balances-{manifest.through}.csv")
 
@@ -152,7 +140,7 @@ async def get_closing_balances(call: Call, id: str) -> Document:
 async def _csv(call: Call, manifest: Manifest) -> AsyncGenerator[bytes]:
     currencies = await chart.all_currencies(call.books)
     table: list[Sequence[str]] = [_COLUMNS]
-    async with aclosing(signed_balances.read_balances(call.auditor, manifest)) as chunks:
+    async with aclosing(signed_balances.read_balances(call.use(Auditor), manifest)) as chunks:
         async for balances in chunks:
             for it in balances:
                 scale = currencies[it.currency].scale
@@ -175,3 +163,8 @@ async def _set(call: Call, command: SetPeriods) -> Periods:
 
 def _periods(shown: journal.Periods) -> Periods:
     return Periods(shown.closed_through, shown.closing_through)
+
+
+def _loose_ends(call: Call) -> close_steps.LooseEnds:
+    features = call.services.features
+    return {feature.name: feature.loose_ends for feature in features if feature.loose_ends}

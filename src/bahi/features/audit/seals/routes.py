@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from bahi.api import views
 from bahi.api.decoding import PageQuery
 from bahi.api.routing import Call, Routes
+from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.seals import manifests, seal_requests
 from bahi.features.audit.seals.proofs import Proof
 from bahi.features.audit.signing_keys import Signed
@@ -36,7 +37,7 @@ class Seal(Struct):
 async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
     """List each shard's seals, newest first."""
     page = await seal_requests.list_seals(
-        call.books, call.auditor, call.caller, query.shard, query.paging
+        call.books, call.use(Auditor), call.caller, query.shard, query.paging
     )
     return views.page_of(page, lambda pair: _seal(*pair))
 
@@ -44,20 +45,20 @@ async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
 @routes.add("POST", "/v1/seals")
 async def seal_now(call: Call) -> views.Page[Seal]:
     """Seal everything that has been posted so far, and list the new seals."""
-    made = await seal_requests.seal_now(call.books, call.auditor, call.caller)
+    made = await seal_requests.seal_now(call.books, call.use(Auditor), call.caller)
     return views.Page([_seal(seal) for seal in made], None)
 
 
 @routes.add("GET", "/v1/entries/{id}/seal")
 async def get_seal(call: Call, id: str) -> Seal:
     """Read the seal that covers an entry."""
-    return _seal(await seal_requests.get_seal(call.books, call.auditor, call.caller, id))
+    return _seal(await seal_requests.get_seal(call.books, call.use(Auditor), call.caller, id))
 
 
 @routes.add("GET", "/v1/entries/{id}/proof")
 async def get_proof(call: Call, id: str) -> Proof:
     """Prove that an entry is in a seal, without showing any other."""
-    return await seal_requests.get_proof(call.books, call.auditor, call.caller, id)
+    return await seal_requests.get_proof(call.books, call.use(Auditor), call.caller, id)
 
 
 def _seal(seal: manifests.Seal, loss: manifests.Loss | None = None) -> Seal:

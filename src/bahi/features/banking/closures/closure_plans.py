@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from bahi.domain.accounts import Condition, Counters, Terms, combined, posted_balance
 from bahi.domain.commands import Post
-from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
+from bahi.domain.errors import Code, Quarantined, Refusal, invalid, units
 from bahi.features.banking import interest, settings
 from bahi.features.banking.closures import interest_owed
 from bahi.features.banking.closures.interest_owed import Owed
@@ -80,7 +80,7 @@ async def _check_at_rest(books: Books, terms: Terms, counters: Counters) -> None
     if terms.status not in ("open", "closed"):
         raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen")
     if terms.quarantined:
-        raise Withheld(Code.UNAVAILABLE, f"{terms.name} is in quarantine until it is rebuilt")
+        raise Quarantined(Code.UNAVAILABLE, f"{terms.name} is in quarantine until it is rebuilt")
     if counters.pending_debits or counters.pending_credits:
         raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold")
     if terms.status == "open":

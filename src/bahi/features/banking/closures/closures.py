@@ -15,9 +15,9 @@ from bahi.domain.access.callers import (
     require_role,
     require_template,
 )
-from bahi.domain.commands import Announce, Command, Instruct
+from bahi.domain.commands import Announce, Command, RecordSettings
 from bahi.domain.errors import FINAL, Code, Refusal, invalid, not_now
-from bahi.domain.journal import Instruction, Notice
+from bahi.domain.journal import Notice, SettingsRecord
 from bahi.domain.money import Amount
 from bahi.features.banking.closures import closure_plans, closure_steps
 from bahi.features.banking.closures.closure_plans import SQL
@@ -77,13 +77,13 @@ async def close(
         await requests.check_not_alone(books, caller, unless="rulings")
         order = await _order(books, account, payee)
         if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
-            return Instruct(settings_records.instruction("rulings", ACTION, account, order))
+            return RecordSettings(settings_records.instruction("rulings", ACTION, account, order))
         return Announce(Notice(ACTION, msgspec.json.encode(order).decode(), account))
 
     verdict = await requests.decide_once(books, caller, key, Requested(account, payee), command)
-    assert isinstance(verdict.result, Notice | Instruction)
+    assert isinstance(verdict.result, Notice | SettingsRecord)
     order = msgspec.json.decode(verdict.result.data, type=_Order)
-    if isinstance(verdict.result, Instruction):
+    if isinstance(verdict.result, SettingsRecord):
         await take_up_approved(books)
     else:
         await _add(books, order, caller.principal)
@@ -100,7 +100,7 @@ async def get_latest(books: Books, caller: Caller, account: str) -> AccountClosu
     return _closure_of(row)
 
 
-async def check_fits(books: Books, instruction: Instruction) -> None:
+async def check_fits(books: Books, instruction: SettingsRecord) -> None:
     """Refuse a proposed closure that could not be made now."""
     order = msgspec.json.decode(instruction.data, type=_Order)
     try:

@@ -26,6 +26,7 @@ from bahi.features.banking.schedules.schedules import (
     ScheduleState,
 )
 from bahi.features.banking.transfers import transfers
+from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.transfers import Transfer, TransferState
 from bahi.workflow import adjustments
 
@@ -88,7 +89,7 @@ class SchedulesQuery(PageQuery, kw_only=True):
 @routes.add("POST", "/v1/transfers", key="required")
 async def send_transfer(call: Call, body: NewTransfer) -> Transfer:
     """Pay from a customer's account, within the bank or over a rail."""
-    answer = transfers.send(call.books, call.door.fraud_check, call.caller, call.key, body.parsed())
+    answer = transfers.send(call.books, call.use(FraudCheck), call.caller, call.key, body.parsed())
     return views.shown(await answered(call, answer))
 
 
@@ -120,7 +121,7 @@ async def get_transfer(call: Call, id: str) -> Transfer:
 @routes.add("POST", "/v1/transfers/{id}/cancel", noted="transfer.cancelled")
 async def cancel_transfer(call: Call, id: str) -> Transfer:
     """Call off a transfer that the gateway has not collected, and give its money back."""
-    return views.shown(await transfers.cancel(call.books, call.door.fraud_check, call.caller, id))
+    return views.shown(await transfers.cancel(call.books, call.use(FraudCheck), call.caller, id))
 
 
 @routes.add("POST", "/v1/schedules", key="required")

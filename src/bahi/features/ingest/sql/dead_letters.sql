@@ -47,3 +47,6 @@ WHERE status = $status AND id > $after
   AND ($code::text IS NULL OR code = $code)
   AND ($event_id::text IS NULL OR event_id = $event_id)
 ORDER BY status, id LIMIT $limit
+
+-- name: count_open
+SELECT count(*) FROM (SELECT FROM dead_letters WHERE status = 'open' LIMIT 100000) AS open

@@ -11,9 +11,9 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
-from bahi.domain.commands import Command, Instruct
+from bahi.domain.commands import Command, RecordSettings
 from bahi.domain.errors import Code, Refusal, invalid
-from bahi.domain.journal import Instruction
+from bahi.domain.journal import SettingsRecord
 from bahi.features.payments import records
 from bahi.features.payments.charges import payment_steps, unrecorded
 from bahi.features.payments.charges.payment_steps import SQL
@@ -74,7 +74,7 @@ async def settle(
         if asked.moved and asked.noun == "payment" and not row["provider_id"]:
             raise invalid(f"{asked.id} was never sent for capture, so it can only have failed")
         data = _Ruling(asked.moved, asked.reason, row["stuck_at"])
-        return Instruct(
+        return RecordSettings(
             settings_records.instruction("rulings", f"{asked.noun}.settled", asked.id, data)
         )
 
@@ -87,7 +87,7 @@ async def settle(
     return Answer(record_of(await _row(books, asked.noun, asked.id), shape), verdict.replayed)
 
 
-async def check_fits(books: Books, instruction: Instruction) -> None:
+async def check_fits(books: Books, instruction: SettingsRecord) -> None:
     """Refuse a proposed ruling if its payment or refund has moved on since."""
     row = await _row(books, ACTIONS[instruction.action], instruction.id)
     if row["stuck_at"] != msgspec.json.decode(instruction.data, type=_Ruling).stuck_at:

@@ -28,6 +28,7 @@ from bahi.domain.text import parse_key, parse_reason, parse_text
 from bahi.features.payments import records
 from bahi.features.payments.charges import charges, manual_decisions, sightings, unrecorded
 from bahi.features.payments.charges.sightings import UnrecordedPayment
+from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import PaymentState, RefundState, Search
 from bahi.features.payments.refunds import refunds as refunding
 from bahi.features.payments.views import Payment, Refund, payment_of, refund_of
@@ -117,7 +118,7 @@ async def create_payment(call: Call, body: NewPayment) -> Payment:
         customer=optional_text(body.customer, "customer"),
         reference=optional_text(body.reference, "reference"),
     )
-    answer = charges.create(call.books, call.door.providers, call.caller, call.key, asked)
+    answer = charges.create(call.books, call.use(Providers), call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
 
 
@@ -145,7 +146,7 @@ async def adopt_payment(call: Call, id: str, body: Adopting) -> Payment:
         unsigned_amount(body.fee, "fee"),
         None if body.original_key is None else parse_key(body.original_key, "original_key"),
     )
-    answer = unrecorded.adopt(call.books, call.door.providers, call.caller, call.key, asked)
+    answer = unrecorded.adopt(call.books, call.use(Providers), call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
 
 
@@ -179,7 +180,7 @@ async def get_payment(call: Call, id: str) -> Payment:
 async def capture_payment(call: Call, id: str, body: PaymentPart) -> Payment:
     """Capture an authorised payment, once, in full or in part. The rest is let go."""
     asked = charges.CapturePayment(id, *body.parsed())
-    answer = charges.end(call.books, call.door.providers, call.caller, call.key, asked)
+    answer = charges.end(call.books, call.use(Providers), call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
 
 
@@ -187,7 +188,7 @@ async def capture_payment(call: Call, id: str, body: PaymentPart) -> Payment:
 async def cancel_payment(call: Call, id: str) -> Payment:
     """Let go of an authorised payment."""
     asked = charges.CancelPayment(id)
-    answer = charges.end(call.books, call.door.providers, call.caller, call.key, asked)
+    answer = charges.end(call.books, call.use(Providers), call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
 
 
@@ -201,7 +202,7 @@ async def settle_payment(call: Call, id: str, body: Settling) -> Payment:
 async def refund_payment(call: Call, id: str, body: PaymentPart) -> Refund:
     """Refund a captured payment, in full or in part."""
     asked = refunding.NewRefund(id, *body.parsed())
-    answer = refunding.create(call.books, call.door.providers, call.caller, call.key, asked)
+    answer = refunding.create(call.books, call.use(Providers), call.caller, call.key, asked)
     return refund_of(await answered(call, answer))
 
 
@@ -232,5 +233,5 @@ async def _settled(call: Call, shape: type[Record], id: str, body: Settling) -> 
     noun: manual_decisions.Noun = "payment" if shape is records.Payment else "refund"
     asked = manual_decisions.Settlement(noun, id, body.moved, parse_reason(body.reason, "reason"))
     return await manual_decisions.settle(
-        call.books, call.door.providers, call.caller, call.key, asked, shape
+        call.books, call.use(Providers), call.caller, call.key, asked, shape
     )

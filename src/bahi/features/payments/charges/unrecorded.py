@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
-from bahi.domain.commands import Command, Instruct
+from bahi.domain.commands import Command, RecordSettings
 from bahi.domain.errors import Code, Refusal, invalid, quoted
-from bahi.domain.journal import Instruction
+from bahi.domain.journal import SettingsRecord
 from bahi.features.payments import records
 from bahi.features.payments.charges import charges, payment_steps, sightings
 from bahi.features.payments.charges.charges import NewPayment, Plan
@@ -68,7 +68,7 @@ async def adopt(
             setting = (await providers.settings(books))[seen["provider"]]
             plan = await charges.plan_at(books, seen["provider"], setting, payment)
         data = _Ruling(seen["provider"], None, asked.original_key, payment, plan)
-        return Instruct(settings_records.instruction("rulings", _ADOPTED, asked.id, data))
+        return RecordSettings(settings_records.instruction("rulings", _ADOPTED, asked.id, data))
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     await _apply_all(books, asked.id)
@@ -89,14 +89,14 @@ async def dismiss(
     async def ruling() -> Command:
         await requests.check_not_alone(books, caller, unless="rulings")
         data = _Ruling((await sightings.lost(books, asked.id))["provider"], asked.reason)
-        return Instruct(settings_records.instruction("rulings", _DISMISSED, asked.id, data))
+        return RecordSettings(settings_records.instruction("rulings", _DISMISSED, asked.id, data))
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     await _apply_all(books, asked.id)
     return Answer(asked, verdict.replayed)
 
 
-async def check_fits(books: Books, instruction: Instruction) -> None:
+async def check_fits(books: Books, instruction: SettingsRecord) -> None:
     """Refuse a proposed ruling on what is no longer lost, or has been recorded since."""
     ruling = msgspec.json.decode(instruction.data, type=_Ruling)
     seen = await sightings.lost(books, instruction.id)

@@ -30,6 +30,7 @@ from bahi.domain.text import parse_key, parse_reason
 from bahi.features.payments.payouts import payout_plans, payout_runs
 from bahi.features.payments.payouts.payout_plans import MAX_SENT_PAYOUTS, PreviewedPayout, Sellers
 from bahi.features.payments.payouts.payout_runs import Payout, PayoutRun, PayoutState, RunState
+from bahi.features.payments.providers.providers import Providers
 from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
 from bahi.ledger.read import chart
 from bahi.workflow import adjustments
@@ -102,7 +103,7 @@ async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
         for payout in body.sent
     ]
     answer = payout_runs.start(
-        call.books, call.door.providers, call.caller, call.key, _run_of(body), sent
+        call.books, call.use(Providers), call.caller, call.key, _run_of(body), sent
     )
     return views.shown(await answered(call, answer))
 
@@ -149,7 +150,7 @@ async def confirm_payout_run(call: Call, id: str, body: RunConfirmation) -> Payo
     """The bank has paid the run, so its total leaves clearing and the bank account."""
     total = None if body.total is None else unsigned_amount(body.total, "total")
     asked = payout_runs.Confirmation(id, total)
-    answer = payout_runs.confirm(call.books, call.door.providers, call.caller, call.key, asked)
+    answer = payout_runs.confirm(call.books, call.use(Providers), call.caller, call.key, asked)
     return views.shown(await answered(call, answer))
 
 
@@ -176,7 +177,7 @@ async def get_paid_entries(call: Call, id: str, query: PageQuery) -> Statement:
 async def return_payout(call: Call, id: str, body: PayoutReturn) -> Payout:
     """The bank could not pay it, or has sent it back. It goes back to its seller."""
     asked = payout_runs.Return(id, parse_reason(body.reason, "reason"))
-    answer = payout_runs.take_back(call.books, call.door.providers, call.caller, call.key, asked)
+    answer = payout_runs.take_back(call.books, call.use(Providers), call.caller, call.key, asked)
     return views.shown(await answered(call, answer))
 
 

@@ -16,7 +16,6 @@ from bahi.domain.errors import invalid, quoted
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.features.payments.providers.interface import Provider
 from bahi.ledger.books import Books
-from bahi.sandbox.server import Sandbox
 from bahi.storage.postgres.connections import StartupError
 from bahi.workflow import bookings, requests, settings_records
 from bahi.workflow.circuit_breaker import NoAnswer, check_private
@@ -105,10 +104,15 @@ def sandbox_webhook_secret(books: Books) -> str:
     return "whsec_" + sha256(b"sandbox" + books.id).hexdigest()
 
 
+class SandboxAccess(Struct, frozen=True):
+    url: str
+    secret: str
+
+
 class Providers:
     """One server's adapters. With a sandbox it has that one alone, and so reaches only loopback."""
 
-    def __init__(self, sandbox: Sandbox | None = None) -> None:
+    def __init__(self, sandbox: SandboxAccess | None = None) -> None:
         self._sandbox = sandbox
         self._adapters: dict[str, Provider] = {}
         self._readings: dict[str, asyncio.Task[None]] = {}

@@ -12,7 +12,7 @@ from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.domain.money import parse_currency
 from bahi.features.payments.providers import messages, providers
-from bahi.features.payments.providers.providers import Accounts, Setting
+from bahi.features.payments.providers.providers import Accounts, Providers, Setting
 
 routes = Routes()
 
@@ -68,7 +68,7 @@ async def list_providers(call: Call) -> views.Page[Provider]:
 @routes.add("POST", "/v1/providers/{id}/webhook", public=True)
 async def receive_webhook(call: Call, id: str, body: SignedBody) -> Received:
     """Where a provider sends its events. Its signature takes the place of an API key."""
-    await messages.receive(call.books, call.door.providers, id, body.content, body.headers)
+    await messages.receive(call.books, call.use(Providers), id, body.content, body.headers)
     return Received()
 
 

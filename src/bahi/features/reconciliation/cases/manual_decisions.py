@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from bahi.domain.access.callers import Caller
 from bahi.domain.errors import Code, Refusal, invalid, units
-from bahi.domain.journal import Instruction
+from bahi.domain.journal import SettingsRecord
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.sources import Sources, by_id, check_operator, get_sources
 from bahi.features.reconciliation.store import Pairing
@@ -64,7 +64,7 @@ async def give(
     return await settings_records.give(books, caller, instruction, key)
 
 
-async def check_fits(books: Books, instruction: Instruction) -> None:
+async def check_fits(books: Books, instruction: SettingsRecord) -> None:
     """Refuse a ruling that could not be carried out now."""
     sources = await get_sources(books)
     async with books.bulk.session() as connection:
@@ -87,7 +87,7 @@ async def carry_out(books: Books, connection: Connection, sources: Sources, give
 
 
 async def _plan_or_misfit(
-    connection: Connection, sources: Sources, instruction: Instruction
+    connection: Connection, sources: Sources, instruction: SettingsRecord
 ) -> _Plan | Refusal:
     ruling = msgspec.json.decode(instruction.data, type=Ruling)
     planner = _PLANNERS[instruction.action]

@@ -15,7 +15,7 @@ from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.commands import Post, Request, Submission, make_request
 from bahi.domain.decide import Rejection
 from bahi.domain.entries.legs import Leg, Legs
-from bahi.domain.errors import Code, Refusal, Withheld, invalid, units
+from bahi.domain.errors import Code, Quarantined, Refusal, invalid, units
 from bahi.domain.journal import Entry
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
@@ -201,7 +201,9 @@ async def _send(
 
 def _is_no_verdict(outcome: Entry | Refusal) -> bool:
     unsure = (Code.UNAVAILABLE, Code.OVERLOADED, Code.OUTCOME_UNKNOWN)
-    return isinstance(outcome, Refusal) and outcome.code in unsure and type(outcome) is not Withheld
+    return (
+        isinstance(outcome, Refusal) and outcome.code in unsure and type(outcome) is not Quarantined
+    )
 
 
 def _record_of(outcome: Entry | Refusal) -> tuple[str, dict[str, object]]:

@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from bahi.domain.access.callers import LEDGER, Caller
-from bahi.domain.commands import Instruct
+from bahi.domain.commands import RecordSettings
 from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import Change
@@ -88,7 +88,7 @@ async def pending(books: Books) -> dict[str, Booking]:
     return {
         id: msgspec.json.decode(command.instruction.data, type=Booking)
         for id, command in commands.items()
-        if isinstance(command, Instruct) and command.instruction.action == ACTION
+        if isinstance(command, RecordSettings) and command.instruction.action == ACTION
     }
 
 

@@ -10,7 +10,7 @@ from hashlib import sha256
 from typing import Literal, get_args
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.commands import Movement, Post, Submission, Unfit, encode_command
+from bahi.domain.commands import Movement, Post, RejectedRequest, Submission, encode_command
 from bahi.domain.decide import Rejection
 from bahi.domain.entries.legs import Legs, netted
 from bahi.domain.errors import FINAL, Code, Fault, Refusal
@@ -115,7 +115,7 @@ async def _seek_approval(
         }
         unbooked = await templates.without_entries(books, list(events))
         for key, command in events.items():
-            if isinstance(command, Unfit):
+            if isinstance(command, RejectedRequest):
                 return Obstacle(f"{command.code}: {command.detail}")
             if not isinstance(command, Post):
                 return Obstacle(f"the template {template.name} must post")

@@ -45,3 +45,8 @@ WHERE id = $id AND revision = $revision
 
 -- name: remove
 DELETE FROM webhooks WHERE id = $id RETURNING *, 0 AS pending
+
+-- name: count_paused
+SELECT count(*) FILTER (WHERE starts_with(pause_reason, $on_request)) AS by_an_admin,
+    count(*) FILTER (WHERE NOT starts_with(pause_reason, $on_request)) AS by_bahi
+FROM webhooks

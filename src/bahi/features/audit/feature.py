@@ -1,0 +1,8 @@
+"""What the audit gives to a server."""
+
+from bahi.api.feature import Feature
+from bahi.features.audit.checks.routes import routes as check_routes
+from bahi.features.audit.closes.routes import routes as close_routes
+from bahi.features.audit.seals.routes import routes as seal_routes
+
+FEATURE = Feature("audit", [*close_routes, *check_routes, *seal_routes])
