@@ -10,7 +10,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Prometheus cannot scrape {{ or $labels.instance "any server" }}
-          runbook: docs/runbook.md#bahiserverdown
+          runbook: docs/operating/runbook.md#bahiserverdown
 
       - alert: BahiNotReady
         # A balancer sends such a server no requests, so none fails. Only its probes show it.
@@ -21,7 +21,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} says that it would take no write"
-          runbook: docs/runbook.md#bahinotready
+          runbook: docs/operating/runbook.md#bahinotready
 
       - alert: BahiRequestsFailing
         # Probes and scrapes are left out, since on a quiet ledger they are most of the requests.
@@ -37,7 +37,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} fails or sheds {{ $value | humanizePercentage }} of requests"
-          runbook: docs/runbook.md#bahirequestsfailing
+          runbook: docs/operating/runbook.md#bahirequestsfailing
 
       - alert: BahiCommitsSlow
         expr: histogram_quantile(0.99, rate(bahi_commit_seconds_bucket[5m])) > 0.5
@@ -45,7 +45,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: 1 commit in 100 on shard {{ $labels.shard }} takes {{ $value | humanizeDuration }}
-          runbook: docs/runbook.md#bahicommitsslow
+          runbook: docs/operating/runbook.md#bahicommitsslow
 
       - alert: BahiQueueDeep
         expr: bahi_queued_requests > 1000
@@ -53,14 +53,14 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $value }} requests wait for shard {{ $labels.shard }} on {{ $labels.instance }}"
-          runbook: docs/runbook.md#bahiqueuedeep
+          runbook: docs/operating/runbook.md#bahiqueuedeep
 
       - alert: BahiTaskStopped
         expr: bahi_stopped_tasks > 0
         labels: {severity: page}
         annotations:
           summary: The task {{ $labels.task }} has died on {{ $labels.instance }}, and was started again
-          runbook: docs/runbook.md#bahitaskstopped
+          runbook: docs/operating/runbook.md#bahitaskstopped
 
       - alert: BahiNoWorker
         # Every server has a queue for each shard, so the queues say which shards there are.
@@ -71,7 +71,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: No server does the background work of shard {{ $labels.shard }}
-          runbook: docs/runbook.md#bahinoworker
+          runbook: docs/operating/runbook.md#bahinoworker
 
       - alert: BahiWorkFailing
         # The window is longer than the ten minutes after which the slowest work times out.
@@ -80,7 +80,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: The work "{{ $labels.work }}" keeps failing on {{ $labels.instance }}
-          runbook: docs/runbook.md#bahiworkfailing
+          runbook: docs/operating/runbook.md#bahiworkfailing
 
       - alert: BahiReplicaBehind
         expr: max without (instance) (bahi_replica_lag_seconds) > 60
@@ -88,7 +88,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: The replica of shard {{ $labels.shard }} is {{ $value | humanizeDuration }} behind
-          runbook: docs/runbook.md#bahireplicabehind
+          runbook: docs/operating/runbook.md#bahireplicabehind
 
   - name: bahi-clock
     rules:
@@ -98,14 +98,14 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} has stopped writes, because the clocks disagree"
-          runbook: docs/runbook.md#bahiclockwrong
+          runbook: docs/operating/runbook.md#bahiclockwrong
 
       - alert: BahiHeadAhead
         expr: max without (instance) (bahi_head_ahead_seconds) > 0
         labels: {severity: ticket}
         annotations:
           summary: Shard {{ $labels.shard }} records entries {{ $value | humanizeDuration }} in the future
-          runbook: docs/runbook.md#bahiheadahead
+          runbook: docs/operating/runbook.md#bahiheadahead
 
       - alert: BahiEndOfDayWaiting
         expr: max without (instance) (bahi_end_of_day_waiting_days) > 0
@@ -113,7 +113,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $value }} days are over, and wait for an operator to end them"
-          runbook: docs/runbook.md#bahiendofdaywaiting
+          runbook: docs/operating/runbook.md#bahiendofdaywaiting
 
   - name: bahi-streams
     rules:
@@ -123,7 +123,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.name }} is {{ $value | humanize }} records behind on shard {{ $labels.shard }}"
-          runbook: docs/runbook.md#bahireaderbehind
+          runbook: docs/operating/runbook.md#bahireaderbehind
 
       - alert: BahiKafkaBehind
         expr: max without (instance) (bahi_kafka_lag_seconds) > 300
@@ -131,7 +131,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: The topic {{ $labels.topic }} is {{ $value | humanizeDuration }} behind
-          runbook: docs/runbook.md#bahikafkabehind
+          runbook: docs/operating/runbook.md#bahikafkabehind
 
       - alert: BahiWebhookBehind
         expr: max without (instance) (bahi_webhook_pending) > 500
@@ -139,21 +139,21 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: "{{ $value }} events wait for the webhook {{ $labels.webhook }}"
-          runbook: docs/runbook.md#bahiwebhookbehind
+          runbook: docs/operating/runbook.md#bahiwebhookbehind
 
       - alert: BahiWebhookPaused
         expr: max without (instance) (bahi_paused_webhooks{by="bahi"}) > 0
         labels: {severity: ticket}
         annotations:
           summary: Bahi has paused {{ $value }} webhooks, which get no events
-          runbook: docs/runbook.md#bahiwebhookpaused
+          runbook: docs/operating/runbook.md#bahiwebhookpaused
 
       - alert: BahiDeadLetters
         expr: max without (instance) (bahi_open_dead_letters) > 0
         labels: {severity: ticket}
         annotations:
           summary: "{{ $value }} events could not be booked, and wait for an operator"
-          runbook: docs/runbook.md#bahideadletters
+          runbook: docs/operating/runbook.md#bahideadletters
 
   - name: bahi-books
     rules:
@@ -162,7 +162,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: The checks find {{ $value }} faults on shard {{ $labels.shard }}
-          runbook: docs/runbook.md#bahidrift
+          runbook: docs/operating/runbook.md#bahidrift
 
       - alert: BahiSealLate
         expr: max without (instance) (bahi_unsealed_seconds > 2 * bahi_seal_interval_seconds)
@@ -170,7 +170,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: A record of shard {{ $labels.shard }} has had no seal for {{ $value | humanizeDuration }}
-          runbook: docs/runbook.md#bahiseallate
+          runbook: docs/operating/runbook.md#bahiseallate
 
       - alert: BahiSealingBlocked
         expr: bahi_sealing_blocked == 1
@@ -178,7 +178,7 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} refuses to seal shard {{ $labels.shard }}"
-          runbook: docs/runbook.md#bahisealingblocked
+          runbook: docs/operating/runbook.md#bahisealingblocked
 
       - alert: BahiClearingOverdue
         expr: max without (instance) (bahi_overdue_clearing_seconds) > 0
@@ -186,14 +186,14 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: An item on shard {{ $labels.shard }} has not cleared in {{ $value | humanizeDuration }}
-          runbook: docs/runbook.md#bahiclearingoverdue
+          runbook: docs/operating/runbook.md#bahiclearingoverdue
 
       - alert: BahiCaseOverdue
         expr: max without (instance) (bahi_oldest_case_seconds and bahi_overdue_cases > 0)
         labels: {severity: ticket}
         annotations:
           summary: "{{ $labels.source }} has an overdue case, and its oldest is {{ $value | humanizeDuration }} old"
-          runbook: docs/runbook.md#bahicaseoverdue
+          runbook: docs/operating/runbook.md#bahicaseoverdue
 
       - alert: BahiStatementLate
         # Friday's statement may come on Monday, and Monday may be a holiday.
@@ -201,7 +201,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: The statements of {{ $labels.source }} end {{ $value }} days ago
-          runbook: docs/runbook.md#bahistatementlate
+          runbook: docs/operating/runbook.md#bahistatementlate
 
   - name: bahi-sagas
     rules:
@@ -210,21 +210,21 @@ groups:
         labels: {severity: page}
         annotations:
           summary: Shard {{ $labels.destination }} has not booked what {{ $labels.source }} decided {{ $value | humanizeDuration }} ago
-          runbook: docs/runbook.md#bahimoneyintransit
+          runbook: docs/operating/runbook.md#bahimoneyintransit
 
       - alert: BahiReserveStranded
         expr: max without (instance) (bahi_stranded_reserve_seconds) > 300
         labels: {severity: page}
         annotations:
           summary: Money on shard {{ $labels.destination }} stays reserved until {{ $labels.source }} answers
-          runbook: docs/runbook.md#bahireservestranded
+          runbook: docs/operating/runbook.md#bahireservestranded
 
       - alert: BahiSagaStuck
         expr: max without (instance) (bahi_stuck) > 0
         labels: {severity: page}
         annotations:
           summary: "{{ $value }} {{ $labels.table }} wait for an operator"
-          runbook: docs/runbook.md#bahisagastuck
+          runbook: docs/operating/runbook.md#bahisagastuck
 
       - alert: BahiSagaWaiting
         expr: max without (instance) (bahi_step_waiting_seconds > 900 unless bahi_stuck > 0)
@@ -232,7 +232,7 @@ groups:
         labels: {severity: ticket}
         annotations:
           summary: A step of {{ $labels.table }} has been due for {{ $value | humanizeDuration }}
-          runbook: docs/runbook.md#bahisagawaiting
+          runbook: docs/operating/runbook.md#bahisagawaiting
 
       - alert: BahiPartyFailing
         # A circuit stays open until a call is answered, so one that nobody uses says nothing.
@@ -243,18 +243,18 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "{{ $labels.instance }} gets no answer from {{ $labels.party }}"
-          runbook: docs/runbook.md#bahipartyfailing
+          runbook: docs/operating/runbook.md#bahipartyfailing
 
       - alert: BahiGatewaySilent
         expr: max without (instance) (bahi_uncollected_transfer_seconds) > 300
         labels: {severity: page}
         annotations:
           summary: A transfer has waited {{ $value | humanizeDuration }} for the gateway of {{ $labels.rail }}
-          runbook: docs/runbook.md#bahigatewaysilent
+          runbook: docs/operating/runbook.md#bahigatewaysilent
 
       - alert: BahiTransferUnanswered
         expr: max without (instance) (bahi_unanswered_transfer_seconds) > 7200
         labels: {severity: ticket}
         annotations:
           summary: A transfer on {{ $labels.rail }} has had no outcome for {{ $value | humanizeDuration }}
-          runbook: docs/runbook.md#bahitransferunanswered
+          runbook: docs/operating/runbook.md#bahitransferunanswered

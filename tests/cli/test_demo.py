@@ -108,12 +108,12 @@ def check_its_suggestions(books, welcome):
 
 
 def check_its_page(books, access):
-    places = re.findall(r"\| `(bahi .*)` \|", (ROOT / "docs/demo.md").read_text())
+    places = re.findall(r"\| `(bahi .*)` \|", (ROOT / "docs/start/demo.md").read_text())
     assert places
     for command in places:
         assert len(run(*command.split(), **access).splitlines()) > 1, command
-    printed = run("bash", "-ec", examples("docs/demo.md", "sh")[0], **access)
-    assert printed.endswith(examples("docs/demo.md", "text")[0])
+    printed = run("bash", "-ec", examples("docs/start/demo.md", "sh")[0], **access)
+    assert printed.endswith(examples("docs/start/demo.md", "text")[0])
     assert sorted(it.amount for it in books.cases()) == [-23_600, -10_000]
 
 

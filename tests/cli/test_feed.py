@@ -21,7 +21,7 @@ def server(database, tmp_path_factory):
 
 def test_the_pages_examples_print_each_entry_once(books, one_owner, access, tmp_path):
     wallet = books.wallet()
-    script = f"cd {tmp_path}; {examples('docs/feed.md', 'sh')[0]}"
+    script = f"cd {tmp_path}; {examples('docs/guides/feed.md', 'sh')[0]}"
     run("bash", "-ec", script, **access)
     top_up = books.deposit(wallet, 124_950)
 
@@ -33,7 +33,7 @@ def test_the_pages_examples_print_each_entry_once(books, one_owner, access, tmp_
         f"{books.bank}=1,249.50",
         f"{wallet}=-1,249.50",
     ]
-    printed = run("python", "-c", examples("docs/feed.md", "python")[0], **access)
+    printed = run("python", "-c", examples("docs/guides/feed.md", "python")[0], **access)
     assert printed.split().count(top_up.id) == 1
 
 

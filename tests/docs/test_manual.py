@@ -19,7 +19,7 @@ from tests.support.servers import ADMIN_KEY, environment
 pytestmark = pytest.mark.one_shard
 
 README = ROOT / "README.md"
-PAGES = [README, *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def examples(page, language):
@@ -81,13 +81,13 @@ def test_the_readme_books_an_order_with_no_settings_but_the_folder(serve):
 
 
 def test_the_command_lines_examples_run(new_books):
-    script = examples("docs/cli.md", "sh")[0]
+    script = examples("docs/reference/cli.md", "sh")[0]
     run("bash", "-ec", script, BAHI_URL=new_books.url, BAHI_API_KEY=ADMIN_KEY)
     assert new_books.available("wallet:7") == 80_000
 
 
 def test_the_clients_example_posts_once_however_often_it_runs(new_books):
-    script = examples("docs/client.md", "python")[0]
+    script = examples("docs/start/python-client.md", "python")[0]
     for _ in range(2):
         output = run("python", "-c", script, BAHI_URL=new_books.url, BAHI_API_KEY=ADMIN_KEY)
         assert output == "336000\n"
@@ -95,15 +95,15 @@ def test_the_clients_example_posts_once_however_often_it_runs(new_books):
 
 def test_the_apis_example_posts_to_the_readmes_accounts(follow):
     follow(examples("README.md", "sh")[1].replace("source .venv/bin/activate", ""))
-    entry = json.loads(follow(examples("docs/api.md", "sh")[0]))
+    entry = json.loads(follow(examples("docs/reference/api.md", "sh")[0]))
     assert (entry["status"], follow.books.posted("commission_revenue")) == ("posted", 2 * 12_495)
 
 
 def test_the_charts_example_books_an_event_from_a_command_and_one_over_http(follow, tmp_path):
-    (tmp_path / "chart.toml").write_text(examples("docs/templates.md", "toml")[0])
-    (tmp_path / "event.json").write_text(examples("docs/ingest.md", "json")[0])
-    follow(examples("docs/templates.md", "sh")[0])
-    entry = json.loads(follow(examples("docs/ingest.md", "sh")[0]))
+    (tmp_path / "chart.toml").write_text(examples("docs/concepts/templates.md", "toml")[0])
+    (tmp_path / "event.json").write_text(examples("docs/guides/ingest.md", "json")[0])
+    follow(examples("docs/concepts/templates.md", "sh")[0])
+    entry = json.loads(follow(examples("docs/guides/ingest.md", "sh")[0]))
     assert entry.get("reference") == "pay_9Zk4", entry
     assert follow.books.posted("seller_payable:4471") == 2 * 112_455
 
@@ -117,37 +117,37 @@ def test_a_month_is_exported_closed_and_sealed_as_the_manual_says(follow, tmp_pa
         bahi post bank=1249.50 wallets:7=-1000 sellers:4471=-249.50 \
             --effective-at 2026-03-02T09:00:00Z
     """)
-    exporting, safeguarding = examples("docs/general-ledger.md", "sh")
+    exporting, safeguarding = examples("docs/guides/general-ledger.md", "sh")
     follow(exporting)
     assert "1249.50" in (tmp_path / "gl.csv").read_text()
     assert "1,249.50" in follow(safeguarding)
 
-    assert "reopened" in follow(examples("docs/periods.md", "sh")[0])
+    assert "reopened" in follow(examples("docs/concepts/periods.md", "sh")[0])
     assert "1249.50" in (tmp_path / "march.csv").read_text()
 
-    follow(examples("docs/seals.md", "sh")[0])
+    follow(examples("docs/operating/seals.md", "sh")[0])
     assert (tmp_path / "year/pack.json").is_file()
 
 
 def test_the_manual_lists_every_route(books):
     paths = books.http.get("/openapi.json").json()["paths"]
     served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
-    table = prose(ROOT / "docs/api.md").split("\n## ")[1]
+    table = prose(ROOT / "docs/reference/api.md").split("\n## ")[1]
     assert set(re.findall(r"`([A-Z]+ /[^`]*)`", table)) == {*served, "GET /openapi.json"}
 
 
 def test_the_manual_lists_every_command():
-    table = prose(ROOT / "docs/cli.md").partition("| Commands |")[2].partition("\n\n")[0]
+    table = prose(ROOT / "docs/reference/cli.md").partition("| Commands |")[2].partition("\n\n")[0]
     assert set(re.findall(r"`([a-z-]+)", table)) == {name for name in app if name[0] != "-"}
 
 
 def test_the_manual_lists_every_error_code():
-    manual = (ROOT / "docs/api.md").read_text()
+    manual = (ROOT / "docs/reference/api.md").read_text()
     assert [code for code in STATUS if f"`{code}`" not in manual] == []
 
 
 def test_every_test_that_holds_a_guarantee_exists():
-    named = re.findall(r"`([^`]+)::([^`]+)`", prose(ROOT / "docs/guarantees.md"))
+    named = re.findall(r"`([^`]+)::([^`]+)`", prose(ROOT / "docs/concepts/guarantees.md"))
     assert named
     for file, name in named:
         module = ast.parse((ROOT / file).read_text())

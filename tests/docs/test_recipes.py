@@ -11,7 +11,7 @@ from tests.support.servers import ADMIN_KEY
 
 pytestmark = pytest.mark.one_shard
 
-OPENING, *RECIPES = (ROOT / "docs/recipes.md").read_text().split("\n## ")
+OPENING, *RECIPES = (ROOT / "docs/guides/recipes.md").read_text().split("\n## ")
 
 
 def blocks(text, language):

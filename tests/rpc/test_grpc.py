@@ -309,7 +309,7 @@ def test_calls_are_logged_and_timed(books, server, door):
 def test_the_manuals_example_posts_once_however_often_it_runs(books, door, generated):
     books.open_account("bank", "asset", "INR")
     books.open_account("wallet:7", "liability", "INR")
-    script = examples("docs/grpc.md", "python")[0].replace("127.0.0.1:8471", door.address)
+    script = examples("docs/reference/grpc.md", "python")[0].replace("127.0.0.1:8471", door.address)
     for _ in range(2):
         output = run("python", "-c", script, PYTHONPATH=str(generated), BAHI_API_KEY=ADMIN_KEY)
         assert output == "50000\n"

@@ -1,7 +1,7 @@
 """What four eyes and prefixes make of every write. A new route or field needs a place here.
 
-docs/four-eyes.md gives users the same table, and tests/api/test_route_access.py holds the server
-to it.
+docs/concepts/four-eyes.md gives users the same table, and tests/api/test_route_access.py holds the
+server to it.
 """
 
 import msgspec.inspect as shapes

@@ -19,7 +19,7 @@ from tests.support.servers import eventually
 
 pytestmark = pytest.mark.own_shards
 
-RUNBOOK = (ROOT / "docs/runbook.md").read_text()
+RUNBOOK = (ROOT / "docs/operating/runbook.md").read_text()
 ENTRIES = dict(re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", RUNBOOK, re.MULTILINE | re.DOTALL))
 
 
@@ -72,7 +72,7 @@ def test_what_the_rules_name_is_served_and_what_is_served_is_in_the_manual(serve
         for name, selected in selectors(rule):
             assert selected | shown <= labels_of[name], rule["alert"]
 
-    manual = (ROOT / "docs/operating.md").read_text()
+    manual = (ROOT / "docs/operating/servers.md").read_text()
     own = [it for it in labels_of if it.startswith("bahi_") and not it.endswith("_created")]
     families = {re.sub("_(bucket|count|sum)$", "", name) for name in own}
     assert [name for name in families if f"`{name}`" not in manual] == []
@@ -81,7 +81,9 @@ def test_what_the_rules_name_is_served_and_what_is_served_is_in_the_manual(serve
 def test_each_alert_has_its_entry_in_the_runbook():
     assert list(ENTRIES) == [rule["alert"] for rule in RULES]
     for rule in RULES:
-        assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
+        assert (
+            rule["annotations"]["runbook"] == f"docs/operating/runbook.md#{rule['alert'].lower()}"
+        )
 
 
 def test_the_command_line_takes_each_command_of_the_runbook():
@@ -94,5 +96,5 @@ def test_the_command_line_takes_each_command_of_the_runbook():
 
 
 def test_the_runbooks_query_runs(cluster):
-    [query] = examples("docs/runbook.md", "sql")
+    [query] = examples("docs/operating/runbook.md", "sql")
     assert "active" in [row["state"] for row in cluster.query(query)]

@@ -27,7 +27,7 @@ from tests.support.old_books import use_small_partitions, wait_for_followers
 from tests.support.sealed import Evidence, seq_of
 from tests.support.servers import Server, eventually, run_bahi
 
-MANUAL = ROOT / "docs/seals.md"
+MANUAL = ROOT / "docs/operating/seals.md"
 MARCH, MARCH_END = "2025-03-10T00:00:00Z", date(2025, 3, 31)
 
 

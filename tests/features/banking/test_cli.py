@@ -15,7 +15,8 @@ pytestmark = pytest.mark.one_shard
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
-    ("page", "flags"), [("docs/transfers.md", ["--sandbox"]), ("docs/end-of-day.md", [])]
+    ("page", "flags"),
+    [("docs/guides/transfers.md", ["--sandbox"]), ("docs/guides/end-of-day.md", [])],
 )
 def test_the_manual_s_example_prints_what_it_says(serve, new_database, page, flags):
     url = serve(*new_database.flags, *flags).url
@@ -25,20 +26,22 @@ def test_the_manual_s_example_prints_what_it_says(serve, new_database, page, fla
 
 def test_the_manual_s_gateway_completes_a_transfer(branch, access):
     transfer = branch.remit(branch.customer(100), 100)
-    printed = run("python", "-c", examples("docs/transfers.md", "python")[0], **access)
+    printed = run("python", "-c", examples("docs/guides/transfers.md", "python")[0], **access)
 
     assert f"{transfer.id} recorded" in printed
     assert branch.at_rest(transfer).state == "completed"
 
 
 def test_the_manual_s_terms_limits_and_schedules_are_taken(new_branch):
-    terms = tomllib.loads("".join(examples("docs/end-of-day.md", "toml")))["products"]["savings"]
+    terms = tomllib.loads("".join(examples("docs/guides/end-of-day.md", "toml")))["products"][
+        "savings"
+    ]
     branch = new_branch(example_bank(**terms))
     branch.open_account("deposit:1001")
-    schedules = examples("docs/end-of-day.md", "text")[1].replace("SCHEDULE_ID", '"$id"')
+    schedules = examples("docs/guides/end-of-day.md", "text")[1].replace("SCHEDULE_ID", '"$id"')
     first_id = "id=$(bahi schedules list | grep -o 'sch_[^ ]*' | tail -1)\n"
     script = schedules.replace("bahi schedules attempts", first_id + "bahi schedules attempts")
-    script += examples("docs/transfers.md", "text")[1]
+    script += examples("docs/guides/transfers.md", "text")[1]
     run("bash", "-ec", script, BAHI_URL=branch.url, BAHI_API_KEY=ADMIN_KEY)
 
     assert [(it.every, it.state) for it in branch.schedules()] == [

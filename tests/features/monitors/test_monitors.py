@@ -239,12 +239,12 @@ def test_operators_set_monitors_and_a_key_sees_only_its_own_accounts(books):
 
 def test_the_manuals_example_and_the_commands(books):
     settings = {"BAHI_URL": books.url, "BAHI_API_KEY": ADMIN_KEY}
-    output = run("bash", "-ec", examples("docs/monitors.md", "sh")[0], **settings)
+    output = run("bash", "-ec", examples("docs/guides/monitors.md", "sh")[0], **settings)
     assert "available is below 50,000.00 INR" in output
 
     [monitor] = books.monitors("float")
     [event] = events_of(books, monitor, 1)
-    shown = json.loads(examples("docs/monitors.md", "json")[0])
+    shown = json.loads(examples("docs/guides/monitors.md", "json")[0])
     assert event.data.keys() == shown["data"].keys()
     assert event.data["amount"] == shown["data"]["amount"]
 

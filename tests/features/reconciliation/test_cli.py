@@ -19,7 +19,10 @@ def rows(table):
 
 
 def test_the_manual_s_day_leaves_three_cases_and_one_is_resolved(new_books):
-    page, access = "docs/reconciliation.md", {"BAHI_URL": new_books.url, "BAHI_API_KEY": ADMIN_KEY}
+    page, access = (
+        "docs/guides/reconciliation.md",
+        {"BAHI_URL": new_books.url, "BAHI_API_KEY": ADMIN_KEY},
+    )
     day, resolving = examples(page, "sh")
     before, heading, cases = run("bash", "-ec", day, **access).rpartition("Case    Source")
     assert rows(heading + cases) == rows(examples(page, "text")[0])
@@ -32,7 +35,7 @@ def test_the_manual_s_day_leaves_three_cases_and_one_is_resolved(new_books):
 
 
 def test_a_file_is_inspected_with_no_server(tmp_path):
-    page = "docs/statement-files.md"
+    page = "docs/reference/statement-files.md"
     assert rows(run("bash", "-ec", examples(page, "sh")[0])) == rows(examples(page, "text")[0])
 
     (path := tmp_path / "day").write_text(mt940(2, 100, [(-30, "rent")], closing=75))

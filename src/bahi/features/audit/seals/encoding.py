@@ -1,4 +1,4 @@
-"""The canonical encoding of a record, version 1, as docs/seals.md defines it.
+"""The canonical encoding of a record, version 1, as docs/operating/seals.md defines it.
 
 It is a stored format: seals that were made with it must verify for as long as they are kept.
 """
