@@ -17,8 +17,8 @@ from schemathesis.specs.openapi.definitions import OPENAPI_31_VALIDATOR
 
 from bahi.server.features import ROUTES
 from tests.support.bookkeeper import Bookkeeper, unique
+from tests.support.routes.tour import SERVER_FLAGS, WORKER_FLAGS, tour
 from tests.support.servers import Server
-from tests.support.tour import SERVER_FLAGS, WORKER_FLAGS, tour
 
 CONFORMANCE = [
     not_a_server_error,

@@ -1,6 +1,6 @@
 """Every route against every kind of key. A new route needs a row here.
 
-A write also needs one in tests/support/writes.py, for what four eyes make of it.
+A write also needs one in tests/support/routes/writes.py, for what four eyes make of it.
 """
 
 import json
@@ -13,10 +13,10 @@ import pytest
 
 from bahi.server.features import ROUTES
 from tests.support.bookkeeper import Bookkeeper, unique
-from tests.support.lone_operator import LoneOperator
+from tests.support.routes.lone_operator import LoneOperator
+from tests.support.routes.tour import SERVER_FLAGS, WORKER_FLAGS, tour
+from tests.support.routes.writes import TREATMENTS, WRITES, mark_of
 from tests.support.servers import Server
-from tests.support.tour import SERVER_FLAGS, WORKER_FLAGS, tour
-from tests.support.writes import TREATMENTS, WRITES, mark_of
 
 ROLES = ["reader", "service", "operator", "admin"]
 

@@ -15,7 +15,7 @@ from bahi.domain.draft import Draft
 from bahi.domain.money import Currency
 from bahi.domain.templating.accounts import as_charted
 from bahi.domain.templating.model import Chart, Pattern
-from tests.support.writes import MARKS, TREATMENTS, WRITES, fields_of_writes, mark_of, marked
+from tests.support.routes.writes import MARKS, TREATMENTS, WRITES, fields_of_writes, mark_of, marked
 
 pytestmark = pytest.mark.one_shard
 
@@ -38,13 +38,13 @@ def terms_of(shape):
 
 
 def test_every_write_is_classified():
-    assert set(TREATMENTS) == set(WRITES), "see tests/support/writes.py"
+    assert set(TREATMENTS) == set(WRITES), "see tests/support/routes/writes.py"
 
 
 def test_every_field_of_a_write_is_classified():
     fields = fields_of_writes()
     unlisted = {(shape.__name__, field) for shape, field in fields if mark_of(shape, field) is None}
-    assert not unlisted, "see tests/support/writes.py"
+    assert not unlisted, "see tests/support/routes/writes.py"
     assert set(MARKS) <= {(shape.__name__, field) for shape, field in fields}
     assert set(MARKS.values()) == {"", "reach", "force", "terms", "free"}
 

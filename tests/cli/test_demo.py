@@ -16,10 +16,11 @@ import pytest
 from bahi.client import errors
 from bahi.demo import play
 from bahi.demo.trade import past_days, trade
-from tests.docs.test_manual import ROOT, examples, run
 from tests.support.bookkeeper import Bookkeeper
+from tests.support.checkout import ROOT
+from tests.support.manual import examples, run
+from tests.support.parties.visitors import Visitor
 from tests.support.servers import BAHI, environment, eventually
-from tests.support.visitors import Visitor
 
 INDIA = ZoneInfo("Asia/Kolkata")
 

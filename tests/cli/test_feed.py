@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.docs.test_manual import examples, run
-from tests.support.receivers import Receiver
+from tests.support.manual import examples, run
+from tests.support.parties.receivers import Receiver
 from tests.support.servers import BAHI, Server, environment, eventually, reason
 
 pytestmark = pytest.mark.one_shard

@@ -7,7 +7,7 @@ import pytest
 from bahi.api.problems import STATUS
 from bahi.client import Client, errors
 from tests.support.bookkeeper import Bookkeeper, transfer
-from tests.support.proxy import Proxy
+from tests.support.faults.proxy import Proxy
 from tests.support.servers import ADMIN_KEY
 
 

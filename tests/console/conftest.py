@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.visitors import Visitor
+from tests.support.parties.visitors import Visitor
 
 
 @pytest.fixture

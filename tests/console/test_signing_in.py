@@ -5,7 +5,7 @@ import pytest
 
 from bahi.console.guards import MAX_FORM_BYTES
 from bahi.console.pages import PAGES
-from tests.support.visitors import Screen, Visitor
+from tests.support.parties.visitors import Screen, Visitor
 
 
 @pytest.fixture

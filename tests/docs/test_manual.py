@@ -2,11 +2,7 @@
 
 import ast
 import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,24 +10,13 @@ from bahi.api.problems import STATUS
 from bahi.cli.main import app
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.checkout import ROOT
-from tests.support.servers import ADMIN_KEY, environment
+from tests.support.manual import examples, run
+from tests.support.servers import ADMIN_KEY
 
 pytestmark = pytest.mark.one_shard
 
 README = ROOT / "README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-
-
-def run(*command, cwd=ROOT, **variables):
-    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    settings = environment(PATH=path, **variables)
-    done = subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=settings)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def prose(page):

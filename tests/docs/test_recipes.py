@@ -5,8 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.docs.test_manual import ROOT, run
 from tests.support.bookkeeper import Bookkeeper
+from tests.support.checkout import ROOT
+from tests.support.manual import run
 from tests.support.servers import ADMIN_KEY
 
 pytestmark = pytest.mark.one_shard

@@ -16,11 +16,11 @@ import pytest
 
 from bahi.client import errors
 from bahi.rpc.methods import METHODS
-from tests.docs.test_manual import examples, run
 from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.databases import OWNER, SERVING
-from tests.support.proxy import Proxy
-from tests.support.regions import Regions, key_at
+from tests.support.faults.proxy import Proxy
+from tests.support.ledgers.regions import Regions, key_at
+from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason
 
 WAITING = """

@@ -6,8 +6,8 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, unique
-from tests.support.bugs import with_a_bug
-from tests.support.disks import can_mount, filled, small_disk
+from tests.support.faults.bugs import with_a_bug
+from tests.support.faults.disks import can_mount, filled, small_disk
 from tests.support.servers import Server, eventually
 
 pytestmark = pytest.mark.own_shards

@@ -14,8 +14,7 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, transfer, unique, wire
-from tests.support.servers import ADMIN_KEY, Server, eventually
-from tests.support.stalls import (
+from tests.support.faults.stalls import (
     FORM,
     HTTP2_PREFACE,
     Stalls,
@@ -25,7 +24,8 @@ from tests.support.stalls import (
     request,
     ways_to_stall,
 )
-from tests.support.visitors import Visitor
+from tests.support.parties.visitors import Visitor
+from tests.support.servers import ADMIN_KEY, Server, eventually
 
 pytestmark = pytest.mark.one_shard
 

@@ -1,0 +1,1 @@
+"""What the tests share: servers, databases, a client with shorthand, and the folders below."""

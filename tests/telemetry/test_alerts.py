@@ -8,13 +8,14 @@ import pytest
 from confluent_kafka import Producer
 
 from bahi.cli.main import app
-from tests.docs.test_manual import ROOT, examples
 from tests.features.banking.branch import IN_MUMBAI, Branch, example_bank
 from tests.features.payments.shop import Shop
 from tests.features.reconciliation.desk import Desk, charge
 from tests.support.alerts import RULES
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.receivers import Receiver
+from tests.support.checkout import ROOT
+from tests.support.manual import examples
+from tests.support.parties.receivers import Receiver
 from tests.support.servers import eventually
 
 pytestmark = pytest.mark.own_shards

@@ -12,7 +12,7 @@ from tests.features.banking.branch import IN_MUMBAI, Branch, example_bank
 from tests.features.payments.shop import Shop
 from tests.features.reconciliation.desk import Desk, charge
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.regions import STALLED, Regions, key_at
+from tests.support.ledgers.regions import STALLED, Regions, key_at
 from tests.support.servers import eventually
 
 DAY = 86_400

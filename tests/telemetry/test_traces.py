@@ -13,7 +13,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from tests.ledger.write.test_database_failures import WAITING
 from tests.support.bookkeeper import Bookkeeper, unique, wire
-from tests.support.receivers import Receiver
+from tests.support.parties.receivers import Receiver
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason
 
 CALLERS_SPAN = "00f067aa0ba902b7"

@@ -10,7 +10,7 @@ import pytest
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, wire
 from tests.support.charts import example_chart, template_in
-from tests.support.old_books import ACCOUNTS, OldBooks, answers, day, dice
+from tests.support.ledgers.old_books import ACCOUNTS, OldBooks, answers, day, dice
 from tests.support.servers import eventually, run_bahi
 
 

@@ -8,9 +8,9 @@ import pytest
 from bahi.client.errors import ChecksFailed
 from bahi.features.audit.packs.pack_writer import export_pack
 from bahi.features.audit.signing_keys import EvidenceError
-from tests.support.sealed import Evidence, rewrite, seq_of, shard_of
+from tests.support.ledgers.sealed import Evidence, rewrite, seq_of, shard_of
+from tests.support.parties.visitors import Visitor
 from tests.support.servers import ADMIN_KEY, eventually
-from tests.support.visitors import Visitor
 
 YEAR_END = date(2025, 12, 31)
 

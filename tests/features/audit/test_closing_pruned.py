@@ -3,7 +3,7 @@
 import pytest
 
 from bahi.client.errors import Unavailable
-from tests.support.old_books import OldBooks, day, dice
+from tests.support.ledgers.old_books import OldBooks, day, dice
 from tests.support.servers import run_bahi
 
 

@@ -23,8 +23,8 @@ from tests.features.audit.damage import tamper
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.checkout import ROOT
 from tests.support.databases import SERVING
-from tests.support.old_books import use_small_partitions, wait_for_followers
-from tests.support.sealed import Evidence, seq_of
+from tests.support.ledgers.old_books import use_small_partitions, wait_for_followers
+from tests.support.ledgers.sealed import Evidence, seq_of
 from tests.support.servers import Server, eventually, run_bahi
 
 MANUAL = ROOT / "docs/operating/seals.md"

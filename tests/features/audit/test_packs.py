@@ -16,7 +16,7 @@ from bahi.features.audit.packs.pack_writer import export_pack
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.storage.vault.vault import Folder, sha256_of
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.sealed import Evidence, rewrite, seq_of, shard_of
+from tests.support.ledgers.sealed import Evidence, rewrite, seq_of, shard_of
 from tests.support.servers import Server, reason
 
 APRIL = ("--from", "2025-04-01", "--to", "2025-04-30")

@@ -6,7 +6,7 @@ import pytest
 
 from bahi.client.errors import AlreadyDecided, AwaitingApproval
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.old_books import OldBooks
+from tests.support.ledgers.old_books import OldBooks
 
 
 def test_an_approval_outlasts_the_pruning_of_its_entry(server, database):

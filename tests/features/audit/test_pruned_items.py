@@ -10,8 +10,8 @@ from bahi.features.audit.pruning.archive_checks import check_archive
 from bahi.ledger.setup.sites import Site, Sites
 from tests.features.audit.damage import findings
 from tests.support.databases import OWNER, SERVING
-from tests.support.old_books import day, use_small_partitions, wait_for_followers
-from tests.support.sealed import Evidence
+from tests.support.ledgers.old_books import day, use_small_partitions, wait_for_followers
+from tests.support.ledgers.sealed import Evidence
 
 SIZE = 20
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from tests.support.databases import OWNER
-from tests.support.old_books import ACCOUNTS, OldBooks, answers, day, dice
+from tests.support.ledgers.old_books import ACCOUNTS, OldBooks, answers, day, dice
 from tests.support.servers import BAHI, Server, environment, eventually, run_bahi
 
 SIZE = 30

@@ -20,7 +20,7 @@ from bahi.features.audit.seals.sealer import seal_all
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.storage.vault.vault import Folder
 from tests.support.bookkeeper import Bookkeeper, unique, wire
-from tests.support.sealed import Evidence, seq_of, shard_of
+from tests.support.ledgers.sealed import Evidence, seq_of, shard_of
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, reason, run_bahi
 
 

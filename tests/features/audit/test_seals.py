@@ -20,7 +20,7 @@ from bahi.features.audit.signing_keys import EvidenceError
 from bahi.storage.vault.parquet_layout import SCHEMAS
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.checkout import ROOT
-from tests.support.sealed import Evidence, rewrite, seq_of, shard_of
+from tests.support.ledgers.sealed import Evidence, rewrite, seq_of, shard_of
 from tests.support.servers import Server
 
 AWKWARD = 'a "b",\r\n\\. é₹ \\N'

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.features.audit.damage import findings, run_on, tamper
-from tests.support.old_books import OldBooks, dice
+from tests.support.ledgers.old_books import OldBooks, dice
 from tests.support.servers import eventually, reason, run_bahi
 
 

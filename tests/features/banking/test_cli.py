@@ -6,8 +6,8 @@ import tomllib
 
 import pytest
 
-from tests.docs.test_manual import examples, run
 from tests.features.banking.branch import example_bank
+from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY, reason
 
 pytestmark = pytest.mark.one_shard

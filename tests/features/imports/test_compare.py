@@ -2,9 +2,10 @@
 
 import pytest
 
-from tests.docs.test_manual import ROOT, examples, run
 from tests.features.imports.old_system import OldSystem
 from tests.support.bookkeeper import unique
+from tests.support.checkout import ROOT
+from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY
 
 

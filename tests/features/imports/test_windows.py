@@ -11,7 +11,7 @@ from bahi.client import errors
 from bahi.client.imports import ControlTotal, controls_of
 from tests.features.imports.old_system import OldSystem
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, unique, wire
-from tests.support.proxy import Proxy
+from tests.support.faults.proxy import Proxy
 from tests.support.servers import BAHI, environment, eventually
 
 ENTRIES = 4500

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support.kafka import mock_cluster
+from tests.support.parties.kafka import mock_cluster
 
 
 @pytest.fixture(scope="session")

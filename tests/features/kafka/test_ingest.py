@@ -10,7 +10,7 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 
 from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.charts import event, example_chart, order
-from tests.support.kafka import mock_cluster
+from tests.support.parties.kafka import mock_cluster
 from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason
 
 pytestmark = pytest.mark.one_shard

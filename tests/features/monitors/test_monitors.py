@@ -10,9 +10,9 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
-from tests.docs.test_manual import examples, run
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique
-from tests.support.regions import STALLED, Regions
+from tests.support.ledgers.regions import STALLED, Regions
+from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
 CROSSED, REARMED = "monitor.crossed", "monitor.rearmed"

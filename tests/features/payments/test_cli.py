@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.docs.test_manual import examples, run
+from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY, eventually, reason
 
 pytestmark = pytest.mark.one_shard

@@ -5,8 +5,8 @@ import pytest
 from bahi.client import errors
 from tests.features.payments.shop import RECEIVABLE
 from tests.support.bookkeeper import codes, transfer, unique
+from tests.support.parties.visitors import Visitor
 from tests.support.servers import eventually
-from tests.support.visitors import Visitor
 
 
 def test_a_payouts_entry_cannot_be_refunded_so_its_seller_is_paid_once(shop):

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.docs.test_manual import examples, run
 from tests.features.reconciliation.desk import STRIPE, charge, mt940
+from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason, run_bahi
 
 pytestmark = pytest.mark.one_shard

@@ -7,7 +7,7 @@ import pytest
 from bahi.client import errors
 from tests.features.reconciliation.desk import STRIPE, Desk, charge, march, mt940
 from tests.support.bookkeeper import Bookkeeper, at_once
-from tests.support.old_books import OldBooks, dice
+from tests.support.ledgers.old_books import OldBooks, dice
 from tests.support.servers import eventually
 
 

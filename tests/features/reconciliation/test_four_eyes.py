@@ -9,8 +9,8 @@ from bahi.client.errors import AwaitingApproval, Forbidden, Rejected
 from tests.features.reconciliation.desk import STRIPE, Desk, charge
 from tests.features.reconciliation.test_payouts import BATCH, balances, booking
 from tests.support.bookkeeper import Bookkeeper, at_once
+from tests.support.parties.visitors import Visitor
 from tests.support.servers import run_bahi
-from tests.support.visitors import Visitor
 
 REPORT = "\n".join([STRIPE, *BATCH])
 ARRIVAL = "Date,Amount,Narration\n2026-03-04,14.70,STRIPE PO_1"

@@ -11,7 +11,7 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, unique
-from tests.support.receivers import Receiver
+from tests.support.parties.receivers import Receiver
 from tests.support.servers import Server, eventually
 
 ALLOW = "--allow-private-webhooks"

@@ -10,9 +10,9 @@ import pytest
 from bahi.api import exports
 from bahi.cli.main import app
 from bahi.server.features import ROUTES
-from tests.support.sealed import Evidence
+from tests.support.ledgers.sealed import Evidence
+from tests.support.parties.visitors import Visitor
 from tests.support.servers import ADMIN_KEY
-from tests.support.visitors import Visitor
 
 pytestmark = pytest.mark.one_shard
 

@@ -7,7 +7,7 @@ import pytest
 
 from bahi.client.errors import Forbidden, HoldEnded, InsufficientFunds, NotFound
 from tests.support.bookkeeper import Bookkeeper, unique, wire
-from tests.support.writes import marked
+from tests.support.routes.writes import marked
 
 
 def template(name, payer, **fields):

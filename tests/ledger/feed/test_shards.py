@@ -7,9 +7,9 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, legs, unique
-from tests.support.proxy import Proxy
-from tests.support.receivers import Receiver
-from tests.support.regions import STALLED, Regions, key_at, site, write_shard_file
+from tests.support.faults.proxy import Proxy
+from tests.support.ledgers.regions import STALLED, Regions, key_at, site, write_shard_file
+from tests.support.parties.receivers import Receiver
 from tests.support.servers import Server, eventually, run_bahi
 
 pytestmark = pytest.mark.own_shards

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.regions import Regions
+from tests.support.ledgers.regions import Regions
 from tests.support.servers import Server
 
 

@@ -11,8 +11,8 @@ import pytest
 from bahi.client import errors
 from tests.support.audit import audit
 from tests.support.bookkeeper import Bookkeeper, codes, transfer, unique
-from tests.support.bugs import with_a_bug
-from tests.support.regions import Regions, key_at, site, write_shard_file
+from tests.support.faults.bugs import with_a_bug
+from tests.support.ledgers.regions import Regions, key_at, site, write_shard_file
 from tests.support.servers import environment, eventually, run_bahi
 
 

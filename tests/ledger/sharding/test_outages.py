@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer
-from tests.support.regions import STALLED, key_at
+from tests.support.ledgers.regions import STALLED, key_at
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason
 
 

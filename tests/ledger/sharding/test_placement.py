@@ -7,7 +7,7 @@ import pytest
 from bahi.client import errors
 from bahi.domain.sharding.placement import key_homes
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique
-from tests.support.regions import NAMES, key_at, site, write_shard_file
+from tests.support.ledgers.regions import NAMES, key_at, site, write_shard_file
 from tests.support.servers import ADMIN_KEY, run_bahi
 
 

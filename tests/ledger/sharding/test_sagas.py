@@ -10,7 +10,7 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique, wire
-from tests.support.regions import END_STALLED, NAMES, STALLED, key_at
+from tests.support.ledgers.regions import END_STALLED, NAMES, STALLED, key_at
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.regions import site, write_shard_file
+from tests.support.ledgers.regions import site, write_shard_file
 from tests.support.servers import ADMIN_KEY, eventually, reason, run_bahi
 
 SCHEMAS = "SELECT array_agg(nspname ORDER BY nspname) FROM pg_namespace WHERE nspname ~ '^bahi'"

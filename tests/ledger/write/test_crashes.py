@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import Database
+from tests.support.parties.traffic import Traffic
 from tests.support.servers import run_bahi
-from tests.support.traffic import Traffic
 
 pytestmark = pytest.mark.own_shards
 

@@ -13,9 +13,9 @@ import pytest
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, unique, wire
 from tests.support.databases import OWNER, SERVING, Database
-from tests.support.proxy import Proxy
+from tests.support.faults.proxy import Proxy
+from tests.support.parties.visitors import Visitor
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
-from tests.support.visitors import Visitor
 
 pytestmark = pytest.mark.own_shards
 

@@ -1,0 +1,1 @@
+"""A naive model of the ledger, and a state machine that compares the two."""

@@ -7,7 +7,7 @@ from typing import get_args
 from bahi.client.errors import AwaitingApproval
 from bahi.client.proposals import Matter
 from tests.support.bookkeeper import Bookkeeper, unique
-from tests.support.writes import TREATMENTS, WRITES, mark_of
+from tests.support.routes.writes import TREATMENTS, WRITES, mark_of
 
 # Entries by anyone count, since the ledger may book in its own name what one person asked for.
 # Once a worker runs, it also goes on with earlier payments, transfers and days, so of the ledger's

@@ -5,13 +5,14 @@ from functools import partial
 
 from bahi.client import errors
 from tests.features.payments.shop import Shop
-from tests.support import clocks, nodes
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import OWNER, Database
-from tests.support.disks import can_mount, small_disk
-from tests.support.nodes import Node
-from tests.support.proxy import Proxy
-from tests.support.regions import NAMES, key_at, write_shard_file
+from tests.support.faults import clocks
+from tests.support.faults.disks import can_mount, small_disk
+from tests.support.faults.proxy import Proxy
+from tests.support.ledgers import nodes
+from tests.support.ledgers.nodes import Node
+from tests.support.ledgers.regions import NAMES, key_at, write_shard_file
 from tests.support.servers import Server, eventually, run_bahi
 from tests.system.chaos.history import Row
 

@@ -4,11 +4,11 @@ import signal
 import time
 from datetime import timedelta
 
-from tests.support import clocks
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.disks import can_mount, filled
+from tests.support.faults import clocks
+from tests.support.faults.disks import can_mount, filled
+from tests.support.faults.stalls import Stalls, ways_to_stall
 from tests.support.servers import ADMIN_KEY, eventually
-from tests.support.stalls import Stalls, ways_to_stall
 
 _PAUSE_SECONDS = 7  # Longer than a lease, a saga's life and an idle transaction may last.
 _TROUBLE_SECONDS = 3

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tests.support.regions import NAMES
+from tests.support.ledgers.regions import NAMES
 from tests.system.chaos.clients import Client
 from tests.system.chaos.history import History
 from tests.system.outside.business import Business

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from bahi.storage.embedded.as_root import hand_over, unprivileged
-from tests.support.nodes import kill_tree
+from tests.support.ledgers.nodes import kill_tree
 from tests.support.servers import environment
 
 

@@ -9,10 +9,10 @@ import pytest
 from bahi.client import errors
 from tests.features.banking.branch import IN_MUMBAI, MUMBAI, Branch, example_bank
 from tests.features.payments.shop import Shop
-from tests.support import nodes
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.clocks import FakeClock
 from tests.support.databases import Database
+from tests.support.faults.clocks import FakeClock
+from tests.support.ledgers import nodes
 from tests.support.servers import ADMIN_KEY, eventually, reason, run_bahi
 
 DAY = timedelta(days=1)

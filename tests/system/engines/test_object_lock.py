@@ -11,9 +11,9 @@ from botocore.exceptions import ClientError
 from bahi.features.audit.packs.pack_checks import check_pack
 from bahi.features.audit.packs.pack_writer import export_pack
 from bahi.storage.vault.vault import open_vault
-from tests.support import nodes
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.sealed import Evidence
+from tests.support.ledgers import nodes
+from tests.support.ledgers.sealed import Evidence
 from tests.support.servers import eventually, run_bahi
 
 

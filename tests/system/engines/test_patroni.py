@@ -9,11 +9,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.support import nodes
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import SUPERUSER, Database
+from tests.support.ledgers import nodes
+from tests.support.parties.traffic import Traffic
 from tests.support.servers import eventually
-from tests.support.traffic import Traffic
 
 PATRONI = Path(sys.executable).with_name("patroni")
 

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from tests.support import nodes
 from tests.support.databases import OWNER, SERVING
+from tests.support.ledgers import nodes
 from tests.support.servers import eventually, reason
 
 # What an operator would list, one error after another, to get past the first refusal.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import Database
-from tests.support.old_books import use_small_partitions, wait_for_followers
+from tests.support.ledgers.old_books import use_small_partitions, wait_for_followers
 from tests.system.release.answers import ask, questions_about
 
 PROGRAMS = Path(__file__).with_name("programs")

@@ -1,7 +1,7 @@
 """Open items that a release's pruning netted come back from the archive."""
 
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.old_books import day, use_small_partitions, wait_for_followers
+from tests.support.ledgers.old_books import day, use_small_partitions, wait_for_followers
 from tests.support.servers import Server, eventually
 
 

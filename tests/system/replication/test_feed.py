@@ -8,8 +8,8 @@ import pytest
 
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, unique
-from tests.support.receivers import Receiver
-from tests.support.regions import site, write_shard_file
+from tests.support.ledgers.regions import site, write_shard_file
+from tests.support.parties.receivers import Receiver
 from tests.support.servers import eventually, run_bahi
 from tests.system.replication.test_recovery import dump_and_restore, keyed
 from tests.system.replication.test_standby import WAITING, Pair, outcome, patient

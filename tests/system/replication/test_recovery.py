@@ -8,13 +8,13 @@ import asyncpg
 import pytest
 
 from bahi.client import errors
-from tests.support import nodes
 from tests.support.audit import audit
 from tests.support.bookkeeper import Bookkeeper, codes, transfer, unique
 from tests.support.databases import OWNER, SERVING
-from tests.support.nodes import Node
-from tests.support.proxy import Proxy
-from tests.support.regions import site, write_shard_file
+from tests.support.faults.proxy import Proxy
+from tests.support.ledgers import nodes
+from tests.support.ledgers.nodes import Node
+from tests.support.ledgers.regions import site, write_shard_file
 from tests.support.servers import Server, eventually, run_bahi
 
 RESTORE = ["--exit-on-error", "--no-owner", "--no-acl"]

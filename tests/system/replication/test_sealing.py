@@ -8,7 +8,7 @@ from bahi.client.errors import BahiError
 from bahi.domain.errors import Fault
 from bahi.features.audit.seals import sealer
 from tests.support.bookkeeper import Bookkeeper
-from tests.support.sealed import Evidence
+from tests.support.ledgers.sealed import Evidence
 from tests.support.servers import reason
 from tests.system.replication.test_standby import Pair
 

@@ -8,13 +8,13 @@ from functools import partial
 import pytest
 
 from bahi.domain.sharding.placement import key_homes
-from tests.support import nodes
 from tests.support.audit import audit
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, unique
 from tests.support.databases import SERVING
-from tests.support.nodes import Node
-from tests.support.proxy import Proxy
-from tests.support.regions import write_shard_file
+from tests.support.faults.proxy import Proxy
+from tests.support.ledgers import nodes
+from tests.support.ledgers.nodes import Node
+from tests.support.ledgers.regions import write_shard_file
 from tests.support.servers import eventually
 
 WAITING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"

@@ -11,9 +11,9 @@ import pytest
 from bahi.storage.embedded.binaries import fetch_binaries
 from bahi.storage.postgres.connections import SUPPORTED_VERSIONS, StartupError
 from tests.cli.test_demo import check_its_link, started
-from tests.docs.test_manual import examples
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.checkout import ROOT
+from tests.support.manual import examples
 from tests.support.servers import BAHI, Server, environment
 
 CHECKOUT = ROOT

@@ -1,0 +1,1 @@
+"""Ledgers that are set up in a particular way, or that have a particular past."""
