@@ -4,7 +4,7 @@ from starlette.responses import Response
 
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
-from bahi.features.ingest import routes as dead_letter_routes
+from bahi.features.ingest import dead_letter_routes
 
 pages = Pages()
 

@@ -14,7 +14,7 @@ from bahi.features.audit.checks import routes as check_routes
 from bahi.features.audit.closes import routes as period_routes
 from bahi.features.audit.seals import routes as seal_routes
 from bahi.features.banking.transfers import gateway_routes
-from bahi.features.ingest import routes as dead_letter_routes
+from bahi.features.ingest import dead_letter_routes
 from bahi.features.reconciliation.matching import routes as reconciliation_routes
 from bahi.features.reconciliation.uploads import routes as recon_source_routes
 

@@ -12,7 +12,7 @@ from bahi.console.visit import Handler, Visit, redirect
 from bahi.domain.templating.placeholders import word_in
 from bahi.domain.text import parse_text
 from bahi.features.banking.transfers import routes as transfer_routes
-from bahi.features.ingest import routes as dead_letter_routes
+from bahi.features.ingest import dead_letter_routes
 from bahi.features.payments.charges import routes as payment_routes
 from bahi.features.payments.payouts import routes as payout_routes
 from bahi.features.reconciliation.cases import routes as case_routes

@@ -14,7 +14,7 @@ from bahi.domain.errors import Refusal
 from bahi.domain.journal import Notice, entry_id
 from bahi.domain.money import exact
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
-from bahi.features.monitors.thresholds import SQL, monitor_of
+from bahi.features.monitors.monitors import SQL, monitor_of
 from bahi.ledger.background import every, follow
 from bahi.ledger.books import Books, Ledger
 from bahi.ledger.read import balances

@@ -10,8 +10,8 @@ from bahi.api.decoding import Amount, Name, PageQuery, Strict
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.domain.money import parse_amount
-from bahi.features.monitors import thresholds
-from bahi.features.monitors.thresholds import BalanceName, Direction, Status, Threshold
+from bahi.features.monitors import monitors
+from bahi.features.monitors.monitors import BalanceName, Direction, Status, Threshold
 
 routes = Routes()
 
@@ -47,24 +47,24 @@ async def add_monitor(call: Call, body: NewMonitor) -> Monitor:
     account = parse_name(body.account, "account")
     threshold = parse_amount(body.threshold, "threshold")
     wanted = Threshold(account, body.balance, body.direction, threshold)
-    return _monitor(await thresholds.add_monitor(call.books, call.caller, wanted))
+    return _monitor(await monitors.add_monitor(call.books, call.caller, wanted))
 
 
 @routes.add("GET", "/v1/monitors")
 async def list_monitors(call: Call, query: MonitorsQuery) -> views.Page[Monitor]:
     """List monitors, oldest first."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
-    page = await thresholds.list_monitors(call.books, call.caller, prefix, query.paging)
+    page = await monitors.list_monitors(call.books, call.caller, prefix, query.paging)
     return views.page_of(page, _monitor)
 
 
 @routes.add("DELETE", "/v1/monitors/{id}", noted="monitor.removed")
 async def remove_monitor(call: Call, id: str) -> Monitor:
     """Stop a monitor."""
-    return _monitor(await thresholds.remove_monitor(call.books, call.caller, id))
+    return _monitor(await monitors.remove_monitor(call.books, call.caller, id))
 
 
-def _monitor(monitor: thresholds.Monitor) -> Monitor:
+def _monitor(monitor: monitors.Monitor) -> Monitor:
     watches = monitor.watches
     return Monitor(
         id=monitor.id,

@@ -11,7 +11,7 @@ from bahi.domain.errors import quoted, units
 from bahi.features.audit.checks.reader import Placed, Reader
 from bahi.features.audit.findings import Finding
 from bahi.features.audit.pruning import pruned_items
-from bahi.features.audit.vault_faults import vault_faults
+from bahi.features.audit.vault_access import vault_faults
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool, Row
 

@@ -24,7 +24,7 @@ from bahi.ledger.read import anchors
 from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.features.audit.checks", "rebuilding")
+SQL = queries.load("bahi.features.audit.checks", "rebuilds")
 
 _OF_THE_JOURNAL = ("journal", "sums", "agreement")
 _RESTORATIONS = {

@@ -4,7 +4,7 @@ from bahi.features.audit.checks.reader import Placed, Reader, View
 from bahi.storage.postgres import queries
 
 SQL = queries.load("bahi.features.audit.checks", "records")
-SEQUELS = queries.load("bahi.features.audit.checks", "sequels")
+SEQUELS = queries.load("bahi.features.audit.checks", "follow_ups")
 OWNERS = queries.load("bahi.features.audit.checks", "owners")
 
 TRUE_HOLDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_holds"]

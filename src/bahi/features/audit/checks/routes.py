@@ -11,7 +11,7 @@ from bahi.api.decoding import PageQuery
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.features.audit.auditor import Auditor
-from bahi.features.audit.checks import check_states
+from bahi.features.audit.checks import status
 
 routes = Routes()
 
@@ -26,21 +26,21 @@ class OpenItem(Struct):
 
 
 @routes.add("GET", "/v1/checks")
-async def get_checks(call: Call) -> check_states.CheckState:
+async def get_checks(call: Call) -> status.CheckState:
     """How far the scheduled checks have come, and what they find wrong."""
-    return await check_states.state_of_checks(call.books, call.use(Auditor), call.caller)
+    return await status.state_of_checks(call.books, call.use(Auditor), call.caller)
 
 
 @routes.add("GET", "/v1/accounts/{name}/open-items")
 async def list_open_items(call: Call, name: str, query: PageQuery) -> views.Page[OpenItem]:
     """The references under which a clearing account's postings do not yet sum to zero."""
     name = parse_name(name, "name")
-    page = await check_states.list_open_items(
+    page = await status.list_open_items(
         call.books, call.use(Auditor), call.caller, name, query.paging
     )
     return views.page_of(page, _open_item)
 
 
-def _open_item(item: check_states.Uncleared) -> OpenItem:
+def _open_item(item: status.Uncleared) -> OpenItem:
     fields: dict[str, Any] = {**asdict(item), "amount": views.amount(item.amount)}
     return OpenItem(**fields)

@@ -22,7 +22,7 @@ from bahi.features.audit.findings import faults_in
 from bahi.features.audit.losses import lost_closes
 from bahi.features.audit.pruning.archive_checks import check_archive
 from bahi.features.audit.signing_keys import Signed, Signer
-from bahi.features.audit.vault_faults import vault_faults
+from bahi.features.audit.vault_access import vault_faults
 from bahi.ledger import closes, periods
 from bahi.ledger.books import Books
 from bahi.ledger.closes import Closure

@@ -34,7 +34,7 @@ from bahi.storage.postgres.leases import Lease
 from bahi.storage.vault.vault_layout import PRUNED_TABLES
 from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.features.audit.pruning", "pruning")
+SQL = queries.load("bahi.features.audit.pruning", "pruner")
 
 _ROUND_SECONDS = 60
 _WORK_SECONDS = 24 * 3600

@@ -24,8 +24,8 @@ from bahi.storage.postgres.connections import Connection
 from bahi.workflow import requests, settings_records
 from bahi.workflow.settings_records import Given
 
-SQL = queries.load("bahi.features.reconciliation.cases", "rulings")
-LOADING = queries.load("bahi.features.reconciliation.cases", "loading")
+SQL = queries.load("bahi.features.reconciliation.cases", "manual_decisions")
+LOADING = queries.load("bahi.features.reconciliation.uploads", "load")
 
 MAX_ITEMS = 1000  # In a match by hand.
 

@@ -30,7 +30,7 @@ from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.reconciliation.cases", "resolving")
+SQL = queries.load("bahi.features.reconciliation.cases", "resolutions")
 
 ADJUSTMENT, VARIANCE = "reconciliation.adjustment", "reconciliation.variance"
 

@@ -30,7 +30,7 @@ from bahi.ledger.write.templates import Planned
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.reconciliation.matching", "booking")
+SQL = queries.load("bahi.features.reconciliation.matching", "payout_bookings")
 
 _LINES_AT_ONCE = 1000
 

@@ -26,7 +26,7 @@ from bahi.ledger.read import chart
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.reconciliation.cases", "loading")
+SQL = queries.load("bahi.features.reconciliation.uploads", "load")
 
 _CLAIM = timedelta(seconds=5)
 _RENEW_SECONDS = 0.5

@@ -24,7 +24,7 @@ from bahi.ledger.paging import Page, Pager, Paging
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.reconciliation.uploads", "files")
+SQL = queries.load("bahi.features.reconciliation.uploads", "uploads")
 
 _CHUNK_BYTES = 2**20
 _TIME_TO_ARRIVE = timedelta(hours=1)
