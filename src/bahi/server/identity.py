@@ -13,9 +13,9 @@ from pathlib import Path
 import structlog
 
 from bahi.features.audit import binding, signing_keys
+from bahi.features.audit.binding import note_key, read_notes
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
-from bahi.features.audit.vault_notes import note_key, read_notes
+from bahi.features.audit.vault_access import in_thread
 from bahi.ledger.setup.databases import has_api_key, ledger_id
 from bahi.ledger.setup.sites import Sites
 from bahi.ledger.shard import REPORT_SECONDS

@@ -10,7 +10,8 @@ from zoneinfo import ZoneInfo
 import openpyxl
 import pytest
 
-from bahi.features.reconciliation.formats.reader import StatementFile, StatementReading
+from bahi.features.reconciliation.formats.reader import StatementFile
+from bahi.features.reconciliation.formats.statements import StatementReading
 from bahi.files.errors import FileError
 
 pytestmark = pytest.mark.one_shard

@@ -12,7 +12,7 @@ from bahi.cli.progress import progress
 
 if TYPE_CHECKING:
     from bahi.features.audit.auditor import Auditor
-    from bahi.features.audit.pruning.pruner import Standing
+    from bahi.features.audit.pruning.pruner import PruningStatus
 
 archive = App(name="archive", help="Take old, sealed records out of PostgreSQL.")
 
@@ -30,11 +30,11 @@ HotDays = Annotated[
 def status(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) -> None:
     """Show how much of each shard is pruned, and what the next pruning waits for."""
 
-    async def run(auditor: "Auditor") -> "list[Standing]":
-        from bahi.features.audit.pruning.pruner import standing_of
+    async def run(auditor: "Auditor") -> "list[PruningStatus]":
+        from bahi.features.audit.pruning.pruner import status_of
 
         window = timedelta(days=hot_days)
-        return [await standing_of(auditor, it, window) for it in await auditor.journals()]
+        return [await status_of(auditor, it, window) for it in await auditor.journals()]
 
     _show(local.audit(run), json)
 
@@ -46,14 +46,14 @@ def prune(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) ->
     Their records are then read from the vault, which has the only copy.
     """
 
-    async def run(auditor: "Auditor") -> "list[Standing]":
+    async def run(auditor: "Auditor") -> "list[PruningStatus]":
         from bahi.features.audit.pruning import pruner
 
         # First, so that not even a pruning that is cut short is missing from the log.
         await local.note(auditor, "pruning.requested", f"records older than {hot_days} days")
         standings, window = [], timedelta(days=hot_days)
         for journal in await auditor.journals():
-            before = await pruner.standing_of(auditor, journal, window)
+            before = await pruner.status_of(auditor, journal, window)
             with progress(f"Pruning shard {journal.name}", "records") as report:
                 standing = await pruner.prune(auditor, journal, local.sites(), window, report)
             if standing.pruned > before.pruned:
@@ -68,7 +68,7 @@ def prune(*, hot_days: HotDays = 90, json: Json = False, local: Local = HERE) ->
         raise UsageError(f"pruning of shard {stuck.shard} waits for {stuck.waits_for}")
 
 
-def _show(standings: "list[Standing]", json: bool) -> None:
+def _show(standings: "list[PruningStatus]", json: bool) -> None:
     if json:
         output.print_json(standings)
         return

@@ -85,7 +85,7 @@ def key(*, latest: bool = False, local: Local = HERE) -> None:
 def rotate_key(*, local: Local = HERE) -> None:
     """Sign with a new key from now on. The old key vouches for it."""
     from bahi.features.audit import signing_keys
-    from bahi.features.audit.vault_notes import note_key
+    from bahi.features.audit.binding import note_key
 
     async def rotate(auditor: "Auditor") -> None:
         await _check_vault(auditor)

@@ -1,7 +1,9 @@
 """What a caller of the API is told when evidence cannot be read or believed."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import ParamSpec, TypeVar
 
 import structlog
 
@@ -9,6 +11,9 @@ from bahi.domain.errors import Code, Fault
 from bahi.features.audit.signing_keys import EvidenceError
 
 log = structlog.get_logger()
+
+Arguments = ParamSpec("Arguments")
+Outcome = TypeVar("Outcome")
 
 
 @contextmanager
@@ -20,3 +25,16 @@ def vault_faults() -> Iterator[None]:
     except OSError as error:
         log.warning("vault_error", cause=str(error))
         raise Fault(Code.UNAVAILABLE, "the vault cannot be used: see the server's log") from None
+
+
+async def in_thread(
+    work: Callable[Arguments, Outcome], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> Outcome:
+    """Even if cancelled, it waits for the work, so that no file is closed under its writer."""
+    running = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        with suppress(Exception):
+            await running
+        raise

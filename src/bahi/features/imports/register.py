@@ -1,7 +1,7 @@
 """The register of imports: the windows that each declared, and what became of them."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 from hashlib import sha256
 
 import msgspec
@@ -125,3 +125,9 @@ def _window_of(row: Row) -> Window:
     return Window(
         row["kind"], row["number"], controls, row["refused"], row["applied_at"], row["applied_by"]
     )
+
+
+async def loose_ends(books: Books, day: date) -> list[str]:
+    """Report the unfinished imports of money. Their rows may be dated on any past day."""
+    rows = await books.bulk.fetch(SQL["unfinished"])
+    return [f"{what}: {count}, such as {example}" for what, count, example in rows]

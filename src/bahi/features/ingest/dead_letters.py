@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from contextlib import suppress
+from datetime import date, datetime
 from hashlib import sha256
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from bahi.domain.access.callers import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Refusal, quoted
+from bahi.domain.times import parse_instant
 from bahi.ledger.books import Books
 from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.periods import end_of
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
@@ -22,6 +26,9 @@ SQL = queries.load("bahi.features.ingest", "dead_letters")
 MAX_MESSAGE_BYTES = 65_536  # Of a longer one, its letter keeps the start.
 
 LetterStatus = Literal["open", "booked", "dismissed"]
+
+
+_LETTERS_AT_ONCE = 200
 
 
 class Failure(Struct, frozen=True):
@@ -179,3 +186,28 @@ def _letter_of(row: Row) -> DeadLetter:
     text = row["text"].decode(errors="ignore")  # It may have been cut within a character.
     decoded = {"id": f"dl_{row['id']}", "text": text, "code": Code(row["code"])}
     return DeadLetter(**(fields | decoded))
+
+
+class _Dated(Struct):
+    effective_at: str
+
+
+async def loose_ends(books: Books, day: date) -> list[str]:
+    """Report the open dead letters whose events belong to this day or an earlier one."""
+    end = end_of(day, books.zone)
+    count, example, after = 0, None, 0
+    while letters := await books.bulk.fetch(
+        *queries.bind(SQL["open_letters"], after=after, limit=_LETTERS_AT_ONCE)
+    ):
+        for id, received_at, text in letters:
+            if (_effective_time(text) or received_at) < end:
+                count, example = count + 1, example or f"dl_{id}"
+        after = letters[-1]["id"]
+    return [f"dead letters that are open: {count}, such as {example}"] if count else []
+
+
+def _effective_time(text: bytes) -> datetime | None:
+    """Return the time that an event states. One for a month's last day may come in the next."""
+    with suppress(ValueError, RecursionError, Refusal):
+        return parse_instant(msgspec.json.decode(text, type=_Dated).effective_at, "effective_at")
+    return None

@@ -1,9 +1,7 @@
 """What ingest gives to a server."""
 
 from bahi.api.feature import Feature
-from bahi.features.ingest import dead_letter_routes, event_routes
-from bahi.features.ingest.loose_ends import loose_ends
+from bahi.features.ingest import dead_letter_routes, routes
+from bahi.features.ingest.dead_letters import loose_ends
 
-FEATURE = Feature(
-    "ingest", [*event_routes.routes, *dead_letter_routes.routes], loose_ends=loose_ends
-)
+FEATURE = Feature("ingest", [*routes.routes, *dead_letter_routes.routes], loose_ends=loose_ends)

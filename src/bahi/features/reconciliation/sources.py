@@ -14,7 +14,7 @@ from bahi.domain.journal import SettingsRecord
 from bahi.domain.money import Amount
 from bahi.domain.templating.accounts import opening
 from bahi.domain.templating.events import template_of
-from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.statements import StatementReading
 from bahi.ledger.books import Books
 from bahi.ledger.paging import Page, Pager, Paging
 from bahi.ledger.read import chart

@@ -14,8 +14,7 @@ from bahi.cli.progress import progress
 from bahi.cli.remote import LOCAL, Remote
 from bahi.client.errors import InvalidRequest, NotFound, OutcomeUnknown, TooLarge, Unavailable
 from bahi.client.reconciliation import UploadedFile
-from bahi.features.reconciliation.formats.reading import StatementReading
-from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES
+from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES, StatementReading
 
 _DONE, _FAILED = "done", "failed"
 _QUIET_SECONDS = 2  # A file that has not changed for this long is taken to be whole.

@@ -13,8 +13,7 @@ from bahi.cli.progress import progress
 from bahi.cli.table_options import naming
 from bahi.domain.money import Currency, format_amount
 from bahi.features.reconciliation.formats.currencies import CURRENCIES
-from bahi.features.reconciliation.formats.reading import StatementReading
-from bahi.features.reconciliation.formats.statements import Line, Statement
+from bahi.features.reconciliation.formats.statements import Line, Statement, StatementReading
 
 # In a command: `reading: StatementOptions = AS_SENT`.
 StatementOptions = Annotated[

@@ -12,7 +12,7 @@ from bahi.cli.commands.reconciliation.inspection import AS_SENT, StatementOption
 from bahi.cli.remote import LOCAL, Remote
 from bahi.client.errors import NotFound
 from bahi.client.reconciliation import Source
-from bahi.features.reconciliation.formats.reading import StatementReading
+from bahi.features.reconciliation.formats.statements import StatementReading
 
 sources = App(name="sources", help="The bank accounts and providers that are reconciled.")
 

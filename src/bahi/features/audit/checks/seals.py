@@ -7,8 +7,7 @@ from bahi.features.audit.seals import chains, manifests, seal_checks
 from bahi.features.audit.seals.continuity import SQL, vanished_shards
 from bahi.features.audit.seals.manifests import Seal
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
-from bahi.features.audit.vault_access import vault_faults
+from bahi.features.audit.vault_access import in_thread, vault_faults
 from bahi.storage.postgres import queries
 from bahi.storage.vault.vault import Vault
 

@@ -16,7 +16,7 @@ from bahi.features.audit.seals.chains import History
 from bahi.features.audit.seals.continuity import SQL
 from bahi.features.audit.seals.manifests import Chain
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.storage.postgres import queries
 from bahi.storage.vault.vault import Vault
 from bahi.storage.vault.vault_layout import TABLES, Table, file_name

@@ -18,7 +18,7 @@ from bahi.features.audit.seals.continuity import vanished_shards
 from bahi.features.audit.seals.manifests import Chain, LossStatement
 from bahi.features.audit.seals.sealer import seal_all
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.ledger.access import actions
 from bahi.ledger.books import Books
 from bahi.ledger.paging import Paging

@@ -7,7 +7,7 @@ from bahi.features.audit.findings import Finding
 from bahi.features.audit.seals import chains, manifests
 from bahi.features.audit.seals.continuity import RESTORE_REMEDY, SQL, vanished_shards
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.ledger import closes
 from bahi.storage.postgres import queries
 

@@ -14,7 +14,7 @@ from bahi.features.audit.findings import Finding
 from bahi.features.audit.pruning import pruned_items
 from bahi.features.audit.seals import chains
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.storage.vault.vault import Vault

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from bahi.features.audit.auditor import Auditor, Journal
 from bahi.features.audit.findings import Finding
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.ledger.archive.bounds import Bounds, SealedRange
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection

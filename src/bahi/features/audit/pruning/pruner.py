@@ -21,7 +21,7 @@ from bahi.features.audit.pruning import pruned_items
 from bahi.features.audit.seals import chains, seal_checks
 from bahi.features.audit.seals.manifests import Seal
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.ledger import clock
 from bahi.ledger.archive.reader import UNPRUNED_SECONDS
 from bahi.ledger.background import every
@@ -49,7 +49,7 @@ _SETTINGS = {
 log = structlog.get_logger()
 
 
-class Standing(Struct, frozen=True):
+class PruningStatus(Struct, frozen=True):
     shard: str
     records: int
     pruned: int  # The records up to this one.
@@ -71,22 +71,22 @@ async def run_pruning(
     async def prune_all() -> None:
         for journal in await auditor.journals():
             try:
-                standing = await prune(auditor, journal, sites, hot_window)
+                status = await prune(auditor, journal, sites, hot_window)
             except Fault:  # The pool has logged it, and the other shards go on.
                 metrics.WORK_FAILURES.labels("pruning").inc()
                 continue
-            if standing.is_stuck:
+            if status.is_stuck:
                 metrics.WORK_FAILURES.labels("pruning").inc()
-                log.error("pruning_stuck", shard=journal.name, cause=standing.waits_for)
+                log.error("pruning_stuck", shard=journal.name, cause=status.waits_for)
 
     async with asyncio.TaskGroup() as tasks:
         tasks.create_task(lease.keep())
         await every(_ROUND_SECONDS, "pruning", lambda: lease.run(prune_all))
 
 
-async def standing_of(auditor: Auditor, journal: Journal, hot_window: timedelta) -> Standing:
+async def status_of(auditor: Auditor, journal: Journal, hot_window: timedelta) -> PruningStatus:
     [row] = await journal.rows.fetch(SQL["standing"])
-    return _standing(journal, row, await _waits_for(auditor, journal, row, hot_window))
+    return _status(journal, row, await _waits_for(auditor, journal, row, hot_window))
 
 
 async def prune(
@@ -95,7 +95,7 @@ async def prune(
     sites: Sites,
     hot_window: timedelta,
     progress: Progress = silently,
-) -> Standing:
+) -> PruningStatus:
     """Every partition that may go, oldest first."""
     async with _as_owner(sites, journal) as owner:
         try:
@@ -103,7 +103,7 @@ async def prune(
         except _Stuck as cause:
             waits_for, is_stuck = str(cause), True
     [row] = await journal.rows.fetch(SQL["standing"])
-    return _standing(journal, row, waits_for, is_stuck)
+    return _status(journal, row, waits_for, is_stuck)
 
 
 async def _prune(
@@ -234,10 +234,10 @@ async def _as_owner(sites: Sites, journal: Journal) -> AsyncIterator[Connection]
         await pool.close()
 
 
-def _standing(
+def _status(
     journal: Journal, row: Row, waits_for: str | None, is_stuck: bool = False
-) -> Standing:
-    return Standing(
+) -> PruningStatus:
+    return PruningStatus(
         journal.name,
         row["records"],
         row["through"],

@@ -7,7 +7,7 @@ from bahi.features.audit.auditor import Auditor, Journal
 from bahi.features.audit.seals import manifests
 from bahi.features.audit.seals.manifests import Chain, Link
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool
 

@@ -34,7 +34,7 @@ from bahi.features.audit.seals.sealed_files import (
 )
 from bahi.features.audit.seals.sealed_rows import SQL, differences, table_runs
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.storage.postgres.connections import Pool
 from bahi.storage.vault import parquet_layout
 from bahi.storage.vault.vault import Vault, sha256_of

@@ -18,7 +18,7 @@ from bahi.features.audit.seals.continuity import (
 )
 from bahi.features.audit.seals.manifests import Chain, Loss, Seal
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.storage.vault.vault import Folder
 from bahi.storage.vault.vault_layout import TABLES, file_name, folder_of
 

@@ -14,8 +14,7 @@ from bahi.features.audit.seals.manifests import Loss, Seal
 from bahi.features.audit.seals.proofs import Proof
 from bahi.features.audit.seals.sealer import seal_all
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
-from bahi.features.audit.vault_access import vault_faults
+from bahi.features.audit.vault_access import in_thread, vault_faults
 from bahi.ledger.access import actions
 from bahi.ledger.books import Books
 from bahi.ledger.paging import Page, Pager, Paging

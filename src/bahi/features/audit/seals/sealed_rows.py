@@ -11,7 +11,7 @@ from pyarrow import csv
 from bahi.features.audit.seals.encoding import Rows, encode
 from bahi.features.audit.seals.sealed_files import runs
 from bahi.features.audit.signing_keys import EvidenceError
-from bahi.features.audit.threads import in_thread
+from bahi.features.audit.vault_access import in_thread
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool
 from bahi.storage.vault.parquet_layout import SCHEMAS

@@ -30,3 +30,12 @@ WITH zeros AS (
 )
 UPDATE import_windows SET refused = $refused, applied_at = now(), applied_by = $principal
 WHERE import_id = $id AND number = $number
+
+-- name: unfinished
+SELECT CASE
+        WHEN applied_at IS NULL THEN 'imports that are not finished'
+        ELSE 'imports with rows that were refused'
+    END AS what, count(DISTINCT id), min(id)
+FROM imports JOIN import_windows ON import_id = id
+WHERE kind <> 'accounts' AND (applied_at IS NULL OR refused > 0)
+GROUP BY what ORDER BY what

@@ -50,3 +50,7 @@ ORDER BY status, id LIMIT $limit
 
 -- name: count_open
 SELECT count(*) FROM (SELECT FROM dead_letters WHERE status = 'open' LIMIT 100000) AS open
+
+-- name: open_letters
+SELECT id, created_at, text FROM dead_letters
+WHERE status = 'open' AND id > $after ORDER BY status, id LIMIT $limit

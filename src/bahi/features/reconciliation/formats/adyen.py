@@ -8,9 +8,14 @@ from datetime import timedelta, timezone
 from bahi.domain.money import Currency
 from bahi.features.reconciliation.formats import rows
 from bahi.features.reconciliation.formats.rows import amount_of, text_of
-from bahi.features.reconciliation.formats.statements import Line, LineKind
+from bahi.features.reconciliation.formats.statements import (
+    Line,
+    LineKind,
+    label,
+    narrative,
+    references,
+)
 from bahi.features.reconciliation.formats.tallies import Tallies, Tally
-from bahi.features.reconciliation.formats.wording import label, narrative, references
 from bahi.files.options import Columns
 from bahi.files.table import Row, Table
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from datetime import date
 
 from bahi.domain.errors import quoted
-from bahi.features.reconciliation.formats.statements import Line
+from bahi.features.reconciliation.formats.statements import Line, narrative, references
 from bahi.features.reconciliation.formats.tallies import Tallies, Tally, at_line
-from bahi.features.reconciliation.formats.wording import narrative, references
 from bahi.files import dates
 from bahi.files.errors import BadValue, FileError
 from bahi.files.text_files import MAX_LINE_CHARACTERS, TextFile

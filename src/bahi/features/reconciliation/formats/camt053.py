@@ -13,9 +13,8 @@ from lxml import etree
 from lxml.etree import _Element as Element
 
 from bahi.domain.errors import quoted
-from bahi.features.reconciliation.formats.statements import Line
+from bahi.features.reconciliation.formats.statements import Line, narrative, reference, references
 from bahi.features.reconciliation.formats.tallies import Tallies, Tally, at_line
-from bahi.features.reconciliation.formats.wording import narrative, reference, references
 from bahi.files import dates
 from bahi.files.errors import BadValue, FileError
 

@@ -11,9 +11,8 @@ import mt940
 from msgspec.structs import replace
 
 from bahi.domain.errors import quoted
-from bahi.features.reconciliation.formats.statements import Line
+from bahi.features.reconciliation.formats.statements import Line, narrative, references
 from bahi.features.reconciliation.formats.tallies import Tallies, Tally, at_line
-from bahi.features.reconciliation.formats.wording import narrative, references
 from bahi.files.errors import BadValue, FileError
 from bahi.files.text_files import MAX_LINE_CHARACTERS, TextFile
 

@@ -20,9 +20,15 @@ from bahi.features.reconciliation.formats.headings import (
 )
 from bahi.features.reconciliation.formats.rows import text_of
 from bahi.features.reconciliation.formats.running_balances import RunningBalance
-from bahi.features.reconciliation.formats.statements import Line, LineKind
+from bahi.features.reconciliation.formats.statements import (
+    Line,
+    LineKind,
+    label,
+    narrative,
+    reference,
+    references,
+)
 from bahi.features.reconciliation.formats.tallies import Tallies, Tally
-from bahi.features.reconciliation.formats.wording import label, narrative, reference, references
 from bahi.files.errors import BadValue, FileError, RowError
 from bahi.files.options import column_name
 from bahi.files.table import Row, Table

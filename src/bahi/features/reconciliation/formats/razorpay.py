@@ -11,9 +11,14 @@ from msgspec import Meta, Struct
 
 from bahi.features.reconciliation.formats import rows
 from bahi.features.reconciliation.formats.rows import amount_of, text_of
-from bahi.features.reconciliation.formats.statements import Line, LineKind
+from bahi.features.reconciliation.formats.statements import (
+    Line,
+    LineKind,
+    label,
+    narrative,
+    references,
+)
 from bahi.features.reconciliation.formats.tallies import Tallies, Tally
-from bahi.features.reconciliation.formats.wording import label, narrative, references
 from bahi.files.errors import BadValue, FileError
 from bahi.files.options import Columns
 from bahi.files.table import Row, Table

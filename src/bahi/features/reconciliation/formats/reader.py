@@ -17,13 +17,13 @@ from zoneinfo import ZoneInfo
 
 from bahi.domain.money import Currency
 from bahi.features.reconciliation.formats import adyen, bai2, headings, plain, razorpay, stripe
-from bahi.features.reconciliation.formats.reading import StatementReading as StatementReading
 from bahi.features.reconciliation.formats.statements import (
     MAX_FILE_BYTES,
     MAX_LINES,
     Format,
     Line,
     Statement,
+    StatementReading,
 )
 from bahi.features.reconciliation.formats.tallies import UNWANTED, Tallies
 from bahi.files.errors import FileError, RowError

@@ -1,7 +1,9 @@
 """What every format is turned into. Amounts are minor units, and money in is positive."""
 
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
 from datetime import date
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -16,6 +18,9 @@ MAX_STATEMENTS = 10_000
 MAX_REFERENCES = 20  # Of a line.
 MAX_REFERENCE_BYTES = 255
 MAX_TEXT_LENGTH = 1000
+
+# What senders write where they have no reference. So is a row of zeros.
+_PLACEHOLDERS = {"", "NOTPROVIDED", "NOT PROVIDED", "NONREF", "N/A", "NA", "NULL"}
 
 
 class Line(Struct, frozen=True, gc=False):
@@ -49,3 +54,52 @@ class Statement(Struct, frozen=True):
     first_day: date | None  # The days that it covers, with or without lines.
     last_day: date | None
     flaws: tuple[str, ...] = ()  # Each way in which its balances or control totals disagree.
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatementReading:
+    format: Format | None = None
+    "Default: recognised from the content."
+    encoding: str = "utf-8-sig"
+    "Of CSV, BAI2 and MT940, such as cp1252 or utf-16."
+    sheet: str | None = None
+    "Of a workbook. Default: the one that has the columns."
+    column: list[str] | None = None
+    "`date=Booked on`: the file has another name for a column."
+    decimal: Literal["point", "comma"] | None = None
+    "What marks the decimals in a table, if the file does not show it."
+    dates: Literal["day-first", "month-first", "year-first"] | None = None
+    "The order in a date such as 01/02/2024, if the file does not show it."
+    units: Literal["whole", "minor"] | None = None
+    "A table's amounts are like 12.50, or like 1250. Default: whole."
+
+    def told(self) -> dict[str, Any]:
+        """Whatever is not at its default."""
+        unsaid = asdict(StatementReading())
+        return {name: it for name, it in asdict(self).items() if it != unsaid[name]}
+
+
+def label(text: str | None) -> str | None:
+    """An id or a name. None if it is blank."""
+    if not text:
+        return None
+    if len(text) > MAX_REFERENCE_BYTES or not text.isascii() or "\0" in text:
+        encoded = text.replace("\0", "").strip().encode(errors="replace")
+        text = encoded[:MAX_REFERENCE_BYTES].decode(errors="ignore")
+    return text.strip() or None
+
+
+def reference(text: str | None) -> str | None:
+    text = label(text)
+    return text if text and text.strip("0-").upper() not in _PLACEHOLDERS else None
+
+
+def references(texts: Iterable[str | None]) -> tuple[str, ...]:
+    """In the same order, and each once."""
+    return tuple(dict.fromkeys(filter(None, map(reference, texts))))[:MAX_REFERENCES]
+
+
+def narrative(*parts: str | None) -> str:
+    text = " ".join(" ".join(filter(None, parts)).replace("\0", "").split())
+    text = text[:MAX_TEXT_LENGTH]
+    return text if text.isascii() else text.encode(errors="replace").decode()

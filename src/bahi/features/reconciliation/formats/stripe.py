@@ -6,9 +6,14 @@ from datetime import UTC, date
 
 from bahi.features.reconciliation.formats import rows
 from bahi.features.reconciliation.formats.rows import text_of
-from bahi.features.reconciliation.formats.statements import Line, LineKind
+from bahi.features.reconciliation.formats.statements import (
+    Line,
+    LineKind,
+    label,
+    narrative,
+    references,
+)
 from bahi.features.reconciliation.formats.tallies import Tallies
-from bahi.features.reconciliation.formats.wording import label, narrative, references
 from bahi.files.errors import FileError
 from bahi.files.options import Columns
 from bahi.files.table import Row, Table

@@ -8,8 +8,7 @@ from decimal import Decimal
 from bahi.domain.errors import quoted
 from bahi.domain.money import Currency, format_amount
 from bahi.features.reconciliation.formats.currencies import CURRENCIES
-from bahi.features.reconciliation.formats.statements import MAX_STATEMENTS, Statement
-from bahi.features.reconciliation.formats.wording import label
+from bahi.features.reconciliation.formats.statements import MAX_STATEMENTS, Statement, label
 from bahi.files import amounts
 from bahi.files.errors import BadValue, FileError
 

@@ -30,7 +30,7 @@ from bahi.workflow import settings_records
 CANDIDATES = queries.load("bahi.features.reconciliation.matching", "candidates")
 RULES = queries.load("bahi.features.reconciliation.matching", "rules")
 LEFTOVERS = queries.load("bahi.features.reconciliation.matching", "leftovers")
-FINDINGS = continuity.SQL
+FINDINGS = queries.load("bahi.features.reconciliation.matching", "findings")
 
 _ACTIONS = [SET, booking_approvals.ACTION, *manual_decisions.ACTIONS]
 _EVER = 10**6  # In days.

@@ -7,9 +7,12 @@ from msgspec import Meta, Struct
 from bahi.domain.access.callers import Caller
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.matching import items
-from bahi.features.reconciliation.matching.items import SQL, ReconItem
+from bahi.features.reconciliation.matching.items import ReconItem
 from bahi.features.reconciliation.sources import Source, by_id, check_reader, get_sources
 from bahi.ledger.books import Books
+from bahi.storage.postgres import queries
+
+SQL = queries.load("bahi.features.reconciliation.matching", "traces")
 
 _MAX_TRAILS = 100
 

@@ -14,8 +14,7 @@ from msgspec.structs import asdict
 
 from bahi.domain.errors import Fault, quoted
 from bahi.features.reconciliation import store
-from bahi.features.reconciliation.formats.reading import StatementReading
-from bahi.features.reconciliation.formats.statements import Format, Statement
+from bahi.features.reconciliation.formats.statements import Format, Statement, StatementReading
 from bahi.features.reconciliation.formats.tallies import bare_account
 from bahi.features.reconciliation.sources import Source, Sources, get_sources
 from bahi.features.reconciliation.uploads import staging

@@ -26,8 +26,7 @@ from bahi.domain.text import parse_reason, parse_text
 from bahi.domain.times import check_day
 from bahi.features.reconciliation import jobs, sources
 from bahi.features.reconciliation.cases import manual_decisions
-from bahi.features.reconciliation.formats.reading import StatementReading
-from bahi.features.reconciliation.formats.statements import Format
+from bahi.features.reconciliation.formats.statements import Format, StatementReading
 from bahi.features.reconciliation.sources import Fees, Kind, Schedule, Settings, Source
 from bahi.features.reconciliation.uploads import uploads
 from bahi.features.reconciliation.uploads.uploads import UploadedFile

@@ -16,8 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.money import Currency
-from bahi.features.reconciliation.formats.reading import StatementReading
-from bahi.features.reconciliation.formats.statements import Format, Statement
+from bahi.features.reconciliation.formats.statements import Format, Statement, StatementReading
 from bahi.files.errors import FileError
 
 _CHUNK_BYTES = 2**18

@@ -15,8 +15,7 @@ from bahi.domain.errors import Code, Fault, Refusal, invalid
 from bahi.domain.money import Amount
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.cases.resolutions import VARIANCE
-from bahi.features.reconciliation.formats.reading import StatementReading
-from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES, Format
+from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES, Format, StatementReading
 from bahi.features.reconciliation.matching import booking_approvals
 from bahi.features.reconciliation.sources import Source, by_id, check_reader, get_sources, named
 from bahi.ledger.books import Books
