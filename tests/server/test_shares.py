@@ -11,7 +11,6 @@ from contextlib import ExitStack, suppress
 import httpx
 import pytest
 
-from bahi.api.http.admission import admission_to
 from bahi.api.http.connections import Connection, Connections, surplus_of
 from bahi.api.http.sockets import AcceptedSockets
 from bahi.domain.access.shares import STRANGERS, Shares
@@ -267,4 +266,4 @@ def test_the_console_reads_no_large_form_from_a_stranger_or_a_reader(books, stal
 def test_each_write_is_admitted_by_its_least_role():
     for route in ROUTES:
         if route.method != "GET" and not route.public:
-            assert admission_to(route).role == ROWS[route.method, route.path].role, route.path
+            assert route.role == ROWS[route.method, route.path].role, route.path

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_type_hints
 
 from bahi.api.body_memory import BodyMemory
 from bahi.api.http.exchange import Exchange
-from bahi.domain.access.callers import Caller
+from bahi.domain.access.callers import Caller, Role
 from bahi.domain.access.shares import Shares
 from bahi.ledger.books import Books
 
@@ -84,6 +84,8 @@ class Route:
     handler: Handler
     key: Literal["required", "optional"] | None
     public: bool
+    role: Role  # The least that may send it a body.
+    max_body_bytes: int
     document_type: str | None  # The content type of the Document that it may answer with.
     noted: str | None  # Its name in the log of actions, if it journals nothing by itself.
     parameter: str | None  # The name between braces in the path.
@@ -100,9 +102,17 @@ class Routes(list[Route]):
         *,
         key: Literal["required", "optional"] | None = None,
         public: bool = False,
+        role: Role = "service",
+        max_body_mib: int = 1,
         document_type: str | None = None,
         noted: str | None = None,
     ) -> Callable[[AnyHandler], AnyHandler]:
+        """Return a decorator that registers its function as the handler of a route.
+
+        The role and the size are checked before a body is read, so they do not apply to GET. That
+        only makes a refusal cheap: the ledger still decides what each key may do.
+        """
+
         def register(handler: AnyHandler) -> AnyHandler:
             hints = get_type_hints(handler)
             parameter = re.search(r"{(\w+)}", path)
@@ -112,6 +122,8 @@ class Routes(list[Route]):
                 handler=handler,
                 key=key or (None if method == "GET" else "optional"),
                 public=public,
+                role=role,
+                max_body_bytes=max_body_mib * 2**20,
                 document_type=document_type,
                 noted=noted,
                 parameter=parameter[1] if parameter else None,

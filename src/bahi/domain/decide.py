@@ -162,7 +162,7 @@ def _mixes_posted_and_new(draft: Draft, requests: tuple[Request, ...]) -> Reject
 def _judge(draft: Draft, request: Request) -> Verdict:
     try:
         if isinstance(request.command, ShardMessage):
-            return Verdict(peers.run_errand(draft, request.command))
+            return Verdict(peers.handle_message(draft, request.command))
         authorise(draft, request.caller, request.command)
         carry_out = _carry_out if draft.shards == 1 else _carry_out_among_shards
         if replay := _replay(draft, request):
@@ -212,7 +212,7 @@ def _propose(
 
 
 def _carry_out_among_shards(draft: Draft, request: Request) -> Result | Refusal:
-    peers.check_turn(draft, request)
+    peers.check_may_decide(draft, request)
     if places := spanning.places_of(draft, request):
         return spanning.carry_out(draft, request, places, lambda trial: _carry_out(trial, request))
     return _carry_out(draft, request)

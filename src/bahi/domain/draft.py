@@ -42,7 +42,7 @@ class Draft:
     metadata_keys: MutableMapping[str, MetadataKey] = field(default_factory=dict)
     charts: MutableMapping[int, Chart] = field(default_factory=dict)  # By version.
     targets: MutableMapping[str, EntryState] = field(default_factory=dict)  # By entry id.
-    custody: MutableMapping[str, KeyOwnership] = field(default_factory=dict)  # Of keys passed on.
+    key_owners: MutableMapping[str, KeyOwnership] = field(default_factory=dict)  # If passed on.
     lasting_keys: MutableMapping[str, bool] = field(default_factory=dict)  # Among those.
     reserves: MutableMapping[str, Reserve | None] = field(default_factory=dict)  # By saga.
     received: MutableMapping[int, int] = field(default_factory=dict)  # By shard, its last seq.

@@ -10,7 +10,6 @@ import msgspec
 from bahi.api import calls
 from bahi.api.calls import Headers
 from bahi.api.http import downloads
-from bahi.api.http.admission import admission_to
 from bahi.api.http.connections import Connections
 from bahi.api.http.downloads import Download
 from bahi.api.http.exchange import HUNG_UP, Exchange, HungUp, Message, Receive, Send
@@ -68,9 +67,7 @@ class App:
         self._connections = connections
         metrics.LONG_POLLS.set_function(lambda: services.resources.long_polls.total)
         self._request_log = request_log
-        routes = service.routes if is_worker else ROUTES + _own_routes
-        self._router = Router(routes)
-        self._admissions = {route.handler: admission_to(route) for route in routes}
+        self._router = Router(service.routes if is_worker else ROUTES + _own_routes)
         self._request_ids = RequestIds()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -159,20 +156,20 @@ class App:
     ) -> object:
         """Check the role and then the size, before anything is decoded."""
         assert call.exchange
-        admission, resources = self._admissions[route.handler], self._services.resources
+        action, resources = f"{route.method} {route.path}", self._services.resources
         start = await self._if_still_trusted(call, route, call.exchange.start_of_body)
         if is_whole_and_small(start, length) and route.body is not Upload:
-            require_role(call.caller, admission.role, admission.action)
+            require_role(call.caller, route.role, action)
             return await self._call(route, call, parameter, scope, start["body"])
 
         rest = partial(self._if_still_trusted, call, route, receive)
         upload = Upload(rest, self._services.idle_seconds, length, start)
         try:
-            require_role(call.caller, admission.role, admission.action)
+            require_role(call.caller, route.role, action)
             if route.body is Upload:
                 with resources.uploads.place():
                     return await self._call(route, call, parameter, scope, upload)
-            raw = await upload.read(admission.max_body_bytes, resources.bodies)
+            raw = await upload.read(route.max_body_bytes, resources.bodies)
             return await self._call(route, call, parameter, scope, raw)
         finally:
             resources.bodies.release(upload)

@@ -11,9 +11,8 @@ from bahi.api.http.connections import MIN_BYTES_PER_SECOND
 from bahi.api.http.exchange import Message, Receive, too_slow
 from bahi.domain.errors import Code, LedgerError, Refusal, invalid
 
-MAX_BODY_BYTES = 8 * 2**20
 SMALL_BYTES = 16_384  # A body this small is never refused for lack of memory.
-_MAX_DISCARDED_BYTES = 8 * MAX_BODY_BYTES
+_MAX_DISCARDED_BYTES = 64 * 2**20
 
 
 class SignedBody(NamedTuple):

@@ -53,7 +53,7 @@ async def open_account(call: Call, body: NewAccount) -> views.Account:
     return await _carry_out(call, _command(call.books, body))
 
 
-@routes.add("POST", "/v1/accounts/batch")
+@routes.add("POST", "/v1/accounts/batch", max_body_mib=8)
 async def open_accounts(call: Call, body: AccountBatch) -> AccountResults:
     """Open up to 5,000 accounts. A bad item fails alone, unless the batch is atomic."""
     parse = partial(_item, call.books)

@@ -60,7 +60,7 @@ class ConsoleLink(Struct):
     path: Annotated[str, Meta(description="On this server. It is as secret as the key")]
 
 
-@routes.add("POST", "/v1/keys")
+@routes.add("POST", "/v1/keys", role="admin")
 async def issue_key(call: Call, body: NewKey) -> ApiKey:
     """Issue an API key. Its secret is not stored, so each call makes a new one."""
     require_role(call.caller, "admin", "issuing a key")
@@ -88,19 +88,19 @@ async def list_keys(call: Call, query: PageQuery) -> views.Page[ApiKey]:
     return views.page_of(pager.page(keys, lambda key: key.id), _key)
 
 
-@routes.add("POST", "/v1/keys/{id}/revoke", noted="key.revoked")
+@routes.add("POST", "/v1/keys/{id}/revoke", role="admin", noted="key.revoked")
 async def revoke_key(call: Call, id: str) -> ApiKey:
     """Revoke an API key. Once this answers, every server refuses it."""
     return _key(await call.books.keyring.revoke(call.caller, id))
 
 
-@routes.add("POST", "/v1/console-links")
+@routes.add("POST", "/v1/console-links", role="reader")
 async def make_console_link(call: Call) -> ConsoleLink:
     """Make a link that signs a browser in to the console as this key, once, within an hour."""
     return ConsoleLink(f"/console/sign-in?link={await sessions.new_link(call.books, call.api_key)}")
 
 
-@routes.add("POST", "/v1/currencies")
+@routes.add("POST", "/v1/currencies", role="admin")
 async def register_currency(call: Call, body: NewCurrency) -> Currency:
     """Register an asset that ISO 4217 lacks. Its scale never changes."""
     command = RegisterCurrency(parse_currency(body.code, "code"), body.scale)
@@ -120,7 +120,7 @@ async def get_currency(call: Call, code: str) -> Currency:
     return await chart.get_currency(call.books, code)
 
 
-@routes.add("POST", "/v1/metadata-keys")
+@routes.add("POST", "/v1/metadata-keys", role="admin")
 async def declare_metadata_key(call: Call, body: NewMetadataKey) -> MetadataKey:
     """Make a top-level key of entries' metadata searchable, in earlier entries too."""
     command = DeclareMetadataKey(parse_text(body.name, "name"))

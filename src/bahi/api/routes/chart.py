@@ -72,7 +72,7 @@ class Replay(Struct):
     next: str | None
 
 
-@routes.add("POST", "/v1/chart")
+@routes.add("POST", "/v1/chart", role="operator", max_body_mib=8)
 async def apply_chart(call: Call, body: NewChart, query: Trial) -> Chart:
     """Check a chart, and replace the last with it. Once this answers, every server uses it."""
     require_role(call.caller, "operator", "changing the chart")
@@ -93,7 +93,7 @@ async def get_chart(call: Call, query: ChartQuery) -> Chart:
     return _chart(await chart.get_chart(call.books, query.version))
 
 
-@routes.add("POST", "/v1/templates/{template}/replay")
+@routes.add("POST", "/v1/templates/{template}/replay", role="operator", max_body_mib=8)
 async def replay_template(call: Call, template: str, body: NewReplay) -> Replay:
     """Run a period's events through a template's latest version, a page at a time.
 

@@ -25,7 +25,7 @@ async def get_clock(call: Call) -> ClockState:
     return await clock_watch.state_of_clock(call.books, call.caller)
 
 
-@routes.add("POST", "/v1/clock")
+@routes.add("POST", "/v1/clock", role="operator")
 async def confirm_clock(call: Call, body: ClockConfirmation) -> ClockState:
     """Confirm that a jump of the clock was real, so that every server writes again."""
     time, reason = parse_instant(body.time, "time"), parse_reason(body.reason, "reason")

@@ -108,7 +108,7 @@ async def post_entry(call: Call, body: NewEntry, query: Trial) -> views.Entry:
     return await _move(call, body.command(), query)
 
 
-@routes.add("POST", "/v1/entries/batch")
+@routes.add("POST", "/v1/entries/batch", max_body_mib=8)
 async def post_batch(call: Call, body: EntryBatch, query: Trial) -> EntryResults:
     """Apply up to 5,000 items in order. A bad item fails alone, unless the batch is atomic."""
     submission, malformed = await writes.parse_items(call, body.entries, _item, atomic=body.atomic)
@@ -141,7 +141,7 @@ async def adjust_hold(call: Call, id: str, body: NewAmendment, query: Trial) -> 
     return await _move(call, body.command(id), query)
 
 
-@routes.add("POST", "/v1/entries/{id}/reverse", key="required")
+@routes.add("POST", "/v1/entries/{id}/reverse", role="operator", key="required")
 async def reverse_entry(call: Call, id: str, body: NewReversal, query: Trial) -> views.Entry:
     """Undo a mistaken entry, once, with a new one that mirrors it."""
     return await _move(call, body.command(id), query)
@@ -153,7 +153,7 @@ async def refund_entry(call: Call, id: str, body: NewRefund, query: Trial) -> vi
     return await _move(call, body.command(id), query)
 
 
-@routes.add("POST", "/v1/refusals/redrive", key="required")
+@routes.add("POST", "/v1/refusals/redrive", role="operator", key="required")
 async def redrive_refusal(call: Call, body: NewRedrive, query: Trial) -> views.Entry:
     """Try a refused request again, under a new key. At most one attempt posts."""
     key, reason = parse_text(body.refused_key, "refused_key"), parse_reason(body.reason, "reason")

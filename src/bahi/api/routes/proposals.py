@@ -78,7 +78,7 @@ async def get_policy(call: Call) -> Policy:
     return await proposals.get_policy(call.books)
 
 
-@routes.add("POST", "/v1/policy")
+@routes.add("POST", "/v1/policy", role="admin")
 async def set_policy(call: Call, body: NewPolicy) -> Policy:
     """Say what needs a second principal. Once anything does, so do new keys and narrowing it."""
     if body.covers and len(await call.books.keyring.admins(call.caller)) < 2:
@@ -108,7 +108,7 @@ async def get_proposal(call: Call, id: str) -> Proposal:
     return view
 
 
-@routes.add("POST", "/v1/proposals/{id}/approve")
+@routes.add("POST", "/v1/proposals/{id}/approve", role="operator")
 async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
     """Carry out another's proposal, once, against the books as they are now."""
     state = await approvals.approve(
@@ -122,7 +122,7 @@ async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
     return _proposal(state)
 
 
-@routes.add("POST", "/v1/proposals/{id}/reject")
+@routes.add("POST", "/v1/proposals/{id}/reject", role="operator")
 async def reject_proposal(call: Call, id: str, body: Rejection) -> Proposal:
     """Refuse a proposal for good, or withdraw your own."""
     reason = parse_reason(body.reason, "reason")

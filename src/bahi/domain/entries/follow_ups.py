@@ -17,7 +17,7 @@ def target_state(draft: Draft, id: str) -> EntryState:
     return state
 
 
-def sequel_entry(
+def follow_up_entry(
     draft: Draft,
     request: Request,
     command: FollowUp,

@@ -11,7 +11,7 @@ from bahi.domain.commands import Amend, Capture, Expire, FollowUp, Request, Void
 from bahi.domain.draft import Draft
 from bahi.domain.entries import conversions, rules
 from bahi.domain.entries.bookings import Booking, book
-from bahi.domain.entries.follow_ups import sequel_entry, target_state
+from bahi.domain.entries.follow_ups import follow_up_entry, target_state
 from bahi.domain.entries.legs import Leg, Legs, excess, merged, sign_of, size_on
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Counted, Ending, Entry, EntryType, Hold, legs_of
@@ -46,7 +46,7 @@ def capture(draft: Draft, request: Request, command: Capture) -> Entry:
     release = hold.pending if ends or is_late else merged(legs)
     booking = _book(draft, command, effective_at, post=legs, release=release)
 
-    entry = sequel_entry(draft, request, command, "capture", effective_at, booking)
+    entry = follow_up_entry(draft, request, command, "capture", effective_at, booking)
     hold = replace(hold, captured=merged(hold.captured + legs), forced=command.force)
     return _step(draft, entry, hold, "posted" if ends else None)
 
@@ -62,7 +62,7 @@ def amend(draft: Draft, request: Request, command: Amend) -> Entry:
     raised, lowered = excess(total, hold.authorised), excess(hold.authorised, total)
     booking = _book(draft, command, draft.now, reserve=raised, release=lowered)
 
-    entry = sequel_entry(draft, request, command, "amendment", draft.now, booking)
+    entry = follow_up_entry(draft, request, command, "amendment", draft.now, booking)
     hold = replace(hold, authorised=total)
     entry = replace(entry, expires_at=hold.expires_at)
     return _step(draft, entry, hold, None if hold.pending else "posted")
@@ -84,7 +84,7 @@ def _give_up(
 ) -> Entry:
     hold = _hold(draft, command)
     booking = _book(draft, command, draft.now, release=hold.pending)
-    entry = sequel_entry(draft, request, command, type, draft.now, booking)
+    entry = follow_up_entry(draft, request, command, type, draft.now, booking)
     return _step(draft, entry, hold, ending)
 
 

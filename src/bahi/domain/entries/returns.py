@@ -7,7 +7,7 @@ from bahi.domain.commands import Refund, Request, Reverse
 from bahi.domain.draft import Draft
 from bahi.domain.entries import conversions, ownership, rules
 from bahi.domain.entries.bookings import book
-from bahi.domain.entries.follow_ups import sequel_entry, target_state
+from bahi.domain.entries.follow_ups import follow_up_entry, target_state
 from bahi.domain.entries.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.journal import Entry, EntryState, legs_of
@@ -23,7 +23,7 @@ def reverse(draft: Draft, request: Request, command: Reverse) -> Entry:
     effective_at = periods.dated(draft, request, command, effective_at)
     booking = book(draft, effective_at, original.kind, post=legs, force=command.force)
 
-    reversal = sequel_entry(draft, request, command, "reversal", effective_at, booking)
+    reversal = follow_up_entry(draft, request, command, "reversal", effective_at, booking)
     draft.targets[original.id] = replace(state, reversed_by=reversal.id)
     if original.type == "refund" and original.target_id:
         sale = draft.targets[original.target_id]
@@ -51,7 +51,7 @@ def refund(draft: Draft, request: Request, command: Refund) -> Entry:
     booking = book(draft, effective_at, original.kind, post=legs, force=command.force)
 
     draft.targets[original.id] = replace(state, refunded=merged(state.refunded + mirrored(legs)))
-    return sequel_entry(draft, request, command, "refund", effective_at, booking)
+    return follow_up_entry(draft, request, command, "refund", effective_at, booking)
 
 
 def check_whole(state: EntryState) -> None:

@@ -32,8 +32,10 @@ def is_clearing(name: str) -> bool:
 
 def local_accounts(entry: Entry) -> list[str]:
     """Of an entry or a part, the callers' accounts that are on the shard which stores it."""
-    abroad = entry.span.places if entry.span else {}
-    return [name for name in entry.accounts if name not in abroad and not is_clearing(name)]
+    remote_accounts = entry.span.places if entry.span else {}
+    return [
+        name for name in entry.accounts if name not in remote_accounts and not is_clearing(name)
+    ]
 
 
 def part_accounts(span: Span, home: int, shard: int) -> list[str]:

@@ -66,7 +66,7 @@ class Routing(Struct, frozen=True, gc=False):
 
     passes: int | None  # Of its key's custody. None if the key is used: it can only replay.
     attempt: str = ""
-    abroad: dict[str, RemoteAccount] = {}
+    remote_accounts: dict[str, RemoteAccount] = {}
     is_behind: bool = False  # An earlier item of its batch may have changed those accounts.
     reserved: Saga | None = None
     other_buckets: Counters | None = None  # Of a shared account that is to close.

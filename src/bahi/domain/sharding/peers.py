@@ -40,7 +40,7 @@ from bahi.domain.sharding.messages import (
 from bahi.domain.templating.model import Chart
 
 
-def run_errand(draft: Draft, errand: ShardMessage) -> KeyOwnership | Stamp:
+def handle_message(draft: Draft, errand: ShardMessage) -> KeyOwnership | Stamp:
     match errand:
         case PassKey():
             return _pass_key(draft, errand)
@@ -65,11 +65,11 @@ def accounts_of(errand: ShardMessage, shard: int) -> list[str]:
     return []
 
 
-def check_turn(draft: Draft, request: Request) -> None:
+def check_may_decide(draft: Draft, request: Request) -> None:
     """Whether this shard may decide a caller's request now."""
     if request.key is not None:
         passes = request.routing.passes if request.routing else None
-        passed_on = draft.custody.get(request.key)
+        passed_on = draft.key_owners.get(request.key)
         if passes is None or (passed_on and passed_on.passes > passes):
             raise _key_is_busy(request.key)
     if draft.reserves:
@@ -110,13 +110,13 @@ def _pass_key(draft: Draft, errand: PassKey) -> KeyOwnership:
         return KeyOwnership(draft.shard, errand.passes, is_used=True)
     if errand.for_ever:
         draft.lasting_keys[errand.key] = True
-    passed_on = draft.custody.get(errand.key)
+    passed_on = draft.key_owners.get(errand.key)
     if passed_on and passed_on.passes > errand.passes:
         return passed_on
     if errand.to == draft.shard:
         return KeyOwnership(draft.shard, errand.passes)
-    draft.custody[errand.key] = KeyOwnership(errand.to, errand.passes + 1)
-    return draft.custody[errand.key]
+    draft.key_owners[errand.key] = KeyOwnership(errand.to, errand.passes + 1)
+    return draft.key_owners[errand.key]
 
 
 def _reserve(draft: Draft, reserve: Reserve) -> None:

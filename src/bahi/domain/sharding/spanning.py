@@ -26,8 +26,8 @@ _NO_ROUTING = Routing(None)
 
 def places_of(draft: Draft, request: Request) -> dict[str, int]:
     """The shard of each account that is not at home. A sequel's legs follow its original's."""
-    abroad = (request.routing or _NO_ROUTING).abroad
-    places = {name: seen.account.shard for name, seen in abroad.items()}
+    remote_accounts = (request.routing or _NO_ROUTING).remote_accounts
+    places = {name: seen.account.shard for name, seen in remote_accounts.items()}
     if original := _original(draft, request.command):
         places = {name: shard for name, shard in places.items() if name not in original.accounts}
         places |= original.span.places if original.span else {}
@@ -74,9 +74,9 @@ def _original(draft: Draft, command: Command) -> Entry | None:
 
 def _borrowing(draft: Draft, request: Request, places: dict[str, int]) -> Draft:
     trial = draft.fork()
-    abroad = (request.routing or _NO_ROUTING).abroad
+    remote_accounts = (request.routing or _NO_ROUTING).remote_accounts
     for name, shard in places.items():
-        if seen := abroad.get(name):
+        if seen := remote_accounts.get(name):
             trial.accounts[name], trial.counters[name] = seen.account, seen.counters
         elif isinstance(movement_of(request.command), Void | Expire):
             # No rule stops a release, so a hold can end while its other shards are down.

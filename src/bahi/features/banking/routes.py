@@ -38,7 +38,7 @@ class IssuedQuery(PageQuery, kw_only=True):
     format: Annotated[Literal["json", "csv"], Meta(description="csv: every line")] = "json"
 
 
-@routes.add("POST", "/v1/bank")
+@routes.add("POST", "/v1/bank", role="operator")
 async def set_bank(call: Call, body: NewBank) -> Bank:
     """Set up the bank's products and rails, or replace them."""
     bank = body.parsed()
@@ -53,7 +53,7 @@ async def get_bank(call: Call) -> Bank:
     return views.shown(await settings.read(call.books, call.caller))
 
 
-@routes.add("POST", "/v1/end-of-day", noted="end_of_day.requested")
+@routes.add("POST", "/v1/end-of-day", role="operator", noted="end_of_day.requested")
 async def end_days(call: Call, body: DaysToEnd) -> EndOfDay:
     """Have every day ended up to this one, each once. Read it back until its step is `done`."""
     through = check_day(body.through, "through")
@@ -79,7 +79,7 @@ async def get_interest(call: Call, name: str) -> AccruedInterest:
     return views.shown(await deposits.interest_of(call.books, call.caller, name))
 
 
-@routes.add("POST", "/v1/accounts/{name}/close")
+@routes.add("POST", "/v1/accounts/{name}/close", role="operator")
 async def close_account(call: Call, name: str, body: NewClosure) -> AccountClosure:
     """Pay a customer's interest, move what is left to `to`, close, and end its schedules."""
     answer = closures.close(call.books, call.caller, call.key, name, parse_name(body.to, "to"))

@@ -67,7 +67,7 @@ class KnownAccount(Struct):
     available: Annotated[views.Amount | None, Meta(description="null: it may be overdrawn")]
 
 
-@routes.add("POST", "/v1/imports/lookup")
+@routes.add("POST", "/v1/imports/lookup", role="operator", max_body_mib=8)
 async def look_up_accounts(call: Call, body: bodies.AccountNames) -> views.Page[KnownAccount]:
     """Find what is needed to read a file's amounts. Names of no account are left out."""
     require_importer(call.caller)
@@ -75,7 +75,7 @@ async def look_up_accounts(call: Call, body: bodies.AccountNames) -> views.Page[
     return views.Page([_known(bucket) for bucket in found.values()], None)
 
 
-@routes.add("POST", "/v1/imports/check")
+@routes.add("POST", "/v1/imports/check", role="operator", max_body_mib=8)
 async def check_items(call: Call, body: bodies.ItemsToCheck) -> ImportResults:
     """Judge a window's items and store nothing. History is not judged for funds or limits."""
     require_importer(call.caller, force=body.force)
@@ -85,7 +85,7 @@ async def check_items(call: Call, body: bodies.ItemsToCheck) -> ImportResults:
     return _results([it if isinstance(it, Refusal) else next(judged) for it in parsed])
 
 
-@routes.add("POST", "/v1/imports", noted="import.declared")
+@routes.add("POST", "/v1/imports", role="operator", max_body_mib=8, noted="import.declared")
 async def declare_import(call: Call, body: bodies.NewImport) -> Import:
     """Declare an import by its windows. The same windows again give the same import."""
     require_importer(call.caller)
@@ -93,7 +93,7 @@ async def declare_import(call: Call, body: bodies.NewImport) -> Import:
     return _import(await register.declare(call.books, call.caller, body.kind, name, controls))
 
 
-@routes.add("POST", "/v1/imports/{id}/windows")
+@routes.add("POST", "/v1/imports/{id}/windows", role="operator", max_body_mib=8)
 async def apply_window(call: Call, id: str, body: bodies.WindowItems) -> ImportResults:
     """Apply one of an import's windows. Sent again, it brings in only what is still missing."""
     require_importer(call.caller, force=body.force)

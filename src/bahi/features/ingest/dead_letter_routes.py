@@ -48,7 +48,13 @@ async def get_dead_letter(call: Call, id: str) -> DeadLetter:
     return await dead_letters.get_letter(call.books, call.caller, id)
 
 
-@routes.add("POST", "/v1/dead-letters/{id}/redrive", noted="dead_letter.redriven")
+@routes.add(
+    "POST",
+    "/v1/dead-letters/{id}/redrive",
+    role="operator",
+    max_body_mib=8,
+    noted="dead_letter.redriven",
+)
 async def redrive_dead_letter(call: Call, id: str, body: LetterRedrive) -> DeadLetter:
     """Book a dead letter by today's chart and balances. At most one attempt posts."""
     reason = parse_reason(body.reason, "reason")
@@ -64,7 +70,7 @@ async def redrive_dead_letter(call: Call, id: str, body: LetterRedrive) -> DeadL
     return await ingest.redrive(call.books, call.caller, letter, event, reason, body.force)
 
 
-@routes.add("POST", "/v1/dead-letters/{id}/dismiss", noted="dead_letter.dismissed")
+@routes.add("POST", "/v1/dead-letters/{id}/dismiss", role="operator", noted="dead_letter.dismissed")
 async def dismiss_dead_letter(call: Call, id: str, body: Dismissal) -> DeadLetter:
     """Take a dead letter off the open list, and book nothing."""
     reason = parse_reason(body.reason, "reason")

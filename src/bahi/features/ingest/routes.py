@@ -91,7 +91,7 @@ class OffsetsQuery(PageQuery, kw_only=True):
     group: Label
 
 
-@routes.add("POST", "/v1/events")
+@routes.add("POST", "/v1/events", max_body_mib=8)
 async def book_event(call: Call, body: SingleEvent, query: EventQuery) -> views.Entry:
     """Book an event through the template of its type. Its id is the idempotency key."""
     if body.id is not None:
@@ -103,7 +103,7 @@ async def book_event(call: Call, body: SingleEvent, query: EventQuery) -> views.
     return await movements.answer_for(call, submission, query)
 
 
-@routes.add("POST", "/v1/events/batch")
+@routes.add("POST", "/v1/events/batch", max_body_mib=8)
 async def book_events(call: Call, body: EventBatch, query: BatchQuery) -> EntryResults:
     """Book up to 5,000 events in order. A bad one fails alone, unless the batch is atomic."""
     planned, malformed = await writes.parse_each(
@@ -115,7 +115,7 @@ async def book_events(call: Call, body: EventBatch, query: BatchQuery) -> EntryR
     return EntryResults([movements.item_result(result) for result in results])
 
 
-@routes.add("POST", "/v1/events/ingest")
+@routes.add("POST", "/v1/events/ingest", max_body_mib=8)
 async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> Ingested:
     """Book up to 5,000 messages in order, and keep those that fail as dead letters.
 
@@ -134,7 +134,7 @@ async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> I
     return Ingested(done.booked, done.repeated, unbooked)
 
 
-@routes.add("POST", "/v1/events/missing")
+@routes.add("POST", "/v1/events/missing", role="reader", max_body_mib=2)
 async def find_missing_events(call: Call, body: EventIds) -> views.Page[MissingEvent]:
     """Of up to 5,000 event ids, name those that have no entry. It stores nothing."""
     writes.check_size(len(body.ids))
@@ -152,7 +152,7 @@ async def find_missing_events(call: Call, body: EventIds) -> views.Page[MissingE
     return views.Page(missing, None)
 
 
-@routes.add("POST", "/v1/consumer-offsets")
+@routes.add("POST", "/v1/consumer-offsets", max_body_mib=2)
 async def save_consumer_offsets(call: Call, body: NewOffsets) -> SavedOffsets:
     """Remember how far a consumer group has read each of up to 5,000 partitions."""
     writes.check_size(len(body.offsets))

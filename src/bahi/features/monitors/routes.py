@@ -41,7 +41,7 @@ class Monitor(Struct):
     removed_by: str | None
 
 
-@routes.add("POST", "/v1/monitors", noted="monitor.added")
+@routes.add("POST", "/v1/monitors", role="operator", noted="monitor.added")
 async def add_monitor(call: Call, body: NewMonitor) -> Monitor:
     """Have the feed tell when a balance crosses a threshold. Asking again gives the same one."""
     account = parse_name(body.account, "account")
@@ -58,7 +58,7 @@ async def list_monitors(call: Call, query: MonitorsQuery) -> views.Page[Monitor]
     return views.page_of(page, _monitor)
 
 
-@routes.add("DELETE", "/v1/monitors/{id}", noted="monitor.removed")
+@routes.add("DELETE", "/v1/monitors/{id}", role="operator", noted="monitor.removed")
 async def remove_monitor(call: Call, id: str) -> Monitor:
     """Stop a monitor."""
     return _monitor(await monitors.remove_monitor(call.books, call.caller, id))

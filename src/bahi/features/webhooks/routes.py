@@ -69,7 +69,7 @@ class Webhook(Struct):
     secret: Annotated[str | UnsetType, Meta(description="Shown once, when it is made")] = UNSET
 
 
-@routes.add("POST", "/v1/webhooks", noted="webhook.created")
+@routes.add("POST", "/v1/webhooks", role="admin", noted="webhook.created")
 async def add_webhook(call: Call, body: NewWebhook) -> Webhook:
     """Send events to a URL. Each call makes a new webhook, with a new secret."""
     start = parse_from(body.start, call.books.zone)
@@ -89,19 +89,19 @@ async def get_webhook(call: Call, id: str) -> Webhook:
     return _webhook(await webhooks.get(call.books, call.caller, id))
 
 
-@routes.add("PATCH", "/v1/webhooks/{id}", noted="webhook.changed")
+@routes.add("PATCH", "/v1/webhooks/{id}", role="admin", noted="webhook.changed")
 async def change_webhook(call: Call, id: str, body: WebhookChanges) -> Webhook:
     """Change, pause or resume a webhook. It keeps its place in the feed, and its queue."""
     return _webhook(await webhooks.change(call.books, call.caller, id, _changes(call, body)))
 
 
-@routes.add("DELETE", "/v1/webhooks/{id}", noted="webhook.deleted")
+@routes.add("DELETE", "/v1/webhooks/{id}", role="admin", noted="webhook.deleted")
 async def delete_webhook(call: Call, id: str) -> Webhook:
     """Delete a webhook, with its queue and its log."""
     return _webhook(await webhooks.remove(call.books, call.caller, id))
 
 
-@routes.add("POST", "/v1/webhooks/{id}/rotate", noted="webhook.rotated")
+@routes.add("POST", "/v1/webhooks/{id}/rotate", role="admin", noted="webhook.rotated")
 async def rotate_webhook_secret(call: Call, id: str, body: Rotation) -> Webhook:
     """Make a new secret. For a time, each request is signed with the old one too."""
     overlap = timedelta(hours=body.overlap_hours)
@@ -109,7 +109,7 @@ async def rotate_webhook_secret(call: Call, id: str, body: Rotation) -> Webhook:
     return _webhook(webhook, webhook.secret)
 
 
-@routes.add("POST", "/v1/webhooks/{id}/replay", noted="webhook.replayed")
+@routes.add("POST", "/v1/webhooks/{id}/replay", role="admin", noted="webhook.replayed")
 async def replay_webhook(call: Call, id: str, body: Redelivery) -> Webhook:
     """Send again what is not delivered, or one event, or all since a time."""
     if body.start is None:

@@ -28,7 +28,7 @@ def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:
     for request in requests:
         if isinstance(request.command, ShardMessage):
             yield from peers.accounts_of(request.command, shard)
-        for seen in request.routing.abroad.values() if request.routing else ():
+        for seen in request.routing.remote_accounts.values() if request.routing else ():
             yield clearing.clearing_account(shard, seen.account.shard, seen.account.terms.currency)
 
 
@@ -45,7 +45,7 @@ async def load(
     arriving = [it.record for it in deliveries if isinstance(it.record, Entry)]
     if keys:
         for row in await connection.fetch(*queries.bind(SQL["passed_keys"], keys=keys)):
-            draft.custody[row["key"]] = KeyOwnership(row["shard"], row["passes"])
+            draft.key_owners[row["key"]] = KeyOwnership(row["shard"], row["passes"])
     if deliveries:
         for row in await connection.fetch(SQL["received"]):
             draft.received[row["source"]] = row["seq"]

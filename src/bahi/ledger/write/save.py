@@ -130,7 +130,7 @@ def _peer_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
         "passed_keys",
         [
             (key, custody.shard, custody.passes, key in draft.lasting_keys)
-            for key, custody in draft.custody.items()
+            for key, custody in draft.key_owners.items()
         ],
     )
 

@@ -75,7 +75,7 @@ async def get_periods(call: Call) -> Periods:
     return _periods(await periods.get_periods(call.books))
 
 
-@routes.add("POST", "/v1/periods/begin-closing")
+@routes.add("POST", "/v1/periods/begin-closing", role="operator")
 async def begin_closing(call: Call, body: Closing) -> Periods:
     """From now on, only an operator's entries that give a reason may be effective by this day."""
     return await _set(call, SetPeriods("begin_closing", check_day(body.through, "through")))
@@ -91,7 +91,7 @@ async def get_checklist(call: Call, query: Closing) -> Checklist:
     return Checklist(all(it.level != "fault" for it in findings), findings)
 
 
-@routes.add("POST", "/v1/periods/close")
+@routes.add("POST", "/v1/periods/close", role="operator")
 async def close_period(call: Call, body: Closing) -> Closed:
     """Check the books, refuse every entry that is effective by this day, and sign the balances."""
     through = check_day(body.through, "through")
@@ -102,7 +102,7 @@ async def close_period(call: Call, body: Closing) -> Closed:
     return Closed(done.periods.closed_through, done.periods.closing_through, _signed(done.signed))
 
 
-@routes.add("POST", "/v1/periods/reopen")
+@routes.add("POST", "/v1/periods/reopen", role="operator")
 async def reopen_period(call: Call, body: Reopening) -> Periods:
     """Open the books again from a day on."""
     reason = parse_reason(body.reason, "reason")

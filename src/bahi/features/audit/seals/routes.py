@@ -42,7 +42,7 @@ async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
     return views.page_of(page, lambda pair: _seal(*pair))
 
 
-@routes.add("POST", "/v1/seals")
+@routes.add("POST", "/v1/seals", role="operator")
 async def seal_now(call: Call) -> views.Page[Seal]:
     """Seal everything that has been posted so far, and list the new seals."""
     made = await seal_requests.seal_now(call.books, call.use(Auditor), call.caller)

@@ -70,7 +70,7 @@ async def list_rails(call: Call) -> views.Page[RailPosition]:
     return views.Page(views.shown(await gateway.positions(call.books, call.caller)), None)
 
 
-@routes.add("POST", "/v1/rails/{id}/collect", key="required")
+@routes.add("POST", "/v1/rails/{id}/collect", max_body_mib=8, key="required")
 async def collect_payments(call: Call, id: str, body: Collecting) -> Collection:
     """Take the payments that are due, and the enquiries about those that have had no outcome."""
     if call.key is None:
@@ -78,7 +78,7 @@ async def collect_payments(call: Call, id: str, body: Collecting) -> Collection:
     return views.shown(await gateway.collect(call.books, call.caller, id, call.key, body.limit))
 
 
-@routes.add("POST", "/v1/rails/{id}/statuses")
+@routes.add("POST", "/v1/rails/{id}/statuses", max_body_mib=8)
 async def report_statuses(call: Call, id: str, body: NewStatuses) -> Receipts:
     """Say what the network has answered."""
     reports = [
@@ -88,7 +88,7 @@ async def report_statuses(call: Call, id: str, body: NewStatuses) -> Receipts:
     return Receipts(await network_reports.take_statuses(call.books, call.caller, id, reports))
 
 
-@routes.add("POST", "/v1/rails/{id}/settlements")
+@routes.add("POST", "/v1/rails/{id}/settlements", max_body_mib=8)
 async def report_settlement(call: Call, id: str, body: NewCycle) -> Receipts:
     """Say which payments a settlement cycle took the money for, and which it gave back."""
     lines = [
@@ -106,7 +106,7 @@ async def report_settlement(call: Call, id: str, body: NewCycle) -> Receipts:
     )
 
 
-@routes.add("POST", "/v1/rails/{id}/inward")
+@routes.add("POST", "/v1/rails/{id}/inward", max_body_mib=8)
 async def receive_payments(call: Call, id: str, body: InwardPayments) -> Receipts:
     """Hand in payments from other banks. Each is credited once, or else sent back."""
     payments = [

@@ -137,7 +137,7 @@ async def list_unrecorded_payments(call: Call, query: PageQuery) -> views.Page[U
     return views.page_of(page, views.shown)
 
 
-@routes.add("POST", "/v1/unrecorded-payments/{id}/adopt")
+@routes.add("POST", "/v1/unrecorded-payments/{id}/adopt", role="operator")
 async def adopt_payment(call: Call, id: str, body: Adopting) -> Payment:
     """Book a lost payment as its provider has it, or say which key it or a lost refund had."""
     asked = unrecorded.Adoption(
@@ -150,7 +150,7 @@ async def adopt_payment(call: Call, id: str, body: Adopting) -> Payment:
     return payment_of(await answered(call, answer))
 
 
-@routes.add("POST", "/v1/unrecorded-payments/{id}/dismiss")
+@routes.add("POST", "/v1/unrecorded-payments/{id}/dismiss", role="operator")
 async def dismiss_payment(call: Call, id: str, body: DismissingPayment) -> DismissedPayment:
     """Say that no request will be resent for a lost payment or refund. It books nothing."""
     asked = unrecorded.Dismissal(parse_text(id, "id"), parse_reason(body.reason, "reason"))
@@ -192,7 +192,7 @@ async def cancel_payment(call: Call, id: str) -> Payment:
     return payment_of(await answered(call, answer))
 
 
-@routes.add("POST", "/v1/payments/{id}/settle")
+@routes.add("POST", "/v1/payments/{id}/settle", role="operator")
 async def settle_payment(call: Call, id: str, body: Settling) -> Payment:
     """Say what became of a stuck payment."""
     return payment_of(await answered(call, _settled(call, records.Payment, id, body)))
@@ -223,7 +223,7 @@ async def get_refund(call: Call, id: str) -> Refund:
     return replace(refund_of(refund), history=history)
 
 
-@routes.add("POST", "/v1/refunds/{id}/settle")
+@routes.add("POST", "/v1/refunds/{id}/settle", role="operator")
 async def settle_refund(call: Call, id: str, body: Settling) -> Refund:
     """Say what became of a stuck refund."""
     return refund_of(await answered(call, _settled(call, records.Refund, id, body)))

@@ -91,7 +91,7 @@ class PayoutsQuery(PageQuery, kw_only=True):
     format: Annotated[Literal["json", "csv"], Meta(description="csv has no pages")] = "json"
 
 
-@routes.add("POST", "/v1/payout-runs", key="required")
+@routes.add("POST", "/v1/payout-runs", max_body_mib=8, key="required")
 async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
     """Pay each seller its available balance. Read the run back until it is no longer `paying`."""
     sent = [
@@ -145,7 +145,7 @@ async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[P
     return views.page_of(page, views.shown)
 
 
-@routes.add("POST", "/v1/payout-runs/{id}/confirm", key="required")
+@routes.add("POST", "/v1/payout-runs/{id}/confirm", max_body_mib=8, key="required")
 async def confirm_payout_run(call: Call, id: str, body: RunConfirmation) -> PayoutRun:
     """The bank has paid the run, so its total leaves clearing and the bank account."""
     total = None if body.total is None else unsigned_amount(body.total, "total")

@@ -42,7 +42,7 @@ class Received(Struct):
     received: bool = True
 
 
-@routes.add("POST", "/v1/providers")
+@routes.add("POST", "/v1/providers", role="operator")
 async def set_provider(call: Call, body: Provider) -> Provider:
     """Add a provider, or replace its settings. Its keys are in each server's environment."""
     accounts = {
@@ -65,7 +65,7 @@ async def list_providers(call: Call) -> views.Page[Provider]:
     return views.Page([_provider(name, it) for name, it in settings.items()], None)
 
 
-@routes.add("POST", "/v1/providers/{id}/webhook", public=True)
+@routes.add("POST", "/v1/providers/{id}/webhook", role="reader", public=True)
 async def receive_webhook(call: Call, id: str, body: SignedBody) -> Received:
     """Where a provider sends its events. Its signature takes the place of an API key."""
     await messages.receive(call.books, call.use(Providers), id, body.content, body.headers)

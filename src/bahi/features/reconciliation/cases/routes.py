@@ -72,7 +72,7 @@ async def get_case(call: Call, id: str) -> Case:
     return views.shown(await cases.get_case(call.books, call.caller, id))
 
 
-@routes.add("PATCH", "/v1/cases/{id}", noted="case.assigned")
+@routes.add("PATCH", "/v1/cases/{id}", role="operator", noted="case.assigned")
 async def assign_case(call: Call, id: str, body: Assignment) -> Case:
     """Give a case an owner, or another due time."""
     if body.owner is UNSET and not body.due_at:
@@ -82,14 +82,14 @@ async def assign_case(call: Call, id: str, body: Assignment) -> Case:
     return views.shown(await cases.assign(call.books, call.caller, id, owner, due_at))
 
 
-@routes.add("POST", "/v1/cases/{id}/notes", noted="case.noted")
+@routes.add("POST", "/v1/cases/{id}/notes", role="operator", noted="case.noted")
 async def note_case(call: Call, id: str, body: CaseNote) -> Case:
     """Add a note to a case's history."""
     text = parse_reason(body.text, "text")
     return views.shown(await cases.add_note(call.books, call.caller, id, text, call.key))
 
 
-@routes.add("POST", "/v1/cases/{id}/resolve", key="required")
+@routes.add("POST", "/v1/cases/{id}/resolve", role="operator", key="required")
 async def resolve_case(call: Call, id: str, body: Resolution) -> Case:
     """Post the adjusting entry that makes the ledger agree, and close the case with it."""
     if call.key is None:
@@ -108,7 +108,7 @@ async def resolve_case(call: Call, id: str, body: Resolution) -> Case:
     return await get_case(call, id)
 
 
-@routes.add("POST", "/v1/cases/{id}/dismiss")
+@routes.add("POST", "/v1/cases/{id}/dismiss", role="operator")
 async def dismiss_case(call: Call, id: str, body: CaseDismissal) -> Case:
     """Close a case and book nothing. Its items leave matching."""
     reason, code = parse_reason(body.reason, "reason"), parse_text(body.reason_code, "reason_code")

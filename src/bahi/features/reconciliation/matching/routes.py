@@ -104,7 +104,7 @@ async def list_items(call: Call, query: ItemsQuery) -> views.Page[ReconItem]:
     return views.page_of(page, views.shown)
 
 
-@routes.add("POST", "/v1/matches")
+@routes.add("POST", "/v1/matches", role="operator")
 async def match_items(call: Call, body: NewMatch) -> RuledItems:
     """Match open items by hand. Lines and postings must come to the same."""
     ids = tuple(sorted({parse_text(id, "an item") for id in body.items}))
@@ -115,7 +115,7 @@ async def match_items(call: Call, body: NewMatch) -> RuledItems:
     return await _as_they_are(call, list(ids))
 
 
-@routes.add("POST", "/v1/matches/{id}/undo")
+@routes.add("POST", "/v1/matches/{id}/undo", role="operator")
 async def undo_match(call: Call, id: str, body: Unmatching) -> RuledItems:
     """Part a match's items, or bring back a dismissed one. No rule will pair them again."""
     sources.check_operator(call.caller, "undoing a match")

@@ -106,7 +106,7 @@ class Withdrawal(Strict, kw_only=True):
     reason: Reason
 
 
-@routes.add("POST", "/v1/recon-sources")
+@routes.add("POST", "/v1/recon-sources", role="operator")
 async def set_source(call: Call, body: NewSource) -> ReconSource:
     """Add a bank account or a provider, or replace its settings."""
     sources.check_operator(call.caller, "setting a source")
@@ -143,7 +143,7 @@ async def get_source(call: Call, id: str) -> ReconSource:
     return _source(sources.named(await sources.get_sources(call.books), id))
 
 
-@routes.add("DELETE", "/v1/recon-sources/{id}")
+@routes.add("DELETE", "/v1/recon-sources/{id}", role="operator")
 async def remove_source(call: Call, id: str) -> ReconSource:
     """Stop reconciling an account, and forget its lines and cases. No entry changes."""
     return _source(await sources.remove_source(call.books, call.caller, id, call.key))
@@ -173,7 +173,7 @@ async def get_file(call: Call, id: str) -> UploadedFile:
     return views.shown(await uploads.get_file(call.books, call.caller, id))
 
 
-@routes.add("POST", "/v1/statement-files/{id}/withdraw")
+@routes.add("POST", "/v1/statement-files/{id}/withdraw", role="operator")
 async def withdraw_file(call: Call, id: str, body: Withdrawal) -> UploadedFile:
     """Take back a wrong file, with its lines and their matches. No entry changes."""
     ruling = manual_decisions.Ruling(parse_reason(body.reason, "reason"))
