@@ -72,7 +72,9 @@ def test_metadata_at_its_limits_is_accepted(books):
 
 @pytest.mark.parametrize("path", ["/v1/entries", "/v1/entries/batch", "/v1/accounts"])
 @pytest.mark.parametrize(
-    "body", [b"", b"{", b"[]", b"null", b"\xff\xfe", b"{}{}", b"[" * 10**6], ids=lambda it: it[:5]
+    "body",
+    [b"", b"{", b"[]", b"null", b"\xff\xfe", b"{}{}", b"[" * 10**6],
+    ids=lambda case: case[:5],
 )
 def test_a_body_must_be_one_json_object(books, path, body):
     refusal_of(books.send(path, body))

@@ -66,7 +66,11 @@ def test_the_document_is_valid(document):
     assert set(re.findall(r'"\$ref": "#/components/schemas/(.*?)"', json.dumps(document))) == names
     # Two types of one name would each be named after their module.
     assert [name for name in names if "bahi" in name] == []
-    ids = [it["operationId"] for path in document["paths"].values() for it in path.values()]
+    ids = [
+        operation["operationId"]
+        for path in document["paths"].values()
+        for operation in path.values()
+    ]
     assert len(set(ids)) == len(ROUTES)
 
 
@@ -100,7 +104,11 @@ def test_a_query_parameter_past_its_described_bounds_is_refused(books, document)
     ]
     headers = {"Authorization": f"Bearer {books.api_key}"}
     with httpx.Client(base_url=books.url, headers=headers) as http:
-        admitted = [it for it in requests if not http.get(it[0], params=it[1]).is_client_error]
+        admitted = [
+            request
+            for request in requests
+            if not http.get(request[0], params=request[1]).is_client_error
+        ]
 
     assert requests
     assert admitted == []

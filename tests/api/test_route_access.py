@@ -1,7 +1,4 @@
-"""Every route against every kind of key. A new route needs a row here.
-
-A write also needs one in tests/support/routes/writes.py, for what four eyes make of it.
-"""
+"""Every route against every kind of key, by the tables in tests/support/routes."""
 
 import json
 import re
@@ -13,6 +10,7 @@ import pytest
 
 from bahi.server.features import ROUTES
 from tests.support.bookkeeper import Bookkeeper, unique
+from tests.support.routes.access import ROWS
 from tests.support.routes.lone_operator import LoneOperator
 from tests.support.routes.tour import SERVER_FLAGS, WORKER_FLAGS, tour
 from tests.support.routes.writes import TREATMENTS, WRITES, mark_of
@@ -20,219 +18,6 @@ from tests.support.servers import Server
 
 ROLES = ["reader", "service", "operator", "admin"]
 
-# The least role; what a key with prefixes gets; whether a key that is limited to templates may.
-#   common    the same as any key, since no account's data is in it
-#   own       403, unless it reaches the accounts
-#   filtered  only what concerns its accounts
-#   mine      only what its principal made: the rest is left out, or not found
-#   no        403, whatever its prefixes are
-TABLE = """
-GET    /healthz                          none      common    yes
-GET    /readyz                           none      common    yes
-POST   /v1/providers/{id}/webhook        none      common    yes
-GET    /metrics                          reader    no        yes
-GET    /v1/ledger                        reader    common    yes
-GET    /v1/shards                        reader    common    yes
-POST   /v1/console-links                 reader    common    yes
-
-GET    /v1/keys                          admin     no        no
-POST   /v1/keys                          admin     no        no
-POST   /v1/keys/{id}/revoke              admin     no        no
-GET    /v1/currencies                    reader    common    yes
-GET    /v1/currencies/{code}             reader    common    yes
-POST   /v1/currencies                    admin     no        no
-GET    /v1/metadata-keys                 reader    common    yes
-POST   /v1/metadata-keys                 admin     no        no
-
-GET    /v1/accounts                      reader    filtered  yes
-POST   /v1/accounts                      service   own       no
-POST   /v1/accounts/batch                service   own       no
-GET    /v1/accounts/{name}               reader    own       yes
-PATCH  /v1/accounts/{name}               service   own       no
-GET    /v1/accounts/{name}/changes       reader    own       yes
-GET    /v1/accounts/{name}/balance       reader    own       yes
-GET    /v1/accounts/{name}/postings      reader    own       yes
-GET    /v1/accounts/{name}/restatement   reader    own       yes
-GET    /v1/accounts/{name}/holds         reader    own       yes
-GET    /v1/accounts/{name}/open-items    reader    own       yes
-GET    /v1/accounts/{name}/interest      reader    own       yes
-POST   /v1/accounts/{name}/close         operator  own       no
-GET    /v1/accounts/{name}/closure       reader    own       yes
-GET    /v1/accounts/{name}/statements    reader    own       yes
-GET    /v1/accounts/{name}/statement     reader    own       yes
-GET    /v1/balances                      reader    own       yes
-
-GET    /v1/entries                       reader    filtered  yes
-GET    /v1/entries/{id}                  reader    own       yes
-POST   /v1/entries                       service   own       no
-POST   /v1/entries/batch                 service   own       no
-POST   /v1/entries/{id}/post             service   own       no
-POST   /v1/entries/{id}/void             service   own       no
-POST   /v1/entries/{id}/adjust           service   own       no
-POST   /v1/entries/{id}/refund           service   own       no
-POST   /v1/entries/{id}/reverse          operator  own       no
-GET    /v1/refusals                      reader    mine      yes
-POST   /v1/refusals/redrive              operator  mine      no
-
-GET    /v1/reports/trial-balance         reader    filtered  yes
-GET    /v1/reports/totals                reader    filtered  yes
-GET    /v1/reports/tree                  reader    filtered  yes
-GET    /v1/reports/fx-positions          reader    filtered  yes
-GET    /v1/reports/shortfalls            reader    filtered  yes
-GET    /v1/reports/safeguarding          reader    own       yes
-GET    /v1/reports/activity              reader    no        yes
-GET    /v1/reports/in-transit            reader    no        yes
-
-GET    /v1/chart                         reader    common    yes
-POST   /v1/chart                         operator  no        no
-POST   /v1/templates/{template}/replay   operator  no        no
-GET    /v1/events                        reader    filtered  yes
-POST   /v1/events                        service   own       its-own
-POST   /v1/events/batch                  service   own       its-own
-POST   /v1/events/ingest                 service   own       its-own
-POST   /v1/events/missing                reader    mine      yes
-POST   /v1/consumer-offsets              service   common    yes
-GET    /v1/consumer-offsets              reader    mine      yes
-GET    /v1/dead-letters                  reader    mine      mine
-GET    /v1/dead-letters/{id}             reader    mine      mine
-POST   /v1/dead-letters/{id}/redrive     operator  no        no
-POST   /v1/dead-letters/{id}/dismiss     operator  no        no
-
-GET    /v1/monitors                      reader    filtered  yes
-POST   /v1/monitors                      operator  own       no
-DELETE /v1/monitors/{id}                 operator  own       no
-GET    /v1/webhooks                      admin     no        no
-POST   /v1/webhooks                      admin     no        no
-GET    /v1/webhooks/{id}                 admin     no        no
-PATCH  /v1/webhooks/{id}                 admin     no        no
-DELETE /v1/webhooks/{id}                 admin     no        no
-POST   /v1/webhooks/{id}/rotate          admin     no        no
-POST   /v1/webhooks/{id}/replay          admin     no        no
-GET    /v1/webhooks/{id}/deliveries      admin     no        no
-
-GET    /v1/imports                       operator  no        no
-POST   /v1/imports                       operator  no        no
-POST   /v1/imports/lookup                operator  no        no
-POST   /v1/imports/check                 operator  no        no
-GET    /v1/imports/{id}                  operator  no        no
-GET    /v1/imports/{id}/windows          operator  no        no
-POST   /v1/imports/{id}/windows          operator  no        no
-
-GET    /v1/providers                     reader    no        yes
-POST   /v1/providers                     operator  no        no
-GET    /v1/payments                      reader    filtered  yes
-POST   /v1/payments                      service   own       no
-GET    /v1/payments/{id}                 reader    own       yes
-POST   /v1/payments/{id}/capture         service   own       no
-POST   /v1/payments/{id}/cancel          service   own       no
-POST   /v1/payments/{id}/refunds         service   own       no
-POST   /v1/payments/{id}/settle          operator  no        no
-GET    /v1/unrecorded-payments           reader    no        yes
-POST   /v1/unrecorded-payments/{id}/adopt   operator  no     no
-POST   /v1/unrecorded-payments/{id}/dismiss operator  no     no
-GET    /v1/payout-preview                reader    own       yes
-GET    /v1/refunds                       reader    filtered  yes
-GET    /v1/refunds/{id}                  reader    own       yes
-POST   /v1/refunds/{id}/settle           operator  no        no
-GET    /v1/payout-runs                   reader    filtered  yes
-POST   /v1/payout-runs                   service   own       no
-GET    /v1/payout-runs/{id}              reader    own       yes
-GET    /v1/payout-runs/{id}/payouts      reader    own       yes
-POST   /v1/payout-runs/{id}/confirm      service   own       no
-GET    /v1/payouts/{id}                  reader    own       yes
-GET    /v1/payouts/{id}/entries          reader    own       yes
-POST   /v1/payouts/{id}/return           service   own       no
-
-POST   /v1/sandbox/incidents             service   no        no
-GET    /v1/sandbox/settlements           reader    no        yes
-POST   /v1/sandbox/settlements           service   no        no
-GET    /v1/sandbox/report                reader    no        yes
-GET    /v1/sandbox/bank-statement        reader    no        yes
-POST   /v1/sandbox/cycles                service   no        no
-POST   /v1/sandbox/inward                service   no        no
-GET    /v1/sandbox/rail-statement        reader    no        yes
-
-GET    /v1/bank                          reader    no        yes
-POST   /v1/bank                          operator  no        no
-GET    /v1/end-of-day                    reader    no        yes
-POST   /v1/end-of-day                    operator  no        no
-GET    /v1/end-of-day/{id}               reader    no        yes
-GET    /v1/transfers                     reader    filtered  yes
-POST   /v1/transfers                     service   own       no
-GET    /v1/transfers/{id}                reader    own       yes
-POST   /v1/transfers/{id}/cancel         service   own       no
-GET    /v1/schedules                     reader    filtered  yes
-POST   /v1/schedules                     service   own       no
-GET    /v1/schedules/{id}                reader    own       yes
-GET    /v1/schedules/{id}/attempts       reader    own       yes
-POST   /v1/schedules/{id}/cancel         service   own       no
-GET    /v1/rails                         reader    no        yes
-POST   /v1/rails/{id}/collect            service   no        no
-POST   /v1/rails/{id}/statuses           service   no        no
-POST   /v1/rails/{id}/settlements        service   no        no
-POST   /v1/rails/{id}/inward             service   no        no
-
-GET    /v1/recon-sources                 reader    no        yes
-POST   /v1/recon-sources                 operator  no        no
-GET    /v1/recon-sources/{id}            reader    no        yes
-DELETE /v1/recon-sources/{id}            operator  no        no
-GET    /v1/recon-sources/{id}/clearing   reader    no        yes
-GET    /v1/statement-files               reader    no        yes
-POST   /v1/statement-files               service   no        no
-GET    /v1/statement-files/{id}          reader    no        yes
-POST   /v1/statement-files/{id}/withdraw operator  no        no
-GET    /v1/reconciliation                reader    no        yes
-POST   /v1/reconciliation/run            service   no        no
-GET    /v1/recon-items                   reader    no        yes
-GET    /v1/traces                        reader    no        yes
-POST   /v1/matches                       operator  no        no
-POST   /v1/matches/{id}/undo             operator  no        no
-GET    /v1/cases                         reader    no        yes
-GET    /v1/cases/{id}                    reader    no        yes
-PATCH  /v1/cases/{id}                    operator  no        no
-POST   /v1/cases/{id}/notes              operator  no        no
-POST   /v1/cases/{id}/resolve            operator  no        no
-POST   /v1/cases/{id}/dismiss            operator  no        no
-
-GET    /v1/checks                        reader    no        yes
-GET    /v1/clock                         reader    no        yes
-POST   /v1/clock                         operator  no        no
-GET    /v1/seals                         reader    no        yes
-POST   /v1/seals                         operator  no        no
-GET    /v1/entries/{id}/seal             reader    no        yes
-GET    /v1/entries/{id}/proof            reader    no        yes
-GET    /v1/periods                       reader    common    yes
-GET    /v1/periods/checklist             operator  no        no
-POST   /v1/periods/begin-closing         operator  no        no
-POST   /v1/periods/close                 operator  no        no
-POST   /v1/periods/reopen                operator  no        no
-GET    /v1/closes                        reader    no        yes
-GET    /v1/closes/{id}                   reader    no        yes
-GET    /v1/closes/{id}/balances          reader    no        yes
-GET    /v1/gl-exports                    reader    no        yes
-POST   /v1/gl-exports                    service   no        no
-GET    /v1/gl-exports/{number}           reader    no        yes
-
-GET    /v1/policy                        reader    common    yes
-POST   /v1/policy                        admin     no        no
-GET    /v1/proposals                     reader    mine      yes
-GET    /v1/proposals/{id}                reader    mine      yes
-POST   /v1/proposals/{id}/approve        operator  no        no
-POST   /v1/proposals/{id}/reject         operator  mine      no
-GET    /v1/actions                       reader    no        yes
-"""
-
-
-class Row(NamedTuple):
-    role: str
-    prefixes: str
-    templates: str
-
-
-ROWS = {
-    (method, path): Row(*rest)
-    for method, path, *rest in map(str.split, filter(None, TABLE.splitlines()))
-}
 
 # All that the tour names: its own accounts, and those of the example charts and the sandbox.
 OURS = ("ours", "sandbox", "deposit", "psp_receivable", "seller_payable", "commission_revenue")
@@ -265,7 +50,7 @@ class Tenant(Bookkeeper):
         return f"ours:{unique(stem)}"
 
 
-class Doorman:
+class AccessChecker:
     """Has the least key that may make each of the tour's requests do so, and the others try."""
 
     def __init__(self, books, http, loner):
@@ -360,8 +145,8 @@ def is_forbidden(answer):
         return answer.status_code == 403
     told = answer.json()
     if "unbooked" in told:
-        return [it["code"] for it in told["unbooked"]] == ["forbidden", "invalid_request"]
-    codes = [it.get("error", {}).get("code") for it in told.get("results", [])]
+        return [item["code"] for item in told["unbooked"]] == ["forbidden", "invalid_request"]
+    codes = [result.get("error", {}).get("code") for result in told.get("results", [])]
     return codes == ["forbidden", "invalid_request"]
 
 
@@ -376,9 +161,9 @@ def shows_something(answer):
         return len(answer.text.splitlines()) > 1
     told = answer.json()
     if answer.url.path == "/v1/events/missing":  # Whether an id is used, any writer can learn.
-        return any(it["code"] for it in told["data"])
+        return any(item["code"] for item in told["data"])
     if answer.url.path == "/v1/dead-letters":  # What it was refused is kept as its own letters.
-        return any(it["principal"] == "staff" for it in told["data"])
+        return any(item["principal"] == "staff" for item in told["data"])
     return "data" not in told or bool(told["data"] or told.get("totals"))
 
 
@@ -395,16 +180,16 @@ def test_every_route_has_a_row():
 def test_the_least_key_may_call_each_route_and_no_lesser_or_lone_one(books, serve, database):
     with Tenant(books.url) as tenant, httpx.Client(base_url=books.url, timeout=150) as http:
         loner = LoneOperator(books, database)
-        doorman = Doorman(books, http, loner)
+        checker = AccessChecker(books, http, loner)
 
         def start_worker():
             loner.has_worker = True
             serve(*database.flags, *WORKER_FLAGS)
 
-        tour(doorman.call, tenant, start_worker)
+        tour(checker.call, tenant, start_worker)
 
-    assert not doorman.faults, "\n".join(doorman.faults)
-    assert doorman.reached == set(ROWS)
+    assert not checker.faults, "\n".join(checker.faults)
+    assert checker.reached == set(ROWS)
     assert not loner.faults, "\n".join(loner.faults)
     guarded = {route for route, (how, _) in TREATMENTS.items() if how in ("waits", "refused")}
     shown_here = {route for route in guarded if route[1] not in WAITS_ELSEWHERE}
@@ -415,7 +200,7 @@ def test_the_least_key_may_call_each_route_and_no_lesser_or_lone_one(books, serv
     }
     # To be shown nothing proves little, unless there was something to show.
     hiding = {route for route, row in ROWS.items() if row.prefixes in ("filtered", "mine")}
-    assert hiding <= doorman.showed_something
+    assert hiding <= checker.showed_something
     # Any key may download what it may read, and that is logged.
     changes = "changes WHERE subject::text NOT LIKE '%export.downloaded%'"
     for table in ("entries", changes, "refusals"):

@@ -32,7 +32,7 @@ def test_amounts_are_typed_and_shown_in_their_currencys_decimals(books, bahi):
 
     shown = [line.split()[-1] for line in bahi(f"balance {' '.join(names)}").splitlines()[1:]]
     assert shown == ["500", "5.00", "0.500"]
-    assert [it["posted"] for it in bahi(f"balance {' '.join(names)} --json")] == [500] * 3
+    assert [line["posted"] for line in bahi(f"balance {' '.join(names)} --json")] == [500] * 3
 
 
 @pytest.mark.parametrize(("typed", "cause"), [("1.005", "decimal places"), ("1,249", "no commas")])

@@ -3,11 +3,8 @@
 import re
 import signal
 import socket
-import subprocess
 from collections import Counter
-from contextlib import contextmanager
 from datetime import date, datetime, timedelta
-from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
 import psutil
@@ -18,46 +15,12 @@ from bahi.demo import play
 from bahi.demo.trade import past_days, trade
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.checkout import ROOT
+from tests.support.ledgers.demo import check_its_link, started
 from tests.support.manual import examples, run
-from tests.support.parties.visitors import Visitor
-from tests.support.servers import BAHI, environment, eventually
 
 INDIA = ZoneInfo("Asia/Kolkata")
 
 pytestmark = pytest.mark.timeout(600)
-
-
-@contextmanager
-def started(folder, port=0, command=BAHI, **variables):
-    """Its temporary files go to a folder of their own, so that what is left can be seen."""
-    temporary, output = folder / "tmp", folder / "output"
-    temporary.mkdir()
-    settings = environment(TMPDIR=str(temporary), **variables)
-    with output.open("w") as file:
-        arguments = [*command, "demo", "--port", str(port)]
-        process = subprocess.Popen(arguments, stdout=file, stderr=file, env=settings)
-
-    def wait_for(text):
-        def has_come():
-            assert process.poll() is None, output.read_text()
-            return text in output.read_text()
-
-        eventually(has_come, seconds=500)
-        return output.read_text()
-
-    try:
-        yield SimpleNamespace(process=process, temporary=temporary, wait_for=wait_for)
-    finally:
-        process.terminate()
-        process.wait(120)
-
-
-def check_its_link(welcome):
-    url, path = re.search(r"(http\S+)(/console\S+)", welcome).groups()
-    with Visitor(url) as console:
-        overview = console.open(path)
-        assert overview.card("The books").startswith("The books In balance")
-        assert console.get(overview.tree.xpath("//link[@rel='stylesheet']/@href")[0]).is_success
 
 
 def check_it_leaves_nothing(demo, how):
@@ -71,32 +34,39 @@ def check_it_leaves_nothing(demo, how):
 
 def check_the_books(books, started_on):
     entries = list(books.entries())
-    orders = [it for it in entries if it.kind == "order.paid" and it.type == "entry"]
-    days = {it.effective_at.astimezone(INDIA).date() for it in orders}
+    orders = [entry for entry in entries if entry.kind == "order.paid" and entry.type == "entry"]
+    days = {order.effective_at.astimezone(INDIA).date() for order in orders}
     today = max(days) + timedelta(days=1)
     assert started_on <= today <= datetime.now(INDIA).date()  # Midnight may have passed.
     assert days == set(past_days(today))
-    assert {"hold", "capture", "refund", "reversal", "adjustment"} <= {it.type for it in entries}
-    assert any(it.type == "hold" and it.status == "pending" for it in entries)
-    assert {it.currency for it in books.fx_positions() if it.position} == {"INR", "USD"}
+    assert {"hold", "capture", "refund", "reversal", "adjustment"} <= {
+        entry.type for entry in entries
+    }
+    assert any(entry.type == "hold" and entry.status == "pending" for entry in entries)
+    assert {position.currency for position in books.fx_positions() if position.position} == {
+        "INR",
+        "USD",
+    }
 
-    payments = Counter(it.state for it in books.payments())
+    payments = Counter(payment.state for payment in books.payments())
     assert payments == {"captured": 14, "authorized": 2, "failed": 1}
-    assert [it.state for it in books.payout_runs()] == ["cleared"]
-    assert sorted((it.status, it.kind, it.amount) for it in books.cases("all")) == [
+    assert [run.state for run in books.payout_runs()] == ["cleared"]
+    assert sorted((case.status, case.kind, case.amount) for case in books.cases("all")) == [
         ("closed", "missing_in_ledger", -59_000),
         ("open", "amount_differs", -10_000),
         ("open", "missing_in_ledger", -23_600),
         ("open", "missing_in_ledger", 164_900),
     ]
     # The ledger has all that the bank has, but for the charge that is an open case.
-    [statement] = next(it for it in books.files() if it.name == "current-account.csv").statements
+    [statement] = next(
+        file for file in books.files() if file.name == "current-account.csv"
+    ).statements
     assert books.balance("bank:current").posted == statement.closing + 23_600
 
     assert books.periods().closed_through == today.replace(day=1) - timedelta(days=1)
     assert list(books.seals())
-    assert [it.code for it in books.dead_letters()] == ["unknown_account"]
-    assert [it.principal for it in books.proposals("pending")] == ["support"]
+    assert [letter.code for letter in books.dead_letters()] == ["unknown_account"]
+    assert [proposal.principal for proposal in books.proposals("pending")] == ["support"]
 
 
 def check_its_suggestions(books, welcome):
@@ -115,7 +85,7 @@ def check_its_page(books, access):
         assert len(run(*command.split(), **access).splitlines()) > 1, command
     printed = run("bash", "-ec", examples("docs/start/demo.md", "sh")[0], **access)
     assert printed.endswith(examples("docs/start/demo.md", "text")[0])
-    assert sorted(it.amount for it in books.cases()) == [-23_600, -10_000]
+    assert sorted(case.amount for case in books.cases()) == [-23_600, -10_000]
 
 
 @pytest.mark.own_shards
@@ -149,7 +119,7 @@ def test_real_books_are_left_alone(new_books):
     with pytest.raises(errors.NotFound, match="--sandbox"):
         play(new_books)
     assert list(new_books.accounts()) == []
-    assert [it.principal for it in new_books.api_keys()] == ["admin"]
+    assert [key.principal for key in new_books.api_keys()] == ["admin"]
 
 
 @pytest.mark.parametrize(
@@ -164,9 +134,9 @@ def test_real_books_are_left_alone(new_books):
 def test_there_is_trade_on_each_day_since_the_first_of_last_month(today, first, count):
     days = trade(past_days(today), INDIA)
     assert list(days) == [first + timedelta(days=number) for number in range(count)]
-    assert all(any(it.type == "order.paid" for it in day) for day in days.values())
+    assert all(any(entry.type == "order.paid" for entry in day) for day in days.values())
     assert days == trade(past_days(today), INDIA)
 
-    types = Counter(it.type for day in days.values() for it in day)
+    types = Counter(entry.type for day in days.values() for entry in day)
     ended = types["gift_order.shipped"] + types["gift_order.cancelled"]
     assert types["gift_order.placed"] > ended > 0

@@ -66,6 +66,8 @@ def test_every_code_that_a_call_can_meet_has_a_class_of_its_own():
 
 def test_a_lone_name_is_not_taken_for_a_list_of_letters(books):
     wallet = books.wallet(500)
-    assert [(it.account, it.posted) for it in books.balances(wallet)] == [(wallet, 500)]
+    assert [(balance.account, balance.posted) for balance in books.balances(wallet)] == [
+        (wallet, 500)
+    ]
     events = books.feed_page(types="account.opened").data
-    assert {it.type for it in events} == {"account.opened"}
+    assert {event.type for event in events} == {"account.opened"}

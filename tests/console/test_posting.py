@@ -102,7 +102,9 @@ def test_a_reader_is_offered_nothing_and_can_do_nothing(books, visitor_as):
     wallet = books.wallet()
     entry = books.deposit(wallet, 500)
     console = visitor_as(books.acting_as("reader"))
-    assert not [it for it in console.open(f"/console/entries/{entry.id}").links if "reverse" in it]
+    assert not [
+        link for link in console.open(f"/console/entries/{entry.id}").links if "reverse" in link
+    ]
 
     assert console.open("/console/entries/new").status == 403
 
@@ -126,12 +128,12 @@ def test_under_four_eyes_another_approves_or_rejects(new_books, visitor_as):
     preview = previewed(maker, wallet, books.bank, "6")
     assert "Propose for approval" in preview.text
     proposals = [preview.submit("post")]
-    proposals += [previewed(maker, wallet, books.bank, it).submit("post") for it in "78"]
+    proposals += [previewed(maker, wallet, books.bank, digit).submit("post") for digit in "78"]
     assert "someone else must approve it" in proposals[0].text
     assert checker.open("/console").card("Approvals waiting").startswith("Approvals waiting 3 ")
     assert books.posted(wallet) == 1000
 
-    approved, declined, rejected = (checker.open(it.path) for it in proposals)
+    approved, declined, rejected = (checker.open(proposal.path) for proposal in proposals)
     _, theirs = approved.form("approve")
     _, own = proposals[0].form("reject")
     assert maker.post(approved.path, data=theirs | {"csrf": own["csrf"]}).status_code == 403

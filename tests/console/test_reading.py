@@ -43,7 +43,7 @@ def test_the_tree_totals_each_branch_and_pages_through_a_large_one(books, consol
     names = [root, f"{root}:a", f"{root}:a-b", f"{root}:a:x", f"{root}:a:y", f"{root}:aA"]
     many = [f"{root}:many:{n:02}" for n in range(60)]
     books.open_accounts(
-        [{"name": it, "type": "liability", "currency": "INR"} for it in names + many]
+        [{"name": name, "type": "liability", "currency": "INR"} for name in names + many]
     )
     books.open_account(f"{root}:a:usd", "asset", "USD", shared=True)
     books.open_account(f"{root}:pool", "liability", "INR", shared=True)
@@ -63,7 +63,9 @@ def test_the_tree_totals_each_branch_and_pages_through_a_large_one(books, consol
     ]
     first = console.open("/console/accounts", prefix=root).follow("many")
     rows = [
-        row for it in (first, first.follow("Next page")) for row in it.rows("The chart of accounts")
+        row
+        for page in (first, first.follow("Next page"))
+        for row in page.rows("The chart of accounts")
     ]
     assert [row.split()[0] for row in rows] == [f"{n:02}" for n in range(60)]
 
@@ -91,7 +93,7 @@ def test_an_account_as_of_one_day_as_known_on_another(books, console):
     assert as_known.card("Balance").startswith("Balance then 1,000.00 INR")
     [link] = as_known.tree.xpath("//a[@download]/@href")
     rows = list(csv.DictReader(console.get(link).text.splitlines()))
-    assert [(it["reference"], it["balance"]) for it in rows[1:]] == [
+    assert [(row["reference"], row["balance"]) for row in rows[1:]] == [
         ("'=1+1", "1000.00"),
         ("", "1000.00"),
     ]
@@ -202,9 +204,9 @@ def test_a_key_with_prefixes_sees_nothing_of_other_accounts(books, visitor_as):
     for path in (f"accounts/{other}", f"accounts/{other}/statement.csv", f"entries/{theirs.id}"):
         assert console.open(f"/console/{path}").status == 403
     pages = [
-        console.open(f"/console{it}") for it in ("", "/accounts", "/entries", "/trial-balance")
+        console.open(f"/console{path}") for path in ("", "/accounts", "/entries", "/trial-balance")
     ]
-    pages += [console.open("/console/search", q=it) for it in (secret, other, theirs.id)]
+    pages += [console.open("/console/search", q=text) for text in (secret, other, theirs.id)]
     for page in pages:
         assert page.status == 200
         assert "9,876,543.21" not in page.text

@@ -123,7 +123,7 @@ def test_a_form_without_its_token_or_from_another_site_does_nothing(books, conso
             headers={"Sec-Fetch-Site": "cross-site"},
         ),
     ]
-    assert {it.status_code for it in forgeries} == {403}
+    assert {forgery.status_code for forgery in forgeries} == {403}
     assert books.posted(wallet) == 0
 
     console.post(address, data=fields, headers={"Origin": books.url})

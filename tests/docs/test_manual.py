@@ -32,7 +32,7 @@ def links(page):
 
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", it).lower().replace(" ", "-") for it in headings}
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.fixture
@@ -136,7 +136,9 @@ def test_every_test_that_holds_a_guarantee_exists():
     assert named
     for file, name in named:
         module = ast.parse((ROOT / file).read_text())
-        assert name in [it.name for it in module.body if isinstance(it, ast.FunctionDef)], file
+        assert name in [node.name for node in module.body if isinstance(node, ast.FunctionDef)], (
+            file
+        )
 
 
 def test_every_link_leads_to_a_file_and_its_heading():

@@ -160,8 +160,11 @@ def test_amounts_as_people_write_them(column, text, paise):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        *[(it, "is not an amount") for it in ("NaN", "inf", "#N/A", "1,2,3", "--5", "(-5)", "5%")],
-        *[(it, "is not an amount") for it in ("12²", "1 2", "1_000", ".", "1INR2", "-5 Cr")],
+        *[
+            (text, "is not an amount")
+            for text in ("NaN", "inf", "#N/A", "1,2,3", "--5", "(-5)", "5%")
+        ],
+        *[(text, "is not an amount") for text in ("12²", "1 2", "1_000", ".", "1INR2", "-5 Cr")],
         ("$5", "is not an amount in INR"),
         ("about 5", "is not an amount in INR"),
         ("0.125", "more decimal places than the 2 of INR"),
@@ -202,7 +205,7 @@ def test_an_amount_that_stays_in_doubt_needs_an_option(column):
     assert column("1.230", decimal="comma")[0].amount("amount", INR) == 123000
 
 
-def test_a_file_with_two_habits_is_not_trusted(column):
+def test_a_file_with_two_formats_is_not_trusted(column):
     with pytest.raises(FileError, match=r"row 4 has '2,5' but row 3 has '1.5'.*--decimal"):
         column("1.230", "1.5", "2,5")[0].amount("amount", INR)
     with pytest.raises(RowError, match="does not fit --decimal point"):

@@ -17,10 +17,10 @@ from bahi.domain.access.shares import STRANGERS, Shares
 from bahi.domain.errors import Fault
 from bahi.server.features import ROUTES
 from bahi.storage.postgres.fair_semaphore import FairSemaphore
-from tests.api.test_route_access import ROWS
 from tests.support.bookkeeper import at_once, codes, transfer, unique, wire
 from tests.support.faults.stalls import FORM, Stalls, is_closed, request
 from tests.support.parties.visitors import Visitor
+from tests.support.routes.access import ROWS
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually
 
 pytestmark = pytest.mark.one_shard

@@ -27,7 +27,7 @@ def commit(books, database):
     books.close_period("2026-03-31")
 
     def write(*records, before=""):
-        steps = [it.replace("SEQ", f"seq - {n}") for n, it in enumerate(reversed(records))]
+        steps = [record.replace("SEQ", f"seq - {n}") for n, record in enumerate(reversed(records))]
         database.execute(
             f"""BEGIN; {before}
             UPDATE head SET seq = seq + {len(records)}, turn = turn + 1,

@@ -76,8 +76,8 @@ class Bookkeeper(Client):
 
     def samples(self, name, /, **labels):
         """The values of those that have these labels."""
-        named = [it for it in self.scrape() if it.name == name]
-        return [it.value for it in named if labels.items() <= it.labels.items()]
+        named = [sample for sample in self.scrape() if sample.name == name]
+        return [sample.value for sample in named if labels.items() <= sample.labels.items()]
 
     def metric(self, name, /, **labels):
         return sum(self.samples(name, **labels))

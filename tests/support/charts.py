@@ -10,7 +10,7 @@ EXAMPLES = ROOT / "examples"
 
 def example_chart(*names):
     charts = [tomllib.loads((EXAMPLES / name / "chart.toml").read_text()) for name in names]
-    return {part: [it for chart in charts for it in chart[part]] for part in charts[0]}
+    return {part: [declared for chart in charts for declared in chart[part]] for part in charts[0]}
 
 
 def template_in(chart, name):

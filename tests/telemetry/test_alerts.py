@@ -32,7 +32,7 @@ def selectors(rule):
 
 @pytest.fixture
 def servers(serve, cluster, tmp_path):
-    """An API server and a worker, on two shards, that have used every capability once."""
+    """An API server and a worker, on two shards, that have used every feature once."""
     database = cluster.sibling(shards=2)
     kafka = Producer({"test.mock.num.brokers": 1, "log_level": 3})  # The broker lives as long.
     [broker] = kafka.list_topics(timeout=30).brokers.values()
@@ -58,7 +58,7 @@ def servers(serve, cluster, tmp_path):
 
 def test_what_the_rules_name_is_served_and_what_is_served_is_in_the_manual(servers):
     def served():
-        return {it.name: set(it.labels) for server in servers for it in server.scrape()}
+        return {sample.name: set(sample.labels) for server in servers for sample in server.scrape()}
 
     named = {name for rule in RULES for name, _ in selectors(rule)}
     assert len(named) > 20
@@ -74,7 +74,7 @@ def test_what_the_rules_name_is_served_and_what_is_served_is_in_the_manual(serve
             assert selected | shown <= labels_of[name], rule["alert"]
 
     manual = (ROOT / "docs/operating/servers.md").read_text()
-    own = [it for it in labels_of if it.startswith("bahi_") and not it.endswith("_created")]
+    own = [name for name in labels_of if name.startswith("bahi_") and not name.endswith("_created")]
     families = {re.sub("_(bucket|count|sum)$", "", name) for name in own}
     assert [name for name in families if f"`{name}`" not in manual] == []
 

@@ -42,7 +42,7 @@ def test_a_slow_shard_shows_in_its_own_queue_and_commits(serve, cluster, tmp_pat
         return books.pay(*tills, 1, idempotency_key=key_at("south"))
 
     def commit_seconds():
-        return [books.metric("bahi_commit_seconds_sum", shard=it) for it in ("south", "west")]
+        return [books.metric("bahi_commit_seconds_sum", shard=shard) for shard in ("south", "west")]
 
     south_before, west_before = commit_seconds()
     with ThreadPoolExecutor(3) as threads, regions.stalling_entries("south") as south:
@@ -97,7 +97,7 @@ def test_drift_shows_until_it_is_rebuilt(books, worker, server, database):
 def test_records_age_on_each_shard_until_they_are_sealed(books, worker):
     for shard in books.shards():
         books.wallet(100, shard=shard.name)
-        eventually(lambda it=shard: worker.metric("bahi_unsealed_seconds", shard=it.name))
+        eventually(lambda shard=shard: worker.metric("bahi_unsealed_seconds", shard=shard.name))
     assert worker.samples("bahi_seal_interval_seconds") == [1800] * len(books.shards())
 
     books.seal()
@@ -109,7 +109,7 @@ def test_the_oldest_overdue_item_gives_the_clearing_age(books, worker):
     def days():
         return worker.metric("bahi_overdue_clearing_seconds", shard=books.shards()[-1].name) // DAY
 
-    clear_old, clear_newer = (left_on_a_clearing_account(books, days=it) for it in (5, 2))
+    clear_old, clear_newer = (left_on_a_clearing_account(books, days=number) for number in (5, 2))
     left_on_a_clearing_account(books, days=0.5)
     eventually(lambda: days() == 5, 60)
     clear_old()
@@ -149,7 +149,9 @@ def test_a_case_ages_until_it_is_closed(books, worker, tmp_path):
 
 
 def test_a_transfer_ages_at_the_gateway_and_then_at_its_network(serve, new_database):
-    api, worker = (serve(*new_database.flags, *IN_MUMBAI, "--role", it) for it in ("api", "worker"))
+    api, worker = (
+        serve(*new_database.flags, *IN_MUMBAI, "--role", role) for role in ("api", "worker")
+    )
     branch, worker = Branch(api.url, new_database).open_bank(example_bank()), Bookkeeper(worker.url)
     transfer = branch.remit(branch.customer(10_000), 100)
     eventually(lambda: worker.metric("bahi_uncollected_transfer_seconds", rail="imps"))

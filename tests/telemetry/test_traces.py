@@ -11,8 +11,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from tests.ledger.write.test_database_failures import WAITING
 from tests.support.bookkeeper import Bookkeeper, unique, wire
+from tests.support.faults.locks import WAITING
 from tests.support.parties.receivers import Receiver
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason
 
@@ -34,29 +34,36 @@ class Collector(Receiver):
 
     @property
     def batches(self):
-        exports = [ExportTraceServiceRequest.FromString(it.body) for it in self.requests]
+        exports = [ExportTraceServiceRequest.FromString(request.body) for request in self.requests]
         return [batch for export in exports for batch in export.resource_spans]
 
     @property
     def spans(self):
-        return [span for it in self.batches for scope in it.scope_spans for span in scope.spans]
+        return [
+            span for batch in self.batches for scope in batch.scope_spans for span in scope.spans
+        ]
 
     def trace(self, id):
         """The request's span, which is the last to end, and then all the spans of its trace."""
 
         def spans():
-            return [it for it in self.spans if it.trace_id.hex() == id]
+            return [span for span in self.spans if span.trace_id.hex() == id]
 
-        [request] = eventually(lambda: [it for it in spans() if it.kind == Span.SPAN_KIND_SERVER])
+        [request] = eventually(
+            lambda: [span for span in spans() if span.kind == Span.SPAN_KIND_SERVER]
+        )
         return request, spans()
 
 
 def attributes(span):
-    return {it.key: getattr(it.value, it.value.WhichOneof("value")) for it in span.attributes}
+    return {
+        attribute.key: getattr(attribute.value, attribute.value.WhichOneof("value"))
+        for attribute in span.attributes
+    }
 
 
 def named(spans, name):
-    return [it for it in spans if it.name == name]
+    return [span for span in spans if span.name == name]
 
 
 def send(books, path, body, flags="01", key=None):
@@ -98,7 +105,7 @@ def test_a_post_continues_its_callers_trace_with_its_queue_and_commit(books, col
     assert commit.start_time_unix_nano < commit.end_time_unix_nano <= request.end_time_unix_nano
     assert attributes(commit) == {"bahi.shard": books.account(books.bank).shard, "bahi.items": 1}
     assert attributes(collector.batches[0].resource)["service.name"] == "bahi"
-    exports = {(it.path, it.headers.get("x-team")) for it in collector.requests}
+    exports = {(request.path, request.headers.get("x-team")) for request in collector.requests}
     assert ("/v1/traces", "payments") in exports
 
 
@@ -129,10 +136,12 @@ def test_a_payment_shows_its_steps_and_each_unanswered_call(serve, new_database,
     holding, charging, *_ = named(spans, "step payment")
     assert holding.parent_span_id == charging.parent_span_id == request.span_id
     assert attributes(charging) == {"bahi.id": answer.json()["id"], "bahi.try": 1}
-    assert holding.span_id in [it.parent_span_id for it in named(spans, "commit")]
-    calls = [it for it in named(spans, "call sandbox") if it.parent_span_id == charging.span_id]
+    assert holding.span_id in [span.parent_span_id for span in named(spans, "commit")]
+    calls = [
+        span for span in named(spans, "call sandbox") if span.parent_span_id == charging.span_id
+    ]
     # The charge gets no answer, and the search for it gets one.
-    assert [attributes(it) for it in calls] == [{"error.type": "NoAnswer"}, {}]
+    assert [attributes(call) for call in calls] == [{"error.type": "NoAnswer"}, {}]
     assert calls[0].kind == Span.SPAN_KIND_CLIENT
     assert calls[0].status.code == Status.STATUS_CODE_ERROR
 
@@ -163,9 +172,9 @@ def test_no_span_holds_what_a_caller_wrote(books, collector):
     request, _ = collector.trace(id)
     assert wallet in refused.text
     assert request.status.code == Status.STATUS_CODE_UNSET  # A refusal is an answer.
-    names = {it.name for it in collector.spans}
+    names = {span.name for span in collector.spans}
     assert {"GET /v1/accounts/{name}/statement", "_OTHER", "GET /v1/ledger"} <= names
-    sent = b"".join(it.body for it in collector.requests).lower()
+    sent = b"".join(request.body for request in collector.requests).lower()
     assert b"private" not in sent
     assert ADMIN_KEY.encode() not in sent
 
@@ -177,9 +186,11 @@ def test_probes_upkeep_and_what_the_caller_did_not_sample_leave_no_span(books, c
         books.http.get(path)
     collector.trace(send(books, "/v1/entries", deposit)[1])
 
-    assert [it for it in collector.spans if it.trace_id.hex() == unsampled] == []
-    assert [it.name for it in collector.spans if re.search("healthz|readyz|metrics", it.name)] == []
-    assert all(it.parent_span_id for it in named(collector.spans, "commit"))
+    assert [span for span in collector.spans if span.trace_id.hex() == unsampled] == []
+    assert [
+        span.name for span in collector.spans if re.search("healthz|readyz|metrics", span.name)
+    ] == []
+    assert all(span.parent_span_id for span in named(collector.spans, "commit"))
 
 
 def test_a_failed_commit_is_an_error_and_the_last_spans_are_sent_at_the_stop(serve, new_database):
@@ -195,7 +206,9 @@ def test_a_failed_commit_is_an_error_and_the_last_spans_are_sent_at_the_stop(ser
 
         request, spans = collector.trace(id)
     assert request.status.code == Status.STATUS_CODE_ERROR
-    assert "internal_error" in [attributes(it).get("error.type") for it in named(spans, "commit")]
+    assert "internal_error" in [
+        attributes(span).get("error.type") for span in named(spans, "commit")
+    ]
     assert attributes(collector.batches[0].resource)["service.name"] == "ledger-eu"
 
 

@@ -17,14 +17,14 @@ SCREENSHOTS = ROOT / "build/screenshots"
 LINKS = "[...document.querySelectorAll('a[href^=\"/console\"]:not([download])')].map(a => a.href)"
 FLAWS = """() => {
     const all = (selector) => [...document.querySelectorAll(selector)];
-    const overflows = (it) => it.scrollWidth > it.clientWidth + 1;
+    const overflows = (node) => node.scrollWidth > node.clientWidth + 1;
     const flaws = {
         "the page scrolls sideways": [document.documentElement].filter(overflows),
         "an amount is not on the right": all("td.amount").filter(
-            (it) => getComputedStyle(it).textAlign !== "right"),
+            (node) => getComputedStyle(node).textAlign !== "right"),
         "a field has no label": all("input:not([type=hidden]), select").filter(
-            (it) => !it.labels.length && !it.ariaLabel),
-        "a link has no text": all("a").filter((it) => !it.textContent.trim()),
+            (node) => !node.labels.length && !node.ariaLabel),
+        "a link has no text": all("a").filter((node) => !node.textContent.trim()),
     };
     return Object.keys(flaws).filter((name) => flaws[name].length);
 }"""
@@ -46,7 +46,7 @@ def unfold(page, summary):
 
 def pattern_of(url):
     path = url.partition("?")[0]
-    return next(it for it in PAGES if re.search(re.sub("{.*}", "[^/]+", it) + "$", path))
+    return next(page for page in PAGES if re.search(re.sub("{.*}", "[^/]+", page) + "$", path))
 
 
 @pytest.mark.parametrize("width", [1280, 360])
@@ -62,12 +62,12 @@ def test_every_page_that_a_link_reaches_fits_its_window(window, books, width):
             page.screenshot(path=SCREENSHOTS / f"{name}-{width}.png")
             to_visit += page.evaluate(LINKS)
 
-    unseen = {it for it in set(PAGES) - seen if "." not in it and "sign-" not in it}
+    unseen = {page for page in set(PAGES) - seen if "." not in page and "sign-" not in page}
     assert unseen == {"/console/transfers/{id}"}  # A marketplace makes none.
 
 
 def test_support_finds_a_payment_and_its_bank_line_by_keyboard_alone(window, books):
-    payment = [it for it in books.payments() if it.state == "captured"][-1]
+    payment = [payment for payment in books.payments() if payment.state == "captured"][-1]
     page = window()
     press(page, "Sign out")
     expect(page.get_by_label("API key")).to_be_focused()
@@ -137,7 +137,7 @@ def test_finance_uploads_a_statement_and_works_its_cases(window, books, tmp_path
     rows = ["500,00;slip_1", "70,00;no slip", "-2,50;charge", "0,01;test"]
     day = (day + timedelta(hours=5, minutes=30)).date()
     statement = tmp_path / "till.csv"
-    statement.write_text("\r\n".join(["Date;Amount;Reference", *(f"{day};{it}" for it in rows)]))
+    statement.write_text("\r\n".join(["Date;Amount;Reference", *(f"{day};{row}" for row in rows)]))
 
     page = window(books.staff["operator"])
     click(page, "Reconciliation")
@@ -147,7 +147,8 @@ def test_finance_uploads_a_statement_and_works_its_cases(window, books, tmp_path
     expect(page.get_by_role("link", name="Matched 1")).to_be_visible()
 
     cases = {
-        it.reference: f"{books.url}/console/cases/{it.id}" for it in books.cases(source="till")
+        case.reference: f"{books.url}/console/cases/{case.id}"
+        for case in books.cases(source="till")
     }
     page.goto(cases["no slip"])
     click(page, "match them by hand")

@@ -48,7 +48,9 @@ def at(day, clock="12:00:00"):
 
 
 def figures(export):
-    return [(it.day.day, it.gl_code, it.debits, it.credits, it.late) for it in export.lines]
+    return [
+        (line.day.day, line.gl_code, line.debits, line.credits, line.late) for line in export.lines
+    ]
 
 
 def test_a_day_is_summed_by_code_and_ends_at_the_ledgers_midnight(books, day):
@@ -75,7 +77,7 @@ def test_a_late_entry_is_in_the_next_export_and_in_no_other(books, day):
     assert figures(second) == [(1, "1000", 30, 0, True), (1, "2100", 0, 30, True)]
     assert books.export_to_gl(day(3)).lines == []
     assert books.gl_export_csv(first.number) == as_csv
-    assert [it.number - first.number for it in books.gl_exports()][:3] == [2, 1, 0]
+    assert [export.number - first.number for export in books.gl_exports()][:3] == [2, 1, 0]
 
 
 def test_accounts_without_a_code_are_exported_and_a_code_stays_text(books, day):

@@ -18,7 +18,10 @@ class Firm:
 
     def covers(self, **moment):
         found = self.books.safeguarding(liabilities=[self.customers], cash=[self.cash], **moment)
-        return {it.currency: (it.owed, it.overdrawn, it.cash, it.surplus) for it in found}
+        return {
+            finding.currency: (finding.owed, finding.overdrawn, finding.cash, finding.surplus)
+            for finding in found
+        }
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def keep_some_books(books):
     books.void(voided.id)
     books.capture(books.reserve(wallet, shop, 60).id, amount=90, force=True)
 
-    for days_ago in (0, 3):  # The second lot is back-dated, into the first one's anchors.
+    for days_ago in (0, 3):  # The second batch is back-dated, into the first one's anchors.
         when = datetime.now(UTC) - timedelta(days=days_ago)
         entry = {"postings": transfer(books.bank, busy, 3), "effective_at": when}
         books.post_batch([{**entry, "idempotency_key": unique()} for _ in range(300)])

@@ -39,7 +39,7 @@ def old(server, database):
 
 @contextmanager
 def without_files(old):
-    moved = {it: it.with_suffix(".away") for it in old.vault.glob("shard-*/*/*.parquet")}
+    moved = {path: path.with_suffix(".away") for path in old.vault.glob("shard-*/*/*.parquet")}
     for file, away in moved.items():
         file.rename(away)
     try:
@@ -95,7 +95,7 @@ def test_the_hot_window_needs_no_file_and_the_rest_says_what_is_missing(old, fre
         assert fresh.posted("cash", as_of=lately) == balance
         statement = fresh.statement("cash", start=lately)
         assert [line.entry_id for line in statement.lines] == [late.id]
-        assert [it.closing for it in fresh.trial_balance(start=lately).totals] == [0]
+        assert [total.closing for total in fresh.trial_balance(start=lately).totals] == [0]
         assert fresh.http.get("/v1/entries?order=desc&limit=1").status_code == 200
         for ask in (
             lambda: fresh.posted("cash", as_of=day(1)),
@@ -109,7 +109,7 @@ def test_the_hot_window_needs_no_file_and_the_rest_says_what_is_missing(old, fre
 
 def test_a_file_that_is_changed_after_it_was_read_is_noticed(old):
     balance = old.posted("cash", as_of=day(1))
-    whole = {it: it.read_bytes() for it in old.vault.glob("shard-*/postings/*.parquet")}
+    whole = {path: path.read_bytes() for path in old.vault.glob("shard-*/postings/*.parquet")}
     with without_files(old):
         for file, content in whole.items():
             file.write_bytes(content[:50] + bytes([content[50] ^ 1]) + content[51:])
@@ -139,7 +139,9 @@ def test_an_archive_that_hangs_holds_up_only_those_who_need_it(old, fresh):
 
 def test_old_keys_replay_among_new_ones_and_a_batch_keeps_its_order(old, fresh):
     wallet = fresh.open("purse", no_overdraft=True, owner="cash")
-    there_and_back = [{"postings": transfer(*it, 9)} for it in (("cash", wallet), (wallet, "cash"))]
+    there_and_back = [
+        {"postings": transfer(*pair, 9)} for pair in (("cash", wallet), (wallet, "cash"))
+    ]
     # The replays fall between a deposit and the payment that needs it, and in a later slice.
     items = there_and_back * 260 + there_and_back[:1] + old.sales[5:] + there_and_back[1:]
     items += there_and_back * 260
@@ -148,7 +150,7 @@ def test_old_keys_replay_among_new_ones_and_a_batch_keeps_its_order(old, fresh):
     booked, *others = at_once([lambda: fresh.post_batch(items), *singles])
     assert set(codes(booked + others)) == {"ok"}
     replayed = others[:5] + booked[521:546]
-    assert [it.id for it in replayed] == old.entries_made[:30]
+    assert [result.id for result in replayed] == old.entries_made[:30]
     assert (fresh.posted(wallet), fresh.balance(wallet).version) == (0, 1042)
     with pytest.raises(errors.IdempotencyConflict):
         fresh.pay("cash", "shop:0", 1, idempotency_key=old.sales[0]["idempotency_key"])
@@ -176,16 +178,16 @@ def test_pruned_entries_are_reversed_refunded_and_captured(old, fresh):
 
 def test_entries_that_are_back_dated_among_pruned_ones_count_once(old):
     days = [day(n) for n in (0, 1, 2, 3, 10, 60)]
-    expected = {it: old.posted("cash", as_of=it) for it in days}
+    expected = {entry: old.posted("cash", as_of=entry) for entry in days}
     ends = "SELECT account_id, until_at, until_seq FROM anchors WHERE level = 0"
     old.catch_up()
     anchors = set(map(tuple, old.database.on_each_shard(ends)))
     # So many that the first anchor is cut again, without the postings that it began with.
     for count, when in ((400, day(0)), (3, day(2))):
         old.post_batch([{"postings": transfer("cash", "fees", 7), "effective_at": when}] * count)
-        expected = {it: was + 7 * count * (it >= when) for it, was in expected.items()}
+        expected = {answer: was + 7 * count * (answer >= when) for answer, was in expected.items()}
         old.catch_up()
-        assert {it: old.posted("cash", as_of=it) for it in days} == expected
+        assert {entry: old.posted("cash", as_of=entry) for entry in days} == expected
     assert anchors < set(map(tuple, old.database.on_each_shard(ends)))
     lines = list(old.statement("cash", end=day(3)).lines)
     assert lines[-1].balance == old.statement("cash", end=day(3)).closing_balance

@@ -105,12 +105,14 @@ def test_a_close_signs_every_balance_as_anyone_can_check(books, year, vault):
     canonical = json.dumps(signed["document"], sort_keys=True, separators=(",", ":")).encode()
     key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(close.key))
     key.verify(bytes.fromhex(signed["signature"]), canonical)
-    [event] = [it for it in books.events(types=["period.signed"]) if it.data["id"] == folder.name]
+    [event] = [
+        event for event in books.events(types=["period.signed"]) if event.data["id"] == folder.name
+    ]
     assert event.data["digest"] == hashlib.sha256(canonical).hexdigest()
 
     content = (folder / f"{close.document.balances_sha256}.jsonl").read_bytes()
     assert hashlib.sha256(content).hexdigest() == signed["document"]["balances_sha256"]
-    balances = {it["account"]: it["balance"] for it in map(json.loads, content.splitlines())}
+    balances = {line["account"]: line["balance"] for line in map(json.loads, content.splitlines())}
     assert (balances[wallet], balances[idle]) == (str(10**20), "0")
     assert balances.keys() == {account.name for account in books.accounts()}
     assert signed_balances(books, year.last)[f"'{idle}"] == "0.00"
@@ -141,7 +143,10 @@ def test_a_close_after_a_reopening_is_a_new_one_and_the_old_is_kept(books, year,
     assert books.close_period(year.last, idempotency_key=key) == first
     assert books.periods().closed_through < year.last
     ids = [books.close_period(year.last).close.document.id, first.close.document.id]
-    assert [(it.id, it.reopened) for it in books.closes()][:2] == [(ids[0], False), (ids[1], True)]
+    assert [(close.id, close.reopened) for close in books.closes()][:2] == [
+        (ids[0], False),
+        (ids[1], True),
+    ]
     assert [signed_balances(books, id)[wallet] for id in ids] == ["1.50", "1.00"]
     assert "agreed with its books until it was reopened" in verify(ids[1]).stdout
 
@@ -173,7 +178,7 @@ def cut_short(books, vault, day):
 
 def test_a_close_that_was_cut_short_is_finished_by_sending_it_again(books, server, year, vault):
     cut_short(books.acting_as("operator"), vault, year.last)
-    assert year.last not in [it.through for it in books.closes()]
+    assert year.last not in [close.through for close in books.closes()]
     server.stop(signal.SIGKILL)
     server.start()
     assert books.close_period(year.last).close.document.closed_by.startswith("operator")
@@ -208,7 +213,9 @@ def test_a_warning_is_shown_beforehand_and_signed(books, year):
     books.pay(transit, books.bank, 10, reference="payout_1", effective_at=year.during)
 
     def warned():
-        return [it for it in books.checklist(year.last).findings if transit in it.detail]
+        return [
+            finding for finding in books.checklist(year.last).findings if transit in finding.detail
+        ]
 
     [warning] = eventually(warned)
     assert (warning.level, warning.check) == ("warning", "clearing")
@@ -289,7 +296,9 @@ def test_the_full_check_covers_every_close(books, server, database, year, vault)
     books.close_period(year.last)
     with replaced(vault / "closes" / older / "manifest.json", b"{}"):
         done = run_bahi("verify", "--json", "--data", server.data, "--database", database.url())
-    [fault] = [it for it in json.loads(done.stdout)["findings"] if it["level"] == "fault"]
+    [fault] = [
+        finding for finding in json.loads(done.stdout)["findings"] if finding["level"] == "fault"
+    ]
     assert (done.returncode, fault["check"]) == (1, "closes")
     assert older in fault["detail"]
 

@@ -27,7 +27,7 @@ def test_an_export_reads_what_was_pruned_first_and_skips_no_missing_file(old):
         old.export_to_gl(day(7).date())
     away.rename(file)
 
-    assert {it.day for it in old.export_to_gl(day(7).date()).lines} == {
+    assert {line.day for line in old.export_to_gl(day(7).date()).lines} == {
         day(number).date() for number in range(8)
     }
     [total], [trial] = old.export_to_gl(day(30).date()).totals, old.trial

@@ -61,7 +61,9 @@ def pack(story, tmp_path):
 
 
 def said(story, pack, level="fault"):
-    return "\n".join(it.detail for it in check_pack(pack, story.key) if it.level == level)
+    return "\n".join(
+        finding.detail for finding in check_pack(pack, story.key) if finding.level == level
+    )
 
 
 def export(story, path, first_day, last_day):
@@ -91,7 +93,7 @@ def test_a_pack_from_the_start_needs_no_trust_in_its_opening(story, tmp_path):
 
 
 def test_removing_or_changing_any_file_is_found(story, pack):
-    for path in sorted(it for it in pack.rglob("*.*") if it.name != "pack.json"):
+    for path in sorted(path for path in pack.rglob("*.*") if path.name != "pack.json"):
         content = path.read_bytes()
         path.unlink()
         assert said(story, pack), f"without {path}"
@@ -132,8 +134,8 @@ def test_a_retired_key_cannot_sign_a_pack_for_the_holder_of_the_new_one(story, p
     [finding] = check_pack(pack, latest)
     assert finding.detail == "pack.json is signed by a key that had been retired"
 
-    copy.audit(lambda it: export_pack(it, tmp_path / "new", None, date(2025, 4, 30)))
-    assert {it.level for it in check_pack(tmp_path / "new", latest)} == {"note"}
+    copy.audit(lambda books: export_pack(books, tmp_path / "new", None, date(2025, 4, 30)))
+    assert {finding.level for finding in check_pack(tmp_path / "new", latest)} == {"note"}
     assert said(story, tmp_path / "new") == ""
 
 
@@ -176,7 +178,7 @@ def test_a_spoilt_vault_gives_no_pack(story, tmp_path):
         copy.audit(
             lambda auditor: export_pack(auditor, tmp_path / "april", None, date(2025, 4, 30))
         )
-    assert sorted(it.name for it in tmp_path.iterdir()) == ["keys", "vault"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["keys", "vault"]
 
 
 def test_bad_arguments_get_a_line(story, tmp_path):

@@ -153,7 +153,7 @@ def test_the_log_of_actions_says_who_pruned_and_how_far(old):
     old.seal()
     old.prune()
     logged = old.actions(action="archive.pruned")
-    latest = next(it for it in logged if it.subject.startswith("shard 0,"))
+    latest = next(line for line in logged if line.subject.startswith("shard 0,"))
     assert latest.subject == f"shard 0, through record {through(old)}"
     assert latest.principal.startswith("local:")
 

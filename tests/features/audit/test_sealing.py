@@ -154,7 +154,7 @@ def test_a_proof_shows_no_neighbour_and_cannot_be_altered(books, evidence, publi
 
     server = {"BAHI_URL": books.url, "BAHI_API_KEY": ADMIN_KEY}
     proof, path = run_bahi("audit", "prove", mine.id, **server).stdout, tmp_path / "proof.json"
-    assert [it for it in (987_654_321, 987_654_321 + 1234) if str(it) in proof] == []
+    assert [amount for amount in (987_654_321, 987_654_321 + 1234) if str(amount) in proof] == []
     theirs = books.proof(other.id)
     assert theirs["blinding"] not in proof
 
@@ -332,7 +332,9 @@ def test_files_that_do_not_read_back_never_reach_the_vault(books, evidence, monk
     books.deposit(wallet, 5)
     before, write = evidence.vault.names(""), pq.ParquetWriter.write_table
     with monkeypatch.context() as patch:
-        patch.setattr(pq.ParquetWriter, "write_table", lambda it, rows, **_: write(it, rows[:1]))
+        patch.setattr(
+            pq.ParquetWriter, "write_table", lambda target, rows, **_: write(target, rows[:1])
+        )
         with pytest.raises(EvidenceError, match="against the exported files, record"):
             evidence.seal()
     assert evidence.vault.names("") == before

@@ -307,7 +307,9 @@ def test_a_path_leads_to_the_root_from_its_own_place_alone():
         for index, leaf in enumerate(leaves):
             path = merkle.path(leaves, index)
             reached = [merkle.climb(leaf, place, count, path) for place in range(-1, count + 1)]
-            assert [n - 1 for n, it in enumerate(reached) if it == merkle.root(leaves)] == [index]
+            assert [n - 1 for n, value in enumerate(reached) if value == merkle.root(leaves)] == [
+                index
+            ]
 
 
 def test_a_vault_that_is_signed_by_a_stranger_is_refused(story, copy, tmp_path):

@@ -107,7 +107,9 @@ def test_sound_books_have_no_findings_in_steps_of_any_size(ledger, database, ste
 def test_a_planted_fault_is_found(ledger, database, check, words, deed):
     with damaged(database, deed.format(**vars(ledger))):
         found = findings(database, ledger.server.data)
-    details = [it.detail for it in found if (it.check, it.level) == (check, "fault")]
+    details = [
+        finding.detail for finding in found if (finding.check, finding.level) == (check, "fault")
+    ]
     assert any(words.format(**vars(ledger)) in detail for detail in details), found
 
 
@@ -117,7 +119,7 @@ def test_shards_that_disagree_are_found(ledger, database, words, deed):
         pytest.skip("it takes two")
     with damaged(database, deed.format(**vars(ledger)), database.shards - 1):
         found = findings(database, ledger.server.data)
-    assert any(it.check == "agreement" and words in it.detail for it in found), found
+    assert any(finding.check == "agreement" and words in finding.detail for finding in found), found
 
 
 def test_a_fault_early_in_a_busy_account_is_carried_through_its_steps(ledger, database):

@@ -18,8 +18,10 @@ def old(server, database):
 
 
 def test_pruned_books_are_counted_from_their_checkpoints(old, server, database):
-    assert [it for it in findings(database, server.data, step=20) if it.level == "fault"] == []
-    eventually(lambda: all(it.checked_through == it.records for it in old.checks().shards))
+    assert [
+        finding for finding in findings(database, server.data, step=20) if finding.level == "fault"
+    ] == []
+    eventually(lambda: all(shard.checked_through == shard.records for shard in old.checks().shards))
     assert old.checks().sound
 
     posted = old.posted("cash")
@@ -33,7 +35,7 @@ def test_an_edit_that_only_a_seal_shows_fails_verify_and_stops_a_rebuild(old, se
     edit = "UPDATE changes SET principal = {} WHERE seq = 1"
     tamper(database, edit.format("principal || '!'"))
     try:
-        verified, rebuilt = (run_on(server, database, it) for it in ("verify", "rebuild"))
+        verified, rebuilt = (run_on(server, database, command) for command in ("verify", "rebuild"))
     finally:
         tamper(database, edit.format("rtrim(principal, '!')"))
     for done in (verified, rebuilt):
@@ -49,7 +51,7 @@ def test_a_false_checkpoint_cannot_hide_a_false_balance(old, server, database):
 
     inflate(5)
     try:
-        verified, rebuilt = (run_on(server, database, it) for it in ("verify", "rebuild"))
+        verified, rebuilt = (run_on(server, database, command) for command in ("verify", "rebuild"))
     finally:
         inflate(-5)
     assert "the checkpoint of cash differs from its lines in the archive" in verified.stdout

@@ -27,7 +27,7 @@ from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
 def alarms(books, account=None):
     events = books.http.get("/v1/events", params={"types": "check.failed"}).json()["data"]
-    return [it["data"] for it in events if account in (None, it["data"]["account"])]
+    return [event["data"] for event in events if account in (None, event["data"]["account"])]
 
 
 def brought_up_to_date(server, database):
@@ -83,14 +83,14 @@ def test_drift_quarantines_a_wallet_until_it_is_rebuilt(books, server, database)
     shown = run_bahi("checks", BAHI_URL=books.url, BAHI_API_KEY=ADMIN_KEY)
     assert shown.returncode == 1
     assert f"the counters of {wallet} differ" in shown.stdout
-    assert "counters" in [it.check for it in brought_up_to_date(server, database)]
+    assert "counters" in [finding.check for finding in brought_up_to_date(server, database)]
 
     rebuilt = run_on(server, database, "rebuild")
     assert rebuilt.returncode == 0, rebuilt.stdout + rebuilt.stderr
     books.pay(wallet, books.bank, 50, idempotency_key=key)
     assert books.posted(wallet) == 61
     assert brought_up_to_date(server, database) == []
-    assert sorted(it["check"] for it in alarms(books, wallet)) == ["counters", "running"]
+    assert sorted(alarm["check"] for alarm in alarms(books, wallet)) == ["counters", "running"]
     [logged] = books.actions(action="account.rebuilt")
     assert (logged.principal[:6], logged.subject) == ("local:", wallet)
 
@@ -104,13 +104,13 @@ def test_drift_quarantines_a_wallet_until_it_is_rebuilt(books, server, database)
     )
 
 
-def test_a_patrol_finds_terms_that_no_entry_touches(books, server, database):
+def test_a_scan_finds_terms_that_no_entry_touches(books, server, database):
     wallet = books.wallet(100, shard=first_shard(books))
     tamper(database, f"UPDATE accounts SET overdraft_limit = 5000 WHERE name = '{wallet}'")
     eventually(lambda: books.account(wallet).quarantined)
 
     # The quarantine's own record has the false limit in it, and must not make that true.
-    assert "terms" in [it.check for it in findings(database, server.data)]
+    assert "terms" in [finding.check for finding in findings(database, server.data)]
     assert run_on(server, database, "rebuild").returncode == 0
     assert not books.account(wallet).quarantined
     with pytest.raises(errors.InsufficientFunds):
@@ -150,7 +150,9 @@ def test_a_rebuild_restores_all_that_is_derived_but_not_from_an_unsound_journal(
 
     refused = run_on(server, database, "rebuild", "--json")
     assert refused.returncode == 1
-    assert [it["seq"] for it in json.loads(refused.stdout)["refused_for"]] == [ledger.mistake]
+    assert [finding["seq"] for finding in json.loads(refused.stdout)["refused_for"]] == [
+        ledger.mistake
+    ]
     assert database.query(f"SELECT FROM holds {its_own}") == []
 
     tamper(database, f"UPDATE postings SET amount = amount - 1 WHERE seq = {ledger.mistake}")
@@ -175,7 +177,7 @@ def test_a_clearing_account_lists_what_is_open_and_warns_only_of_the_old(books, 
     books.pay(first, transit, 8, reference="used again")
     books.pay(first, transit, 1)
 
-    items = [(it.reference, it.amount, it.overdue) for it in books.open_items(transit)]
+    items = [(item.reference, item.amount, item.overdue) for item in books.open_items(transit)]
     assert items == [(None, 1, False), ("short", 30, True), ("used again", 8, False)]
     path, pages = f"/v1/accounts/{transit}/open-items", [{"next": None}]
     for _ in items:
@@ -187,9 +189,13 @@ def test_a_clearing_account_lists_what_is_open_and_warns_only_of_the_old(books, 
     assert "overdue" in listed.stdout.splitlines()[2]
 
     verified = run_on(server, database, "verify", "--json")
-    found = [it for it in json.loads(verified.stdout)["findings"] if it["account"] == transit]
+    found = [
+        finding
+        for finding in json.loads(verified.stdout)["findings"]
+        if finding["account"] == transit
+    ]
     assert verified.returncode == 0
-    assert [it["level"] for it in found] == ["note", "note", "warning"]
+    assert [finding["level"] for finding in found] == ["note", "note", "warning"]
     assert "30 open under 'short' for 3 days" in found[-1]["detail"].replace('"', "'")
 
 
@@ -203,7 +209,7 @@ def test_an_item_that_was_cleared_from_another_shard_starts_its_age_anew(books):
     here = books.pay(first, transit, 100, reference="here again")
     there = books.pay(last, transit, 100, reference="there again")
 
-    items = [(it.amount, it.since, it.overdue) for it in books.open_items(transit)]
+    items = [(item.amount, item.since, item.overdue) for item in books.open_items(transit)]
     assert items == [(100, here.effective_at, False), (100, there.effective_at, False)]
 
 

@@ -1,9 +1,13 @@
 """A bank on the example chart, in Mumbai, and a teller's shorthand for it."""
 
+import signal
 import tomllib
 from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+import pytest
+
+from bahi.client import errors
 from bahi.client.transfers import Order
 from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.charts import EXAMPLES, example_chart
@@ -89,12 +93,48 @@ class Branch(Bookkeeper):
     def suspense_is_what_is_in_flight(self):
         self.comes_to_rest()
         for rail in self.rails():
-            listed = sum(it.amount for it in self.transfers(rail=rail.name, in_flight=True))
+            listed = sum(
+                transfer.amount for transfer in self.transfers(rail=rail.name, in_flight=True)
+            )
             assert self.posted(f"outward_suspense:{rail.name}") == listed
             assert (rail.suspense, rail.in_flight) == (listed, listed)
 
     def ends(self, day):
         self.end_days(day)
-        night = self.wait_for_end_of_day(day)
-        assert (night.step, night.findings) == ("done", [])
-        return night
+        run = self.wait_for_end_of_day(day)
+        assert (run.step, run.findings) == ("done", [])
+        return run
+
+
+def inward(to, amount, id=None):
+    return {
+        "id": id or unique("UTR"),
+        "from": "777",
+        "to": to,
+        "amount": amount,
+        "bank": "SBIN0001",
+    }
+
+
+def kill_and_restart(branch, meanwhile):
+    branch.server.stop(signal.SIGKILL)
+    branch.database.execute(meanwhile)
+    branch.database.execute_on_each_shard("UPDATE leases SET until = now()")  # Only to save time.
+    branch.server.start()
+
+
+FEE = {"charges": {"fee_income": 7}, "every": "month"}
+
+
+def last_note(record):
+    return record.history[-1].note if record.history else ""
+
+
+def propose(maker, settings):
+    with pytest.raises(errors.AwaitingApproval) as waiting:
+        maker.set_bank(settings)
+    return waiting.value.proposal_id
+
+
+def approve(checker, id):
+    checker.approve(id, checker.proposal(id).hash)

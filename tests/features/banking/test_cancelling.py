@@ -5,8 +5,7 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
-from tests.features.banking.branch import IN_MUMBAI, Branch
-from tests.features.banking.test_transfers import inward
+from tests.features.banking.branch import IN_MUMBAI, Branch, inward
 from tests.support.bookkeeper import at_once, codes
 from tests.support.servers import eventually
 
@@ -17,7 +16,9 @@ def test_a_cancelled_transfer_is_refunded_once_with_its_charges(branch, bahi):
     own_key = branch.acting_as("service", prefixes=[asha])
     copies = at_once([partial(own_key.cancel_transfer, transfer.id)] * 4)
 
-    assert {it.cancelled_at for it in copies} == {branch.at_rest(transfer).cancelled_at} != {None}
+    assert (
+        {copy.cancelled_at for copy in copies} == {branch.at_rest(transfer).cancelled_at} != {None}
+    )
     assert "returned" in bahi("transfers", "cancel", transfer.id)
     assert (branch.posted(asha), branch.posted("fee_income")) == (1000, income)
 
@@ -26,13 +27,13 @@ def test_of_a_cancel_and_a_collection_on_two_servers_only_one_wins(branch, serve
     asha = branch.customer(1000)
     transfers = [branch.remit(asha, 10) for _ in range(24)]
     with Branch(serve(*database.flags, *IN_MUMBAI, "--role", "api").url, database) as other:
-        cancels = [partial(branch.cancel_transfer, it.id) for it in transfers]
+        cancels = [partial(branch.cancel_transfer, transfer.id) for transfer in transfers]
         collect = partial(other.collect_payments, "imps", limit=1)
         outcomes = at_once([call for cancel in cancels for call in (collect, cancel)])
-    collected = {it.id for due in outcomes[::2] for it in due.payments}
+    collected = {payment.id for due in outcomes[::2] for payment in due.payments}
 
     assert codes(outcomes[1::2]) == [
-        "already_sent" if it.id in collected else "ok" for it in transfers
+        "already_sent" if transfer.id in collected else "ok" for transfer in transfers
     ]
     assert branch.collect_payments("imps").payments == []
     branch.comes_to_rest()

@@ -44,11 +44,11 @@ def test_the_manual_s_terms_limits_and_schedules_are_taken(new_branch):
     script += examples("docs/guides/transfers.md", "text")[1]
     run("bash", "-ec", script, BAHI_URL=branch.url, BAHI_API_KEY=ADMIN_KEY)
 
-    assert [(it.every, it.state) for it in branch.schedules()] == [
+    assert [(schedule.every, schedule.state) for schedule in branch.schedules()] == [
         ("year", "active"),
         ("month", "cancelled"),
     ]
-    assert {it.kind for it in branch.account("deposit:1001").limits} == {
+    assert {limit.kind for limit in branch.account("deposit:1001").limits} == {
         "transfer",
         "transfer.imps",
     }

@@ -6,9 +6,15 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
-from tests.features.banking.branch import MUMBAI, example_bank
-from tests.features.banking.test_crashes import kill_and_restart
-from tests.features.banking.test_operators import FEE, approve, last_note, propose
+from tests.features.banking.branch import (
+    FEE,
+    MUMBAI,
+    approve,
+    example_bank,
+    kill_and_restart,
+    last_note,
+    propose,
+)
 from tests.support.bookkeeper import at_once, codes, transfer
 from tests.support.charts import example_chart
 from tests.support.servers import eventually
@@ -39,7 +45,7 @@ def days_earned(branch, closure, first_day):
 
 
 def close_as_the_release_did(branch, account):
-    """No night has accrued for it yet, and with no rate it is owed nothing."""
+    """No end-of-day run has accrued for it yet, and with no rate it is owed nothing."""
     settings = branch.bank_settings()
     branch.set_bank(example_bank(settings["since"], "0%"))
     branch.change_account(account, status="closed")
@@ -52,18 +58,18 @@ def test_a_closure_pays_each_day_once_whether_or_not_it_has_been_ended(new_branc
     branch = new_branch(example_bank(str(first), interest=terms))
     asha, heir = branch.customer(1_000_000, first), branch.open("heir")
     branch.ends(first)
-    branch.pay_in(asha, 1_000_000, first)  # It is back-dated, so no night has seen it.
+    branch.pay_in(asha, 1_000_000, first)  # Back-dated, so no end-of-day run has seen it.
     newcomer = branch.customer(1_000_000, first)
     locker = branch.add_schedule(transfer(asha, "fee_income", 5), days_ago(-9), every="month")
     with pytest.raises(errors.AccountNotEmpty, match="owed interest"):
         branch.change_account(asha, status="closed")
-    paid_by_the_night = branch.interest(asha).paid  # If that day ended a quarter.
+    paid_at_days_end = branch.interest(asha).paid  # If that day ended a quarter.
 
     copies = at_once([partial(branch.close_account, asha, heir)] * 4)
-    [closure] = {it.id: it for it in copies if it.entry_ids}.values()
+    [closure] = {copy.id: copy for copy in copies if copy.entry_ids}.values()
     earned = 200 * days_earned(branch, closure, first)
-    assert {it.state for it in copies} == {"closed"}
-    assert closure.interest + paid_by_the_night == earned
+    assert {copy.state for copy in copies} == {"closed"}
+    assert closure.interest + paid_at_days_end == earned
     assert closure.withheld == closure.interest // 10
     assert branch.posted(heir) == closure.moved == 2_000_000 + earned - earned // 10
     assert branch.account(asha).status == "closed"
@@ -73,7 +79,7 @@ def test_a_closure_pays_each_day_once_whether_or_not_it_has_been_ended(new_branc
     assert other.interest == 100 * days_earned(branch, other, first)
     assert (branch.interest(newcomer).unpaid, branch.posted("interest_payable")) == (0, 0)
     branch.ends(days_ago(1))
-    assert [branch.interest(it).unpaid for it in (asha, newcomer)] == [0, 0]
+    assert [branch.interest(account).unpaid for account in (asha, newcomer)] == [0, 0]
     assert branch.posted("interest_expense") == earned + other.interest
     assert branch.posted("interest_payable") == 0
 
@@ -85,7 +91,9 @@ def test_a_closed_account_gets_a_final_statement_no_fee_and_what_it_is_owed(new_
     close_as_the_release_did(branch, asha)
 
     branch.ends("2024-03-31")
-    statements = [(str(it.through), it.closing) for it in branch.issued_statements(asha)]
+    statements = [
+        (str(statement.through), statement.closing) for statement in branch.issued_statements(asha)
+    ]
     assert statements == [("2024-02-29", 0), ("2024-01-31", 1_000_000)]
     assert (branch.posted("fee_income"), branch.interest(asha).unpaid) == (0, 300)
     [page] = branch.feed_pages(types=["interest.unclaimed"], prefix=asha)
@@ -96,7 +104,11 @@ def test_a_closed_account_gets_a_final_statement_no_fee_and_what_it_is_owed(new_
     branch.set_bank(example_bank("2024-01-30", "7.3%", interest=TAXED, fee=FEE))
     assert branch.close_account(asha, heir).moved == 270
     branch.ends("2024-04-01")
-    assert [branch.posted(it) for it in (heir, "tax_payable", "interest_payable")] == [540, 60, 0]
+    assert [branch.posted(account) for account in (heir, "tax_payable", "interest_payable")] == [
+        540,
+        60,
+        0,
+    ]
 
 
 def test_a_closure_that_cannot_succeed_is_refused_and_moves_nothing(branch, bahi):
@@ -122,7 +134,7 @@ def test_a_closure_that_cannot_succeed_is_refused_and_moves_nothing(branch, bahi
     ]:
         with pytest.raises(errors.BahiError, match=complaint):
             who.close_account(account, to)
-    assert [branch.interest(it).paid for it in (held, paying, frozen, asha)] == [0] * 4
+    assert [branch.interest(account).paid for account in (held, paying, frozen, asha)] == [0] * 4
 
     assert own_key.close_account(asha, paying).state == "closed"
     branch.cancel_transfer(pending.id)
@@ -131,7 +143,7 @@ def test_a_closure_that_cannot_succeed_is_refused_and_moves_nothing(branch, bahi
 
 
 @pytest.mark.timeout(400)
-def test_a_closure_outlasts_a_night_a_late_credit_and_a_crash_at_each_step(new_branch):
+def test_a_closure_outlasts_a_days_end_a_late_credit_and_a_crash_at_each_step(new_branch):
     settings = example_bank("2024-01-31", interest=TAXED)
     settings["products"]["savings"]["interest"]["rates"] += [{"since": "2024-02-02", "rate": "0%"}]
     branch = new_branch(settings, deadline_s=120)
@@ -144,7 +156,7 @@ def test_a_closure_outlasts_a_night_a_late_credit_and_a_crash_at_each_step(new_b
     with pytest.raises(errors.AwaitingApproval) as overtaken:
         clerk.close_account(asha, branch.open("cousin"))
 
-    # The night has worked out what it will pay, and is held up before it does.
+    # The end-of-day run has worked out what it will pay, and is held up before it does.
     branch.change_account("interest_expense", status="frozen")
     branch.end_days("2024-01-31")
     eventually(lambda: "is frozen" in last_note(branch.end_of_day("2024-01-31")))
@@ -176,7 +188,7 @@ def test_a_closure_outlasts_a_night_a_late_credit_and_a_crash_at_each_step(new_b
     assert branch.posted(heir) == closure.moved == 1_000_000 + 2 * 90 + 7
     assert branch.account(asha).status == "closed"
     branch.ends("2024-02-02")
-    assert [branch.posted(it) for it in ("interest_expense", "interest_payable")] == [200, 0]
+    assert [branch.posted(name) for name in ("interest_expense", "interest_payable")] == [200, 0]
 
 
 def test_no_way_leads_to_a_shared_deposit_or_to_a_close_that_strands_interest(new_branch):
@@ -200,7 +212,7 @@ def test_no_way_leads_to_a_shared_deposit_or_to_a_close_that_strands_interest(ne
     ]
     refusals = at_once(attempts) + branch.open_accounts([{"name": "deposit:new", **loose}])
     refusals += branch.check_import("accounts", [{"name": "deposit:new", **loose}])
-    assert all("a shared account gets no interest" in it.detail for it in refusals)
+    assert all("a shared account gets no interest" in refusal.detail for refusal in refusals)
 
     # Each of these is in order when it is proposed, and no longer when it is approved.
     checker, bela = branch.acting_as("admin"), branch.customer()

@@ -1,7 +1,6 @@
-"""The server dies at each step of each transfer, and in each chunk of a night."""
+"""The server dies at each step of each transfer, and in each chunk of an end-of-day run."""
 
 import random
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
@@ -11,7 +10,7 @@ import pytest
 
 from bahi.client.transfers import Order
 from bahi.features.banking.end_of_day.state import ACCOUNTS_AT_ONCE
-from tests.features.banking.branch import LAKH, MUMBAI, at, days, example_bank
+from tests.features.banking.branch import LAKH, MUMBAI, at, days, example_bank, kill_and_restart
 from tests.support.bookkeeper import at_once, transfer
 from tests.support.servers import eventually
 
@@ -30,7 +29,7 @@ END $$;
 CREATE TRIGGER forget BEFORE UPDATE ON transfers FOR EACH ROW EXECUTE FUNCTION forget();
 """
 
-# The same for each chunk of a night, until the test has killed the server there.
+# The same for each chunk of an end-of-day run, until the test has killed the server.
 FORGETTING_CHUNKS = """
 CREATE TABLE public.forgotten (place text PRIMARY KEY, was_killed boolean DEFAULT false);
 CREATE FUNCTION forget() RETURNS trigger SECURITY DEFINER LANGUAGE plpgsql AS $$
@@ -44,13 +43,6 @@ CREATE TRIGGER forget BEFORE UPDATE ON nights FOR EACH ROW
 WHEN (NEW.turn > OLD.turn AND NEW.tries <= 1 AND OLD.claimed_until > now())
 EXECUTE FUNCTION forget();
 """
-
-
-def kill_and_restart(branch, meanwhile):
-    branch.server.stop(signal.SIGKILL)
-    branch.database.execute(meanwhile)
-    branch.database.execute_on_each_shard("UPDATE leases SET until = now()")  # Only to save time.
-    branch.server.start()
 
 
 def test_a_crash_at_each_step_of_each_transfer_debits_and_credits_nobody_twice(new_branch):
@@ -99,13 +91,13 @@ def test_a_crash_at_each_step_of_each_transfer_debits_and_credits_nobody_twice(n
     branch.suspense_is_what_is_in_flight()
 
     assert (branch.posted(payer), branch.posted(payee), branch.posted(frozen)) == (9700, 300, 0)
-    assert [branch.posted(f"outward_suspense:{it}") for it in ("imps", "neft")] == [100, 200]
-    assert [branch.posted(f"network_settlement:{it}") for it in ("imps", "neft")] == [-100, 400]
+    assert [branch.posted(f"outward_suspense:{rail}") for rail in ("imps", "neft")] == [100, 200]
+    assert [branch.posted(f"network_settlement:{rail}") for rail in ("imps", "neft")] == [-100, 400]
     assert branch.posted("unapplied:neft") == 0
 
 
 @pytest.mark.timeout(900)
-def test_a_crash_in_each_chunk_of_a_night_pays_and_charges_nobody_twice(new_branch):
+def test_a_crash_in_each_chunk_of_a_days_end_pays_and_charges_nobody_twice(new_branch):
     fee = {"charges": {"fee_income": 7}, "every": "quarter"}
     branch = new_branch(example_bank("2024-03-30", fee=fee), deadline_s=120)
     customers = [f"deposit:{n}" for n in range(ACCOUNTS_AT_ONCE + 50)]
@@ -113,7 +105,7 @@ def test_a_crash_in_each_chunk_of_a_night_pays_and_charges_nobody_twice(new_bran
 
     def pay_in_to_all(day):
         postings = [transfer("cash", name, 1_000_000) for name in customers]
-        branch.post_batch([{"postings": it, "effective_at": at(day)} for it in postings])
+        branch.post_batch([{"postings": posting, "effective_at": at(day)} for posting in postings])
 
     pay_in_to_all("2024-03-30")
     branch.ends("2024-03-30")
@@ -146,14 +138,14 @@ def test_a_crash_in_each_chunk_of_a_night_pays_and_charges_nobody_twice(new_bran
             ended.set()
         posting.result()
 
-    night = branch.ends("2024-03-31")
-    totals, count, each = night.products["savings"], len(customers), 2_000_000 + 400 - 7
+    run = branch.ends("2024-03-31")
+    totals, count, each = run.products["savings"], len(customers), 2_000_000 + 400 - 7
     steps = "cut accrue summarise pay charge schedule issue check announce"
     assert killed_in == set(steps.split())
     assert (totals.interest_accrued, totals.interest_paid) == (300 * count, 400 * count)
-    assert (totals.fees, totals.statements, night.schedules_made) == (7 * count, count, 2)
+    assert (totals.fees, totals.statements, run.schedules_made) == (7 * count, count, 2)
     balances = branch.trial_balance("deposit", depth=2, as_of="2024-04-01").rows
-    assert [it.closing for it in balances] == [each] * count
+    assert [balance.closing for balance in balances] == [each] * count
     assert (branch.posted("interest_expense"), branch.posted("interest_payable")) == (
         400 * count,
         0,
@@ -185,12 +177,14 @@ def test_a_sandbox_day_of_faults_and_kills_reconciles_with_the_networks_statemen
     with ThreadPoolExecutor(4) as threads:
         orders = [threads.submit(order, number) for number in range(60)]
         for count in (15, 40):
-            eventually(lambda count=count: sum(it.done() for it in orders) >= count, 120)
+            eventually(lambda count=count: sum(order.done() for order in orders) >= count, 120)
             kill_and_restart(branch, "SELECT")
-    transfers = [it.result() for it in orders]
+    transfers = [order.result() for order in orders]
 
     def is_over():
-        return not any(it.state in ("created", "pending", "sent") for it in branch.transfers())
+        return not any(
+            transfer.state in ("created", "pending", "sent") for transfer in branch.transfers()
+        )
 
     eventually(is_over, 120)
     for rail in rails:
@@ -211,13 +205,17 @@ def test_a_sandbox_day_of_faults_and_kills_reconciles_with_the_networks_statemen
     branch.reconcile()
 
     assert list(branch.cases()) == []
-    assert {it.state for it in branch.recon_items()} == {"matched"}
-    assert [it.in_flight for it in branch.rails()] == [0, 0, 0]
-    came_back = {it.id for it in transfers if it.payee in ("rejected", "returned")}
+    assert {item.state for item in branch.recon_items()} == {"matched"}
+    assert [rail.in_flight for rail in branch.rails()] == [0, 0, 0]
+    came_back = {
+        transfer.id for transfer in transfers if transfer.payee in ("rejected", "returned")
+    }
     assert {
-        it.id for it in branch.transfers(state="returned") if it.direction == "outward"
+        transfer.id
+        for transfer in branch.transfers(state="returned")
+        if transfer.direction == "outward"
     } == came_back
-    gone = sum(it.amount for it in transfers if it.id not in came_back)
-    charges = sum(sum(it.charges.values()) for it in transfers)
+    gone = sum(transfer.amount for transfer in transfers if transfer.id not in came_back)
+    charges = sum(sum(transfer.charges.values()) for transfer in transfers)
     assert sum(map(branch.posted, customers)) == 600 * LAKH + 2700 - gone - charges
     assert branch.database.value("SELECT max(receipts) FROM sandbox_rail_payments") == 1

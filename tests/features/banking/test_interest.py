@@ -1,4 +1,4 @@
-"""Interest, fees and statements, night by night."""
+"""Interest, fees and statements, day by day."""
 
 import math
 import random
@@ -38,7 +38,7 @@ def test_a_quarter_equals_an_independent_calculation_to_the_minor_unit(new_branc
         branch.ends(today)
 
     def rate_on(day):
-        percent = next(it["rate"] for it in reversed(rates) if it["since"] <= str(day))
+        percent = next(rate["rate"] for rate in reversed(rates) if rate["since"] <= str(day))
         return Fraction(percent[:-1]) / 100 / 366
 
     def exact_interest(account):
@@ -59,10 +59,11 @@ def test_a_quarter_equals_an_independent_calculation_to_the_minor_unit(new_branc
         )
     total = sum(math.floor(exact_interest(account)) for account in customers)
     assert (branch.posted("interest_expense"), branch.posted("interest_payable")) == (total, 0)
-    nightly = [
-        it.effective_at.astimezone(MUMBAI).date() for it in branch.entries(kind="interest.accrued")
+    accrued_on = [
+        entry.effective_at.astimezone(MUMBAI).date()
+        for entry in branch.entries(kind="interest.accrued")
     ]
-    assert len(nightly) == len(set(nightly)) > 85
+    assert len(accrued_on) == len(set(accrued_on)) > 85
 
 
 def test_a_transfer_at_five_seconds_past_midnight_belongs_to_the_next_day(new_branch):
@@ -73,10 +74,10 @@ def test_a_transfer_at_five_seconds_past_midnight_belongs_to_the_next_day(new_br
     branch.move(asha, bela, 7)
 
     branch.ends("2024-01-31")
-    assert [branch.interest(it).accrued for it in (asha, bela)] == [90, 110]
+    assert [branch.interest(account).accrued for account in (asha, bela)] == [90, 110]
     assert branch.issued_statement(asha, "2024-01-31").closing_balance == 900_000
     branch.ends("2024-02-01")
-    assert [branch.interest(it).accrued for it in (asha, bela)] == [90 + 40, 110 + 160]
+    assert [branch.interest(account).accrued for account in (asha, bela)] == [90 + 40, 110 + 160]
 
 
 @pytest.mark.parametrize(
@@ -104,8 +105,8 @@ def test_money_that_came_and_went_in_the_past_is_trued_up(new_branch):
     branch.pay_in(asha, 1_000_000, "2024-01-03")
     branch.pay_in(asha, -1_000_000, "2024-01-06")
 
-    night = branch.ends("2024-01-10")
-    assert (night.products["savings"].interest_accrued, branch.posted(asha)) == (300, 0)
+    run = branch.ends("2024-01-10")
+    assert (run.products["savings"].interest_accrued, branch.posted(asha)) == (300, 0)
     assert branch.posted("interest_expense", as_of="2024-01-09") == 0
 
 
@@ -121,7 +122,7 @@ def test_an_account_or_a_product_that_comes_late_earns_for_its_past(new_branch):
     settings["products"]["recurring"] = recurring
     branch.set_bank(settings)
     branch.ends("2024-01-05")
-    assert [branch.interest(it).accrued for it in (asha, saver)] == [400, 300]
+    assert [branch.interest(account).accrued for account in (asha, saver)] == [400, 300]
 
 
 def test_interest_that_was_overpaid_nets_against_later_interest(new_branch):
@@ -146,7 +147,7 @@ def test_tax_is_withheld_and_a_frozen_account_is_paid_on_the_next_pay_day(new_br
 
     totals = branch.ends("2024-01-31").products["savings"]
     assert (totals.interest_paid, totals.accounts_paid, totals.accounts_unpaid) == (101, 1, 1)
-    assert [branch.posted(it) for it in (asha, "tax_payable", "interest_payable")] == [
+    assert [branch.posted(account) for account in (asha, "tax_payable", "interest_payable")] == [
         1_010_090,
         11,
         10,
@@ -169,7 +170,7 @@ def test_a_products_fee_is_skipped_or_overdraws(new_branch, if_short, left):
     later = branch.customer(1000, "2024-02-01")
 
     branch.ends("2024-02-02")
-    assert [branch.posted(it) for it in (rich, poor, later)] == [882, left, 1000]
+    assert [branch.posted(account) for account in (rich, poor, later)] == [882, left, 1000]
 
 
 def test_back_dating_leaves_an_issued_statement_as_it_was_and_heads_the_next(new_branch):
@@ -186,15 +187,17 @@ def test_back_dating_leaves_an_issued_statement_as_it_was_and_heads_the_next(new
     branch.pay_in(asha, 9, "2024-02-11")
 
     assert "".join(branch.issued_statement_csv(asha, "2024-01-31")) == as_issued
-    assert [(it.opening, it.closing) for it in branch.issued_statements(asha)] == [
+    assert [
+        (statement.opening, statement.closing) for statement in branch.issued_statements(asha)
+    ] == [
         (120, 54_123),
         (100, 120),
     ]
-    assert [it.balance for it in branch.issued_statement(asha, "2024-01-31").lines] == [120]
+    assert [line.balance for line in branch.issued_statement(asha, "2024-01-31").lines] == [120]
     pages, query = [], {"through": "2024-02-29", "limit": 1}
     while "after" not in query or query["after"]:
         page = branch.http.get(f"/v1/accounts/{asha}/statement", params=query).json()
-        pages.append([it["balance"] for it in page["data"]])
+        pages.append([line["balance"] for line in page["data"]])
         query["after"] = page["next"]
     assert pages == [[4120], [54_120], [54_123]]
 
@@ -220,10 +223,10 @@ def test_days_end_by_themselves_once_they_are_over(new_branch):
     branch = new_branch(example_bank(str(yesterday - timedelta(days=1))) | {"automatic": True})
 
     def ended():
-        return [it.day for it in branch.ends_of_day() if it.step == "done"]
+        return [run.day for run in branch.ends_of_day() if run.step == "done"]
 
     eventually(lambda: yesterday in ended())
-    assert max(it.day for it in branch.ends_of_day()) < datetime.now(MUMBAI).date()
+    assert max(run.day for run in branch.ends_of_day()) < datetime.now(MUMBAI).date()
 
 
 def test_the_checks_find_money_in_suspense_or_payable_that_the_bank_did_not_put_there(new_branch):
@@ -245,7 +248,7 @@ def test_the_checks_find_money_in_suspense_or_payable_that_the_bank_did_not_put_
 
     assert suspense.startswith("outward_suspense:imps holds 507, and 500 is in flight")
     assert payable.startswith("interest_payable holds 200, and 191 is accrued and unpaid")
-    assert any("cash" in it for it in others)
+    assert any("cash" in finding for finding in others)
 
 
 def test_a_close_warns_of_days_not_ended_and_their_interest_is_then_booked_after_it(new_branch):
@@ -271,12 +274,15 @@ def test_settings_that_would_strand_money_are_refused(new_branch):
     suspense, payable = "outward_suspense:rtgs", "interest_payable"
     only_the_new_rate = [{"since": "2024-02-01", "rate": "3%"}]
     for settings, complaint in [
-        (changed(lambda it: it["rails"].pop("imps")), "imps has transfers in flight"),
-        (changed(lambda it: it["rails"]["imps"].update(suspense="outward_suspense:b")), "flight"),
-        (changed(lambda it: it["rails"]["neft"].update(unapplied=suspense)), "nothing else"),
-        (changed(lambda it: it["rails"]["neft"].update(unapplied=payable)), "nothing else"),
+        (changed(lambda terms: terms["rails"].pop("imps")), "imps has transfers in flight"),
+        (
+            changed(lambda terms: terms["rails"]["imps"].update(suspense="outward_suspense:b")),
+            "flight",
+        ),
+        (changed(lambda terms: terms["rails"]["neft"].update(unapplied=suspense)), "nothing else"),
+        (changed(lambda terms: terms["rails"]["neft"].update(unapplied=payable)), "nothing else"),
         (example_bank(interest={"rates": only_the_new_rate}), "keep its earlier rates"),
-        (changed(lambda it: it["products"].clear()), "must keep its prefix"),
+        (changed(lambda terms: terms["products"].clear()), "must keep its prefix"),
         (example_bank(interest={"payable": "unapplied:other"}), "must keep its prefix"),
         (example_bank("2024-01-02"), "since must stay 2024-01-01"),
         (example_bank(rate="101%"), "must be from"),
@@ -284,7 +290,9 @@ def test_settings_that_would_strand_money_are_refused(new_branch):
         (example_bank(interest={"expense": "deposit:1"}), "must not be under a product's prefix"),
         (example_bank(interest={"expense": "typo"}), "there is no account typo"),
         (
-            changed(lambda it: it["products"].update(b={"prefix": "deposit:x", "currency": "INR"})),
+            changed(
+                lambda terms: terms["products"].update(b={"prefix": "deposit:x", "currency": "INR"})
+            ),
             "of both the products",
         ),
     ]:

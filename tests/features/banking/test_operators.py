@@ -6,16 +6,9 @@ import pytest
 
 from bahi.client import errors
 from tests.features.audit.damage import run_on, tamper
-from tests.features.banking.branch import example_bank
-from tests.features.banking.test_transfers import inward
+from tests.features.banking.branch import FEE, approve, example_bank, inward, last_note, propose
 from tests.support.bookkeeper import at_once, codes, transfer
 from tests.support.servers import eventually
-
-FEE = {"charges": {"fee_income": 7}, "every": "month"}
-
-
-def last_note(it):
-    return it.history[-1].note if it.history else ""
 
 
 def test_what_the_bank_has_dealt_with_in_another_way_cannot_be_redriven(new_branch):
@@ -31,7 +24,9 @@ def test_what_the_bank_has_dealt_with_in_another_way_cannot_be_redriven(new_bran
     branch.comes_to_rest()
     branch.change_account(asha, status="open")
 
-    keys = [it["idempotency_key"] for it in branch.http.get("/v1/refusals").json()["data"]]
+    keys = [
+        refusal["idempotency_key"] for refusal in branch.http.get("/v1/refusals").json()["data"]
+    ]
     attempts = at_once([partial(branch.redrive, key, "it is open again") for key in keys])
 
     assert codes(attempts) == ["invalid_request"] * 4
@@ -39,13 +34,13 @@ def test_what_the_bank_has_dealt_with_in_another_way_cannot_be_redriven(new_bran
     branch.suspense_is_what_is_in_flight()
 
 
-def test_an_entry_that_a_network_or_a_night_counts_on_cannot_be_taken_back(new_branch):
+def test_an_entry_that_a_network_or_a_days_end_counts_on_cannot_be_taken_back(new_branch):
     branch = new_branch(example_bank("2024-01-31", interest={"paid_every": "month"}, fee=FEE))
     asha, bela = branch.customer(1_000_000, "2024-01-31"), branch.customer()
     [outward], [within] = branch.remit(asha, 500).entry_ids, branch.move(asha, bela, 9).entry_ids
     branch.add_schedule(transfer(asha, "fee_income", 3), "2024-02-01", kind="interest.on_loan")
     accrual = branch.ends("2024-01-31").entry_id
-    [paid], [fee] = (list(branch.entries(kind=it)) for it in ("interest.paid", "fee.charged"))
+    [paid], [fee] = (list(branch.entries(kind=kind)) for kind in ("interest.paid", "fee.charged"))
 
     for id in (outward, accrual, paid.id):
         assert codes(
@@ -69,9 +64,9 @@ def test_a_freeze_of_the_banks_own_account_delays_its_customers_and_costs_them_n
     [receipt] = branch.receive_payments("neft", [inward(asha, 4000)])
     branch.end_days("2024-01-31")
 
-    night = partial(branch.end_of_day, "2024-01-31")
+    run = partial(branch.end_of_day, "2024-01-31")
     transfers = [partial(branch.transfer, id) for id in (outward.id, receipt.transfer_id)]
-    for name, read in zip(own, [*transfers, night, night], strict=True):
+    for name, read in zip(own, [*transfers, run, run], strict=True):
         eventually(lambda name=name, read=read: f"{name} is frozen" in last_note(read()))
         branch.change_account(name, status="open")
     branch.ends("2024-01-31")
@@ -80,7 +75,7 @@ def test_a_freeze_of_the_banks_own_account_delays_its_customers_and_costs_them_n
     assert branch.posted(asha) == 1_000_000 + 4000 + 90 - 7
 
 
-def test_a_night_waits_for_a_quarantined_account_and_then_charges_everyone_once(new_branch):
+def test_a_days_end_waits_for_a_quarantined_account_and_then_charges_everyone_once(new_branch):
     branch = new_branch(example_bank("2024-01-31", "0%", fee=FEE))
     asha, bela = (branch.customer(100, "2024-01-31", shard=branch.shards()[0].name) for _ in "ab")
     tamper(branch.database, f"UPDATE accounts SET credits = 1100 WHERE name = '{asha}'")
@@ -93,7 +88,7 @@ def test_a_night_waits_for_a_quarantined_account_and_then_charges_everyone_once(
     assert run_on(branch.server, branch.database, "rebuild").returncode == 0
 
     branch.ends("2024-02-01")
-    assert [branch.posted(it) for it in (asha, bela, "fee_income")] == [93, 93, 14]
+    assert [branch.posted(account) for account in (asha, bela, "fee_income")] == [93, 93, 14]
 
 
 def test_an_overdraft_by_fee_or_schedule_needs_what_any_forced_entry_needs(new_branch):
@@ -117,16 +112,6 @@ def test_an_overdraft_by_fee_or_schedule_needs_what_any_forced_entry_needs(new_b
     # Whoever leaves that fee as it is forces nothing.
     approve(checker, propose(clerk, overdrawing | {"fraud_check": True}))
     assert branch.bank_settings()["fraud_check"]
-
-
-def propose(maker, settings):
-    with pytest.raises(errors.AwaitingApproval) as waiting:
-        maker.set_bank(settings)
-    return waiting.value.proposal_id
-
-
-def approve(checker, id):
-    checker.approve(id, checker.proposal(id).hash)
 
 
 def test_settings_that_are_approved_too_late_accrue_nothing_twice_and_hide_nothing(new_branch):

@@ -6,8 +6,7 @@ import pytest
 
 from bahi.client import errors
 from bahi.client.transfers import Order
-from tests.features.banking.branch import IN_MUMBAI, LAKH, Branch, example_bank
-from tests.features.banking.test_transfers import inward
+from tests.features.banking.branch import IN_MUMBAI, LAKH, Branch, example_bank, inward
 from tests.support.servers import eventually
 
 RAILS = ("imps", "neft", "rtgs")
@@ -97,16 +96,20 @@ def test_after_a_restore_the_network_pays_nothing_twice_and_both_books_agree(
         branch.ends("2024-01-03")
         settle_everything(branch)
 
-        assert [it.id for it in after] == [it.id for it in before[:4]]
-        states = [branch.transfer(it.id).state for it in before]
+        assert [record.id for record in after] == [record.id for record in before[:4]]
+        states = [branch.transfer(record.id).state for record in before]
         assert states == ["completed", "returned", "returned", "completed", "failed"]
-        assert [branch.transfer(it.transfer_id).state for it in (received, sent_back)] == [
+        assert [
+            branch.transfer(transfer.transfer_id).state for transfer in (received, sent_back)
+        ] == [
             "completed",
             "returned",
         ]
-        assert [branch.posted(it) for it in (asha, bela, tenant)] == [8 * LAKH - 69, 0, 0]
+        assert [branch.posted(account) for account in (asha, bela, tenant)] == [8 * LAKH - 69, 0, 0]
         assert [branch.posted(f"unapplied:{rail}") for rail in RAILS] == [-500, 0, 9]
-        assert {before[3].id, before[4].id} <= {it.id for it in branch.transfers(unapplied=True)}
+        assert {before[3].id, before[4].id} <= {
+            transfer.id for transfer in branch.transfers(unapplied=True)
+        }
     assert network.query("SELECT id, amount FROM sandbox_rail_payments ORDER BY id") == paid_once
 
 
@@ -128,7 +131,10 @@ def test_the_sandbox_answers_a_second_copy_of_an_id_with_the_fate_of_the_first(n
 
     done = branch.at_rest(second)
     assert (done.state, done.paid_amount, done.unapplied) == ("completed", 100, True)
-    assert [branch.posted(it) for it in ("network_settlement:neft", "unapplied:neft")] == [-100, 50]
+    assert [branch.posted(name) for name in ("network_settlement:neft", "unapplied:neft")] == [
+        -100,
+        50,
+    ]
 
 
 def test_a_cancelled_transfer_that_the_network_had_paid_is_booked_and_shown(branch):
@@ -142,7 +148,7 @@ def test_a_cancelled_transfer_that_the_network_had_paid_is_booked_and_shown(bran
     branch.comes_to_rest()
     assert (branch.posted(asha), branch.posted("unapplied:neft")) == (1000, unapplied - 500)
     [page] = branch.feed_pages(types=["transfer.unapplied"], prefix=asha)
-    assert [it.data["id"] for it in page.data] == [transfer.id]
+    assert [item.data["id"] for item in page.data] == [transfer.id]
 
 
 def test_a_settlement_for_another_amount_is_booked_and_so_is_its_return(branch):
@@ -197,9 +203,11 @@ def test_lists_and_the_gateway_go_by_age(branch):
         found, query = [], {"account": asha, "limit": 3}
         while query.get("after", True):
             page = branch.http.get(path, params=query).json()
-            found += [it["id"] for it in page["data"]]
+            found += [line["id"] for line in page["data"]]
             query["after"] = page["next"]
         return found
 
     assert (paged("/v1/transfers"), paged("/v1/schedules")) == (ids[::-1], schedules[::-1])
-    assert [it.id for it in branch.collect_payments("imps").payments if it.payer == asha] == ids
+    assert [
+        payment.id for payment in branch.collect_payments("imps").payments if payment.payer == asha
+    ] == ids

@@ -33,7 +33,7 @@ def test_a_short_month_moves_only_its_own_turn(start, every, month_end, turns):
 
 def story(branch, schedule):
     attempts = reversed(list(branch.schedule_attempts(schedule.id)))
-    return [f"{it.tried_on:%d %b} {it.state}" for it in attempts]
+    return [f"{attempt.tried_on:%d %b} {attempt.state}" for attempt in attempts]
 
 
 def test_rent_is_paid_as_each_months_last_day_begins_until_its_end(new_branch):
@@ -45,12 +45,12 @@ def test_rent_is_paid_as_each_months_last_day_begins_until_its_end(new_branch):
     assert branch.ends("2024-01-30").schedules_made == 1
     assert str(branch.schedule(rent.id).next_on) == "2024-02-29"
     branch.ends("2024-02-28")
-    assert [it.effective_at for it in branch.statement(landlord).lines] == [
+    assert [line.effective_at for line in branch.statement(landlord).lines] == [
         at("2024-01-31", "00:00:00"),
         at("2024-02-29", "00:00:00"),
     ]
     assert branch.schedule(rent.id).state == "finished"
-    assert {it.schedule_id for it in branch.transfers(account=landlord)} == {rent.id}
+    assert {transfer.schedule_id for transfer in branch.transfers(account=landlord)} == {rent.id}
 
 
 def test_for_lack_of_funds_a_turn_is_skipped_retried_or_overdraws(new_branch):
@@ -72,17 +72,24 @@ def test_for_lack_of_funds_a_turn_is_skipped_retried_or_overdraws(new_branch):
         branch.pay_in(account, 100)
     branch.ends("2024-01-08")
 
-    assert [story(branch, it) for it in schedules] == [
+    assert [story(branch, schedule) for schedule in schedules] == [
         ["02 Jan missed", "09 Jan made"],
         ["02 Jan retrying", "03 Jan retrying", "04 Jan made", "09 Jan made"],
         ["02 Jan retrying", "03 Jan missed"],
         ["02 Jan made"],
     ]
-    assert [branch.posted(it) for it in (skips, waits, gives_up, overdraws)] == [50, 0, 100, -50]
+    assert [branch.posted(schedule) for schedule in (skips, waits, gives_up, overdraws)] == [
+        50,
+        0,
+        100,
+        -50,
+    ]
     attempts = branch.schedule_attempts(schedules[1].id)
     collected = branch.collect_payments("imps").payments
     assert len(collected) == 2
-    assert {it.transfer_id for it in attempts} == {it.id for it in collected}  # One for each turn.
+    assert {attempt.transfer_id for attempt in attempts} == {
+        payment.id for payment in collected
+    }  # One for each turn.
 
 
 def test_a_cancelled_schedule_has_no_more_turns(new_branch):
@@ -96,7 +103,9 @@ def test_a_cancelled_schedule_has_no_more_turns(new_branch):
     assert branch.cancel_schedule(schedule.id).state == "cancelled"
     branch.ends("2024-01-05")
     assert branch.posted(asha) == 980
-    assert [it.id for it in branch.schedules(account=asha, state="cancelled")] == [schedule.id]
+    assert [schedule.id for schedule in branch.schedules(account=asha, state="cancelled")] == [
+        schedule.id
+    ]
 
 
 def test_a_schedule_that_could_never_be_right_is_refused_when_it_is_made(branch):

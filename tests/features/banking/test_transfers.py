@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from bahi.client import errors
-from tests.features.banking.branch import LAKH, NEFT_CHARGES, example_bank
+from tests.features.banking.branch import LAKH, NEFT_CHARGES, example_bank, inward
 from tests.support.bookkeeper import at_once, codes, unique
 from tests.support.servers import eventually, reason
 
@@ -15,9 +15,9 @@ def test_a_transfer_within_the_bank_moves_money_once_however_often_it_is_sent(br
     asha, bela = branch.customer(1000), branch.customer()
     copies = at_once([partial(branch.move, asha, bela, 300, idempotency_key="rent")] * 6)
 
-    assert {(it.id, it.state) for it in copies} == {(copies[0].id, "completed")}
+    assert {(copy.id, copy.state) for copy in copies} == {(copies[0].id, "completed")}
     assert (branch.posted(asha), branch.posted(bela)) == (700, 300)
-    assert [it.id for it in branch.transfers(account=bela)] == [copies[0].id]
+    assert [transfer.id for transfer in branch.transfers(account=bela)] == [copies[0].id]
     with pytest.raises(errors.IdempotencyConflict):
         branch.move(asha, bela, 301, idempotency_key="rent")
 
@@ -30,7 +30,7 @@ def test_a_refused_transfer_stays_refused_after_a_top_up(branch):
         branch.pay_in(asha, 500)
 
     assert branch.posted(bela) == 0
-    assert [(it.state, it.refusal) for it in branch.transfers(account=asha)] == [
+    assert [(transfer.state, transfer.refusal) for transfer in branch.transfers(account=asha)] == [
         ("failed", "insufficient_funds")
     ]
 
@@ -89,7 +89,9 @@ def test_rtgs_settles_as_it_is_credited_and_imps_in_a_later_cycle(branch):
     for transfer in (gross, instant):
         branch.says(transfer, "credited")
 
-    states = [(it.state, it.in_flight) for it in map(branch.at_rest, (gross, instant))]
+    states = [
+        (transfer.state, transfer.in_flight) for transfer in map(branch.at_rest, (gross, instant))
+    ]
     assert states == [("completed", False), ("completed", True)]
     branch.settles(instant)
     assert not branch.at_rest(instant).in_flight
@@ -103,7 +105,8 @@ def test_each_payment_is_handed_out_once_but_a_lost_answer_can_be_asked_for_agai
 
     def collect(key):
         return [
-            it.id for it in branch.collect_payments("imps", limit=3, idempotency_key=key).payments
+            payment.id
+            for payment in branch.collect_payments("imps", limit=3, idempotency_key=key).payments
         ]
 
     taken = at_once([partial(collect, key) for key in keys])
@@ -114,7 +117,9 @@ def test_each_payment_is_handed_out_once_but_a_lost_answer_can_be_asked_for_agai
 def test_a_rejected_transfer_goes_back_to_its_customer_less_its_charges(branch):
     asha = branch.customer(1000)
     transfer = branch.sent(asha, 500, "neft")
-    results = [branch.says(transfer, it, "no such account") for it in ("rejected", "rejected")]
+    results = [
+        branch.says(transfer, status, "no such account") for status in ("rejected", "rejected")
+    ]
 
     returned = branch.at_rest(transfer)
     assert results == ["recorded", "repeated"]
@@ -126,10 +131,10 @@ def test_a_rejected_transfer_goes_back_to_its_customer_less_its_charges(branch):
 def test_the_reports_of_a_return_end_the_same_in_any_order(branch):
     asha, paid_before = branch.customer(10_000), branch.posted("network_settlement:imps")
     reports = [
-        lambda it: branch.says(it, "accepted"),
-        lambda it: branch.says(it, "credited"),
-        lambda it: branch.settles(it),
-        lambda it: branch.settles(it, returned=True, reason="closed"),
+        lambda transfer: branch.says(transfer, "accepted"),
+        lambda transfer: branch.says(transfer, "credited"),
+        lambda transfer: branch.settles(transfer),
+        lambda transfer: branch.settles(transfer, returned=True, reason="closed"),
     ]
 
     def story(order):
@@ -139,9 +144,9 @@ def test_the_reports_of_a_return_end_the_same_in_any_order(branch):
 
     transfers = at_once([partial(story, order) for order in permutations(reports)])
 
-    assert {(it.state, len(it.entry_ids)) for it in map(branch.at_rest, transfers)} == {
-        ("returned", 3)
-    }
+    assert {
+        (transfer.state, len(transfer.entry_ids)) for transfer in map(branch.at_rest, transfers)
+    } == {("returned", 3)}
     assert (branch.posted(asha), branch.posted("network_settlement:imps")) == (10_000, paid_before)
 
 
@@ -181,11 +186,13 @@ def test_a_return_to_an_account_that_has_closed_waits_as_unapplied(branch):
 
     returned = branch.at_rest(transfer)
     assert (returned.state, returned.unapplied) == ("returned", True)
-    assert any(f"{asha} would not take it" in it.note for it in returned.history)
-    assert [it.id for it in branch.transfers(account=asha, unapplied=True)] == [transfer.id]
-    assert {it.name: it.unapplied for it in branch.rails()}["imps"] == unapplied + 100
+    assert any(f"{asha} would not take it" in step.note for step in returned.history)
+    assert [transfer.id for transfer in branch.transfers(account=asha, unapplied=True)] == [
+        transfer.id
+    ]
+    assert {rail.name: rail.unapplied for rail in branch.rails()}["imps"] == unapplied + 100
     [page] = branch.feed_pages(types=["transfer.unapplied"], prefix=asha)
-    assert [it.data["id"] for it in page.data] == [transfer.id]
+    assert [item.data["id"] for item in page.data] == [transfer.id]
 
 
 def test_silence_brings_an_enquiry_and_only_its_answer_has_the_payment_sent_again(branch):
@@ -193,7 +200,10 @@ def test_silence_brings_an_enquiry_and_only_its_answer_has_the_payment_sent_agai
 
     def tasks():
         due = branch.collect_payments("imps")
-        return [[it.id for it in each].count(transfer.id) for each in (due.payments, due.enquiries)]
+        return [
+            [result.id for result in each].count(transfer.id)
+            for each in (due.payments, due.enquiries)
+        ]
 
     def thirty_seconds_pass():
         branch.database.query("UPDATE transfers SET hand_out_at = now() WHERE id = $1", transfer.id)
@@ -207,26 +217,20 @@ def test_silence_brings_an_enquiry_and_only_its_answer_has_the_payment_sent_agai
     assert (branch.at_rest(transfer).state, tasks()) == ("sent", [0, 0])
 
 
-def inward(to, amount, id=None):
-    return {
-        "id": id or unique("UTR"),
-        "from": "777",
-        "to": to,
-        "amount": amount,
-        "bank": "SBIN0001",
-    }
-
-
 def test_an_inward_payment_is_credited_once(branch):
     asha = branch.customer()
     payment = inward(asha, 4000)
     first = branch.receive_payments("neft", [payment, payment])
-    others = [payment | it for it in ({"amount": 1}, {"from": "778"}, {"bank": "ICIC0001"})]
+    others = [payment | change for change in ({"amount": 1}, {"from": "778"}, {"bank": "ICIC0001"})]
     later = branch.receive_payments("neft", [payment, *others])
 
-    assert [it.result for it in first + later] == ["recorded", *["repeated"] * 2, *["conflict"] * 3]
+    assert [payment.result for payment in first + later] == [
+        "recorded",
+        *["repeated"] * 2,
+        *["conflict"] * 3,
+    ]
     branch.comes_to_rest()
-    assert [(it.reference, it.balance) for it in branch.statement(asha).lines] == [
+    assert [(line.reference, line.balance) for line in branch.statement(asha).lines] == [
         (payment["id"], 4000)
     ]
 
@@ -241,13 +245,15 @@ def test_an_inward_payment_that_cannot_be_credited_goes_back_to_its_sender(branc
     branch.suspense_is_what_is_in_flight()
 
     returns = branch.collect_payments("rtgs").payments
-    assert {(it.returns, it.payee, it.amount) for it in returns} == {
-        (it["id"], "777", 50) for it in payments
+    assert {(transfer.returns, transfer.payee, transfer.amount) for transfer in returns} == {
+        (payment["id"], "777", 50) for payment in payments
     }
-    assert {branch.transfer(it.transfer_id).state for it in receipts} == {"returned"}
+    assert {branch.transfer(receipt.transfer_id).state for receipt in receipts} == {"returned"}
     assert branch.posted("network_settlement:rtgs") == held + 250
 
-    branch.report_statuses("rtgs", [{"id": it.id, "status": "credited"} for it in returns])
+    branch.report_statuses(
+        "rtgs", [{"id": transfer.id, "status": "credited"} for transfer in returns]
+    )
     branch.comes_to_rest()
     assert (branch.posted("network_settlement:rtgs"), branch.posted("unapplied:rtgs")) == (held, 0)
 
@@ -257,7 +263,7 @@ def test_a_pending_transfer_that_is_called_off_is_never_handed_out(branch):
     transfer = branch.remit(asha, 100)
     branch.says(transfer, "rejected", "the customer called it off")
 
-    assert transfer.id not in [it.id for it in branch.collect_payments("imps").payments]
+    assert transfer.id not in [payment.id for payment in branch.collect_payments("imps").payments]
     assert (branch.at_rest(transfer).state, branch.posted(asha)) == ("returned", 100)
 
 
@@ -290,7 +296,7 @@ def test_a_customers_key_reaches_only_its_own_transfers(branch):
         lambda: branch.acting_as("reader").collect_payments("imps"),
     ]
 
-    assert [it.id for it in key.transfers()] == [own.id]
+    assert [transfer.id for transfer in key.transfers()] == [own.id]
     assert set(codes(at_once(forbidden))) == {"forbidden"}
 
 

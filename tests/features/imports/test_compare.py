@@ -31,7 +31,7 @@ def test_each_kind_of_difference_is_found_and_added_up(books, old):
         "elsewhere,INR,1",
     )
     answer = old.bahi(f"compare {file} --prefix {firm} --json", status=1)
-    assert [list(it.values()) for it in answer["differences"]] == [
+    assert [list(difference.values()) for difference in answer["differences"]] == [
         [f"{firm}:euro", "other_currency", 7, "INR", 0, None],
         [f"{firm}:more", "differs", 3, "INR", 700, 699],
         [f"{firm}:ours", "not_in_file", None, "INR", 100, None],

@@ -57,7 +57,7 @@ def test_opening_balances_stand_against_migration_equity_in_each_currency(books,
     assert list(books.imports()) == before
 
     assert "KWD 10.500 10.500" in old.bahi(f"import balances {file} {MARCH}")
-    assert [books.posted(it, as_of="2024-03-31") for it in (bank, wallet, yen)] == [
+    assert [books.posted(account, as_of="2024-03-31") for account in (bank, wallet, yen)] == [
         10500,
         10500,
         700,
@@ -83,7 +83,7 @@ def test_every_way_to_show_a_side_gives_the_same_balances(books, old):
     answers = [
         old.bahi(f"import balances {file} {MARCH} {more} --json") for file, more in spellings
     ]
-    assert [(it["new"], it["present"]) for it in answers] == [(2, 0)] + [(0, 2)] * 5
+    assert [(answer["new"], answer["present"]) for answer in answers] == [(2, 0)] + [(0, 2)] * 5
     assert (books.posted(bank), books.posted(wallet)) == (500, 700)
 
 
@@ -192,7 +192,9 @@ def test_changed_history_is_named_and_nothing_of_its_file_is_posted(books, old):
         f"{unique()},2021-02-01,{bank},{wallet},5",
     )
     answer = old.bahi(f"import history {changed} --json", status=1)
-    assert [(it["row"], it["cause"].partition(", with ")[2]) for it in answer["problems"]] == [
+    assert [
+        (problem["row"], problem["cause"].partition(", with ")[2]) for problem in answer["problems"]
+    ] == [
         (2, "other postings"),
         (3, "another date"),
         (4, "another reference"),
@@ -206,7 +208,8 @@ def test_every_fault_in_a_file_is_listed_before_anything_is_posted(books, old):
 
     def pair(id, day="2021-02-01", to=wallet, amounts=(5, -5), currency=""):
         return [
-            f"{id},{day},{it},{n},{currency}" for it, n in zip((bank, to), amounts, strict=True)
+            f"{id},{day},{amount},{n},{currency}"
+            for amount, n in zip((bank, to), amounts, strict=True)
         ]
 
     faults = {

@@ -41,7 +41,9 @@ def ingest(settings, tmp_path):
 
 
 def lines(*events):
-    return "".join(f"{it if isinstance(it, str) else json.dumps(it)}\n" for it in events)
+    return "".join(
+        f"{event if isinstance(event, str) else json.dumps(event)}\n" for event in events
+    )
 
 
 def dead(books, sent):
@@ -72,7 +74,7 @@ def test_bad_lines_become_dead_letters_and_hold_up_no_other(books, ingest):
         assert (done.returncode, done.stdout) == (1, f"{counts}, 7 in the dead letters.\n")
     assert books.posted(f"seller_payable:{seller}") == 1800
     letters = list(books.dead_letters(source=source))
-    assert [(it.position, it.code) for it in letters] == [
+    assert [(letter.position, letter.code) for letter in letters] == [
         ("line 2", "invalid_request"),
         ("line 3", "invalid_request"),
         ("line 4", "unknown_template"),
@@ -81,7 +83,7 @@ def test_bad_lines_become_dead_letters_and_hold_up_no_other(books, ingest):
         ("line 7", "invalid_request"),
         ("line 8", "insufficient_funds"),
     ]
-    assert [it.text for it in letters[:2]] == bad[:2]
+    assert [letter.text for letter in letters[:2]] == bad[:2]
 
 
 def test_a_table_as_people_save_it_is_the_same_events_as_clean_json(books, ingest):
@@ -115,7 +117,7 @@ def test_a_table_in_doubt_posts_nothing(books, settings, tmp_path):
     assert "row 3: effective_at '01/02/2026' can be read in more than one way" in refusal()
     path.write_text(f"id,customer,amuont\n{id},a,5\n")
     assert "no template takes the column amuont" in refusal()
-    assert [it.id for it in books.missing_events([id])] == [id]
+    assert [event.id for event in books.missing_events([id])] == [id]
 
 
 def test_a_formatted_number_opens_no_account_of_its_own(books, ingest):
@@ -221,9 +223,9 @@ def test_a_letter_with_no_id_is_booked_once_whatever_ids_operators_give_it(books
     del nameless["id"]
     letter = dead(books, nameless)
     mended = [nameless | {"id": unique()} for _ in range(8)]
-    at_once([partial(books.redrive_dead_letter, letter, "no id", event=it) for it in mended])
+    at_once([partial(books.redrive_dead_letter, letter, "no id", event=line) for line in mended])
     assert books.posted(f"wallet:{customer}") == 50
-    assert books.dead_letter(letter).new_id in [it["id"] for it in mended]
+    assert books.dead_letter(letter).new_id in [line["id"] for line in mended]
 
 
 def test_long_messages_that_start_alike_have_a_letter_each(books, ingest):
@@ -234,7 +236,12 @@ def test_long_messages_that_start_alike_have_a_letter_each(books, ingest):
         books.ingest(source, [Message("sent whole", text) for text in texts])
 
     letters = list(books.dead_letters(source=source))
-    assert [it.position for it in letters] == ["line 1", "line 2", "sent whole", "sent whole"]
+    assert [letter.position for letter in letters] == [
+        "line 1",
+        "line 2",
+        "sent whole",
+        "sent whole",
+    ]
     assert letters[-1].text == texts[1][:65_536]
 
 
@@ -264,7 +271,7 @@ def test_a_batch_that_outlasts_the_workers_patience_is_sent_in_parts(books, monk
     seller = unique()
     orders = [event("payment.captured", order(seller, 1000)) for _ in range(100)]
     sender = sending.Sender(SimpleNamespace(ingest=a_second_for_each), "a test", sending.FULL_SPEED)
-    sender.send([Message("1", json.dumps(it)) for it in orders])
+    sender.send([Message("1", json.dumps(order)) for order in orders])
     assert (sender.booked, sender.repeated) == (100, 0)
     assert books.posted(f"seller_payable:{seller}") == 100 * 900
 
@@ -273,7 +280,7 @@ def test_a_limited_key_sees_only_its_own_letters(books):
     checkout = books.acting_as("service", templates=["payment.captured"])
     dead(books, withdrawal(unique()))
     own = dead(checkout, withdrawal(unique()))
-    assert [(it.id, it.code) for it in checkout.dead_letters()] == [(own, "forbidden")]
+    assert [(letter.id, letter.code) for letter in checkout.dead_letters()] == [(own, "forbidden")]
     with pytest.raises(Forbidden):
         dead(books.acting_as("reader"), withdrawal(unique()))
 

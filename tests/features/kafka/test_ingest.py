@@ -58,7 +58,9 @@ class Topic:
         """How many messages the group is done with."""
         with closing(Consumer(self.properties)) as consumer:
             numbers = consumer.list_topics(self.name, timeout=30).topics[self.name].partitions
-            found = consumer.committed([TopicPartition(self.name, it) for it in numbers], 30)
+            found = consumer.committed(
+                [TopicPartition(self.name, number) for number in numbers], 30
+            )
         return sum(max(partition.offset, 0) for partition in found)
 
 
@@ -127,9 +129,14 @@ def test_a_bad_event_never_blocks_its_partition(books, topic, start_worker):
 
     eventually(lambda: topic.committed() == 9, seconds=60)
     assert books.posted(f"seller_payable:{seller}") == 1800
-    letters = [it for it in books.dead_letters(source="kafka") if topic.name in it.position]
-    assert [it.position.rpartition("@")[2] for it in letters] == ["1", "2", "3", "4"]
-    assert [it.detail for it in letters[:2]] == ["the message is not UTF-8", "the message is empty"]
+    letters = [
+        letter for letter in books.dead_letters(source="kafka") if topic.name in letter.position
+    ]
+    assert [letter.position.rpartition("@")[2] for letter in letters] == ["1", "2", "3", "4"]
+    assert [letter.detail for letter in letters[:2]] == [
+        "the message is not UTF-8",
+        "the message is empty",
+    ]
     stop(worker)
     assert "2 booked, 1 booked before, 4 in the dead letters." in worker.log.read_text()
 
@@ -173,7 +180,7 @@ def test_a_worker_that_is_killed_in_a_batch_loses_and_doubles_nothing(
     start_worker(), start_worker()
     eventually(lambda: topic.committed() == 3000, seconds=120)
     assert books.posted(payable.name) == 3000 * 900
-    assert books.missing_events([it["id"] for it in sent]) == []
+    assert books.missing_events([file["id"] for file in sent]) == []
 
 
 def test_ingest_stops_at_each_gap_and_goes_on_only_past_the_one_it_is_told(

@@ -39,7 +39,9 @@ def consume(brokers, topic, events):
     missing, messages = {event.id for event in events}, []
     with closing(Consumer({"bootstrap.servers": brokers, "group.id": unique()})) as consumer:
         partitions = consumer.list_topics(topic, timeout=30).topics[topic].partitions
-        consumer.assign([TopicPartition(topic, it, OFFSET_BEGINNING) for it in partitions])
+        consumer.assign(
+            [TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in partitions]
+        )
 
         def has_all():
             for message in consumer.consume(1000, 0.1):
@@ -62,7 +64,9 @@ def assert_each_shard_is_in_order(messages, events):
 
 def trade(books, count):
     wallets = [books.wallet() for _ in range(4)]
-    books.post_batch([{"postings": transfer(books.bank, it, 1)} for it in wallets] * (count // 4))
+    books.post_batch(
+        [{"postings": transfer(books.bank, wallet, 1)} for wallet in wallets] * (count // 4)
+    )
 
 
 def test_the_topic_has_the_feed_from_its_beginning(serve, new_database, brokers, topic, publishing):
@@ -76,7 +80,9 @@ def test_the_topic_has_the_feed_from_its_beginning(serve, new_database, brokers,
     messages = consume(brokers, topic, events)
 
     assert_each_shard_is_in_order(messages, events)
-    bodies = {it["id"]: it for it in books.http.get("/v1/events?limit=1000").json()["data"]}
+    bodies = {
+        event["id"]: event for event in books.http.get("/v1/events?limit=1000").json()["data"]
+    }
     for message in messages:
         headers = {name: value.decode() for name, value in message.headers()}
         assert json.loads(message.value()) == bodies[headers["id"]]
@@ -101,7 +107,7 @@ def test_a_server_that_is_killed_before_it_notes_a_page_sends_it_again(
     events = list(books.events())
     messages = consume(brokers, topic, events)
     assert_each_shard_is_in_order(messages, events)
-    copies = [it.value() for it in messages if first.id.encode() in it.value()]
+    copies = [message.value() for message in messages if first.id.encode() in message.value()]
     assert len(copies) > len(set(copies)) == 1
 
 

@@ -56,7 +56,7 @@ def test_a_wallet_that_runs_low_is_told_of_once_and_again_after_a_top_up(books):
         "cause": "entry",
         "entry_id": low.id,
     }
-    assert [it.status for it in books.monitors(wallet)] == ["crossed"]
+    assert [monitor.status for monitor in books.monitors(wallet)] == ["crossed"]
 
     top_up, low_again = books.deposit(wallet, 51), books.pay(wallet, books.bank, 100)
     assert story(books, monitor, 3) == [
@@ -123,7 +123,7 @@ def test_a_shared_account_is_sampled_from_when_it_becomes_so(books):
 
     books.post(legs({fees: 100, books.wallet(): -100}))
     assert story(books, early, 2) == [(CROSSED, 150, first.id), (REARMED, 50, None)]
-    assert [it.data["cause"] for it in events_of(books, late, 2)] == ["creation", "sample"]
+    assert [event.data["cause"] for event in events_of(books, late, 2)] == ["creation", "sample"]
 
     for _ in range(6):  # Into whichever buckets.
         books.pay(books.wallet(10), fees, 10)
@@ -192,7 +192,7 @@ def test_adding_twice_gives_one_monitor_and_a_removed_one_is_silent(books):
     successor = books.add_monitor(wallet, "below", 50)
     books.pay(wallet, books.bank, 60)
     assert events_of(books, successor, 1) == list(books.events(types=[CROSSED], prefix=wallet))
-    assert [it.id for it in books.monitors(wallet)] == [successor.id]
+    assert [monitor.id for monitor in books.monitors(wallet)] == [successor.id]
 
 
 def test_an_account_has_up_to_20_monitors_listed_a_page_at_a_time(books):
@@ -205,7 +205,7 @@ def test_an_account_has_up_to_20_monitors_listed_a_page_at_a_time(books):
     query = {"prefix": wallet, "limit": 15}
     first = books.http.get("/v1/monitors", params=query).json()
     last = books.http.get("/v1/monitors", params={**query, "after": first["next"]}).json()
-    assert ([it["id"] for it in first["data"] + last["data"]], last["next"]) == (ids, None)
+    assert ([item["id"] for item in first["data"] + last["data"]], last["next"]) == (ids, None)
 
 
 def test_what_does_not_exist_is_not_found(books):
@@ -258,7 +258,7 @@ def test_a_worker_that_dies_after_announcing_is_not_repeated_by_the_next(serve, 
     wallet = books.wallet(100)
     monitor = books.add_monitor(wallet, "below", 50)
     swings = [transfer(wallet, books.bank, amount) for amount in (60, -60) * 125]
-    causes = [it.id for it in books.post_batch([{"postings": swing} for swing in swings])]
+    causes = [result.id for result in books.post_batch([{"postings": swing} for swing in swings])]
 
     new_database.execute_on_each_shard("""
         CREATE FUNCTION trip() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'tripped'; END $$;

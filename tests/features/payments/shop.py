@@ -6,7 +6,7 @@ from collections import Counter
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import eventually, run_bahi
 
-RECEIVABLE, FEES, SUSPENSE = (f"sandbox:{it}:INR" for it in ("receivable", "fees", "suspense"))
+RECEIVABLE, FEES, SUSPENSE = (f"sandbox:{name}:INR" for name in ("receivable", "fees", "suspense"))
 CLEARING, BANK = "sandbox:payouts:INR", "sandbox:bank:INR"
 
 _AT_WORK = """
@@ -108,7 +108,7 @@ class Shop(Bookkeeper):
             "SELECT payment_id, document ->> 'status' FROM sandbox_intents"
         )
         assert len(dict(intents)) == len(intents)
-        authorised = {it.id: it.amount for it in self.payments(state="authorized")}
+        authorised = {payment.id: payment.amount for payment in self.payments(state="authorized")}
         assert {id for id, status in intents if status == "requires_capture"} == set(authorised)
         held = self.balance(RECEIVABLE)
         assert (held.pending_debits, held.pending_credits) == (sum(authorised.values()), 0)

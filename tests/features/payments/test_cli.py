@@ -41,7 +41,7 @@ def test_a_sale_is_captured_in_part_disputed_and_paid_out(shop, seller, bahi, ac
 
 
 def test_a_provider_keeps_the_settings_that_are_not_given(shop, bahi):
-    names = [shop.open(it, currency="EUR") for it in ("receivable", "fees", "suspense")]
-    flags = [f"--{it.partition('_')[0]}={it}" for it in names]
+    names = [shop.open(name, currency="EUR") for name in ("receivable", "fees", "suspense")]
+    flags = [f"--{name.partition('_')[0]}={name}" for name in names]
     bahi("providers", "set", "sandbox", *flags, "--available-after", "2d")
     assert ", ".join(names) in bahi("providers", "set", "sandbox", "--available-after", "0s")

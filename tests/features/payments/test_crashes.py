@@ -38,12 +38,16 @@ TAKEN = ["hold", "authorize", "capture", "book", "ripen", "release"]
 REFUNDED = ["hold", "send", "book"]
 # The method, the step, and what the provider must have moved in the end.
 CRASHES = [
-    *((it, f"payments {step}", [10_000]) for it in ("pm_ok", "pm_lost_reply") for step in TAKEN),
+    *(
+        (method, f"payments {step}", [10_000])
+        for method in ("pm_ok", "pm_lost_reply")
+        for step in TAKEN
+    ),
     *(("pm_declined", f"payments {step}", []) for step in ("authorize", "void")),
     *(("pm_capture_fails", f"payments {step}", []) for step in ("capture", "cancel", "void")),
     *(
-        (it, f"refunds {step}", [10_000, -10_000])
-        for it in ("pm_ok", "pm_lost_reply")
+        (method, f"refunds {step}", [10_000, -10_000])
+        for method in ("pm_ok", "pm_lost_reply")
         for step in REFUNDED
     ),
     ("pm_refund_fails", "refunds void", [10_000]),
@@ -82,7 +86,7 @@ def test_a_crash_after_any_step_has_acted_and_before_that_is_stored(shop, server
             shop.sandbox_incident(payment.id, "refund_failed")
         return payment
 
-    payments = at_once([lambda it=it: begin(*it[:2]) for it in CRASHES])
+    payments = at_once([lambda crash=crash: begin(*crash[:2]) for crash in CRASHES])
     eventually(
         lambda: shop.database.value("SELECT count(*) FROM public.forgotten") == len(CRASHES), 90
     )
@@ -121,14 +125,18 @@ def test_a_day_of_faults_and_kills_reconciles_with_the_sandbox_s_own_files(shop,
     with ThreadPoolExecutor(12) as threads:
         orders = [threads.submit(order, number) for number in range(70)]
         for count in (15, 45):
-            eventually(lambda count=count: sum(it.done() for it in orders) >= count, 120)
+            eventually(lambda count=count: sum(order.done() for order in orders) >= count, 120)
             server.stop(signal.SIGKILL)
             server.start()
-    payments = [it.result() for it in orders]
+    payments = [order.result() for order in orders]
     assert len(list(shop.payments())) == len(payments)
 
     shop.comes_to_rest()
-    plain = [it.id for it in payments if it.captured and it.payment_method in methods[:4]]
+    plain = [
+        payment.id
+        for payment in payments
+        if payment.captured and payment.payment_method in methods[:4]
+    ]
     for incident, id in zip(("dispute_won", "dispute_lost"), plain, strict=False):
         shop.sandbox_incident(id, "dispute_opened", 3000)
         shop.sandbox_incident(id, incident)
@@ -150,16 +158,19 @@ def test_a_day_of_faults_and_kills_reconciles_with_the_sandbox_s_own_files(shop,
     shop.set_source("bank", "bank", BANK)
     shop.set_source("psp", "provider", RECEIVABLE, bank="bank", template="sandbox.settled")
     days = {
-        it.created_at.date() for it in (run, shop.entry(shop.payout(returned.id).return_entry_id))
+        record.created_at.date()
+        for record in (run, shop.entry(shop.payout(returned.id).return_entry_id))
     }
-    files = [shop.sandbox_bank_statement("INR", it) for it in {settlement.settled_at.date(), *days}]
+    files = [
+        shop.sandbox_bank_statement("INR", day) for day in {settlement.settled_at.date(), *days}
+    ]
     for number, text in enumerate([shop.sandbox_report(settlement.id), *files]):
         (path := tmp_path / str(number)).write_text(text)
         assert shop.wait_for_file(shop.add_file(path).id).status == "done"
     shop.reconcile()
 
     assert list(shop.cases()) == []
-    assert {it.state for it in shop.recon_items()} == {"matched", "settlement"}
+    assert {item.state for item in shop.recon_items()} == {"matched", "settlement"}
     assert (shop.posted(RECEIVABLE), shop.posted(CLEARING)) == (0, 0)
     assert shop.posted("sandbox:provider_fees:INR") == settlement.fee
     assert shop.trace(plain[4])[0].stage == "arrived"

@@ -10,7 +10,7 @@ from tests.support.servers import eventually
 
 
 def notes(payment):
-    return " / ".join(it.note for it in payment.history)
+    return " / ".join(step.note for step in payment.history)
 
 
 def test_a_payment_is_held_then_booked_with_its_fee(shop, seller):
@@ -21,8 +21,8 @@ def test_a_payment_is_held_then_booked_with_its_fee(shop, seller):
     assert moved(entry) == {RECEIVABLE: 124_950, seller: -112_455, "sandbox:fees:INR": -12_495}
     assert (entry.hold_id, entry.reference) == (payment.hold_id, payment.id)
     assert shop.at_provider(payment) == [124_950]
-    assert [it.id for it in shop.payments(reference="order_7")] == [payment.id]
-    told = [it.type for it in shop.events(prefix=seller, types=["payment.*"])]
+    assert [payment.id for payment in shop.payments(reference="order_7")] == [payment.id]
+    told = [event.type for event in shop.events(prefix=seller, types=["payment.*"])]
     assert told == ["payment.authorized", "payment.captured"]
 
 
@@ -90,7 +90,7 @@ def test_whatever_answers_are_lost_the_card_is_charged_and_refunded_once(shop, s
 def test_copies_of_a_request_make_one_payment_and_get_one_answer(shop, seller):
     key = unique()
     copies = at_once([lambda: shop.sell(seller, capture="manual", idempotency_key=key)] * 10)
-    assert (len({repr(it) for it in copies}), len(list(shop.payments(to=seller)))) == (1, 1)
+    assert (len({repr(copy) for copy in copies}), len(list(shop.payments(to=seller)))) == (1, 1)
 
     shop.capture_payment(copies[0].id)
     body = {"amount": 10_000, "currency": "INR", "to": seller, "fee": 1000}
@@ -124,7 +124,11 @@ def test_refunds_return_the_fee_pro_rata_and_never_pass_the_capture(shop, seller
 
     last = shop.refund_payment(payment.id)
     whole = shop.payment(payment.id)
-    assert (last.amount, whole.refunded, sum(it.fee for it in whole.refunds)) == (1, 1000, 100)
+    assert (last.amount, whole.refunded, sum(refund.fee for refund in whole.refunds)) == (
+        1,
+        1000,
+        100,
+    )
     assert shop.posted(seller) == 0
 
 
@@ -221,7 +225,9 @@ def test_a_dispute_is_booked_once_though_its_events_come_twice_in_any_order(shop
     for payment in (quick, slow):
         shop.sandbox_incident(payment.id, f"dispute_{outcome}")
     shop.comes_to_rest()
-    assert [shop.payment(it.id).disputes[0].state for it in (slow, quick)] == [outcome] * 2
+    assert [shop.payment(payment.id).disputes[0].state for payment in (slow, quick)] == [
+        outcome
+    ] * 2
     assert shop.posted(seller) == 2 * left
 
 
@@ -264,12 +270,12 @@ def test_with_no_answer_nothing_is_posted_and_after_ten_minutes_an_operator_deci
 
     def is_handed_over():
         shop.has_waited_ten_minutes("payments", payment.id)
-        return [it.id for it in shop.payments(stuck=True)] == [payment.id]
+        return [payment.id for payment in shop.payments(stuck=True)] == [payment.id]
 
     eventually(is_handed_over)
     assert "sandbox answered 500" in notes(shop.payment(payment.id))
     eventually(lambda: shop.metric("bahi_stuck", table="payments") == 1)
-    assert [it.data["id"] for it in shop.events(types=["payment.stuck"])] == [payment.id]
+    assert [event.data["id"] for event in shop.events(types=["payment.stuck"])] == [payment.id]
     with pytest.raises(errors.Forbidden):
         shop.acting_as("service").settle_payment(payment.id, moved=False, reason="I say so")
 
@@ -282,8 +288,8 @@ def test_a_key_reaches_only_the_payments_of_its_own_accounts(shop, seller):
     other = shop.sell(shop.open("seller"))
     own = shop.acting_as("service", prefixes=[seller])
     payment = own.create_payment(500, "INR", seller, "pm_ok")
-    assert [it.id for it in own.payments()] == [payment.id]
-    assert [it.data["id"] for it in own.events(types=["payment.requested"])] == [payment.id]
+    assert [payment.id for payment in own.payments()] == [payment.id]
+    assert [event.data["id"] for event in own.events(types=["payment.requested"])] == [payment.id]
     for forbidden in (
         lambda: own.payment(other.id),
         lambda: own.refund_payment(other.id),

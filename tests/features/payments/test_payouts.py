@@ -18,20 +18,22 @@ def prefix():
 
 @pytest.fixture
 def sellers(shop, prefix):
-    return [shop.open_account(f"{prefix}:{it}", "liability", "INR").name for it in "abc"]
+    return [shop.open_account(f"{prefix}:{letter}", "liability", "INR").name for letter in "abc"]
 
 
 @pytest.fixture
 def delay(shop):
     """Sales are pending for a week, or until this is called."""
     shop.set_provider("sandbox", "sandbox", available_after=7 * 86_400)
-    yield lambda it: shop.database.query("UPDATE payments SET due_at = now() WHERE id = $1", it.id)
+    yield lambda payment: shop.database.query(
+        "UPDATE payments SET due_at = now() WHERE id = $1", payment.id
+    )
     shop.set_provider("sandbox", "sandbox")
 
 
 def pay_out(shop, prefix, **options):
     run = shop.wait_for_payout_run(shop.start_payout_run(prefix, "INR", **options).id)
-    return run, {it.account: it for it in shop.payouts(run.id)}
+    return run, {payout.account: payout for payout in shop.payouts(run.id)}
 
 
 def test_a_sale_is_pending_until_its_delay_is_over_less_what_was_refunded(shop, prefix, sellers):
@@ -106,17 +108,17 @@ def test_a_run_pays_what_is_available_names_its_entries_and_carries_a_debt(shop,
 
     run, paid = pay_out(shop, prefix, minimum=100)
     assert (run.state, run.total) == ("sent", 12_500)
-    assert {name: it.amount for name, it in paid.items()} == {a: 12_500}
+    assert {name: amount.amount for name, amount in paid.items()} == {a: 12_500}
     lines = shop.paid_entries(paid[a].id).lines
-    assert [it.entry_id for it in lines] == [it.entry_id for it in sales]
+    assert [line.entry_id for line in lines] == [sale.entry_id for sale in sales]
     assert (shop.available(a), shop.posted(b), shop.posted(c)) == (0, -2000, 50)
 
     later = shop.sell(a, 1100)
     shop.sell(b)
     _, next_paid = pay_out(shop, prefix)
-    assert {name: it.amount for name, it in next_paid.items()} == {a: 100, b: 7000, c: 50}
+    assert {name: amount.amount for name, amount in next_paid.items()} == {a: 100, b: 7000, c: 50}
     lines = shop.paid_entries(next_paid[a].id).lines
-    assert [it.entry_id for it in lines] == [paid[a].entry_id, later.entry_id]
+    assert [line.entry_id for line in lines] == [paid[a].entry_id, later.entry_id]
 
 
 def test_a_run_clears_when_the_bank_confirms_and_a_return_goes_to_its_seller(shop, prefix, sellers):
@@ -137,7 +139,12 @@ def test_a_run_clears_when_the_bank_confirms_and_a_return_goes_to_its_seller(sho
     assert changes() == (0, -18_000)
 
     shop.change_account(c, status="closed")
-    at_once([lambda it=it: shop.return_payout(paid[it].id, "sent back") for it in (b, c) * 3])
+    at_once(
+        [
+            lambda seller=seller: shop.return_payout(paid[seller].id, "sent back")
+            for seller in (b, c) * 3
+        ]
+    )
     eventually(lambda: len(list(shop.payouts(run.id, state="returned"))) == 3)
     assert (changes(), shop.posted(a), shop.posted(b), shop.posted(c)) == ((0, 0), 9000, 9000, 0)
     with pytest.raises(errors.AlreadyReversed):
@@ -152,8 +159,8 @@ def test_runs_at_once_pay_a_seller_once_and_pass_over_a_frozen_one(shop, prefix,
     shop.change_account(sellers[0], status="debits_frozen")
     runs = [run for run, _ in at_once([lambda: pay_out(shop, prefix)] * 4)]
 
-    assert sorted(it.total for it in runs) == [0, 0, 0, 18_000]
-    assert [shop.posted(it) for it in sellers] == [9000, 0, 0]
+    assert sorted(run.total for run in runs) == [0, 0, 0, 18_000]
+    assert [shop.posted(seller) for seller in sellers] == [9000, 0, 0]
     [skipped] = shop.payouts(runs[0].id, state="skipped")
     assert (skipped.account, "frozen" in skipped.reason) == (sellers[0], True)
     assert sellers[0] not in "".join(shop.payouts_csv(runs[0].id))
@@ -228,8 +235,12 @@ def test_ten_thousand_sellers_are_each_paid_once_though_the_run_is_killed(serve,
     owed = {f"seller:{number}": 100 + number for number in range(10_000)}
     names, bank = list(owed), shop.open("bank", "asset", shared=True)
     for part in (names[:5000], names[5000:]):
-        shop.open_accounts([{"name": it, "type": "liability", "currency": "INR"} for it in part])
-        shop.post_batch([{"postings": legs({bank: owed[it], it: -owed[it]})} for it in part])
+        shop.open_accounts(
+            [{"name": seller, "type": "liability", "currency": "INR"} for seller in part]
+        )
+        shop.post_batch(
+            [{"postings": legs({bank: owed[seller], seller: -owed[seller]})} for seller in part]
+        )
 
     def start(key):
         return shop.start_payout_run("seller", "INR", idempotency_key=key)
@@ -254,8 +265,8 @@ def test_ten_thousand_sellers_are_each_paid_once_though_the_run_is_killed(serve,
     first, rerun = asking.result(), start("again")
 
     assert start("friday").id == first.id
-    assert [shop.wait_for_payout_run(it.id).paid for it in (first, rerun)] == [10_000, 0]
-    assert {it.account: it.amount for it in shop.payouts(first.id)} == owed
-    assert sorted(-it.amount for it in shop.statement(CLEARING).lines) == sorted(owed.values())
-    assert {it.closing for it in shop.trial_balance("seller").rows} == {0}
+    assert [shop.wait_for_payout_run(run.id).paid for run in (first, rerun)] == [10_000, 0]
+    assert {payout.account: payout.amount for payout in shop.payouts(first.id)} == owed
+    assert sorted(-line.amount for line in shop.statement(CLEARING).lines) == sorted(owed.values())
+    assert {row.closing for row in shop.trial_balance("seller").rows} == {0}
     new_database.audit()

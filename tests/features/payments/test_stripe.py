@@ -93,13 +93,13 @@ def server(database, listener, tmp_path_factory):
 def shop(books, database, server, listener):
     listener.calls, listener.answers = [], {"capture": [intent("succeeded")]}
     with Shop(books.url, database) as shop:
-        names = [shop.open(it, shared=True) for it in ("receivable", "fees", "suspense")]
+        names = [shop.open(name, shared=True) for name in ("receivable", "fees", "suspense")]
         shop.set_provider("stripe", "stripe", {"INR": ProviderAccounts(*names)})
         shop.hears_the_provider()
         listener.calls.clear()
         yield shop
         shop.comes_to_rest()
-        histories = [shop.payment(it.id) for it in shop.payments()]
+        histories = [shop.payment(payment.id) for payment in shop.payments()]
     assert API_KEY not in server.log + repr(histories)
 
 
@@ -222,7 +222,9 @@ def test_once_its_key_may_be_forgotten_a_payment_is_only_looked_for(shop, seller
     assert sent(listener) == []
 
 
-def test_an_operator_s_ruling_waits_for_a_second_and_yields_to_the_provider(shop, seller, listener):
+def test_an_operator_s_manual_decision_waits_for_a_second_and_yields_to_the_provider(
+    shop, seller, listener
+):
     listener.answers |= {
         "payment_intents": [intent("requires_capture")],
         "capture": [error(500, stripe_should_retry="false")],
@@ -298,7 +300,7 @@ def test_a_dispute_brings_to_light_a_payment_whose_id_there_was_unknown(shop, se
     webhook(shop, dispute)
     shop.comes_to_rest()
     assert shop.posted(seller) == -1000
-    told = [it.type for it in shop.events(prefix=seller, types=["dispute.*"])]
+    told = [event.type for event in shop.events(prefix=seller, types=["dispute.*"])]
     assert told == ["dispute.opened", "dispute.lost"]
 
 
@@ -320,7 +322,7 @@ def test_a_refund_made_there_that_fails_while_it_is_read_books_nothing(shop, sel
     listener.answers |= {
         "payment_intents": [intent("requires_capture", id="pi_4")],
         "capture": [intent("succeeded", id="pi_4")],
-        "re_4": [(200, refund | {"status": it}) for it in ("succeeded", "failed")],
+        "re_4": [(200, refund | {"status": status}) for status in ("succeeded", "failed")],
     }
     shop.sell(seller)
     webhook(shop, refund)
@@ -344,8 +346,14 @@ def test_a_refund_that_left_and_came_back_unseen_is_booked_both_ways(shop, selle
         webhook(shop, theirs)
         shop.comes_to_rest()
 
-    assert [it.amount for it in shop.statement(seller).lines] == [-10_000, 2000, -2000, 500, -500]
-    told = [it.type for it in shop.events(prefix=seller, types=["refund.*"])]
+    assert [line.amount for line in shop.statement(seller).lines] == [
+        -10_000,
+        2000,
+        -2000,
+        500,
+        -500,
+    ]
+    told = [event.type for event in shop.events(prefix=seller, types=["refund.*"])]
     assert told == ["refund.failed"] * 2
 
 
@@ -384,7 +392,9 @@ def test_a_provider_that_keeps_failing_is_left_alone_until_it_is_back(shop, sell
     )
     payments = [shop.sell(seller) for _ in range(8)]
     assert shop.metric("bahi_circuit_open", party="stripe") == 1
-    assert "is failing, so calls to it wait" in str([shop.payment(it.id) for it in payments])
+    assert "is failing, so calls to it wait" in str(
+        [shop.payment(payment.id) for payment in payments]
+    )
 
     listener.answers["payment_intents"] = [intent("requires_capture")]
     for payment in payments:
@@ -405,7 +415,9 @@ def ruled_captured(shop, seller, listener, id):
 
 
 @pytest.mark.parametrize("delay", [0, 1, 86_400], ids=["available", "released", "pending"])
-def test_a_wrong_ruling_is_undone_with_its_refunds_and_no_webhook(shop, seller, listener, delay):
+def test_a_wrong_manual_decision_is_undone_with_its_refunds_and_no_webhook(
+    shop, seller, listener, delay
+):
     [provider] = shop.providers()
     shop.set_provider("stripe", "stripe", provider.accounts, available_after=delay)
     id = f"pi_ruled_{delay}"
@@ -430,7 +442,7 @@ def test_a_wrong_ruling_is_undone_with_its_refunds_and_no_webhook(shop, seller, 
         assert (name, balance.posted, balance.pending_debits) == (name, 0, 0)
 
 
-def test_a_ruling_of_the_wrong_amount_is_corrected_before_a_payout(shop, seller, listener):
+def test_a_manual_decision_of_the_wrong_amount_is_corrected_before_a_payout(shop, seller, listener):
     payment = ruled_captured(shop, seller, listener, "pi_part")
     part = intent("succeeded", id="pi_part", amount_received=4000)
     event = {
@@ -582,7 +594,9 @@ def test_real_books_and_a_sandbox_never_mix(shop, server, database):
     with pytest.raises(errors.NotFound, match="--sandbox"):
         shop.settle_sandbox("INR")
 
-    seller, *names = (shop.open(it, currency="EUR") for it in ("seller", "due", "fees", "suspense"))
+    seller, *names = (
+        shop.open(name, currency="EUR") for name in ("seller", "due", "fees", "suspense")
+    )
     shop.set_provider("other", "stripe", {"EUR": ProviderAccounts(*names)})
     with pytest.raises(errors.Unavailable, match="without BAHI_PROVIDER_OTHER_URL"):
         shop.create_payment(500, "EUR", seller, "pm_ok")

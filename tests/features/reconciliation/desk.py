@@ -72,7 +72,7 @@ class Desk:
 
     def settle(self, reference, gross, fee, day=4, **options):
         amounts = {self.cash: gross - fee, self.fees: fee, self.receivable: -gross}
-        moved = {name: it for name, it in amounts.items() if it}
+        moved = {name: amount for name, amount in amounts.items() if amount}
         return self.post(moved, reference, day, **options)
 
     def write(self, text):
@@ -103,16 +103,45 @@ class Desk:
 
     def breaks(self):
         """The open cases, each as its class, reference and amount."""
-        return sorted((it.kind, it.reference or "", it.amount) for it in self.cases())
+        return sorted((case.kind, case.reference or "", case.amount) for case in self.cases())
 
     def states(self, type, source=None):
         self.books.reconcile()
-        return [it.state for it in self.books.recon_items(type=type, source=source)]
+        return [item.state for item in self.books.recon_items(type=type, source=source)]
 
     def uncleared(self):
         self.books.reconcile()
         found = self.books.clearing("psp")
-        assert sum(it.amount for it in found.data) == found.balance
+        assert sum(item.amount for item in found.data) == found.balance
         assert found.balance == self.books.posted(self.receivable)
         assert sum(found.by_state.values()) == sum(found.by_age.values()) == found.balance
-        return sorted((it.reference or "", it.amount, it.state) for it in found.data)
+        return sorted((item.reference or "", item.amount, item.state) for item in found.data)
+
+
+BATCH = [charge("pay_1", 1000, fee=20, payout="po_1"), charge("pay_2", 500, fee=10, payout="po_1")]
+
+
+def booking(desk, names="payout", amount="signed_amount", **settings):
+    """The provider's payouts are booked from its reports, whole or a payment at a time."""
+    terms = {"currency": "INR", "opens_on_first_use": False}
+    accounts = {desk.cash: "asset", desk.receivable: "asset", desk.fees: "expense"}
+    template = {
+        "name": unique("settled"),
+        "version": 1,
+        "parameters": {names: "text", "amount": amount, "fee": amount},
+        "reference": f"{{{names}}}",
+        "postings": [
+            {"debit": desk.cash, "amount": "remainder"},
+            {"debit": desk.fees, "amount": "{fee}"},
+            {"credit": desk.receivable, "amount": "{amount}"},
+        ],
+    }
+    patterns = [{"name": name, "type": type, **terms} for name, type in accounts.items()]
+    desk.books.apply_chart({"accounts": patterns, "templates": [template]})
+    desk.with_provider(
+        **{"bank": "hdfc", "schedule": "irregular", "template": template["name"], **settings}
+    )
+
+
+def balances(desk):
+    return [desk.books.posted(account) for account in (desk.receivable, desk.cash, desk.fees)]

@@ -20,7 +20,7 @@ def case(desk):
 
 
 def actions(books, case):
-    return [it.action for it in books.case(case.id).history]
+    return [step.action for step in books.case(case.id).history]
 
 
 def test_a_case_has_an_owner_a_due_time_notes_and_a_history(books, case):
@@ -30,14 +30,14 @@ def test_a_case_has_an_owner_a_due_time_notes_and_a_history(books, case):
         books.send(f"/v1/cases/{case.id}/notes", {"text": "asked the provider"}, key="once")
     other = books.send(f"/v1/cases/{case.id}/notes", {"text": "something else"}, key="once")
 
-    history = [(it.principal, it.action, it.text) for it in books.case(case.id).history]
+    history = [(step.principal, step.action, step.text) for step in books.case(case.id).history]
     assert history == [
         ("bahi", "opened", None),
         ("admin", "assigned", "treasury"),
         ("admin", "noted", "asked the provider"),
     ]
     assert other.json()["code"] == "idempotency_conflict"
-    assert [it.id for it in books.cases(owner="treasury")] == [case.id]
+    assert [case.id for case in books.cases(owner="treasury")] == [case.id]
     assert list(books.cases(owner="finance")) == list(books.cases("overdue")) == []
 
 
@@ -45,7 +45,11 @@ def test_an_overdue_case_raises_a_metric_and_one_event_and_shows_at_the_close(bo
     books.assign_case(case.id, due_at=datetime.now(UTC) - timedelta(hours=1))
 
     def events():
-        return [it.data for it in books.events(types=["case.overdue"]) if it.data["id"] == case.id]
+        return [
+            event.data
+            for event in books.events(types=["case.overdue"])
+            if event.data["id"] == case.id
+        ]
 
     [event] = eventually(events)
     assert (event["class"], event["amount"], event["owner"]) == (
@@ -54,8 +58,12 @@ def test_an_overdue_case_raises_a_metric_and_one_event_and_shows_at_the_close(bo
         "finance",
     )
     assert books.metric("bahi_overdue_cases", source="psp") == 1
-    assert [it.id for it in books.cases("overdue")] == [case.id]
-    warnings = [it.detail for it in books.checklist("2026-03-31").findings if it.level == "warning"]
+    assert [case.id for case in books.cases("overdue")] == [case.id]
+    warnings = [
+        finding.detail
+        for finding in books.checklist("2026-03-31").findings
+        if finding.level == "warning"
+    ]
     assert warnings == [
         "psp has open cases up to 2026-03-31: 1",
         "no statement of psp reaches 2026-03-31",
@@ -85,7 +93,7 @@ def test_an_adjustment_is_linked_to_the_entry_that_it_mends(desk, books):
     first = books.resolve_case(differs.id, shared, "wrong_amount", "captured less")
     second = books.resolve_case(missing.id, desk.seller, "never_captured", "it was declined")
 
-    assert [books.entry(it.entry_id).corrects for it in (first, second)] == [wrong.id, lost.id]
+    assert [books.entry(case.entry_id).corrects for case in (first, second)] == [wrong.id, lost.id]
     assert (desk.cases(), desk.uncleared()) == ([], [("pay_1", 400, "at_provider")])
 
 
@@ -116,20 +124,20 @@ def test_a_match_by_hand_must_balance_and_one_that_is_undone_is_not_made_again(d
     desk.capture("order_9", 500)
     desk.capture("order_8", 499)
     books.reconcile()
-    ids = {it.reference: it.id for it in books.recon_items()}
+    ids = {item.reference: item.id for item in books.recon_items()}
     with pytest.raises(errors.Unbalanced, match="1 more than the postings"):
         books.match([ids["pay_1"], ids["order_8"]], "near enough")
     body = {"items": [ids["pay_1"], ids["order_9"]], "reason": "another name"}
     answers = [books.send("/v1/matches", body, key=case.id) for _ in range(2)]
-    assert [it.json()["items"][0]["rule"] for it in answers] == ["hand", "hand"]
+    assert [answer.json()["items"][0]["rule"] for answer in answers] == ["hand", "hand"]
     assert actions(books, case) == ["opened", "matched_by_hand", "matched"]
     with pytest.raises(errors.AlreadyDecided):
         books.match(body["items"], "twice")
 
     desk.capture("pay_2", 7)
     desk.report(charge("pay_2", 7))
-    automatic = next(it.match for it in books.recon_items() if it.reference == "pay_2")
-    assert [it.state for it in books.unmatch(automatic, "two customers")] == ["ambiguous"] * 2
+    automatic = next(item.match for item in books.recon_items() if item.reference == "pay_2")
+    assert [item.state for item in books.unmatch(automatic, "two customers")] == ["ambiguous"] * 2
     desk.report(charge("pay_3", 8))
     assert ("ambiguous", "pay_2", 0) in desk.breaks()
 
@@ -153,14 +161,14 @@ def test_only_an_operator_who_reaches_every_account_works_cases(desk, books, cas
         ]
         assert set(codes(at_once(attempts))) == {"forbidden"}
     reads = [narrow.cases, narrow.recon_items, narrow.files, narrow.sources, narrow.standings]
-    reads += [partial(it, "psp") for it in (narrow.clearing, narrow.trace, narrow.source)]
+    reads += [partial(read, "psp") for read in (narrow.clearing, narrow.trace, narrow.source)]
     reads += [partial(narrow.case, case.id), partial(narrow.file, "file_1")]
     assert set(codes(at_once(reads))) == {"forbidden"}
     with pytest.raises(errors.Forbidden):
         books.acting_as("reader").add_file(desk.write("date,amount\n" * 100_000))
 
 
-def test_under_four_eyes_an_adjustment_or_a_ruling_waits_for_a_second(new_books, tmp_path):
+def test_under_four_eyes_an_adjustment_or_a_manual_decision_waits_for_a_second(new_books, tmp_path):
     books, desk = new_books, Desk(new_books, tmp_path).with_provider()
     checker, program = books.acting_as("admin"), books.acting_as("service")
     desk.report(*(charge(f"pay_{n}", n * 100) for n in (1, 2, 3, 4)))
@@ -173,25 +181,28 @@ def test_under_four_eyes_an_adjustment_or_a_ruling_waits_for_a_second(new_books,
         return books.proposal(waiting.value.proposal_id)
 
     first, second, third = (
-        proposal(books.resolve_case, it.id, desk.seller) for it in (approved, rejected, overtaken)
+        proposal(books.resolve_case, case.id, desk.seller)
+        for case in (approved, rejected, overtaken)
     )
     fourth = proposal(books.dismiss_case, dismissed.id)
     assert (len(desk.cases()), books.posted(desk.receivable)) == (4, 0)
     with pytest.raises(errors.AlreadyDecided, match="under way"):
         checker.resolve_case(approved.id, desk.seller, "lost_event", "as well")
 
-    for it in (first, fourth):
-        checker.approve(it.id, it.hash)
+    for proposal in (first, fourth):
+        checker.approve(proposal.id, proposal.hash)
     checker.reject(second.id, "ask the provider first")
     late = legs({desk.receivable: 300, desk.seller: -300})
     program.post(late, reference="pay_3", effective_at="2026-03-02T10:00:00Z")
 
-    assert [it.id for it in desk.cases()] == [rejected.id]
+    assert [case.id for case in desk.cases()] == [rejected.id]
     assert books.proposal(third.id).status == "rejected"
     assert books.posted(desk.receivable) == 400
     assert actions(books, rejected) == ["opened", "proposed", "refused"]
     for case in (approved, dismissed):
-        assert any(it.approver and it.principal == "admin" for it in books.case(case.id).history)
+        assert any(
+            step.approver and step.principal == "admin" for step in books.case(case.id).history
+        )
 
 
 def test_items_stay_apart_after_one_of_them_is_parted_from_another(desk, books):

@@ -31,7 +31,7 @@ def test_the_manual_s_day_leaves_three_cases_and_one_is_resolved(new_books):
 
     [case] = new_books.cases(source="hdfc")
     assert "resolved" in run("bash", "-ec", resolving.replace("case_4", case.id), **access)
-    assert [new_books.posted(it) for it in ("bank", "provider_fees")] == [165_551, 3499 + 5900]
+    assert [new_books.posted(name) for name in ("bank", "provider_fees")] == [165_551, 3499 + 5900]
 
 
 def test_a_file_is_inspected_with_no_server(tmp_path):
@@ -60,7 +60,7 @@ def test_an_operator_works_a_doubtful_line_by_hand(desk, bahi):
     assert re.search(
         "ravi.*asked the tenant", bahi("cases", "note", case.id, "asked the tenant"), re.S
     )
-    ids = {it.reference: it.id for it in desk.books.case(case.id).items}
+    ids = {item.reference: item.id for item in desk.books.case(case.id).items}
     matched = bahi("recon", "match", ids[None], ids["rent_b"], "--reason", "it was b", "--json")
     assert desk.breaks() == [("missing_outside", "rent_a", -500)]
 

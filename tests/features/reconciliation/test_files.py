@@ -12,7 +12,9 @@ from tests.support.servers import eventually
 
 
 def flaws(desk):
-    return [(it.kind, it.day, it.amount) for it in desk.cases() if it.scope == "statements"]
+    return [
+        (case.kind, case.day, case.amount) for case in desk.cases() if case.scope == "statements"
+    ]
 
 
 def test_overlapping_files_count_each_line_once(desk):
@@ -21,14 +23,14 @@ def test_overlapping_files_count_each_line_once(desk):
     first, second = desk.statement(*lines[:2]), desk.statement(*lines[1:])
     whole = desk.statement(*reversed(lines))
 
-    assert [it.statements[0].new_lines for it in (first, second, whole)] == [2, 2, 0]
-    assert sum(it.amount for it in desk.books.recon_items()) == 450
+    assert [file.statements[0].new_lines for file in (first, second, whole)] == [2, 2, 0]
+    assert sum(item.amount for item in desk.books.recon_items()) == 450
 
 
 def test_the_same_file_sent_at_once_is_one_file(desk):
     path = desk.with_bank().write(mt940(2, 0, [(100, "A")]))
     sent = at_once([lambda: desk.books.add_file(path)] * 5)
-    assert len({it.id for it in sent}) == [it.is_repeat for it in sent].count(False) == 1
+    assert len({file.id for file in sent}) == [file.is_repeat for file in sent].count(False) == 1
 
 
 def test_the_same_statement_in_another_format_adds_nothing(desk):
@@ -41,7 +43,9 @@ def test_a_missing_day_is_a_case_until_it_comes_and_a_weekend_is_none(desk):
     desk.with_bank().receive("thursday", 50, day=5)
     for day, opening in ((4, 0), (6, 50), (9, 50)):
         desk.send(mt940(day, opening))
-    assert [(it.kind, it.day, it.amount) for it in desk.cases()] == [("missing_day", march(5), 50)]
+    assert [(case.kind, case.day, case.amount) for case in desk.cases()] == [
+        ("missing_day", march(5), 50)
+    ]
 
     desk.send(mt940(5, 0, [(50, "A")]))
     assert desk.cases() == []
@@ -70,7 +74,9 @@ def test_a_dismissed_day_does_not_hide_a_gap_that_comes_to_light_later(desk):
     assert flaws(desk) == [("missing_day", march(3), 70)]
     desk.books.withdraw_file(corrected.id, "it is wrong too")
     desk.send(mt940(6, 0))
-    assert [it.detail for it in desk.cases()] == ["no statement covers 2026-03-03 to 2026-03-05"]
+    assert [case.detail for case in desk.cases()] == [
+        "no statement covers 2026-03-03 to 2026-03-05"
+    ]
 
 
 def test_balances_must_follow_on_across_a_table_that_has_none(desk):
@@ -132,7 +138,10 @@ def test_a_statement_finds_its_source_by_its_account_and_is_never_guessed(desk):
     desk.with_bank(outside_account="111")
     desk.books.set_source("axis", "bank", other, outside_account="222")
     file = desk.send(both + mt940(2, 0, [(3, "C")], "333"))
-    assert [(it.source, it.net) for it in file.statements] == [("hdfc", 1), ("axis", 2)]
+    assert [(statement.source, statement.net) for statement in file.statements] == [
+        ("hdfc", 1),
+        ("axis", 2),
+    ]
     assert file.skipped == 1
     assert "'444' in INR fits no bank" in desk.send(mt940(2, 0, account="444"), "hdfc").error
 
@@ -145,15 +154,17 @@ def test_a_wrong_file_is_withdrawn_with_all_that_came_of_it(desk):
         desk.books.withdraw_file(wrong.id, "another merchant's")
 
     desk.books.withdraw_file(later.id, "another merchant's")
-    assert [it.amount for it in desk.books.recon_items(type="payout")] == [105]
+    assert [item.amount for item in desk.books.recon_items(type="payout")] == [105]
     assert desk.books.withdraw_file(wrong.id, "another merchant's").status == "withdrawn"
-    assert [(it.type, it.state) for it in desk.books.recon_items()] == [("posting", "not_yet_due")]
+    assert [(item.type, item.state) for item in desk.books.recon_items()] == [
+        ("posting", "not_yet_due")
+    ]
     assert desk.cases() == []
 
 
 def test_a_withdrawn_report_takes_its_payout_from_the_lines_that_came_before_it(desk):
     def payouts():
-        return [(it.batch, it.amount) for it in desk.books.recon_items(type="payout")]
+        return [(item.batch, item.amount) for item in desk.books.recon_items(type="payout")]
 
     desk.with_provider().report(charge("pay_1", 100), charge("pay_2", 5))
     wrong = desk.report(charge("pay_1", 100, payout="po_1"))
@@ -220,9 +231,9 @@ def test_postings_that_have_been_pruned_are_matched_from_the_archive(serve, new_
         books.set_source("fees", "provider", "fees")
         books.reconcile()
 
-        lines = [it for it in books.statement("fees").lines if it.amount]
-        copied = {it.entry_id: it for it in books.recon_items(type="posting")}
-        assert {it.entry_id: (it.amount, it.reference) for it in lines} == {
-            id: (it.amount, it.reference) for id, it in copied.items()
+        lines = [line for line in books.statement("fees").lines if line.amount]
+        copied = {item.entry_id: item for item in books.recon_items(type="posting")}
+        assert {line.entry_id: (line.amount, line.reference) for line in lines} == {
+            id: (value.amount, value.reference) for id, value in copied.items()
         }
         assert books.clearing("fees").balance == -books.posted("fees")

@@ -52,7 +52,7 @@ def cause(read):
 
 
 def movements(lines):
-    return [(it.amount, it.references[0]) for it in lines]
+    return [(line.amount, line.references[0]) for line in lines]
 
 
 @pytest.mark.parametrize("name", [*OF_BANKS, "table.csv"])
@@ -74,7 +74,7 @@ def test_windows_line_ends_and_a_byte_order_mark_change_nothing(read, name):
 
 def test_a_bank_s_batch_is_one_entry_with_a_line_for_each_payment(read):
     file, lines = read(sample("camt053.xml"))
-    assert [it.batch for it in lines] == [None, "run_9", "run_9"]
+    assert [line.batch for line in lines] == [None, "run_9", "run_9"]
     assert file.statements[0].lines == 2
     _, whole = read(sample("camt053.xml", (">15.00<", ">14.00<")))
     assert movements(whole)[1:] == [(-6000, "out_1")]
@@ -96,10 +96,10 @@ def test_a_bank_s_batch_is_one_entry_with_a_line_for_each_payment(read):
 def test_a_provider_s_report_gives_gross_fee_tax_and_batch(read, name, batch, expected):
     file, lines = read(sample(name))
     assert (file.format, file.statements[0].flaws) == (name.partition(".")[0], ())
-    assert [(it.amount, it.fee, it.tax) for it in lines] == expected
-    assert [it.kind for it in lines] == ["payment", "refund", "fee", "payout"][: len(lines)]
-    assert {it.batch for it in lines} == {batch}
-    assert [it.day for it in lines[:2]] == [date(2026, 3, 13), date(2026, 3, 14)]
+    assert [(line.amount, line.fee, line.tax) for line in lines] == expected
+    assert [line.kind for line in lines] == ["payment", "refund", "fee", "payout"][: len(lines)]
+    assert {line.batch for line in lines} == {batch}
+    assert [line.day for line in lines[:2]] == [date(2026, 3, 13), date(2026, 3, 14)]
 
 
 def test_a_provider_s_time_falls_on_the_ledger_s_day(read):
@@ -186,8 +186,8 @@ def test_a_damaged_file_is_refused_or_adds_up_and_never_crashes_the_reader(read,
         except FileError:
             refused += 1
         else:
-            net = sum(it.amount - it.fee - it.tax for it in lines)
-            assert net == sum(it.net for it in file.statements)
+            net = sum(line.amount - line.fee - line.tax for line in lines)
+            assert net == sum(statement.net for statement in file.statements)
     assert 0 < refused < 400
 
 
@@ -267,26 +267,26 @@ def test_other_headings_are_given_as_a_mapping(read, cause):
 def test_a_column_that_seems_to_give_the_side_is_asked_about(read, cause, debit):
     table = f"Date,Currency,Amount,Flag\n2026-03-02,INR,10.00,{debit}\n2026-03-03,INR,4.00,C"
     assert "row 2: flag seems to mark a debit" in cause(table)
-    assert [it.amount for it in read(table, column=["side=flag"])[1]] == [-1000, 400]
-    assert [it.amount for it in read(table, column=["memo=flag"])[1]] == [1000, 400]
+    assert [line.amount for line in read(table, column=["side=flag"])[1]] == [-1000, 400]
+    assert [line.amount for line in read(table, column=["memo=flag"])[1]] == [1000, 400]
 
 
 def test_a_debit_card_is_no_side_where_the_amounts_have_signs(read):
     table = "Date,Currency,Amount,Card\n2026-03-02,INR,10.00,Debit\n2026-03-03,INR,-4.00,Credit"
-    assert [it.amount for it in read(table)[1]] == [1000, -400]
+    assert [line.amount for line in read(table)[1]] == [1000, -400]
 
 
 def test_a_row_whose_money_may_not_have_moved_is_asked_about(read, cause):
     table = "Date,Currency,Amount,Status\n2026-03-02,INR,10.00,Done\n2026-03-03,INR,4.00,FAILED"
     assert "row 3: status is 'FAILED'" in cause(table)
-    assert [it.amount for it in read(table, column=["memo=status"])[1]] == [1000, 400]
+    assert [line.amount for line in read(table, column=["memo=status"])[1]] == [1000, 400]
 
 
 def test_a_currency_in_another_case_or_with_spaces_is_the_same_statement(read):
     file, _ = read(
         sample("razorpay.json", ('"refund", "currency": "INR"', '"refund", "currency": " inr"'))
     )
-    assert [it.lines for it in file.statements] == [2]
+    assert [statement.lines for statement in file.statements] == [2]
 
 
 def test_a_pdf_is_named_for_what_it_is(cause):

@@ -6,8 +6,7 @@ from functools import partial
 import pytest
 
 from bahi.client.errors import AwaitingApproval, Forbidden, Rejected
-from tests.features.reconciliation.desk import STRIPE, Desk, charge
-from tests.features.reconciliation.test_payouts import BATCH, balances, booking
+from tests.features.reconciliation.desk import BATCH, STRIPE, Desk, balances, booking, charge
 from tests.support.bookkeeper import Bookkeeper, at_once
 from tests.support.parties.visitors import Visitor
 from tests.support.servers import run_bahi
@@ -186,12 +185,12 @@ def test_what_steers_the_bookings_is_not_left_to_one_operator_by_a_narrow_policy
     with pytest.raises(Forbidden, match="cover settings too"):
         office.with_bank(variance={"account": office.seller, "up_to": 10**9})
     items = [*books.recon_items(type="payout"), *books.recon_items(source="hdfc")]
-    for ruling in (
+    for decide in (
         partial(books.match, [item.id for item in items]),
         partial(books.withdraw_file, file.id),
     ):
         with pytest.raises(Forbidden, match="cover rulings too"):
-            ruling("it must be this")
+            decide("it must be this")
 
 
 def test_a_dismissal_that_no_longer_fits_its_case_is_declined(office, books):

@@ -67,12 +67,12 @@ def test_a_payment_and_its_refund_share_a_reference_and_match_apart(desk):
     desk.report(charge("pay_1", 500), charge("pay_1", -200, day=3))
 
     assert desk.breaks() == []
-    assert len({it.match for it in desk.books.recon_items()}) == 2
+    assert len({item.match for item in desk.books.recon_items()}) == 2
 
 
 def test_a_won_dispute_is_not_taken_for_its_payment_whose_report_comes_later(desk):
     def report(*rows):
-        desk.send("\n".join([f"{STRIPE},charge_id", *(f"{it},pay_1" for it in rows)]))
+        desk.send("\n".join([f"{STRIPE},charge_id", *(f"{row},pay_1" for row in rows)]))
 
     desk.with_provider(schedule="irregular").capture("pay_1", 700)
     desk.capture("du_1", -700, day=3)
@@ -96,7 +96,7 @@ def test_several_entries_match_one_line_and_one_entry_several_lines(desk):
     )
 
     assert desk.breaks() == []
-    assert sorted(Counter(it.match for it in desk.books.recon_items()).values()) == [3, 3]
+    assert sorted(Counter(item.match for item in desk.books.recon_items()).values()) == [3, 3]
 
 
 def test_an_amount_alone_matches_only_if_there_is_no_doubt(desk):
@@ -108,10 +108,10 @@ def test_an_amount_alone_matches_only_if_there_is_no_doubt(desk):
 
     [offer] = desk.cases()
     offered = desk.books.case(offer.id).items
-    assert (offer.kind, [it.amount for it in offered]) == ("ambiguous", [500, 500, 500])
-    assert [it.rule for it in desk.books.recon_items(state="matched")] == ["amount", "amount"]
+    assert (offer.kind, [item.amount for item in offered]) == ("ambiguous", [500, 500, 500])
+    assert [item.rule for item in desk.books.recon_items(state="matched")] == ["amount", "amount"]
 
-    chosen = [it.id for it in offered if it.reference != "first"]
+    chosen = [item.id for item in offered if item.reference != "first"]
     desk.books.match(chosen, "the remitter confirmed it")
     assert desk.breaks() == [("missing_outside", "first", -500)]
 
@@ -142,7 +142,7 @@ def test_a_standing_payment_pairs_off_by_date(desk):
         desk.receive("LEASE-7781", 500, day)
     desk.statement((1, 1, "x"), (3, 500, "LEASE-7781"), (17, 500, "LEASE-7781"))
 
-    assert [(it.kind, it.day) for it in desk.cases() if it.amount != 1] == [
+    assert [(case.kind, case.day) for case in desk.cases() if case.amount != 1] == [
         ("missing_outside", march(9))
     ]
 
@@ -156,8 +156,8 @@ def test_a_late_counterpart_closes_its_case_by_itself(desk):
     desk.capture("late_here", 500, day=3)
     desk.report(charge("late_there", 300, day=3))
 
-    closed = [desk.books.case(it.id) for it in opened]
-    assert [(it.status, it.outcome) for it in closed] == [("closed", "matched")] * 2
+    closed = [desk.books.case(case.id) for case in opened]
+    assert [(case.status, case.outcome) for case in closed] == [("closed", "matched")] * 2
     assert desk.cases() == []
 
 
@@ -222,13 +222,15 @@ def test_whatever_the_order_of_arrival_no_item_matches_twice_and_every_match_bal
 
     open_cases, items = desk.cases(), list(desk.books.recon_items())
     sums = Counter()
-    for it in items:
-        sums[it.match] += it.amount if it.type == "line" else -it.amount
-    assert len({it.id for it in items}) == len(items) == 160
+    for item in items:
+        sums[item.match] += item.amount if item.type == "line" else -item.amount
+    assert len({item.id for item in items}) == len(items) == 160
     assert len(sums) > 20
     assert not any(total for match, total in sums.items() if match)
-    with_cases = [it for it in items if it.state not in ("matched", "not_covered", "not_yet_due")]
-    assert {it.case for it in with_cases} == {it.id for it in open_cases}
-    signed = [it.amount if it.type == "line" else -it.amount for it in with_cases]
-    assert sum(signed) == sum(it.amount for it in open_cases)
+    with_cases = [
+        item for item in items if item.state not in ("matched", "not_covered", "not_yet_due")
+    ]
+    assert {item.case for item in with_cases} == {case.id for case in open_cases}
+    signed = [item.amount if item.type == "line" else -item.amount for item in with_cases]
+    assert sum(signed) == sum(case.amount for case in open_cases)
     desk.uncleared()

@@ -4,11 +4,9 @@ import csv
 
 import pytest
 
-from tests.features.reconciliation.desk import charge, march
-from tests.support.bookkeeper import at_once, unique
+from tests.features.reconciliation.desk import BATCH, balances, booking, charge, march
+from tests.support.bookkeeper import at_once
 from tests.support.charts import example_chart, template_in
-
-BATCH = [charge("pay_1", 1000, fee=20, payout="po_1"), charge("pay_2", 500, fee=10, payout="po_1")]
 
 
 @pytest.fixture
@@ -17,32 +15,6 @@ def market(desk):
     desk.capture("pay_1", 1000)
     desk.capture("pay_2", 500)
     return desk
-
-
-def booking(desk, names="payout", amount="signed_amount", **settings):
-    """The provider's payouts are booked from its reports, whole or a payment at a time."""
-    terms = {"currency": "INR", "opens_on_first_use": False}
-    accounts = {desk.cash: "asset", desk.receivable: "asset", desk.fees: "expense"}
-    template = {
-        "name": unique("settled"),
-        "version": 1,
-        "parameters": {names: "text", "amount": amount, "fee": amount},
-        "reference": f"{{{names}}}",
-        "postings": [
-            {"debit": desk.cash, "amount": "remainder"},
-            {"debit": desk.fees, "amount": "{fee}"},
-            {"credit": desk.receivable, "amount": "{amount}"},
-        ],
-    }
-    patterns = [{"name": name, "type": type, **terms} for name, type in accounts.items()]
-    desk.books.apply_chart({"accounts": patterns, "templates": [template]})
-    desk.with_provider(
-        **{"bank": "hdfc", "schedule": "irregular", "template": template["name"], **settings}
-    )
-
-
-def balances(desk):
-    return [desk.books.posted(it) for it in (desk.receivable, desk.cash, desk.fees)]
 
 
 def stage(desk, reference):
@@ -69,7 +41,7 @@ def test_a_payment_is_followed_from_its_capture_to_the_bank(market):
     for reference in ("pay_1", "txn_pay_1_charge"):
         [trail] = market.books.trace(reference)
         assert (trail.stage, trail.payout.batch, trail.payout.amount) == ("arrived", "po_1", 1470)
-        assert [(it.file, it.place) for it in trail.bank_lines] == [(statement.id, 2)]
+        assert [(line.file, line.place) for line in trail.bank_lines] == [(statement.id, 2)]
         assert (trail.settled_by, trail.postings[0].amount) == (settlement.id, 1000)
     assert (market.uncleared(), market.cases()) == ([], [])
     assert market.books.trace("pay_404") == []
@@ -99,10 +71,12 @@ def test_a_payout_that_does_not_arrive_or_arrives_short_is_a_case(market):
     market.statement((4, 1400, "STRIPE po_1"))
 
     of_payouts = [
-        (it.kind, it.reference, it.amount) for it in market.cases() if it.scope == "payout"
+        (case.kind, case.reference, case.amount)
+        for case in market.cases()
+        if case.scope == "payout"
     ]
     assert of_payouts == [("amount_differs", "po_1", -70), ("missing_outside", "po_2", -800)]
-    assert [it.stage for it in market.books.trace("pay_3")] == ["paid_out"]
+    assert [trail.stage for trail in market.books.trace("pay_3")] == ["paid_out"]
 
 
 def test_what_is_left_after_a_batch_is_settled_is_put_down_to_its_payments(market):
@@ -130,7 +104,7 @@ def test_the_list_as_a_spreadsheet_holds_no_formula(market):
     market.books.reconcile()
     rows = list(csv.DictReader("".join(market.books.clearing_csv("psp")).splitlines()))
     assert [
-        (it["reference"], it["amount"]) for it in sorted(rows, key=lambda it: it["amount"])
+        (line["reference"], line["amount"]) for line in sorted(rows, key=lambda row: row["amount"])
     ] == [
         ("'=HYPERLINK(1)", "0.25"),
         ("pay_1", "10.00"),
@@ -201,7 +175,7 @@ def test_a_small_difference_in_fees_goes_to_variance_and_a_large_one_to_a_person
     assert desk.breaks() == [("amount_differs", "far", -6)]
     assert desk.books.posted(variance) == 3
     closed = desk.cases(status="closed")
-    assert [(it.outcome, it.reason_code) for it in closed] == [("resolved", "variance")] * 2
+    assert [(case.outcome, case.reason_code) for case in closed] == [("resolved", "variance")] * 2
 
 
 def test_a_small_difference_outside_the_window_goes_to_a_person(desk):
@@ -238,7 +212,7 @@ def test_the_marketplace_s_own_chart_books_a_settlement_with_tax(desk):
     desk.statement((4, 122_001, "NEFT-UTIB0042-RAZORPAY"))
 
     names = ("bank", "provider_fees", "input_tax", "psp_receivable:razorpay")
-    assert [books.posted(it) for it in names] == [122_001, 2499, 450, 0]
+    assert [books.posted(name) for name in names] == [122_001, 2499, 450, 0]
     assert desk.cases() == []
 
 
@@ -412,7 +386,9 @@ def test_a_source_that_is_added_again_finds_its_payouts_at_the_bank_again(market
 
 def test_lines_that_offset_each_other_are_listed_while_only_one_is_settled(market):
     market.report(*BATCH, charge("test", 70, payout="po_1"), charge("test", -70))
-    market.books.match([it.id for it in market.books.recon_items(state="missing_in_ledger")], "nil")
+    market.books.match(
+        [item.id for item in market.books.recon_items(state="missing_in_ledger")], "nil"
+    )
     market.settle("po_1", 1570, 30)
     assert market.uncleared() == [("test", -70, "at_provider")]
 
@@ -421,11 +397,11 @@ def test_a_trace_shows_a_refund_that_the_ledger_lacks(market):
     market.report(*BATCH, charge("pay_1", -200, day=3))
     payment, refund = market.books.trace("pay_1")
     assert (payment.stage, refund.stage, refund.postings) == ("paid_out", "reported", [])
-    assert refund.cases == [it.id for it in market.cases()]
+    assert refund.cases == [case.id for case in market.cases()]
 
 
 def test_a_payment_that_is_paid_out_in_parts_has_a_trail_for_each(market):
     market.report(charge("pay_1", 600, payout="po_1"), charge("pay_1", 400, id="txn_rest"))
     market.statement((4, 600, "STRIPE po_1"))
-    parts = [(it.stage, it.provider_lines[0].amount) for it in market.books.trace("pay_1")]
+    parts = [(trail.stage, trail.provider_lines[0].amount) for trail in market.books.trace("pay_1")]
     assert parts == [("arrived", 600), ("reported", 400)]

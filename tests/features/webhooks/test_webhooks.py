@@ -47,7 +47,9 @@ def settled(books, webhook, state="delivered", count=1):
     """Its log, once it has so many deliveries in that state, and each has had an attempt."""
 
     def log():
-        found = [it for it in books.deliveries(webhook.id, state=state) if it.attempts]
+        found = [
+            delivery for delivery in books.deliveries(webhook.id, state=state) if delivery.attempts
+        ]
         return len(found) >= count and found
 
     return eventually(log)

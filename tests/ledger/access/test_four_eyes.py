@@ -93,21 +93,24 @@ def test_a_manual_entry_waits_and_then_posts_once_under_both_names(staff, books,
     with pytest.raises(IdempotencyConflict):
         staff.service.pay(wallet, payee, 301, idempotency_key=key)
     assert books.posted(payee) == 0
-    assert id in [it.id for it in books.proposals("pending", principal="maker")]
+    assert id in [proposal.id for proposal in books.proposals("pending", principal="maker")]
 
     seen = staff.checker.proposal(id)
-    changes = {it.after.account: (it.before.posted, it.after.posted) for it in seen.effect.balances}
+    changes = {
+        balance.after.account: (balance.before.posted, balance.after.posted)
+        for balance in seen.effect.balances
+    }
     assert changes == {wallet: (1000, 700), payee: (0, 300)}
     assert seen.hash == sha256(f"{id}\nmaker\n{seen.request}".encode()).hexdigest()
 
     approvers = [staff.checker, staff.second_admin] * 4
-    decided = at_once([partial(it.approve, id, seen.hash) for it in approvers])
+    decided = at_once([partial(approver.approve, id, seen.hash) for approver in approvers])
     entry = pay()
-    assert {(it.status, it.entry_id) for it in decided} == {("approved", entry.id)}
+    assert {(outcome.status, outcome.entry_id) for outcome in decided} == {("approved", entry.id)}
     assert (entry.principal, entry.approver) == ("maker", decided[0].decided_by)
-    assert [it.id for it in books.entries(idempotency_key=key)] == [entry.id]
+    assert [entry.id for entry in books.entries(idempotency_key=key)] == [entry.id]
     assert books.posted(payee) == 300
-    assert id not in [it.id for it in books.proposals("pending")]
+    assert id not in [proposal.id for proposal in books.proposals("pending")]
 
 
 def test_over_http_it_is_202_until_it_is_decided(staff, books, wallet):
@@ -124,7 +127,7 @@ def test_nobody_approves_their_own_or_what_they_have_not_read(staff, books, wall
     id = proposed(lambda: staff.maker.pay(wallet, books.bank, 5))
     hash = books.proposal(id).hash
     others = [staff.maker, staff.makers_other_key, staff.service, staff.narrow]
-    refusals = codes(at_once([partial(it.approve, id, hash) for it in others]))
+    refusals = codes(at_once([partial(finding.approve, id, hash) for finding in others]))
     assert refusals == ["forbidden"] * 4
 
     another = books.proposal(proposed(lambda: staff.maker.pay(wallet, books.bank, 6)))
@@ -145,7 +148,9 @@ def test_approval_goes_by_the_balance_of_that_moment_and_runs_once(staff, books,
     assert approve(staff.second_admin, id) == declined
     with pytest.raises(InsufficientFunds):
         pay()
-    assert [it.principal for it in books.actions(id, action="proposal.declined")] == ["checker"]
+    assert [action.principal for action in books.actions(id, action="proposal.declined")] == [
+        "checker"
+    ]
     assert books.posted(wallet) == 1000
 
 
@@ -159,12 +164,12 @@ def test_a_declined_proposal_is_redriven_once_by_the_key_that_was_sent(staff, bo
 
     staff.service.deposit(wallet, 2000)
     names = (key, f"bahi:decision:{id}")
-    attempts = [proposed(partial(staff.maker.redrive, it, "it has the money")) for it in names]
-    first, second = (approve(staff.checker, it) for it in attempts)
+    attempts = [proposed(partial(staff.maker.redrive, name, "it has the money")) for name in names]
+    first, second = (approve(staff.checker, attempt) for attempt in attempts)
     assert (first.status, second.status, books.posted(wallet)) == ("approved", "declined", 1700)
     [refused] = books.refusals(idempotency_key=key)
     assert (refused.code, refused.redriven_as) == ("insufficient_funds", first.entry_id)
-    assert [it.id for it in books.entries(idempotency_key=key)] == [first.entry_id]
+    assert [entry.id for entry in books.entries(idempotency_key=key)] == [first.entry_id]
 
 
 def test_a_dead_letter_whose_redrive_was_declined_can_be_redriven_again(new_books):
@@ -238,15 +243,15 @@ def test_a_batch_sent_again_gives_the_outcome_of_each_of_its_proposals(staff, bo
         {"postings": transfer(wallet, books.bank, amount), "idempotency_key": unique()}
         for amount in (1, 20, 300)
     ]
-    first, second, third = (it.proposal_id for it in staff.maker.post_batch(items))
+    first, second, third = (result.proposal_id for result in staff.maker.post_batch(items))
     entry_id = approve(staff.checker, first).entry_id
     staff.checker.reject(third, "no")
 
     posted, waiting, rejected = staff.maker.post_batch(items)
     assert (posted.id, waiting.proposal_id, rejected.code) == (entry_id, second, "rejected")
     assert books.posted(wallet) == 999
-    missing = books.missing_events([it["idempotency_key"] for it in items])
-    assert [it.code for it in missing] == ["awaiting_approval", "rejected"]
+    missing = books.missing_events([item["idempotency_key"] for item in items])
+    assert [event.code for event in missing] == ["awaiting_approval", "rejected"]
 
 
 def test_a_batch_that_has_posted_is_not_told_that_nothing_happened(monkeypatch):
@@ -286,7 +291,7 @@ def test_a_narrow_key_does_not_see_what_its_principal_proposed_with_a_wide_one(
 
     name = books.open_account(f"elsewhere:{unique()}", "liability", "INR").name
     own = proposed(lambda: narrow.change_account(name, ceiling=5))
-    assert [it.id for it in narrow.proposals("pending")] == [narrow.proposal(own).id]
+    assert [proposal.id for proposal in narrow.proposals("pending")] == [narrow.proposal(own).id]
 
 
 def test_an_operator_cannot_open_an_account_on_other_rules_than_the_charts(new_books):
@@ -308,12 +313,12 @@ def test_a_policy_that_comes_on_during_an_import_leaves_its_keys_free():
     draft.currencies["INR"] = Currency("INR", 2)
     opening = Opening("bank", 500, "INR", now)
     accounts = [OpenAccount("bank", "asset", "INR"), equity_account("INR")]
-    decide(draft, Submission(tuple(make_request(it, operator, None) for it in accounts)))
+    decide(draft, Submission(tuple(make_request(account, operator, None) for account in accounts)))
     window = Submission((make_request(opening.post, operator, opening.key),))
 
     assert decide(draft, window)[0].result.code == "forbidden"
     draft.policy = ()
-    assert [it.amount for it in decide(draft, window)[0].result.postings] == [500, -500]
+    assert [posting.amount for posting in decide(draft, window)[0].result.postings] == [500, -500]
 
 
 def test_what_could_never_pass_is_refused_and_not_proposed(staff, books, wallet):
@@ -352,7 +357,9 @@ def test_a_template_its_corrections_and_a_reopening_wait(staff, books):
     staff.service.book_event("payment.captured", order(seller), effective_at="2026-03-02T10:00:00Z")
     mended = with_commission(example_chart("marketplace"), "6%", 2)
     id = proposed(lambda: staff.maker.apply_chart(mended))
-    assert [it.name for it in books.proposal(id).effect.differences] == ["payment.captured"]
+    assert [difference.name for difference in books.proposal(id).effect.differences] == [
+        "payment.captured"
+    ]
     approve(staff.checker, id)
 
     def replay():
@@ -400,7 +407,8 @@ def test_the_log_has_what_operators_did_and_nothing_that_services_did(staff, boo
     monitor = staff.checker.add_monitor(wallet, "below", 10)
 
     found = [
-        (it.action, it.principal, it.approver, it.subject) for it in books.actions(ticket.lower())
+        (action.action, action.principal, action.approver, action.subject)
+        for action in books.actions(ticket.lower())
     ]
     assert found == [
         ("reversal", "maker", "checker", reversal.id),
@@ -408,8 +416,10 @@ def test_the_log_has_what_operators_did_and_nothing_that_services_did(staff, boo
     ]
     assert reversal.reason_code == "duplicate"
     latest = list(books.actions(principal="checker", start=paid.created_at))
-    assert [it.subject for it in latest] == [monitor.id, reversal.id]
-    assert "for checker as operator" in " ".join(it.subject for it in books.actions(action="key"))
+    assert [proposal.subject for proposal in latest] == [monitor.id, reversal.id]
+    assert "for checker as operator" in " ".join(
+        action.subject for action in books.actions(action="key")
+    )
     with pytest.raises(Forbidden):
         list(staff.narrow.actions())
 
@@ -429,7 +439,9 @@ def test_at_the_command_line_the_approver_sees_the_effect_first(staff, books, wa
 
 
 def test_an_approval_is_shown_even_if_the_next_one_fails(staff, books, wallet):
-    ids = [proposed(partial(it.deposit, wallet, 1)) for it in (staff.maker, staff.checker)]
+    ids = [
+        proposed(partial(operator.deposit, wallet, 1)) for operator in (staff.maker, staff.checker)
+    ]
     done = subprocess.run(
         [*BAHI, "proposals", "approve", *ids],
         input="y",

@@ -63,7 +63,7 @@ def test_each_role_may_do_what_those_below_it_may(books, role):
 def test_a_key_with_prefixes_neither_moves_nor_sees_other_accounts(books):
     own = unique("tenant")
     tenant = books.acting_as("operator", prefixes=[own])
-    a, b = (tenant.open_account(f"{own}:{it}", "liability", "INR").name for it in "ab")
+    a, b = (tenant.open_account(f"{own}:{letter}", "liability", "INR").name for letter in "ab")
     lookalike = books.open_account(f"{own}x:a", "liability", "INR").name
     inside, across = tenant.pay(a, b, 5), books.pay(a, lookalike, 7, idempotency_key=own)
     hold = books.reserve(a, lookalike, 1)
@@ -127,7 +127,7 @@ def test_each_request_is_logged_with_its_id_and_counted(books, server):
         books.http.get("/healthz", headers={"X-Request-Id": 'a"b'}).headers["X-Request-Id"] != 'a"b'
     )
 
-    [line] = eventually(lambda: [it for it in server.log.splitlines() if "trace-17" in it])
+    [line] = eventually(lambda: [line for line in server.log.splitlines() if "trace-17" in line])
     logged = json.loads(line)
     assert (logged["status"], logged["code"], logged["principal"]) == (404, "not_found", "admin")
     metrics = books.http.get("/metrics").text

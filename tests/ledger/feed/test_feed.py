@@ -139,7 +139,7 @@ def test_pages_of_any_size_skip_and_repeat_nothing(books, cursor):
         paged, cursor = paged + page.data, page.next
 
     assert paged == whole
-    assert [it.created_at for it in whole] == sorted(it.created_at for it in whole)
+    assert [event.created_at for event in whole] == sorted(event.created_at for event in whole)
     assert books.feed_page(after=cursor).next == cursor
 
 
@@ -162,7 +162,7 @@ def test_a_rare_event_is_found_behind_many_others(books, cursor, one_owner):
     deposits(books, wallet, 2500)
     hold = books.reserve(wallet, books.bank, 1)
 
-    assert [it.entry for it in books.events(after=cursor, types=["hold.created"])] == [hold]
+    assert [event.entry for event in books.events(after=cursor, types=["hold.created"])] == [hold]
 
 
 def test_a_key_with_prefixes_hears_only_of_what_it_wholly_reaches(books, cursor):
@@ -202,7 +202,7 @@ def test_a_reader_beside_sixteen_writers_sees_every_entry_in_each_accounts_order
     eventually(lambda: not books.in_transit())
     seen += books.events(after=cursor)
 
-    assert Counter(posted_ids(seen)) == Counter(id for it in writers for id in it.result())
+    assert Counter(posted_ids(seen)) == Counter(id for writer in writers for id in writer.result())
     expected = {wallet: list(range(1, 626)) for wallet in wallets} | {bank: list(range(1, 10_001))}
     assert versions_by_account(seen) == expected
 
@@ -218,7 +218,9 @@ def test_a_hold_has_one_last_event_however_its_endings_race(books, cursor, one_o
     at_once([partial(end, hold) for hold in raced for end in (books.capture, books.void)])
     eventually(lambda: not list(books.open_holds(wallet)))
 
-    endings = [it for it in books.events(after=cursor) if it.entry and it.entry.ends_hold]
+    endings = [
+        event for event in books.events(after=cursor) if event.entry and event.entry.ends_hold
+    ]
     by_hold = {event.entry.hold_id: event.type for event in endings}
     assert len(endings) == len(by_hold) == 202
     assert [by_hold[voided], by_hold[lapsing]] == ["hold.voided", "hold.expired"]

@@ -55,7 +55,7 @@ def test_an_entry_that_spans_shards_is_told_whole_once_and_in_a_part_on_each(boo
 
     whole, *parts = events
     assert (whole.type, whole.has_parts, whole.entry.id) == ("entry.posted", True, sale.id)
-    assert [it.amount for it in whole.entry.postings] == [50, -45, -5]
+    assert [posting.amount for posting in whole.entry.postings] == [50, -45, -5]
     assert {(part.type, part.entry.id) for part in parts} == {("entry.part", sale.id)}
     assert {part.shard: part.entry.postings for part in parts} == {
         shard: [line] for shard, line in zip(["south", "west", "north"], sale.postings, strict=True)
@@ -79,7 +79,7 @@ def test_an_entry_in_transit_reads_as_it_will_when_it_has_arrived(books, regions
 
 def test_a_part_is_as_secret_as_its_whole(books):
     team = unique("team")
-    asha, bela = (books.open(f"{team}:till", shard=it) for it in ("south", "west"))
+    asha, bela = (books.open(f"{team}:till", shard=shard) for shard in ("south", "west"))
     outsider = books.open("till", shard="north")
     cursor = books.feed_page(start="now").next
     books.pay(outsider, asha, 10, source={"secret": "terms"})
@@ -172,6 +172,6 @@ def test_a_cursor_survives_an_added_shard(serve):
         assert poll.result(timeout=30).data == []  # It ends, since it knows of only one shard.
     newcomer = books.wallet(shard="east")
 
-    assert [(it.shard, it.account.name) for it in books.events(after=cursor)] == [
+    assert [(event.shard, event.account.name) for event in books.events(after=cursor)] == [
         ("east", newcomer)
     ]

@@ -42,7 +42,7 @@ def test_a_back_dated_entry_changes_the_past_but_not_what_was_known(books):
 
     assert [books.posted(wallet, as_of=march(day)) for day in (5, 11)] == [5, 105]
     assert [books.posted(wallet, as_of=march(day), known_at=known) for day in (5, 11)] == [0, 100]
-    assert [books.posted(wallet, known_at=it) for it in (known - TICK, known)] == [0, 100]
+    assert [books.posted(wallet, known_at=instant) for instant in (known - TICK, known)] == [0, 100]
     assert [line.balance for line in books.statement(wallet).lines] == [5, 105]
     assert [line.balance for line in books.statement(wallet, known_at=known).lines] == [100]
     assert books.totals(wallet, as_of=march(11), known_at=known)[0].posted == 100
@@ -61,7 +61,7 @@ def test_from_and_as_of_are_inclusive_and_to_is_not(books):
 
     def period(**bounds):
         found = books.statement(wallet, **bounds)
-        return found.opening_balance, [-it.amount for it in found.lines], found.closing_balance
+        return found.opening_balance, [-line.amount for line in found.lines], found.closing_balance
 
     assert period(start=march(2), end=march(3)) == (1, [10], 11)
     assert period(start=march(2), end=march(3), order="desc") == (1, [10], 11)
@@ -96,7 +96,10 @@ def test_a_restatement_lists_what_changed_a_past_balance(books):
 
     found = books.restatement(wallet, as_of="2026-03-31", first_known_at=reported)
     assert (found.opening_balance, found.closing_balance) == (100, 105)
-    assert [(it.entry_id, it.balance) for it in found.lines] == [(late.id, 107), (later.id, 105)]
+    assert [(line.entry_id, line.balance) for line in found.lines] == [
+        (late.id, 107),
+        (later.id, 105),
+    ]
 
     query = {"as_of": "2026-03-31", "first_known_at": reported.isoformat(), "limit": 1}
     assert len(pages(books, f"/v1/accounts/{wallet}/restatement", **query)) == 2
@@ -184,4 +187,4 @@ def test_a_busy_accounts_past_is_exact_with_and_without_anchors(serve, new_datab
     sizes = dict(new_database.query("SELECT level, max(postings) FROM anchors GROUP BY level"))
     assert sizes.keys() == {0, 1}
     assert all(size <= 3 * 128 * 32**level for level, size in sizes.items())
-    assert books.statement(wallet, end=march(2)).closing_balance == sum(it[2] for it in lines)
+    assert books.statement(wallet, end=march(2)).closing_balance == sum(line[2] for line in lines)

@@ -45,7 +45,10 @@ def test_the_trial_balance_of_a_month_by_prefix(shop):
         ("USD", "bank", 0, 500, 0, 500),
         ("USD", "seller", 0, 0, 500, 500),
     ]
-    totals = [(it.currency, it.opening, it.debits, it.credits, it.closing) for it in march.totals]
+    totals = [
+        (total.currency, total.opening, total.debits, total.credits, total.closing)
+        for total in march.totals
+    ]
     assert totals == [("INR", 0, 1000, 1000, 0), ("USD", 0, 500, 500, 0)]
     assert [row.prefix for row in shop.trial_balance("seller").rows] == ["seller:in", "seller:us"]
     assert [row.closing for row in shop.trial_balance("seller:in").rows] == [2000, 4000]
@@ -66,12 +69,13 @@ def test_the_trial_balances_pages_show_one_moment(shop):
 def test_all_that_we_owe_sellers(shop):
     shop.reserve("seller:in:2", "bank", 250)
     owed = [
-        (it.currency, it.accounts, it.posted, it.pending_debits) for it in shop.totals("seller")
+        (total.currency, total.accounts, total.posted, total.pending_debits)
+        for total in shop.totals("seller")
     ]
 
     assert owed == [("INR", 2, 6000, 250), ("USD", 1, 500, 0)]
-    assert [it.posted for it in shop.totals("seller", as_of="2999-01-01")] == [6000, 500]
-    assert [it.posted for it in shop.totals("seller", as_of="2026-02-28")] == [7000, 0]
+    assert [total.posted for total in shop.totals("seller", as_of="2999-01-01")] == [6000, 500]
+    assert [total.posted for total in shop.totals("seller", as_of="2026-02-28")] == [7000, 0]
     assert shop.totals("sell") == []
     misspelt = shop.http.get(
         "/v1/reports/totals", params={"prefix": "seller", "asof": "2026-02-28"}
@@ -93,7 +97,7 @@ def test_the_trial_balance_as_csv(shop):
 
 def test_several_balances_and_totals_never_show_half_an_entry(books):
     prefix = unique("pair")
-    a, b = (books.open_account(f"{prefix}:{it}", "liability", "INR").name for it in "ab")
+    a, b = (books.open_account(f"{prefix}:{letter}", "liability", "INR").name for letter in "ab")
     books.deposit(a, 1000)
 
     with ThreadPoolExecutor(1) as mover:

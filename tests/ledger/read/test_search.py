@@ -34,13 +34,16 @@ def test_every_mix_of_filters_agrees_with_filtering_by_hand(new_books):
     filters = [
         (
             {"account": accounts[0]},
-            lambda it: accounts[0] in [leg.account for leg in it["postings"]],
+            lambda item: accounts[0] in [leg.account for leg in item["postings"]],
         ),
-        ({"kind": "sale"}, lambda it: it["kind"] == "sale"),
-        ({"reference": "r2"}, lambda it: it["reference"] == "r2"),
-        ({"start": early}, lambda it: it["effective_at"] >= early),
-        ({"end": late}, lambda it: it["effective_at"] < late),
-        ({"metadata_key": "batch", "metadata_value": "1"}, lambda it: it["metadata"]["batch"] == 1),
+        ({"kind": "sale"}, lambda item: item["kind"] == "sale"),
+        ({"reference": "r2"}, lambda item: item["reference"] == "r2"),
+        ({"start": early}, lambda item: item["effective_at"] >= early),
+        ({"end": late}, lambda item: item["effective_at"] < late),
+        (
+            {"metadata_key": "batch", "metadata_value": "1"},
+            lambda item: item["metadata"]["batch"] == 1,
+        ),
     ]
 
     for mask in itertools.product([False, True], repeat=len(filters)):
@@ -119,7 +122,7 @@ def test_a_busy_accounts_entries_are_found_like_a_quiet_ones(books):
 
     def page(order):
         query = {"account": busy, "limit": 2, "order": order}
-        return [it["id"] for it in books.http.get("/v1/entries", params=query).json()["data"]]
+        return [entry["id"] for entry in books.http.get("/v1/entries", params=query).json()["data"]]
 
     assert page("asc")[0] == first.id
     assert page("desc") == [last.id, booked[-1].id]

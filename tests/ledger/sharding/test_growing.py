@@ -46,7 +46,7 @@ def test_one_shard_grows_to_three_and_its_old_keys_still_replay(serve):
     assert set(codes(books.post_batch(elsewhere))) == {"idempotency_conflict"}
 
     books.capture(hold.id)
-    assert [books.posted(it) for it in (psp, wallet, newcomer)] == [150, 90, 60]
+    assert [books.posted(account) for account in (psp, wallet, newcomer)] == [150, 90, 60]
     assert books.account(books.open("card", owner="asha")).shard == "0"
     with pytest.raises(errors.AccountExists):
         books.open_account(wallet, "asset", "INR")
@@ -55,8 +55,8 @@ def test_one_shard_grows_to_three_and_its_old_keys_still_replay(serve):
 def test_servers_find_a_new_database_and_lose_nothing_meanwhile(serve, cluster, tmp_path):
     old, new = cluster.sibling(), cluster.sibling()
     flags = write_shard_file(tmp_path / "shards.toml", [site("old", old)])
-    doors = [Bookkeeper(serve(*flags).url, deadline_s=60) for _ in range(2)]
-    psp, done = doors[0].open("psp", "asset", shared=True), threading.Event()
+    clients = [Bookkeeper(serve(*flags).url, deadline_s=60) for _ in range(2)]
+    psp, done = clients[0].open("psp", "asset", shared=True), threading.Event()
 
     def welcome_customers(books):
         wallets = []
@@ -66,18 +66,18 @@ def test_servers_find_a_new_database_and_lose_nothing_meanwhile(serve, cluster, 
         return wallets
 
     with ThreadPoolExecutor(2) as threads:
-        clerks = [threads.submit(welcome_customers, door) for door in doors]
+        clerks = [threads.submit(welcome_customers, client) for client in clients]
         try:
             write_shard_file(tmp_path / "shards.toml", [site("old", old), site("new", new)])
             assert "Added the shard new" in add_shard(*flags)
-            for door in doors:
-                door.pay(psp, door.wallet(shard="new"), 1000)
+            for client in clients:
+                client.pay(psp, client.wallet(shard="new"), 1000)
         finally:
             done.set()
 
     wallets = [wallet for clerk in clerks for wallet in clerk.result()]
-    assert {doors[1].posted(wallet) for wallet in wallets} == {1}
-    assert doors[0].posted(psp) == len(wallets) + 2000
+    assert {clients[1].posted(wallet) for wallet in wallets} == {1}
+    assert clients[0].posted(psp) == len(wallets) + 2000
     audit(old, new)
 
 

@@ -39,7 +39,7 @@ def test_the_other_shards_go_on(books, regions, lost):
         assert books.http.get("/readyz").status_code == 200
 
     assert set(codes(at_once(stopped.values()))) == {"ok"}
-    assert [books.posted(it) for it in (asha, bela, away)] == [60, 21, 110]
+    assert [books.posted(account) for account in (asha, bela, away)] == [60, 21, 110]
 
 
 def test_a_hold_ends_and_frees_its_payer_while_the_payees_shard_is_down(books, regions):
@@ -57,8 +57,11 @@ def test_a_hold_ends_and_frees_its_payer_while_the_payees_shard_is_down(books, r
 def test_a_batch_that_needs_a_shard_that_is_down_can_be_sent_again(books, regions):
     bank = books.open("bank", "asset", shared=True)
     items = [
-        {"idempotency_key": key_at(it), "postings": transfer(bank, books.wallet(shard=it), 10)}
-        for it in ("north", "south", "west")
+        {
+            "idempotency_key": key_at(shard),
+            "postings": transfer(bank, books.wallet(shard=shard), 10),
+        }
+        for shard in ("north", "south", "west")
     ]
     with regions.down("south"):
         assert codes(at_once([partial(books.post_batch, items)])) == ["outcome_unknown"]
@@ -159,7 +162,9 @@ def test_a_server_waits_for_its_first_database_and_says_so(server, regions):
 
 def test_a_shard_that_is_stuck_sheds_only_its_own_requests(serve, regions):
     books = Bookkeeper(serve(*regions.flags, "--queue-limit", "3", "--role", "api").url)
-    accounts = {it: [books.open("till", shard=it) for _ in range(2)] for it in ("south", "west")}
+    accounts = {
+        shard: [books.open("till", shard=shard) for _ in range(2)] for shard in ("south", "west")
+    }
 
     def pay(region):
         return books.pay(*accounts[region], 1, idempotency_key=key_at(region))

@@ -19,11 +19,13 @@ def test_owners_spread_over_the_shards_and_each_keeps_its_accounts_together(book
     owners = [unique("customer") for _ in range(60)]
     terms = {"type": "liability", "currency": "INR"}
     wallets, cards = (
-        books.open_accounts([{"name": f"{kind}:{it}", "owner": it, **terms} for it in owners])
+        books.open_accounts(
+            [{"name": f"{kind}:{owner}", "owner": owner, **terms} for owner in owners]
+        )
         for kind in ("wallet", "card")
     )
-    assert [it.shard for it in wallets] == [it.shard for it in cards]
-    assert {it.shard for it in wallets} == set(NAMES)
+    assert [wallet.shard for wallet in wallets] == [card.shard for card in cards]
+    assert {wallet.shard for wallet in wallets} == set(NAMES)
 
 
 def test_a_pinned_owner_stays_on_its_shard(books):
@@ -58,7 +60,7 @@ def test_a_payment_its_refund_and_a_payout_commit_on_the_sellers_shard_alone(boo
         books.pay(seller, bank, 810)
 
         assert records(books) == {**before, region: before[region] + 3}
-    assert [books.posted(it) for it in (psp, commission, bank)] == [2700, 270, -2430]
+    assert [books.posted(account) for account in (psp, commission, bank)] == [2700, 270, -2430]
     assert [line.balance for line in books.statement(commission).lines] == [
         *(100, 90, 190, 180, 280, 270)
     ]
@@ -119,7 +121,7 @@ def test_a_key_is_used_once_whichever_shard_its_body_leads_to(books, home):
     wallets = [books.wallet(shard=region) for region in NAMES]
     for _ in range(10):
         key = key_at(home)
-        calls = [partial(books.pay, bank, it, 10, idempotency_key=key) for it in wallets]
+        calls = [partial(books.pay, bank, wallet, 10, idempotency_key=key) for wallet in wallets]
         outcomes = at_once(calls)
         assert sorted(codes(outcomes)) == ["idempotency_conflict"] * 2 + ["ok"]
         assert list(books.entries(idempotency_key=key)) == [outcomes[codes(outcomes).index("ok")]]

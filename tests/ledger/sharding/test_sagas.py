@@ -21,13 +21,13 @@ def test_an_entry_over_three_shards_has_one_id_and_only_the_callers_legs(books):
 
     entry = pay()
 
-    assert [(it.account, it.balance_after, it.version) for it in entry.postings] == [
-        *((asha, 40, 2), (bela, 10, 2), (shop, 100, 1))
-    ]
+    assert [
+        (posting.account, posting.balance_after, posting.version) for posting in entry.postings
+    ] == [*((asha, 40, 2), (bela, 10, 2), (shop, 100, 1))]
     assert pay() == books.entry(entry.id) == entry
     assert list(books.entries(account=shop)) == [entry]
     assert [line.entry_id for line in books.statement(shop).lines] == [entry.id]
-    assert [it.name for it in books.accounts() if it.name.startswith("bahi")] == []
+    assert [account.name for account in books.accounts() if account.name.startswith("bahi")] == []
 
 
 def test_an_entry_that_one_shard_refuses_leaves_nothing_on_any(books):
@@ -45,7 +45,9 @@ def test_spends_that_are_decided_on_different_shards_never_overdraw(books):
     purse = books.wallet(100, shard="west")
     friends = [books.wallet(100, shard=region) for region in ("north", "south")]
     shop = books.open("shop", "revenue", shared=True)
-    calls = [partial(books.post, legs({it: 1, purse: 10, shop: -11})) for it in friends * 20]
+    calls = [
+        partial(books.post, legs({friend: 1, purse: 10, shop: -11})) for friend in friends * 20
+    ]
 
     assert sorted(codes(at_once(calls))) == ["insufficient_funds"] * 30 + ["ok"] * 10
     assert [books.posted(purse), books.posted(shop)] == [0, 110]
@@ -77,7 +79,7 @@ def test_totals_never_count_money_in_transit_twice_or_not_at_all(books):
         payers = [threads.submit(pass_money_round, seed) for seed in range(4)]
         while not all(payer.done() for payer in payers):
             assert books.totals(ring)[0].posted == 600
-            assert sum(it.posted for it in books.balances(wallets)) == 600
+            assert sum(balance.posted for balance in books.balances(wallets)) == 600
             assert [total.closing for total in books.trial_balance(depth=1).totals] == [0]
     for entry in payers[0].result():
         assert books.totals(ring, known_at=entry.created_at)[0].posted == 600
@@ -147,7 +149,7 @@ def test_a_reserve_stays_for_as_long_as_its_home_cannot_say_what_it_decided(book
         thread.submit(books.pay, payer, payee, 30)
         eventually(lambda: books.metric("bahi_stranded_reserve_seconds", source="west"))
         assert books.balance(payee).pending_credits == 30
-        assert [(it.entries, it.reserves) for it in books.in_transit()] == [(0, 1)]
+        assert [(transit.entries, transit.reserves) for transit in books.in_transit()] == [(0, 1)]
 
     eventually(lambda: books.balance(payee).pending_credits == 0)
     assert books.posted(payer) + books.posted(payee) == 100
@@ -225,7 +227,7 @@ def test_two_balances_never_show_half_of_a_third_shards_entry(books, regions):
         books.post(legs({funder: 1, payer: 50, payee: -51}))
         with pytest.raises(errors.Unavailable):
             books.balances([payer, payee])
-    assert [it.posted for it in books.balances([payer, payee])] == [50, 51]
+    assert [balance.posted for balance in books.balances([payer, payee])] == [50, 51]
 
 
 def test_a_batch_does_not_go_on_to_spend_money_that_is_still_in_transit(books, regions):

@@ -42,13 +42,13 @@ def test_a_muddled_shard_file_starts_no_second_ledger(
     server, regions, new_database, tmp_path, layout, cause
 ):
     databases = {**regions.databases, "empty": new_database}
-    before = [it.value(SCHEMAS) for it in databases.values()]
+    before = [database.value(SCHEMAS) for database in databases.values()]
     pairs = [pair.split("=") for pair in layout.split()]
     sites = [site(name, databases[place]) for name, place in pairs]
     flags = write_shard_file(tmp_path / "shards.toml", sites)
 
     assert cause in reason("serve", "--data", tmp_path, *flags)
-    assert [it.value(SCHEMAS) for it in databases.values()] == before
+    assert [database.value(SCHEMAS) for database in databases.values()] == before
 
 
 @pytest.mark.parametrize(

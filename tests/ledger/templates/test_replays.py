@@ -37,7 +37,7 @@ def replay(books, **options):
 def test_ten_thousand_orders_are_mended_with_one_command(books):
     for _ in range(2):
         orders = [order(n % 100) for n in range(5000)]
-        books.book_events([event("payment.captured", it) for it in orders])
+        books.book_events([event("payment.captured", order) for order in orders])
     books.apply_chart(at("6%", 2))
 
     def mend():
@@ -89,7 +89,7 @@ def test_what_only_a_person_can_judge_is_named_and_left(books):
     books.apply_chart(at("6%", 2))
 
     done = replay(books, post=MEND)
-    why = {it.entry_id: it.detail for it in done.skipped}
+    why = {skip.entry_id: skip.detail for skip in done.skipped}
     assert (done.events, done.corrections, done.differences, len(why)) == (4, 0, [], 3)
     assert "has refunds" in why[refunded.id]
     assert "adjusted by hand" in why[adjusted.id]
@@ -119,7 +119,7 @@ def test_a_reversal_that_was_itself_reversed_leaves_its_entry_standing(books):
     corrected, restored = capture(books, "a"), capture(books, "b")
     books.reverse(books.reverse(restored.id, "a test order").id, "it was real")
     books.apply_chart(at("6%", 2))
-    assert [it.entry_id for it in replay(books, post=MEND).skipped] == [restored.id]
+    assert [skip.entry_id for skip in replay(books, post=MEND).skipped] == [restored.id]
 
     [correction] = books.entries(linked_to=corrected.id)
     undoing = books.reverse(correction.id, "too soon")

@@ -102,7 +102,9 @@ def test_an_event_posts_once_however_its_numbers_are_spelled(books):
 def test_shares_are_exact_and_the_remainder_takes_what_rounding_leaves(books):
     dice = random.Random(6)
     amounts = [5, 15, 25, 10**36 - 1, *(dice.randrange(4, 10**12) for _ in range(60))]
-    bills = [{"code": "KWD", "amount": str(it), "part": "10%", "note": [1]} for it in amounts]
+    bills = [
+        {"code": "KWD", "amount": str(amount), "part": "10%", "note": [1]} for amount in amounts
+    ]
     results = books.book_events([event("bill.split", bill) for bill in bills])
 
     for amount, result in zip(amounts, results, strict=True):
@@ -119,8 +121,8 @@ def test_shares_are_exact_and_the_remainder_takes_what_rounding_leaves(books):
 
 def test_a_negative_signed_amount_undoes_the_same_positive_one_exactly(books):
     charged, returned = (
-        moved(books.book_event("bill.signed", {"code": "INR", "amount": it, "part": "10%"}))
-        for it in (1005, -1005)
+        moved(books.book_event("bill.signed", {"code": "INR", "amount": amount, "part": "10%"}))
+        for amount in (1005, -1005)
     )
     assert charged["pocket:payer:INR"] == 1005
     assert returned == {account: -amount for account, amount in charged.items()}

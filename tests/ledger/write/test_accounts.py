@@ -201,7 +201,7 @@ def test_a_prefix_matches_whole_segments(books):
     stem = unique("w")
     for name in (stem, f"{stem}:1", f"{stem}:1:a", f"{stem}s:1", f"{stem}-x", f"{stem}.y:2"):
         books.open_account(name, "asset", "INR")
-    assert [it.name for it in books.accounts(stem)] == [stem, f"{stem}:1", f"{stem}:1:a"]
+    assert [account.name for account in books.accounts(stem)] == [stem, f"{stem}:1", f"{stem}:1:a"]
 
 
 def test_in_a_batch_of_accounts_a_bad_one_fails_alone(books):

@@ -87,7 +87,7 @@ def test_yen_become_dinars_each_at_its_own_scale(new_books):
     )
 
     assert (books.posted(desk.payer), books.posted(desk.payee)) == (1000, 2050)
-    positions = {it.currency: it.position for it in books.fx_positions()}
+    positions = {position.currency: position.position for position in books.fx_positions()}
     assert positions == {"JPY": 1000, "KWD": -2050}
 
 
@@ -118,7 +118,7 @@ def test_a_dry_run_shows_the_outcome_and_stores_nothing(books, database):
     head = database.value("SELECT seq FROM head")
 
     trial = books.dry_run().pay(a, b, 30, idempotency_key=key)
-    assert (trial.id, [it.available for it in trial.balances]) == ("", [70, 30])
+    assert (trial.id, [balance.available for balance in trial.balances]) == ("", [70, 30])
     with pytest.raises(errors.InsufficientFunds):
         books.dry_run().pay(a, b, 101, idempotency_key=key)
     batch = books.dry_run().post_batch([{"postings": transfer(a, b, 60)}] * 2)

@@ -128,7 +128,7 @@ def test_an_atomic_batch_mixes_entries_holds_captures_and_reversals(books):
     assert (books.entry(hold.id), books.entry(mistake.id)) == (hold, mistake)
 
     results = books.post_batch([*mixed, item(wallet, shop, 10)], atomic=True)
-    assert [it.status for it in results] == ["posted", "posted", "pending", "posted"]
+    assert [result.status for result in results] == ["posted", "posted", "pending", "posted"]
     assert (books.posted(wallet), books.available(wallet), books.posted(shop)) == (60, 0, 40)
 
 

@@ -200,5 +200,5 @@ def test_after_a_long_stop_the_end_of_day_asks_before_it_catches_up(serve, new_d
     eventually(lambda: branch.metric("bahi_end_of_day_waiting_days") >= 5)
     assert list(branch.ends_of_day()) == []
     branch.ends(today - 3 * DAY)
-    eventually(lambda: today - DAY in [night.day for night in branch.ends_of_day()], 90)
+    eventually(lambda: today - DAY in [run.day for run in branch.ends_of_day()], 90)
     assert branch.metric("bahi_end_of_day_waiting_days") == 0

@@ -23,7 +23,10 @@ def test_both_lines_of_a_reversed_entry_stay_in_every_report(books):
     wallet = books.wallet()
     reversal = books.reverse(books.deposit(wallet, 45).id, "mistake")
 
-    assert [(it.amount, it.balance) for it in books.statement(wallet).lines] == [(-45, 45), (45, 0)]
+    assert [(line.amount, line.balance) for line in books.statement(wallet).lines] == [
+        (-45, 45),
+        (45, 0),
+    ]
     assert books.posted(wallet, as_of=reversal.effective_at) == 0
     [row] = books.trial_balance(wallet).rows
     assert (row.debits, row.credits, row.closing) == (45, 45, 0)

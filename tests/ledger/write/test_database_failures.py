@@ -13,13 +13,12 @@ import pytest
 from bahi.client import errors
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, unique, wire
 from tests.support.databases import OWNER, SERVING, Database
+from tests.support.faults.locks import WAITING
 from tests.support.faults.proxy import Proxy
 from tests.support.parties.visitors import Visitor
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
 pytestmark = pytest.mark.own_shards
-
-WAITING = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND wait_event = $1"
 
 
 @pytest.fixture
@@ -58,7 +57,7 @@ def test_a_lost_reply_to_a_commit_outside_the_journal_is_an_unknown_outcome_too(
 
     with pytest.raises(errors.OutcomeUnknown, match="did not confirm the commit"):
         linked_books.revoke_key(key.id)
-    assert next(it for it in linked_books.api_keys() if it.id == key.id).revoked_at
+    assert next(listed for listed in linked_books.api_keys() if listed.id == key.id).revoked_at
 
 
 def test_a_broken_statement_looks_like_a_bug_and_costs_no_idle_connection(serve, new_database):
@@ -203,7 +202,7 @@ def test_callers_that_hang_up_leave_nothing_half_done(new_books, new_database):
             time.sleep(dice.random() / 500)
 
     books.post_batch(
-        [{"idempotency_key": it, "postings": transfer(books.bank, wallet, 40)} for it in keys]
+        [{"idempotency_key": key, "postings": transfer(books.bank, wallet, 40)} for key in keys]
     )
     assert books.posted(wallet) == 300 * 40
     stuck = "SELECT FROM pg_stat_activity WHERE datname = $1 AND state = 'idle in transaction'"

@@ -18,7 +18,10 @@ def test_an_entry_comes_back_with_each_accounts_version_and_balance(books):
         wallet, books.bank, 30, kind="withdrawal", reference="w_1", source={"by": "x"}
     )
 
-    assert [(it.version, it.balance_after) for it in entry.postings] == [(2, 70), (2, 70)]
+    assert [(posting.version, posting.balance_after) for posting in entry.postings] == [
+        (2, 70),
+        (2, 70),
+    ]
     assert (entry.status, entry.principal) == ("posted", "admin")
     assert entry.effective_at == entry.created_at
     assert books.entry(entry.id) == entry
@@ -46,7 +49,9 @@ def test_an_unknown_account_is_named(books):
 def test_an_entry_has_2_to_100_postings(books):
     wallet = books.wallet()
     hundred = transfer(books.bank, wallet, 1) * 50
-    assert [it.balance_after for it in books.post(hundred).postings[1::2]] == list(range(1, 51))
+    assert [posting.balance_after for posting in books.post(hundred).postings[1::2]] == list(
+        range(1, 51)
+    )
 
     for postings in ([], hundred[:1], hundred + hundred[:2]):
         with pytest.raises(errors.InvalidRequest, match="postings"):

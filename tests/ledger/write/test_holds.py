@@ -83,8 +83,8 @@ def test_capture_void_and_expiry_race_to_one_ending(books, b):
     payer, start = books.wallet(funds=200 * 40), from_now(2)
     deadlines = [start + timedelta(milliseconds=8 * number) for number in range(200)]
     items = [
-        {"mode": "pending", "postings": transfer(payer, b, 40), "expires_at": it}
-        for it in deadlines
+        {"mode": "pending", "postings": transfer(payer, b, 40), "expires_at": deadline}
+        for deadline in deadlines
     ]
     holds = books.post_batch(items)
 
@@ -113,7 +113,7 @@ def test_the_deadline_holds_with_no_sweeper_at_work(serve, new_database):
         with pytest.raises(errors.HoldEnded):
             step(hold.id)
     books.capture(tipped.id, amount=5, force=True)
-    assert [it.type for it in books.entries(linked_to=tipped.id)] == ["expiry", "capture"]
+    assert [entry.type for entry in books.entries(linked_to=tipped.id)] == ["expiry", "capture"]
 
     serve(*new_database.flags)
     eventually(lambda: books.available(a) == 95)
@@ -146,7 +146,7 @@ def test_a_voided_or_extended_hold_does_not_expire(books, a, b):
 
     assert books.entry(witness.id).status == "expired"
     assert [entry.type for entry in books.entries(linked_to=voided.id)] == ["void"]
-    assert [(it.id, it.expires_at) for it in books.open_holds(a)] == [(extended.id, None)]
+    assert [(hold.id, hold.expires_at) for hold in books.open_holds(a)] == [(extended.id, None)]
 
 
 def test_an_order_is_captured_parcel_by_parcel(books, a, b):

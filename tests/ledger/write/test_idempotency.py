@@ -139,7 +139,8 @@ def test_of_several_redrives_only_one_posts(books):
     books.deposit(wallet, 500)
 
     attempts = [
-        partial(books.redrive, it, "the cash was dispensed") for it in (key, f"{key}-again")
+        partial(books.redrive, refused, "the cash was dispensed")
+        for refused in (key, f"{key}-again")
     ]
     outcomes = at_once(attempts * 4)
 

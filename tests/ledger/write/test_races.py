@@ -26,7 +26,7 @@ def both(books, second_server, database):
 
 def test_of_fifty_spends_exactly_ten_post(books, both):
     wallet = books.wallet(funds=100)
-    outcomes = at_once([partial(door.pay, wallet, books.bank, 10) for door in both * 25])
+    outcomes = at_once([partial(client.pay, wallet, books.bank, 10) for client in both * 25])
 
     assert sorted(codes(outcomes)) == ["insufficient_funds"] * 40 + ["ok"] * 10
     assert books.posted(wallet) == 0
@@ -35,7 +35,11 @@ def test_of_fifty_spends_exactly_ten_post(books, both):
 def test_two_copies_of_each_key_get_one_id(books, both):
     wallet, bank, keys = books.wallet(), books.bank, [unique() for _ in range(200)]
     entries = at_once(
-        [partial(door.pay, bank, wallet, 1, idempotency_key=key) for key in keys for door in both]
+        [
+            partial(client.pay, bank, wallet, 1, idempotency_key=key)
+            for key in keys
+            for client in both
+        ]
     )
     assert entries[::2] == entries[1::2]
     assert books.posted(wallet) == 200
@@ -63,8 +67,8 @@ def test_a_reversal_and_refunds_never_return_more_than_the_sale(books, both):
     for _ in range(20):
         seller = books.wallet(funds=1000)
         sale = books.deposit(seller, 100)
-        calls = [partial(door.refund, sale.id, amount=60) for door in both]
-        calls += [partial(door.reverse, sale.id, "mistake") for door in both]
+        calls = [partial(client.refund, sale.id, amount=60) for client in both]
+        calls += [partial(client.reverse, sale.id, "mistake") for client in both]
         assert codes(at_once(calls)).count("ok") == 1
         assert books.posted(seller) in (1000, 1040)
 
@@ -81,11 +85,11 @@ def test_what_one_server_acknowledges_the_other_knows_at_once(books, both):
 def test_random_transfers_leave_every_running_balance_true(books, both):
     wallets, dice = [books.wallet(funds=500) for _ in range(4)], random.Random(3)
 
-    def move(door, picks, size):
+    def move(client, picks, size):
         if size == 50:
-            wallets.append(door.wallet())
+            wallets.append(client.wallet())
         a, b, c = (wallets[pick % len(wallets)] for pick in picks)
-        return door.post(transfer(a, b, size) + transfer(b, c, size // 2 + 1))
+        return client.post(transfer(a, b, size) + transfer(b, c, size // 2 + 1))
 
     moves = [
         (dice.choice(both), dice.sample(range(99), 3), dice.randrange(1, 99)) for _ in range(600)
@@ -107,9 +111,13 @@ def test_recorded_time_never_falls_as_the_version_rises(books, both):
     fees = books.open("fees", "revenue")
     payers = [books.wallet(funds=4) for _ in range(50)]
     entries = at_once(
-        [partial(door.post, legs({fees: -1, payer: 1})) for payer in payers for door in both * 2]
+        [
+            partial(client.post, legs({fees: -1, payer: 1}))
+            for payer in payers
+            for client in both * 2
+        ]
     )
 
     entries.sort(key=lambda entry: entry.postings[0].version)
     assert [entry.postings[0].version for entry in entries] == list(range(1, 201))
-    assert [it.created_at for it in entries] == sorted(it.created_at for it in entries)
+    assert [entry.created_at for entry in entries] == sorted(entry.created_at for entry in entries)

@@ -150,7 +150,10 @@ def test_suspense_equals_the_transfers_in_flight(books):
 def test_a_rerun_of_the_interest_payment_pays_nobody_twice(books):
     payable, savers = books.wallet(), [books.wallet() for _ in range(3)]
     books.pay(books.open("interest", "expense"), payable, 1000)
-    run = [{"idempotency_key": f"q4:{it}", "postings": transfer(payable, it, 300)} for it in savers]
+    run = [
+        {"idempotency_key": f"q4:{saver}", "postings": transfer(payable, saver, 300)}
+        for saver in savers
+    ]
 
     assert books.post_batch(run) == books.post_batch(run)
     assert [books.posted(name) for name in (payable, *savers)] == [100, 300, 300, 300]
@@ -162,9 +165,11 @@ def test_a_payout_to_ten_thousand_sellers_clears(new_books):
     for half in (range(5000), range(5000, 10_000)):
         sellers = [f"seller:{number}" for number in half]
         books.open_accounts(
-            [{"name": it, "type": "liability", "currency": "INR"} for it in sellers]
+            [{"name": seller, "type": "liability", "currency": "INR"} for seller in sellers]
         )
-        payouts = [{"postings": transfer(it, clearing, 700), "reference": batch} for it in sellers]
+        payouts = [
+            {"postings": transfer(seller, clearing, 700), "reference": batch} for seller in sellers
+        ]
         assert set(codes(books.post_batch(payouts))) == {"ok"}
     books.pay(clearing, books.bank, 7_000_000, reference=batch)
 

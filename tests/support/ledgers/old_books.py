@@ -157,18 +157,20 @@ class OldBooks(Bookkeeper):
 
         days = [day(n).isoformat() for n in (0, 1, 2, 4, 7, 12, 18, 23, 40)]
         made = [self.entry(id).created_at for id in dice.sample(self.entries_made, 4)]
-        known = [it.isoformat() for it in self.moments + made]
+        known = [moment.isoformat() for moment in self.moments + made]
         early, late, order = [None, *days[:4]], [None, *days[4:]], ["asc", "desc"]
         moment = {"as_of": [None, *days], "known_at": [None, None, *known]}
         period = {"from_": early, "to": late, "known_at": [None, *known]}
         asked = [(f"/v1/entries/{id}", {}) for id in dice.sample(self.entries_made, 8)]
-        asked += [(f"/v1/entries/{it.id}", {}) for it in (self.held, self.ride, self.to_refund)]
+        asked += [
+            (f"/v1/entries/{entry.id}", {}) for entry in (self.held, self.ride, self.to_refund)
+        ]
         for account in ACCOUNTS:
             path = f"/v1/accounts/{account}"
             first, then = sorted(dice.sample(known, 2))
             asked += [
                 *((f"{path}/balance", some(**moment)) for _ in range(4)),
-                *((f"{path}/postings", some(**period, order=[it], limit=[70])) for it in order),
+                *((f"{path}/postings", some(**period, order=[item], limit=[70])) for item in order),
                 (f"{path}/restatement", some(as_of=days, first_known_at=[first], known_at=[then])),
                 (f"{path}/holds", {}),
                 ("/v1/entries", some(account=[account], order=order, kind=["upi"], limit=[25])),
@@ -185,7 +187,10 @@ class OldBooks(Bookkeeper):
                     "/v1/entries",
                     some(recorded_from=known[:2], recorded_to=known[2:5], kind=["upi"]),
                 ),
-                ("/v1/entries", some(idempotency_key=[it["idempotency_key"] for it in self.sales])),
+                (
+                    "/v1/entries",
+                    some(idempotency_key=[sale["idempotency_key"] for sale in self.sales]),
+                ),
             ]
         # An entry that spans shards is known from its home's commit, before its parts arrive.
         for id in self.entries_made[:30:6]:
@@ -200,7 +205,7 @@ class OldBooks(Bookkeeper):
             asked += [("/v1/entries", {"metadata_key": "till", "metadata_value": value})]
         return [
             *asked,
-            *(("/v1/entries", {"type": it}) for it in ("hold", "amendment", "reversal")),
+            *(("/v1/entries", {"type": type}) for type in ("hold", "amendment", "reversal")),
             ("/v1/entries", {"template": "ride.started"}),
             ("/v1/entries", {"forced": "true"}),
             ("/v1/entries", {"linked_to": self.to_refund.id}),

@@ -18,8 +18,8 @@ END_STALLED = f"SELECT pg_terminate_backend(pid, 5000) FROM ({STALLED}) AS stall
 
 def write_shard_file(path, shards):
     tables = [
-        "[[shards]]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in it.items())
-        for it in shards
+        "[[shards]]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in shard.items())
+        for shard in shards
     ]
     path.write_text("\n".join(tables))
     return ["--shard-file", str(path)]

@@ -94,7 +94,7 @@ class Auditor:
 
     def links_agree(self, expected):
         model, entry = self.model, self.books.entry(expected.id)
-        reversal = next(iter(model.sequels(expected, "reversal")), None)
+        reversal = next(iter(model.follow_ups(expected, "reversal")), None)
         assert entry.reversed_by == (reversal and reversal.id)
         assert sizes(entry.refunded).total() == model.refunded(expected).total()
         if expected.type == "hold":

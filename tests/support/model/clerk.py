@@ -154,7 +154,7 @@ class Clerk:
         fx = Conversion(self.named("fx:usd"), self.named("fx:inr"), rate, None, rounding)
         return {"postings": self.legs(lines), "fx": fx}
 
-    # Sequels to earlier entries
+    # Follow-ups to earlier entries
 
     def target(self, *types):
         """Usually a recent entry of a fitting type, and now and then any at all."""

@@ -86,7 +86,7 @@ class Journal:
     def find(self, entry_id):
         return next((entry for entry in self.entries if entry.id == entry_id), None)
 
-    def sequels(self, original, type=None):
+    def follow_ups(self, original, type=None):
         return [e for e in self.entries if e.target is original and type in (None, e.type)]
 
     # Balances
@@ -118,28 +118,28 @@ class Journal:
     # Holds
 
     def hold_status(self, hold):
-        return next((step.ending for step in self.sequels(hold) if step.ending), "pending")
+        return next((step.ending for step in self.follow_ups(hold) if step.ending), "pending")
 
     def open_holds(self, name):
         holds = [e for e in self.entries if e.type == "hold" and name in e.accounts]
         return [hold for hold in holds if name in dict(self.remaining(hold).keys())]
 
     def remaining(self, hold):
-        steps = [hold, *self.sequels(hold)]
+        steps = [hold, *self.follow_ups(hold)]
         reserved = by_side(line for step in steps for line in step.reserved)
         return reserved - by_side(line for step in steps for line in step.released)
 
     def captured(self, hold):
-        return by_side(line for step in self.sequels(hold) for line in step.postings)
+        return by_side(line for step in self.follow_ups(hold) for line in step.postings)
 
     # Refunds
 
     def is_reversed(self, entry):
-        return bool(self.sequels(entry, "reversal"))
+        return bool(self.follow_ups(entry, "reversal"))
 
     def refunded(self, original):
         """On the original's sides. A refund that was reversed never happened."""
-        refunds = [e for e in self.sequels(original, "refund") if not self.is_reversed(e)]
+        refunds = [e for e in self.follow_ups(original, "refund") if not self.is_reversed(e)]
         return by_side((name, -amount) for e in refunds for name, amount in e.postings)
 
     # Velocity limits. The model has no clock: its whole life is one day.
@@ -167,7 +167,7 @@ class Journal:
 
     def was_needed(self, hold, name, side):
         """Something is still reserved, or was captured in time."""
-        in_time = by_side(line for e in self.sequels(hold) if e.released for line in e.postings)
+        in_time = by_side(line for e in self.follow_ups(hold) if e.released for line in e.postings)
         return (in_time + self.remaining(hold))[name, side] > 0
 
 

@@ -207,8 +207,8 @@ class Model(Journal):
     def capture(self, hold, request):
         is_late = request.get("force") and self.hold_status(hold) == "expired"
         if is_late:
-            require(not any(step.forced for step in self.sequels(hold)), "hold_ended")
-            lapsed = by_side(self.sequels(hold, "expiry")[0].released)
+            require(not any(step.forced for step in self.follow_ups(hold)), "hold_ended")
+            lapsed = by_side(self.follow_ups(hold, "expiry")[0].released)
             return Entry(
                 "capture", as_lines(self.sizes_asked(hold, request) or lapsed), forced=True
             )
@@ -285,12 +285,12 @@ class Model(Journal):
             return
         base, quote = fx_accounts
 
-        def stray(lines):
+        def deviation(lines):
             share = Fraction(net(lines, base), net(original.postings, base))
             return abs(net(lines, quote) - share * net(original.postings, quote)), 1 + share
 
-        (alone, allowed), (in_all, allowed_in_all) = stray(part), stray(earlier + part)
-        is_no_worse = alone < allowed and in_all <= stray(earlier)[0]
+        (alone, allowed), (in_all, allowed_in_all) = deviation(part), deviation(earlier + part)
+        is_no_worse = alone < allowed and in_all <= deviation(earlier)[0]
         require(in_all < allowed_in_all or is_no_worse, "unbalanced")
 
     # Rules, in the order of their refusals

@@ -43,8 +43,8 @@ class Traffic:
             with suppress(errors.InsufficientFunds):
                 self._acknowledged[key] = books.post(postings, idempotency_key=key)
         transfers = list(books.entries())[len(self._wallets) :]
-        assert sorted(transfers, key=lambda it: it.id) == sorted(
-            self._acknowledged.values(), key=lambda it: it.id
+        assert sorted(transfers, key=lambda entry: entry.id) == sorted(
+            self._acknowledged.values(), key=lambda entry: entry.id
         )
         assert self._not_moved
 
@@ -58,7 +58,7 @@ class Traffic:
                 if entry.status == "in_transit":
                     self._unknown[key] = postings
                 self._acknowledged[key] = entry
-                assert sum(it.posted for it in self._books.balances(self._wallets)) == 500
+                assert sum(balance.posted for balance in self._books.balances(self._wallets)) == 500
             except errors.OutcomeUnknown:
                 self._unknown[key] = postings
             except (errors.InsufficientFunds, errors.Unavailable):

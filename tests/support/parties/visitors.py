@@ -13,7 +13,9 @@ class Screen:
         self.tree = html.fromstring(response.text.replace("<wbr>", ""))
 
     def texts(self, xpath):
-        return [" ".join(" ".join(it.itertext()).split()) for it in self.tree.xpath(xpath)]
+        return [
+            " ".join(" ".join(element.itertext()).split()) for element in self.tree.xpath(xpath)
+        ]
 
     @property
     def text(self):

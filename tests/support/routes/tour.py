@@ -37,7 +37,7 @@ def tour(call, books, start_worker):
 
 
 def needs_a_query(route):
-    return route.query and any(it.required for it in msgspec.structs.fields(route.query))
+    return route.query and any(field.required for field in msgspec.structs.fields(route.query))
 
 
 def keep_books(call, books):
@@ -107,11 +107,11 @@ def reconcile(call, books, wallet):
     assert books.wait_for_file(file).status == "done"
 
     call("POST", "/v1/reconciliation/run")
-    pair = [it.id for it in books.recon_items() if it.amount == 500]
+    pair = [item.id for item in books.recon_items() if item.amount == 500]
     why = {"reason": "the same payment"}
     [matched, _] = call("POST", "/v1/matches", {"items": pair, **why})["items"]
     call("POST", "/v1/matches/{id}/undo", why, matched["match"])
-    first, second, *_ = (it.id for it in books.cases())
+    first, second, *_ = (case.id for case in books.cases())
     call("PATCH", "/v1/cases/{id}", {"owner": "finance"}, first)
     call("POST", "/v1/cases/{id}/notes", {"text": "asked the provider"}, first)
     call("POST", "/v1/cases/{id}/resolve", {"account": wallet, "reason_code": "lost", **why}, first)

@@ -38,7 +38,7 @@ def writes_are_there_once_or_not_at_all(history):
 
 
 def holds_end_once(history):
-    endings = Counter(it.hold_key for it in history.writes if SUCCESS & set(it.attempts))
+    endings = Counter(write.hold_key for write in history.writes if SUCCESS & set(write.attempts))
     yield from (f"the hold {key} ended twice" for key, n in endings.items() if key and n > 1)
     pending = Counter()
     for row in history.rows:
@@ -61,10 +61,14 @@ def no_wallet_was_ever_overdrawn(history):
 
 
 def no_read_missed_an_acknowledged_write(history):
-    acknowledged = {it.key: it.answered_at for it in history.writes if it.attempts[-1] == "ok"}
+    acknowledged = {
+        write.key: write.answered_at for write in history.writes if write.attempts[-1] == "ok"
+    }
     for wallet in history.wallets:
         records = _records(history, wallet)
-        changes = [-sum(row.amount for row in it if row.effect == "posted") for it in records]
+        changes = [
+            -sum(row.amount for row in record if row.effect == "posted") for record in records
+        ]
         balances = [0, *accumulate(changes)]
         answers = sorted(
             (acknowledged[record[0].key], version)
@@ -104,8 +108,8 @@ def no_record_has_a_wrong_time(history):
 
 def _records(history, wallet):
     """A wallet's rows, grouped by entry, in its shard's order."""
-    rows = sorted((row for row in history.rows if row.account == wallet), key=lambda it: it.seq)
-    return [list(record) for _, record in groupby(rows, lambda it: it.seq)]
+    rows = sorted((row for row in history.rows if row.account == wallet), key=lambda row: row.seq)
+    return [list(record) for _, record in groupby(rows, lambda row: row.seq)]
 
 
 CHECKS = [

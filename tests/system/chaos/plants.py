@@ -5,7 +5,9 @@ from datetime import timedelta
 
 
 def _rows_of_a_transfer(history):
-    key = next(it.key for it in history.writes if it.kind == "transfer" and "ok" in it.attempts)
+    key = next(
+        write.key for write in history.writes if write.kind == "transfer" and "ok" in write.attempts
+    )
     return [row for row in history.rows if row.key == key]
 
 
@@ -29,7 +31,7 @@ def refusal_that_posted(history):
 
 
 def overdraft(history):
-    spend = next(it for it in _rows_of_a_transfer(history) if it.account in history.wallets)
+    spend = next(row for row in _rows_of_a_transfer(history) if row.account in history.wallets)
     larger = replace(spend, amount=history.money + 1)
     return replace(history, rows=[larger if row == spend else row for row in history.rows])
 
@@ -40,7 +42,7 @@ def stale_read(history):
 
 
 def undelivered_part(history):
-    leg = next(it for it in history.rows if it.effect == "posted" and "clearing" in it.account)
+    leg = next(row for row in history.rows if row.effect == "posted" and "clearing" in row.account)
     rows = [row for row in history.rows if (row.shard, row.seq) != (leg.shard, leg.seq)]
     return replace(history, rows=rows)
 

@@ -45,7 +45,7 @@ def automatic_bank(since):
 
 
 def days_asked_for(branch):
-    return [night.day for night in branch.ends_of_day()]
+    return [run.day for run in branch.ends_of_day()]
 
 
 def is_recent(time):

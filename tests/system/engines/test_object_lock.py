@@ -85,7 +85,9 @@ def test_seals_can_be_neither_deleted_nor_hidden(s3, serve, new_database, tmp_pa
 
     evidence.audit(lambda auditor: export_pack(auditor, tmp_path / "pack", None, date(2999, 1, 1)))
     (tmp_path / "bahi.pub").write_text(run_bahi("audit", "key", *flags).stdout)
-    assert {it.level for it in check_pack(tmp_path / "pack", tmp_path / "bahi.pub")} == {"note"}
+    assert {finding.level for finding in check_pack(tmp_path / "pack", tmp_path / "bahi.pub")} == {
+        "note"
+    }
 
 
 def test_a_name_is_taken_once_and_only_under_the_lock(s3, tmp_path, monkeypatch):

@@ -52,7 +52,9 @@ class Member:
                 },
                 "basebackup": [{"checkpoint": "fast"}],
                 "parameters": {"unix_socket_directories": "", "shared_buffers": "16MB"},
-                "pg_hba": [f"host {it} all 127.0.0.1/32 trust" for it in ("all", "replication")],
+                "pg_hba": [
+                    f"host {database} all 127.0.0.1/32 trust" for database in ("all", "replication")
+                ],
             },
         }
         (folder / f"{name}.yml").write_text(json.dumps(settings))
@@ -88,7 +90,9 @@ def members(daemon, tmp_path):
 
 
 def having(role, members):
-    return eventually(lambda: next((it for it in members if it.has_role(role)), None), seconds=120)
+    return eventually(
+        lambda: next((member for member in members if member.has_role(role)), None), seconds=120
+    )
 
 
 @pytest.mark.timeout(400)

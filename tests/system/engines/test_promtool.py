@@ -115,7 +115,7 @@ def firing(minute, alerts):
     return {
         "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
         "eval_time": f"{minute}m",
-        "exp_samples": [{"labels": f'{{alertname="{it}"}}', "value": 1} for it in alerts],
+        "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1} for alert in alerts],
     }
 
 
@@ -133,7 +133,7 @@ def test_each_alert_has_a_story():
 def test_an_alert_fires_alone_in_its_trouble_and_ends_with_it(tmp_path, alert, story):
     test = {
         "interval": "1m",
-        "input_series": [series(name, *it) for name, it in {"up": (1, 1), **story}.items()],
+        "input_series": [series(name, *values) for name, values in {"up": (1, 1), **story}.items()],
         "promql_expr_test": [
             firing(CALM - 1, []),
             firing(CALM + TROUBLE - 1, [alert]),

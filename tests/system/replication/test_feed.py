@@ -11,8 +11,8 @@ from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.ledgers.regions import site, write_shard_file
 from tests.support.parties.receivers import Receiver
 from tests.support.servers import eventually, run_bahi
-from tests.system.replication.test_recovery import dump_and_restore, keyed
-from tests.system.replication.test_standby import WAITING, Pair, outcome, patient
+from tests.system.replication.backups import dump_and_restore, keyed
+from tests.system.replication.pairs import WAITING, Pair, outcome, patient
 
 ALLOW = "--allow-private-webhooks"
 
@@ -66,7 +66,9 @@ def test_a_reader_and_a_webhook_miss_nothing_across_a_failover(pair, serve):
         after = post(books, accounts, 100)
 
         assert posted(books, cursor) == before + after
-        eventually(lambda: receiver.event_ids == {it.id for it in books.events(after=cursor)}, 90)
+        eventually(
+            lambda: receiver.event_ids == {event.id for event in books.events(after=cursor)}, 90
+        )
 
 
 @pytest.mark.parametrize("shards", [1, 3])
@@ -99,7 +101,7 @@ def test_a_cursor_from_after_the_backup_is_lost_however_the_journal_grows(
         with pytest.raises(errors.CursorLost):
             restored.feed_page(after=old.next, wait=1)
 
-    assert len({it.id for it in restored.events()} & {it.id for it in old.data}) == 2 + 50
+    assert len({event.id for event in restored.events()} & {item.id for item in old.data}) == 2 + 50
 
 
 def test_a_cursor_that_has_seen_a_shard_which_the_backup_lacks_is_lost(serve, cluster, tmp_path):

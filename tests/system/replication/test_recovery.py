@@ -1,7 +1,6 @@
 """Backups, and the loss of a region, with PostgreSQL's own tools."""
 
 import shutil
-import subprocess
 from contextlib import ExitStack
 
 import asyncpg
@@ -9,32 +8,14 @@ import pytest
 
 from bahi.client import errors
 from tests.support.audit import audit
-from tests.support.bookkeeper import Bookkeeper, codes, transfer, unique
-from tests.support.databases import OWNER, SERVING
+from tests.support.bookkeeper import Bookkeeper, codes
+from tests.support.databases import SERVING
 from tests.support.faults.proxy import Proxy
 from tests.support.ledgers import nodes
 from tests.support.ledgers.nodes import Node
 from tests.support.ledgers.regions import site, write_shard_file
 from tests.support.servers import Server, eventually, run_bahi
-
-RESTORE = ["--exit-on-error", "--no-owner", "--no-acl"]
-
-
-def run(program, *arguments):
-    subprocess.run([nodes.binaries() / program, *arguments], check=True)
-
-
-def dump_and_restore(database, folder):
-    """A copy of the database as it is now."""
-    copy, dump = database.sibling(), folder / f"{database.name}.dump"
-    run("pg_dump", "--format=custom", f"--file={dump}", database.url(OWNER))
-    run("pg_restore", *RESTORE, f"--dbname={copy.url(OWNER)}", dump)
-    return copy
-
-
-def keyed(payer, payee, count):
-    postings = transfer(payer, payee, 1)
-    return [{"idempotency_key": unique(), "postings": postings} for _ in range(count)]
+from tests.system.replication.backups import dump_and_restore, keyed, run
 
 
 @pytest.mark.parametrize("shards", [1, 3])
@@ -85,8 +66,8 @@ def test_ids_and_cursors_from_after_the_backup_are_refused(serve, new_database, 
     copy = dump_and_restore(new_database, tmp_path)
     lost = books.post_batch(keyed(books.bank, wallet, 50))
 
-    def next_page(door, path, after=None):
-        return door.http.get(path, params={"limit": 60} | ({"after": after} if after else {}))
+    def next_page(client, path, after=None):
+        return client.http.get(path, params={"limit": 60} | ({"after": after} if after else {}))
 
     paths = ["/v1/entries", f"/v1/accounts/{wallet}/postings"]
     cursors = {path: next_page(books, path).json()["next"] for path in paths}
@@ -121,7 +102,7 @@ def test_backups_of_two_databases_that_were_taken_with_servers_stopped_agree(
     databases = {"north": cluster.sibling(), "south": cluster.sibling()}
 
     def start(name):
-        sites = [site(*it) for it in databases.items()]
+        sites = [site(*database) for database in databases.items()]
         return serve(*write_shard_file(tmp_path / name, sites))
 
     server = start("live.toml")
@@ -131,7 +112,7 @@ def test_backups_of_two_databases_that_were_taken_with_servers_stopped_agree(
     answers = books.post_batch(sales)
     server.stop()
 
-    databases = {name: dump_and_restore(it, tmp_path) for name, it in databases.items()}
+    databases = {name: dump_and_restore(database, tmp_path) for name, database in databases.items()}
     restored = Bookkeeper(start("restored.toml").url)
     assert (restored.post_batch(sales), restored.posted(payee)) == (answers, 30)
     audit(*databases.values())

@@ -10,7 +10,7 @@ from bahi.features.audit.seals import sealer
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.ledgers.sealed import Evidence
 from tests.support.servers import reason
-from tests.system.replication.test_standby import Pair
+from tests.system.replication.pairs import Pair
 
 
 @pytest.mark.own_shards

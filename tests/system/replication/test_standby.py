@@ -2,73 +2,26 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from functools import partial
 
 import pytest
 
 from bahi.domain.sharding.placement import key_homes
 from tests.support.audit import audit
-from tests.support.bookkeeper import Bookkeeper, at_once, codes, unique
+from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.databases import SERVING
-from tests.support.faults.proxy import Proxy
 from tests.support.ledgers import nodes
 from tests.support.ledgers.nodes import Node
 from tests.support.ledgers.regions import write_shard_file
 from tests.support.servers import eventually
-
-WAITING = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-
-
-class Pair:
-    """A primary, and a standby whose link can go silent."""
-
-    def __init__(self, stack, folder):
-        self.primary = stack.enter_context(Node(folder / "primary")).found()
-        self.link = stack.enter_context(Proxy(self.primary.port))
-        self.standby = stack.enter_context(Node(folder / "standby"))
-        self.standby.follow(self.primary, through_port=self.link.port)
-        self.primary.replicate_synchronously()
-        self.flags = [*nodes.flags(self.standby.port, self.primary.port), "--require-standby"]
-
-    @contextmanager
-    def waits_cancelled(self):
-        """As an operator, or a time-out in some tool, might."""
-        is_over = False
-
-        def cancel():
-            while not is_over:
-                self.primary.database.query(f"SELECT pg_cancel_backend(pid) FROM ({WAITING}) AS _")
-
-        with ThreadPoolExecutor(1) as thread:
-            cancelling = thread.submit(cancel)
-            try:
-                yield
-            finally:
-                is_over = True
-        cancelling.result()
-
-    def fail_over(self):
-        """The old primary comes back as the standby, without what it alone had."""
-        self.primary.kill()
-        self.standby.promote()
-        self.primary, self.standby = self.standby, self.primary
-        self.standby.follow(self.primary)
-        self.primary.replicate_synchronously()
+from tests.system.replication.pairs import WAITING, Pair, outcome, patient
 
 
 @pytest.fixture
 def pair(tmp_path):
     with ExitStack() as stack:
         yield Pair(stack, tmp_path)
-
-
-def outcome(call):
-    return codes(at_once([call]))[0]
-
-
-def patient(books):
-    return Bookkeeper(books.url, deadline_s=60)
 
 
 def test_without_a_standby_writes_fail_closed_and_reads_go_on(pair, serve):
@@ -150,7 +103,7 @@ def test_the_relay_delivers_nothing_that_its_sources_standby_lacks(pair, serve, 
         books = Bookkeeper(serve(*flags, "--require-standby").url)
         payer, payee = books.wallet(100, shard="north"), books.wallet(shard="south")
         hold = books.reserve(payer, payee, 30)
-        key = next(it for it in iter(unique, None) if key_homes(it, [0, 1], []) == [1])
+        key = next(key for key in iter(unique, None) if key_homes(key, [0, 1], []) == [1])
 
         pair.link.is_silent = True
         with pair.waits_cancelled():

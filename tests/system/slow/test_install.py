@@ -10,9 +10,9 @@ import pytest
 
 from bahi.storage.embedded.binaries import fetch_binaries
 from bahi.storage.postgres.connections import SUPPORTED_VERSIONS, StartupError
-from tests.cli.test_demo import check_its_link, started
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.checkout import ROOT
+from tests.support.ledgers.demo import check_its_link, started
 from tests.support.manual import examples
 from tests.support.servers import BAHI, Server, environment
 
