@@ -10,8 +10,8 @@ from bahi.api.feature import Feature
 from bahi.domain.commands import Command, RecordSettings
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import SettingsRecord
+from bahi.ledger import Books
 from bahi.ledger.access.approvals import no_longer_fits
-from bahi.ledger.books import Books
 
 
 async def check_rules(features: Sequence[Feature], books: Books, command: Command) -> None:

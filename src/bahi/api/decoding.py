@@ -15,7 +15,7 @@ from bahi.domain.errors import Refusal, invalid, quoted
 from bahi.domain.money import parse_amount
 from bahi.domain.text import parse_document, parse_text
 from bahi.domain.times import parse_instant
-from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger import MAX_PAGE_ROWS, Paging
 
 Shape = TypeVar("Shape")
 

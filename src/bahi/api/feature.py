@@ -7,7 +7,7 @@ from datetime import date
 from bahi.api.routing import Route
 from bahi.domain.commands import Command
 from bahi.domain.journal import SettingsRecord
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 
 
 @dataclass(frozen=True)

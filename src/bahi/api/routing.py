@@ -11,7 +11,7 @@ from bahi.api.body_memory import BodyMemory
 from bahi.api.http.exchange import Exchange
 from bahi.domain.access.callers import Caller, Role
 from bahi.domain.access.shares import Shares
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 
 if TYPE_CHECKING:
     from bahi.api.feature import Feature

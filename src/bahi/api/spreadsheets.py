@@ -9,7 +9,7 @@ from contextlib import aclosing
 
 from bahi.api.routing import Call, Document
 from bahi.domain.money import format_amount
-from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger import MAX_PAGE_ROWS, Paging
 from bahi.ledger.read import chart, reports, statements
 
 CSV = "text/csv"

@@ -7,12 +7,12 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, cast
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
+from bahi import ledger
 from bahi.domain import accounts, journal, money
 from bahi.domain.accounts import AccountType, Side, Status
 from bahi.domain.entries import legs, ownership
 from bahi.domain.journal import Conversion, EntryState, EntryType, HoldStatus
-from bahi.ledger import paging
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import balances
 
 Item = TypeVar("Item")
@@ -61,7 +61,7 @@ class Page(Struct, Generic[Item]):
     next: str | None
 
 
-def page_of(page: paging.Page[Item], view: Callable[[Item], Shown]) -> Page[Shown]:
+def page_of(page: ledger.Page[Item], view: Callable[[Item], Shown]) -> Page[Shown]:
     return Page([view(item) for item in page.data], page.next)
 
 

@@ -24,8 +24,8 @@ from bahi.console.visit import DownloadResponse, Visit, redirect
 from bahi.domain import effects
 from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid
+from bahi.ledger import Ledger
 from bahi.ledger.access import sessions
-from bahi.ledger.books import Ledger
 from bahi.ledger.read import chart
 
 

@@ -24,7 +24,7 @@ from bahi.console.rendering import TEMPLATES
 from bahi.domain.access.callers import Caller, has_role
 from bahi.domain.errors import FINAL, Code, LedgerError, Refusal
 from bahi.domain.money import Currency
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 
 Answer = TypeVar("Answer")
 Handler = Callable[..., Awaitable[Answer | Document]]

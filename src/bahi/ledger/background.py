@@ -12,15 +12,16 @@ from bahi.domain.commands import Expire, Request, Submission
 from bahi.domain.errors import Fault
 from bahi.ledger import clock
 from bahi.ledger.books import Books, Ledger
+from bahi.ledger.health import transit
 from bahi.ledger.read import anchors
 from bahi.ledger.shard import Shard
-from bahi.ledger.sharding import relay, transit
+from bahi.ledger.sharding import relay
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 from bahi.storage.postgres.leases import Lease
 from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.ledger", "background")
+SQL = queries.load(__file__)
 
 _HOLDS_AT_ONCE = 1000
 _RECORDS_AT_ONCE = 50_000
@@ -31,7 +32,7 @@ Step = Callable[[Connection, int, int], Awaitable[None]]
 Job = Callable[[], Awaitable[None]]
 
 
-async def run_background(ledger: Ledger, key_retention: timedelta | None) -> None:
+async def maintain_shards(ledger: Ledger, key_retention: timedelta | None) -> None:
     leases: dict[Shard, Lease] = {}
 
     def start(shard: Shard, name: str, seconds: float, job: Job) -> None:

@@ -15,10 +15,8 @@ from bahi.domain.errors import Code, Fault, invalid, quoted
 from bahi.domain.templating.model import Chart
 from bahi.ledger import clock
 from bahi.ledger.access.api_keys import Keyring
-from bahi.ledger.coalescing import Coalescer
 from bahi.ledger.read import records
 from bahi.ledger.setup.databases import Identity
-from bahi.ledger.setup.gate import check_of_first_database
 from bahi.ledger.setup.sites import Sites
 from bahi.ledger.shard import (
     EXPORT_SECONDS,
@@ -31,10 +29,11 @@ from bahi.ledger.shard import (
 )
 from bahi.ledger.sharding.directory import Directory
 from bahi.storage.postgres import queries
+from bahi.storage.postgres.coalescing import Coalescer
 from bahi.storage.postgres.connections import FRESH_PLANS, INDEX_WALKS, Pool, Row, StartupError
 from bahi.storage.postgres.schema import LEDGER_SCHEMA
 
-SQL = queries.load("bahi.ledger", "layout")
+SQL = queries.load(__file__, "layout")
 
 # For how long a server believes that it knows every shard, and the latest chart.
 LAYOUT_SECONDS = 1
@@ -147,7 +146,7 @@ async def _head_of(shard: Shard) -> tuple[Shard, Row] | None:
 async def open_ledger(sites: Sites, identity: Identity, options: Options) -> AsyncIterator[Ledger]:
     assert sites.first.database
     async with AsyncExitStack() as stack:
-        check = check_of_first_database(identity.id)
+        check = sites.gate.check_for_ledger(identity.id)
         new_pool = partial(Pool, sites.first.database, LEDGER_SCHEMA, on_connect=check)
         keys, places, common = (
             new_pool(size=size, deadline_s=READ_SECONDS, settings=INDEX_WALKS) for size in (2, 2, 4)

@@ -17,7 +17,7 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Pool, Row
 from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.ledger", "clock")
+SQL = queries.load(__file__)
 
 # It must count sleep. On macOS, which lacks the first, the second does.
 _ELAPSED = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)

@@ -14,8 +14,8 @@ from bahi.domain.journal import Periods
 from bahi.domain.times import EARLIEST, EPOCH, TICK
 from bahi.ledger import periods
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
 from bahi.ledger.periods import SQL
+from bahi.ledger.read.paging import Page, Pager, Paging
 from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool

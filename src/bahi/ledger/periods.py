@@ -15,15 +15,15 @@ from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
 from bahi.ledger import books as ledger
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Position
 from bahi.ledger.read import reports
 from bahi.ledger.read.balances import Moment
+from bahi.ledger.read.paging import Position
 from bahi.ledger.read.statements import Period
 from bahi.ledger.sharding import relay
 from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger", "periods")
+SQL = queries.load(__file__)
 
 DAY = timedelta(days=1)
 _WHOLE_NAMES = 100  # No name has more segments.

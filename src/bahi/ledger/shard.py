@@ -9,14 +9,20 @@ from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from bahi.ledger.archive.reader import Archive
-from bahi.ledger.coalescing import Coalescer, Key, Value
 from bahi.ledger.read.records import NOTHING_RECALLED, Archived, Recalled
-from bahi.ledger.setup.gate import Check
 from bahi.ledger.setup.sites import Site
 from bahi.ledger.write.inbox import Inbox
 from bahi.ledger.write.writer import Writer
+from bahi.storage.postgres.coalescing import Coalescer, Key, Value
 from bahi.storage.postgres.commits import Replicated
-from bahi.storage.postgres.connections import FRESH_PLANS, INDEX_WALKS, Connection, Pool, Row
+from bahi.storage.postgres.connections import (
+    FRESH_PLANS,
+    INDEX_WALKS,
+    Connection,
+    ConnectionCheck,
+    Pool,
+    Row,
+)
 from bahi.storage.postgres.schema import shard_schema
 from bahi.storage.vault.vault import Vault
 from bahi.telemetry import metrics
@@ -97,7 +103,7 @@ class Shard:
 
 @asynccontextmanager
 async def open_shard(
-    row: Row, site: Site, zone: ZoneInfo, options: Options, on_connect: Check
+    row: Row, site: Site, zone: ZoneInfo, options: Options, on_connect: ConnectionCheck
 ) -> AsyncIterator[Shard]:
     number = row["number"]
     standby = Replicated() if options.require_standby else None

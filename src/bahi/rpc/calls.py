@@ -18,7 +18,7 @@ from bahi.domain import effects
 from bahi.domain.access.callers import Caller
 from bahi.domain.access.shares import HOLDER, Shares
 from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid
-from bahi.ledger.books import Ledger
+from bahi.ledger import Ledger
 from bahi.rpc import messages
 from bahi.rpc.methods import METHODS
 from bahi.rpc.statuses import status_of

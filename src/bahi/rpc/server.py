@@ -12,7 +12,7 @@ import prometheus_client
 from bahi.api.http.connections import Connections, connection_limit
 from bahi.api.http.request_log import RequestLog
 from bahi.api.routing import Services
-from bahi.ledger.books import Ledger
+from bahi.ledger import Ledger
 from bahi.rpc.calls import GrpcCalls
 from bahi.rpc.messages import compile_service
 

@@ -18,7 +18,7 @@ from bahi.features.banking.transfers import gateway, network_reports, transfer_s
 from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.gateway import Inward, RailPayment, Receipt
 from bahi.features.banking.transfers.network_reports import SettledLine, Status, StatusReport
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, new_id
 from bahi.sandbox.statements import Line, camt053
@@ -26,7 +26,7 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import requests
 
-SQL = queries.load("bahi.sandbox", "sandbox")
+SQL = queries.load(__file__, "sandbox")
 
 _FAULTS = ("rejected", "returned", "unanswered", "lost")
 _GATEWAY = Caller("sandbox", "service")

@@ -23,7 +23,7 @@ from bahi.domain import effects
 from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.errors import Code, Fault, Refusal, quoted
-from bahi.ledger.books import Ledger
+from bahi.ledger import Ledger
 from bahi.server.features import ROUTES
 from bahi.telemetry import metrics
 

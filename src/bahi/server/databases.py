@@ -9,9 +9,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from bahi.domain.errors import Fault
-from bahi.ledger.books import Books, Ledger, open_ledger
-from bahi.ledger.setup.databases import Roles, ledger_id, locked_layout, prepare
-from bahi.ledger.setup.sites import Site, Sites, read_sites
+from bahi.ledger import Books, Ledger, Sites
+from bahi.ledger.books import open_ledger
+from bahi.ledger.setup.databases import ledger_id, locked_layout, prepare
+from bahi.ledger.setup.sites import Roles, Site, read_sites
 from bahi.ledger.shard import Options
 from bahi.ledger.sharding import growth
 from bahi.ledger.sharding.returns import check_standby_is_visible

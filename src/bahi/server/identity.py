@@ -16,8 +16,8 @@ from bahi.features.audit import binding, signing_keys
 from bahi.features.audit.binding import note_key, read_notes
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
+from bahi.ledger import Sites
 from bahi.ledger.setup.databases import has_api_key, ledger_id
-from bahi.ledger.setup.sites import Sites
 from bahi.ledger.shard import REPORT_SECONDS
 from bahi.server.folder import ADMIN_KEY_FILE, LEDGER_FILE, read_note, write_once
 from bahi.storage.embedded import supervisor

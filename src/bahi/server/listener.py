@@ -17,7 +17,7 @@ from bahi.api.http.connections import Connections, connection_limit
 from bahi.api.http.request_log import RequestLog
 from bahi.api.routing import Services
 from bahi.console.app import Console, is_for_console
-from bahi.ledger.books import Ledger
+from bahi.ledger import Ledger
 from bahi.server.address import Address, announced, only_for
 from bahi.server.app import App
 from bahi.server.logs import OUTPUT

@@ -33,15 +33,15 @@ from bahi.features.payments.providers.providers import (
 )
 from bahi.features.reconciliation.jobs import run_reconciliation
 from bahi.features.webhooks.dispatcher import count_paused, run_webhooks
+from bahi.ledger import Books, Ledger
 from bahi.ledger.access.api_keys import new_secret
-from bahi.ledger.access.first_admin_key import admit_admin
-from bahi.ledger.background import run_background
-from bahi.ledger.books import Books, Ledger
-from bahi.ledger.clock_watch import watch_clock
+from bahi.ledger.access.first_admin_key import register_admin_key
+from bahi.ledger.background import maintain_shards
+from bahi.ledger.health.clock_watch import watch_clock
 from bahi.ledger.read.replicas import watch_replicas
 from bahi.ledger.setup.databases import prepare_sandbox, wait_for_first_database
 from bahi.ledger.sharding.growth import watch_for_abandoned_pause
-from bahi.ledger.sharding.returns import take_in_shards
+from bahi.ledger.sharding.returns import admit_returning_shards
 from bahi.sandbox import networks
 from bahi.sandbox.provider import api as sandbox_api
 from bahi.sandbox.server import Sandbox, open_sandbox
@@ -123,7 +123,7 @@ async def _start(
         open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
     )
     if sites.gate.unchecked:
-        _run_beside(stack, take_in_shards, ledger, sites)
+        _run_beside(stack, admit_returning_shards, ledger, sites)
     providers = await _open_sandbox(stack, ledger, services) if settings.sandbox else Providers()
     fraud_check = FraudCheck()
     stack.push_async_callback(providers.aclose)
@@ -149,7 +149,7 @@ async def _start(
         _run_beside(stack, run_sealing, ledger, auditor, settings.seal_interval)
         if settings.hot_window is not None:
             _run_beside(stack, run_pruning, ledger, auditor, sites, settings.hot_window)
-        _run_beside(stack, run_background, ledger, settings.key_retention)
+        _run_beside(stack, maintain_shards, ledger, settings.key_retention)
         _run_beside(stack, run_monitors, ledger)
         _run_beside(stack, run_reconciliation, ledger)
         _run_beside(
@@ -222,11 +222,11 @@ async def _admit_first_key(books: Books, settings: Settings) -> str:
     """Return a sentence on how to authenticate. The key itself is never printed."""
     path = settings.data / ADMIN_KEY_FILE
     if settings.admin_key:
-        await admit_admin(books, settings.admin_key)
+        await register_admin_key(books, settings.admin_key)
         return "Use BAHI_ADMIN_KEY, or a key that it issued, as BAHI_API_KEY."
     if await books.keyring.is_empty():
         write_once(path, new_secret())  # First, so that no key exists which nobody knows.
-        await admit_admin(books, read_note(settings.data, ADMIN_KEY_FILE) or new_secret())
+        await register_admin_key(books, read_note(settings.data, ADMIN_KEY_FILE) or new_secret())
     if not path.exists():
         return "Use an existing key as BAHI_API_KEY, or start with BAHI_ADMIN_KEY to add one."
     proviso = "" if settings.data == data_folder(None) else " if BAHI_DATA names that folder"

@@ -6,13 +6,12 @@ from itertools import chain
 
 from bahi.domain.access.callers import Caller, reaches
 from bahi.domain.journal import EntryState, address_of
-from bahi.ledger.books import Books
+from bahi.ledger import Books, Shard
 from bahi.ledger.read import records
-from bahi.ledger.shard import Shard
 from bahi.storage.postgres import queries
 from bahi.workflow.steps import Note
 
-SQL = queries.load("bahi.workflow", "adjustments")
+SQL = queries.load(__file__)
 
 _MOST_SHOWN = 100  # From each shard.
 

@@ -26,10 +26,8 @@ from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Entry, Notice, legs_of
 from bahi.domain.templating.accounts import opening
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Paging
+from bahi.ledger import Books, Paging, dry_run, submit
 from bahi.ledger.read import chart, entries
-from bahi.ledger.write.submissions import dry_run, submit
 
 _FORCING = replace(LEDGER, may_force=True)
 

@@ -25,14 +25,13 @@ from bahi.domain.commands import (
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Matter, Notice
+from bahi.ledger import Books, submit
 from bahi.ledger.access import proposals
-from bahi.ledger.books import Books
 from bahi.ledger.rows import fetch, new_id, write
-from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 from bahi.workflow import bookings, steps
 
-SQL = queries.load("bahi.workflow", "requests")
+SQL = queries.load(__file__)
 
 Result = TypeVar("Result")
 

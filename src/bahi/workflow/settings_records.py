@@ -16,31 +16,30 @@ from bahi.domain.commands import RecordSettings, Submission, make_request
 from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import SettingsRecord, Stamp
-from bahi.ledger.books import Books
+from bahi.ledger import Books, dry_run, submit
 from bahi.ledger.read import records
-from bahi.ledger.write.submissions import dry_run, submit
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.workflow", "instructions")
+SQL = queries.load(__file__)
 
 Setting = TypeVar("Setting")
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
-class Given(Struct, frozen=True):
+class StoredRecord(Struct, frozen=True):
     stamp: Stamp
-    instruction: SettingsRecord
+    record: SettingsRecord
 
 
-def instruction(
+def new(
     matter: Literal["settings", "rulings", "entries"], action: str, id: str, data: Struct | None
 ) -> SettingsRecord:
     """The form of `data` is a stored format: add fields with defaults, and never rename one."""
     return SettingsRecord(matter, action, id, _encode(data).decode())
 
 
-async def give(books: Books, caller: Caller, it: SettingsRecord, key: str | None) -> bool:
+async def store(books: Books, caller: Caller, it: SettingsRecord, key: str | None) -> bool:
     """Whether that key had given it before."""
     decision = await submit(books, Submission((make_request(RecordSettings(it), caller, key),)))
     assert not isinstance(decision, Rejection)
@@ -50,19 +49,23 @@ async def give(books: Books, caller: Caller, it: SettingsRecord, key: str | None
     return verdict.replayed
 
 
-async def was_given(books: Books, caller: Caller, it: SettingsRecord, key: str | None) -> bool:
+async def is_stored(books: Books, caller: Caller, it: SettingsRecord, key: str | None) -> bool:
     """For a request that no longer fits, perhaps because its first copy has had its effect."""
     trial = await dry_run(books, Submission((make_request(RecordSettings(it), caller, key),)))
     return not isinstance(trial.decision, Rejection) and trial.decision[0].replayed
 
 
-async def given_after(books: Books, actions: Sequence[str], seq: int) -> list[Given]:
+async def stored_after(books: Books, actions: Sequence[str], seq: int) -> list[StoredRecord]:
     statement = queries.bind(SQL["after"], actions=actions, after=seq)
     changes = map(records.change_of, await books.shards[0].reports.fetch(*statement))
-    return [Given(it.stamp, it.subject) for it in changes if isinstance(it.subject, SettingsRecord)]
+    return [
+        StoredRecord(it.stamp, it.subject)
+        for it in changes
+        if isinstance(it.subject, SettingsRecord)
+    ]
 
 
-async def settings(books: Books, action: str, shape: type[Setting]) -> dict[str, Setting]:
+async def latest(books: Books, action: str, shape: type[Setting]) -> dict[str, Setting]:
     """The latest of each id, in the order in which they first came. Null removes one."""
     statement = queries.bind(SQL["after"], actions=[action], after=0)
     changes = map(records.change_of, await books.shards[0].lookups.fetch(*statement))

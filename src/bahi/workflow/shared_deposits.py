@@ -15,7 +15,7 @@ from bahi.domain.errors import invalid
 from bahi.domain.templating.accounts import as_charted
 from bahi.domain.templating.model import Chart, Pattern
 from bahi.domain.templating.placeholders import overlap, word_in
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import chart
 from bahi.storage.postgres import queries
 from bahi.workflow import settings_records
@@ -109,7 +109,7 @@ async def _check_account(books: Books, account: str, currency: str | None) -> No
 
 
 async def _products(books: Books) -> dict[str, _Product]:
-    banks = await settings_records.settings(books, BANK_ACTION, _Bank)
+    banks = await settings_records.latest(books, BANK_ACTION, _Bank)
     return next(iter(banks.values()), _Bank()).products
 
 

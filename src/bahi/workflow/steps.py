@@ -26,15 +26,14 @@ from bahi.domain.commands import Announce, Request, Submission
 from bahi.domain.errors import Fault, LedgerError
 from bahi.domain.journal import Notice
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.ledger.books import Books
+from bahi.ledger import Books, submit
 from bahi.ledger.rows import write
-from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.telemetry import metrics, tracing
 from bahi.workflow.circuit_breaker import NoAnswer
 
-SQL = queries.load("bahi.workflow", "steps")
+SQL = queries.load(__file__)
 
 PATIENCE = timedelta(minutes=10)
 

@@ -15,10 +15,8 @@ from bahi.domain.commands import Command, Submission
 from bahi.domain.decide import Decision
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import Change
-from bahi.ledger.books import Books
+from bahi.ledger import Books, precheck, submit
 from bahi.ledger.read import chart
-from bahi.ledger.write import objections
-from bahi.ledger.write.submissions import submit
 
 routes = Routes()
 
@@ -98,7 +96,7 @@ async def _carry_out(call: Call, command: Command) -> views.Account:
 
 async def _submit(call: Call, submission: Submission) -> Decision:
     rules = partial(approval_rules.check_rules, call.services.features)
-    return await submit(call.books, await objections.applied(call.books, submission, rules))
+    return await submit(call.books, await precheck(call.books, submission, rules))
 
 
 def _command(books: Books, body: NewAccount) -> Command:

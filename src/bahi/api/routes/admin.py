@@ -16,8 +16,8 @@ from bahi.domain.commands import DeclareMetadataKey, RegisterCurrency
 from bahi.domain.journal import KeyGrant, MetadataKey
 from bahi.domain.money import MAX_SCALE, Currency, parse_currency
 from bahi.domain.text import parse_text
+from bahi.ledger import Pager
 from bahi.ledger.access import api_keys, sessions
-from bahi.ledger.paging import Pager
 from bahi.ledger.read import chart
 
 routes = Routes()

@@ -20,11 +20,10 @@ from bahi.domain.templating import model
 from bahi.domain.templating.corrections import Correcting
 from bahi.domain.templating.events import template_of
 from bahi.domain.text import parse_reason
-from bahi.ledger.books import LAYOUT_SECONDS
+from bahi.ledger import LAYOUT_SECONDS, dry_run, precheck, submit
 from bahi.ledger.read import chart
 from bahi.ledger.read.statements import Period
-from bahi.ledger.write import objections, replays
-from bahi.ledger.write.submissions import dry_run, submit
+from bahi.ledger.templating import replays
 from bahi.workflow import shared_deposits
 
 routes = Routes()
@@ -78,7 +77,7 @@ async def apply_chart(call: Call, body: NewChart, query: Trial) -> Chart:
     require_role(call.caller, "operator", "changing the chart")
     command = ApplyChart(await _checked(body), body.expected_version)
     alone = writes.alone(call, command)
-    submission = await objections.applied(call.books, alone, shared_deposits.check)
+    submission = await precheck(call.books, alone, shared_deposits.check)
     if query.dry_run:
         trial = await dry_run(call.books, submission)
         return _chart(writes.result_of(call, trial.decision, model.Chart))

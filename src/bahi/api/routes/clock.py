@@ -8,8 +8,8 @@ from bahi.api.decoding import Instant, Reason, Strict
 from bahi.api.routing import Call, Routes
 from bahi.domain.text import parse_reason
 from bahi.domain.times import parse_instant
-from bahi.ledger import clock_watch
-from bahi.ledger.clock_watch import ClockState
+from bahi.ledger.health import clock_watch
+from bahi.ledger.health.clock_watch import ClockState
 
 routes = Routes()
 

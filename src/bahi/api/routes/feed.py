@@ -8,9 +8,9 @@ from bahi.api.decoding import Name, PageQuery
 from bahi.api.event_views import Event, Start, event_of, parse_from, parse_types
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
+from bahi.ledger import Pager
 from bahi.ledger.feed import feed
 from bahi.ledger.feed.events import Selection
-from bahi.ledger.paging import Pager
 
 routes = Routes()
 

@@ -23,8 +23,8 @@ from bahi.domain.commands import Command, Submission
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Entry
 from bahi.domain.text import parse_reason, parse_text
+from bahi.ledger import dry_run, submit
 from bahi.ledger.read import refusals
-from bahi.ledger.write.submissions import dry_run, submit
 
 routes = Routes()
 

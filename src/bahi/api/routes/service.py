@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from bahi import __version__
 from bahi.api.routing import Call, Document, Routes
 from bahi.domain.access.callers import Role, require_every_account
-from bahi.ledger.readiness import check_ready
+from bahi.ledger.health.readiness import check_ready
 
 routes = Routes()
 

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from bahi.api import views
 from bahi.api.routing import Call, Routes
-from bahi.ledger.sharding import transit
+from bahi.ledger.health import transit
 
 routes = Routes()
 

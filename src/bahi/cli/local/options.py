@@ -15,8 +15,7 @@ from bahi.server.folder import data_folder
 if TYPE_CHECKING:
     from bahi.domain.access.callers import Caller
     from bahi.features.audit.auditor import Auditor
-    from bahi.ledger.books import Books
-    from bahi.ledger.setup.sites import Sites
+    from bahi.ledger import Books, Sites
 
 Outcome = TypeVar("Outcome")
 

@@ -10,9 +10,7 @@ from bahi.domain.access.callers import Caller, require_every_account, require_ro
 from bahi.domain.errors import Code, Refusal, invalid, quoted, units
 from bahi.features.accounting.gl_postings import SQL
 from bahi.features.accounting.gl_summaries import Coverage, Line, Reach, summarise
-from bahi.ledger import periods
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging, periods
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres.connections import Row

@@ -10,15 +10,15 @@ from msgspec import Struct
 
 from bahi.domain.accounts import AccountType
 from bahi.domain.sharding.clearing import is_clearing
+from bahi.ledger import Shard
 from bahi.ledger.archive.bounds import Bounds, SealedRange
 from bahi.ledger.archive.reader import Pruned
-from bahi.ledger.shard import Shard
 from bahi.storage.postgres import queries
 
 if TYPE_CHECKING:
     from bahi.ledger.archive.parquet import Reader
 
-SQL = queries.load("bahi.features.accounting", "general_ledger")
+SQL = queries.load(__file__, "general_ledger")
 
 _RECORDS_AT_ONCE = 10_000
 _COLUMNS = ("seq", "effective_at", "account", "account_type", "currency", "amount")

@@ -16,12 +16,10 @@ from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.templating.model import Chart
 from bahi.domain.times import EARLIEST, start_of_day
 from bahi.features.accounting.gl_postings import SQL, Limit, Sum, Wanted, unexported
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Position
+from bahi.ledger import Books, Position, Shard
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.read import snapshots
 from bahi.ledger.read.snapshots import Extent
-from bahi.ledger.shard import Shard
 
 MAX_LINES = 100_000
 _UNCODED_NAMED = 10
@@ -90,7 +88,7 @@ async def summarise(books: Books, chart: Chart, through: date, last: Coverage | 
     for end, extent in zip(cut.ends, extents, strict=True):
         old = olds.get(end.shard) or Reach(end, 0, [], 0)
         settled = await _read(books, extent, through, old, old_end, sums)
-        reaches.append(Reach(end, extent.through, extent.strays, settled))
+        reaches.append(Reach(end, extent.through, extent.late_arrivals, settled))
     lines = [
         Line(day, code or None, type, currency, bool(last and day <= last.through), *figures)
         for (day, currency, code, type), figures in sorted(sums.figures.items())
@@ -105,7 +103,7 @@ async def _read(
     days = await _days(books, extent.shard, through)
     wanted = Wanted(
         old=Limit(old.through, frozenset(old.strays), old_end),
-        new=Limit(extent.through, frozenset(extent.strays), end_of(through, books.zone)),
+        new=Limit(extent.through, frozenset(extent.late_arrivals), end_of(through, books.zone)),
         starts=[start_of_day(day, books.zone) for day in days],
     )
     settled = extent.through

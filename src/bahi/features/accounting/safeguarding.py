@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal
-from bahi.ledger import periods
-from bahi.ledger.books import Books
+from bahi.ledger import Books, periods
 from bahi.ledger.read.balances import Moment
 
 

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-from bahi.ledger.setup.gate import Check, check_of_first_database
-from bahi.ledger.setup.sites import Sites
+from bahi.ledger import Sites
 from bahi.storage.postgres import queries
-from bahi.storage.postgres.connections import FRESH_PLANS, Pool, StartupError
+from bahi.storage.postgres.connections import FRESH_PLANS, ConnectionCheck, Pool, StartupError
 from bahi.storage.postgres.schema import LEDGER_SCHEMA, latest, shard_schema
 from bahi.storage.vault.vault import Vault
 
-SQL = queries.load("bahi.features.audit", "auditor")
+SQL = queries.load(__file__)
 
 _WORK_SECONDS = 24 * 3600  # A full check may take hours.
 _SETTINGS = {**FRESH_PLANS, "DateStyle": "ISO", "idle_in_transaction_session_timeout": "10min"}
@@ -63,7 +62,7 @@ async def open_auditor(
         unchecked = _pool(stack, sites.first.database, LEDGER_SCHEMA, None, primary=True)
         [(id, zone)] = await unchecked.fetch(SQL["ledger"])
         await unchecked.close()
-        check = check_of_first_database(id.bytes)
+        check = sites.gate.check_for_ledger(id.bytes)
         common = _pool(stack, sites.first.database, LEDGER_SCHEMA, check, primary=True)
         [[applied]] = await common.fetch(SQL["migrated"])
         if applied < latest("ledger"):
@@ -75,7 +74,12 @@ async def open_auditor(
 
 
 def _pool(
-    stack: AsyncExitStack, url: str | None, schema: str, check: Check | None, *, primary: bool
+    stack: AsyncExitStack,
+    url: str | None,
+    schema: str,
+    check: ConnectionCheck | None,
+    *,
+    primary: bool,
 ) -> Pool:
     assert url
     pool = Pool(

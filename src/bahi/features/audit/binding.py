@@ -16,8 +16,7 @@ from bahi.features.audit import signing_keys
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.signing_keys import EvidenceError, Signed
 from bahi.features.audit.vault_access import in_thread
-from bahi.ledger.setup.databases import connected
-from bahi.ledger.setup.sites import Sites
+from bahi.ledger import Sites
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Pool, StartupError, Unreachable
 from bahi.storage.postgres.schema import shard_schema
@@ -33,7 +32,7 @@ _SHARING = (
 )
 _IF_LOST = "If that is lost, `bahi serve --without-seals` serves the books and signs nothing"
 
-SQL = queries.load("bahi.features.audit", "binding")
+SQL = queries.load(__file__)
 
 
 class NotedSeal(Struct, frozen=True):
@@ -72,7 +71,7 @@ async def note_key(first: Connection | Pool, key: str) -> None:
 
 
 async def _latest_seal(sites: Sites, number: int, name: str) -> list[NotedSeal]:
-    async with connected(sites, sites.of(name)) as roles:
+    async with sites.connected(sites.of(name)) as roles:
         await roles.owner.execute(f"SET search_path = {shard_schema(number)}")
         if not await roles.owner.fetchval("SELECT to_regclass('seals')"):
             raise StartupError(sites.explain_absence(name))

@@ -4,7 +4,7 @@ from bahi.domain.commands import ChangeAccount, Command
 from bahi.domain.errors import Code, Refusal, units
 from bahi.features.banking import settings
 from bahi.features.banking.closures import interest_owed
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import chart
 from bahi.workflow import shared_deposits
 

@@ -4,6 +4,5 @@ from bahi.features.banking.interest import GRAINS
 from bahi.storage.postgres import queries
 
 CLAIMS = {
-    check: sql.replace("{grains}", str(GRAINS))
-    for check, sql in queries.load("bahi.features.banking", "claims").items()
+    check: sql.replace("{grains}", str(GRAINS)) for check, sql in queries.load(__file__).items()
 }

@@ -9,8 +9,7 @@ from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.money import Amount
 from bahi.domain.times import LATEST, start_of_day
 from bahi.features.banking import interest
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.periods import end_of
 from bahi.ledger.read import chart, statements
 from bahi.ledger.read.statements import Mark, Period, Statement
@@ -18,7 +17,7 @@ from bahi.ledger.rows import fetch, found, record_of
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.banking", "deposits")
+SQL = queries.load(__file__)
 
 
 class AccruedInterest(Struct, frozen=True):

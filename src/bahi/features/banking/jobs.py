@@ -10,15 +10,14 @@ from bahi.features.banking.end_of_day import run_steps, runs
 from bahi.features.banking.end_of_day.run_checks import LedgerChecks
 from bahi.features.banking.transfers import transfer_steps
 from bahi.features.banking.transfers.fraud_check import FraudCheck
-from bahi.ledger.background import every, run_leased
-from bahi.ledger.books import Books, Ledger
+from bahi.ledger import Books, Ledger, every, run_leased
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.rows import fetch
 from bahi.storage.postgres import queries
 from bahi.telemetry.gauges import LeasedGauge
 from bahi.workflow import steps
 
-SQL = queries.load("bahi.features.banking", "jobs")
+SQL = queries.load(__file__)
 
 UNANSWERED_SECONDS = LeasedGauge(
     "bahi_unanswered_transfer_seconds",

@@ -8,9 +8,8 @@ from bahi.domain.entries.ownership import INTEREST
 from bahi.domain.errors import Refusal
 from bahi.features.banking import settings
 from bahi.features.banking.settings import Bank
-from bahi.ledger.books import Books
+from bahi.ledger import Books, submit
 from bahi.ledger.read import chart
-from bahi.ledger.write.submissions import submit
 from bahi.workflow import settings_records
 from bahi.workflow.bookings import verdicts
 
@@ -20,8 +19,8 @@ async def mark(books: Books) -> None:
 
     It is also a job, since settings may be approved long after they were asked for.
     """
-    given = await settings_records.given_after(books, [settings.ACTION], 0)
-    history = [_payables(msgspec.json.decode(each.instruction.data, type=Bank)) for each in given]
+    given = await settings_records.stored_after(books, [settings.ACTION], 0)
+    history = [_payables(msgspec.json.decode(each.record.data, type=Bank)) for each in given]
     for name in sorted(set().union(*history)):
         manager = INTEREST if name in history[-1] else None
         buckets = await chart.find_buckets(books, name)

@@ -14,12 +14,12 @@ from bahi.domain.accounts import Terms, is_under
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.money import Amount
 from bahi.features.banking.interest import Cycle, InterestTerms
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import fetch
 from bahi.storage.postgres import queries
 from bahi.workflow import bookings, requests, settings_records, shared_deposits
 
-SQL = queries.load("bahi.features.banking", "settings")
+SQL = queries.load(__file__)
 
 ACTION, _ID = shared_deposits.BANK_ACTION, "bank"
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,19}")
@@ -79,7 +79,7 @@ class Bank(Struct, frozen=True):
 
 
 async def find(books: Books) -> Bank | None:
-    return (await settings_records.settings(books, ACTION, Bank)).get(_ID)
+    return (await settings_records.latest(books, ACTION, Bank)).get(_ID)
 
 
 async def get(books: Books) -> Bank:
@@ -97,9 +97,9 @@ async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) ->
     """Whether that key had set it before."""
     require_role(caller, "operator", "setting up the bank")
     require_every_account(caller, "setting up the bank")
-    it = settings_records.instruction("settings", ACTION, _ID, bank)
-    if await settings_records.was_given(books, caller, it, key):
-        return await settings_records.give(books, caller, it, key)
+    it = settings_records.new("settings", ACTION, _ID, bank)
+    if await settings_records.is_stored(books, caller, it, key):
+        return await settings_records.store(books, caller, it, key)
     await requests.check_not_alone(books, caller, unless="settings")
     if _forces_more(bank, await find(books)):
         require_force(caller)
@@ -111,7 +111,7 @@ async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) ->
         raise invalid(stranded[0])
     for names, currency in _accounts_of(bank):
         await bookings.check_accounts(books, names, currency)
-    return await settings_records.give(books, caller, it, key)
+    return await settings_records.store(books, caller, it, key)
 
 
 def _forces_more(bank: Bank, before: Bank | None) -> bool:

@@ -37,7 +37,7 @@ from bahi.features.imports.items import (
     control_totals,
 )
 from bahi.features.imports.register import Controls
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 
 MAX_LOOKUP_NAMES = 5000
 

@@ -7,14 +7,13 @@ from itertools import chain
 
 from bahi.domain.journal import Entry
 from bahi.features.imports.items import opening_key
-from bahi.ledger.books import Books
+from bahi.ledger import Books, Shard
 from bahi.ledger.read import records
 from bahi.ledger.read.chart import Bucket
-from bahi.ledger.shard import Shard
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.imports", "lookups")
+SQL = queries.load(__file__)
 
 
 async def accounts(books: Books, names: Collection[str]) -> dict[str, Bucket]:

@@ -13,7 +13,7 @@ from bahi.domain.journal import Entry, legs_of
 from bahi.domain.times import MAX_LEAD
 from bahi.features.imports import lookups
 from bahi.features.imports.items import MIGRATION_EQUITY, Item, Opening, PastEntry
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.clock import CLOCK
 from bahi.ledger.read.chart import Bucket
 

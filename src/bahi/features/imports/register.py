@@ -10,13 +10,12 @@ from msgspec import Struct
 from bahi.domain.access.callers import Caller, require_every_account, require_force, require_role
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.features.imports.items import Kind, Opening, Total
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.rows import fetch, found, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.imports", "register")
+SQL = queries.load(__file__)
 
 
 class Controls(Struct, frozen=True):

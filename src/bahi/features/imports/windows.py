@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from bahi import ledger
 from bahi.domain.access.callers import Caller
 from bahi.domain.access.four_eyes import refusal_of_import
 from bahi.domain.commands import OpenAccount, Post, Redrive, Request, Submission, make_request
@@ -16,9 +17,8 @@ from bahi.domain.errors import Code, Fault, Refusal
 from bahi.features.imports import lookups, plans
 from bahi.features.imports.items import Item, Opening, PastEntry, equity_account
 from bahi.features.imports.plans import Standing
+from bahi.ledger import Books, precheck
 from bahi.ledger.access import proposals
-from bahi.ledger.books import Books
-from bahi.ledger.write import objections, submissions
 from bahi.workflow import shared_deposits
 
 # For an entry, these depend on the windows before it, which a check has not posted.
@@ -36,7 +36,7 @@ async def check(
         return standings
     equity = await _equity_to_open(books, items)
     requests = [make_request(it, caller, None) for it in (*equity, *commands.values())]
-    trial = await submissions.dry_run(books, await _submission(books, requests))
+    trial = await ledger.dry_run(books, await _submission(books, requests))
     for index, refusal in zip(commands, _refusals(trial.decision)[len(equity) :], strict=True):
         if refusal and not (isinstance(items[index], PastEntry) and refusal.code in _OF_BALANCES):
             standings[index] = refusal
@@ -47,7 +47,7 @@ async def apply(
     books: Books, caller: Caller, items: Sequence[Item], *, force: bool
 ) -> list[Standing]:
     """What is `new` in the answer is now in the books."""
-    submissions.check_room_for_bulk(books)
+    ledger.check_room_for_bulk(books)
     standings = await plans.standings(books, items)
     commands = await _commands(books, items, standings, force=force)
     if not commands:
@@ -119,14 +119,14 @@ def _request(
 
 
 async def _submit(books: Books, requests: list[Request]) -> list[Refusal | None]:
-    refusals = _refusals(await submissions.submit(books, await _submission(books, requests)))
+    refusals = _refusals(await ledger.submit(books, await _submission(books, requests)))
     if any(it and (must_wait(it) or it.code in _OVERTAKEN) for it in refusals):
         raise Fault(Code.OUTCOME_UNKNOWN, "other requests have some of its items; send it again")
     return refusals
 
 
 async def _submission(books: Books, requests: list[Request]) -> Submission:
-    return await objections.applied(books, Submission(tuple(requests)), shared_deposits.check)
+    return await precheck(books, Submission(tuple(requests)), shared_deposits.check)
 
 
 def _refusals(decision: Decision) -> list[Refusal | None]:

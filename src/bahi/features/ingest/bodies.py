@@ -19,9 +19,9 @@ from bahi.domain.templating.events import Event
 from bahi.domain.text import parse_key, parse_text
 from bahi.features.ingest.dead_letters import MAX_MESSAGE_BYTES
 from bahi.features.ingest.ingest import Message
-from bahi.ledger.books import Books
-from bahi.ledger.write import templates
-from bahi.ledger.write.templates import Planned
+from bahi.ledger import Books
+from bahi.ledger.templating import templates
+from bahi.ledger.templating.templates import Planned
 
 IfClosed = Annotated[
     Literal["refuse", "defer"],

@@ -9,12 +9,11 @@ from msgspec import Struct
 
 from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.errors import invalid
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.rows import fetch, record_of, write
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.features.ingest", "consumer_offsets")
+SQL = queries.load(__file__)
 
 
 class ConsumerOffset(Struct, frozen=True):

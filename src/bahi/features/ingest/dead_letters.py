@@ -14,14 +14,13 @@ from msgspec.structs import asdict
 from bahi.domain.access.callers import Caller, require_every_account, require_role
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.times import parse_instant
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.periods import end_of
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.ingest", "dead_letters")
+SQL = queries.load(__file__)
 
 MAX_MESSAGE_BYTES = 65_536  # Of a longer one, its letter keeps the start.
 

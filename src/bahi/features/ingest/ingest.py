@@ -13,13 +13,11 @@ from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import Entry
 from bahi.features.ingest import dead_letters
 from bahi.features.ingest.dead_letters import DeadLetter, Failure
+from bahi.ledger import Books, Paging, dry_run, submit
 from bahi.ledger.access import proposals
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Paging
 from bahi.ledger.read import entries, refusals
-from bahi.ledger.write import templates
-from bahi.ledger.write.submissions import dry_run, submit
-from bahi.ledger.write.templates import Planned
+from bahi.ledger.templating import templates
+from bahi.ledger.templating.templates import Planned
 
 MESSAGES = Counter("bahi_ingested_messages", "Messages that ingest has sent", ["outcome"])
 MESSAGES.labels("dead_letter")  # Prometheus sees no rise in a series that begins above 0.

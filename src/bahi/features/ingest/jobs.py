@@ -3,8 +3,7 @@
 from prometheus_client import Gauge
 
 from bahi.features.ingest.dead_letters import SQL
-from bahi.ledger.background import every
-from bahi.ledger.books import Ledger
+from bahi.ledger import Ledger, every
 
 OPEN_LETTERS = Gauge("bahi_open_dead_letters", "Dead letters that are open, up to 100,000")
 

@@ -24,8 +24,8 @@ from bahi.features.ingest.bodies import (
     sound_id,
 )
 from bahi.features.ingest.consumer_offsets import ConsumerOffset
-from bahi.ledger.write import templates
-from bahi.ledger.write.submissions import check_room_for_bulk
+from bahi.ledger import check_room_for_bulk
+from bahi.ledger.templating import templates
 
 routes = Routes()
 

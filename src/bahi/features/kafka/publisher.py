@@ -14,8 +14,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from bahi.domain.errors import Refusal
-from bahi.ledger.background import every
-from bahi.ledger.books import Ledger
+from bahi.ledger import Ledger, every
 from bahi.ledger.feed import feed
 from bahi.ledger.feed.events import Event, Selection
 from bahi.ledger.rows import fetch, write
@@ -23,7 +22,7 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.leases import Lease
 from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.features.kafka", "publisher")
+SQL = queries.load(__file__)
 
 _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 _EVENTS_AT_ONCE = 1000

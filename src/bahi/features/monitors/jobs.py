@@ -15,11 +15,8 @@ from bahi.domain.journal import Notice, entry_id
 from bahi.domain.money import exact
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.features.monitors.monitors import SQL, monitor_of
-from bahi.ledger.background import every, follow
-from bahi.ledger.books import Books, Ledger
+from bahi.ledger import Books, Ledger, Shard, every, follow, submit
 from bahi.ledger.read import balances
-from bahi.ledger.shard import Shard
-from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.connections import Connection, Row
 from bahi.storage.postgres.leases import Lease

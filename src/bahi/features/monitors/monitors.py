@@ -16,15 +16,13 @@ from bahi.domain.access.callers import Caller, require_accounts, require_role
 from bahi.domain.entries.legs import size_on
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.sharding.messages import Reserve
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging, Shard
 from bahi.ledger.read import balances, chart, records
 from bahi.ledger.read.balances import Balance
-from bahi.ledger.shard import Shard
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.monitors", "monitors")
+SQL = queries.load(__file__)
 
 MAX_MONITORS = 20  # Of one account.
 

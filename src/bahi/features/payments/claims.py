@@ -2,4 +2,4 @@
 
 from bahi.storage.postgres import queries
 
-CLAIMS = queries.load("bahi.features.payments", "claims")
+CLAIMS = queries.load(__file__)

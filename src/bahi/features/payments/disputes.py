@@ -8,7 +8,7 @@ from bahi.domain.errors import Code, Refusal
 from bahi.features.payments.charges.payment_steps import SQL, entry_for
 from bahi.features.payments.providers.interface import Chargeback
 from bahi.features.payments.records import Payment
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import write
 from bahi.workflow import bookings
 from bahi.workflow.bookings import Booked

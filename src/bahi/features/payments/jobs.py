@@ -11,13 +11,11 @@ from bahi.features.payments.payouts import payout_steps
 from bahi.features.payments.providers import events, messages, providers
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.refunds import refund_steps
-from bahi.ledger.background import every, run_leased
-from bahi.ledger.books import Books, Ledger
-from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger import MAX_PAGE_ROWS, Books, Ledger, Paging, every, run_leased
 from bahi.storage.postgres import queries
 from bahi.workflow import steps
 
-SQL = queries.load("bahi.features.payments", "payments")
+SQL = queries.load(__file__, "payments")
 
 
 async def run_payments(ledger: Ledger, adapters: Providers) -> None:

@@ -9,14 +9,13 @@ from msgspec import Struct
 from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import Amount
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.rows import Record, fetch, found, record_of
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import steps
 
-SQL = queries.load("bahi.features.payments", "records")
+SQL = queries.load(__file__)
 
 PaymentState = Literal["created", "authorized", "captured", "failed", "cancelled", "unknown"]
 PaymentStep = Literal[

@@ -16,8 +16,7 @@ from bahi.features.reconciliation.matching import (
 from bahi.features.reconciliation.sources import SET, check_operator, get_sources
 from bahi.features.reconciliation.uploads import load
 from bahi.features.reconciliation.uploads.uploads import SQL as FILES
-from bahi.ledger.background import run_leased
-from bahi.ledger.books import Books, Ledger
+from bahi.ledger import Books, Ledger, run_leased
 from bahi.workflow import settings_records
 
 _ROUNDS = 4  # What one books, the next matches: a settlement, and then its variance.
@@ -103,7 +102,7 @@ async def run_reconciliation(ledger: Ledger) -> None:
         began = time.monotonic()
         if began < rested_at and not await _loaded_files(books):
             return
-        if await settings_records.given_after(books, [SET], 0):
+        if await settings_records.stored_after(books, [SET], 0):
             await run(books)
         ended = time.monotonic()
         rested_at = ended + min(max((ended - began) * _REST_FOR_WORK, 1), _LONGEST_REST_SECONDS)

@@ -13,13 +13,12 @@ from bahi.domain.money import exact
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.sources import Source, Sources, by_id, get_sources
-from bahi.ledger.books import Books
-from bahi.ledger.write.submissions import submit
+from bahi.ledger import Books, submit
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.telemetry.gauges import LeasedGauge
 
-SQL = queries.load("bahi.features.reconciliation", "overview")
+SQL = queries.load(__file__)
 
 OPEN = LeasedGauge("bahi_open_cases", "Differences that need a person", ["source"])
 OVERDUE = LeasedGauge("bahi_overdue_cases", "Open cases that are past their due time", ["source"])

@@ -15,11 +15,10 @@ from bahi.domain.money import Amount
 from bahi.domain.templating.accounts import opening
 from bahi.domain.templating.events import template_of
 from bahi.features.reconciliation.formats.statements import StatementReading
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.read import chart
 from bahi.workflow import requests, settings_records
-from bahi.workflow.settings_records import Given
+from bahi.workflow.settings_records import StoredRecord
 
 SET = "source.set"
 MAX_SOURCES = 200
@@ -98,7 +97,7 @@ def check_operator(caller: Caller, action: str) -> None:
 
 
 async def get_sources(books: Books) -> Sources:
-    return _folded(await settings_records.given_after(books, [SET], 0))
+    return _folded(await settings_records.stored_after(books, [SET], 0))
 
 
 async def list_sources(books: Books, caller: Caller, paging: Paging) -> Page[Source]:
@@ -131,20 +130,20 @@ async def set_source(
         raise invalid("a source's name is up to 64 letters, digits and _ . @ -")
     sources = await get_sources(books)
     await _check_settings(books, sources, name, settings)
-    instruction = settings_records.instruction("settings", SET, name, settings)
+    instruction = settings_records.new("settings", SET, name, settings)
     paying_in = [source.settings for source in sources.values() if source.settings.bank == name]
     leads_to_entries = any(each.books_money for each in (settings, *paying_in))
-    if leads_to_entries and not await settings_records.was_given(books, caller, instruction, key):
+    if leads_to_entries and not await settings_records.is_stored(books, caller, instruction, key):
         await requests.check_not_alone(books, caller, unless="settings")
-    await settings_records.give(books, caller, instruction, key)
+    await settings_records.store(books, caller, instruction, key)
     return named(await get_sources(books), name)
 
 
 async def remove_source(books: Books, caller: Caller, name: str, key: str | None) -> Source:
     check_operator(caller, "removing a source")
     source = _removable(await get_sources(books), name)
-    await settings_records.give(
-        books, caller, settings_records.instruction("settings", SET, name, None), key
+    await settings_records.store(
+        books, caller, settings_records.new("settings", SET, name, None), key
     )
     return source
 
@@ -171,11 +170,11 @@ def _removable(sources: Sources, name: str) -> Source:
     return source
 
 
-def _folded(given: Iterable[Given]) -> Sources:
+def _folded(given: Iterable[StoredRecord]) -> Sources:
     sources: dict[str, Source] = {}
     for it in given:
-        name = it.instruction.id
-        settings = msgspec.json.decode(it.instruction.data, type=Settings | None)
+        name = it.record.id
+        settings = msgspec.json.decode(it.record.data, type=Settings | None)
         if settings is None:
             sources.pop(name, None)
         elif not _clash(sources, name, settings):  # Two requests may have raced.

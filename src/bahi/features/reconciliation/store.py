@@ -6,12 +6,11 @@ from contextlib import asynccontextmanager
 from typing import Literal
 
 from bahi.domain.errors import Code, Refusal, quoted
-from bahi.ledger import clock
-from bahi.ledger.books import Books
+from bahi.ledger import Books, clock
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.reconciliation", "store")
+SQL = queries.load(__file__)
 
 Pairing = Literal["ledger", "payout"]
 

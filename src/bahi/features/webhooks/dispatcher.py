@@ -19,8 +19,7 @@ from bahi.domain.errors import Refusal
 from bahi.features.webhooks import webhooks
 from bahi.features.webhooks.endpoint import Endpoint, Outcome
 from bahi.features.webhooks.webhooks import DELIVERIES, SQL, Webhook
-from bahi.ledger.background import every
-from bahi.ledger.books import Ledger
+from bahi.ledger import Ledger, every
 from bahi.ledger.feed import feed
 from bahi.ledger.feed.events import Event, Selection
 from bahi.ledger.rows import fetch, write

@@ -11,15 +11,14 @@ from msgspec import UNSET, Struct, UnsetType
 
 from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
-from bahi.ledger.books import Books
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.feed import feed
-from bahi.ledger.paging import Page, Pager, Paging
 from bahi.ledger.rows import fetch, found, record_of, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.webhooks", "webhooks")
-DELIVERIES = queries.load("bahi.features.webhooks", "deliveries")
+SQL = queries.load(__file__)
+DELIVERIES = queries.load(__file__, "deliveries")
 
 MAX_WEBHOOKS = 100
 PAUSED_ON_REQUEST = "asked by "  # How the reason begins, if an admin paused it.

@@ -16,14 +16,14 @@ from bahi.ledger.archive import entry_search
 from bahi.ledger.archive.bounds import Bounds
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.ledger.read import records
+from bahi.ledger.read.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.ledger.read.records import Fields
 from bahi.ledger.shard import Shard
 from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.access", "actions")
+SQL = queries.load(__file__)
 
 _MAX_CHARACTERS = 500
 _WORDS = ("key", "kind", "reference", "reason", "reason_code", "redrive_reason", "target_id")

@@ -12,11 +12,11 @@ from msgspec.structs import asdict
 from bahi.domain.access.callers import LEDGER, Caller, require_role
 from bahi.domain.commands import IssueKey
 from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
-from bahi.ledger.coalescing import Coalescer
 from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres.coalescing import Coalescer
 from bahi.storage.postgres.connections import Pool, Row
 
-SQL = queries.load("bahi.ledger.access", "api_keys")
+SQL = queries.load(__file__)
 
 _TRUSTED_SECONDS = 1  # How long a server believes in a key without asking the database.
 _AWAY_SECONDS = 3600  # And while that is away, if other shards can go on.

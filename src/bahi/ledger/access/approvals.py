@@ -33,8 +33,7 @@ from bahi.ledger.access.proposals import ProposalState, declining
 from bahi.ledger.books import LAYOUT_SECONDS, Books
 from bahi.ledger.read import balances
 from bahi.ledger.read.balances import Balance
-from bahi.ledger.write import objections
-from bahi.ledger.write.objections import Rule
+from bahi.ledger.write.prechecks import Rule, precheck
 from bahi.ledger.write.submissions import dry_run, submit
 from bahi.storage.postgres import queries
 
@@ -164,7 +163,7 @@ async def _submission(books: Books, state: ProposalState, by: Caller, rule: Rule
     """Return the approved request, or in its place the reason why it may not be carried out."""
     submission = Submission((_approved(state, by),))
     for check in (partial(_check_proposer, state), rule):
-        submission = await objections.applied(books, submission, check)
+        submission = await precheck(books, submission, check)
     return submission
 
 

@@ -8,7 +8,7 @@ from bahi.ledger.access.api_keys import command_for
 from bahi.ledger.books import Books
 
 
-async def admit_admin(books: Books, secret: str) -> None:
+async def register_admin_key(books: Books, secret: str) -> None:
     """A key that was revoked stays revoked."""
     if await books.keyring.has_had(secret):
         return

@@ -16,7 +16,8 @@ from bahi.domain.journal import Change, Notice, Policy, Proposal, Record, Stamp,
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.ledger import books as ledger
 from bahi.ledger.books import Books
-from bahi.ledger.paging import (
+from bahi.ledger.read import records
+from bahi.ledger.read.paging import (
     MAX_PAGE_ROWS,
     Page,
     Pager,
@@ -26,12 +27,11 @@ from bahi.ledger.paging import (
     interleaved,
     seq_range,
 )
-from bahi.ledger.read import records
 from bahi.ledger.shard import Shard
 from bahi.ledger.write import load
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.access", "proposals")
+SQL = queries.load(__file__)
 
 Status = Literal["pending", "approved", "declined", "rejected"]
 

@@ -15,7 +15,7 @@ from bahi.ledger.books import Books
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.access", "sessions")
+SQL = queries.load(__file__)
 
 SESSION_LIFE = timedelta(hours=12)
 LINK_LIFE = timedelta(hours=1)

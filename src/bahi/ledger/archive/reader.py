@@ -27,7 +27,7 @@ from bahi.storage.vault.vault import Vault
 if TYPE_CHECKING:
     from bahi.ledger.archive.parquet import Reader
 
-SQL = queries.load("bahi.ledger.archive", "archive")
+SQL = queries.load(__file__, "archive")
 
 # For how long a server believes that pruning has not begun. The first pruning waits that out.
 UNPRUNED_SECONDS = 1

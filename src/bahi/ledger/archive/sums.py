@@ -60,7 +60,7 @@ async def archived_part(
 def _pieces(extent: Extent, pruned: Pruned, end: datetime) -> tuple[list[_Piece], list[_Piece]]:
     """The pruned postings, as those that count and those that do not."""
     through = min(extent.through, pruned.through)
-    strays = [seq for seq in extent.strays if seq <= pruned.through]
+    strays = [seq for seq in extent.late_arrivals if seq <= pruned.through]
     inside: list[_Piece] = [
         (Bounds(through=through, end=end), []),
         (Bounds(above=through, through=max(strays, default=0), end=end), [("seq", "in", strays)]),

@@ -27,7 +27,7 @@ from bahi.ledger.read import records, snapshots
 from bahi.ledger.shard import Shard
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.feed", "feed")
+SQL = queries.load(__file__)
 
 _RECORDS_AT_ONCE = 1000
 _SCAN_SECONDS = 3  # For how long one reading looks for events that pass its filters.

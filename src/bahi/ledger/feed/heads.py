@@ -11,7 +11,7 @@ from bahi.domain.errors import Fault
 from bahi.ledger.shard import Shard
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.feed", "feed")
+SQL = queries.load(__file__, "feed")
 
 _TICK_SECONDS = 0.1
 _AWAY_TICK_SECONDS = 1

@@ -11,7 +11,7 @@ from bahi.ledger.books import Books
 from bahi.ledger.shard import Shard
 from bahi.storage.postgres import commits, queries
 
-SQL = queries.load("bahi.ledger", "readiness")
+SQL = queries.load(__file__)
 
 # Once one shard is ready, for how long the others are waited for. A balancer has little patience.
 _GRACE_SECONDS = 0.5

@@ -18,7 +18,7 @@ from bahi.ledger.sharding import relay
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.ledger.sharding", "peers")
+SQL = queries.load(__file__, "peers")
 
 OVERDUE = timedelta(minutes=5)
 

@@ -9,7 +9,7 @@ from bahi.domain.access.callers import Caller, require_every_account
 from bahi.ledger.books import Books
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.read", "activity")
+SQL = queries.load(__file__)
 
 _MINUTES = 60
 _MINUTE = timedelta(minutes=1)

@@ -11,7 +11,7 @@ from bahi.domain.times import EARLIEST, LATEST
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection
 
-SQL = queries.load("bahi.ledger.read", "anchors")
+SQL = queries.load(__file__)
 
 POSTINGS_PER_ANCHOR = 128
 _FAN_OUT = 32

@@ -13,15 +13,15 @@ from bahi.domain.errors import Code, Fault
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.archive.sums import archived_part
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
 from bahi.ledger.read import snapshots
 from bahi.ledger.read.chart import find_buckets, no_such_account, shard_of
+from bahi.ledger.read.paging import Page, Pager, Paging
 from bahi.ledger.read.snapshots import Extent
 from bahi.ledger.shard import Shard
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.ledger.read", "accounts")
+SQL = queries.load(__file__, "accounts")
 
 
 class Moment(Struct, frozen=True):

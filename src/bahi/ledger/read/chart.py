@@ -12,12 +12,12 @@ from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
 from bahi.ledger.read import records
+from bahi.ledger.read.paging import Page, Pager, Paging
 from bahi.ledger.shard import Shard
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.read", "accounts")
+SQL = queries.load(__file__, "accounts")
 
 
 class Bucket(Struct, frozen=True):

@@ -19,16 +19,16 @@ from bahi.ledger.archive import entry_search
 from bahi.ledger.archive.bounds import Bounds, Condition
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.ledger.read import records, snapshots
 from bahi.ledger.read.chart import Bucket, get_buckets
+from bahi.ledger.read.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.ledger.read.records import Fields
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import key_ownership, parts
 from bahi.ledger.sharding.homes import shard_of_entry
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.read", "search")
+SQL = queries.load(__file__, "search")
 
 _BUSY = 10_000  # Entries of one account.
 
@@ -137,7 +137,7 @@ async def _search(
         parameters["indexed"] = await _indexed_through(shard, search.metadata_key)
     if search.recorded_start:
         _, [earlier] = await snapshots.take(books, [shard], search.recorded_start)
-        parameters |= {"earlier": earlier.through, "earlier_strays": earlier.strays}
+        parameters |= {"earlier": earlier.through, "earlier_strays": earlier.late_arrivals}
     if search.recorded_end:
         _, [extent] = await snapshots.take(books, [shard], search.recorded_end)
         parameters |= extent.parameters
@@ -203,7 +203,7 @@ def _passes(asked: dict[str, Any], entry: Fields) -> bool:
     return (
         ("account_id" in asked or entry["origin"] is None)
         and seq not in asked.get("earlier_strays", ())
-        and (seq <= asked.get("through", seq) or seq in asked["strays"])
+        and (seq <= asked.get("through", seq) or seq in asked["late_arrivals"])
         and entry_search.text_at(entry.get("template"), "name") == asked.get("template")
         and entry_search.text_at(entry.get("metadata"), asked.get("metadata_key", ""))
         == asked.get("metadata_value")

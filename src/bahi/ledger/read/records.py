@@ -44,7 +44,7 @@ from bahi.domain.templating.model import Chart, TemplateUse
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.ledger.read", "records")
+SQL = queries.load(__file__)
 
 _SUBJECTS: dict[str, type[Subject]] = {
     "account": Terms,

@@ -13,14 +13,14 @@ from bahi.domain.journal import entry_id
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.ledger.access import proposals
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.ledger.read import records
+from bahi.ledger.read.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import key_ownership
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.ledger.read", "refusals")
+SQL = queries.load(__file__)
 
 
 class RefusalState(Struct, frozen=True):

@@ -14,15 +14,15 @@ from bahi.domain.accounts import AccountType, Side, normal_side
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.archive.sums import archived_part
 from bahi.ledger.books import Books
-from bahi.ledger.paging import MAX_PAGE_ROWS, Page, Pager, Paging
 from bahi.ledger.read import snapshots
 from bahi.ledger.read.balances import NOW, Moment, check_recent
-from bahi.ledger.read.snapshots import Cut, Extent
+from bahi.ledger.read.paging import MAX_PAGE_ROWS, Page, Pager, Paging
+from bahi.ledger.read.snapshots import Extent, Snapshot
 from bahi.ledger.read.statements import Period
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.ledger.read", "reports")
+SQL = queries.load(__file__)
 
 
 class TrialQuery(Struct, frozen=True):
@@ -64,7 +64,7 @@ _START: _Group = ("", "", "")
 
 
 class _Place(Struct, frozen=True, array_like=True):
-    cut: Cut
+    cut: Snapshot
     after: _Group
 
 

@@ -2,7 +2,7 @@
 
 An entry that spans shards counts on all of them or on none, from when its home decided it. So a
 cut bounds each shard's decisions by a time, and has those delivered. The parts that arrived after
-their own shard's bound are its strays, and count too.
+their own shard's bound are its late_arrivals, and count too.
 """
 
 import asyncio
@@ -15,19 +15,19 @@ from msgspec import Struct
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.times import EARLIEST, TICK
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Position
+from bahi.ledger.read.paging import Position
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import relay
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.ledger.read", "cuts")
+SQL = queries.load(__file__)
 
 _REPLICA_TRIES = 100
 _REPLICA_PAUSE_SECONDS = 0.05
 
 
-class Cut(Struct, frozen=True, array_like=True):
+class Snapshot(Struct, frozen=True, array_like=True):
     """What a cursor carries."""
 
     bounds: tuple[datetime, ...]  # By shard, the first instant left out. Empty: there is none.
@@ -39,20 +39,24 @@ class Extent(Struct, frozen=True):
 
     shard: Shard
     through: int
-    strays: list[int]
+    late_arrivals: list[int]
 
     @property
     def horizon(self) -> int:
-        return max([self.through, *self.strays])
+        return max([self.through, *self.late_arrivals])
 
     @property
     def parameters(self) -> dict[str, object]:
-        return {"through": self.through, "strays": self.strays, "horizon": self.horizon}
+        return {
+            "through": self.through,
+            "late_arrivals": self.late_arrivals,
+            "horizon": self.horizon,
+        }
 
 
 async def take(
     books: Books, shards: Sequence[Shard], known_before: datetime | None
-) -> tuple[Cut, list[Extent]]:
+) -> tuple[Snapshot, list[Extent]]:
     if len(shards) == 1:
         bounds = [known_before] * len(books.shards) if known_before else []
         rows = [await _extent_row(shards[0], bounds, None)]
@@ -63,13 +67,13 @@ async def take(
         Position(it.number, row["last"], row["last_at"])
         for it, row in zip(shards, rows, strict=True)
     ]
-    cut = Cut(tuple(bounds), tuple(ends))
+    cut = Snapshot(tuple(bounds), tuple(ends))
     if len(shards) > 1 and any(shard.primary for shard in shards):
         return cut, await resume(books, cut)
     return cut, [_extent(shard, row) for shard, row in zip(shards, rows, strict=True)]
 
 
-async def resume(books: Books, cut: Cut) -> list[Extent]:
+async def resume(books: Books, cut: Snapshot) -> list[Extent]:
     async def extent(end: Position) -> Extent:
         shard = await check_reached(books, end)
         return _extent(shard, await _extent_row(shard, cut.bounds, end.seq))
@@ -137,4 +141,4 @@ async def _extent_row(shard: Shard, bounds: Sequence[datetime], last: int | None
 
 
 def _extent(shard: Shard, row: Row) -> Extent:
-    return Extent(shard, row["through"], row["strays"])
+    return Extent(shard, row["through"], row["late_arrivals"])

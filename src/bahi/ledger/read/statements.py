@@ -24,16 +24,16 @@ from bahi.ledger.archive.lines import Order, Wanted, with_pruned
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.archive.sums import archived_part
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
 from bahi.ledger.read import snapshots
 from bahi.ledger.read.balances import Moment
 from bahi.ledger.read.chart import Bucket, get_buckets
+from bahi.ledger.read.paging import Page, Pager, Paging
 from bahi.ledger.read.records import Fields
-from bahi.ledger.read.snapshots import Cut, Extent
+from bahi.ledger.read.snapshots import Extent, Snapshot
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.ledger.read", "statements")
+SQL = queries.load(__file__)
 
 
 class Period(Struct, frozen=True):
@@ -77,12 +77,12 @@ class _Spot(Struct, frozen=True, array_like=True):
 
 
 class _Place(Struct, frozen=True, array_like=True):
-    cut: Cut
+    cut: Snapshot
     opening: int
     closing: int
     balance: int  # Between the line at this place and the next to be shown.
     spots: dict[int, _Spot]  # By shard.
-    first_cut: Cut | None = None  # Of a restatement.
+    first_cut: Snapshot | None = None  # Of a restatement.
     is_late: bool = False  # Of a fixed statement, while it shows what is dated before its period.
 
 
@@ -140,7 +140,7 @@ async def get_restatement(
         spots = {extent.shard.number: _Spot(EARLIEST, extent.through + 1) for extent in earlier}
         place = _Place(cut, was, became, was, spots, first_cut)
     sources = [
-        replace(source, known_strays=known.strays)
+        replace(source, known_strays=known.late_arrivals)
         for source, known in zip(_sources(buckets, later), earlier, strict=True)
     ]
     return await _page(account, sources, "restating", period, place, pager)
@@ -153,7 +153,7 @@ async def get_stretch(
     pager = Pager(books.id, paging, _Place, "stretch", name, start, end)
     [bucket, *_] = await get_buckets(books, caller, name)
     spots = {bucket.shard.number: _Spot(EARLIEST, start.seq + 1)}
-    place = pager.place or _Place(Cut((), ()), start.posted, end.posted, start.posted, spots)
+    place = pager.place or _Place(Snapshot((), ()), start.posted, end.posted, start.posted, spots)
     source = _Source(bucket.account, Extent(bucket.shard, end.seq, []))
     return await _page(bucket.account, [source], "restating", Period(), place, pager)
 
@@ -168,7 +168,7 @@ async def get_fixed(
     account, shard = bucket.account, bucket.shard.number
     sources = [_Source(account, Extent(bucket.shard, end.seq, []))]
     spots = {shard: _Spot(EARLIEST, start.seq + 1)}
-    first = _Place(Cut((), ()), start.posted, end.posted, start.posted, spots, is_late=True)
+    first = _Place(Snapshot((), ()), start.posted, end.posted, start.posted, spots, is_late=True)
     place = pager.place or first
     if place.is_late:
         late = await _page(account, sources, "restating", Period(end=period.start), place, pager)
@@ -276,7 +276,7 @@ def _bounds(order: Order, period: Period, spot: _Spot, through: int) -> Bounds:
 
 def _counts(source: _Source, order: Order, spot: _Spot, posting: Fields) -> bool:
     at, seq, leg = posting["effective_at"], posting["seq"], posting["leg"]
-    if seq > source.extent.through and seq not in source.extent.strays:
+    if seq > source.extent.through and seq not in source.extent.late_arrivals:
         return False
     match order:
         case "oldest_first":

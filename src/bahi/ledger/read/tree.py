@@ -15,12 +15,12 @@ from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import AccountType, normal_side
 from bahi.domain.money import Amount
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger.read.paging import Page, Pager, Paging
 from bahi.ledger.shard import Shard
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.ledger.read", "tree")
+SQL = queries.load(__file__)
 
 
 class BranchTotal(Struct, frozen=True):

@@ -1,10 +1,8 @@
 """Making a ledger's databases ready to be served."""
 
 import asyncio
-import secrets
 from collections.abc import AsyncIterator, Awaitable, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import asynccontextmanager
 from zoneinfo import ZoneInfo, available_timezones
 
 import asyncpg
@@ -15,7 +13,7 @@ from msgspec import Struct
 from bahi.domain.errors import quoted
 from bahi.domain.money import Currency
 from bahi.ledger import clock
-from bahi.ledger.setup.sites import Site, Sites
+from bahi.ledger.setup.sites import Roles, Site, Sites
 from bahi.storage.postgres import queries, schema
 from bahi.storage.postgres.connections import (
     DATABASE_ERRORS,
@@ -28,18 +26,9 @@ from bahi.storage.postgres.connections import (
     describe,
 )
 
-SQL = queries.load("bahi.ledger.setup", "preparing")
+SQL = queries.load(__file__)
 
 _WAIT_SECONDS = 1
-# The database went away, filled its disk or became read-only. The settings may well be right.
-_MAY_PASS = (
-    OSError,
-    asyncpg.InterfaceError,
-    asyncpg.PostgresConnectionError,
-    asyncpg.OperatorInterventionError,
-    asyncpg.InsufficientResourcesError,
-    asyncpg.ReadOnlySQLTransactionError,
-)
 
 log = structlog.get_logger()
 
@@ -47,15 +36,6 @@ log = structlog.get_logger()
 class Identity(Struct, frozen=True):
     id: bytes
     zone: ZoneInfo
-
-
-@dataclass(frozen=True)
-class Roles:
-    """One database, as each of its two roles."""
-
-    serving: Connection
-    owner: Connection
-    serving_role: str | None  # None: it is the owner too.
 
 
 def check_timezone(timezone: str | None) -> None:
@@ -68,7 +48,7 @@ def check_timezone(timezone: str | None) -> None:
 @asynccontextmanager
 async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
     """The first database, while no one else migrates the ledger or adds a shard to it."""
-    async with connected(sites, sites.first) as first:
+    async with sites.connected(sites.first) as first:
         await schema.lock_layout(first.owner)
         await first.owner.execute(f"SET search_path = {schema.LEDGER_SCHEMA}")
         yield first
@@ -76,7 +56,7 @@ async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
 
 async def reach(sites: Sites, site: Site) -> None:
     """Raise `Unreachable` if a shard's database is down, or if preparing it would wait for ever."""
-    async with connected(sites, site) as roles:
+    async with sites.connected(site) as roles:
         # Granting the serving role its rights commits, and no time-out ends a wait for a standby.
         if roles.serving_role and await roles.owner.fetchval(SQL["lacks_standby"]):
             raise Unreachable(f"{sites.label(site, 'database')} has lost its synchronous standby")
@@ -90,15 +70,6 @@ async def wait_for_first_database(sites: Sites) -> None:
         except Unreachable as error:
             log.warning("waiting_for_database", cause=str(error))
             await asyncio.sleep(_WAIT_SECONDS)
-
-
-async def is_same_database(one: Connection, other: Connection) -> bool:
-    """Return whether one sees the other's lock. A restored copy may have the same name and id."""
-    lock = secrets.randbits(63)
-    await one.execute("SELECT pg_advisory_lock($1)", lock)
-    is_free = await other.fetchval("SELECT pg_try_advisory_xact_lock($1)", lock)
-    await one.execute("SELECT pg_advisory_unlock($1)", lock)
-    return not is_free
 
 
 async def ledger_id(first: Connection) -> str | None:
@@ -211,7 +182,7 @@ async def prepare_shard(
 ) -> None:
     """`currencies` are those of the ledger so far, some of which ISO 4217 may have withdrawn."""
     own_schema = schema.shard_schema(number)
-    async with connected(sites, sites.of(name)) as roles:
+    async with sites.connected(sites.of(name)) as roles:
         owner, serving = roles.owner, roles.serving
         if is_made and not await owner.fetchval("SELECT to_regnamespace($1)", own_schema):
             raise StartupError(sites.explain_absence(name))
@@ -239,26 +210,6 @@ async def prepare_shard(
         await _add_currencies(serving, currencies)
 
 
-@asynccontextmanager
-async def connected(sites: Sites, site: Site) -> AsyncIterator[Roles]:
-    assert site.database
-    labels = [sites.label(site, setting) for setting in ("database", "owner_database")]
-    async with AsyncExitStack() as stack:
-        owner = serving = await connect(site.database, labels[0])
-        stack.callback(serving.terminate)
-        if site.owner_database:
-            owner = await connect(site.owner_database, labels[1])
-            stack.callback(owner.terminate)
-        try:
-            role, owner_role = [await each.fetchval(SQL["role"]) for each in (serving, owner)]
-            if owner is not serving and not await is_same_database(owner, serving):
-                raise StartupError(f"{' and '.join(labels)} must name the same database")
-            yield Roles(serving, owner, role if role != owner_role else None)
-        except DATABASE_ERRORS as error:
-            failure = Unreachable if isinstance(error, _MAY_PASS) else StartupError
-            raise failure(f"cannot prepare the database: {describe(error)}") from None
-
-
 async def _check_clock(owner: Connection) -> None:
     """A new shard's head takes the database's time, and can never go back from it."""
     asked = clock.elapsed()
@@ -283,7 +234,7 @@ async def _used_by_another(sites: Sites, names: list[str], own_id: bytes | None)
     for site in map(sites.of, names):
         databases.setdefault(site.database, site)
     for site in databases.values():
-        async with connected(sites, site) as roles:
+        async with sites.connected(site) as roles:
             if await _ledgers_in(roles.owner) - {own_id}:
                 return sites.label(site, "database")
     return None

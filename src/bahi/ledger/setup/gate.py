@@ -1,17 +1,15 @@
 """What each new connection must pass before it is used."""
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
 
 from bahi.domain.errors import Code, Fault
 from bahi.storage.postgres import queries
-from bahi.storage.postgres.connections import Connection
+from bahi.storage.postgres.connections import Connection, ConnectionCheck
 
-SQL = queries.load("bahi.ledger.setup", "preparing")
+SQL = queries.load(__file__, "databases")
 
-Check = Callable[[Connection], Awaitable[None]]
 
 log = structlog.get_logger()
 
@@ -22,7 +20,7 @@ class Gate:
     def __init__(self) -> None:
         self.unchecked: set[str] = set()  # The shards that were down when this server started.
 
-    def check_for(self, shard: str, ledger: bytes) -> Check:
+    def check_for(self, shard: str, ledger: bytes) -> ConnectionCheck:
         """Return the check of a new connection to a shard, or to its replica."""
 
         async def check(connection: Connection) -> None:
@@ -33,10 +31,9 @@ class Gate:
 
         return check
 
-
-def check_of_first_database(ledger: bytes) -> Check:
-    """Return the check of a new connection to the ledger's own schema."""
-    return partial(_check_owner, "the database", SQL["ledger"], ledger)
+    def check_for_ledger(self, ledger: bytes) -> ConnectionCheck:
+        """Return the check of a new connection to the ledger's own schema."""
+        return partial(_check_owner, "the database", SQL["ledger"], ledger)
 
 
 async def _check_owner(label: str, sql: str, ledger: bytes, connection: Connection) -> None:

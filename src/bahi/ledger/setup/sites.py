@@ -1,9 +1,12 @@
 """Where each shard's database is: from the flags, or from a shard file."""
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import asyncpg
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,10 +14,27 @@ from msgspec.structs import replace
 from bahi.domain.errors import quoted
 from bahi.domain.sharding.placement import MAX_SHARDS
 from bahi.ledger.setup.gate import Gate
-from bahi.storage.postgres.connections import StartupError
+from bahi.storage.postgres.connections import (
+    DATABASE_ERRORS,
+    Connection,
+    StartupError,
+    Unreachable,
+    connect,
+    describe,
+    is_same_database,
+)
 
 _MAX_FILE_BYTES = 1_000_000
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,40}")
+# The database went away, filled its disk or became read-only. The settings may well be right.
+_MAY_PASS = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.ReadOnlySQLTransactionError,
+)
 
 
 class Site(Struct, frozen=True, forbid_unknown_fields=True):
@@ -27,6 +47,15 @@ class Site(Struct, frozen=True, forbid_unknown_fields=True):
 
 class _File(Struct, forbid_unknown_fields=True):
     shards: list[Site]
+
+
+@dataclass(frozen=True)
+class Roles:
+    """One database, as each of its two roles."""
+
+    serving: Connection
+    owner: Connection
+    serving_role: str | None  # None: it is the owner too.
 
 
 @dataclass(frozen=True)
@@ -48,6 +77,28 @@ class Sites:
         if any(other.name == site.name and other.database for other in self.listed()):
             return f"the {setting} of shard {site.name}"
         return "--" + setting.replace("_", "-")
+
+    @asynccontextmanager
+    async def connected(self, site: Site) -> AsyncIterator[Roles]:
+        """Connect to a shard's database as its serving role and as its owner."""
+        assert site.database
+        labels = [self.label(site, setting) for setting in ("database", "owner_database")]
+        async with AsyncExitStack() as stack:
+            owner = serving = await connect(site.database, labels[0])
+            stack.callback(serving.terminate)
+            if site.owner_database:
+                owner = await connect(site.owner_database, labels[1])
+                stack.callback(owner.terminate)
+            try:
+                role, owner_role = [
+                    await each.fetchval("SELECT current_user") for each in (serving, owner)
+                ]
+                if owner is not serving and not await is_same_database(owner, serving):
+                    raise StartupError(f"{' and '.join(labels)} must name the same database")
+                yield Roles(serving, owner, role if role != owner_role else None)
+            except DATABASE_ERRORS as error:
+                failure = Unreachable if isinstance(error, _MAY_PASS) else StartupError
+                raise failure(f"cannot prepare the database: {describe(error)}") from None
 
     def explain_absence(self, name: str) -> str:
         """Why a shard of the ledger is not where these settings put it."""

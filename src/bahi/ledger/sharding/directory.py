@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from bahi.domain import effects
 from bahi.domain.errors import Code, Fault
-from bahi.ledger.coalescing import Coalescer
 from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres.coalescing import Coalescer
 from bahi.storage.postgres.connections import Pool
 
-SQL = queries.load("bahi.ledger.sharding", "directory")
+SQL = queries.load(__file__)
 
 _MOST_KEPT = 250_000
 

@@ -13,14 +13,14 @@ from bahi.domain.sharding.placement import MAX_SHARDS
 from bahi.ledger.background import every
 from bahi.ledger.books import LAYOUT_SECONDS, Books, Ledger
 from bahi.ledger.read import chart
-from bahi.ledger.setup.databases import Identity, Roles, check_databases, prepare_shard
-from bahi.ledger.setup.sites import Sites, check_name
+from bahi.ledger.setup.databases import Identity, check_databases, prepare_shard
+from bahi.ledger.setup.sites import Roles, Sites, check_name
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import relay
 from bahi.storage.postgres import commits, queries, schema
 from bahi.storage.postgres.connections import Connection, StartupError, connect
 
-SQL = queries.load("bahi.ledger", "layout")
+SQL = queries.load(__file__, "layout")
 
 _ACCOUNTS_AT_ONCE = 100_000
 

@@ -16,7 +16,7 @@ from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import messenger
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.sharding", "peers")
+SQL = queries.load(__file__, "peers")
 
 _MOST_PASSES = 10  # In one attempt, if other requests keep taking the key away.
 

@@ -19,7 +19,7 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.ledger.sharding", "peers")
+SQL = queries.load(__file__, "peers")
 
 _RECORDS_AT_ONCE = 500
 

@@ -30,7 +30,7 @@ _CHECK_SECONDS = 600  # A shard that falls silent half-way must not keep the lay
 log = structlog.get_logger()
 
 
-async def take_in_shards(ledger: Ledger, sites: Sites) -> None:
+async def admit_returning_shards(ledger: Ledger, sites: Sites) -> None:
     """Watch for each unchecked shard on its own, so that one which stays down holds up no other."""
     async with asyncio.TaskGroup() as tasks:
         for name in sites.gate.unchecked:

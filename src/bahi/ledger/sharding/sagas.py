@@ -28,7 +28,7 @@ from bahi.ledger.sharding.homes import Job
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.ledger.sharding", "peers")
+SQL = queries.load(__file__, "peers")
 
 
 async def carry_out(

@@ -19,7 +19,7 @@ from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import messenger, relay
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.sharding", "peers")
+SQL = queries.load(__file__, "peers")
 
 
 class Watch(Struct, frozen=True):

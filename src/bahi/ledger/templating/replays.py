@@ -18,12 +18,12 @@ from bahi.domain.templating.model import Template
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.ledger.access import proposals
 from bahi.ledger.books import Books
-from bahi.ledger.paging import Paging
 from bahi.ledger.read import entries, records, refusals
+from bahi.ledger.read.paging import Paging
 from bahi.ledger.read.statements import Period
 from bahi.ledger.shard import Shard
+from bahi.ledger.templating.templates import SQL
 from bahi.ledger.write.submissions import submit
-from bahi.ledger.write.templates import SQL
 from bahi.storage.postgres import queries
 
 

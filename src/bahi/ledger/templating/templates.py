@@ -20,7 +20,7 @@ from bahi.ledger.clock import CLOCK
 from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.write", "templates")
+SQL = queries.load(__file__)
 
 
 class Planned(Struct, frozen=True, gc=False):

@@ -35,7 +35,7 @@ from bahi.ledger.write import load_peers
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.ledger.write", "load")
+SQL = queries.load(__file__)
 
 
 class Loaded(Struct, frozen=True):

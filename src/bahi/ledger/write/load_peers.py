@@ -21,7 +21,7 @@ from bahi.ledger.read.records import Recalled
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection
 
-SQL = queries.load("bahi.ledger.write", "load")
+SQL = queries.load(__file__, "load")
 
 
 def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from bahi.ledger.write.submissions import dry_run
 Rule = Callable[[Books, Command], Awaitable[None]]  # It raises the refusal, if there is one.
 
 
-async def applied(books: Books, submission: Submission, rule: Rule) -> Submission:
+async def precheck(books: Books, submission: Submission, rule: Rule) -> Submission:
     """Return the submission, with a refusal in place of each new request that breaks the rule."""
     requests = list(submission.requests)
     broken = {}

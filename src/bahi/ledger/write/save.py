@@ -16,7 +16,7 @@ from bahi.domain.sharding.messages import Reserve
 from bahi.domain.templating.model import Chart
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.ledger.write", "save")
+SQL = queries.load(__file__)
 
 EVERY_SHARD = -1  # In the outbox.
 

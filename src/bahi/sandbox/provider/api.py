@@ -15,15 +15,14 @@ import msgspec
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.features.payments.providers import messages
 from bahi.features.payments.providers.providers import SANDBOX, Providers, sandbox_webhook_secret
-from bahi.ledger.background import run_leased
-from bahi.ledger.books import Books, Ledger
+from bahi.ledger import Books, Ledger, run_leased
 from bahi.sandbox.provider import world
 from bahi.sandbox.provider.world import Incident, Intent, Rejected, Shown
 from bahi.sandbox.server import Asked, Reply
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.sandbox.provider", "sandbox")
+SQL = queries.load(__file__, "sandbox")
 
 _LAST_SECOND = 2**32
 _MAX_PAGE = 100

@@ -10,8 +10,7 @@ from bahi.domain.errors import invalid
 from bahi.domain.journal import address_of
 from bahi.domain.money import Amount, format_amount
 from bahi.features.payments.providers import sandbox_accounts
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.read import chart
 from bahi.ledger.rows import LAST_ID, found, new_id, record_of
 from bahi.sandbox.provider.api import SQL, transaction

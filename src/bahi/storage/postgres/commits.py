@@ -15,7 +15,7 @@ from bahi.domain.errors import Code, Fault
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import DATABASE_ERRORS, Connection, Pool, Row
 
-SQL = queries.load("bahi.storage.postgres", "commits")
+SQL = queries.load(__file__)
 
 
 async def check_standby(connection: Connection) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -96,6 +97,9 @@ class Connection(_Connection):
     in_doubt = False  # A commit has been sent on it, and not clearly answered.
 
 
+ConnectionCheck = Callable[[Connection], Awaitable[None]]
+
+
 class StartupError(Exception):
     """A reason, in one line, why the ledger cannot start."""
 
@@ -141,6 +145,15 @@ async def connect(url: str, flag: str) -> Connection:
         )
     await connection.execute(_SUIT_CITUS)
     return connection
+
+
+async def is_same_database(one: Connection, other: Connection) -> bool:
+    """Return whether one sees the other's lock. A restored copy may have the same name and id."""
+    lock = secrets.randbits(63)
+    await one.execute("SELECT pg_advisory_lock($1)", lock)
+    is_free = await other.fetchval("SELECT pg_try_advisory_xact_lock($1)", lock)
+    await one.execute("SELECT pg_advisory_unlock($1)", lock)
+    return not is_free
 
 
 async def _open(url: str, settings: Mapping[str, str], *, primary: bool) -> Connection:
@@ -217,8 +230,8 @@ class Pool:
         settings: Mapping[str, str],
         label: str = "the database",
         primary: bool = True,
-        afterwards: Callable[[Connection], Awaitable[None]] | None = None,
-        on_connect: Callable[[Connection], Awaitable[None]] | None = None,
+        afterwards: ConnectionCheck | None = None,
+        on_connect: ConnectionCheck | None = None,
     ) -> None:
         self._url = url
         self._label = label

@@ -17,7 +17,7 @@ from bahi.domain.errors import Fault
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool
 
-SQL = queries.load("bahi.storage.postgres", "leases")
+SQL = queries.load(__file__)
 
 _TERM = timedelta(seconds=3)
 _RENEW_SECONDS = 0.5

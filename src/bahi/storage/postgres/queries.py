@@ -6,16 +6,27 @@ Parameters are written `$name`. Pieces can be joined, for a statement whose part
 import re
 from collections.abc import Mapping
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 _HEADING = re.compile(r"^-- name: (\w+)\n", re.MULTILINE)
 _PARAMETER = re.compile(r"\$([a-z_]+)")
 
 
-def load(package: str, name: str) -> Mapping[str, str]:
-    _, *parts = _HEADING.split(files(package).joinpath("sql", f"{name}.sql").read_text("utf-8"))
-    return dict(zip(parts[::2], parts[1::2], strict=True))
+def load(module_file: str, name: str | None = None) -> Mapping[str, str]:
+    """Return the queries of `NAME.sql`, from the nearest `sql/` folder at or above a module.
+
+    Pass the module's `__file__`. The name defaults to the module's own.
+    """
+    module = Path(module_file)
+    file_name = f"{name or module.stem}.sql"
+    for folder in module.parents:
+        if (file := folder / "sql" / file_name).exists():
+            _, *parts = _HEADING.split(file.read_text("utf-8"))
+            return dict(zip(parts[::2], parts[1::2], strict=True))
+        if folder.name == "bahi":
+            break
+    raise FileNotFoundError(f"no sql/ folder at or above {module} has {file_name}")
 
 
 def bind(sql: str, **parameters: object) -> tuple[Any, ...]:

@@ -11,8 +11,8 @@ from bahi.features.audit.findings import Finding
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.audit.checks", "accounts")
-COUNTERS = queries.load("bahi.features.audit.checks", "counters")
+SQL = queries.load(__file__)
+COUNTERS = queries.load(__file__, "counters")
 
 _LINES_PER_RECORD = 3
 _LINES_PER_ANCHOR = 128

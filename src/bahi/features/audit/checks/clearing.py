@@ -15,7 +15,7 @@ from bahi.features.audit.vault_access import vault_faults
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool, Row
 
-SQL = queries.load("bahi.features.audit.checks", "clearing")
+SQL = queries.load(__file__)
 
 _MOST_SHOWN = 20
 

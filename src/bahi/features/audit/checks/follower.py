@@ -15,7 +15,7 @@ from bahi.features.audit.checks.reader import Placed, Reader, View
 from bahi.features.audit.checks.scans import ACCOUNTS, RECORDS, Patrol
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.features.audit.checks", "follower")
+SQL = queries.load(__file__)
 
 _PIECES = "from_recounts every_line lines_of_any recount remember compared suspects"
 _COUNT_ON = "".join(accounts.COUNTERS[piece] for piece in _PIECES.split())

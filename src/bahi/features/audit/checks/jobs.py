@@ -20,10 +20,7 @@ from bahi.features.audit.checks.follower import SQL
 from bahi.features.audit.checks.reader import Bounds, Reader
 from bahi.features.audit.checks.scans import CHAIN, HEAD, SCHEDULED, SEALS, Patrol
 from bahi.features.audit.findings import Finding
-from bahi.ledger.background import every
-from bahi.ledger.books import Books, Ledger
-from bahi.ledger.shard import Shard
-from bahi.ledger.write.submissions import submit
+from bahi.ledger import Books, Ledger, Shard, every, submit
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.storage.postgres.leases import Lease

@@ -14,7 +14,7 @@ from bahi.features.audit.findings import Finding
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.audit.checks", "reader")
+SQL = queries.load(__file__)
 
 _LONGEST_WORK_SECONDS = 10  # Any longer, and it was more likely waiting than working.
 

@@ -19,12 +19,11 @@ from bahi.features.audit.checks.reader import Reader, View
 from bahi.features.audit.checks.scans import ACCOUNTS, Patrol
 from bahi.features.audit.checks.verification import verify
 from bahi.features.audit.findings import Finding, Progress
-from bahi.ledger.books import Books
+from bahi.ledger import Books, submit
 from bahi.ledger.read import anchors
-from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.features.audit.checks", "rebuilds")
+SQL = queries.load(__file__)
 
 _OF_THE_JOURNAL = ("journal", "sums", "agreement")
 _RESTORATIONS = {

@@ -3,9 +3,9 @@
 from bahi.features.audit.checks.reader import Placed, Reader, View
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.features.audit.checks", "records")
-SEQUELS = queries.load("bahi.features.audit.checks", "follow_ups")
-OWNERS = queries.load("bahi.features.audit.checks", "owners")
+SQL = queries.load(__file__)
+SEQUELS = queries.load(__file__, "follow_ups")
+OWNERS = queries.load(__file__, "owners")
 
 TRUE_HOLDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_holds"]
 TRUE_REFUNDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_refunds"]

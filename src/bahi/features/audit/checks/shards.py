@@ -6,11 +6,11 @@ from bahi.domain.clocks import MARGIN
 from bahi.domain.journal import locate_entry
 from bahi.features.audit.checks.reader import Placed, Reader
 from bahi.features.audit.findings import Finding
-from bahi.ledger.sharding.transit import OVERDUE
+from bahi.ledger.health.transit import OVERDUE
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.audit.checks", "shards")
+SQL = queries.load(__file__)
 
 LAST_KEY_PLACE = 2**32 - 1
 

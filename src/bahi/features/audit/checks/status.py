@@ -20,9 +20,7 @@ from bahi.features.audit.seals import seal_checks
 from bahi.features.audit.seals.continuity import end_of_chain, vanished_shards
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import vault_faults
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
-from bahi.ledger.shard import Shard
+from bahi.ledger import Books, Page, Pager, Paging, Shard
 from bahi.storage.postgres import queries
 
 MOST_FINDINGS = 100  # Of each shard.

@@ -17,7 +17,7 @@ from bahi.ledger.closes import Close
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.audit.closes", "closes")
+SQL = queries.load(__file__, "closes")
 
 _CHECK = "closes"
 _MOST_ACCOUNTS_NAMED = 20

@@ -26,14 +26,11 @@ from bahi.features.audit.closes import signed_balances
 from bahi.features.audit.closes.close_files import manifest_of
 from bahi.features.audit.findings import Finding
 from bahi.features.audit.signing_keys import Signed
-from bahi.ledger import closes, periods
+from bahi.ledger import MAX_PAGE_ROWS, Books, Paging, closes, dry_run, periods, submit
 from bahi.ledger.access import proposals
-from bahi.ledger.books import Books
 from bahi.ledger.closes import Close
-from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
 from bahi.ledger.read import reports
 from bahi.ledger.read.statements import Period
-from bahi.ledger.write.submissions import dry_run, submit
 
 _FAULTS_NAMED = 5
 _WARNINGS_SIGNED = 100

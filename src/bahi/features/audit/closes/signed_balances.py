@@ -23,8 +23,7 @@ from bahi.features.audit.losses import lost_closes
 from bahi.features.audit.pruning.archive_checks import check_archive
 from bahi.features.audit.signing_keys import Signed, Signer
 from bahi.features.audit.vault_access import vault_faults
-from bahi.ledger import closes, periods
-from bahi.ledger.books import Books
+from bahi.ledger import Books, closes, periods
 from bahi.ledger.closes import Closure
 from bahi.ledger.read.balances import Moment
 from bahi.storage.vault.vault import sha256_of

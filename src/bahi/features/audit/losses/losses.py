@@ -19,9 +19,8 @@ from bahi.features.audit.seals.manifests import Chain, LossStatement
 from bahi.features.audit.seals.sealer import seal_all
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
+from bahi.ledger import Books, Paging
 from bahi.ledger.access import actions
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Paging
 from bahi.storage.vault.vault_layout import TABLES, file_name, seal_name
 
 

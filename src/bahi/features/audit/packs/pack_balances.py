@@ -15,7 +15,7 @@ from bahi.features.audit import scratch_database
 from bahi.features.audit.seals import sealed_files
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.features.audit.packs", "pack_balances")
+SQL = queries.load(__file__)
 
 _ROWS_A_GROUP = 100_000
 

@@ -20,7 +20,7 @@ from bahi.storage.postgres.connections import Row
 from bahi.storage.vault.vault import Vault
 from bahi.storage.vault.vault_layout import PRUNED_TABLES
 
-SQL = queries.load("bahi.features.audit.pruning", "archive_checks")
+SQL = queries.load(__file__)
 
 _CHECK = "archive"
 

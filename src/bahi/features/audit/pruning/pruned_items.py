@@ -19,7 +19,7 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection
 from bahi.storage.vault.vault import Vault
 
-SQL = queries.load("bahi.features.audit.pruning", "pruned_items")
+SQL = queries.load(__file__)
 
 
 class _Line(NamedTuple):

@@ -22,19 +22,15 @@ from bahi.features.audit.seals import chains, seal_checks
 from bahi.features.audit.seals.manifests import Seal
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
-from bahi.ledger import clock
+from bahi.ledger import Ledger, Sites, clock, every
 from bahi.ledger.archive.reader import UNPRUNED_SECONDS
-from bahi.ledger.background import every
-from bahi.ledger.books import Ledger
-from bahi.ledger.setup.databases import is_same_database
-from bahi.ledger.setup.sites import Sites
 from bahi.storage.postgres import queries, schema
-from bahi.storage.postgres.connections import FRESH_PLANS, Connection, Pool, Row
+from bahi.storage.postgres.connections import FRESH_PLANS, Connection, Pool, Row, is_same_database
 from bahi.storage.postgres.leases import Lease
 from bahi.storage.vault.vault_layout import PRUNED_TABLES
 from bahi.telemetry import metrics
 
-SQL = queries.load("bahi.features.audit.pruning", "pruner")
+SQL = queries.load(__file__)
 
 _ROUND_SECONDS = 60
 _WORK_SECONDS = 24 * 3600

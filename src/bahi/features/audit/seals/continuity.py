@@ -11,7 +11,7 @@ from bahi.features.audit.vault_access import in_thread
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool
 
-SQL = queries.load("bahi.features.audit.seals", "seals")
+SQL = queries.load(__file__, "seals")
 
 RESTORE_REMEDY = "Restore it to a later point, or else run `bahi audit record-loss`"
 

@@ -15,9 +15,8 @@ from bahi.features.audit.seals.proofs import Proof
 from bahi.features.audit.seals.sealer import seal_all
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread, vault_faults
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.access import actions
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
 from bahi.ledger.read import entries
 
 # Each takes a processor and much memory, so a server does one of each kind at a time.

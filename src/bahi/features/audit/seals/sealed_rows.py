@@ -17,7 +17,7 @@ from bahi.storage.postgres.connections import Pool
 from bahi.storage.vault.parquet_layout import SCHEMAS
 from bahi.storage.vault.vault_layout import TABLES, Table
 
-SQL = queries.load("bahi.features.audit.seals", "seals")
+SQL = queries.load(__file__, "seals")
 
 _BEFORE_ALL = -(2**63) + 1  # So that a row put ahead of the journal's first is seen.
 

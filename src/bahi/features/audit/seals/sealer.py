@@ -23,10 +23,7 @@ from bahi.features.audit.seals.continuity import SQL, end_of_chain
 from bahi.features.audit.seals.manifests import Link, Loss, Manifest, Seal, next_place
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
-from bahi.ledger import clock
-from bahi.ledger.background import every
-from bahi.ledger.books import Ledger
-from bahi.ledger.shard import Shard
+from bahi.ledger import Ledger, Shard, clock, every
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.connections import Row
 from bahi.storage.postgres.leases import Lease

@@ -10,13 +10,13 @@ from bahi.features.banking import interest, settings
 from bahi.features.banking.closures import interest_owed
 from bahi.features.banking.closures.interest_owed import Owed
 from bahi.features.banking.settings import Bank, Product
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch
 from bahi.storage.postgres import queries
 from bahi.workflow import bookings
 
-SQL = queries.load("bahi.features.banking.closures", "closures")
+SQL = queries.load(__file__, "closures")
 
 
 class Plan(Struct, frozen=True):

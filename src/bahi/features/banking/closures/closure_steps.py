@@ -16,9 +16,8 @@ from bahi.domain.commands import ChangeAccount, Submission
 from bahi.domain.errors import FINAL, Code, Refusal
 from bahi.features.banking.closures import closure_plans
 from bahi.features.banking.closures.closure_plans import SQL, Plan
-from bahi.ledger.books import Books
+from bahi.ledger import Books, submit
 from bahi.ledger.rows import fetch, write
-from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings
 from bahi.workflow.steps import Next, Steps

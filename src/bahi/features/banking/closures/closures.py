@@ -21,8 +21,8 @@ from bahi.domain.journal import Notice, SettingsRecord
 from bahi.domain.money import Amount
 from bahi.features.banking.closures import closure_plans, closure_steps
 from bahi.features.banking.closures.closure_plans import SQL
+from bahi.ledger import Books
 from bahi.ledger.access import proposals
-from bahi.ledger.books import Books
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, found, new_id, write
 from bahi.storage.postgres.connections import Row
@@ -77,7 +77,7 @@ async def close(
         await requests.check_not_alone(books, caller, unless="rulings")
         order = await _order(books, account, payee)
         if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
-            return RecordSettings(settings_records.instruction("rulings", ACTION, account, order))
+            return RecordSettings(settings_records.new("rulings", ACTION, account, order))
         return Announce(Notice(ACTION, msgspec.json.encode(order).decode(), account))
 
     verdict = await requests.decide_once(books, caller, key, Requested(account, payee), command)
@@ -114,8 +114,8 @@ async def check_fits(books: Books, instruction: SettingsRecord) -> None:
 async def take_up_approved(books: Books) -> None:
     """Begin, in their order, the closures that have been approved. It is a background job."""
     [[after]] = await fetch(books, SQL["last_approved"])
-    for given in await settings_records.given_after(books, [ACTION], after):
-        order = msgspec.json.decode(given.instruction.data, type=_Order)
+    for given in await settings_records.stored_after(books, [ACTION], after):
+        order = msgspec.json.decode(given.record.data, type=_Order)
         await _add(books, order, given.stamp.principal, ruling_seq=given.stamp.seq)
         if not await fetch(books, SQL["closure"], id=order.id):
             return  # Another closure of that account is under way.

@@ -16,8 +16,7 @@ from bahi.features.banking import deposits, interest
 from bahi.features.banking.end_of_day import state
 from bahi.features.banking.interest import InterestTerms
 from bahi.features.banking.settings import Bank
-from bahi.ledger import periods
-from bahi.ledger.books import Books
+from bahi.ledger import Books, periods
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.read import balances
 from bahi.ledger.read.chart import Bucket

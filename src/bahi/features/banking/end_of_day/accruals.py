@@ -16,7 +16,7 @@ from bahi.domain.times import TICK
 from bahi.features.banking import interest
 from bahi.features.banking.end_of_day.state import ACCOUNTS_AT_ONCE, SQL, Night, View, then, went_on
 from bahi.features.banking.interest import InterestTerms
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.read import balances
 from bahi.ledger.rows import fetch, write

@@ -12,7 +12,7 @@ from bahi.features.banking.end_of_day.state import Night, then
 from bahi.features.banking.schedules import recurrence
 from bahi.features.banking.schedules.schedules import SQL, Plan, plan_of
 from bahi.features.banking.transfers import orders
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.periods import DAY
 from bahi.ledger.rows import derived_id, fetch, write
 from bahi.storage.postgres.connections import Row

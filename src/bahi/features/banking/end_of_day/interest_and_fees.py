@@ -7,7 +7,7 @@ from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
 from bahi.features.banking import interest
 from bahi.features.banking.end_of_day.state import SQL, Night, next_deposits, then, went_on
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import write
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings

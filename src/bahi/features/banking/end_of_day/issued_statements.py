@@ -6,7 +6,7 @@ from bahi.domain.times import start_of_day
 from bahi.features.banking import interest
 from bahi.features.banking.end_of_day.state import SQL, Night, next_deposits, then, went_on
 from bahi.features.banking.settings import Product
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.periods import DAY
 from bahi.ledger.read import balances
 from bahi.ledger.rows import fetch, write

@@ -9,7 +9,7 @@ from bahi.domain.errors import units
 from bahi.features.banking import interest, settings
 from bahi.features.banking.end_of_day.state import SQL, Night, then
 from bahi.features.banking.transfers import gateway
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import balances
 from bahi.ledger.read.balances import Moment
 from bahi.ledger.rows import fetch

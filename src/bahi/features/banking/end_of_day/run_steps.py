@@ -17,8 +17,7 @@ from bahi.features.banking.end_of_day import (
 )
 from bahi.features.banking.end_of_day.run_checks import LedgerChecks
 from bahi.features.banking.end_of_day.state import Night, night_of, then
-from bahi.ledger import periods
-from bahi.ledger.books import Books
+from bahi.ledger import Books, periods
 from bahi.ledger.rows import fetch
 from bahi.storage.postgres.connections import Row
 from bahi.workflow.steps import Next, Steps

@@ -17,9 +17,7 @@ from bahi.domain.errors import invalid
 from bahi.features.banking import settings
 from bahi.features.banking.end_of_day.state import SQL, Totals
 from bahi.features.banking.settings import Bank
-from bahi.ledger import periods
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging, periods
 from bahi.ledger.periods import DAY
 from bahi.ledger.rows import LAST_ID, fetch, found, write
 from bahi.storage.postgres.connections import Row

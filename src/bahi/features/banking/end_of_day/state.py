@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from bahi.domain.money import Amount
 from bahi.features.banking.settings import Bank, Product
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.read.snapshots import Extent
 from bahi.ledger.rows import fetch
@@ -17,7 +17,7 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow.steps import Next
 
-SQL = queries.load("bahi.features.banking.end_of_day", "nights")
+SQL = queries.load(__file__, "nights")
 
 ACCOUNTS_AT_ONCE = 2000
 

@@ -24,8 +24,7 @@ from bahi.features.banking.end_of_day import runs
 from bahi.features.banking.schedules.recurrence import Every, MonthEnd, Recurrence
 from bahi.features.banking.transfers import orders
 from bahi.features.banking.transfers.orders import Order
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.periods import DAY
 from bahi.ledger.rows import LAST_ID, derived_id, fetch, found, record_of, write
 from bahi.storage.postgres import queries
@@ -33,7 +32,7 @@ from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings, requests
 from bahi.workflow.requests import Answer, Asked, Claim
 
-SQL = queries.load("bahi.features.banking.schedules", "schedules")
+SQL = queries.load(__file__)
 
 IfShort = Literal["skip", "retry", "overdraw"]
 ScheduleState = Literal["active", "finished", "cancelled"]

@@ -15,13 +15,13 @@ from bahi.features.banking import settings
 from bahi.features.banking.settings import Bank
 from bahi.features.banking.transfers import orders
 from bahi.features.banking.transfers.orders import NewRow
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import balances
 from bahi.ledger.rows import derived_id, fetch, record_of, write
 from bahi.storage.postgres import queries
 from bahi.workflow import requests
 
-SQL = queries.load("bahi.features.banking.transfers", "gateway")
+SQL = queries.load(__file__)
 
 
 class RailPayment(Struct, frozen=True):

@@ -16,7 +16,7 @@ from bahi.features.banking.settings import Rail
 from bahi.features.banking.transfers import gateway
 from bahi.features.banking.transfers.gateway import SQL, Receipt
 from bahi.features.banking.transfers.orders import RETURN_SUFFIX
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres.connections import Row
 

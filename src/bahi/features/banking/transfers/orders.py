@@ -10,12 +10,12 @@ from msgspec import Struct, field
 from bahi.domain.errors import Code, Refusal, invalid, units
 from bahi.domain.money import Amount
 from bahi.features.banking.settings import Bank, Rail
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.features.banking.transfers", "transfers")
+SQL = queries.load(__file__, "transfers")
 
 RETURN_SUFFIX = "_return"  # After an inward payment's id, for the transfer that sends it back.
 

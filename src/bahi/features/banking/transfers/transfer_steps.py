@@ -22,7 +22,7 @@ from bahi.features.banking import settings
 from bahi.features.banking.transfers import orders
 from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.orders import RETURN_SUFFIX, NewRow
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings
 from bahi.workflow.steps import Next, Steps

@@ -20,8 +20,7 @@ from bahi.features.banking import settings
 from bahi.features.banking.transfers import orders, transfer_steps
 from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.orders import SQL, Direction, Order
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.rows import LAST_ID, derived_id, fetch, found, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row

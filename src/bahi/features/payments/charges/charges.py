@@ -13,13 +13,13 @@ from bahi.features.payments.charges.sightings import Likeness
 from bahi.features.payments.providers import events, providers, sandbox_accounts
 from bahi.features.payments.providers.providers import SANDBOX, Accounts, Providers, Setting
 from bahi.features.payments.records import Payment
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import derived_id, fetch, record_of, write
 from bahi.storage.postgres import queries
 from bahi.workflow import bookings, requests, steps
 from bahi.workflow.requests import Answer, Asked, Claim
 
-SQL = queries.load("bahi.features.payments", "payments")
+SQL = queries.load(__file__, "payments")
 
 PENDING_PREFIX = "pending"
 

@@ -22,13 +22,13 @@ from bahi.features.payments.providers.interface import NO_FAILURE, Message
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment, Refund
 from bahi.features.payments.refunds import refund_steps
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import Record, fetch, new_id, record_of, write
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import requests, settings_records, steps
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.requests import Answer, Asked
-from bahi.workflow.settings_records import Given
+from bahi.workflow.settings_records import StoredRecord
 
 Noun = Literal["payment", "refund"]
 
@@ -75,13 +75,13 @@ async def settle(
             raise invalid(f"{asked.id} was never sent for capture, so it can only have failed")
         data = _Ruling(asked.moved, asked.reason, row["stuck_at"])
         return RecordSettings(
-            settings_records.instruction("rulings", f"{asked.noun}.settled", asked.id, data)
+            settings_records.new("rulings", f"{asked.noun}.settled", asked.id, data)
         )
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     saga = payment_steps.saga if asked.noun == "payment" else refund_steps.saga
-    for given in await settings_records.given_after(books, list(ACTIONS), 0):
-        if given.instruction.id == asked.id:
+    for given in await settings_records.stored_after(books, list(ACTIONS), 0):
+        if given.record.id == asked.id:
             await _apply(books, given)
     await requests.drive(books, saga(adapters), asked.id)
     return Answer(record_of(await _row(books, asked.noun, asked.id), shape), verdict.replayed)
@@ -101,10 +101,10 @@ class Follower:
         self._seq = 0
 
     async def catch_up(self, books: Books) -> None:
-        for given in await settings_records.given_after(
+        for given in await settings_records.stored_after(
             books, [*ACTIONS, *unrecorded.ACTIONS], self._seq
         ):
-            apply = _apply if given.instruction.action in ACTIONS else unrecorded.apply
+            apply = _apply if given.record.action in ACTIONS else unrecorded.apply
             await apply(books, given)
             self._seq = given.stamp.seq
 
@@ -145,9 +145,9 @@ async def _ask_of_refund(books: Books, adapters: Providers, id: str) -> None:
         await write(books, SQL["stop_asking"].replace("{table}", "refunds"), **row)
 
 
-async def _apply(books: Books, given: Given) -> None:
-    noun, id = ACTIONS[given.instruction.action], given.instruction.id
-    ruling = msgspec.json.decode(given.instruction.data, type=_Ruling)
+async def _apply(books: Books, given: StoredRecord) -> None:
+    noun, id = ACTIONS[given.record.action], given.record.id
+    ruling = msgspec.json.decode(given.record.data, type=_Ruling)
     changes: dict[str, object] = {"step": "book", **NO_FAILURE}
     if not ruling.moved:
         changes = {"step": "void", "failure": "settled_by_an_operator"}

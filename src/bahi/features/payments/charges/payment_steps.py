@@ -33,7 +33,7 @@ from bahi.features.payments.providers.interface import (
 )
 from bahi.features.payments.providers.providers import SANDBOX, Providers
 from bahi.features.payments.records import Payment
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.clock import CLOCK
 from bahi.ledger.rows import record_of
 from bahi.storage.postgres import queries
@@ -42,7 +42,7 @@ from bahi.workflow import bookings, steps
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.steps import Again, Next, Steps
 
-SQL = queries.load("bahi.features.payments", "payments")
+SQL = queries.load(__file__, "payments")
 
 _CHECK_EVERY = timedelta(days=1)  # In case the webhook is lost that says an authorisation lapsed.
 _REFUND_WAIT = timedelta(seconds=5)

@@ -16,13 +16,12 @@ from bahi.domain.access.callers import Caller, require_every_account
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.money import Amount
 from bahi.features.payments.providers.interface import Sighting
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.rows import derived_id, fetch, found, record_of, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.payments.charges", "sightings")
+SQL = queries.load(__file__)
 
 _THE_BEGINNING = (datetime(1970, 1, 1, tzinfo=UTC), "")
 

@@ -18,12 +18,12 @@ from bahi.features.payments.charges.charges import NewPayment, Plan
 from bahi.features.payments.providers import providers
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import derived_id, fetch, record_of, write
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import requests, settings_records
 from bahi.workflow.requests import Answer, Asked
-from bahi.workflow.settings_records import Given
+from bahi.workflow.settings_records import StoredRecord
 
 _ADOPTED, _DISMISSED = "payment.adopted", "payment.dismissed"
 ACTIONS = (_ADOPTED, _DISMISSED)
@@ -68,7 +68,7 @@ async def adopt(
             setting = (await providers.settings(books))[seen["provider"]]
             plan = await charges.plan_at(books, seen["provider"], setting, payment)
         data = _Ruling(seen["provider"], None, asked.original_key, payment, plan)
-        return RecordSettings(settings_records.instruction("rulings", _ADOPTED, asked.id, data))
+        return RecordSettings(settings_records.new("rulings", _ADOPTED, asked.id, data))
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     await _apply_all(books, asked.id)
@@ -89,7 +89,7 @@ async def dismiss(
     async def ruling() -> Command:
         await requests.check_not_alone(books, caller, unless="rulings")
         data = _Ruling((await sightings.lost(books, asked.id))["provider"], asked.reason)
-        return RecordSettings(settings_records.instruction("rulings", _DISMISSED, asked.id, data))
+        return RecordSettings(settings_records.new("rulings", _DISMISSED, asked.id, data))
 
     verdict = await requests.decide_once(books, caller, key, asked, ruling)
     await _apply_all(books, asked.id)
@@ -106,9 +106,9 @@ async def check_fits(books: Books, instruction: SettingsRecord) -> None:
         raise Refusal(Code.ALREADY_DECIDED, f"{instruction.id} has been recorded")
 
 
-async def apply(books: Books, given: Given) -> None:
+async def apply(books: Books, given: StoredRecord) -> None:
     """Give a ruling its effect. To do so again changes nothing."""
-    id, ruling = given.instruction.id, msgspec.json.decode(given.instruction.data, type=_Ruling)
+    id, ruling = given.record.id, msgspec.json.decode(given.record.data, type=_Ruling)
     if not (seen := await sightings.find(books, ruling.provider, id)):
         return
     # The payment is stored first, so that its key cannot lead to an id that has no row.
@@ -121,14 +121,14 @@ async def apply(books: Books, given: Given) -> None:
         **asdict(seen),
         provider=ruling.provider,
         seq=given.stamp.seq,
-        is_dismissed=given.instruction.action == _DISMISSED,
+        is_dismissed=given.record.action == _DISMISSED,
         claimed_by=ruling.original_key and _id_from(books, id, ruling.original_key),
     )
 
 
 async def _apply_all(books: Books, id: str) -> None:
-    for given in await settings_records.given_after(books, ACTIONS, 0):
-        if given.instruction.id == id:
+    for given in await settings_records.stored_after(books, ACTIONS, 0):
+        if given.record.id == id:
             await apply(books, given)
 
 

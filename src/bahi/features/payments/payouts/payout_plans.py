@@ -16,13 +16,12 @@ from msgspec import Struct
 from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.money import Amount
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.rows import derived_id, fetch
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.payments.payouts", "payouts")
+SQL = queries.load(__file__, "payouts")
 
 SELLERS_AT_ONCE = 500
 MAX_SENT_PAYOUTS = 50_000

@@ -18,8 +18,7 @@ from bahi.features.payments.payouts import payout_plans, payout_steps
 from bahi.features.payments.payouts.payout_plans import SQL, Sellers, SentPayout
 from bahi.features.payments.providers import providers, sandbox_accounts
 from bahi.features.payments.providers.providers import Providers
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.read import statements
 from bahi.ledger.read.statements import Mark, Statement
 from bahi.ledger.rows import fetch, found, record_of, write

@@ -17,7 +17,7 @@ from bahi.features.payments.payouts import payout_plans
 from bahi.features.payments.payouts.payout_plans import SELLERS_AT_ONCE, SQL, Sellers
 from bahi.features.payments.providers import events
 from bahi.features.payments.providers.providers import Providers
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings

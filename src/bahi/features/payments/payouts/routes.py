@@ -31,7 +31,7 @@ from bahi.features.payments.payouts import payout_plans, payout_runs
 from bahi.features.payments.payouts.payout_plans import MAX_SENT_PAYOUTS, PreviewedPayout, Sellers
 from bahi.features.payments.payouts.payout_runs import Payout, PayoutRun, PayoutState, RunState
 from bahi.features.payments.providers.providers import Providers
-from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger import MAX_PAGE_ROWS, Paging
 from bahi.ledger.read import chart
 from bahi.workflow import adjustments
 from bahi.workflow.steps import Note

@@ -24,13 +24,13 @@ from bahi.features.payments.providers.interface import (
     Subject,
 )
 from bahi.features.payments.providers.providers import SANDBOX, Providers
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow.circuit_breaker import NoAnswer
 
-SQL = queries.load("bahi.features.payments.providers", "events")
+SQL = queries.load(__file__)
 
 _READ_EVERY = timedelta(minutes=1)
 _READ_SANDBOX_EVERY = timedelta(seconds=5)

@@ -13,8 +13,7 @@ from bahi.features.payments import records
 from bahi.features.payments.providers.events import SQL
 from bahi.features.payments.providers.interface import Charge, Chargeback, Repayment
 from bahi.features.payments.records import Payment
-from bahi.ledger.books import Books
-from bahi.ledger.paging import MAX_PAGE_ROWS, Paging
+from bahi.ledger import MAX_PAGE_ROWS, Books, Paging
 from bahi.ledger.read import chart, entries
 from bahi.ledger.read.entries import Search
 from bahi.ledger.rows import fetch

@@ -18,7 +18,7 @@ from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment, Refund
 from bahi.features.payments.refunds import refund_steps
 from bahi.features.payments.refunds import refunds as refunding
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import fetch, record_of, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
@@ -26,7 +26,7 @@ from bahi.workflow import steps
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.steps import Again, Next, Steps
 
-SQL = queries.load("bahi.features.payments", "payments")
+SQL = queries.load(__file__, "payments")
 
 _DONE = Next("it is dealt with", wait=None)
 _BUSY = Again("what it concerns is being worked on")

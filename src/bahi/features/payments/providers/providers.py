@@ -15,7 +15,7 @@ from bahi.domain.access.callers import LEDGER, Caller, require_every_account, re
 from bahi.domain.errors import invalid, quoted
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.features.payments.providers.interface import Provider
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.storage.postgres.connections import StartupError
 from bahi.workflow import bookings, requests, settings_records
 from bahi.workflow.circuit_breaker import NoAnswer, check_private
@@ -46,7 +46,7 @@ class Setting(Struct, frozen=True):
 
 
 async def settings(books: Books) -> dict[str, Setting]:
-    return await settings_records.settings(books, _ACTION, Setting)
+    return await settings_records.latest(books, _ACTION, Setting)
 
 
 async def in_use(books: Books) -> list[str]:
@@ -82,8 +82,8 @@ async def set_provider(
         names = [accounts.receivable, accounts.fees, accounts.suspense]
         await bookings.check_accounts(books, names, currency)
     await requests.check_not_alone(books, caller, unless="settings")
-    it = settings_records.instruction("settings", _ACTION, name, setting)
-    return await settings_records.give(books, caller, it, key)
+    it = settings_records.new("settings", _ACTION, name, setting)
+    return await settings_records.store(books, caller, it, key)
 
 
 async def is_sandbox(books: Books) -> bool:
@@ -96,8 +96,8 @@ async def mark_as_sandbox(books: Books) -> None:
     if real := known.keys() - {SANDBOX}:
         raise StartupError(f"--sandbox is refused: this ledger has the real provider {min(real)}")
     if not known:
-        it = settings_records.instruction("settings", _ACTION, SANDBOX, Setting("sandbox"))
-        await settings_records.give(books, LEDGER, it, f"{RESERVED_KEY_PREFIX}{SANDBOX}")
+        it = settings_records.new("settings", _ACTION, SANDBOX, Setting("sandbox"))
+        await settings_records.store(books, LEDGER, it, f"{RESERVED_KEY_PREFIX}{SANDBOX}")
 
 
 def sandbox_webhook_secret(books: Books) -> str:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from bahi.domain.commands import OpenAccount
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.workflow import bookings
 
 

@@ -25,7 +25,7 @@ from bahi.features.payments.providers.interface import (
 )
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment, Refund
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import record_of, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
@@ -33,7 +33,7 @@ from bahi.workflow import bookings
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.steps import Again, Next, Steps
 
-SQL = queries.load("bahi.features.payments", "payments")
+SQL = queries.load(__file__, "payments")
 
 
 def saga(providers: Providers) -> Steps:

@@ -15,13 +15,13 @@ from bahi.features.payments.providers.interface import Repayment
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment, Refund
 from bahi.features.payments.refunds import refund_steps
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.rows import derived_id, fetch, record_of, write
 from bahi.storage.postgres import queries
 from bahi.workflow import requests
 from bahi.workflow.requests import Answer, Asked, Claim
 
-SQL = queries.load("bahi.features.payments", "payments")
+SQL = queries.load(__file__, "payments")
 
 MAX_REFUNDS = 100  # Of one payment.
 

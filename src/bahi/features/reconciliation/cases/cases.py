@@ -21,12 +21,11 @@ from bahi.features.reconciliation.sources import (
     get_sources,
     named,
 )
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.reconciliation.cases", "cases")
+SQL = queries.load(__file__)
 
 MAX_SHOWN = 1000  # Of a case's items, and of its history.
 

@@ -17,15 +17,15 @@ from bahi.domain.journal import SettingsRecord
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.sources import Sources, by_id, check_operator, get_sources
 from bahi.features.reconciliation.store import Pairing
+from bahi.ledger import Books
 from bahi.ledger.access import approvals
-from bahi.ledger.books import Books
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection
 from bahi.workflow import requests, settings_records
-from bahi.workflow.settings_records import Given
+from bahi.workflow.settings_records import StoredRecord
 
-SQL = queries.load("bahi.features.reconciliation.cases", "manual_decisions")
-LOADING = queries.load("bahi.features.reconciliation.uploads", "load")
+SQL = queries.load(__file__)
+LOADING = queries.load(__file__, "load")
 
 MAX_ITEMS = 1000  # In a match by hand.
 
@@ -51,7 +51,7 @@ async def give(
 ) -> bool:
     """Whether that key had given it before."""
     check_operator(caller, "ruling on reconciliation")
-    instruction = settings_records.instruction("rulings", action, id, ruling)
+    instruction = settings_records.new("rulings", action, id, ruling)
     try:
         sources = (await get_sources(books)).values()
         if action != DISMISS and any(source.settings.books_money for source in sources):
@@ -59,9 +59,9 @@ async def give(
             await requests.check_not_alone(books, caller, unless="rulings")
         await check_fits(books, instruction)
     except Refusal:
-        if not await settings_records.was_given(books, caller, instruction, key):
+        if not await settings_records.is_stored(books, caller, instruction, key):
             raise
-    return await settings_records.give(books, caller, instruction, key)
+    return await settings_records.store(books, caller, instruction, key)
 
 
 async def check_fits(books: Books, instruction: SettingsRecord) -> None:
@@ -73,10 +73,12 @@ async def check_fits(books: Books, instruction: SettingsRecord) -> None:
         raise misfit
 
 
-async def carry_out(books: Books, connection: Connection, sources: Sources, given: Given) -> None:
-    if given.instruction.action not in _PLANNERS:
+async def carry_out(
+    books: Books, connection: Connection, sources: Sources, given: StoredRecord
+) -> None:
+    if given.record.action not in _PLANNERS:
         return
-    plan = await _plan_or_misfit(connection, sources, given.instruction)
+    plan = await _plan_or_misfit(connection, sources, given.record)
     if isinstance(plan, Refusal):
         await approvals.note_passed_over(books, given.stamp, plan)
         return

@@ -23,14 +23,13 @@ from bahi.features.reconciliation import store
 from bahi.features.reconciliation.cases import cases
 from bahi.features.reconciliation.matching import booking_approvals
 from bahi.features.reconciliation.sources import Source, Sources
+from bahi.ledger import Books, submit
 from bahi.ledger.access import approvals as approving
 from bahi.ledger.access import proposals
-from bahi.ledger.books import Books
-from bahi.ledger.write.submissions import submit
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.reconciliation.cases", "resolutions")
+SQL = queries.load(__file__)
 
 ADJUSTMENT, VARIANCE = "reconciliation.adjustment", "reconciliation.variance"
 

@@ -22,9 +22,9 @@ from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import Change
 from bahi.domain.text import RESERVED_KEY_PREFIX
+from bahi.ledger import Books
 from bahi.ledger.access import approvals, proposals
 from bahi.ledger.access.proposals import ProposalState
-from bahi.ledger.books import Books
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import settings_records
 
@@ -109,9 +109,9 @@ async def _proposed(
         key = f"{first_key}/{state.proposal.id}"  # A proposal keeps its key for good.
     if state:
         return state
-    instruction = settings_records.instruction("entries", ACTION, booking.payout, booking)
+    instruction = settings_records.new("entries", ACTION, booking.payout, booking)
     try:
-        await settings_records.give(books, proposer(sender), instruction, key)
+        await settings_records.store(books, proposer(sender), instruction, key)
     except Refusal as refusal:
         if state := await proposals.under_key(books, key):
             return state

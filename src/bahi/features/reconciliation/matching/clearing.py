@@ -16,12 +16,11 @@ from bahi.domain.errors import invalid
 from bahi.domain.money import Amount
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.sources import Source, check_reader, get_sources, named
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Pager, Paging
+from bahi.ledger import Books, Pager, Paging
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.reconciliation.matching", "clearing")
+SQL = queries.load(__file__)
 
 _ROWS_AT_ONCE = 5000
 _AGES = {"0-3 days": 3, "4-7 days": 7, "8-30 days": 30, "over 30 days": None}

@@ -12,12 +12,11 @@ from bahi.domain.money import Amount
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.cases.manual_decisions import parse_match
 from bahi.features.reconciliation.sources import by_id, check_reader, get_sources, named
-from bahi.ledger.books import Books
-from bahi.ledger.paging import MAX_PAGE_ROWS, Page, Pager, Paging
+from bahi.ledger import MAX_PAGE_ROWS, Books, Page, Pager, Paging
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.reconciliation.matching", "items")
+SQL = queries.load(__file__)
 
 ItemType = Literal["line", "posting", "payout"]
 State = Literal[

@@ -22,15 +22,15 @@ from bahi.features.reconciliation.sources import (
 )
 from bahi.features.reconciliation.store import Pairing
 from bahi.features.reconciliation.uploads import continuity
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 from bahi.workflow import settings_records
 
-CANDIDATES = queries.load("bahi.features.reconciliation.matching", "candidates")
-RULES = queries.load("bahi.features.reconciliation.matching", "rules")
-LEFTOVERS = queries.load("bahi.features.reconciliation.matching", "leftovers")
-FINDINGS = queries.load("bahi.features.reconciliation.matching", "findings")
+CANDIDATES = queries.load(__file__, "candidates")
+RULES = queries.load(__file__, "rules")
+LEFTOVERS = queries.load(__file__, "leftovers")
+FINDINGS = queries.load(__file__, "findings")
 
 _ACTIONS = [SET, booking_approvals.ACTION, *manual_decisions.ACTIONS]
 _EVER = 10**6  # In days.
@@ -62,11 +62,11 @@ async def examine(books: Books) -> bool:
     today = await books.today()
     [state] = await books.common.fetch(store.SQL["state"])
     is_current = (state["examined"], state["examined_on"]) == (state["last_item"], today)
-    if is_current and not await settings_records.given_after(books, _ACTIONS, state["instructed"]):
+    if is_current and not await settings_records.stored_after(books, _ACTIONS, state["instructed"]):
         return False
     async with store.locked(books) as connection:
         [state] = await connection.fetch(store.SQL["state"])
-        given = await settings_records.given_after(books, _ACTIONS, state["instructed"])
+        given = await settings_records.stored_after(books, _ACTIONS, state["instructed"])
         sources = await get_sources(books)  # Under the lock, or a new one's items could be passed.
         for it in given:
             await manual_decisions.carry_out(books, connection, sources, it)

@@ -22,15 +22,14 @@ from bahi.features.reconciliation import store
 from bahi.features.reconciliation.matching import booking_approvals
 from bahi.features.reconciliation.matching.booking_approvals import Obstacle
 from bahi.features.reconciliation.sources import Source, Sources
-from bahi.ledger.books import Books
+from bahi.ledger import Books, submit
 from bahi.ledger.read import refusals
-from bahi.ledger.write import templates
-from bahi.ledger.write.submissions import submit
-from bahi.ledger.write.templates import Planned
+from bahi.ledger.templating import templates
+from bahi.ledger.templating.templates import Planned
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.reconciliation.matching", "payout_bookings")
+SQL = queries.load(__file__)
 
 _LINES_AT_ONCE = 1000
 

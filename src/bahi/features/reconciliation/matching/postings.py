@@ -9,10 +9,9 @@ import msgspec
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.sources import Source, Sources
+from bahi.ledger import Books, Position
 from bahi.ledger.archive.bounds import Bounds, Condition, SealedRange
 from bahi.ledger.archive.reader import Pruned
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Position
 from bahi.ledger.read import chart, snapshots
 from bahi.ledger.read.chart import Bucket
 from bahi.ledger.read.snapshots import Extent
@@ -22,7 +21,7 @@ from bahi.storage.postgres.connections import Row
 if TYPE_CHECKING:
     from bahi.ledger.archive.parquet import Reader
 
-SQL = queries.load("bahi.features.reconciliation.matching", "postings")
+SQL = queries.load(__file__)
 
 _RECORDS_AT_ONCE = 20_000
 _COLUMNS = (
@@ -68,7 +67,7 @@ async def _catch_up(
                     connection,
                     SQL["add"],
                     moved=moved,
-                    strays=extent.strays,
+                    strays=extent.late_arrivals,
                     zone=books.zone.key,
                     since=source.settings.since,
                     is_bank=source.is_bank,

@@ -9,10 +9,10 @@ from bahi.features.reconciliation import store
 from bahi.features.reconciliation.matching import items
 from bahi.features.reconciliation.matching.items import ReconItem
 from bahi.features.reconciliation.sources import Source, by_id, check_reader, get_sources
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.storage.postgres import queries
 
-SQL = queries.load("bahi.features.reconciliation.matching", "traces")
+SQL = queries.load(__file__)
 
 _MAX_TRAILS = 100
 

@@ -10,7 +10,7 @@ from bahi.features.reconciliation.sources import Schedule, Source
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.reconciliation.uploads", "continuity")
+SQL = queries.load(__file__)
 
 _DAY = timedelta(days=1)
 _SATURDAY = 5

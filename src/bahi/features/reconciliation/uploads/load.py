@@ -20,12 +20,12 @@ from bahi.features.reconciliation.sources import Source, Sources, get_sources
 from bahi.features.reconciliation.uploads import staging
 from bahi.features.reconciliation.uploads.uploads import SQL as FILES
 from bahi.files.errors import FileError
-from bahi.ledger.books import Books
+from bahi.ledger import Books
 from bahi.ledger.read import chart
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
-SQL = queries.load("bahi.features.reconciliation.uploads", "load")
+SQL = queries.load(__file__)
 
 _CLAIM = timedelta(seconds=5)
 _RENEW_SECONDS = 0.5

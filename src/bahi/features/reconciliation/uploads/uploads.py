@@ -18,12 +18,11 @@ from bahi.features.reconciliation.cases.resolutions import VARIANCE
 from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES, Format, StatementReading
 from bahi.features.reconciliation.matching import booking_approvals
 from bahi.features.reconciliation.sources import Source, by_id, check_reader, get_sources, named
-from bahi.ledger.books import Books
-from bahi.ledger.paging import Page, Pager, Paging
+from bahi.ledger import Books, Page, Pager, Paging
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-SQL = queries.load("bahi.features.reconciliation.uploads", "uploads")
+SQL = queries.load(__file__)
 
 _CHUNK_BYTES = 2**20
 _TIME_TO_ARRIVE = timedelta(hours=1)

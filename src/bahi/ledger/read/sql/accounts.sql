@@ -42,7 +42,7 @@ FROM accounts WHERE name = ANY ($names)
 -- name: past_balances
 SELECT name, type, currency, past.debits, past.credits
 FROM accounts_with_state,
-    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $strays, $archived) AS past
+    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $late_arrivals, $archived) AS past
 WHERE name = ANY ($names)
 
 -- name: balances_at_cut
@@ -63,7 +63,7 @@ FROM accounts, LATERAL (
         UNION ALL
         SELECT seq, account_id, amount, 0, CASE WHEN released THEN -1 ELSE 1 END FROM reservations
     ) AS lines
-    WHERE seq > $through AND seq <> ALL ($strays) AND account_id + 0 = id
+    WHERE seq > $through AND seq <> ALL ($late_arrivals) AND account_id + 0 = id
 ) AS later
 WHERE name = ANY ($names)
 

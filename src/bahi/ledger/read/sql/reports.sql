@@ -14,12 +14,12 @@ WITH rows AS MATERIALIZED (
             ELSE array_to_string((string_to_array(name, ':'))[:$depth], ':') END
     ) AS _ (prefix)
     LEFT JOIN LATERAL (
-        SELECT * FROM totals(state, $start::timestamptz, $through, $strays, $archived_start)
+        SELECT * FROM totals(state, $start::timestamptz, $through, $late_arrivals, $archived_start)
         WHERE $start IS NOT NULL AND last_seq > 0 OFFSET 0
     ) AS opening ON true
     LEFT JOIN LATERAL (
         SELECT *
-        FROM totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays, $archived_end)
+        FROM totals(state, coalesce($end::timestamptz, 'infinity'), $through, $late_arrivals, $archived_end)
         WHERE last_seq > $through OR last_effective_at >= $end OFFSET 0
     ) AS closing ON true
     WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
@@ -49,10 +49,10 @@ LEFT JOIN (
     SELECT account_id AS id,
         sum(sign * greatest(amount, 0)) AS debits, sum(sign * greatest(-amount, 0)) AS credits
     FROM reservations, LATERAL (SELECT CASE WHEN released THEN -1 ELSE 1 END) AS _ (sign)
-    WHERE $is_now AND seq > $through AND seq <> ALL ($strays)
+    WHERE $is_now AND seq > $through AND seq <> ALL ($late_arrivals)
     GROUP BY account_id
 ) AS later USING (id),
-    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $strays, $archived) AS posted
+    totals(state, coalesce($before::timestamptz, 'infinity'), $through, $late_arrivals, $archived) AS posted
 WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
   AND (fx OR NOT $only_fx) AND is_reached(name, $reach)
 GROUP BY currency

@@ -59,7 +59,7 @@ AND effective_at < $end
 AND seq > $earlier AND seq <> ALL ($earlier_strays)
 
 -- name: recorded_end
-AND seq <= $horizon AND (seq <= $through OR seq = ANY ($strays))
+AND seq <= $horizon AND (seq <= $through OR seq = ANY ($late_arrivals))
 
 -- name: metadata_key
 -- The index is built behind the writer, so the entries that it has not reached are read as well.

@@ -23,5 +23,5 @@ SELECT last, recorded_at(last) AS last_at, through,
             OFFSET 0
         ) AS decided
         WHERE seq > through AND seq <= last
-    ) AS strays
+    ) AS late_arrivals
 FROM cut

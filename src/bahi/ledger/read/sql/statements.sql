@@ -1,23 +1,23 @@
 -- name: period
 SELECT opening.debits - opening.credits AS opening, closing.debits - closing.credits AS closing
 FROM accounts_with_state,
-    totals(state, coalesce($start::timestamptz, '-infinity'), $through, $strays, $archived_start)
+    totals(state, coalesce($start::timestamptz, '-infinity'), $through, $late_arrivals, $archived_start)
         AS opening,
-    totals(state, coalesce($end::timestamptz, 'infinity'), $through, $strays, $archived_end)
+    totals(state, coalesce($end::timestamptz, 'infinity'), $through, $late_arrivals, $archived_end)
         AS closing
 WHERE id = $account_id
 
 -- name: oldest_first
 SELECT * FROM postings
 WHERE account_id = $account_id AND effective_at < $end
-  AND seq > $pruned AND seq <= $horizon AND (seq <= $through OR seq = ANY ($strays))
+  AND seq > $pruned AND seq <= $horizon AND (seq <= $through OR seq = ANY ($late_arrivals))
   AND (effective_at, seq) >= ($at, $seq) AND (effective_at, seq, leg) > ($at, $seq, $leg)
 ORDER BY effective_at, seq, leg LIMIT $limit
 
 -- name: newest_first
 SELECT * FROM postings
 WHERE account_id = $account_id AND effective_at >= $start
-  AND seq > $pruned AND seq <= $horizon AND (seq <= $through OR seq = ANY ($strays))
+  AND seq > $pruned AND seq <= $horizon AND (seq <= $through OR seq = ANY ($late_arrivals))
   AND (effective_at, seq) <= ($at, $seq) AND (effective_at, seq, leg) < ($at, $seq, $leg)
 ORDER BY effective_at DESC, seq DESC, leg DESC LIMIT $limit
 
@@ -25,7 +25,7 @@ ORDER BY effective_at DESC, seq DESC, leg DESC LIMIT $limit
 SELECT * FROM postings
 WHERE account_id = $account_id AND effective_at < $end
   AND seq > $pruned AND seq BETWEEN $seq AND $horizon AND (seq, leg) > ($seq, $leg)
-  AND (seq <= $through OR seq = ANY ($strays)) AND seq <> ALL ($known_strays)
+  AND (seq <= $through OR seq = ANY ($late_arrivals)) AND seq <> ALL ($known_strays)
 ORDER BY seq, leg LIMIT $limit
 
 -- name: with_entries

@@ -1,6 +1,3 @@
--- name: role
-SELECT current_user::text
-
 -- name: ledger
 SELECT id, timezone FROM ledger
 

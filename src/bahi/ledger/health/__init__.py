@@ -1,0 +1,1 @@
+"""What operators watch: readiness, the clock, and money in transit between shards."""
