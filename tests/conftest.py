@@ -7,9 +7,13 @@ from hypothesis.internal.conjecture import providers
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support import warm_up  # noqa: E402, F401
 from tests.support.bookkeeper import Bookkeeper, unique  # noqa: E402
+from tests.support.checkout import ROOT  # noqa: E402
 from tests.support.databases import Database  # noqa: E402
 from tests.support.servers import ADMIN_KEY, Server, run_bahi  # noqa: E402
+
+_ALWAYS_LONG = ("tests/system", "tests/console/browser")
 
 
 def pytest_configure():
@@ -26,7 +30,11 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if any(item.path.is_relative_to(ROOT / folder) for folder in _ALWAYS_LONG):
+            item.add_marker(pytest.mark.long)
     if config.getoption("shards") > 1:
         left_out = ("own_shards", "one_shard")
         items[:] = [item for item in items if not any(map(item.get_closest_marker, left_out))]
@@ -40,12 +48,22 @@ def cluster(tmp_path_factory, pytestconfig):
         yield Database.at(url, shards).with_roles()
         return
     with Server(tmp_path_factory.mktemp("cluster"), "--role", "api") as host:
-        yield Database.at(run_bahi("db", "url", "--data", host.data).stdout, shards)
+        embedded = Database.at(run_bahi("db", "url", "--data", host.data).stdout, shards)
+        # It would go round hundreds of databases that no test needs any more.
+        embedded.execute("ALTER SYSTEM SET autovacuum = off")
+        embedded.execute("SELECT pg_reload_conf()")
+        yield embedded
+
+
+@pytest.fixture(scope="session")
+def template(cluster):
+    """A database with the tables and no ledger. Copying it is far quicker than migrating."""
+    return cluster.sibling().migrated()
 
 
 @pytest.fixture(scope="module")
-def database(cluster):
-    return cluster.sibling()
+def database(template):
+    return template.copy()
 
 
 @pytest.fixture(scope="module")
@@ -87,8 +105,12 @@ def one_owner(books):
 
 
 @pytest.fixture
-def new_database(cluster):
-    return cluster.sibling()
+def new_database(request, cluster, template):
+    """A database with no ledger. It has today's tables, unless the test must see them made."""
+    is_empty = "release" in request.fixturenames or request.node.get_closest_marker(
+        "empty_database"
+    )
+    return cluster.sibling() if is_empty else template.copy()
 
 
 @pytest.fixture

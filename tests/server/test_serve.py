@@ -17,7 +17,7 @@ from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.databases import SERVING, Database
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, reason, run_bahi
 
-pytestmark = pytest.mark.own_shards
+pytestmark = [pytest.mark.own_shards, pytest.mark.empty_database]
 
 PASSWORD = "s3cret-w0rd"
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = $1 AND wait_event_type = 'Lock'"

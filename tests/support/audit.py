@@ -1,15 +1,20 @@
 """The books, recomputed from raw rows. It shares no code with the ledger."""
 
 from collections import Counter
+from contextlib import ExitStack
 
 from tests.support.servers import eventually
 
 
 def audit(*databases):
     """Of a ledger whose shards are in these databases, once nothing is in transit."""
+    with ExitStack() as stack:
+        _audit([stack.enter_context(database.session()) for database in databases])
 
+
+def _audit(sessions):
     def rows(sql):
-        return [tuple(row) for database in databases for row in database.on_each_shard(sql)]
+        return [tuple(row) for session in sessions for row in session.on_each_shard(sql)]
 
     def is_clear():
         nets = Counter()

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from urllib.parse import parse_qs, quote, urlsplit
 
 import asyncpg
+from structlog.testing import capture_logs
 
+from bahi.storage.postgres.schema import LEDGER_SCHEMA, migrate, shard_schema
 from tests.support.audit import audit
 from tests.support.servers import eventually
 
@@ -24,6 +26,15 @@ class Session:
 
     def execute(self, sql):
         return self._run(self._connection.execute(sql))
+
+    def each_shard(self):
+        """Turn to each shard of this database in turn."""
+        for [name] in self.query("SELECT nspname FROM pg_namespace WHERE nspname ~ '^bahi_\\d'"):
+            self.execute(f"SET search_path = {name}, bahi")
+            yield name
+
+    def on_each_shard(self, sql, *arguments):
+        return [row for _ in self.each_shard() for row in self.query(sql, *arguments)]
 
     def tamper(self, sql):
         """Change tables that a server is using. This gives way before PostgreSQL would look for
@@ -69,6 +80,19 @@ class Database:
         self.execute(f"CREATE DATABASE {name} {options}")
         return replace(self, name=name, shards=shards or self.shards)
 
+    def migrated(self):
+        """Give this empty database a ledger's tables, and no ledger yet, to serve as a template."""
+
+        async def make_tables():
+            owner = await asyncpg.connect(self.url(OWNER))
+            for name in [LEDGER_SCHEMA, *map(shard_schema, range(self.shards))]:
+                await migrate(owner, name, SERVING)
+            await owner.close()
+
+        with capture_logs():
+            asyncio.run(make_tables())
+        return self
+
     def copy(self):
         """A backup, which can be served as it is. No server may be using this database."""
         sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
@@ -92,7 +116,9 @@ class Database:
             "jit": "off",  # Compiling the audit takes far longer than running it.
         }
         with asyncio.Runner() as runner:
-            connection = runner.run(asyncpg.connect(self.url(role), server_settings=settings))
+            connection = runner.run(
+                asyncpg.connect(self.url(role), server_settings=settings, statement_cache_size=0)
+            )
             try:
                 yield Session(runner, connection)
             finally:
@@ -112,20 +138,13 @@ class Database:
 
     def on_each_shard(self, sql, *arguments):
         """The rows from every shard that is in this database."""
-        rows = []
-        for schema in self._schemas():
-            with self.session(schema=schema) as session:
-                rows += session.query(sql, *arguments)
-        return rows
+        with self.session() as session:
+            return session.on_each_shard(sql, *arguments)
 
     def execute_on_each_shard(self, sql):
-        for schema in self._schemas():
-            with self.session(schema=schema) as session:
+        with self.session() as session:
+            for _ in session.each_shard():
                 session.tamper(sql)
-
-    def _schemas(self):
-        rows = self.query("SELECT nspname FROM pg_namespace WHERE nspname ~ '^bahi_\\d'")
-        return [name for [name] in rows]
 
     def audit(self):
         audit(self)

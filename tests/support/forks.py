@@ -19,6 +19,7 @@ _FORKS.set_forkserver_preload(
         "uvloop",
         "stripe",
         "pytest",
+        "tests.support.warm_up",
     ]
 )
 # Starting a process polls all the others, and two threads must not both read an exit status.
