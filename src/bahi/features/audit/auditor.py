@@ -1,4 +1,4 @@
-"""The auditor's own way into the ledger: raw rows, on connections that nothing else waits for."""
+"""Opens the ledger's raw tables for the audit, on connections that nothing else waits for."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -20,7 +20,7 @@ _SETTINGS = {**FRESH_PLANS, "DateStyle": "ISO", "idle_in_transaction_session_tim
 
 @dataclass(frozen=True, eq=False)
 class Journal:
-    """One shard's tables. Connections are made when they are first needed."""
+    """The tables of one shard. Connections are made when they are first needed."""
 
     number: int
     name: str
@@ -30,7 +30,9 @@ class Journal:
 
 @dataclass(frozen=True)
 class Auditor:
-    id: str  # The ledger's.
+    """What the audit reads: the ledger's databases, its vault and its signing keys."""
+
+    id: str  # The id of the ledger.
     zone: ZoneInfo
     data: Path  # The folder that has the signing keys.
     vault: Vault
@@ -41,7 +43,7 @@ class Auditor:
     _journals: list[Journal] = field(default_factory=list)
 
     async def journals(self) -> list[Journal]:
-        """Every shard that the ledger has by now."""
+        """Return the journal of every shard that the ledger has now."""
         for number, name in await self.common.fetch(SQL["shards"]):
             if number == len(self._journals):
                 site, schema = self._sites.of(name), shard_schema(number)
@@ -51,6 +53,11 @@ class Auditor:
                 replica = _pool(self._stack, url, schema, check, primary=False) if url else None
                 self._journals.append(Journal(number, name, rows, replica))
         return list(self._journals)
+
+    async def journal(self, number: int) -> Journal:
+        """Return one shard's journal. Only a shard that is new to this auditor costs a query."""
+        known = self._journals if number < len(self._journals) else await self.journals()
+        return known[number]
 
 
 @asynccontextmanager

@@ -1,8 +1,8 @@
-"""Binding a ledger to one vault and one chain of signing keys.
+"""Binds a ledger to one vault and one chain of signing keys.
 
 The vault names its ledger, and the database notes a key that the vault must list. So a vault of
 other books is refused, and so is a second vault for the same books, even before their first seal.
-Every call but `check_key` blocks.
+The functions that are not async block on the vault.
 """
 
 from contextlib import suppress
@@ -36,6 +36,8 @@ SQL = queries.load(__file__)
 
 
 class NotedSeal(Struct, frozen=True):
+    """The latest seal that a shard's database has noted."""
+
     shard: int
     shard_name: str
     number: int
@@ -43,12 +45,15 @@ class NotedSeal(Struct, frozen=True):
 
 
 class Notes(Struct, frozen=True):
-    key: str | None  # That the vault must list. None: no server has bound a vault yet.
+    """What the databases have noted about the ledger's vault."""
+
+    key: str | None  # The vault must list this key. It is None until a vault is bound.
     latest_seals: list[NotedSeal]
-    has_every_shard: bool  # False: one is down, and may have seals too.
+    has_every_shard: bool  # False if a shard is down, which may have seals too.
 
 
 async def read_notes(first: Connection, sites: Sites) -> Notes:
+    """Read the notes of every shard that is up. This works before they are migrated."""
     seals, has_every_shard = [], not sites.gate.unchecked
     for number, name in await first.fetch(SQL["made_shards"]):
         if name not in sites.gate.unchecked:
@@ -61,12 +66,13 @@ async def read_notes(first: Connection, sites: Sites) -> Notes:
 
 
 async def noted_key(first: Connection | Pool) -> str | None:
+    """Return the key that the vault must list, or None if no vault is bound yet."""
     rows = await first.fetch(SQL["key"])
     return rows[0]["key"] if rows else None
 
 
 async def note_key(first: Connection | Pool, key: str) -> None:
-    """From now on, refuse a vault that does not list this key."""
+    """Store a key, so that a vault which does not list it is refused from now on."""
     await first.fetch(*queries.bind(SQL["note_key"], key=key))
 
 
@@ -80,6 +86,8 @@ async def _latest_seal(sites: Sites, number: int, name: str) -> list[NotedSeal]:
 
 
 class Mark(Struct, frozen=True, tag="bahi.vault.v1"):
+    """The file by which a vault names its ledger."""
+
     ledger: str
 
 

@@ -1,4 +1,4 @@
-"""What the audit gives to a server."""
+"""Hands the audit's routes to the server."""
 
 from bahi.api.feature import Feature
 from bahi.features.audit.checks.routes import routes as check_routes

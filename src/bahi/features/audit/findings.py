@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""Defines what a check reports: its findings and its progress."""
 
 from collections.abc import Iterable
 from typing import Literal, Protocol
@@ -16,12 +16,15 @@ class Finding(Struct, frozen=True):
 
 
 def faults_in(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings that make the books unsound."""
     return [finding for finding in findings if finding.level == "fault"]
 
 
 class Progress(Protocol):
+    """A callback that takes how many records are done, and what part of the whole that is."""
+
     def __call__(self, count: int, part: float | None = None) -> None: ...
 
 
 def silently(count: int, part: float | None = None) -> None:
-    """For work that nobody watches."""
+    """Ignore progress, for work that nobody watches."""

@@ -1,4 +1,4 @@
-"""A scratch DuckDB database, which sums on disk so that memory stays flat. Every call blocks."""
+"""Provides a scratch DuckDB database, which sums on disk to keep memory flat. Every call blocks."""
 
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -17,6 +17,7 @@ _SETTINGS = {"memory_limit": "256MB", "threads": "1", "autoinstall_known_extensi
 
 @contextmanager
 def database(scratch: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Open a temporary database in the folder `scratch`, and raise its errors as EvidenceError."""
     try:
         with (
             tempfile.TemporaryDirectory(dir=scratch) as folder,

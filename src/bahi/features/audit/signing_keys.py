@@ -1,4 +1,4 @@
-"""Ed25519 signatures on JSON documents. Every call blocks.
+"""Signs and verifies JSON documents with Ed25519 keys. Every call blocks.
 
 Private keys are in the data folder alone. The vault lists the public ones in order, and each is
 signed by itself and by the one before it, so whoever trusts any one of them can trust all.
@@ -26,7 +26,7 @@ _MAX_PEM_BYTES = 10_000
 
 
 class EvidenceError(Exception):
-    """A reason, in one line, why evidence cannot be made or believed."""
+    """Evidence cannot be made or trusted. The message says why, in one line."""
 
 
 class Signed(Struct, frozen=True, forbid_unknown_fields=True):
@@ -36,13 +36,17 @@ class Signed(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def digest(self) -> str:
+        """Return the SHA-256 of the document's canonical bytes."""
         return hashlib.sha256(canonical(self.document)).hexdigest()
 
     def to_bytes(self) -> bytes:
+        """Return the JSON that the vault stores."""
         return msgspec.json.format(msgspec.json.encode(self)) + b"\n"
 
 
 class Succession(Struct, frozen=True, tag="bahi.key.v1"):
+    """The statement that a key takes over from the one before it."""
+
     number: int
     key: str
     previous: str | None
@@ -51,27 +55,33 @@ class Succession(Struct, frozen=True, tag="bahi.key.v1"):
 
 @dataclass(frozen=True)
 class Signer:
+    """A private key of the ledger."""
+
     _private: "Ed25519PrivateKey"
 
     @property
     def key(self) -> str:
+        """Return the public key, in hexadecimal."""
         return self._private.public_key().public_bytes_raw().hex()
 
     def sign(self, document: Struct | dict[str, Any]) -> Signed:
-        """Give amounts as strings, which no reader of JSON rounds."""
+        """Sign a document. Give its amounts as strings, which no reader of JSON rounds."""
         fields = plain(document)
         return Signed(fields, self.key, self._private.sign(canonical(fields)).hex())
 
 
 def plain(document: Struct | dict[str, Any]) -> dict[str, Any]:
+    """Return a document as plain JSON values."""
     return msgspec.json.decode(msgspec.json.encode(document), type=dict)
 
 
 def canonical(document: dict[str, Any]) -> bytes:
+    """Return the bytes that are signed and hashed: JSON with sorted keys and no spaces."""
     return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
 
 
 def parse(content: bytes, type: type[Document]) -> Document:
+    """Decode JSON as a type, or raise EvidenceError."""
     try:
         return msgspec.json.decode(content, type=type)
     except (ValueError, RecursionError) as error:
@@ -79,12 +89,12 @@ def parse(content: bytes, type: type[Document]) -> Document:
 
 
 def document_of(signed: Signed, type: type[Document]) -> Document:
-    """What it says, whoever signed it."""
+    """Return a signed document's content, without verifying it."""
     return parse(canonical(signed.document), type)
 
 
 def verify(signed: Signed, keys: list[str], type: type[Document]) -> Document:
-    """What it says, if one of these keys signed it."""
+    """Return a signed document's content if one of these keys signed it, or raise EvidenceError."""
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
@@ -130,7 +140,7 @@ def rotate(data: Path, vault: Vault) -> str:
 
 
 def successions(vault: Vault) -> list[list[Signed]]:
-    """For each key in turn, its own signature on its succession, and then its predecessor's."""
+    """Read the vault's statement for each key, as signed by that key and by the one before."""
     found = []
     for name in vault.names(KEYS):
         try:
@@ -141,7 +151,10 @@ def successions(vault: Vault) -> list[list[Signed]]:
 
 
 def chain_of(signatures: list[list[Signed]], trusted: str | None = None) -> list[str]:
-    """The public keys, oldest first, if each vouches for the next and `trusted` is among them."""
+    """Return the public keys, oldest first.
+
+    Each must vouch for the next, and `trusted` must be among them.
+    """
     keys: list[str] = []
     for number, signed in enumerate(signatures, 1):
         try:
@@ -162,7 +175,10 @@ def chain_of(signatures: list[list[Signed]], trusted: str | None = None) -> list
 
 
 def trusted_keys(data: Path, vault: Vault, public_key: Path | None = None) -> list[str]:
-    """The vault's keys, if they include the given one, or else one that the data folder holds."""
+    """Return the vault's keys.
+
+    They must include the given public key, or else one that the data folder holds.
+    """
     if public_key:
         return chain_of(successions(vault), read_public_key(public_key))
     keys = chain_of(successions(vault))
@@ -173,6 +189,7 @@ def trusted_keys(data: Path, vault: Vault, public_key: Path | None = None) -> li
 
 
 def public_pem(key: str) -> str:
+    """Return a public key in PEM format."""
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
     from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
@@ -181,6 +198,7 @@ def public_pem(key: str) -> str:
 
 
 def read_public_key(path: Path) -> str:
+    """Read a PEM file, and return its public key in hexadecimal."""
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
     from cryptography.hazmat.primitives.serialization import load_pem_public_key
@@ -207,7 +225,7 @@ def _listed(keys: list[str], vault: Vault) -> list[str]:
 
 
 def _add_key(data: Path, vault: Vault, number: int, old: Signer | None) -> str | None:
-    """None if another took that number first."""
+    """Make and store a new key. Return None if another process took that number first."""
     from cryptography.hazmat.primitives import serialization
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
@@ -239,4 +257,5 @@ def _private_key(pem: bytes, path: Path) -> "Ed25519PrivateKey":
 
 
 def private_name(key: str) -> str:
+    """Return the name of a private key's file in the data folder."""
     return f"{KEYS}/{key}.pem"

@@ -1,4 +1,4 @@
-"""What a caller of the API is told when evidence cannot be read or believed."""
+"""Helps async code to use the vault, whose calls block and may fail."""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -18,6 +18,7 @@ Outcome = TypeVar("Outcome")
 
 @contextmanager
 def vault_faults() -> Iterator[None]:
+    """Turn an unreadable vault or false evidence into the fault that an API caller gets."""
     try:
         yield
     except EvidenceError as error:
@@ -30,7 +31,10 @@ def vault_faults() -> Iterator[None]:
 async def in_thread(
     work: Callable[Arguments, Outcome], *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> Outcome:
-    """Even if cancelled, it waits for the work, so that no file is closed under its writer."""
+    """Run blocking work in a thread.
+
+    If cancelled, still wait for it, so that no file is closed under its writer.
+    """
     running = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
     try:
         return await asyncio.shield(running)

@@ -1,1 +1,1 @@
-"""The checks. Each reads a short range of one shard, so that none holds a snapshot for long."""
+"""Checks the books. Each check reads a short range of one shard, so none holds a snapshot long."""

@@ -1,4 +1,4 @@
-"""Checks of a range of accounts, against their lines and the records of their terms."""
+"""Checks a range of accounts against their lines and the records of their terms."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ _LINES_PER_ANCHOR = 128
 
 @dataclass(frozen=True)
 class Count:
-    """How far some accounts have been counted. Only a lone one is carried from step to step."""
+    """How far some accounts have been recounted.
+
+    Only a lone account is counted in several steps.
+    """
 
     low: int
     high: int
@@ -29,7 +32,7 @@ class Count:
     last_wrong_line: int = 0
 
     async def finish(self, view: View, through: int, *ends: str) -> list[Row]:
-        """Count on through a record, and give that to these pieces of counters.sql."""
+        """Count on through a record, and pass the result to the pieces `ends` of counters.sql."""
         is_carried = self.carried is not None and self.after >= view.pruned
         opening = "from_carried" if is_carried else "from_checkpoints"
         pieces = (opening, "every_line", "lines_of_chosen", "recount", *ends)
@@ -45,12 +48,14 @@ class Count:
 
 
 async def end_of_slice(reader: Reader, low: int) -> int:
+    """Return the last account of a step that begins at `low`."""
     statement = queries.bind(SQL["slice"], low=low, lines=reader.step * _LINES_PER_RECORD)
     [[high]] = await reader.journal.rows.fetch(*statement)
     return int(high)
 
 
 async def check_accounts(reader: Reader, low: int, high: int) -> list[Placed]:
+    """Check the counters, terms, open holds, limits and anchors of a range of accounts."""
     count = await count_ahead(reader, low, high)
     async with reader.view() as view:
         rows = await count.finish(view, view.head, "compared", "differences")
@@ -87,6 +92,7 @@ async def count_ahead(reader: Reader, low: int, high: int, goal: int | None = No
 
 
 async def running_periods(view: View, zone: ZoneInfo) -> dict[str, datetime]:
+    """Return the start and end of the current day and month, over which limits count."""
     [[now]] = await view.fetch(SQL["clock"])
     today = now.astimezone(zone).date()
     return {

@@ -1,4 +1,4 @@
-"""Clearing accounts. What comes in under a reference must go out under it."""
+"""Checks clearing accounts, where what comes in under a reference must go out under it."""
 
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import AsyncExitStack, aclosing
@@ -21,21 +21,28 @@ _MOST_SHOWN = 20
 
 
 class OpenItem(Struct, frozen=True):
+    """A reference whose postings on a clearing account do not yet sum to zero."""
+
     reference: str  # Empty for all the postings that have none.
     amount: int  # On the account's normal side.
     since: datetime
 
     def age(self, now: datetime) -> timedelta:
+        """Return for how long it has been open, in whole seconds."""
         return timedelta(seconds=max((now - self.since) // timedelta(seconds=1), 0))
 
     def is_overdue(self, clears_within: int | None, now: datetime) -> bool:
+        """Return whether it has been open for more than `clears_within` seconds."""
         return clears_within is not None and now - self.since > timedelta(seconds=clears_within)
 
 
 async def open_items(
     buckets: Sequence[Pool], account: str, after: str | None = None
 ) -> AsyncGenerator[OpenItem]:
-    """In the order of their references. One may come in on one shard, and go out on another."""
+    """Yield an account's open items in the order of their references.
+
+    Money may come in on one shard and go out on another, so their lines are merged.
+    """
     # No shard can tell alone when an item was last clear, so several give every line.
     sql = SQL["lines"] + SQL["each_item" if len(buckets) == 1 else "each_line"]
     item = None
@@ -52,7 +59,7 @@ async def open_items(
 
 
 async def _merged(buckets: Sequence[Pool], statement: tuple[Any, ...]) -> AsyncGenerator[Row]:
-    """Every shard's lines, by reference and then by effective time."""
+    """Yield every shard's lines, by reference and then by effective time."""
     async with AsyncExitStack() as stack:
         heads = {}
         for pool in buckets:
@@ -63,7 +70,7 @@ async def _merged(buckets: Sequence[Pool], statement: tuple[Any, ...]) -> AsyncG
             if row := await anext(cursor, None):
                 heads[cursor] = row
         while heads:
-            cursor = min(heads, key=lambda it: heads[it][:2])
+            cursor = min(heads, key=lambda shard: heads[shard][:2])
             try:
                 yield heads[cursor]
             except GeneratorExit:  # Left as an error, it would cost the connections.
@@ -75,7 +82,7 @@ async def _merged(buckets: Sequence[Pool], statement: tuple[Any, ...]) -> AsyncG
 
 
 async def read_back_items(reader: Reader) -> list[Placed]:
-    """Get back from the archive the open items that a shard lacks. It finds nothing itself."""
+    """Restore from the archive the open items that a shard lacks. It never has a finding."""
     async with reader.paced():
         with vault_faults():
             await pruned_items.catch_up(reader.auditor, reader.journal)
@@ -83,6 +90,7 @@ async def read_back_items(reader: Reader) -> list[Placed]:
 
 
 async def check_clearing(reader: Reader, low: int, high: int) -> list[Placed]:
+    """Report the open items of the clearing accounts in a range."""
     async with reader.view() as view:
         accounts = await view.fetch(SQL["accounts"], low=low, high=high)
     found = []
@@ -93,12 +101,12 @@ async def check_clearing(reader: Reader, low: int, high: int) -> list[Placed]:
 
 
 async def _itemised(reader: Reader, account: Row) -> list[Placed]:
-    """The oldest items, and a count of the rest."""
+    """Report an account's oldest open items, and count the rest."""
     id, name, currency, shared, clears_within, now = account
     journals = await reader.auditor.journals() if shared else [reader.journal]
     oldest: list[OpenItem] = []
     count = overdue = 0
-    async with aclosing(open_items([it.rows for it in journals], name)) as items:
+    async with aclosing(open_items([journal.rows for journal in journals], name)) as items:
         async for item in items:
             count += 1
             overdue += item.is_overdue(clears_within, now)

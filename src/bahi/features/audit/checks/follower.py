@@ -1,4 +1,4 @@
-"""Checking each record once as it comes, and remembering what any scheduled check has found.
+"""Checks each new record once, and stores what any scheduled check has found.
 
 New lines are added to the checks' own count of each account. Where that differs from the account's
 row, it is only a suspicion: nothing is a finding until the account is counted from its raw rows.
@@ -10,16 +10,16 @@ from dataclasses import replace
 import asyncpg
 
 from bahi.features.audit.checks import accounts, records
-from bahi.features.audit.checks.reader import SQL as READING
+from bahi.features.audit.checks.reader import SQL as READER
 from bahi.features.audit.checks.reader import Placed, Reader, View
-from bahi.features.audit.checks.scans import ACCOUNTS, RECORDS, Patrol
+from bahi.features.audit.checks.scans import ACCOUNTS, RECORDS, Scan
 from bahi.storage.postgres import queries
 
 SQL = queries.load(__file__)
 
 _PIECES = "from_recounts every_line lines_of_any recount remember compared suspects"
 _COUNT_ON = "".join(accounts.COUNTERS[piece] for piece in _PIECES.split())
-_MOST_NOTED = 1000  # In one step, so that a ruined table does not flood the feed.
+_MOST_STORED = 1000  # In one step, so that a ruined table does not flood the feed.
 
 
 async def check_next(reader: Reader) -> int:
@@ -37,25 +37,28 @@ async def check_next(reader: Reader) -> int:
         suspects = await view.fetch(SQL["without_findings"], ids=[id for [id] in suspects])
         await view.fetch(SQL["move_cursor"], through=through)
         if found:
-            await _note(view, RECORDS, found)
+            await _store_findings(view, RECORDS, found)
     for [id] in suspects:
-        if not await look_at(replace(reader, rest=0), ACCOUNTS, id, id):
+        if not await check_and_store(replace(reader, rest=0), ACCOUNTS, id, id):
             await recount(reader, id)
     return through
 
 
-async def look_at(reader: Reader, patrol: Patrol, low: int, high: int) -> list[Placed]:
-    """Check some places, and remember what is wrong with them in place of what was."""
-    found = [it for it in await patrol.check(reader, low, high) if it.finding.level != "note"]
+async def check_and_store(reader: Reader, scan: Scan, low: int, high: int) -> list[Placed]:
+    """Run a scan over a range, and replace the stored findings of that range with its own."""
+    found = [
+        placed for placed in await scan.check(reader, low, high) if placed.finding.level != "note"
+    ]
     async with reader.journal.rows.session() as connection:
-        await connection.execute("BEGIN;" + READING["own_tables"])
+        await connection.execute("BEGIN;" + READER["own_tables"])
         view = await reader.view_on(connection)
-        places, names = [it.place for it in found], [it.finding.check for it in found]
+        places = [placed.place for placed in found]
+        names = [placed.finding.check for placed in found]
         await view.fetch(
-            SQL["forget"], patrol=patrol.name, low=low, high=high, places=places, names=names
+            SQL["forget"], scan=scan.name, low=low, high=high, places=places, names=names
         )
         if found:
-            await _note(view, patrol, found)
+            await _store_findings(view, scan, found)
         await connection.execute("COMMIT")
     return found
 
@@ -71,24 +74,26 @@ async def recount(reader: Reader, id: int) -> None:
 
 
 async def _take_cursor(view: View) -> int | None:
-    """None if another has moved it since the snapshot."""
+    """Lock and return the last checked record, or None if it has moved since the snapshot."""
     try:
         return int(await view.connection.fetchval(SQL["take_cursor"]))
     except asyncpg.SerializationError:
         return None
 
 
-async def _note(view: View, patrol: Patrol, found: Sequence[Placed]) -> None:
-    firsts = {(it.place, it.finding.check): it for it in reversed(found[:_MOST_NOTED])}
-    findings = [it.finding for it in firsts.values()]
+async def _store_findings(view: View, scan: Scan, found: Sequence[Placed]) -> None:
+    firsts = {
+        (placed.place, placed.finding.check): placed for placed in reversed(found[:_MOST_STORED])
+    }
+    findings = [placed.finding for placed in firsts.values()]
     await view.fetch(
         SQL["note"],
-        patrol=patrol.name,
+        scan=scan.name,
         places=[place for place, _ in firsts],
-        names=[it.check for it in findings],
-        levels=[it.level for it in findings],
-        details=[it.detail for it in findings],
-        seqs=[it.seq for it in findings],
-        accounts=[it.account for it in findings],
-        open_since=[it.open_since for it in firsts.values()],
+        names=[finding.check for finding in findings],
+        levels=[finding.level for finding in findings],
+        details=[finding.detail for finding in findings],
+        seqs=[finding.seq for finding in findings],
+        accounts=[finding.account for finding in findings],
+        open_since=[placed.open_since for placed in firsts.values()],
     )

@@ -1,7 +1,8 @@
-"""The checks on a schedule: new records as they come, and patrols of all that is older."""
+"""Runs the checks on a schedule: new records as they come, and scans of everything older."""
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -10,7 +11,7 @@ import structlog
 from prometheus_client import Counter
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.commands import Announce, ChangeAccount, Request, Submission
+from bahi.domain.commands import Announce, ChangeAccount, Request
 from bahi.domain.errors import Fault
 from bahi.domain.journal import Notice
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
@@ -18,24 +19,24 @@ from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks import follower
 from bahi.features.audit.checks.follower import SQL
 from bahi.features.audit.checks.reader import Bounds, Reader
-from bahi.features.audit.checks.scans import CHAIN, HEAD, SCHEDULED, SEALS, Patrol
+from bahi.features.audit.checks.scans import CHAIN, HEAD, SCHEDULED, SEALS, Scan
 from bahi.features.audit.findings import Finding
-from bahi.ledger import Books, Ledger, Shard, every, submit
+from bahi.ledger import Books, Ledger, Shard, every, for_each_shard, submit_each
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.storage.postgres.leases import Lease
 from bahi.telemetry import metrics
 from bahi.telemetry.gauges import LeasedGauge
 
-# Each of the two jobs works for one part of the time in this many, among all the shards.
+# Each job rests for this many seconds after a second of work, times the number of shards.
 _FOLLOWING_PACE = 25
-_PATROL_PACE = 50
+_SCAN_PACE = 50
 _STEP = 5_000
 _PATIENCE_SECONDS = 1800
 _BETWEEN_ROUNDS = timedelta(seconds=10)
 _AT_ONCE = 200
 _PAST_EVERY_SEAL = 2**31
-_SPENDS_REST_ON = ("counters", "running", "terms", "tallies")
+_CHECKS_THAT_QUARANTINE = ("counters", "running", "terms", "tallies")
 
 OPEN = LeasedGauge("bahi_check_findings", "What the checks find wrong now", ["shard", "level"])
 CLEARING_SECONDS = LeasedGauge(
@@ -49,30 +50,33 @@ log = structlog.get_logger()
 
 
 async def run_checks(ledger: Ledger, auditor: Auditor) -> None:
-    watched: list[Shard] = []
+    """Check every shard in the background, on whichever server holds its lease."""
 
-    async def watch_layout() -> None:
-        for shard in ledger.last_known.shards[len(watched) :]:
-            journal = (await auditor.journals())[shard.number]
-            watched.append(shard)
-            lease = Lease(shard.lookups, "checks")
+    async def check_shard(shard: Shard) -> None:
+        lease = Lease(shard.lookups, "checks")
+
+        async def read(job: Callable[[Reader], Awaitable[None]], pace: int) -> None:
+            journal = await auditor.journal(shard.number)
+            rest = pace * len(ledger.last_known.shards)
+            await job(Reader(auditor, journal, _STEP, rest, _PATIENCE_SECONDS))
+
+        async with asyncio.TaskGroup() as tasks:
             tasks.create_task(lease.keep())
-            patrol = partial(_patrol, dict.fromkeys(SCHEDULED, 0.0))
-            for job, pace in ((_follow, _FOLLOWING_PACE), (patrol, _PATROL_PACE)):
-                rest = pace * len(ledger.last_known.shards)
-                reader = Reader(auditor, journal, _STEP, rest, _PATIENCE_SECONDS)
-                tasks.create_task(every(1, "checks", partial(lease.run, partial(job, reader))))
-            # Apart, so that no rest delays a quarantine.
-            raise_alarms = partial(_raise_alarms, ledger, shard)
-            tasks.create_task(every(1, "checks", partial(lease.run, raise_alarms)))
+            for job in (
+                partial(read, _follow, _FOLLOWING_PACE),
+                partial(read, partial(_scan, dict.fromkeys(SCHEDULED, 0.0)), _SCAN_PACE),
+                partial(_raise_alarms, ledger, shard),  # Apart, so no rest delays a quarantine.
+            ):
+                tasks.create_task(every(1, "checks", partial(lease.run, job)))
 
-    async with asyncio.TaskGroup() as tasks:
-        await every(1, "checks", watch_layout)
+    await for_each_shard(ledger, "checks", check_shard)
 
 
 async def check_now(books: Books, auditor: Auditor) -> list[Finding]:
-    """Check every record that the schedule has not reached, and return all that is known to be
-    wrong. What it found earlier is looked at again, so that a mended fault is not among them."""
+    """Check every record that the schedule has not reached, and return all known findings.
+
+    Earlier faults are checked again, so that one which has been mended is not among them.
+    """
     found: list[Finding] = []
     for journal in (await auditor.journals())[: len(books.shards)]:
         reader = Reader(auditor, journal)
@@ -80,12 +84,12 @@ async def check_now(books: Books, auditor: Auditor) -> list[Finding]:
         faults = [row for row in await journal.rows.fetch(*known) if row["level"] == "fault"]
         places = {(HEAD.name, 0), *((row["patrol"], row["place"]) for row in faults)}
         for name, place in places - {(CHAIN.name, 0)}:
-            await follower.look_at(reader, SCHEDULED[name], place, place)
-        await follower.look_at(reader, CHAIN, 0, 0)
+            await follower.check_and_store(reader, SCHEDULED[name], place, place)
+        await follower.check_and_store(reader, CHAIN, 0, 0)
         [[checked, head]] = await journal.rows.fetch(SQL["cursor"])
         while checked < head:
             checked = await follower.check_next(reader)
-        found += [finding_of(journal.name, row) for row in await journal.rows.fetch(*known)]
+        found += [_finding_of(journal.name, row) for row in await journal.rows.fetch(*known)]
     return found
 
 
@@ -98,7 +102,7 @@ async def check_every_seal(auditor: Auditor) -> None:
     async def scan() -> None:
         try:
             for journal in await auditor.journals():
-                await follower.look_at(Reader(auditor, journal), SEALS, 0, _PAST_EVERY_SEAL)
+                await follower.check_and_store(Reader(auditor, journal), SEALS, 0, _PAST_EVERY_SEAL)
         finally:
             del _seal_scans[auditor.id]
 
@@ -107,7 +111,7 @@ async def check_every_seal(auditor: Auditor) -> None:
     await asyncio.shield(_seal_scans[auditor.id])
 
 
-def finding_of(shard: str, row: Row) -> Finding:
+def _finding_of(shard: str, row: Row) -> Finding:
     return Finding(row["name"], row["detail"], shard, row["seq"], row["account"], row["level"])
 
 
@@ -118,9 +122,9 @@ async def _follow(reader: Reader) -> None:
         await follower.check_next(_paced(reader, head))
 
 
-async def _patrol(seconds_spent: dict[str, float], reader: Reader) -> None:
-    """A step of the patrol that has had the least time, so that no long round holds up a short."""
-    states = {row["name"]: row for row in await reader.journal.rows.fetch(SQL["patrols"])}
+async def _scan(seconds_spent: dict[str, float], reader: Reader) -> None:
+    """Take a step of the scan that has had the least time, so no long scan holds up a short one."""
+    states = {row["name"]: row for row in await reader.journal.rows.fetch(SQL["scans"])}
     resting = [
         name
         for name, state in states.items()
@@ -142,21 +146,24 @@ async def _patrol(seconds_spent: dict[str, float], reader: Reader) -> None:
 
 
 def _paced(reader: Reader, head: int) -> Reader:
-    """A shard that fits in one step costs too little to need a rest."""
+    """Drop the reader's rests if the shard fits in one step, which costs little."""
     return reader if head > reader.step else replace(reader, rest=0)
 
 
-async def _take_step(reader: Reader, patrol: Patrol, state: Row | None, bounds: Bounds) -> None:
+async def _take_step(reader: Reader, scan: Scan, state: Row | None, bounds: Bounds) -> None:
     low = state["next_place"] if state else 0
-    last = state["last_place"] if state and low else patrol.last_place(bounds)
-    high = min(await patrol.end_of_step(reader, low), last)
-    await follower.look_at(reader, patrol, low, high)
+    last = state["last_place"] if state and low else scan.last_place(bounds)
+    high = min(await scan.end_of_step(reader, low), last)
+    await follower.check_and_store(reader, scan, low, high)
     places = {"next_place": high + 1 if high < last else 0, "last_place": last}
-    await reader.journal.rows.fetch(*queries.bind(SQL["move_patrol"], patrol=patrol.name, **places))
+    await reader.journal.rows.fetch(*queries.bind(SQL["move_scan"], scan=scan.name, **places))
 
 
 async def _raise_alarms(ledger: Ledger, shard: Shard) -> None:
-    """Each finding has keys of its own, so that raising it again adds nothing."""
+    """Announce new faults, and quarantine the accounts whose limits they put in doubt.
+
+    Each finding has idempotency keys of its own, so raising it again adds nothing.
+    """
     [counts] = await shard.background.fetch(SQL["counts"])
     for level in ("fault", "warning"):
         OPEN.set(counts[level], shard.name, level)
@@ -165,19 +172,25 @@ async def _raise_alarms(ledger: Ledger, shard: Shard) -> None:
         return
     rows = await shard.background.fetch(*queries.bind(SQL["unannounced"], limit=_AT_ONCE))
     doubted = {
-        it["account"]: it for it in rows if it["is_guarded"] and it["name"] in _SPENDS_REST_ON
+        row["account"]: row
+        for row in rows
+        if row["is_guarded"] and row["name"] in _CHECKS_THAT_QUARANTINE
     }
-    requests = [quarantine(name, True, it["id"].hex) for name, it in doubted.items()]
+    requests = [quarantine(name, True, row["id"].hex) for name, row in doubted.items()]
     requests += [_announcement(shard, row) for row in rows]
-    await submit(await ledger.books(), Submission(tuple(requests)))
-    await shard.background.fetch(*queries.bind(SQL["announced"], ids=[it["id"] for it in rows]))
+    # A refusal is not raised, or it would hold up every later alarm. The finding stays open.
+    await submit_each(await ledger.books(), requests)
+    await shard.background.fetch(*queries.bind(SQL["announced"], ids=[row["id"] for row in rows]))
     for row in rows:
         DRIFT.labels(shard.name, row["name"]).inc()
         log.warning("drift_found", shard=shard.name, check=row["name"], detail=row["detail"])
 
 
 def quarantine(account: str, is_on: bool, occasion: str) -> Request:
-    """The check of terms knows these records by their keys."""
+    """Return the request that sets or lifts a quarantine.
+
+    The check of terms knows these records by their keys.
+    """
     key = f"{RESERVED_KEY_PREFIX}quarantine:{occasion}"
     return Request(ChangeAccount(account, quarantined=is_on), LEDGER, key)
 

@@ -3,7 +3,7 @@
 A feature states what its records claim, in SQL on its own tables, and knows nothing of this module.
 Its query takes `$after` and `$limit`, and gives the claims of the next records that are at rest:
 
-    place       Text that orders the records. The last one's is the next query's `$after`.
+place       Text that orders the records. The last one's is the next query's `$after`.
     owner       The id under which the record's entries are keyed.
     subject     The record, for a person: "the captured payment pay_1".
     account     The claim is that its entries have posted...
@@ -24,12 +24,12 @@ import msgspec
 
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks.reader import Reader
-from bahi.features.audit.checks.records import OWNERS, SEQUELS
+from bahi.features.audit.checks.records import FOLLOW_UPS, OWNERS
 from bahi.features.audit.findings import Finding
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
-_POSTED = "WITH RECURSIVE " + SEQUELS["legs"] + OWNERS["posted"]
+_POSTED = "WITH RECURSIVE " + FOLLOW_UPS["legs"] + OWNERS["posted"]
 _RECORDS_AT_ONCE = 2000
 _SECOND_LOOK_SECONDS = 1
 
@@ -40,18 +40,18 @@ async def check_owners(auditor: Auditor, claims: Mapping[str, str]) -> AsyncIter
     for check, sql in claims.items():
         after: str | None = ""
         while after is not None:
-            doubts, last = await _look(auditor, readers, sql, after)
+            doubts, last = await _compare(auditor, readers, sql, after)
             if doubts:
                 # Records and entries are read at different moments, and a record may have moved on.
                 await asyncio.sleep(_SECOND_LOOK_SECONDS)
-                again, _ = await _look(auditor, readers, sql, after)
+                again, _ = await _compare(auditor, readers, sql, after)
                 for detail, account in doubts.items():
                     if detail in again:
                         yield Finding(check, detail, account=account)
             after = last
 
 
-async def _look(
+async def _compare(
     auditor: Auditor, readers: Sequence[Reader], sql: str, after: str
 ) -> tuple[dict[str, str], str | None]:
     """Return what is wrong with the next records, by account, and the place of the last one."""

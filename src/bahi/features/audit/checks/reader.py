@@ -1,4 +1,4 @@
-"""How the checks read a shard: in short snapshots, with a rest after each if they must be quiet."""
+"""Reads a shard for the checks, in short snapshots with a rest after each."""
 
 import asyncio
 import time
@@ -20,12 +20,16 @@ _LONGEST_WORK_SECONDS = 10  # Any longer, and it was more likely waiting than wo
 
 
 class Placed(NamedTuple):
-    place: int  # Where its patrol must look to find it again.
+    """A finding, with the place in its scan where it was found."""
+
+    place: int  # The record, account or other number at which its scan finds it again.
     finding: Finding
     open_since: datetime | None = None  # Of an item on a clearing account.
 
 
 class Bounds(NamedTuple):
+    """How far a shard's records, pruning, accounts and seals have come."""
+
     head: int
     pruned: int
     last_account: int
@@ -34,7 +38,7 @@ class Bounds(NamedTuple):
 
 @dataclass(frozen=True)
 class View:
-    """A shard at one moment."""
+    """A snapshot of a shard."""
 
     journal: Journal
     connection: Connection
@@ -42,11 +46,15 @@ class View:
     pruned: int
 
     async def fetch(self, sql: str, **parameters: object) -> list[Row]:
+        """Run a query, which may also use `$shard`, `$head` and `$pruned`."""
         known = {"shard": self.journal.number, "head": self.head, "pruned": self.pruned}
         return await self.connection.fetch(*queries.bind(sql, **known, **parameters))
 
     def placed(self, check: str, rows: Iterable[Row]) -> list[Placed]:
-        """Each row has a `place` and a `detail`, and may have a `seq`, `account` and `level`."""
+        """Turn rows into findings.
+
+        Each has a `place` and a `detail`, and may have a `seq`, an `account` and a `level`.
+        """
 
         def finding(row: Row) -> Finding:
             where = (self.journal.name, row.get("seq"), row.get("account"))
@@ -57,6 +65,8 @@ class View:
 
 @dataclass(frozen=True, eq=False)
 class Reader:
+    """The pace at which the checks read one shard."""
+
     auditor: Auditor
     journal: Journal
     step: int = 25_000  # About how many records one snapshot reads.
@@ -65,7 +75,10 @@ class Reader:
 
     @asynccontextmanager
     async def view(self, *, remembers: bool = False) -> AsyncIterator[View]:
-        """It is read-only, unless it is to write in the checks' own tables."""
+        """Open a snapshot.
+
+        It is read-only, unless `remembers` lets it write to the checks' own tables.
+        """
         mode = SQL["own_tables" if remembers else "read_only"]
         async with self.paced(), self.journal.rows.session() as connection:
             await connection.execute(SQL["begin"] + SQL["settings"] + mode)
@@ -74,6 +87,7 @@ class Reader:
 
     @asynccontextmanager
     async def paced(self) -> AsyncIterator[None]:
+        """Put a time limit on some work, and rest afterwards in proportion to how long it took."""
         started = time.monotonic()
         try:
             async with asyncio.timeout(self.patience_s):
@@ -84,9 +98,11 @@ class Reader:
         await asyncio.sleep(self.rest * min(time.monotonic() - started, _LONGEST_WORK_SECONDS))
 
     async def view_on(self, connection: Connection) -> View:
+        """Return a view on a transaction that the caller has begun."""
         [(head, pruned, *_)] = await connection.fetch(SQL["bounds"])
         return View(self.journal, connection, head, pruned)
 
     async def bounds(self) -> Bounds:
+        """Return the shard's bounds as they are now."""
         [bounds] = await self.journal.rows.fetch(SQL["bounds"])
         return Bounds(*bounds)

@@ -1,29 +1,31 @@
-"""Checks of a range of the journal, and of what is kept about its entries."""
+"""Checks a range of the journal, and the holds, refunds and keys that are kept for its entries."""
 
 from bahi.features.audit.checks.reader import Placed, Reader, View
 from bahi.storage.postgres import queries
 
 SQL = queries.load(__file__)
-SEQUELS = queries.load(__file__, "follow_ups")
+FOLLOW_UPS = queries.load(__file__, "follow_ups")
 OWNERS = queries.load(__file__, "owners")
 
-TRUE_HOLDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_holds"]
-TRUE_REFUNDS = "WITH " + SEQUELS["legs"] + SEQUELS["true_refunds"]
+TRUE_HOLDS = "WITH " + FOLLOW_UPS["legs"] + FOLLOW_UPS["true_holds"]
+TRUE_REFUNDS = "WITH " + FOLLOW_UPS["legs"] + FOLLOW_UPS["true_refunds"]
 
 _CHECKS = {
     **SQL,
-    "holds": TRUE_HOLDS + SEQUELS["holds"],
-    "refunds": TRUE_REFUNDS + SEQUELS["refunds"],
-    "managed": "WITH RECURSIVE " + SEQUELS["legs"] + OWNERS["managed"],
+    "holds": TRUE_HOLDS + FOLLOW_UPS["holds"],
+    "refunds": TRUE_REFUNDS + FOLLOW_UPS["refunds"],
+    "managed": "WITH RECURSIVE " + FOLLOW_UPS["legs"] + OWNERS["managed"],
 }
 
 
 async def check_records(reader: Reader, low: int, high: int) -> list[Placed]:
+    """Check a range of records in a snapshot of its own."""
     async with reader.view() as view:
         return await check_records_in(view, low, high)
 
 
 async def check_records_in(view: View, low: int, high: int) -> list[Placed]:
+    """Check those records of a range that a snapshot has."""
     low, high = max(low, view.pruned + 1), min(high, view.head)
     found: list[Placed] = []
     if low <= high:

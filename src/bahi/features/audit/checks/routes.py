@@ -1,28 +1,14 @@
 """Checks"""
 
-from datetime import datetime
-from typing import Annotated, Any
-
-from msgspec import Meta, Struct
-from msgspec.structs import asdict
-
 from bahi.api import views
 from bahi.api.decoding import PageQuery
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks import status
+from bahi.features.audit.checks.status import OpenItem
 
 routes = Routes()
-
-
-class OpenItem(Struct):
-    reference: Annotated[str | None, Meta(description="Null for all the postings that have none")]
-    amount: Annotated[views.Amount, Meta(description="On the account's normal side")]
-    currency: str
-    since: Annotated[datetime, Meta(description="The effective time at which it was opened")]
-    age_seconds: int
-    overdue: Annotated[bool, Meta(description="Older than the account's `clears_within`")]
 
 
 @routes.add("GET", "/v1/checks")
@@ -38,9 +24,4 @@ async def list_open_items(call: Call, name: str, query: PageQuery) -> views.Page
     page = await status.list_open_items(
         call.books, call.use(Auditor), call.caller, name, query.paging
     )
-    return views.page_of(page, _open_item)
-
-
-def _open_item(item: status.Uncleared) -> OpenItem:
-    fields: dict[str, Any] = {**asdict(item), "amount": views.amount(item.amount)}
-    return OpenItem(**fields)
+    return views.page_of(page, views.shown)

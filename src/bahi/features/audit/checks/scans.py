@@ -1,4 +1,4 @@
-"""Every check, as patrols: each walks a shard's rows of one kind, by places that are numbers."""
+"""Lists every check as a scan, which walks one kind of a shard's rows in numbered steps."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,14 +8,17 @@ from bahi.features.audit.checks.reader import Bounds, Placed, Reader
 
 
 @dataclass(frozen=True)
-class Patrol:
-    """A round runs from 0 to what was the last place when it began, so that it ends."""
+class Scan:
+    """A check that runs over ranges of places, such as record numbers or account ids.
+
+    A round runs from 0 to what was the last place when it began, so that it always ends.
+    """
 
     name: str
     check: Callable[[Reader, int, int], Awaitable[list[Placed]]]
     last_place: Callable[[Bounds], int]
     end_of_step: Callable[[Reader, int], Awaitable[int]]
-    share: float = 0  # Roughly, of the time that all of them take.
+    share: float = 0  # Its rough share of the time that all scans take.
 
 
 async def _by_records(reader: Reader, low: int) -> int:
@@ -30,36 +33,42 @@ async def _by_digests(reader: Reader, low: int) -> int:
     return low + shards.LAST_KEY_PLACE // ((await reader.bounds()).head // reader.step + 1)
 
 
-def _at_once(name: str, check: Callable[[Reader], Awaitable[list[Placed]]]) -> Patrol:
-    return Patrol(name, lambda reader, low, high: check(reader), lambda _: 0, _by_ids)
+def _at_once(name: str, check: Callable[[Reader], Awaitable[list[Placed]]]) -> Scan:
+    return Scan(name, lambda reader, low, high: check(reader), lambda _: 0, _by_ids)
 
 
 HEAD = _at_once("head", shards.check_head)
-RECORDS = Patrol("records", records.check_records, lambda it: it.head, _by_records, 0.35)
-ACCOUNTS = Patrol(
-    "accounts", accounts.check_accounts, lambda it: it.last_account, accounts.end_of_slice, 0.45
+RECORDS = Scan("records", records.check_records, lambda bounds: bounds.head, _by_records, 0.35)
+ACCOUNTS = Scan(
+    "accounts",
+    accounts.check_accounts,
+    lambda bounds: bounds.last_account,
+    accounts.end_of_slice,
+    0.45,
 )
 
-PATROLS = {
-    patrol.name: patrol
-    for patrol in (
+SCANS = {
+    scan.name: scan
+    for scan in (
         HEAD,
         RECORDS,
         ACCOUNTS,
         _at_once("currencies", shards.check_currencies),
-        Patrol("keys", shards.check_keys, lambda _: shards.LAST_KEY_PLACE, _by_digests, 0.1),
-        Patrol("arrivals", shards.check_arrivals, lambda it: it.head, _by_records, 0.05),
+        Scan("keys", shards.check_keys, lambda _: shards.LAST_KEY_PLACE, _by_digests, 0.1),
+        Scan("arrivals", shards.check_arrivals, lambda bounds: bounds.head, _by_records, 0.05),
         _at_once("transit", shards.check_transit),
-        Patrol("clearing", clearing.check_clearing, lambda it: it.last_account, _by_ids, 0.05),
+        Scan(
+            "clearing", clearing.check_clearing, lambda bounds: bounds.last_account, _by_ids, 0.05
+        ),
     )
 }
 
 CHAIN = _at_once("chain", seals.check_chain)
-SEALS = Patrol(
+SEALS = Scan(
     "seals", seals.check_sealed_records, lambda bounds: bounds.last_seal, seals.end_of_step
 )
 
 _PRUNED_ITEMS = _at_once("pruned items", clearing.read_back_items)
 
 # `bahi verify` only reads, and checks the seals apart, against the public key that it is given.
-SCHEDULED = {patrol.name: patrol for patrol in (CHAIN, _PRUNED_ITEMS, *PATROLS.values(), SEALS)}
+SCHEDULED = {scan.name: scan for scan in (CHAIN, _PRUNED_ITEMS, *SCANS.values(), SEALS)}

@@ -1,4 +1,4 @@
-"""The seals, as the scheduled checks go through them. A place is a number in the shard's chain."""
+"""Checks the seals on a schedule. In these scans, a place is a number in the shard's chain."""
 
 from bahi.features.audit.checks.reader import Placed, Reader
 from bahi.features.audit.findings import Finding
@@ -21,7 +21,7 @@ async def check_chain(reader: Reader) -> list[Placed]:
         with vault_faults():
             history, findings = await seal_checks.check_chain(auditor, journal)
             losses = history.losses
-            if journal.number == 0:  # It answers for what belongs to no one shard.
+            if journal.number == 0:  # The first shard also reports what belongs to none.
                 findings += await lost_closes.check_lost_closes(auditor)
                 try:
                     for chain in await vanished_shards(auditor):
@@ -46,6 +46,7 @@ async def check_sealed_records(reader: Reader, low: int, high: int) -> list[Plac
 
 
 async def end_of_step(reader: Reader, low: int) -> int:
+    """Return the last seal of a step that begins at `low`."""
     bounds = {"low": low, "high": low + _MOST_SEALS_A_STEP, "records": reader.step}
     [[high]] = await reader.journal.rows.fetch(*queries.bind(SQL["end_of_step"], **bounds))
     return int(high)

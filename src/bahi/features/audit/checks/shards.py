@@ -1,4 +1,4 @@
-"""Checks of a shard as a whole, and of its agreement with the others."""
+"""Checks a shard as a whole, and its agreement with the other shards."""
 
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ LAST_KEY_PLACE = 2**32 - 1
 
 
 async def check_head(reader: Reader) -> list[Placed]:
+    """Check the head, and the currencies, charts and metadata keys, against the journal."""
     async with reader.view() as view:
         found = view.placed("head", await view.fetch(SQL["true_head"] + SQL["head"]))
         for check in ("journal", "registers"):
@@ -24,13 +25,14 @@ async def check_head(reader: Reader) -> list[Placed]:
 
 
 async def check_currencies(reader: Reader) -> list[Placed]:
+    """Check that the accounts and the checkpoints of each currency sum to zero."""
     async with reader.view() as view:
         found = view.placed("currencies", await view.fetch(SQL["currencies"]))
         return found + view.placed("sums", await view.fetch(SQL["sums"]))
 
 
 async def check_keys(reader: Reader, low: int, high: int) -> list[Placed]:
-    """Each key that is kept was used by its record, and on no other shard."""
+    """Check that each stored idempotency key was used by its record, and on no other shard."""
     digests = {"first": low.to_bytes(4), "last": high.to_bytes(4) + b"\xff" * 16}
     later = [peer for peer in await _peers(reader) if peer.journal.number > reader.journal.number]
     async with reader.view() as view:
@@ -50,7 +52,7 @@ async def check_keys(reader: Reader, low: int, high: int) -> list[Placed]:
 
 
 async def check_arrivals(reader: Reader, low: int, high: int) -> list[Placed]:
-    """What came from each other shard is what that one sent: all of it, in order, and once."""
+    """Check that what came from each other shard is what it sent: whole, in order, and once."""
     peers = {peer.journal.number: peer for peer in await _peers(reader)}
     if not peers:
         return []
@@ -90,6 +92,7 @@ def _disagreement(received: Row, sent: Row | None) -> str | None:
 
 
 async def check_transit(reader: Reader) -> list[Placed]:
+    """Warn of records that have been on their way to another shard for too long."""
     found = []
     for peer in await _peers(reader):
         async with peer.view() as view:
@@ -103,4 +106,6 @@ async def check_transit(reader: Reader) -> list[Placed]:
 
 async def _peers(reader: Reader) -> list[Reader]:
     journals = await reader.auditor.journals()
-    return [replace(reader, journal=it) for it in journals if it is not reader.journal]
+    return [
+        replace(reader, journal=journal) for journal in journals if journal is not reader.journal
+    ]

@@ -1,14 +1,16 @@
-"""What callers may read of the checks: their latest state, and a clearing account's open items."""
+"""Answers the API: the latest state of the checks, and a clearing account's open items."""
 
 import asyncio
 from contextlib import aclosing
 from datetime import datetime
 from functools import partial
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi.domain.access.callers import Caller, require_accounts, require_every_account
 from bahi.domain.errors import Code, Fault, Refusal, invalid
+from bahi.domain.money import Amount
 from bahi.features.audit.auditor import Auditor, Journal
 from bahi.features.audit.checks import clearing
 from bahi.features.audit.checks.follower import SQL
@@ -44,7 +46,7 @@ class ShardChecks(Struct, frozen=True):
     name: str
     records: int
     checked_through: int
-    patrols: dict[str, datetime | None]  # When each last finished a round.
+    patrols: dict[str, datetime | None]  # When each scan last finished a round.
     faults: int
     warnings: int
 
@@ -55,16 +57,17 @@ class CheckState(Struct, frozen=True):
     findings: list[OpenFinding]
 
 
-class Uncleared(Struct, frozen=True):
-    reference: str | None
-    amount: int
+class OpenItem(Struct, frozen=True):
+    reference: Annotated[str | None, Meta(description="Null for all the postings that have none")]
+    amount: Annotated[Amount, Meta(description="On the account's normal side")]
     currency: str
-    since: datetime
+    since: Annotated[datetime, Meta(description="The effective time at which it was opened")]
     age_seconds: int
-    overdue: bool
+    overdue: Annotated[bool, Meta(description="Older than the account's `clears_within`")]
 
 
 async def state_of_checks(books: Books, auditor: Auditor, caller: Caller) -> CheckState:
+    """Return how far the checks have come on each shard, and what they find wrong."""
     require_every_account(caller, "the state of the checks")
     journals = (await auditor.journals())[: len(books.shards)]
     chain_ends = await asyncio.gather(*map(partial(_check_end_of_chain, auditor), journals))
@@ -81,10 +84,10 @@ async def _state_of(
 ) -> tuple[ShardChecks, list[OpenFinding]]:
     async with shard.reports.session() as connection:
         [(checked, head)] = await connection.fetch(SQL["cursor"])
-        finished = {it["name"]: it["finished_at"] for it in await connection.fetch(SQL["patrols"])}
+        finished = {row["name"]: row["finished_at"] for row in await connection.fetch(SQL["scans"])}
         rows = await connection.fetch(*queries.bind(SQL["findings"], limit=MOST_FINDINGS))
         [counts] = await connection.fetch(SQL["counts"])
-    patrols = {name: finished.get(name) for name in SCHEDULED}
+    scans = {name: finished.get(name) for name in SCHEDULED}
     faults, warnings = counts["fault"], counts["warning"]
     findings = [
         OpenFinding(
@@ -104,12 +107,12 @@ async def _state_of(
         fresh = OpenFinding(check, "fault", detail, shard.name, None, None, counts["now"])
         findings = [fresh, *findings][:MOST_FINDINGS]
         faults += 1
-    state = ShardChecks(shard.name, head, checked, patrols, faults, warnings)
+    state = ShardChecks(shard.name, head, checked, scans, faults, warnings)
     return state, findings
 
 
 async def _check_end_of_chain(auditor: Auditor, journal: Journal) -> Finding | None:
-    """Ask the vault itself, since a restore also takes back what the checks remember."""
+    """Check the latest seal in the vault itself, since a restore also undoes stored findings."""
     unknown = Finding("seals", "the vault could not be read, so the seals are in doubt")
 
     async def read() -> Finding | None:
@@ -141,7 +144,8 @@ async def _check_whole_ledger(auditor: Auditor) -> list[Finding]:
 
 async def list_open_items(
     books: Books, auditor: Auditor, caller: Caller, name: str, paging: Paging
-) -> Page[Uncleared]:
+) -> Page[OpenItem]:
+    """Return a page of a clearing account's open items, from every shard."""
     require_accounts(caller, [name])
     pager = Pager(books.id, paging, str, "open items", name)
     lookup = queries.bind(clearing.SQL["account"], name=name)
@@ -162,7 +166,7 @@ async def list_open_items(
         async for item in items:
             age, overdue = item.age(now), item.is_overdue(clears_within, now)
             reference, seconds = item.reference or None, int(age.total_seconds())
-            found.append(Uncleared(reference, item.amount, currency, item.since, seconds, overdue))
+            found.append(OpenItem(reference, item.amount, currency, item.since, seconds, overdue))
             if len(found) == pager.rows_to_fetch:
                 break
     return pager.page(found, lambda item: item.reference or "")

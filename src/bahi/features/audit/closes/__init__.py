@@ -1,0 +1,1 @@
+"""Closes a period, and signs every account's balance at its end."""

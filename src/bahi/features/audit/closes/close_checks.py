@@ -1,4 +1,4 @@
-"""Checking a signed close against the public key, the journals and the raw postings."""
+"""Checks a signed close against the public key, the journals and the raw postings."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -26,7 +26,7 @@ _Ends = list[tuple[Journal, JournalEnd]]
 
 
 async def check_closes(auditor: Auditor, public_key: Path | None) -> list[Finding]:
-    """Every close. Recomputing one reads all the postings, so that is done for the newest alone."""
+    """Check every close. Only the newest is recomputed, since that reads all the postings."""
     signed = await list_signed(auditor)
     findings = []
     for close in signed:
@@ -42,6 +42,7 @@ async def check_closes(auditor: Auditor, public_key: Path | None) -> list[Findin
 
 
 async def list_signed(auditor: Auditor) -> list[Close]:
+    """Return the closes that the journals record, newest first."""
     return await closes.journalled([journal.rows for journal in await auditor.journals()])
 
 
@@ -53,14 +54,20 @@ async def check_close(
     recompute: bool = True,
     progress: Progress = silently,
 ) -> list[Finding]:
+    """Check a close's signature, its files, and that nothing has entered its period since.
+
+    With `recompute`, also sum its balances again from the raw postings.
+    """
     try:
         verify = partial(close_files.verified, auditor, close.id, close.digest, public_key)
         manifest = close_files.manifest_of(await asyncio.to_thread(verify))
         with await asyncio.to_thread(close_files.open_balances, auditor.vault, manifest) as file:
             ends = await _ends(auditor, manifest)
-            findings = await _intruders(auditor, close, manifest, ends)
+            findings = await _late_entries(auditor, close, manifest, ends)
             if recompute:
-                findings += [it async for it in _differences(manifest, file, ends, progress)]
+                findings += [
+                    finding async for finding in _differences(manifest, file, ends, progress)
+                ]
             return findings
     except EvidenceError as error:
         return [Finding(_CHECK, str(error))]
@@ -76,11 +83,11 @@ async def check_before_signing(
 
 
 async def _ends(auditor: Auditor, manifest: Manifest) -> _Ends:
-    """A shard that was added since had nothing."""
+    """Pair each journal with its last record at the close. A shard added since had none."""
     journals = await auditor.journals()
     if len(journals) < len(manifest.journals):
         raise EvidenceError(f"{manifest.id} was signed over {len(manifest.journals)} shards")
-    added = [JournalEnd(it.number, 0, None) for it in journals[len(manifest.journals) :]]
+    added = [JournalEnd(journal.number, 0, None) for journal in journals[len(manifest.journals) :]]
     ends = list(zip(journals, manifest.journals + added, strict=True))
     for journal, end in ends:
         [[at]] = await journal.rows.fetch(*queries.bind(SQL["recorded_at"], seq=end.seq))
@@ -89,12 +96,12 @@ async def _ends(auditor: Auditor, manifest: Manifest) -> _Ends:
     return ends
 
 
-async def _intruders(
+async def _late_entries(
     auditor: Auditor, close: Close, manifest: Manifest, ends: _Ends
 ) -> list[Finding]:
     findings = []
     for journal, end in ends:
-        statement = queries.bind(SQL["intruder"], ends_at=manifest.ends_at, seq=end.seq)
+        statement = queries.bind(SQL["late_entry"], ends_at=manifest.ends_at, seq=end.seq)
         for seq, effective_at in await journal.rows.fetch(*statement):
             # Asked afterwards, since a reopening comes before any entry that it lets in.
             day = effective_at.astimezone(auditor.zone).date()
@@ -156,7 +163,8 @@ def _balance_of(buckets: list[Row]) -> Balance | None:
     return Balance(name, type, currency, str(debits), str(credits), str(balance))
 
 
-def _shown(it: Balance | None) -> str:
-    if it is None:
+def _shown(balance: Balance | None) -> str:
+    if balance is None:
         return "no such account"
-    return f"{it.type} with debits of {it.debits} and credits of {it.credits} in {it.currency}"
+    sides = f"debits of {balance.debits} and credits of {balance.credits}"
+    return f"{balance.type} with {sides} in {balance.currency}"

@@ -1,4 +1,4 @@
-"""A close in the vault: a file of every account's closing balance, and a manifest that signs it."""
+"""Defines a close in the vault: a file of every closing balance, and a manifest that signs it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -21,7 +21,7 @@ _BYTES_AT_ONCE = 2**17
 
 
 class Balance(Struct, frozen=True, gc=False):
-    """A line of the file. Its debits and credits are all that was ever effective by the day."""
+    """A line of the file. Its debits and credits are all that was effective by the period's end."""
 
     account: str
     type: str
@@ -55,20 +55,25 @@ class Manifest(Struct, frozen=True, tag="bahi.close.v1"):
     journals: list[JournalEnd]  # By these records, each had all that is effective in the period.
     totals: list[ClosingTotal]
     balances_sha256: str
-    warnings: list[str]  # That the checks gave, and that did not stop the close.
+    warnings: list[str]  # The checks gave these, and they did not stop the close.
 
 
 class Tally:
+    """Adds up closing balances by currency."""
+
     def __init__(self) -> None:
         self._sums: dict[str, tuple[int, int, int]] = {}
 
     def add(self, balances: Iterable[Balance]) -> None:
-        for it in balances:
-            count, debits, credits = self._sums.get(it.currency, (0, 0, 0))
-            self._sums[it.currency] = count + 1, debits + int(it.debits), credits + int(it.credits)
+        """Count these balances in."""
+        for line in balances:
+            count, debits, credits = self._sums.get(line.currency, (0, 0, 0))
+            debits, credits = debits + int(line.debits), credits + int(line.credits)
+            self._sums[line.currency] = count + 1, debits, credits
 
     @property
     def totals(self) -> list[ClosingTotal]:
+        """Return the totals so far, in the order of their currencies."""
         return [
             ClosingTotal(currency, accounts, str(debits), str(credits))
             for currency, (accounts, debits, credits) in sorted(self._sums.items())
@@ -79,20 +84,25 @@ encode_balances = msgspec.json.Encoder().encode_lines
 
 
 def manifest_name(id: str) -> str:
+    """Return the name of a close's manifest in the vault."""
     return f"{FOLDER}/{id}/manifest.json"
 
 
 def balances_name(manifest: Manifest) -> str:
-    """Named by its hash, so that the file of an attempt that failed is in no other's way."""
+    """Name the file of balances by its hash, so that a failed attempt's file blocks no other."""
     return f"{FOLDER}/{manifest.id}/{manifest.balances_sha256}.jsonl"
 
 
 def manifest_of(signed: Signed) -> Manifest:
+    """Return a signed close's manifest, without verifying it."""
     return signing_keys.document_of(signed, Manifest)
 
 
 def verified(auditor: Auditor, id: str, digest: str | None, public_key: Path | None) -> Signed:
-    """A close's manifest, if this ledger signed it and it has the journalled hash. It blocks."""
+    """Return a close's manifest, if this ledger signed it and it has the journalled hash.
+
+    It blocks.
+    """
     name = manifest_name(id)
     if (content := auditor.vault.get(name)) is None:
         raise EvidenceError(f"{name} is missing from the vault")
@@ -110,7 +120,7 @@ def verified(auditor: Auditor, id: str, digest: str | None, public_key: Path | N
 
 
 def open_balances(vault: Vault, manifest: Manifest) -> IO[bytes]:
-    """The file, if it is the one that was signed. It blocks."""
+    """Open the file of balances, if it is the one that was signed. It blocks."""
     name = balances_name(manifest)
     try:
         with vault.open(name) as file:
@@ -122,5 +132,6 @@ def open_balances(vault: Vault, manifest: Manifest) -> IO[bytes]:
 
 
 async def balances_in(file: IO[bytes]) -> AsyncIterator[list[Balance]]:
+    """Yield a file's balances, a chunk at a time."""
     while lines := await asyncio.to_thread(file.readlines, _BYTES_AT_ONCE):
         yield [signing_keys.parse(line, Balance) for line in lines]

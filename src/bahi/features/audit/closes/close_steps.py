@@ -1,4 +1,4 @@
-"""Closing a period: check, fence, drain, check what came meanwhile, and sign the balances.
+"""Closes a period: checks it, fences it off, drains it, checks again, and signs the balances.
 
 Nothing is kept between the steps but the journal and the vault, and each step finds out from them
 whether it is done. So the same request finishes a close that was cut short.
@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.access.permissions import authorise_request
-from bahi.domain.commands import Request, SetPeriods, Submission, make_request
-from bahi.domain.decide import Decision, Rejection
+from bahi.domain.commands import Request, SetPeriods, make_request
+from bahi.domain.decide import Verdict
 from bahi.domain.errors import Code, Refusal, units
 from bahi.domain.journal import Periods
 from bahi.features.audit.auditor import Auditor
@@ -24,9 +24,17 @@ from bahi.features.audit.checks.clearing import check_clearing, read_back_items
 from bahi.features.audit.checks.reader import Reader
 from bahi.features.audit.closes import signed_balances
 from bahi.features.audit.closes.close_files import manifest_of
-from bahi.features.audit.findings import Finding
+from bahi.features.audit.findings import Finding, faults_in
 from bahi.features.audit.signing_keys import Signed
-from bahi.ledger import MAX_PAGE_ROWS, Books, Paging, closes, dry_run, periods, submit
+from bahi.ledger import (
+    MAX_PAGE_ROWS,
+    Books,
+    Paging,
+    closes,
+    periods,
+    submit_one,
+    try_one,
+)
 from bahi.ledger.access import proposals
 from bahi.ledger.closes import Close
 from bahi.ledger.read import reports
@@ -40,11 +48,13 @@ _LEVELS = ("fault", "warning", "note")
 _ONE_AT_A_TIME = asyncio.Lock()
 
 
-# By capability: what it has left open up to a day. It stops no close, and is signed with it.
+# For each feature, a function that lists its unfinished work up to a day, as warnings to sign.
 LooseEnds = Mapping[str, Callable[[Books, date], Awaitable[list[str]]]]
 
 
 class Closed(Struct, frozen=True):
+    """The outcome of a close."""
+
     periods: Periods
     replayed: bool
     signed: Signed
@@ -53,11 +63,13 @@ class Closed(Struct, frozen=True):
 async def checklist(
     books: Books, auditor: Auditor, caller: Caller, day: date, loose_ends: LooseEnds
 ) -> list[Finding]:
-    """What a close would find now. A fault refuses it, and a warning does not."""
+    """Return what a close would find now. A fault would refuse it, and a warning would not."""
     authorise_request(caller, SetPeriods("close", day))
     await periods.check_over(books, day)
     await jobs.check_every_seal(auditor)
-    findings = [it for it in await jobs.check_now(books, auditor) if it.check != "clearing"]
+    findings = [
+        finding for finding in await jobs.check_now(books, auditor) if finding.check != "clearing"
+    ]
     findings += await _imbalances(books, day)
     findings += await _overdue(auditor)
     findings += await _undecided(books)
@@ -74,13 +86,14 @@ async def close_period(
     key: str | None,
     loose_ends: LooseEnds,
 ) -> Closed:
+    """Close the books through a day, or finish or replay an earlier attempt to do so."""
     request = make_request(SetPeriods("close", day), caller, key)
-    _outcome((await dry_run(books, Submission((request,)))).decision)
+    _outcome(await try_one(books, request))
     async with _ONE_AT_A_TIME:
         closed = await _signed_before(books, auditor, request, day)
         closed = closed or await _close(books, auditor, request, day, loose_ends)
-        it = manifest_of(closed.signed)
-        close = Close(it.id, it.through, it.closed_at, it.closed_by, closed.signed.digest)
+        manifest, digest = manifest_of(closed.signed), closed.signed.digest
+        close = Close(manifest.id, manifest.through, manifest.closed_at, manifest.closed_by, digest)
         await closes.journal(books, close)
     return closed
 
@@ -92,7 +105,7 @@ async def _signed_before(
     closure = await closure_now()
     if not closure or not (signed := await signed_balances.find_signed(books, auditor, closure)):
         return None
-    confirmed = _outcome(await submit(books, Submission((request,))))
+    confirmed = _outcome(await submit_one(books, request))
     # If the day was reopened just now, that has closed it anew.
     return Closed(*confirmed, signed) if await closure_now() == closure else None
 
@@ -100,12 +113,12 @@ async def _signed_before(
 async def _close(
     books: Books, auditor: Auditor, request: Request, day: date, loose_ends: LooseEnds
 ) -> Closed:
-    # All that can be known beforehand is, since the fence's refusals are final for their keys.
+    # Check all that can be checked before the fence, whose refusals are final for their keys.
     signer = await signed_balances.find_signer(auditor)
     try:
         warnings = _require_sound(await checklist(books, auditor, request.caller, day, loose_ends))
         await periods.note_day_end(books, day)
-        fenced = _outcome(await submit(books, Submission((request,))))
+        fenced = _outcome(await submit_one(books, request))
         closure = await closes.closure_of(books.shards[0].history, day, request.key)
         if closure is None:
             raise closes.reopened(day)
@@ -121,21 +134,22 @@ async def _close(
 
 
 async def _overdue(auditor: Auditor) -> list[Finding]:
-    """Afresh: an item falls overdue, with no new record, between the scheduled checks' rounds."""
+    """Find overdue clearing items afresh, since one falls overdue without any new record."""
     readers = [Reader(auditor, journal) for journal in await auditor.journals()]
     found = []
     for reader in readers:  # On every shard first, since a shared account has items on each.
         await read_back_items(reader)
     for reader in readers:
         found += await check_clearing(reader, 0, (await reader.bounds()).last_account)
-    return [it.finding for it in found if it.finding.level == "warning"]
+    return [placed.finding for placed in found if placed.finding.level == "warning"]
 
 
 async def _undecided(books: Books) -> list[Finding]:
     pending = await proposals.list_proposals(books, LEDGER, "pending", None, Paging(MAX_PAGE_ROWS))
     problem = "is undecided, and can post nothing in a closed period"
     return [
-        Finding("proposals", f"{it.proposal.id} {problem}", level="warning") for it in pending.data
+        Finding("proposals", f"{state.proposal.id} {problem}", level="warning")
+        for state in pending.data
     ]
 
 
@@ -144,19 +158,23 @@ async def _imbalances(books: Books, day: date) -> list[Finding]:
     async with aclosing(reports.stream_trial_balance(books, LEDGER, query)) as chunks:
         totals = [row async for rows in chunks for row in rows if not row.prefix]
     return [
-        Finding("trial balance", f"as of {day} it is out by {it.closing} {units(it.currency)}")
-        for it in totals
-        if it.closing
+        Finding(
+            "trial balance", f"as of {day} it is out by {total.closing} {units(total.currency)}"
+        )
+        for total in totals
+        if total.closing
     ]
 
 
 def _require_sound(findings: list[Finding]) -> list[str]:
-    """The warnings, if there is no fault."""
-    if faults := [it for it in findings if it.level == "fault"]:
-        checks = ", ".join(dict.fromkeys(it.check for it in faults))
-        details = "; ".join(it.detail for it in faults[:_FAULTS_NAMED])
+    """Refuse the close if there is a fault, and otherwise return the warnings to sign."""
+    if faults := faults_in(findings):
+        checks = ", ".join(dict.fromkeys(fault.check for fault in faults))
+        details = "; ".join(fault.detail for fault in faults[:_FAULTS_NAMED])
         raise Refusal(Code.CHECKS_FAILED, f"the books fail these checks: {checks}. {details}")
-    warnings = [f"{it.check}: {it.detail}" for it in findings if it.level == "warning"]
+    warnings = [
+        f"{finding.check}: {finding.detail}" for finding in findings if finding.level == "warning"
+    ]
     if (more := len(warnings) - _WARNINGS_SIGNED) > 0:
         warnings[_WARNINGS_SIGNED:] = [f"and {more} more"]
     return warnings
@@ -169,9 +187,7 @@ async def _lift_fence(books: Books, auditor: Auditor, day: date) -> None:
         await closes.take_back(books, closure)
 
 
-def _outcome(decision: Decision) -> tuple[Periods, bool]:
-    assert not isinstance(decision, Rejection)
-    [verdict] = decision
+def _outcome(verdict: Verdict) -> tuple[Periods, bool]:
     if isinstance(verdict.result, Refusal):
         raise verdict.result
     assert isinstance(verdict.result, Periods)

@@ -6,6 +6,7 @@ from datetime import date, datetime
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import asdict
 
 from bahi.api import views, writes
 from bahi.api.decoding import PageQuery, Reason, Strict
@@ -20,7 +21,7 @@ from bahi.domain.times import check_day
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.closes import close_steps, signed_balances
 from bahi.features.audit.closes.close_files import Manifest, manifest_of
-from bahi.features.audit.findings import Finding
+from bahi.features.audit.findings import Finding, faults_in
 from bahi.features.audit.signing_keys import Signed
 from bahi.ledger import closes, periods
 from bahi.ledger.read import chart
@@ -88,7 +89,7 @@ async def get_checklist(call: Call, query: Closing) -> Checklist:
     findings = await close_steps.checklist(
         call.books, call.use(Auditor), call.caller, through, _loose_ends(call)
     )
-    return Checklist(all(it.level != "fault" for it in findings), findings)
+    return Checklist(not faults_in(findings), findings)
 
 
 @routes.add("POST", "/v1/periods/close", role="operator")
@@ -116,10 +117,7 @@ async def reopen_period(call: Call, body: Reopening) -> Periods:
 async def list_closes(call: Call, query: PageQuery) -> views.Page[Close]:
     """List the signed closes, newest first."""
     page = await closes.page_of_closes(call.books, call.caller, query.paging)
-    shown = [
-        Close(it.id, it.through, it.closed_at, it.closed_by, it.digest, reopened=not stands)
-        for it, stands in page.data
-    ]
+    shown = [Close(**asdict(close), reopened=not stands) for close, stands in page.data]
     return views.Page(shown, page.next)
 
 
@@ -142,12 +140,11 @@ async def _csv(call: Call, manifest: Manifest) -> AsyncGenerator[bytes]:
     table: list[Sequence[str]] = [_COLUMNS]
     async with aclosing(signed_balances.read_balances(call.use(Auditor), manifest)) as chunks:
         async for balances in chunks:
-            for it in balances:
-                scale = currencies[it.currency].scale
-                amounts = [
-                    format_amount(int(n), scale) for n in (it.debits, it.credits, it.balance)
-                ]
-                table.append([inert(it.account), it.type, it.currency, *amounts])
+            for line in balances:
+                scale = currencies[line.currency].scale
+                amounts = (line.debits, line.credits, line.balance)
+                shown = [format_amount(int(amount), scale) for amount in amounts]
+                table.append([inert(line.account), line.type, line.currency, *shown])
             yield encoded(table)
             table = []
     yield encoded(table)

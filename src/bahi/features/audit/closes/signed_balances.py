@@ -1,4 +1,4 @@
-"""Writing a closed period's balances to the vault, signing them, and reading them again."""
+"""Writes a closed period's balances to the vault, signs them, and reads them again."""
 
 import asyncio
 import tempfile
@@ -30,16 +30,17 @@ from bahi.storage.vault.vault import sha256_of
 
 
 async def find_signer(auditor: Auditor) -> Signer:
+    """Return the ledger's present signing key."""
     with vault_faults():
         return await asyncio.to_thread(signing_keys.signer, auditor.data, auditor.vault)
 
 
 async def find_signed(books: Books, auditor: Auditor, closure: Closure) -> Signed | None:
-    """Return its manifest, even if a crash kept that out of the journal, unless it is lost."""
-    digests = {it.id: it.digest for it in await closes.list_closes(books, LEDGER)}
+    """Return a close's manifest, even if a crash kept it out of the journal, unless it is lost."""
+    digests = {close.id: close.digest for close in await closes.list_closes(books, LEDGER)}
     with vault_faults():
         if closure.id in digests:
-            return await asyncio.to_thread(_believed, auditor, closure, digests[closure.id])
+            return await asyncio.to_thread(_verified, auditor, closure, digests[closure.id])
         stored = await _stored(auditor, closure)
         return stored if stored and not await _is_lost(auditor, stored) else None
 
@@ -55,7 +56,7 @@ async def require_not_lost(auditor: Auditor, closure: Closure) -> None:
 
 async def _stored(auditor: Auditor, closure: Closure) -> Signed | None:
     if await asyncio.to_thread(auditor.vault.get, close_files.manifest_name(closure.id)):
-        return await asyncio.to_thread(_believed, auditor, closure, None)
+        return await asyncio.to_thread(_verified, auditor, closure, None)
     return None
 
 
@@ -67,7 +68,10 @@ async def _is_lost(auditor: Auditor, signed: Signed) -> bool:
 async def sign(
     books: Books, auditor: Auditor, signer: Signer, closure: Closure, warnings: list[str]
 ) -> Signed:
-    """Call it once the period is drained. If another caller was first, theirs is the close."""
+    """Store and sign the balances of a period that is drained.
+
+    If another caller was first, return theirs.
+    """
     ends = await periods.journal_ends(books)
     ends_at = periods.end_of(closure.through, books.zone)
     with vault_faults(), tempfile.TemporaryFile() as file:
@@ -90,16 +94,18 @@ async def sign(
         )
         await _require_true(auditor, manifest, file)
         await asyncio.to_thread(_store, auditor, signer, manifest, file)
-        return await asyncio.to_thread(_believed, auditor, closure, None)
+        return await asyncio.to_thread(_verified, auditor, closure, None)
 
 
 async def read_close(books: Books, auditor: Auditor, caller: Caller, id: str) -> Signed:
+    """Return the verified manifest of the close with this id, or through this date."""
     close = closes.chosen(await closes.list_closes(books, caller), id)
     with vault_faults():
-        return await asyncio.to_thread(_believed, auditor, close, close.digest)
+        return await asyncio.to_thread(_verified, auditor, close, close.digest)
 
 
 async def read_balances(auditor: Auditor, manifest: Manifest) -> AsyncGenerator[list[Balance]]:
+    """Yield a close's signed balances, a chunk at a time."""
     with (
         vault_faults(),
         await asyncio.to_thread(close_files.open_balances, auditor.vault, manifest) as file,
@@ -133,7 +139,10 @@ async def _write_balances(books: Books, moment: Moment, file: IO[bytes]) -> list
 
 
 async def _require_true(auditor: Auditor, manifest: Manifest, balances: IO[bytes]) -> None:
-    """The balances came from counters, anchors and checkpoints, any of which may have drifted."""
+    """Refuse balances that the raw postings do not bear out.
+
+    They came from counters, anchors and checkpoints, any of which may have drifted.
+    """
     findings = await close_checks.check_before_signing(auditor, manifest, balances)
     for fault in faults_in(findings + await check_archive(auditor)):
         which = f"the balance of {fault.account}" if fault.account else "a closing balance"
@@ -142,10 +151,10 @@ async def _require_true(auditor: Auditor, manifest: Manifest, balances: IO[bytes
 
 
 def _store(auditor: Auditor, signer: Signer, manifest: Manifest, balances: IO[bytes]) -> None:
-    """The manifest goes last, so that it never names a file which is not there."""
+    """Store the balances and then the manifest, which so never names a missing file."""
     auditor.vault.put(close_files.balances_name(manifest), balances)
     auditor.vault.put(close_files.manifest_name(manifest.id), signer.sign(manifest).to_bytes())
 
 
-def _believed(auditor: Auditor, closure: Closure, digest: str | None) -> Signed:
+def _verified(auditor: Auditor, closure: Closure, digest: str | None) -> Signed:
     return close_files.verified(auditor, closure.id, digest, public_key=None)

@@ -1,4 +1,4 @@
-"""Working out which sealed records a restore has taken from a shard's database.
+"""Works out which sealed records a restore has taken from a shard's database.
 
 A restore takes the journal's whole tail. Whatever has those numbers now was recorded at another
 time, and every earlier record is just as it was sealed. Any other difference is an edit, which is
@@ -27,6 +27,8 @@ _RECORD_TABLES: tuple[Table, ...] = ("entries", "changes")  # Each record is a r
 
 @dataclass(frozen=True)
 class Survey:
+    """What one shard has kept and lost of the records in its chain."""
+
     chain: Chain
     history: History
     last_kept_seq: int  # The last sealed record that the database still has.

@@ -1,4 +1,4 @@
-"""Recording that a restore has lost sealed records, so that sealing can go on.
+"""Records that a restore has lost sealed records, so that sealing can go on.
 
 The signed statement takes the next number in its shard's chain, and the vault gives that out once.
 So a second run, or one that was cut short, finds what is already recorded and does the rest.

@@ -1,4 +1,4 @@
-"""Closes that were signed over records which a restore has since taken from the database."""
+"""Finds the closes that were signed over records which a restore has since taken away."""
 
 from bahi.features.audit.auditor import Auditor, Journal
 from bahi.features.audit.closes import close_files
@@ -77,6 +77,7 @@ async def unrecorded(auditor: Auditor) -> dict[str, int]:
 
 
 async def check_lost_closes(auditor: Auditor) -> list[Finding]:
+    """Return a fault for each lost close that no recorded loss lists."""
     problem = "was signed over records that the database lacks: it has been restored to before that"
     try:
         lost = await unrecorded(auditor)

@@ -1,7 +1,7 @@
-"""An audit pack: a period's evidence in a folder, which a public key is enough to check.
+"""Checks an audit pack, which is a folder of a period's evidence, with only a public key.
 
-It has every manifest, and each says when its entries are effective. So it can leave out the files
-that have nothing of the period, and still show that none which matters is missing.
+A pack has every manifest, and each says when its entries are effective. So it can leave out the
+files that have nothing of the period, and still show that none which matters is missing.
 """
 
 from datetime import date, datetime
@@ -30,15 +30,19 @@ SET_ASIDE = "set-aside"  # The folder for the files of seals that a recorded los
 
 
 class ChainEnd(Struct, frozen=True):
+    """Where a shard's chain ended when the pack was written."""
+
     shard_name: str
     seals: int  # The number of its last link. A recorded loss counts as one.
-    digest: str | None  # Of the last.
+    digest: str | None  # That of its last link.
 
 
 class Pack(Struct, frozen=True, tag="bahi.pack.v1"):
+    """The signed table of a pack's contents."""
+
     ledger: str
     timezone: str
-    first_day: date | None  # None: from the start.
+    first_day: date | None  # None if it begins with the ledger.
     last_day: date
     starts_at: datetime
     ends_at: datetime  # The first instant after the period.
@@ -49,22 +53,26 @@ class Pack(Struct, frozen=True, tag="bahi.pack.v1"):
 
 
 def is_carried(seal: Seal, start: datetime, end: datetime) -> bool:
-    """Whether it may have a record that is effective, or was made, in the period."""
-    it = seal.manifest.contents
+    """Return whether a seal may have a record that is effective, or was made, in the period."""
+    contents = seal.manifest.contents
     spans = [
-        (it.earliest_effective_at, it.latest_effective_at),
-        (it.first_created_at, it.last_created_at),
+        (contents.earliest_effective_at, contents.latest_effective_at),
+        (contents.first_created_at, contents.last_created_at),
     ]
     return any(first and last and first < end and last >= start for first, last in spans)
 
 
 def has_before(seal: Seal, instant: datetime) -> bool:
+    """Return whether a seal has an entry that is effective before this instant."""
     earliest = seal.manifest.contents.earliest_effective_at
     return earliest is not None and earliest < instant
 
 
 def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> list[Finding]:
-    """It blocks. It raises EvidenceError only if these are no pack and no key."""
+    """Return the findings on a pack.
+
+    It blocks, and raises EvidenceError only if given no pack or no key.
+    """
     from bahi.features.audit.seals import sealed_files
 
     trusted, folder = signing_keys.read_public_key(public_key), Folder(pack)
@@ -80,13 +88,13 @@ def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> l
     histories, findings = _check_chains(folder, keys, contents)
     losses = [loss.finding() for history in histories for loss in history.losses]
     period = contents.starts_at, contents.ends_at
-    standing = [seal for history in histories for seal in history.standing]
-    seals = [seal for seal in standing if is_carried(seal, *period)]
+    current = [seal for history in histories for seal in history.current]
+    seals = [seal for seal in current if is_carried(seal, *period)]
     set_aside = [
         seal for history in histories for seal in history.set_aside if is_carried(seal, *period)
     ]
     if not findings:
-        findings += _check_for_strays(folder, histories, seals, set_aside, closes)
+        findings += _check_for_added_files(folder, histories, seals, set_aside, closes)
     advance = manifests.counter(seals + set_aside, progress)
     for seal in seals:
         findings += sealed_files.check_files(folder, seal, advance)
@@ -95,7 +103,7 @@ def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> l
     if findings:
         return losses + findings
 
-    earlier = sum(has_before(seal, contents.starts_at) for seal in standing)
+    earlier = sum(has_before(seal, contents.starts_at) for seal in current)
     has_all_history = earlier == sum(has_before(seal, contents.starts_at) for seal in seals)
     try:
         findings += _check_balances(folder, contents, seals, closes, has_all_history)
@@ -105,7 +113,7 @@ def check_pack(pack: Path, public_key: Path, progress: Progress = silently) -> l
 
 
 def _read_contents(folder: Vault, keys: list[str]) -> Pack:
-    """It pins every seal, so a retired key that has leaked can vouch for nothing in a pack."""
+    """Read the pack's contents. They pin every seal, so a leaked old key can vouch for nothing."""
     contents = _read(folder, CONTENTS, keys, Pack)
     if signing_keys.parse(folder.get(CONTENTS) or b"", Signed).key != keys[-1]:
         raise EvidenceError(f"{CONTENTS} is signed by a key that had been retired")
@@ -146,14 +154,14 @@ def _check_chains(
     return histories, findings
 
 
-def _check_for_strays(
+def _check_for_added_files(
     folder: Folder,
     histories: list[History],
     seals: list[Seal],
     set_aside: list[Seal],
     closes: list[Close],
 ) -> list[Finding]:
-    """A query over `shard-*/postings/*.parquet` would count them, even if hidden or linked."""
+    """Report files that nothing signed, even hidden or linked ones, which a query would count."""
     expected = {seal.file(table) for seal in seals for table in TABLES}
     expected |= {f"{SET_ASIDE}/{seal.file(table)}" for seal in set_aside for table in TABLES}
     for shard, history in enumerate(histories):

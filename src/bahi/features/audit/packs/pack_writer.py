@@ -1,4 +1,4 @@
-"""Writing an audit pack. Its contents come from the vault, so pruning makes no difference."""
+"""Writes an audit pack. Its contents come from the vault, so pruning makes no difference."""
 
 import tempfile
 from datetime import date, timedelta
@@ -34,6 +34,7 @@ from bahi.storage.vault.vault_layout import TABLES, seal_name
 
 
 def check_destination(path: Path) -> None:
+    """Refuse a path that exists, or whose folder does not."""
     if path.exists():
         raise EvidenceError(f"{path} exists: a pack needs a new folder")
     if not path.parent.is_dir():
@@ -83,7 +84,7 @@ def _write(
     auditor: Auditor, shards: list[Chain], pack: Pack, draft: Folder, progress: Progress
 ) -> tuple[Pack, list[Loss]]:
     vault = auditor.vault
-    numbers = [manifests.seal_numbers(vault, it.shard) for it in shards]
+    numbers = [manifests.seal_numbers(vault, chain.shard) for chain in shards]
     every_close = _closes(vault)
     signer = signing_keys.signer(auditor.data, vault)
     keys = signing_keys.trusted_keys(auditor.data, vault)
@@ -105,8 +106,8 @@ def _write(
     for name in names:
         with vault.open(name) as file:
             draft.put(name, file)
-    standing = [seal for history in histories for seal in history.standing]
-    _copy_and_sum(vault, standing, pack, draft, progress)
+    current = [seal for history in histories for seal in history.current]
+    _copy_and_sum(vault, current, pack, draft, progress)
     set_aside = [seal for history in histories for seal in history.set_aside]
     _copy_set_aside(vault, set_aside, pack, Folder(draft.path / SET_ASIDE))
 
@@ -125,12 +126,14 @@ def _copy_and_sum(
     vault: Vault, seals: list[Seal], pack: Pack, draft: Folder, progress: Progress
 ) -> None:
     start, end = pack.starts_at, pack.ends_at
-    needed = [it for it in seals if is_carried(it, start, end) or has_before(it, start)]
+    needed = [seal for seal in seals if is_carried(seal, start, end) or has_before(seal, start)]
     advance = manifests.counter(needed, progress)
     with pack_balances.balances(start, end, draft.path.parent) as balances:
         for seal in needed:
             is_copied = is_carried(seal, start, end)
-            names = {it: seal.file(it) for it in TABLES if is_copied or it == "postings"}
+            names = {
+                table: seal.file(table) for table in TABLES if is_copied or table == "postings"
+            }
             with sealed_files.open_files(vault, names) as files:
                 if findings := sealed_files.check_hashes(seal, files):
                     raise EvidenceError(findings[0].detail)

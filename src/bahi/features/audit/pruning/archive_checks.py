@@ -1,4 +1,4 @@
-"""Is what PostgreSQL keeps in place of pruned records true to their files?
+"""Checks what PostgreSQL keeps in place of pruned records against their files.
 
 The other checks count on from the checkpoints, so a false one would hide a false balance.
 """
@@ -26,7 +26,7 @@ _CHECK = "archive"
 
 
 async def check_archive(auditor: Auditor) -> list[Finding]:
-    """Of every shard. It takes the files as true, so the seals must be checked first."""
+    """Check every shard's checkpoints. This trusts the files, so check the seals first."""
     findings = []
     for journal in await auditor.journals():
         try:
@@ -58,20 +58,22 @@ def _differences(
     from bahi.features.audit import scratch_database
     from bahi.features.audit.seals import sealed_files
 
-    through, every = pruned["through"], chains.standing_seals(vault, journal.number)
+    through, every = pruned["through"], chains.current_seals(vault, journal.number)
     true_list: set[tuple[Any, ...]] = set()
     with scratch_database.database() as database:
         database.execute(SQL["tables"])
-        for seal in takewhile(lambda it: it.manifest.first_seq <= through, every):
-            it = seal.manifest
+        for seal in takewhile(lambda seal: seal.manifest.first_seq <= through, every):
+            manifest = seal.manifest
             with sealed_files.open_files(vault, sealed_files.names_of(seal)) as files:
                 for table in PRUNED_TABLES:
                     batches = sealed_files.batches(table, files[table])
                     scratch_database.load(database, SQL[f"add_{table}"], batches, through=through)
-            [times] = database.execute(SQL["times"], {"first_seq": it.first_seq}).fetchall()
+            [times] = database.execute(SQL["times"], {"first_seq": manifest.first_seq}).fetchall()
             if None not in times:
-                hashes = [it.files[table].sha256 for table in PRUNED_TABLES]
-                true_list.add((it.first_seq, it.last_seq, *times, *hashes, it.after_loss))
+                hashes = [manifest.files[table].sha256 for table in PRUNED_TABLES]
+                true_list.add(
+                    (manifest.first_seq, manifest.last_seq, *times, *hashes, manifest.after_loss)
+                )
         [(_, latest)] = database.execute(SQL["times"], {"first_seq": 0}).fetchall()
         unlike = database.execute(SQL["unlike_checkpoints"], {"path": str(checkpoints)}).fetchall()
 

@@ -1,8 +1,8 @@
-"""Keeping a clearing account's open items by reference, once their postings are pruned.
+"""Keeps a clearing account's open items by reference, once their postings are pruned.
 
 A pruning adds what it takes to the items, in its own transaction. An account can still be behind:
-it was made a clearing account after a pruning, or format version 1 pruned it. Its postings are
-then read back from the archive, a seal at a time.
+it was made a clearing account after a pruning, or format version 1 pruned it. Its postings are then
+read back from the archive, a seal at a time.
 """
 
 import threading
@@ -38,6 +38,7 @@ async def add_pruned(owner: Connection, after: int, through: int) -> None:
 
 
 async def is_behind(journal: Journal, name: str) -> bool:
+    """Return whether an account has pruned postings that its items do not count yet."""
     sql = SQL["accounts"] + SQL["behind"] + SQL["named"]
     return bool(await journal.rows.fetch(*queries.bind(sql, name=name)))
 

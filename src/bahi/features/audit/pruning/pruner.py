@@ -1,6 +1,6 @@
-"""Taking old partitions out of PostgreSQL, once their seals' files are known to hold them.
+"""Drops old partitions from PostgreSQL, once their seals' files are known to hold them.
 
-One transaction turns every reader to the archive, and keeps what the tables must still answer.
+One transaction switches every reader to the archive, and keeps what the tables must still answer.
 Only then are the partitions detached and dropped. Any step can be cut short and taken up again.
 """
 
@@ -35,7 +35,6 @@ SQL = queries.load(__file__)
 _ROUND_SECONDS = 60
 _WORK_SECONDS = 24 * 3600
 _READERS_SECONDS = 30  # For how long a round waits for readers of a pruned partition.
-# Entries go before their lines, on which `books.records` relies.
 _SETTINGS = {
     **FRESH_PLANS,
     "lock_timeout": f"{_READERS_SECONDS}s",
@@ -46,6 +45,8 @@ log = structlog.get_logger()
 
 
 class PruningStatus(Struct, frozen=True):
+    """How much of a shard is pruned, and what the next pruning waits for."""
+
     shard: str
     records: int
     pruned: int  # The records up to this one.
@@ -62,6 +63,7 @@ class _Stuck(Exception):
 async def run_pruning(
     ledger: Ledger, auditor: Auditor, sites: Sites, hot_window: timedelta
 ) -> None:
+    """Prune every shard once a minute, on whichever server holds the lease."""
     lease = Lease(ledger.last_known.shards[0].lookups, "pruning")
 
     async def prune_all() -> None:
@@ -81,7 +83,8 @@ async def run_pruning(
 
 
 async def status_of(auditor: Auditor, journal: Journal, hot_window: timedelta) -> PruningStatus:
-    [row] = await journal.rows.fetch(SQL["standing"])
+    """Return a shard's status, and prune nothing."""
+    [row] = await journal.rows.fetch(SQL["status"])
     return _status(journal, row, await _waits_for(auditor, journal, row, hot_window))
 
 
@@ -92,13 +95,13 @@ async def prune(
     hot_window: timedelta,
     progress: Progress = silently,
 ) -> PruningStatus:
-    """Every partition that may go, oldest first."""
+    """Prune every partition of a shard that may go, oldest first."""
     async with _as_owner(sites, journal) as owner:
         try:
             waits_for, is_stuck = await _prune(auditor, journal, owner, hot_window, progress), False
         except _Stuck as cause:
             waits_for, is_stuck = str(cause), True
-    [row] = await journal.rows.fetch(SQL["standing"])
+    [row] = await journal.rows.fetch(SQL["status"])
     return _status(journal, row, waits_for, is_stuck)
 
 
@@ -116,7 +119,7 @@ async def _prune(
     if not await owner.fetchval(SQL["lock"]):
         return "another process, which is pruning it"
     while await _remove_partitions(owner):
-        [row] = await owner.fetch(SQL["standing"])
+        [row] = await owner.fetch(SQL["status"])
         if waits_for := await _waits_for(auditor, journal, row, hot_window):
             return waits_for
         after, through = row["through"], row["last_seq"]
@@ -124,7 +127,7 @@ async def _prune(
         if not after:
             await owner.execute(SQL["begin"])
             await asyncio.sleep(1.5 * UNPRUNED_SECONDS)
-        await _turn_readers(owner, after, through, seals)
+        await _switch_to_archive(owner, after, through, seals)
         log.info("pruned", shard=journal.name, through=through)
         progress(through, through / row["records"])
     return "a long transaction to end, before a pruned partition is dropped"
@@ -152,7 +155,7 @@ async def _waits_for(
 async def _verified_seals(
     auditor: Auditor, journal: Journal, after: int, through: int
 ) -> list[Seal]:
-    """Those over these records, once their files and the tables are found to be as signed."""
+    """Return the seals over these records, once files and tables prove to be as signed."""
     try:
         findings = await seal_checks.check_range(auditor, journal, after + 1, through)
         if findings:
@@ -162,7 +165,9 @@ async def _verified_seals(
         raise _Stuck(f"its seals to verify: {error}") from None
 
 
-async def _turn_readers(owner: Connection, after: int, through: int, seals: list[Seal]) -> None:
+async def _switch_to_archive(
+    owner: Connection, after: int, through: int, seals: list[Seal]
+) -> None:
     span = {"after": after, "through": through}
     async with owner.transaction():
         if not await owner.fetch(*queries.bind(SQL["advance"], **span)):
@@ -181,10 +186,11 @@ async def _turn_readers(owner: Connection, after: int, through: int, seals: list
 
 
 async def _remove_partitions(owner: Connection) -> bool:
-    """Those that are pruned. False if a reader is in the way."""
+    """Detach and drop the pruned partitions. Return False if a reader is in the way."""
     for [first_seq] in await owner.fetch(SQL["leaving"]):
         if not await _older_snapshots_end(owner):
             return False
+        # Entries go before their lines, on which the ledger's readers rely.
         partitions = {table: f"{table}_{first_seq:015}" for table in PRUNED_TABLES}
         try:
             for table, partition in partitions.items():
@@ -201,7 +207,10 @@ async def _remove_partitions(owner: Connection) -> bool:
 
 
 async def _older_snapshots_end(owner: Connection) -> bool:
-    """One from before the pruning counts on the partitions, even if it has not locked them yet."""
+    """Wait for snapshots from before the pruning, and return whether they all ended.
+
+    Such a snapshot counts on the partitions, even if it has not locked them yet.
+    """
     deadline = time.monotonic() + _READERS_SECONDS
     older = {tuple(row) for row in await owner.fetch(SQL["snapshots"])}
     while older and time.monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""A shard's chain in the vault: its seals, and the recorded losses that set some of them aside.
+"""Reads a shard's chain in the vault: its seals, and the losses that set some of them aside.
 
 Every call blocks.
 """
@@ -32,6 +32,7 @@ class History:
     losses: list[Loss] = field(default_factory=list)
 
     def add(self, link: Link) -> None:
+        """Append the next link."""
         self.links.append(link)
         if isinstance(link, Loss):
             self.losses.append(link)
@@ -40,15 +41,17 @@ class History:
 
     @property
     def last(self) -> Link | None:
+        """Return the latest link, if there is one."""
         return self.links[-1] if self.links else None
 
     @property
-    def standing(self) -> list[Seal]:
-        """The seals of today's journal, which cover it with no gap or overlap."""
+    def current(self) -> list[Seal]:
+        """Return the seals of today's journal, which cover it with no gap or overlap."""
         return [seal for seal in self.seals if not loss_of(seal, self.losses)]
 
     @property
     def set_aside(self) -> list[Seal]:
+        """Return the seals that a recorded loss has set aside."""
         return [seal for seal in self.seals if loss_of(seal, self.losses)]
 
 
@@ -76,14 +79,14 @@ def read_losses(vault: Vault, shard: int, numbers: list[int]) -> list[Loss]:
     return losses
 
 
-def standing_seals(vault: Vault, shard: int) -> Iterator[Seal]:
+def current_seals(vault: Vault, shard: int) -> Iterator[Seal]:
     """Yield the seals of today's journal, oldest first and unverified."""
-    return (read_seal(vault, shard, number) for number in _standing_numbers(vault, shard))
+    return (read_seal(vault, shard, number) for number in _current_numbers(vault, shard))
 
 
 def seals_over(vault: Vault, shard: int, first: int, last: int) -> list[Seal]:
-    """Return the standing seals that cover any of these records, unverified."""
-    numbers = _standing_numbers(vault, shard)
+    """Return the current seals that cover any of these records, unverified."""
+    numbers = _current_numbers(vault, shard)
     start = bisect_left(
         numbers, first, key=lambda number: read_seal(vault, shard, number).manifest.last_seq
     )
@@ -96,11 +99,11 @@ def seals_over(vault: Vault, shard: int, first: int, last: int) -> list[Seal]:
 
 
 def seal_of(vault: Vault, shard: int, seq: int) -> Seal | None:
-    """Return the standing seal that covers a record."""
+    """Return the current seal that covers a record."""
     return next(iter(seals_over(vault, shard, seq, seq)), None)
 
 
-def _standing_numbers(vault: Vault, shard: int) -> list[int]:
+def _current_numbers(vault: Vault, shard: int) -> list[int]:
     numbers = seal_numbers(vault, shard)
     others = {
         number
@@ -149,7 +152,7 @@ def _follows(link: Link, before: Link | None) -> bool:
 
 def split_at(history: History, last_kept_seq: int) -> tuple[int, list[int]]:
     """Return the end of the last seal that a loss leaves whole, and the numbers of the later."""
-    ends = {seal.number: seal.manifest.last_seq for seal in history.standing}
+    ends = {seal.number: seal.manifest.last_seq for seal in history.current}
     sealed_through = max((end for end in ends.values() if end <= last_kept_seq), default=0)
     return sealed_through, [number for number, end in ends.items() if end > last_kept_seq]
 

@@ -1,4 +1,4 @@
-"""Whether a shard's database and its seals tell one story. It reads no Parquet file."""
+"""Checks that a shard's database goes on from its latest seal. It reads no Parquet file."""
 
 from itertools import count
 
@@ -20,7 +20,7 @@ async def end_of_chain(auditor: Auditor, journal: Journal) -> Link | None:
     """Return the latest seal or loss, if the next seal may follow it."""
     vault, shard = auditor.vault, journal.number
     # Before the vault, since a seal is noted after it is stored.
-    [noted] = await journal.rows.fetch(SQL["standing"])
+    [noted] = await journal.rows.fetch(SQL["status"])
     number = max(await in_thread(manifests.seal_numbers, vault, shard), default=0)
     if noted["number"]:
         if number < noted["number"]:

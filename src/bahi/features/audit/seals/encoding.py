@@ -1,4 +1,4 @@
-"""The canonical encoding of a record, version 1, as docs/operating/seals.md defines it.
+"""Encodes records in the canonical form, version 1, that docs/operating/seals.md defines.
 
 It is a stored format: seals that were made with it must verify for as long as they are kept.
 """
@@ -8,11 +8,14 @@ import pyarrow.compute as pc
 
 from bahi.storage.vault.vault_layout import TABLES, Table
 
-Rows = dict[Table, pa.Table]  # Those of a run of records.
+Rows = dict[Table, pa.Table]  # Each table's rows for a run of records.
 
 
 def encode(rows: Rows) -> dict[int, bytes]:
-    """Each record's bytes, in the journal's order. A column at a time, for speed."""
+    """Return each record's bytes, in the journal's order.
+
+    It works a column at a time, for speed.
+    """
     parts = [
         pa.table({"seq": rows[table]["seq"], "text": _encode_rows(table, rows[table])})
         for table in TABLES
@@ -48,5 +51,5 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _joined(*parts: str | pa.ChunkedArray) -> pa.ChunkedArray:
-    """Null where any part is."""
+    """Concatenate the parts row by row. A row is null if any of its parts is."""
     return pc.binary_join_element_wise(*parts, "")

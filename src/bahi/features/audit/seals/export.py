@@ -1,4 +1,4 @@
-"""Copying a window of a journal to the vault, once the table, the files and the replica agree.
+"""Copies a window of a journal to the vault, once the table, the files and the replica agree.
 
 The file of entries goes first, and claims the window: it says where that ends, and its salt.
 Whoever finds it there finishes the same window, so neither a crash nor a second sealer leaves a
@@ -47,6 +47,8 @@ _UNFINISHED = "against the files that an unfinished seal left in the vault"
 
 @dataclass(frozen=True)
 class Window:
+    """The range of records that one seal will cover."""
+
     shard: int
     first: int
     last: int
@@ -55,6 +57,7 @@ class Window:
 
     @property
     def names(self) -> dict[Table, str]:
+        """Return the name in the vault of each table's file."""
         return {
             table: file_name(self.shard, table, self.first, self.after_loss) for table in TABLES
         }
@@ -62,6 +65,8 @@ class Window:
 
 @dataclass(frozen=True)
 class Exported:
+    """A window whose files are in the vault, with what its manifest must say of them."""
+
     window: Window
     contents: Contents
     files: dict[Table, File]
@@ -70,7 +75,10 @@ class Exported:
 async def export(
     auditor: Auditor, journal: Journal, first: int, after_loss: int, goal: int, progress: Progress
 ) -> Exported:
-    """The window that starts at `first`. One that another began may end before or after `goal`."""
+    """Export the window that starts at `first`.
+
+    If another sealer began it, it may end before or after `goal`.
+    """
     last = min(goal, first + RECORDS_A_SEAL - 1)
     fresh = Window(journal.number, first, last, secrets.token_bytes(32), after_loss)
     try:
@@ -85,7 +93,7 @@ async def export(
 async def _export(
     auditor: Auditor, journal: Journal, window: Window, progress: Progress
 ) -> Exported | None:
-    """None if another has claimed a window meanwhile."""
+    """Write, compare and store a window's files. Return None if another sealer claimed it first."""
     vault = auditor.vault
     if journal.replica:
         await _wait_for(journal.replica, window.last)
@@ -146,7 +154,10 @@ def _claimed(vault: Vault, window: Window) -> Window | None:
 async def _write(
     pool: Pool, window: Window, drafts: Files, spool: IO[bytes], progress: Progress
 ) -> Contents:
-    """The rows go to the spool too: to compare with it costs far less than to hash again."""
+    """Write the draft files.
+
+    The rows are spooled too, since comparing costs less than rehashing.
+    """
     tally, marks = Tally(window.salt), labels(window.salt, window.last)
     bounds = iter(runs(window.first, window.last))
 
@@ -204,4 +215,6 @@ async def _compare(source: AsyncGenerator[Rows], window: Window, files: Files, w
 
 
 def _describe(files: Files) -> dict[Table, File]:
-    return {table: File(sha256_of(it), it.seek(0, os.SEEK_END)) for table, it in files.items()}
+    return {
+        table: File(sha256_of(file), file.seek(0, os.SEEK_END)) for table, file in files.items()
+    }

@@ -1,4 +1,7 @@
-"""The links of a chain as the vault holds them: seals, and recorded losses. Every call blocks."""
+"""Defines and reads the links of a chain, which are seals and recorded losses.
+
+Every call blocks.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,23 +17,27 @@ from bahi.storage.vault.vault_layout import Table, file_name, folder_of, number_
 
 
 class Totals(Struct, frozen=True):
+    """The sums of a seal's postings in one currency."""
+
     debits: str
     credits: str
 
 
 class Contents(Struct, frozen=True):
-    """All that follows from a range's rows."""
+    """All that a manifest says which follows from its rows."""
 
     count: int
     root: str
     totals: dict[str, Totals]  # Of the postings, by currency.
     first_created_at: datetime | None
     last_created_at: datetime | None
-    earliest_effective_at: datetime | None  # None: it has no entry.
+    earliest_effective_at: datetime | None  # None if it has no entry.
     latest_effective_at: datetime | None
 
 
 class File(Struct, frozen=True):
+    """The hash and size of one of a seal's Parquet files."""
+
     sha256: str
     bytes: int
 
@@ -48,6 +55,8 @@ class Root(Struct, frozen=True, tag="bahi.root.v1"):
 
 
 class Manifest(Struct, frozen=True, tag="bahi.seal.v1", omit_defaults=True):
+    """The signed description of a seal."""
+
     ledger: str
     shard: int
     shard_name: str
@@ -62,6 +71,7 @@ class Manifest(Struct, frozen=True, tag="bahi.seal.v1", omit_defaults=True):
     after_loss: int = 0  # The number of the latest loss before it, if there is one.
 
     def as_root(self) -> Root:
+        """Return the part of it that a proof may show."""
         place = (self.ledger, self.shard, self.number, self.first_seq, self.last_seq)
         return Root(*place, self.contents.root, self.sealed_at)
 
@@ -72,7 +82,7 @@ class LossStatement(Struct, frozen=True, tag="bahi.loss.v1"):
     ledger: str
     shard: int
     shard_name: str
-    number: int  # It takes its turn among the seals.
+    number: int  # It is numbered among the seals.
     previous: str | None  # The digest of the link before.
     after_loss: int  # The number of the loss before, or 0.
     recorded_at: datetime
@@ -104,7 +114,7 @@ class LossStatement(Struct, frozen=True, tag="bahi.loss.v1"):
 
 
 class Chain(Struct, frozen=True):
-    """Whose seals they should be."""
+    """The ledger and shard to which a chain should belong."""
 
     ledger: str
     shard: int
@@ -113,12 +123,17 @@ class Chain(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Seal:
+    """A manifest with its signature.
+
+    It shares its properties with Loss, so either can be a link.
+    """
+
     manifest: Manifest
     signed: Signed
 
     def __str__(self) -> str:
-        it = self.manifest
-        return f"seal {it.number} (records {it.first_seq} to {it.last_seq})"
+        manifest = self.manifest
+        return f"seal {manifest.number} (records {manifest.first_seq} to {manifest.last_seq})"
 
     @property
     def number(self) -> int:
@@ -141,16 +156,19 @@ class Seal:
         return self.manifest.last_seq, self.manifest.contents.last_created_at
 
     def file(self, table: Table) -> str:
-        """Its name in the vault."""
+        """Return the name in the vault of one table's file."""
         manifest = self.manifest
         return file_name(manifest.shard, table, manifest.first_seq, manifest.after_loss)
 
     def fault(self, detail: str, seq: int | None = None) -> Finding:
+        """Return a finding about this seal."""
         return Finding("seals", f"{self}: {detail}", self.manifest.shard_name, seq)
 
 
 @dataclass(frozen=True)
 class Loss:
+    """A statement of loss with its signature."""
+
     statement: LossStatement
     signed: Signed
 
@@ -217,6 +235,7 @@ def read_link(vault: Vault, shard: int, number: int) -> Link:
 
 
 def read_seal(vault: Vault, shard: int, number: int) -> Seal:
+    """Return a seal without verifying it, and refuse a loss in its place."""
     link = read_link(vault, shard, number)
     if isinstance(link, Loss):
         raise EvidenceError(f"{seal_name(shard, number)} is a loss, where a seal should be")
@@ -224,7 +243,7 @@ def read_seal(vault: Vault, shard: int, number: int) -> Seal:
 
 
 def check_signed(link: Link, keys: list[str], ledger: str, shard: int, number: int) -> None:
-    """Require that the ledger signed it, and for this place."""
+    """Require that the ledger signed a link, and for this place in its chain."""
     stated = link.statement if isinstance(link, Loss) else link.manifest
     try:
         signing_keys.verify(link.signed, keys, type(stated))
@@ -236,7 +255,7 @@ def check_signed(link: Link, keys: list[str], ledger: str, shard: int, number: i
 
 
 def counter(seals: list[Seal], progress: Progress) -> Callable[[int], None]:
-    """A function that takes how many more of their records are done."""
+    """Return a function that reports progress, given how many more of the records are done."""
     total, done = sum(seal.manifest.contents.count for seal in seals), 0
 
     def advance(records: int) -> None:
@@ -248,4 +267,5 @@ def counter(seals: list[Seal], progress: Progress) -> Callable[[int], None]:
 
 
 def missing(first: int, last: int) -> str:
+    """Say that a range of seals is missing."""
     return f"seal {first} is missing" if first == last else f"seals {first} to {last} are missing"

@@ -1,26 +1,30 @@
-"""The Merkle tree of RFC 9162, over salted records."""
+"""Builds and checks the Merkle tree of RFC 9162, over salted records."""
 
 from hashlib import sha256
 
 
 def blind(salt: bytes, seq: int) -> bytes:
-    """One record's own salt. Without it, a proof's hashes would confirm a guess at a neighbour."""
+    """Return one record's own salt, so that a proof cannot confirm a guess at a neighbour."""
     return sha256(salt + seq.to_bytes(8, signed=True)).digest()
 
 
 def leaf(blinding: bytes, record: bytes) -> bytes:
+    """Return the hash of one salted record."""
     return sha256(b"\0" + blinding + record).digest()
 
 
 def root(level: list[bytes]) -> bytes:
-    """Of leaves, or of the roots of subtrees that have 2^k leaves each, but for the last."""
+    """Return the root over leaves, or over the roots of subtrees.
+
+    Each subtree but the last must have 2^k leaves.
+    """
     while len(level) > 1:
         level = _parents(level)
     return level[0] if level else sha256().digest()
 
 
 def path(level: list[bytes], index: int) -> list[bytes]:
-    """The siblings on the way from one of these up to their root."""
+    """Return the siblings on the way from one node of a level up to the root."""
     siblings = []
     while len(level) > 1:
         if index ^ 1 < len(level):
@@ -30,7 +34,7 @@ def path(level: list[bytes], index: int) -> list[bytes]:
 
 
 def climb(node: bytes, index: int, count: int, siblings: list[bytes]) -> bytes | None:
-    """The root to which a path leads, or None if it is no path from that place."""
+    """Return the root to which a path leads, or None if it is no path from that place."""
     if not 0 <= index < count:
         return None
     unused = siblings[::-1]

@@ -1,4 +1,4 @@
-"""The proof that one entry is in a seal. It shows no other record, nor lets one be guessed."""
+"""Proves that one entry is in a seal. A proof shows no other record, nor lets one be guessed."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,10 @@ class Proof(Struct, frozen=True, tag="bahi.proof.v1", forbid_unknown_fields=True
 
 
 def prove(vault: Vault, id: str) -> Proof | None:
-    """None if no seal has that entry. It blocks, and reads all of the seal's files."""
+    """Return an entry's proof, or None if no seal has it.
+
+    It blocks, and reads all the seal's files.
+    """
     address = locate_entry(id)
     if not address or not (seal := chains.seal_of(vault, address.shard, address.seq)):
         return None
@@ -52,12 +55,15 @@ def prove(vault: Vault, id: str) -> Proof | None:
 
 
 def check_proof(proof: Proof, public_key: Path) -> Root:
-    """The seal that has the entry."""
+    """Verify a proof with a public key, and return the root of the seal that has the entry."""
     return _check(proof, signing_keys.read_public_key(public_key))
 
 
 def lines_of(record: str) -> Iterator[str]:
-    """A sealed record for people. Its lengths are heeded, so that no text can pass for a field."""
+    """Yield a sealed record as lines to show.
+
+    Lengths are heeded, so no text can pass for a field.
+    """
     rest = record.encode()
     while field := _FIELD.match(rest):
         end = field.end() + int(field["length"] or 0)
@@ -70,19 +76,19 @@ def _check(proof: Proof, trusted: str | None) -> Root:
     if _id_in(proof.record, root.shard) != proof.entry_id:
         raise EvidenceError("its record is not that of the entry which it names")
     # At any other length, bytes could be moved between the blinding and the record.
-    if not all(re.fullmatch("[0-9a-f]{64}", it) for it in [proof.blinding, *proof.path]):
+    if not all(re.fullmatch("[0-9a-f]{64}", digits) for digits in [proof.blinding, *proof.path]):
         raise EvidenceError("its hashes are malformed")
     leaf = merkle.leaf(bytes.fromhex(proof.blinding), proof.record.encode())
     index = address_of(proof.entry_id).seq - root.first_seq
     count = root.last_seq - root.first_seq + 1
-    reached = merkle.climb(leaf, index, count, [bytes.fromhex(it) for it in proof.path])
+    reached = merkle.climb(leaf, index, count, [bytes.fromhex(digits) for digits in proof.path])
     if reached != bytes.fromhex(root.root):
         raise EvidenceError("its record is not the one that was sealed")
     return root
 
 
 def _trace(vault: Vault, seal: Seal, seq: int) -> tuple[str, bytes, list[bytes]]:
-    """The record, its blinding, and its path: first within its run, and then among the runs."""
+    """Return the record, its blinding, and its path: within its run, and then among the runs."""
     from bahi.features.audit.seals import sealed_files
     from bahi.features.audit.seals.encoding import encode
 

@@ -62,13 +62,13 @@ async def get_proof(call: Call, id: str) -> Proof:
 
 
 def _seal(seal: manifests.Seal, loss: manifests.Loss | None = None) -> Seal:
-    it = seal.manifest
+    manifest = seal.manifest
     return Seal(
-        shard=it.shard_name,
-        number=it.number,
-        first_seq=it.first_seq,
-        last_seq=it.last_seq,
-        sealed_at=it.sealed_at,
+        shard=manifest.shard_name,
+        number=manifest.number,
+        first_seq=manifest.first_seq,
+        last_seq=manifest.last_seq,
+        sealed_at=manifest.sealed_at,
         digest=seal.signed.digest,
         signed=seal.signed,
         set_aside_by=loss.number if loss else None,

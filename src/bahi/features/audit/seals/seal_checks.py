@@ -1,4 +1,4 @@
-"""Do the seals hold? Each manifest is set against its files, and those against PostgreSQL."""
+"""Checks each seal's manifest against its files, and those against PostgreSQL."""
 
 from collections.abc import Callable
 from contextlib import AsyncExitStack
@@ -68,7 +68,7 @@ async def check_seals(
 
 
 async def check_range(auditor: Auditor, journal: Journal, first: int, last: int) -> list[Finding]:
-    """Nothing is found only if these records are sealed, and their files hold them exactly."""
+    """Check that these records are sealed, and that their files hold them exactly."""
     history, findings = await check_chain(auditor, journal)
     sealed = history.last.sealed_through if history.last else 0
     if sealed < last:
@@ -140,6 +140,7 @@ async def check_vanished(
 async def check_vanished_links(
     auditor: Auditor, chain: Chain, public_key: Path | None = None
 ) -> tuple[History, list[Finding]]:
+    """Check the signatures and order of the links of a shard that the ledger lacks."""
     numbers = await in_thread(manifests.seal_numbers, auditor.vault, chain.shard)
     return await _walk(auditor, chain, numbers, public_key)
 
@@ -161,7 +162,7 @@ async def _walk(
 
 
 def _expected_files(shard: int, history: History) -> set[str]:
-    """Those of every seal, those that a loss set aside, and those of the seal to come."""
+    """Return the files of every seal, of every loss, and of the seal to come."""
     first_seq, after_loss = manifests.next_place(history.last)
     return {
         *(seal.file(table) for seal in history.seals for table in TABLES),

@@ -1,4 +1,4 @@
-"""Seals and proofs for callers of the API. Both speak of every account."""
+"""Answers the API's requests for seals and proofs, which need a key that reaches every account."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -21,7 +21,7 @@ from bahi.ledger.read import entries
 
 # Each takes a processor and much memory, so a server does one of each kind at a time.
 _SEALING, _PROVING = asyncio.Lock(), asyncio.Lock()
-_TURN_SECONDS = 15
+_LOCK_SECONDS = 15
 
 
 async def list_seals(
@@ -52,10 +52,11 @@ async def list_seals(
 
 
 async def seal_now(books: Books, auditor: Auditor, caller: Caller) -> list[Seal]:
+    """Seal all that is posted, and return the new seals."""
     require_role(caller, "operator", "sealing")
     require_every_account(caller, "sealing")
     with vault_faults():
-        async with _turn(_SEALING):
+        async with _holding(_SEALING):
             await actions.note(books, caller, "seal.requested", auditor.id)  # It is sealed too.
             try:
                 return await seal_all(auditor)
@@ -64,6 +65,7 @@ async def seal_now(books: Books, auditor: Auditor, caller: Caller) -> list[Seal]
 
 
 async def get_seal(books: Books, auditor: Auditor, caller: Caller, id: str) -> Seal:
+    """Return the seal that covers an entry."""
     require_every_account(caller, "reading a seal")
     await entries.get_entry(books, caller, id)
     with vault_faults():
@@ -71,14 +73,15 @@ async def get_seal(books: Books, auditor: Auditor, caller: Caller, id: str) -> S
 
 
 async def get_proof(books: Books, auditor: Auditor, caller: Caller, id: str) -> Proof:
+    """Return the proof that an entry is sealed, if the database still has it unchanged."""
     require_every_account(caller, "proving an entry")
     await entries.get_entry(books, caller, id)
     with vault_faults():
-        async with _turn(_PROVING):
+        async with _holding(_PROVING):
             seal = await _seal_of(auditor, id)
             if not (proof := await in_thread(proofs.prove, auditor.vault, id)):
                 raise _not_sealed(id)
-            journal = (await auditor.journals())[seal.manifest.shard]
+            journal = await auditor.journal(seal.manifest.shard)
             await _require_unchanged(journal, seal, proof)
     return proof
 
@@ -89,12 +92,12 @@ async def _seal_of(auditor: Auditor, id: str) -> Seal:
     seal = await in_thread(chains.seal_of, auditor.vault, address.shard, address.seq)
     if seal is None:
         raise _not_sealed(id)
-    await check_not_restored((await auditor.journals())[address.shard].rows, seal)
+    await check_not_restored((await auditor.journal(address.shard)).rows, seal)
     return seal
 
 
 async def _require_unchanged(journal: Journal, seal: Seal, proof: Proof) -> None:
-    """A proof must not seem to vouch for an entry that the API shows otherwise."""
+    """Refuse a proof that would seem to vouch for an entry which the API shows otherwise."""
     from bahi.features.audit.seals import sealed_rows
 
     seq = address_of(proof.entry_id).seq
@@ -111,9 +114,9 @@ def _not_sealed(id: str) -> Refusal:
 
 
 @asynccontextmanager
-async def _turn(lock: asyncio.Lock) -> AsyncIterator[None]:
+async def _holding(lock: asyncio.Lock) -> AsyncIterator[None]:
     try:
-        async with asyncio.timeout(_TURN_SECONDS):
+        async with asyncio.timeout(_LOCK_SECONDS):
             await lock.acquire()
     except TimeoutError:
         raise Fault(Code.UNAVAILABLE, "others like it are under way; nothing happened") from None

@@ -1,4 +1,4 @@
-"""A range's Parquet files: reading them a run of records at a time, and summing them up."""
+"""Reads a seal's Parquet files a run of records at a time, and sums them up."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -29,17 +29,21 @@ class UnreadableFile(EvidenceError):
 
 
 def runs(first: int, last: int) -> list[tuple[int, int]]:
-    """The first and last record of each. A run's size is a power of two, so it is a subtree."""
+    """Return the first and last record of each run.
+
+    Its size is a power of two, so it is a subtree.
+    """
     starts = range(first, last + 1, RECORDS_A_GROUP)
     return [(start, min(start + RECORDS_A_GROUP - 1, last)) for start in starts]
 
 
 def leaves(salt: bytes, records: dict[int, bytes]) -> list[bytes]:
+    """Return the Merkle leaf of each record."""
     return [merkle.leaf(merkle.blind(salt, seq), record) for seq, record in records.items()]
 
 
 class Tally:
-    """The contents of a range, from each of its runs in turn."""
+    """Works out a range's contents from its runs, which are added in order."""
 
     def __init__(self, salt: bytes) -> None:
         self._salt = salt
@@ -51,6 +55,7 @@ class Tally:
         self._effective: list[datetime] = []
 
     def add(self, rows: Rows) -> None:
+        """Count in the next run."""
         records = encode(rows)
         self._count += len(records)
         self._roots.append(merkle.root(leaves(self._salt, records)))
@@ -69,6 +74,7 @@ class Tally:
             side[row["currency"]] += abs(int(row["amount_sum"] or 0))
 
     def contents(self) -> Contents:
+        """Return what a manifest should say of the runs so far."""
         return Contents(
             count=self._count,
             root=merkle.root(self._roots).hex(),
@@ -84,17 +90,23 @@ class Tally:
 
 
 def labels(salt: bytes, last: int) -> dict[str, str]:
-    """Each file's own metadata. The salt is no secret from one who can read every record."""
+    """Return the metadata for each file.
+
+    The salt is no secret from one who can read every record.
+    """
     return {"bahi.encoding": "1", "bahi.salt": salt.hex(), "bahi.last_seq": str(last)}
 
 
 def read_labels(file: IO[bytes]) -> tuple[bytes, int]:
+    """Return the salt and the last record that a file's metadata states."""
     with _reading("entries"):
         found = pq.ParquetFile(file).metadata.metadata or {}
         return bytes.fromhex(found[b"bahi.salt"].decode()), int(found[b"bahi.last_seq"])
 
 
 class OpenFiles(dict[Table, IO[bytes]]):
+    """The open files of a seal by table, which a `with` block closes together."""
+
     def __enter__(self) -> Self:
         return self
 
@@ -104,6 +116,7 @@ class OpenFiles(dict[Table, IO[bytes]]):
 
 
 def open_files(vault: Vault, names: Mapping[Table, str]) -> OpenFiles:
+    """Open all of these files, or none."""
     files = OpenFiles()
     with ExitStack() as on_failure:
         on_failure.push(files.__exit__)
@@ -117,16 +130,19 @@ def open_files(vault: Vault, names: Mapping[Table, str]) -> OpenFiles:
 
 
 def names_of(seal: Seal) -> dict[Table, str]:
+    """Return the name in the vault of each of a seal's files."""
     return {table: seal.file(table) for table in TABLES}
 
 
 def read_runs(files: Files, first: int, last: int) -> Iterator[Rows]:
+    """Yield the rows of each run of records in the files."""
     ends = [end for _, end in runs(first, last)]
-    for tables in zip(*[_cut(table, files[table], ends) for table in TABLES], strict=True):
+    for tables in zip(*[_split(table, files[table], ends) for table in TABLES], strict=True):
         yield dict(zip(TABLES, tables, strict=True))
 
 
 def batches(table: Table, file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    """Yield a file's rows in batches, if it has its table's columns."""
     with _reading(table):
         parquet = pq.ParquetFile(file, pre_buffer=False)
         if not parquet.schema_arrow.equals(SCHEMAS[table]):
@@ -135,6 +151,7 @@ def batches(table: Table, file: IO[bytes]) -> Iterator[pa.RecordBatch]:
 
 
 def check_hashes(seal: Seal, files: Files) -> list[Finding]:
+    """Return a fault for each file that does not have its sealed hash."""
     return [
         seal.fault(f"{seal.file(table)} is not the file that was sealed")
         for table, file in files.items()
@@ -143,7 +160,7 @@ def check_hashes(seal: Seal, files: Files) -> list[Finding]:
 
 
 def check_files(vault: Vault, seal: Seal, advance: Callable[[int], None]) -> list[Finding]:
-    """Against their manifest alone."""
+    """Check a seal's files against its manifest alone, with no database."""
     first, last = seal.manifest.first_seq, seal.manifest.last_seq
     try:
         with open_files(vault, names_of(seal)) as files:
@@ -159,13 +176,17 @@ def check_files(vault: Vault, seal: Seal, advance: Callable[[int], None]) -> lis
 
 
 def check_contents(seal: Seal, tally: Tally) -> list[Finding]:
+    """Return a fault if a tally of the files differs from the manifest."""
     if tally.contents() == seal.manifest.contents:
         return []
     return [seal.fault("the records in its files are not those that were sealed")]
 
 
-def _cut(table: Table, file: IO[bytes], ends: list[int]) -> Iterator[pa.Table]:
-    """Whatever lies past the last end comes with the last run, and so is never overlooked."""
+def _split(table: Table, file: IO[bytes], ends: list[int]) -> Iterator[pa.Table]:
+    """Split a file into runs.
+
+    Rows past the last end come with the last run, so none is overlooked.
+    """
     unread = batches(table, file)
     held = SCHEMAS[table].empty_table()
     for end in ends[:-1]:
@@ -179,7 +200,9 @@ def _cut(table: Table, file: IO[bytes], ends: list[int]) -> Iterator[pa.Table]:
 
 def _bounds(*columns: pa.ChunkedArray) -> list[datetime]:
     try:
-        return [it for column in columns for it in pc.min_max(column).as_py().values() if it]
+        return [
+            bound for column in columns for bound in pc.min_max(column).as_py().values() if bound
+        ]
     except (OverflowError, ValueError):
         raise EvidenceError("a record has a time that the ledger never writes") from None
 

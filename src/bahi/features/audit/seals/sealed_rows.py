@@ -1,4 +1,4 @@
-"""A range's rows as PostgreSQL has them, and where they depart from its files."""
+"""Reads a range's rows from PostgreSQL, and finds where they differ from its sealed files."""
 
 import asyncio
 import io
@@ -23,7 +23,7 @@ _BEFORE_ALL = -(2**63) + 1  # So that a row put ahead of the journal's first is 
 
 
 async def table_runs(pool: Pool, first: int, last: int) -> AsyncGenerator[Rows]:
-    """PostgreSQL fetches each run while the one before it is being used."""
+    """Yield the rows of each run of records, fetching the next while one is in use."""
     [now, *later] = runs(first, last)
     fetching = asyncio.create_task(_fetch(pool, *now))
     try:
@@ -43,6 +43,7 @@ async def encoded_record(pool: Pool, seq: int) -> bytes | None:
 
 
 def unpruned(rows: Rows, through: int) -> Rows:
+    """Drop the rows that a pruning through this record takes away."""
     return {
         table: part if table == "changes" else part.filter(pc.greater(part["seq"], through))
         for table, part in rows.items()
@@ -50,11 +51,12 @@ def unpruned(rows: Rows, through: int) -> Rows:
 
 
 def up_to(rows: Rows, last: int) -> Rows:
+    """Drop the rows after this record."""
     return {table: part.filter(pc.less_equal(part["seq"], last)) for table, part in rows.items()}
 
 
 def differences(found: Rows, filed: Rows, most: int) -> list[tuple[int, str]]:
-    """The first records that differ, each with how: "record 7 ..." goes before it."""
+    """Return the first records that differ, each with words that can follow "record 7"."""
     if found == filed:
         return []
     ours, theirs = encode(found), encode(filed)
@@ -67,7 +69,9 @@ def differences(found: Rows, filed: Rows, most: int) -> list[tuple[int, str]]:
 def _how(seq: int, found: Rows, filed: Rows) -> str:
     ways = []
     for table in TABLES:
-        ours, theirs = (it[table].filter(pc.equal(it[table]["seq"], seq)) for it in (found, filed))
+        ours, theirs = (
+            rows[table].filter(pc.equal(rows[table]["seq"], seq)) for rows in (found, filed)
+        )
         if len(ours) != len(theirs):
             ways.append(f"{table} ({len(ours)} rows, not {len(theirs)})")
         else:
@@ -109,6 +113,6 @@ def _parse(table: Table, block: io.BytesIO) -> pa.Table:
     )
     if "fingerprint" not in schema.names:
         return rows
-    raw = [it and bytes.fromhex(it.decode()) for it in rows["fingerprint"].to_pylist()]
+    raw = [digits and bytes.fromhex(digits.decode()) for digits in rows["fingerprint"].to_pylist()]
     place = schema.get_field_index("fingerprint")
     return rows.set_column(place, "fingerprint", pa.array(raw, pa.binary()))

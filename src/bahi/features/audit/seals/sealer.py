@@ -1,7 +1,7 @@
-"""Sealing, on demand and on a schedule.
+"""Seals the journals, on demand and on a schedule.
 
-No step needs a lock. The vault takes each name once, so of two sealers one stores the seal, and
-the other goes on from it.
+No step needs a lock. The vault takes each name once, so of two sealers one stores the seal, and the
+other goes on from it.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ from bahi.features.audit.seals.continuity import SQL, end_of_chain
 from bahi.features.audit.seals.manifests import Link, Loss, Manifest, Seal, next_place
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
-from bahi.ledger import Ledger, Shard, clock, every
+from bahi.ledger import Ledger, Shard, clock, every, for_each_shard
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.connections import Row
 from bahi.storage.postgres.leases import Lease
@@ -81,6 +81,7 @@ async def is_all_sealed(auditor: Auditor) -> bool:
 async def seal_journal(
     auditor: Auditor, journal: Journal, progress: Progress = silently
 ) -> list[Seal]:
+    """Seal one shard up to its present head, and return the new seals."""
     goal = await _durable_head(auditor, journal)
     made: list[Seal] = []
     start = None
@@ -104,7 +105,7 @@ def _report(
 
 
 async def _durable_head(auditor: Auditor, journal: Journal) -> int:
-    """A failover must never take away a sealed record, so any synchronous standby must have it."""
+    """Return the head once any synchronous standby has it, so no failover loses a sealed record."""
     async with journal.rows.session() as connection:
         head: int = await connection.fetchval(SQL["head"])
         if auditor.require_standby or await connection.fetchval(commits.SQL["waits_for_standby"]):
@@ -118,13 +119,12 @@ async def _durable_head(auditor: Auditor, journal: Journal) -> int:
 async def _seal_next(
     auditor: Auditor, journal: Journal, latest: Link | None, goal: int, progress: Progress
 ) -> Seal | None:
-    """None if another stored it first."""
+    """Make the seal that follows `latest`. Return None if another sealer stored it first."""
     await clock.now(journal.rows)  # The vault dates its locks, so no file goes in by a wrong clock.
     # After the latest seal was read, so that this key is no older than that one's.
     signer = await in_thread(signing_keys.signer, auditor.data, auditor.vault)
-    await in_thread(
-        import_module, "bahi.features.audit.seals.export"
-    )  # Arrow would stall the event loop.
+    # Loading Arrow would stall the event loop.
+    await in_thread(import_module, "bahi.features.audit.seals.export")
     from bahi.features.audit.seals.export import export
 
     first, after_loss = next_place(latest)
@@ -155,18 +155,13 @@ async def _note(journal: Journal, link: Link) -> None:
 
 
 async def run_sealing(ledger: Ledger, auditor: Auditor, interval: timedelta) -> None:
-    """A shard is sealed once its oldest unsealed record is `interval` old, and so never if idle."""
-    watched: set[Shard] = set()
+    """Seal each shard once its oldest unsealed record is `interval` old, and so never if idle."""
 
-    async def watch_layout() -> None:
-        for shard in set(ledger.last_known.shards) - watched:
-            watched.add(shard)
-            INTERVAL.labels(shard.name).set(interval.total_seconds())
-            schedule = _Schedule(auditor, shard, interval)
-            tasks.create_task(every(_LOOK_SECONDS, "sealing", schedule.look))
+    async def seal_shard(shard: Shard) -> None:
+        INTERVAL.labels(shard.name).set(interval.total_seconds())
+        await every(_LOOK_SECONDS, "sealing", _Schedule(auditor, shard, interval).look)
 
-    async with asyncio.TaskGroup() as tasks:
-        await every(_LOOK_SECONDS, "sealing", watch_layout)
+    await for_each_shard(ledger, "sealing", seal_shard)
 
 
 class _Schedule:
@@ -180,18 +175,19 @@ class _Schedule:
         self._waiting_since = timedelta()  # On the clock of elapsed time.
 
     async def look(self) -> None:
+        """Update the shard's metrics, and seal it if that is due."""
         name = self._shard.name
-        reading, standing = await clock.read(self._shard.background, SQL["standing"])
+        reading, status = await clock.read(self._shard.background, SQL["status"])
         now = clock.CLOCK.check(reading)
-        waited = self._waited(standing, now)
+        waited = self._waited(status, now)
         UNSEALED_AGE.labels(name).set(waited.total_seconds())
-        if standing["number"]:
-            SEAL_AGE.labels(name).set(max((now - standing["sealed_at"]).total_seconds(), 0))
+        if status["number"]:
+            SEAL_AGE.labels(name).set(max((now - status["sealed_at"]).total_seconds(), 0))
         is_due = waited >= self._interval
         if not (is_due or self._in_doubt) or time.monotonic() < self._next_try:
             return
         try:
-            journal = (await self._auditor.journals())[self._shard.number]
+            journal = await self._auditor.journal(self._shard.number)
             await end_of_chain(self._auditor, journal)
             if is_due:
                 await self._seal(journal)
@@ -201,25 +197,25 @@ class _Schedule:
             self._in_doubt, self._next_try = True, time.monotonic() + _RETRY_SECONDS
         BLOCKED.labels(name).set(self._in_doubt)
 
-    def _waited(self, standing: Row, now: datetime) -> timedelta:
+    def _waited(self, status: Row, now: datetime) -> timedelta:
         """Return for how long the oldest unsealed record has waited.
 
         One that is dated in the future has waited since this server first saw it. The first such
         record may have waited through a restart, so it is due at once.
         """
-        since: datetime | None = standing["unsealed_since"]
+        since: datetime | None = status["unsealed_since"]
         if since is None:
             return timedelta()
         if not lead_of(since, now):
             return max(now - since, timedelta())
-        if standing["sealed"] != self._waiting_after:
+        if status["sealed"] != self._waiting_after:
             is_first = self._waiting_after is None
-            self._waiting_after = standing["sealed"]
+            self._waiting_after = status["sealed"]
             self._waiting_since = clock.elapsed() - (self._interval if is_first else timedelta())
         return clock.elapsed() - self._waiting_since
 
     async def _seal(self, journal: Journal) -> None:
-        """The lease only saves servers from doing the same work, and is held only for that."""
+        """Seal under a lease, which only saves servers from doing the same work."""
         lease = Lease(self._shard.lookups, "sealing")
         keeping = asyncio.create_task(lease.keep())
         try:
@@ -228,8 +224,7 @@ class _Schedule:
             pass  # Another server is at it.
         else:
             for seal in await seal_journal(self._auditor, journal):
-                it = seal.manifest
-                log.info("sealed", shard=journal.name, seal=it.number, digest=seal.signed.digest)
+                log.info("sealed", shard=journal.name, seal=seal.number, digest=seal.signed.digest)
         finally:
             keeping.cancel()
             await asyncio.wait([keeping])

@@ -137,7 +137,7 @@ chosen AS (
         ) AS refund
         WHERE sale.seq = chosen.seq AND NOT EXISTS (
             SELECT FROM entries WHERE target_id = refund.id AND type = 'reversal' OFFSET 0)
-    ) AS standing, LATERAL (
+    ) AS unreversed, LATERAL (
         SELECT coalesce(jsonb_agg(jsonb_build_array(account, amount, currency) ORDER BY first), '[]')
         FROM (
             SELECT account, currency, -sum(amount) AS amount, min(ARRAY[seq, place]) AS first

@@ -1,4 +1,4 @@
--- What the scheduled checks remember.
+-- The progress and findings of the scheduled checks. The tables call a scan a `patrol`.
 
 -- name: cursor
 SELECT followers.seq AS checked, head.seq AS head FROM followers, head WHERE name = 'checks'
@@ -19,12 +19,12 @@ EXCEPT SELECT place FROM findings WHERE patrol = 'accounts' AND name IN ('counte
 
 -- name: forget
 DELETE FROM findings
-WHERE patrol = $patrol AND place BETWEEN $low AND $high
+WHERE patrol = $scan AND place BETWEEN $low AND $high
   AND (place, name) NOT IN (SELECT * FROM unnest($places::bigint[], $names::text[]))
 
 -- name: note
 INSERT INTO findings (patrol, place, name, level, detail, seq, account, open_since)
-SELECT $patrol, * FROM unnest(
+SELECT $scan, * FROM unnest(
     $places::bigint[], $names::text[], $levels::text[], $details::text[], $seqs::bigint[],
     $accounts::text[], $open_since::timestamptz[])
 ON CONFLICT (patrol, place, name) DO UPDATE
@@ -51,12 +51,12 @@ WHERE NOT announced AND level = 'fault' ORDER BY found_at, patrol, place LIMIT $
 -- name: announced
 UPDATE findings SET announced = true WHERE id = ANY ($ids)
 
--- name: patrols
+-- name: scans
 SELECT *, now() - finished_at AS age FROM patrols
 
--- name: move_patrol
+-- name: move_scan
 INSERT INTO patrols
-VALUES ($patrol, $next_place, $last_place, CASE WHEN $next_place::bigint = 0 THEN now() END)
+VALUES ($scan, $next_place, $last_place, CASE WHEN $next_place::bigint = 0 THEN now() END)
 ON CONFLICT (name) DO UPDATE
 SET next_place = excluded.next_place, last_place = excluded.last_place,
     finished_at = coalesce(excluded.finished_at, patrols.finished_at)

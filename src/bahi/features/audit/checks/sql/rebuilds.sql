@@ -1,4 +1,4 @@
--- name: take_turn
+-- name: lock_head
 -- This locks the head, and spoils every plan that a writer has made from the rows as they were.
 BEGIN;
 SET LOCAL idle_in_transaction_session_timeout = '5s';

@@ -5,7 +5,7 @@ WITH settings AS NOT MATERIALIZED (
 ), truth AS (
     SELECT (period ->> 'closed_through')::date AS closed_through,
         (period ->> 'closing_through')::date AS closing_through,
-        (SELECT string_agg(it, ',') FROM json_array_elements_text(covers) AS it) AS policy
+        (SELECT string_agg(name, ',') FROM json_array_elements_text(covers) AS name) AS policy
     FROM (
         SELECT
             (SELECT subject FROM settings WHERE type LIKE 'period.%' ORDER BY seq + 0 DESC LIMIT 1),

@@ -1,8 +1,9 @@
 -- name: recorded_at
 SELECT recorded_at($seq)
 
--- name: intruder
--- The earliest, since a reopening goes back from the period's end. No index may give the order.
+-- name: late_entry
+-- The earliest entry that is effective in the period and was recorded after its close. A reopening
+-- goes back from the period's end, so it covers this one last. No index may give the order.
 SELECT seq, effective_at FROM entries WHERE effective_at < $ends_at AND seq > $seq
 ORDER BY extract(epoch FROM effective_at), seq LIMIT 1
 

@@ -1,5 +1,5 @@
 -- name: accounts
-WITH standing AS (
+WITH progress AS (
     SELECT id, name, clearing, coalesce(through, 0) AS through,
         coalesce(checkpoint.last_seq, 0) AS last_pruned
     FROM accounts
@@ -10,14 +10,14 @@ WITH standing AS (
 
 -- name: behind
 -- The clearing accounts that have pruned postings which their items do not count.
-SELECT id, through, last_pruned FROM standing WHERE clearing AND through < last_pruned
+SELECT id, through, last_pruned FROM progress WHERE clearing AND through < last_pruned
 
 -- name: named
 AND name = $name
 
 -- name: advance_all
 -- For a pruning, before it moves the checkpoints. An account that is behind stays behind.
-INSERT INTO itemised SELECT id, $through FROM standing WHERE clearing AND through >= last_pruned
+INSERT INTO itemised SELECT id, $through FROM progress WHERE clearing AND through >= last_pruned
 ON CONFLICT (account_id) DO UPDATE SET through = excluded.through
 RETURNING account_id
 

@@ -1,4 +1,4 @@
--- name: standing
+-- name: status
 -- With the oldest partition that is not pruned.
 SELECT through, head.seq AS records, recorded_at(through) AS pruned_until,
     next.last_seq, recorded_at(next.last_seq) AS last_created_at,

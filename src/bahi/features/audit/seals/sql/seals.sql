@@ -1,4 +1,4 @@
--- name: standing
+-- name: status
 SELECT head.seq, through AS pruned, number, coalesce(last_seq, 0) AS sealed, digest,
     now(), sealed_at, recorded_at(coalesce(last_seq, 0) + 1) AS unsealed_since
 FROM head, pruned LEFT JOIN (SELECT * FROM seals ORDER BY number DESC LIMIT 1) AS latest ON true
