@@ -16,6 +16,7 @@ from tests.support.servers import ADMIN_KEY
 pytestmark = pytest.mark.one_shard
 
 README = ROOT / "README.md"
+INDEX = ROOT / "docs/README.md"
 PAGES = [README, *sorted(ROOT.glob("docs/**/*.md"))]
 
 
@@ -76,6 +77,16 @@ def test_the_clients_example_posts_once_however_often_it_runs(new_books):
     for _ in range(2):
         output = run("python", "-c", script, BAHI_URL=new_books.url, BAHI_API_KEY=ADMIN_KEY)
         assert output == "336000\n"
+
+
+def test_the_first_integration_prints_the_same_however_often_it_runs(follow, tmp_path):
+    page = "docs/start/first-integration.md"
+    (tmp_path / "checkout.py").write_text(examples(page, "python")[0])
+    *setting_up, looking = examples(page, "sh")
+    checkout = f"BAHI_URL={follow.books.url} python checkout.py\n"
+    printed = follow("".join([*setting_up, checkout, checkout, looking]))
+    assert examples(page, "text")[0] * 2 in printed
+    assert json.loads(printed.splitlines()[-1])["posted"] == 72_000
 
 
 def test_the_apis_example_posts_to_the_readmes_accounts(follow):
@@ -151,5 +162,5 @@ def test_every_link_leads_to_a_file_and_its_heading():
     assert broken == []
 
 
-def test_the_readme_links_to_every_page():
-    assert set(PAGES) - {file for file, _ in links(README)} == {README}
+def test_the_index_links_to_every_page():
+    assert set(PAGES) - {file for file, _ in links(INDEX)} == {README, INDEX}
