@@ -1,7 +1,9 @@
 """The public client, with the shorthand that lets a test read like its story."""
 
 import secrets
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 import httpx
@@ -84,6 +86,15 @@ class Bookkeeper(Client):
 
     def acting_as(self, role, **options):
         return Bookkeeper(self.url, self.issue_key(unique(role), role, **options).secret)
+
+    def now(self):
+        return datetime.now(UTC)
+
+    def from_now(self, seconds):
+        return self.now() + timedelta(seconds=seconds)
+
+    def wait_until(self, instant):
+        time.sleep(max((instant - self.now()).total_seconds(), 0))
 
     def name(self, stem):
         return unique(stem)

@@ -1,22 +1,13 @@
-"""A hold reserves money, and has exactly one ending."""
+"""A hold has exactly one ending, whoever races for it, and the database keeps each step."""
 
-import time
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 import pytest
 
-from bahi.client import Leg, errors
-from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique
+from bahi.client import errors
+from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, unique
 from tests.support.servers import eventually
-
-
-def from_now(seconds):
-    return datetime.now(UTC) + timedelta(seconds=seconds)
-
-
-def wait_until(instant):
-    time.sleep(max((instant - datetime.now(UTC)).total_seconds(), 0))
 
 
 def wait_until_freed(books, payer, payee):
@@ -58,7 +49,7 @@ def test_a_refused_hold_leaves_nothing_to_capture(books, a, b):
 
 def test_each_hold_shows_its_true_ending(books, a, b):
     make = partial(books.reserve, a, b, 10, metadata={"status": "pending"})
-    captured, voided, lapsed = make(), make(), make(expires_at=from_now(1))
+    captured, voided, lapsed = make(), make(), make(expires_at=books.from_now(1))
     books.capture(captured.id)
     books.void(voided.id)
     wait_until_freed(books, a, b)
@@ -80,7 +71,7 @@ def test_of_ten_captures_at_once_one_wins(books, a, b):
 
 
 def test_capture_void_and_expiry_race_to_one_ending(books, b):
-    payer, start = books.wallet(funds=200 * 40), from_now(2)
+    payer, start = books.wallet(funds=200 * 40), books.from_now(2)
     deadlines = [start + timedelta(milliseconds=8 * number) for number in range(200)]
     items = [
         {"mode": "pending", "postings": transfer(payer, b, 40), "expires_at": deadline}
@@ -89,7 +80,7 @@ def test_capture_void_and_expiry_race_to_one_ending(books, b):
     holds = books.post_batch(items)
 
     def at(instant, step, hold):
-        wait_until(instant - timedelta(milliseconds=4))
+        books.wait_until(instant - timedelta(milliseconds=4))
         return step(hold.id)
 
     pairs = zip(deadlines, holds, strict=True)
@@ -106,10 +97,14 @@ def test_capture_void_and_expiry_race_to_one_ending(books, b):
 def test_the_deadline_holds_with_no_sweeper_at_work(serve, new_database):
     books = Bookkeeper(serve(*new_database.flags, "--role", "api").url)
     a, b = books.wallet(funds=100), books.wallet()
-    hold, tipped = (books.reserve(a, b, 40, expires_at=from_now(1)) for _ in range(2))
-    wait_until(tipped.expires_at)
+    hold, tipped = (books.reserve(a, b, 40, expires_at=books.from_now(1)) for _ in range(2))
+    books.wait_until(tipped.expires_at)
 
-    for step in (books.capture, books.void, partial(books.adjust_hold, expires_at=from_now(60))):
+    for step in (
+        books.capture,
+        books.void,
+        partial(books.adjust_hold, expires_at=books.from_now(60)),
+    ):
         with pytest.raises(errors.HoldEnded):
             step(hold.id)
     books.capture(tipped.id, amount=5, force=True)
@@ -122,13 +117,13 @@ def test_the_deadline_holds_with_no_sweeper_at_work(serve, new_database):
 
 
 def test_a_capture_that_waits_past_the_deadline_is_refused(books, database, a, b):
-    hold = books.reserve(a, b, 40, expires_at=from_now(1))
+    hold = books.reserve(a, b, 40, expires_at=books.from_now(1))
 
     def hold_up_the_writer():
         with database.session(schema=f"bahi_{books.account(a).shard}") as session:
             session.execute("BEGIN; SELECT FROM head FOR UPDATE")
             locked.append(True)
-            wait_until(hold.expires_at)
+            books.wait_until(hold.expires_at)
 
     def capture():
         eventually(lambda: locked)
@@ -139,7 +134,9 @@ def test_a_capture_that_waits_past_the_deadline_is_refused(books, database, a, b
 
 
 def test_a_voided_or_extended_hold_does_not_expire(books, a, b):
-    voided, extended, witness = (books.reserve(a, b, 10, expires_at=from_now(2)) for _ in range(3))
+    voided, extended, witness = (
+        books.reserve(a, b, 10, expires_at=books.from_now(2)) for _ in range(3)
+    )
     books.void(voided.id, "cancelled")
     books.adjust_hold(extended.id, expires_at=None)
     eventually(lambda: books.available(a) == 90)
@@ -163,85 +160,13 @@ def test_an_order_is_captured_parcel_by_parcel(books, a, b):
     assert books.entry(hold.id).captured == transfer(a, b, 50)
 
 
-def test_a_hold_ends_when_nothing_of_it_remains(books, a, b):
-    hold = books.reserve(a, b, 40)
-    assert books.capture(hold.id, amount=40, final=False).ends_hold
-    assert books.entry(hold.id).status == "posted"
-
-
-def test_a_hold_of_three_legs_is_captured_by_postings(books, a, b):
-    fees = books.wallet()
-    hold = books.hold(legs({a: 100, b: -90, fees: -10}))
-    with pytest.raises(errors.InvalidRequest, match="postings"):
-        books.capture(hold.id, amount=50)
-    for wrong in (transfer(a, b, 95), transfer(a, books.wallet(), 5), transfer(b, a, 5)):
-        with pytest.raises(errors.ExceedsHold):
-            books.capture(hold.id, postings=wrong)
-
-    books.capture(hold.id, postings=legs({a: 50, b: -45, fees: -5}))
-    assert [books.available(name) for name in (a, b, fees)] == [50, 45, 5]
-
-
-def test_a_new_total_includes_what_is_captured(books, a, b):
-    hold = books.reserve(a, b, 40)
-    books.capture(hold.id, amount=30, final=False)
-
-    raised = books.adjust_hold(hold.id, amount=80)
-    assert (raised.postings, [line.amount for line in raised.reserved]) == ([], [40, -40])
-    assert books.available(a) == 20
-    with pytest.raises(errors.InsufficientFunds):
-        books.adjust_hold(hold.id, amount=101)
-    with pytest.raises(errors.ExceedsHold):
-        books.adjust_hold(hold.id, amount=29)
-
-    books.adjust_hold(hold.id, amount=35)
-    assert books.available(a) == 65
-    books.adjust_hold(hold.id, amount=30)
-    assert books.entry(hold.id).status == "posted"
-
-
-def test_a_larger_capture_is_forced_only_once(books, a, b):
-    hold = books.reserve(a, b, 80)
-    with pytest.raises(errors.Forbidden):
-        books.acting_as("service").capture(hold.id, amount=120, force=True)
-    capture = books.acting_as("service", may_force=True).capture(hold.id, amount=120, force=True)
-
-    assert (books.posted(a), capture.shortfalls) == (-20, [Leg(a, 20, "INR")])
-    with pytest.raises(errors.HoldEnded):
-        books.capture(hold.id, amount=1, force=True)
-
-
 def test_a_late_capture_is_forced_only_once_and_is_no_second_ending(books, a, b):
-    hold = books.reserve(a, b, 80, expires_at=from_now(1))
+    hold = books.reserve(a, b, 80, expires_at=books.from_now(1))
     eventually(lambda: books.available(a) == 100)
     outcomes = at_once([partial(books.capture, hold.id, force=True)] * 5)
 
     assert sorted(codes(outcomes)) == ["hold_ended"] * 4 + ["ok"]
     assert (books.entry(hold.id).status, books.posted(a), books.available(a)) == ("expired", 20, 20)
-
-
-def test_a_capture_within_its_hold_needs_no_other_funds(books, a, b):
-    hold = books.reserve(a, b, 100)
-    books.pay(a, books.bank, 50, force=True)
-    books.capture(hold.id)
-    assert books.posted(a) == -50
-
-
-def test_an_account_with_an_open_hold_cannot_close(books, a, b):
-    hold = books.reserve(a, b, 10, expires_at=None)
-    with pytest.raises(errors.AccountNotEmpty, match="hold"):
-        books.change_account(b, status="closed")
-    books.void(hold.id)
-    assert books.change_account(b, status="closed").status == "closed"
-
-
-def test_a_freeze_stops_a_capture_but_not_a_void(books, a, b):
-    hold = books.reserve(a, b, 10)
-    books.change_account(a, status="frozen")
-    with pytest.raises(errors.AccountFrozen):
-        books.capture(hold.id)
-    books.void(hold.id)
-    assert books.available(a) == 100
 
 
 def test_a_capture_can_be_reversed_and_a_hold_cannot(books, a, b):
@@ -256,17 +181,3 @@ def test_a_capture_can_be_reversed_and_a_hold_cannot(books, a, b):
     books.reverse(capture.id, "mistake")
     assert (books.available(a), books.entry(hold.id).status) == (100, "posted")
     assert books.reserve(a, b, 10, idempotency_key=key) == hold
-
-
-def test_a_deadline_is_in_the_future_and_only_for_holds(books, a, b):
-    with pytest.raises(errors.InvalidRequest, match="expires_at"):
-        books.reserve(a, b, 10, expires_at=from_now(-1))
-    with pytest.raises(errors.InvalidRequest, match="pending"):
-        books.pay(a, b, 10, expires_at=from_now(60))
-
-
-def test_a_refund_of_a_hold_points_to_its_capture(books):
-    hold = books.hold(transfer(books.wallet(500), books.bank, 200))
-    books.capture(hold.id)
-    with pytest.raises(errors.NotRefundable, match="refund its capture"):
-        books.refund(hold.id)

@@ -106,7 +106,11 @@ class Journal:
         return self.accounts[name].normal * sum(amount for _, amount in self.lines(name, **moment))
 
     def pending(self, name, side):
-        return sum(self.remaining(hold)[name, side] for hold in self.open_holds(name))
+        def total(lines):
+            return sum(abs(n) for account, n in lines if account == name and side_of(n) == side)
+
+        reserved = total(line for entry in self.entries for line in entry.reserved)
+        return reserved - total(line for entry in self.entries for line in entry.released)
 
     def available(self, name):
         account = self.accounts[name]
