@@ -19,6 +19,7 @@ from bahi.server.features import ROUTES
 from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.routes.tour import SERVER_FLAGS, WORKER_FLAGS, tour
 from tests.support.servers import Server
+from tests.support.sizes import size
 
 CONFORMANCE = [
     not_a_server_error,
@@ -133,6 +134,7 @@ def test_every_operation_succeeds_with_the_answer_that_is_described(books, api, 
     assert reached == {(route.method, route.path) for route in ROUTES}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.handler.__name__)
 def test_generated_requests_get_documented_answers(books, api, seeded, route):
     operation = api[route.path][route.method]
@@ -142,7 +144,7 @@ def test_generated_requests_get_documented_answers(books, api, seeded, route):
     known = seeded.get(route.path.split("/")[2], []) if route.parameter else []
 
     @settings(
-        max_examples=15,
+        max_examples=size(15, thorough=100),
         derandomize=True,
         database=None,
         deadline=None,

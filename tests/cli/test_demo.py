@@ -88,6 +88,7 @@ def check_its_page(books, access):
     assert sorted(case.amount for case in books.cases()) == [-23_600, -10_000]
 
 
+@pytest.mark.long
 @pytest.mark.own_shards
 def test_a_newcomer_tries_all_that_it_suggests_and_nothing_is_left(tmp_path):
     own, started_on = tmp_path / "own", datetime.now(INDIA).date()

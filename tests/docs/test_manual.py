@@ -66,6 +66,7 @@ def test_the_readme_books_an_order_with_no_settings_but_the_folder(serve):
         assert run("bash", "-ec", script, BAHI_DATA=data).endswith(examples("README.md", "text")[0])
 
 
+@pytest.mark.long
 def test_the_command_lines_examples_run(new_books):
     script = examples("docs/reference/cli.md", "sh")[0]
     run("bash", "-ec", script, BAHI_URL=new_books.url, BAHI_API_KEY=ADMIN_KEY)
@@ -104,6 +105,7 @@ def test_the_charts_example_books_an_event_from_a_command_and_one_over_http(foll
     assert follow.books.posted("seller_payable:4471") == 2 * 112_455
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)  # It starts some twenty commands, one after another.
 def test_a_month_is_exported_closed_and_sealed_as_the_manual_says(follow, tmp_path):
     follow("""

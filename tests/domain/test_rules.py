@@ -8,6 +8,7 @@ import pytest
 
 from bahi.client import Condition, errors
 from bahi.domain.times import end_of_period
+from tests.support.bookkeeper import unique
 from tests.support.ledgers.in_process import InProcessBooks
 from tests.support.servers import eventually
 
@@ -121,3 +122,16 @@ def test_a_limit_starts_afresh_at_the_ledgers_own_midnight(per, last_second):
         books.pay(card, books.bank, 1)
     books.wait_until(books.from_now(1))
     books.pay(card, books.bank, 100)
+
+
+def test_a_redrive_is_not_forced_because_its_first_attempt_was(books):
+    wallet, key = books.wallet(), unique()
+    books.change_account(wallet, status="frozen")
+    with pytest.raises(errors.AccountFrozen):
+        books.pay(wallet, books.bank, 10, force=True, idempotency_key=key)
+    books.change_account(wallet, status="open")
+
+    with pytest.raises(errors.InsufficientFunds):
+        books.redrive(key, "it is open again")
+    books.redrive(key, "the cash was dispensed", force=True)
+    assert books.posted(wallet) == -10

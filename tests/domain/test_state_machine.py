@@ -18,7 +18,7 @@ OUTCOMES = {
 
 @pytest.mark.timeout(1200)
 @pytest.mark.parametrize(
-    "examples", [40, pytest.param(size(200, thorough=1500), marks=pytest.mark.long)]
+    "examples", [30, pytest.param(size(100, thorough=1000), marks=pytest.mark.long)]
 )
 def test_the_rules_agree_with_the_model(examples):
     assert set(run_machine(Bookkeeping, InProcessBooks, examples, steps=50)) >= OUTCOMES

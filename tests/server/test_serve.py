@@ -135,6 +135,7 @@ def test_sigterm_stops_a_server_that_is_still_waiting_to_migrate(serve, new_data
         assert server.stop() == 0
 
 
+@pytest.mark.long
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root has to run PostgreSQL as someone else")
 def test_root_moves_its_ledger_into_a_container_and_out_again(tmp_path):
     """A container forbids user namespaces, and looking into another user's processes."""

@@ -108,6 +108,7 @@ def story(tmp_path, new_database):
     told.stop()
 
 
+@pytest.mark.long
 def test_the_books_go_on_after_each_of_two_restores_and_never_hide_them(story, tmp_path):
     use_small_partitions(story.database, size=16, count=1)
     story.open_accounts()

@@ -74,6 +74,7 @@ def test_pruning_waits_for_the_window_a_seal_and_every_follower(old):
     assert through(old) == 0
 
 
+@pytest.mark.long
 def test_reads_that_the_first_pruning_overtakes_are_right(old):
     before = answers(old, QUESTIONS)
     old.seal()
@@ -106,6 +107,7 @@ def test_nothing_is_pruned_whose_file_or_row_is_not_as_sealed(old):
     assert through(old) == was
 
 
+@pytest.mark.long
 def test_a_pruner_that_is_killed_at_each_step_loses_nothing(old):
     old.seal()
     before, was = answers(old, QUESTIONS), through(old)

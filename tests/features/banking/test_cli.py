@@ -13,6 +13,7 @@ from tests.support.servers import ADMIN_KEY, reason
 pytestmark = pytest.mark.one_shard
 
 
+@pytest.mark.long
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     ("page", "flags"),
@@ -32,6 +33,7 @@ def test_the_manual_s_gateway_completes_a_transfer(branch, access):
     assert branch.at_rest(transfer).state == "completed"
 
 
+@pytest.mark.long
 def test_the_manual_s_terms_limits_and_schedules_are_taken(new_branch):
     terms = tomllib.loads("".join(examples("docs/guides/end-of-day.md", "toml")))["products"][
         "savings"

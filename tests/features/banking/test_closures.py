@@ -142,6 +142,7 @@ def test_a_closure_that_cannot_succeed_is_refused_and_moves_nothing(branch, bahi
     assert "its interest is paid" in bahi("accounts", "closure", paying)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(400)
 def test_a_closure_outlasts_a_days_end_a_late_credit_and_a_crash_at_each_step(new_branch):
     settings = example_bank("2024-01-31", interest=TAXED)

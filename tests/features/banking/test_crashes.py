@@ -45,6 +45,7 @@ EXECUTE FUNCTION forget();
 """
 
 
+@pytest.mark.long
 def test_a_crash_at_each_step_of_each_transfer_debits_and_credits_nobody_twice(new_branch):
     branch = new_branch(deadline_s=120)
     branch.database.execute(FORGETTING_STEPS)
@@ -96,6 +97,7 @@ def test_a_crash_at_each_step_of_each_transfer_debits_and_credits_nobody_twice(n
     assert branch.posted("unapplied:neft") == 0
 
 
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_a_crash_in_each_chunk_of_a_days_end_pays_and_charges_nobody_twice(new_branch):
     fee = {"charges": {"fee_income": 7}, "every": "quarter"}
@@ -153,6 +155,7 @@ def test_a_crash_in_each_chunk_of_a_days_end_pays_and_charges_nobody_twice(new_b
     assert len(list(branch.statement("deposit:0").lines)) == 6
 
 
+@pytest.mark.long
 @pytest.mark.timeout(400)
 def test_a_sandbox_day_of_faults_and_kills_reconciles_with_the_networks_statements(
     new_branch, tmp_path

@@ -12,6 +12,7 @@ from tests.features.banking.branch import MUMBAI, at, days, example_bank
 from tests.support.servers import eventually
 
 
+@pytest.mark.long
 def test_a_quarter_equals_an_independent_calculation_to_the_minor_unit(new_branch):
     """With a leap day, a change of rate, a rate that is put right late, and back-dated entries."""
     rates = [{"since": "2023-01-01", "rate": "3.5%"}, {"since": "2024-02-16", "rate": "4.125%"}]

@@ -53,7 +53,7 @@ def test_rent_is_paid_as_each_months_last_day_begins_until_its_end(new_branch):
     assert {transfer.schedule_id for transfer in branch.transfers(account=landlord)} == {rent.id}
 
 
-def test_for_lack_of_funds_a_turn_is_skipped_retried_or_overdraws(new_branch):
+def test_for_lack_of_funds_an_occurrence_is_skipped_retried_or_overdraws(new_branch):
     branch = new_branch(example_bank(rate="0%"))
     skips, waits, gives_up, overdraws = (branch.customer() for _ in range(4))
 
@@ -92,7 +92,7 @@ def test_for_lack_of_funds_a_turn_is_skipped_retried_or_overdraws(new_branch):
     }  # One for each turn.
 
 
-def test_a_cancelled_schedule_has_no_more_turns(new_branch):
+def test_a_cancelled_schedule_has_no_more_occurrences(new_branch):
     branch = new_branch(example_bank(rate="0%"))
     asha = branch.customer(1000)
     daily = [transfer(asha, "fee_income", 10), "2024-01-02"]

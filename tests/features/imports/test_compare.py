@@ -73,6 +73,7 @@ def test_a_key_with_prefixes_compares_only_what_it_reaches(books, tmp_path):
     assert hidden not in said
 
 
+@pytest.mark.long
 def test_the_manuals_example_moves_in_once_however_often_it_runs(new_books, tmp_path):
     page = ROOT / "docs/guides/moving-in.md"
     script = f'cd "$FOLDER"\n{examples(page, "sh")[0]}'

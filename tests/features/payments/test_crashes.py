@@ -70,6 +70,7 @@ def shop(server, new_database):
     assert '"level":"error"' not in server.log
 
 
+@pytest.mark.long
 def test_a_crash_after_any_step_has_acted_and_before_that_is_stored(shop, server):
     shop.database.execute(FORGETTING)
     shop.set_provider("sandbox", "sandbox", available_after=1)
@@ -102,6 +103,7 @@ def test_a_crash_after_any_step_has_acted_and_before_that_is_stored(shop, server
         assert shop.posted(f"pending:{payment.to}") == 0
 
 
+@pytest.mark.long
 def test_a_day_of_faults_and_kills_reconciles_with_the_sandbox_s_own_files(shop, server, tmp_path):
     methods = ["pm_ok", "pm_lost_reply", "pm_flaky", "pm_server_error"]
     methods += ["pm_declined", "pm_capture_fails", "pm_refund_fails"]

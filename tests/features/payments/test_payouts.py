@@ -228,6 +228,7 @@ def test_a_seller_s_key_sees_its_payout_and_cannot_say_that_it_came_back(shop, p
         shop.acting_as("service", prefixes=[prefix, CLEARING, BANK]).confirm_payout_run(run.id)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
 def test_ten_thousand_sellers_are_each_paid_once_though_the_run_is_killed(serve, new_database):
     server = serve(*new_database.flags, "--sandbox")
@@ -257,9 +258,10 @@ def test_ten_thousand_sellers_are_each_paid_once_though_the_run_is_killed(serve,
         gate.execute("SELECT pg_advisory_lock(2100), pg_advisory_lock(7100)")
         asking = thread.submit(start, "friday")
         for amount in (2100, 7100):
-            [[pid]] = eventually(lambda: new_database.query(recording, new_database.name), 200)
+            eventually(lambda: new_database.query(recording, new_database.name), 200)
             server.stop(signal.SIGKILL)
-            gate.query("SELECT pg_terminate_backend($1, 10000)", pid)
+            for [pid] in new_database.query(recording, new_database.name):
+                gate.query("SELECT pg_terminate_backend($1, 10000)", pid)
             gate.query("SELECT pg_advisory_unlock($1::bigint)", amount)
             server.start()
     first, rerun = asking.result(), start("again")

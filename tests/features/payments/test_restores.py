@@ -63,7 +63,12 @@ def the_day_s_requests(shop, old, held):
 
 
 @pytest.mark.parametrize(
-    "meanwhile", [nothing_passes, the_keys_are_forgotten, the_events_are_forgotten]
+    "meanwhile",
+    [
+        nothing_passes,
+        pytest.param(the_keys_are_forgotten, marks=pytest.mark.long),
+        pytest.param(the_events_are_forgotten, marks=pytest.mark.long),
+    ],
 )
 def test_keys_that_are_resent_charge_and_refund_once(serving, new_database, provider, meanwhile):
     with serving(new_database) as shop:

@@ -18,6 +18,7 @@ def rows(table):
     return sorted(re.sub(r"case_\d+", "", line).split() for line in table.splitlines())
 
 
+@pytest.mark.long
 def test_the_manual_s_day_leaves_three_cases_and_one_is_resolved(new_books):
     page, access = (
         "docs/guides/reconciliation.md",

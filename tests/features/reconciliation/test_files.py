@@ -202,6 +202,7 @@ def test_a_source_s_settings_are_checked(desk):
             books.set_source(*source, **settings)
 
 
+@pytest.mark.long
 def test_a_worker_that_is_killed_in_a_file_is_followed_by_one_that_takes_it_once(
     serve, new_database, tmp_path
 ):

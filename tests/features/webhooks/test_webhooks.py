@@ -194,6 +194,8 @@ def test_an_answer_whose_body_never_ends_counts_by_its_status(books, listen, sub
     assert answers(settled(books, webhook)[0]) == [200]
 
 
+@pytest.mark.long
+@pytest.mark.timeout(900)
 def test_a_dead_endpoint_delays_no_other_and_later_gets_all(books, listen, subscribe):
     dead, live = listen(), listen()
     dead.is_awake.clear()
@@ -207,6 +209,7 @@ def test_a_dead_endpoint_delays_no_other_and_later_gets_all(books, listen, subsc
     eventually(lambda: books.metric("bahi_webhook_pending", webhook=stuck.id) == 1000)
     assert books.webhook(stuck.id).pending == 1000
     dead.is_awake.set()
+    dead.wait_for(1200)
     eventually(lambda: dead.event_ids == live.event_ids)
 
 

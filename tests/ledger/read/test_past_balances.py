@@ -137,7 +137,16 @@ def test_a_time_that_could_be_misread_is_refused(books, as_of):
     assert (answer.status_code, "as_of" in answer.json()["detail"]) == (400, True)
 
 
-@pytest.mark.parametrize("shape", ["in order", "jittered", "scattered", "backwards", "one instant"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "jittered",
+        pytest.param("in order", marks=pytest.mark.long),
+        pytest.param("scattered", marks=pytest.mark.long),
+        pytest.param("backwards", marks=pytest.mark.long),
+        pytest.param("one instant", marks=pytest.mark.long),
+    ],
+)
 @pytest.mark.own_shards
 def test_a_busy_accounts_past_is_exact_with_and_without_anchors(serve, new_database, shape):
     """Anchors are built by a second server, which is stopped while some of the entries arrive."""

@@ -9,6 +9,7 @@ import pytest
 from bahi.client import errors
 from tests.support.bookkeeper import transfer, unique
 from tests.support.servers import eventually
+from tests.support.sizes import size
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -26,7 +27,7 @@ def test_every_mix_of_filters_agrees_with_filtering_by_hand(new_books):
             "metadata": {"batch": dice.randrange(2)},
             "effective_at": START + timedelta(days=dice.randrange(30)),
         }
-        for _ in range(2000)
+        for _ in range(size(300, thorough=2000))
     ]
     ids = [result.id for result in books.post_batch(items)]
     recorded = sorted(zip(ids, items, strict=True))  # Ids sort by their time.
@@ -49,6 +50,7 @@ def test_every_mix_of_filters_agrees_with_filtering_by_hand(new_books):
     for mask in itertools.product([False, True], repeat=len(filters)):
         chosen = list(itertools.compress(filters, mask))
         query = {name: value for asked, _ in chosen for name, value in asked.items()}
+        query["limit"] = 100  # So that the longer lists have several pages.
         expected = [id for id, item in recorded if all(holds(item) for _, holds in chosen)]
         assert [entry.id for entry in books.entries(**query)] == expected
         assert [entry.id for entry in books.entries(**query, order="desc")] == expected[::-1]

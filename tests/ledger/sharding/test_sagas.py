@@ -65,6 +65,7 @@ def test_a_batch_that_drains_a_wallet_on_another_shard_applies_in_order(books):
     assert books.posted(wallet) == 0
 
 
+@pytest.mark.long
 def test_totals_never_count_money_in_transit_twice_or_not_at_all(books):
     ring = unique("ring")
     wallets = [books.open(f"{ring}:wallet", shard=region) for region in NAMES * 2]

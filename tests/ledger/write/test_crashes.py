@@ -46,7 +46,13 @@ def kill_everything(server):
 
 
 @pytest.mark.parametrize(
-    "crash", [kill_the_server, kill_the_postmaster, kill_postgresql, kill_everything]
+    "crash",
+    [
+        pytest.param(kill_the_server, marks=pytest.mark.long),
+        pytest.param(kill_the_postmaster, marks=pytest.mark.long),
+        pytest.param(kill_postgresql, marks=pytest.mark.long),
+        kill_everything,
+    ],
 )
 def test_the_books_hold_exactly_what_was_acknowledged(serve, crash):
     server = serve()

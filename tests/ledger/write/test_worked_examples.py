@@ -62,6 +62,7 @@ def test_a_rerun_of_the_interest_payment_pays_nobody_twice(books):
     assert [books.posted(name) for name in (payable, *savers)] == [100, 300, 300, 300]
 
 
+@pytest.mark.long
 def test_a_payout_to_ten_thousand_sellers_clears(new_books):
     books, batch = new_books, unique("payout")
     clearing = books.open("payout_clearing", clearing=True)

@@ -136,7 +136,7 @@ class Model(Journal):
         refused, answer = self.keys.get(key, (None, None))
         require(answer in FINAL_REFUSALS, "not_found")
         require(all(entry.redrives != key for entry in self.entries), "already_redriven")
-        entry = self.judge({**refused, "force": request["force"] or refused.get("force")})
+        entry = self.judge({**refused, "force": request["force"]})
         entry.redrives = key
         return entry
 

@@ -74,5 +74,7 @@ class Receiver(ThreadingHTTPServer):
         return {request.event["id"] for request in self.requests}
 
     def wait_for(self, count):
-        eventually(lambda: len(self.requests) >= count)
+        """Return the requests once there are so many. It waits as long as they keep coming."""
+        while (so_far := len(self.requests)) < count:
+            eventually(lambda so_far=so_far: len(self.requests) > so_far, 60)
         return self.requests
