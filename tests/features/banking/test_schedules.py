@@ -12,7 +12,7 @@ from tests.support.bookkeeper import transfer
 
 
 @pytest.mark.parametrize(
-    ("start", "every", "month_end", "turns"),
+    ("start", "every", "month_end", "due_days"),
     [
         ("2024-01-31", "month", "last_day", "2024-02-29 2024-03-31 2024-04-30"),
         ("2024-01-31", "month", "next_month", "2024-03-01 2024-03-31 2024-05-01"),
@@ -23,12 +23,12 @@ from tests.support.bookkeeper import transfer
         ("2024-02-22", "week", "skip", "2024-02-29 2024-03-07"),
     ],
 )
-def test_a_short_month_moves_only_its_own_turn(start, every, month_end, turns):
+def test_a_short_month_moves_only_its_own_occurrence(start, every, month_end, due_days):
     day = date.fromisoformat(start)
     recurrence = Recurrence(day, every, month_end=month_end)
-    for turn in turns.split():
+    for due_day in due_days.split():
         day = next_after(recurrence, day)
-        assert str(day) == turn
+        assert str(day) == due_day
 
 
 def story(branch, schedule):
@@ -89,7 +89,7 @@ def test_for_lack_of_funds_an_occurrence_is_skipped_retried_or_overdraws(new_bra
     assert len(collected) == 2
     assert {attempt.transfer_id for attempt in attempts} == {
         payment.id for payment in collected
-    }  # One for each turn.
+    }  # One for each occurrence.
 
 
 def test_a_cancelled_schedule_has_no_more_occurrences(new_branch):
