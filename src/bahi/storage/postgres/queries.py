@@ -24,8 +24,6 @@ def load(module_file: str, name: str | None = None) -> Mapping[str, str]:
         if (file := folder / "sql" / file_name).exists():
             _, *parts = _HEADING.split(file.read_text("utf-8"))
             return dict(zip(parts[::2], parts[1::2], strict=True))
-        if folder.name == "bahi":
-            break
     raise FileNotFoundError(f"no sql/ folder at or above {module} has {file_name}")
 
 

@@ -72,7 +72,7 @@ async def _apply(owner: Connection, schema: str, folder: Traversable) -> None:
             "(number integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
         )
     applied: int = await owner.fetchval("SELECT coalesce(max(number), 0) FROM migrations")
-    steps = _steps_in(folder)
+    steps = numbered(folder)
     if applied > max(steps):
         raise StartupError(
             f"the schema {schema} is at migration {applied}, and this Bahi knows only "
@@ -94,10 +94,11 @@ async def is_behind(first_database: Connection) -> bool:
 
 def latest(kind: Literal["ledger", "shard"]) -> int:
     """Return the number of the last migration that this Bahi has for such a schema."""
-    return max(_steps_in(MIGRATIONS / kind))
+    return max(numbered(MIGRATIONS / kind))
 
 
-def _steps_in(folder: Traversable) -> dict[int, Traversable]:
+def numbered(folder: Traversable) -> dict[int, Traversable]:
+    """Return the migrations in a folder, by their numbers."""
     return {int(file.name[:4]): file for file in folder.iterdir() if file.name[0].isdigit()}
 
 
@@ -108,11 +109,9 @@ async def _suit_citus(owner: Connection, schema: str, script: Traversable) -> No
 
 async def _grant(owner: Connection, schema: str, folder: Traversable, serving_role: str) -> None:
     role = await owner.fetchval("SELECT quote_ident($1)", serving_role)
-    grants = [
-        file.read_text("utf-8") for file in folder.iterdir() if file.name.startswith("grants")
-    ]
+    grants = (folder / "grants.sql").read_text("utf-8")
     await owner.execute(
         f"GRANT USAGE ON SCHEMA {schema} TO {role};"
         f"REVOKE ALL ON ALL TABLES IN SCHEMA {schema} FROM {role};"
-        + "".join(grants).replace("serving_role", role)
+        + grants.replace("serving_role", role)
     )

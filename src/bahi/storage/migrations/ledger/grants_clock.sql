@@ -1,1 +1,0 @@
-GRANT SELECT, UPDATE (confirmed_at) ON clock TO serving_role;

@@ -1,1 +1,0 @@
-GRANT SELECT, INSERT ON gl_exports TO serving_role;

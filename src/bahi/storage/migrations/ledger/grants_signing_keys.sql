@@ -1,1 +1,0 @@
-GRANT SELECT, INSERT ON signing_keys TO serving_role;

@@ -1,1 +1,0 @@
-GRANT UPDATE (ahead_through) ON head TO serving_role;

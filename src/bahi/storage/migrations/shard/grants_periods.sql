@@ -1,1 +1,0 @@
-GRANT SELECT, INSERT ON day_ends TO serving_role;

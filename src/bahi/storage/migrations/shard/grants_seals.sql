@@ -1,1 +1,0 @@
-GRANT SELECT, INSERT ON seals TO serving_role;
