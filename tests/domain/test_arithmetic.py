@@ -14,6 +14,7 @@ from tests.support.charts import moved
 from tests.support.ledgers.exchanges import Exchange
 
 
+@pytest.mark.one_shard
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.integers(-(10**36), 10**36), st.lists(st.integers(0, 10**6), min_size=1).filter(any))
 def test_an_allocation_is_exact_and_fair(amount, shares):

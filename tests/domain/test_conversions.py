@@ -45,6 +45,7 @@ def test_many_small_parts_cannot_each_round_in_the_callers_favour(books, step):
         a_cent_for_a_paisa()
 
 
+@pytest.mark.one_shard
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(
     sold=st.integers(1, 10**9),

@@ -9,6 +9,8 @@ import pytest
 from bahi.client import errors
 from tests.features.banking.branch import example_bank
 
+pytestmark = pytest.mark.one_shard
+
 ANSWERS = {
     1: (200, b'{"allow": true, "score": 0.1}'),
     2: (200, b'{"allow": false}'),

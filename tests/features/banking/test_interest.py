@@ -12,6 +12,7 @@ from tests.features.banking.branch import MUMBAI, at, days, example_bank
 from tests.support.servers import eventually
 
 
+@pytest.mark.one_shard
 @pytest.mark.long
 def test_a_quarter_equals_an_independent_calculation_to_the_minor_unit(new_branch):
     """With a leap day, a change of rate, a rate that is put right late, and back-dated entries."""
@@ -81,6 +82,7 @@ def test_a_transfer_at_five_seconds_past_midnight_belongs_to_the_next_day(new_br
     assert [branch.interest(account).accrued for account in (asha, bela)] == [90 + 40, 110 + 160]
 
 
+@pytest.mark.one_shard
 @pytest.mark.parametrize(
     ("day_count", "carried"),
     [
@@ -263,6 +265,7 @@ def test_a_close_warns_of_days_not_ended_and_their_interest_is_then_booked_after
     assert accrual.effective_at == at("2024-02-01", "00:00:00")
 
 
+@pytest.mark.one_shard
 def test_settings_that_would_strand_money_are_refused(new_branch):
     branch = new_branch()
     branch.remit(branch.customer(100, "2024-01-01"), 50)

@@ -8,6 +8,8 @@ from tests.support.checkout import ROOT
 from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY
 
+pytestmark = pytest.mark.one_shard
+
 
 @pytest.fixture
 def old(tmp_path, books):

@@ -7,8 +7,9 @@ import pytest
 from bahi.client import errors
 from tests.features.reconciliation.desk import STRIPE, Desk, charge, march, mt940
 from tests.support.bookkeeper import Bookkeeper, at_once
-from tests.support.ledgers.old_books import OldBooks, dice
 from tests.support.servers import eventually
+
+pytestmark = pytest.mark.one_shard
 
 
 def flaws(desk):
@@ -221,20 +222,3 @@ def test_a_worker_that_is_killed_in_a_file_is_followed_by_one_that_takes_it_once
     worker.start()
     assert books.wait_for_file(file.id).states == {"matched": 1, "settlement": 39_999}
     assert new_database.query("SELECT FROM recon_chunks") == []
-
-
-def test_postings_that_have_been_pruned_are_matched_from_the_archive(serve, new_database, tmp_path):
-    with OldBooks(serve(*new_database.flags), new_database, size=50, count=2) as books:
-        books.make_history(dice())
-        books.seal()
-        books.prune()
-        assert all(books.pruned())
-        books.set_source("fees", "provider", "fees")
-        books.reconcile()
-
-        lines = [line for line in books.statement("fees").lines if line.amount]
-        copied = {item.entry_id: item for item in books.recon_items(type="posting")}
-        assert {line.entry_id: (line.amount, line.reference) for line in lines} == {
-            id: (value.amount, value.reference) for id, value in copied.items()
-        }
-        assert books.clearing("fees").balance == -books.posted("fees")

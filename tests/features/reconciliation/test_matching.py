@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from bahi.client import Leg
 from tests.features.reconciliation.desk import STRIPE, charge, march
 from tests.support.bookkeeper import legs, unique
+from tests.support.ledgers.old_books import OldBooks, dice
 
 
 def test_each_class_of_difference_is_found_and_nothing_else(desk):
@@ -234,3 +235,20 @@ def test_whatever_the_order_of_arrival_no_item_matches_twice_and_every_match_bal
     signed = [item.amount if item.type == "line" else -item.amount for item in with_cases]
     assert sum(signed) == sum(case.amount for case in open_cases)
     desk.uncleared()
+
+
+def test_postings_that_have_been_pruned_are_matched_from_the_archive(serve, new_database, tmp_path):
+    with OldBooks(serve(*new_database.flags), new_database, size=50, count=2) as books:
+        books.make_history(dice())
+        books.seal()
+        books.prune()
+        assert all(books.pruned())
+        books.set_source("fees", "provider", "fees")
+        books.reconcile()
+
+        lines = [line for line in books.statement("fees").lines if line.amount]
+        copied = {item.entry_id: item for item in books.recon_items(type="posting")}
+        assert {line.entry_id: (line.amount, line.reference) for line in lines} == {
+            id: (value.amount, value.reference) for id, value in copied.items()
+        }
+        assert books.clearing("fees").balance == -books.posted("fees")

@@ -109,6 +109,7 @@ def test_a_restatement_lists_what_changed_a_past_balance(books):
     assert [line.entry_id for line in until.lines] == [late.id]
 
 
+@pytest.mark.one_shard
 @pytest.mark.parametrize(
     ("zone", "instant", "day"),
     [
@@ -129,6 +130,7 @@ def test_days_are_cut_in_the_ledgers_zone(serve, new_database, zone, instant, da
     assert len(list(books.statement(wallet, start=day, end=day).lines)) == 1
 
 
+@pytest.mark.one_shard
 @pytest.mark.parametrize(
     "as_of", ["2026-03-01T12:00:00+05:30", "2026-03-01T12:00:00", "2026-02-30", "yesterday"]
 )

@@ -15,6 +15,8 @@ from tests.support.faults.bugs import with_a_bug
 from tests.support.ledgers.regions import Regions, key_at, site, write_shard_file
 from tests.support.servers import environment, eventually, run_bahi
 
+pytestmark = pytest.mark.own_shards
+
 
 def add_shard(*arguments):
     done = run_bahi("shards", "add", *arguments)

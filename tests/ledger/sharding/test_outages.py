@@ -11,6 +11,8 @@ from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer
 from tests.support.ledgers.regions import STALLED, key_at
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason
 
+pytestmark = pytest.mark.own_shards
+
 
 @pytest.mark.parametrize("lost", ["north", "south"])
 def test_the_other_shards_go_on(books, regions, lost):

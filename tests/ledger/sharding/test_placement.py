@@ -10,6 +10,8 @@ from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer,
 from tests.support.ledgers.regions import NAMES, key_at, site, write_shard_file
 from tests.support.servers import ADMIN_KEY, run_bahi
 
+pytestmark = pytest.mark.own_shards
+
 
 def records(books):
     return {shard.name: shard.records for shard in books.shards()}

@@ -13,6 +13,8 @@ from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer,
 from tests.support.ledgers.regions import END_STALLED, NAMES, STALLED, key_at
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
+pytestmark = pytest.mark.own_shards
+
 
 def test_an_entry_over_three_shards_has_one_id_and_only_the_callers_legs(books):
     asha, bela = books.wallet(100, shard="north"), books.wallet(50, shard="south")

@@ -27,6 +27,7 @@ def share(size, account="sales"):
     return {"credit": account, "amount": "{amount}", "share": size}
 
 
+@pytest.mark.one_shard
 @pytest.mark.parametrize(
     ("postings", "cause"),
     [
@@ -47,6 +48,7 @@ def test_a_template_that_cannot_balance_is_refused(books, postings, cause):
     assert books.chart().version == 0
 
 
+@pytest.mark.one_shard
 @pytest.mark.parametrize(
     ("chart", "cause"),
     [
@@ -74,6 +76,7 @@ def test_a_mistake_in_a_chart_is_named(books, chart, cause):
     assert cause in refusal.value.detail
 
 
+@pytest.mark.one_shard
 def test_the_command_names_the_part_of_the_file_that_is_wrong(books, tmp_path):
     path = tmp_path / "chart.toml"
     server = {"BAHI_URL": books.url, "BAHI_API_KEY": ADMIN_KEY}

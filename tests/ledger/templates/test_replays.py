@@ -34,6 +34,7 @@ def replay(books, **options):
     return page
 
 
+@pytest.mark.one_shard
 @pytest.mark.long
 def test_ten_thousand_orders_are_mended_with_one_command(books):
     for _ in range(2):
