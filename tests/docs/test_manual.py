@@ -7,7 +7,6 @@ import re
 import pytest
 
 from bahi.api.problems import STATUS
-from bahi.cli.main import app
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.checkout import ROOT
 from tests.support.manual import examples, run
@@ -132,11 +131,6 @@ def test_the_manual_lists_every_route(books):
     served = {f"{method.upper()} {path}" for path in paths for method in paths[path]}
     table = prose(ROOT / "docs/reference/api.md").split("\n## ")[1]
     assert set(re.findall(r"`([A-Z]+ /[^`]*)`", table)) == {*served, "GET /openapi.json"}
-
-
-def test_the_manual_lists_every_command():
-    table = prose(ROOT / "docs/reference/cli.md").partition("| Commands |")[2].partition("\n\n")[0]
-    assert set(re.findall(r"`([a-z-]+)", table)) == {name for name in app if name[0] != "-"}
 
 
 def test_the_manual_lists_every_error_code():

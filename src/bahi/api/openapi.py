@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 import msgspec
@@ -22,21 +22,27 @@ _REFERENCE = "#/components/schemas/{name}"
 
 
 def openapi_document(routes: list[Route]) -> Schema:
+    """Return the OpenAPI 3.1 document that describes these routes."""
     shapes = [shape for route in routes for shape in (route.body, _json_answer(route))]
     shapes = [shape for shape in shapes if shape not in (None, Upload, SignedBody)]
     choices = {item: options for shape in shapes for item, options in _batch_items(shape)}
     shapes += [Problem, Awaiting, *(option for options in choices.values() for option in options)]
+    structs = _structs_in(shapes)
+    shapes += structs
     references, components = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)
     schemas = dict(zip(shapes, references, strict=True))
+
+    def properties_of(shape: Any) -> Any:
+        return components[schemas[shape]["$ref"].rpartition("/")[2]]["properties"]
+
     for (shape, field), options in choices.items():
-        items = {"anyOf": [schemas[option] for option in options]}
-        batch = components[schemas[shape]["$ref"].rpartition("/")[2]]["properties"][field]
-        batch["items"] = items
+        batch = properties_of(shape)[field]
+        batch["items"] = {"anyOf": [schemas[option] for option in options]}
         if issubclass(shape, Batch):
             batch["maxItems"] = MAX_BATCH_ITEMS
-    for component in components.values():
-        _mark_times(component)
-        _widen_amounts(component)
+    for shape, struct in structs.items():
+        _mark_times(struct, properties_of(shape))
+    _widen_amounts(components)
 
     paths: dict[str, Schema] = {}
     for route in routes:
@@ -64,7 +70,10 @@ def _json_answer(route: Route) -> Any:
 
 
 def _batch_items(shape: Any) -> Iterator[tuple[tuple[Any, str], list[Any]]]:
-    """Items of a batch are decoded one by one, so their shapes are an annotation and not a type."""
+    """Yield each field of a shape that holds a batch, with the shapes that its items may have.
+
+    The items are decoded one by one, so their shapes are an annotation and not a type.
+    """
     info = types.type_info(shape)
     for field in info.fields if isinstance(info, types.StructType) else ():
         item = field.type.item_type if isinstance(field.type, types.ListType) else None
@@ -72,22 +81,62 @@ def _batch_items(shape: Any) -> Iterator[tuple[tuple[Any, str], list[Any]]]:
             yield (shape, field.encode_name), item.extra["one_of"]
 
 
-def _mark_times(component: Schema) -> None:
-    """msgspec gives a datetime no format, since it cannot know that all of ours have an offset."""
-    for name, schema in component.get("properties", {}).items():
-        for option in schema.get("anyOf", [schema]):
-            if name.endswith(("_at", "_as_of", "since")) and option.get("type") == "string":
-                option.setdefault("format", "date-time")
+def _structs_in(shapes: list[Any]) -> dict[Any, types.StructType]:
+    """Return every struct that these shapes are or contain, by its class."""
+    structs: dict[Any, types.StructType] = {}
+    pending = list(types.multi_type_info(shapes))
+    while pending:
+        for part in _parts(pending.pop()):
+            if isinstance(part, types.StructType) and part.cls not in structs:
+                structs[part.cls] = part
+                pending += [field.type for field in part.fields]
+    return structs
 
 
-def _widen_amounts(schema: object) -> None:
-    """A capability's own record has an `int`, where its answer may have a string."""
-    if isinstance(schema, dict) and schema.get("format") == "amount":
-        del schema["format"]
-        schema["type"] = ["integer", "string"]
-    elif isinstance(schema, dict | list):
-        for part in schema.values() if isinstance(schema, dict) else schema:
-            _widen_amounts(part)
+def _parts(info: types.Type) -> Iterator[types.Type]:
+    """Yield a type and those that it is built from, without entering a struct."""
+    yield info
+    inner: Sequence[types.Type] = ()
+    match info:
+        case types.Metadata():
+            inner = [info.type]
+        case types.UnionType():
+            inner = info.types
+        case types.CollectionType():
+            inner = [info.item_type]
+        case types.DictType():
+            inner = [info.value_type]
+    for part in inner:
+        yield from _parts(part)
+
+
+def _mark_times(struct: types.StructType, properties: Schema) -> None:
+    """Give the format `date-time` to each field that holds a datetime.
+
+    msgspec gives it none, since it cannot know that all of ours have an offset.
+    """
+    for field in struct.fields:
+        if any(isinstance(part, types.DateTimeType) for part in _parts(field.type)):
+            for schema in _schemas_in(properties[field.encode_name]):
+                if schema.get("type") == "string":
+                    schema.setdefault("format", "date-time")
+
+
+def _widen_amounts(components: Schema) -> None:
+    """Let each amount be a string too, as a large one is when a feature's record is served."""
+    for schema in _schemas_in(components):
+        if schema.get("format") == "amount":
+            del schema["format"]
+            schema["type"] = ["integer", "string"]
+
+
+def _schemas_in(value: object) -> Iterator[Schema]:
+    """Yield every object in a piece of the document, at any depth."""
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    for part in value if isinstance(value, list) else ():
+        yield from _schemas_in(part)
 
 
 def _operation(route: Route, schemas: dict[Any, Schema]) -> Schema:

@@ -23,8 +23,10 @@ from bahi.server.folder import ADMIN_KEY_FILE, data_folder, read_note
 
 _RETRY_SECONDS = 3
 
+CONNECTION = Group("Connection and output", sort_key=1)
 
-@Parameter(name="*", group=Group("Connection and output", sort_key=1))
+
+@Parameter(name="*", group=CONNECTION)
 @dataclass(frozen=True, kw_only=True)
 class Remote:
     url: Annotated[str | None, Parameter(env_var="BAHI_URL")] = None

@@ -1,4 +1,4 @@
-"""A bank's settings, the ends of its days, and what they leave for each customer."""
+"""A bank's settings, its end-of-day runs, and its customers' interest and statements."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -15,19 +15,26 @@ from bahi.client.session import Session, convert, segment
 _POLL_SECONDS = 0.1
 
 
+# Generated from the OpenAPI document by `make generate`. Do not edit this section.
+
+
 class ProductTotals(Struct, frozen=True):
+    """What an end-of-day run did for the accounts of one product."""
+
     currency: str
     accounts: int
-    interest_accrued: int
-    interest_paid: int
+    interest_accrued: int  # In minor units.
+    interest_paid: int  # In minor units.
     accounts_paid: int
     accounts_unpaid: int
-    fees: int
+    fees: int  # In minor units.
     fees_refused: int
     statements: int
 
 
 class EndOfDay(Struct, frozen=True):
+    """The end-of-day run of one day."""
+
     day: date
     step: str
     products: dict[str, ProductTotals]
@@ -43,34 +50,40 @@ class EndOfDay(Struct, frozen=True):
 
 
 class AccruedInterest(Struct, frozen=True):
+    """The interest that an account has accrued and been paid, before tax."""
+
     account: str
     currency: str
     product: str | None
     through: date | None
-    accrued: int
-    paid: int
-    unpaid: int
+    accrued: int  # In minor units.
+    paid: int  # In minor units.
+    unpaid: int  # In minor units.
     carried: str
 
 
 class IssuedStatement(Struct, frozen=True):
+    """The heading of a statement that was issued to a customer."""
+
     account: str
     first_day: date
     through: date
-    opening: int
-    closing: int
+    opening: int  # In minor units.
+    closing: int  # In minor units.
     issued_at: datetime
 
 
 class AccountClosure(Struct, frozen=True):
+    """The closing of a customer's account, and what it paid."""
+
     id: str
     account: str
     payee: str = field(name="to")
     state: str
     currency: str
-    interest: int
-    withheld: int
-    moved: int
+    interest: int  # In minor units.
+    withheld: int  # In minor units.
+    moved: int  # In minor units.
     entry_ids: list[str]
     refusal: str | None
     reason: str | None
@@ -80,57 +93,89 @@ class AccountClosure(Struct, frozen=True):
     history: list[Note]
 
 
+# End of the generated section.
+
+
 class BankCalls(Session):
+    """Bank settings and end of day."""
+
     def set_bank(
         self, settings: Mapping[str, object], *, idempotency_key: str | None = None
     ) -> dict[str, Any]:
+        """Set up the bank's products and rails, or replace them all, and return the settings.
+
+        `settings` is what `tomllib` reads from a bank's file.
+        """
         return dict(self._write("/v1/bank", {**settings, "idempotency_key": idempotency_key}))
 
     def bank_settings(self) -> dict[str, Any]:
+        """Return the bank's settings that are in force."""
         return dict(self._transport.get("/v1/bank"))
 
     def end_days(self, through: date | str) -> EndOfDay:
+        """Ask for the end-of-day run of every day up to `through`, which must be in the past.
+
+        Each day is ended once, in the background. Use `wait_for_end_of_day` for the outcome.
+        """
         return convert(self._write("/v1/end-of-day", {"through": through}), EndOfDay)
 
     def wait_for_end_of_day(
         self, day: date | str, report: Callable[[EndOfDay], object] | None = None
     ) -> EndOfDay:
-        """That day once it is done, or else it or an earlier one that is stuck."""
-        waiting = [it.day for it in takewhile(lambda it: it.step != "done", self.ends_of_day())]
-        for earlier in sorted(it for it in waiting if str(it) <= str(day)):
-            while (night := self.end_of_day(earlier)).step != "done":
-                if night.stuck_at:
-                    return night
+        """Wait until a day's run is done, and return it. There is no time limit.
+
+        If that run or an earlier one is stuck, the stuck run is returned, with its `stuck_at` set.
+        `report` is called with the current run after each poll.
+        """
+        unfinished = takewhile(lambda run: run.step != "done", self.ends_of_day())
+        for earlier in sorted(run.day for run in unfinished if str(run.day) <= str(day)):
+            while (run := self.end_of_day(earlier)).step != "done":
+                if run.stuck_at:
+                    return run
                 if report:
-                    report(night)
+                    report(run)
                 time.sleep(_POLL_SECONDS)
         return self.end_of_day(day)
 
     def end_of_day(self, day: date | str) -> EndOfDay:
+        """Return how far a day's end-of-day run has come, and what it did."""
         return self._get(EndOfDay, f"/v1/end-of-day/{segment(str(day))}")
 
     def ends_of_day(self) -> Iterator[EndOfDay]:
+        """List the end-of-day runs that have been asked for, newest first."""
         return self._list(EndOfDay, "/v1/end-of-day", {})
 
     def interest(self, account: str) -> AccruedInterest:
+        """Return the interest that an account has accrued and been paid, before tax."""
         return self._get(AccruedInterest, f"/v1/accounts/{segment(account)}/interest")
 
     def close_account(
         self, account: str, to: str, *, idempotency_key: str | None = None
     ) -> AccountClosure:
-        """Pay a customer's interest, move what is left to `to`, and close the account."""
+        """Pay a customer's interest, move what is left to `to`, and close the account.
+
+        Its schedules end too. Look at the closure's `state`: if it is `stopped`, `reason` says why.
+        Raises `AccountNotEmpty` if the account cannot be emptied, as when it has an open hold.
+        """
         body = {"to": to, "idempotency_key": idempotency_key}
         return convert(self._write(f"/v1/accounts/{segment(account)}/close", body), AccountClosure)
 
     def closure(self, account: str) -> AccountClosure:
+        """Return how far an account's latest closure has come, and what it paid."""
         return self._get(AccountClosure, f"/v1/accounts/{segment(account)}/closure")
 
     def issued_statements(self, account: str) -> Iterator[IssuedStatement]:
+        """List the statements that have been issued for an account, newest first."""
         return self._list(IssuedStatement, f"/v1/accounts/{segment(account)}/statements", {})
 
     def issued_statement(self, account: str, through: date | str) -> Statement:
+        """Return the issued statement whose last day is `through`.
+
+        It never changes. An entry that is back-dated into its period heads the next statement.
+        """
         return self._statement(f"/v1/accounts/{segment(account)}/statement", {"through": through})
 
     def issued_statement_csv(self, account: str, through: date | str) -> Iterator[str]:
+        """Yield the issued statement whose last day is `through` as CSV, in chunks of text."""
         query = {"through": through, "format": "csv"}
         return self._transport.stream(f"/v1/accounts/{segment(account)}/statement", query)

@@ -1,4 +1,4 @@
-"""The feed's calls."""
+"""The feed of everything that has happened in the ledger."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -15,26 +15,41 @@ _PAGE_EVENTS = 1000
 _WAIT_SECONDS = 20  # Within the default time-out.
 
 
+# Generated from the OpenAPI document by `make generate`. Do not edit this section.
+
+
 class Event(Struct, frozen=True, omit_defaults=True):
+    """Something that has happened in the ledger.
+
+    It has one of `entry`, `account` and `data`.
+    """
+
     id: str
     type: str
     created_at: datetime
     shard: str
     principal: str
-    has_parts: bool = False
+    has_parts: bool = False  # It spans shards, and each has an `entry.part` of it.
     entry: Entry | None = None
     account: Terms | None = None
     data: dict[str, Any] | None = None
 
 
 class FeedPage(Struct, frozen=True):
+    """A page of the feed, with the cursor from which to go on."""
+
     data: list[Event]
     next: str
-    has_more: bool
-    unavailable_shards: list[str]
+    has_more: bool  # If so, ask again at once, even after no events.
+    unavailable_shards: list[str]  # Their events come on later pages.
+
+
+# End of the generated section.
 
 
 class FeedOptions(TypedDict, total=False):
+    """Where to begin reading the feed, and which events to keep."""
+
     after: str | None  # The `next` of an earlier page.
     start: When | None  # Without `after`: "now", or a time. Default: the beginning.
     types: Sequence[str]
@@ -42,10 +57,17 @@ class FeedOptions(TypedDict, total=False):
 
 
 class FeedCalls(Session):
+    """The feed."""
+
     def feed_page(
         self, *, limit: int = 100, wait: int = 0, **options: Unpack[FeedOptions]
     ) -> FeedPage:
-        """With `wait`, which must be less than the client's time-out, it is a long poll."""
+        """Return one page of events, oldest first. Pass its `next` as `after` to go on.
+
+        `types` are such as `entry.posted` or `hold.*`, and `prefix` keeps the events of those
+        accounts. With `wait`, the server waits that many seconds for an event, so it must be less
+        than the client's `timeout_s`. Raises `CursorLost` if a restore has lost the cursor's place.
+        """
         types = joined(options.get("types", ())) or None
         query = {**options, "types": types, "limit": limit, "wait": wait}
         return self._get(FeedPage, "/v1/events", query)
@@ -53,12 +75,13 @@ class FeedCalls(Session):
     def feed_pages(
         self, *, follow: bool = False, **options: Unpack[FeedOptions]
     ) -> Iterator[FeedPage]:
-        """Handle each page, and then keep its `next`. Some are empty.
+        """Yield the feed's pages. Handle each, and then save its `next`. Some pages are empty.
 
-        With `follow` they never end. Without, a shard that is down is an error at the end.
+        With `follow`, it waits for more and never ends. Without, it raises `Unavailable` at the end
+        if a shard was down, since that shard's events are missing.
         """
         wait = _WAIT_SECONDS if follow else 0
-        # The first does not wait: were it tried again, "now" would have moved.
+        # The first request does not wait, because "now" would have moved if it were retried.
         yield (page := self.feed_page(limit=_PAGE_EVENTS, **options))
         while follow or page.has_more:
             options["after"] = page.next
@@ -67,5 +90,5 @@ class FeedCalls(Session):
             raise errors.Unavailable(f"the events of these shards are missing: {names}")
 
     def events(self, **options: Unpack[FeedOptions]) -> Iterator[Event]:
-        """All that there are so far."""
+        """List all the events so far. To go on later from the same place, use `feed_pages`."""
         return (event for page in self.feed_pages(**options) for event in page.data)

@@ -1,4 +1,4 @@
-"""What the ledger answers. Amounts are integers in minor units; debits are positive."""
+"""The records that the ledger returns. Amounts are in minor units, and debits are positive."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,16 +8,28 @@ from msgspec import Struct
 
 from bahi.client.requests import Conversion, Leg
 
+# Generated from the OpenAPI document by `make generate`. Do not edit this section.
+
 
 class Limit(Struct, frozen=True):
+    """A cap on an account's debits or credits, for each transaction, day or month."""
+
     direction: str
     per: str
     kind: str | None
-    max_amount: int | None
+    max_amount: int | None  # In minor units.
     max_count: int | None
 
 
-class Terms(Struct, frozen=True):
+class _OptionalTerms(Struct, frozen=True, kw_only=True):
+    """The optional fields of `Terms`, which are given by keyword."""
+
+    managed_by: str | None = None  # What alone may post to it.
+
+
+class Terms(_OptionalTerms, frozen=True):
+    """An account's definition, status and rules."""
+
     name: str
     type: str
     currency: str
@@ -28,22 +40,25 @@ class Terms(Struct, frozen=True):
     clearing: bool
     fx: bool
     no_overdraft: bool
-    overdraft_limit: int | None
-    ceiling: int | None
+    overdraft_limit: int | None  # In minor units.
+    ceiling: int | None  # In minor units.
     limits: list[Limit]
     clears_within: int | None
     quarantined: bool
 
 
 class Account(Terms, frozen=True):
-    gl_code: str | None
+    """An account, with its rules and its metadata."""
+
+    gl_code: str | None  # From the chart.
     shard: str
     metadata: dict[str, Any] | None
     created_at: datetime
-    managed_by: str | None = None  # What alone may post to it.
 
 
 class AccountRecord(Struct, frozen=True):
+    """The opening of an account or a change to it, and how that left the account."""
+
     type: str
     created_at: datetime
     principal: str
@@ -51,30 +66,47 @@ class AccountRecord(Struct, frozen=True):
 
 
 class Balance(Struct, frozen=True):
+    """An account's balance.
+
+    On the account's normal side. A past balance has only `posted`.
+    """
+
     account: str
     currency: str
     normal: str
-    posted: int
-    pending_debits: int | None
-    pending_credits: int | None
-    available: int | None
+    posted: int  # In minor units.
+    pending_debits: int | None  # In minor units.
+    pending_credits: int | None  # In minor units.
+    available: int | None  # In minor units.
     version: int | None
 
 
 class Posting(Leg, frozen=True):
+    """One line of an entry.
+
+    `version` and `balance_after` are the account's, and null if shared or in transit.
+    """
+
     version: int | None
-    balance_after: int | None
+    balance_after: int | None  # In minor units.
 
 
 class TemplateUse(Struct, frozen=True, omit_defaults=True):
+    """The template that booked an event, and the values that it was given."""
+
     name: str
     version: int
     parameters: dict[str, int | str]
-    deferred_from: datetime | None = None
+    deferred_from: datetime | None = None  # The event's own time, if its period was closed.
 
 
 class Entry(Struct, frozen=True, omit_defaults=True):
-    id: str
+    """An entry or a hold, with what has become of it.
+
+    The fields after `postings` appear only where they apply.
+    """
+
+    id: str  # Empty after a dry run.
     type: str
     status: str
     effective_at: datetime
@@ -85,7 +117,7 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     reference: str | None
     source: dict[str, Any] | None
     metadata: dict[str, Any] | None
-    postings: list[Posting]
+    postings: list[Posting]  # For a hold, what it first reserved.
     reason: str | None = None
     reason_code: str | None = None
     approver: str | None = None
@@ -108,22 +140,24 @@ class Entry(Struct, frozen=True, omit_defaults=True):
     reserved: list[Posting] = []
     released: list[Posting] = []
     ends_hold: bool = False
-    balances: list[Balance] = []  # After a dry run.
+    balances: list[Balance] = []  # Given after a dry run.
     managed_by: str | None = None  # The payment, payout or the like that alone may act on it.
 
 
 class Booked(Struct, frozen=True):
     """An item of a batch that was applied."""
 
-    id: str
+    id: str  # Empty after a dry run.
     status: str
 
 
 class StatementLine(Struct, frozen=True):
+    """One posting on a statement, with the balance after it."""
+
     entry_id: str
     type: str
-    amount: int
-    balance: int
+    amount: int  # In minor units.
+    balance: int  # In minor units.
     effective_at: datetime
     created_at: datetime
     kind: str | None
@@ -131,87 +165,101 @@ class StatementLine(Struct, frozen=True):
     metadata: dict[str, Any] | None
 
 
-class Statement(Struct, frozen=True):
-    account: str
-    currency: str
-    normal: str
-    opening_balance: int
-    closing_balance: int
-    lines: Iterator[StatementLine]  # Fetched a page at a time, all from one moment.
-    fresh_as_of: datetime | None = None  # If a replica was asked for.
-
-
 class CurrencyTotal(Struct, frozen=True):
+    """A trial balance's figures for one currency.
+
+    Debits are positive. Over the whole ledger, opening and closing are 0.
+    """
+
     currency: str
-    opening: int
-    debits: int
-    credits: int
-    closing: int
+    opening: int  # In minor units.
+    debits: int  # In minor units.
+    credits: int  # In minor units.
+    closing: int  # In minor units.
 
 
 class TrialRow(CurrencyTotal, frozen=True):
+    """A trial balance's figures for one prefix, type of account and currency.
+
+    Opening and closing are on the normal side.
+    """
+
     prefix: str
     type: str
     normal: str
 
 
-class TrialBalance(Struct, frozen=True):
-    totals: list[CurrencyTotal]
-    rows: Iterator[TrialRow]
-    fresh_as_of: datetime | None = None
-
-
 class Total(Struct, frozen=True):
+    """The total of the accounts under a prefix, in one currency."""
+
     currency: str
     accounts: int
-    normal: str
-    posted: int
-    pending_debits: int | None
-    pending_credits: int | None
+    normal: str  # debit, unless every account is credit-normal.
+    posted: int  # In minor units.
+    pending_debits: int | None  # In minor units.
+    pending_credits: int | None  # In minor units.
+    # With `replica`, on the first page: nothing recorded before this is missing.
     fresh_as_of: datetime | None = None
 
 
 class BranchTotal(Struct, frozen=True):
+    """The total of a branch's accounts of one type and currency."""
+
     type: str
     currency: str
     accounts: int
-    posted: int
+    posted: int  # In minor units.
 
 
 class Branch(Struct, frozen=True):
+    """A node in the tree of account names.
+
+    One account, or else all the accounts whose names go on from this one.
+    """
+
     name: str
     is_account: bool
     totals: list[BranchTotal]
 
 
 class Position(Struct, frozen=True):
+    """What the FX accounts have bought of a currency, less what they have sold."""
+
     currency: str
-    position: int
+    position: int  # Positive: bought more than sold.
 
 
 class RefusedRequest(Struct, frozen=True):
+    """A request that was refused, and that used up its idempotency key."""
+
     idempotency_key: str
     code: str
     detail: str
     principal: str
     created_at: datetime
-    operation: str | None
-    entry_id: str | None
+    operation: str | None  # None if it would have moved no money.
+    entry_id: str | None  # The entry that it acted on.
     postings: list[Leg]
-    redrives: str | None
-    redriven_as: str | None
+    redrives: str | None  # The key of which it was a later attempt.
+    redriven_as: str | None  # The id of the attempt that posted.
 
 
 class Currency(Struct, frozen=True):
+    """A currency or other asset. Its scale is its number of decimal places."""
+
     code: str
     scale: int
 
 
 class MetadataKey(Struct, frozen=True):
+    """A key of entries' metadata by which they can be searched."""
+
     name: str
 
 
 class ApiKey(Struct, frozen=True):
+    """An API key and its rights."""
+
     id: str
     principal: str
     role: str
@@ -222,10 +270,12 @@ class ApiKey(Struct, frozen=True):
     created_by: str
     revoked_at: datetime | None
     revoked_by: str | None
-    secret: str | None = None  # Only when it is issued.
+    secret: str | None = None  # Shown once, when it is issued.
 
 
 class Shard(Struct, frozen=True):
+    """A shard, and whether it is up."""
+
     name: str
     reserved: bool
     up: bool
@@ -234,19 +284,46 @@ class Shard(Struct, frozen=True):
 
 
 class Transit(Struct, frozen=True):
+    """What one shard has begun and another has not finished."""
+
     source: str
     destination: str
-    entries: int
+    entries: int  # Decided at the source, and not known to be booked.
     oldest_entry_id: str | None
-    uncleared: dict[str, int]
-    reserves: int
+    uncleared: dict[str, int]  # By currency, their net debit at the destination.
+    reserves: int  # Set aside at the destination, and not yet settled.
     since: datetime
-    overdue: bool
+    overdue: bool  # For more than five minutes.
 
 
 class Ledger(Struct, frozen=True):
+    """The ledger that answers, and who it takes the caller to be."""
+
     id: str
     timezone: str
     version: str
     principal: str
     role: str
+
+
+# End of the generated section.
+
+
+class Statement(Struct, frozen=True):
+    """An account's postings over a period, between its opening and closing balances."""
+
+    account: str
+    currency: str
+    normal: str
+    opening_balance: int
+    closing_balance: int
+    lines: Iterator[StatementLine]  # Fetched a page at a time, all from one moment.
+    fresh_as_of: datetime | None = None  # If a replica was asked for.
+
+
+class TrialBalance(Struct, frozen=True):
+    """A trial balance's totals by currency, and its rows, which are fetched page by page."""
+
+    totals: list[CurrencyTotal]
+    rows: Iterator[TrialRow]
+    fresh_as_of: datetime | None = None

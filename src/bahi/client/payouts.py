@@ -1,4 +1,4 @@
-"""Payout runs."""
+"""Payout runs, which pay sellers what is available to them."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -13,18 +13,23 @@ from bahi.client.session import Session, convert, segment
 _POLL_SECONDS = 0.25
 
 
+# Generated from the OpenAPI document by `make generate`. Do not edit this section.
+
+
 class PayoutRun(Struct, frozen=True):
+    """A run that pays each seller under a prefix its available balance."""
+
     id: str
     state: str
     prefix: str
     currency: str
-    minimum: int
+    minimum: int  # In minor units.
     clearing: str
     bank: str
     suspense: str
     paid: int
     skipped: int
-    total: int
+    total: int  # In minor units.
     entry_id: str | None
     created_at: datetime
     created_by: str
@@ -33,12 +38,14 @@ class PayoutRun(Struct, frozen=True):
 
 
 class Payout(Struct, frozen=True):
+    """What one run pays to one seller."""
+
     id: str
     run_id: str
     account: str
     state: str
     currency: str
-    amount: int
+    amount: int  # In minor units.
     reason: str | None
     entry_id: str | None
     return_entry_id: str | None
@@ -46,22 +53,29 @@ class Payout(Struct, frozen=True):
 
 
 class PreviewedPayout(Struct, frozen=True):
+    """What a run would pay to one seller."""
+
     id: str
     run_id: str
     account: str
     currency: str
-    amount: int
+    amount: int  # In minor units.
 
 
 class SentPayout(Struct, frozen=True):
     """A line of the file that the bank was sent."""
 
     account: str
-    amount: int
-    id: str | None = None
+    amount: int  # In minor units.
+    id: str | None = None  # If it is given, it must be this run's.
+
+
+# End of the generated section.
 
 
 class PayoutCalls(Session):
+    """Payouts."""
+
     def preview_payout_run(
         self,
         prefix: str,
@@ -73,7 +87,11 @@ class PayoutCalls(Session):
         bank: str | None = None,
         suspense: str | None = None,
     ) -> Iterator[PreviewedPayout]:
-        """List what a run under this key would pay at present. Nothing is stored."""
+        """List what a run would pay at present, by account. Nothing is stored.
+
+        The payouts' ids are those that a run under `idempotency_key` would have. The other
+        arguments are those of `start_payout_run`.
+        """
         query = {
             "prefix": prefix,
             "currency": currency,
@@ -95,7 +113,15 @@ class PayoutCalls(Session):
         sent: Iterable[SentPayout] = (),
         idempotency_key: str | None = None,
     ) -> PayoutRun:
-        """With `sent`, the run books just what the bank was sent before a restore."""
+        """Start to pay each liability under `prefix` its available balance.
+
+        A balance below `minimum` waits for a later run. `clearing` holds the money until
+        `confirm_payout_run` takes it out of `bank`, and `suspense` takes a returned payout that its
+        seller's account will not. The sandbox has those three accounts of its own.
+
+        The run goes on in the background: see `wait_for_payout_run`. After a restore, give `sent`
+        and the run's old key to book just what the bank was sent.
+        """
         body = {
             "prefix": prefix,
             "currency": currency,
@@ -111,7 +137,10 @@ class PayoutCalls(Session):
     def wait_for_payout_run(
         self, run_id: str, report: Callable[[PayoutRun], object] | None = None
     ) -> PayoutRun:
-        """Until it has dealt with every seller, or is stuck."""
+        """Wait until a run has dealt with every seller, or is stuck, and return it.
+
+        There is no time limit. `report` is called with the run after each poll.
+        """
         while (run := self.payout_run(run_id)).state == "paying" and not run.stuck_at:
             if report:
                 report(run)
@@ -121,36 +150,51 @@ class PayoutCalls(Session):
     def confirm_payout_run(
         self, run_id: str, total: int | None = None, *, idempotency_key: str | None = None
     ) -> PayoutRun:
+        """Record that the bank has paid a run, so that its total leaves clearing and the bank.
+
+        `total` is the bank's figure. Raises `ConditionFailed` if that is not the run's total, or if
+        the run is not ready to be confirmed.
+        """
         body = {"total": total, "idempotency_key": idempotency_key}
         return convert(self._write(f"{_run(run_id)}/confirm", body), PayoutRun)
 
     def return_payout(
         self, payout_id: str, reason: str, *, idempotency_key: str | None = None
     ) -> Payout:
+        """Record that the bank could not pay a payout, and give the money back to its seller.
+
+        Raises `AlreadyReversed` if it has been returned already.
+        """
         body = {"reason": reason, "idempotency_key": idempotency_key}
         return convert(self._write(f"{_payout(payout_id)}/return", body), Payout)
 
     def payout_run(self, run_id: str) -> PayoutRun:
+        """Return a payout run with its history, or raise `NotFound`."""
         return self._get(PayoutRun, _run(run_id))
 
     def payout_runs(self, state: str | None = None) -> Iterator[PayoutRun]:
+        """List the payout runs, or those in one state, newest first."""
         return self._list(PayoutRun, "/v1/payout-runs", {"state": state})
 
     def payouts(
         self, run_id: str, *, state: str | None = None, account: str | None = None
     ) -> Iterator[Payout]:
+        """List a run's payouts by account. Those that are `paid` are what to send to the bank."""
         return self._list(Payout, f"{_run(run_id)}/payouts", {"state": state, "account": account})
 
     def payouts_csv(
         self, run_id: str, *, state: str | None = None, account: str | None = None
     ) -> Iterator[str]:
+        """Yield as CSV the payouts that the bank is to pay, or those in another `state`."""
         query = {"state": state, "account": account, "format": "csv"}
         return self._transport.stream(f"{_run(run_id)}/payouts", query)
 
     def payout(self, payout_id: str) -> Payout:
+        """Return one payout with any adjustments of its entries, or raise `NotFound`."""
         return self._get(Payout, _payout(payout_id))
 
     def paid_entries(self, payout_id: str) -> Statement:
+        """Return what a payout paid for, which is its seller's postings since the payout before."""
         return self._statement(f"{_payout(payout_id)}/entries", {})
 
 

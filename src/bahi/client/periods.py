@@ -7,24 +7,34 @@ from msgspec import Struct
 
 from bahi.client.session import Session, convert, segment
 
+# Generated from the OpenAPI document by `make generate`. Do not edit this section.
+
 
 class Periods(Struct, frozen=True):
+    """How far the books are closed."""
+
     closed_through: date | None
-    closing_through: date | None
+    closing_through: date | None  # Never before `closed_through`.
 
 
 class ChecklistItem(Struct, frozen=True):
-    level: str  # fault, warning or note.
+    """A fault, warning or note from the checks of a close."""
+
+    level: str
     check: str
     detail: str
 
 
 class Checklist(Struct, frozen=True):
-    ready: bool
+    """Whether the books can close, and what the checks have found."""
+
+    ready: bool  # No finding is a fault.
     findings: list[ChecklistItem]
 
 
 class ClosingTotal(Struct, frozen=True):
+    """A close's totals in one currency."""
+
     currency: str
     accounts: int
     debits: int
@@ -32,12 +42,16 @@ class ClosingTotal(Struct, frozen=True):
 
 
 class JournalEnd(Struct, frozen=True):
+    """The last record of one shard's journal that a close covers."""
+
     shard: int
     seq: int
     created_at: datetime | None
 
 
 class CloseManifest(Struct, frozen=True):
+    """What the ledger signs when it closes a period."""
+
     id: str
     ledger: str
     through: date
@@ -52,50 +66,74 @@ class CloseManifest(Struct, frozen=True):
 
 
 class SignedClose(Struct, frozen=True):
-    document: CloseManifest
-    digest: str
-    key: str
+    """A close's manifest, with its signature."""
+
+    document: CloseManifest  # Its amounts are minor units, in strings.
+    digest: str  # The document's SHA-256, which is in the journal.
+    key: str  # The public key, in hexadecimal.
     signature: str
 
 
 class Closed(Periods, frozen=True):
+    """How far the books are now closed, with the signed close."""
+
     close: SignedClose
 
 
 class Close(Struct, frozen=True):
+    """A close, as a list shows it."""
+
     id: str
     through: date
     closed_at: datetime
     closed_by: str
     digest: str
-    reopened: bool
+    reopened: bool  # Since then, so its balances may have changed.
+
+
+# End of the generated section.
 
 
 class PeriodCalls(Session):
+    """Periods and closes."""
+
     def periods(self) -> Periods:
+        """Return the last day that is closed, and the last that is being closed."""
         return self._get(Periods, "/v1/periods")
 
     def begin_closing(self, through: date | str) -> Periods:
+        """From now on, let only an operator's entries that give a reason be effective by a day."""
         return convert(self._write("/v1/periods/begin-closing", {"through": through}), Periods)
 
     def checklist(self, through: date | str) -> Checklist:
+        """Run the checks of a close through a past day, and close nothing."""
         return self._get(Checklist, "/v1/periods/checklist", {"through": through})
 
     def close_period(self, through: date | str, *, idempotency_key: str | None = None) -> Closed:
+        """Check the books, refuse every later entry that is effective by a day, and sign the close.
+
+        `through` is a past day in the ledger's zone. Raises `ChecksFailed` if `checklist` would
+        find a fault.
+        """
         body = {"through": through, "idempotency_key": idempotency_key}
         return convert(self._write("/v1/periods/close", body), Closed)
 
     def reopen_period(self, start: date | str, reason: str) -> Periods:
+        """Open the books again, from the day `start` on."""
         body = {"from": start, "reason": reason}
         return convert(self._write("/v1/periods/reopen", body), Periods)
 
     def closes(self) -> Iterator[Close]:
-        """Newest first."""
+        """List the signed closes, newest first."""
         return self._list(Close, "/v1/closes", {})
 
     def signed_close(self, id: date | str) -> SignedClose:
-        """A date stands for the newest close through that day."""
+        """Return a close's signed manifest. A date stands for the newest close through that day."""
         return self._get(SignedClose, f"/v1/closes/{segment(str(id))}")
 
     def closing_balances_csv(self, id: date | str) -> Iterator[str]:
+        """Yield every account's balance as a close signed it, in chunks of CSV.
+
+        `id` is a close's id, or a date for the newest close through that day.
+        """
         return self._transport.stream(f"/v1/closes/{segment(str(id))}/balances", {})

@@ -21,6 +21,8 @@ Model = TypeVar("Model")
 
 
 class Session:
+    """The connection on which every group of calls is built."""
+
     def __init__(
         self,
         url: str | None = None,
@@ -30,9 +32,11 @@ class Session:
         deadline_s: float = 60,
         before_request: RequestHook | None = None,
     ) -> None:
-        """`timeout_s` bounds one attempt. No new attempt starts after `deadline_s`.
+        """Connect to the ledger at `url` with `api_key`, or to BAHI_URL with BAHI_API_KEY.
 
-        `before_request` is called before each attempt. It may add headers, or raise to stop it.
+        `timeout_s` bounds one attempt, and no new attempt starts after `deadline_s`.
+        `before_request` is called before each attempt, and may add headers or raise to stop it.
+        Raises `Unauthenticated` if there is no API key.
         """
         api_key = api_key or os.environ.get("BAHI_API_KEY")
         if not api_key:
@@ -47,6 +51,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
+        """Close the client's connections. Leaving a `with` block does the same."""
         self._transport.close()
 
     def dry_run(self) -> Self:
@@ -103,26 +108,28 @@ class Session:
 
 
 def keyed(fields: Mapping[str, object]) -> dict[str, object]:
+    """Return the fields with an idempotency key: their own, or else a new one."""
     key = fields.get("idempotency_key")
     return {**fields, "idempotency_key": str(uuid.uuid4()) if key is None else key}
 
 
 def segment(text: str) -> str:
-    """Users' text stays one segment of a path, even if it is `..` or has a slash."""
+    """Quote users' text as one segment of a path, even if it is `..` or has a slash."""
     return quote(text, safe="").replace(".", "%2E") or "%20"
 
 
 def joined(names: Sequence[str]) -> str:
-    """A lone string is one name, and not a list of letters."""
+    """Join names with commas. A lone string is one name, and not a list of letters."""
     return names if isinstance(names, str) else ",".join(names)
 
 
 def convert(value: object, model: type[Model]) -> Model:
+    """Return decoded JSON as a record, passing over the fields that the record lacks."""
     return msgspec.convert(value, model, strict=False)  # Large amounts come as strings.
 
 
 def outcome_of(result: Any, model: type[Model], key: str | None) -> Model | errors.BahiError:
-    """Of one item of a batch."""
+    """Return the record or the error for one item of a batch."""
     if problem := result.get("error"):
         return errors.error_for(problem["code"], problem["detail"], key=key)
     if result.get("status") == "awaiting_approval":
@@ -131,4 +138,5 @@ def outcome_of(result: Any, model: type[Model], key: str | None) -> Model | erro
 
 
 def fresh_as_of(page: Mapping[str, Any]) -> datetime | None:
+    """Return how fresh a page is, if it was read from a replica."""
     return convert(page["fresh_as_of"], datetime) if "fresh_as_of" in page else None

@@ -11,21 +11,25 @@ from bahi.client.payments import Note
 from bahi.client.requests import Leg
 from bahi.client.session import Session, convert, segment
 
+# Generated from the OpenAPI document by `make generate`. Do not edit this section.
+
 
 class Order(Struct, frozen=True):
-    """With a `rail`, the payee is a number at another `bank`."""
+    """A transfer to be made. With a `rail`, the payee is a number at another `bank`."""
 
     payer: str = field(name="from")
-    payee: str = field(name="to")
-    amount: int
-    currency: str
-    rail: str | None = None
-    bank: str | None = None
-    name: str | None = None
-    reference: str | None = None
+    payee: str = field(name="to")  # An account, or with `rail` a number at `bank`.
+    amount: int  # In minor units.
+    currency: str  # Such as INR.
+    rail: str | None = None  # None: within the bank.
+    bank: str | None = None  # The payee's, such as an IFSC.
+    name: str | None = None  # The payee's.
+    reference: str | None = None  # At most 255 bytes.
 
 
 class Transfer(Order, frozen=True, kw_only=True):
+    """A transfer, and how far it has come."""
+
     id: str
     direction: str
     state: str
@@ -46,31 +50,12 @@ class Transfer(Order, frozen=True, kw_only=True):
     stuck_at: datetime | None
     history: list[Note]
     cancelled_at: datetime | None = None
-    paid_amount: int | None = None
-
-
-class TransferSearch(TypedDict, total=False):
-    account: str | None
-    state: str | None
-    rail: str | None
-    reference: str | None
-    in_flight: bool
-    unapplied: bool
-    stuck: bool
-
-
-class ScheduleOptions(TypedDict, total=False):
-    every: Literal["once", "day", "week", "month", "quarter", "year"]
-    until: date | str | None
-    month_end: Literal["last_day", "next_month", "skip"]
-    if_short: Literal["skip", "retry", "overdraw"]
-    retry_days: int | None
-    kind: str | None
-    reference: str | None
-    idempotency_key: str | None
+    paid_amount: int | None = None  # In minor units.
 
 
 class Schedule(Struct, frozen=True):
+    """A transfer or an entry to be made on a later day, once or repeatedly."""
+
     id: str
     state: str
     start: date
@@ -89,6 +74,8 @@ class Schedule(Struct, frozen=True):
 
 
 class Attempt(Struct, frozen=True):
+    """What came of one occurrence of a schedule."""
+
     number: int
     due_on: date
     tried_on: date
@@ -98,39 +85,92 @@ class Attempt(Struct, frozen=True):
     transfer_id: str | None
 
 
+# End of the generated section.
+
+
+class TransferSearch(TypedDict, total=False):
+    """The filters of `Client.transfers`."""
+
+    account: str | None
+    state: str | None
+    rail: str | None
+    reference: str | None
+    in_flight: bool
+    unapplied: bool
+    stuck: bool
+
+
+class ScheduleOptions(TypedDict, total=False):
+    """How a schedule repeats, and what it does if its money is short."""
+
+    every: Literal["once", "day", "week", "month", "quarter", "year"]
+    until: date | str | None
+    month_end: Literal["last_day", "next_month", "skip"]
+    if_short: Literal["skip", "retry", "overdraw"]
+    retry_days: int | None
+    kind: str | None
+    reference: str | None
+    idempotency_key: str | None
+
+
 class TransferCalls(Session):
+    """Transfers and schedules."""
+
     def send_transfer(self, order: Order, *, idempotency_key: str | None = None) -> Transfer:
+        """Pay from a customer's account, within the bank or over a rail to another.
+
+        Look at the transfer's `state`: one over a rail goes on after this returns, and the network
+        may yet reject it or send it back.
+        """
         body = {**msgspec.to_builtins(order), "idempotency_key": idempotency_key}
         return convert(self._write("/v1/transfers", body), Transfer)
 
     def cancel_transfer(self, transfer_id: str) -> Transfer:
-        """Give the money back, or raise `AlreadySent` if the gateway has collected it."""
+        """Call off a transfer and give its money back.
+
+        Raises `AlreadySent` if the gateway has collected it.
+        """
         return convert(self._write(f"/v1/transfers/{segment(transfer_id)}/cancel", {}), Transfer)
 
     def transfer(self, transfer_id: str) -> Transfer:
+        """Return a transfer with its history, or raise `NotFound`."""
         return self._get(Transfer, f"/v1/transfers/{segment(transfer_id)}")
 
     def transfers(self, **search: Unpack[TransferSearch]) -> Iterator[Transfer]:
+        """List transfers, newest first.
+
+        `in_flight` keeps those whose money is in suspense, `unapplied` those that left money in
+        their rail's unapplied account, and `stuck` those that wait for an operator.
+        """
         return self._list(Transfer, "/v1/transfers", search)
 
     def add_schedule(
         self, what: Order | Sequence[Leg], start: date | str, **options: Unpack[ScheduleOptions]
     ) -> Schedule:
+        """Have a transfer or an entry made on the day `start`, and with `every` again after it.
+
+        `what` is the transfer's order, or the entry's postings. `month_end` says what happens in a
+        month that lacks the day, and `if_short` what happens if a payment is refused.
+        """
         body = {"transfer" if isinstance(what, Order) else "postings": what, "start": start}
         return convert(self._write("/v1/schedules", {**body, **options}), Schedule)
 
     def cancel_schedule(self, schedule_id: str) -> Schedule:
+        """End a schedule. A payment that is already under way goes on."""
         return convert(self._write(f"{_schedule(schedule_id)}/cancel", {}), Schedule)
 
     def schedule(self, schedule_id: str) -> Schedule:
+        """Return a schedule with the day on which it is next due, or raise `NotFound`."""
         return self._get(Schedule, _schedule(schedule_id))
 
     def schedules(
         self, *, account: str | None = None, state: str | None = None
     ) -> Iterator[Schedule]:
+        """List schedules, newest first."""
         return self._list(Schedule, "/v1/schedules", {"account": account, "state": state})
 
     def schedule_attempts(self, schedule_id: str) -> Iterator[Attempt]:
+        """List what came of each occurrence of a schedule, newest first."""
         return self._list(Attempt, f"{_schedule(schedule_id)}/attempts", {})
 
 

@@ -17,7 +17,7 @@ _PAGE_ROWS = 1000
 _EXPORT_SECONDS = 600  # A report over millions of accounts is slow to give its first row.
 _QUERY_NAMES = {"start": "from", "end": "to"}
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
-# These say nothing of an earlier attempt: most come before the key is looked up.
+# These errors say nothing of an earlier attempt, since most come before the key is looked up.
 _NO_VERDICT = (errors.OutcomeUnknown, errors.Unavailable, errors.Unauthenticated, errors.Forbidden)
 
 _encode = msgspec.json.Encoder(decimal_format="number").encode
@@ -28,6 +28,8 @@ RequestHook = Callable[[httpx.Request], None]
 
 
 class Transport:
+    """Sends requests to one server, retries them, and turns its problems into errors."""
+
     def __init__(
         self,
         url: str,
@@ -52,16 +54,18 @@ class Transport:
         return trial
 
     def close(self) -> None:
+        """Close the connections."""
         self._http.close()
 
     def get(self, path: str, query: Query | None = None) -> Any:
+        """Read a path, with retries, and return its decoded JSON."""
         request = self._http.build_request("GET", path, params=_parameters(query))
         return _decode(self._send(request, None, retry=True).content)
 
     def write(
         self, method: str, path: str, body: object, key: str | None, query: Query | None = None
     ) -> Any:
-        """Without a key, the request is sent once."""
+        """Send a body, and return the decoded answer. Only a request with a key is retried."""
         request = self._http.build_request(
             method,
             path,
@@ -81,6 +85,7 @@ class Transport:
         return _decode(response.content), "idempotent-replayed" in response.headers
 
     def pages(self, path: str, query: Query) -> Iterator[Any]:
+        """Yield each page of a list, following its cursor."""
         page = self.get(path, {"limit": _PAGE_ROWS, **query})
         yield page
         while page["next"]:
@@ -88,6 +93,7 @@ class Transport:
             yield page
 
     def stream(self, path: str, query: Query) -> Iterator[str]:
+        """Yield a download's text as it arrives. It is not retried."""
         try:
             parameters = _parameters(query)
             with self._http.stream(
@@ -101,6 +107,10 @@ class Transport:
             raise errors.Unavailable(f"the export is incomplete: {error}") from error
 
     def _send(self, request: httpx.Request, key: str | None, *, retry: bool) -> httpx.Response:
+        """Send a request until it has an answer, or the deadline passes.
+
+        Once an attempt's outcome is unknown, no later failure may say that nothing moved.
+        """
         doubt: errors.OutcomeUnknown | None = None
         in_transit: httpx.Response | None = None
 
@@ -119,7 +129,7 @@ class Transport:
                 raise
 
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(_may_pass),
+            retry=tenacity.retry_if_exception(_is_transient),
             wait=tenacity.wait_random_exponential(multiplier=0.05, max=2),
             stop=tenacity.stop_before_delay(self._deadline_s if retry else 0),
             reraise=True,
@@ -153,7 +163,7 @@ class Transport:
         return response
 
 
-def _may_pass(error: BaseException) -> bool:
+def _is_transient(error: BaseException) -> bool:
     is_fault = isinstance(error, errors.Unavailable | errors.OutcomeUnknown)
     return is_fault and not isinstance(error, errors.InternalError)
 
@@ -163,7 +173,7 @@ def _error_of(response: httpx.Response, key: str | None, *, is_write: bool) -> e
         problem = _decode(response.content)
         index = problem.get("index")
         return errors.error_for(problem["code"], problem["detail"], key=key, index=index)
-    # The answer of something in between, such as a proxy.
+    # Something in between has answered, such as a proxy.
     detail = f"{response.url.netloc.decode()} answered {response.status_code}"
     if response.status_code < 500:
         return errors.Refused(detail, key=key)

@@ -23,8 +23,10 @@ LOCK_DAYS = 3653  # Ten years.
 LockDays = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=36_500))]
 Json = Annotated[bool, Parameter(env_var="BAHI_JSON", help="Print JSON.")]
 
+LOCATION = Group("Where the ledger is, as `serve` has it", sort_key=1)
 
-@Parameter(name="*", group=Group("Where the ledger is, as `serve` has it", sort_key=1))
+
+@Parameter(name="*", group=LOCATION)
 @dataclass(frozen=True, kw_only=True)
 class Local:
     data: Annotated[Path | None, Parameter(env_var="BAHI_DATA")] = None
