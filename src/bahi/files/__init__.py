@@ -1,1 +1,1 @@
-"""Tables as people save them: CSV, workbooks and JSON Lines."""
+"""Reads tables as people save them: CSV, workbooks and JSON Lines. Start at `table`."""

@@ -1,4 +1,4 @@
-"""Amounts as people write them, read exactly or not at all."""
+"""Reads amounts as people write them, exactly or not at all."""
 
 import re
 import unicodedata
@@ -29,7 +29,7 @@ _SYMBOLS = {
 
 
 def _number(mark: str, other: str) -> re.Pattern[str]:
-    """Digits in no groups, in threes, or in the Indian way: 12,34,567."""
+    """Return a pattern for digits in no groups, in threes, or in the Indian way: 12,34,567."""
     threes = rf"[1-9][0-9]{{0,2}}(?P<gap>[{other} '])[0-9]{{3}}(?:(?P=gap)[0-9]{{3}})*"
     indian = rf"[1-9][0-9]?(?:[{other} ][0-9]{{2}})+[{other} ][0-9]{{3}}"
     return re.compile(
@@ -42,6 +42,8 @@ _GROUPING = str.maketrans("", "", ",. '")
 
 
 class Written(NamedTuple):
+    """An amount as it was written, before its decimal mark is known."""
+
     meanings: dict[str, Decimal]  # By the decimal mark under which it would have that meaning.
     unit: str | None = None
     side: Side | None = None
@@ -49,6 +51,7 @@ class Written(NamedTuple):
 
 
 def parse(text: str) -> Written:
+    """Return every meaning that a text could have as an amount, or raise BadValue."""
     if len(text) > 100:
         raise BadValue("is too long for an amount")
     if _PLAIN.fullmatch(text):
@@ -97,12 +100,16 @@ def _without_unit(text: str) -> tuple[str, str | None]:
 
 
 def check_unit(unit: str | None, currency: Currency) -> None:
+    """Refuse a code or a symbol that is not the currency's."""
     if unit and unit != currency.code and currency.code not in _SYMBOLS.get(unit, ()):
         raise BadValue(f"is not an amount in {currency.code}")
 
 
 def check_exponent(number: Decimal, scale: int) -> None:
-    """1e-08 has every digit of a bitcoin. 1.23457E+11 is what is left of a longer number."""
+    """Refuse an exponent that hides digits.
+
+    1e-08 has every digit of a bitcoin, but 1.23457E+11 is what is left of a longer number.
+    """
     if int(number.as_tuple().exponent) > -scale:
         raise BadValue(
             "has an exponent in place of its last digits, so it may have been rounded: "
@@ -111,7 +118,7 @@ def check_exponent(number: Decimal, scale: int) -> None:
 
 
 def from_cell(number: float, scale: int) -> Decimal:
-    """What a spreadsheet shows of a numeric cell: 0.1 + 0.2 is 0.3."""
+    """Return what a spreadsheet shows of a numeric cell, so that 0.1 + 0.2 is 0.3."""
     size = abs(number) * 10**scale
     if not size < 10**SPREADSHEET_DIGITS:
         raise BadValue(
@@ -124,7 +131,7 @@ def from_cell(number: float, scale: int) -> Decimal:
 
 
 def minor_units(number: Decimal, scale: int) -> int | None:
-    """None if it has more decimal places than the scale."""
+    """Convert a number to minor units, or return None if it has too many decimal places."""
     if not number:
         return 0
     if number.adjusted() + scale >= MAX_AMOUNT_DIGITS:

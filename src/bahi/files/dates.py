@@ -1,4 +1,4 @@
-"""Dates and times as people write them."""
+"""Reads dates and times as people write them."""
 
 import re
 import unicodedata
@@ -37,7 +37,7 @@ _NOT_A_DATE = "is not a date, such as 2024-01-31 or 2024-01-31 18:30:00"
 
 @lru_cache(maxsize=4096)
 def parse(text: str) -> dict[str, date]:
-    """What it would mean in each order of day, month and year in which it means anything."""
+    """Return what a text would mean in each order of day, month and year in which it is a date."""
     if len(text) > 100:
         raise BadValue(_NOT_A_DATE)
     text = unicodedata.normalize("NFKC", text).lower()
@@ -79,7 +79,7 @@ def _days(text: str) -> dict[str, date]:
 
 
 def compact(text: str) -> date:
-    """YYMMDD, as in banks' formats."""
+    """Read a date as YYMMDD, as banks' formats have it."""
     try:
         if not (len(text) == 6 and text.isascii() and text.isdigit()):
             raise ValueError(text)
@@ -111,13 +111,14 @@ def _time(clock: re.Match[str]) -> time:
 
 
 def in_range(moment: date) -> date:
+    """Return a date if the ledger can store it, or raise BadValue."""
     if not EARLIEST.year <= moment.year < LATEST.year:
         raise BadValue(f"is not between the years {EARLIEST.year} and {LATEST.year}")
     return moment
 
 
 def day(moment: date, zone: ZoneInfo, clocks: tzinfo | None = None) -> date:
-    """The day that it was in the zone. With no offset, a time is on the `clocks`, if given."""
+    """Return a moment's day in the zone. With no offset, a time is on the `clocks`, if given."""
     if not isinstance(moment, datetime):
         return moment
     if clocks := moment.tzinfo or clocks:
@@ -126,7 +127,10 @@ def day(moment: date, zone: ZoneInfo, clocks: tzinfo | None = None) -> date:
 
 
 def instant(moment: date, zone: ZoneInfo) -> datetime:
-    """A bare date is the start of that day. With no offset, a time is on the zone's clocks."""
+    """Return a moment in UTC.
+
+    A bare date is the start of that day, and a time with no offset is on the zone's clocks.
+    """
     in_range(moment)
     if not isinstance(moment, datetime):
         return start_of_day(moment, zone)

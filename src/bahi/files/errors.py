@@ -1,4 +1,4 @@
-"""A reader may carry on past a bad row. It may not carry on past a bad file."""
+"""Defines the errors of reading a file. A reader may go on past a bad row, but not a bad file."""
 
 
 class FileError(Exception):

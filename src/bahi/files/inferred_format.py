@@ -1,4 +1,8 @@
-"""Is 1.234 a thousand, and 01/02/2024 in January? A file has one habit, which others may show."""
+"""Infers how a file writes its numbers or its dates, from the values that leave no doubt.
+
+Is 1.234 over a thousand, and is 01/02/2024 in January? A file keeps to one format, which its other
+values may show.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -11,7 +15,7 @@ from bahi.files.records import Record
 Meaning = TypeVar("Meaning")
 
 
-class Habit(Generic[Meaning]):
+class InferredFormat(Generic[Meaning]):
     """The ways in which the file may yet be written. Each value that is read rules some out."""
 
     def __init__(
@@ -33,7 +37,10 @@ class Habit(Generic[Meaning]):
         self._witness = ""
 
     def choose(self, meanings: Mapping[str, Meaning], row: int, column: str, text: str) -> Meaning:
-        """`meanings` has what the text would mean in each way in which it makes sense."""
+        """Return a text's meaning, given what it would mean in each format that it fits.
+
+        If that leaves a doubt, search the whole file, and raise FileError rather than guess.
+        """
         if self._told:
             if self._told not in meanings:
                 raise BadValue(f"does not fit {self._option} {self._told}")
@@ -68,7 +75,7 @@ class Habit(Generic[Meaning]):
         return ways
 
     def _search(self) -> None:
-        """To the very end: a later row may contradict an earlier one."""
+        """Narrow the formats by every row, since a later one may contradict an earlier one."""
         self._searched = set(self.columns)
         columns = sorted(self.columns)
         for record in self._records():

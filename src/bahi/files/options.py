@@ -1,4 +1,4 @@
-"""What the user says about a file, and what the caller wants from it."""
+"""Defines what the user says about a file, and which columns the caller wants from it."""
 
 import re
 import unicodedata
@@ -32,7 +32,7 @@ class Reading:
 
 @dataclass(frozen=True, kw_only=True)
 class Columns:
-    """Columns that are not named here are passed on too, under their `column_name`."""
+    """The columns that a caller wants. Any others are passed on too, under their `column_name`."""
 
     needed: Sequence[str | tuple[str, ...]]  # They mark the header. Of a tuple, any one will do.
     optional: Sequence[str] = ()
@@ -44,22 +44,24 @@ class Columns:
 
     @property
     def choices(self) -> list[tuple[str, ...]]:
-        return [(it,) if isinstance(it, str) else it for it in self.needed]
+        """Return, for each needed column, the names that it may have."""
+        return [(name,) if isinstance(name, str) else name for name in self.needed]
 
     @property
     def names(self) -> list[str]:
+        """Return the name of every column that the caller knows."""
         needed = [name for choices in self.choices for name in choices]
         return [*needed, *self.optional, *self.amounts, *self.dates]
 
 
 @lru_cache(maxsize=1024)
 def column_name(heading: str) -> str:
-    """`Order ID` and ` order-id ` are both `order_id`."""
+    """Normalise a heading, so that `Order ID` and ` order-id ` are both `order_id`."""
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", heading).casefold()))
 
 
 class Headings:
-    """From the file's names for its columns to the caller's."""
+    """Maps the file's names for its columns to the caller's."""
 
     def __init__(self, columns: Columns, renames: Iterable[str]) -> None:
         self.columns = columns
@@ -80,7 +82,7 @@ class Headings:
         self._headings = {name: heading for heading, name in renamed.items()}
 
     def name(self, heading: object) -> str:
-        """Empty for a column with no name."""
+        """Return the caller's name for a heading, or "" for a column that is to be left out."""
         text = str(heading)
         if (name := self._names.get(_letters(text))) is not None:
             return name
@@ -88,7 +90,10 @@ class Headings:
         return "" if name in self._chosen else name
 
     def lacking(self, cells: Iterable[object]) -> list[str]:
-        """The needed columns that this row does not name. It is the header if there are none."""
+        """Return the needed columns that a row does not name.
+
+        It is the header if there are none.
+        """
         names = {self.name(cell) for cell in cells}
         return [
             " or ".join(self._headings.get(name, name) for name in choices)
@@ -97,8 +102,10 @@ class Headings:
         ]
 
     def not_found(self, rows: Iterable[tuple[int, Sequence[object]]]) -> FileError:
-        """Says what the likeliest of these rows lacks."""
-        filled = [(number, [str(it).strip() for it in cells if it != ""]) for number, cells in rows]
+        """Return an error that says what the likeliest header among these rows lacks."""
+        filled = [
+            (number, [str(cell).strip() for cell in cells if cell != ""]) for number, cells in rows
+        ]
         filled = [(number, cells) for number, cells in filled if any(cells)]
         if not filled:
             return FileError("the file is empty")

@@ -1,4 +1,4 @@
-"""What every format is turned into: rows of named cells, not yet understood."""
+"""Defines what every format is read into: rows of named cells, not yet understood."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,6 +10,8 @@ from bahi.files.options import Headings, column_name
 
 
 class Record(NamedTuple):
+    """One row of a file."""
+
     number: int  # As an editor or a spreadsheet shows it.
     progress: float  # The part of the file read so far, from 0 to 1.
     cells: dict[str, object]  # Without the empty ones.
@@ -17,12 +19,14 @@ class Record(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    """In place of a cell's value."""
+    """Stands for a cell whose value cannot be read."""
 
     cause: str
 
 
 class Header:
+    """The row that names a table's columns."""
+
     def __init__(self, number: int, cells: Sequence[object], headings: Headings) -> None:
         self.number = number
         self.columns = headings.columns
@@ -34,18 +38,20 @@ class Header:
         self._own = self._named(cells)
 
     def cells(self, values: Sequence[object]) -> dict[str, object]:
-        """Nothing for a blank row, or for the header again, as at the top of each printed page."""
+        """Name a row's values. A blank row gives none, and so does a repeat of the header."""
         cells = self._named(values)
         return {} if cells == self._own else cells
 
     def text_cells(self, values: Sequence[str]) -> dict[str, object]:
-        """As `cells`, in half the time."""
+        """Do as `cells` does for values that are all text, in half the time."""
         pairs = zip(self.names, map(str.strip, values), strict=False)
         cells: dict[str, object] = {name: value for name, value in pairs if value and name}
         return {} if cells == self._own else cells
 
     def _rivalry(self, name: str) -> str:
-        rivals = [it for it, ours in zip(self.headings, self.names, strict=True) if ours == name]
+        rivals = [
+            heading for heading, ours in zip(self.headings, self.names, strict=True) if ours == name
+        ]
         if len(set(map(column_name, rivals))) == 1:
             return f"the header has {len(rivals)} columns named {name}"
         return (
@@ -60,5 +66,7 @@ class Header:
 
 
 def as_header(number: int, cells: Sequence[object], layouts: Sequence[Headings]) -> Header | None:
-    """In the first layout that has all the columns it needs in this row."""
-    return next((Header(number, cells, it) for it in layouts if not it.lacking(cells)), None)
+    """Return this row as the header of the first layout whose needed columns it has, if any."""
+    return next(
+        (Header(number, cells, layout) for layout in layouts if not layout.lacking(cells)), None
+    )

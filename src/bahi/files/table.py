@@ -1,4 +1,4 @@
-"""A user's file as rows, whose cells are read as text, amounts and times when asked for.
+"""Reads a user's file as rows, whose cells become text, amounts and times when asked for.
 
     table = Table(path, Columns(needed=["account", "amount"]), reading, zone)
     for row in table.rows():
@@ -21,7 +21,7 @@ from bahi.domain.money import Currency
 from bahi.files import amounts, dates
 from bahi.files.amounts import SPREADSHEET_DIGITS, Side
 from bahi.files.errors import BadValue, FileError, RowError
-from bahi.files.inferred_format import Habit
+from bahi.files.inferred_format import InferredFormat
 from bahi.files.options import Columns, Headings, Reading, column_name
 from bahi.files.records import Header, Record, Unreadable
 from bahi.files.text_files import JsonLines, Separated, TextFile
@@ -40,6 +40,8 @@ _FLAGS |= dict.fromkeys(("false", "no", "n", "f", "0"), False)
 
 
 class Figure(NamedTuple):
+    """An amount in minor units, with the side that its cell gives."""
+
     amount: int
     side: Side | None  # If it is marked Dr or Cr.
 
@@ -52,11 +54,15 @@ class _Source(Protocol):
 
 
 def format_of(path: Path, reading: Reading) -> str:
+    """Return the format that the user gave, or else the one that the file's extension suggests."""
     return reading.format or _FORMATS.get(path.suffix.lower(), "csv")
 
 
 class Table:
-    """Given several layouts, it takes the first that fits, which `layout` then holds."""
+    """An open file.
+
+    Given several layouts, it takes the first that fits, which `layout` then holds.
+    """
 
     def __init__(
         self, path: Path, columns: Columns | Sequence[Columns], reading: Reading, zone: ZoneInfo
@@ -66,31 +72,30 @@ class Table:
         self.units = reading.units or (None if format_of(path, reading) == "jsonl" else "whole")
         self.are_units_told = reading.units is not None
         try:
-            self._source = _open(
-                path, reading, [Headings(it, reading.column or ()) for it in layouts]
-            )
+            headings = [Headings(layout, reading.column or ()) for layout in layouts]
+            self._source = _open(path, reading, headings)
         except OSError as error:
             raise FileError(f"cannot read the file: {error.strerror}") from None
         self.header = self._source.header
         self.layout = self.header.columns if self.header else layouts[-1]
-        self.decimal_mark = Habit(
+        self.decimal_mark = InferredFormat(
             "--decimal",
             reading.decimal,
             self.layout.amounts,
             lambda text: amounts.parse(text).meanings,
             self._records,
         )
-        self.date_order = Habit(
+        self.date_order = InferredFormat(
             "--dates", reading.dates, self.layout.dates, dates.parse, self._records
         )
 
     @property
     def columns(self) -> list[str] | None:
-        """None for JSON Lines, in which each row has its own."""
+        """Return the columns' names, or None for JSON Lines, in which each row has its own."""
         return [name for name in self.header.names if name] if self.header else None
 
     def rows(self) -> Iterator["Row"]:
-        """From the top each time, without the blank ones."""
+        """Yield the rows that are not blank, from the top each time."""
         return (Row(self, record) for record in self._records())
 
     def _records(self) -> Iterator[Record]:
@@ -116,10 +121,12 @@ def _open(path: Path, reading: Reading, layouts: Sequence[Headings]) -> _Source:
 
 
 class Row:
-    """To ask for an empty cell is an error, so ask `column in row` about an optional one.
+    """One row of a table.
 
-    `text`, `amount` and `day` begin with a short cut for a cell as a program would write it.
-    Each gives what the long way would, and is taken only if that would learn nothing of the file.
+    To ask for an empty cell is an error, so ask `column in row` about an optional one.
+
+    `text`, `amount` and `day` begin with a short cut for a cell as a program would write it. Each
+    gives what the long way would, and is taken only if that would learn nothing of the file.
     """
 
     __slots__ = ("_flaw", "_table", "cells", "number", "progress")
@@ -133,14 +140,16 @@ class Row:
         return column in self.cells
 
     def check(self) -> None:
-        """For those who use `cells` directly."""
+        """Raise the row's flaw if it has one. Call this before using `cells` directly."""
         if self._flaw:
             raise self.error(self._flaw)
 
     def error(self, cause: str) -> RowError:
+        """Return an error that names this row."""
         return RowError(self.number, cause)
 
     def text(self, column: str) -> str:
+        """Return a cell as text."""
         value = self.cells.get(column)
         if type(value) is str and value.isascii() and "+" not in value and "\r" not in value:
             self.check()
@@ -148,10 +157,11 @@ class Row:
         return self._read(column, _text)
 
     def flag(self, column: str) -> bool:
+        """Return a cell as yes or no."""
         return self._read(column, _flag)
 
     def amount(self, column: str, currency: Currency) -> int:
-        """In minor units."""
+        """Return a cell in minor units, and refuse one that is marked Dr or Cr."""
         if (amount := self._clean_amount(column, currency.scale)) is not None:
             return amount
         amount, side = self.figure(column, currency)
@@ -160,23 +170,30 @@ class Row:
         return amount
 
     def figure(self, column: str, currency: Currency) -> Figure:
+        """Return a cell in minor units, with any mark of Dr or Cr."""
         if (amount := self._clean_amount(column, currency.scale)) is not None:
             return Figure(amount, None)
         return self._read(column, lambda value: self._figure(column, value, currency))
 
     def instant(self, column: str) -> datetime:
-        """In UTC. A bare date is the start of that day in the ledger's zone."""
+        """Return a cell as a time in UTC.
+
+        A bare date is the start of that day in the ledger's zone.
+        """
         return self._read(column, lambda value: self._instant(column, value))
 
     def day(self, column: str, clocks: tzinfo | None = None) -> date:
-        """In the ledger's zone. A time with no offset is on these `clocks`, or the ledger's."""
+        """Return a cell's day in the ledger's zone.
+
+        A time with no offset is on these `clocks`, or else on the ledger's.
+        """
         moment = self._clean_moment(column) or self._read(
             column, lambda value: dates.in_range(self._moment(column, value))
         )
         return dates.day(moment, self._table.zone, clocks)
 
     def parts(self, column: str) -> list["Row"]:
-        """A list of objects in JSON Lines, each as a row with this one's number."""
+        """Return a list of objects in JSON Lines, each as a row with this one's number."""
         return [
             Row(self._table, Record(self.number, self.progress, cells))
             for cells in self._read(column, _objects)
@@ -284,9 +301,9 @@ def _flag(value: object) -> bool:
 
 
 def _objects(value: object) -> list[dict[str, object]]:
-    if not isinstance(value, list) or not all(isinstance(it, dict) for it in value):
+    if not isinstance(value, list) or not all(isinstance(part, dict) for part in value):
         raise BadValue("is not a list of objects")
     return [
-        {column_name(key): cell for key, cell in it.items() if cell not in ("", None)}
-        for it in value
+        {column_name(key): cell for key, cell in part.items() if cell not in ("", None)}
+        for part in value
     ]

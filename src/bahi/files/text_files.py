@@ -1,4 +1,4 @@
-"""CSV and JSON Lines, a line at a time."""
+"""Reads CSV and JSON Lines, a line at a time."""
 
 import csv
 import io
@@ -19,12 +19,14 @@ _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])', re.IGNORECASE)  # As Excel und
 
 
 class TextFile:
+    """A text file in a known encoding."""
+
     def __init__(self, path: Path, encoding: str) -> None:
         self._path = path
         self._encoding = encoding
 
     def lines(self) -> Iterator[tuple[int, float, str]]:
-        """Each line with its number, and the progress made."""
+        """Yield each line with its number, and the part of the file read so far."""
         try:
             with self._path.open("rb") as raw, io.TextIOWrapper(raw, self._encoding) as file:
                 size = self._path.stat().st_size or 1
@@ -46,7 +48,7 @@ class TextFile:
 
 
 class Separated:
-    """The separator is the one that makes a header of some line."""
+    """A CSV file. Its separator is the one that makes a header of some line."""
 
     def __init__(self, file: TextFile, layouts: Sequence[Headings]) -> None:
         self._file = file
@@ -57,6 +59,7 @@ class Separated:
         self._width = max(len(self.header.names), min(widths, default=0))
 
     def records(self) -> Iterator[Record]:
+        """Yield the rows below the header. One with too many cells has a flaw."""
         for number, progress, values in self._rows():
             cells = self.header.text_cells(values)
             if len(values) > self._named and (
@@ -100,7 +103,7 @@ def _find_header(file: TextFile, layouts: Sequence[Headings]) -> tuple[str, Head
             separators = told[1]
             continue
         start = line[: csv.field_size_limit()]
-        splits = {it: next(_split([start], it), []) for it in separators}
+        splits = {mark: next(_split([start], mark), []) for mark in separators}
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
             if header := as_header(number, cells, layouts):
                 return separator, header
@@ -113,7 +116,7 @@ def _split(lines: Iterable[str], separator: str, *, strict: bool = False) -> Ite
 
 
 class JsonLines:
-    """An object on each line. Numbers with a fraction are decimals, never floats."""
+    """A file with an object on each line. Numbers with a fraction are decimals, never floats."""
 
     header = None
 
@@ -130,6 +133,7 @@ class JsonLines:
             )
 
     def records(self) -> Iterator[Record]:
+        """Yield a row for each line. One that is not an object has a flaw."""
         for number, progress, line in self._file.lines():
             if line.strip():
                 try:

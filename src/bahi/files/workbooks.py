@@ -1,4 +1,4 @@
-"""Excel workbooks. A sheet is held in memory whole, so it is measured before it is loaded."""
+"""Reads Excel workbooks. A sheet is held in memory whole, so it is measured before it is loaded."""
 
 import re
 import zipfile
@@ -37,6 +37,8 @@ Gaps = dict[int, dict[int, Unreadable]]
 
 
 class Workbook:
+    """The one sheet of a workbook that has the wanted columns."""
+
     def __init__(self, path: Path, sheet: str | None, layouts: Sequence[Headings]) -> None:
         try:
             with zipfile.ZipFile(path) as archive:
@@ -50,6 +52,7 @@ class Workbook:
         self._gaps = gaps[self._sheet.name]
 
     def records(self) -> Iterator[Record]:
+        """Yield the rows below the header."""
         last = self._sheet.total_height + 1
         for number, values in islice(_rows(self._sheet), self.header.number, None):
             for index, gap in self._gaps.get(number, {}).items():
@@ -106,7 +109,7 @@ def _survey(archive: zipfile.ZipFile, wanted: str | None) -> dict[str, Gaps]:
 
 
 def _sheet_parts(archive: zipfile.ZipFile) -> dict[str, str]:
-    """Where in the archive each worksheet is."""
+    """Return where in the archive each worksheet is."""
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     targets = {
         link.attrib["Id"]: link.attrib["Target"]
@@ -156,4 +159,7 @@ def _gap(cell: ElementTree.Element) -> Unreadable | None:
 
 @cache
 def _column_index(letters: str) -> int:
-    return sum((ord(it) - ord("A") + 1) * 26**power for power, it in enumerate(letters[::-1])) - 1
+    return (
+        sum((ord(letter) - ord("A") + 1) * 26**power for power, letter in enumerate(letters[::-1]))
+        - 1
+    )

@@ -1,7 +1,8 @@
-"""The bodies of requests that import, and the items that they mean."""
+"""Defines the bodies of import requests, and turns them into items."""
 
 import asyncio
 from hashlib import sha256
+from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -52,6 +53,7 @@ class OpeningBalance(Strict):
     as_of: Instant
 
     def item(self) -> Opening:
+        """Validate the body, and return its item."""
         return Opening(
             parse_name(self.account, "account"),
             parse_amount(self.amount, "amount"),
@@ -69,6 +71,7 @@ class HistoricEntry(Strict):
     metadata: Json | None = None
 
     def item(self) -> PastEntry:
+        """Validate the body, and return its item."""
         id = parse_text(self.id, "id", MAX_ID_BYTES)
         entry = NewEntry(
             postings=self.postings,
@@ -97,6 +100,7 @@ class NewTotal(Strict):
     credits: Sum
 
     def parsed(self) -> Total:
+        """Validate the body, and return its total."""
         return Total(parse_currency(self.currency, "currency"), int(self.debits), int(self.credits))
 
 
@@ -112,7 +116,8 @@ class NewControls(Strict):
     totals: list[NewTotal] = []
 
     def parsed(self) -> Controls:
-        totals = sorted((it.parsed() for it in self.totals), key=lambda it: it.currency)
+        """Return the controls, with their totals in the order of their currencies."""
+        totals = sorted((total.parsed() for total in self.totals), key=attrgetter("currency"))
         return Controls(self.checksum, self.items, totals)
 
 
@@ -139,6 +144,7 @@ class AccountNames(Strict):
 
 
 async def parse_items(books: Books, kind: Kind, bodies: list[object]) -> list[Item | Refusal]:
+    """Return each body's item, or the refusal that says what is wrong with it."""
     items: list[Item | Refusal] = []
     for body in bodies:
         if items and not len(items) % _ITEMS_BETWEEN_PAUSES:
@@ -162,18 +168,18 @@ def _item(books: Books, kind: Kind, body: object) -> Item:
 
 
 def verified(declared: Controls, bodies: list[object], parsed: list[Item | Refusal]) -> list[Item]:
-    """A window is applied only if it is well formed, and the very one that was declared."""
+    """Return a window's items, if all are well formed and it is the window that was declared."""
     items = []
     for index, item in enumerate(parsed):
         if isinstance(item, Refusal):
             raise invalid(f"items[{index}]: {item.detail}")
         items.append(item)
-    amounts = [(it.currency, it.amount) for it in items if isinstance(it, Opening)]
+    amounts = [(item.currency, item.amount) for item in items if isinstance(item, Opening)]
     amounts += [
         (leg.currency, leg.amount)
-        for it in items
-        if isinstance(it, PastEntry)
-        for leg in it.post.legs
+        for item in items
+        if isinstance(item, PastEntry)
+        for leg in item.post.legs
     ]
     found = Controls(sha256(_canonical(bodies)).hexdigest(), len(items), control_totals(amounts))
     for field in Controls.__struct_fields__:

@@ -1,4 +1,4 @@
-"""What imports give to a server."""
+"""Hands the routes and hooks of imports to the server."""
 
 from bahi.api.feature import Feature
 from bahi.features.imports.register import loose_ends

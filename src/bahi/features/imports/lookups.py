@@ -1,4 +1,4 @@
-"""What the books already have, for a whole window at a time. Every shard is asked."""
+"""Looks up what the books already have, on every shard and for a whole window at a time."""
 
 import asyncio
 from collections.abc import Collection
@@ -17,6 +17,7 @@ SQL = queries.load(__file__)
 
 
 async def accounts(books: Books, names: Collection[str]) -> dict[str, Bucket]:
+    """Return those of these accounts that exist, by name."""
     return {
         row["name"]: Bucket(
             books.shards[row["shard"]], records.account_of(row), records.counters_of(row)
@@ -26,6 +27,8 @@ async def accounts(books: Books, names: Collection[str]) -> dict[str, Bucket]:
 
 
 async def entries(books: Books, keys: list[str]) -> dict[str, Entry]:
+    """Return the entries that have these idempotency keys, by key."""
+
     async def on(shard: Shard) -> list[tuple[str, Entry]]:
         claims = await shard.history.fetch(*queries.bind(SQL["claims"], keys=keys))
         seqs = [claim["seq"] for claim in claims]
@@ -37,16 +40,18 @@ async def entries(books: Books, keys: list[str]) -> dict[str, Entry]:
 
 
 async def refused_keys(books: Books, keys: list[str]) -> set[str]:
+    """Return those of these keys whose requests were refused."""
     return {row["key"] for row in await _everywhere(books, "refused_keys", keys=keys)}
 
 
 async def zero_openings(books: Books, names: Collection[str]) -> dict[str, datetime]:
+    """Return the time of each opening balance of 0, which has no entry."""
     rows = await books.common.fetch(*queries.bind(SQL["zero_openings"], names=list(names)))
     return {row["account"]: row["as_of"] for row in rows}
 
 
 async def opening_times(books: Books, names: Collection[str]) -> dict[str, datetime]:
-    """Of the accounts that have an opening balance."""
+    """Return the time of the opening balance of each account that has one."""
     by_key = {opening_key(name): name for name in names}
     rows = await _everywhere(books, "effective_times", keys=list(by_key))
     times = {row["key"]: row["effective_at"] for row in rows}
@@ -56,6 +61,7 @@ async def opening_times(books: Books, names: Collection[str]) -> dict[str, datet
 
 
 async def first_posting_times(books: Books, names: Collection[str]) -> dict[str, datetime]:
+    """Return the earliest effective time on each account that has postings."""
     rows = await _everywhere(books, "first_postings", names=list(names))
     latest_first = sorted(rows, key=lambda row: row["effective_at"], reverse=True)
     return {row["name"]: row["effective_at"] for row in latest_first}

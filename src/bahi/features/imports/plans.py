@@ -1,4 +1,4 @@
-"""Which of a window's items are new, which are in the books already, and which must stay out."""
+"""Sorts a window's items into those that are new, those already present, and those refused."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,49 +17,50 @@ from bahi.ledger import Books
 from bahi.ledger.clock import CLOCK
 from bahi.ledger.read.chart import Bucket
 
-Standing = Literal["new", "present"] | Refusal
+ItemStatus = Literal["new", "present"] | Refusal
 
 
-async def standings(books: Books, items: Sequence[Item]) -> list[Standing]:
+async def statuses_of(books: Books, items: Sequence[Item]) -> list[ItemStatus]:
+    """Return for each item whether it is new or present, or else why it is refused."""
     found = {
-        **await _of_accounts(books, [it for it in items if isinstance(it, OpenAccount)]),
-        **await _of_openings(books, [it for it in items if isinstance(it, Opening)]),
-        **await _of_entries(books, [it for it in items if isinstance(it, PastEntry)]),
+        **await _of_accounts(books, [item for item in items if isinstance(item, OpenAccount)]),
+        **await _of_openings(books, [item for item in items if isinstance(item, Opening)]),
+        **await _of_entries(books, [item for item in items if isinstance(item, PastEntry)]),
     }
-    identities = [it.name if isinstance(it, OpenAccount) else it.key for it in items]
+    identities = [item.name if isinstance(item, OpenAccount) else item.key for item in items]
     if len(found) < len(items):
         raise invalid("the window has one account or entry twice")
     return [found[identity] for identity in identities]
 
 
-async def _of_accounts(books: Books, accounts: list[OpenAccount]) -> dict[str, Standing]:
-    """The writer compares the terms of one that is present. Only its metadata is compared here."""
+async def _of_accounts(books: Books, accounts: list[OpenAccount]) -> dict[str, ItemStatus]:
+    """Judge accounts. Only their metadata is compared here, since the writer compares terms."""
     if not accounts:
         return {}
-    existing = await lookups.accounts(books, [it.name for it in accounts])
+    existing = await lookups.accounts(books, [account.name for account in accounts])
 
-    def standing(wanted: OpenAccount) -> Standing:
+    def status(wanted: OpenAccount) -> ItemStatus:
         bucket = existing.get(wanted.name)
         if bucket and wanted.metadata and wanted.metadata != bucket.account.metadata:
             return Refusal(Code.ACCOUNT_EXISTS, f"{wanted.name} exists with other metadata")
         return "present" if bucket else "new"
 
-    return {it.name: standing(it) for it in accounts}
+    return {account.name: status(account) for account in accounts}
 
 
-async def _of_openings(books: Books, openings: list[Opening]) -> dict[str, Standing]:
+async def _of_openings(books: Books, openings: list[Opening]) -> dict[str, ItemStatus]:
     if not openings:
         return {}
-    names = [it.account for it in openings]
+    names = [opening.account for opening in openings]
     accounts = await lookups.accounts(books, names)
     # Before the entries: an opening that is posted in between must not look like other history.
     first_postings = await lookups.first_posting_times(books, names)
-    entries = await lookups.entries(books, [it.key for it in openings])
+    entries = await lookups.entries(books, [opening.key for opening in openings])
     zeros = await lookups.zero_openings(books, names)
 
-    def standing(opening: Opening) -> Standing:
+    def status(opening: Opening) -> ItemStatus:
         name = opening.account
-        if refusal := _unfit(opening, accounts.get(name)):
+        if refusal := _refusal_of(opening, accounts.get(name)):
             return refusal
         if entry := entries.get(opening.key):
             amount = net_on(_legs(entry), name)
@@ -73,10 +74,10 @@ async def _of_openings(books: Books, openings: list[Opening]) -> dict[str, Stand
             )
         return "new"
 
-    return {it.key: standing(it) for it in openings}
+    return {opening.key: status(opening) for opening in openings}
 
 
-def _unfit(opening: Opening, bucket: Bucket | None) -> Refusal | None:
+def _refusal_of(opening: Opening, bucket: Bucket | None) -> Refusal | None:
     name = opening.account
     if opening.as_of > CLOCK.estimate() + MAX_LEAD:
         return invalid("as_of is in the future: for a day that is not over, give a time")
@@ -90,7 +91,7 @@ def _unfit(opening: Opening, bucket: Bucket | None) -> Refusal | None:
     return None
 
 
-def _same_opening(books: Books, opening: Opening, amount: int, as_of: datetime) -> Standing:
+def _same_opening(books: Books, opening: Opening, amount: int, as_of: datetime) -> ItemStatus:
     if (amount, as_of) == (opening.amount, opening.as_of):
         return "present"
     side = "credit" if amount < 0 else "debit"
@@ -102,21 +103,22 @@ def _same_opening(books: Books, opening: Opening, amount: int, as_of: datetime) 
     )
 
 
-async def _of_entries(books: Books, past: list[PastEntry]) -> dict[str, Standing]:
+async def _of_entries(books: Books, past: list[PastEntry]) -> dict[str, ItemStatus]:
     if not past:
         return {}
-    entries = await lookups.entries(books, [it.key for it in past])
-    names = {leg.account for it in past if it.key not in entries for leg in it.post.legs}
+    entries = await lookups.entries(books, [entry.key for entry in past])
+    names = {leg.account for entry in past if entry.key not in entries for leg in entry.post.legs}
     opened_at = await lookups.opening_times(books, names) if names else {}
-    return {
-        it.key: _same_entry(it, entries[it.key])
-        if it.key in entries
-        else _after_openings(books, it.post, opened_at)
-        for it in past
-    }
+
+    def status(entry: PastEntry) -> ItemStatus:
+        if entry.key in entries:
+            return _same_entry(entry, entries[entry.key])
+        return _after_openings(books, entry.post, opened_at)
+
+    return {entry.key: status(entry) for entry in past}
 
 
-def _same_entry(past: PastEntry, entry: Entry) -> Standing:
+def _same_entry(past: PastEntry, entry: Entry) -> ItemStatus:
     post = past.post
     comparisons = {
         "other postings": Counter(post.legs) == Counter(_legs(entry)),
@@ -131,7 +133,7 @@ def _same_entry(past: PastEntry, entry: Entry) -> Standing:
     return "present"
 
 
-def _after_openings(books: Books, post: Post, opened_at: Mapping[str, datetime]) -> Standing:
+def _after_openings(books: Books, post: Post, opened_at: Mapping[str, datetime]) -> ItemStatus:
     assert post.effective_at
     for leg in post.legs:
         as_of = opened_at.get(leg.account)

@@ -1,23 +1,22 @@
-"""Checking a window of items, and applying it.
+"""Checks a window of items, and applies it.
 
-An item's key is derived from its identity, so no file, order or crash can post it twice. A key
-that was refused stays refused; the item comes in later as a redrive, of which at most one posts.
+An item's key is derived from its identity, so no file, order or crash can post it twice. A key that
+was refused stays refused; the item comes in later as a redrive, of which at most one posts.
 """
 
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from bahi import ledger
 from bahi.domain.access.callers import Caller
 from bahi.domain.access.four_eyes import refusal_of_import
 from bahi.domain.commands import OpenAccount, Post, Redrive, Request, Submission, make_request
-from bahi.domain.decide import Decision, Rejection, must_wait
+from bahi.domain.decide import Verdict, must_wait
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.features.imports import lookups, plans
 from bahi.features.imports.items import Item, Opening, PastEntry, equity_account
-from bahi.features.imports.plans import Standing
-from bahi.ledger import Books, precheck
+from bahi.features.imports.plans import ItemStatus
+from bahi.ledger import Books, check_room_for_bulk, precheck, submit_each, try_each
 from bahi.ledger.access import proposals
 from bahi.workflow import shared_deposits
 
@@ -29,67 +28,77 @@ _OVERTAKEN = (Code.IDEMPOTENCY_CONFLICT, Code.ALREADY_REDRIVEN)
 
 async def check(
     books: Books, caller: Caller, items: Sequence[Item], *, force: bool
-) -> list[Standing]:
-    standings = await plans.standings(books, items)
-    commands = await _commands(books, items, standings, force=force)
+) -> list[ItemStatus]:
+    """Return what would become of each item, and store nothing."""
+    statuses = await plans.statuses_of(books, items)
+    commands = await _commands(books, items, statuses, force=force)
     if not commands:
-        return standings
+        return statuses
     equity = await _equity_to_open(books, items)
-    requests = [make_request(it, caller, None) for it in (*equity, *commands.values())]
-    trial = await ledger.dry_run(books, await _submission(books, requests))
-    for index, refusal in zip(commands, _refusals(trial.decision)[len(equity) :], strict=True):
+    requests = [make_request(command, caller, None) for command in (*equity, *commands.values())]
+    verdicts = await try_each(books, await _prechecked(books, requests))
+    for index, refusal in zip(commands, _refusals(verdicts)[len(equity) :], strict=True):
         if refusal and not (isinstance(items[index], PastEntry) and refusal.code in _OF_BALANCES):
-            standings[index] = refusal
-    return standings
+            statuses[index] = refusal
+    return statuses
 
 
 async def apply(
     books: Books, caller: Caller, items: Sequence[Item], *, force: bool
-) -> list[Standing]:
-    """What is `new` in the answer is now in the books."""
-    ledger.check_room_for_bulk(books)
-    standings = await plans.standings(books, items)
-    commands = await _commands(books, items, standings, force=force)
+) -> list[ItemStatus]:
+    """Book a window's new items, and return what became of each.
+
+    What is `new` is now in the books.
+    """
+    check_room_for_bulk(books)
+    statuses = await plans.statuses_of(books, items)
+    commands = await _commands(books, items, statuses, force=force)
     if not commands:
-        return standings
+        return statuses
     if any(isinstance(command, Post) for command in commands.values()):
         await _check_policy(books, force=force)
     if equity := await _equity_to_open(books, items):
-        await _submit(books, [make_request(it, caller, None) for it in equity])
+        await _submit(books, [make_request(account, caller, None) for account in equity])
 
-    keys = {n: it.key for n, it in enumerate(items) if not isinstance(it, OpenAccount)}
+    keys = {
+        index: item.key for index, item in enumerate(items) if not isinstance(item, OpenAccount)
+    }
     refused = await lookups.refused_keys(books, list(keys.values())) if keys else set()
-    requests = [_request(it, caller, keys.get(n), refused) for n, it in commands.items()]
+    requests = [
+        _request(command, caller, keys.get(index), refused) for index, command in commands.items()
+    ]
     for index, refusal in zip(commands, await _submit(books, requests), strict=True):
-        standings[index] = refusal or standings[index]
-    return standings
+        statuses[index] = refusal or statuses[index]
+    return statuses
 
 
 async def _check_policy(books: Books, *, force: bool) -> None:
-    """One refusal for the window, where the writer would give one for each row."""
+    """Refuse the whole window if it needs approval, where the writer would refuse each row."""
     covers = (await proposals.get_policy(books)).covers
     if "entries" in covers or (force and "forced" in covers):
         raise refusal_of_import()
 
 
 async def _commands(
-    books: Books, items: Sequence[Item], standings: list[Standing], *, force: bool
+    books: Books, items: Sequence[Item], statuses: list[ItemStatus], *, force: bool
 ) -> dict[int, OpenAccount | Post]:
-    """By their items' places in the window."""
+    """Return the commands to send, by their items' places in the window."""
     accounts: dict[int, OpenAccount] = {}
     posts: dict[int, Post] = {}
-    for index, (item, standing) in enumerate(zip(items, standings, strict=True)):
+    for index, (item, status) in enumerate(zip(items, statuses, strict=True)):
         if isinstance(item, OpenAccount):
-            if not isinstance(standing, Refusal):
+            if not isinstance(status, Refusal):
                 accounts[index] = item
-        elif standing == "new" and item.post.legs:
+        elif status == "new" and item.post.legs:
             posts[index] = item.post
     return {**accounts, **(await _forced(books, posts) if force else posts)}
 
 
 async def _forced(books: Books, posts: dict[int, Post]) -> dict[int, Post]:
-    """Only where there is a rule to waive: auditors read the list of forced entries."""
-    found = await lookups.accounts(books, {leg.account for it in posts.values() for leg in it.legs})
+    """Force only the entries that have a rule to waive, since auditors read the forced ones."""
+    found = await lookups.accounts(
+        books, {leg.account for post in posts.values() for leg in post.legs}
+    )
     # One that is not found may open on first use, with rules.
     free = {
         terms.name
@@ -103,10 +112,10 @@ async def _forced(books: Books, posts: dict[int, Post]) -> dict[int, Post]:
 
 
 async def _equity_to_open(books: Books, items: Sequence[Item]) -> list[OpenAccount]:
-    currencies = {it.currency for it in items if isinstance(it, Opening) and it.amount}
+    currencies = {item.currency for item in items if isinstance(item, Opening) and item.amount}
     wanted = [equity_account(currency) for currency in sorted(currencies)]
-    found = await lookups.accounts(books, [it.name for it in wanted]) if wanted else {}
-    return [it for it in wanted if it.name not in found]
+    found = await lookups.accounts(books, [account.name for account in wanted]) if wanted else {}
+    return [account for account in wanted if account.name not in found]
 
 
 def _request(
@@ -119,16 +128,16 @@ def _request(
 
 
 async def _submit(books: Books, requests: list[Request]) -> list[Refusal | None]:
-    refusals = _refusals(await ledger.submit(books, await _submission(books, requests)))
-    if any(it and (must_wait(it) or it.code in _OVERTAKEN) for it in refusals):
+    refusals = _refusals(await submit_each(books, await _prechecked(books, requests)))
+    if any(refusal and (must_wait(refusal) or refusal.code in _OVERTAKEN) for refusal in refusals):
         raise Fault(Code.OUTCOME_UNKNOWN, "other requests have some of its items; send it again")
     return refusals
 
 
-async def _submission(books: Books, requests: list[Request]) -> Submission:
-    return await precheck(books, Submission(tuple(requests)), shared_deposits.check)
+async def _prechecked(books: Books, requests: list[Request]) -> Sequence[Request]:
+    return (await precheck(books, Submission(tuple(requests)), shared_deposits.check)).requests
 
 
-def _refusals(decision: Decision) -> list[Refusal | None]:
-    assert not isinstance(decision, Rejection)
-    return [it.result if isinstance(it.result, Refusal) else None for it in decision]
+def _refusals(verdicts: list[Verdict]) -> list[Refusal | None]:
+    results = [verdict.result for verdict in verdicts]
+    return [result if isinstance(result, Refusal) else None for result in results]

@@ -1,4 +1,4 @@
-"""Events as producers send them."""
+"""Defines events and messages as producers send them."""
 
 from typing import Annotated, Any, Literal
 
@@ -36,6 +36,7 @@ class NewEvent(Strict, kw_only=True):
     metadata: Json | None = None
 
     def planned(self, books: Books, key: str | None, if_closed: IfClosed) -> Planned:
+        """Validate the event, and return the command that its template makes of it."""
         event = Event(
             parse_text(self.type, "type"),
             {name: value for name, value in self.data.items() if value is not None},
@@ -55,6 +56,7 @@ class EventItem(NewEvent, kw_only=True):
 
 
 def plan_item(books: Books, item: object, if_closed: IfClosed) -> Planned:
+    """Validate one event of a batch, and return its command."""
     event = shaped(item, EventItem)
     return event.planned(books, parse_key(str(event.id), "id"), if_closed)
 
@@ -69,6 +71,7 @@ class NewMessage(Strict, kw_only=True):
     event_id: Annotated[Label | None, Meta(description="With `problem`, if it is known")] = None
 
     def parsed(self, books: Books, if_closed: IfClosed) -> Message:
+        """Return the message with its planned event, or with the reason why it cannot be booked."""
         position, encoded = parse_text(self.position, "position"), self.text.encode()
         item = None
         try:
@@ -85,7 +88,7 @@ class NewMessage(Strict, kw_only=True):
 
 
 def sound_id(id: object) -> str | None:
-    """None if no event can have it."""
+    """Return an id as an idempotency key, or None if no event can have it."""
     try:
         return parse_key(str(id), "id") if type(id) in (str, int) else None
     except Refusal:

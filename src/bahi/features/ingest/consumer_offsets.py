@@ -1,4 +1,4 @@
-"""The ledger's copy of how far each consumer group has read, which outlives Kafka's own.
+"""Keeps the ledger's copy of how far each consumer group has read, which outlives Kafka's own.
 
 Each principal has its own copy, so that no other key can hide a worker's gap or invent one.
 """
@@ -41,6 +41,7 @@ async def save(books: Books, caller: Caller, group: str, offsets: Sequence[Consu
 async def list_offsets(
     books: Books, caller: Caller, group: str, paging: Paging
 ) -> Page[ConsumerOffset]:
+    """Return a page of the offsets that this caller's principal has saved for a group."""
     pager = Pager(books.id, paging, tuple[str, int], "consumer offsets", group)
     after_topic, after_partition = pager.place or ("", 0)
     rows = await fetch(

@@ -58,7 +58,7 @@ async def get_dead_letter(call: Call, id: str) -> DeadLetter:
 async def redrive_dead_letter(call: Call, id: str, body: LetterRedrive) -> DeadLetter:
     """Book a dead letter by today's chart and balances. At most one attempt posts."""
     reason = parse_reason(body.reason, "reason")
-    letter = await dead_letters.take_up(call.books, call.caller, id)
+    letter = await dead_letters.get_to_act_on(call.books, call.caller, id)
     if letter.status == "booked":
         call.replayed = True
         return letter
@@ -74,5 +74,5 @@ async def redrive_dead_letter(call: Call, id: str, body: LetterRedrive) -> DeadL
 async def dismiss_dead_letter(call: Call, id: str, body: Dismissal) -> DeadLetter:
     """Take a dead letter off the open list, and book nothing."""
     reason = parse_reason(body.reason, "reason")
-    letter = await dead_letters.take_up(call.books, call.caller, id)
+    letter = await dead_letters.get_to_act_on(call.books, call.caller, id)
     return await dead_letters.close(call.books, call.caller, letter, None, reason)

@@ -1,4 +1,4 @@
-"""The list of messages that could not be booked."""
+"""Keeps the messages that could not be booked, until they are booked or dismissed."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ from bahi.storage.postgres.connections import Row
 
 SQL = queries.load(__file__)
 
-MAX_MESSAGE_BYTES = 65_536  # Of a longer one, its letter keeps the start.
+MAX_MESSAGE_BYTES = 65_536  # A dead letter keeps only this much of a longer message.
 
 LetterStatus = Literal["open", "booked", "dismissed"]
 
@@ -31,6 +31,8 @@ _LETTERS_AT_ONCE = 200
 
 
 class Failure(Struct, frozen=True):
+    """A message that was refused."""
+
     position: str
     text: str
     event_id: str | None
@@ -56,6 +58,8 @@ class DeadLetter(Struct, frozen=True):
 
 
 class Filter(Struct, frozen=True):
+    """Which dead letters to list."""
+
     status: LetterStatus
     source: str | None
     code: Code | None
@@ -65,8 +69,10 @@ class Filter(Struct, frozen=True):
 async def add(
     books: Books, caller: Caller, source: str, failures: Sequence[Failure]
 ) -> list[DeadLetter]:
-    """Each failure's letter. A message that failed before has the one that it had then."""
-    digests = [sha256(f"{caller.principal}\0{it.text}".encode()).digest() for it in failures]
+    """Store and return a letter for each failure. A message that failed before keeps its letter."""
+    digests = [
+        sha256(f"{caller.principal}\0{failure.text}".encode()).digest() for failure in failures
+    ]
     first: dict[bytes, Failure] = {}
     for digest, failure in zip(digests, failures, strict=True):
         first.setdefault(digest, failure)
@@ -76,11 +82,11 @@ async def add(
         principal=caller.principal,
         source=source,
         digests=list(first),
-        positions=[it.position for it in first.values()],
-        texts=[it.text.encode()[:MAX_MESSAGE_BYTES] for it in first.values()],
-        event_ids=[it.event_id for it in first.values()],
-        codes=[it.refusal.code for it in first.values()],
-        details=[it.refusal.detail for it in first.values()],
+        positions=[failure.position for failure in first.values()],
+        texts=[failure.text.encode()[:MAX_MESSAGE_BYTES] for failure in first.values()],
+        event_ids=[failure.event_id for failure in first.values()],
+        codes=[failure.refusal.code for failure in first.values()],
+        details=[failure.refusal.detail for failure in first.values()],
     )
     letters = {row["digest"]: _letter_of(row) for row in rows}
     return [letters[digest] for digest in digests]
@@ -97,6 +103,7 @@ async def settle(books: Books, caller: Caller, entry_ids: Mapping[str, str]) -> 
 
 
 async def get_letter(books: Books, caller: Caller, id: str) -> DeadLetter:
+    """Return a dead letter, if this caller may see it."""
     if re.fullmatch(r"dl_[0-9]{1,18}", id):
         rows = await fetch(books, SQL["get"], id=_number(id), principal=_only_own(caller))
         if rows:
@@ -107,6 +114,7 @@ async def get_letter(books: Books, caller: Caller, id: str) -> DeadLetter:
 async def list_letters(
     books: Books, caller: Caller, wanted: Filter, paging: Paging
 ) -> Page[DeadLetter]:
+    """Return a page of dead letters, oldest first."""
     pager = Pager(books.id, paging, int, "dead letters", wanted)
     rows = await fetch(
         books,
@@ -121,12 +129,13 @@ async def list_letters(
 
 
 async def letters_of(books: Books, caller: Caller, event_ids: list[str]) -> dict[str, DeadLetter]:
+    """Return the latest letter of each of these events that has one."""
     rows = await fetch(books, SQL["of_events"], event_ids=event_ids, principal=_only_own(caller))
     return {row["event_id"]: _letter_of(row) for row in rows}
 
 
-async def take_up(books: Books, caller: Caller, id: str) -> DeadLetter:
-    """The letter, for a caller who may act on it."""
+async def get_to_act_on(books: Books, caller: Caller, id: str) -> DeadLetter:
+    """Return a letter, if this caller may redrive or dismiss it."""
     require_role(caller, "operator", "redriving or dismissing a dead letter")
     require_every_account(caller, "redriving or dismissing a dead letter")
     return await get_letter(books, caller, id)
@@ -135,19 +144,20 @@ async def take_up(books: Books, caller: Caller, id: str) -> DeadLetter:
 async def close(
     books: Books, caller: Caller, letter: DeadLetter, entry_id: str | None, reason: str
 ) -> DeadLetter:
-    """As booked, or without an entry as dismissed. One that is booked stays so."""
+    """Mark a letter as booked, or as dismissed if it has no entry. One that is booked stays so."""
     status: LetterStatus = "booked" if entry_id else "dismissed"
     await _close(books, caller, status, {_number(letter.id): entry_id}, reason)
     return await get_letter(books, caller, letter.id)
 
 
 async def give_id(books: Books, letter: DeadLetter, new_id: str) -> str:
-    """The id that it has now: the first that it was given."""
+    """Give a letter a new event id unless it has one, and return the id that it keeps."""
     [row] = await write(books, SQL["give_id"], id=_number(letter.id), new_id=new_id)
     return str(row["new_id"])
 
 
 async def note_refusal(books: Books, letter: DeadLetter, refusal: Refusal) -> None:
+    """Store the latest reason why an open letter was refused."""
     await write(
         books, SQL["refuse_again"], id=_number(letter.id), code=refusal.code, detail=refusal.detail
     )
@@ -172,7 +182,7 @@ async def _close(
 
 
 def _only_own(caller: Caller) -> str | None:
-    """A message may name any account, so a limited key sees only its own principal's."""
+    """Return the principal whose letters a limited key may see. A message may name any account."""
     return caller.principal if caller.prefixes or caller.templates else None
 
 

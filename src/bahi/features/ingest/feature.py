@@ -1,4 +1,4 @@
-"""What ingest gives to a server."""
+"""Hands ingest's routes and hooks to the server."""
 
 from bahi.api.feature import Feature
 from bahi.features.ingest import dead_letter_routes, routes

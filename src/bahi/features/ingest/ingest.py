@@ -1,4 +1,4 @@
-"""Taking in messages. By the time of the answer, each is an entry or a dead letter."""
+"""Takes in messages. By the time of the answer, each is an entry or a dead letter."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from prometheus_client import Counter
 
 from bahi.domain.access.callers import Caller, require_role
-from bahi.domain.commands import Capture, Movement, Post, Request, Submission
-from bahi.domain.decide import Rejection, Verdict
+from bahi.domain.commands import Capture, Movement, Post, Request
+from bahi.domain.decide import Verdict
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.journal import Entry
 from bahi.features.ingest import dead_letters
 from bahi.features.ingest.dead_letters import DeadLetter, Failure
-from bahi.ledger import Books, Paging, dry_run, submit
+from bahi.ledger import Books, Paging, submit_one, try_one
 from bahi.ledger.access import proposals
 from bahi.ledger.read import entries, refusals
 from bahi.ledger.templating import templates
@@ -24,6 +24,8 @@ MESSAGES.labels("dead_letter")  # Prometheus sees no rise in a series that begin
 
 
 class Message(Struct, frozen=True, gc=False):
+    """A producer's message, with its planned event or the reason why it has none."""
+
     position: str
     text: str
     event_id: str | None
@@ -31,6 +33,8 @@ class Message(Struct, frozen=True, gc=False):
 
 
 class Ingested(Struct, frozen=True):
+    """What became of a batch of messages."""
+
     booked: int
     repeated: int  # Booked before.
     dead_letters: list[DeadLetter]
@@ -39,6 +43,7 @@ class Ingested(Struct, frozen=True):
 async def ingest(
     books: Books, caller: Caller, source: str, messages: Sequence[Message]
 ) -> Ingested:
+    """Book messages in order, and keep those that fail as dead letters."""
     require_role(caller, "service", "sending events")
     if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
         detail = "an operator's events would each wait for approval: ingest with a service's key"
@@ -88,22 +93,21 @@ async def redrive(
 
 
 async def _own_id(books: Books, letter: DeadLetter, request: Request) -> str:
-    """A letter with none takes the request's for good, before anything can post under it."""
+    """Return the id under which a letter may post. One with none takes the request's for good."""
     if letter.new_id:
         return letter.new_id
     if letter.event_id and letter.code is not Code.IDEMPOTENCY_CONFLICT:
         return letter.event_id
     # Under the id of another event, even one that was refused, it would pass for that one.
-    trial = (await dry_run(books, Submission((request,)))).decision
+    trial = await try_one(books, request)
     assert request.key
-    assert not isinstance(trial, Rejection)
-    if isinstance(met := trial[0].result, Refusal) and met.code is Code.IDEMPOTENCY_CONFLICT:
+    if isinstance(met := trial.result, Refusal) and met.code is Code.IDEMPOTENCY_CONFLICT:
         raise met
     return await dead_letters.give_id(books, letter, request.key)
 
 
 async def _entry_for(books: Books, request: Request, reason: str) -> Entry:
-    verdict = await _try(books, request)
+    verdict = await submit_one(books, request)
     if refusals.found_key_used(verdict):
         search = entries.Search(key=request.key)
         page = await entries.find_entries(
@@ -112,7 +116,7 @@ async def _entry_for(books: Books, request: Request, reason: str) -> Entry:
         if page.data and verdict.replayed:  # It was refused, and has been redriven already.
             return page.data[0].entry
         if not page.data:
-            verdict = await _try(books, await _another_attempt(books, request, reason))
+            verdict = await submit_one(books, await _another_attempt(books, request, reason))
     if isinstance(verdict.result, Refusal):
         raise verdict.result
     assert isinstance(verdict.result, Entry)
@@ -125,9 +129,3 @@ async def _another_attempt(books: Books, request: Request, reason: str) -> Reque
     assert request.key
     refused = replace(request, key=await refusals.judged_under(books, request.key))
     return refusals.another_attempt(refused, reason)
-
-
-async def _try(books: Books, request: Request) -> Verdict:
-    decision = await submit(books, Submission((request,)))
-    assert not isinstance(decision, Rejection)
-    return decision[0]

@@ -1,4 +1,4 @@
-"""Counting the dead letters that wait for an operator, for the metrics."""
+"""Counts the dead letters that wait for an operator, for the metrics."""
 
 from prometheus_client import Gauge
 

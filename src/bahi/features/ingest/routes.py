@@ -130,7 +130,10 @@ async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> I
         if not index % writes.ITEMS_BETWEEN_PAUSES:
             await asyncio.sleep(0)
     done = await ingest.ingest(call.books, call.caller, source, messages)
-    unbooked = [Unbooked(it.id, it.position, it.code, it.detail) for it in done.dead_letters]
+    unbooked = [
+        Unbooked(letter.id, letter.position, letter.code, letter.detail)
+        for letter in done.dead_letters
+    ]
     return Ingested(done.booked, done.repeated, unbooked)
 
 

@@ -1,0 +1,1 @@
+"""Publishes the event feed to Kafka."""

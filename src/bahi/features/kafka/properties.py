@@ -1,4 +1,4 @@
-"""How Kafka is reached: a file of librdkafka's properties, so that no secret is in a flag."""
+"""Reads how to reach Kafka from a file of librdkafka's properties, so no secret is in a flag."""
 
 import re
 from importlib.util import find_spec
@@ -8,7 +8,7 @@ _MAX_FILE_BYTES = 2**20
 
 
 def read_properties(path: Path) -> dict[str, str]:
-    """The file's `NAME=VALUE` lines. No message repeats a line, which may hold a password."""
+    """Return a file's `NAME=VALUE` lines. No error repeats a line, which may hold a password."""
     if not find_spec("confluent_kafka"):
         raise ValueError('Kafka needs an extra: run `pip install ".[kafka]"` in Bahi\'s clone')
     properties = {}

@@ -1,4 +1,4 @@
-"""The feed, copied to a Kafka topic at least once: its place moves when the brokers have a page.
+"""Copies the feed to a Kafka topic at least once. Its place moves when the brokers have a page.
 
 A message's key is its shard's name. An entry has several accounts, so no finer key could keep each
 account's events in one partition, and only there does Kafka keep an order.
@@ -43,10 +43,12 @@ log = structlog.get_logger()
 
 
 class Publisher:
+    """Publishes the feed to one topic."""
+
     def __init__(
         self, topic: str, properties: Mapping[str, str], render: Callable[[Event], bytes]
     ) -> None:
-        """Raises ValueError, with a reason in one line, for settings that cannot work."""
+        """Raise ValueError, with a reason in one line, for settings that cannot work."""
         if not _TOPIC.fullmatch(topic):
             raise ValueError("a topic's name has up to 249 letters, digits and . _ -")
         own = {name: value for name, value in properties.items() if name not in _ALIASES}
@@ -54,7 +56,8 @@ class Publisher:
         self._topic = topic
         self._render = render
         self._unsent_since: float | None = None
-        # By the stored place. While the database takes no write, a page is not sent over and over.
+        # How far it has sent past the stored place, so that no page is sent over and over while
+        # the database takes no writes.
         self._sent_beyond: dict[str, feed.Place] = {}
         try:
             self._producer = Producer(self._settings)
@@ -62,6 +65,7 @@ class Publisher:
             raise ValueError(error.args[0].str()) from None
 
     async def run(self, ledger: Ledger) -> None:
+        """Publish until cancelled, whenever this server holds the topic's lease."""
         lease = Lease(ledger.last_known.shards[0].lookups, f"kafka:{self._topic}")
         metrics.KAFKA_LAG.labels(self._topic).set_function(lambda: lease.is_held and self._lag())
         try:
@@ -99,7 +103,7 @@ class Publisher:
             await write(books, SQL["advance"], topic=self._topic, old_place=stored, place=reached)
 
     async def _send(self, events: list[Event], lease: Lease) -> None:
-        """Return once the brokers have them all."""
+        """Send events, and return once the brokers have them all."""
         errors: list[KafkaError] = []
 
         def report(error: KafkaError | None, _: Message) -> None:

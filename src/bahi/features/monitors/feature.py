@@ -1,4 +1,4 @@
-"""What monitors give to a server."""
+"""Hands the routes of monitors to the server."""
 
 from bahi.api.feature import Feature
 from bahi.features.monitors.routes import routes

@@ -1,4 +1,4 @@
-"""Watching balance monitors, behind the writers.
+"""Watches balance monitors in the background.
 
 A crossing is found once, in the transaction that moves its monitor on, and waits in a table. It is
 then announced under a key of its own, so that announcing it again adds nothing.
@@ -8,14 +8,12 @@ import asyncio
 from functools import partial
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.commands import Announce, Request, Submission
-from bahi.domain.decide import Rejection
-from bahi.domain.errors import Refusal
+from bahi.domain.commands import Announce, Request
 from bahi.domain.journal import Notice, entry_id
 from bahi.domain.money import exact
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
-from bahi.features.monitors.monitors import SQL, monitor_of
-from bahi.ledger import Books, Ledger, Shard, every, follow, submit
+from bahi.features.monitors.monitors import SQL, amount_in
+from bahi.ledger import Books, Ledger, Shard, carry_out, every, follow, for_each_shard
 from bahi.ledger.read import balances
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.connections import Connection, Row
@@ -26,19 +24,16 @@ _NOTICES_AT_ONCE = 200
 
 
 async def run_monitors(ledger: Ledger) -> None:
-    watched: list[Shard] = []
+    """Watch the monitors of every shard."""
 
-    async def watch_layout() -> None:
-        for shard in ledger.last_known.shards[len(watched) :]:
-            watched.append(shard)
-            tasks.create_task(every(1, "monitors", partial(_watch_if_needed, ledger, shard)))
+    async def watch(shard: Shard) -> None:
+        await every(1, "monitors", partial(_watch_if_needed, ledger, shard))
 
-    async with asyncio.TaskGroup() as tasks:
-        await every(1, "monitors", watch_layout)
+    await for_each_shard(ledger, "monitors", watch)
 
 
 async def _watch_if_needed(ledger: Ledger, shard: Shard) -> None:
-    """Until a shard has had a monitor, this one read is all the work: not even a lease is kept."""
+    """Start a shard's jobs once it has a monitor. Until then, not even a lease is kept."""
     [work] = await shard.lookups.fetch(SQL["work"])
     if not (work["monitors"] or work["crossings"]):
         return
@@ -66,16 +61,16 @@ async def _follow_journal(shard: Shard) -> None:
 
 
 async def _sample_shared(ledger: Ledger, shard: Shard) -> None:
-    monitors = list(map(monitor_of, await shard.lookups.fetch(SQL["monitors"] + SQL["sampled"])))
+    monitors = await shard.lookups.fetch(SQL["monitors"] + SQL["sampled"])
     if not monitors:
         return
     read = partial(balances.get_balance, await ledger.books(), LEDGER, moment=balances.NOW)
-    samples = await asyncio.gather(*(read(monitor.watches.account) for monitor in monitors))
+    samples = await asyncio.gather(*(read(monitor["account"]) for monitor in monitors))
     statement = queries.bind(
         SQL["note_samples"],
-        ids=[monitor.id for monitor in monitors],
-        counts=[monitor.crossings for monitor in monitors],
-        amounts=[it.watches.amount_in(now) for it, now in zip(monitors, samples, strict=True)],
+        ids=[monitor["id"] for monitor in monitors],
+        counts=[monitor["crossings"] for monitor in monitors],
+        amounts=list(map(amount_in, samples, [monitor["balance"] for monitor in monitors])),
     )
     await shard.background.fetch(*statement)
 
@@ -86,17 +81,13 @@ async def _announce(ledger: Ledger, shard: Shard) -> None:
         crossings = await _unannounced(books, shard)
         if not crossings:
             return  # Another server was quicker.
-        decision = await submit(books, Submission(tuple(_request(shard, it) for it in crossings)))
-        assert not isinstance(decision, Rejection)
-        for verdict in decision:
-            if isinstance(verdict.result, Refusal):
-                raise verdict.result
+        await carry_out(books, *(_request(shard, crossing) for crossing in crossings))
         ids = [crossing["id"] for crossing in crossings]
         await shard.background.fetch(*queries.bind(SQL["announced"], ids=ids))
 
 
 async def _unannounced(books: Books, shard: Shard) -> list[Row]:
-    """Read as if it were a write, which proves that the standby has these rows too."""
+    """Read the waiting crossings in a commit, which proves that the standby has them too."""
     statement = queries.bind(SQL["unannounced"], limit=_NOTICES_AT_ONCE)
     require_standby = books.options.require_standby
     return await commits.write(shard.background, *statement, require_standby=require_standby)

@@ -1,9 +1,7 @@
-"""Setting, listing and removing balance monitors. `monitors.py` watches them."""
+"""Adds, lists and removes balance monitors. `jobs` watches them."""
 
 import asyncio
 import re
-import secrets
-import time
 from contextlib import AbstractAsyncContextManager
 from datetime import datetime
 from typing import Literal
@@ -15,18 +13,20 @@ from msgspec.structs import asdict, replace
 from bahi.domain.access.callers import Caller, require_accounts, require_role
 from bahi.domain.entries.legs import size_on
 from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.money import Amount
 from bahi.domain.sharding.messages import Reserve
 from bahi.ledger import Books, Page, Pager, Paging, Shard
 from bahi.ledger.read import balances, chart, records
 from bahi.ledger.read.balances import Balance
+from bahi.ledger.rows import new_id, record_of
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.connections import Connection, Row
 
 SQL = queries.load(__file__)
 
-MAX_MONITORS = 20  # Of one account.
+MAX_MONITORS = 20  # For each account.
 
-_ID = re.compile(r"mon_[0-9a-f]{19}(?P<shard>[0-9a-f]{3})")
+_ID = re.compile(r"mon_[0-9a-f]{19,23}(?P<shard>[0-9a-f]{3})")
 
 BalanceName = Literal["available", "posted"]
 Direction = Literal["below", "above"]
@@ -41,38 +41,30 @@ class Threshold(Struct, frozen=True):
     direction: Direction
     threshold: int
 
-    def amount_in(self, balance: Balance) -> int:
-        amount = balance.posted if self.balance == "posted" else balance.available
-        assert amount is not None
-        return amount
-
 
 class Monitor(Struct, frozen=True):
     id: str
-    watches: Threshold
+    account: str
     currency: str
-    crossings: int  # Either way.
+    balance: BalanceName
+    direction: Direction
+    threshold: Amount
+    status: Status
     created_at: datetime
     created_by: str
     removed_at: datetime | None
     removed_by: str | None
 
-    @property
-    def status(self) -> Status:
-        if self.removed_at:
-            return "removed"
-        return "crossed" if self.crossings % 2 else "armed"
-
 
 async def add_monitor(books: Books, caller: Caller, wanted: Threshold) -> Monitor:
-    """Or return the one that watches for this already."""
+    """Add a monitor, or return the one that already watches for the same."""
     require_role(caller, "operator", "adding a monitor")
     account = await chart.get_account(books, caller, wanted.account)
     sample = await balances.get_balance(books, caller, wanted.account, balances.NOW)
     async with _changing(books, books.shards[account.shard]) as connection:
         await connection.execute(SQL["stop_follower"])
         present = await _find(connection, "of_account", account=wanted.account)
-        monitor = next((it for it in present if it.watches == wanted), None)
+        monitor = next((old for old in present if _threshold_of(old) == wanted), None)
         if monitor is None and len(present) < MAX_MONITORS:
             await connection.execute(SQL["skip_ahead"])
             monitor = await _insert(connection, caller, wanted, sample)
@@ -84,6 +76,7 @@ async def add_monitor(books: Books, caller: Caller, wanted: Threshold) -> Monito
 async def list_monitors(
     books: Books, caller: Caller, prefix: str | None, paging: Paging
 ) -> Page[Monitor]:
+    """Return a page of the monitors that the caller can reach, oldest first."""
     pager = Pager(books.id, paging, str, "monitors", prefix)
     statement = queries.bind(
         SQL["monitors"] + SQL["listed"],
@@ -94,10 +87,11 @@ async def list_monitors(
     )
     answers = await asyncio.gather(*(shard.reports.fetch(*statement) for shard in books.shards))
     rows = sorted((row for answer in answers for row in answer), key=lambda row: row["id"])
-    return pager.page([monitor_of(row) for row in rows], lambda monitor: monitor.id)
+    return pager.page([record_of(row, Monitor) for row in rows], lambda monitor: monitor.id)
 
 
 async def remove_monitor(books: Books, caller: Caller, id: str) -> Monitor:
+    """Stop a monitor, and return it."""
     require_role(caller, "operator", "removing a monitor")
     shard = _shard_of(books, id)
     named = queries.bind(SQL["monitors"] + SQL["named"], id=id)
@@ -110,25 +104,23 @@ async def remove_monitor(books: Books, caller: Caller, id: str) -> Monitor:
     return removed
 
 
-def monitor_of(row: Row) -> Monitor:
-    return Monitor(
-        id=row["id"],
-        watches=Threshold(row["account"], row["balance"], row["direction"], row["threshold"]),
-        currency=row["currency"],
-        crossings=row["crossings"],
-        created_at=row["created_at"],
-        created_by=row["created_by"],
-        removed_at=row["removed_at"],
-        removed_by=row["removed_by"],
-    )
+def amount_in(balance: Balance, which: BalanceName) -> int:
+    """Return the part of a balance that a monitor watches."""
+    amount = balance.posted if which == "posted" else balance.available
+    assert amount is not None
+    return amount
+
+
+def _threshold_of(monitor: Monitor) -> Threshold:
+    return Threshold(monitor.account, monitor.balance, monitor.direction, monitor.threshold)
 
 
 async def _insert(
     connection: Connection, caller: Caller, wanted: Threshold, sample: Balance
 ) -> Monitor:
     [account] = await connection.fetch(*queries.bind(SQL["account"], account=wanted.account))
-    # It sorts by age, and says where it is.
-    id = f"mon_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}{account['shard']:03x}"
+    id = f"{new_id('mon')}{account['shard']:03x}"  # It ends with its shard.
+    balance = sample if account["shared"] else _journalled_balance(account)
     statement = queries.bind(
         SQL["add"],
         **asdict(wanted),
@@ -136,7 +128,7 @@ async def _insert(
         account_id=account["id"],
         created_by=caller.principal,
         since_seq=account["head_seq"],
-        amount=wanted.amount_in(sample if account["shared"] else _journalled_balance(account)),
+        amount=amount_in(balance, wanted.balance),
         sampled=account["shared"],
     )
     await connection.execute(*statement)
@@ -145,7 +137,7 @@ async def _insert(
 
 
 def _journalled_balance(account: Row) -> Balance:
-    """Without what is set aside for entries in transit, which comes and goes with no record."""
+    """Return a balance without what is set aside for entries in transit, which has no record."""
     reserves = [msgspec.json.decode(text, type=Reserve) for text in account["reserves"]]
     set_aside = tuple(leg for reserve in reserves for leg in reserve.demand.needs)
     counters = records.counters_of(account)
@@ -159,7 +151,7 @@ def _journalled_balance(account: Row) -> Balance:
 
 async def _find(connection: Connection, which: str, **parameters: object) -> list[Monitor]:
     rows = await connection.fetch(*queries.bind(SQL["monitors"] + SQL[which], **parameters))
-    return [monitor_of(row) for row in rows]
+    return [record_of(row, Monitor) for row in rows]
 
 
 def _shard_of(books: Books, id: str) -> Shard | None:

@@ -1,4 +1,4 @@
-"""What reconciliation gives to a server."""
+"""Hands reconciliation's routes and hooks to the server."""
 
 from bahi.api.feature import Feature
 from bahi.features.reconciliation import jobs, overview, sources

@@ -1,4 +1,4 @@
-"""A run brings everything up to date. Any step can be cut short, or be done twice at once."""
+"""Runs reconciliation. Any step of a run can be cut short, or be done twice at once."""
 
 import asyncio
 import time
@@ -7,6 +7,8 @@ from bahi.domain.access.callers import Caller
 from bahi.domain.commands import Command, Post, RecordSettings
 from bahi.features.reconciliation import overview, store
 from bahi.features.reconciliation.cases import cases, manual_decisions, resolutions
+from bahi.features.reconciliation.cases.manual_decisions import ManualDecision
+from bahi.features.reconciliation.cases.resolutions import ADJUSTMENT, VARIANCE
 from bahi.features.reconciliation.matching import (
     booking_approvals,
     matcher,
@@ -19,15 +21,19 @@ from bahi.features.reconciliation.uploads.uploads import SQL as FILES
 from bahi.ledger import Books, Ledger, run_leased
 from bahi.workflow import settings_records
 
-_ROUNDS = 4  # What one books, the next matches: a settlement, and then its variance.
-_REST_FOR_WORK = 10  # Unless a file waits, so that a busy ledger spends a tenth of a core on it.
+_ROUNDS = 4  # One round matches what the last booked: a settlement, and then its variance.
+# Seconds of rest for each second of work, unless a file waits. So it takes a tenth of a core.
+_REST_FOR_WORK = 10
 _LONGEST_REST_SECONDS = 600
 
 _ONE_AT_A_TIME = asyncio.Lock()  # Others would only hold connections while they waited.
 
 
 async def run(books: Books, *, with_failed: bool = False) -> None:
-    """With `with_failed`, try the payouts that are not booked even if nothing has changed."""
+    """Copy new postings, match them, and book what follows, until nothing more changes.
+
+    With `with_failed`, try the payouts that are not booked even if nothing has changed.
+    """
     async with _ONE_AT_A_TIME:
         loaded = await _loaded_files(books)
         for round in range(_ROUNDS):
@@ -50,7 +56,7 @@ async def run(books: Books, *, with_failed: bool = False) -> None:
 async def resolve(
     books: Books, caller: Caller, id: str, wanted: resolutions.Adjustment, key: str
 ) -> bool:
-    """Adjust a case, and close it. Whether that key had resolved it before."""
+    """Post a case's adjusting entry, and close the case. Return True if this was a replay."""
     check_operator(caller, "resolving a case")
     seen, _ = await cases.find_case(books, id)
     await run(books)  # Its counterpart may have come while matching rested.
@@ -59,34 +65,26 @@ async def resolve(
     return replayed
 
 
-async def rule(
-    books: Books,
-    caller: Caller,
-    action: str,
-    id: str,
-    ruling: manual_decisions.Ruling,
-    key: str | None,
+async def decide(
+    books: Books, caller: Caller, action: str, id: str, decision: ManualDecision, key: str | None
 ) -> bool:
-    """Journal a ruling, and carry it out. Whether that key had given it before."""
-    replayed = await manual_decisions.give(books, caller, action, id, ruling, key)
+    """Journal a manual decision, and carry it out. Return True if this was a replay."""
+    replayed = await manual_decisions.journal(books, caller, action, id, decision, key)
     await run(books)
     return replayed
 
 
 async def run_if_concerned(books: Books, command: Command) -> None:
     """Run reconciliation now, if this approved command is one of its own."""
-    if is_concerned_with(command):
+    if _is_concerned_with(command):
         await run(books, with_failed=True)
 
 
-def is_concerned_with(command: Command) -> bool:
-    """Whether a run acts on a proposed command, or may find that it is no longer needed."""
+def _is_concerned_with(command: Command) -> bool:
+    """Return whether a run acts on a proposed command, or may find it no longer needed."""
     if isinstance(command, RecordSettings):
         return command.instruction.action in (booking_approvals.ACTION, *manual_decisions.ACTIONS)
-    return isinstance(command, Post) and command.kind in (
-        resolutions.ADJUSTMENT,
-        resolutions.VARIANCE,
-    )
+    return isinstance(command, Post) and command.kind in (ADJUSTMENT, VARIANCE)
 
 
 async def _loaded_files(books: Books) -> list[int]:
@@ -95,6 +93,7 @@ async def _loaded_files(books: Books) -> list[int]:
 
 
 async def run_reconciliation(ledger: Ledger) -> None:
+    """Load files, match, and watch cases in the background, on one server at a time."""
     rested_at = 0.0
 
     async def keep_up(books: Books) -> None:

@@ -1,4 +1,4 @@
-"""How reconciliation stands, for people, for alerts and for a period's close."""
+"""Sums up how reconciliation stands, for people, for alerts and for a period's close."""
 
 from datetime import date, datetime
 from typing import Annotated
@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Meta, Struct
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.commands import Announce, Request, Submission
+from bahi.domain.commands import Announce, Request
 from bahi.domain.journal import Notice
 from bahi.domain.money import exact
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.sources import Source, Sources, by_id, get_sources
-from bahi.ledger import Books, submit
+from bahi.ledger import Books, carry_out
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.telemetry.gauges import LeasedGauge
@@ -41,42 +41,49 @@ class Standing(Struct, frozen=True):
 
 
 async def standings(books: Books, sources: Sources, through: date = date.max) -> list[Standing]:
+    """Return how each source stands, counting the open cases up to a day."""
     known = by_id(sources)
     rows = await store.read(books, SQL["standing"], sources=list(known), through=through)
-    found = [msgspec.convert({**it, "source": known[it["source"]].name}, Standing) for it in rows]
-    return sorted(found, key=lambda it: it.source)
+    found = [
+        msgspec.convert({**row, "source": known[row["source"]].name}, Standing) for row in rows
+    ]
+    return sorted(found, key=lambda standing: standing.source)
 
 
 async def loose_ends(books: Books, through: date) -> list[str]:
+    """Describe the open cases and missing statements up to a day, for a close's checklist."""
     ends = []
-    for it in await standings(books, await get_sources(books), through):
-        if it.open_cases:
-            ends.append(f"{it.source} has open cases up to {through}: {it.open_cases:,}")
-        if not it.covered_through or it.covered_through < through:
-            ends.append(f"no statement of {it.source} reaches {through}")
+    for standing in await standings(books, await get_sources(books), through):
+        if standing.open_cases:
+            ends.append(
+                f"{standing.source} has open cases up to {through}: {standing.open_cases:,}"
+            )
+        if not standing.covered_through or standing.covered_through < through:
+            ends.append(f"no statement of {standing.source} reaches {through}")
     return ends
 
 
 async def watch(books: Books) -> None:
+    """Update the metrics of cases, and announce in the feed those that have fallen overdue."""
     sources = await get_sources(books)
     found = await standings(books, sources) if sources else []
     for gauge in (OPEN, OVERDUE, OLDEST, UNCOVERED):
         gauge.clear()
-    for it in found:
-        OPEN.set(it.open_cases, it.source)
-        OVERDUE.set(it.overdue_cases, it.source)
-        OLDEST.set(it.oldest_case_seconds, it.source)
-        if it.covered_through:
+    for standing in found:
+        OPEN.set(standing.open_cases, standing.source)
+        OVERDUE.set(standing.overdue_cases, standing.source)
+        OLDEST.set(standing.oldest_case_seconds, standing.source)
+        if standing.covered_through:
             today = datetime.now(books.zone).date()
-            UNCOVERED.set((today - it.covered_through).days, it.source)
-    if any(it.overdue_cases for it in found):
+            UNCOVERED.set((today - standing.covered_through).days, standing.source)
+    if any(standing.overdue_cases for standing in found):
         await _announce_overdue(books, by_id(sources))
 
 
 async def _announce_overdue(books: Books, sources: dict[int, Source]) -> None:
     while cases := await store.read(books, SQL["unannounced"], sources=list(sources)):
-        await submit(books, Submission(tuple(_notice(it, sources[it["source"]]) for it in cases)))
-        await store.write(books, SQL["announced"], ids=[it["id"] for it in cases])
+        await carry_out(books, *(_notice(case, sources[case["source"]]) for case in cases))
+        await store.write(books, SQL["announced"], ids=[case["id"] for case in cases])
 
 
 def _notice(case: Row, source: Source) -> Request:

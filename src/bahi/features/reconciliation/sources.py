@@ -1,4 +1,4 @@
-"""A source is a bank account or a provider. Its files are set against one account of ours."""
+"""Keeps the sources. Each is a bank account or a provider, reconciled with one account of ours."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -50,12 +50,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     schedule: Schedule = "weekdays"
     due_days: int = 3
     window_days: int = 30
-    match_on_amount: bool | None = None  # None: at a bank, but not at a provider.
+    match_on_amount: bool | None = None  # None means yes at a bank, and no at a provider.
     variance: Variance | None = None
     owner: str | None = None
     case_hours: int = 48
     reading: StatementReading = StatementReading()
-    # Of a provider.
+    # The rest are only for a provider.
     bank: str | None = None
     fees: Fees = "at_settlement"
     template: str | None = None
@@ -63,21 +63,25 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def books_money(self) -> bool:
-        """Whether the ledger makes entries from the source's files."""
+        """Return whether the ledger makes entries from the source's files."""
         return bool(self.template or self.variance)
 
 
 class Source(Struct, frozen=True):
+    """A source's name and settings. Its id is the number of the record that added it."""
+
     id: int
     name: str
     settings: Settings
 
     @property
     def is_bank(self) -> bool:
+        """Return whether it is a bank account, and not a provider."""
         return self.settings.kind == "bank"
 
     @property
     def matches_on_amount(self) -> bool:
+        """Return whether its items may be matched by amount and date alone."""
         return (
             self.is_bank if self.settings.match_on_amount is None else self.settings.match_on_amount
         )
@@ -87,27 +91,32 @@ Sources = Mapping[str, Source]
 
 
 def check_reader(caller: Caller) -> None:
-    """A statement can name anything, so no narrower key has a part in this."""
+    """Require a key that reaches every account, since a statement can name any of them."""
     require_every_account(caller, "reconciliation")
 
 
 def check_operator(caller: Caller, action: str) -> None:
+    """Require an operator's key that reaches every account."""
     require_role(caller, "operator", action)
     check_reader(caller)
 
 
 async def get_sources(books: Books) -> Sources:
+    """Return the present sources by name, from their settings records."""
     return _folded(await settings_records.stored_after(books, [SET], 0))
 
 
 async def list_sources(books: Books, caller: Caller, paging: Paging) -> Page[Source]:
+    """Return a page of the sources, oldest first."""
     check_reader(caller)
     pager = Pager(books.id, paging, int, "recon sources")
-    later = [it for it in (await get_sources(books)).values() if it.id > (pager.place or 0)]
+    sources = await get_sources(books)
+    later = [source for source in sources.values() if source.id > (pager.place or 0)]
     return pager.page(later, lambda source: source.id)
 
 
 def named(sources: Sources, name: str) -> Source:
+    """Return the source with this name, or refuse with the names that there are."""
     if name not in sources:
         known = f": there are {', '.join(sources)}" if sources else ""
         raise Refusal(Code.NOT_FOUND, f"there is no source {quoted(name)}{known}"[:1000])
@@ -115,31 +124,35 @@ def named(sources: Sources, name: str) -> Source:
 
 
 def by_id(sources: Sources) -> dict[int, Source]:
+    """Index the sources by their ids."""
     return {source.id: source for source in sources.values()}
 
 
 def providers_of(sources: Sources, bank: Source) -> list[Source]:
-    return [it for it in sources.values() if it.settings.bank == bank.name]
+    """Return the providers that pay into a bank account."""
+    return [source for source in sources.values() if source.settings.bank == bank.name]
 
 
 async def set_source(
     books: Books, caller: Caller, name: str, settings: Settings, key: str | None
 ) -> Source:
+    """Add a source, or replace its settings. One that leads to entries may need approval."""
     check_operator(caller, "setting a source")
     if not _NAME.fullmatch(name):
         raise invalid("a source's name is up to 64 letters, digits and _ . @ -")
     sources = await get_sources(books)
     await _check_settings(books, sources, name, settings)
-    instruction = settings_records.new("settings", SET, name, settings)
+    record = settings_records.new("settings", SET, name, settings)
     paying_in = [source.settings for source in sources.values() if source.settings.bank == name]
     leads_to_entries = any(each.books_money for each in (settings, *paying_in))
-    if leads_to_entries and not await settings_records.is_stored(books, caller, instruction, key):
+    if leads_to_entries and not await settings_records.is_stored(books, caller, record, key):
         await requests.check_not_alone(books, caller, unless="settings")
-    await settings_records.store(books, caller, instruction, key)
+    await settings_records.store(books, caller, record, key)
     return named(await get_sources(books), name)
 
 
 async def remove_source(books: Books, caller: Caller, name: str, key: str | None) -> Source:
+    """Remove a source that no provider pays into, and return it as it was."""
     check_operator(caller, "removing a source")
     source = _removable(await get_sources(books), name)
     await settings_records.store(
@@ -148,13 +161,13 @@ async def remove_source(books: Books, caller: Caller, name: str, key: str | None
     return source
 
 
-async def check_fits(books: Books, instruction: SettingsRecord) -> None:
+async def check_fits(books: Books, record: SettingsRecord) -> None:
     """Refuse a proposed change of a source that would be refused if it were asked for now."""
     sources = await get_sources(books)
-    if settings := msgspec.json.decode(instruction.data, type=Settings | None):
-        await _check_settings(books, sources, instruction.id, settings)
+    if settings := msgspec.json.decode(record.data, type=Settings | None):
+        await _check_settings(books, sources, record.id, settings)
     else:
-        _removable(sources, instruction.id)
+        _removable(sources, record.id)
 
 
 async def _check_settings(books: Books, sources: Sources, name: str, settings: Settings) -> None:
@@ -170,15 +183,15 @@ def _removable(sources: Sources, name: str) -> Source:
     return source
 
 
-def _folded(given: Iterable[StoredRecord]) -> Sources:
+def _folded(records: Iterable[StoredRecord]) -> Sources:
     sources: dict[str, Source] = {}
-    for it in given:
-        name = it.record.id
-        settings = msgspec.json.decode(it.record.data, type=Settings | None)
+    for stored in records:
+        name = stored.record.id
+        settings = msgspec.json.decode(stored.record.data, type=Settings | None)
         if settings is None:
             sources.pop(name, None)
         elif not _clash(sources, name, settings):  # Two requests may have raced.
-            first = sources[name].id if name in sources else it.stamp.seq
+            first = sources[name].id if name in sources else stored.stamp.seq
             sources[name] = Source(first, name, settings)
     return sources
 
@@ -222,7 +235,7 @@ async def _check_bookings(books: Books, settings: Settings) -> None:
 
 
 async def currency_of(books: Books, account: str) -> str:
-    """It may be one that the chart will open on its first use."""
+    """Return an account's currency, even if the chart will open it only on its first use."""
     if buckets := await chart.find_buckets(books, account):
         return buckets[0].account.terms.currency
     if pattern := books.chart.pattern_for(account):

@@ -1,7 +1,7 @@
-"""Delivering webhooks. Each has a courier, a queue and connections of its own, and waits for none.
+"""Delivers webhooks. Each has its own dispatcher, queue and connections, and waits for no other.
 
-A courier queues events from the feed while its queue has room, so the journal is the real backlog:
-an endpoint that is down for long costs a thousand rows, and its place in the feed.
+A dispatcher queues events from the feed while its queue has room, so the journal is the real
+backlog. An endpoint that is down for long costs a thousand rows, and its place in the feed.
 """
 
 import asyncio
@@ -22,13 +22,13 @@ from bahi.features.webhooks.webhooks import DELIVERIES, SQL, Webhook
 from bahi.ledger import Ledger, every
 from bahi.ledger.feed import feed
 from bahi.ledger.feed.events import Event, Selection
-from bahi.ledger.rows import fetch, write
+from bahi.ledger.rows import fetch, record_of, write
 from bahi.storage.postgres.connections import Row
 from bahi.storage.postgres.leases import Lease
 from bahi.telemetry import metrics
 
 MAX_PENDING = 1000
-LOG_ROWS = 10_000  # Of those that were delivered, and as many of those that failed.
+LOG_ROWS = 10_000  # It keeps this many that were delivered, and as many that failed.
 PATIENCE = timedelta(days=3)
 
 _REQUESTS_AT_ONCE = 16
@@ -45,8 +45,9 @@ log = structlog.get_logger()
 async def run_webhooks(
     ledger: Ledger, render: Callable[[Event], bytes], *, allow_private: bool
 ) -> None:
+    """Keep a dispatcher running for each active webhook, on whichever server holds the lease."""
     lease = Lease(ledger.last_known.shards[0].lookups, "webhooks")
-    couriers: dict[tuple[str, int], tuple[_Courier, asyncio.Task[None]]] = {}
+    running: dict[tuple[str, int], tuple[_Dispatcher, asyncio.Task[None]]] = {}
 
     async def active() -> list[Row]:
         return await ledger.last_known.common.fetch(SQL["active"])
@@ -58,15 +59,15 @@ async def run_webhooks(
     async def dispatch() -> None:
         rows = await active() if lease.is_held else []
         wanted = {(row["id"], row["revision"]): row for row in rows}
-        for id, revision in couriers.keys() - wanted.keys():
-            couriers.pop((id, revision))[1].cancel()
+        for id, revision in running.keys() - wanted.keys():
+            running.pop((id, revision))[1].cancel()
             metrics.WEBHOOK_PENDING.remove(id)
         for key, row in wanted.items():
-            if key not in couriers:
-                courier = _Courier(ledger, webhooks.webhook_of(row), render)
-                couriers[key] = courier, tasks.create_task(courier.run(allow_private))
+            if key not in running:
+                dispatcher = _Dispatcher(ledger, record_of(row, Webhook), render)
+                running[key] = dispatcher, tasks.create_task(dispatcher.run(allow_private))
             if row["is_due"]:
-                couriers[key][0].has_work.set()
+                running[key][0].has_work.set()
             metrics.WEBHOOK_PENDING.labels(row["id"]).set(row["pending"])
 
     async with asyncio.TaskGroup() as tasks:
@@ -86,8 +87,11 @@ async def count_paused(ledger: Ledger) -> None:
     await every(2, "webhooks", count)
 
 
-class _Courier:
-    """It serves one revision of a webhook. Under any other, its statements change nothing."""
+class _Dispatcher:
+    """Queues and sends the events of one revision of a webhook.
+
+    Under any other, it writes nothing.
+    """
 
     def __init__(self, ledger: Ledger, webhook: Webhook, render: Callable[[Event], bytes]) -> None:
         self.has_work = asyncio.Event()
@@ -105,7 +109,7 @@ class _Courier:
     async def _collect(self) -> None:
         books = await self._ledger.books()
         rows = await fetch(books, SQL["one"], id=self._webhook.id)
-        stored = webhooks.webhook_of(rows[0]) if rows else None
+        stored = record_of(rows[0], Webhook) if rows else None
         if not stored or stored.revision != self._webhook.revision or stored.pending >= MAX_PENDING:
             await asyncio.sleep(_LOOK_SECONDS)
             return
@@ -138,9 +142,8 @@ class _Courier:
             if any(outcome.attempt.status == HTTPStatus.GONE for outcome in outcomes):
                 await self._pause("its endpoint answered 410 Gone")
             elif not any(outcome.is_delivered for outcome in outcomes):
-                await asyncio.sleep(
-                    1
-                )  # An endpoint in trouble is not sent its whole queue at once.
+                # An endpoint in trouble is not sent its whole queue at once.
+                await asyncio.sleep(1)
             if len(due) < _REQUESTS_AT_ONCE:
                 return
 

@@ -1,4 +1,4 @@
-"""One signed request to a webhook's endpoint, as the Standard Webhooks specification has it."""
+"""Sends signed requests to a webhook's endpoint, as the Standard Webhooks specification says."""
 
 import asyncio
 import time
@@ -22,23 +22,30 @@ _MAX_ERROR_CHARACTERS = 200
 
 
 class Outcome(Struct, frozen=True):
+    """An attempt, with the pause that the endpoint asked for."""
+
     attempt: Attempt
     retry_after: timedelta
 
     @property
     def is_delivered(self) -> bool:
+        """Return whether the endpoint answered with success."""
         return httpx.codes.is_success(self.attempt.status or 0)
 
 
 class Endpoint:
+    """The connections to one webhook's URL."""
+
     def __init__(self, webhook: Webhook, *, allow_private: bool) -> None:
         self._webhook = webhook
         self._target = Target(webhook.url, allow_private=allow_private)
 
     async def aclose(self) -> None:
+        """Close the connections."""
         await self._target.aclose()
 
     async def send(self, event_id: str, body: bytes) -> Outcome:
+        """Post one event, and return the outcome. A failure is an outcome, and is not raised."""
         started_at, started = datetime.now(UTC), time.monotonic()
         status, error, retry_after = None, None, timedelta()
         try:
@@ -58,7 +65,9 @@ class Endpoint:
         secrets = [webhook.secret]
         if webhook.old_secret and now < (webhook.old_secret_until or now):
             secrets.append(webhook.old_secret)
-        signatures = [standardwebhooks.Webhook(it).sign(event_id, now, body) for it in secrets]
+        signatures = [
+            standardwebhooks.Webhook(secret).sign(event_id, now, body) for secret in secrets
+        ]
         return {
             "webhook-id": event_id,
             "webhook-timestamp": str(int(now.timestamp())),
@@ -74,7 +83,7 @@ def _retry_after(response: httpx.Response) -> timedelta:
 
 
 async def _discard_body(response: httpx.Response) -> None:
-    """Only the status counts. A short body is read so that the connection can be used again."""
+    """Read and drop a short body, so that the connection can be used again."""
     with suppress(OSError, httpx.HTTPError):
         async with aclosing(response), asyncio.timeout(_BODY_SECONDS):
             async for _ in response.aiter_raw():

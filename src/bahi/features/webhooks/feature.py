@@ -1,4 +1,4 @@
-"""What webhooks give to a server."""
+"""Hands the routes of webhooks to the server."""
 
 from bahi.api.feature import Feature
 from bahi.features.webhooks.routes import routes

@@ -1,4 +1,4 @@
-"""URLs that users give the ledger to call. Its server must not be a way into its own network."""
+"""Guards the URLs that users give the ledger to call, so that none leads into its own network."""
 
 import asyncio
 import socket
@@ -26,6 +26,8 @@ _ALSO_PRIVATE = [ip_network("192.0.0.0/24"), ip_network("168.63.129.16/32")]
 
 
 class Target:
+    """A URL whose addresses are checked for each request."""
+
     def __init__(self, url: str, *, allow_private: bool) -> None:
         self._url = httpx.URL(url)
         self._allow_private = allow_private
@@ -36,11 +38,12 @@ class Target:
         self._lookup: asyncio.Future[list[str]] | None = None
 
     async def aclose(self) -> None:
+        """Close the connections, and abandon any look-up."""
         self._resolver.shutdown(wait=False, cancel_futures=True)
         await self._transport.aclose()
 
     async def post(self, headers: Mapping[str, str], body: bytes) -> httpx.Response:
-        """JSON, to an address that was checked, and not to the name, which may have moved since."""
+        """Post JSON to a checked address, and not to the name, which may have moved since."""
         own = {
             "host": self._url.netloc.decode(),
             "user-agent": f"Bahi/{__version__}",
@@ -82,7 +85,7 @@ def _tls() -> ssl.SSLContext:
 
 
 def parse_url(text: str, *, allow_private: bool) -> str:
-    """No name is looked up here: what it leads to can change, so each request checks that."""
+    """Refuse a malformed or plainly private URL. Names are looked up later, for each request."""
     parse_text(text, "url", MAX_URL_BYTES)
     try:
         url = httpx.URL(text)
@@ -102,19 +105,20 @@ def parse_url(text: str, *, allow_private: bool) -> str:
 
 
 def check_addresses(addresses: Iterable[str]) -> None:
-    """All must be public, or the choice among them would be a choice of whether to be safe."""
+    """Refuse a host unless all its addresses are public, since any of them may be used."""
     for address in addresses:
         if not _is_public(ip_address(address)):
             raise invalid(f"url leads to the private address {address}, {_REMEDY}")
 
 
 def addresses_of(host: bytes, flags: int = 0) -> list[str]:
+    """Look a host up, and return its addresses. It blocks."""
     found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM, flags=flags)
     return list(dict.fromkeys(str(address[0]) for *_, address in found))
 
 
 def _as_literal(host: bytes) -> list[str]:
-    """As the system reads it, to which 2130706433 and 0x7f.1 are both 127.0.0.1."""
+    """Return a numeric host's address as the system reads it: 0x7f.1 is 127.0.0.1."""
     with suppress(socket.gaierror):
         return addresses_of(host.partition(b"%")[0], socket.AI_NUMERICHOST)
     return []

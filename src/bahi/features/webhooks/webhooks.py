@@ -1,8 +1,7 @@
-"""Webhooks and their delivery logs, as admins manage them."""
+"""Lets admins manage webhooks and read their delivery logs."""
 
 import base64
 import secrets
-import time
 from datetime import datetime, timedelta
 from typing import Literal
 
@@ -13,7 +12,7 @@ from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
 from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.feed import feed
-from bahi.ledger.rows import fetch, found, record_of, write
+from bahi.ledger.rows import fetch, found, new_id, record_of, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
@@ -29,6 +28,8 @@ State = Literal["pending", "delivered", "failed"]
 
 
 class Webhook(Struct, frozen=True):
+    """A webhook as it is stored, with its secrets."""
+
     id: str
     url: str
     types: tuple[str, ...]
@@ -45,6 +46,8 @@ class Webhook(Struct, frozen=True):
 
 
 class Changes(Struct, frozen=True):
+    """The fields of a webhook to set."""
+
     url: str | UnsetType = UNSET
     types: tuple[str, ...] | UnsetType = UNSET
     prefix: str | UnsetType | None = UNSET
@@ -69,20 +72,18 @@ class Delivery(Struct, frozen=True):
     attempts: list[Attempt]
 
 
-def webhook_of(row: Row) -> Webhook:
-    return record_of(row, Webhook)
-
-
 def require_admin(caller: Caller) -> None:
+    """Require an admin's key."""
     require_role(caller, "admin", "managing webhooks")
 
 
 async def add(books: Books, caller: Caller, fields: Changes, start: datetime) -> Webhook:
+    """Create a webhook with a new secret, which sends the events from `start` on."""
     require_admin(caller)
     rows = await write(
         books,
         SQL["add"],
-        id=f"wh_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}",  # Sorts by age.
+        id=new_id("wh"),
         secret=_new_secret(),
         place=feed.encode_place(await feed.place_at(books, start)),
         created_by=caller.principal,
@@ -91,34 +92,39 @@ async def add(books: Books, caller: Caller, fields: Changes, start: datetime) ->
     )
     if not rows:
         raise invalid(f"a ledger has at most {MAX_WEBHOOKS} webhooks")
-    return webhook_of(rows[0])
+    return record_of(rows[0], Webhook)
 
 
 async def get(books: Books, caller: Caller, id: str) -> Webhook:
+    """Return a webhook."""
     require_admin(caller)
     return _found(await fetch(books, SQL["one"], id=id), id)
 
 
 async def list_all(books: Books, caller: Caller, paging: Paging) -> Page[Webhook]:
+    """Return a page of the webhooks, oldest first."""
     require_admin(caller)
     pager = Pager(books.id, paging, str, "webhooks")
     rows = await fetch(books, SQL["page"], after=pager.place or "", limit=pager.rows_to_fetch)
-    return pager.page([webhook_of(row) for row in rows], lambda webhook: webhook.id)
+    return pager.page([record_of(row, Webhook) for row in rows], lambda webhook: webhook.id)
 
 
 async def change(books: Books, caller: Caller, id: str, changes: Changes) -> Webhook:
+    """Set some of a webhook's fields, and return it."""
     require_admin(caller)
     text = msgspec.json.encode(changes).decode()
     return _found(await write(books, SQL["change"], id=id, changes=text), id)
 
 
 async def rotate(books: Books, caller: Caller, id: str, overlap: timedelta) -> Webhook:
+    """Give a webhook a new secret. The old one signs too, for the time of `overlap`."""
     require_admin(caller)
     rows = await write(books, SQL["rotate"], id=id, secret=_new_secret(), overlap=overlap)
     return _found(rows, id)
 
 
 async def remove(books: Books, caller: Caller, id: str) -> Webhook:
+    """Delete a webhook, and return it as it was."""
     require_admin(caller)
     return _found(await write(books, SQL["remove"], id=id), id)
 
@@ -126,6 +132,7 @@ async def remove(books: Books, caller: Caller, id: str) -> Webhook:
 async def list_deliveries(
     books: Books, caller: Caller, id: str, state: State | None, event_id: str | None, paging: Paging
 ) -> Page[Delivery]:
+    """Return a page of a webhook's deliveries, the last to be queued first."""
     await get(books, caller, id)
     pager = Pager(books.id, paging, int, "deliveries", id, state, event_id)
     pieces = ["list", state and "in_state", event_id and "of_event", "newest_first"]
@@ -143,7 +150,7 @@ async def list_deliveries(
 
 
 async def resend(books: Books, caller: Caller, id: str, event_id: str | None) -> Webhook:
-    """One event of the log, or else all that are not delivered, with a fresh start."""
+    """Queue again one event of the log, or else all that are not delivered."""
     await get(books, caller, id)
     pieces = ["requeue", "of_event" if event_id else "undelivered", "returning"]
     sql = "".join(DELIVERIES[piece] for piece in pieces)
@@ -162,11 +169,11 @@ async def rewind(books: Books, caller: Caller, id: str, start: datetime) -> Webh
     )
     if not rows:
         raise Fault(Code.UNAVAILABLE, "the webhook was changed meanwhile; nothing happened")
-    return webhook_of(rows[0])
+    return record_of(rows[0], Webhook)
 
 
 def _found(rows: list[Row], id: str) -> Webhook:
-    return webhook_of(found(rows, "webhook", id))
+    return record_of(found(rows, "webhook", id), Webhook)
 
 
 def _new_secret() -> str:

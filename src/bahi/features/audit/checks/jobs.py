@@ -178,7 +178,7 @@ async def _raise_alarms(ledger: Ledger, shard: Shard) -> None:
     }
     requests = [quarantine(name, True, row["id"].hex) for name, row in doubted.items()]
     requests += [_announcement(shard, row) for row in rows]
-    # A refusal is not raised, or it would hold up every later alarm. The finding stays open.
+    # A failure that may pass is raised. A refusal would only recur, and hold up every later alarm.
     await submit_each(await ledger.books(), requests)
     await shard.background.fetch(*queries.bind(SQL["announced"], ids=[row["id"] for row in rows]))
     for row in rows:

@@ -3,7 +3,7 @@
 A feature states what its records claim, in SQL on its own tables, and knows nothing of this module.
 Its query takes `$after` and `$limit`, and gives the claims of the next records that are at rest:
 
-place       Text that orders the records. The last one's is the next query's `$after`.
+    place       Text that orders the records. The last one's is the next query's `$after`.
     owner       The id under which the record's entries are keyed.
     subject     The record, for a person: "the captured payment pay_1".
     account     The claim is that its entries have posted...

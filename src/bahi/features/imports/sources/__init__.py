@@ -1,1 +1,1 @@
-"""The old system's files. This runs in the command, and all else in `imports` in the server."""
+"""Reads the old system's files. This runs in the command line, and not in the server."""

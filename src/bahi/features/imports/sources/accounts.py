@@ -1,4 +1,4 @@
-"""A file of accounts, one to a row."""
+"""Reads a file of accounts, which has one to a row."""
 
 from typing import get_args
 
@@ -21,6 +21,8 @@ _TYPES |= {"income": "revenue", "revenues": "revenue"}
 
 
 class AccountsFile:
+    """The `Source` for a file of accounts."""
+
     columns = Columns(
         needed=[_NAME, "type", "currency"],
         optional=[*_TEXTS, *_FLAGS, "metadata"],

@@ -1,4 +1,4 @@
-"""A file of balances, one account to a row."""
+"""Reads a file of balances, which has one account to a row."""
 
 from collections import Counter
 from datetime import datetime
@@ -34,6 +34,7 @@ class Balances:
             _check_not_turnover(columns)
 
     def read(self, row: Row, currency: Currency, normal: str | None) -> int:
+        """Return a row's balance. `normal` is its account's normal side, if that is known."""
         columns = set(self._columns or row.cells)
         if "balance" not in columns and columns & {"debit", "credit"}:
             for column in ("debit", "credit"):
@@ -52,7 +53,7 @@ class Balances:
         return cells.signed(amount, normal or "debit")
 
     def check_signs(self) -> None:
-        """Once all are read. Books in which most accounts are overdrawn are likely misread."""
+        """Once all rows are read, refuse signs by which most accounts would be overdrawn."""
         for normal, other in (("credit", "debit"), ("debit", "credit")):
             negative, positive = self._signs[normal, True], self._signs[normal, False]
             if self._positive is None and negative and negative >= positive:
@@ -92,6 +93,8 @@ def _check_not_turnover(columns: list[str]) -> None:
 
 
 class BalancesFile:
+    """The `Source` for a file of opening balances."""
+
     columns = COLUMNS
     account_columns: tuple[str, ...] = ("account",)
 

@@ -1,4 +1,4 @@
-"""The old system's balances beside ours, account by account."""
+"""Compares the old system's balances with ours, account by account."""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -31,7 +31,7 @@ ORDER BY account
 
 
 class Difference(Struct, frozen=True):
-    """Balances are on the account's normal side."""
+    """An account whose two balances differ. They are given on its normal side."""
 
     account: str
     finding: str  # differs, not_in_ledger, not_in_file or other_currency.
@@ -52,6 +52,8 @@ class Totals(Struct):
 
 
 class Summary(Struct):
+    """How many accounts agree and differ, and what each side comes to."""
+
     agree: int = 0
     differ: int = 0
     empty_on_one_side: int = 0  # Absent from the other, which is as good as 0.
@@ -60,6 +62,8 @@ class Summary(Struct):
 
 
 class Comparison:
+    """Both sets of balances, in a temporary database so that their size does not matter."""
+
     def __init__(self, currencies: cells.Currencies, prefix: str | None) -> None:
         self._currencies = currencies
         self._prefix = prefix
@@ -67,7 +71,7 @@ class Comparison:
         self.summary = Summary()
 
     def take_ours(self, trial_balance: Iterable[str]) -> Iterator[None]:
-        """From the chunks of a trial balance in CSV. Yields after each account."""
+        """Load our balances from the chunks of a trial balance in CSV, and yield after each."""
         self._database.execute("DELETE FROM ours")  # An earlier attempt may have been cut short.
         for line in csv.DictReader(_lines(trial_balance)):
             if name := line["prefix"].removeprefix("'"):
@@ -77,6 +81,7 @@ class Comparison:
                 yield
 
     def take_theirs(self, row: Row, balances: Balances) -> None:
+        """Load one row of the old system's file."""
         name = cells.optional_text(row, "account")
         query = "SELECT currency, normal FROM ours WHERE account = ?"
         code, normal = self._database.execute(query, [name]).fetchone() or (None, None)
@@ -98,11 +103,12 @@ class Comparison:
             raise row.error(f"row {first} has the same account")
 
     def differences(self) -> Iterator[Difference]:
-        """By name. The summary is complete once all are taken."""
+        """Yield the differences by account name. The summary is complete once they end."""
         summary = self.summary
         for name, row, normal, *sides in self._database.execute(_SIDE_BY_SIDE):
-            our_currency, their_currency = sides[0], sides[2]
-            ours, theirs = (None if it is None else int(it) for it in (sides[1], sides[3]))
+            our_currency, our_text, their_currency, their_text = sides
+            ours = None if our_text is None else int(our_text)
+            theirs = None if their_text is None else int(their_text)
             if ours is not None and not row and is_under(name, MIGRATION_EQUITY):
                 summary.migration_equity[our_currency] = -ours
                 continue
@@ -117,7 +123,7 @@ class Comparison:
                 currency = our_currency or their_currency
                 theirs = theirs if their_currency == currency else None
                 if normal == "credit":
-                    ours, theirs = (it and -it for it in (ours, theirs))
+                    ours, theirs = (amount and -amount for amount in (ours, theirs))
                 finding = _finding(our_currency, row, their_currency)
                 yield Difference(name, finding, row, currency, ours, theirs)
 
@@ -144,7 +150,7 @@ def _finding(our_currency: str | None, row: int | None, their_currency: str | No
 
 
 def _is_zero(row: Row, balances: Balances) -> bool:
-    """All that can be told of a balance whose currency is not known."""
+    """Return whether a balance is zero, which can be told even without its currency."""
     with suppress(RowError):
         return balances.read(row, Currency("", 0), None) == 0
     return False

@@ -1,4 +1,4 @@
-"""A file of past entries. A row is a posting, a transfer or, in JSON Lines, a whole entry."""
+"""Reads a file of past entries. A row is a posting, a transfer or, in JSON Lines, a whole entry."""
 
 from collections import Counter
 from math import gcd
@@ -24,6 +24,8 @@ _leg = itemgetter("account", "amount", "currency")
 
 
 class HistoryFile:
+    """The `Source` for a file of past entries."""
+
     account_columns: tuple[str, ...] = ("account", "debit_account", "credit_account")
     columns = Columns(
         needed=[_ID, _DATE, account_columns, _AMOUNTS],
@@ -72,14 +74,17 @@ class HistoryFile:
         ]
 
     def _currency(self, row: Row, name: str, accounts: Accounts) -> Currency:
-        """With its currency given, whether the account exists is for the server to say."""
+        """Return a posting's currency.
+
+        If the row gives it, the server checks that the account exists.
+        """
         known = accounts.get(name)
         if not known and "currency" not in row:
             raise row.error(f"there is no account {name}")
         return cells.currency_of(row, self._currencies, known.currency if known else None)
 
     def item(self, lines: list[Line]) -> Fields:
-        """The same entry, in whatever order its rows come."""
+        """Return the entry that these rows make, which is the same in whatever order they come."""
         id, date = _agreed(lines, "id"), _agreed(lines, "date")
         postings = sorted((leg for line in lines for leg in line.fields["postings"]), key=_leg)
         if fault := self._fault(postings) if date else "has no date":
@@ -119,7 +124,7 @@ def _amount(row: Row, currency: Currency) -> int:
 
 
 def _agreed(lines: list[Line], field: str) -> object:
-    """What the rows say of their entry. Some may leave it empty."""
+    """Return what an entry's rows say of a field. Some may leave it empty, but none may differ."""
     given = [line for line in lines if line.fields[field]]
     for line in given[1:]:
         if line.fields[field] != given[0].fields[field]:

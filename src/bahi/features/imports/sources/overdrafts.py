@@ -1,4 +1,4 @@
-"""Foreseeing where history would overdraw an account. The server sees one window at a time."""
+"""Foresees where history would overdraw an account. The server sees only one window at a time."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,15 +12,16 @@ from bahi.features.imports.sources.staging import Fields, Problem
 
 
 class Forecast:
+    """The running balances of the accounts that may not be overdrawn."""
+
     def __init__(self, look_up: LookUp, currencies: Currencies) -> None:
         self._look_up = look_up
         self._currencies = currencies
-        # Of the accounts that may not be overdrawn.
         self._change: Counter[str] = Counter()
         self._named: set[str] = set()
 
     def overdrafts(self, entries: Sequence[tuple[int, Fields]]) -> Iterator[Problem]:
-        """The first of each account, given the new entries in order, with their rows."""
+        """Yield each account's first overdraft, given the new entries in order with their rows."""
         names = {leg["account"] for _, entry in entries for leg in entry["postings"]}
         accounts = self._look_up(sorted(names))
         for row, entry in entries:

@@ -1,4 +1,4 @@
-"""Reading a file of any kind into staging."""
+"""Reads a file of any kind into staging."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -19,22 +19,25 @@ _ROWS_AT_ONCE = 2000
 
 
 class Source(Protocol):
-    """One kind of file."""
+    """How one kind of file is read. The rows that share an identity make one item."""
 
     columns: Columns
     account_columns: tuple[str, ...]
 
-    def identity(self, row: Row) -> str: ...
+    def identity(self, row: Row) -> str:
+        """Return what names the item to which a row belongs."""
 
-    def fields(self, row: Row, accounts: Accounts) -> Fields: ...
+    def fields(self, row: Row, accounts: Accounts) -> Fields:
+        """Return what a row says of its item."""
 
-    def item(self, lines: list[Line]) -> Fields: ...
+    def item(self, lines: list[Line]) -> Fields:
+        """Return the item that these rows make, as the API takes it."""
 
 
 def stage(
     table: Table, source: Source, look_up: LookUp, staging: Staging, problems: Problems
 ) -> Iterator[Row]:
-    """Yields each row once it is dealt with."""
+    """Put a table's rows into staging and their errors into `problems`, and yield after each."""
     rows = table.rows()
     while some := list(islice(rows, _ROWS_AT_ONCE)):
         accounts = look_up(sorted({name for row in some for name in _names(row, source)}))
@@ -52,7 +55,7 @@ def stage(
 
 
 def unread(names: set[str], columns: Columns) -> list[str]:
-    """Those of a file's columns that mean nothing here."""
+    """Return those of a file's columns that mean nothing to this kind of import."""
     known = set(columns.names)
     takes_metadata = "metadata" in known
     return sorted(
@@ -63,7 +66,9 @@ def unread(names: set[str], columns: Columns) -> list[str]:
 def _names(row: Row, source: Source) -> Iterator[str]:
     with suppress(RowError):  # It is met again when the row is read.
         for part in row.parts("postings") if "postings" in row else [row]:
-            yield from (account_name(part, it) for it in source.account_columns if it in part)
+            yield from (
+                account_name(part, column) for column in source.account_columns if column in part
+            )
 
 
 def _is_total(row: Row, source: Source, accounts: Accounts) -> bool:

@@ -1,4 +1,4 @@
-"""A file, read once into a temporary database, so that its size and its order do not matter."""
+"""Stages a file in a temporary database, so that its size and its order do not matter."""
 
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -28,28 +28,35 @@ class Line(NamedTuple):
 
 
 class Window(NamedTuple):
-    rows: list[int]  # The first of each item's.
+    """The items of one request."""
+
+    rows: list[int]  # The first row of each item.
     items: list[Fields]
 
 
 class Problem(NamedTuple):
+    """Why a row cannot be imported."""
+
     row: int
     cause: str
 
 
 def scratch(schema: str) -> sqlite3.Connection:
-    """SQLite keeps it in the folder for temporary files, where no other user can open it."""
+    """Open a temporary SQLite database, which no other user can open."""
     database = sqlite3.connect("")
     database.executescript(f"PRAGMA journal_mode = OFF; {schema}")
     return database
 
 
 class Problems:
+    """A file's problems, kept on disk and listed in the order of their rows."""
+
     def __init__(self) -> None:
         self._database = scratch("CREATE TABLE problems (row, cause);")
         self.count = 0
 
     def add(self, row: int, cause: str) -> None:
+        """Note a problem with a row."""
         self._database.execute("INSERT INTO problems VALUES (?, ?)", (row, cause))
         self.count += 1
 
@@ -58,6 +65,8 @@ class Problems:
 
 
 class Staging:
+    """A file's rows, and then the items that they make."""
+
     def __init__(self, problems: Problems) -> None:
         self._problems = problems
         self._database = scratch(
@@ -66,12 +75,12 @@ class Staging:
         self.count = 0
 
     def add(self, identity: str, row: int, fields: Fields | None) -> None:
-        """With no fields if the row is bad, so that its item is not blamed for the gap too."""
+        """Stage a row. A bad one has no fields, so that its item is not blamed for the gap too."""
         line = (identity, row, _encode(fields))
         self._database.execute("INSERT INTO lines VALUES (?, ?, ?)", line)
 
     def assemble(self, item_of: Callable[[list[Line]], Fields]) -> Iterator[int]:
-        """Make an item of each identity's lines. Yields how many lines each had."""
+        """Make an item of each identity's lines, and yield how many lines each had."""
         found = self._database.execute("SELECT * FROM lines ORDER BY identity, row")
         for _, same in groupby(found, itemgetter(0)):
             lines = [Line(row, _decode(fields)) for _, row, fields in same]
@@ -91,7 +100,7 @@ class Staging:
         self.count += 1
 
     def windows(self) -> Iterator[Window]:
-        """In the order of time, and then of the file."""
+        """Yield the items in windows, in the order of time and then of the file."""
         window, size = Window([], []), 0
         for row, item in self._database.execute("SELECT row, item FROM items ORDER BY time, row"):
             window.rows.append(row)
@@ -105,6 +114,7 @@ class Staging:
 
 
 def only_line(lines: list[Line]) -> Fields:
+    """Return an account's one line, and refuse a second."""
     if len(lines) > 1:
         raise RowError(lines[1].row, f"row {lines[0].row} has the same account")
     return lines[0].fields

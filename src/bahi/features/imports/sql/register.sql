@@ -9,7 +9,11 @@ FROM new, unnest($checksums::text[], $items::integer[], $totals::text[])
     WITH ORDINALITY AS _ (checksum, items, totals, number)
 
 -- name: imports
-SELECT imports.*, progress.*
+SELECT imports.*, progress.*, CASE
+    WHEN applied_windows < windows THEN 'unfinished'
+    WHEN refused > 0 THEN 'partly_refused'
+    ELSE 'complete'
+END AS status
 FROM imports, LATERAL (
     SELECT count(*) AS windows, count(applied_at) AS applied_windows, sum(items) AS items,
         coalesce(sum(refused), 0) AS refused, max(applied_at) AS applied_at

@@ -1,5 +1,5 @@
 -- name: stop_follower
--- Until this transaction ends. So it cannot pass a record without the new monitor in sight.
+-- Lock the follower until this transaction ends, so that it passes no record without the new monitor.
 INSERT INTO followers (name, seq) VALUES ('monitors', 0)
 ON CONFLICT (name) DO UPDATE SET seq = followers.seq
 
@@ -34,7 +34,11 @@ WHERE id = $id AND removed_at IS NULL
 
 -- name: monitors
 -- One of the next four follows.
-SELECT monitors.*, name AS account, currency
+SELECT monitors.*, name AS account, currency, CASE
+    WHEN removed_at IS NOT NULL THEN 'removed'
+    WHEN crossings % 2 = 1 THEN 'crossed'
+    ELSE 'armed'
+END AS status
 FROM monitors JOIN accounts ON accounts.id = account_id
 
 -- name: named

@@ -1,0 +1,1 @@
+"""Holds the differences that need a person, and what operators do about them."""

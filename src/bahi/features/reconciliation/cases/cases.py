@@ -1,4 +1,4 @@
-"""Cases: the differences that need a person. Matching opens and closes them."""
+"""Reads, assigns and annotates cases. Matching opens and closes them."""
 
 from datetime import date, datetime
 from typing import Annotated, Literal
@@ -27,7 +27,7 @@ from bahi.storage.postgres.connections import Row
 
 SQL = queries.load(__file__)
 
-MAX_SHOWN = 1000  # Of a case's items, and of its history.
+MAX_SHOWN = 1000  # The most items, and the most events, that a case shows.
 
 CaseClass = Literal[
     "missing_in_ledger",
@@ -79,6 +79,8 @@ class Case(Struct, frozen=True, kw_only=True):
 
 
 class Filter(Struct, frozen=True):
+    """Which cases to list."""
+
     status: CaseStatus = "open"
     source: str | None = None
     kind: CaseClass | None = None
@@ -87,6 +89,7 @@ class Filter(Struct, frozen=True):
 
 
 async def list_cases(books: Books, caller: Caller, wanted: Filter, paging: Paging) -> Page[Case]:
+    """Return a page of cases, oldest first, without their items and history."""
     check_reader(caller)
     pager = Pager(books.id, paging, int, "cases", wanted)
     sources = await get_sources(books)
@@ -106,6 +109,7 @@ async def list_cases(books: Books, caller: Caller, wanted: Filter, paging: Pagin
 
 
 async def find_case(books: Books, id: str) -> tuple[Row, Source]:
+    """Return a case's row and its source. It does not check the caller."""
     sources = by_id(await get_sources(books))
     rows = await store.read(books, SQL["cases"] + SQL["numbered"], id=store.number_in(id, "case"))
     if not rows or rows[0]["source"] not in sources:
@@ -114,6 +118,7 @@ async def find_case(books: Books, id: str) -> tuple[Row, Source]:
 
 
 async def get_case(books: Books, caller: Caller, id: str) -> Case:
+    """Return a case with its items and its history."""
     check_reader(caller)
     row, source = await find_case(books, id)
     events = await store.read(books, SQL["history"], id=row["id"], limit=MAX_SHOWN)
@@ -126,6 +131,7 @@ async def get_case(books: Books, caller: Caller, id: str) -> Case:
 async def assign(
     books: Books, caller: Caller, id: str, owner: str | UnsetType | None, due_at: datetime | None
 ) -> Case:
+    """Change an open case's owner or due time."""
     check_operator(caller, "assigning a case")
     row, _ = await find_case(books, id)
     if row["closed_at"]:
@@ -141,6 +147,7 @@ async def assign(
 
 
 async def add_note(books: Books, caller: Caller, id: str, text: str, key: str | None) -> Case:
+    """Add a note to a case's history, once for each idempotency key."""
     check_operator(caller, "noting on a case")
     row, _ = await find_case(books, id)
     note = {"id": row["id"], "principal": caller.principal, "text": text, "key": key}

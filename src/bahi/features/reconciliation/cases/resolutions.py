@@ -1,4 +1,4 @@
-"""Adjusting entries. A case has one under way at a time, and closes when matching meets it.
+"""Posts adjusting entries. A case has one under way at a time, and closes when it is matched.
 
 The request is stored on its case before it is sent. So whoever finds it there can send it again,
 and a crash or a wait for approval neither loses it nor lets a second one in.
@@ -12,8 +12,7 @@ from msgspec import Struct
 
 from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.access.four_eyes import AwaitingApproval
-from bahi.domain.commands import Post, Request, Submission, make_request
-from bahi.domain.decide import Rejection
+from bahi.domain.commands import Post, Request, make_request
 from bahi.domain.entries.legs import Leg, Legs
 from bahi.domain.errors import Code, Quarantined, Refusal, invalid, units
 from bahi.domain.journal import Entry
@@ -23,7 +22,7 @@ from bahi.features.reconciliation import store
 from bahi.features.reconciliation.cases import cases
 from bahi.features.reconciliation.matching import booking_approvals
 from bahi.features.reconciliation.sources import Source, Sources
-from bahi.ledger import Books, submit
+from bahi.ledger import Books, submit_each
 from bahi.ledger.access import approvals as approving
 from bahi.ledger.access import proposals
 from bahi.storage.postgres import queries
@@ -35,6 +34,8 @@ ADJUSTMENT, VARIANCE = "reconciliation.adjustment", "reconciliation.variance"
 
 
 class Adjustment(Struct, frozen=True):
+    """The entry that an operator wants for a case."""
+
     reason_code: str
     reason: str
     account: str | None = None  # It takes the whole difference.
@@ -44,7 +45,7 @@ class Adjustment(Struct, frozen=True):
 
 
 class _Resolution(Struct, frozen=True):
-    """A stored format."""
+    """The request that is stored on a case. Add fields with defaults, and rename none."""
 
     key: str
     caller: Caller
@@ -58,7 +59,7 @@ class _Resolution(Struct, frozen=True):
 async def resolve(
     books: Books, caller: Caller, id: str, amount: int, wanted: Adjustment, key: str
 ) -> bool:
-    """If the case still has that amount. Whether that key had resolved it before."""
+    """Post a case's adjusting entry, if it still has this amount. Return True for a replay."""
     case, source = await cases.find_case(books, id)
     if case["amount"] != amount and not _is_under(case, key):
         raise Refusal(Code.ALREADY_DECIDED, f"{id} has just changed: read it again")
@@ -84,15 +85,15 @@ async def resolve(
 
 
 async def book_variances(books: Books, sources: Sources) -> bool:
-    """Whether there were any. Each is tried once: a refusal leaves its case to a person."""
+    """Book the differences within each source's threshold, and return whether there were any.
+
+    Each is tried once. A refusal leaves its case to a person.
+    """
     found, is_guarded = False, await booking_approvals.are_needed(books)
     for source in sources.values():
         variance = source.settings.variance
-        where = {
-            "source": source.id,
-            "window": source.settings.window_days,
-            "is_guarded": is_guarded,
-        }
+        window = source.settings.window_days
+        where = {"source": source.id, "window": window, "is_guarded": is_guarded}
         while variance and (
             rows := await store.read(books, SQL["small"], up_to=variance.up_to, **where)
         ):
@@ -165,26 +166,25 @@ def _stored(case: Row) -> _Resolution | None:
 async def _store(
     books: Books, wanted: list[tuple[Row, _Resolution]]
 ) -> list[tuple[int, _Resolution]]:
-    """Those whose case is as it was read, and has no other."""
+    """Store each request on its case, unless that has changed or has one. Return those stored."""
     rows = await store.write(
         books,
         SQL["store"],
         ids=[case["id"] for case, _ in wanted],
         amounts=[str(case["amount"]) for case, _ in wanted],
-        resolutions=[msgspec.json.encode(it).decode() for _, it in wanted],
+        resolutions=[msgspec.json.encode(resolution).decode() for _, resolution in wanted],
     )
     stored = {id for [id] in rows}
-    return [(case["id"], it) for case, it in wanted if case["id"] in stored]
+    return [(case["id"], resolution) for case, resolution in wanted if case["id"] in stored]
 
 
 async def _send(
     books: Books, stored: list[tuple[int, _Resolution]]
 ) -> list[tuple[Entry | Refusal, bool]]:
-    decision = await submit(books, Submission(tuple(it.request for _, it in stored)))
-    assert not isinstance(decision, Rejection)
+    verdicts = await submit_each(books, [resolution.request for _, resolution in stored])
     outcomes: list[tuple[Entry | Refusal, bool]] = []
     async with store.transaction(books) as connection:
-        for (id, resolution), verdict in zip(stored, decision, strict=True):
+        for (id, resolution), verdict in zip(stored, verdicts, strict=True):
             outcome = verdict.result
             assert isinstance(outcome, Entry | Refusal)
             if _is_no_verdict(outcome):

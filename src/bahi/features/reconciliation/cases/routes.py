@@ -21,8 +21,9 @@ from bahi.api.routing import Call, Routes
 from bahi.domain.errors import invalid
 from bahi.domain.text import parse_reason, parse_text
 from bahi.features.reconciliation import jobs
-from bahi.features.reconciliation.cases import cases, manual_decisions, resolutions
+from bahi.features.reconciliation.cases import cases, resolutions
 from bahi.features.reconciliation.cases.cases import Case, CaseClass, CaseStatus
+from bahi.features.reconciliation.cases.manual_decisions import DISMISS, ManualDecision
 
 routes = Routes()
 
@@ -113,8 +114,6 @@ async def dismiss_case(call: Call, id: str, body: CaseDismissal) -> Case:
     """Close a case and book nothing. Its items leave matching."""
     reason, code = parse_reason(body.reason, "reason"), parse_text(body.reason_code, "reason_code")
     case = await cases.get_case(call.books, call.caller, id)
-    ruling = manual_decisions.Ruling(reason, code, difference=str(case.amount))
-    call.replayed = await jobs.rule(
-        call.books, call.caller, manual_decisions.DISMISS, id, ruling, call.key
-    )
+    decision = ManualDecision(reason, code, difference=str(case.amount))
+    call.replayed = await jobs.decide(call.books, call.caller, DISMISS, id, decision, call.key)
     return await get_case(call, id)

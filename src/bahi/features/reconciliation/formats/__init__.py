@@ -1,1 +1,1 @@
-"""Readers of the files that banks and providers send. They need no database."""
+"""Reads the files that banks and providers send. It needs no database."""

@@ -1,4 +1,4 @@
-"""Adyen's settlement details report. A statement is one merchant account in one net currency."""
+"""Reads Adyen's settlement details report. A statement is one merchant account in one currency."""
 
 import re
 from collections import Counter
@@ -52,6 +52,7 @@ COLUMNS = Columns(
 
 
 def lines(table: Table, tallies: Tallies) -> Iterator[Line]:
+    """Yield a report's lines, and check that each batch which is paid out comes to zero."""
     for column in ("creation_date", "type", "net_currency", "net_debit_nc", "net_credit_nc"):
         rows.require(table, _REPORT, column)
     nets: Counter[tuple[Tally, str | None]] = Counter()
@@ -97,7 +98,10 @@ def _credit_less_debit(row: Row, credit: str, debit: str, currency: Currency) ->
 
 
 def _fee(row: Row, tally: Tally, net: int) -> int:
-    """Fees have no sign. The gross shows whether they were charged or given back."""
+    """Return a row's fees.
+
+    They have no sign, so the gross shows if they were charged or refunded.
+    """
     currency = tally.currency
     fee = sum(amount_of(row, column, currency) for column in _FEES)
     if (text_of(row, "gross_currency") or "").upper() != currency.code:

@@ -1,4 +1,4 @@
-"""BAI2: a file has groups, a group has accounts, and each of them ends with control totals."""
+"""Reads BAI2. A file has groups, a group has accounts, and each ends with control totals."""
 
 import re
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ _ENDS = ("the file's trailer (99)", "a group's trailer (98)", "an account's trai
 
 
 class _Record:
-    """With its continuations. Its fields are taken from the front."""
+    """A record with its continuations. Its fields are taken from the front."""
 
     def __init__(self, place: int, text: str) -> None:
         self.place = place
@@ -65,7 +65,7 @@ class _Record:
         return int(value) if value else None
 
     def skip_funds_type(self) -> None:
-        """It says when the money is available, in as many fields as that needs."""
+        """Skip the fields that say when the money is available, however many they are."""
         funds = self.take().upper()
         if funds == "D":
             self.skip(2 * (self.number("number of distributions") or 0))
@@ -90,6 +90,7 @@ class _Section:
 
 
 def lines(file: TextFile, tallies: Tallies) -> Iterator[Line]:
+    """Yield a file's lines, and check its control totals."""
     reader = _Reader(tallies)
     record = None
     for record in _records(file, tallies):
@@ -205,7 +206,7 @@ class _Reader:
             section.total += amount
 
     def _check_trailer(self, record: _Record, section: _Section) -> None:
-        """A group's or the file's flaw goes with its last statement."""
+        """Check a section's totals. A flaw of a group or the file goes with its last statement."""
         counted = {"control total": section.total}
         if record.code != "49":
             parts = "accounts" if record.code == "98" else "groups"

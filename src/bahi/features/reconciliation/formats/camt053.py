@@ -1,4 +1,4 @@
-"""ISO 20022 camt.053, in any version. Paths go by direct children: Bal holds other amounts."""
+"""Reads ISO 20022 camt.053 in any version. Paths go by direct children, as Bal nests amounts."""
 
 import re
 from collections import Counter
@@ -33,6 +33,10 @@ _DETAIL_TEXTS = ("RmtInf/Ustrd", "RmtInf/Strd/AddtlRmtInf", "AddtlTxInf")
 
 
 def lines(path: Path, tallies: Tallies) -> Iterator[Line]:
+    """Yield a file's booked entries as lines.
+
+    A batch whose details add up gives a line for each.
+    """
     statement: _Statement | None = None
     for element in _elements(path, tallies):
         with at_line(_place(element)):
@@ -55,7 +59,7 @@ def lines(path: Path, tallies: Tallies) -> Iterator[Line]:
 
 
 def _elements(path: Path, tallies: Tallies) -> Iterator[Element]:
-    """Each entry and each statement, as it ends."""
+    """Yield each entry and each statement as it ends."""
     parser = etree.XMLPullParser(
         tag=["{*}Ntry", "{*}Stmt"],
         resolve_entities=False,
@@ -91,7 +95,9 @@ def _refuse_other_message(element: Element) -> None:
 class _Statement:
     def __init__(self, head: Element, tallies: Tallies) -> None:
         account = _text(head, "Acct/Id/IBAN") or _text(head, "Acct/Id/Othr/Id")
-        named = [it.get("Ccy") for path in ("Bal/Amt", "Ntry/Amt") for it in _all(head, path)[:1]]
+        named = [
+            amount.get("Ccy") for path in ("Bal/Amt", "Ntry/Amt") for amount in _all(head, path)[:1]
+        ]
         code = next(filter(None, [*named, _text(head, "Acct/Ccy")]), None)
         if code is None:
             raise BadValue("the statement names no currency")
@@ -102,7 +108,7 @@ class _Statement:
     def lines(self, entry: Element) -> Iterator[Line]:
         if (_text(entry, "Sts/Cd") or _text(entry, "Sts") or "BOOK") != "BOOK":
             return
-        sign = _sign(entry)  # Of a reversal too: its mark is the way that the money went.
+        sign = _sign(entry)  # Even a reversal's mark is the way that the money went.
         amount = sign * self._amount(entry, "Amt")
         day = _day(entry, "BookgDt") or _day(entry, "ValDt")
         if day is None:
@@ -114,7 +120,7 @@ class _Statement:
         index, own_id = self._tally.index, reference(_text(entry, "AcctSvcrRef"))
         details = _all(entry, "NtryDtls/TxDtls")
         of_entry, remark = _texts([entry], *_ENTRY_REFERENCES), _text(entry, "AddtlNtryInf")
-        parts = [self._part(it, sign) for it in details]
+        parts = [self._part(detail, sign) for detail in details]
         if len(parts) > 1 and all(parts) and sum(parts) == amount:
             batch = next(iter(references(of_entry)), None) or f"{day} line {_place(entry)}"
             for detail, part in zip(details, parts, strict=True):
@@ -129,10 +135,10 @@ class _Statement:
             yield Line(index, _place(entry), day, amount, id=own_id, references=known_by, text=text)
 
     def _part(self, detail: Element, entry_sign: int) -> int:
-        """0 if the detail has no amount in the statement's currency."""
+        """Return a detail's signed amount, or 0 if it has none in the statement's currency."""
         sign = _sign(detail) if _text(detail, "CdtDbtInd") else entry_sign
         for path in ("Amt", "AmtDtls/TxAmt/Amt", "AmtDtls/InstdAmt/Amt"):
-            if any(it.get("Ccy") == self._tally.currency.code for it in _all(detail, path)):
+            if any(amount.get("Ccy") == self._tally.currency.code for amount in _all(detail, path)):
                 return sign * self._amount(detail, path)
         return 0
 
@@ -181,11 +187,11 @@ class _Statement:
             for total in _all(head, f"TxsSummry/{name}"):
                 count = _text(total, "NbOfNtries") or ""
                 if count.isascii() and count.isdigit() and len(count) < 16:
-                    found = sum(self._counts[it] for it in signs)
+                    found = sum(self._counts[sign] for sign in signs)
                     tally.check_count(f"the number of {what}", int(count), found)
                 if _text(total, "Sum"):
                     stated = self._amount(total, "Sum", may_be_signed=True)
-                    found = sum(self._sums[it] for it in signs)
+                    found = sum(self._sums[sign] for sign in signs)
                     if what != "entries" or stated != abs(tally.net):  # Some banks give the net.
                         tally.check_sum(f"the total of {what}", stated, found)
 
@@ -203,7 +209,7 @@ def _sign(element: Element) -> int:
 
 
 def _day(parent: Element | None, path: str) -> date | None:
-    """As the bank wrote it, since its day is what a statement covers."""
+    """Return a day as the bank wrote it, since the bank's day is what a statement covers."""
     if parent is None:
         return None
     text = _text(parent, f"{path}/Dt") or _text(parent, f"{path}/DtTm")
@@ -241,4 +247,6 @@ def _text(parent: Element, path: str) -> str | None:
 
 
 def _texts(parents: list[Element], *paths: str) -> list[str]:
-    return [it.text or "" for path in paths for parent in parents for it in _all(parent, path)]
+    return [
+        child.text or "" for path in paths for parent in parents for child in _all(parent, path)
+    ]

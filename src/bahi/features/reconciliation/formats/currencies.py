@@ -1,4 +1,4 @@
-"""The currencies that a file may name, with no ledger at hand to ask."""
+"""Lists the currencies that a file may name, for when there is no ledger to ask."""
 
 import iso4217
 
@@ -12,6 +12,10 @@ _WITHDRAWN = {
 }
 _SCALES = {code: scale for scale, codes in _WITHDRAWN.items() for code in codes.split()}
 _SCALES["CNH"] = 2  # Banks' code for the offshore yuan.
-_SCALES |= {it.code: it.exponent for it in iso4217.Currency if it.exponent is not None}
+_SCALES |= {
+    currency.code: currency.exponent
+    for currency in iso4217.Currency
+    if currency.exponent is not None
+}
 
 CURRENCIES = {code: Currency(code, scale) for code, scale in _SCALES.items()}

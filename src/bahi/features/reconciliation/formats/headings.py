@@ -1,4 +1,4 @@
-"""The columns of a plain table, and the headings that banks commonly give them."""
+"""Lists the columns of a plain table, and the headings that banks commonly give them."""
 
 import re
 
@@ -44,7 +44,7 @@ _PATTERNS = {name: re.compile(pattern) for name, pattern in _SYNONYMS.items()}
 
 
 def currency_in(name: str) -> str | None:
-    """As in `Withdrawal Amount (INR)`."""
+    """Return the currency that ends a column's name, as in `Withdrawal Amount (INR)`."""
     before, _, last = name.rpartition("_")
     return last.upper() if before and last.upper() in CURRENCIES else None
 

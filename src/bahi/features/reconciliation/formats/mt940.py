@@ -1,4 +1,4 @@
-"""SWIFT MT940. The library reads one field at a time, so a fault has a line and memory is flat."""
+"""Reads SWIFT MT940. The library gets one field at a time, so that each fault names its line."""
 
 import logging
 import re
@@ -48,6 +48,7 @@ class _Field(NamedTuple):
 
 
 def lines(file: TextFile, tallies: Tallies) -> Iterator[Line]:
+    """Yield a file's lines, each with the narrative that follows it."""
     reader = _Reader(tallies)
     held: Line | None = None  # Its narrative may follow.
     place = 1
@@ -174,7 +175,7 @@ def _balance(field: _Field) -> Any:
 
 
 def _day(day: date) -> date:
-    """The library has a class of its own for them."""
+    """Convert the library's own class of dates to a plain date."""
     return date(day.year, day.month, day.day)
 
 
@@ -183,7 +184,11 @@ def _with_narrative(line: Line, wrapped: list[str]) -> Line:
         parts = _GERMAN_PART.split(_GERMAN_RUN_ON.sub("", "".join(wrapped)))
         text = "\n".join(parts[1:])
     else:
-        text = "".join(it if len(it) >= _FULL_LINE - len(":86:") else f"{it}\n" for it in wrapped)
-    own = (it for it in line.references if it not in ("EREF", "KREF"))  # They point to the text.
+        text = "".join(
+            part if len(part) >= _FULL_LINE - len(":86:") else f"{part}\n" for part in wrapped
+        )
+    own = (
+        name for name in line.references if name not in ("EREF", "KREF")
+    )  # They point to the text.
     known_by = references([*_TAGGED_REFERENCE.findall(text), *own])
     return replace(line, references=known_by, text=narrative(line.text, text))

@@ -1,4 +1,4 @@
-"""Any other table: a row for each line, with money in positive, as the bank sees it."""
+"""Reads any other table, which has a row for each line. Money into the account is positive."""
 
 import re
 from collections import Counter
@@ -59,6 +59,7 @@ _KINDS: dict[str, LineKind] = {
 
 
 def lines(table: Table, tallies: Tallies) -> Iterator[Line]:
+    """Yield a table's lines, and take its balances and totals from the rows around them."""
     return _PlainTable(table, tallies).lines()
 
 
@@ -70,7 +71,7 @@ class _PlainTable:
         self._date = "date" if "date" in self._columns else "value_date"
         self._references = rows.present(table, *REFERENCES, "id")
         self._texts = rows.present(table, *TEXTS)
-        self._strangers = self._columns - set(COLUMNS.names)
+        self._unknown_columns = self._columns - set(COLUMNS.names)
         self._statuses = rows.present(table, *_STATUSES)
         self._code = self._only_currency()
         self._tally: Tally | None = None  # That of the last row.
@@ -106,9 +107,9 @@ class _PlainTable:
                 return None
         if (is_opening := rows.says(row, _OPENING)) or rows.says(row, _CLOSING):
             self._read_balance(row, is_opening, is_dated)
-        elif not is_dated and rows.says(row, rows.TOTAL):  # With a date, Total sells fuel.
+        elif not is_dated and rows.says(row, rows.TOTAL):  # A dated "Total" may be a payee.
             self._check_total(row)
-        elif "balance" in row and not any(it in row for it in (*MOVEMENTS, "fee")):
+        elif "balance" in row and not any(column in row for column in (*MOVEMENTS, "fee")):
             tally = self._tally_of(row)
             self._balances[tally].between_lines(row.number, _balance(row, tally.currency))
         else:
@@ -184,7 +185,7 @@ class _PlainTable:
         raise row.error(f"side {quoted(side)} is not Dr or Cr")
 
     def _check_no_side(self, row: Row) -> None:
-        for column in self._strangers:
+        for column in self._unknown_columns:
             word = str(row.cells.get(column)).lower()
             if word in _DEBITS or (word in _PERHAPS_DEBITS and not self._has_signs):
                 raise row.error(
@@ -205,7 +206,7 @@ class _PlainTable:
         return self._has_figure("amount", -1)
 
     def _size(self, row: Row, column: str, currency: Currency) -> int:
-        """A minus is a reversal, unless the whole column is written with one."""
+        """Return a column's amount. A minus is a reversal, unless the whole column has one."""
         if column not in row:
             return 0
         amount, mark = row.figure(column, currency)
@@ -220,7 +221,7 @@ class _PlainTable:
 
     def _has_figure(self, column: str, sign: int) -> bool:
         for row in self._table.rows():
-            with suppress(RowError, BadValue):  # It is reported when its turn comes.
+            with suppress(RowError, BadValue):  # It is reported when that row is read.
                 if column in row and rows.is_dated(row, self._date):
                     currency = self._tallies.currency(text_of(row, "currency") or self._code or "")
                     if row.figure(column, currency).amount * sign > 0:
@@ -251,7 +252,7 @@ class _PlainTable:
                     tally.check_sum(f"the total {column} in row {row.number}", stated, found)
 
     def _tally_of(self, row: Row) -> Tally:
-        """A blank currency or account is that of the row above."""
+        """Return a row's statement. A blank currency or account is that of the row above."""
         last = self._tally
         code = text_of(row, "currency") or (last.currency.code if last else self._code)
         if not code:
@@ -267,7 +268,9 @@ class _PlainTable:
     def _only_currency(self) -> str | None:
         header, given = self._table.header, self._tallies.given_currency
         pairs = zip(header.names, header.headings, strict=True) if header else ()
-        named = {currency_in(column_name(it)) for name, it in pairs if name in COLUMNS.amounts}
+        named = {
+            currency_in(column_name(heading)) for name, heading in pairs if name in COLUMNS.amounts
+        }
         codes = sorted(filter(None, named))
         place = f"row {header.number if header else 1}"
         if len(codes) > 1:
@@ -280,6 +283,6 @@ class _PlainTable:
 
 
 def _balance(row: Row, currency: Currency) -> int:
-    """An account in debit is overdrawn."""
+    """Return a row's balance, which is negative if the account is in debit."""
     amount, mark = row.figure("balance", currency)
     return -amount if mark == "debit" else amount

@@ -1,4 +1,4 @@
-"""Razorpay's settlement reconciliation: the API's JSON, and the dashboard's table."""
+"""Reads Razorpay's settlement reconciliation, as the API's JSON or as the dashboard's table."""
 
 from collections.abc import Iterator
 from datetime import date, datetime
@@ -75,7 +75,7 @@ class _Collection(Struct):
 
 
 def lines_of_json(path: Path, encoding: str, zone: ZoneInfo, tallies: Tallies) -> Iterator[Line]:
-    """A line's place is its number among the items."""
+    """Yield the lines of the API's JSON. A line's place is its number among the items."""
     if path.stat().st_size > MAX_JSON_BYTES:
         raise FileError(f"the JSON is over {MAX_JSON_BYTES // 2**20} MiB: split it")
     try:
@@ -98,6 +98,7 @@ def lines_of_json(path: Path, encoding: str, zone: ZoneInfo, tallies: Tallies) -
 
 
 def lines(table: Table, tallies: Tallies) -> Iterator[Line]:
+    """Yield the lines of the dashboard's table."""
     for column in ("type", "amount", "debit", "credit", "created_at"):
         rows.require(table, _REPORT, column)
     for row in rows.report_rows(table, tallies, "created_at"):
@@ -127,7 +128,7 @@ def _day(row: Row, column: str, zone: ZoneInfo) -> date:
 
 
 def _line(item: _Item, tally: Tally, place: int, day: date, settled: date | None) -> Line:
-    """The API's fee includes its tax and the dashboard's does not, so the net says which it is."""
+    """Make a line. Only the API's fee includes its tax, so the net shows which kind this is."""
     net, stated, tax = item.credit - item.debit, item.fee or 0, item.tax or 0
     gross = -abs(item.amount) if item.debit or item.type.lower() == "refund" else item.amount
     if gross - net not in (stated, stated + tax):

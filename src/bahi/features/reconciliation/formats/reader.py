@@ -1,4 +1,4 @@
-"""A statement file of any format, as lines.
+"""Reads a statement file of any format as lines.
 
     file = StatementFile(path, StatementReading(), zone)
     for line in file.lines():
@@ -11,6 +11,7 @@ Whatever is wrong with the file raises FileError, at the start or along the way.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -57,9 +58,11 @@ _TABLES: dict[Format, tuple[Columns, Callable[[Table, Tallies], Iterator[Line]]]
 
 
 class StatementFile:
-    """`currency` is for a table that names none, and gives that currency's scale everywhere.
+    """A statement file whose format is known.
 
-    With an `account`, statements of other accounts are left out, and one that names none is its.
+    `currency` is for a table that names none, and gives that currency's scale everywhere. With an
+    `account`, statements of other accounts are left out, and one that names none counts as that
+    account's.
     """
 
     def __init__(
@@ -72,15 +75,17 @@ class StatementFile:
     ) -> None:
         with _as_file_errors():
             self.format, self._read = _open(path, reading, zone)
-        self.statements: list[Statement] = []  # Once the lines are exhausted.
+        self.statements: list[Statement] = []
         self._new_tallies = partial(Tallies, currency, account)
         self._tallies = self._new_tallies()
 
     @property
     def progress(self) -> float:
+        """Return the part of the file that has been read, from 0 to 1."""
         return self._tallies.progress
 
     def lines(self) -> Iterator[Line]:
+        """Yield the lines from the top. Once they end, `statements` is filled in."""
         self._tallies = tallies = self._new_tallies()
         with _as_file_errors():
             for count, line in enumerate(self._read(tallies)):
@@ -141,16 +146,8 @@ def _start_of(path: Path) -> bytes:
 def _open_table(
     path: Path, reading: StatementReading, zone: ZoneInfo, *, is_workbook: bool
 ) -> tuple[Format, Reader]:
-    formats = [it for it in _TABLES if reading.format in (None, it)]
-    as_table = Reading(
-        format="xlsx" if is_workbook else "csv",
-        encoding=reading.encoding,
-        sheet=reading.sheet,
-        column=reading.column,
-        decimal=reading.decimal,
-        dates=reading.dates,
-        units=reading.units,
-    )
-    table = Table(path, [_TABLES[it][0] for it in formats], as_table, zone)
-    found = next(it for it in formats if _TABLES[it][0] is table.layout)
+    formats = [name for name in _TABLES if reading.format in (None, name)]
+    as_table = Reading(**dict(asdict(reading), format="xlsx" if is_workbook else "csv"))
+    table = Table(path, [_TABLES[name][0] for name in formats], as_table, zone)
+    found = next(name for name in formats if _TABLES[name][0] is table.layout)
     return found, partial(_TABLES[found][1], table)

@@ -1,4 +1,4 @@
-"""What the readers of tables have in common."""
+"""Holds what the readers of tables have in common."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -14,12 +14,13 @@ TOTAL = re.compile(r"(grand |sub-? ?|page )?totals?\b.{0,40}", re.IGNORECASE)
 
 
 def present(table: Table, *names: str) -> list[str]:
+    """Return those of these columns that the table has."""
     columns = table.columns or ()
     return [name for name in names if name in columns]
 
 
 def require(table: Table, report: str, *names: str) -> str:
-    """The first of these columns that the table has."""
+    """Return the first of these columns that the table has, or refuse the file."""
     if found := present(table, *names):
         return found[0]
     raise FileError(
@@ -29,19 +30,22 @@ def require(table: Table, report: str, *names: str) -> str:
 
 
 def text_of(row: Row, column: str) -> str | None:
+    """Return a cell's text, or None if it is blank."""
     return row.text(column) if column in row.cells else None
 
 
 def texts_of(row: Row, columns: Sequence[str]) -> list[str]:
+    """Return the texts of those of these cells that are not blank."""
     return [row.text(column) for column in columns if column in row.cells]
 
 
 def amount_of(row: Row, column: str, currency: Currency) -> int:
-    """A blank is 0."""
+    """Return a cell's amount, or 0 if it is blank."""
     return row.amount(column, currency) if column in row.cells else 0
 
 
 def tally_of(row: Row, tallies: Tallies, account: str | None, code: str) -> Tally:
+    """Return a row's statement, and blame the row for an unknown currency."""
     try:
         return tallies.of(account, code)
     except BadValue as error:
@@ -49,6 +53,7 @@ def tally_of(row: Row, tallies: Tallies, account: str | None, code: str) -> Tall
 
 
 def is_dated(row: Row, column: str) -> bool:
+    """Return whether a cell holds a date."""
     cell = row.cells.get(column)
     if not isinstance(cell, str):
         return cell is not None and not isinstance(cell, float)
@@ -58,16 +63,18 @@ def is_dated(row: Row, column: str) -> bool:
 
 
 def has_figures(row: Row, columns: Sequence[str]) -> bool:
+    """Return whether any of these cells has a digit in it."""
     cells = (row.cells.get(column, "") for column in columns)
-    return any(not isinstance(it, str) or any(map(str.isdigit, it)) for it in cells)
+    return any(not isinstance(cell, str) or any(map(str.isdigit, cell)) for cell in cells)
 
 
 def says(row: Row, words: re.Pattern[str]) -> bool:
-    return any(isinstance(it, str) and words.fullmatch(it) for it in row.cells.values())
+    """Return whether any cell of the row is exactly these words."""
+    return any(isinstance(cell, str) and words.fullmatch(cell) for cell in row.cells.values())
 
 
 def report_rows(table: Table, tallies: Tallies, day: str) -> Iterator[Row]:
-    """A provider's rows, without the totals and notes that people add below them."""
+    """Yield a provider's rows, without the totals and notes that people add below them."""
     for row in table.rows():
         tallies.progress = row.progress
         if str(row.cells.get(day))[0].isdigit() or is_dated(row, day):

@@ -1,4 +1,4 @@
-"""A table's balance column gives its opening and closing, whichever way its rows are sorted."""
+"""Finds a table's opening and closing balance from its balance column, in either order of rows."""
 
 from datetime import date
 
@@ -25,6 +25,8 @@ class _Order:
 
 
 class RunningBalance:
+    """Follows one statement's balance column down the table."""
+
     def __init__(self, tally: Tally) -> None:
         self._tally = tally
         self._oldest_first, self._newest_first = _Order(), _Order()
@@ -35,21 +37,24 @@ class RunningBalance:
         self._closings: list[int] = []
 
     def after_line(self, row: int, day: date, net: int, balance: int | None) -> None:
-        """The tally has counted the line."""
+        """Take the balance beside a line, once the tally has counted that line."""
         self._top_day, self._bottom_day = self._top_day or day, day
         if balance is not None:
             self._oldest_first.see(row, balance, balance - self._tally.net)
             self._newest_first.see(row, balance, balance + self._tally.net - net)
 
     def between_lines(self, row: int, balance: int) -> None:
+        """Take the balance of a row that moves no money."""
         self._oldest_first.see(row, balance, balance - self._tally.net)
         self._newest_first.see(row, balance, balance + self._tally.net)
 
     def stated(self, balance: int, is_opening: bool) -> None:
+        """Take a balance that its row calls the opening or the closing one."""
         ends = self._openings if is_opening else self._closings
         ends[1:] = [balance]
 
     def finish(self) -> None:
+        """Work out the order of the rows, and give the tally its balances and their flaws."""
         tally, down, up = self._tally, self._oldest_first, self._newest_first
         top, bottom = self._top_day or date.min, self._bottom_day or date.min
         # The figures show the order, and where they fit both ways, the dates do.

@@ -1,4 +1,4 @@
-"""What every format is turned into. Amounts are minor units, and money in is positive."""
+"""Defines what every format is read into. Amounts are minor units, and money in is positive."""
 
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -74,13 +74,13 @@ class StatementReading:
     "A table's amounts are like 12.50, or like 1250. Default: whole."
 
     def told(self) -> dict[str, Any]:
-        """Whatever is not at its default."""
+        """Return the options that are not at their defaults."""
         unsaid = asdict(StatementReading())
-        return {name: it for name, it in asdict(self).items() if it != unsaid[name]}
+        return {name: value for name, value in asdict(self).items() if value != unsaid[name]}
 
 
 def label(text: str | None) -> str | None:
-    """An id or a name. None if it is blank."""
+    """Cut an id or a name to what can be stored. Return None if it is blank."""
     if not text:
         return None
     if len(text) > MAX_REFERENCE_BYTES or not text.isascii() or "\0" in text:
@@ -90,16 +90,18 @@ def label(text: str | None) -> str | None:
 
 
 def reference(text: str | None) -> str | None:
+    """Return a reference as it can be stored, or None if it is blank or a placeholder."""
     text = label(text)
     return text if text and text.strip("0-").upper() not in _PLACEHOLDERS else None
 
 
 def references(texts: Iterable[str | None]) -> tuple[str, ...]:
-    """In the same order, and each once."""
+    """Return the real references among these, in order and each once."""
     return tuple(dict.fromkeys(filter(None, map(reference, texts))))[:MAX_REFERENCES]
 
 
 def narrative(*parts: str | None) -> str:
+    """Join texts into one line that can be stored."""
     text = " ".join(" ".join(filter(None, parts)).replace("\0", "").split())
     text = text[:MAX_TEXT_LENGTH]
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,4 +1,4 @@
-"""Stripe's itemised balance and payout reconciliation reports."""
+"""Reads Stripe's itemised balance and payout reconciliation reports."""
 
 import re
 from collections.abc import Iterator
@@ -50,6 +50,7 @@ COLUMNS = Columns(
 
 
 def lines(table: Table, tallies: Tallies) -> Iterator[Line]:
+    """Yield a report's lines, and check the net of each."""
     for column in ("currency", "gross", "fee", "reporting_category"):
         rows.require(table, _REPORT, column)
     created = rows.require(table, _REPORT, *_CREATED)
@@ -106,5 +107,5 @@ def _day(row: Row, column: str) -> date:
 
 
 def _payout_day(row: Row, column: str) -> date | None:
-    """Stripe gives the day of arrival as its midnight in UTC, which is no time to convert."""
+    """Return the day of arrival. Stripe gives it as midnight in UTC, so it is not converted."""
     return row.day(column) if column in row.cells else None

@@ -1,4 +1,4 @@
-"""What is added up while a file's lines go by."""
+"""Adds up each statement of a file while its lines are read."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,22 +33,28 @@ class Tally:
         self._flaw_count = 0
 
     def count(self, day: date, net: int) -> None:
+        """Count a line in."""
         self.lines += 1
         self.net += net
         if day != self.last_day:
             self.cover(day)
 
     def cover(self, day: date) -> None:
+        """Extend the statement's days to include this one."""
         self.first_day = min(self.first_day or day, day)
         self.last_day = max(self.last_day or day, day)
 
     def span(self, previous_close: date, close: date) -> None:
-        """From one closing balance to the next. Some banks date the first by the day it opens."""
+        """Cover the days between two closing balances.
+
+        Some banks date the first by the day it opens.
+        """
         opens_that_day = self.first_day == previous_close
         first_day = previous_close if opens_that_day else previous_close + timedelta(days=1)
         self.first_day, self.last_day = min(first_day, close), close
 
     def minor_units(self, number: Decimal) -> int:
+        """Convert an amount to minor units, or raise BadValue."""
         try:
             amount = amounts.minor_units(number, self.currency.scale)
         except BadValue as error:
@@ -58,22 +64,27 @@ class Tally:
         return amount
 
     def money(self, amount: int) -> str:
+        """Format an amount for a message."""
         return format_amount(amount, self.currency.scale, grouped=True)
 
     def flaw(self, flaw: str) -> None:
+        """Note a way in which the statement disagrees with itself."""
         self._flaw_count += 1
         if self._flaw_count <= MAX_FLAWS:
             self._flaws.append(flaw)
 
     def check_sum(self, what: str, stated: int, found: int) -> None:
+        """Note a flaw if a stated amount is not the one that was found."""
         if stated != found:
             self.flaw(f"{what} is given as {self.money(stated)}, but comes to {self.money(found)}")
 
     def check_count(self, what: str, stated: int, found: int) -> None:
+        """Note a flaw if a stated count is not the one that was found."""
         if stated != found:
             self.flaw(f"{what} is given as {stated}, but comes to {found}")
 
     def statement(self) -> Statement:
+        """Return the finished statement, with a flaw if its lines and balances disagree."""
         flaws = list(self._flaws)
         if self._flaw_count > MAX_FLAWS:
             flaws.append(f"{self._flaw_count - MAX_FLAWS:,} more figures disagree")
@@ -109,6 +120,7 @@ class Tallies:
         self._by_name: dict[tuple[str | None, str], Tally] = {}
 
     def currency(self, code: str) -> Currency:
+        """Return the currency with this code, or raise BadValue."""
         given, code = self.given_currency, code.strip().upper()
         if given and given.code == code:
             return given
@@ -117,6 +129,7 @@ class Tallies:
         return CURRENCIES[code]
 
     def begin(self, account: str | None, code: str) -> Tally:
+        """Start the tally of a new statement."""
         if len(self.all) == MAX_STATEMENTS:
             raise FileError(f"the file has over {MAX_STATEMENTS:,} statements: split it")
         account = label(account) or self._account
@@ -128,15 +141,16 @@ class Tallies:
         return tally
 
     def of(self, account: str | None, code: str) -> Tally:
-        """For a table, in which the rows of several statements may be mixed."""
+        """Return or start a statement's tally, for a table in which several may be mixed."""
         key = (account, code.strip().upper())
         if key not in self._by_name:
             self._by_name[key] = self.begin(account, code)
         return self._by_name[key]
 
     def statements(self) -> list[Statement]:
+        """Return the wanted statements, and refuse a file that has only others."""
         if self.all and not self.wanted:
-            others = ", ".join(dict.fromkeys(str(it.account) for it in self.all))
+            others = ", ".join(dict.fromkeys(str(tally.account) for tally in self.all))
             raise FileError(
                 f"the file has no statement of the account {quoted(self._account)}, "
                 f"only of {others[:200]}"
@@ -146,6 +160,7 @@ class Tallies:
 
 @contextmanager
 def at_line(place: int) -> Iterator[None]:
+    """Turn a BadValue into a FileError that names this line."""
     try:
         yield
     except BadValue as error:
@@ -153,5 +168,5 @@ def at_line(place: int) -> Iterator[None]:
 
 
 def bare_account(account: str | None) -> str:
-    """An IBAN is written with and without spaces."""
+    """Return an account's number without spaces, since an IBAN is written both ways."""
     return "".join((account or "").split()).upper()

@@ -1,9 +1,9 @@
-"""Four eyes for the payouts that rest on an operator's file.
+"""Seeks a second person's approval for the payouts that rest on an operator's file.
 
-Anyone can make up a report, so an operator who sends one is asking for the entries that follow
-from it. The file is read and matched at once. When a payout is about to be booked, its postings
-are proposed in the name of each operator who sent one of its files. So it does not matter which
-came first: the file, its counterpart, the source's template or the policy.
+Anyone can make up a report, so an operator who sends one is asking for the entries that follow from
+it. The file is read and matched at once. When a payout is about to be booked, its postings are
+proposed in the name of each operator who sent one of its files. So it does not matter which came
+first: the file, its counterpart, the source's template or the policy.
 """
 
 from collections.abc import Iterable, Sequence
@@ -39,18 +39,19 @@ class Booking(Struct, frozen=True):
     day: date
     entries: int
     legs: Legs  # What those entries come to on each account.
-    files: tuple[str, ...] = ()  # The proposer's.
+    files: tuple[str, ...] = ()  # Those that the proposer sent.
     reason: str = ""
 
 
 class Obstacle(NamedTuple):
-    """Why a payout is not booked, if it is not."""
+    """Why a payout is not booked. It has no problem if nothing is in the way."""
 
     problem: str | None = None
     awaited: Sequence[str] = ()  # The ids of pending proposals.
 
 
 async def are_needed(books: Books) -> bool:
+    """Return whether the approval policy covers entries."""
     return "entries" in (await proposals.get_policy(books)).covers
 
 
@@ -93,6 +94,7 @@ async def pending(books: Books) -> dict[str, Booking]:
 
 
 async def withdraw(books: Books, ids: Iterable[str]) -> None:
+    """Reject, in the ledger's name, the proposals that are no longer needed."""
     for id in ids:
         with suppress(Refusal):  # It has just been decided.
             await approvals.reject(
@@ -109,9 +111,9 @@ async def _proposed(
         key = f"{first_key}/{state.proposal.id}"  # A proposal keeps its key for good.
     if state:
         return state
-    instruction = settings_records.new("entries", ACTION, booking.payout, booking)
+    record = settings_records.new("entries", ACTION, booking.payout, booking)
     try:
-        await settings_records.store(books, proposer(sender), instruction, key)
+        await settings_records.store(books, proposer(sender), record, key)
     except Refusal as refusal:
         if state := await proposals.under_key(books, key):
             return state
@@ -120,5 +122,5 @@ async def _proposed(
 
 
 def _is_withdrawn(state: ProposalState) -> bool:
-    """Whether the ledger rejected it. A person's rejection stands."""
+    """Return whether the ledger itself rejected a proposal. A person's rejection stands."""
     return isinstance(state.outcome, Change) and state.outcome.stamp.principal == LEDGER.principal

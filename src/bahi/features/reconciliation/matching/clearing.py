@@ -1,7 +1,7 @@
-"""Which payments make up a provider's clearing balance?
+"""Lists the payments that make up a provider's clearing balance.
 
-Every posting on the account goes into exactly one item, and the items that come to 0 are left
-out. So the list sums to the balance, whatever has or has not been matched.
+Every posting on the account goes into exactly one item, and the items that come to 0 are left out.
+So the list sums to the balance, whatever has or has not been matched.
 """
 
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -55,7 +55,7 @@ class ClearingList(Struct, frozen=True, kw_only=True):
 
 
 async def get_list(books: Books, caller: Caller, name: str, paging: Paging) -> ClearingList:
-    """Oldest first. Each page is of its own moment."""
+    """Return a page of the items, oldest first, with totals. Each page has its own snapshot."""
     source, today = await provider_named(books, caller, name), datetime.now(books.zone).date()
     pager = Pager(books.id, paging, tuple[date, int], "clearing", source.id)
     day, first = pager.place or (date.min, -1)
@@ -70,15 +70,14 @@ async def get_list(books: Books, caller: Caller, name: str, paging: Paging) -> C
     for state, since, amount, _ in sums:
         by_state[state] = by_state.get(state, 0) + amount
         age = (today - since).days
-        by_age[next(label for label, most in _AGES.items() if most is None or age <= most)] += (
-            amount
-        )
+        band = next(label for label, most in _AGES.items() if most is None or age <= most)
+        by_age[band] += amount
     page = pager.page(rows, lambda row: (row["day"], row["first"]))
     return ClearingList(
         source=source.name,
         account=source.settings.account,
         currency=source.settings.currency,
-        items=sum(it["count"] for it in sums),
+        items=sum(row["count"] for row in sums),
         by_state=by_state,
         by_age=by_age,
         difference=head["balance"] - head["reported_balance"],
@@ -89,7 +88,7 @@ async def get_list(books: Books, caller: Caller, name: str, paging: Paging) -> C
 
 
 async def every_item(books: Books, source: Source) -> AsyncGenerator[list[ClearingItem]]:
-    """At one moment, and in flat memory."""
+    """Yield all the items from one snapshot, a chunk at a time."""
     today = datetime.now(books.zone).date()
     async with _itemised(books, source) as connection:
         cursor = await connection.cursor(SQL["all"])
@@ -98,6 +97,7 @@ async def every_item(books: Books, source: Source) -> AsyncGenerator[list[Cleari
 
 
 async def provider_named(books: Books, caller: Caller, name: str) -> Source:
+    """Return the source with this name, and refuse a bank."""
     check_reader(caller)
     source = named(await get_sources(books), name)
     if source.is_bank:

@@ -1,4 +1,4 @@
-"""Lines, postings and payouts, with what became of each."""
+"""Lists lines, postings and payouts, with what became of each."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -59,6 +59,8 @@ class ReconItem(Struct, frozen=True):
 
 
 class Filter(Struct, frozen=True):
+    """Which items to list."""
+
     source: str | None = None
     type: ItemType | None = None
     state: State | Literal["open"] | None = None
@@ -72,6 +74,7 @@ class Filter(Struct, frozen=True):
 async def list_items(
     books: Books, caller: Caller, wanted: Filter, paging: Paging
 ) -> Page[ReconItem]:
+    """Return a page of the items that pass a filter."""
     check_reader(caller)
     pager = Pager(books.id, paging, int, "recon items", wanted)
     sources = await get_sources(books)
@@ -98,11 +101,12 @@ async def list_items(
 
 
 async def get_items(books: Books, ids: Sequence[int]) -> list[ReconItem]:
+    """Return the items with these numbers. It does not check the caller."""
     return await _items(books, await store.read(books, SQL["numbered"], ids=ids))
 
 
 async def in_match(books: Books, caller: Caller, match: str | None) -> list[ReconItem]:
-    """The first thousand."""
+    """Return the first thousand items of a match, or none if there is no match."""
     if match is None:
         return []
     return (await list_items(books, caller, Filter(match=match), Paging(MAX_PAGE_ROWS))).data

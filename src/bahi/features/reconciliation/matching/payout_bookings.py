@@ -1,4 +1,4 @@
-"""Booking a provider's payouts and their fees from its reports, through the source's template.
+"""Books a provider's payouts and their fees from its reports, through the source's template.
 
 A key is made from the account and the payout or line, and not from any id of ours. So the same
 payout is booked once even if its file is withdrawn, or its source is removed and added again.
@@ -10,8 +10,7 @@ from hashlib import sha256
 from typing import Literal, get_args
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.commands import Movement, Post, RejectedRequest, Submission, encode_command
-from bahi.domain.decide import Rejection
+from bahi.domain.commands import Movement, Post, RejectedRequest, encode_command
 from bahi.domain.entries.legs import Legs, netted
 from bahi.domain.errors import FINAL, Code, Fault, Refusal
 from bahi.domain.templating.events import Event
@@ -22,12 +21,12 @@ from bahi.features.reconciliation import store
 from bahi.features.reconciliation.matching import booking_approvals
 from bahi.features.reconciliation.matching.booking_approvals import Obstacle
 from bahi.features.reconciliation.sources import Source, Sources
-from bahi.ledger import Books, submit
+from bahi.ledger import Books, submit_each
 from bahi.ledger.read import refusals
 from bahi.ledger.templating import templates
 from bahi.ledger.templating.templates import Planned
 from bahi.storage.postgres import queries
-from bahi.storage.postgres.connections import Connection, Row
+from bahi.storage.postgres.connections import Row
 
 SQL = queries.load(__file__)
 
@@ -37,7 +36,7 @@ _Way = Literal["whole", "by_line"]
 
 
 async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> bool:
-    """Whether that changed anything."""
+    """Book every payout that is due, or note why it cannot be. Return whether anything changed."""
     changed = False
     is_guarded = await booking_approvals.are_needed(books)
     # Only a run that tries every payout learns which proposals are no longer needed.
@@ -57,7 +56,9 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
         async with store.locked(books) as connection:
             payouts = await store.fetch(connection, SQL["due"] + SQL["begin"], **due)
             files = {
-                payout["id"]: await _operators_files(connection, source, payout)
+                payout["id"]: await store.fetch(
+                    connection, SQL["operators_files"], source=source.id, **payout
+                )
                 for payout in (payouts if is_guarded else ())
             }
         for payout in payouts:
@@ -71,10 +72,6 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
                 changed = True
     await booking_approvals.withdraw(books, unneeded)
     return changed
-
-
-async def _operators_files(connection: Connection, source: Source, payout: Row) -> list[Row]:
-    return await store.fetch(connection, SQL["operators_files"], source=source.id, **payout)
 
 
 async def _book(books: Books, source: Source, payout: Row, files: list[Row]) -> Obstacle:
@@ -95,7 +92,7 @@ async def _book(books: Books, source: Source, payout: Row, files: list[Row]) -> 
             return obstacle
     problem = None
     async for parts in _parts(books, source, payout, way):
-        events = [_event(books, source, template, payout, it) for it in parts]
+        events = [_event(books, source, template, payout, part) for part in parts]
         if refused := await _refusals_of(books, events):
             problem = problem or _problem(refused[0])
     return Obstacle(problem)
@@ -130,14 +127,14 @@ async def _seek_approval(
 
 
 async def _booked_so_far(books: Books, source: Source, payout: Row) -> tuple[_Way | None, int]:
-    """How it was begun, and the gross of the parts whose keys have entries.
+    """Return the way in which a payout was begun, and the gross of the parts that are booked.
 
     The two ways have different keys, so a payout must be finished as it was begun.
     """
     for way in get_args(_Way):
         booked = []
         async for parts in _parts(books, source, payout, way):
-            gross = {_key(source, payout, it): it["gross"] for it in parts}
+            gross = {_key(source, payout, part): part["gross"] for part in parts}
             unused = await templates.without_entries(books, list(gross))
             booked += [amount for key, amount in gross.items() if key not in unused]
         if booked:
@@ -153,7 +150,7 @@ def _is_finished_by_others(payout: Row, way: _Way | None, own: int) -> bool:
 
 
 def _doubt(payout: Row, way: _Way | None, own: int) -> str | None:
-    """Why booking it might book something twice."""
+    """Return why booking a payout might book something twice, if it might."""
     if payout["entered"] != own:
         return "the ledger has entries for it, which do not come to its amount"
     if payout["is_line_taken"] and not way:
@@ -164,7 +161,10 @@ def _doubt(payout: Row, way: _Way | None, own: int) -> str | None:
 
 
 async def _refusals_of(books: Books, events: list[Planned]) -> list[Refusal]:
-    """A key that was refused stays so. Its event is redriven, and at most one attempt posts."""
+    """Book events, and return their refusals.
+
+    A key that was refused before stays so, and its event is redriven instead.
+    """
     found, again = [], []
     for event, verdict in zip(events, await templates.book(books, LEDGER, events), strict=True):
         if isinstance(refusal := verdict.result, Refusal):
@@ -174,13 +174,11 @@ async def _refusals_of(books: Books, events: list[Planned]) -> list[Refusal]:
                 found.append(refusal)
     if again:
         requests = (await templates.submission_of(books, LEDGER, again)).requests
-        attempts = tuple(
-            refusals.another_attempt(it, "its payout was tried again") for it in requests
-        )
-        decision = await submit(books, Submission(attempts))
-        assert not isinstance(decision, Rejection)
-        found += [it.result for it in decision if isinstance(it.result, Refusal)]
-    return [it for it in found if it.code is not Code.ALREADY_REDRIVEN]
+        reason = "its payout was tried again"
+        attempts = [refusals.another_attempt(request, reason) for request in requests]
+        verdicts = await submit_each(books, attempts)
+        found += [verdict.result for verdict in verdicts if isinstance(verdict.result, Refusal)]
+    return [refusal for refusal in found if refusal.code is not Code.ALREADY_REDRIVEN]
 
 
 def _problem(refusal: Refusal) -> str:

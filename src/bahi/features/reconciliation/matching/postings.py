@@ -1,4 +1,4 @@
-"""Copying what each entry moved on a source's account, from every shard and from the archive."""
+"""Copies what each entry moved on a source's account, from every shard and from the archive."""
 
 from collections import Counter
 from functools import partial
@@ -31,9 +31,9 @@ _COLUMNS = (
 
 
 async def copy_postings(books: Books, sources: Sources) -> None:
-    """At one cut, so that both sides of a settlement come together."""
+    """Copy new postings up to one snapshot, so that both sides of a settlement come together."""
     _, extents = await snapshots.take(books, books.shards, None)
-    marks = {(it["source"], it["shard"]): it for it in await books.common.fetch(SQL["marks"])}
+    marks = {(row["source"], row["shard"]): row for row in await books.common.fetch(SQL["marks"])}
     for source in sources.values():
         for bucket in await chart.find_buckets(books, source.settings.account):
             if (number := bucket.shard.number) < len(extents):
@@ -67,7 +67,7 @@ async def _catch_up(
                     connection,
                     SQL["add"],
                     moved=moved,
-                    strays=extent.late_arrivals,
+                    late_arrivals=extent.late_arrivals,
                     zone=books.zone.key,
                     since=source.settings.since,
                     is_bank=source.is_bank,
@@ -77,7 +77,7 @@ async def _catch_up(
 
 
 async def _moved(bucket: Bucket, above: int, until: int, pruned: Pruned) -> list[str]:
-    """As JSON, which goes from one database to the other without being decoded here."""
+    """Return a range's movements as JSON, which passes between databases without being decoded."""
     shard, account_id = bucket.shard, bucket.account.id
     bounds = Bounds(above=above, through=min(until, pruned.through))
     stretches = []

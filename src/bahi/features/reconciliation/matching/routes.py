@@ -15,8 +15,12 @@ from bahi.domain.access.callers import LEDGER, require_role, require_template
 from bahi.domain.money import format_amount
 from bahi.domain.text import parse_reason, parse_text
 from bahi.features.reconciliation import jobs, overview, sources, store
-from bahi.features.reconciliation.cases import manual_decisions
-from bahi.features.reconciliation.cases.manual_decisions import MAX_ITEMS, Ruling
+from bahi.features.reconciliation.cases.manual_decisions import (
+    MATCH,
+    MAX_ITEMS,
+    UNMATCH,
+    ManualDecision,
+)
 from bahi.features.reconciliation.matching import clearing, items, traces
 from bahi.features.reconciliation.matching.clearing import ClearingList
 from bahi.features.reconciliation.matching.items import ItemType, ReconItem, State
@@ -108,10 +112,8 @@ async def list_items(call: Call, query: ItemsQuery) -> views.Page[ReconItem]:
 async def match_items(call: Call, body: NewMatch) -> RuledItems:
     """Match open items by hand. Lines and postings must come to the same."""
     ids = tuple(sorted({parse_text(id, "an item") for id in body.items}))
-    ruling = Ruling(parse_reason(body.reason, "reason"), items=ids)
-    call.replayed = await jobs.rule(
-        call.books, call.caller, manual_decisions.MATCH, ids[0], ruling, call.key
-    )
+    decision = ManualDecision(parse_reason(body.reason, "reason"), items=ids)
+    call.replayed = await jobs.decide(call.books, call.caller, MATCH, ids[0], decision, call.key)
     return await _as_they_are(call, list(ids))
 
 
@@ -120,11 +122,9 @@ async def undo_match(call: Call, id: str, body: Unmatching) -> RuledItems:
     """Part a match's items, or bring back a dismissed one. No rule will pair them again."""
     sources.check_operator(call.caller, "undoing a match")
     parted = await items.in_match(call.books, LEDGER, id)
-    ruling = Ruling(parse_reason(body.reason, "reason"))
-    call.replayed = await jobs.rule(
-        call.books, call.caller, manual_decisions.UNMATCH, id, ruling, call.key
-    )
-    return await _as_they_are(call, [it.id for it in parted])
+    decision = ManualDecision(parse_reason(body.reason, "reason"))
+    call.replayed = await jobs.decide(call.books, call.caller, UNMATCH, id, decision, call.key)
+    return await _as_they_are(call, [item.id for item in parted])
 
 
 @routes.add("GET", "/v1/traces")
@@ -145,11 +145,11 @@ async def get_clearing(call: Call, id: str, query: ClearingQuery) -> ClearingLis
 async def _csv(call: Call, source: sources.Source) -> AsyncGenerator[bytes]:
     currency = await chart.get_currency(call.books, source.settings.currency)
 
-    def row(it: clearing.ClearingItem) -> list[str]:
-        money = [currency.code, format_amount(it.amount, currency.scale)]
-        age = [str(it.since), str(it.age_days)]
-        links = [inert(it.batch), it.entry_id or "", it.case or ""]
-        return [inert(it.reference), *money, *age, it.state, *links]
+    def row(item: clearing.ClearingItem) -> list[str]:
+        money = [currency.code, format_amount(item.amount, currency.scale)]
+        age = [str(item.since), str(item.age_days)]
+        links = [inert(item.batch), item.entry_id or "", item.case or ""]
+        return [inert(item.reference), *money, *age, item.state, *links]
 
     heading = encoded([_COLUMNS])
     async with aclosing(clearing.every_item(call.books, source)) as chunks:

@@ -1,4 +1,4 @@
-"""Where is this payment's money? From its entry, through the provider's batch, to the bank."""
+"""Traces a payment's money from its entry, through the provider's batch, to the bank."""
 
 from typing import Annotated, Literal
 
@@ -32,7 +32,7 @@ class Trail(Struct, frozen=True):
 
 
 async def trace(books: Books, caller: Caller, reference: str) -> list[Trail]:
-    """By the ledger's reference, an entry's id, or any of the outsider's references."""
+    """Return the trails of the ledger's reference, an entry's id, or any outside reference."""
     check_reader(caller)
     sources = await get_sources(books)
     wanted = {"sources": list(by_id(sources)), "reference": reference, "limit": _MAX_TRAILS}
@@ -40,51 +40,51 @@ async def trace(books: Books, caller: Caller, reference: str) -> list[Trail]:
     rows += await store.read(books, SQL["open_lines_named" if rows else "lines_named"], **wanted)
     found = await items.get_items(books, [id for [id] in rows])
     # Oldest first. Their ids say only whether the file or the postings were loaded first.
-    found.sort(key=lambda it: (it.day, it.type != "posting"))
-    at_providers = [it for it in found if not sources[it.source].is_bank]
+    found.sort(key=lambda item: (item.day, item.type != "posting"))
+    at_providers = [item for item in found if not sources[item.source].is_bank]
     trails: list[Trail] = []
     passed: set[str] = set()
     for item in at_providers or found:  # On the bank's account it would only be its settlement.
         if item.id not in passed:
-            fellows = await _fellows(books, caller, item)
-            passed.update(it.id for it in fellows)
+            related = await _related(books, caller, item)
+            passed.update(other.id for other in related)
             source = sources[item.source]
-            for part in [fellows] if source.is_bank else _by_batch(fellows):
+            for part in [related] if source.is_bank else _by_batch(related):
                 trails.append(await _trail(books, caller, source, part))
     return trails
 
 
-async def _fellows(books: Books, caller: Caller, item: ReconItem) -> list[ReconItem]:
-    """Those of its match or its case."""
+async def _related(books: Books, caller: Caller, item: ReconItem) -> list[ReconItem]:
+    """Return the items that share a match or a case with this one, itself included."""
     if item.case and item.state == "amount_differs":
         rows = await store.read(books, SQL["beside"], id=store.number_in(item.case, "case"))
         return await items.get_items(books, [id for [id] in rows])
     return await items.in_match(books, caller, item.match) or [item]
 
 
-def _by_batch(fellows: list[ReconItem]) -> list[list[ReconItem]]:
-    """A payment that the provider reported in parts may be paid out in parts."""
-    batches = list(dict.fromkeys(it.batch for it in fellows if it.type == "line"))
+def _by_batch(related: list[ReconItem]) -> list[list[ReconItem]]:
+    """Split items by their lines' batches, since a payment may be paid out in parts."""
+    batches = list(dict.fromkeys(item.batch for item in related if item.type == "line"))
     return [
-        [it for it in fellows if it.type != "line" or it.batch == batch]
+        [item for item in related if item.type != "line" or item.batch == batch]
         for batch in batches or [None]
     ]
 
 
-async def _trail(books: Books, caller: Caller, source: Source, fellows: list[ReconItem]) -> Trail:
-    postings = [it for it in fellows if it.type == "posting"]
-    lines = [it for it in fellows if it.type == "line"]
+async def _trail(books: Books, caller: Caller, source: Source, related: list[ReconItem]) -> Trail:
+    postings = [item for item in related if item.type == "posting"]
+    lines = [item for item in related if item.type == "line"]
     if source.is_bank:
         return Trail(
-            "arrived" if lines else "captured", postings, [], None, lines, None, _cases(fellows)
+            "arrived" if lines else "captured", postings, [], None, lines, None, _cases(related)
         )
 
-    batch = next((it.batch for it in lines if it.batch), None)
+    batch = next((line.batch for line in lines if line.batch), None)
     rows = await store.read(books, SQL["payout_of"], source=source.id, batch=batch)
     payouts = await items.get_items(books, [id for [id] in rows])
     payout = payouts[0] if payouts else None
-    at_bank = await _fellows(books, caller, payout) if payout else []
-    bank_lines = [it for it in at_bank if it.type == "line"]
+    at_bank = await _related(books, caller, payout) if payout else []
+    bank_lines = [item for item in at_bank if item.type == "line"]
 
     first = (postings or lines)[0]
     names = {"reference": first.reference, "batch": batch, "payout": payout and payout.reference}
@@ -94,14 +94,14 @@ async def _trail(books: Books, caller: Caller, source: Source, fellows: list[Rec
     settled_by = entries[0]["entry_id"] if entries else None
     if bank_lines and not settled_by:
         booked = await items.in_match(books, caller, bank_lines[0].match)
-        settled_by = next((it.entry_id for it in booked if it.entry_id), None)
+        settled_by = next((item.entry_id for item in booked if item.entry_id), None)
 
     stage: Stage = "captured"
     if lines:
         stage = "arrived" if bank_lines else "paid_out" if payout else "reported"
-    cases = _cases([*fellows, *payouts, *bank_lines])
+    cases = _cases([*related, *payouts, *bank_lines])
     return Trail(stage, postings, lines, payout, bank_lines, settled_by, cases)
 
 
 def _cases(found: list[ReconItem]) -> list[str]:
-    return list(dict.fromkeys(it.case for it in found if it.case))
+    return list(dict.fromkeys(item.case for item in found if item.case))

@@ -1,4 +1,4 @@
-"""Do a source's statements add up, and does each begin where the one before it ended?"""
+"""Checks that a source's statements add up, and that each begins where the one before it ended."""
 
 from collections.abc import Iterator, Sequence
 from datetime import date, timedelta
@@ -17,7 +17,9 @@ _SATURDAY = 5
 
 
 class Flaw(NamedTuple):
-    subject: str  # By which the next run knows it.
+    """Something wrong with a source's statements, which becomes a case."""
+
+    subject: str  # The next run knows the same flaw by this.
     kind: str
     day: date
     last_day: date | None
@@ -35,19 +37,20 @@ class _Stretch(NamedTuple):
 
     @property
     def openings(self) -> list[int]:
-        first = [it for it in self.statements if it["first_day"] == self.first_day]
-        return [it["opening"] for it in first if it["opening"] is not None]
+        first = [row for row in self.statements if row["first_day"] == self.first_day]
+        return [row["opening"] for row in first if row["opening"] is not None]
 
     @property
     def closings(self) -> list[int]:
-        last = [it for it in self.statements if it["last_day"] == self.last_day]
-        return [it["closing"] for it in last if it["closing"] is not None]
+        last = [row for row in self.statements if row["last_day"] == self.last_day]
+        return [row["closing"] for row in last if row["closing"] is not None]
 
 
 async def find_flaws(connection: Connection, source: Source, today: date) -> list[Flaw]:
+    """Return every wrong total, missing day and gap in the balances of a source's statements."""
     statements = await store.fetch(connection, SQL["statements"], source=source.id)
-    flaws = [_own_flaws(it, today) for it in statements if it["flaws"]]
-    dated = [it for it in statements if it["first_day"]]
+    flaws = [_own_flaws(row, today) for row in statements if row["flaws"]]
+    dated = [row for row in statements if row["first_day"]]
     for earlier, later in pairwise(_stretches(dated)):
         flaws += _between(earlier, later, source.settings.schedule)
 
@@ -57,15 +60,15 @@ async def find_flaws(connection: Connection, source: Source, today: date) -> lis
         return int(net)
 
     # A table with no balances must not hide those of the statements under it and around it.
-    tables = [it for it in dated if not _has_balance(it)]
-    stretches = _stretches([it for it in dated if _has_balance(it)])
+    tables = [row for row in dated if not _has_balance(row)]
+    stretches = _stretches([row for row in dated if _has_balance(row)])
     for earlier, later in pairwise(stretches):
         first, last = earlier.last_day + _DAY, later.first_day - _DAY
         if earlier.closings and later.openings and _any_reaches(tables, first, last):
             flaws += _across(earlier, later, await net_of(first, last))
     for stretch in stretches:
         first, last = stretch.first_day, stretch.last_day
-        is_sound = not any(it["flaws"] for it in stretch.statements)
+        is_sound = not any(row["flaws"] for row in stretch.statements)
         is_shared = len(stretch.statements) > 1 or _any_reaches(tables, first, last)
         if is_shared and is_sound and stretch.openings and stretch.closings:
             flaws += _within(stretch, await net_of(first, last))
@@ -77,8 +80,8 @@ def _has_balance(statement: Row) -> bool:
 
 
 def _any_reaches(statements: Sequence[Row], first: date, last: date) -> bool:
-    """Into those days, or right across where there are none."""
-    return any(it["first_day"] <= last and it["last_day"] >= first for it in statements)
+    """Return whether a statement reaches into these days, or spans the gap if there are none."""
+    return any(row["first_day"] <= last and row["last_day"] >= first for row in statements)
 
 
 def _own_flaws(statement: Row, today: date) -> Flaw:
@@ -92,13 +95,13 @@ def _own_flaws(statement: Row, today: date) -> Flaw:
 
 def _stretches(statements: Sequence[Row]) -> list[_Stretch]:
     stretches: list[_Stretch] = []
-    for it in statements:
-        if stretches and it["first_day"] <= stretches[-1].last_day:
+    for statement in statements:
+        if stretches and statement["first_day"] <= stretches[-1].last_day:
             last = stretches[-1]
-            last.statements.append(it)
-            stretches[-1] = last._replace(last_day=max(last.last_day, it["last_day"]))
+            last.statements.append(statement)
+            stretches[-1] = last._replace(last_day=max(last.last_day, statement["last_day"]))
         else:
-            stretches.append(_Stretch(it["first_day"], it["last_day"], [it]))
+            stretches.append(_Stretch(statement["first_day"], statement["last_day"], [statement]))
     return stretches
 
 
@@ -140,8 +143,8 @@ def _has_due_day(first: date, last: date, schedule: Schedule) -> bool:
 def _within(stretch: _Stretch, net: int) -> Iterator[Flaw]:
     openings, closings = stretch.openings, stretch.closings
     # Pages come in any order. A balance that leads from one to another is at neither end.
-    firsts = [it for it in openings if it not in closings] or openings
-    lasts = [it for it in closings if it not in openings] or closings
+    firsts = [opening for opening in openings if opening not in closings] or openings
+    lasts = [closing for closing in closings if closing not in openings] or closings
     if not any(opening + net in lasts for opening in firsts):
         expected, reported = firsts[0] + net, lasts[-1]
         detail = (

@@ -1,4 +1,4 @@
-"""Taking in a file that has arrived: all of it in one transaction, or none of it."""
+"""Loads a file that has arrived: all of it in one transaction, or none of it."""
 
 import asyncio
 import tempfile
@@ -43,7 +43,7 @@ class _Claim:
 
 
 async def load_files(books: Books) -> None:
-    """In the order of their arrival."""
+    """Load the waiting files in the order of their arrival, and discard abandoned uploads."""
     for id, status, is_free in await books.common.fetch(FILES["unfinished"]):
         if is_free and status == "arriving":
             await store.write(books, FILES["discard"], id=None)
@@ -127,7 +127,9 @@ def _sources_of(
     statements: Sequence[Statement], format: Format, sources: Sources
 ) -> list[Source | None]:
     fitting = [
-        it for it in sources.values() if format == "table" or it.is_bank == (format in _OF_BANKS)
+        source
+        for source in sources.values()
+        if format == "table" or source.is_bank == (format in _OF_BANKS)
     ]
     homes = [_source_of(statement, fitting) for statement in statements]
     if statements and not any(homes):
@@ -150,11 +152,11 @@ def _sources_of(
 
 
 def _source_of(statement: Statement, sources: Sequence[Source]) -> Source | None:
-    fitting = [it for it in sources if it.settings.currency == statement.currency]
+    fitting = [source for source in sources if source.settings.currency == statement.currency]
     if account := bare_account(statement.account):
-        outside = {it.name: bare_account(it.settings.outside_account) for it in fitting}
-        own = [it for it in fitting if outside[it.name] == account]
-        fitting = own or [it for it in fitting if not outside[it.name]]
+        outside = {source.name: bare_account(source.settings.outside_account) for source in fitting}
+        own = [source for source in fitting if outside[source.name] == account]
+        fitting = own or [source for source in fitting if not outside[source.name]]
     if len(fitting) > 1:
         raise FileError(f"it could be of {fitting[0].name} or {fitting[1].name}: name its --source")
     return fitting[0] if fitting else None

@@ -25,7 +25,7 @@ from bahi.domain.errors import invalid, quoted
 from bahi.domain.text import parse_reason, parse_text
 from bahi.domain.times import check_day
 from bahi.features.reconciliation import jobs, sources
-from bahi.features.reconciliation.cases import manual_decisions
+from bahi.features.reconciliation.cases.manual_decisions import WITHDRAW, ManualDecision
 from bahi.features.reconciliation.formats.statements import Format, StatementReading
 from bahi.features.reconciliation.sources import Fees, Kind, Schedule, Settings, Source
 from bahi.features.reconciliation.uploads import uploads
@@ -54,7 +54,7 @@ class _Reading(Strict, kw_only=True):
             format=self.format,
             encoding=self.encoding,
             sheet=optional_text(self.sheet, "sheet"),
-            column=[parse_text(it, "column") for it in columns] or None,
+            column=[parse_text(column, "column") for column in columns] or None,
             decimal=self.decimal,
             dates=self.dates,
             units=self.units,
@@ -116,7 +116,7 @@ async def set_source(call: Call, body: NewSource) -> ReconSource:
         "currency": await sources.currency_of(call.books, account),
         "since": body.since and check_day(body.since, "since"),
         "reading": reading.parsed(reading.column or []) if reading else StatementReading(),
-        "settlement_kinds": tuple(parse_text(it, "a kind") for it in body.settlement_kinds),
+        "settlement_kinds": tuple(parse_text(kind, "a kind") for kind in body.settlement_kinds),
     }
     for name in ("outside_account", "owner", "bank", "template"):
         fields[name] = optional_text(fields[name], name)
@@ -176,10 +176,8 @@ async def get_file(call: Call, id: str) -> UploadedFile:
 @routes.add("POST", "/v1/statement-files/{id}/withdraw", role="operator")
 async def withdraw_file(call: Call, id: str, body: Withdrawal) -> UploadedFile:
     """Take back a wrong file, with its lines and their matches. No entry changes."""
-    ruling = manual_decisions.Ruling(parse_reason(body.reason, "reason"))
-    call.replayed = await jobs.rule(
-        call.books, call.caller, manual_decisions.WITHDRAW, id, ruling, call.key
-    )
+    decision = ManualDecision(parse_reason(body.reason, "reason"))
+    call.replayed = await jobs.decide(call.books, call.caller, WITHDRAW, id, decision, call.key)
     return await get_file(call, id)
 
 

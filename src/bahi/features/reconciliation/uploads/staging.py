@@ -1,4 +1,4 @@
-"""Reading a file in a process of its own, so that it takes no time or memory from the writer.
+"""Reads a file in a process of its own, so that it takes no time or memory from the writer.
 
 The process gets a `Job` on its input. It writes the lines to its output, as CSV for COPY, and its
 progress and then its `Outcome` to its standard error, a line each.
@@ -25,6 +25,8 @@ _LINES_BETWEEN_REPORTS = 5000
 
 
 class Job(Struct, frozen=True):
+    """The file that the process is to read, and how."""
+
     path: str
     reading: StatementReading
     zone: str
@@ -32,6 +34,8 @@ class Job(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
+    """The format and the statements that the process found, or why it could not read the file."""
+
     format: Format | None = None
     statements: list[Statement] = []
     error: str | None = None
@@ -41,6 +45,7 @@ class Outcome(Struct, frozen=True):
 async def reading(
     job: Job, progress: Callable[[int], None]
 ) -> AsyncIterator[tuple[AsyncIterator[bytes], asyncio.Task[Outcome]]]:
+    """Start the process, and give its stream of CSV with the task that awaits its outcome."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", __name__),
@@ -84,10 +89,10 @@ def _stage(job: Job) -> Outcome:
     file = StatementFile(Path(job.path), job.reading, ZoneInfo(job.zone), job.currency)
     with open(1, "w", _CHUNK_BYTES, "utf-8", newline="") as output:
         write = csv.writer(output).writerow
-        for count, it in enumerate(file.lines(), 1):
-            figures = (it.statement, it.place, it.day, it.amount, it.fee, it.tax)
-            names = (it.kind, it.id, "\x1f".join(it.references), it.text)
-            write((*figures, *names, it.batch, it.batch_reference, it.batch_day))
+        for count, line in enumerate(file.lines(), 1):
+            figures = (line.statement, line.place, line.day, line.amount, line.fee, line.tax)
+            names = (line.kind, line.id, "\x1f".join(line.references), line.text)
+            write((*figures, *names, line.batch, line.batch_reference, line.batch_day))
             if count % _LINES_BETWEEN_REPORTS == 0:
                 print(int(100 * file.progress), file=sys.stderr, flush=True)
     return Outcome(file.format, file.statements)

@@ -1,4 +1,4 @@
-"""Statement files as they arrive. The bytes wait in the database, so any worker can read them."""
+"""Receives statement files. Their bytes wait in the database, so that any worker can read them."""
 
 from collections import defaultdict
 from collections.abc import AsyncIterator
@@ -72,7 +72,7 @@ async def receive(
     reading: StatementReading,
     content: AsyncIterator[bytes],
 ) -> tuple[UploadedFile, bool]:
-    """And whether it had come before."""
+    """Store a file for loading. Return it, and whether the same file had come before."""
     require_role(caller, "service", "adding a statement")
     require_template(caller, None)
     check_reader(caller)
@@ -126,6 +126,7 @@ async def _keep(books: Books, id: int, content: AsyncIterator[bytes]) -> tuple[s
 
 
 async def get_file(books: Books, caller: Caller, id: str) -> UploadedFile:
+    """Return a file, with the states of its lines once it is done."""
     check_reader(caller)
     number = store.number_in(id, "file")
     for file in await _files(books, number, number, 1):
@@ -147,6 +148,7 @@ async def _proposals(books: Books, id: str) -> list[str]:
 
 
 async def list_files(books: Books, caller: Caller, paging: Paging) -> Page[UploadedFile]:
+    """Return a page of the files, newest first."""
     check_reader(caller)
     pager = Pager(books.id, paging, int, "statement files")
     files = await _files(books, 0, (pager.place or _LAST_ID) - 1, pager.rows_to_fetch)
@@ -154,7 +156,7 @@ async def list_files(books: Books, caller: Caller, paging: Paging) -> Page[Uploa
 
 
 async def _files(books: Books, first: int, last: int, limit: int) -> list[UploadedFile]:
-    """Not on the pool for long work, or progress could not be read while there is any."""
+    """Read files on the pool for short work, so that progress can be read during long work."""
     sources = by_id(await get_sources(books))
     async with books.common.session() as connection:
         rows = await store.fetch(connection, SQL["list"], first=first, last=last, limit=limit)

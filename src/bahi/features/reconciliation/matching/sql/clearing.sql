@@ -11,19 +11,19 @@ CREATE TEMP TABLE uncleared (
 WITH items AS MATERIALIZED (
     SELECT id, type, day, amount, kind, reference, batch, entry_id, is_settlement, state, case_id,
         recon_key(reference, false) AS key,
-        CASE WHEN state = 'amount_differs' THEN -case_id ELSE coalesce(match, id) END AS lot
+        CASE WHEN state = 'amount_differs' THEN -case_id ELSE coalesce(match, id) END AS item_group
     FROM recon_states WHERE source = $source AND type <> 'payout' AND amount <> 0
-), lots AS (
-    SELECT lot, max(batch) FILTER (WHERE type = 'line') AS batch, bool_or(type = 'line') AS is_reported,
-        coalesce(min(key) FILTER (WHERE type = 'posting'), min(key), 'lot ' || lot) AS name
-    FROM items WHERE NOT is_settlement GROUP BY lot
+), item_groups AS (
+    SELECT item_group, max(batch) FILTER (WHERE type = 'line') AS batch, bool_or(type = 'line') AS is_reported,
+        coalesce(min(key) FILTER (WHERE type = 'posting'), min(key), 'group ' || item_group) AS name
+    FROM items WHERE NOT is_settlement GROUP BY item_group
 ), payouts AS (
     -- Those that came on one line of the bank may have been booked as one.
     SELECT batch, reference, match, min(batch) OVER (PARTITION BY coalesce(match, id)) AS bundle
     FROM recon_payouts LEFT JOIN recon_matches ON item = id AND pairing = 'payout'
     WHERE source = $source
 ), settlements AS (
-    SELECT items.*, CASE WHEN NOT EXISTS (SELECT FROM lots WHERE name = key) THEN coalesce((
+    SELECT items.*, CASE WHEN NOT EXISTS (SELECT FROM item_groups WHERE name = key) THEN coalesce((
         SELECT min(bundle) FROM payouts
         WHERE key IN (recon_key(batch, false), recon_key(reference, false))
     ), (
@@ -40,17 +40,17 @@ WITH items AS MATERIALIZED (
         WHEN kind = 'transfer' THEN 'held' WHEN day < $since AND state <> 'matched' THEN 'earlier'
         ELSE name
     END AS name
-    FROM items JOIN payouts USING (batch) LEFT JOIN lots USING (lot)
+    FROM items JOIN payouts USING (batch) LEFT JOIN item_groups USING (item_group)
     WHERE type = 'line' AND kind <> 'payout' AND bundle IN (SELECT bundle FROM settlements)
 ), parts AS (
-    SELECT name, id, day, amount, reference, lots.batch, entry_id, case_id, CASE
+    SELECT name, id, day, amount, reference, item_groups.batch, entry_id, case_id, CASE
         WHEN state <> 'matched' OR NOT is_reported THEN state
-        WHEN lots.batch IS NULL THEN 'at_provider' ELSE 'paid_out'
+        WHEN item_groups.batch IS NULL THEN 'at_provider' ELSE 'paid_out'
     END AS state
-    FROM items JOIN lots USING (lot)
+    FROM items JOIN item_groups USING (item_group)
     WHERE type = 'posting' AND (is_reported OR state <> 'matched')  -- The others offset each other.
     UNION ALL
-    SELECT coalesce('batch ' || bundle, key, 'lot ' || lot), id, day, amount, reference,
+    SELECT coalesce('batch ' || bundle, key, 'group ' || item_group), id, day, amount, reference,
         coalesce(bundle, batch), entry_id, NULL, 'settlement'
     FROM settlements
     UNION ALL

@@ -49,35 +49,35 @@ DELETE FROM recon_matches WHERE pairing = 'payout' AND match = ANY (ARRAY(
 
 -- name: close
 WITH closed AS (
-    UPDATE recon_cases AS it SET closed_at = now(), outcome = coalesce((
+    UPDATE recon_cases AS the_case SET closed_at = now(), outcome = coalesce((
         SELECT CASE WHEN EXISTS (
             SELECT FROM recon_postings AS adjusting JOIN recon_matches AS fellow ON item = adjusting.id
-            WHERE (entry_id, source, fellow.match) = (it.entry_id, it.source, own.match)
+            WHERE (entry_id, source, fellow.match) = (the_case.entry_id, the_case.source, own.match)
         ) THEN 'resolved' ELSE 'matched' END
         FROM recon_matches AS own WHERE item = items[1] AND pairing::text = scope
     ), 'cleared')
     WHERE source = $source AND scope = $scope AND closed_at IS NULL
-      AND NOT EXISTS (SELECT FROM findings WHERE subject = it.subject)
+      AND NOT EXISTS (SELECT FROM findings WHERE subject = the_case.subject)
     RETURNING id, outcome
 )
 INSERT INTO recon_history (case_id, principal, action) SELECT id, 'bahi', outcome FROM closed
 
 -- name: change
 WITH changed AS (
-    UPDATE recon_cases AS it
+    UPDATE recon_cases AS the_case
     SET (class, day, last_day, expected, reported, detail, reference, items)
         = (new.class, new.day, new.last_day, new.expected, new.reported, new.detail, new.reference, new.items)
     FROM findings AS new
-    WHERE source = $source AND scope = $scope AND closed_at IS NULL AND it.subject = new.subject
-      AND (it.class, it.last_day, it.expected, it.reported, it.detail, it.items)
+    WHERE source = $source AND scope = $scope AND closed_at IS NULL AND the_case.subject = new.subject
+      AND (the_case.class, the_case.last_day, the_case.expected, the_case.reported, the_case.detail, the_case.items)
         IS DISTINCT FROM (new.class, new.last_day, new.expected, new.reported, new.detail, new.items)
-    RETURNING id, it.class
+    RETURNING id, the_case.class
 )
 INSERT INTO recon_history (case_id, principal, action, text)
-SELECT id, 'bahi', 'changed', 'it is now ' || class FROM changed
+SELECT id, 'bahi', 'changed', 'the_case is now ' || class FROM changed
 
 -- name: open
--- A dismissed item has left the pairing. Any other finding stays, and comes back only if it has
+-- A dismissed item has left the pairing. Any other finding stays, and comes back only if the_case has
 -- another amount or more days than were dismissed.
 INSERT INTO recon_cases (
     source, scope, subject, class, day, last_day, expected, reported, detail, reference, items,

@@ -1,18 +1,18 @@
 -- name: prepare
--- What became of each item that no rule matched. Those of one lot share a case.
+-- What became of each item that no rule matched. Those of one candidate group share a case.
 CREATE TEMP TABLE IF NOT EXISTS leftovers (
-    LIKE work INCLUDING DEFAULTS, state text, lot text COLLATE "C"
+    LIKE work INCLUDING DEFAULTS, state text, candidate text COLLATE "C"
 ) ON COMMIT DELETE ROWS;
 TRUNCATE leftovers
 
 -- name: take
-, taken AS (DELETE FROM work USING judged WHERE work.id = judged.id RETURNING work.*, state, lot)
+, taken AS (DELETE FROM work USING judged WHERE work.id = judged.id RETURNING work.*, state, candidate)
 INSERT INTO leftovers SELECT * FROM taken
 
 -- name: same_key
 -- If they do come to the same, their days are too far apart, or an operator has parted them.
 WITH judged AS (
-    SELECT unnest(array_agg(id)) AS id, concat_ws('|', 'key', key, sign) AS lot,
+    SELECT unnest(array_agg(id)) AS id, concat_ws('|', 'key', key, sign) AS candidate,
         CASE WHEN sum(CASE WHEN is_ours THEN amount ELSE -amount END) = 0
             THEN 'ambiguous' ELSE 'amount_differs' END AS state
     FROM work WHERE key IN (SELECT key FROM work WHERE NOT is_ours)
@@ -22,7 +22,7 @@ WITH judged AS (
 -- name: same_amount
 -- It follows `clusters`.
 , judged AS (
-    SELECT unnest(array_agg(id)) AS id, 'amount|' || cluster AS lot, 'ambiguous' AS state
+    SELECT unnest(array_agg(id)) AS id, 'amount|' || cluster AS candidate, 'ambiguous' AS state
     FROM loose JOIN clustered USING (bundle)
     GROUP BY cluster HAVING bool_or(loose.is_ours) AND NOT bool_and(loose.is_ours)
 )
@@ -30,7 +30,7 @@ WITH judged AS (
 -- name: lone_lines
 -- A payout that has arrived is given a few days to be booked.
 WITH judged AS (
-    SELECT id, id::text AS lot, CASE
+    SELECT id, id::text AS candidate, CASE
         WHEN is_copy OR occurrence > 1 THEN 'duplicate'
         WHEN work.day + $near::integer > $today
             AND EXISTS (SELECT FROM recon_matches WHERE item = id AND pairing = 'payout')
@@ -48,7 +48,7 @@ WITH covered AS (
     SELECT day, last_day FROM recon_cases
     WHERE source = $source AND scope = 'statements' AND class = 'missing_day' AND closed_at IS NULL
 ), judged AS (
-    SELECT id, coalesce('batch|' || batch, id::text) AS lot, CASE
+    SELECT id, coalesce('batch|' || batch, id::text) AS candidate, CASE
         WHEN day + $near::integer > $today THEN 'not_yet_due'
         WHEN (day BETWEEN first_day AND last_day) IS NOT true
             OR EXISTS (SELECT FROM gaps WHERE work.day BETWEEN gaps.day AND gaps.last_day)
@@ -73,8 +73,8 @@ FROM (
         coalesce(sum(amount) FILTER (WHERE is_ours), 0) AS expected,
         coalesce(sum(amount) FILTER (WHERE NOT is_ours), 0) AS reported
     FROM leftovers WHERE state NOT IN ('not_yet_due', 'not_covered')
-    GROUP BY lot
-) AS lots
+    GROUP BY candidate
+) AS candidates
 
 -- name: keep
 WITH linked AS (

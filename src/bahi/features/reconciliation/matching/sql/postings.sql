@@ -1,5 +1,5 @@
 -- name: of_journal
--- On a shard.
+-- This one runs on a shard, and the others on the ledger's own schema.
 SELECT json_agg(moved) FROM (
     SELECT seq, created_at, effective_at, type, kind, reference, metadata::text, target_id, origin, amount
     FROM (
@@ -16,7 +16,7 @@ SELECT json_agg(moved) FROM (
 SELECT * FROM recon_marks
 
 -- name: advance
--- Nothing, if another server got there first.
+-- It returns no row if another server got there first.
 INSERT INTO recon_marks AS mark (source, shard, seq, created_at)
 VALUES ($source, $shard, $through, $created_at)
 ON CONFLICT (source, shard) DO UPDATE SET seq = $through, created_at = $created_at
@@ -24,14 +24,14 @@ ON CONFLICT (source, shard) DO UPDATE SET seq = $through, created_at = $created_
 RETURNING seq
 
 -- name: add
--- The strays of a cut come before their turn, and again in it.
+-- A snapshot's late arrivals are added early. They are met again in their own range, and skipped.
 WITH moved AS (
     SELECT *, (effective_at AT TIME ZONE $zone)::date AS day
     FROM json_to_recordset($moved::json) AS _ (
         seq bigint, created_at timestamptz, effective_at timestamptz, type text, kind text,
         reference text, metadata text, target_id text, origin text, amount numeric
     )
-    WHERE amount <> 0 AND (seq <= $through OR seq = ANY ($strays))
+    WHERE amount <> 0 AND (seq <= $through OR seq = ANY ($late_arrivals))
 ), added AS (
     INSERT INTO recon_postings
         (source, day, amount, entry_id, type, target_id, kind, reference, key, batch)

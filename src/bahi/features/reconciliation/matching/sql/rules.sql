@@ -1,10 +1,10 @@
--- A rule puts items of `work` into lots, which are its proposals. `make` follows each, and alone
--- decides what a match is.
+-- A matching rule proposes groups of items in `work` that may belong together. `make` follows each
+-- rule, and alone decides whether a group is a match.
 
 -- name: make
 -- Both sides must come to the same, within the days, and no two may have been parted.
 , sound AS (
-    SELECT min(id) AS match, array_agg(id) AS ids FROM lots GROUP BY lot
+    SELECT min(id) AS match, array_agg(id) AS ids FROM candidates GROUP BY candidate
     HAVING count(*) > 1
        AND abs(sum(CASE WHEN is_ours THEN amount ELSE -amount END)) <= $tolerance::numeric
        AND ($one_sided OR bool_or(is_ours) AND NOT bool_and(is_ours))
@@ -22,8 +22,8 @@ DELETE FROM work USING made WHERE id = item
 
 -- name: resolved
 -- A case's items, with the entry that an operator made for it.
-WITH lots AS (
-    SELECT work.*, resolved.id AS lot
+WITH candidates AS (
+    SELECT work.*, resolved.id AS candidate
     FROM recon_cases AS resolved
     JOIN recon_postings AS adjusting USING (source, entry_id),
     unnest(items || adjusting.id) AS item
@@ -32,8 +32,8 @@ WITH lots AS (
 )
 
 -- name: reversed
-WITH lots AS (
-    SELECT work.*, reversal.id AS lot
+WITH candidates AS (
+    SELECT work.*, reversal.id AS candidate
     FROM work AS reversal, unnest(ARRAY[reversal.id, reversal.corrects]) AS item
     JOIN work ON work.id = item
     WHERE reversal.corrects IS NOT NULL
@@ -41,8 +41,8 @@ WITH lots AS (
 
 -- name: rebooked
 -- An entry that was reversed after its match, and then made again.
-WITH lots AS (
-    SELECT *, concat_ws('|', key, sign) AS lot FROM work
+WITH candidates AS (
+    SELECT *, concat_ws('|', key, sign) AS candidate FROM work
     WHERE is_ours AND key IN (
         SELECT key FROM work WHERE corrects IS NOT NULL
         EXCEPT SELECT key FROM work WHERE NOT is_ours
@@ -50,40 +50,40 @@ WITH lots AS (
 )
 
 -- name: same_day
-WITH lots AS (
-    SELECT *, concat_ws('|', key, amount, day - '2000-01-01', row_number() OVER alike) AS lot
+WITH candidates AS (
+    SELECT *, concat_ws('|', key, amount, day - '2000-01-01', row_number() OVER alike) AS candidate
     FROM work WHERE key IS NOT NULL
     WINDOW alike AS (PARTITION BY key, amount, day, is_ours ORDER BY id)
 )
 
--- name: in_turn
+-- name: in_date_order
 -- Items with one key and amount pair off by date, from the oldest or from the newest.
-WITH lots AS (
-    SELECT *, concat_ws('|', key, amount, row_number() OVER alike) AS lot
+WITH candidates AS (
+    SELECT *, concat_ws('|', key, amount, row_number() OVER alike) AS candidate
     FROM work WHERE key IN (SELECT key FROM work WHERE NOT is_ours)
     WINDOW alike AS (PARTITION BY key, amount, is_ours ORDER BY (day - '2000-01-01') * $direction, id)
 )
 
 -- name: key_and_sign
-WITH lots AS (
-    SELECT *, concat_ws('|', key, sign) AS lot FROM work
+WITH candidates AS (
+    SELECT *, concat_ws('|', key, sign) AS candidate FROM work
     WHERE key IN (SELECT key FROM work WHERE NOT is_ours)
 )
 
 -- name: key
-WITH lots AS (
-    SELECT *, key AS lot FROM work WHERE key IN (SELECT key FROM work WHERE NOT is_ours)
+WITH candidates AS (
+    SELECT *, key AS candidate FROM work WHERE key IN (SELECT key FROM work WHERE NOT is_ours)
 )
 
 -- name: several_keys
 -- A line that names several items of ours, which no other line names.
 WITH claims AS (
-    SELECT recon_key(name, $is_bank) AS key, min(id) AS lot
+    SELECT recon_key(name, $is_bank) AS key, min(id) AS candidate
     FROM work JOIN theirs USING (id), unnest(names) AS name
     WHERE key IS NOT NULL
     GROUP BY 1 HAVING min(id) = max(id)
-), lots AS (
-    SELECT work.*, lot FROM work JOIN claims USING (key) WHERE is_ours
+), candidates AS (
+    SELECT work.*, candidate FROM work JOIN claims USING (key) WHERE is_ours
     UNION ALL
     SELECT *, id FROM work WHERE NOT is_ours AND key IS NOT NULL
 )
@@ -113,9 +113,9 @@ WITH loose AS (
     HAVING count(DISTINCT (line.day, refs, text)) FILTER (WHERE NOT is_ours) = 1
        AND count(*) FILTER (WHERE is_ours) <= count(*) FILTER (WHERE NOT is_ours)
 ), paired AS (
-    SELECT bundle, concat_ws('|', cluster, row_number() OVER alike) AS lot
+    SELECT bundle, concat_ws('|', cluster, row_number() OVER alike) AS candidate
     FROM clustered JOIN certain USING (cluster)
     WINDOW alike AS (PARTITION BY cluster, is_ours ORDER BY first)
-), lots AS (
+), candidates AS (
     SELECT * FROM loose JOIN paired USING (bundle)
 )
