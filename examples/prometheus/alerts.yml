@@ -1,4 +1,4 @@
-# A `page` should wake someone, and a `ticket` can wait for the morning. The thresholds are a start.
+# A `page` should wake someone, and a `ticket` can wait for the morning. Tune the thresholds.
 # `runbook` is the alert's entry in Bahi's manual.
 
 groups:
@@ -13,14 +13,14 @@ groups:
           runbook: docs/operating/runbook.md#bahiserverdown
 
       - alert: BahiNotReady
-        # A balancer sends such a server no requests, so none fails. Only its probes show it.
+        # A load balancer sends an unready server no requests, so only its probes show the problem.
         expr: |
           sum without (route, status) (
             rate(bahi_http_request_seconds_count{route="get_readiness", status="503"}[2m])) > 0
         for: 3m
         labels: {severity: page}
         annotations:
-          summary: "{{ $labels.instance }} says that it would take no write"
+          summary: "{{ $labels.instance }} is not ready to accept writes"
           runbook: docs/operating/runbook.md#bahinotready
 
       - alert: BahiRequestsFailing
@@ -112,7 +112,7 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations:
-          summary: "{{ $value }} days are over, and wait for an operator to end them"
+          summary: "{{ $value }} days wait for an operator to start their end-of-day runs"
           runbook: docs/operating/runbook.md#bahiendofdaywaiting
 
   - name: bahi-streams
@@ -235,7 +235,7 @@ groups:
           runbook: docs/operating/runbook.md#bahisagawaiting
 
       - alert: BahiPartyFailing
-        # A circuit stays open until a call is answered, so one that nobody uses says nothing.
+        # A circuit stays open until a call is answered, so an unused one must not alert.
         expr: |
           bahi_circuit_open == 1
           and ignoring (outcome) increase(bahi_outside_calls_total{outcome="unanswered"}[10m]) > 0

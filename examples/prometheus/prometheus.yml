@@ -6,8 +6,8 @@ global:
 rule_files: [alerts.yml]
 
 scrape_configs:
-  - job_name: bahi  # BahiServerDown names it.
+  - job_name: bahi  # The alert BahiServerDown depends on this name.
     authorization:
       credentials_file: bahi.key
     static_configs:
-      - targets: ["api.example:8470", "worker.example:8470"]  # Each server, and never a balancer.
+      - targets: ["api.example:8470", "worker.example:8470"]  # List each server, not a load balancer.

@@ -73,7 +73,7 @@ def test_what_the_rules_name_is_served_and_what_is_served_is_in_the_manual(serve
         for name, selected in selectors(rule):
             assert selected | shown <= labels_of[name], rule["alert"]
 
-    manual = (ROOT / "docs/operating/servers.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     own = [name for name in labels_of if name.startswith("bahi_") and not name.endswith("_created")]
     families = {re.sub("_(bucket|count|sum)$", "", name) for name in own}
     assert [name for name in families if f"`{name}`" not in manual] == []

@@ -27,7 +27,7 @@ from tests.support.ledgers.old_books import use_small_partitions, wait_for_follo
 from tests.support.ledgers.sealed import Evidence, seq_of
 from tests.support.servers import Server, eventually, run_bahi
 
-MANUAL = ROOT / "docs/operating/seals.md"
+MANUAL = ROOT / "docs/reference/seal-formats.md"
 MARCH, MARCH_END = "2025-03-10T00:00:00Z", date(2025, 3, 31)
 
 

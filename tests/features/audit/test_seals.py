@@ -248,7 +248,7 @@ def test_only_the_files_need_hold_what_is_pruned(story):
 
 def test_the_manual_is_enough_to_check_a_seal(story, database):
     """From PostgreSQL's rows, with nothing of Bahi's but the page."""
-    page = (ROOT / "docs/operating/seals.md").read_text()
+    page = (ROOT / "docs/reference/seal-formats.md").read_text()
     columns = {
         table: re.findall(r"`(\w+)`", listed)
         for table, listed in re.findall(r"\| `(\w+)` \| (`seq`, .*) \|", page)

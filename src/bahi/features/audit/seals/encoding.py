@@ -1,4 +1,4 @@
-"""Encodes records in the canonical form, version 1, that docs/operating/seals.md defines.
+"""Encodes records in the canonical form, version 1, that docs/reference/seal-formats.md defines.
 
 It is a stored format: seals that were made with it must verify for as long as they are kept.
 """
