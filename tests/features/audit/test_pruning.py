@@ -77,6 +77,9 @@ def test_pruning_waits_for_the_window_a_seal_and_every_follower(old):
 @pytest.mark.long
 def test_reads_that_the_first_pruning_overtakes_are_right(old):
     before = answers(old, QUESTIONS)
+    # A download is journalled. Asked in a loop, it would fill partitions that have no seal.
+    downloads = "SELECT FROM changes WHERE subject ->> 'event' = 'export.downloaded'"
+    assert not old.database.on_each_shard(downloads)
     old.seal()
     with ThreadPoolExecutor() as threads:
         pruning = threads.submit(old.prune)

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from bahi.client import errors
+from bahi.features.audit.checks import accounts
 from bahi.features.audit.checks.jobs import check_now
 from tests.features.audit.damage import (
     audit,
@@ -21,7 +22,7 @@ from tests.features.audit.damage import (
     tamper,
     wait_for_anchors,
 )
-from tests.support.bookkeeper import transfer, unique
+from tests.support.bookkeeper import Bookkeeper, transfer, unique
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
 
@@ -66,6 +67,25 @@ def test_no_check_raises_a_false_alarm_under_load(books, server, database):
             done.set()
     assert [each.result() for each in trading] == [None] * 3
     assert alarms(books) == []
+
+
+def test_a_check_that_is_cut_short_does_not_pass_over_drift(serve, new_database, monkeypatch):
+    server = serve(*new_database.flags, "--role", "api")  # So no scheduled check runs.
+    with Bookkeeper(server.url) as books:
+        wallet = books.wallet(100, shard=first_shard(books))
+        tamper(new_database, f"UPDATE accounts SET credits = 1100 WHERE name = '{wallet}'")
+        books.deposit(wallet, 10)
+
+    async def crash(*_):
+        raise ConnectionResetError
+
+    with monkeypatch.context() as patched:
+        patched.setattr(accounts, "count_ahead", crash)
+        with pytest.raises(ConnectionResetError):
+            brought_up_to_date(server, new_database)
+
+    found = brought_up_to_date(server, new_database)
+    assert ("counters", wallet) in [(finding.check, finding.account) for finding in found]
 
 
 def test_drift_quarantines_a_wallet_until_it_is_rebuilt(books, server, database):

@@ -4,7 +4,7 @@ New lines are added to the checks' own count of each account. Where that differs
 row, it is only a suspicion: nothing is a finding until the account is counted from its raw rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import replace
 
 import asyncpg
@@ -23,25 +23,42 @@ _MOST_STORED = 1000  # In one step, so that a ruined table does not flood the fe
 
 
 async def check_next(reader: Reader) -> int:
-    """Check the next records, and return the last that is checked."""
+    """Check the next records, and return the last that is checked.
+
+    The cursor moves only once each suspect has been counted and its findings are stored. So
+    whoever sees a record as checked sees its faults too, even after a crash.
+    """
+    is_sound: dict[int, bool] = {}  # By the id of each suspect that has been counted.
+    while True:
+        through, suspects = await _try_step(reader, is_sound.keys())
+        if not suspects:
+            break
+        for id in suspects:
+            is_sound[id] = not await check_and_store(replace(reader, rest=0), ACCOUNTS, id, id)
+    for id in filter(is_sound.get, is_sound):
+        await recount(reader, id)  # It was the checks' own count that was wrong.
+    return through
+
+
+async def _try_step(reader: Reader, counted: Set[int]) -> tuple[int, set[int]]:
+    """Return where a step ends, and its suspects. It is undone if there are any left to count."""
     async with reader.view(remembers=True) as view:
         after = await _take_cursor(view)
         if after is None:
-            return 0
+            return 0, set()
         if after < view.pruned:
             await view.connection.execute(SQL["skip_pruned"])
             after = view.pruned
         through = min(after + reader.step, view.head)
-        found = await records.check_records_in(view, after + 1, through)
-        suspects = await view.fetch(_COUNT_ON, after=after, through=through)
-        suspects = await view.fetch(SQL["without_findings"], ids=[id for [id] in suspects])
-        await view.fetch(SQL["move_cursor"], through=through)
-        if found:
+        rows = await view.fetch(_COUNT_ON, after=after, through=through)
+        rows = await view.fetch(SQL["without_findings"], ids=[id for [id] in rows])
+        if suspects := {id for [id] in rows if id not in counted}:
+            await view.connection.execute("ROLLBACK AND CHAIN")
+            return through, suspects
+        if found := await records.check_records_in(view, after + 1, through):
             await _store_findings(view, RECORDS, found)
-    for [id] in suspects:
-        if not await check_and_store(replace(reader, rest=0), ACCOUNTS, id, id):
-            await recount(reader, id)
-    return through
+        await view.fetch(SQL["move_cursor"], through=through)
+    return through, set()
 
 
 async def check_and_store(reader: Reader, scan: Scan, low: int, high: int) -> list[Placed]:
