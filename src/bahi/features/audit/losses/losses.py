@@ -110,7 +110,7 @@ def _statement(
 
 
 async def _log_lost_rotations(books: Books, auditor: Auditor, caller: Caller) -> None:
-    """A rotation outlasts a restore, since keys are not in the database, but its log does not."""
+    """Log again the key rotations that a restore took from the log. The keys outlast it."""
     action = "signing_key.rotated"
     keys = await in_thread(signing_keys.trusted_keys, auditor.data, auditor.vault)
     for key in keys[1:]:

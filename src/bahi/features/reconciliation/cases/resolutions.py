@@ -23,8 +23,7 @@ from bahi.features.reconciliation.cases import cases
 from bahi.features.reconciliation.matching import booking_approvals
 from bahi.features.reconciliation.sources import Source, Sources
 from bahi.ledger import Books, submit_each
-from bahi.ledger.access import approvals as approving
-from bahi.ledger.access import proposals
+from bahi.ledger.access import approvals, proposals
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
@@ -127,7 +126,7 @@ async def follow_up(books: Books) -> None:
             if is_pending:
                 with suppress(Refusal):  # It has just been decided.
                     cause = f"case_{case['id']} has closed or changed since"
-                    await approving.reject(books, LEDGER, id, cause)
+                    await approvals.reject(books, LEDGER, id, cause)
         unsettled.append((case["id"], resolution))
     if unsettled:
         await _send(books, unsettled)

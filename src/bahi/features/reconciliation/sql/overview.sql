@@ -14,7 +14,8 @@ SELECT source,
     count(*) FILTER (WHERE opened_at < now() - interval '1 day') AS older_than_a_day,
     count(*) FILTER (WHERE opened_at < now() - interval '7 days') AS older_than_a_week,
     count(*) FILTER (WHERE opened_at < now() - interval '30 days') AS older_than_30_days,
-    (SELECT count(*) FROM recon_open WHERE source = wanted.source AND state = 'not_yet_due') AS not_yet_due
+    (SELECT count(*) FROM recon_open WHERE source = wanted.source AND state = 'not_yet_due')
+        AS not_yet_due
 FROM unnest($sources::bigint[]) AS wanted (source)
 LEFT JOIN (SELECT * FROM recon_cases WHERE closed_at IS NULL AND day <= $through) AS open USING (source)
 GROUP BY source

@@ -31,7 +31,7 @@ FROM undone JOIN recon_items ON id = item
 SELECT * FROM recon_cases WHERE id = $id
 
 -- name: dismiss
--- Each item is put in a match of its own, which takes member out of its pairing.
+-- Each item is put in a match of its own, which takes it out of its pairing.
 WITH closed AS (
     UPDATE recon_cases SET closed_at = now(), outcome = 'dismissed', reason_code = $reason_code
     WHERE id = $id
@@ -46,7 +46,7 @@ INSERT INTO recon_history (case_id, principal, approver, action, text)
 VALUES ($id, $principal, $approver, 'dismissed', $reason)
 
 -- name: file
--- A line is kept once, under the first file that had member.
+-- A line is kept once, under the first file that had it.
 SELECT status, (
     SELECT max(later.file)
     FROM recon_statements AS own
@@ -91,7 +91,7 @@ SELECT source, batch FROM recon_payouts WHERE (source, batch) IN (SELECT source,
 EXCEPT SELECT source, batch FROM batches
 
 -- name: promote_repeats
--- A repeat stands in for the statement that member repeated.
+-- A repeat stands in for the statement that it repeated.
 UPDATE recon_statements SET is_repeat = false WHERE id IN (
     SELECT min(id) FROM recon_statements
     GROUP BY source, first_day, last_day, opening, closing, lines, net HAVING bool_and(is_repeat)

@@ -15,7 +15,7 @@ FROM recon_cases AS the_case, LATERAL (
 WHERE source = $source AND closed_at IS NULL AND scope = 'ledger' AND class = 'amount_differs'
   AND abs(reported - expected) <= $up_to AND resolution IS NULL
   AND NOT EXISTS (SELECT FROM recon_history WHERE case_id = the_case.id AND action = 'refused')
-  -- A proposal has one proposer, and the other sender could approve the_case. So a person resolves the_case.
+  -- A proposal has one proposer, and the other sender could approve it. So a person resolves it.
   AND coalesce(cardinality(senders), 0) <= 1
   -- A reference may recur, so items that are far apart may not be one payment.
   AND (SELECT max(day) FROM recon_items WHERE id = ANY (items)) - day <= $window

@@ -14,7 +14,8 @@ WITH items AS MATERIALIZED (
         CASE WHEN state = 'amount_differs' THEN -case_id ELSE coalesce(match, id) END AS item_group
     FROM recon_states WHERE source = $source AND type <> 'payout' AND amount <> 0
 ), item_groups AS (
-    SELECT item_group, max(batch) FILTER (WHERE type = 'line') AS batch, bool_or(type = 'line') AS is_reported,
+    SELECT item_group, max(batch) FILTER (WHERE type = 'line') AS batch,
+        bool_or(type = 'line') AS is_reported,
         coalesce(min(key) FILTER (WHERE type = 'posting'), min(key), 'group ' || item_group) AS name
     FROM items WHERE NOT is_settlement GROUP BY item_group
 ), payouts AS (

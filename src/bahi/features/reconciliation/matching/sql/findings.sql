@@ -74,10 +74,10 @@ WITH changed AS (
     RETURNING id, the_case.class
 )
 INSERT INTO recon_history (case_id, principal, action, text)
-SELECT id, 'bahi', 'changed', 'the_case is now ' || class FROM changed
+SELECT id, 'bahi', 'changed', 'it is now ' || class FROM changed
 
 -- name: open
--- A dismissed item has left the pairing. Any other finding stays, and comes back only if the_case has
+-- A dismissed item has left the pairing. Any other finding stays, and comes back only if it has
 -- another amount or more days than were dismissed.
 INSERT INTO recon_cases (
     source, scope, subject, class, day, last_day, expected, reported, detail, reference, items,

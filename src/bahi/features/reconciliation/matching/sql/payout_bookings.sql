@@ -1,5 +1,5 @@
 -- name: due
--- With a bank, a payout is booked once the_case has arrived there, unless its line has another entry.
+-- With a bank, a payout is booked once it has arrived there, unless its line has another entry.
 WITH waiting AS (
     SELECT payout.*, arrival.*
     FROM recon_payouts AS payout, LATERAL (
@@ -31,7 +31,7 @@ WITH waiting AS (
 SELECT FROM due LIMIT 1
 
 -- name: begin
--- The ledger may have the_case already: under its name, in its batch, or a payment at a time.
+-- The ledger may have it already: under its name, in its batch, or a payment at a time.
 , named AS (
     SELECT due.id AS payout, posting.entry_id
     FROM due, unnest(ARRAY[due.batch, due.reference]) AS name, recon_postings AS posting
@@ -78,7 +78,8 @@ SELECT id, batch, lines, problem, booked_on, gross, fee, tax, batch AS payment, 
     -- Only a bank, or an operator's entry, can show that such a line was really paid.
     arrived_on IS NULL AND batch IN (
         SELECT line.batch FROM recon_cases AS the_case JOIN recon_lines AS line ON line.id = items[1]
-        WHERE the_case.source = $source AND class = 'duplicate' AND (closed_at IS NULL OR outcome = 'dismissed')
+        WHERE the_case.source = $source AND class = 'duplicate'
+          AND (closed_at IS NULL OR outcome = 'dismissed')
     ) AS has_duplicate,
     bank_lines, (SELECT max(id) FROM recon_statements) AS last_statement
 FROM judged ORDER BY id
@@ -102,12 +103,12 @@ SELECT id, amount AS gross, fee, tax, encode(digest, 'hex') || occurrence AS par
 FROM recon_lines AS line
 WHERE source = $source AND batch = $batch AND id > $after AND kind <> 'payout'
   AND (amount, fee, tax) <> (0, 0, 0)
-  -- A file that has come since the payout was judged may need an approval that the_case has not had.
+  -- A file that has come since the payout was judged may need an approval that it has not had.
   AND greatest(statement, batched_by) <= $last_statement
 ORDER BY id LIMIT $limit
 
 -- name: operators_files
--- Those on which a payout rests: the provider's reports, and the statements that show the_case arriving.
+-- Those on which a payout rests: the provider's reports, and the statements that show it arriving.
 SELECT id, name, created_by FROM recon_files
 WHERE by_operator AND id IN (
     SELECT file FROM recon_statements WHERE id IN (
