@@ -1,4 +1,4 @@
-"""A marketplace's life since the start of last month, played through the public client."""
+"""The demo, which books a marketplace's life since last month through the public client."""
 
 from bahi.demo.story import Story, play
 

@@ -1,4 +1,4 @@
-"""Reconciling, and the loose ends that are left for the visitor to tie."""
+"""The demo's reconciliation, and the open work that it leaves for the visitor."""
 
 import tempfile
 from collections.abc import Mapping
@@ -19,7 +19,10 @@ _SHORT_CHARGED = "phone_order_58"
 
 
 def make_differences(staff: Staff, outside: Outside, days: list[date], zone: ZoneInfo) -> str:
-    """Each becomes a case. Return the dead letter that is the cause of one."""
+    """Make the books differ from the bank's and the provider's records, to give some cases.
+
+    Return the id of the dead letter that causes one of them.
+    """
     outside.bank.append(BankLine(days[14], _LAST_MONTHS_CHARGE, "ACCOUNT MAINTENANCE", -59_000))
     outside.bank.append(BankLine(days[-4], "charge_0533", "BULK NEFT CHARGES", -23_600))
 
@@ -37,6 +40,7 @@ def make_differences(staff: Staff, outside: Outside, days: list[date], zone: Zon
 
 
 def reconcile(finance: Client, outside: Outside, todays_report: str) -> None:
+    """Set up the bank and the card provider as sources, send their files, and match them."""
     terms = {"due_days": 2, "owner": "finance"}
     finance.set_source("bank", "bank", BANK, **terms)
     finance.set_source(
@@ -66,6 +70,7 @@ def _send(finance: Client, files: Mapping[tuple[str, str], str]) -> None:
 
 
 def work_cases(finance: Client, zone: ZoneInfo) -> None:
+    """Resolve one case and assign another, so that the visitor sees cases at each stage."""
     [charge] = finance.cases(reference=_LAST_MONTHS_CHARGE)
     finance.resolve_case(
         charge.id,
@@ -80,7 +85,10 @@ def work_cases(finance: Client, zone: ZoneInfo) -> None:
 
 
 def propose_reversal(staff: Staff) -> str:
-    """Only reversals need four eyes, so that the visitor can post and pay without waiting."""
+    """Leave a reversal waiting for approval, and return its proposal's id.
+
+    Only reversals need approval, so that the visitor can post and pay without waiting.
+    """
     goodwill = legs("expense:goodwill", SHOPS[3].account, 75_000)
     reason = "A parcel broke in our courier's hands"
     for _ in range(2):

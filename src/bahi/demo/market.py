@@ -17,6 +17,8 @@ COMMISSION = "revenue:commission"
 
 @dataclass(frozen=True)
 class Shop:
+    """A seller on the marketplace. Its popularity is its weight among the orders."""
+
     name: str
     sells: str
     usual_rupees: int
@@ -24,14 +26,16 @@ class Shop:
 
     @property
     def id(self) -> str:
+        """The shop's name as a segment of an account's name."""
         return self.name.lower().replace(" ", "_")
 
     @property
     def account(self) -> str:
+        """The account of what the shop is owed."""
         return f"shop:{self.id}"
 
     def price(self, chance: Random) -> int:
-        """In paise, and ending in 9 rupees, as prices do."""
+        """Return a random price in paise. It ends in 9 rupees, as prices do."""
         tens = chance.randint(self.usual_rupees // 30, self.usual_rupees // 6)
         return (tens * 10 + 9) * 100
 
@@ -62,7 +66,8 @@ class Staff:
 
 
 @contextmanager
-def hired(admin: Client) -> Iterator[Staff]:
+def staff_clients(admin: Client) -> Iterator[Staff]:
+    """Issue a key for each member of staff, and yield their clients."""
     finance_key = str(admin.issue_key("finance", "admin").secret)
     with (
         Client(admin.url, admin.issue_key("checkout", "service").secret) as checkout,
@@ -73,6 +78,7 @@ def hired(admin: Client) -> Iterator[Staff]:
 
 
 def open_books(finance: Client) -> None:
+    """Apply the chart, open the accounts, and set up the sandbox's provider."""
     finance.apply_chart(tomllib.loads(files("bahi.demo").joinpath("chart.toml").read_text()))
     for shop in SHOPS:
         finance.open_account(shop.account, metadata={"name": shop.name, "sells": shop.sells})
@@ -83,4 +89,5 @@ def open_books(finance: Client) -> None:
 
 
 def legs(debit: str, credit: str, amount: int) -> list[Leg]:
+    """Return the postings that debit one account and credit another with an amount of paise."""
     return [Leg(debit, amount, "INR"), Leg(credit, -amount, "INR")]

@@ -12,10 +12,12 @@ from decimal import Decimal
 from itertools import groupby
 from typing import NamedTuple
 
-_FEE_PERCENT = 2  # As the sandbox's.
+_FEE_PERCENT = 2  # The same as the sandbox's provider takes.
 
 
 class BankLine(NamedTuple):
+    """A line of the bank's statement."""
+
     day: date
     reference: str
     text: str
@@ -23,20 +25,26 @@ class BankLine(NamedTuple):
 
 
 class CardLine(NamedTuple):
+    """A charge or a refund, as the card provider has it."""
+
     at: datetime  # In the ledger's zone.
     reference: str
     amount: int  # A refund is negative.
 
     @property
     def fee(self) -> int:
+        """The provider's fee, which a refund does not give back."""
         return max(self.amount, 0) * _FEE_PERCENT // 100
 
     @property
     def paid_on(self) -> date:
+        """The day on which the provider pays this into the bank."""
         return self.at.date() + timedelta(days=1)
 
 
 class Settlement(NamedTuple):
+    """One day's payout from the card provider."""
+
     id: str
     day: date
     gross: int
@@ -45,17 +53,20 @@ class Settlement(NamedTuple):
 
 @dataclass(frozen=True)
 class Outside:
+    """The bank's and the provider's records, which grow as the story is played."""
+
     bank: list[BankLine] = field(default_factory=list)
     cards: list[CardLine] = field(default_factory=list)
 
     def settlements(self) -> Iterator[Settlement]:
-        for day, group in groupby(sorted(self.cards), lambda it: it.paid_on):
+        """Yield the provider's payouts, oldest first."""
+        for day, group in groupby(sorted(self.cards), lambda line: line.paid_on):
             lines = list(group)
-            gross, fee = sum(it.amount for it in lines), sum(it.fee for it in lines)
+            gross, fee = sum(line.amount for line in lines), sum(line.fee for line in lines)
             yield Settlement(_payout_id(day), day, gross, fee)
 
     def card_report(self) -> str:
-        """As Stripe's itemised payout reconciliation report."""
+        """Return the provider's report, in the form of Stripe's itemised payout report."""
         headings = (
             *("balance_transaction_id", "created_utc", "currency", "gross", "fee", "net"),
             *("reporting_category", "source_id"),
@@ -73,12 +84,13 @@ class Outside:
         return _table(headings, rows)
 
     def bank_statement(self) -> str:
+        """Return the bank's statement as CSV, with the provider's payouts in it."""
         arrivals = [
-            BankLine(it.day, it.id, "NEFT CARD SETTLEMENT", it.gross - it.fee)
-            for it in self.settlements()
+            BankLine(paid.day, paid.id, "NEFT CARD SETTLEMENT", paid.gross - paid.fee)
+            for paid in self.settlements()
         ]
         rows, balance = [], 0
-        for line in sorted(arrivals + self.bank, key=lambda it: it.day):
+        for line in sorted(arrivals + self.bank, key=lambda line: line.day):
             balance += line.amount
             rows.append(
                 (line.day, line.reference, line.text, *map(_rupees, (line.amount, balance)))

@@ -1,4 +1,4 @@
-"""Booking the past, a day at a time: the trade, and the finance team's routine and mistakes."""
+"""The demo's past: each day's trade, and the finance team's routine and mistakes."""
 
 from calendar import FRIDAY, MONDAY, TUESDAY
 from collections.abc import Sequence
@@ -40,6 +40,7 @@ class _Books:
 
 
 def book_past(staff: Staff, outside: Outside, days: list[date], zone: ZoneInfo) -> Restated:
+    """Book each past day, and return the balance that a back-dated correction has changed."""
     books = _Books(staff, outside, zone)
     _pay_in_capital(books, days[0])
     mistaken_day = next(day for day in days[7:] if day.weekday() == MONDAY)
@@ -58,37 +59,38 @@ def book_past(staff: Staff, outside: Outside, days: list[date], zone: ZoneInfo) 
 
 
 def book_settlements(finance: Client, outside: Outside, zone: ZoneInfo) -> None:
-    """Those of past days. Today's are left for reconciliation to book."""
+    """Book the provider's payouts of past days. Today's is left for reconciliation to book."""
     *earlier, _ = outside.settlements()
     events = [
         Event(
-            id=it.id,
+            id=settlement.id,
             type="cards.settled",
-            effective_at=datetime.combine(it.day, time(6), zone),
-            data={"payout": it.id, "amount": it.gross, "fee": it.fee},
+            effective_at=datetime.combine(settlement.day, time(6), zone),
+            data={"payout": settlement.id, "amount": settlement.gross, "fee": settlement.fee},
         )
-        for it in earlier
+        for settlement in earlier
     ]
     _all_booked(finance.book_events(events))
 
 
 def _book_trade(books: _Books, happenings: list[Happening]) -> None:
     checkout = books.staff.checkout
-    events = [it for it in happenings if it.type != "refund"]
-    results = _all_booked(checkout.book_events([it.event() for it in events]))
-    books.entry_ids.update({it.order: entry.id for it, entry in zip(events, results, strict=True)})
-    for it in happenings:
-        if it.type in ("order.paid", "gift_card.sold") and it.amount:
-            books.outside.cards.append(CardLine(it.at, it.order, it.amount))
-        elif it.type == "refund" and it.amount:
+    events = [happening for happening in happenings if happening.type != "refund"]
+    results = _all_booked(checkout.book_events([happening.event() for happening in events]))
+    for event, entry in zip(events, results, strict=True):
+        books.entry_ids[event.order] = entry.id
+    for happening in happenings:
+        if happening.type in ("order.paid", "gift_card.sold") and happening.amount:
+            books.outside.cards.append(CardLine(happening.at, happening.order, happening.amount))
+        elif happening.type == "refund" and happening.amount:
             checkout.refund(
-                books.entry_ids[it.order],
-                amount=it.amount,
+                books.entry_ids[happening.order],
+                amount=happening.amount,
                 reason="The customer sent it back",
-                effective_at=it.at,
-                idempotency_key=it.key,
+                effective_at=happening.at,
+                idempotency_key=happening.key,
             )
-            books.outside.cards.append(CardLine(it.at, it.order, -it.amount))
+            books.outside.cards.append(CardLine(happening.at, happening.order, -happening.amount))
 
 
 def _pay_in_capital(books: _Books, day: date) -> None:
@@ -103,7 +105,8 @@ def _pay_in_capital(books: _Books, day: date) -> None:
 
 def _pay_shops(books: _Books, day: date) -> None:
     finance, events = books.staff.finance, []
-    owed = {it.account: it.posted for it in finance.balances([shop.account for shop in SHOPS])}
+    balances = finance.balances([shop.account for shop in SHOPS])
+    owed = {balance.account: balance.posted for balance in balances}
     for number, shop in enumerate(SHOPS, 1):
         if (amount := owed[shop.account]) < _LEAST_PAYOUT:
             continue
@@ -116,7 +119,7 @@ def _pay_shops(books: _Books, day: date) -> None:
 
 
 def _sell_abroad(books: _Books, day: date) -> None:
-    """The buyer pays dollars, and the shop is owed rupees."""
+    """Book a sale in which the buyer pays dollars, and the shop is owed rupees."""
     chance = Random(day.toordinal())
     dollars, paise_a_dollar = chance.randint(120, 480), chance.randint(8350, 8480)
     paise = dollars * paise_a_dollar
@@ -154,7 +157,7 @@ def _pay_rent(books: _Books, day: date, *, twice: bool) -> None:
 
 
 def _credit_the_wrong_shop(books: _Books, day: date) -> Restated:
-    """And then correct it, as of the order's own time."""
+    """Book an order to the wrong shop, and then correct it as of the order's own time."""
     wrong, right = SHOPS[0], SHOPS[5]
     price, shops_part = 1_849_000, 1_664_100
     order = Happening(books.at(day, 23), "order.paid", "phone_order_31", price, wrong.id)

@@ -11,7 +11,7 @@ from bahi.demo.waiting import wait_until
 
 
 def pay_shops(finance: Client, outside: Outside, zone: ZoneInfo) -> None:
-    """One shop's bank sends its money back."""
+    """Pay the shops in a payout run, and have one shop's bank send its money back."""
     run = finance.start_payout_run(
         "shop",
         "INR",
@@ -23,7 +23,7 @@ def pay_shops(finance: Client, outside: Outside, zone: ZoneInfo) -> None:
     run = finance.wait_for_payout_run(run.id)
     finance.confirm_payout_run(run.id, run.total)
     wait_until(lambda: finance.payout_run(run.id).state == "cleared", "the payout run to clear")
-    bounced = min(finance.payouts(run.id, state="paid"), key=lambda it: it.amount)
+    bounced = min(finance.payouts(run.id, state="paid"), key=lambda payout: payout.amount)
     finance.return_payout(bounced.id, "The shop has changed its bank")
 
     day = run.created_at.astimezone(zone).date()
@@ -32,7 +32,7 @@ def pay_shops(finance: Client, outside: Outside, zone: ZoneInfo) -> None:
 
 
 def take_payments(staff: Staff, outside: Outside, zone: ZoneInfo) -> str:
-    """Return the provider's report of those that it has paid out."""
+    """Take today's card payments, and return the provider's report of those that it paid out."""
     checkout, chance = staff.checkout, Random(0)
     orders = (f"order_{number}" for number in range(20_001, 20_100))
 

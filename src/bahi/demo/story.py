@@ -1,4 +1,4 @@
-"""The story's chapters, in order."""
+"""The demo's story, which plays its chapters in order."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from bahi.demo.trade import last_month_end, past_days
 
 @dataclass(frozen=True)
 class Story:
-    """What a visitor may want to look at."""
+    """The dates, ids and key that a visitor needs in order to look around."""
 
     first_day: date
     closed_through: date
@@ -25,12 +25,15 @@ class Story:
 
 
 def play(admin: Client, tell: Callable[[str], object] = lambda doing: None) -> Story:
-    """Into a new ledger served with --sandbox. `tell` hears of each chapter as it starts."""
+    """Book the demo's story in a new ledger that is served with --sandbox.
+
+    `admin` needs an admin's key. `tell` is called with the title of each chapter as it starts.
+    """
     admin.sandbox_settlements()  # Any other ledger refuses this, before anything is written to it.
     zone = ZoneInfo(admin.ledger().timezone)
     today = datetime.now(zone).date()
     days, month_end, outside = past_days(today), last_month_end(today), Outside()
-    with market.hired(admin) as staff:
+    with market.staff_clients(admin) as staff:
         tell(f"Opening {len(market.SHOPS)} shops")
         market.open_books(staff.finance)
 

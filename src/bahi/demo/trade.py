@@ -26,26 +26,32 @@ class Happening:
 
     @property
     def key(self) -> str:
+        """The idempotency key."""
         return f"{self.order}:{self.type}"
 
     def event(self) -> Event:
+        """Return this as an event for the chart's template of its type."""
         named = {"order": self.order, "amount": self.amount, "shop": self.shop, "card": self.card}
         data = {name: value for name, value in named.items() if value is not None}
         return Event(id=self.key, type=self.type, effective_at=self.at, data=data)
 
 
 def past_days(today: date) -> list[date]:
-    """From the first of last month to yesterday."""
+    """Return the days from the first of last month to yesterday."""
     first = last_month_end(today).replace(day=1)
     return [first + timedelta(days=number) for number in range((today - first).days)]
 
 
 def last_month_end(today: date) -> date:
+    """Return the last day of the month before."""
     return today.replace(day=1) - timedelta(days=1)
 
 
 def trade(days: list[date], zone: ZoneInfo) -> dict[date, list[Happening]]:
-    """What would come after the last day is left out, so the latest holds stay open."""
+    """Return what customers did on each of these days.
+
+    What would come after the last day is left out, so the latest holds stay open.
+    """
     chance = Random(days[0].toordinal())
     orders = (f"order_{number}" for number in count(10_001))
     happenings: list[Happening] = []
@@ -57,8 +63,10 @@ def trade(days: list[date], zone: ZoneInfo) -> dict[date, list[Happening]]:
                 happenings += _gift(at, orders, f"{7001 + age}", chance)
             else:
                 happenings += _order(at, next(orders), chance)
-    happenings.sort(key=lambda it: it.at)
-    return {day: [it for it in happenings if it.at.date() == day] for day in days}
+    happenings.sort(key=lambda happening: happening.at)
+    return {
+        day: [happening for happening in happenings if happening.at.date() == day] for day in days
+    }
 
 
 def _order(at: datetime, order: str, chance: Random) -> Iterator[Happening]:

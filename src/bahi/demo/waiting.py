@@ -9,6 +9,7 @@ _PATIENCE_SECONDS = 120
 
 
 def wait_until(is_done: Callable[[], bool], what: str) -> None:
+    """Poll until `is_done` is true, or raise `Unavailable` after two minutes."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while not is_done():
         if time.monotonic() > deadline:
