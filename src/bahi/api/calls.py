@@ -9,7 +9,7 @@ from bahi.api.http.request_bodies import SignedBody, Upload
 from bahi.api.routing import Call, Route
 from bahi.api.writes import Batch, parse_batch
 from bahi.domain.accounts import parse_name
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid, invalid_field
 from bahi.domain.text import parse_key, parse_text
 from bahi.ledger.access import actions
 
@@ -59,4 +59,4 @@ def _idempotency_key(headers: Headers) -> str | None:
     try:
         return parse_key(keys[0].decode(), "Idempotency-Key") if keys else None
     except UnicodeDecodeError:
-        raise invalid("Idempotency-Key must be UTF-8") from None
+        raise invalid_field("Idempotency-Key", "must be UTF-8") from None

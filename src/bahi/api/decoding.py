@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from bahi.domain.accounts import parse_name
-from bahi.domain.errors import Refusal, invalid, quoted
+from bahi.domain.errors import Refusal, invalid, invalid_field, quoted
 from bahi.domain.money import parse_amount
 from bahi.domain.text import parse_document, parse_text
 from bahi.domain.times import parse_instant
@@ -74,7 +74,7 @@ def parse_json(raw: bytes, what: str = "the body") -> object:
             raw or b"{}", catch_duplicate_keys=True, float_mode="decimal", allow_inf_nan=False
         )
     except (ValueError, ArithmeticError) as error:
-        raise invalid(f"{what} is not valid JSON: {_short(error)}") from None
+        raise invalid_field(what, f"is not valid JSON: {_short(error)}") from None
 
 
 def shaped(value: object, shape: type[Shape]) -> Shape:
@@ -94,9 +94,11 @@ def parse_query(raw: bytes, shape: type[Shape]) -> Shape:
     values: dict[str, str] = {}
     for name, value in pairs:
         if name in values:
-            raise invalid(f"the query parameter {quoted(name)} is given twice")
+            raise invalid(f"the query parameter {quoted(name)} is given twice", field=_short(name))
         if not value or "\0" in value:
-            raise invalid(f"the query parameter {quoted(name)} is empty, or holds a NUL")
+            raise invalid(
+                f"the query parameter {quoted(name)} is empty, or holds a NUL", field=_short(name)
+            )
         values[name] = value
     try:
         query = msgspec.convert(values, shape, strict=False)
@@ -149,13 +151,13 @@ def optional_document(document: dict[str, Any] | None, field: str) -> str | None
 
 def positive_amount(value: int | str, field: str) -> int:
     if (amount := parse_amount(value, field)) <= 0:
-        raise invalid(f"{field} must be above 0")
+        raise invalid_field(field, "must be above 0")
     return amount
 
 
 def unsigned_amount(value: int | str, field: str) -> int:
     if (amount := parse_amount(value, field)) < 0:
-        raise invalid(f"{field} must not be negative")
+        raise invalid_field(field, "must not be negative")
     return amount
 
 
@@ -163,6 +165,7 @@ def _misshapen(error: msgspec.ValidationError, noun: str) -> Refusal:
     what, _, where = str(error).rpartition(" - at `$")
     if not what:
         what, where = where, ""
+    named = re.fullmatch(r"Object (?:contains unknown|missing required) field `(.*)`", what)
     what = what.replace("Object contains unknown field", f"unknown {noun}")
     what = what.replace("Object missing required field", f"missing {noun}")
     what = re.sub(r"Expected `int \| str.*?`", "expected a whole number of minor units", what)
@@ -170,7 +173,8 @@ def _misshapen(error: msgspec.ValidationError, noun: str) -> Refusal:
         r"Expected `str( \| null)?`, got `(int|decimal)`", "expected text, in quotes", what
     )
     where = where.strip(".`")
-    return invalid(_short(f"{where}: {what}" if where else what))
+    field = ".".join(filter(None, [where, named and named[1]]))
+    return invalid(_short(f"{where}: {what}" if where else what), field=_short(field) or None)
 
 
 def _short(message: object) -> str:

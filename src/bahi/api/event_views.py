@@ -12,7 +12,7 @@ from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from bahi.api import views
 from bahi.api.decoding import described
 from bahi.domain.accounts import Terms
-from bahi.domain.errors import invalid, quoted
+from bahi.domain.errors import invalid_field, quoted
 from bahi.domain.journal import Change, Entry, Notice, Proposal
 from bahi.domain.templating.model import Chart
 from bahi.domain.times import LATEST, parse_start
@@ -70,10 +70,12 @@ def render(event: events.Event) -> bytes:
 def parse_types(types: Iterable[str]) -> tuple[str, ...]:
     parsed = tuple(type.strip() for type in types)
     if len(parsed) > MAX_TYPES:
-        raise invalid(f"types may name at most {MAX_TYPES}")
+        raise invalid_field("types", f"may name at most {MAX_TYPES}")
     for type in parsed:
         if not _TYPE.fullmatch(type):
-            raise invalid(f"types must look like entry.posted or hold.*, not {quoted(type)}")
+            raise invalid_field(
+                "types", f"must look like entry.posted or hold.*, not {quoted(type)}"
+            )
     return parsed
 
 

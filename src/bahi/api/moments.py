@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from msgspec import Meta, field
 
 from bahi.api.decoding import DayOrInstant, PageQuery, Strict
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid, invalid_field
 from bahi.domain.times import parse_end, parse_start
 from bahi.ledger.read.balances import Moment
 from bahi.ledger.read.statements import Period
@@ -37,7 +37,7 @@ class PeriodQuery(PageQuery, kw_only=True):
         if as_of := through(self.as_of, "as_of", zone):
             end = min(end or as_of, as_of)
             if start and start > end:
-                raise invalid("as_of must not be before from")
+                raise invalid_field("as_of", "must not be before from")
         return Period(start, end, through(self.known_at, "known_at", zone))
 
 

@@ -1,12 +1,15 @@
 """Refusals and faults, as application/problem+json."""
 
 from http import HTTPStatus
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from bahi.api.views import Amount
 from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.errors import Code, LedgerError
+from bahi.domain.money import exact
+from bahi.ledger import Books
 
 STATUS = {
     Code.AWAITING_APPROVAL: 202,
@@ -54,7 +57,33 @@ STATUS = {
 }
 
 
-class Problem(Struct, omit_defaults=True):
+class Explained(Struct, kw_only=True, omit_defaults=True):
+    """What any refusal says beside its code and its detail."""
+
+    message: Annotated[str, Meta(description="The detail for people, with amounts in decimals")]
+    account: Annotated[str | None, Meta(description="The account that it concerns")] = None
+    field: Annotated[str | None, Meta(description="Such as postings[1].amount")] = None
+    currency: Annotated[str | None, Meta(description="Of `amount` and `amounts`")] = None
+    amount: Annotated[Amount | None, Meta(description="The figure that was refused")] = None
+    amounts: Annotated[
+        dict[str, Amount], Meta(description="What it was judged against, such as `available`")
+    ] = {}
+
+
+def explanation_of(books: Books, error: LedgerError) -> dict[str, Any]:
+    """Return the fields of `Explained` for an error."""
+    facts = error.facts
+    return {
+        "message": books.message_of(error),
+        "account": facts.account,
+        "field": facts.field,
+        "currency": facts.currency,
+        "amount": None if facts.amount is None else exact(facts.amount),
+        "amounts": {name: exact(amount) for name, amount in facts.amounts.items()},
+    }
+
+
+class Problem(Explained):
     title: str
     status: int
     code: Code
@@ -76,11 +105,12 @@ def awaiting_of(waiting: AwaitingApproval) -> Awaiting:
 
 class BatchRefused(LedgerError):
     def __init__(self, index: int, cause: LedgerError) -> None:
-        super().__init__(cause.code, cause.detail)
+        super().__init__(cause.code, cause.detail, cause.facts)
         self.index = index
 
 
-def problem_of(error: LedgerError) -> Problem:
+def problem_of(books: Books, error: LedgerError) -> Problem:
     status = STATUS[error.code]
     index = error.index if isinstance(error, BatchRefused) else None
-    return Problem(HTTPStatus(status).phrase, status, error.code, error.detail, index)
+    title = HTTPStatus(status).phrase
+    return Problem(title, status, error.code, error.detail, index, **explanation_of(books, error))

@@ -15,7 +15,7 @@ from bahi.domain.commands import Command, Request, Submission, make_request
 from bahi.domain.decide import Decision, Rejection, Result, Verdict
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.text import parse_key
-from bahi.ledger import check_room_for_bulk, submit
+from bahi.ledger import Books, check_room_for_bulk, submit
 from bahi.workflow.requests import Answer, Repeated
 
 MAX_BATCH_ITEMS = 5000
@@ -34,8 +34,8 @@ class ItemRefused(Struct):
     error: Problem
 
 
-def refused_item(refusal: Refusal) -> ItemRefused:
-    return ItemRefused(problem_of(refusal))
+def refused_item(books: Books, refusal: Refusal) -> ItemRefused:
+    return ItemRefused(problem_of(books, refusal))
 
 
 def alone(call: Call, command: Command) -> Submission:

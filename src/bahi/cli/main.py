@@ -115,7 +115,7 @@ def main() -> None:
         _fail(f"{waiting.detail}: see `bahi proposals show {waiting.proposal_id}`", 4)
     except BahiError as error:
         item = "" if error.index is None else f"item {error.index}: "
-        _fail(f"{item}{error.code}: {output.explained(error.detail)}", 1)
+        _fail(f"{item}{error.code}: {error.message}", 1)
     except BrokenPipeError:  # As after `| head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 

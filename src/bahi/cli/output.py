@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeVar
 
-import iso4217
 import msgspec
 from rich.console import Console
 from rich.table import Table
@@ -19,7 +18,7 @@ from bahi.cli.remote import Remote
 from bahi.client.charts import Difference
 from bahi.client.errors import BahiError
 from bahi.client.models import Balance, Entry
-from bahi.domain.money import exact, format_amount
+from bahi.domain.money import exact
 
 Item = TypeVar("Item")
 
@@ -44,16 +43,6 @@ def printable(text: str) -> str:
 def note(text: str) -> None:
     """One line on standard error, which may quote users' text."""
     print(printable(text), file=sys.stderr)
-
-
-def explained(detail: str) -> str:
-    """A refusal's amounts are in minor units, unlike all else that a command shows."""
-    match = re.search(r"\(minor units of (\w+)\)$", detail)
-    known = iso4217.Currency.__members__.get(match[1]) if match else None
-    if not known or not known.exponent:
-        return detail
-    one = 10**known.exponent
-    return f"{detail[:-1]}, in which {one} is {format_amount(one, known.exponent)})"
 
 
 def print_json(value: object) -> None:
@@ -201,16 +190,12 @@ def show_batch(
     remote: Remote, results: Sequence[Item], label: Callable[[Any], str], names: Sequence[str] = ()
 ) -> None:
     """Exits with 1 if any item was refused."""
-    shown = [
-        {"error": {"code": it.code, "detail": it.detail}} if isinstance(it, BahiError) else it
-        for it in results
-    ]
+    shown = [{"error": _problem(it)} if isinstance(it, BahiError) else it for it in results]
     if remote.json:
         print_json(shown)
     else:
         outcomes = [
-            f"{it.code}: {explained(it.detail)}" if isinstance(it, BahiError) else label(it)
-            for it in results
+            f"{it.code}: {it.message}" if isinstance(it, BahiError) else label(it) for it in results
         ]
         print_table(["Item", "Outcome"], zip(names or itertools.count(), outcomes, strict=False))
     if any(isinstance(result, BahiError) for result in results):
@@ -230,6 +215,11 @@ def debit(remote: Remote, amount: int, currency: str) -> str:
 
 def document(value: object) -> str:
     return _encode(value).decode() if value else ""
+
+
+def _problem(error: BahiError) -> dict[str, object]:
+    names = ("code", "detail", "message", "account", "field", "currency", "amount", "amounts")
+    return {name: value for name in names if (value := getattr(error, name)) not in (None, {})}
 
 
 def _exact(value: object) -> object:

@@ -1,7 +1,7 @@
 """One class for each way in which a call can fail."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 
 class BahiError(Exception):
@@ -12,6 +12,12 @@ class BahiError(Exception):
         self.detail = detail
         self.key = key  # The idempotency key that the call used.
         self.index = index  # The item for which an atomic batch was refused.
+        self.message = detail  # For people: the detail with its amounts in decimals.
+        self.account: str | None = None  # The account that the refusal concerns.
+        self.field: str | None = None  # The request's field, such as postings[1].amount.
+        self.currency: str | None = None  # Of `amount` and `amounts`, which are in minor units.
+        self.amount: int | None = None  # The figure that was refused.
+        self.amounts: dict[str, int] = {}  # What it was judged against, such as `available`.
 
     _by_code: ClassVar[dict[str, type["BahiError"]]] = {}
 
@@ -170,4 +176,15 @@ def error_for(
     """A code that a later server has added is a plain `Refused`."""
     error = BahiError._by_code.get(code, Refused)(detail, key=key, index=index)
     error.code = code
+    return error
+
+
+def error_from(problem: Mapping[str, Any], key: str | None = None) -> BahiError:
+    """Return the exception for a problem+json document, with all of its fields."""
+    error = error_for(problem["code"], problem["detail"], key=key, index=problem.get("index"))
+    error.message = problem.get("message", error.detail)
+    error.account, error.field = problem.get("account"), problem.get("field")
+    error.currency = problem.get("currency")
+    error.amount = int(problem["amount"]) if "amount" in problem else None
+    error.amounts = {name: int(amount) for name, amount in problem.get("amounts", {}).items()}
     return error

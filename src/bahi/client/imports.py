@@ -140,6 +140,5 @@ class ImportCalls(Session):
 
 def _outcomes(answer: Mapping[str, Any]) -> list[Outcome]:
     return [
-        result.get("status") or errors.error_for(result["error"]["code"], result["error"]["detail"])
-        for result in answer["results"]
+        result.get("status") or errors.error_from(result["error"]) for result in answer["results"]
     ]

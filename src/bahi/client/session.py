@@ -131,7 +131,7 @@ def convert(value: object, model: type[Model]) -> Model:
 def outcome_of(result: Any, model: type[Model], key: str | None) -> Model | errors.BahiError:
     """Return the record or the error for one item of a batch."""
     if problem := result.get("error"):
-        return errors.error_for(problem["code"], problem["detail"], key=key)
+        return errors.error_from(problem, key)
     if result.get("status") == "awaiting_approval":
         return errors.awaiting(result, key)
     return convert({**result, "id": result.get("id") or ""}, model)

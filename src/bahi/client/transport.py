@@ -170,9 +170,7 @@ def _is_transient(error: BaseException) -> bool:
 
 def _error_of(response: httpx.Response, key: str | None, *, is_write: bool) -> errors.BahiError:
     with suppress(ValueError, KeyError, TypeError):
-        problem = _decode(response.content)
-        index = problem.get("index")
-        return errors.error_for(problem["code"], problem["detail"], key=key, index=index)
+        return errors.error_from(_decode(response.content), key)
     # Something in between has answered, such as a proxy.
     detail = f"{response.url.netloc.decode()} answered {response.status_code}"
     if response.status_code < 500:

@@ -11,7 +11,8 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from bahi.api.views import Leg
-from bahi.domain.money import format_amount
+from bahi.domain.errors import LedgerError
+from bahi.domain.money import format_amount, message_of
 
 _AGES = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 _LONGEST_UNBROKEN = 20  # Characters of an amount.
@@ -35,6 +36,12 @@ def money(context: Context, amount: int | str | None, currency: str) -> str:
 
 def in_decimals(context: Context, amount: int | str, currency: str) -> str:
     return format_amount(int(amount), context["visit"].currencies[currency].scale, grouped=True)
+
+
+@jinja2.pass_context
+def message(context: Context, error: LedgerError) -> str:
+    """Return an error's detail with its amounts in decimals."""
+    return message_of(error.detail, error.facts, context["visit"].currencies)
 
 
 @jinja2.pass_context

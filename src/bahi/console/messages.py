@@ -2,19 +2,12 @@
 
 import re
 
-import jinja2
-from jinja2.runtime import Context
 from markupsafe import Markup
-
-from bahi.console.formats import in_decimals
 
 _FIRST_WORDS = frozenset(
     {"a", "an", "the", "this", "that", "there", "it", "its", "no", "on", "line", "row"}
     | {"choose", "tick", "changing", "reading", "reversing", "approving", "reconciliation"}
 )
-_UNITS = re.compile(r" \(minor units of (\w+)\)$")
-_FIGURE = re.compile(r"(?<= )-?\d+(?=[ ,]|$)(?! days?\b)")
-_AMOUNT = re.compile(r"\b(has|had|needs|reach|ceiling is|out by|allows|make|come to) (-?\d+)\b")
 _ID = re.compile(r"\b((?:je|pr|pay|rf|tr|run|pyo)_[0-9a-f]{20,}|(?:case|dl)_[0-9]+)\b")
 
 # What the command line calls the fields of the form that uploads a statement.
@@ -31,19 +24,6 @@ _FIELDS = {
 _FLAG = re.compile(f"(?<= )({'|'.join(_FIELDS)})\\b")
 _SETTING = re.compile(rf"(give|as in|with|or) {_FLAG.pattern} (?!or )")
 _NO_SUCH_FIELD = re.compile(r",? or (give )?--currency")
-
-
-@jinja2.pass_context
-def message(context: Context, detail: str) -> str:
-    """With its amounts in decimals, unless one of its figures might be something else."""
-    if units := _UNITS.search(detail):
-        text = detail[: units.start()]
-        if len(_FIGURE.findall(text)) == len(_AMOUNT.findall(text)):
-            code = units[1]
-            return _AMOUNT.sub(
-                lambda it: f"{it[1]} {in_decimals(context, it[2], code)} {code}", text
-            )
-    return detail
 
 
 def linked(detail: str) -> Markup:

@@ -8,8 +8,8 @@ from bahi.console import drawings, formats, messages
 _FILTERS = (
     *(formats.money, formats.debited, formats.credited, formats.total),
     *(formats.when, formats.day, formats.age),
-    *(formats.counted, formats.words, formats.document),
-    *(messages.message, messages.linked, messages.without_flags, messages.sentence),
+    *(formats.counted, formats.words, formats.document, formats.message),
+    *(messages.linked, messages.without_flags, messages.sentence),
 )
 
 TEMPLATES = jinja2.Environment(

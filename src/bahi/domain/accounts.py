@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from bahi.domain.errors import invalid, quoted
+from bahi.domain.errors import invalid_field, quoted
 
 MAX_NAME_BYTES = 200
 MAX_LIMITS = 20
@@ -136,12 +136,12 @@ def potential_balance(terms: Terms, counters: Counters) -> int:
 
 def parse_name(name: str, field: str) -> str:
     if len(name) > MAX_NAME_BYTES:
-        raise invalid(f"{field} is longer than {MAX_NAME_BYTES} bytes")
+        raise invalid_field(field, f"is longer than {MAX_NAME_BYTES} bytes")
     # "." and ".." would name an account that no URL can reach.
     if not NAME.fullmatch(name) or name in (".", ".."):
-        raise invalid(
-            f"{field} must be segments of letters, digits and _ . @ - joined by ':', "
-            f"not {quoted(name)}"
+        raise invalid_field(
+            field,
+            f"must be segments of letters, digits and _ . @ - joined by ':', not {quoted(name)}",
         )
     return name
 

@@ -21,7 +21,7 @@ from bahi.domain.commands import (
 )
 from bahi.domain.draft import Draft
 from bahi.domain.entries.limits import drop_unused_tallies
-from bahi.domain.errors import Code, Refusal, invalid, not_now, units
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, not_now, with_amounts
 from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.money import Currency
 
@@ -39,12 +39,15 @@ def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change
 
 def terms_for(draft: Draft, command: OpenAccount) -> Terms:
     if command.type is None or command.currency is None:
-        raise invalid(f"{command.name} is not in the chart, so it needs a type and a currency")
+        raise invalid(
+            f"{command.name} is not in the chart, so it needs a type and a currency",
+            account=command.name,
+        )
     if is_under(command.name, OWN_PREFIX):
         raise invalid(f"names under {OWN_PREFIX} are the ledger's own")
     if command.currency not in draft.currencies:
-        raise invalid(
-            f"currency {command.currency} is neither in ISO 4217 nor registered with this ledger"
+        raise invalid_field(
+            "currency", f"{command.currency} is neither in ISO 4217 nor registered with this ledger"
         )
     terms = Terms(
         name=command.name,
@@ -74,10 +77,13 @@ def add_account(draft: Draft, terms: Terms, shard: int, metadata: str | None = N
 def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Change:
     account = draft.accounts.get(command.name)
     if account is None or account.shard != draft.shard:
-        raise Refusal(Code.NOT_FOUND, f"there is no account {command.name}")
+        raise Refusal(Code.NOT_FOUND, f"there is no account {command.name}", account=command.name)
     old = account.terms
     if old.shared and command.shared is False:
-        raise invalid(f"{old.name} is shared, and stays so: its history has no running balance")
+        raise invalid(
+            f"{old.name} is shared, and stays so: its history has no running balance",
+            account=old.name,
+        )
     terms = replace(
         old,
         status=command.status or old.status,
@@ -129,7 +135,9 @@ def declare_metadata_key(draft: Draft, request: Request, command: DeclareMetadat
 def overdraft_limit_of(command: OpenAccount | ChangeAccount, current: int | None) -> int | None:
     if command.overdraft_limit is not None:
         if command.no_overdraft is False:
-            raise invalid("overdraft_limit implies no_overdraft, which this request turns off")
+            raise invalid_field(
+                "overdraft_limit", "implies no_overdraft, which this request turns off"
+            )
         return command.overdraft_limit
     if command.no_overdraft is None:
         return current
@@ -139,14 +147,21 @@ def overdraft_limit_of(command: OpenAccount | ChangeAccount, current: int | None
 def _check_shared(terms: Terms) -> None:
     has_rules = terms.overdraft_limit is not None or terms.ceiling is not None or terms.limits
     if terms.shared and has_rules:
-        raise invalid(f"{terms.name} cannot be shared and have a rule on its balance or a limit")
+        raise invalid(
+            f"{terms.name} cannot be shared and have a rule on its balance or a limit",
+            account=terms.name,
+        )
 
 
 def _check_same(existing: Terms, wanted: Terms) -> None:
     for field in Terms.__struct_fields__:
         is_state = field in ("status", "quarantined", "managed_by")
         if not is_state and getattr(existing, field) != getattr(wanted, field):
-            raise Refusal(Code.ACCOUNT_EXISTS, f"{existing.name} exists with {_other(field)}")
+            raise Refusal(
+                Code.ACCOUNT_EXISTS,
+                f"{existing.name} exists with {_other(field)}",
+                account=existing.name,
+            )
 
 
 def _other(field: str) -> str:
@@ -165,9 +180,12 @@ def _check_buckets_empty(draft: Draft, request: Request, terms: Terms) -> None:
 
 def _check_empty(terms: Terms, counters: Counters) -> None:
     if balance := posted_balance(terms, counters):
-        raise Refusal(
+        raise with_amounts(
             Code.ACCOUNT_NOT_EMPTY,
-            f"{terms.name} has a balance of {balance} {units(terms.currency)}",
+            "{account} has a balance of {amount}",
+            terms.currency,
+            account=terms.name,
+            amount=balance,
         )
     if counters.pending_debits or counters.pending_credits:
-        raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold")
+        raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold", account=terms.name)

@@ -14,7 +14,7 @@ from msgspec import UNSET, Struct, UnsetType
 from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import AccountType, Condition, Limit, Status
 from bahi.domain.entries.legs import Legs
-from bahi.domain.errors import Code
+from bahi.domain.errors import NO_FACTS, Code, Facts, Refusal
 from bahi.domain.journal import Conversion, Matter, Notice, SettingsRecord
 from bahi.domain.sharding.messages import Routing, ShardMessage
 from bahi.domain.templating.model import Chart, TemplateUse
@@ -192,6 +192,16 @@ class RejectedRequest(_Command, frozen=True, tag="unfit"):
     code: Code
     detail: str
     template: str | None = None
+    facts: Facts = NO_FACTS
+
+    @classmethod
+    def of(cls, refusal: Refusal, template: str | None = None) -> "RejectedRequest":
+        """Return the command that stands for a request which met this refusal."""
+        return cls(refusal.code, refusal.detail, template, refusal.facts)
+
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(self.code, self.detail, self.facts)
 
 
 class Announce(_Command, frozen=True, tag="announce"):
@@ -328,3 +338,8 @@ class RefusedRequest(Struct, frozen=True):
     created_at: datetime
     movement: Movement | None  # What a redrive would try again.
     redrives: str | None  # The first key of the chain, if this was itself a redrive.
+    facts: Facts = NO_FACTS
+
+    @property
+    def refusal(self) -> Refusal:
+        return Refusal(self.code, self.detail, self.facts)

@@ -183,7 +183,7 @@ def _replay(draft: Draft, request: Request) -> Verdict | None:
     if refused := draft.refusals.get(request.key):
         if refused.fingerprint == request.fingerprint:
             authorise_replay(request, refused)
-            return Verdict(Refusal(refused.code, refused.detail), replayed=True)
+            return Verdict(refused.refusal, replayed=True)
     elif record := draft.claims.get(request.key):
         is_veto = isinstance(record, Change) and isinstance(record.subject, Veto)
         if is_veto or record.stamp.fingerprint == request.fingerprint:
@@ -246,7 +246,7 @@ def _carry_out(draft: Draft, request: Request) -> Result | Refusal:
         case RecordSettings():
             record = Change(draft.stamp(request), "instruction.given", command.instruction)
         case RejectedRequest():
-            raise Refusal(command.code, command.detail)
+            raise command.refusal
         case Announce():
             record = Change(draft.stamp(request), "notice.given", command.notice)
         case Expire():
@@ -293,6 +293,7 @@ def _refused(draft: Draft, request: Request, refusal: Refusal) -> RefusedRequest
         created_at=draft.recorded_at,
         movement=attempted if isinstance(attempted, Movement) else None,
         redrives=command.refused_key if isinstance(command, Redrive) else None,
+        facts=refusal.facts,
     )
 
 

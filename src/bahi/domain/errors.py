@@ -1,6 +1,9 @@
-"""Every way in which the ledger says no."""
+"""Refusals and faults: their stable codes, and the facts that go with them."""
 
 from enum import StrEnum
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Code(StrEnum):
@@ -76,13 +79,41 @@ FINAL = frozenset(
 )
 
 
-class LedgerError(Exception):
-    """A stable code for programs, and a detail that names the cause for people."""
+class Facts(Struct, frozen=True, omit_defaults=True):
+    """What a refusal concerns, as fields. It is stored with a final refusal: never rename one."""
 
-    def __init__(self, code: Code, detail: str) -> None:
+    account: str | None = None
+    field: str | None = None  # Of the request, as a path such as postings[1].amount.
+    currency: str | None = None
+    amount: int | None = None  # The figure that was refused, in minor units.
+    amounts: dict[str, int] = {}  # The figures that it was judged against, such as `available`.
+    wording: str | None = None  # The message, with a placeholder for each figure.
+
+    @property
+    def figures(self) -> dict[str, int]:
+        """Return every amount by the name of its placeholder."""
+        return self.amounts if self.amount is None else {"amount": self.amount, **self.amounts}
+
+
+NO_FACTS = Facts()
+
+
+class LedgerError(Exception):
+    """An error with a stable code and facts for programs, and a detail that names the cause."""
+
+    def __init__(
+        self,
+        code: Code,
+        detail: str,
+        facts: Facts = NO_FACTS,
+        *,
+        account: str | None = None,
+        field: str | None = None,
+    ) -> None:
         super().__init__(code, detail)
         self.code = code
         self.detail = detail
+        self.facts = replace(facts, account=account, field=field) if account or field else facts
 
 
 class Refusal(LedgerError):
@@ -97,8 +128,45 @@ class Fault(LedgerError):
     """The ledger gave no verdict. The same request may be sent again."""
 
 
-def invalid(detail: str) -> Refusal:
-    return Refusal(Code.INVALID_REQUEST, detail)
+def invalid(detail: str, *, account: str | None = None, field: str | None = None) -> Refusal:
+    """Return the refusal of a request that can never succeed as it is written."""
+    return Refusal(Code.INVALID_REQUEST, detail, account=account, field=field)
+
+
+def invalid_field(field: str, complaint: str) -> Refusal:
+    """Return the refusal of one value, in a message that begins with the value's name.
+
+    A name of several words, such as "the id in the path", describes a value and names no field.
+    """
+    return invalid(f"{field} {complaint}", field=None if " " in field else field)
+
+
+def with_amounts(code: Code, wording: str, currency: str, /, **values: int | str) -> Refusal:
+    """Return a refusal that has amounts, each of which is an integer among the values.
+
+    The wording is a constant with a placeholder for each value that it shows. The values named
+    `account`, `field` and `amount` become the facts of those names.
+    """
+    figures = {name: value for name, value in values.items() if isinstance(value, int)}
+    texts = {name: value for name, value in values.items() if isinstance(value, str)}
+    placeholders = {name: f"{{{name}}}" for name in figures}
+    facts = Facts(
+        account=texts.get("account"),
+        field=texts.get("field"),
+        currency=currency,
+        amount=figures.pop("amount", None),
+        amounts=figures,
+        wording=wording.format(**placeholders, **{name: _escaped(texts[name]) for name in texts}),
+    )
+    return Refusal(code, f"{wording.format_map(values)} {units(currency)}", facts)
+
+
+def prefixed(prefix: str, refusal: Refusal, code: Code | None = None) -> Refusal:
+    """Return the refusal with some context before its message, and optionally another code."""
+    facts = refusal.facts
+    if facts.wording:
+        facts = replace(facts, wording=_escaped(prefix) + facts.wording)
+    return Refusal(code or refusal.code, prefix + refusal.detail, facts)
 
 
 def not_now(cause: str) -> Refusal:
@@ -107,7 +175,7 @@ def not_now(cause: str) -> Refusal:
 
 
 def units(currency: str) -> str:
-    """What ends any message that has amounts."""
+    """Return the words that end a detail which has amounts."""
     return f"(minor units of {currency})"
 
 
@@ -115,3 +183,7 @@ def quoted(text: object) -> str:
     """Echo a caller's value in a message, cut short and with control characters escaped."""
     shown = repr(text)
     return shown if len(shown) <= 80 else shown[:77] + "..."
+
+
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")

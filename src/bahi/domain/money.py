@@ -1,12 +1,12 @@
 """Amounts are integers in a currency's minor units. The scale belongs to the currency."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from bahi.domain.errors import invalid, quoted
+from bahi.domain.errors import Facts, invalid_field, quoted, units
 
 MAX_AMOUNT_DIGITS = 36
 MAX_AMOUNT = 10**36 - 1
@@ -39,26 +39,29 @@ def parse_amount(value: int | str, field: str) -> int:
             return int(value)
     elif -MAX_AMOUNT <= value <= MAX_AMOUNT:
         return value
-    raise invalid(
-        f"{field} must be a whole number of minor units, in at most {MAX_AMOUNT_DIGITS} "
-        f"ASCII digits, not {quoted(value)}"
+    raise invalid_field(
+        field,
+        f"must be a whole number of minor units, in at most {MAX_AMOUNT_DIGITS} "
+        f"ASCII digits, not {quoted(value)}",
     )
 
 
 def parse_currency(code: str, field: str) -> str:
     if not CURRENCY_CODE.fullmatch(code):
-        raise invalid(
-            f"{field} must be a code of 2 to 16 capital letters and digits, such as INR, "
-            f"not {quoted(code)}"
+        raise invalid_field(
+            field,
+            f"must be a code of 2 to 16 capital letters and digits, such as INR, "
+            f"not {quoted(code)}",
         )
     return code
 
 
 def parse_rate(rate: str, field: str) -> str:
     if not RATE.fullmatch(rate) or not rate.strip("0."):
-        raise invalid(
-            f"{field} must be a decimal above 0 in a string, with at most 18 digits on each side "
-            f'of the point, such as "84.00", not {quoted(rate)}'
+        raise invalid_field(
+            field,
+            f"must be a decimal above 0 in a string, with at most 18 digits on each side "
+            f'of the point, such as "84.00", not {quoted(rate)}',
         )
     return rate
 
@@ -73,6 +76,22 @@ def format_amount(amount: int, scale: int, *, grouped: bool = False) -> str:
     whole, fraction = divmod(abs(amount), 10**scale)
     digits = f"{whole:,}" if grouped else str(whole)
     return ("-" if amount < 0 else "") + digits + (f".{fraction:0{scale}}" if scale else "")
+
+
+def format_money(amount: int, code: str, currencies: Mapping[str, Currency]) -> str:
+    """Return an amount for a person to read, such as 1,250.00 INR."""
+    if currency := currencies.get(code):
+        return f"{format_amount(amount, currency.scale, grouped=True)} {code}"
+    return f"{amount} {units(code)}"
+
+
+def message_of(detail: str, facts: Facts, currencies: Mapping[str, Currency]) -> str:
+    """Return a refusal's detail for a person to read, with its amounts in decimals."""
+    if not (facts.wording and facts.currency and facts.currency in currencies):
+        return detail
+    figures = facts.figures.items()
+    shown = {name: format_money(amount, facts.currency, currencies) for name, amount in figures}
+    return facts.wording.format_map(shown)
 
 
 def allocate(amount: int, shares: Sequence[int]) -> list[int]:

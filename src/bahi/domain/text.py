@@ -2,7 +2,7 @@
 
 import msgspec
 
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid_field
 
 MAX_KEY_BYTES = 255
 MAX_LABEL_BYTES = 255
@@ -19,21 +19,23 @@ _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number")
 
 def parse_text(text: str, field: str, max_bytes: int = MAX_LABEL_BYTES) -> str:
     if "\0" in text:
-        raise invalid(f"{field} must not contain a NUL character")
+        raise invalid_field(field, "must not contain a NUL character")
     if not 1 <= len(text.encode()) <= max_bytes:
-        raise invalid(f"{field} must be 1 to {max_bytes} bytes long")
+        raise invalid_field(field, f"must be 1 to {max_bytes} bytes long")
     return text
 
 
 def parse_reason(text: str, field: str) -> str:
     if not text.strip():
-        raise invalid(f"{field} must say why")
+        raise invalid_field(field, "must say why")
     return parse_text(text, field, MAX_REASON_BYTES)
 
 
 def parse_key(key: str, field: str) -> str:
     if key.startswith(RESERVED_KEY_PREFIX):
-        raise invalid(f"{field} must not start with {RESERVED_KEY_PREFIX!r}, which is reserved")
+        raise invalid_field(
+            field, f"must not start with {RESERVED_KEY_PREFIX!r}, which is reserved"
+        )
     return parse_text(key, field, MAX_KEY_BYTES)
 
 
@@ -42,9 +44,11 @@ def parse_document(document: dict[str, object], field: str) -> str:
     try:
         encoded = _canonical.encode(document)
     except RecursionError:
-        raise invalid(f"{field} is nested deeper than {MAX_DOCUMENT_DEPTH} levels") from None
+        raise invalid_field(field, f"is nested deeper than {MAX_DOCUMENT_DEPTH} levels") from None
     if len(encoded) > MAX_DOCUMENT_BYTES:
-        raise invalid(f"{field} is {len(encoded)} bytes of JSON; the limit is {MAX_DOCUMENT_BYTES}")
+        raise invalid_field(
+            field, f"is {len(encoded)} bytes of JSON; the limit is {MAX_DOCUMENT_BYTES}"
+        )
     _check_nested(document, field, depth=1)  # Last, since it is slow on a large document.
     return encoded.decode()
 
@@ -52,9 +56,9 @@ def parse_document(document: dict[str, object], field: str) -> str:
 def _check_nested(value: object, field: str, depth: int) -> None:
     if isinstance(value, str):
         if "\0" in value:
-            raise invalid(f"{field} must not contain a NUL character")
+            raise invalid_field(field, "must not contain a NUL character")
     elif isinstance(value, dict | list):
         if depth > MAX_DOCUMENT_DEPTH:
-            raise invalid(f"{field} is nested deeper than {MAX_DOCUMENT_DEPTH} levels")
+            raise invalid_field(field, f"is nested deeper than {MAX_DOCUMENT_DEPTH} levels")
         for part in (*value, *value.values()) if isinstance(value, dict) else value:
             _check_nested(part, field, depth + 1)

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from bahi.domain.errors import invalid, quoted
+from bahi.domain.errors import invalid_field, quoted
 
 TICK = timedelta(microseconds=1)
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -26,7 +26,7 @@ _INSTANT = re.compile(
 def parse_instant(text: str, field: str) -> datetime:
     instant = _with_offset(text, field, "a time")
     if not EARLIEST <= instant < LATEST:
-        raise invalid(f"{field} must be between the years {EARLIEST.year} and {LATEST.year}")
+        raise invalid_field(field, f"must be between the years {EARLIEST.year} and {LATEST.year}")
     return instant.astimezone(UTC)
 
 
@@ -47,7 +47,7 @@ def parse_end(text: str, field: str, zone: ZoneInfo, *, inclusive: bool) -> date
 
 def check_day(day: date, field: str) -> date:
     if not EARLIEST.date() <= day < LATEST.date():
-        raise invalid(f"{field} must be between the years {EARLIEST.year} and {LATEST.year}")
+        raise invalid_field(field, f"must be between the years {EARLIEST.year} and {LATEST.year}")
     return day
 
 
@@ -67,21 +67,22 @@ def end_of_period(instant: datetime, period: Literal["day", "month"], zone: Zone
 def _with_offset(text: str, field: str, form: str = "a date, or a time") -> datetime:
     if not _INSTANT.fullmatch(text):
         hint = " (in a URL, write + as %2B)" if re.search(r" \d\d:\d\d$", text[11:]) else ""
-        raise invalid(
-            f"{field} must be {form} with an offset, such as 2026-10-27T10:15:02+05:30, "
-            f"not {quoted(text)}{hint}"
+        raise invalid_field(
+            field,
+            f"must be {form} with an offset, such as 2026-10-27T10:15:02+05:30, "
+            f"not {quoted(text)}{hint}",
         )
     try:
         return datetime.fromisoformat(text.upper())
     except ValueError as error:
-        raise invalid(f"{field} is not a real time: {error}") from None
+        raise invalid_field(field, f"is not a real time: {error}") from None
 
 
 def _day(text: str, field: str) -> date:
     try:
         day = date.fromisoformat(text)
     except ValueError as error:
-        raise invalid(f"{field} is not a real date: {error}") from None
+        raise invalid_field(field, f"is not a real date: {error}") from None
     return min(max(day, EARLIEST.date() - timedelta(days=2)), LATEST.date())
 
 

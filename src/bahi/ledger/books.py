@@ -11,7 +11,9 @@ from zoneinfo import ZoneInfo
 
 import structlog
 
-from bahi.domain.errors import Code, Fault, invalid, quoted
+from bahi.domain import money
+from bahi.domain.errors import Code, Fault, LedgerError, invalid, quoted
+from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
 from bahi.ledger import clock
 from bahi.ledger.access.api_keys import Keyring
@@ -54,6 +56,12 @@ class Books:
     shards: tuple[Shard, ...]
     chart: Chart = field(default_factory=Chart)
     known_accounts: set[str] = field(default_factory=set)  # Some that need no opening.
+    # For messages. It may lack one that another server has registered within the last second.
+    currencies: dict[str, Currency] = field(default_factory=dict)
+
+    def message_of(self, error: LedgerError) -> str:
+        """Return an error's detail for a person to read, with its amounts in decimals."""
+        return money.message_of(error.detail, error.facts, self.currencies)
 
     async def now(self) -> datetime:
         """Return the ledger's time, or raise `unavailable` while the clock may be wrong."""
@@ -98,6 +106,10 @@ class Ledger:
             async with answer[0].lookups.session() as connection:
                 chart = await records.chart_at(connection)
             self.last_known = replace(self.last_known, chart=chart or Chart())
+        currencies = self.last_known.currencies
+        if answer and answer[1]["currencies"] > len(currencies):
+            rows = await answer[0].lookups.fetch(SQL["currencies"])
+            currencies.update({code: Currency(code, scale) for code, scale in rows})
         self._trusted_until = asked_at + LAYOUT_SECONDS
         return {}
 

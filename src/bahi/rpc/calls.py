@@ -21,12 +21,11 @@ from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid
 from bahi.ledger import Ledger
 from bahi.rpc import messages
 from bahi.rpc.methods import METHODS
-from bahi.rpc.statuses import status_of
+from bahi.rpc.statuses import details_of, status_of, text_of
 from bahi.telemetry import tracing
 
 _ANONYMOUS = Caller("", "reader")
 _MAX_CALLS = 2048
-_MAX_DETAIL_CHARACTERS = 600  # Encoded, it must fit the 8 KiB of trailers that clients take.
 
 Headers = dict[str, str]
 Context = grpc.aio.ServicerContext[bytes, bytes]
@@ -54,10 +53,11 @@ class GrpcCalls:
         work.add_done_callback(self._under_way.discard)
         answer, trailers = await asyncio.shield(work)
 
-        context.set_trailing_metadata(tuple(trailers.items()))
         if isinstance(answer, LedgerError):
-            detail = f"{answer.code}: {answer.detail}"[:_MAX_DETAIL_CHARACTERS]
-            await context.abort(status_of(answer.code), detail)
+            details = ("grpc-status-details-bin", details_of(self._ledger.last_known, answer))
+            context.set_trailing_metadata((*trailers.items(), details))
+            await context.abort(status_of(answer.code), text_of(answer))
+        context.set_trailing_metadata(tuple(trailers.items()))
         return answer
 
     async def finish(self) -> None:

@@ -17,7 +17,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from msgspec import UNSET, Raw, Struct
 
 from bahi.api.decoding import parse_json
-from bahi.domain.errors import Refusal, invalid
+from bahi.domain.errors import invalid, invalid_field
 
 Fields = dict[str, Any]
 
@@ -62,10 +62,7 @@ def _fields_of(message: Message) -> Fields:
 
 def _plain(field: FieldDescriptor, value: Any) -> object:
     if field.name.endswith(_JSON):
-        try:
-            return parse_json(value.encode())
-        except Refusal as refusal:
-            raise invalid(refusal.detail.replace("the body", field.name, 1)) from None
+        return parse_json(value.encode(), field.name)
     if field.message_type is None:
         return list(value) if field.is_repeated else value
     if field.message_type.GetOptions().map_entry:
@@ -74,7 +71,7 @@ def _plain(field: FieldDescriptor, value: Any) -> object:
         try:
             return value.ToJsonString()
         except ValueError:
-            raise invalid(f"{field.name} is not a valid Timestamp") from None
+            raise invalid_field(field.name, "is not a valid Timestamp") from None
     return list(map(_fields_of, value)) if field.is_repeated else _fields_of(value)
 
 

@@ -21,11 +21,13 @@ ADDRESS_FILE = "server.json"
 RUN_HEADER = "bahi-server-run"
 
 _LOOK_SECONDS = 1
+_DETAIL = "this is not the server that runs on that data folder; nothing happened"
 _REFUSAL = {
     "title": "Service Unavailable",
     "status": 503,
     "code": "unavailable",
-    "detail": "this is not the server that runs on that data folder; nothing happened",
+    "detail": _DETAIL,
+    "message": _DETAIL,
 }
 
 Application = Callable[[Any, Any, Any], Awaitable[None]]

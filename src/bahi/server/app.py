@@ -113,7 +113,7 @@ class App:
             status = HUNG_UP
         except Exception as error:
             cause = explained(error, request_id, written)
-            answer = problem = problem_of(cause)
+            answer = problem = problem_of(call.books, cause)
             status, code = problem.status, problem.code
             reply += _PROBLEM_HEADERS.get(status, ())
 

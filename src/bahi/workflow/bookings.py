@@ -139,11 +139,11 @@ async def terms_of(books: Books, name: str, currency: str) -> Terms:
         await open_missing(books, [opening(pattern, name)])
         buckets = await chart.find_buckets(books, name)
     if not buckets:
-        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}")
+        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}", account=name)
     terms = buckets[0].account.terms
     if terms.currency != currency:
         detail = f"{name} is kept in {terms.currency}, not in {currency}"
-        raise Refusal(Code.CURRENCY_MISMATCH, detail)
+        raise Refusal(Code.CURRENCY_MISMATCH, detail, account=name)
     return terms
 
 

@@ -29,6 +29,7 @@ from bahi.ledger import Books, submit
 from bahi.ledger.access import proposals
 from bahi.ledger.rows import fetch, new_id, write
 from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings, steps
 
 SQL = queries.load(__file__)
@@ -88,7 +89,9 @@ async def answer_once(
     kept = kept or await _keep(books, claim, carry_out)
     refusal, result = msgspec.json.decode(kept, type=tuple[RejectedRequest | None, msgspec.Raw])
     if refusal:
-        raise (Repeated if verdict.replayed else Refusal)(refusal.code, refusal.detail)
+        raise (Repeated if verdict.replayed else Refusal)(
+            refusal.code, refusal.detail, refusal.facts
+        )
     return Answer(msgspec.json.decode(result, type=shape), verdict.replayed)
 
 
@@ -103,13 +106,13 @@ async def decide_once(
     try:
         made = await command()
     except Refusal as refusal:
-        made = RejectedRequest(refusal.code, refusal.detail)
+        made = RejectedRequest.of(refusal)
     fingerprint = None if key is None else sha256(encode_command(asked)).digest()[:8]
     submission = Submission((Request(made, caller, key, fingerprint),))
     [verdict] = bookings.verdicts(await submit(books, submission))
     if isinstance(result := verdict.result, Refusal):
         if verdict.replayed and result.code in FINAL:
-            raise Repeated(result.code, result.detail)
+            raise Repeated(result.code, result.detail, result.facts)
         raise result
     return verdict
 
@@ -136,6 +139,19 @@ async def drive(books: Books, saga: steps.Steps, id: str) -> None:
                 await asyncio.sleep(_POLL_SECONDS)
 
 
+def refusal_columns(refusal: Refusal) -> dict[str, object]:
+    """Return the columns in which a saga's row keeps the refusal that stopped it."""
+    whole = msgspec.json.encode(RejectedRequest.of(refusal)).decode()
+    return {"refusal": refusal.code, "refused_with": whole}
+
+
+def refusal_in(row: Row, reason: str | None) -> Refusal:
+    """Return the refusal that a saga's row keeps. An older row has only a code and a reason."""
+    if row["refused_with"]:
+        return msgspec.json.decode(row["refused_with"], type=RejectedRequest).refusal
+    return Refusal(Code(row["refusal"]), reason or "")
+
+
 async def _kept(books: Books, claim: Claim) -> bytes | None:
     rows = await fetch(books, SQL["first_answer"], id=claim.request_id)
     return rows[0]["answer"] if rows else None
@@ -149,6 +165,6 @@ async def _keep(
     except Refusal as refusal:
         if refusal.code not in FINAL:
             raise
-        answer = msgspec.json.encode((RejectedRequest(refusal.code, refusal.detail), None))
+        answer = msgspec.json.encode((RejectedRequest.of(refusal), None))
     is_first = await write(books, SQL["keep_answer"], id=claim.request_id, answer=answer)
     return answer if is_first else await _kept(books, claim) or answer

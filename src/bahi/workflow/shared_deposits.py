@@ -70,7 +70,9 @@ async def check_products(books: Books, products: Mapping[str, Product]) -> None:
     for name, product in products.items():
         if (product.prefix, product.currency) not in present:
             for account in await shared_accounts(books, product):
-                raise invalid(f"{account} is shared, so {name} cannot cover it: {_WHY}")
+                raise invalid(
+                    f"{account} is shared, so {name} cannot cover it: {_WHY}", account=account
+                )
 
 
 def faults_in_chart(charted: Chart, products: Mapping[str, Product]) -> list[str]:
@@ -105,7 +107,10 @@ def _makes_live_and_shared(change: ChangeAccount, terms: Terms) -> bool:
 async def _check_account(books: Books, account: str, currency: str | None) -> None:
     for name, product in (await _products(books)).items():
         if is_under(account, product.prefix) and currency == product.currency:
-            raise invalid(f"{account} is of the product {name}, so it cannot be shared: {_WHY}")
+            raise invalid(
+                f"{account} is of the product {name}, so it cannot be shared: {_WHY}",
+                account=account,
+            )
 
 
 async def _products(books: Books) -> dict[str, _Product]:

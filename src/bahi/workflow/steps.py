@@ -142,7 +142,7 @@ async def _attempt(books: Books, steps: Steps, row: Row) -> Next | Again:
     except NoAnswer as silence:
         return Again(str(silence))
     except LedgerError as error:
-        return Again(f"{error.code}: {error.detail}")
+        return Again(f"{error.code}: {books.message_of(error)}")
     except Exception:  # One bad row must not hold up the rest, and must reach an operator.
         log.exception("step_failed", table=steps.table, id=row["id"])
         return Again("an internal error; see the server's log")

@@ -17,7 +17,7 @@ from bahi.api.decoding import (
 )
 from bahi.domain.accounts import MAX_LIMITS, AccountType, Limit, Side, Status, parse_name
 from bahi.domain.commands import ChangeAccount, OpenAccount
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid, invalid_field
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_document
 
@@ -33,7 +33,7 @@ class NewLimit(Strict):
         if self.max_amount is None and self.max_count is None:
             raise invalid("a limit needs a max_amount or a max_count")
         if self.per == "transaction" and self.max_count is not None:
-            raise invalid("limits.max_count is for a day or a month")
+            raise invalid_field("limits.max_count", "is for a day or a month")
         kind = optional_text(self.kind, "limits.kind")
         max_amount = _optional(self.max_amount, "limits.max_amount")
         return Limit(self.direction, self.per, kind, max_amount, self.max_count)
@@ -126,5 +126,5 @@ def _optional(value: int | str | None, field: str) -> int | None:
 def _limits(bodies: list[NewLimit]) -> tuple[Limit, ...]:
     limits = tuple(body.parsed() for body in bodies)
     if len({limit.scope for limit in limits}) < len(limits):
-        raise invalid("limits has two with the same direction, per and kind")
+        raise invalid_field("limits", "has two with the same direction, per and kind")
     return limits

@@ -18,7 +18,7 @@ from bahi.api.decoding import Amount, Label, Strict, described, optional_text, p
 from bahi.domain.accounts import AccountType, Side
 from bahi.domain.chart import overdraft_limit_of
 from bahi.domain.entries.legs import MAX_LEGS
-from bahi.domain.errors import invalid, quoted
+from bahi.domain.errors import invalid, invalid_field, quoted
 from bahi.domain.templating.checks import about, checked
 from bahi.domain.templating.model import (
     REMAINDER,
@@ -95,7 +95,7 @@ class ChartPosting(Strict, kw_only=True, omit_defaults=True):
         if (self.debit is None) == (self.credit is None):
             raise invalid("each posting names one account, as its debit or its credit")
         if self.round != "nearest" and self.share is None:
-            raise invalid("round is for a posting that has a share")
+            raise invalid_field("round", "is for a posting that has a share")
         side: Side = "credit" if self.debit is None else "debit"
         amount = self.amount
         if isinstance(amount, int) or amount.isdigit():
@@ -154,7 +154,7 @@ class ChartFile(Strict, kw_only=True):
 
 def parse_template_name(name: str, field: str) -> str:
     if not SEGMENT.fullmatch(parse_text(name, field)):
-        raise invalid(f"{field} must be letters, digits and _ . @ -, not {quoted(name)}")
+        raise invalid_field(field, f"must be letters, digits and _ . @ -, not {quoted(name)}")
     return name
 
 

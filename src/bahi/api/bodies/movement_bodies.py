@@ -34,7 +34,7 @@ from bahi.domain.commands import (
     Void,
 )
 from bahi.domain.entries.legs import MAX_LEGS, MIN_LEGS, Leg, Legs
-from bahi.domain.errors import Refusal, invalid
+from bahi.domain.errors import Refusal, invalid, invalid_field
 from bahi.domain.journal import Conversion
 from bahi.domain.money import parse_amount, parse_currency, parse_rate
 from bahi.domain.text import parse_reason
@@ -77,12 +77,12 @@ class NewDraw(Strict):
         accounts = tuple(parse_name(name, "draw.from") for name in self.accounts)
         to = optional_name(self.to, "draw.to")
         if len({*accounts, to}) <= len(accounts):
-            raise invalid("draw names an account twice")
+            raise invalid_field("draw", "names an account twice")
         if self.amount is not None and self.up_to is None:
             return Draw(accounts, positive_amount(self.amount, "draw.amount"), to=to)
         if self.up_to is not None and self.amount is None:
             return Draw(accounts, positive_amount(self.up_to, "draw.up_to"), sweep=True, to=to)
-        raise invalid("draw needs either an amount or an up_to")
+        raise invalid_field("draw", "needs either an amount or an up_to")
 
 
 class NewShare(Strict):
@@ -140,9 +140,9 @@ class NewEntry(Strict, kw_only=True):
     def command(self) -> Post:
         pending = self.mode == "pending"
         if len(self.postings) < MIN_LEGS and not (self.draw or self.split):
-            raise invalid(f"postings must hold {MIN_LEGS} to {MAX_LEGS} postings")
+            raise invalid_field("postings", f"must hold {MIN_LEGS} to {MAX_LEGS} postings")
         if self.expires_at is not UNSET and not pending:
-            raise invalid('expires_at is for holds: add "mode": "pending"')
+            raise invalid_field("expires_at", 'is for holds: add "mode": "pending"')
         if self.corrects is not None and (pending or self.reason is None):
             raise invalid("an entry that corrects another needs a reason, and cannot be pending")
         for name in self.expected_versions or ():
@@ -252,11 +252,12 @@ def parse_legs(postings: list[NewPosting]) -> Legs:
     try:
         for posting in postings:
             if not (amount := parse_amount(posting.amount, "amount")):
-                raise invalid("amount must not be 0")
+                raise invalid_field("amount", "must not be 0")
             account = parse_name(posting.account, "account")
             legs.append(Leg(account, amount, parse_currency(posting.currency, "currency")))
     except Refusal as refusal:
-        raise invalid(f"postings[{len(legs)}].{refusal.detail}") from None
+        path = f"postings[{len(legs)}]."
+        raise invalid(path + refusal.detail, field=f"{path}{refusal.facts.field}") from None
     return tuple(legs)
 
 

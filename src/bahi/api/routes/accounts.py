@@ -112,7 +112,7 @@ def _item(books: Books, item: object) -> tuple[Command, str | None]:
 
 def _result(books: Books, result: object) -> views.Account | writes.ItemRefused:
     if isinstance(result, Refusal):
-        return writes.refused_item(result)
+        return writes.refused_item(books, result)
     assert isinstance(result, Account)
     return views.account_of(books, result)
 

@@ -104,7 +104,9 @@ async def make_console_link(call: Call) -> ConsoleLink:
 async def register_currency(call: Call, body: NewCurrency) -> Currency:
     """Register an asset that ISO 4217 lacks. Its scale never changes."""
     command = RegisterCurrency(parse_currency(body.code, "code"), body.scale)
-    return await writes.carry_out(call, command, Currency)
+    currency = await writes.carry_out(call, command, Currency)
+    call.books.currencies[currency.code] = currency
+    return currency
 
 
 @routes.add("GET", "/v1/currencies")

@@ -12,7 +12,7 @@ from bahi.api.freshness import FreshAsOf, Replica, choose_source
 from bahi.api.moments import KnownAt, MomentQuery, PeriodQuery, through
 from bahi.api.routing import Call, Document, Routes
 from bahi.domain.accounts import Side, parse_name
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid_field
 from bahi.domain.journal import EntryType
 from bahi.domain.times import parse_end
 from bahi.ledger.read import balances, statements
@@ -76,7 +76,7 @@ async def get_balances(call: Call, query: BalancesQuery) -> views.Page[views.Bal
     """Read several balances at one moment."""
     names = [parse_name(name, "accounts") for name in query.accounts.split(",")]
     if len(names) > MAX_BALANCES:
-        raise invalid(f"accounts names {len(names)} accounts; the limit is {MAX_BALANCES}")
+        raise invalid_field("accounts", f"names {len(names)} accounts; the limit is {MAX_BALANCES}")
     moment = query.moment(call.books.zone)
     found = await balances.get_balances(call.books, call.caller, names, moment)
     return views.Page([views.balance_of(balance) for balance in found], None)

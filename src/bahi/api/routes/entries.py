@@ -1,18 +1,21 @@
 """Finding entries"""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
 from bahi.api import views
 from bahi.api.decoding import Label, Name, PageQuery, optional_text
 from bahi.api.moments import From, To, span
+from bahi.api.problems import Explained, explanation_of
 from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
 from bahi.domain.commands import Amend, Capture, Post, Refund, Reverse, Void, target_of
 from bahi.domain.errors import Code, invalid
 from bahi.domain.journal import EntryType
+from bahi.ledger import Books
 from bahi.ledger.read import entries, refusals
 
 routes = Routes()
@@ -53,7 +56,7 @@ class RefusalsQuery(PageQuery, kw_only=True):
     code: Code | None = None
 
 
-class RefusedRequest(Struct):
+class RefusedRequest(Explained):
     idempotency_key: str
     code: Code
     detail: str
@@ -76,7 +79,7 @@ async def get_entry(call: Call, id: str) -> views.Entry:
 async def find_entries(call: Call, query: EntriesQuery) -> views.Page[views.Entry]:
     """List entries in recorded order. `from` and `to` filter on the effective time."""
     if (query.metadata_key is None) != (query.metadata_value is None):
-        raise invalid("metadata_key and metadata_value go together")
+        raise invalid("metadata_key and metadata_value go together", field="metadata_key")
     start, end = span(query.start, query.to, "", call.books.zone)
     recorded = span(query.recorded_from, query.recorded_to, "recorded_", call.books.zone)
     search = entries.Search(
@@ -113,10 +116,10 @@ async def list_refusals(call: Call, query: RefusalsQuery) -> views.Page[RefusedR
     """List the refusals that used up their keys, newest first."""
     key = optional_text(query.idempotency_key, "idempotency_key")
     page = await refusals.list_refusals(call.books, call.caller, key, query.code, query.paging)
-    return views.page_of(page, _refused)
+    return views.page_of(page, partial(_refused, call.books))
 
 
-def _refused(state: refusals.RefusalState) -> RefusedRequest:
+def _refused(books: Books, state: refusals.RefusalState) -> RefusedRequest:
     refused, movement = state.refused, state.refused.movement
     return RefusedRequest(
         idempotency_key=refused.key,
@@ -129,4 +132,5 @@ def _refused(state: refusals.RefusalState) -> RefusedRequest:
         postings=views.legs_of(getattr(movement, "legs", ())),
         redrives=refused.redrives,
         redriven_as=state.redriven_as,
+        **explanation_of(books, refused.refusal),
     )

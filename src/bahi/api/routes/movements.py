@@ -20,10 +20,10 @@ from bahi.api.problems import Awaiting, awaiting_of
 from bahi.api.routing import Call, Routes
 from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.commands import Command, Submission
-from bahi.domain.errors import Refusal, invalid
+from bahi.domain.errors import Refusal, invalid, invalid_field
 from bahi.domain.journal import Entry
 from bahi.domain.text import parse_reason, parse_text
-from bahi.ledger import dry_run, submit
+from bahi.ledger import Books, dry_run, submit
 from bahi.ledger.read import refusals
 
 routes = Routes()
@@ -114,11 +114,11 @@ async def post_batch(call: Call, body: EntryBatch, query: Trial) -> EntryResults
     submission, malformed = await writes.parse_items(call, body.entries, _item, atomic=body.atomic)
     if not query.dry_run:
         results = writes.results_of(call, await submit(call.books, submission), malformed)
-        return EntryResults([item_result(result) for result in results])
+        return EntryResults([item_result(call.books, result) for result in results])
     trial = await dry_run(call.books, submission)
     results = writes.results_of(call, trial.decision, malformed)
     return EntryResults(
-        [item_result(result, with_id=False) for result in results],
+        [item_result(call.books, result, with_id=False) for result in results],
         [views.balance_of(balance) for balance in trial.balances],
     )
 
@@ -187,17 +187,17 @@ def _item(item: object) -> tuple[Command, str]:
         entry = shaped(item, EntryItem)
         return entry.command(), entry.idempotency_key
     if not isinstance(operation, str) or operation not in _SEQUELS:
-        raise invalid(f"operation must be one of entry, {', '.join(_SEQUELS)}")
+        raise invalid_field("operation", f"must be one of entry, {', '.join(_SEQUELS)}")
     sequel = shaped(item, _SEQUELS[operation])
     return sequel.command(parse_text(sequel.entry_id, "entry_id")), sequel.idempotency_key
 
 
 def item_result(
-    result: object, *, with_id: bool = True
+    books: Books, result: object, *, with_id: bool = True
 ) -> ItemBooked | Awaiting | writes.ItemRefused:
     if isinstance(result, AwaitingApproval):
         return awaiting_of(result)
     if isinstance(result, Refusal):
-        return writes.refused_item(result)
+        return writes.refused_item(books, result)
     assert isinstance(result, Entry)
     return ItemBooked(result.id if with_id else None, views.status_of(result))

@@ -18,6 +18,7 @@ from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Change, Entry, Matter, Policy, Veto
 from bahi.domain.templating.model import Chart, Difference
 from bahi.domain.text import parse_reason
+from bahi.ledger import Books
 from bahi.ledger.access import approvals, proposals
 from bahi.ledger.access.proposals import ProposalState, Status
 
@@ -94,17 +95,17 @@ async def list_proposals(call: Call, query: ProposalsQuery) -> views.Page[Propos
     page = await proposals.list_proposals(
         call.books, call.caller, query.status, query.principal, query.paging
     )
-    return views.page_of(page, _proposal)
+    return views.page_of(page, partial(_proposal, call.books))
 
 
 @routes.add("GET", "/v1/proposals/{id}")
 async def get_proposal(call: Call, id: str) -> Proposal:
     """Read a proposal, and while it is pending what it would do to the balances."""
     state = await proposals.get_proposal(call.books, call.caller, id)
-    view = _proposal(state)
+    view = _proposal(call.books, state)
     if state.status == "pending":
         check = partial(approval_rules.check_proposal, call.services.features)
-        view.effect = _effect(await approvals.preview(call.books, state, check))
+        view.effect = _effect(call.books, await approvals.preview(call.books, state, check))
     return view
 
 
@@ -119,17 +120,17 @@ async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
         partial(approval_rules.check_proposal, call.services.features),
         partial(approval_rules.after_approval, call.services.features),
     )
-    return _proposal(state)
+    return _proposal(call.books, state)
 
 
 @routes.add("POST", "/v1/proposals/{id}/reject", role="operator")
 async def reject_proposal(call: Call, id: str, body: Rejection) -> Proposal:
     """Refuse a proposal for good, or withdraw your own."""
     reason = parse_reason(body.reason, "reason")
-    return _proposal(await approvals.reject(call.books, call.caller, id, reason))
+    return _proposal(call.books, await approvals.reject(call.books, call.caller, id, reason))
 
 
-def _proposal(state: ProposalState) -> Proposal:
+def _proposal(books: Books, state: ProposalState) -> Proposal:
     view = Proposal(
         id=state.proposal.id,
         status=state.status,
@@ -139,7 +140,7 @@ def _proposal(state: ProposalState) -> Proposal:
         operation=str(state.command.__struct_config__.tag),
         request=state.proposal.request,
         hash=hash_of(state.proposal),
-        why_not=state.why_declined,
+        why_not=state.why_declined(books),
     )
     match state.outcome:
         case RefusedRequest(created_at=at):
@@ -157,7 +158,7 @@ def _proposal(state: ProposalState) -> Proposal:
     return view
 
 
-def _effect(preview: approvals.Preview) -> Effect:
+def _effect(books: Books, preview: approvals.Preview) -> Effect:
     effect = Effect(
         [
             BalanceChange(views.balance_of(before) if before else None, views.balance_of(after))
@@ -166,7 +167,7 @@ def _effect(preview: approvals.Preview) -> Effect:
     )
     match preview.result:
         case Refusal() as refusal:
-            effect.refusal = problem_of(refusal)
+            effect.refusal = problem_of(books, refusal)
         case Entry() as entry:
             effect.postings = views.legs_of(journal.legs_of(entry.postings))
         case Account(terms=terms):

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from bahi.domain.draft import Draft
 from bahi.domain.entries.legs import Leg, Legs, net_on
-from bahi.domain.errors import Code, Refusal
+from bahi.domain.errors import Code, Facts, Refusal
 from bahi.domain.journal import Conversion, Entry
 from bahi.domain.money import allocate
 
@@ -36,10 +36,16 @@ def check_rate(fx: Conversion, whole: Legs, earlier: Legs, part: Legs) -> None:
         return
     bought = net_on(part, fx.quote_account)
     right = bought - (total_error if fits_alone else error)
-    raise Refusal(
-        Code.UNBALANCED,
-        f"at the rate {fx.rate}, {fx.quote_account} must take {round(right)}, not {bought}",
-    )
+    legs = whole + earlier + part
+    quote_currency = next(leg.currency for leg in legs if leg.account == fx.quote_account)
+    raise off_rate(fx, quote_currency, round(right), bought)
+
+
+def off_rate(fx: Conversion, currency: str, expected: int, amount: int) -> Refusal:
+    """Return the refusal of a posting to the quote account that does not agree with the rate."""
+    wording = f"at the rate {fx.rate}, {fx.quote_account} must take {{expected}}, not {{amount}}"
+    facts = Facts(fx.quote_account, None, currency, amount, {"expected": expected}, wording)
+    return Refusal(Code.UNBALANCED, wording.format_map(facts.figures), facts)
 
 
 def base_currency(fx: Conversion, whole: Legs) -> str:

@@ -7,8 +7,9 @@ from bahi.domain.accounts import Terms, available_balance
 from bahi.domain.commands import Draw, Post, Share
 from bahi.domain.draft import Draft
 from bahi.domain.entries import rules
+from bahi.domain.entries.conversions import off_rate
 from bahi.domain.entries.legs import MAX_LEGS, MIN_LEGS, Leg, Legs, net_on, total_in
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, with_amounts
 from bahi.domain.journal import Conversion
 from bahi.domain.money import MAX_AMOUNT, MAX_AMOUNT_DIGITS, allocate
 
@@ -40,7 +41,7 @@ def _drawn(draft: Draft, draw: Draw) -> list[Leg]:
     currency = _one_currency(sources + receivers)
     sign = sources[0].sign
     if any(terms.sign != sign for terms in sources):
-        raise invalid("draw.from mixes debit-normal and credit-normal accounts")
+        raise invalid_field("draw.from", "mixes debit-normal and credit-normal accounts")
 
     legs = []
     wanted = draw.amount
@@ -53,10 +54,13 @@ def _drawn(draft: Draft, draw: Draw) -> list[Leg]:
         detail = f"there is nothing available to sweep in {', '.join(draw.accounts)}"
         raise Refusal(Code.INSUFFICIENT_FUNDS, detail)
     if wanted and not draw.sweep:
-        raise Refusal(
+        raise with_amounts(
             Code.INSUFFICIENT_FUNDS,
-            f"there is {drawn} available in {', '.join(draw.accounts)}, and the draw needs "
-            f"{draw.amount} {units(currency)}",
+            "there is {available} available in {sources}, and the draw needs {amount}",
+            currency,
+            amount=draw.amount,
+            available=drawn,
+            sources=", ".join(draw.accounts),
         )
     return legs + [Leg(terms.name, sign * drawn, currency) for terms in receivers]
 
@@ -65,14 +69,17 @@ def _converted(draft: Draft, fx: Conversion, legs: Sequence[Leg]) -> list[Leg]:
     """The FX accounts' legs. Where the caller has written one, it must agree with the rate."""
     base, quote = _fx_terms(draft, fx.base_account), _fx_terms(draft, fx.quote_account)
     if base.currency == quote.currency:
-        raise invalid(f"fx.base_account and fx.quote_account are both in {base.currency}")
+        raise invalid(
+            f"fx.base_account and fx.quote_account are both in {base.currency}",
+            field="fx.base_account",
+        )
     added = []
     sold = net_on(legs, base.name)
     if not sold:
         sold = -total_in(legs, base.currency)
         added.append(Leg(base.name, sold, base.currency))
     if not sold:
-        raise invalid(f"fx has nothing to convert: the {base.currency} postings sum to 0")
+        raise invalid_field("fx", f"has nothing to convert: the {base.currency} postings sum to 0")
 
     places = draft.currencies[quote.currency].scale - draft.currencies[base.currency].scale
     exact = -sold * Fraction(fx.rate) * Fraction(10) ** places
@@ -80,10 +87,7 @@ def _converted(draft: Draft, fx: Conversion, legs: Sequence[Leg]) -> list[Leg]:
     if not bought:
         added.append(Leg(quote.name, round(exact), quote.currency))  # Halves go to the even unit.
     elif abs(bought - exact) >= 1:
-        raise Refusal(
-            Code.UNBALANCED,
-            f"at the rate {fx.rate}, {quote.name} must take {round(exact)}, not {bought}",
-        )
+        raise off_rate(fx, quote.currency, round(exact), bought)
     return added
 
 
@@ -105,7 +109,7 @@ def _split(draft: Draft, shares: Sequence[Share], legs: Sequence[Leg]) -> list[L
 def _fx_terms(draft: Draft, name: str) -> Terms:
     terms = rules.terms_of(draft, name)
     if not terms.fx:
-        raise invalid(f"{name} is not an FX account: set its fx to true")
+        raise invalid(f"{name} is not an FX account: set its fx to true", account=name)
     return terms
 
 
@@ -116,5 +120,6 @@ def _one_currency(accounts: Iterable[Terms]) -> str:
             raise Refusal(
                 Code.CURRENCY_MISMATCH,
                 f"{terms.name} is kept in {terms.currency}, and {first.name} in {first.currency}",
+                account=terms.name,
             )
     return first.currency

@@ -13,13 +13,15 @@ from bahi.domain.entries import conversions, rules
 from bahi.domain.entries.bookings import Booking, book
 from bahi.domain.entries.follow_ups import follow_up_entry, target_state
 from bahi.domain.entries.legs import Leg, Legs, excess, merged, sign_of, size_on
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, with_amounts
 from bahi.domain.journal import Counted, Ending, Entry, EntryType, Hold, legs_of
 
 
 def check_deadline(draft: Draft, expires_at: datetime | None) -> datetime | None:
     if expires_at is not None and expires_at <= draft.now:
-        raise invalid(f"expires_at has passed: the ledger's clock reads {draft.now.isoformat()}")
+        raise invalid_field(
+            "expires_at", f"has passed: the ledger's clock reads {draft.now.isoformat()}"
+        )
     return expires_at
 
 
@@ -34,7 +36,7 @@ def capture(draft: Draft, request: Request, command: Capture) -> Entry:
     legs = _asked_legs(draft, command) or hold.uncaptured
     over = excess(legs, hold.uncaptured)
     if over and not command.force:
-        raise _exceeds(command, over[0], "left to capture", hold.uncaptured)
+        raise _exceeds(command, over[0], legs, "left to capture", hold.uncaptured)
     effective_at = periods.dated(draft, request, command, effective_at)
     command = replace(command, force=is_late or bool(over))
 
@@ -58,7 +60,7 @@ def amend(draft: Draft, request: Request, command: Amend) -> Entry:
         hold = replace(hold, expires_at=check_deadline(draft, command.expires_at))
     total = merged(_asked_legs(draft, command)) or hold.authorised
     if uncovered := excess(hold.captured, total):
-        raise _exceeds(command, uncovered[0], "already captured", hold.captured)
+        raise _exceeds(command, uncovered[0], total, "already captured", hold.captured)
     raised, lowered = excess(total, hold.authorised), excess(hold.authorised, total)
     booking = _book(draft, command, draft.now, reserve=raised, release=lowered)
 
@@ -117,7 +119,7 @@ def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
     rules.check_accounts(draft, command.legs)
     for leg in command.legs:
         if not size_on(own, leg.account, sign_of(leg)):
-            raise _exceeds(command, leg, "reserved", own)
+            raise _exceeds(command, leg, command.legs, "reserved", own)
     if fx := conversions.conversion_in(draft, first):
         # An amendment gives the whole hold anew, and a capture adds to the earlier ones.
         earlier = _hold(draft, command).captured if isinstance(command, Capture) else ()
@@ -125,11 +127,17 @@ def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
     return command.legs
 
 
-def _exceeds(command: FollowUp, leg: Leg, what: str, legs: Legs) -> Refusal:
-    return Refusal(
+def _exceeds(command: FollowUp, leg: Leg, asked: Legs, what: str, legs: Legs) -> Refusal:
+    return with_amounts(
         Code.EXCEEDS_HOLD,
-        f"{command.entry_id} has {size_on(legs, leg.account, sign_of(leg))} {what} as a "
-        f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account} {units(leg.currency)}",
+        "{hold} has {limit} {what} as a {side} to {account}",
+        leg.currency,
+        account=leg.account,
+        amount=size_on(asked, leg.account, sign_of(leg)),
+        limit=size_on(legs, leg.account, sign_of(leg)),
+        hold=command.entry_id,
+        what=what,
+        side="debit" if leg.amount > 0 else "credit",
     )
 
 

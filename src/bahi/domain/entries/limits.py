@@ -10,7 +10,7 @@ from bahi.domain.accounts import Counters, Limit, Tally, Terms
 from bahi.domain.clocks import lead_of
 from bahi.domain.draft import Draft
 from bahi.domain.entries.legs import size_on
-from bahi.domain.errors import Code, Refusal, units
+from bahi.domain.errors import Code, Refusal, with_amounts
 from bahi.domain.journal import Counted
 from bahi.domain.times import end_of_period
 
@@ -77,13 +77,19 @@ def _add(tally: Tally, moved: int, whole: int, earlier: Counted | None) -> Tally
 def _check(terms: Terms, limit: Limit, tally: Tally, *, is_new: bool) -> None:
     what = f"{limit.direction}s" + (f" of kind {limit.kind}" if limit.kind else "")
     if limit.max_amount is not None and tally.amount > limit.max_amount:
-        raise Refusal(
+        raise with_amounts(
             Code.LIMIT_EXCEEDED,
-            f"{terms.name} allows {limit.max_amount} in {what} a {limit.per}, and this would make "
-            f"{tally.amount} {units(terms.currency)}",
+            "{account} allows {limit} in {what} a {period}, and this would make {amount}",
+            terms.currency,
+            account=terms.name,
+            amount=tally.amount,
+            limit=limit.max_amount,
+            what=what,
+            period=limit.per,
         )
     if is_new and limit.max_count is not None and tally.count > limit.max_count:
         raise Refusal(
             Code.LIMIT_EXCEEDED,
             f"{terms.name} has had all of its {what} for this {limit.per}: {limit.max_count}",
+            account=terms.name,
         )

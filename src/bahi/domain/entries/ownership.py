@@ -64,7 +64,11 @@ def check_accounts(draft: Draft, request: Request, post: Post, legs: Legs) -> No
         )
         # A schedule or a payment needs a final refusal, or it would try again for ever.
         is_own_work = request.caller.principal == LEDGER.principal
-        raise Refusal(Code.CONDITION_FAILED if is_own_work else Code.MANAGED_ENTRY, detail)
+        raise Refusal(
+            Code.CONDITION_FAILED if is_own_work else Code.MANAGED_ENTRY,
+            detail,
+            account=leg.account,
+        )
 
 
 def _owner(principal: str, key: str | None, kind: str | None) -> str | None:

@@ -9,7 +9,7 @@ from bahi.domain.entries import conversions, ownership, rules
 from bahi.domain.entries.bookings import book
 from bahi.domain.entries.follow_ups import follow_up_entry, target_state
 from bahi.domain.entries.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, invalid, with_amounts
 from bahi.domain.journal import Entry, EntryState, legs_of
 from bahi.domain.money import allocate
 
@@ -113,10 +113,15 @@ def _refund_legs(draft: Draft, command: Refund, state: EntryState) -> Legs:
     rules.check_accounts(draft, command.legs)
     if over := excess(command.legs, left):
         leg = over[0]
-        raise Refusal(
+        raise with_amounts(
             Code.EXCEEDS_ORIGINAL,
-            f"{original.id} has {size_on(left, leg.account, sign_of(leg))} left to "
-            f"{'debit' if leg.amount > 0 else 'credit'} to {leg.account} {units(leg.currency)}",
+            "{entry} has {limit} left to {side} to {account}",
+            leg.currency,
+            account=leg.account,
+            amount=size_on(command.legs, leg.account, sign_of(leg)),
+            limit=size_on(left, leg.account, sign_of(leg)),
+            entry=original.id,
+            side="debit" if leg.amount > 0 else "credit",
         )
     if excess(left, command.legs) and (fx := conversions.conversion_in(draft, original)):
         conversions.check_rate(fx, whole, mirrored(state.refunded), command.legs)
@@ -131,9 +136,13 @@ def _pro_rata(amount: int, whole: Legs, left: Legs, original: Entry) -> Legs:
     currency = conversions.base_currency(fx, whole) if fx else left[0].currency
     refundable = conversions.debits_in(left, currency)
     if amount > refundable:
-        raise Refusal(
+        raise with_amounts(
             Code.EXCEEDS_ORIGINAL,
-            f"{original.id} has {refundable} left to refund, not {amount} {units(currency)}",
+            "{entry} has {limit} left to refund, not {amount}",
+            currency,
+            amount=amount,
+            limit=refundable,
+            entry=original.id,
         )
     legs = [leg for leg in left if leg.currency == currency]
     debits = allocate(amount, [max(leg.amount, 0) for leg in legs])

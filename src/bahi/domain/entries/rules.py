@@ -17,7 +17,7 @@ from bahi.domain.accounts import (
 )
 from bahi.domain.draft import Draft
 from bahi.domain.entries.legs import Leg
-from bahi.domain.errors import Code, Quarantined, Refusal, invalid, units
+from bahi.domain.errors import Code, Quarantined, Refusal, invalid, invalid_field, with_amounts
 from bahi.domain.money import MAX_TOTAL
 from bahi.domain.times import MAX_LEAD
 
@@ -26,9 +26,9 @@ def effective_time(asked: datetime | None, now: datetime) -> datetime:
     if asked is None:
         return now
     if asked - now > MAX_LEAD:
-        raise invalid(
-            f"effective_at is more than five minutes ahead of the ledger's clock, "
-            f"which reads {now.isoformat()}"
+        raise invalid_field(
+            "effective_at",
+            f"is more than five minutes ahead of the ledger's clock, which reads {now.isoformat()}",
         )
     return asked
 
@@ -39,21 +39,30 @@ def check_balanced(legs: Iterable[Leg]) -> None:
         sums[leg.currency] = sums.get(leg.currency, 0) + leg.amount
     for currency, total in sums.items():
         if total:
-            detail = f"the {currency} postings sum to {total}, not to 0 {units(currency)}"
-            raise Refusal(Code.UNBALANCED, detail)
+            raise with_amounts(
+                Code.UNBALANCED,
+                "the {code} postings sum to {amount}, not to 0",
+                currency,
+                amount=total,
+                code=currency,
+            )
 
 
 def terms_of(draft: Draft, name: str) -> Terms:
     account = draft.accounts.get(name)
     if account is None:
-        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}")
+        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}", account=name)
     return account.terms
 
 
 def unshared_terms(draft: Draft, name: str, field: str) -> Terms:
     terms = terms_of(draft, name)
     if terms.shared:
-        raise invalid(f"{field} names {name}, which is shared: no entry may depend on its state")
+        raise invalid(
+            f"{field} names {name}, which is shared: no entry may depend on its state",
+            account=name,
+            field=field,
+        )
     return terms
 
 
@@ -64,6 +73,7 @@ def check_accounts(draft: Draft, legs: Iterable[Leg]) -> None:
             raise Refusal(
                 Code.CURRENCY_MISMATCH,
                 f"{leg.account} is kept in {currency}, not in {leg.currency}",
+                account=leg.account,
             )
 
 
@@ -72,7 +82,11 @@ def check_versions(draft: Draft, expected_versions: Mapping[str, int]) -> None:
         unshared_terms(draft, name, "expected_versions")
         version = draft.counters[name].version
         if version != expected:
-            raise Refusal(Code.VERSION_CONFLICT, f"{name} is at version {version}, not {expected}")
+            raise Refusal(
+                Code.VERSION_CONFLICT,
+                f"{name} is at version {version}, not {expected}",
+                account=name,
+            )
 
 
 def check_status(terms: Terms, before: Counters, after: Counters) -> None:
@@ -83,13 +97,17 @@ def check_status(terms: Terms, before: Counters, after: Counters) -> None:
         return  # A hold can be given up whatever has become of its accounts.
     match terms.status:
         case "closed":
-            raise Refusal(Code.ACCOUNT_CLOSED, f"{terms.name} is closed")
+            raise Refusal(Code.ACCOUNT_CLOSED, f"{terms.name} is closed", account=terms.name)
         case "frozen":
-            raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen")
+            raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen", account=terms.name)
         case "debits_frozen" if debited:
-            raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen for debits")
+            raise Refusal(
+                Code.ACCOUNT_FROZEN, f"{terms.name} is frozen for debits", account=terms.name
+            )
         case "credits_frozen" if credited:
-            raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen for credits")
+            raise Refusal(
+                Code.ACCOUNT_FROZEN, f"{terms.name} is frozen for credits", account=terms.name
+            )
 
 
 def shortfall(terms: Terms, before: Counters, after: Counters) -> int:
@@ -102,26 +120,32 @@ def check_quarantine(terms: Terms, before: Counters, after: Counters) -> None:
     """No verdict, for or against, may rest on counters that are in doubt."""
     if available_balance(terms, after) < available_balance(terms, before):
         detail = f"{terms.name} is in quarantine until its balance is rebuilt; nothing happened"
-        raise Quarantined(Code.UNAVAILABLE, detail)
+        raise Quarantined(Code.UNAVAILABLE, detail, account=terms.name)
 
 
 def check_funds(terms: Terms, before: Counters, after: Counters) -> None:
     if short := shortfall(terms, before, after):
         available = available_balance(terms, before)
-        raise Refusal(
+        raise with_amounts(
             Code.INSUFFICIENT_FUNDS,
-            f"{terms.name} has {available} available and needs {available + short} "
-            f"{units(terms.currency)}",
+            "{account} has {available} available and needs {amount}",
+            terms.currency,
+            account=terms.name,
+            amount=available + short,
+            available=available,
         )
 
 
 def check_ceiling(terms: Terms, ceiling: int, before: Counters, after: Counters) -> None:
     reach = potential_balance(terms, after)
     if reach > ceiling and reach > potential_balance(terms, before):
-        raise Refusal(
+        raise with_amounts(
             Code.LIMIT_EXCEEDED,
-            f"{terms.name} would reach {reach}, counting what is pending, and its ceiling is "
-            f"{ceiling} {units(terms.currency)}",
+            "{account} would reach {amount}, counting what is pending, and its ceiling is {limit}",
+            terms.currency,
+            account=terms.name,
+            amount=reach,
+            limit=ceiling,
         )
 
 
@@ -129,20 +153,27 @@ def check_capacity(name: str, after: Counters) -> None:
     if after.debits + after.pending_debits > MAX_TOTAL or (
         after.credits + after.pending_credits > MAX_TOTAL
     ):
-        raise Refusal(Code.LIMIT_EXCEEDED, f"the turnover of {name} would pass 38 digits")
+        raise Refusal(
+            Code.LIMIT_EXCEEDED, f"the turnover of {name} would pass 38 digits", account=name
+        )
 
 
 def check_condition(terms: Terms, condition: Condition, after: Counters) -> None:
     measure = available_balance if condition.balance == "available" else posted_balance
     balance = measure(terms, after)
     if condition.min is not None and balance < condition.min:
-        breach = f"below the min of {condition.min}"
+        breach, limit = "below the min", condition.min
     elif condition.max is not None and balance > condition.max:
-        breach = f"above the max of {condition.max}"
+        breach, limit = "above the max", condition.max
     else:
         return
-    raise Refusal(
+    raise with_amounts(
         Code.CONDITION_FAILED,
-        f"the {condition.balance} balance of {terms.name} would be {balance}, {breach} "
-        f"{units(terms.currency)}",
+        "the {kind} balance of {account} would be {amount}, {breach} of {limit}",
+        terms.currency,
+        account=terms.name,
+        amount=balance,
+        limit=limit,
+        kind=condition.balance,
+        breach=breach,
     )

@@ -32,7 +32,10 @@ def as_charted(chart: Chart, asked: OpenAccount) -> OpenAccount:
         return asked
     charted = opening(pattern, asked.name)
     if asked.type not in (None, charted.type) or asked.currency not in (None, charted.currency):
-        raise invalid(f"the chart makes {asked.name} of type {charted.type} in {charted.currency}")
+        raise invalid(
+            f"the chart makes {asked.name} of type {charted.type} in {charted.currency}",
+            account=asked.name,
+        )
     if asked.no_overdraft is not None:
         charted = replace(charted, overdraft_limit=None)
     unsaid = OpenAccount(asked.name)

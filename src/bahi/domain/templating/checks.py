@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from bahi.domain.entries.legs import MIN_LEGS
-from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, prefixed, quoted
 from bahi.domain.money import parse_currency
 from bahi.domain.templating import placeholders
 from bahi.domain.templating.model import (
@@ -57,7 +57,7 @@ def about(kind: str, name: str) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        raise Refusal(refusal.code, f"{kind} {quoted(name)}: {refusal.detail}") from None
+        raise prefixed(f"{kind} {quoted(name)}: ", refusal) from None
 
 
 def _check_unique(names: Iterable[str]) -> None:
@@ -111,9 +111,9 @@ def _check_action(template: Template) -> None:
     if does != "post" and template.reference is None:
         raise invalid("it needs a reference, by which a later event finds its hold")
     if does != "hold" and template.expires_in_seconds is not None:
-        raise invalid("expires_in_seconds is for a hold")
+        raise invalid_field("expires_in_seconds", "is for a hold")
     if does != "capture" and not template.final:
-        raise invalid("final is for a capture")
+        raise invalid_field("final", "is for a capture")
     if does == "void" and template.legs:
         raise invalid("a void has no postings")
     if len(template.legs) < MIN_LEGS and (template.legs or does in ("post", "hold")):

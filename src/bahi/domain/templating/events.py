@@ -12,7 +12,7 @@ from msgspec import UNSET, Struct
 from bahi.domain.accounts import MAX_NAME_BYTES
 from bahi.domain.commands import Capture, Post, Void
 from bahi.domain.entries.legs import Leg, Legs, total_in
-from bahi.domain.errors import Code, Refusal, invalid, quoted, units
+from bahi.domain.errors import Code, Refusal, invalid, quoted, with_amounts
 from bahi.domain.money import MAX_AMOUNT, MAX_AMOUNT_DIGITS
 from bahi.domain.templating.model import (
     REMAINDER,
@@ -148,9 +148,12 @@ def _remainder(template: Template, leg: TemplateLeg, blank: Leg, legs: list[Leg]
     amount = -total_in(legs, blank.currency)
     is_reversed = amount < 0 if leg.side == "debit" else amount > 0
     if is_reversed and "signed_amount" not in template.parameters.values():
-        raise Refusal(
+        raise with_amounts(
             Code.UNBALANCED,
-            f"the other postings leave {-abs(amount)} to {leg.side} to {blank.account} "
-            f"{units(blank.currency)}",
+            "the other postings leave {amount} to {side} to {account}",
+            blank.currency,
+            account=blank.account,
+            amount=-abs(amount),
+            side=leg.side,
         )
     return Leg(blank.account, amount, blank.currency)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Generic, TypeVar
 
 from bahi.domain.accounts import MAX_NAME_BYTES
-from bahi.domain.errors import invalid, quoted
+from bahi.domain.errors import invalid, invalid_field, quoted
 
 Item = TypeVar("Item")
 
@@ -24,8 +24,8 @@ def word_in(text: object) -> str | None:
 def words_in(text: str, field: str) -> list[str]:
     """Text that passes is safe to fill with `format_map`."""
     if set(_PLACEHOLDER.sub("", text)) & set("{}"):
-        raise invalid(
-            f"{field} has a brace that is not around a word in lower case: {quoted(text)}"
+        raise invalid_field(
+            field, f"has a brace that is not around a word in lower case: {quoted(text)}"
         )
     return _PLACEHOLDER.findall(text)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from functools import lru_cache
 
-from bahi.domain.errors import invalid, quoted
+from bahi.domain.errors import invalid, invalid_field, quoted
 from bahi.domain.money import parse_amount, parse_currency
 from bahi.domain.templating.model import AMOUNT_TYPES, ParameterType, Template, Value
 from bahi.domain.templating.placeholders import SEGMENT
@@ -34,16 +34,17 @@ def parameters_of(template: Template, data: Mapping[str, object]) -> dict[str, V
 def parse_value(type: ParameterType, value: object, field: str) -> Value:
     if isinstance(value, bool) or not isinstance(value, int | str):
         form = "a whole number of minor units" if type in AMOUNT_TYPES else "text"
-        raise invalid(f"{field} must be {form}, not {quoted(str(value))}")
+        raise invalid_field(field, f"must be {form}, not {quoted(str(value))}")
     if type in AMOUNT_TYPES:
         if (amount := parse_amount(value, field)) < 0 and type == "amount":
-            raise invalid(f"{field} must not be negative")
+            raise invalid_field(field, "must not be negative")
         return amount
     text = parse_text(str(value), field)
     if type == "name" and not SEGMENT.fullmatch(text):
-        raise invalid(
-            f"{field} goes into an account's name, so it must be letters, digits and _ . @ -, "
-            f"not {quoted(text)}"
+        raise invalid_field(
+            field,
+            f"goes into an account's name, so it must be letters, digits and _ . @ -, "
+            f"not {quoted(text)}",
         )
     if type == "currency":
         parse_currency(text, field)
@@ -55,5 +56,7 @@ def parse_value(type: ParameterType, value: object, field: str) -> Value:
 @lru_cache(maxsize=1000)
 def parse_share(text: str, field: str = "share") -> Fraction:
     if not (match := _SHARE.fullmatch(text)):
-        raise invalid(f'{field} must be a share, such as "2.5%" or "1/3", not {quoted(text)}')
+        raise invalid(
+            f'{field} must be a share, such as "2.5%" or "1/3", not {quoted(text)}', field=field
+        )
     return Fraction(match[1]) / 100 if match[1] else Fraction(match[2])

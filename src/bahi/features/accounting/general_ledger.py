@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
-from bahi.domain.errors import Code, Refusal, invalid, quoted, units
+from bahi.domain.errors import Code, Refusal, invalid, quoted, with_amounts
 from bahi.features.accounting.gl_postings import SQL
 from bahi.features.accounting.gl_summaries import Coverage, Line, Reach, summarise
 from bahi.ledger import Books, Page, Pager, Paging, periods
@@ -105,10 +105,13 @@ def _control_totals(lines: list[Line], earlier: Sequence[ControlTotal]) -> list[
         own = [line for line in lines if line.currency == currency]
         debits, credits = sum(it.debits for it in own), sum(it.credits for it in own)
         if debits != credits:
-            raise Refusal(
+            raise with_amounts(
                 Code.CHECKS_FAILED,
-                f"the export would not balance, so run `bahi verify`: it has debits of {debits} "
-                f"and credits of {credits} {units(currency)}",
+                "the export would not balance, so run `bahi verify`: it has debits of {debits} "
+                "and credits of {credits}",
+                currency,
+                debits=debits,
+                credits=credits,
             )
         old = olds.get(currency) or ControlTotal(currency)
         postings = sum(it.postings for it in own)

@@ -13,7 +13,7 @@ from bahi.api.moments import MomentQuery
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
 from bahi.domain.accounts import AccountType, parse_name
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid_field
 from bahi.domain.money import format_amount
 from bahi.domain.times import check_day
 from bahi.features.accounting import general_ledger, gl_summaries, safeguarding
@@ -126,7 +126,7 @@ async def get_safeguarding(call: Call, query: SafeguardingQuery) -> views.Page[C
 
 def _prefixes(text: str, field: str) -> list[str]:
     if text.count(",") >= MAX_PREFIXES:
-        raise invalid(f"{field} has at most {MAX_PREFIXES} prefixes")
+        raise invalid_field(field, f"has at most {MAX_PREFIXES} prefixes")
     return [parse_name(prefix, field) for prefix in text.split(",")]
 
 

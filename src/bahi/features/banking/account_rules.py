@@ -1,7 +1,7 @@
 """What a bank forbids to be done to its customers' accounts."""
 
 from bahi.domain.commands import ChangeAccount, Command
-from bahi.domain.errors import Code, Refusal, units
+from bahi.domain.errors import Code, with_amounts
 from bahi.features.banking import settings
 from bahi.features.banking.closures import interest_owed
 from bahi.ledger import Books
@@ -24,8 +24,11 @@ async def _check_paid_up(books: Books, name: str) -> None:
     if terms.status == "closed" or not (product := bank.product_of(terms)):
         return
     if owed := (await interest_owed.work_out(books, bank, product, buckets)).amount:
-        detail = (
-            f"POST /v1/accounts/{name}/close, or `bahi accounts close`, must close {name}, "
-            f"since it is owed interest of {owed} {units(terms.currency)}"
+        raise with_amounts(
+            Code.ACCOUNT_NOT_EMPTY,
+            "POST /v1/accounts/{account}/close, or `bahi accounts close`, must close {account}, "
+            "since it is owed interest of {amount}",
+            terms.currency,
+            account=name,
+            amount=owed,
         )
-        raise Refusal(Code.ACCOUNT_NOT_EMPTY, detail)

@@ -39,7 +39,8 @@ class InterestTerms(Struct, frozen=True):
 def parse_percent(text: str, field: str) -> str:
     if not _PERCENT.fullmatch(text) or _share(text) > 1:
         raise invalid(
-            f'{field} must be from "0%" to "100%", with up to six decimals, not {quoted(text)}'
+            f'{field} must be from "0%" to "100%", with up to six decimals, not {quoted(text)}',
+            field=field,
         )
     return text
 

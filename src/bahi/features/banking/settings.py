@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from bahi.domain.access.callers import Caller, require_every_account, require_force, require_role
 from bahi.domain.accounts import Terms, is_under
-from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted
 from bahi.domain.money import Amount
 from bahi.features.banking.interest import Cycle, InterestTerms
 from bahi.ledger import Books
@@ -170,7 +170,7 @@ async def check_against_its_nights(books: Books, bank: Bank) -> None:
     """Each night builds on the last, so what that accrued must still have its product and rates."""
     for first_day, last_day, last_settings in await fetch(books, SQL["nights_so_far"]):
         if str(bank.since) != first_day:
-            raise invalid(f"since must stay {first_day}, whose end has been run")
+            raise invalid_field("since", f"must stay {first_day}, whose end has been run")
         last = msgspec.json.decode(last_settings or "null", type=Bank | None)
         for name, was in last.products.items() if last else ():
             if not _continues(bank.products.get(name), was):

@@ -172,7 +172,8 @@ def verified(declared: Controls, bodies: list[object], parsed: list[Item | Refus
     items = []
     for index, item in enumerate(parsed):
         if isinstance(item, Refusal):
-            raise invalid(f"items[{index}]: {item.detail}")
+            field = ".".join(filter(None, [f"items[{index}]", item.facts.field]))
+            raise invalid(f"items[{index}]: {item.detail}", field=field)
         items.append(item)
     amounts = [(item.currency, item.amount) for item in items if isinstance(item, Opening)]
     amounts += [

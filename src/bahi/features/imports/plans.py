@@ -8,7 +8,7 @@ from typing import Literal
 from bahi.domain.accounts import is_under
 from bahi.domain.commands import OpenAccount, Post
 from bahi.domain.entries.legs import Legs, net_on
-from bahi.domain.errors import Code, Refusal, invalid, quoted, units
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted, with_amounts
 from bahi.domain.journal import Entry, legs_of
 from bahi.domain.times import MAX_LEAD
 from bahi.features.imports import lookups
@@ -42,7 +42,11 @@ async def _of_accounts(books: Books, accounts: list[OpenAccount]) -> dict[str, I
     def status(wanted: OpenAccount) -> ItemStatus:
         bucket = existing.get(wanted.name)
         if bucket and wanted.metadata and wanted.metadata != bucket.account.metadata:
-            return Refusal(Code.ACCOUNT_EXISTS, f"{wanted.name} exists with other metadata")
+            return Refusal(
+                Code.ACCOUNT_EXISTS,
+                f"{wanted.name} exists with other metadata",
+                account=wanted.name,
+            )
         return "present" if bucket else "new"
 
     return {account.name: status(account) for account in accounts}
@@ -70,7 +74,8 @@ async def _of_openings(books: Books, openings: list[Opening]) -> dict[str, ItemS
         if name in first_postings and first_postings[name] <= opening.as_of:
             return invalid(
                 f"{name} has an entry at {_shown(books, first_postings[name])}, which a balance "
-                f"as of {_shown(books, opening.as_of)} would count a second time"
+                f"as of {_shown(books, opening.as_of)} would count a second time",
+                account=name,
             )
         return "new"
 
@@ -80,26 +85,36 @@ async def _of_openings(books: Books, openings: list[Opening]) -> dict[str, ItemS
 def _refusal_of(opening: Opening, bucket: Bucket | None) -> Refusal | None:
     name = opening.account
     if opening.as_of > CLOCK.estimate() + MAX_LEAD:
-        return invalid("as_of is in the future: for a day that is not over, give a time")
+        return invalid_field("as_of", "is in the future: for a day that is not over, give a time")
     if is_under(name, MIGRATION_EQUITY):
-        return invalid(f"{name} takes the other side of opening balances, and has none of its own")
+        return invalid(
+            f"{name} takes the other side of opening balances, and has none of its own",
+            account=name,
+        )
     if bucket is None:
-        return Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}")
+        return Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}", account=name)
     if (kept := bucket.account.terms.currency) != opening.currency:
         detail = f"{name} is kept in {kept}, not in {opening.currency}"
-        return Refusal(Code.CURRENCY_MISMATCH, detail)
+        return Refusal(Code.CURRENCY_MISMATCH, detail, account=name)
     return None
 
 
 def _same_opening(books: Books, opening: Opening, amount: int, as_of: datetime) -> ItemStatus:
     if (amount, as_of) == (opening.amount, opening.as_of):
         return "present"
-    side = "credit" if amount < 0 else "debit"
-    balance = f"{abs(amount)} {side} {units(opening.currency)}" if amount else "0"
-    return Refusal(
-        Code.IDEMPOTENCY_CONFLICT,
-        f"{opening.account} already has another opening balance: as of {_shown(books, as_of)}, "
-        f"{balance}",
+    account, since = opening.account, _shown(books, as_of)
+    conflict = Code.IDEMPOTENCY_CONFLICT
+    if not amount:
+        detail = f"{account} already has another opening balance: as of {since}, 0"
+        return Refusal(conflict, detail, account=account)
+    return with_amounts(
+        conflict,
+        "{account} already has another opening balance: as of {since}, {balance} {side}",
+        opening.currency,
+        account=account,
+        balance=abs(amount),
+        since=since,
+        side="credit" if amount < 0 else "debit",
     )
 
 
@@ -140,7 +155,8 @@ def _after_openings(books: Books, post: Post, opened_at: Mapping[str, datetime])
         if as_of and post.effective_at <= as_of:
             return invalid(
                 f"it is dated {_shown(books, post.effective_at)}, so the opening balance of "
-                f"{leg.account} as of {_shown(books, as_of)} counts it already"
+                f"{leg.account} as of {_shown(books, as_of)} counts it already",
+                account=leg.account,
             )
     return "new"
 

@@ -15,6 +15,7 @@ from bahi.features.imports import bodies, lookups, register, windows
 from bahi.features.imports.items import Opening
 from bahi.features.imports.plans import ItemStatus
 from bahi.features.imports.register import Import, require_importer
+from bahi.ledger import Books
 from bahi.ledger.read.chart import Bucket
 
 routes = Routes()
@@ -69,7 +70,9 @@ async def check_items(call: Call, body: bodies.ItemsToCheck) -> ImportResults:
     parsed = await bodies.parse_items(call.books, body.kind, body.items)
     items = [item for item in parsed if not isinstance(item, Refusal)]
     judged = iter(await windows.check(call.books, call.caller, items, force=body.force))
-    return _results([item if isinstance(item, Refusal) else next(judged) for item in parsed])
+    return _results(
+        call.books, [item if isinstance(item, Refusal) else next(judged) for item in parsed]
+    )
 
 
 @routes.add("POST", "/v1/imports", role="operator", max_body_mib=8, noted="import.declared")
@@ -93,7 +96,7 @@ async def apply_window(call: Call, id: str, body: bodies.WindowItems) -> ImportR
     zeros = [item for item in new if isinstance(item, Opening) and not item.amount]
     refused = sum(isinstance(status, Refusal) for status in statuses)
     await register.note_applied(call.books, call.caller, id, body.number, refused, zeros)
-    return _results(statuses)
+    return _results(call.books, statuses)
 
 
 @routes.add("GET", "/v1/imports")
@@ -117,10 +120,12 @@ async def list_windows(call: Call, id: str, query: PageQuery) -> views.Page[Impo
     return views.page_of(await register.list_windows(call.books, id, query.paging), _window)
 
 
-def _results(statuses: list[ItemStatus]) -> ImportResults:
+def _results(books: Books, statuses: list[ItemStatus]) -> ImportResults:
     return ImportResults(
         [
-            writes.refused_item(status) if isinstance(status, Refusal) else ItemAccepted(status)
+            writes.refused_item(books, status)
+            if isinstance(status, Refusal)
+            else ItemAccepted(status)
             for status in statuses
         ]
     )

@@ -51,6 +51,7 @@ class DeadLetter(Struct, frozen=True):
     new_id: str | None
     code: Code
     detail: str
+    message: str  # The detail, with its amounts in decimals.
     entry_id: str | None
     closed_at: datetime | None
     closed_by: str | None
@@ -87,6 +88,7 @@ async def add(
         event_ids=[failure.event_id for failure in first.values()],
         codes=[failure.refusal.code for failure in first.values()],
         details=[failure.refusal.detail for failure in first.values()],
+        messages=[books.message_of(failure.refusal) for failure in first.values()],
     )
     letters = {row["digest"]: _letter_of(row) for row in rows}
     return [letters[digest] for digest in digests]
@@ -159,7 +161,12 @@ async def give_id(books: Books, letter: DeadLetter, new_id: str) -> str:
 async def note_refusal(books: Books, letter: DeadLetter, refusal: Refusal) -> None:
     """Store the latest reason why an open letter was refused."""
     await write(
-        books, SQL["refuse_again"], id=_number(letter.id), code=refusal.code, detail=refusal.detail
+        books,
+        SQL["refuse_again"],
+        id=_number(letter.id),
+        code=refusal.code,
+        detail=refusal.detail,
+        message=books.message_of(refusal),
     )
 
 
@@ -194,6 +201,7 @@ def _letter_of(row: Row) -> DeadLetter:
     fields = {name: row[name] for name in DeadLetter.__struct_fields__}
     text = row["text"].decode(errors="ignore")  # It may have been cut within a character.
     decoded = {"id": f"dl_{row['id']}", "text": text, "code": Code(row["code"])}
+    fields["message"] = row["message"] or row["detail"]
     return DeadLetter(**(fields | decoded))
 
 

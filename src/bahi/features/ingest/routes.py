@@ -52,6 +52,7 @@ class Unbooked(Struct):
     position: str
     code: Code
     detail: str
+    message: str
 
 
 class Ingested(Struct):
@@ -112,7 +113,7 @@ async def book_events(call: Call, body: EventBatch, query: BatchQuery) -> EntryR
     book = templates.book_all_or_none if body.atomic else templates.book
     decision: Decision = await book(call.books, call.caller, planned)
     results = writes.results_of(call, decision, malformed)
-    return EntryResults([movements.item_result(result) for result in results])
+    return EntryResults([movements.item_result(call.books, result) for result in results])
 
 
 @routes.add("POST", "/v1/events/ingest", max_body_mib=8)
@@ -131,7 +132,7 @@ async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> I
             await asyncio.sleep(0)
     done = await ingest.ingest(call.books, call.caller, source, messages)
     unbooked = [
-        Unbooked(letter.id, letter.position, letter.code, letter.detail)
+        Unbooked(letter.id, letter.position, letter.code, letter.detail, letter.message)
         for letter in done.dead_letters
     ]
     return Ingested(done.booked, done.repeated, unbooked)

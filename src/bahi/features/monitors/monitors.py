@@ -69,7 +69,10 @@ async def add_monitor(books: Books, caller: Caller, wanted: Threshold) -> Monito
             await connection.execute(SQL["skip_ahead"])
             monitor = await _insert(connection, caller, wanted, sample)
     if monitor is None:
-        raise invalid(f"{wanted.account} has {MAX_MONITORS} monitors, which is the limit")
+        raise invalid(
+            f"{wanted.account} has {MAX_MONITORS} monitors, which is the limit",
+            account=wanted.account,
+        )
     return monitor
 
 

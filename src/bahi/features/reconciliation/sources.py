@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.access.callers import Caller, require_every_account, require_role
-from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted
 from bahi.domain.journal import SettingsRecord
 from bahi.domain.money import Amount
 from bahi.domain.templating.accounts import opening
@@ -218,7 +218,7 @@ async def _check_bookings(books: Books, settings: Settings) -> None:
     if settings.kind == "bank" and (of_providers or settings.fees == "at_capture"):
         raise invalid("bank, fees, template and settlement_kinds are for a provider")
     if settings.due_days > settings.window_days:
-        raise invalid("due_days must not be more than window_days")
+        raise invalid_field("due_days", "must not be more than window_days")
     if variance := settings.variance:
         if variance.account == settings.account:
             raise invalid("the variance account must be another than the source's")
@@ -240,4 +240,4 @@ async def currency_of(books: Books, account: str) -> str:
         return buckets[0].account.terms.currency
     if pattern := books.chart.pattern_for(account):
         return opening(pattern, account).currency or ""
-    raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {account}")
+    raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {account}", account=account)

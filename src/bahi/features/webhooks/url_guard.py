@@ -12,7 +12,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 import httpx
 
 from bahi import __version__
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid_field
 from bahi.domain.text import parse_text
 
 MAX_URL_BYTES = 2000
@@ -93,13 +93,15 @@ def parse_url(text: str, *, allow_private: bool) -> str:
     except (httpx.InvalidURL, UnicodeError):
         is_sound = False
     if not is_sound or not (url.port is None or 0 < url.port < 2**16):
-        raise invalid("url must look like https://HOST/PATH")
+        raise invalid_field("url", "must look like https://HOST/PATH")
     if url.userinfo:
-        raise invalid("url must have no user or password, since it is shown and kept as it is")
+        raise invalid_field(
+            "url", "must have no user or password, since it is shown and kept as it is"
+        )
     if not allow_private:
         host = url.raw_host.rstrip(b".")
         if host.rpartition(b".")[2] == b"localhost":
-            raise invalid(f"url leads to the server itself, {_REMEDY}")
+            raise invalid_field("url", f"leads to the server itself, {_REMEDY}")
         check_addresses(_as_literal(host))
     return text
 
@@ -108,7 +110,7 @@ def check_addresses(addresses: Iterable[str]) -> None:
     """Refuse a host unless all its addresses are public, since any of them may be used."""
     for address in addresses:
         if not _is_public(ip_address(address)):
-            raise invalid(f"url leads to the private address {address}, {_REMEDY}")
+            raise invalid_field("url", f"leads to the private address {address}, {_REMEDY}")
 
 
 def addresses_of(host: bytes, flags: int = 0) -> list[str]:

@@ -25,7 +25,7 @@ from bahi.domain.commands import (
 )
 from bahi.domain.decide import Rejection, Result
 from bahi.domain.entries.legs import Legs
-from bahi.domain.errors import FINAL, Code, Refusal
+from bahi.domain.errors import FINAL, Code, Refusal, prefixed
 from bahi.domain.journal import SettingsRecord, Stamp
 from bahi.ledger import periods
 from bahi.ledger.access import proposals
@@ -121,11 +121,11 @@ async def note_passed_over(books: Books, stamp: Stamp, misfit: Refusal) -> None:
 
 def no_longer_fits(misfit: Refusal) -> Refusal:
     """Return a refusal that is final, and so declines the proposal."""
-    return Refusal(Code.CONDITION_FAILED, f"it no longer fits: {misfit.detail}")
+    return prefixed("it no longer fits: ", misfit, Code.CONDITION_FAILED)
 
 
 async def _note_declined(books: Books, id: str, refusal: Refusal, by: Caller) -> None:
-    data = {"id": id, "reason": refusal.detail[:500]}
+    data = {"id": id, "reason": books.message_of(refusal)[:500]}
     try:
         await periods.announce_once(books, declining(id), "proposal.declined", data, by)
     except Refusal as refused:

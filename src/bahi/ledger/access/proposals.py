@@ -60,10 +60,9 @@ class ProposalState(Struct, frozen=True):
                 return "rejected"
         return "declined" if self.declined else "approved"
 
-    @property
-    def why_declined(self) -> str | None:
+    def why_declined(self, books: Books) -> str | None:
         if isinstance(self.outcome, RefusedRequest):
-            return f"{self.outcome.code}: {self.outcome.detail}"
+            return f"{self.outcome.code}: {books.message_of(self.outcome.refusal)}"
         if self.declined and isinstance(notice := self.declined.subject, Notice):
             return f"{Code.CONDITION_FAILED}: {msgspec.json.decode(notice.data)['reason']}"
         return None

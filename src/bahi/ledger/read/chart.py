@@ -29,7 +29,7 @@ class Bucket(Struct, frozen=True):
 
 
 def no_such_account(name: str) -> Refusal:
-    return Refusal(Code.NOT_FOUND, f"there is no account {name}")
+    return Refusal(Code.NOT_FOUND, f"there is no account {name}", account=name)
 
 
 async def shard_of(books: Books, name: str) -> Shard | None:

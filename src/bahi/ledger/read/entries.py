@@ -261,6 +261,9 @@ async def _at_home(shard: Shard, ids: list[str]) -> dict[str, EntryState]:
 async def _indexed_through(shard: Shard, name: str) -> int:
     rows = await shard.lookups.fetch(*queries.bind(SQL["indexed"], name=name))
     if not rows:
-        raise invalid(f"metadata_key {quoted(name)} is not declared: POST /v1/metadata-keys first")
+        raise invalid(
+            f"metadata_key {quoted(name)} is not declared: POST /v1/metadata-keys first",
+            field="metadata_key",
+        )
     seq: int = rows[0]["seq"]
     return seq

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import Struct
 
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid_field
 
 MAX_PAGE_ROWS = 1000
 
@@ -72,7 +72,9 @@ class Pager(Generic[Place]):
                 return msgspec.json.decode(body, type=place)
         except ValueError:
             pass
-        raise invalid("after must be the `next` of an earlier page that had the same filters")
+        raise invalid_field(
+            "after", "must be the `next` of an earlier page that had the same filters"
+        )
 
     def _check(self, body: bytes) -> bytes:
         return blake2b(body, key=self._check_key, digest_size=_CHECK_BYTES).digest()

@@ -13,7 +13,7 @@ from msgspec.json import decode
 from bahi.domain.accounts import Account, Counters, Limit, Tally, Terms
 from bahi.domain.commands import Movement, RefusedRequest
 from bahi.domain.entries.legs import Legs
-from bahi.domain.errors import Code, Fault
+from bahi.domain.errors import NO_FACTS, Code, Facts, Fault
 from bahi.domain.journal import (
     Change,
     Conversion,
@@ -128,6 +128,7 @@ def refused_of(row: Row) -> RefusedRequest:
         created_at=row["created_at"],
         movement=decode(row["movement"], type=Movement) if row["movement"] else None,
         redrives=row["redrives"],
+        facts=decode(row["facts"], type=Facts) if row["facts"] else NO_FACTS,
     )
 
 

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import Account
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid_field
 from bahi.domain.journal import EntryType, address_of, entry_id
 from bahi.domain.times import EARLIEST, LATEST, TICK
 from bahi.ledger.archive.bounds import Bounds
@@ -124,7 +124,7 @@ async def get_restatement(
 ) -> Statement:
     """The lines that took a past balance from what was first known to what was known later."""
     if moment.known_before and moment.known_before < first_known_before:
-        raise invalid("known_at must not be before first_known_at")
+        raise invalid_field("known_at", "must not be before first_known_at")
     pager = Pager(books.id, paging, _Place, "restatement", name, first_known_before, moment)
     buckets = await get_buckets(books, caller, name)
     account, period = buckets[0].account, Period(end=moment.before)

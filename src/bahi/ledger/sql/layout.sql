@@ -5,8 +5,12 @@ SELECT *, to_regnamespace('bahi_' || number) IS NULL AS is_apart FROM shards ORD
 SELECT shards, seq, turn, created_at, clock_timestamp() AS now,
     closed_through, closing_through, policy,
     (SELECT coalesce(max(version), 0) FROM charts) AS chart,
+    (SELECT count(*) FROM currencies) AS currencies,
     (SELECT coalesce(max(id), 0) FROM accounts) AS last_account_id
 FROM head
+
+-- name: currencies
+SELECT code, scale FROM currencies
 
 -- name: age_of_next
 -- Of the first record after this one that is not pruned, or 0 if there is none.

@@ -30,6 +30,7 @@ from bahi.storage.postgres import queries
 class Skipped(Struct, frozen=True):
     entry_id: str
     detail: str
+    message: str  # The detail, with its amounts in decimals.
 
 
 class Replay(Struct, frozen=True):
@@ -75,7 +76,7 @@ async def replay(
                 earlier = sum(it.entry.template is not None for it in followers[id])
                 wanted[f"{RESERVED_KEY_PREFIX}correction:{id}:{earlier + 1}"] = post
         except Refusal as refusal:
-            skipped.append(Skipped(id, refusal.detail))
+            skipped.append(Skipped(id, refusal.detail, books.message_of(refusal)))
     waiting = []
     if correcting and wanted:
         wanted = await _past_failed_proposals(books, caller, wanted)
@@ -85,7 +86,8 @@ async def replay(
                 waiting.append(verdict.result.proposal.id)
                 del wanted[key]
             elif isinstance(verdict.result, Refusal):
-                skipped.append(Skipped(wanted.pop(key).corrects or "", verdict.result.detail))
+                id = wanted.pop(key).corrects or ""
+                skipped.append(Skipped(id, verdict.result.detail, books.message_of(verdict.result)))
     differences = netted(leg for post in wanted.values() for leg in post.legs)
     return Replay(len(page.data), len(wanted), differences, skipped, waiting, page.next)
 

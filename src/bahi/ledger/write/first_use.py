@@ -39,7 +39,7 @@ def as_charted(charted: Chart, submission: Submission) -> Submission:
         try:
             return replace(request, command=accounts.as_charted(charted, request.command))
         except Refusal as refusal:
-            return replace(request, command=RejectedRequest(refusal.code, refusal.detail))
+            return replace(request, command=RejectedRequest.of(refusal))
 
     return replace(submission, requests=tuple(map(completed, submission.requests)))
 

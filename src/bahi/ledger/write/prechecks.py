@@ -27,7 +27,7 @@ async def precheck(books: Books, submission: Submission, rule: Rule) -> Submissi
         try:
             await rule(books, request.command)
         except Refusal as refusal:
-            broken[index] = RejectedRequest(refusal.code, refusal.detail)
+            broken[index] = RejectedRequest.of(refusal)
     answered = await _answered_keys(books, [requests[index] for index in broken])
     for index, unfit in broken.items():
         if requests[index].key not in answered:

@@ -271,6 +271,7 @@ def _refusal(refused: RefusedRequest) -> tuple[object, ...]:
         refused.principal,
         _json(refused.movement),
         refused.redrives,
+        _json(refused.facts),
     )
 
 

@@ -149,7 +149,7 @@ def _show(remote: Remote, night: EndOfDay) -> None:
         "Day": night.day,
         "State": _state(night),
         "Schedules": made + refused and f"{made:,} made, {refused:,} refused",
-        **{f"Fault {n}": output.explained(it) for n, it in enumerate(night.findings, 1)},
+        **{f"Fault {n}": it for n, it in enumerate(night.findings, 1)},
     }
     output.show_fields(remote, night, fields)
     if night.products and not remote.json:

@@ -115,7 +115,7 @@ def show_transfer(remote: Remote, it: Transfer) -> None:
     fields = {
         "Transfer": it.id,
         "State": _state(it),
-        "Reason": it.reason and output.explained(it.reason),
+        "Reason": it.reason,
         "Amount": f"{remote.money(it.amount, it.currency)} {it.currency}",
         "Network took": it.paid_amount != it.amount and remote.money(it.paid_amount, it.currency),
         "Charges": charges and remote.money(charges, it.currency),

@@ -144,7 +144,7 @@ class Run:
         before = self._problems.count
         for row, outcome in zip(window.rows, outcomes, strict=True):
             if isinstance(outcome, BahiError):
-                self._problems.add(row, f"{outcome.code}: {output.explained(outcome.detail)}")
+                self._problems.add(row, f"{outcome.code}: {outcome.message}")
         return self._problems.count - before
 
     def _give_up(self) -> None:

@@ -36,7 +36,7 @@ def list_letters(
             "From": lambda it: f"{it.source}, {it.position}",
             "Event": lambda it: it.event_id,
             "Code": lambda it: it.code,
-            "Detail": lambda it: it.detail,
+            "Detail": lambda it: it.message,
         },
     )
 
@@ -112,7 +112,7 @@ def _show(remote: Remote, letter: DeadLetter) -> None:
         "From": f"{letter.source}, {letter.position}",
         "Event": letter.event_id,
         "New id": letter.new_id,
-        "Refused": f"{letter.code}: {output.explained(letter.detail)}",
+        "Refused": f"{letter.code}: {letter.message}",
         "Message": letter.text,
         "Closed": letter.closed_at and closed,
         "Entry": letter.entry_id,

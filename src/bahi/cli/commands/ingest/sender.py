@@ -97,7 +97,7 @@ def in_batches(
 
 def _tell(unbooked: list[Unbooked]) -> None:
     for it in unbooked[:_MOST_TOLD]:
-        line = f"{it.position}: {it.code}: {output.explained(it.detail)} [{it.dead_letter}]"
+        line = f"{it.position}: {it.code}: {it.message} [{it.dead_letter}]"
         output.note(line)
     if any(it.code == "period_closed" for it in unbooked):
         command = "bahi dead-letters redrive --all --code period_closed --defer --reason WHY"

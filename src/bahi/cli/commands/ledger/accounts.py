@@ -200,7 +200,7 @@ def _show_closure(remote: Remote, found: AccountClosure) -> None:
     fields = {
         "Account": found.account,
         "State": found.state,
-        "Reason": found.reason and output.explained(found.reason),
+        "Reason": found.reason,
         "Interest": remote.money(found.interest, found.currency),
         "Withheld": found.withheld and remote.money(found.withheld, found.currency),
         "Moved": f"{remote.money(found.moved, found.currency)} {found.currency} to {found.payee}",

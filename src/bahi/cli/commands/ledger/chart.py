@@ -1,6 +1,5 @@
 """bahi apply, bahi chart and bahi templates"""
 
-import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -37,7 +36,7 @@ def apply(
     try:
         applied = remote.writer(dry_run).apply_chart(chart, expected_version=expect)
     except InvalidRequest as error:
-        raise UsageError(f"{file}: {_with_names(error.detail, chart)}") from None
+        raise UsageError(f"{file}: {_with_names(error, chart)}") from None
     if remote.json:
         output.print_json(applied)
     elif not applied.differences:
@@ -149,7 +148,7 @@ def _show_replay(remote: Remote, replay: ReplayPage, limit: int, *, was_posted: 
             },
         )
     if replay.skipped:
-        reasons = [(it.entry_id, output.explained(it.detail)) for it in replay.skipped]
+        reasons = [(it.entry_id, it.message) for it in replay.skipped]
         output.print_table(["Skipped", "Why"], reasons[:_MOST_SKIPPED])
         if len(reasons) > _MOST_SKIPPED:
             print("...and more, which --json lists.")
@@ -183,10 +182,12 @@ def _show_differences(applied: Chart) -> None:
         print("Accounts that are already open keep their rules: see `bahi accounts change`.")
 
 
-def _with_names(detail: str, chart: dict[str, Any]) -> str:
-    """The API counts from 0, and a file's reader looks for a name."""
-    if match := re.match(r"(account|template)s\[(\d+)\]\.?", detail):
-        part = chart[f"{match[1]}s"][int(match[2])]
-        if isinstance(part, dict) and "name" in part:
-            return f"{match[1]} {part['name']!r}: {detail[match.end() :].removeprefix(': ')}"
-    return detail
+def _with_names(error: InvalidRequest, chart: dict[str, Any]) -> str:
+    """Return the error's message, with the name of an account or template for its index."""
+    place = (error.field or "").partition(".")[0]
+    for noun in ("account", "template"):
+        parts = chart.get(f"{noun}s")
+        for index, part in enumerate(parts if isinstance(parts, list) else []):
+            if place == f"{noun}s[{index}]" and isinstance(part, dict) and "name" in part:
+                return f"{noun} {part['name']!r}: {error.message.removeprefix(place).lstrip('.: ')}"
+    return error.message

@@ -106,7 +106,7 @@ def list_refusals(
             "From": lambda it: it.principal,
             "Code": lambda it: it.code,
             "Redriven as": lambda it: it.redriven_as,
-            "Detail": lambda it: it.detail,
+            "Detail": lambda it: it.message,
         },
     )
 

@@ -141,7 +141,7 @@ def _show_decided(remote: Remote, decided: list[Proposal]) -> None:
         {
             "Proposal": lambda it: it.id,
             "Status": lambda it: it.status,
-            "Outcome": lambda it: it.entry_id or output.explained(it.why_not or ""),
+            "Outcome": lambda it: it.entry_id or it.why_not,
         },
     )
 
@@ -180,7 +180,7 @@ def _show_effect(remote: Remote, effect: Effect) -> None:
         return shown
 
     if effect.refusal:
-        detail = output.explained(effect.refusal["detail"])
+        detail = effect.refusal["message"]
         print(output.printable(f"The books would now refuse it: {detail}"))
     if effect.account:
         rules = rules_of(remote, effect.account) or "no rules"

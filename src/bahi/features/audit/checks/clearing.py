@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from bahi.domain.errors import quoted, units
+from bahi.domain.errors import quoted
+from bahi.domain.money import format_amount
 from bahi.features.audit.checks.reader import Placed, Reader
 from bahi.features.audit.findings import Finding
 from bahi.features.audit.pruning import pruned_items
@@ -102,7 +103,7 @@ async def check_clearing(reader: Reader, low: int, high: int) -> list[Placed]:
 
 async def _itemised(reader: Reader, account: Row) -> list[Placed]:
     """Report an account's oldest open items, and count the rest."""
-    id, name, currency, shared, clears_within, now = account
+    id, name, currency, scale, shared, clears_within, now = account
     journals = await reader.auditor.journals() if shared else [reader.journal]
     oldest: list[OpenItem] = []
     count = overdue = 0
@@ -126,7 +127,8 @@ async def _itemised(reader: Reader, account: Row) -> list[Placed]:
     for item in _oldest(oldest):
         reference = quoted(item.reference) if item.reference else "no reference"
         age = item.age(now)
-        detail = f"{name} has had {item.amount} open under {reference} for {age} {units(currency)}"
+        amount = format_amount(item.amount, scale, grouped=True)
+        detail = f"{name} has had {amount} {currency} open under {reference} for {age}"
         found.append(finding(detail, item.is_overdue(clears_within, now), item.since))
     if count > _MOST_SHOWN:
         detail = f"{name} has {count} open items in all, of which {overdue} are overdue"

@@ -151,10 +151,10 @@ async def list_open_items(
     lookup = queries.bind(clearing.SQL["account"], name=name)
     buckets = {shard: row for shard in books.shards for row in await shard.lookups.fetch(*lookup)}
     if not buckets:
-        raise Refusal(Code.NOT_FOUND, f"there is no account {name}")
+        raise Refusal(Code.NOT_FOUND, f"there is no account {name}", account=name)
     is_clearing, currency, clears_within, now = next(iter(buckets.values()))
     if not is_clearing:
-        raise invalid(f"{name} is not a clearing account")
+        raise invalid(f"{name} is not a clearing account", account=name)
 
     journals = await auditor.journals()
     with vault_faults():

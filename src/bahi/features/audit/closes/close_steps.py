@@ -16,8 +16,9 @@ from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import Request, SetPeriods, make_request
 from bahi.domain.decide import Verdict
-from bahi.domain.errors import Code, Refusal, units
+from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Periods
+from bahi.domain.money import format_money
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks import jobs
 from bahi.features.audit.checks.clearing import check_clearing, read_back_items
@@ -157,13 +158,10 @@ async def _imbalances(books: Books, day: date) -> list[Finding]:
     query = reports.TrialQuery(Period(end=periods.end_of(day, books.zone)), None, depth=1)
     async with aclosing(reports.stream_trial_balance(books, LEDGER, query)) as chunks:
         totals = [row async for rows in chunks for row in rows if not row.prefix]
-    return [
-        Finding(
-            "trial balance", f"as of {day} it is out by {total.closing} {units(total.currency)}"
-        )
-        for total in totals
-        if total.closing
+    gaps = [
+        format_money(row.closing, row.currency, books.currencies) for row in totals if row.closing
     ]
+    return [Finding("trial balance", f"as of {day} it is out by {gap}") for gap in gaps]
 
 
 def _require_sound(findings: list[Finding]) -> list[str]:

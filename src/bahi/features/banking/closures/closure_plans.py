@@ -5,7 +5,14 @@ from msgspec.structs import replace
 
 from bahi.domain.accounts import Condition, Counters, Terms, combined, posted_balance
 from bahi.domain.commands import Post
-from bahi.domain.errors import Code, Quarantined, Refusal, invalid, units
+from bahi.domain.errors import (
+    Code,
+    Quarantined,
+    Refusal,
+    invalid,
+    invalid_field,
+    with_amounts,
+)
 from bahi.features.banking import interest, settings
 from bahi.features.banking.closures import interest_owed
 from bahi.features.banking.closures.interest_owed import Owed
@@ -38,7 +45,10 @@ async def make(books: Books, id: str, account: str, payee: str) -> Plan:
         raise chart.no_such_account(account)
     terms, counters = buckets[0].account.terms, combined([bucket.counters for bucket in buckets])
     if not (name := bank.product_of(terms)):
-        raise invalid(f"{account} is not a customer's account: close it by changing its status")
+        raise invalid(
+            f"{account} is not a customer's account: close it by changing its status",
+            account=account,
+        )
     await _check_payee(books, bank, terms, payee)
     await _check_at_rest(books, terms, counters)
 
@@ -48,8 +58,13 @@ async def make(books: Books, id: str, account: str, payee: str) -> Plan:
     balance = posted_balance(terms, counters)
     left = 0 if was_closed else balance + owed.amount - withheld
     if left < 0:
-        detail = f"{account} is overdrawn by {-left} after its interest {units(terms.currency)}"
-        raise Refusal(Code.ACCOUNT_NOT_EMPTY, detail)
+        raise with_amounts(
+            Code.ACCOUNT_NOT_EMPTY,
+            "{account} is overdrawn by {amount} after its interest",
+            terms.currency,
+            account=account,
+            amount=-left,
+        )
 
     payment = None
     if owed.amount:
@@ -67,28 +82,34 @@ async def make(books: Books, id: str, account: str, payee: str) -> Plan:
 
 async def _check_payee(books: Books, bank: Bank, terms: Terms, payee: str) -> None:
     if payee == terms.name:
-        raise invalid("to must be another account")
+        raise invalid_field("to", "must be another account")
     checked = {rail.suspense for rail in bank.rails.values()}
     checked |= {product.interest.payable for product in bank.products.values() if product.interest}
     if payee in checked:
-        raise invalid(f"{payee} is a rail's suspense or interest payable, and for nothing else")
+        raise invalid(
+            f"{payee} is a rail's suspense or interest payable, and for nothing else", account=payee
+        )
     await bookings.terms_of(books, payee, terms.currency)
     await bookings.check_statuses(books, credited=[payee])
 
 
 async def _check_at_rest(books: Books, terms: Terms, counters: Counters) -> None:
     if terms.status not in ("open", "closed"):
-        raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen")
+        raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen", account=terms.name)
     if terms.quarantined:
-        raise Quarantined(Code.UNAVAILABLE, f"{terms.name} is in quarantine until it is rebuilt")
+        raise Quarantined(
+            Code.UNAVAILABLE,
+            f"{terms.name} is in quarantine until it is rebuilt",
+            account=terms.name,
+        )
     if counters.pending_debits or counters.pending_credits:
-        raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold")
+        raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold", account=terms.name)
     if terms.status == "open":
         for id, state in await fetch(books, SQL["undecided_transfer"], account=terms.name):
             detail = (
                 f"the transfer {id} of {terms.name} is {state}: cancel it, or await its outcome"
             )
-            raise Refusal(Code.ACCOUNT_NOT_EMPTY, detail)
+            raise Refusal(Code.ACCOUNT_NOT_EMPTY, detail, account=terms.name)
 
 
 async def _try_out(books: Books, id: str, post: Post) -> None:

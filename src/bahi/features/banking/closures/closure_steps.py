@@ -19,7 +19,7 @@ from bahi.features.banking.closures.closure_plans import SQL, Plan
 from bahi.ledger import Books, submit
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres.connections import Row
-from bahi.workflow import bookings
+from bahi.workflow import bookings, requests
 from bahi.workflow.steps import Next, Steps
 
 MAX_ROUNDS = 10
@@ -45,11 +45,16 @@ async def _plan_between_nights(books: Books, row: Row) -> Next:
     if row["step"] == "wait":
         return Next("it is its turn", {"step": "plan"})
     if row["round"] >= MAX_ROUNDS:
-        return _stopped(Refusal(Code.ACCOUNT_NOT_EMPTY, f"{row['account']} keeps changing"))
+        return _stopped(
+            books,
+            Refusal(
+                Code.ACCOUNT_NOT_EMPTY, f"{row['account']} keeps changing", account=row["account"]
+            ),
+        )
     try:
         plan = await closure_plans.make(books, row["id"], row["account"], row["payee"])
     except Refusal as refusal:
-        return _stopped(refusal)
+        return _stopped(books, refusal)
     encoded = msgspec.json.encode(plan).decode()
     return Next("it is planned", {"step": "pay", "round": row["round"] + 1, "plan": encoded})
 
@@ -59,7 +64,7 @@ async def _pay(books: Books, row: Row, plan: Plan) -> Next:
         return Next("no interest is due", {"step": "sweep"})
     [result] = await bookings.post_all(books, {_key(row, "interest"): plan.payment})
     if isinstance(result, Refusal):
-        return _another_round(result)
+        return _another_round(books, result)
     await write(
         books,
         SQL["note_payment"],
@@ -81,7 +86,7 @@ async def _sweep(books: Books, row: Row, plan: Plan) -> Next:
         return Next("it holds nothing", {"step": "close"})
     [result] = await bookings.post_all(books, {_key(row, "sweep"): plan.sweep})
     if isinstance(result, Refusal):
-        return _another_round(result)
+        return _another_round(books, result)
     added = {"moved": plan.sweep.legs[0].amount}
     return _posted(row, f"its money is with {row['payee']}", result, added, then="close")
 
@@ -93,7 +98,7 @@ async def _close(books: Books, row: Row, plan: Plan) -> Next:
         if isinstance(verdict.result, Refusal):
             if verdict.result.code not in FINAL:
                 raise verdict.result
-            return _another_round(verdict.result)
+            return _another_round(books, verdict.result)
     return Next(f"{row['account']} is closed", {"step": "finish"})
 
 
@@ -118,10 +123,10 @@ def _posted(row: Row, note: str, entry_id: str, added: Mapping[str, int], *, the
     return Next(note, {**totals, "entry_ids": [*row["entry_ids"], entry_id], "step": then})
 
 
-def _another_round(refusal: Refusal) -> Next:
-    return Next(refusal.detail, {"step": "plan"})
+def _another_round(books: Books, refusal: Refusal) -> Next:
+    return Next(books.message_of(refusal), {"step": "plan"})
 
 
-def _stopped(refusal: Refusal) -> Next:
-    changes = {"step": "finish", "refusal": refusal.code, "reason": refusal.detail}
-    return Next(refusal.detail, changes)
+def _stopped(books: Books, refusal: Refusal) -> Next:
+    reason = books.message_of(refusal)
+    return Next(reason, {"step": "finish", "reason": reason, **requests.refusal_columns(refusal)})

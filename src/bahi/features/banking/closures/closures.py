@@ -89,7 +89,8 @@ async def close(
         await _add(books, order, caller.principal)
     closure = await _outcome(books, await _id_of(books, order))
     if closure.refusal and not closure.entry_ids:
-        raise Refusal(closure.refusal, closure.reason or "")
+        [row] = await fetch(books, SQL["closure"], id=closure.id)
+        raise requests.refusal_in(row, closure.reason)
     return Answer(closure, verdict.replayed)
 
 
@@ -126,7 +127,7 @@ async def _order(books: Books, account: str, payee: str) -> _Order:
     earlier = await fetch(books, SQL["latest"], account=account)
     if earlier and earlier[0]["step"] != "done":
         if earlier[0]["payee"] != payee:
-            raise invalid(f"{account} is being closed to another account")
+            raise invalid(f"{account} is being closed to another account", account=account)
         return _Order(earlier[0]["id"], account, payee)
     order = _Order(new_id("cl"), account, payee)
     try:

@@ -55,7 +55,7 @@ async def _post(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[Row,
 
     posts = {f"{it['schedule_id']}:{it['number']}": post(it, plan) for it, plan in plans.items()}
     return {
-        attempt: _Outcome(reason=it.detail) if isinstance(it, Refusal) else _Outcome(it)
+        attempt: _Outcome(reason=books.message_of(it)) if isinstance(it, Refusal) else _Outcome(it)
         for attempt, it in zip(plans, await bookings.post_all(books, posts), strict=True)
     }
 
@@ -70,7 +70,7 @@ async def _transfer(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[
         try:
             orders.check_rail(night.bank, plan.transfer)
         except Refusal as refusal:
-            outcomes[attempt] = _Outcome(reason=refusal.detail)
+            outcomes[attempt] = _Outcome(reason=books.message_of(refusal))
             continue
         row = orders.row_of(night.bank, plan.transfer, id, attempt["created_by"])
         retries = (attempt["tried_on"] - due_on).days

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from datetime import timedelta
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.errors import units
+from bahi.domain.money import format_money
 from bahi.features.banking import interest, settings
 from bahi.features.banking.end_of_day.state import SQL, Night, then
 from bahi.features.banking.transfers import gateway
@@ -52,7 +52,7 @@ async def _suspense(books: Books, night: Night) -> list[str] | None:
         if _as_credit(held) != in_flight["amount"]:
             if in_flight["is_at_work"]:
                 return None
-            findings.append(_differs(held, in_flight["amount"], "in flight"))
+            findings.append(_differs(books, held, in_flight["amount"], "in flight"))
     return findings
 
 
@@ -65,7 +65,7 @@ async def _payable(books: Books, night: Night) -> list[str]:
             owed[product.interest.payable] += unpaid.get(name, 0)
     held = [await balances.get_balance(books, LEDGER, name, balances.NOW) for name in owed]
     return [
-        _differs(it, owed[it.account], "accrued and unpaid")
+        _differs(books, it, owed[it.account], "accrued and unpaid")
         for it in held
         if _as_credit(it) != owed[it.account]
     ]
@@ -88,6 +88,7 @@ def _as_credit(balance: balances.Balance) -> int:
     return balance.posted if balance.normal == "credit" else -balance.posted
 
 
-def _differs(balance: balances.Balance, expected: int, what: str) -> str:
-    held, currency = _as_credit(balance), balance.currency
-    return f"{balance.account} holds {held}, and {expected} is {what} {units(currency)}"
+def _differs(books: Books, balance: balances.Balance, expected: int, what: str) -> str:
+    held = format_money(_as_credit(balance), balance.currency, books.currencies)
+    due = format_money(expected, balance.currency, books.currencies)
+    return f"{balance.account} holds {held}, and {due} is {what}"

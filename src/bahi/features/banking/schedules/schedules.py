@@ -16,7 +16,7 @@ from bahi.domain.access.callers import (
 )
 from bahi.domain.entries.legs import Legs
 from bahi.domain.entries.rules import check_balanced
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid_field
 from bahi.domain.money import Amount
 from bahi.domain.times import LATEST
 from bahi.features.banking import settings
@@ -177,7 +177,7 @@ async def _check(books: Books, caller: Caller, plan: Plan) -> None:
     bank = await settings.get(books)
     earliest = await runs.next_day(books, bank) + DAY
     if plan.recurrence.start < earliest:
-        raise invalid(f"start must be {earliest} or later: earlier days have begun")
+        raise invalid_field("start", f"must be {earliest} or later: earlier days have begun")
     if plan.transfer:
         await orders.check(books, bank, plan.transfer)
     check_balanced(plan.legs)

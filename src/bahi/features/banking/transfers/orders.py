@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field
 
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, invalid, with_amounts
 from bahi.domain.money import Amount
 from bahi.features.banking.settings import Bank, Rail
 from bahi.ledger import Books
@@ -81,22 +81,40 @@ def check_rail(bank: Bank, order: Order) -> None:
         detail = f"{order.rail} carries {rail.currency}, and not {order.currency}"
         raise Refusal(Code.CURRENCY_MISMATCH, detail)
     if order.amount < rail.minimum:
-        raise invalid(f"{order.rail} carries at least {rail.minimum} {units(rail.currency)}")
+        raise with_amounts(
+            Code.INVALID_REQUEST,
+            "{rail} carries at least {limit}",
+            rail.currency,
+            field="amount",
+            amount=order.amount,
+            limit=rail.minimum,
+            rail=order.rail,
+        )
     if rail.maximum is not None and order.amount > rail.maximum:
-        raise invalid(f"{order.rail} carries at most {rail.maximum} {units(rail.currency)}")
+        raise with_amounts(
+            Code.INVALID_REQUEST,
+            "{rail} carries at most {limit}",
+            rail.currency,
+            field="amount",
+            amount=order.amount,
+            limit=rail.maximum,
+            rail=order.rail,
+        )
 
 
 async def check_deposit(books: Books, bank: Bank, name: str, currency: str) -> None:
     """No account is opened here: a mistyped number must not make one."""
     buckets = await chart.find_buckets(books, name)
     if not buckets:
-        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}")
+        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}", account=name)
     terms = buckets[0].account.terms
     if terms.currency != currency:
         detail = f"{name} is kept in {terms.currency}, not in {currency}"
-        raise Refusal(Code.CURRENCY_MISMATCH, detail)
+        raise Refusal(Code.CURRENCY_MISMATCH, detail, account=name)
     if terms.type != "liability" or terms.shared or not bank.offers(name, currency):
-        raise invalid(f"{name} is not a customer's account of one of the bank's products")
+        raise invalid(
+            f"{name} is not a customer's account of one of the bank's products", account=name
+        )
 
 
 def row_of(bank: Bank, order: Order, id: str, by: str) -> NewRow:

@@ -13,7 +13,7 @@ from bahi.api.routing import Call, Routes
 from bahi.api.writes import answered
 from bahi.domain.accounts import parse_name
 from bahi.domain.entries.legs import MAX_LEGS, MIN_LEGS
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid, invalid_field
 from bahi.domain.times import check_day
 from bahi.features.banking.bodies import NewTransfer
 from bahi.features.banking.schedules import schedules
@@ -67,9 +67,9 @@ class NewSchedule(Strict, kw_only=True):
         if self.transfer and (self.kind or self.reference or self.if_short == "overdraw"):
             raise invalid("kind, reference and overdraw are for postings, and not for a transfer")
         if self.retry_days and self.if_short != "retry":
-            raise invalid("retry_days needs if_short to be retry")
+            raise invalid_field("retry_days", "needs if_short to be retry")
         if self.until and check_day(self.until, "until") < self.start:
-            raise invalid("until must not be before start")
+            raise invalid_field("until", "must not be before start")
         return Plan(
             Recurrence(check_day(self.start, "start"), self.every, self.until, self.month_end),
             self.transfer.parsed() if self.transfer else None,

@@ -24,7 +24,7 @@ from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.orders import RETURN_SUFFIX, NewRow
 from bahi.ledger import Books
 from bahi.storage.postgres.connections import Row
-from bahi.workflow import bookings
+from bahi.workflow import bookings, requests
 from bahi.workflow.steps import Next, Steps
 
 _ENDINGS = ("completed", "returned", "failed")
@@ -39,7 +39,7 @@ async def _step(fraud_check: FraudCheck, books: Books, row: Row) -> Next:
     if row["state"] == "created":
         if row["direction"] == "inward":
             return await (_send_back(books, row) if row["refusal"] else _credit(books, row))
-        return await (_screen(fraud_check, row) if row["to_screen"] else _debit(books, row))
+        return await (_screen(books, fraud_check, row) if row["to_screen"] else _debit(books, row))
     is_called_off = row["outcome"] == "rejected" or row["cancelled_at"]
     if is_called_off and _payer_has_paid(row):
         return await _refund(books, row)
@@ -76,10 +76,10 @@ def _charges(row: Row) -> dict[str, int]:
     return msgspec.json.decode(row["charges"], type=dict[str, int])
 
 
-async def _screen(fraud_check: FraudCheck, row: Row) -> Next:
+async def _screen(books: Books, fraud_check: FraudCheck, row: Row) -> Next:
     asked = {"from": row["payer"], "to": row["payee"], "amount": exact(row["amount"])}
     if objection := await fraud_check.objection(asked | {it: row[it] for it in _SCREENED}):
-        return _refused(Refusal(Code.DECLINED, objection))
+        return _refused(books, Refusal(Code.DECLINED, objection))
     return Next("the fraud check allowed it", {"to_screen": False})
 
 
@@ -102,7 +102,7 @@ async def _debit(books: Books, row: Row) -> Next:
     else:
         [result] = await bookings.post_all(books, {key: post})
     if isinstance(result, Refusal):
-        return _refused(result)
+        return _refused(books, result)
     changes: dict[str, object] = {"entry_id": result}
     if row["rail"] and not is_settled:
         changes["departed_at"] = address_of(result).created_at
@@ -187,7 +187,7 @@ async def _credit(books: Books, row: Row) -> Next:
     post = _receipt(row, row["payee"])
     [result] = await bookings.post_all(books, {f"{row['id']}:credit": post})
     if isinstance(result, Refusal):
-        return _refused(result)
+        return _refused(books, result)
     return Next(f"{row['payee']} is credited", {"entry_id": result})
 
 
@@ -236,8 +236,9 @@ def _forced(post: Post) -> Post:
     return replace(post, force=True)
 
 
-def _refused(refusal: Refusal) -> Next:
-    return Next(refusal.detail, {"refusal": refusal.code, "reason": refusal.detail})
+def _refused(books: Books, refusal: Refusal) -> Next:
+    reason = books.message_of(refusal)
+    return Next(reason, {"reason": reason, **requests.refusal_columns(refusal)})
 
 
 def _customer(row: Row) -> str | None:

@@ -103,7 +103,8 @@ async def send(
         await requests.drive(books, transfer_steps.saga(fraud_check), claim.id)
         transfer = await get(books, LEDGER, claim.id)
         if transfer.refusal:
-            raise Refusal(transfer.refusal, transfer.reason or "")
+            [row] = await fetch(books, SQL["transfer"], id=claim.id)
+            raise requests.refusal_in(row, transfer.reason)
         return transfer
 
     return await requests.answer_once(

@@ -1,13 +1,14 @@
 -- name: add
-INSERT INTO dead_letters (digest, principal, source, position, text, event_id, code, detail)
-SELECT digest, $principal, $source, position, text, event_id, code, detail
+INSERT INTO dead_letters (digest, principal, source, position, text, event_id, code, detail, message)
+SELECT digest, $principal, $source, position, text, event_id, code, detail, message
 FROM unnest(
     $digests::bytea[], $positions::text[], $texts::bytea[], $event_ids::text[], $codes::text[],
-    $details::text[]
-) AS new (digest, position, text, event_id, code, detail)
+    $details::text[], $messages::text[]
+) AS new (digest, position, text, event_id, code, detail, message)
 ON CONFLICT (digest) DO UPDATE
 SET code = CASE WHEN dead_letters.status = 'open' THEN excluded.code ELSE dead_letters.code END,
-    detail = CASE WHEN dead_letters.status = 'open' THEN excluded.detail ELSE dead_letters.detail END
+    detail = CASE WHEN dead_letters.status = 'open' THEN excluded.detail ELSE dead_letters.detail END,
+    message = CASE WHEN dead_letters.status = 'open' THEN excluded.message ELSE dead_letters.message END
 RETURNING *
 
 -- name: waiting_for
@@ -30,7 +31,7 @@ WHERE dead_letters.id = closed.id AND status NOT IN ('booked', $status)
 
 -- name: refuse_again
 -- Only its code says that a message's id is another event's.
-UPDATE dead_letters SET code = $code, detail = $detail
+UPDATE dead_letters SET code = $code, detail = $detail, message = $message
 WHERE id = $id AND status = 'open' AND code <> 'idempotency_conflict'
 
 -- name: give_id

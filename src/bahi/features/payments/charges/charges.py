@@ -6,7 +6,7 @@ from msgspec.structs import asdict
 from bahi.domain.access.callers import LEDGER, Caller, require_accounts
 from bahi.domain.accounts import parse_name
 from bahi.domain.commands import OpenAccount, encode_command
-from bahi.domain.errors import Code, Refusal, invalid, quoted, units
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted, with_amounts
 from bahi.features.payments import records
 from bahi.features.payments.charges import payment_steps, sightings
 from bahi.features.payments.charges.sightings import Likeness
@@ -200,12 +200,17 @@ def _ending(payment: Payment, asked: CapturePayment | CancelPayment, request_id:
         amount = asked.amount or payment.amount
         fee = payment_steps.fee_on(payment, amount) if asked.fee is None else asked.fee
         if fee > amount:
-            raise invalid("fee must not be more than amount")
+            raise invalid_field("fee", "must not be more than amount")
         if fee > payment.fee or amount - fee > payment.amount - payment.fee:
-            raise Refusal(
+            raise with_amounts(
                 Code.EXCEEDS_HOLD,
-                f"{payment.id} has {payment.amount - payment.fee} authorised for {payment.payee}, "
-                f"and a fee of {payment.fee} {units(payment.currency)}",
+                "{payment} has {limit} authorised for {account}, and a fee of {fee}",
+                payment.currency,
+                account=payment.payee,
+                amount=amount - fee,
+                limit=payment.amount - payment.fee,
+                fee=payment.fee,
+                payment=payment.id,
             )
         changes |= {"capture_amount": amount, "capture_fee": fee}
     return steps.Next(f"a caller asked to {intent} it", changes)
@@ -223,7 +228,7 @@ async def plan_at(books: Books, name: str, setting: Setting, asked: NewPayment) 
         own = await sandbox_accounts.opened(books, asked.currency)
         accounts = Accounts(own.receivable, own.fees, own.suspense)
     if asked.payee in (accounts.receivable, accounts.suspense):
-        raise invalid(f"to must not be {asked.payee}, which is the provider's")
+        raise invalid_field("to", f"must not be {asked.payee}, which is the provider's")
     pending = None
     if setting.available_after:
         pending = parse_name(f"{PENDING_PREFIX}:{payee.name}", "the name of its pending account")
@@ -250,5 +255,5 @@ def _chosen(settings: dict[str, Setting], asked: NewPayment) -> tuple[str, Setti
     if not in_use:
         raise invalid(f"{fit[0][0]} is retired, and takes no new payments")
     if len(in_use) > 1:
-        raise invalid(f"provider must name one of {', '.join(name for name, _ in in_use)}")
+        raise invalid_field("provider", f"must name one of {', '.join(name for name, _ in in_use)}")
     return in_use[0]

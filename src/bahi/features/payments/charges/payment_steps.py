@@ -172,8 +172,9 @@ async def _hold(books: Books, payment: Payment) -> Next:
 
 
 async def _refused(books: Books, payment: Payment, refusal: Refusal, hold_id: str | None) -> Next:
-    note = f"the ledger refused it: {refusal.detail}"
-    failed = {"hold_id": hold_id, **asdict(Failure(refusal.code, None, refusal.detail))}
+    why = books.message_of(refusal)
+    note = f"the ledger refused it: {why}"
+    failed = {"hold_id": hold_id, **asdict(Failure(refusal.code, None, why))}
     if await sightings.find(books, payment.provider, payment.id):
         # It reached the card before a restore, so it is booked or cancelled as the provider has it.
         return Next(note, failed | {"step": "authorize"})

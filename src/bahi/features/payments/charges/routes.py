@@ -22,7 +22,7 @@ from bahi.api.decoding import (
 from bahi.api.routing import Call, Routes
 from bahi.api.writes import answered
 from bahi.domain.accounts import parse_name
-from bahi.domain.errors import invalid
+from bahi.domain.errors import invalid_field
 from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_key, parse_reason, parse_text
 from bahi.features.payments import records
@@ -106,7 +106,7 @@ async def create_payment(call: Call, body: NewPayment) -> Payment:
     """Charge a payment method. It answers once the payment is stored, whatever its state."""
     amount, fee = positive_amount(body.amount, "amount"), unsigned_amount(body.fee, "fee")
     if fee > amount:
-        raise invalid("fee must not be more than amount")
+        raise invalid_field("fee", "must not be more than amount")
     asked = charges.NewPayment(
         amount=amount,
         currency=parse_currency(body.currency, "currency"),

@@ -94,7 +94,7 @@ def doubt(key: str | None, id: str) -> Refusal:
         f"If it is that one, an operator runs `bahi payments adopt {id}{account} --original-key "
         f"KEY`, and if not, `bahi payments dismiss {id} --reason REASON`. Then send it again"
     )
-    return Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
+    return Refusal(Code.IDEMPOTENCY_CONFLICT, detail, account=account)
 
 
 async def forget_recorded(books: Books) -> None:

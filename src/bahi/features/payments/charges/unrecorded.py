@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
 from bahi.domain.commands import Command, RecordSettings
-from bahi.domain.errors import Code, Refusal, invalid, quoted
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted
 from bahi.domain.journal import SettingsRecord
 from bahi.features.payments import records
 from bahi.features.payments.charges import charges, payment_steps, sightings
@@ -145,9 +145,9 @@ async def _to_book(books: Books, seen: Row, asked: Adoption) -> NewPayment | Non
     if noun == "refund":
         raise invalid(f"{asked.id} is not booked yet: it follows its payment, {seen['charge_id']}")
     if not asked.payee:
-        raise invalid(f"to must name the account that {asked.id} was for")
+        raise invalid_field("to", f"must name the account that {asked.id} was for")
     if asked.fee > seen["amount"]:
-        raise invalid("fee must not be more than amount")
+        raise invalid_field("fee", "must not be more than amount")
     return NewPayment(
         amount=seen["amount"],
         currency=seen["currency"],

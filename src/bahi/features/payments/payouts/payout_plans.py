@@ -146,16 +146,24 @@ async def accounts_sent_to(
     booked = {row["account"]: row["amount"] for row in rows}
     for payout in sent:
         if names[payout.account] > 1:
-            raise invalid(f"sent has {payout.account} more than once")
+            raise invalid(
+                f"sent has {payout.account} more than once", account=payout.account, field="sent"
+            )
         if payout.account not in accounts:
-            raise invalid(f"{payout.account} is no seller in {sellers.currency} under this prefix")
+            raise invalid(
+                f"{payout.account} is no seller in {sellers.currency} under this prefix",
+                account=payout.account,
+            )
         if payout.id not in (None, payout_id_of(books, run_id, payout.account)):
             raise invalid(f"{quoted(payout.id or '')} is of another run: use that run's key")
         status = accounts[payout.account]["status"]
         if status in _REMEDIES and payout.amount > booked.get(payout.account, 0):
             # Not `account_frozen`, which is final and would use up the run's key.
             remedy = f"{_REMEDIES[status]} it, and give the file again"
-            raise invalid(f"the bank has paid {payout.account}, which is {status}: {remedy}")
+            raise invalid(
+                f"the bank has paid {payout.account}, which is {status}: {remedy}",
+                account=payout.account,
+            )
     return list(accounts.values())
 
 

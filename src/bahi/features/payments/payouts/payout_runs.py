@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from bahi.domain.access.callers import LEDGER, Caller, require_accounts, require_force
 from bahi.domain.accounts import is_under
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, with_amounts
 from bahi.domain.money import Amount
 from bahi.features.payments import records
 from bahi.features.payments.charges.charges import PENDING_PREFIX
@@ -149,8 +149,14 @@ async def confirm(
         if run["state"] != "sent":
             raise Refusal(Code.CONDITION_FAILED, f"{run['id']} is {run['state']}, and not sent")
         if asked.total not in (None, run["total"]):
-            detail = f"{run['id']} comes to {run['total']} {units(run['currency'])}"
-            raise Refusal(Code.CONDITION_FAILED, detail)
+            raise with_amounts(
+                Code.CONDITION_FAILED,
+                "{run} comes to {total}",
+                run["currency"],
+                field="total",
+                total=run["total"],
+                run=run["id"],
+            )
 
     async def carry_out(claim: Claim) -> PayoutRun:
         while (run := await _run_row(books, LEDGER, claim.id))["confirmation"] != claim.request_id:
@@ -264,7 +270,9 @@ async def lines_paid(books: Books, caller: Caller, id: str, paging: Paging) -> S
 
 async def _accounts(books: Books, caller: Caller, asked: NewRun) -> dict[str, str]:
     if is_under(asked.prefix, PENDING_PREFIX):
-        raise invalid(f"prefix must not be under {PENDING_PREFIX}: that money is not available yet")
+        raise invalid_field(
+            "prefix", f"must not be under {PENDING_PREFIX}: that money is not available yet"
+        )
     given = {"clearing": asked.clearing, "bank": asked.bank, "suspense": asked.suspense}
     names = {role: name for role, name in given.items() if name}
     if len(names) < len(given):

@@ -111,7 +111,7 @@ async def _pay(books: Books, run: Row, payouts: list[Row]) -> Next:
     entry_ids = {}
     for id, result in (await _post(books, posts, "pay")).items():
         if isinstance(result, Refusal):
-            reasons[id] = result.detail
+            reasons[id] = books.message_of(result)
         else:
             entry_ids[id] = result
     await write(

@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec import UNSET, Struct, UnsetType
 
 from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
-from bahi.domain.errors import invalid, quoted
+from bahi.domain.errors import invalid, invalid_field, quoted
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.features.payments.providers.interface import Provider
 from bahi.ledger import Books
@@ -75,7 +75,7 @@ async def set_provider(
     if (name == SANDBOX) != await is_sandbox(books):
         raise invalid("a ledger has real providers, or has been served with --sandbox: never both")
     if name != SANDBOX and not setting.accounts:
-        raise invalid("accounts must name those of at least one currency")
+        raise invalid_field("accounts", "must name those of at least one currency")
     for currency, accounts in setting.accounts.items():
         if setting.kind == "stripe" and currency in _OTHER_SCALES:
             raise invalid(f"Stripe counts {currency} in other units than the ledger does")

@@ -29,7 +29,7 @@ from bahi.ledger import Books
 from bahi.ledger.rows import record_of, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
-from bahi.workflow import bookings
+from bahi.workflow import bookings, requests
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.steps import Again, Next, Steps
 
@@ -93,11 +93,14 @@ async def _hold(books: Books, payment: Payment, refund: Refund) -> Next:
         if isinstance(held, Refusal):
             held = await bookings.hold(books, f"{refund.id}:forced", replace(post, force=True))
         if isinstance(held, Refusal):
-            return Next(f"its money cannot be reserved: {held.detail}", {"step": "check"})
+            return Next(
+                f"its money cannot be reserved: {books.message_of(held)}", {"step": "check"}
+            )
         return Next("its money is reserved", {"step": "check", "hold_id": held})
     if isinstance(held, Refusal):
-        failed = {"step": None, "state": "failed", "refusal": held.code, "failure": held.detail}
-        return Next(f"the ledger refused it: {held.detail}", failed, wait=None)
+        why = books.message_of(held)
+        failed = {"step": None, "state": "failed", "failure": why, **requests.refusal_columns(held)}
+        return Next(f"the ledger refused it: {why}", failed, wait=None)
     return Next("its money is reserved", {"step": "send", "hold_id": held})
 
 

@@ -5,7 +5,7 @@ from hashlib import sha256
 from msgspec import Struct
 
 from bahi.domain.access.callers import LEDGER, Caller
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, invalid, invalid_field, with_amounts
 from bahi.domain.money import allocate
 from bahi.features.payments import records
 from bahi.features.payments.charges import sightings
@@ -70,7 +70,7 @@ async def create(
         await requests.drive(books, refund_steps.saga(adapters), id)
         refund, _ = await records.get_refund(books, LEDGER, id)
         if refund.refusal:
-            raise Refusal(refund.refusal, refund.failure or "")
+            raise requests.refusal_in(await records.refund_row(books, LEDGER, id), refund.failure)
         return refund
 
     return await requests.answer_once(
@@ -196,14 +196,27 @@ async def _shares(
     refundable = max(left - disputed, 0)
     amount = asked.amount or refundable
     if not 0 < amount <= refundable:
-        detail = f"{payment.id} has {refundable} left to refund {units(payment.currency)}"
-        raise Refusal(Code.EXCEEDS_ORIGINAL, detail)
+        raise with_amounts(
+            Code.EXCEEDS_ORIGINAL,
+            "{payment} has {limit} left to refund",
+            payment.currency,
+            amount=amount,
+            limit=refundable,
+            payment=payment.id,
+        )
     fee = _fee_share(amount, left, fee_left) if asked.fee is None else asked.fee
     if fee > amount:
-        raise invalid("fee must not be more than amount")
+        raise invalid_field("fee", "must not be more than amount")
     if fee > fee_left:
-        detail = f"{payment.id} has {fee_left} of its fee left {units(payment.currency)}"
-        raise Refusal(Code.EXCEEDS_ORIGINAL, detail)
+        raise with_amounts(
+            Code.EXCEEDS_ORIGINAL,
+            "{payment} has {limit} of its fee left",
+            payment.currency,
+            field="fee",
+            amount=fee,
+            limit=fee_left,
+            payment=payment.id,
+        )
     return amount, fee
 
 

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.access.callers import Caller
-from bahi.domain.errors import Code, Refusal, invalid, units
+from bahi.domain.errors import Code, Refusal, invalid, with_amounts
 from bahi.domain.journal import SettingsRecord
 from bahi.features.reconciliation import store
 from bahi.features.reconciliation.sources import Sources, by_id, check_operator, get_sources
@@ -131,8 +131,12 @@ async def _match(
     left = sum(item["amount"] if item["type"] == "line" else -item["amount"] for item in items)
     if left and pairing == "ledger":
         currency = known[items[0]["source"]].settings.currency
-        detail = f"the lines come to {left} more than the postings {units(currency)}"
-        raise Refusal(Code.UNBALANCED, detail)
+        raise with_amounts(
+            Code.UNBALANCED,
+            "the lines come to {amount} more than the postings",
+            currency,
+            amount=left,
+        )
     return [SQL["match"]], {"ids": ids, "pairing": pairing}
 
 

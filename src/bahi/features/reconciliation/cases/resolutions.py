@@ -14,7 +14,7 @@ from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.commands import Post, Request, make_request
 from bahi.domain.entries.legs import Leg, Legs
-from bahi.domain.errors import Code, Quarantined, Refusal, invalid, units
+from bahi.domain.errors import Code, Quarantined, Refusal, invalid, with_amounts
 from bahi.domain.journal import Entry
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
 from bahi.domain.times import start_of_day
@@ -138,7 +138,13 @@ def _entry_for(
     account, currency, amount = source.settings.account, source.settings.currency, case["amount"]
     others = (Leg(wanted.account, -amount, currency),) if wanted.account else wanted.legs
     if any(leg.account == account for leg in others):
-        raise invalid(f"name only the other side: {account} takes {amount} {units(currency)}")
+        raise with_amounts(
+            Code.INVALID_REQUEST,
+            "name only the other side: {account} takes {amount}",
+            currency,
+            account=account,
+            amount=amount,
+        )
     return Post(
         (Leg(account, amount, currency), *others),
         wanted.effective_at,
@@ -189,7 +195,7 @@ async def _send(
             if _is_no_verdict(outcome):
                 outcome = Refusal(Code.OUTCOME_UNKNOWN, "the adjustment will be sent again")
             else:
-                query, fields = _record_of(outcome)
+                query, fields = _record_of(books, outcome)
                 who = {"principal": resolution.caller.principal, "approver": None}
                 case = {"id": id, "key": resolution.key}
                 await store.fetch(connection, query + SQL["noted"], **(who | case | fields))
@@ -204,7 +210,7 @@ def _is_no_verdict(outcome: Entry | Refusal) -> bool:
     )
 
 
-def _record_of(outcome: Entry | Refusal) -> tuple[str, dict[str, object]]:
+def _record_of(books: Books, outcome: Entry | Refusal) -> tuple[str, dict[str, object]]:
     match outcome:
         case Entry():
             entry = {"entry_id": outcome.id, "reason_code": outcome.reason_code}
@@ -213,4 +219,5 @@ def _record_of(outcome: Entry | Refusal) -> tuple[str, dict[str, object]]:
             return SQL["posted"], {**entry, **note}
         case AwaitingApproval():
             return SQL["proposed"], {"action": "proposed", "text": outcome.proposal.id}
-    return SQL["refused"], {"action": "refused", "text": f"{outcome.code}: {outcome.detail}"}
+    text = f"{outcome.code}: {books.message_of(outcome)}"
+    return SQL["refused"], {"action": "refused", "text": text}

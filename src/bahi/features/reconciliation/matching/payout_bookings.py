@@ -94,7 +94,7 @@ async def _book(books: Books, source: Source, payout: Row, files: list[Row]) -> 
     async for parts in _parts(books, source, payout, way):
         events = [_event(books, source, template, payout, part) for part in parts]
         if refused := await _refusals_of(books, events):
-            problem = problem or _problem(refused[0])
+            problem = problem or _problem(books, refused[0])
     return Obstacle(problem)
 
 
@@ -112,7 +112,7 @@ async def _seek_approval(
         unbooked = await templates.without_entries(books, list(events))
         for key, command in events.items():
             if isinstance(command, RejectedRequest):
-                return Obstacle(f"{command.code}: {command.detail}")
+                return Obstacle(f"{command.code}: {books.message_of(command.refusal)}")
             if not isinstance(command, Post):
                 return Obstacle(f"the template {template.name} must post")
             digest.update(key.encode() + encode_command(command.legs))
@@ -181,12 +181,12 @@ async def _refusals_of(books: Books, events: list[Planned]) -> list[Refusal]:
     return [refusal for refusal in found if refusal.code is not Code.ALREADY_REDRIVEN]
 
 
-def _problem(refusal: Refusal) -> str:
+def _problem(books: Books, refusal: Refusal) -> str:
     if refusal.code in (Code.OVERLOADED, Code.OUTCOME_UNKNOWN):
         raise Fault(refusal.code, refusal.detail)
     if refusal.code is Code.IDEMPOTENCY_CONFLICT:
         return "it was booked with other figures than it now has"
-    return f"{refusal.code}: {refusal.detail}"
+    return f"{refusal.code}: {books.message_of(refusal)}"
 
 
 async def _parts(books: Books, source: Source, payout: Row, way: _Way) -> AsyncIterator[list[Row]]:

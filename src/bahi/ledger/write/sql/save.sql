@@ -56,9 +56,9 @@ SELECT $now, @seq::bigint, @account_id::integer, @type::text, @principal::text, 
 INSERT INTO open_proposals (seq) SELECT @seq::bigint
 
 -- name: refusals
-INSERT INTO refusals (created_at, key, fingerprint, code, detail, principal, movement, redrives)
+INSERT INTO refusals (created_at, key, fingerprint, code, detail, principal, movement, redrives, facts)
 SELECT $now, @key::text, @fingerprint::bytea, @code::text, @detail::text, @principal::text,
-    @movement::json, @redrives::text
+    @movement::json, @redrives::text, @facts::json
 
 -- name: counters
 UPDATE accounts

@@ -22,7 +22,8 @@ GRANT SELECT, UPDATE (confirmed_at) ON clock TO serving_role;
 GRANT SELECT, INSERT, UPDATE (next_offset) ON consumer_offsets TO serving_role;
 
 -- Dead letters.
-GRANT SELECT, INSERT, UPDATE (new_id, code, detail, status, entry_id, closed_at, closed_by, reason)
+GRANT SELECT, INSERT,
+    UPDATE (new_id, code, detail, message, status, entry_id, closed_at, closed_by, reason)
     ON dead_letters TO serving_role;
 
 -- General-ledger exports.

@@ -1,6 +1,7 @@
 -- name: accounts
 -- Each is checked from its own shard. The ledger's own, between shards, are on none.
-SELECT id, name, currency, shared, clears_within, now() FROM accounts
+SELECT id, name, currency, scale, shared, clears_within, now()
+FROM accounts JOIN currencies ON code = currency
 WHERE id BETWEEN $low AND $high AND clearing AND shard = $shard ORDER BY id
 
 -- name: lines
