@@ -13,6 +13,8 @@ from importlib.resources import files
 
 import grpc
 import pytest
+from google.rpc.error_details_pb2 import ErrorInfo, LocalizedMessage
+from google.rpc.status_pb2 import Status
 
 from bahi.client import errors
 from bahi.rpc.methods import METHODS
@@ -87,6 +89,21 @@ def failure(call, *arguments, **fields):
 def verdict(call, *arguments, **fields):
     error = failure(call, *arguments, **fields)
     return error.code().name, dict(error.trailing_metadata()).get("bahi-code")
+
+
+def test_a_refusal_has_its_fields_in_the_details(books, rpc):
+    wallet = books.wallet(1000)
+    error = failure(rpc.PostEntry, entry=payment(wallet, books.bank, 1250))
+
+    status = Status.FromString(dict(error.trailing_metadata())["grpc-status-details-bin"])
+    facts, for_people = ErrorInfo(), LocalizedMessage()
+    assert status.details[0].Unpack(facts)
+    assert status.details[1].Unpack(for_people)
+    assert (status.code, status.message) == (error.code().value[0], error.details())
+    assert facts.reason == "INSUFFICIENT_FUNDS"
+    figures = {"amount": "1250", "available": "1000"}
+    assert dict(facts.metadata) == {"account": wallet, "currency": "INR", **figures}
+    assert "12.50 INR" in for_people.message
 
 
 def test_a_ride_is_held_captured_and_reversed(books, rpc):

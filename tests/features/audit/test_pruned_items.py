@@ -55,8 +55,8 @@ def test_items_that_cancel_stay_open_and_are_cleared_by_reference(books, server,
     prune(books, evidence, payers)
     overdue = [found.detail for found in findings(database, server.data) if found.level != "note"]
     assert [detail.split(" for ")[0] for detail in overdue] == [
-        f"{transit} has had 400 open under 'in'",
-        f"{transit} has had -400 open under 'out'",
+        f"{transit} has had 4.00 INR open under 'in'",
+        f"{transit} has had -4.00 INR open under 'out'",
     ]
     assert items(books, transit) == both
 

@@ -216,7 +216,7 @@ def test_a_clearing_account_lists_what_is_open_and_warns_only_of_the_old(books, 
     ]
     assert verified.returncode == 0
     assert [finding["level"] for finding in found] == ["note", "note", "warning"]
-    assert "30 open under 'short' for 3 days" in found[-1]["detail"].replace('"', "'")
+    assert "0.30 INR open under 'short' for 3 days" in found[-1]["detail"].replace('"', "'")
 
 
 def test_an_item_that_was_cleared_from_another_shard_starts_its_age_anew(books):

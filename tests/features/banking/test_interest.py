@@ -249,8 +249,8 @@ def test_the_checks_find_money_in_suspense_or_payable_that_the_bank_did_not_put_
         "UPDATE accounts SET debits = debits - 1 WHERE name = 'cash'"
     )
 
-    assert suspense.startswith("outward_suspense:imps holds 507, and 500 is in flight")
-    assert payable.startswith("interest_payable holds 200, and 191 is accrued and unpaid")
+    assert suspense.startswith("outward_suspense:imps holds 5.07 INR, and 5.00 INR is in flight")
+    assert payable.startswith("interest_payable holds 2.00 INR, and 1.91 INR is accrued and unpaid")
     assert any("cash" in finding for finding in others)
 
 

@@ -25,8 +25,11 @@ def test_a_transfer_within_the_bank_moves_money_once_however_often_it_is_sent(br
 def test_a_refused_transfer_stays_refused_after_a_top_up(branch):
     asha, bela = branch.customer(100), branch.customer()
     for _ in range(2):
-        with pytest.raises(errors.InsufficientFunds):
+        with pytest.raises(errors.InsufficientFunds) as refusal:
             branch.move(asha, bela, 300, idempotency_key="too-much")
+        assert (refusal.value.account, refusal.value.amount) == (asha, 300)
+        assert refusal.value.detail.endswith("needs 300 (minor units of INR)")
+        assert refusal.value.message.endswith("needs 3.00 INR")
         branch.pay_in(asha, 500)
 
     assert branch.posted(bela) == 0

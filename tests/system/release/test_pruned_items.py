@@ -20,6 +20,6 @@ def test_a_server_reads_back_the_items_that_were_netted(release, cluster, tmp_pa
         assert list(books.open_items(transit)) == []
 
     with Server(tmp_path, *database.flags) as new, Bookkeeper(new.url) as books:
-        eventually(lambda: "400 open under 'in'" in str(books.checks().findings))
+        eventually(lambda: "4.00 INR open under 'in'" in str(books.checks().findings))
         found = [(item.reference, item.amount, item.since) for item in books.open_items(transit)]
         assert found == [("in", 400, day(1)), ("out", -400, day(2))]
