@@ -37,6 +37,7 @@ class Skipped(Struct, frozen=True):
 
     entry_id: str
     detail: str
+    message: str | None = None
 
 
 class ReplayPage(Struct, frozen=True):

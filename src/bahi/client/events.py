@@ -46,6 +46,7 @@ class Unbooked(Struct, frozen=True):
     position: str
     code: str
     detail: str
+    message: str | None = None
 
 
 class Ingested(Struct, frozen=True):
@@ -93,6 +94,7 @@ class DeadLetter(Struct, frozen=True):
     closed_at: datetime | None
     closed_by: str | None
     reason: str | None
+    message: str | None = None
 
 
 # End of the generated section.

@@ -242,6 +242,12 @@ class RefusedRequest(Struct, frozen=True):
     postings: list[Leg]
     redrives: str | None  # The key of which it was a later attempt.
     redriven_as: str | None  # The id of the attempt that posted.
+    message: str | None = None  # The detail for people, with amounts in decimals.
+    account: str | None = None  # The account that it concerns.
+    field: str | None = None  # Such as postings[1].amount.
+    currency: str | None = None  # Of `amount` and `amounts`.
+    amount: int | None = None  # The figure that was refused.
+    amounts: dict[str, int] | None = None  # What it was judged against, such as `available`.
 
 
 class Currency(Struct, frozen=True):

@@ -25,6 +25,7 @@ from bahi.domain.access.callers import Caller, has_role
 from bahi.domain.errors import FINAL, Code, LedgerError, Refusal
 from bahi.domain.money import Currency
 from bahi.ledger import Books
+from bahi.sandbox.server import Sandbox
 
 Answer = TypeVar("Answer")
 Handler = Callable[..., Awaitable[Answer | Document]]
@@ -145,6 +146,10 @@ class Visit:
     def may_operate(self) -> bool:
         """Only for which forms to show. The routes decide."""
         return bool(self.caller and has_role(self.caller, "operator"))
+
+    @property
+    def has_sandbox(self) -> bool:
+        return Sandbox in self.services.provided
 
     @property
     def csrf(self) -> str:

@@ -92,6 +92,7 @@ CREATE TABLE dead_letters (
     closed_at  timestamptz,
     closed_by  text,
     reason     text,
+    message    text,  -- The detail with its amounts in decimals. Earlier dead letters have none.
     PRIMARY KEY (id),
     CHECK (status = ANY (ARRAY['open', 'booked', 'dismissed'])),
     UNIQUE (digest)
@@ -563,6 +564,7 @@ CREATE TABLE refunds (
     failure_message text,
     terms           text,
     ask_at          timestamptz,
+    refused_with    text,
     PRIMARY KEY (id),
     CHECK (amount > 0::numeric),
     CHECK (fee >= 0::numeric AND fee <= amount),
@@ -777,6 +779,8 @@ CREATE TABLE transfers (
     paid_amount          numeric(38,0),  -- What the network took, by its first settlement line.
     difference_id        text,  -- The entry for what that differs from `amount` by.
     difference_return_id text,  -- And the one that takes it back after a return.
+    -- The whole refusal that stopped one of these, as JSON, from which its request is answered.
+    refused_with         text,
     PRIMARY KEY (id),
     CHECK (amount > 0::numeric)
 );
@@ -987,6 +991,7 @@ CREATE TABLE closures (
     waiting_since timestamptz,
     stuck_at      timestamptz,
     history       jsonb NOT NULL DEFAULT '[]',
+    refused_with  text,
     PRIMARY KEY (id)
 );
 CREATE INDEX approved_closures ON closures (ruling_seq) WHERE ruling_seq IS NOT NULL;
@@ -1289,6 +1294,8 @@ CREATE TABLE refusals (
     principal   text NOT NULL,
     movement    json,
     redrives    text COLLATE "C",
+    -- A refusal's account, field and amounts, which its replay repeats. Earlier refusals have none.
+    facts       json,
     PRIMARY KEY (id),
     UNIQUE (key)
 );
