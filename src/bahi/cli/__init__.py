@@ -1,1 +1,5 @@
-"""The command line. `serve` wires the server together; the rest talk to one over HTTP."""
+"""The command line.
+
+The commands in commands/ talk to a server through the client. Those in local/ run the server, or
+open its database, vault or data folder themselves.
+"""

@@ -1,4 +1,4 @@
-"""What people type. Amounts are decimals in whole units, as they are shown."""
+"""Parsing of what people type, and of the small files that they name."""
 
 import re
 import tomllib
@@ -17,6 +17,7 @@ class UsageError(Exception):
 
 
 def minor_units(text: str, currency: str, scale: int) -> int:
+    """Return a decimal amount, such as 1249.50, in minor units. It is never rounded."""
     match = _DECIMAL.fullmatch(text)
     if not match:
         raise UsageError(
@@ -29,6 +30,7 @@ def minor_units(text: str, currency: str, scale: int) -> int:
 
 
 def pair(text: str, form: str) -> tuple[str, str]:
+    """Split NAME=VALUE. `form` is how the error spells what was expected."""
     name, equals, value = text.partition("=")
     if not (name and equals and value):
         raise UsageError(f"{text!r} must have the form {form}")
@@ -36,18 +38,21 @@ def pair(text: str, form: str) -> tuple[str, str]:
 
 
 def whole_number(text: str) -> int:
+    """Return the number that up to 18 ASCII digits spell."""
     if not re.fullmatch(r"[0-9]{1,18}", text):
         raise UsageError(f"{text!r} is not a whole number")
     return int(text)
 
 
 def seconds(text: str) -> int:
+    """Return a length of time, such as 90s or 3d, in seconds."""
     if not (match := re.fullmatch(r"([0-9]{1,9})([smhd])", text)):
         raise UsageError(f"{text!r} is not a length of time, such as 90s, 30m, 36h or 3d")
     return int(match[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400}[match[2]]
 
 
 def json_object(text: str | None, what: str) -> dict[str, Any] | None:
+    """Parse an option's JSON object, if it was given. `what` names the option in an error."""
     if text is None:
         return None
     value = _json(text, what)
@@ -57,6 +62,7 @@ def json_object(text: str | None, what: str) -> dict[str, Any] | None:
 
 
 def json_list(path: Path) -> list[Any]:
+    """Read a file that holds a JSON list of objects."""
     value = _json(_text_of(path), str(path))
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise UsageError(f"{path} must hold a JSON list of objects")
@@ -64,6 +70,7 @@ def json_list(path: Path) -> list[Any]:
 
 
 def toml_table(path: Path) -> dict[str, Any]:
+    """Read a TOML file, keeping its decimals exact."""
     try:
         return tomllib.loads(_text_of(path), parse_float=Decimal)
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -10,7 +10,7 @@ from cyclopts import App, Group, Parameter
 from bahi import __version__
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.commands import accounting, monitors, sandbox, webhooks
+from bahi.cli.commands import accounting, audit, monitors, sandbox, webhooks
 from bahi.cli.commands.banking import bank, gateway, schedules, transfers
 from bahi.cli.commands.imports import compare, imports
 from bahi.cli.commands.ingest import dead_letters, ingest
@@ -25,10 +25,13 @@ from bahi.cli.commands.ledger import (
     periods,
     proposals,
     reports,
+    shards,
 )
 from bahi.cli.commands.payments import payments, payouts, providers
 from bahi.cli.commands.reconciliation import cases, recon
-from bahi.cli.local import archive, audit, demo, seals, serve, shards, verify
+from bahi.cli.local import archive, demo, serve, verify
+from bahi.cli.local import audit as local_audit
+from bahi.cli.local import shards as local_shards
 from bahi.client.errors import AwaitingApproval, BahiError, OutcomeUnknown
 
 app = App(
@@ -37,6 +40,11 @@ app = App(
     version=__version__,
     default_parameter=Parameter(negative_bool=(), negative_iterable=(), json_list=False),
 )
+
+# These groups have both commands that go through a server and commands that open the database.
+shards.shards.command(local_shards.add)
+periods.periods.command(verify.verify_close, name="verify")
+local_audit.audit.command(audit.prove)
 
 _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
     "Server": [demo.demo, serve.serve, serve.db, shards.shards, admin.status, admin.console],
@@ -76,12 +84,12 @@ _SECTIONS: dict[str, list[App | Callable[..., None]]] = {
     "Four eyes": [proposals.policy, proposals.proposals, proposals.actions],
     "Audit": [
         verify.verify,
-        verify.checks,
-        verify.open_items,
+        audit.checks,
+        audit.open_items,
         verify.rebuild,
-        seals.seal,
-        seals.seals,
-        audit.audit,
+        local_audit.seal,
+        audit.seals,
+        local_audit.audit,
         archive.archive,
         accounting.gl,
         accounting.safeguarding,
@@ -99,7 +107,10 @@ for _title, _commands in _SECTIONS.items():
 
 
 def main() -> None:
-    """Exits with 1 if nothing happened, 3 if the outcome is unknown, 4 if it needs approval."""
+    """Run a command, and turn its error into one line and an exit status.
+
+    The status is 1 if nothing happened, 3 if the outcome is unknown, and 4 if it needs approval.
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,4 +1,4 @@
-"""Tables for people, and JSON for scripts."""
+"""What commands print: tables for people, and JSON for scripts."""
 
 import itertools
 import os
@@ -14,19 +14,15 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from bahi.cli.remote import Remote
+from bahi.cli.remote import Figure, Remote
 from bahi.client.charts import Difference
 from bahi.client.errors import BahiError
 from bahi.client.models import Balance, Entry
+from bahi.client.payments import Note
 from bahi.domain.money import exact
 
 Item = TypeVar("Item")
 
-_FIGURES = {"Debit", "Credit", "Balance", "Posted", "Available", "Opening", "Closing", "Version"}
-_FIGURES |= {"Debits", "Credits", "Pending debits", "Pending credits", "Position", "Amount"}
-_FIGURES |= {"Ours", "Theirs", "Difference", "Items", "Refused", "Lines", "Net", "Fee", "Tax"}
-_FIGURES |= {"New", "Expected", "Reported", "Days", "Open cases", "Overdue", "Not yet due"}
-_FIGURES |= {"Sellers", "Transfers", "In flight", "Suspense", "Accrued", "Paid", "Fees"}
 _SIGNS = {"added": "+", "changed": "~", "removed": "-"}
 
 # What a terminal obeys. Tabs and the ends of lines are a document's own, but a lone CR overwrites.
@@ -36,16 +32,17 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def printable(text: str) -> str:
-    """Users' text must not steer the terminal."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    """Escape control characters, so that users' text cannot steer the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def note(text: str) -> None:
-    """One line on standard error, which may quote users' text."""
+    """Print one line on standard error. It may quote users' text."""
     print(printable(text), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
+    """Print a value as the API would send it, but indented."""
     plain = _exact(msgspec.to_builtins(value, builtin_types=[Decimal]))
     print(_escaped(msgspec.json.format(_encode(plain)).decode()))
 
@@ -77,19 +74,34 @@ def _with_whole_line_ends(chunks: Iterable[str]) -> Iterator[str]:
     yield held
 
 
-def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(box=None, pad_edge=False, show_header=any(columns))
-    for column in columns:
-        table.add_column(column, justify="right" if column in _FIGURES else "left", no_wrap=True)
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows under their headings, with each column of numbers aligned on the right."""
+    rows = list(rows)
+    table = Table(box=None, pad_edge=False, show_header=any(headings))
+    for index, heading in enumerate(headings):
+        is_numeric = _is_numeric([row[index] for row in rows])
+        table.add_column(heading, justify="right" if is_numeric else "left", no_wrap=True)
     for row in rows:
         table.add_row(*(Text(printable("" if cell is None else str(cell))) for cell in row))
-    # Wide, so that no id or amount is ever cut short.
+    # The console is this wide so that no id or amount is ever cut short.
     Console(width=100_000).print(table)
+
+
+def _is_numeric(cells: Sequence[object]) -> bool:
+    """Return whether a column has numbers, and nothing else but blanks."""
+    others = [cell for cell in cells if type(cell) not in (int, Figure)]
+    return len(others) < len(cells) and not any(others)
+
+
+def count(number: int) -> Figure:
+    """Format a count for a table, with its thousands grouped."""
+    return Figure(f"{number:,}")
 
 
 def show_list(
     remote: Remote, items: Iterable[Item], columns: Mapping[str, Callable[[Item], object]]
 ) -> None:
+    """Print items as JSON, or as a table in which each column is a function of an item."""
     found = list(items)
     if remote.json:
         print_json(found)
@@ -100,7 +112,7 @@ def show_list(
 
 
 def first(items: Iterable[Item], limit: int) -> list[Item]:
-    """At most `limit`, or all if that is 0. It says so when there were more."""
+    """Return at most `limit` items, or all if that is 0. Tell the user if there were more."""
     found = list(itertools.islice(items, limit + 1 if limit > 0 else None))
     if 0 < limit < len(found):
         print(f"There are more than {limit}; --limit 0 shows all.", file=sys.stderr)
@@ -109,6 +121,7 @@ def first(items: Iterable[Item], limit: int) -> list[Item]:
 
 
 def show_fields(remote: Remote, value: object, fields: Mapping[str, object]) -> None:
+    """Print one value as JSON, or as those of its labelled fields that are not empty."""
     if remote.json:
         print_json(value)
     else:
@@ -116,23 +129,30 @@ def show_fields(remote: Remote, value: object, fields: Mapping[str, object]) -> 
 
 
 def show_balances(remote: Remote, balances: Sequence[Balance]) -> None:
+    """Print balances, leaving out the columns that none of them uses."""
     columns: dict[str, Callable[[Balance], object]] = {
-        "Account": lambda it: it.account,
-        "Currency": lambda it: it.currency,
-        "Normal": lambda it: it.normal,
-        "Posted": lambda it: remote.money(it.posted, it.currency),
+        "Account": lambda balance: balance.account,
+        "Currency": lambda balance: balance.currency,
+        "Normal": lambda balance: balance.normal,
+        "Posted": lambda balance: remote.money(balance.posted, balance.currency),
     }
     if any(balance.pending_debits or balance.pending_credits for balance in balances):
-        columns["Pending debits"] = lambda it: remote.money(it.pending_debits, it.currency)
-        columns["Pending credits"] = lambda it: remote.money(it.pending_credits, it.currency)
+        columns["Pending debits"] = lambda balance: remote.money(
+            balance.pending_debits, balance.currency
+        )
+        columns["Pending credits"] = lambda balance: remote.money(
+            balance.pending_credits, balance.currency
+        )
     if any(balance.available is not None for balance in balances):
-        columns["Available"] = lambda it: remote.money(it.available, it.currency)
+        columns["Available"] = lambda balance: remote.money(balance.available, balance.currency)
     show_list(remote, balances, columns)
 
 
 def show_entry(remote: Remote, entry: Entry) -> None:
+    """Print an entry with its postings, and after a dry run the balances that it would leave."""
+
     def listed(legs: Iterable[Any]) -> str:
-        return ", ".join(f"{it.account} {remote.money(it.amount, it.currency)}" for it in legs)
+        return ", ".join(f"{leg.account} {remote.money(leg.amount, leg.currency)}" for leg in legs)
 
     use = entry.template
     fields = {
@@ -174,11 +194,11 @@ def show_entry(remote: Remote, entry: Entry) -> None:
             remote,
             entry.postings,
             {
-                "Account": lambda it: it.account,
-                "Currency": lambda it: it.currency,
-                "Debit": lambda it: debit(remote, it.amount, it.currency),
-                "Credit": lambda it: debit(remote, -it.amount, it.currency),
-                "Balance": lambda it: remote.money(it.balance_after, it.currency),
+                "Account": lambda posting: posting.account,
+                "Currency": lambda posting: posting.currency,
+                "Debit": lambda posting: debit(remote, posting.amount, posting.currency),
+                "Credit": lambda posting: debit(remote, -posting.amount, posting.currency),
+                "Balance": lambda posting: remote.money(posting.balance_after, posting.currency),
             },
         )
     if entry.balances and not remote.json:
@@ -189,20 +209,32 @@ def show_entry(remote: Remote, entry: Entry) -> None:
 def show_batch(
     remote: Remote, results: Sequence[Item], label: Callable[[Any], str], names: Sequence[str] = ()
 ) -> None:
-    """Exits with 1 if any item was refused."""
-    shown = [{"error": _problem(it)} if isinstance(it, BahiError) else it for it in results]
+    """Print the outcome of each item of a batch, and exit with 1 if any was refused."""
+    shown = [
+        {"error": _problem(result)} if isinstance(result, BahiError) else result
+        for result in results
+    ]
     if remote.json:
         print_json(shown)
     else:
         outcomes = [
-            f"{it.code}: {it.message}" if isinstance(it, BahiError) else label(it) for it in results
+            f"{result.code}: {result.message}" if isinstance(result, BahiError) else label(result)
+            for result in results
         ]
         print_table(["Item", "Outcome"], zip(names or itertools.count(), outcomes, strict=False))
     if any(isinstance(result, BahiError) for result in results):
         sys.exit(1)
 
 
+def show_history(remote: Remote, history: Iterable[Note] | None) -> None:
+    """Print the history of a payment or the like. Its JSON has the history already."""
+    if history and not remote.json:
+        print()
+        print_table(["When", "What"], [(remote.time(step.at), step.note) for step in history])
+
+
 def show_differences(differences: Iterable[Difference]) -> None:
+    """Print what a chart adds, changes and removes."""
     for difference in differences:
         print(printable(f"{_SIGNS[difference.change]} {difference.of} {difference.name}"))
         for detail in difference.details:
@@ -210,10 +242,12 @@ def show_differences(differences: Iterable[Difference]) -> None:
 
 
 def debit(remote: Remote, amount: int, currency: str) -> str:
-    return remote.money(amount, currency) if amount > 0 else ""
+    """Format an amount for the Debit column, which is blank for a credit."""
+    return remote.money(amount, currency) if amount > 0 else Figure()
 
 
 def document(value: object) -> str:
+    """Return metadata or the like as one line of JSON, or nothing if it is empty."""
     return _encode(value).decode() if value else ""
 
 
@@ -223,7 +257,7 @@ def _problem(error: BahiError) -> dict[str, object]:
 
 
 def _exact(value: object) -> object:
-    """As in the API, an amount that JavaScript or jq would round is a string."""
+    """Turn each amount that JavaScript or jq would round into a string, as the API does."""
     match value:
         case dict():
             own = ("metadata", "source")

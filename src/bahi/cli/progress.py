@@ -10,13 +10,18 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 
 class Report(Protocol):
+    """A function that moves a progress bar."""
+
     def __call__(self, count: int, part: float | None = None) -> None:
-        """How many things are done, and what part of the whole that is (0 to 1), if known."""
+        """Say how many things are done, and what part of the whole that is (0 to 1), if known."""
 
 
 @contextmanager
 def progress(doing: str, things: str) -> Iterator[Report]:
-    """`with progress("Reading", "rows") as report`. A report is cheap enough for every row."""
+    """Show a progress bar, and yield the function that moves it.
+
+    For example, `with progress("Reading", "rows") as report`. It is cheap to report every row.
+    """
     console = Console(stderr=True)
     bar = Progress(
         TextColumn(doing, markup=False),
@@ -43,7 +48,7 @@ def progress(doing: str, things: str) -> Iterator[Report]:
 
 
 def slower_of_two(report: Report) -> tuple[Report, Report]:
-    """One bar for two pieces of work that go on at once."""
+    """Share one bar between two pieces of work that go on at once. It shows the slower."""
     latest: dict[int, tuple[float, int]] = {}
 
     def note(which: int, count: int, part: float | None = None) -> None:

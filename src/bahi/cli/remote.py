@@ -1,6 +1,7 @@
-"""The options of every command that talks to a server, and what those commands ask it for."""
+"""The options of every command that talks to a server, and the ledger's own formats."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
@@ -26,13 +27,19 @@ _RETRY_SECONDS = 3
 CONNECTION = Group("Connection and output", sort_key=1)
 
 
+class Figure(str):
+    """A number that has been formatted. A table aligns it on the right."""
+
+
 @Parameter(name="*", group=CONNECTION)
 @dataclass(frozen=True, kw_only=True)
 class Remote:
+    """The server that a command talks to, and how to read and show its amounts and times."""
+
     url: Annotated[str | None, Parameter(env_var="BAHI_URL")] = None
-    "The server. Default: the one that runs on the data folder."
+    "The server's URL. Default: the one that runs on the data folder."
     api_key: Annotated[str | None, Parameter(env_var="BAHI_API_KEY")] = None
-    "Default: the local server's admin key."
+    "The API key. Default: the local server's admin key."
     data: Annotated[Path | None, Parameter(env_var="BAHI_DATA")] = None
     "The data folder of a local server."
     json: Annotated[bool, Parameter(env_var="BAHI_JSON")] = False
@@ -40,6 +47,7 @@ class Remote:
 
     @cached_property
     def client(self) -> Client:
+        """A client of the server that the options name, or else of the data folder's."""
         data = data_folder(self.data)
         try:
             local = find_server(data)
@@ -69,35 +77,54 @@ class Remote:
             raise UsageError("BAHI_URL is not a URL, or BAHI_API_KEY is not ASCII") from None
 
     def writer(self, dry_run: bool) -> Client:
+        """Return the client, or for a dry run one that stores nothing."""
         return self.client.dry_run() if dry_run else self.client
 
     @cached_property
     def currencies(self) -> dict[str, Currency]:
-        return {it.code: Currency(it.code, it.scale) for it in self.client.currencies()}
+        """The ledger's currencies, by code."""
+        return {
+            currency.code: Currency(currency.code, currency.scale)
+            for currency in self.client.currencies()
+        }
 
     @cached_property
     def zone(self) -> ZoneInfo:
+        """The ledger's time zone."""
         return ZoneInfo(self.client.ledger().timezone)
 
-    def money(self, amount: int | None, currency: str) -> str:
+    def money(self, amount: int | None, currency: str) -> Figure:
+        """Format minor units as a decimal, such as 1,249.50. None is blank."""
         scale = self.currencies[currency].scale
-        return "" if amount is None else format_amount(amount, scale, grouped=True)
+        return Figure("" if amount is None else format_amount(amount, scale, grouped=True))
+
+    def amounts(self, by_currency: Mapping[str, int]) -> Figure:
+        """Format amounts of several currencies, each with its code."""
+        shown = (f"{self.money(amount, code)} {code}" for code, amount in by_currency.items())
+        return Figure(", ".join(shown))
 
     def time(self, instant: datetime | None) -> str:
+        """Format a time in the ledger's zone. None is blank."""
         return instant.astimezone(self.zone).isoformat(" ", "seconds") if instant else ""
 
+    def currency(self, code: str) -> Currency:
+        """Return the currency that the user has named."""
+        if code not in self.currencies:
+            raise UsageError(f"there is no currency {code}; see `bahi currencies list`")
+        return self.currencies[code]
+
     def amount(self, text: str, currency: str) -> int:
-        if currency not in self.currencies:
-            raise UsageError(f"there is no currency {currency}; see `bahi currencies list`")
-        return arguments.minor_units(text, currency, self.currencies[currency].scale)
+        """Parse a decimal amount of a currency into minor units."""
+        return arguments.minor_units(text, currency, self.currency(currency).scale)
 
     def leg(self, text: str) -> Leg:
+        """Parse ACCOUNT=AMOUNT into a posting in the account's currency."""
         name, amount = arguments.pair(text, "ACCOUNT=AMOUNT")
         currency = self.currency_of(name)
         return Leg(name, self.amount(amount, currency), currency)
 
     def currency_of(self, account: str) -> str:
-        """It may be one that the chart will open on its first use."""
+        """Return an account's currency, even if the chart will open it only on its first use."""
         try:
             return self.client.account(account).currency
         except NotFound:
@@ -108,11 +135,14 @@ class Remote:
 
 
 def _address_to_folders_server(data: Path, url: str | None, request: httpx.Request) -> None:
-    """Look again before each request, since a long command can outlive the server that it found."""
+    """Mark a request as meant for the data folder's server, or stop it if that has gone.
+
+    This is done for each request, since a long command can outlive the server that it found.
+    """
     server = find_server(data)
     if server is None or server.url != url:
         raise Unavailable(f"the server of {data} no longer runs at {url}")
     request.headers[RUN_HEADER] = server.run
 
 
-LOCAL = Remote()
+REMOTE = Remote()

@@ -1,4 +1,4 @@
-"""Riding out a restart or a failover."""
+"""Retries that let a long command outlast a restart or a failover."""
 
 import math
 from collections.abc import Callable
@@ -14,10 +14,10 @@ Answer = TypeVar("Answer")
 FOR_EVER = math.inf
 
 
-def patiently(call: Callable[[], Answer], seconds: float = 120) -> Answer:
-    """The call must be safe to repeat."""
+def with_retries(call: Callable[[], Answer], seconds: float = 120) -> Answer:
+    """Repeat a call for up to `seconds` while the ledger is away. It must be safe to repeat."""
 
-    def say_so(attempt: tenacity.RetryCallState) -> None:
+    def announce(attempt: tenacity.RetryCallState) -> None:
         if attempt.attempt_number == 1 and attempt.outcome:
             output.note(f"Waiting for the ledger: {attempt.outcome.exception()}")
 
@@ -25,7 +25,7 @@ def patiently(call: Callable[[], Answer], seconds: float = 120) -> Answer:
         retry=tenacity.retry_if_exception_type((Unavailable, OutcomeUnknown)),
         wait=tenacity.wait_fixed(0.5),
         stop=tenacity.stop_after_delay(seconds),
-        before_sleep=say_so,
+        before_sleep=announce,
         reraise=True,
     )
     return retrying(call)

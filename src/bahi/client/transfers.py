@@ -120,7 +120,8 @@ class TransferCalls(Session):
         """Pay from a customer's account, within the bank or over a rail to another.
 
         Look at the transfer's `state`: one over a rail goes on after this returns, and the network
-        may yet reject it or send it back.
+        may yet reject it or send it back. A refusal such as `InsufficientFunds` is raised, and
+        leaves a `failed` transfer.
         """
         body = {**msgspec.to_builtins(order), "idempotency_key": idempotency_key}
         return convert(self._write("/v1/transfers", body), Transfer)

@@ -1,4 +1,4 @@
-"""bahi gl, and bahi safeguarding"""
+"""The commands `bahi gl` and `bahi safeguarding`."""
 
 import sys
 from datetime import datetime, timedelta
@@ -7,40 +7,38 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.commands.ledger.reports import AsOf, KnownAt
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import AsOf, Csv, KnownAt, MaxRows
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.closing import ControlTotal, GlExport, GlLine
 
 gl = App(name="gl", help="Export daily summaries for the general ledger.")
 
-Csv = Annotated[bool, Parameter(help="Print it as CSV.")]
-
 
 @gl.command
-def export(through: str | None = None, /, *, csv: Csv = False, remote: Remote = LOCAL) -> None:
+def export(through: str | None = None, /, *, csv: Csv = False, remote: Remote = REMOTE) -> None:
     """Export what is effective by a day, yesterday by default, and in no earlier export."""
     day = through or datetime.now(remote.zone).date() - timedelta(days=1)
     _show(remote, remote.client.export_to_gl(day), csv=csv)
 
 
 @gl.command
-def show(number: int, /, *, csv: Csv = False, remote: Remote = LOCAL) -> None:
+def show(number: int, /, *, csv: Csv = False, remote: Remote = REMOTE) -> None:
     """Show an export again."""
     _show(remote, remote.client.gl_export(number), csv=csv)
 
 
 @gl.command(name="list")
-def list_exports(*, limit: int = 100, remote: Remote = LOCAL) -> None:
+def list_exports(*, limit: MaxRows = 100, remote: Remote = REMOTE) -> None:
     """List the exports, newest first."""
     output.show_list(
         remote,
         output.first(remote.client.gl_exports(), limit),
         {
-            "Export": lambda it: it.number,
-            "Through": lambda it: it.through,
-            "Made": lambda it: remote.time(it.created_at),
-            "By": lambda it: it.created_by,
-            "Lines": lambda it: sum(total.lines for total in it.totals),
+            "Export": lambda export: export.number,
+            "Through": lambda export: export.through,
+            "Made": lambda export: remote.time(export.created_at),
+            "By": lambda export: export.created_by,
+            "Lines": lambda export: sum(total.lines for total in export.totals),
         },
     )
 
@@ -51,9 +49,9 @@ def safeguarding(
     cash: Annotated[list[str], Parameter(help="A prefix of the assets that are held for them.")],
     as_of: AsOf = None,
     known_at: KnownAt = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
-    """Set what is owed to customers against the cash held. Exits with 1 on a shortfall."""
+    """Compare what is owed to customers with the cash that is held. Exits with 1 on a shortfall."""
     covers = remote.client.safeguarding(
         liabilities=liabilities, cash=cash, as_of=as_of, known_at=known_at
     )
@@ -61,11 +59,11 @@ def safeguarding(
         remote,
         covers,
         {
-            "Currency": lambda it: it.currency,
-            "Owed": lambda it: remote.money(it.owed, it.currency),
-            "Cash": lambda it: remote.money(it.cash, it.currency),
-            "Surplus": lambda it: remote.money(it.surplus, it.currency),
-            "Overdrawn": lambda it: remote.money(it.overdrawn, it.currency),
+            "Currency": lambda cover: cover.currency,
+            "Owed": lambda cover: remote.money(cover.owed, cover.currency),
+            "Cash": lambda cover: remote.money(cover.cash, cover.currency),
+            "Surplus": lambda cover: remote.money(cover.surplus, cover.currency),
+            "Overdrawn": lambda cover: remote.money(cover.overdrawn, cover.currency),
         },
     )
     if short := [cover.currency for cover in covers if cover.surplus < 0]:
@@ -73,9 +71,9 @@ def safeguarding(
 
 
 def _show(remote: Remote, made: GlExport, *, csv: bool) -> None:
-    def figures(it: GlLine | ControlTotal) -> list[object]:
-        amounts = [remote.money(amount, it.currency) for amount in (it.debits, it.credits)]
-        return [it.currency, it.postings, *amounts]
+    def figures(line: GlLine | ControlTotal) -> list[object]:
+        amounts = [remote.money(amount, line.currency) for amount in (line.debits, line.credits)]
+        return [line.currency, line.postings, *amounts]
 
     if made.uncoded_accounts:
         names = ", ".join(made.uncoded_accounts)
@@ -87,8 +85,13 @@ def _show(remote: Remote, made: GlExport, *, csv: bool) -> None:
     else:
         print(f"Export {made.number}, through {made.through}")
         lines = [
-            [f"{it.day} late" if it.late else it.day, it.gl_code or "none", it.type, *figures(it)]
-            for it in made.lines
+            [
+                f"{line.day} late" if line.late else line.day,
+                line.gl_code or "none",
+                line.type,
+                *figures(line),
+            ]
+            for line in made.lines
         ]
         output.print_table(
             ["Day", "GL code", "Type", "Currency", "Postings", "Debits", "Credits"],

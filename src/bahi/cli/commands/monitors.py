@@ -1,11 +1,11 @@
-"""bahi monitors"""
+"""The `bahi monitors` commands."""
 
 from typing import Literal
 
 from cyclopts import App
 
 from bahi.cli import output
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.monitors import Monitor
 
 monitors = App(name="monitors", help="Have the feed tell when a balance crosses a threshold.")
@@ -19,7 +19,7 @@ def add(
     /,
     *,
     balance: Literal["available", "posted"] = "available",
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Watch an account's balance: `bahi monitors add wallet:7 below 100.00`."""
     amount = remote.amount(threshold, remote.client.account(account).currency)
@@ -27,22 +27,22 @@ def add(
 
 
 @monitors.command(name="list")
-def list_monitors(prefix: str | None = None, /, *, remote: Remote = LOCAL) -> None:
+def list_monitors(prefix: str | None = None, /, *, remote: Remote = REMOTE) -> None:
     """List monitors, or those of the accounts under a prefix."""
     output.show_list(
         remote,
         remote.client.monitors(prefix),
         {
-            "Monitor": lambda it: it.id,
-            "Account": lambda it: it.account,
-            "Tells when": lambda it: _condition(remote, it),
-            "Status": lambda it: it.status,
+            "Monitor": lambda monitor: monitor.id,
+            "Account": lambda monitor: monitor.account,
+            "Tells when": lambda monitor: _condition(remote, monitor),
+            "Status": lambda monitor: monitor.status,
         },
     )
 
 
 @monitors.command
-def remove(monitor_id: str, /, *, remote: Remote = LOCAL) -> None:
+def remove(monitor_id: str, /, *, remote: Remote = REMOTE) -> None:
     """Stop a monitor."""
     _show(remote, remote.client.remove_monitor(monitor_id))
 

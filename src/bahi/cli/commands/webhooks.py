@@ -1,4 +1,4 @@
-"""bahi webhooks"""
+"""The `bahi webhooks` commands."""
 
 from datetime import UTC, datetime
 from typing import Annotated
@@ -7,8 +7,8 @@ from cyclopts import App, Parameter
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.commands.ledger.feed import Prefix, Types
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import MaxRows, Prefix, Types
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.webhooks import Delivery, DeliveryState, Webhook, WebhookChanges
 
 webhooks = App(name="webhooks", help="Send events to URLs, signed.")
@@ -23,7 +23,7 @@ def add(
     prefix: Prefix = None,
     start: Annotated[str, Parameter(name="--from", help="`now`, a date or a time.")] = "now",
     paused: bool = False,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Send events to a URL, and show the secret that signs them this once."""
     client = remote.client
@@ -34,23 +34,23 @@ def add(
 
 
 @webhooks.command
-def show(webhook_id: str, /, *, remote: Remote = LOCAL) -> None:
+def show(webhook_id: str, /, *, remote: Remote = REMOTE) -> None:
     """Show a webhook."""
     _show(remote, remote.client.webhook(webhook_id))
 
 
 @webhooks.command(name="list")
-def list_webhooks(*, remote: Remote = LOCAL) -> None:
+def list_webhooks(*, remote: Remote = REMOTE) -> None:
     """List webhooks."""
     output.show_list(
         remote,
         remote.client.webhooks(),
         {
-            "Webhook": lambda it: it.id,
-            "Endpoint": lambda it: it.url,
+            "Webhook": lambda webhook: webhook.id,
+            "Endpoint": lambda webhook: webhook.url,
             "Events": _events,
             "Status": _status,
-            "Pending": lambda it: it.pending,
+            "Pending": lambda webhook: webhook.pending,
         },
     )
 
@@ -64,7 +64,7 @@ def change(
     type: Types = None,
     prefix: Prefix = None,
     all_events: Annotated[bool, Parameter(help="Drop the filters that are not given.")] = False,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Change a webhook's URL or filters."""
     changes: WebhookChanges = {}
@@ -80,20 +80,20 @@ def change(
 
 
 @webhooks.command
-def pause(webhook_id: str, /, *, remote: Remote = LOCAL) -> None:
-    """Stop sending. No event is lost meanwhile."""
+def pause(webhook_id: str, /, *, remote: Remote = REMOTE) -> None:
+    """Stop sending a webhook's events. None is lost meanwhile."""
     _show(remote, remote.client.change_webhook(webhook_id, paused=True))
 
 
 @webhooks.command
-def resume(webhook_id: str, /, *, remote: Remote = LOCAL) -> None:
-    """Go on from where it was paused."""
+def resume(webhook_id: str, /, *, remote: Remote = REMOTE) -> None:
+    """Send a webhook's events again, from where it was paused."""
     _show(remote, remote.client.change_webhook(webhook_id, paused=False))
 
 
 @webhooks.command
-def rotate(webhook_id: str, /, *, overlap_hours: int = 24, remote: Remote = LOCAL) -> None:
-    """Make a new secret. The old one signs too, for the overlap."""
+def rotate(webhook_id: str, /, *, overlap_hours: int = 24, remote: Remote = REMOTE) -> None:
+    """Give a webhook a new secret. The old one signs too, for --overlap-hours."""
     _show(remote, remote.client.rotate_webhook_secret(webhook_id, overlap_hours=overlap_hours))
 
 
@@ -106,7 +106,7 @@ def replay(
     start: Annotated[
         str | None, Parameter(name="--from", help="All since this date or time.")
     ] = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Send events again: by default, those that are pending or have failed."""
     _show(remote, remote.client.replay_webhook(webhook_id, event_id=event, start=start))
@@ -119,26 +119,26 @@ def log(
     *,
     state: DeliveryState | None = None,
     event: str | None = None,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List a webhook's deliveries, newest first. --json has each attempt."""
     output.show_list(
         remote,
         output.first(remote.client.deliveries(webhook_id, state=state, event_id=event), limit),
         {
-            "Event": lambda it: it.event_id,
-            "Type": lambda it: it.type,
-            "Queued": lambda it: remote.time(it.queued_at),
-            "State": lambda it: it.state,
-            "Next attempt": lambda it: remote.time(it.next_attempt_at),
+            "Event": lambda delivery: delivery.event_id,
+            "Type": lambda delivery: delivery.type,
+            "Queued": lambda delivery: remote.time(delivery.queued_at),
+            "State": lambda delivery: delivery.state,
+            "Next attempt": lambda delivery: remote.time(delivery.next_attempt_at),
             "Last answer": _last_answer,
         },
     )
 
 
 @webhooks.command
-def delete(webhook_id: str, /, *, remote: Remote = LOCAL) -> None:
+def delete(webhook_id: str, /, *, remote: Remote = REMOTE) -> None:
     """Delete a webhook, with its queue and its log."""
     deleted = remote.client.delete_webhook(webhook_id)
     output.show_fields(remote, deleted, {"Deleted": deleted.id})

@@ -1,4 +1,4 @@
-"""bahi audit"""
+"""The commands that make evidence and check it: `bahi seal` and most of `bahi audit`."""
 
 from datetime import date
 from pathlib import Path
@@ -8,18 +8,39 @@ from cyclopts import App, Parameter
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.local.options import HERE, Json, Local, system_user
+from bahi.cli.local.options import LOCAL, Local, system_user
+from bahi.cli.options import Json
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
 
 if TYPE_CHECKING:
     from bahi.features.audit.auditor import Auditor
     from bahi.features.audit.packs.pack_checks import Pack
-    from bahi.features.audit.seals.manifests import Loss, LossStatement
+    from bahi.features.audit.seals.manifests import Loss, LossStatement, Seal
 
 _MAX_PROOF_BYTES = 2**20
 
-audit = App(name="audit", help="Evidence to hand to an auditor: packs, proofs and the public key.")
+audit = App(name="audit", help="Make evidence for an auditor: packs, proofs and the public key.")
+
+
+def seal(*, json: Json = False, local: Local = LOCAL) -> None:
+    """Seal everything that has been posted so far."""
+    from bahi.features.audit.seals.sealer import is_all_sealed, seal_all
+
+    async def run(auditor: "Auditor") -> "list[Seal]":
+        if await is_all_sealed(auditor):
+            return []
+        await local.note(auditor, "seal.requested", auditor.id)  # First, so that it is sealed too.
+        with progress("Sealing", "records") as report:
+            return await seal_all(auditor, report)
+
+    made = local.audit(run)
+    if json:
+        output.print_json([seal.signed for seal in made])
+    elif not made:
+        print("Everything is sealed already.")
+    else:
+        for seal in made:
+            print(f"Shard {seal.manifest.shard_name}: {seal}, digest {seal.signed.digest}")
 
 
 @audit.command
@@ -29,7 +50,7 @@ def export(
     *,
     start: Annotated[str | None, Parameter(name="--from")] = None,
     to: str,
-    local: Local = HERE,
+    local: Local = LOCAL,
 ) -> None:
     """Write a period's audit pack to a new folder, for `bahi verify --pack`.
 
@@ -64,7 +85,7 @@ def export(
 
 
 @audit.command
-def key(*, latest: bool = False, local: Local = HERE) -> None:
+def key(*, latest: bool = False, local: Local = LOCAL) -> None:
     """Print the ledger's first public key, which verifies all that it has signed or will sign.
 
     Parameters
@@ -82,7 +103,7 @@ def key(*, latest: bool = False, local: Local = HERE) -> None:
 
 
 @audit.command
-def rotate_key(*, local: Local = HERE) -> None:
+def rotate_key(*, local: Local = LOCAL) -> None:
     """Sign with a new key from now on. The old key vouches for it."""
     from bahi.features.audit import signing_keys
     from bahi.features.audit.binding import note_key
@@ -107,7 +128,7 @@ def record_loss(
     dry_run: bool = False,
     allow_overlap: bool = False,
     json: Json = False,
-    local: Local = HERE,
+    local: Local = LOCAL,
 ) -> None:
     """After a restore to before the last seal or close, sign what was lost, and seal again.
 
@@ -152,12 +173,6 @@ def record_loss(
 
 
 @audit.command
-def prove(entry_id: str, /, *, remote: Remote = LOCAL) -> None:
-    """Print the proof that an entry is in a seal. It shows no other entry."""
-    output.print_json(remote.client.proof(entry_id))
-
-
-@audit.command
 def check_proof(file: Path, /, *, public_key: Path) -> None:
     """Check a proof, with no server and no database, and show its entry."""
     from bahi.features.audit import signing_keys
@@ -193,7 +208,7 @@ def check_proof(file: Path, /, *, public_key: Path) -> None:
 
 
 async def _check_vault(auditor: "Auditor") -> None:
-    """Say so if an empty vault lacks seals that the ledger has made."""
+    """Refuse an empty vault if the ledger has made seals, which it should hold."""
     from bahi.features.audit.seals.continuity import end_of_chain
     from bahi.features.audit.signing_keys import KEYS
 

@@ -1,4 +1,4 @@
-"""bahi demo"""
+"""The `bahi demo` command."""
 
 import os
 import secrets
@@ -46,7 +46,7 @@ def demo(
     Parameters
     ----------
     port
-        If it is taken, any free port is used.
+        The port to listen on. If it is taken, any free port is used.
     """
     from bahi.demo import play
 
@@ -105,7 +105,7 @@ def _stop(*_: object) -> None:
 
 
 def _ignore_signals() -> None:
-    """A second Ctrl-C must not cut the clearing up short."""
+    """Ignore further signals, so that a second Ctrl-C cannot cut the clearing up short."""
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 

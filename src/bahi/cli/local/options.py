@@ -21,7 +21,6 @@ Outcome = TypeVar("Outcome")
 
 LOCK_DAYS = 3653  # Ten years.
 LockDays = Annotated[int, Parameter(validator=validators.Number(gte=1, lte=36_500))]
-Json = Annotated[bool, Parameter(env_var="BAHI_JSON", help="Print JSON.")]
 
 LOCATION = Group("Where the ledger is, as `serve` has it", sort_key=1)
 
@@ -29,23 +28,34 @@ LOCATION = Group("Where the ledger is, as `serve` has it", sort_key=1)
 @Parameter(name="*", group=LOCATION)
 @dataclass(frozen=True, kw_only=True)
 class Local:
+    """Where the ledger's databases, vault and data folder are."""
+
     data: Annotated[Path | None, Parameter(env_var="BAHI_DATA")] = None
+    "The data folder. Default: your user data folder."
     database: Annotated[str | None, Parameter(env_var="BAHI_DATABASE")] = None
+    "The URL of a PostgreSQL of your own, in place of the embedded one."
     owner_database: Annotated[str | None, Parameter(env_var="BAHI_OWNER_DATABASE")] = None
+    "The URL of the role that owns the tables, if --database is a lesser role."
     replica_database: Annotated[str | None, Parameter(env_var="BAHI_REPLICA_DATABASE")] = None
+    "The URL of a replica."
     shard_file: Annotated[Path | None, Parameter(env_var="BAHI_SHARD_FILE")] = None
+    "The TOML file that names the shards and their databases."
     vault: Annotated[str | None, Parameter(env_var="BAHI_VAULT")] = None
+    "Where seals and the archive are kept: a folder, or s3://BUCKET/PREFIX."
     vault_lock_days: Annotated[LockDays, Parameter(env_var="BAHI_VAULT_LOCK_DAYS")] = LOCK_DAYS
+    "For how long Object Lock keeps each new file in S3."
     require_standby: Annotated[bool, Parameter(env_var="BAHI_REQUIRE_STANDBY")] = False
+    "Take no write, and show none, unless a synchronous standby has it."
 
     def sites(self) -> "Sites":
+        """Return where each shard's database is."""
         from bahi.server.databases import Databases
 
         urls = (self.database or None, self.owner_database or None, self.replica_database or None)
         return Databases(*urls, self.shard_file).sites(data_folder(self.data))
 
     def audit(self, work: "Callable[[Auditor], Awaitable[Outcome]]") -> Outcome:
-        """Do some work on the books, once the folder, the vault and its keys are theirs."""
+        """Run some work on the books, after checking that the vault's keys belong to them."""
         from bahi.features.audit.binding import check_key
 
         async def checked(auditor: "Auditor") -> Outcome:
@@ -57,7 +67,7 @@ class Local:
     def inspect(
         self, work: "Callable[[Auditor], Awaitable[Outcome]]", *, uses_keys: bool = True
     ) -> Outcome:
-        """Do work that only reads, and that judges the vault's keys for itself.
+        """Run work that only reads, and that judges the vault's keys for itself.
 
         If it does not use the data folder's keys, the folder may be any ledger's.
         """
@@ -91,7 +101,7 @@ class Local:
 
     @asynccontextmanager
     async def books(self, auditor: "Auditor") -> "AsyncIterator[Books]":
-        """With writers of their own, which take turns with any server's."""
+        """Open the books with writers of their own, which may run beside any server's."""
         from bahi.ledger.books import open_ledger
         from bahi.ledger.setup.databases import Identity
         from bahi.ledger.shard import Options
@@ -102,7 +112,7 @@ class Local:
             yield ledger.last_known
 
     async def note(self, auditor: "Auditor", action: str, subject: str) -> None:
-        """Put in the log of actions what this command has just done."""
+        """Record in the log of actions what this command is doing."""
         from bahi.ledger.access import actions
 
         async with self.books(auditor) as books:
@@ -110,9 +120,10 @@ class Local:
 
 
 def system_user() -> "Caller":
+    """Return the operating system's user as an operator, for the log of actions."""
     from bahi.domain.access.callers import Caller
 
     return Caller(f"local:{getpass.getuser()}", "operator")
 
 
-HERE = Local()
+LOCAL = Local()

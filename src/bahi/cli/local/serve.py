@@ -1,4 +1,4 @@
-"""The commands that work on the data folder."""
+"""The commands `bahi serve` and `bahi db`."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -12,7 +12,7 @@ from bahi.domain.sharding.placement import MAX_SHARDS
 from bahi.server.folder import data_folder
 
 serve = App(name="serve", config=config.Env("BAHI_", command=False))
-db = App(name="db", help="The embedded database.", config=config.Env("BAHI_", command=False))
+db = App(name="db", help="Reach the embedded database.", config=config.Env("BAHI_", command=False))
 
 
 @serve.default
@@ -56,7 +56,7 @@ def run(
     sandbox_database: str | None = None,
     log_level: Literal["debug", "info", "warning", "error"] = "info",
 ) -> None:
-    """Migrate, then run the API and all background work.
+    """Migrate the database, and then run the API and all background work.
 
     Parameters
     ----------
@@ -77,11 +77,11 @@ def run(
     host
         The address to listen on.
     port
-        0 takes any free port.
+        The port to listen on. 0 takes any free port.
     grpc_port
         Serve gRPC too, on this port. It needs the extra `grpc`.
     timezone
-        The IANA zone in which a new ledger cuts its days, for ever. Default: UTC.
+        The IANA zone in which a new ledger counts its days. It can never be changed. Default: UTC.
     admin_key
         An admin key to accept. Prefer the variable: other users can see a command line.
     role
@@ -112,6 +112,8 @@ def run(
         How long a record may wait for its seal.
     prune
         Take sealed ranges that are older than --hot-days out of PostgreSQL.
+    hot_days
+        For how many days records stay in PostgreSQL, with --prune.
     sandbox
         Add a simulated payment provider and bank, on loopback. Never for real books.
     sandbox_database

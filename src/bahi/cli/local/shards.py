@@ -1,36 +1,15 @@
-"""bahi shards and bahi in-transit"""
+"""The `bahi shards add` command."""
 
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Annotated
 
-from cyclopts import App, Parameter
+from cyclopts import Parameter
 
-from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.remote import LOCAL, Remote
 from bahi.server.folder import data_folder
 
-shards = App(name="shards", help="List and add shards.")
 
-
-@shards.command(name="list")
-def list_shards(*, remote: Remote = LOCAL) -> None:
-    """List the shards, and whether each is up."""
-    output.show_list(
-        remote,
-        remote.client.shards(),
-        {
-            "Shard": lambda it: it.name,
-            "Takes": lambda it: "pinned owners" if it.reserved else "any owner",
-            "State": lambda it: "up" if it.up else "down",
-            "Records": lambda it: "" if it.records is None else it.records,
-            "Last commit": lambda it: remote.time(it.last_commit_at),
-        },
-    )
-
-
-@shards.command
 def add(
     name: str | None = None,
     /,
@@ -47,7 +26,7 @@ def add(
     Parameters
     ----------
     name
-        Default: the next in the shard file, or else its number.
+        The shard's name. Default: the next in the shard file, or else its number.
     reserved
         Keep it for owners that are pinned to it.
     """
@@ -80,21 +59,3 @@ def add(
         print(uvloop.run(run()))
     except (StartupError, EvidenceError, OSError) as error:
         raise UsageError(str(error)) from None
-
-
-def in_transit(*, remote: Remote = LOCAL) -> None:
-    """Show what one shard has begun, and another has not finished."""
-    output.show_list(
-        remote,
-        remote.client.in_transit(),
-        {
-            "From": lambda it: it.source,
-            "To": lambda it: it.destination,
-            "Entries": lambda it: it.entries,
-            "Net debit": lambda it: ", ".join(
-                f"{remote.money(amount, code)} {code}" for code, amount in it.uncleared.items()
-            ),
-            "Reserves": lambda it: it.reserves,
-            "Since": lambda it: remote.time(it.since) + (" (overdue)" if it.overdue else ""),
-        },
-    )

@@ -1,4 +1,4 @@
-"""bahi verify, bahi rebuild, bahi checks and bahi open-items"""
+"""The commands `bahi verify`, `bahi periods verify` and `bahi rebuild`."""
 
 import asyncio
 import sys
@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.local.options import HERE, Json, Local, system_user
+from bahi.cli.local.options import LOCAL, Local, system_user
+from bahi.cli.options import CloseId, Json
 from bahi.cli.progress import Report, progress, slower_of_two
-from bahi.cli.remote import LOCAL, Remote
 from bahi.features.audit.findings import Finding
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _MOST_SHOWN = 100  # Of each check and level.
 
 @dataclass
 class _Tally:
-    """It counts every finding and keeps the first, so that a ruined table fills no memory."""
+    """Counts every finding but keeps only the first few, so that a ruined table fills no memory."""
 
     shown: dict[Finding, None] = field(default_factory=dict)
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
@@ -38,7 +39,7 @@ class _Tally:
                 self.shown[finding] = None
 
     def count(self, level: str) -> int:
-        return sum(count for (its, _), count in self.counts.items() if its == level)
+        return sum(count for (found, _), count in self.counts.items() if found == level)
 
 
 def verify(
@@ -46,7 +47,7 @@ def verify(
     pack: Path | None = None,
     public_key: Path | None = None,
     json: Json = False,
-    local: Local = HERE,
+    local: Local = LOCAL,
 ) -> None:
     """Run every check on the raw rows. It only reads. Exits with 1 if anything is wrong.
 
@@ -69,7 +70,7 @@ def _check_pack(pack: Path, public_key: Path | None) -> _Tally:
     from bahi.features.audit.packs.pack_checks import check_pack
 
     tally = _Tally()
-    with _evidence("Checking the pack") as shown:
+    with _checking("Checking the pack") as shown:
         for finding in check_pack(pack, public_key, shown):
             tally.add(finding)
     return tally
@@ -91,8 +92,8 @@ def _check_books(local: Local, public_key: Path | None) -> _Tally:
             tally.add(finding)
 
     async def run(auditor: "Auditor") -> None:
-        # Together, since the seals are this process's work, and the rows are PostgreSQL's.
-        with _evidence("Checking the books and their seals") as shown:
+        # These run together, as this process checks the seals and PostgreSQL the rows.
+        with _checking("Checking the books and their seals") as shown:
             of_rows, of_seals = slower_of_two(shown)
             rows = asyncio.create_task(check_rows(auditor, of_rows))
             try:
@@ -114,7 +115,7 @@ async def _check_seals(auditor: "Auditor", public_key: Path | None, shown: Repor
     from bahi.features.audit.seals.seal_checks import check_seals
 
     findings = await check_seals(auditor, public_key, shown)
-    if any(it.level == "fault" for it in findings):
+    if any(finding.level == "fault" for finding in findings):
         return findings
     return findings + await check_archive(auditor)
 
@@ -131,7 +132,7 @@ async def _check_key(auditor: "Auditor") -> list[Finding]:
 
 
 @contextmanager
-def _evidence(doing: str) -> Iterator[Report]:
+def _checking(doing: str) -> Iterator[Report]:
     from bahi.features.audit.signing_keys import EvidenceError
 
     try:
@@ -145,7 +146,13 @@ def _conclude(tally: _Tally, subject: str, json: bool) -> None:
     faults, warnings = tally.count("fault"), tally.count("warning")
     levels = ("note", "warning", "fault")
     findings = sorted(
-        tally.shown, key=lambda it: (levels.index(it.level), it.shard or "", it.check, it.seq or 0)
+        tally.shown,
+        key=lambda finding: (
+            levels.index(finding.level),
+            finding.shard or "",
+            finding.check,
+            finding.seq or 0,
+        ),
     )
     left_out = tally.counts.total() - len(findings)
     if json:
@@ -161,7 +168,42 @@ def _conclude(tally: _Tally, subject: str, json: bool) -> None:
         sys.exit(1)
 
 
-def rebuild(*, json: Json = False, local: Local = HERE) -> None:
+def verify_close(
+    id: CloseId,
+    /,
+    *,
+    public_key: Annotated[Path | None, Parameter(help="Default: the data folder's key.")] = None,
+    local: Local = LOCAL,
+) -> None:
+    """Check a close's signature, and recompute its balances from the postings."""
+    from bahi.domain.errors import Refusal
+    from bahi.features.audit import signing_keys
+    from bahi.features.audit.closes import close_checks
+    from bahi.ledger.closes import chosen, stands
+
+    async def check(auditor: "Auditor") -> "tuple[str, list[Finding], bool]":
+        if public_key:
+            signing_keys.read_public_key(public_key)  # A wrong file is no fault of the books.
+        try:
+            close = chosen(await close_checks.list_signed(auditor), id)
+        except Refusal as refusal:
+            raise UsageError(refusal.detail) from None
+        with progress("Recomputing", "balances") as report:
+            findings = await close_checks.check_close(auditor, close, public_key, progress=report)
+        return close.id, findings, await stands((await auditor.journals())[0].rows, close)
+
+    name, findings, is_standing = local.audit(check)
+    for finding in findings:
+        print(output.printable(f"{finding.level}: {finding.detail}"))
+    if any(finding.level == "fault" for finding in findings):
+        sys.exit(1)
+    if is_standing:
+        print(f"{name} is signed by the ledger, and agrees with its books.")
+    else:
+        print(f"{name} is signed by the ledger, and agreed with its books until it was reopened.")
+
+
+def rebuild(*, json: Json = False, local: Local = LOCAL) -> None:
     """Restore from the journal whatever has drifted from it, and lift quarantines.
 
     It changes nothing while the journal itself fails a check. Servers may go on running.
@@ -169,7 +211,7 @@ def rebuild(*, json: Json = False, local: Local = HERE) -> None:
     from bahi.features.audit.checks import rebuilds
 
     async def run(auditor: "Auditor") -> "Rebuilt":
-        with _evidence("Checking the seals") as shown:
+        with _checking("Checking the seals") as shown:
             of_seals = await _check_seals(auditor, None, shown)
         async with local.books(auditor) as books:
             with progress("Checking the books", "records") as shown:
@@ -193,46 +235,8 @@ def rebuild(*, json: Json = False, local: Local = HERE) -> None:
 
 
 def _print_findings(findings: Sequence[Finding], label: str | None = None) -> None:
-    for it in findings:
-        shard = "" if it.shard is None else f", shard {it.shard}"
-        print(output.printable(f"{label or it.level} ({it.check}{shard}): {it.detail}"))
-
-
-def checks(*, remote: Remote = LOCAL) -> None:
-    """Show what the scheduled checks have found. Exits with 1 if anything is wrong."""
-    state = remote.client.checks()
-    if remote.json:
-        output.print_json(state)
-    else:
-        rows = []
-        for it in state.shards:
-            rounds = [at for at in it.patrols.values() if at]
-            last = remote.time(min(rounds)) if len(rounds) == len(it.patrols) else "not yet"
-            rows.append((it.name, it.records, it.checked_through, last, it.faults, it.warnings))
-        columns = ["Shard", "Records", "Checked", "All patrolled", "Faults", "Warnings"]
-        output.print_table(columns, rows)
-        for found in state.findings:
-            where = f"{found.check}, shard {found.shard}"
-            print(output.printable(f"{found.level} ({where}): {found.detail}"))
-    if not state.sound:
-        sys.exit(1)
-
-
-def open_items(account: str, /, *, limit: int = 100, remote: Remote = LOCAL) -> None:
-    """List what is open on a clearing account, by reference.
-
-    Parameters
-    ----------
-    limit
-        0 shows all.
-    """
-    output.show_list(
-        remote,
-        output.first(remote.client.open_items(account), limit),
-        {
-            "Reference": lambda it: it.reference or "(none)",
-            "Amount": lambda it: remote.money(it.amount, it.currency),
-            "Since": lambda it: remote.time(it.since),
-            "Age": lambda it: f"{timedelta(seconds=it.age_seconds)}{', overdue' * it.overdue}",
-        },
-    )
+    for finding in findings:
+        shard = "" if finding.shard is None else f", shard {finding.shard}"
+        print(
+            output.printable(f"{label or finding.level} ({finding.check}{shard}): {finding.detail}")
+        )

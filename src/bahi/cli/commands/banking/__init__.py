@@ -1,0 +1,1 @@
+"""The commands of a bank: its settings, transfers, schedules and end-of-day runs."""

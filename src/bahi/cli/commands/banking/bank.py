@@ -1,4 +1,4 @@
-"""bahi bank, end-of-day, interest and statements"""
+"""The commands `bahi bank`, `end-of-day`, `interest` and `statements`."""
 
 import sys
 from datetime import date, datetime, timedelta
@@ -8,17 +8,17 @@ from cyclopts import App
 
 from bahi.cli import arguments, output
 from bahi.cli.commands.ledger.reports import show_statement
-from bahi.cli.commands.payments.payments import Key, show_history
+from bahi.cli.options import Csv, Key, MaxRows
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.bank import EndOfDay
 
-bank = App(name="bank", help="The bank's products and rails.")
-end_of_day = App(name="end-of-day", help="Interest, fees, schedules, statements and checks.")
+bank = App(name="bank", help="Set up the bank's products and rails.")
+end_of_day = App(name="end-of-day", help="Run each day's interest, fees and statements.")
 
 
 @bank.command
-def apply(file: Path, /, *, key: Key = None, remote: Remote = LOCAL) -> None:
+def apply(file: Path, /, *, key: Key = None, remote: Remote = REMOTE) -> None:
     """Set up the bank from a TOML file, or replace its settings."""
     settings = remote.client.set_bank(arguments.toml_table(file), idempotency_key=key)
     fields = {
@@ -31,77 +31,78 @@ def apply(file: Path, /, *, key: Key = None, remote: Remote = LOCAL) -> None:
 
 
 @bank.command(name="show")
-def show_bank(*, remote: Remote = LOCAL) -> None:
+def show_bank(*, remote: Remote = REMOTE) -> None:
     """Print the settings that are in force, as JSON."""
     output.print_json(remote.client.bank_settings())
 
 
 @bank.command
-def rails(*, remote: Remote = LOCAL) -> None:
+def rails(*, remote: Remote = REMOTE) -> None:
     """Show each rail's transfers in flight, beside its suspense account's balance."""
     output.show_list(
         remote,
         remote.client.rails(),
         {
-            "Rail": lambda it: it.name,
-            "Currency": lambda it: it.currency,
-            "Transfers": lambda it: f"{it.transfers_in_flight:,}",
-            "In flight": lambda it: remote.money(it.in_flight, it.currency),
-            "Suspense": lambda it: remote.money(it.suspense, it.currency),
-            "Unapplied": lambda it: remote.money(it.unapplied, it.currency),
-            "Oldest": lambda it: remote.time(it.oldest_at),
+            "Rail": lambda rail: rail.name,
+            "Currency": lambda rail: rail.currency,
+            "Transfers": lambda rail: output.count(rail.transfers_in_flight),
+            "In flight": lambda rail: remote.money(rail.in_flight, rail.currency),
+            "Suspense": lambda rail: remote.money(rail.suspense, rail.currency),
+            "Unapplied": lambda rail: remote.money(rail.unapplied, rail.currency),
+            "Oldest": lambda rail: remote.time(rail.oldest_at),
         },
     )
 
 
 @end_of_day.command
-def run(through: date | None = None, /, *, remote: Remote = LOCAL) -> None:
+def run(through: date | None = None, /, *, remote: Remote = REMOTE) -> None:
     """End every day up to yesterday, or up to another. Exits with 1 if its checks find a fault."""
     through = through or datetime.now(remote.zone).date() - timedelta(days=1)
     remote.client.end_days(through)
     with progress("Ending days", "to go") as report:
-        night = remote.client.wait_for_end_of_day(
-            through, lambda it: report((through - it.day).days + 1)
+        day_end = remote.client.wait_for_end_of_day(
+            through, lambda current: report((through - current.day).days + 1)
         )
-    _show(remote, night)
-    if night.stuck_at:
-        show_history(remote, night.history)
-    if night.findings or night.stuck_at:
+    _show(remote, day_end)
+    if day_end.stuck_at:
+        output.show_history(remote, day_end.history)
+    if day_end.findings or day_end.stuck_at:
         sys.exit(1)
 
 
 @end_of_day.command
-def show(day: date, /, *, remote: Remote = LOCAL) -> None:
+def show(day: date, /, *, remote: Remote = REMOTE) -> None:
     """Show how far the end of a day has come, and what it did."""
-    _show(remote, night := remote.client.end_of_day(day))
-    show_history(remote, night.history)
+    _show(remote, day_end := remote.client.end_of_day(day))
+    output.show_history(remote, day_end.history)
 
 
 @end_of_day.command(name="list")
-def list_days(*, limit: int = 31, remote: Remote = LOCAL) -> None:
+def list_days(*, limit: MaxRows = 31, remote: Remote = REMOTE) -> None:
     """List the days, newest first."""
     output.show_list(
         remote,
         output.first(remote.client.ends_of_day(), limit),
         {
-            "Day": lambda it: it.day,
+            "Day": lambda day_end: day_end.day,
             "State": _state,
-            "Ended": lambda it: remote.time(it.finished_at),
+            "Ended": lambda day_end: remote.time(day_end.finished_at),
         },
     )
 
 
-def interest(account: str, /, *, remote: Remote = LOCAL) -> None:
+def interest(account: str, /, *, remote: Remote = REMOTE) -> None:
     """Show the interest that an account has accrued and been paid, before tax."""
-    it = remote.client.interest(account)
+    accrual = remote.client.interest(account)
+    counted = f"{accrual.through}, as {accrual.product}"
     fields = {
-        "Through": f"{it.through}, as {it.product}" if it.through else "no day has counted it yet",
-        "Accrued": remote.money(it.accrued, it.currency),
-        "Paid": remote.money(it.paid, it.currency),
-        "Unpaid": remote.money(it.unpaid, it.currency),
-        "Carried": it.carried != "0" and f"{it.carried} of a minor unit",
+        "Through": counted if accrual.through else "no day has counted it yet",
+        "Accrued": remote.money(accrual.accrued, accrual.currency),
+        "Paid": remote.money(accrual.paid, accrual.currency),
+        "Unpaid": remote.money(accrual.unpaid, accrual.currency),
+        "Carried": accrual.carried != "0" and f"{accrual.carried} of a minor unit",
     }
-    output.show_fields(remote, it, fields)
+    output.show_fields(remote, accrual, fields)
 
 
 def statements(
@@ -109,9 +110,9 @@ def statements(
     through: date | None = None,
     /,
     *,
-    csv: bool = False,
-    limit: int = 1000,
-    remote: Remote = LOCAL,
+    csv: Csv = False,
+    limit: MaxRows = 1000,
+    remote: Remote = REMOTE,
 ) -> None:
     """List the statements that were issued for an account, or show the one that ends on a day."""
     if through and csv:
@@ -127,44 +128,44 @@ def statements(
             remote,
             output.first(remote.client.issued_statements(account), limit),
             {
-                "From": lambda it: it.first_day,
-                "Through": lambda it: it.through,
-                "Opening": lambda it: remote.money(it.opening, currency),
-                "Closing": lambda it: remote.money(it.closing, currency),
+                "From": lambda issued: issued.first_day,
+                "Through": lambda issued: issued.through,
+                "Opening": lambda issued: remote.money(issued.opening, currency),
+                "Closing": lambda issued: remote.money(issued.closing, currency),
             },
         )
 
 
-def _state(night: EndOfDay) -> str:
-    if night.step != "done":
-        return f"at the step {night.step}" + (
-            ", and waits for an operator" if night.stuck_at else ""
+def _state(day_end: EndOfDay) -> str:
+    if day_end.step != "done":
+        return f"at the step {day_end.step}" + (
+            ", and waits for an operator" if day_end.stuck_at else ""
         )
-    return "ended, with faults" if night.findings else "ended, and sound"
+    return "ended, with faults" if day_end.findings else "ended, and sound"
 
 
-def _show(remote: Remote, night: EndOfDay) -> None:
-    made, refused = night.schedules_made, night.schedules_refused
+def _show(remote: Remote, day_end: EndOfDay) -> None:
+    made, refused = day_end.schedules_made, day_end.schedules_refused
     fields = {
-        "Day": night.day,
-        "State": _state(night),
+        "Day": day_end.day,
+        "State": _state(day_end),
         "Schedules": made + refused and f"{made:,} made, {refused:,} refused",
-        **{f"Fault {n}": it for n, it in enumerate(night.findings, 1)},
+        **{f"Fault {number}": fault for number, fault in enumerate(day_end.findings, 1)},
     }
-    output.show_fields(remote, night, fields)
-    if night.products and not remote.json:
+    output.show_fields(remote, day_end, fields)
+    if day_end.products and not remote.json:
         print()
         columns = ["Product", "Accounts", "Accrued", "Paid", "Fees", "Refused", "Statements"]
         rows = [
             [
                 name,
-                f"{it.accounts:,}",
-                remote.money(it.interest_accrued, it.currency),
-                remote.money(it.interest_paid, it.currency),
-                remote.money(it.fees, it.currency),
-                f"{it.accounts_unpaid + it.fees_refused:,}",
-                f"{it.statements:,}",
+                output.count(totals.accounts),
+                remote.money(totals.interest_accrued, totals.currency),
+                remote.money(totals.interest_paid, totals.currency),
+                remote.money(totals.fees, totals.currency),
+                output.count(totals.accounts_unpaid + totals.fees_refused),
+                output.count(totals.statements),
             ]
-            for name, it in night.products.items()
+            for name, totals in day_end.products.items()
         ]
         output.print_table(columns, rows)

@@ -1,4 +1,4 @@
-"""bahi gateway"""
+"""The `bahi gateway` commands."""
 
 import sys
 from pathlib import Path
@@ -7,15 +7,15 @@ from typing import Literal
 from cyclopts import App
 
 from bahi.cli import arguments, output
-from bahi.cli.commands.payments.payments import Key
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import Key
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.gateway import Receipt
 
 gateway = App(name="gateway", help="Act as the gateway to a payment network.")
 
 
 @gateway.command
-def collect(rail: str, /, *, limit: int = 100, key: Key = None, remote: Remote = LOCAL) -> None:
+def collect(rail: str, /, *, limit: int = 100, key: Key = None, remote: Remote = REMOTE) -> None:
     """Take the payments that are due, and the enquiries. Each payment is handed out once."""
     due = remote.client.collect_payments(rail, limit=limit, idempotency_key=key)
     if remote.json:
@@ -25,13 +25,13 @@ def collect(rail: str, /, *, limit: int = 100, key: Key = None, remote: Remote =
         remote,
         due.payments + due.enquiries,
         {
-            "Task": lambda it: "send" if it in due.payments else "enquire",
-            "Transfer": lambda it: it.id,
-            "To": lambda it: it.payee,
-            "Bank": lambda it: it.bank,
-            "Name": lambda it: it.name,
-            "Amount": lambda it: remote.money(it.amount, it.currency),
-            "Batch": lambda it: it.batch,
+            "Task": lambda payment: "send" if payment in due.payments else "enquire",
+            "Transfer": lambda payment: payment.id,
+            "To": lambda payment: payment.payee,
+            "Bank": lambda payment: payment.bank,
+            "Name": lambda payment: payment.name,
+            "Amount": lambda payment: remote.money(payment.amount, payment.currency),
+            "Batch": lambda payment: payment.batch,
         },
     )
 
@@ -44,7 +44,7 @@ def status(
     /,
     *,
     reason: str | None = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Say what the network has answered about one transfer."""
     report = {"id": transfer_id, "status": status, "reason": reason}
@@ -52,26 +52,26 @@ def status(
 
 
 @gateway.command
-def settle(rail: str, cycle: str, file: Path, /, *, remote: Remote = LOCAL) -> None:
+def settle(rail: str, cycle: str, file: Path, /, *, remote: Remote = REMOTE) -> None:
     """Hand in a settlement cycle's lines, from a JSON list with amounts in minor units."""
     _show(remote, remote.client.report_settlement(rail, cycle, arguments.json_list(file)))
 
 
 @gateway.command
-def inward(rail: str, file: Path, /, *, remote: Remote = LOCAL) -> None:
+def inward(rail: str, file: Path, /, *, remote: Remote = REMOTE) -> None:
     """Hand in payments from other banks, from a JSON list with amounts in minor units."""
     _show(remote, remote.client.receive_payments(rail, arguments.json_list(file)))
 
 
 def _show(remote: Remote, receipts: list[Receipt]) -> None:
-    """Exits with 1 if any was not taken."""
+    """Print receipts, and exit with 1 if the ledger did not accept one of the items."""
     output.show_list(
         remote,
         receipts,
         {
-            "Payment": lambda it: it.id,
-            "Result": lambda it: ": ".join(filter(None, [it.result, it.detail])),
+            "Payment": lambda receipt: receipt.id,
+            "Result": lambda receipt: ": ".join(filter(None, [receipt.result, receipt.detail])),
         },
     )
-    if any(it.result in ("conflict", "unknown") for it in receipts):
+    if any(receipt.result in ("conflict", "unknown") for receipt in receipts):
         sys.exit(1)

@@ -1,12 +1,12 @@
-"""bahi transfers"""
+"""The `bahi transfers` commands."""
 
 from dataclasses import dataclass
 
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.commands.payments.payments import Key, show_history
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import Key, MaxRows
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.transfers import Order, Transfer
 
 transfers = App(name="transfers", help="Pay from a customer's account, here or to another bank.")
@@ -15,8 +15,10 @@ transfers = App(name="transfers", help="Pay from a customer's account, here or t
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Route:
+    """The options that say how a transfer reaches its payee."""
+
     rail: str | None = None
-    "For a transfer to another bank, such as neft. PAYEE is then a number there."
+    "The network to another bank, such as neft. PAYEE is then an account number at that bank."
     bank: str | None = None
     "The payee's bank, such as an IFSC."
     name: str | None = None
@@ -24,6 +26,7 @@ class Route:
     reference: str | None = None
 
     def order(self, remote: Remote, payer: str, payee: str, amount: str) -> Order:
+        """Return the order for a transfer, in the payer's currency."""
         currency = remote.client.account(payer).currency
         size = remote.amount(amount, currency)
         return Order(payer, payee, size, currency, self.rail, self.bank, self.name, self.reference)
@@ -41,24 +44,24 @@ def send(
     *,
     route: Route = WITHIN_THE_BANK,
     key: Key = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
-    """Make a transfer."""
+    """Pay from a customer's account, within the bank or over a --rail."""
     order = route.order(remote, payer, payee, amount)
     show_transfer(remote, remote.client.send_transfer(order, idempotency_key=key))
 
 
 @transfers.command
-def cancel(id: str, /, *, remote: Remote = LOCAL) -> None:
+def cancel(id: str, /, *, remote: Remote = REMOTE) -> None:
     """Call off a transfer that the gateway has not collected, and give its money back."""
     show_transfer(remote, remote.client.cancel_transfer(id))
 
 
 @transfers.command
-def show(id: str, /, *, remote: Remote = LOCAL) -> None:
+def show(id: str, /, *, remote: Remote = REMOTE) -> None:
     """Show a transfer, with its history."""
     show_transfer(remote, found := remote.client.transfer(id))
-    show_history(remote, found.history)
+    output.show_history(remote, found.history)
 
 
 @transfers.command(name="list")
@@ -71,8 +74,8 @@ def list_transfers(
     in_flight: bool = False,
     unapplied: bool = False,
     stuck: bool = False,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List transfers, newest first.
 
@@ -98,45 +101,49 @@ def list_transfers(
         remote,
         output.first(found, limit),
         {
-            "Transfer": lambda it: it.id,
-            "When": lambda it: remote.time(it.created_at),
-            "From": lambda it: it.payer,
-            "To": lambda it: it.payee,
-            "Rail": lambda it: it.rail,
-            "Currency": lambda it: it.currency,
-            "Amount": lambda it: remote.money(it.amount, it.currency),
+            "Transfer": lambda transfer: transfer.id,
+            "When": lambda transfer: remote.time(transfer.created_at),
+            "From": lambda transfer: transfer.payer,
+            "To": lambda transfer: transfer.payee,
+            "Rail": lambda transfer: transfer.rail,
+            "Currency": lambda transfer: transfer.currency,
+            "Amount": lambda transfer: remote.money(transfer.amount, transfer.currency),
             "State": _state,
         },
     )
 
 
-def show_transfer(remote: Remote, it: Transfer) -> None:
-    charges = sum(it.charges.values())
+def show_transfer(remote: Remote, transfer: Transfer) -> None:
+    """Print a transfer, without its history."""
+    charges = sum(transfer.charges.values())
     fields = {
-        "Transfer": it.id,
-        "State": _state(it),
-        "Reason": it.reason,
-        "Amount": f"{remote.money(it.amount, it.currency)} {it.currency}",
-        "Network took": it.paid_amount != it.amount and remote.money(it.paid_amount, it.currency),
-        "Charges": charges and remote.money(charges, it.currency),
-        "From": it.payer,
-        "To": it.payee,
-        "Rail": it.rail and f"{it.rail}, {it.direction}",
-        "Other bank": ", ".join(filter(None, [it.bank, it.name])),
-        "Reference": it.reference,
-        "Network's id": it.network_id,
-        "Returns": it.returns,
-        "Schedule": it.schedule_id,
-        "Batch": it.batch,
-        "Cycle": it.cycle,
-        "Entries": ", ".join(it.entry_ids),
+        "Transfer": transfer.id,
+        "State": _state(transfer),
+        "Reason": transfer.reason,
+        "Amount": f"{remote.money(transfer.amount, transfer.currency)} {transfer.currency}",
+        "Network took": transfer.paid_amount != transfer.amount
+        and remote.money(transfer.paid_amount, transfer.currency),
+        "Charges": charges and remote.money(charges, transfer.currency),
+        "From": transfer.payer,
+        "To": transfer.payee,
+        "Rail": transfer.rail and f"{transfer.rail}, {transfer.direction}",
+        "Other bank": ", ".join(filter(None, [transfer.bank, transfer.name])),
+        "Reference": transfer.reference,
+        "Network's id": transfer.network_id,
+        "Returns": transfer.returns,
+        "Schedule": transfer.schedule_id,
+        "Batch": transfer.batch,
+        "Cycle": transfer.cycle,
+        "Entries": ", ".join(transfer.entry_ids),
     }
-    output.show_fields(remote, it, fields)
+    output.show_fields(remote, transfer, fields)
 
 
-def _state(it: Transfer) -> str:
-    if it.stuck_at:
-        return f"{it.state}, and waits for an operator"
-    if it.unapplied:
-        return f"{it.state}, with money unapplied"
-    return it.state + (", not yet settled" if it.in_flight and it.state == "completed" else "")
+def _state(transfer: Transfer) -> str:
+    if transfer.stuck_at:
+        return f"{transfer.state}, and waits for an operator"
+    if transfer.unapplied:
+        return f"{transfer.state}, with money unapplied"
+    return transfer.state + (
+        ", not yet settled" if transfer.in_flight and transfer.state == "completed" else ""
+    )

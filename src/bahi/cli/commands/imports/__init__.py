@@ -1,0 +1,1 @@
+"""The commands that import another system's books, and compare balances with it."""

@@ -1,4 +1,4 @@
-"""bahi compare"""
+"""The `bahi compare` command."""
 
 import sys
 from collections import deque
@@ -13,18 +13,18 @@ from cyclopts import Parameter
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
 from bahi.cli.commands.imports import options
-from bahi.cli.commands.imports.options import PositiveSide, Shown, counted
+from bahi.cli.commands.imports.options import PositiveSide, counted
+from bahi.cli.options import DEFAULT_READING, FileOptions, MaxRows, errors_naming
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.retries import patiently
-from bahi.cli.table_options import AS_SAVED, FileOptions, naming
+from bahi.cli.remote import REMOTE, Remote
+from bahi.cli.retries import with_retries
 from bahi.features.imports.sources.balances import COLUMNS, Balances
 from bahi.features.imports.sources.comparison import Comparison, Difference, Summary
 from bahi.features.imports.sources.staging import Problems
 from bahi.files.errors import RowError
 from bahi.files.table import Table
 
-_EVERY_SEGMENT = 100  # As a trial balance's depth: a row for each account.
+_EVERY_SEGMENT = 100  # At this depth, a trial balance has a row for each account.
 
 
 def compare(
@@ -34,18 +34,18 @@ def compare(
     as_of: Annotated[str | None, Parameter(help="The file's day, or time. Default: now.")] = None,
     prefix: Annotated[str | None, Parameter(help="Only the accounts under this.")] = None,
     positive: PositiveSide = None,
-    limit: Shown = 100,
-    reading: FileOptions = AS_SAVED,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    reading: FileOptions = DEFAULT_READING,
+    remote: Remote = REMOTE,
 ) -> None:
     """Check every balance against another system's file. Exits with 1 if any differs."""
     comparison = Comparison(remote.currencies, prefix)
     problems = Problems()
-    with naming(file):
+    with errors_naming(file):
         table = Table(file, COLUMNS, reading, remote.zone)
         balances = Balances(table.columns, positive)
-        patiently(partial(_take_ours, comparison, remote, prefix, as_of))
-        _take_theirs(comparison, table, balances, problems)
+        with_retries(partial(_read_ours, comparison, remote, prefix, as_of))
+        _read_theirs(comparison, table, balances, problems)
         balances.check_signs()
     if problems.count:
         options.list_problems(file, problems, limit)
@@ -62,17 +62,17 @@ def compare(
         sys.exit(1)
 
 
-def _take_ours(
+def _read_ours(
     comparison: Comparison, remote: Remote, prefix: str | None, as_of: str | None
 ) -> None:
-    """A trial balance is taken at one cut, however many accounts and shards it has."""
+    """Read our balances from a trial balance, which is one snapshot of every account and shard."""
     chunks = remote.client.trial_balance_csv(prefix, _EVERY_SEGMENT, as_of=as_of)
     with progress("Fetching", "balances") as report:
         for count, _ in enumerate(comparison.take_ours(chunks), 1):
             report(count)
 
 
-def _take_theirs(
+def _read_theirs(
     comparison: Comparison, table: Table, balances: Balances, problems: Problems
 ) -> None:
     columns = set(table.columns or ())
@@ -98,11 +98,11 @@ def _show(remote: Remote, differences: list[Difference], summary: Summary) -> No
         print()
     if totals:
         rows = [
-            [it.currency, side, *(remote.money(amount, it.currency) for amount in amounts)]
-            for it in totals
+            [total.currency, side, *(remote.money(amount, total.currency) for amount in amounts)]
+            for total in totals
             for side, *amounts in (
-                ("ours", it.our_debits, it.our_credits),
-                ("theirs", it.their_debits, it.their_credits),
+                ("ours", total.our_debits, total.our_credits),
+                ("theirs", total.their_debits, total.their_credits),
             )
         ]
         output.print_table(["Totals", "", "Debits", "Credits"], rows)
@@ -118,18 +118,22 @@ def _show(remote: Remote, differences: list[Difference], summary: Summary) -> No
 
 
 def _columns(remote: Remote) -> dict[str, Callable[[Difference], object]]:
-    def money(it: Difference, amount: int | None) -> str:
-        return remote.money(amount, it.currency) if it.currency else ""
+    def money(difference: Difference, amount: int | None) -> str:
+        return remote.money(amount, difference.currency) if difference.currency else ""
 
-    def gap(it: Difference) -> int | None:
-        return None if it.ours is None or it.theirs is None else it.ours - it.theirs
+    def gap(difference: Difference) -> int | None:
+        return (
+            None
+            if difference.ours is None or difference.theirs is None
+            else difference.ours - difference.theirs
+        )
 
     return {
-        "Account": lambda it: it.account,
-        "Row": lambda it: it.row,
-        "Finding": lambda it: it.finding.replace("_", " "),
-        "Currency": lambda it: it.currency,
-        "Ours": lambda it: money(it, it.ours),
-        "Theirs": lambda it: money(it, it.theirs),
-        "Difference": lambda it: money(it, gap(it)),
+        "Account": lambda difference: difference.account,
+        "Row": lambda difference: difference.row,
+        "Finding": lambda difference: difference.finding.replace("_", " "),
+        "Currency": lambda difference: difference.currency,
+        "Ours": lambda difference: money(difference, difference.ours),
+        "Theirs": lambda difference: money(difference, difference.theirs),
+        "Difference": lambda difference: money(difference, gap(difference)),
     }

@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,10 +11,11 @@ from cyclopts import Parameter
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.commands.imports.options import Shown, counted, list_problems, note_unread
+from bahi.cli.commands.imports.options import counted, list_problems, note_unread
+from bahi.cli.options import MaxRows
 from bahi.cli.progress import progress
 from bahi.cli.remote import Remote
-from bahi.cli.retries import patiently
+from bahi.cli.retries import with_retries
 from bahi.client.errors import BahiError, OutcomeUnknown, Unavailable
 from bahi.client.imports import Controls, ControlTotal, Kind, Outcome, controls_of
 from bahi.features.imports.items import MAX_WINDOWS
@@ -34,18 +35,22 @@ _NAMES_AT_ONCE = 5000
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Manner:
+class ImportOptions:
+    """The options of every import."""
+
     dry_run: bool = False
     "Check the file against the books, and change nothing."
-    limit: Shown = 20
+    limit: MaxRows = 20
 
 
-class Run:
+class Importer:
+    """Imports one file. Call `read`, and then `finish`."""
+
     def __init__(
         self,
         kind: Kind,
         file: Path,
-        manner: Manner,
+        options: ImportOptions,
         remote: Remote,
         currencies: Currencies,
         *,
@@ -53,7 +58,7 @@ class Run:
     ) -> None:
         self._kind = kind
         self._file = file
-        self._manner = manner
+        self._options = options
         self._remote = remote
         self._client = remote.client
         self._currencies = currencies
@@ -64,6 +69,7 @@ class Run:
         self._outcomes: list[Counter[str]] = []  # For each window: new, present and refused.
 
     def read(self, table: Table, source: Source) -> None:
+        """Read every row and sort the items into windows, noting each row that is at fault."""
         self._client.look_up_accounts([])  # A key that may not import should hear so at once.
         columns = set(table.columns or ())
         rows = 0
@@ -80,7 +86,7 @@ class Run:
                 report(done, done / rows)
 
     def finish(self) -> None:
-        """Exits with 1 if any row is at fault."""
+        """Check every window, and apply them if no row is at fault. Otherwise, exit with 1."""
         self._check()
         if self._problems.count:
             self._give_up()
@@ -89,7 +95,7 @@ class Run:
         if len(self._controls) > MAX_WINDOWS:
             raise UsageError(f"{self._file} needs more than {MAX_WINDOWS:,} windows: split it")
         try:
-            import_id = None if self._manner.dry_run else self._apply()
+            import_id = None if self._options.dry_run else self._apply()
         except (Unavailable, OutcomeUnknown) as error:
             detail = f"{error.detail}; part of the file may be in: run the same command to resume"
             raise OutcomeUnknown(detail) from None
@@ -99,7 +105,7 @@ class Run:
 
     def _look_up(self, names: list[str]) -> Accounts:
         parts = [names[at : at + _NAMES_AT_ONCE] for at in range(0, len(names), _NAMES_AT_ONCE)]
-        answers = [patiently(partial(self._client.look_up_accounts, part)) for part in parts]
+        answers = [with_retries(partial(self._client.look_up_accounts, part)) for part in parts]
         return {account.name: account for answer in answers for account in answer}
 
     def _check(self) -> None:
@@ -108,9 +114,11 @@ class Run:
         with progress("Checking", _NOUNS[self._kind][1]) as report:
             for window in self._staging.windows():
                 check = partial(self._client.check_import, self._kind, force=self._force)
-                outcomes = patiently(partial(check, window.items))
+                outcomes = with_retries(partial(check, window.items))
                 self._controls.append(controls_of(window.items))
-                self._outcomes.append(Counter(it for it in outcomes if isinstance(it, str)))
+                self._outcomes.append(
+                    Counter(outcome for outcome in outcomes if isinstance(outcome, str))
+                )
                 self._note_refusals(window, outcomes)
                 if self._kind == "history" and not self._force:
                     entries = zip(window.rows, window.items, outcomes, strict=True)
@@ -123,18 +131,19 @@ class Run:
     def _apply(self) -> str:
         client = self._client
         name = output.printable(self._file.name).encode()[:255].decode(errors="ignore")
-        id = patiently(partial(client.declare_import, self._kind, name, self._controls)).id
-        noted = patiently(
-            lambda: {it.number for it in client.import_windows(id) if it.refused == 0}
+        id = with_retries(partial(client.declare_import, self._kind, name, self._controls)).id
+        noted = with_retries(
+            lambda: {stored.number for stored in client.import_windows(id) if stored.refused == 0}
         )
         done = 0
         with progress("Importing", _NOUNS[self._kind][1]) as report:
             for number, window in enumerate(self._staging.windows(), 1):
                 tally = self._outcomes[number - 1]
-                # The register alone is not believed: a shard may have been restored since.
+                # The import's own record is not enough, as a shard may have been restored since.
                 if tally["new"] or number not in noted:
                     apply = partial(client.apply_window, id, number, force=self._force)
-                    refused = self._note_refusals(window, patiently(partial(apply, window.items)))
+                    outcomes = with_retries(partial(apply, window.items))
+                    refused = self._note_refusals(window, outcomes)
                     tally.update(new=-refused, refused=refused)
                 done += len(window.items)
                 report(done, done / self._staging.count)
@@ -151,12 +160,12 @@ class Run:
         if self._remote.json:
             output.print_json({"id": None, "problems": self._listed_problems()})
         else:
-            list_problems(self._file, self._problems, self._manner.limit)
+            list_problems(self._file, self._problems, self._options.limit)
         problems = counted(self._problems.count, "problem")
         raise UsageError(f"{self._file} has {problems}; nothing was imported")
 
     def _listed_problems(self) -> list[dict[str, object]]:
-        return [it._asdict() for it in output.first(self._problems, self._manner.limit)]
+        return [problem._asdict() for problem in output.first(self._problems, self._options.limit)]
 
     def _show(self, import_id: str | None) -> None:
         tally = sum(self._outcomes, Counter())
@@ -174,23 +183,24 @@ class Run:
         if totals:
             _show_totals(self._remote, totals)
         sys.stdout.flush()
-        list_problems(self._file, self._problems, self._manner.limit)
+        list_problems(self._file, self._problems, self._options.limit)
 
 
 def _show_totals(remote: Remote, totals: list[ControlTotal]) -> None:
-    rows = [
-        (it.currency, remote.money(it.debits, it.currency), remote.money(it.credits, it.currency))
-        for it in totals
-    ]
-    output.print_table(["In the file", "Debits", "Credits"], rows)
+    columns: dict[str, Callable[[ControlTotal], object]] = {
+        "In the file": lambda total: total.currency,
+        "Debits": lambda total: remote.money(total.debits, total.currency),
+        "Credits": lambda total: remote.money(total.credits, total.currency),
+    }
+    output.show_list(remote, totals, columns)
 
 
 def _summed(totals: list[ControlTotal]) -> list[ControlTotal]:
     return [
         ControlTotal(
             currency,
-            sum(it.debits for it in totals if it.currency == currency),
-            sum(it.credits for it in totals if it.currency == currency),
+            sum(total.debits for total in totals if total.currency == currency),
+            sum(total.credits for total in totals if total.currency == currency),
         )
-        for currency in sorted({it.currency for it in totals})
+        for currency in sorted({total.currency for total in totals})
     ]

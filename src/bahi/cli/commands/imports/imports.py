@@ -1,4 +1,4 @@
-"""bahi import"""
+"""The `bahi import` commands."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,10 +7,10 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from bahi.cli import output
-from bahi.cli.commands.imports.importer import Manner, Run
+from bahi.cli.commands.imports.importer import Importer, ImportOptions
 from bahi.cli.commands.imports.options import PositiveSide, last_instant
-from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.table_options import AS_SAVED, FileOptions, naming
+from bahi.cli.options import DEFAULT_READING, FileOptions, Force, MaxRows, errors_naming
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.imports import Import, ImportWindow
 from bahi.features.imports.sources.accounts import AccountsFile
 from bahi.features.imports.sources.balances import Balances, BalancesFile
@@ -19,9 +19,8 @@ from bahi.files.table import Table
 
 imports = App(name="import", help="Bring in accounts, balances and history from another system.")
 
-Force = Annotated[bool, Parameter(help="Waive funds, ceilings and limits, if the key may force.")]
 
-_FOR_REAL = Manner()
+_DEFAULTS = ImportOptions()
 
 
 @imports.command(sort_key=1)
@@ -29,17 +28,17 @@ def accounts(
     file: Path,
     /,
     *,
-    manner: Manner = _FOR_REAL,
-    reading: FileOptions = AS_SAVED,
-    remote: Remote = LOCAL,
+    options: ImportOptions = _DEFAULTS,
+    reading: FileOptions = DEFAULT_READING,
+    remote: Remote = REMOTE,
 ) -> None:
     """Open the accounts in a file with the columns account, type and currency."""
     currencies = remote.currencies
-    run = Run("accounts", file, manner, remote, currencies)
-    with naming(file):
+    importer = Importer("accounts", file, options, remote, currencies)
+    with errors_naming(file):
         table = Table(file, AccountsFile.columns, reading, remote.zone)
-        run.read(table, AccountsFile(currencies))
-    run.finish()
+        importer.read(table, AccountsFile(currencies))
+    importer.finish()
 
 
 @imports.command(sort_key=2)
@@ -50,20 +49,20 @@ def balances(
     as_of: Annotated[str, Parameter(help="The day at whose end they stood, or a time.")],
     positive: PositiveSide = None,
     force: Force = False,
-    manner: Manner = _FOR_REAL,
-    reading: FileOptions = AS_SAVED,
-    remote: Remote = LOCAL,
+    options: ImportOptions = _DEFAULTS,
+    reading: FileOptions = DEFAULT_READING,
+    remote: Remote = REMOTE,
 ) -> None:
     """Post opening balances from the columns account and balance, or account, debit and credit."""
     currencies = remote.currencies
     instant = last_instant(as_of, remote.zone)
-    run = Run("balances", file, manner, remote, currencies, force=force)
-    with naming(file):
+    importer = Importer("balances", file, options, remote, currencies, force=force)
+    with errors_naming(file):
         table = Table(file, BalancesFile.columns, reading, remote.zone)
         amounts = Balances(table.columns, positive)
-        run.read(table, BalancesFile(currencies, amounts, instant))
+        importer.read(table, BalancesFile(currencies, amounts, instant))
         amounts.check_signs()
-    run.finish()
+    importer.finish()
 
 
 @imports.command(sort_key=3)
@@ -72,50 +71,49 @@ def history(
     /,
     *,
     force: Force = False,
-    manner: Manner = _FOR_REAL,
-    reading: FileOptions = AS_SAVED,
-    remote: Remote = LOCAL,
+    options: ImportOptions = _DEFAULTS,
+    reading: FileOptions = DEFAULT_READING,
+    remote: Remote = REMOTE,
 ) -> None:
     """Post past entries from the columns entry, date, account, and amount or debit and credit."""
     currencies = remote.currencies
-    run = Run("history", file, manner, remote, currencies, force=force)
-    with naming(file):
+    importer = Importer("history", file, options, remote, currencies, force=force)
+    with errors_naming(file):
         table = Table(file, HistoryFile.columns, reading, remote.zone)
-        run.read(table, HistoryFile(currencies))
-    run.finish()
+        importer.read(table, HistoryFile(currencies))
+    importer.finish()
 
 
 @imports.command(name="list", sort_key=4)
-def list_imports(*, limit: int = 100, remote: Remote = LOCAL) -> None:
+def list_imports(*, limit: MaxRows = 100, remote: Remote = REMOTE) -> None:
     """List imports, newest first."""
     columns: dict[str, Callable[[Import], object]] = {
-        "Import": lambda it: it.id,
-        "Kind": lambda it: it.kind,
-        "File": lambda it: it.name,
-        "Status": lambda it: it.status.replace("_", " "),
-        "Items": lambda it: f"{it.items:,}",
-        "Refused": lambda it: f"{it.refused:,}",
-        "Windows": lambda it: f"{it.applied_windows:,} of {it.windows:,}",
-        "Begun": lambda it: f"{remote.time(it.created_at)} by {it.created_by}",
+        "Import": lambda job: job.id,
+        "Kind": lambda job: job.kind,
+        "File": lambda job: job.name,
+        "Status": lambda job: job.status.replace("_", " "),
+        "Items": lambda job: output.count(job.items),
+        "Refused": lambda job: output.count(job.refused),
+        "Windows": lambda job: f"{job.applied_windows:,} of {job.windows:,}",
+        "Begun": lambda job: f"{remote.time(job.created_at)} by {job.created_by}",
     }
     output.show_list(remote, output.first(remote.client.imports(), limit), columns)
 
 
 @imports.command(sort_key=5)
-def windows(id: str, /, *, limit: int = 100, remote: Remote = LOCAL) -> None:
+def windows(id: str, /, *, limit: MaxRows = 100, remote: Remote = REMOTE) -> None:
     """List an import's windows, with their checksums and control totals."""
 
     def sums(window: ImportWindow, side: str) -> str:
-        amounts = [(getattr(it, side), it.currency) for it in window.totals]
-        return ", ".join(f"{remote.money(amount, code)} {code}" for amount, code in amounts)
+        return remote.amounts({total.currency: getattr(total, side) for total in window.totals})
 
     columns: dict[str, Callable[[ImportWindow], object]] = {
-        "Window": lambda it: it.number,
-        "Items": lambda it: it.items,
-        "Refused": lambda it: it.refused,
-        "Debits": lambda it: sums(it, "debits"),
-        "Credits": lambda it: sums(it, "credits"),
-        "Applied": lambda it: remote.time(it.applied_at),
-        "Checksum": lambda it: it.checksum,
+        "Window": lambda window: window.number,
+        "Items": lambda window: window.items,
+        "Refused": lambda window: window.refused,
+        "Debits": lambda window: sums(window, "debits"),
+        "Credits": lambda window: sums(window, "credits"),
+        "Applied": lambda window: remote.time(window.applied_at),
+        "Checksum": lambda window: window.checksum,
     }
     output.show_list(remote, output.first(remote.client.import_windows(id), limit), columns)

@@ -20,10 +20,10 @@ PositiveSide = Annotated[
     Positive | None,
     Parameter(help="The side that a positive balance is on. Default: the account's normal side."),
 ]
-Shown = Annotated[int, Parameter(help="The most rows to list; 0 lists all.")]
 
 
 def last_instant(as_of: str, zone: ZoneInfo) -> datetime:
+    """Return the last instant that --as-of includes."""
     try:
         return parse_end(as_of, "--as-of", zone, inclusive=True) - TICK
     except Refusal as refusal:
@@ -31,14 +31,17 @@ def last_instant(as_of: str, zone: ZoneInfo) -> datetime:
 
 
 def note_unread(names: set[str], columns: Columns) -> None:
+    """Tell the user which of a file's columns are not read."""
     if left := unread(names, columns):
         output.note(f"Columns that are not read: {', '.join(left)[:500]}.")
 
 
 def list_problems(file: Path, problems: Problems, limit: int) -> None:
+    """Print up to `limit` of a file's problems, each with its row."""
     for row, cause in output.first(problems, limit):
         output.note(f"{file}: row {row}: {cause}")
 
 
 def counted(count: int, one: str, many: str | None = None) -> str:
+    """Return a count with its noun, such as "1 problem" or "1,200 problems"."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -1,0 +1,1 @@
+"""The commands that book events from files and Kafka, and handle dead letters."""

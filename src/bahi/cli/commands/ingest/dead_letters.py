@@ -1,4 +1,4 @@
-"""bahi dead-letters"""
+"""The `bahi dead-letters` commands."""
 
 import sys
 from typing import Annotated
@@ -7,12 +7,13 @@ from cyclopts import App, Parameter
 
 from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
+from bahi.cli.options import Defer, Force, MaxRows
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.errors import Forbidden, Refused, Unauthenticated
 from bahi.client.events import DeadLetter, LetterStatus
 
-dead_letters = App(name="dead-letters", help="Events that could not be booked.")
+dead_letters = App(name="dead-letters", help="Mend or dismiss the events that were not booked.")
 
 
 @dead_letters.command(name="list")
@@ -22,8 +23,8 @@ def list_letters(
     source: str | None = None,
     code: str | None = None,
     event_id: str | None = None,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List dead letters, oldest first."""
     found = remote.client.dead_letters(status, source=source, code=code, event_id=event_id)
@@ -31,18 +32,18 @@ def list_letters(
         remote,
         output.first(found, limit),
         {
-            "Letter": lambda it: it.id,
-            "Arrived": lambda it: remote.time(it.created_at),
-            "From": lambda it: f"{it.source}, {it.position}",
-            "Event": lambda it: it.event_id,
-            "Code": lambda it: it.code,
-            "Detail": lambda it: it.message,
+            "Letter": lambda letter: letter.id,
+            "Arrived": lambda letter: remote.time(letter.created_at),
+            "From": lambda letter: f"{letter.source}, {letter.position}",
+            "Event": lambda letter: letter.event_id,
+            "Code": lambda letter: letter.code,
+            "Detail": lambda letter: letter.message,
         },
     )
 
 
 @dead_letters.command
-def show(letter_id: str, /, *, remote: Remote = LOCAL) -> None:
+def show(letter_id: str, /, *, remote: Remote = REMOTE) -> None:
     """Show a dead letter, with its message."""
     _show(remote, remote.client.dead_letter(letter_id))
 
@@ -55,29 +56,27 @@ def redrive(
     source: str | None = None,
     code: str | None = None,
     event: str | None = None,
-    defer: bool = False,
-    force: bool = False,
-    remote: Remote = LOCAL,
+    defer: Defer = False,
+    force: Force = False,
+    remote: Remote = REMOTE,
 ) -> None:
     """Try dead letters again, in order, by today's chart and balances. Each posts at most once.
 
     Parameters
     ----------
     every
-        Every open one, or those of a --source or with a --code.
+        Redrive every open letter, or those of a --source or with a --code.
     event
         JSON to book in place of one letter's message.
-    defer
-        Book an event of a closed period on the first open day.
-    force
-        Waive funds, ceilings and limits.
     """
     if every == bool(letter_ids) or (not every and (source or code)):
         raise UsageError("name the letters, or give --all, which --source and --code narrow")
     if event and len(letter_ids) != 1:
         raise UsageError("--event takes the place of one letter's message")
     mended = arguments.json_object(event, "--event")
-    ids = letter_ids or [it.id for it in remote.client.dead_letters(source=source, code=code)]
+    ids = letter_ids or [
+        letter.id for letter in remote.client.dead_letters(source=source, code=code)
+    ]
     outcomes: list[DeadLetter | Refused] = []
     with progress("Redriving", "letters") as report:
         for id in ids:
@@ -94,11 +93,11 @@ def redrive(
             report(len(outcomes), len(outcomes) / len(ids))
     if not ids:
         print("There is no such open letter.", file=sys.stderr)
-    output.show_batch(remote, outcomes, lambda it: f"booked as {it.entry_id}", ids)
+    output.show_batch(remote, outcomes, lambda letter: f"booked as {letter.entry_id}", ids)
 
 
 @dead_letters.command
-def dismiss(letter_id: str, /, *, reason: str, remote: Remote = LOCAL) -> None:
+def dismiss(letter_id: str, /, *, reason: str, remote: Remote = REMOTE) -> None:
     """Take a dead letter off the open list, and book nothing."""
     _show(remote, remote.client.dismiss_dead_letter(letter_id, reason))
 

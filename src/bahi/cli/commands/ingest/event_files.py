@@ -1,4 +1,4 @@
-"""Files of events, as the messages that the server takes."""
+"""Readers that turn files of events into the messages that the server takes."""
 
 import re
 import unicodedata
@@ -31,11 +31,14 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Read(NamedTuple):
+    """A message, and what part of its file has been read so far."""
+
     message: Message
     progress: float
 
 
 def message_of(position: str, text: str) -> Message:
+    """Return the message for an event's text, marked as unreadable if it is too long."""
     if len(text) * 4 > MAX_MESSAGE_BYTES and len(text.encode()) > MAX_MESSAGE_BYTES:
         problem = f"the message is longer than {MAX_MESSAGE_BYTES} bytes"
         return unreadable(position, text.encode(), problem)
@@ -43,7 +46,10 @@ def message_of(position: str, text: str) -> Message:
 
 
 def unreadable(position: str, raw: bytes, problem: str, event_id: str | None = None) -> Message:
-    """Messages with one text share a dead letter, so what is cut off leaves its digest."""
+    """Return a message that goes straight to the dead letters, with its problem.
+
+    Messages with the same text share a dead letter, so a text that is cut short gets its digest.
+    """
     text = raw[:_MOST_SHOWN_BYTES].decode(errors="backslashreplace")
     if len(raw) > _MOST_SHOWN_BYTES:
         text += f"... ({len(raw)} bytes, SHA-256 {sha256(raw).hexdigest()})"
@@ -51,7 +57,7 @@ def unreadable(position: str, raw: bytes, problem: str, event_id: str | None = N
 
 
 class EventLines:
-    """Each line goes as it is, so an event is the same from a file as from Kafka."""
+    """Reads JSON Lines. Each line is sent as it is, just as it would be from Kafka."""
 
     def __init__(self, remote: Remote, path: Path, reading: Reading) -> None:
         if reading.units == "whole" or reading.column:
@@ -66,14 +72,18 @@ class EventLines:
 
 
 class EventRows:
-    """A column for each parameter. Only the chart can say which are amounts, and in what."""
+    """Reads a table with a column for each parameter. The chart says which are amounts."""
 
     def __init__(self, remote: Remote, path: Path, reading: Reading, type: str | None) -> None:
         self._type = type
         self._currencies = remote.currencies
-        self._templates = {it["name"]: it for it in remote.client.chart().templates}
-        self._amounts = {name: _amounts_of(it) for name, it in self._templates.items()}
-        parameters = {name for it in self._templates.values() for name in it.get("parameters", ())}
+        self._templates = {
+            template["name"]: template for template in remote.client.chart().templates
+        }
+        self._amounts = {name: _amounts_of(template) for name, template in self._templates.items()}
+        parameters = {
+            name for template in self._templates.values() for name in template.get("parameters", ())
+        }
         columns = Columns(
             needed=["id"] if type else ["id", "type"],
             optional=[*ENVELOPE, *sorted(parameters)],
@@ -81,8 +91,9 @@ class EventRows:
             dates=["effective_at"],
         )
         self._table = Table(path, columns, reading, remote.zone)
-        unknown = [it for it in self._table.columns or () if it not in (*ENVELOPE, *parameters)]
-        if unknown and not any(it.get("other_data") for it in self._templates.values()):
+        known = {*ENVELOPE, *parameters}
+        unknown = [name for name in self._table.columns or () if name not in known]
+        if unknown and not any(template.get("other_data") for template in self._templates.values()):
             raise FileError(
                 f"no template takes the column {unknown[0]}: remove it, apply a chart that takes "
                 f"it, or say what it is with --column NAME=HEADING"
@@ -129,6 +140,7 @@ class EventRows:
 def open_events(
     remote: Remote, path: Path, reading: Reading, type: str | None
 ) -> EventLines | EventRows:
+    """Return the reader for a file's format. `type` is for a table's rows that name none."""
     if format_of(path, reading) != "jsonl":
         return EventRows(remote, path, reading, type)
     if type:
@@ -137,7 +149,7 @@ def open_events(
 
 
 def template_amounts(template: dict[str, Any], given: Mapping[str, object]) -> dict[str, str]:
-    """The currency of each amount that is given, as far as the other parameters say."""
+    """Return the currency of each amount that is given, as far as the other parameters say."""
     values = {**template.get("defaults", {}), **given}
     return {
         name: str(values.get(word_in(currency), currency))
@@ -151,7 +163,7 @@ def _is_name(template: dict[str, Any], parameter: str) -> bool:
 
 
 def _id_of(row: Row) -> str | None:
-    """Of a row that cannot be read, so that the mended row closes its letter."""
+    """Return the event id of an unreadable row, so that the mended row closes its dead letter."""
     cell = row.cells.get("id")
     try:
         id = unicodedata.normalize("NFC", cell) if isinstance(cell, str) else row.text("id")
@@ -161,6 +173,8 @@ def _id_of(row: Row) -> str | None:
 
 
 def _amounts_of(template: dict[str, Any]) -> dict[str, str]:
-    """The currency of each amount: a code, or a placeholder."""
+    """Return the currency of each of a template's amounts, as a code or a placeholder."""
     postings = template.get("postings", ())
-    return {name: it["currency"] for it in postings if (name := word_in(it["amount"]))}
+    return {
+        name: posting["currency"] for posting in postings if (name := word_in(posting["amount"]))
+    }

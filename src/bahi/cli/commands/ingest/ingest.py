@@ -1,4 +1,4 @@
-"""bahi event, and bahi ingest"""
+"""The commands `bahi event` and `bahi ingest`."""
 
 import signal
 import sys
@@ -14,11 +14,11 @@ from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
 from bahi.cli.commands.ingest.event_files import open_events, template_amounts
 from bahi.cli.commands.ingest.sender import FULL_SPEED, Pace, Sender, in_batches
-from bahi.cli.commands.ledger.movements import ONCE, Attempt
+from bahi.cli.commands.ledger.movements import DEFAULT_WRITE, WriteOptions
+from bahi.cli.options import DEFAULT_READING, Defer, EffectiveAt, FileOptions, errors_naming
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.retries import FOR_EVER, patiently
-from bahi.cli.table_options import AS_SAVED, FileOptions, naming
+from bahi.cli.remote import REMOTE, Remote
+from bahi.cli.retries import FOR_EVER, with_retries
 from bahi.client.events import MissingEvent
 from bahi.features.kafka.properties import read_properties
 from bahi.files.errors import RowError
@@ -36,10 +36,10 @@ def event(
     type: str,
     /,
     *data: str,
-    effective_at: str | None = None,
-    defer: bool = False,
-    attempt: Attempt = ONCE,
-    remote: Remote = LOCAL,
+    effective_at: EffectiveAt = None,
+    defer: Defer = False,
+    write: WriteOptions = DEFAULT_WRITE,
+    remote: Remote = REMOTE,
 ) -> None:
     """Book one event through the template of its type. --key is the event's id.
 
@@ -47,23 +47,22 @@ def event(
     ----------
     data
         `PARAMETER=VALUE`, such as `seller=4471 amount=1249.50`.
-    defer
-        If its period is closed, book it on the first open day.
     """
     texts = dict(arguments.pair(text, "PARAMETER=VALUE") for text in data)
     if len(texts) < len(data):
         raise UsageError("a parameter is given twice")
-    template = next((it for it in remote.client.chart().templates if it["name"] == type), {})
+    templates = remote.client.chart().templates
+    template = next((template for template in templates if template["name"] == type), {})
     amounts = {
         name: remote.amount(texts[name], currency)
         for name, currency in template_amounts(template, texts).items()
     }
-    entry = remote.writer(attempt.dry_run).book_event(
+    entry = remote.writer(write.dry_run).book_event(
         type,
         {**texts, **amounts},
-        id=attempt.key,
+        id=write.key,
         effective_at=effective_at,
-        metadata=arguments.json_object(attempt.metadata, "--metadata"),
+        metadata=arguments.json_object(write.metadata, "--metadata"),
         if_closed="defer" if defer else "refuse",
     )
     output.show_entry(remote, entry)
@@ -74,16 +73,16 @@ def file(
     path: Path,
     /,
     *,
-    type: Annotated[str | None, Parameter(help="Of a table's rows that name none.")] = None,
+    type: Annotated[str | None, Parameter(help="The type of rows that name none.")] = None,
     pace: Pace = FULL_SPEED,
-    reading: FileOptions = AS_SAVED,
-    remote: Remote = LOCAL,
+    reading: FileOptions = DEFAULT_READING,
+    remote: Remote = REMOTE,
 ) -> None:
     """Book a file's events in order: JSON Lines, CSV or xlsx. Running it again posts nothing."""
     sender, count = Sender(remote.client, path.name, pace), 0
-    with naming(path):
-        events = patiently(lambda: open_events(remote, path, reading, type), FOR_EVER)
-        with progress("Checking", "events") as report:  # So that a bad file posts nothing.
+    with errors_naming(path):
+        events = with_retries(lambda: open_events(remote, path, reading, type), FOR_EVER)
+        with progress("Checking", "events") as report:  # A bad file must post nothing.
             for count, read in enumerate(events, start=1):
                 report(count, read.progress)
         batches = in_batches(events, pace.batch_size, lambda read: read.message.text)
@@ -105,7 +104,7 @@ def kafka(
     kafka_config: Annotated[Path, Parameter(env_var="BAHI_KAFKA_CONFIG")],
     accept_gap: list[str] | None = None,
     pace: Pace = FULL_SPEED,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Book the events of these topics, until it is stopped. Any number can share a group.
 
@@ -133,7 +132,7 @@ def kafka(
 
 
 @ingest.command
-def offsets(group: str = "bahi", /, *, remote: Remote = LOCAL) -> None:
+def offsets(group: str = "bahi", /, *, remote: Remote = REMOTE) -> None:
     """Show how far a Kafka consumer group has read, as this key's principal told the ledger."""
     output.show_list(
         remote,
@@ -147,7 +146,9 @@ def offsets(group: str = "bahi", /, *, remote: Remote = LOCAL) -> None:
 
 
 @ingest.command
-def missing(path: Path, /, *, reading: FileOptions = AS_SAVED, remote: Remote = LOCAL) -> None:
+def missing(
+    path: Path, /, *, reading: FileOptions = DEFAULT_READING, remote: Remote = REMOTE
+) -> None:
     """Name a producer's events that have no entry. Exits with 1 if there are any.
 
     Parameters
@@ -158,25 +159,24 @@ def missing(path: Path, /, *, reading: FileOptions = AS_SAVED, remote: Remote = 
     found: list[MissingEvent] = []
     unread: list[RowError] = []
     count = 0
-    with naming(path), progress("Checking", "events") as report:
-        for batch in in_batches(
-            _ids(remote, path, reading, unread), _IDS_AT_ONCE, lambda it: it[0]
-        ):
+    with errors_naming(path), progress("Checking", "events") as report:
+        ids = _ids(remote, path, reading, unread)
+        for batch in in_batches(ids, _IDS_AT_ONCE, lambda id_and_progress: id_and_progress[0]):
             found += remote.client.missing_events([id for id, _ in batch])
             count += len(batch)
             report(count, batch[-1][1])
     for error in unread[:_MOST_UNREAD]:
         output.note(f"Not checked: {error}")
-    if not count:  # As a failed export leaves it, and no proof that all is booked.
+    if not count:  # A failed export leaves an empty file, which proves nothing.
         raise UsageError(f"{path} has no ids")
     if found or remote.json:
         output.show_list(
             remote,
             found,
             {
-                "Event": lambda it: it.id,
-                "Why": lambda it: it.code or "it never arrived",
-                "Dead letter": lambda it: it.dead_letter,
+                "Event": lambda event: event.id,
+                "Why": lambda event: event.code or "it never arrived",
+                "Dead letter": lambda event: event.dead_letter,
             },
         )
     print(f"{len(found):,} of {count:,} events have no entry.", file=sys.stderr)

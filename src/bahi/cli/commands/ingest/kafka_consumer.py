@@ -101,7 +101,7 @@ def _consumer(group: str, properties: Mapping[str, str]) -> Consumer:
 
 
 def _new_group_start(properties: Mapping[str, str]) -> NewGroupStart:
-    """The file's `auto.offset.reset` says where a new group begins, and never excuses a gap."""
+    """Return where a new group begins, by `auto.offset.reset`. That never excuses a gap."""
     given = [properties[name] for name in _RESET_PROPERTIES if name in properties]
     start = _NEW_GROUP_STARTS.get(given[-1].lower() if given else "earliest")
     if not start:
@@ -132,7 +132,7 @@ def _take(consumer: Consumer, size: int) -> list[Record]:
 
 
 def _is_event(record: Record) -> bool:
-    """A record with no value is a tombstone, which only tells compaction to forget its key."""
+    """Return whether a record is an event, and not an error or a tombstone for compaction."""
     return not record.error() and record.value() is not None
 
 
@@ -146,7 +146,7 @@ def _partition_of(record: Record) -> Partition:
 
 
 def _next_offsets(records: Sequence[Record]) -> dict[Partition, int]:
-    """A message is followed by the next offset, and an error names the offset not yet read."""
+    """Return the offset to read next in each partition. An error names one that is not yet read."""
     return {
         _partition_of(record): offset if record.error() else offset + 1
         for record in records

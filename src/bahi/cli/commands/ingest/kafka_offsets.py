@@ -17,7 +17,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
 from bahi.cli.commands.ingest.sender import Sender, in_batches
-from bahi.cli.retries import FOR_EVER, patiently
+from bahi.cli.retries import FOR_EVER, with_retries
 from bahi.client import Client
 from bahi.client.events import ConsumerOffset, Message
 
@@ -45,6 +45,8 @@ _BROKER_IS_AWAY = (
 
 
 class Partition(NamedTuple):
+    """One partition of a topic."""
+
     topic: str
     number: int
 
@@ -54,6 +56,8 @@ class Partition(NamedTuple):
 
 @dataclass(frozen=True)
 class Gap:
+    """Events that a group had not read, and that Kafka no longer has."""
+
     partition: Partition
     next_offset: int  # Where the group had got to.
     oldest: int  # The first offset that Kafka still has.
@@ -61,7 +65,7 @@ class Gap:
 
     @property
     def name(self) -> str:
-        """What `--accept-gap` takes. It has both ends, so it can accept no other gap."""
+        """The name that `--accept-gap` takes. It has both ends, so it can accept no other gap."""
         end = f"back-to-{self.oldest}" if self.is_replaced else self.oldest - 1
         return f"{self.partition.topic}/{self.partition.number}@{self.next_offset}-{end}"
 
@@ -79,6 +83,7 @@ class Gap:
 
 
 def check_gap_name(name: str) -> None:
+    """Refuse a value of `--accept-gap` that is not a gap's name."""
     if not _GAP_NAME.fullmatch(name):
         raise UsageError(f"--accept-gap takes a gap's name, such as orders/0@104-199, not {name!r}")
 
@@ -140,7 +145,7 @@ class GroupOffsets:
 
     def _copies(self, topics: set[str]) -> dict[Partition, int]:
         """Return the ledger's copy of the offsets, after giving it any topic that it lacks."""
-        saved = patiently(lambda: list(self.client.consumer_offsets(self.group)), FOR_EVER)
+        saved = with_retries(lambda: list(self.client.consumer_offsets(self.group)), FOR_EVER)
         copies = {Partition(copy.topic, copy.partition): copy.offset for copy in saved}
         for topic in topics - {partition.topic for partition in copies}:
             first_offsets = self._first_offsets(topic)
@@ -164,7 +169,7 @@ class GroupOffsets:
             asked = [TopicPartition(*partition) for partition in partitions]
             answers = self.consumer.committed(asked, _KAFKA_SECONDS)
             for answer in answers:
-                if answer.error:  # Or it would pass for a partition that has no offset.
+                if answer.error:  # Otherwise it would pass for a partition that has no offset.
                     raise KafkaException(answer.error)
             return answers
 
@@ -178,7 +183,7 @@ class GroupOffsets:
     def _copy(self, offsets: Mapping[Partition, int]) -> None:
         copies = [ConsumerOffset(*partition, offset) for partition, offset in offsets.items()]
         for batch in in_batches(copies, _OFFSETS_AT_ONCE, lambda copy: copy.topic):
-            patiently(partial(self.client.save_consumer_offsets, self.group, batch), FOR_EVER)
+            with_retries(partial(self.client.save_consumer_offsets, self.group, batch), FOR_EVER)
 
     def _commit(self, offsets: list[TopicPartition]) -> None:
         try:
@@ -195,11 +200,13 @@ def _ask_kafka(question: Callable[[], Answer]) -> Answer:
     def is_away(error: BaseException) -> bool:
         return isinstance(error, KafkaException) and error.args[0].code() in _BROKER_IS_AWAY
 
-    def say_so(attempt: tenacity.RetryCallState) -> None:
+    def announce(attempt: tenacity.RetryCallState) -> None:
         if attempt.attempt_number == 1:
             output.note("Waiting for Kafka to give the group's offsets.")
 
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(is_away), wait=tenacity.wait_fixed(1), before_sleep=say_so
+        retry=tenacity.retry_if_exception(is_away),
+        wait=tenacity.wait_fixed(1),
+        before_sleep=announce,
     )
     return retrying(question)

@@ -1,4 +1,4 @@
-"""What every ingest worker does with its messages, wherever it reads them."""
+"""Sending messages to the ledger, whether they come from a file or from Kafka."""
 
 import math
 import sys
@@ -11,7 +11,8 @@ from typing import Annotated, TypeVar
 from cyclopts import Parameter, validators
 
 from bahi.cli import output
-from bahi.cli.retries import FOR_EVER, patiently
+from bahi.cli.options import Defer
+from bahi.cli.retries import FOR_EVER, with_retries
 from bahi.client import Client
 from bahi.client.events import Message, Unbooked
 
@@ -19,7 +20,7 @@ Item = TypeVar("Item")
 
 _MOST_MESSAGES = 5000
 _MOST_BYTES = 2**20  # Escaped as JSON, even the worst of texts then fits in a request.
-_MOST_TOLD = 20
+_MOST_REPORTED = 20
 _FIRST_MESSAGES = 500
 _SECONDS_A_REQUEST = 10  # Well within the client's time-out.
 
@@ -27,13 +28,15 @@ _SECONDS_A_REQUEST = 10  # Well within the client's time-out.
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Pace:
+    """The options that say how messages are sent."""
+
     rate: Annotated[int | None, Parameter(validator=validators.Number(gte=1))] = None
     "The most events to send in a second."
-    defer: bool = False
-    "Book an event of a closed period on the first open day."
+    defer: Defer = False
 
     @property
     def batch_size(self) -> int:
+        """How many messages to send at once, which is a quarter of a second's worth at most."""
         return min(max(self.rate // 4, 1), _MOST_MESSAGES) if self.rate else _MOST_MESSAGES
 
 
@@ -41,6 +44,8 @@ FULL_SPEED = Pace()
 
 
 class Sender:
+    """Sends messages at a given pace, retries for as long as it takes, and counts the outcomes."""
+
     def __init__(self, client: Client, source: str, pace: Pace) -> None:
         self.booked = self.repeated = self.unbooked = 0
         self._client = client
@@ -50,15 +55,18 @@ class Sender:
         self._at_once = _FIRST_MESSAGES
 
     def send(self, messages: Sequence[Message]) -> None:
-        """Once this returns, each is an entry or a dead letter."""
+        """Send messages in order. Once this returns, each is an entry or a dead letter."""
         if self._pace.rate:
             time.sleep(max(self._next_at - time.monotonic(), 0))
             self._next_at = time.monotonic() + len(messages) / self._pace.rate
         while messages:
-            messages = patiently(partial(self._send_some, messages), FOR_EVER)
+            messages = with_retries(partial(self._send_some, messages), FOR_EVER)
 
     def _send_some(self, messages: Sequence[Message]) -> Sequence[Message]:
-        """Return the rest. A capture waits for its hold, so a full batch may never be answered."""
+        """Send as many messages as can be answered in time, and return the rest.
+
+        A capture waits for its hold, so a full batch of them might never be answered.
+        """
         some, started = messages[: self._at_once], time.monotonic()
         try:
             done = self._client.ingest(
@@ -70,10 +78,11 @@ class Sender:
         self.booked += done.booked
         self.repeated += done.repeated
         self.unbooked += len(done.unbooked)
-        _tell(done.unbooked)
+        _report_dead_letters(done.unbooked)
         return messages[len(some) :]
 
     def summary(self) -> str:
+        """Return the counts so far, as a sentence."""
         return (
             f"{self.booked:,} booked, {self.repeated:,} booked before, "
             f"{self.unbooked:,} in the dead letters."
@@ -83,6 +92,7 @@ class Sender:
 def in_batches(
     items: Iterable[Item], size: int, text_of: Callable[[Item], str]
 ) -> Iterator[list[Item]]:
+    """Yield the items in lists of at most `size`, and of about 1 MiB of text at most."""
     batch: list[Item] = []
     length = 0
     for item in items:
@@ -95,13 +105,13 @@ def in_batches(
         yield batch
 
 
-def _tell(unbooked: list[Unbooked]) -> None:
-    for it in unbooked[:_MOST_TOLD]:
-        line = f"{it.position}: {it.code}: {it.message} [{it.dead_letter}]"
+def _report_dead_letters(unbooked: list[Unbooked]) -> None:
+    for letter in unbooked[:_MOST_REPORTED]:
+        line = f"{letter.position}: {letter.code}: {letter.message} [{letter.dead_letter}]"
         output.note(line)
-    if any(it.code == "period_closed" for it in unbooked):
+    if any(letter.code == "period_closed" for letter in unbooked):
         command = "bahi dead-letters redrive --all --code period_closed --defer --reason WHY"
         print(f"To book those on the first open day: `{command}`.", file=sys.stderr)
-    if len(unbooked) > _MOST_TOLD:
-        more = len(unbooked) - _MOST_TOLD
+    if len(unbooked) > _MOST_REPORTED:
+        more = len(unbooked) - _MOST_REPORTED
         print(f"...and {more:,} more: see `bahi dead-letters list`.", file=sys.stderr)

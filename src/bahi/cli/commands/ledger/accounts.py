@@ -1,4 +1,4 @@
-"""bahi accounts"""
+"""The `bahi accounts` commands."""
 
 import re
 import sys
@@ -11,8 +11,8 @@ from cyclopts import App, Parameter
 
 from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
-from bahi.cli.commands.payments.payments import Key, show_history
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import Atomic, Key, MaxRows
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.bank import AccountClosure
 from bahi.client.models import Account, Limit, Terms
 from bahi.client.requests import AccountType, Status
@@ -27,6 +27,8 @@ _LIMIT = re.compile(r"(debit|credit)/(transaction|day|month)(?:/(.+))?=([0-9.]+)
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Rules:
+    """The options that set an account's rules."""
+
     overdraft: Annotated[bool | None, Parameter(negative_bool="no-")] = None
     "Whether the balance may fall below 0."
     overdraft_limit: str | None = None
@@ -34,19 +36,20 @@ class Rules:
     ceiling: str | None = None
     "The most that it may hold, or `none`."
     limit: list[str] | None = None
-    "`debit/day=500.00`, `debit/day/atm=3x` (kind atm, 3 times) or `none`. Replaces all limits."
+    "Replace all limits: `debit/day=500.00`, `debit/day/atm=3x` (kind atm, 3 times) or `none`."
     shared: Switch = None
-    "It is in most entries, and needs no version, running balance or rule."
+    "The account is in most entries, and needs no version, running balance or rule."
     clearing: Switch = None
-    "It holds money in transit."
+    "The account holds money in transit."
     clears_within: str | None = None
-    "Such as `36h` or `3d`: after that, an item that has not cleared is a warning. Or `none`."
+    "Warn of an item that has not cleared after this long, such as `36h` or `3d`, or `none`."
     fx: Switch = None
-    "It takes one side of conversions."
+    "The account takes one side of conversions."
     metadata: str | None = None
-    "A JSON object."
+    "Your own data, as a JSON object."
 
     def fields(self, remote: Remote, currency: str) -> dict[str, Any]:
+        """Return the rules that were given, as the API takes them."""
         given: dict[str, Any] = {
             "no_overdraft": None if self.overdraft is None else not self.overdraft,
             "overdraft_limit": self.overdraft_limit
@@ -78,7 +81,7 @@ def open_account(
     owner: str | None = None,
     shard: Annotated[str | None, Parameter(help="Pin a new owner to this shard.")] = None,
     rules: Rules = _NO_RULES,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Open an account. The chart gives whatever is left out, if the name fits a pattern."""
     if not currency and (rules.overdraft_limit or rules.ceiling or rules.limit):
@@ -90,7 +93,7 @@ def open_account(
 
 
 @accounts.command
-def batch(file: Path, /, *, atomic: bool = False, remote: Remote = LOCAL) -> None:
+def batch(file: Path, /, *, atomic: Atomic = False, remote: Remote = REMOTE) -> None:
     """Open the accounts in a file: a JSON list of them, as the API takes them."""
     results = remote.client.open_accounts(arguments.json_list(file), atomic=atomic)
     output.show_batch(remote, results, lambda account: account.name)
@@ -98,7 +101,7 @@ def batch(file: Path, /, *, atomic: bool = False, remote: Remote = LOCAL) -> Non
 
 @accounts.command
 def change(
-    name: str, /, *, status: Status | None = None, rules: Rules = _NO_RULES, remote: Remote = LOCAL
+    name: str, /, *, status: Status | None = None, rules: Rules = _NO_RULES, remote: Remote = REMOTE
 ) -> None:
     """Freeze, close or reopen an account, or change its rules."""
     fields = rules.fields(remote, remote.client.account(name).currency)
@@ -107,7 +110,7 @@ def change(
 
 
 @accounts.command
-def close(name: str, /, *, to: str, key: Key = None, remote: Remote = LOCAL) -> None:
+def close(name: str, /, *, to: str, key: Key = None, remote: Remote = REMOTE) -> None:
     """Close a bank customer's account: pay its interest, and move what is left.
 
     Parameters
@@ -121,46 +124,48 @@ def close(name: str, /, *, to: str, key: Key = None, remote: Remote = LOCAL) -> 
 
 
 @accounts.command
-def closure(name: str, /, *, remote: Remote = LOCAL) -> None:
+def closure(name: str, /, *, remote: Remote = REMOTE) -> None:
     """Show an account's latest closure, with its history."""
     _show_closure(remote, found := remote.client.closure(name))
-    show_history(remote, found.history)
+    output.show_history(remote, found.history)
 
 
 @accounts.command
-def show(name: str, /, *, remote: Remote = LOCAL) -> None:
+def show(name: str, /, *, remote: Remote = REMOTE) -> None:
     """Show an account."""
     _show(remote, remote.client.account(name))
 
 
 @accounts.command(name="list")
-def list_accounts(prefix: str | None = None, *, limit: int = 100, remote: Remote = LOCAL) -> None:
+def list_accounts(
+    prefix: str | None = None, *, limit: MaxRows = 100, remote: Remote = REMOTE
+) -> None:
     """List accounts by name."""
     output.show_list(
         remote,
         output.first(remote.client.accounts(prefix), limit),
         {
-            "Account": lambda it: it.name,
-            "Type": lambda it: it.type,
-            "Currency": lambda it: it.currency,
-            "Status": lambda it: it.status,
-            "Rules": lambda it: rules_of(remote, it),
+            "Account": lambda account: account.name,
+            "Type": lambda account: account.type,
+            "Currency": lambda account: account.currency,
+            "Status": lambda account: account.status,
+            "Rules": lambda account: rules_of(remote, account),
         },
     )
 
 
 @accounts.command
-def history(name: str, /, *, remote: Remote = LOCAL) -> None:
+def history(name: str, /, *, remote: Remote = REMOTE) -> None:
     """Show who opened and changed an account."""
     output.show_list(
         remote,
         remote.client.account_changes(name),
         {
-            "Recorded": lambda it: remote.time(it.created_at),
-            "By": lambda it: it.principal,
-            "Change": lambda it: it.type,
-            "Status": lambda it: it.account.status,
-            "Rules": lambda it: rules_of(remote, it.account),
+            "Recorded": lambda change: remote.time(change.created_at),
+            "By": lambda change: change.principal,
+            "Change": lambda change: change.type,
+            "Status": lambda change: change.account.status,
+            "Rules": lambda change: rules_of(remote, change.account),
         },
     )
 
@@ -210,6 +215,7 @@ def _show_closure(remote: Remote, found: AccountClosure) -> None:
 
 
 def rules_of(remote: Remote, terms: Terms) -> str:
+    """Describe an account's rules in one line."""
     rules = [name for name in ("quarantined", "shared", "clearing", "fx") if getattr(terms, name)]
     if terms.clears_within:
         rules.append(f"clears within {timedelta(seconds=terms.clears_within)}")

@@ -1,18 +1,19 @@
-"""bahi keys, bahi currencies, bahi metadata-keys, bahi status and bahi console"""
+"""The commands `bahi keys`, `currencies`, `metadata-keys`, `status` and `console`."""
 
 from cyclopts import App
 
 from bahi.cli import output
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import Force
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.models import ApiKey
 from bahi.client.requests import Role
 
 keys = App(name="keys", help="Issue and revoke API keys.")
-currencies = App(name="currencies", help="ISO 4217 currencies, and assets of your own.")
-metadata_keys = App(name="metadata-keys", help="The keys by which entries can be searched.")
+currencies = App(name="currencies", help="List currencies, and register assets of your own.")
+metadata_keys = App(name="metadata-keys", help="Choose the keys by which entries are searched.")
 
 
-def status(*, remote: Remote = LOCAL) -> None:
+def status(*, remote: Remote = REMOTE) -> None:
     """Show which ledger answers, and who it takes you to be."""
     ledger = remote.client.ledger()
     fields = {
@@ -24,7 +25,7 @@ def status(*, remote: Remote = LOCAL) -> None:
     output.show_fields(remote, ledger, fields)
 
 
-def console(*, remote: Remote = LOCAL) -> None:
+def console(*, remote: Remote = REMOTE) -> None:
     """Print a link that opens the console as your key. It works once, within an hour."""
     link = remote.client.console_link()
     if remote.json:
@@ -41,8 +42,8 @@ def issue(
     *,
     prefix: list[str] | None = None,
     template: list[str] | None = None,
-    may_force: bool = False,
-    remote: Remote = LOCAL,
+    may_force: Force = False,
+    remote: Remote = REMOTE,
 ) -> None:
     """Issue a key, and show its secret this once.
 
@@ -56,53 +57,57 @@ def issue(
 
 
 @keys.command
-def revoke(key_id: str, /, *, remote: Remote = LOCAL) -> None:
+def revoke(key_id: str, /, *, remote: Remote = REMOTE) -> None:
     """Revoke a key, on every server."""
     key = remote.client.revoke_key(key_id)
     output.show_fields(remote, key, {"Key": key.id, "Revoked": remote.time(key.revoked_at)})
 
 
 @keys.command(name="list")
-def list_keys(*, remote: Remote = LOCAL) -> None:
+def list_keys(*, remote: Remote = REMOTE) -> None:
     """List keys."""
     output.show_list(
         remote,
         remote.client.api_keys(),
         {
-            "Key": lambda it: it.id,
-            "For": lambda it: it.principal,
+            "Key": lambda key: key.id,
+            "For": lambda key: key.principal,
             "May": _rights,
-            "Issued": lambda it: remote.time(it.created_at),
-            "Revoked": lambda it: remote.time(it.revoked_at),
+            "Issued": lambda key: remote.time(key.created_at),
+            "Revoked": lambda key: remote.time(key.revoked_at),
         },
     )
 
 
 @currencies.command
-def register(code: str, scale: int, /, *, remote: Remote = LOCAL) -> None:
+def register(code: str, scale: int, /, *, remote: Remote = REMOTE) -> None:
     """Register an asset with its number of decimal places, which never changes."""
     currency = remote.client.register_currency(code, scale)
     output.show_fields(remote, currency, {"Currency": currency.code, "Scale": str(currency.scale)})
 
 
 @currencies.command(name="list")
-def list_currencies(*, remote: Remote = LOCAL) -> None:
+def list_currencies(*, remote: Remote = REMOTE) -> None:
     """List currencies with their decimal places."""
     found = remote.client.currencies()
-    output.show_list(remote, found, {"Currency": lambda it: it.code, "Scale": lambda it: it.scale})
+    output.show_list(
+        remote,
+        found,
+        {"Currency": lambda currency: currency.code, "Scale": lambda currency: currency.scale},
+    )
 
 
 @metadata_keys.command
-def declare(name: str, /, *, remote: Remote = LOCAL) -> None:
+def declare(name: str, /, *, remote: Remote = REMOTE) -> None:
     """Make a top-level key of entries' metadata searchable."""
     key = remote.client.declare_metadata_key(name)
     output.show_fields(remote, key, {"Searchable": key.name})
 
 
 @metadata_keys.command(name="list")
-def list_metadata_keys(*, remote: Remote = LOCAL) -> None:
+def list_metadata_keys(*, remote: Remote = REMOTE) -> None:
     """List the searchable keys."""
-    output.show_list(remote, remote.client.metadata_keys(), {"Key": lambda it: it.name})
+    output.show_list(remote, remote.client.metadata_keys(), {"Key": lambda key: key.name})
 
 
 def _rights(key: ApiKey) -> str:

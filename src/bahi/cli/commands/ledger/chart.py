@@ -1,4 +1,4 @@
-"""bahi apply, bahi chart and bahi templates"""
+"""The commands `bahi apply`, `bahi chart` and `bahi templates`."""
 
 import sys
 from collections import Counter
@@ -9,14 +9,14 @@ from cyclopts import App, Parameter
 
 from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
-from bahi.cli.commands.ledger.entries import To
+from bahi.cli.options import Force, To
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client import Leg
 from bahi.client.charts import Chart, Corrections, ReplayPage, Skipped
 from bahi.client.errors import InvalidRequest
 
-templates = App(name="templates", help="How events are booked, and replays of their history.")
+templates = App(name="templates", help="List templates, and replay past events through them.")
 
 _MOST_SKIPPED = 20
 
@@ -27,7 +27,7 @@ def apply(
     *,
     dry_run: Annotated[bool, Parameter(help="Check it and show the differences only.")] = False,
     expect: Annotated[int | None, Parameter(help="Refuse unless this version is current.")] = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Check a chart of accounts and templates, show what it changes, and put it in force."""
     chart = arguments.toml_table(file)
@@ -47,7 +47,7 @@ def apply(
         print(f"{outcome} version {applied.version} of the chart.")
 
 
-def chart(number: int | None = None, /, *, remote: Remote = LOCAL) -> None:
+def chart(number: int | None = None, /, *, remote: Remote = REMOTE) -> None:
     """Show the chart's accounts and templates, or those of its version NUMBER."""
     shown = remote.client.chart(number)
     if remote.json:
@@ -67,7 +67,7 @@ def chart(number: int | None = None, /, *, remote: Remote = LOCAL) -> None:
 
 
 @templates.command(name="list")
-def list_templates(*, remote: Remote = LOCAL) -> None:
+def list_templates(*, remote: Remote = REMOTE) -> None:
     """List the types of event that the ledger books."""
     _show_templates(remote, remote.client.chart())
 
@@ -83,9 +83,9 @@ def replay(
     post: bool = False,
     reason: str | None = None,
     back_date: bool = False,
-    force: bool = False,
+    force: Force = False,
     limit: int = 50,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Run a period's events through a template's latest version, and show the differences.
 
@@ -97,10 +97,8 @@ def replay(
         Post an adjustment for each event that differs. It needs a --reason.
     back_date
         Date each adjustment as its event, and not now.
-    force
-        Waive funds, ceilings and limits.
     limit
-        How many accounts to show, the largest differences first. 0: all.
+        How many accounts to show, the largest differences first. 0 shows all.
     """
     if post and not reason:
         raise UsageError("--post needs a --reason")
@@ -141,18 +139,18 @@ def _show_replay(remote: Remote, replay: ReplayPage, limit: int, *, was_posted: 
             remote,
             output.first(replay.differences, limit),
             {
-                "Account": lambda it: it.account,
-                "Currency": lambda it: it.currency,
-                "Debit": lambda it: output.debit(remote, it.amount, it.currency),
-                "Credit": lambda it: output.debit(remote, -it.amount, it.currency),
+                "Account": lambda leg: leg.account,
+                "Currency": lambda leg: leg.currency,
+                "Debit": lambda leg: output.debit(remote, leg.amount, leg.currency),
+                "Credit": lambda leg: output.debit(remote, -leg.amount, leg.currency),
             },
         )
     if replay.skipped:
-        reasons = [(it.entry_id, it.message) for it in replay.skipped]
+        reasons = [(skipped.entry_id, skipped.message) for skipped in replay.skipped]
         output.print_table(["Skipped", "Why"], reasons[:_MOST_SKIPPED])
         if len(reasons) > _MOST_SKIPPED:
             print("...and more, which --json lists.")
-        if any("the books are clos" in why for _, why in reasons):
+        if any("the books are clos" in skipped.detail for skipped in replay.skipped):
             print("Without --back-date, corrections are dated now.")
     if replay.proposals:
         print(f"{len(replay.proposals):,} wait for approval: see `bahi proposals list`.")
@@ -168,17 +166,20 @@ def _show_templates(remote: Remote, shown: Chart) -> None:
         remote,
         shown.templates,
         {
-            "Template": lambda it: it["name"],
-            "Version": lambda it: it["version"],
-            "Does": lambda it: it.get("does", "post"),
-            "Parameters": lambda it: ", ".join(it.get("parameters", ())),
+            "Template": lambda template: template["name"],
+            "Version": lambda template: template["version"],
+            "Does": lambda template: template.get("does", "post"),
+            "Parameters": lambda template: ", ".join(template.get("parameters", ())),
         },
     )
 
 
 def _show_differences(applied: Chart) -> None:
     output.show_differences(applied.differences)
-    if any(it.change == "changed" and it.of == "account" for it in applied.differences):
+    if any(
+        difference.change == "changed" and difference.of == "account"
+        for difference in applied.differences
+    ):
         print("Accounts that are already open keep their rules: see `bahi accounts change`.")
 
 

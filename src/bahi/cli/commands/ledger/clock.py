@@ -1,24 +1,24 @@
-"""bahi clock"""
+"""The `bahi clock` commands."""
 
 import sys
 
 from cyclopts import App
 
 from bahi.cli import output
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.checks import ClockState
 
-clock = App(name="clock", help="The ledger's clock, and whether it can be believed.")
+clock = App(name="clock", help="Check the ledger's clock, and confirm a jump of it.")
 
 
 @clock.command
-def show(*, remote: Remote = LOCAL) -> None:
+def show(*, remote: Remote = REMOTE) -> None:
     """Show each shard's clock beside the server's. Exits with 1 if writes have stopped for it."""
     _show(remote, remote.client.clock())
 
 
 @clock.command
-def confirm(time: str, /, *, reason: str, remote: Remote = LOCAL) -> None:
+def confirm(time: str, /, *, reason: str, remote: Remote = REMOTE) -> None:
     """Confirm that a jump of the clock was real, so that every server writes again.
 
     TIME is what time it is now, by a clock that you trust, such as 2026-10-27T10:15:00+05:30.

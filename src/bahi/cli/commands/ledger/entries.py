@@ -1,4 +1,4 @@
-"""bahi entries, and bahi refusals"""
+"""The commands `bahi entries` and `bahi refusals`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,18 +7,16 @@ from cyclopts import App, Parameter
 
 from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import Atomic, DryRun, Force, From, Key, MaxRows, To
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.models import Entry
 
 entries = App(name="entries", help="Find entries, and post batches of them.")
-refusals = App(name="refusals", help="Requests that were declined, and second attempts at them.")
-
-From = Annotated[str | None, Parameter(name="--from", help="A date, or a time with an offset.")]
-To = Annotated[str | None, Parameter(name="--to", help="A date, which is included, or a time.")]
+refusals = App(name="refusals", help="List refused requests, and try them again.")
 
 
 @entries.command
-def show(entry_id: str, /, *, remote: Remote = LOCAL) -> None:
+def show(entry_id: str, /, *, remote: Remote = REMOTE) -> None:
     """Show an entry, with what has become of it."""
     output.show_entry(remote, remote.client.entry(entry_id))
 
@@ -40,8 +38,8 @@ def list_entries(
     recorded_from: str | None = None,
     recorded_to: str | None = None,
     newest_first: bool = False,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List entries in recorded order."""
     metadata_key, metadata_value = (
@@ -68,20 +66,20 @@ def list_entries(
         remote,
         output.first(found, limit),
         {
-            "Entry": lambda it: it.id,
-            "Effective": lambda it: remote.time(it.effective_at),
-            "Type": lambda it: it.type,
-            "Status": lambda it: "reversed" if it.reversed_by else it.status,
-            "Kind": lambda it: it.kind,
-            "Reference": lambda it: it.reference,
-            "Amount": lambda it: _size(remote, it),
+            "Entry": lambda entry: entry.id,
+            "Effective": lambda entry: remote.time(entry.effective_at),
+            "Type": lambda entry: entry.type,
+            "Status": lambda entry: "reversed" if entry.reversed_by else entry.status,
+            "Kind": lambda entry: entry.kind,
+            "Reference": lambda entry: entry.reference,
+            "Amount": lambda entry: _size(remote, entry),
         },
     )
 
 
 @entries.command
 def batch(
-    file: Path, /, *, atomic: bool = False, dry_run: bool = False, remote: Remote = LOCAL
+    file: Path, /, *, atomic: Atomic = False, dry_run: DryRun = False, remote: Remote = REMOTE
 ) -> None:
     """Post a file: a JSON list of items as the API takes them, each with its idempotency_key."""
     items = arguments.json_list(file)
@@ -89,24 +87,28 @@ def batch(
         if not item.get("idempotency_key"):
             raise UsageError(f"item {index} has no idempotency_key, so a rerun would post it twice")
     results = remote.writer(dry_run).post_batch(items, atomic=atomic)
-    output.show_batch(remote, results, lambda it: f"{it.status} {it.id or '(dry run)'}")
+    output.show_batch(remote, results, lambda booked: f"{booked.status} {booked.id or '(dry run)'}")
 
 
 @refusals.command(name="list")
 def list_refusals(
-    *, key: str | None = None, code: str | None = None, limit: int = 100, remote: Remote = LOCAL
+    *,
+    key: str | None = None,
+    code: str | None = None,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List the refusals that used up their keys, newest first."""
     output.show_list(
         remote,
         output.first(remote.client.refusals(idempotency_key=key, code=code), limit),
         {
-            "Key": lambda it: it.idempotency_key,
-            "Refused": lambda it: remote.time(it.created_at),
-            "From": lambda it: it.principal,
-            "Code": lambda it: it.code,
-            "Redriven as": lambda it: it.redriven_as,
-            "Detail": lambda it: it.message,
+            "Key": lambda refusal: refusal.idempotency_key,
+            "Refused": lambda refusal: remote.time(refusal.created_at),
+            "From": lambda refusal: refusal.principal,
+            "Code": lambda refusal: refusal.code,
+            "Redriven as": lambda refusal: refusal.redriven_as,
+            "Detail": lambda refusal: refusal.message,
         },
     )
 
@@ -117,10 +119,10 @@ def redrive(
     /,
     *,
     reason: str,
-    force: bool = False,
-    key: str | None = None,
-    dry_run: bool = False,
-    remote: Remote = LOCAL,
+    force: Force = False,
+    key: Key = None,
+    dry_run: DryRun = False,
+    remote: Remote = REMOTE,
 ) -> None:
     """Try a refused request again. At most one attempt posts."""
     entry = remote.writer(dry_run).redrive(refused_key, reason, force, idempotency_key=key)
@@ -131,4 +133,4 @@ def _size(remote: Remote, entry: Entry) -> str:
     debits: dict[str, int] = {}
     for line in entry.postings or entry.reserved or entry.released:
         debits[line.currency] = debits.get(line.currency, 0) + max(line.amount, 0)
-    return ", ".join(f"{remote.money(total, code)} {code}" for code, total in debits.items())
+    return remote.amounts(debits)

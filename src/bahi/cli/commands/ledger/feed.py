@@ -1,4 +1,4 @@
-"""bahi feed"""
+"""The `bahi feed` command."""
 
 import sys
 from collections.abc import Iterator
@@ -10,15 +10,11 @@ from cyclopts import App, Parameter
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import Prefix, Types
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.feed import Event, FeedPage
 
 feed = App(name="feed")
-
-Types = Annotated[
-    list[str] | None, Parameter(help="Such as `entry.posted` or `hold.*`. Repeatable.")
-]
-Prefix = Annotated[str | None, Parameter(help="Only events on accounts under this.")]
 
 
 @feed.default
@@ -29,7 +25,7 @@ def run(
     start: Annotated[str | None, Parameter(name="--from")] = None,
     cursor_file: Path | None = None,
     follow: bool = False,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Print what has happened in the ledger, oldest first.
 
@@ -72,7 +68,7 @@ def _noting_outages(pages: Iterator[FeedPage]) -> Iterator[FeedPage]:
 def _line(remote: Remote, event: Event) -> str:
     if entry := event.entry:
         lines = entry.postings or entry.reserved or entry.released
-        amounts = [f"{it.account}={remote.money(it.amount, it.currency)}" for it in lines]
+        amounts = [f"{leg.account}={remote.money(leg.amount, leg.currency)}" for leg in lines]
         about = " ".join([entry.id, *amounts])
     elif event.account:
         about = f"{event.account.name} {event.account.status}"

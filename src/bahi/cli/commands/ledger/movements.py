@@ -2,13 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
 from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import DryRun, EffectiveAt, Force, Key, MaxRows
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client import Condition, Conversion, Draw, Share
 
 holds = App(name="holds", help="Reserve money, then capture or free it.")
@@ -18,15 +19,16 @@ _CONDITION = re.compile(r"(?:(posted|available)/)?([^<>]+)([<>])=(.+)")
 
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
-    key: str | None = None
-    "The idempotency key. Default: a new one, so that running the command twice posts twice."
+class WriteOptions:
+    """The options of every command that moves money."""
+
+    key: Key = None
     metadata: str | None = None
-    "A JSON object."
-    dry_run: bool = False
-    "Show the outcome and store nothing."
+    "Your own data, as a JSON object."
+    dry_run: DryRun = False
 
     def fields(self) -> dict[str, Any]:
+        """Return the key and the metadata, as the client takes them."""
         metadata = arguments.json_object(self.metadata, "--metadata")
         return {"idempotency_key": self.key, "metadata": metadata}
 
@@ -34,12 +36,15 @@ class Attempt:
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Details:
-    effective_at: str | None = None
-    "Such as 2026-10-27T10:15:02+05:30. Default: now."
+    """The options of a new entry or hold."""
+
+    effective_at: EffectiveAt = None
     kind: str | None = None
+    "Your own class of entry, such as `top_up`."
     reference: str | None = None
+    "Your own reference, such as an order's number."
     source: str | None = None
-    "A JSON object."
+    "Where the entry came from, as a JSON object."
     expect: list[str] | None = None
     "`ACCOUNT=VERSION`: refuse unless the account is at this version."
     condition: list[str] | None = None
@@ -54,10 +59,10 @@ class Details:
     "`BASE_ACCOUNT/QUOTE_ACCOUNT=RATE`: convert through these FX accounts."
     quote_id: str | None = None
     rounding_account: str | None = None
-    force: bool = False
-    "Waive funds, ceilings and limits."
+    force: Force = False
 
     def fields(self, remote: Remote) -> dict[str, Any]:
+        """Return these options as the client takes them."""
         versions = [arguments.pair(text, "ACCOUNT=VERSION") for text in self.expect or ()]
         return {
             "effective_at": self.effective_at,
@@ -92,7 +97,8 @@ class Details:
         return Conversion(base, quote, rate, self.quote_id, self.rounding_account)
 
 
-ONCE, _PLAIN = Attempt(), Details()
+DEFAULT_WRITE = WriteOptions()
+_NO_DETAILS = Details()
 
 
 def post(
@@ -100,9 +106,9 @@ def post(
     corrects: str | None = None,
     reason: str | None = None,
     reason_code: str | None = None,
-    details: Details = _PLAIN,
-    attempt: Attempt = ONCE,
-    remote: Remote = LOCAL,
+    details: Details = _NO_DETAILS,
+    write: WriteOptions = DEFAULT_WRITE,
+    remote: Remote = REMOTE,
 ) -> None:
     """Post an entry.
 
@@ -114,8 +120,8 @@ def post(
         The id of the entry that this one adjusts. It needs a --reason.
     """
     legs = [remote.leg(text) for text in postings]
-    fields = details.fields(remote) | attempt.fields()
-    entry = remote.writer(attempt.dry_run).post(
+    fields = details.fields(remote) | write.fields()
+    entry = remote.writer(write.dry_run).post(
         legs, corrects=corrects, reason=reason, reason_code=reason_code, **fields
     )
     output.show_entry(remote, entry)
@@ -127,19 +133,19 @@ def reverse(
     *,
     reason: str,
     reason_code: str | None = None,
-    effective_at: str | None = None,
-    force: bool = False,
-    attempt: Attempt = ONCE,
-    remote: Remote = LOCAL,
+    effective_at: EffectiveAt = None,
+    force: Force = False,
+    write: WriteOptions = DEFAULT_WRITE,
+    remote: Remote = REMOTE,
 ) -> None:
     """Undo a mistaken entry with a new one that mirrors it."""
-    entry = remote.writer(attempt.dry_run).reverse(
+    entry = remote.writer(write.dry_run).reverse(
         entry_id,
         reason,
         reason_code=reason_code,
         effective_at=effective_at,
         force=force,
-        **attempt.fields(),
+        **write.fields(),
     )
     output.show_entry(remote, entry)
 
@@ -149,14 +155,18 @@ def refund(
     /,
     *part: str,
     reason: str | None = None,
-    effective_at: str | None = None,
-    force: bool = False,
-    attempt: Attempt = ONCE,
-    remote: Remote = LOCAL,
+    effective_at: EffectiveAt = None,
+    force: Force = False,
+    write: WriteOptions = DEFAULT_WRITE,
+    remote: Remote = REMOTE,
 ) -> None:
-    """Return an AMOUNT of an entry, pro rata; or ACCOUNT=AMOUNT postings; or all that is left."""
-    fields = _part(remote, entry_id, part) | attempt.fields()
-    entry = remote.writer(attempt.dry_run).refund(
+    """Return some or all of an entry's money.
+
+    PART is an AMOUNT, which is shared pro rata, or ACCOUNT=AMOUNT postings. Without it, all that is
+    left is refunded.
+    """
+    fields = _part(remote, entry_id, part) | write.fields()
+    entry = remote.writer(write.dry_run).refund(
         entry_id, reason=reason, effective_at=effective_at, force=force, **fields
     )
     output.show_entry(remote, entry)
@@ -166,14 +176,14 @@ def refund(
 def create(
     *postings: str,
     expires_at: str | None = None,
-    details: Details = _PLAIN,
-    attempt: Attempt = ONCE,
-    remote: Remote = LOCAL,
+    details: Details = _NO_DETAILS,
+    write: WriteOptions = DEFAULT_WRITE,
+    remote: Remote = REMOTE,
 ) -> None:
     """Reserve ACCOUNT=AMOUNT postings, for 7 days or until --expires-at, which may be `never`."""
     legs = [remote.leg(text) for text in postings]
-    fields = details.fields(remote) | attempt.fields() | _deadline(expires_at)
-    output.show_entry(remote, remote.writer(attempt.dry_run).hold(legs, **fields))
+    fields = details.fields(remote) | write.fields() | _deadline(expires_at)
+    output.show_entry(remote, remote.writer(write.dry_run).hold(legs, **fields))
 
 
 @holds.command
@@ -181,15 +191,18 @@ def capture(
     hold_id: str,
     /,
     *part: str,
-    keep_rest: bool = False,
-    effective_at: str | None = None,
-    force: bool = False,
-    attempt: Attempt = ONCE,
-    remote: Remote = LOCAL,
+    keep_rest: Annotated[bool, Parameter(help="Keep what is not captured reserved.")] = False,
+    effective_at: EffectiveAt = None,
+    force: Annotated[bool, Parameter(help="Allow one late or larger capture.")] = False,
+    write: WriteOptions = DEFAULT_WRITE,
+    remote: Remote = REMOTE,
 ) -> None:
-    """Post an AMOUNT of a hold, or ACCOUNT=AMOUNT postings, or all that is left."""
-    fields = _part(remote, hold_id, part) | attempt.fields()
-    entry = remote.writer(attempt.dry_run).capture(
+    """Post a hold, in full or in part.
+
+    PART is an AMOUNT, or ACCOUNT=AMOUNT postings. Without it, all that is left is captured.
+    """
+    fields = _part(remote, hold_id, part) | write.fields()
+    entry = remote.writer(write.dry_run).capture(
         hold_id, final=not keep_rest, effective_at=effective_at, force=force, **fields
     )
     output.show_entry(remote, entry)
@@ -201,37 +214,42 @@ def adjust(
     /,
     *total: str,
     expires_at: str | None = None,
-    attempt: Attempt = ONCE,
-    remote: Remote = LOCAL,
+    write: WriteOptions = DEFAULT_WRITE,
+    remote: Remote = REMOTE,
 ) -> None:
     """Give a hold a new total, as an AMOUNT or ACCOUNT=AMOUNT postings, or a new deadline."""
-    fields = _part(remote, hold_id, total) | attempt.fields() | _deadline(expires_at)
-    output.show_entry(remote, remote.writer(attempt.dry_run).adjust_hold(hold_id, **fields))
+    fields = _part(remote, hold_id, total) | write.fields() | _deadline(expires_at)
+    output.show_entry(remote, remote.writer(write.dry_run).adjust_hold(hold_id, **fields))
 
 
 @holds.command
 def void(
-    hold_id: str, /, *, reason: str | None = None, attempt: Attempt = ONCE, remote: Remote = LOCAL
+    hold_id: str,
+    /,
+    *,
+    reason: str | None = None,
+    write: WriteOptions = DEFAULT_WRITE,
+    remote: Remote = REMOTE,
 ) -> None:
     """End a hold, and free what it still reserves."""
-    entry = remote.writer(attempt.dry_run).void(hold_id, reason, **attempt.fields())
+    entry = remote.writer(write.dry_run).void(hold_id, reason, **write.fields())
     output.show_entry(remote, entry)
 
 
 @holds.command(name="list")
-def list_holds(account: str, /, *, limit: int = 100, remote: Remote = LOCAL) -> None:
+def list_holds(account: str, /, *, limit: MaxRows = 100, remote: Remote = REMOTE) -> None:
     """List an account's open holds."""
     currency = remote.client.account(account).currency
     output.show_list(
         remote,
         output.first(remote.client.open_holds(account), limit),
         {
-            "Hold": lambda it: it.id,
-            "Made": lambda it: remote.time(it.created_at),
-            "Expires": lambda it: remote.time(it.expires_at) or "never",
-            "Reference": lambda it: it.reference,
-            "Amount": lambda it: remote.money(
-                sum(leg.amount for leg in it.remaining if leg.account == account), currency
+            "Hold": lambda hold: hold.id,
+            "Made": lambda hold: remote.time(hold.created_at),
+            "Expires": lambda hold: remote.time(hold.expires_at) or "never",
+            "Reference": lambda hold: hold.reference,
+            "Amount": lambda hold: remote.money(
+                sum(leg.amount for leg in hold.remaining if leg.account == account), currency
             ),
         },
     )

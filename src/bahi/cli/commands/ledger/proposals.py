@@ -1,4 +1,4 @@
-"""bahi policy, bahi proposals and bahi actions"""
+"""The commands `bahi policy`, `bahi proposals` and `bahi actions`."""
 
 import sys
 from collections.abc import Callable
@@ -9,30 +9,30 @@ from cyclopts import App, Parameter
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
 from bahi.cli.commands.ledger.accounts import rules_of
-from bahi.cli.commands.ledger.entries import From, To
+from bahi.cli.options import From, MaxRows, To
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.remote import REMOTE, Figure, Remote
 from bahi.client.proposals import BalanceChange, Effect, Matter, Policy, Proposal, ProposalStatus
 
-policy = App(name="policy", help="What an operator may not do without a second principal.")
-proposals = App(name="proposals", help="Requests that wait for a second principal.")
+policy = App(name="policy", help="Choose what needs a second principal's approval.")
+proposals = App(name="proposals", help="Approve or reject the requests that wait for approval.")
 
 
 @policy.command(name="show")
-def show_policy(*, remote: Remote = LOCAL) -> None:
-    """Show what needs four eyes."""
+def show_policy(*, remote: Remote = REMOTE) -> None:
+    """Show which kinds of request need a second principal's approval."""
     _show_policy(remote, remote.client.policy())
 
 
 @policy.command
-def on(*matters: Matter, remote: Remote = LOCAL) -> None:
-    """Need four eyes for just these matters, or by default for all."""
+def on(*matters: Matter, remote: Remote = REMOTE) -> None:
+    """Require approval for just these kinds of request, or by default for all of them."""
     _show_policy(remote, remote.client.set_policy(matters or get_args(Matter)))
 
 
 @policy.command
-def off(*, remote: Remote = LOCAL) -> None:
-    """Need four eyes for nothing. That itself needs them."""
+def off(*, remote: Remote = REMOTE) -> None:
+    """Require approval for nothing. This change itself needs approval."""
     _show_policy(remote, remote.client.set_policy([]))
 
 
@@ -41,25 +41,25 @@ def list_proposals(
     *,
     status: ProposalStatus = "pending",
     principal: str | None = None,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List proposals, oldest first."""
     output.show_list(
         remote,
         output.first(remote.client.proposals(status, principal=principal), limit),
         {
-            "Proposal": lambda it: it.id,
-            "Made": lambda it: remote.time(it.created_at),
-            "By": lambda it: it.principal,
-            "Operation": lambda it: it.operation,
-            "Decided by": lambda it: it.decided_by,
+            "Proposal": lambda proposal: proposal.id,
+            "Made": lambda proposal: remote.time(proposal.created_at),
+            "By": lambda proposal: proposal.principal,
+            "Operation": lambda proposal: proposal.operation,
+            "Decided by": lambda proposal: proposal.decided_by,
         },
     )
 
 
 @proposals.command
-def show(proposal_id: str, /, *, remote: Remote = LOCAL) -> None:
+def show(proposal_id: str, /, *, remote: Remote = REMOTE) -> None:
     """Show a proposal, and what approving it would do."""
     _show(remote, remote.client.proposal(proposal_id))
 
@@ -67,8 +67,8 @@ def show(proposal_id: str, /, *, remote: Remote = LOCAL) -> None:
 @proposals.command
 def approve(
     *proposal_ids: str,
-    hash: Annotated[str | None, Parameter(help="As `show` gave it, in place of asking.")] = None,
-    remote: Remote = LOCAL,
+    hash: Annotated[str | None, Parameter(help="Skip the question: the hash from `show`.")] = None,
+    remote: Remote = REMOTE,
 ) -> None:
     """Show what proposals would do, ask, and carry them out. Exits with 1 if any is declined."""
     if not proposal_ids or (hash and len(proposal_ids) > 1):
@@ -88,7 +88,7 @@ def approve(
 
 
 @proposals.command
-def reject(proposal_id: str, /, *, reason: str, remote: Remote = LOCAL) -> None:
+def reject(proposal_id: str, /, *, reason: str, remote: Remote = REMOTE) -> None:
     """Refuse a proposal for good, or withdraw your own."""
     _show(remote, remote.client.reject(proposal_id, reason))
 
@@ -101,8 +101,8 @@ def actions(
     action: Annotated[str | None, Parameter(help="Such as reversal, key.issued or key.")] = None,
     start: From = None,
     end: To = None,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """Search what operators have done, newest first. TEXT is part of a reason, name or key."""
     found = remote.client.actions(text, principal=principal, action=action, start=start, end=end)
@@ -110,18 +110,18 @@ def actions(
         remote,
         output.first(found, limit),
         {
-            "Recorded": lambda it: remote.time(it.created_at),
-            "By": lambda it: it.principal,
-            "Approved by": lambda it: it.approver,
-            "Action": lambda it: it.action,
-            "Subject": lambda it: it.subject,
-            "Reason": lambda it: it.reason,
+            "Recorded": lambda logged: remote.time(logged.created_at),
+            "By": lambda logged: logged.principal,
+            "Approved by": lambda logged: logged.approver,
+            "Action": lambda logged: logged.action,
+            "Subject": lambda logged: logged.subject,
+            "Reason": lambda logged: logged.reason,
         },
     )
 
 
 def _confirmed(remote: Remote, ids: tuple[str, ...]) -> dict[str, str]:
-    """The hashes of just what was shown."""
+    """Show the proposals, ask the user, and return the hashes of exactly what was shown."""
     hashes = {}
     for id in ids:
         proposal = remote.client.proposal(id)
@@ -139,9 +139,9 @@ def _show_decided(remote: Remote, decided: list[Proposal]) -> None:
         remote,
         decided,
         {
-            "Proposal": lambda it: it.id,
-            "Status": lambda it: it.status,
-            "Outcome": lambda it: it.entry_id or it.why_not,
+            "Proposal": lambda proposal: proposal.id,
+            "Status": lambda proposal: proposal.status,
+            "Outcome": lambda proposal: proposal.entry_id or proposal.why_not,
         },
     )
 
@@ -172,10 +172,11 @@ def _show(remote: Remote, proposal: Proposal) -> None:
 
 def _show_effect(remote: Remote, effect: Effect) -> None:
     def change_in(field: str) -> Callable[[BalanceChange], str]:
-        def shown(it: BalanceChange) -> str:
-            before = getattr(it.before, field) if it.before else 0
-            amounts = (before, getattr(it.after, field))
-            return " -> ".join(remote.money(amount, it.after.currency) for amount in amounts)
+        def shown(change: BalanceChange) -> str:
+            before = getattr(change.before, field) if change.before else 0
+            amounts = (before, getattr(change.after, field))
+            code = change.after.currency
+            return Figure(" -> ".join(remote.money(amount, code) for amount in amounts))
 
         return shown
 
@@ -189,8 +190,8 @@ def _show_effect(remote: Remote, effect: Effect) -> None:
     output.show_differences(effect.differences)
     if effect.balances:
         columns: dict[str, Callable[[BalanceChange], str]] = {
-            "Account": lambda it: it.after.account,
-            "Currency": lambda it: it.after.currency,
+            "Account": lambda change: change.after.account,
+            "Currency": lambda change: change.after.currency,
             "Posted": change_in("posted"),
             "Available": change_in("available"),
         }

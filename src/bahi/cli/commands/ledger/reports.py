@@ -10,20 +10,18 @@ from cyclopts import Parameter
 from msgspec.structs import asdict
 
 from bahi.cli import output
-from bahi.cli.commands.ledger.entries import From, To
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import AsOf, Csv, From, KnownAt, MaxRows, To
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.models import CurrencyTotal, Statement
 from bahi.client.requests import Period
 
-AsOf = Annotated[str | None, Parameter(help="Count what was effective by this date or time.")]
-KnownAt = Annotated[str | None, Parameter(help="Count what was recorded by this date or time.")]
 Replica = Annotated[bool, Parameter(help="Read from a replica, which may be behind.")]
 
 _BALANCES_AT_ONCE = 100
 
 
 def balance(
-    *accounts: str, as_of: AsOf = None, known_at: KnownAt = None, remote: Remote = LOCAL
+    *accounts: str, as_of: AsOf = None, known_at: KnownAt = None, remote: Remote = REMOTE
 ) -> None:
     """Show the balances of these accounts at one moment, or of the first 100."""
     names = list(accounts)
@@ -47,10 +45,10 @@ def statement(
     as_of: AsOf = None,
     known_at: KnownAt = None,
     newest_first: bool = False,
-    limit: int = 1000,
-    csv: Annotated[bool, Parameter(help="Print every line as CSV.")] = False,
+    limit: MaxRows = 1000,
+    csv: Csv = False,
     replica: Replica = False,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Show an account's postings, with a running balance."""
     order: Literal["asc", "desc"] = "desc" if newest_first else "asc"
@@ -69,8 +67,8 @@ def restatement(
     as_of: str,
     first_known_at: str,
     known_at: KnownAt = None,
-    limit: int = 1000,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 1000,
+    remote: Remote = REMOTE,
 ) -> None:
     """Show the entries that changed a past balance since it was first known."""
     found = remote.client.restatement(
@@ -86,10 +84,10 @@ def trial_balance(
     start: From = None,
     as_of: AsOf = None,
     known_at: KnownAt = None,
-    limit: int = 1000,
-    csv: Annotated[bool, Parameter(help="Print every row as CSV.")] = False,
+    limit: MaxRows = 1000,
+    csv: Csv = False,
     replica: Replica = False,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Show opening, debits, credits and closing, by account prefix."""
     period = Period(start=start, as_of=as_of, known_at=known_at, replica=replica)
@@ -119,41 +117,42 @@ def totals(
     *,
     as_of: AsOf = None,
     known_at: KnownAt = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Show the total of all accounts under a prefix, for each currency."""
     output.show_list(
         remote,
         remote.client.totals(prefix, as_of=as_of, known_at=known_at),
         {
-            "Currency": lambda it: it.currency,
-            "Accounts": lambda it: it.accounts,
-            "Normal": lambda it: it.normal,
-            "Posted": lambda it: remote.money(it.posted, it.currency),
-            "Pending debits": lambda it: remote.money(it.pending_debits, it.currency),
-            "Pending credits": lambda it: remote.money(it.pending_credits, it.currency),
+            "Currency": lambda total: total.currency,
+            "Accounts": lambda total: total.accounts,
+            "Normal": lambda total: total.normal,
+            "Posted": lambda total: remote.money(total.posted, total.currency),
+            "Pending debits": lambda total: remote.money(total.pending_debits, total.currency),
+            "Pending credits": lambda total: remote.money(total.pending_credits, total.currency),
         },
     )
 
 
-def fx_positions(*, as_of: AsOf = None, known_at: KnownAt = None, remote: Remote = LOCAL) -> None:
+def fx_positions(*, as_of: AsOf = None, known_at: KnownAt = None, remote: Remote = REMOTE) -> None:
     """Show what the FX accounts have bought, less what they have sold."""
     output.show_list(
         remote,
         remote.client.fx_positions(as_of=as_of, known_at=known_at),
         {
-            "Currency": lambda it: it.currency,
-            "Position": lambda it: remote.money(it.position, it.currency),
+            "Currency": lambda position: position.currency,
+            "Position": lambda position: remote.money(position.position, position.currency),
         },
     )
 
 
-def shortfalls(*, limit: int = 100, remote: Remote = LOCAL) -> None:
+def shortfalls(*, limit: MaxRows = 100, remote: Remote = REMOTE) -> None:
     """Show the accounts that are below their limit."""
     output.show_balances(remote, output.first(remote.client.shortfalls(), limit))
 
 
 def show_statement(remote: Remote, found: Statement, limit: int, *, newest_first: bool) -> None:
+    """Print up to `limit` lines of a statement, between its opening and closing balances."""
     _note_freshness(remote, found.fresh_as_of)
     lines = output.first(found.lines, limit)
     if remote.json:

@@ -1,0 +1,1 @@
+"""The commands for payments, payouts and their providers."""

@@ -1,21 +1,17 @@
-"""bahi payments"""
+"""The `bahi payments` commands."""
 
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.remote import LOCAL, Remote
-from bahi.client.payments import Note, Payment, Refund
+from bahi.cli.options import Key, MaxRows
+from bahi.cli.remote import REMOTE, Remote
+from bahi.client.payments import Payment, Refund
 
 payments = App(name="payments", help="Charge, capture and refund through a provider.")
-
-Key = Annotated[
-    str | None,
-    Parameter(help="The idempotency key. Default: a new one, so running it twice does it twice."),
-]
 
 
 @payments.command
@@ -31,20 +27,20 @@ def create(
     customer: str | None = None,
     reference: str | None = None,
     key: Key = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Charge a payment method. The account receives the amount less the fee.
 
     Parameters
     ----------
     method
-        The provider's id of it. The sandbox has pm_ok, pm_declined and others.
+        The provider's id of the payment method. The sandbox has pm_ok, pm_declined and others.
     manual
         Only authorise it, and capture it later.
     customer
-        The provider's id of them.
+        The provider's id of the customer.
     reference
-        Your own, such as an order's.
+        Your own reference, such as an order's number.
     """
     currency = remote.currency_of(to)
     made = remote.client.create_payment(
@@ -70,7 +66,7 @@ def capture(
     *,
     fee: str | None = None,
     key: Key = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Capture an authorised payment, in full or in part. The fee is pro rata unless it is given."""
     part, fee_part = _amounts(remote, payment_id, amount, fee)
@@ -80,8 +76,8 @@ def capture(
 
 
 @payments.command
-def cancel(payment_id: str, /, *, key: Key = None, remote: Remote = LOCAL) -> None:
-    """Let go of an authorised payment."""
+def cancel(payment_id: str, /, *, key: Key = None, remote: Remote = REMOTE) -> None:
+    """Release an authorised payment, without capturing it."""
     _show(remote, remote.client.cancel_payment(payment_id, idempotency_key=key))
 
 
@@ -93,7 +89,7 @@ def refund(
     *,
     fee: str | None = None,
     key: Key = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Refund an amount, or all that is left. The fee comes back pro rata unless it is given."""
     part, fee_part = _amounts(remote, payment_id, amount, fee)
@@ -102,7 +98,7 @@ def refund(
 
 
 @payments.command
-def show(id: str, /, *, remote: Remote = LOCAL) -> None:
+def show(id: str, /, *, remote: Remote = REMOTE) -> None:
     """Show a payment or a refund, with its history."""
     if _is_refund(id):
         _show_refund(remote, remote.client.payment_refund(id))
@@ -118,8 +114,8 @@ def list_payments(
     reference: str | None = None,
     stuck: bool = False,
     refunds: bool = False,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List payments, newest first.
 
@@ -140,19 +136,21 @@ def list_payments(
         remote,
         output.first(found, limit),
         {
-            "Payment": lambda it: it.id,
-            "Made": lambda it: remote.time(it.created_at),
-            "To": lambda it: it.to,
-            "Currency": lambda it: it.currency,
-            "Amount": lambda it: remote.money(it.captured or it.amount, it.currency),
-            "Reference": lambda it: it.reference,
+            "Payment": lambda payment: payment.id,
+            "Made": lambda payment: remote.time(payment.created_at),
+            "To": lambda payment: payment.to,
+            "Currency": lambda payment: payment.currency,
+            "Amount": lambda payment: remote.money(
+                payment.captured or payment.amount, payment.currency
+            ),
+            "Reference": lambda payment: payment.reference,
             "State": _state,
         },
     )
 
 
 @payments.command
-def unrecorded(*, limit: int = 100, remote: Remote = LOCAL) -> None:
+def unrecorded(*, limit: MaxRows = 100, remote: Remote = REMOTE) -> None:
     """List the payments that a provider has and a restore has lost."""
     output.show_list(
         remote,
@@ -176,7 +174,7 @@ def adopt(
     *,
     fee: str | None = None,
     original_key: str | None = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Book an unrecorded payment for an account, or say which key it or a lost refund had.
 
@@ -192,7 +190,7 @@ def adopt(
 
 
 @payments.command
-def dismiss(ids: list[str], /, *, reason: str, remote: Remote = LOCAL) -> None:
+def dismiss(ids: list[str], /, *, reason: str, remote: Remote = REMOTE) -> None:
     """Say that no request will be resent for these lost payments or refunds. It books nothing."""
     for id in ids:
         remote.client.dismiss_payment(id, reason)
@@ -200,7 +198,9 @@ def dismiss(ids: list[str], /, *, reason: str, remote: Remote = LOCAL) -> None:
 
 
 @payments.command
-def settle(id: str, /, *, moved: Literal["yes", "no"], reason: str, remote: Remote = LOCAL) -> None:
+def settle(
+    id: str, /, *, moved: Literal["yes", "no"], reason: str, remote: Remote = REMOTE
+) -> None:
     """Say what became of a stuck payment or refund, once you have asked its provider.
 
     Parameters
@@ -214,12 +214,6 @@ def settle(id: str, /, *, moved: Literal["yes", "no"], reason: str, remote: Remo
         _show(remote, remote.client.settle_payment(id, moved=moved == "yes", reason=reason))
 
 
-def show_history(remote: Remote, history: Iterable[Note] | None) -> None:
-    if history and not remote.json:
-        print()
-        output.print_table(["When", "What"], [(remote.time(it.at), it.note) for it in history])
-
-
 def _is_refund(id: str) -> bool:
     return id.startswith("rf_")
 
@@ -229,11 +223,11 @@ def _amounts(remote: Remote, payment_id: str, *texts: str | None) -> list[int | 
     return [None if text is None else remote.amount(text, currency) for text in texts]
 
 
-def _state(it: Payment | Refund) -> str:
-    failure = f": {it.failure}" if it.failure else ""
-    if it.decline_code:
-        failure += f" ({it.decline_code})"
-    return it.state + failure + (", and waits for an operator" if it.stuck_at else "")
+def _state(movement: Payment | Refund) -> str:
+    failure = f": {movement.failure}" if movement.failure else ""
+    if movement.decline_code:
+        failure += f" ({movement.decline_code})"
+    return movement.state + failure + (", and waits for an operator" if movement.stuck_at else "")
 
 
 def _with_fee(remote: Remote, amount: int, fee: int, currency: str) -> str:
@@ -241,42 +235,44 @@ def _with_fee(remote: Remote, amount: int, fee: int, currency: str) -> str:
     return f"{whole}, of which {remote.money(fee, currency)} is our fee" if fee else whole
 
 
-def _show(remote: Remote, it: Payment) -> None:
-    is_partial = 0 < it.captured != it.amount
+def _show(remote: Remote, payment: Payment) -> None:
+    is_partial = 0 < payment.captured != payment.amount
     fields = {
-        "Payment": it.id,
-        "State": _state(it),
-        "Cause": it.failure_message,
-        "Amount": _with_fee(remote, it.amount, it.fee, it.currency),
-        "Captured": is_partial and _with_fee(remote, it.captured, it.captured_fee, it.currency),
-        "To": it.to + (", which refused it, so it is in suspense" if it.in_suspense else ""),
-        "Available from": remote.time(it.available_at),
-        "Reference": it.reference,
-        "Provider": " ".join(filter(None, [it.provider, it.provider_id])),
-        "Entry": it.entry_id,
-        "Undone by": it.undo_entry_id,
+        "Payment": payment.id,
+        "State": _state(payment),
+        "Cause": payment.failure_message,
+        "Amount": _with_fee(remote, payment.amount, payment.fee, payment.currency),
+        "Captured": is_partial
+        and _with_fee(remote, payment.captured, payment.captured_fee, payment.currency),
+        "To": payment.to
+        + (", which refused it, so it is in suspense" if payment.in_suspense else ""),
+        "Available from": remote.time(payment.available_at),
+        "Reference": payment.reference,
+        "Provider": " ".join(filter(None, [payment.provider, payment.provider_id])),
+        "Entry": payment.entry_id,
+        "Undone by": payment.undo_entry_id,
     }
-    for dispute in it.disputes or ():
-        withdrawn = remote.money(dispute.withdrawn, it.currency)
+    for dispute in payment.disputes or ():
+        withdrawn = remote.money(dispute.withdrawn, payment.currency)
         fields[f"Dispute {dispute.id}"] = f"{dispute.state}, with {withdrawn} withdrawn"
-    output.show_fields(remote, it, fields)
-    if it.refunds and not remote.json:
+    output.show_fields(remote, payment, fields)
+    if payment.refunds and not remote.json:
         print()
-        _list_refunds(remote, it.refunds)
-    show_history(remote, it.history)
+        _list_refunds(remote, payment.refunds)
+    output.show_history(remote, payment.history)
 
 
-def _show_refund(remote: Remote, it: Refund) -> None:
+def _show_refund(remote: Remote, refund: Refund) -> None:
     fields = {
-        "Refund": f"{it.id}, of {it.payment_id}",
-        "State": _state(it),
-        "Cause": it.failure_message,
-        "Amount": _with_fee(remote, it.amount, it.fee, it.currency),
-        "At the provider": it.provider_id,
-        "Entry": it.entry_id,
+        "Refund": f"{refund.id}, of {refund.payment_id}",
+        "State": _state(refund),
+        "Cause": refund.failure_message,
+        "Amount": _with_fee(remote, refund.amount, refund.fee, refund.currency),
+        "At the provider": refund.provider_id,
+        "Entry": refund.entry_id,
     }
-    output.show_fields(remote, it, fields)
-    show_history(remote, it.history)
+    output.show_fields(remote, refund, fields)
+    output.show_history(remote, refund.history)
 
 
 def _list_refunds(remote: Remote, refunds: Iterable[Refund]) -> None:
@@ -284,11 +280,11 @@ def _list_refunds(remote: Remote, refunds: Iterable[Refund]) -> None:
         remote,
         refunds,
         {
-            "Refund": lambda it: it.id,
-            "Payment": lambda it: it.payment_id,
-            "Made": lambda it: remote.time(it.created_at),
-            "Currency": lambda it: it.currency,
-            "Amount": lambda it: remote.money(it.amount, it.currency),
+            "Refund": lambda refund: refund.id,
+            "Payment": lambda refund: refund.payment_id,
+            "Made": lambda refund: remote.time(refund.created_at),
+            "Currency": lambda refund: refund.currency,
+            "Amount": lambda refund: remote.money(refund.amount, refund.currency),
             "State": _state,
         },
     )

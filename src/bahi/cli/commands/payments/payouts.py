@@ -1,4 +1,4 @@
-"""bahi payouts"""
+"""The `bahi payouts` commands."""
 
 from pathlib import Path
 
@@ -8,10 +8,9 @@ from msgspec import Struct
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
 from bahi.cli.commands.ledger.reports import show_statement
-from bahi.cli.commands.payments.payments import Key, show_history
+from bahi.cli.options import Key, MaxRows, errors_naming
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
-from bahi.cli.table_options import naming
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.payouts import Payout, PayoutRun, PreviewedPayout, SentPayout
 from bahi.files.options import Columns, Reading
 from bahi.files.table import Table
@@ -39,7 +38,7 @@ def run(
     suspense: str | None = None,
     sent: Path | None = None,
     key: Key = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Pay each liability under a prefix its available balance, into clearing.
 
@@ -48,9 +47,9 @@ def run(
     minimum
         A smaller balance waits for a later run.
     clearing
-        It holds the money until the bank confirms. The sandbox has its own three accounts.
+        The account that holds the money until the bank confirms. The sandbox has its own.
     suspense
-        For a returned payout that its seller's account will not take.
+        The account for a returned payout that its seller's account will not take.
     sent
         After a restore: the CSV that the bank was sent. The run books just that, by force.
     """
@@ -67,7 +66,7 @@ def run(
         idempotency_key=key,
     )
     with progress("Paying", "sellers") as report:
-        ended = remote.client.wait_for_payout_run(started.id, lambda it: report(it.paid))
+        ended = remote.client.wait_for_payout_run(started.id, lambda run: report(run.paid))
     _show_run(remote, ended, with_history=bool(ended.stuck_at))
 
 
@@ -83,8 +82,8 @@ def preview(
     bank: str | None = None,
     suspense: str | None = None,
     sent: Path | None = None,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """Show what a run would pay at present, with its ids. It stores nothing.
 
@@ -121,32 +120,32 @@ def preview(
 
 @payouts.command
 def confirm(
-    run_id: str, /, *, total: str | None = None, key: Key = None, remote: Remote = LOCAL
+    run_id: str, /, *, total: str | None = None, key: Key = None, remote: Remote = REMOTE
 ) -> None:
-    """The bank has paid a run. With --total, only if that is what the run comes to."""
+    """Record that the bank has paid a run. With --total, only if the run comes to that amount."""
     amount = remote.amount(total, remote.client.payout_run(run_id).currency) if total else None
     _show_run(remote, remote.client.confirm_payout_run(run_id, amount, idempotency_key=key))
 
 
 @payouts.command(name="return")
-def take_back(payout_id: str, /, *, reason: str, key: Key = None, remote: Remote = LOCAL) -> None:
-    """The bank could not pay a payout, or has sent it back. It goes back to its seller."""
+def take_back(payout_id: str, /, *, reason: str, key: Key = None, remote: Remote = REMOTE) -> None:
+    """Record that the bank could not pay a payout, and give the money back to its seller."""
     _show_payout(remote, remote.client.return_payout(payout_id, reason, idempotency_key=key))
 
 
 @payouts.command
-def runs(*, state: str | None = None, limit: int = 100, remote: Remote = LOCAL) -> None:
+def runs(*, state: str | None = None, limit: MaxRows = 100, remote: Remote = REMOTE) -> None:
     """List the runs, newest first."""
     output.show_list(
         remote,
         output.first(remote.client.payout_runs(state), limit),
         {
-            "Run": lambda it: it.id,
-            "Started": lambda it: remote.time(it.created_at),
-            "Prefix": lambda it: it.prefix,
-            "Sellers": lambda it: f"{it.paid:,}",
-            "Currency": lambda it: it.currency,
-            "Amount": lambda it: remote.money(it.total, it.currency),
+            "Run": lambda run: run.id,
+            "Started": lambda run: remote.time(run.created_at),
+            "Prefix": lambda run: run.prefix,
+            "Sellers": lambda run: output.count(run.paid),
+            "Currency": lambda run: run.currency,
+            "Amount": lambda run: remote.money(run.total, run.currency),
             "State": _state,
         },
     )
@@ -159,9 +158,9 @@ def list_payouts(
     *,
     state: str | None = None,
     account: str | None = None,
-    limit: int = 100,
+    limit: MaxRows = 100,
     csv: bool = False,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """List a run's payouts.
 
@@ -177,16 +176,16 @@ def list_payouts(
         remote,
         output.first(remote.client.payouts(run_id, state=state, account=account), limit),
         {
-            "Payout": lambda it: it.id,
-            "Account": lambda it: it.account,
-            "Amount": lambda it: remote.money(it.amount, it.currency),
-            "State": lambda it: ": ".join(filter(None, [it.state, it.reason])),
+            "Payout": lambda payout: payout.id,
+            "Account": lambda payout: payout.account,
+            "Amount": lambda payout: remote.money(payout.amount, payout.currency),
+            "State": lambda payout: ": ".join(filter(None, [payout.state, payout.reason])),
         },
     )
 
 
 @payouts.command
-def show(id: str, /, *, remote: Remote = LOCAL) -> None:
+def show(id: str, /, *, remote: Remote = REMOTE) -> None:
     """Show a run with its history, or a payout."""
     if id.startswith("run_"):
         _show_run(remote, remote.client.payout_run(id), with_history=True)
@@ -195,18 +194,17 @@ def show(id: str, /, *, remote: Remote = LOCAL) -> None:
 
 
 @payouts.command
-def entries(payout_id: str, /, *, limit: int = 1000, remote: Remote = LOCAL) -> None:
+def entries(payout_id: str, /, *, limit: MaxRows = 1000, remote: Remote = REMOTE) -> None:
     """Show the entries that a payout paid."""
     show_statement(remote, remote.client.paid_entries(payout_id), limit, newest_first=False)
 
 
 def _read_sent(remote: Remote, path: Path, code: str) -> list[SentPayout]:
-    if not (currency := remote.currencies.get(code)):
-        raise UsageError(f"there is no currency {code}; see `bahi currencies list`")
-    with naming(path):
+    currency = remote.currency(code)
+    with errors_naming(path):
         sent = [
             SentPayout(
-                row.text("account").removeprefix("'"),  # Which keeps a spreadsheet from a formula.
+                row.text("account").removeprefix("'"),  # It stops a spreadsheet's formula.
                 row.amount("amount", currency),
                 row.text("payout") if "payout" in row else None,
             )
@@ -253,27 +251,27 @@ def _state(run: PayoutRun) -> str:
     return run.state + (", and waits for an operator" if run.stuck_at else "")
 
 
-def _show_run(remote: Remote, it: PayoutRun, *, with_history: bool = False) -> None:
+def _show_run(remote: Remote, run: PayoutRun, *, with_history: bool = False) -> None:
     fields = {
-        "Run": it.id,
-        "State": _state(it),
-        "Amount": f"{remote.money(it.total, it.currency)} {it.currency}",
-        "Sellers": f"{it.paid:,} under {it.prefix}",
-        "Skipped": it.skipped,
-        "Through": f"{it.clearing}, from {it.bank}",
-        "Cleared by": it.entry_id,
+        "Run": run.id,
+        "State": _state(run),
+        "Amount": f"{remote.money(run.total, run.currency)} {run.currency}",
+        "Sellers": f"{run.paid:,} under {run.prefix}",
+        "Skipped": run.skipped,
+        "Through": f"{run.clearing}, from {run.bank}",
+        "Cleared by": run.entry_id,
     }
-    output.show_fields(remote, it, fields)
+    output.show_fields(remote, run, fields)
     if with_history:
-        show_history(remote, it.history)
+        output.show_history(remote, run.history)
 
 
-def _show_payout(remote: Remote, it: Payout) -> None:
+def _show_payout(remote: Remote, payout: Payout) -> None:
     fields = {
-        "Payout": f"{it.id}, of {it.run_id}",
-        "State": ": ".join(filter(None, [it.state, it.reason])),
-        "Amount": f"{remote.money(it.amount, it.currency)} {it.currency} for {it.account}",
-        "Entry": it.entry_id,
-        "Returned by": it.return_entry_id,
+        "Payout": f"{payout.id}, of {payout.run_id}",
+        "State": ": ".join(filter(None, [payout.state, payout.reason])),
+        "Amount": f"{remote.amounts({payout.currency: payout.amount})} for {payout.account}",
+        "Entry": payout.entry_id,
+        "Returned by": payout.return_entry_id,
     }
-    output.show_fields(remote, it, fields)
+    output.show_fields(remote, payout, fields)

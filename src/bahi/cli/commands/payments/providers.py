@@ -1,4 +1,4 @@
-"""bahi providers"""
+"""The `bahi providers` commands."""
 
 from collections.abc import Iterable
 from typing import Annotated
@@ -7,10 +7,10 @@ from cyclopts import App, Parameter
 
 from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.payments import Provider, ProviderAccounts
 
-providers = App(name="providers", help="Who takes payments, and the accounts that they use.")
+providers = App(name="providers", help="Set up the payment providers and their accounts.")
 
 
 @providers.command(name="set")
@@ -24,7 +24,7 @@ def set_provider(
     suspense: str | None = None,
     available_after: str | None = None,
     retired: Annotated[bool | None, Parameter(negative="--in-use")] = None,
-    remote: Remote = LOCAL,
+    remote: Remote = REMOTE,
 ) -> None:
     """Add a provider or one of its currencies, change its delay, or retire it.
 
@@ -33,19 +33,19 @@ def set_provider(
     Parameters
     ----------
     kind
-        Of a new one: stripe.
+        The kind of a new provider: stripe.
     receivable
-        What it owes us. The three accounts go together, and are of one currency.
+        The account of what it owes us. Give all three accounts together, in one currency.
     fees
-        It takes each payment's fee.
+        The account that takes each payment's fee.
     suspense
-        For money that has moved, and that its own account will not take.
+        The account for money that has moved, and that its own account will not take.
     available_after
         For how long a sale is pending, such as 7d, or 0s.
     retired
         It takes no new payments, and no payout run waits for its events.
     """
-    old = next((it for it in remote.client.providers() if it.name == name), None)
+    old = next((provider for provider in remote.client.providers() if provider.name == name), None)
     if not (kind := kind or (old.kind if old else None)):
         raise UsageError("a new provider needs --kind")
     accounts, delay = (dict(old.accounts), old.available_after) if old else ({}, 0)
@@ -62,7 +62,7 @@ def set_provider(
 
 
 @providers.command(name="list")
-def list_providers(*, remote: Remote = LOCAL) -> None:
+def list_providers(*, remote: Remote = REMOTE) -> None:
     """List the providers."""
     _show(remote, remote.client.providers())
 
@@ -72,11 +72,12 @@ def _show(remote: Remote, found: Iterable[Provider]) -> None:
         remote,
         found,
         {
-            "Provider": lambda it: it.name,
-            "Kind": lambda it: it.kind + (", retired" if it.retired else ""),
-            "Pending for": lambda it: f"{it.available_after:,} s",
-            "Receivable, fees and suspense": lambda it: "; ".join(
-                f"{each.receivable}, {each.fees}, {each.suspense}" for each in it.accounts.values()
+            "Provider": lambda provider: provider.name,
+            "Kind": lambda provider: provider.kind + (", retired" if provider.retired else ""),
+            "Pending for": lambda provider: f"{provider.available_after:,} s",
+            "Receivable, fees and suspense": lambda provider: "; ".join(
+                f"{accounts.receivable}, {accounts.fees}, {accounts.suspense}"
+                for accounts in provider.accounts.values()
             ),
         },
     )

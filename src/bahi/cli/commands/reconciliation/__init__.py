@@ -1,0 +1,1 @@
+"""The commands that reconcile the ledger with banks and providers."""

@@ -1,4 +1,4 @@
-"""bahi cases"""
+"""The `bahi cases` commands."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -9,10 +9,11 @@ from msgspec import UNSET
 from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
 from bahi.cli.commands.reconciliation.recon import show_items
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import EffectiveAt, Force, Key, MaxRows
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.cases import Case, CaseStatus
 
-cases = App(name="cases", help="The differences that need a person.")
+cases = App(name="cases", help="Work on the differences that reconciliation has found.")
 
 
 @cases.command(name="list")
@@ -23,8 +24,8 @@ def list_cases(
     kind: Annotated[str | None, Parameter(name="--class")] = None,
     owner: str | None = None,
     reference: str | None = None,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List cases, oldest first. The amount is what is reported, less what the ledger expects."""
     found = remote.client.cases(status, source=source, kind=kind, owner=owner, reference=reference)
@@ -32,35 +33,35 @@ def list_cases(
         remote,
         output.first(found, limit),
         {
-            "Case": lambda it: it.id,
-            "Source": lambda it: it.source,
-            "Class": lambda it: it.kind,
-            "Day": lambda it: it.day,
-            "Amount": lambda it: remote.money(it.amount, it.currency),
-            "Owner": lambda it: it.owner,
+            "Case": lambda case: case.id,
+            "Source": lambda case: case.source,
+            "Class": lambda case: case.kind,
+            "Day": lambda case: case.day,
+            "Amount": lambda case: remote.money(case.amount, case.currency),
+            "Owner": lambda case: case.owner,
             "Age": _age,
             "Status": _status,
-            "Concerns": lambda it: ": ".join(filter(None, [it.reference, it.detail]))[:100],
+            "Concerns": lambda case: ": ".join(filter(None, [case.reference, case.detail]))[:100],
         },
     )
 
 
 @cases.command
-def show(case_id: str, /, *, remote: Remote = LOCAL) -> None:
+def show(case_id: str, /, *, remote: Remote = REMOTE) -> None:
     """Show a case, with its items and its history."""
     _show(remote, remote.client.case(case_id))
 
 
 @cases.command
 def assign(
-    case_id: str, owner: str | None = None, /, *, due_in: str | None = None, remote: Remote = LOCAL
+    case_id: str, owner: str | None = None, /, *, due_in: str | None = None, remote: Remote = REMOTE
 ) -> None:
     """Give a case an owner, or `nobody`, or another due time.
 
     Parameters
     ----------
     due_in
-        From now, such as 36h or 3d.
+        When it is due, counted from now, such as 36h or 3d.
     """
     due_at = datetime.now(UTC) + timedelta(seconds=arguments.seconds(due_in)) if due_in else None
     whom = UNSET if owner is None else None if owner == "nobody" else owner
@@ -68,7 +69,7 @@ def assign(
 
 
 @cases.command
-def note(case_id: str, text: str, /, *, remote: Remote = LOCAL) -> None:
+def note(case_id: str, text: str, /, *, remote: Remote = REMOTE) -> None:
     """Add a note to a case's history."""
     _show(remote, remote.client.note_case(case_id, text))
 
@@ -80,10 +81,10 @@ def resolve(
     *against: str,
     reason_code: str,
     reason: str,
-    effective_at: str | None = None,
-    force: bool = False,
-    key: str | None = None,
-    remote: Remote = LOCAL,
+    effective_at: EffectiveAt = None,
+    force: Force = False,
+    key: Key = None,
+    remote: Remote = REMOTE,
 ) -> None:
     """Post the adjusting entry that makes the ledger agree, and close the case with it.
 
@@ -91,15 +92,13 @@ def resolve(
     ----------
     against
         The account that takes the other side, or several as ACCOUNT=AMOUNT, with credits negative.
-    key
-        The idempotency key.
     """
     if not against:
         raise UsageError("name the account that takes the other side")
     is_whole = len(against) == 1 and "=" not in against[0]
     case = remote.client.resolve_case(
         case_id,
-        against[0] if is_whole else [remote.leg(it) for it in against],
+        against[0] if is_whole else [remote.leg(text) for text in against],
         reason_code,
         reason,
         effective_at=effective_at,
@@ -110,7 +109,7 @@ def resolve(
 
 
 @cases.command
-def dismiss(case_id: str, /, *, reason_code: str, reason: str, remote: Remote = LOCAL) -> None:
+def dismiss(case_id: str, /, *, reason_code: str, reason: str, remote: Remote = REMOTE) -> None:
     """Close a case and book nothing. Its items leave matching."""
     _show(remote, remote.client.dismiss_case(case_id, reason_code, reason))
 
@@ -126,7 +125,8 @@ def _status(case: Case) -> str:
 
 def _show(remote: Remote, case: Case) -> None:
     expected, reported, amount = (
-        remote.money(it, case.currency) for it in (case.expected, case.reported, case.amount)
+        remote.money(figure, case.currency)
+        for figure in (case.expected, case.reported, case.amount)
     )
     fields = {
         "Case": f"{case.id}, {_status(case)}",
@@ -151,8 +151,10 @@ def _show(remote: Remote, case: Case) -> None:
         remote,
         case.history or (),
         {
-            "When": lambda it: remote.time(it.created_at),
-            "Who": lambda it: " and ".join(filter(None, [it.principal, it.approver])),
-            "What": lambda it: ": ".join(filter(None, [it.action.replace("_", " "), it.text])),
+            "When": lambda event: remote.time(event.created_at),
+            "Who": lambda event: " and ".join(filter(None, [event.principal, event.approver])),
+            "What": lambda event: ": ".join(
+                filter(None, [event.action.replace("_", " "), event.text])
+            ),
         },
     )

@@ -1,4 +1,4 @@
-"""bahi recon add, watch, files and withdraw"""
+"""The commands `bahi recon add`, `watch`, `files` and `withdraw`."""
 
 import itertools
 import sys
@@ -9,9 +9,10 @@ from pathlib import Path
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
-from bahi.cli.commands.reconciliation.inspection import AS_SENT, StatementOptions
+from bahi.cli.commands.reconciliation.inspection import STATEMENT_READING, StatementOptions
+from bahi.cli.options import MaxRows
 from bahi.cli.progress import progress
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.errors import InvalidRequest, NotFound, OutcomeUnknown, TooLarge, Unavailable
 from bahi.client.reconciliation import UploadedFile
 from bahi.features.reconciliation.formats.statements import MAX_FILE_BYTES, StatementReading
@@ -24,8 +25,8 @@ _UNFINISHED = (".part", ".partial", ".tmp", ".crdownload", ".filepart")
 def add(
     *files: Path,
     source: str | None = None,
-    reading: StatementOptions = AS_SENT,
-    remote: Remote = LOCAL,
+    reading: StatementOptions = STATEMENT_READING,
+    remote: Remote = REMOTE,
 ) -> None:
     """Send statements and reports, and wait until they are matched. Each counts once.
 
@@ -34,20 +35,20 @@ def add(
     Parameters
     ----------
     source
-        Default: the one whose outside account and currency the file has.
+        Their source. Default: the one whose outside account and currency the file has.
     """
     if not files:
         raise UsageError("name a file")
     taken, causes = [], []
     for path in files:
         try:
-            taken.append(_take(remote, path, source, reading))
+            taken.append(_send_and_wait(remote, path, source, reading))
         except UsageError as error:
             causes.append(f"{path}: {error}")
     if remote.json:
         output.print_json(taken)
     elif taken:
-        waiting = sum(it.open_cases for it in remote.client.standings())
+        waiting = sum(standing.open_cases for standing in remote.client.standings())
         print(f"Open cases: {waiting:,}." + " See `bahi cases list`." * bool(waiting))
     for cause in causes:
         output.note(f"bahi: {cause}")
@@ -57,7 +58,7 @@ def add(
         sys.exit(4)
 
 
-def watch(folder: Path, /, *, once: bool = False, remote: Remote = LOCAL) -> None:
+def watch(folder: Path, /, *, once: bool = False, remote: Remote = REMOTE) -> None:
     """Send each file that is put in a folder, and then move it to done/ or failed/ there.
 
     A file in a subfolder is of the source that the subfolder is named for.
@@ -71,11 +72,11 @@ def watch(folder: Path, /, *, once: bool = False, remote: Remote = LOCAL) -> Non
         raise UsageError(f"{folder} is not a folder")
     seen: dict[Path, tuple[int, int]] = {}
     while True:
-        before, seen = seen, dict(_dropped(folder))
+        before, seen = seen, dict(_waiting_files(folder))
         try:
             for path in seen:
                 if once or before.get(path) == seen[path]:
-                    _take_and_move(remote, folder, path)
+                    _send_and_move(remote, folder, path)
         except (Unavailable, OutcomeUnknown) as error:
             if once:
                 raise
@@ -85,7 +86,7 @@ def watch(folder: Path, /, *, once: bool = False, remote: Remote = LOCAL) -> Non
         time.sleep(_QUIET_SECONDS)
 
 
-def files(file_id: str | None = None, /, *, limit: int = 100, remote: Remote = LOCAL) -> None:
+def files(file_id: str | None = None, /, *, limit: MaxRows = 100, remote: Remote = REMOTE) -> None:
     """List the files that were sent, newest first, or show one."""
     if file_id:
         _show(remote, remote.client.file(file_id))
@@ -94,23 +95,25 @@ def files(file_id: str | None = None, /, *, limit: int = 100, remote: Remote = L
         remote,
         output.first(remote.client.files(), limit),
         {
-            "File": lambda it: it.id,
-            "Name": lambda it: it.name,
-            "Arrived": lambda it: remote.time(it.created_at),
-            "Format": lambda it: it.format,
-            "Source": lambda it: ", ".join(dict.fromkeys(each.source for each in it.statements)),
-            "Lines": lambda it: sum(each.lines for each in it.statements),
-            "Status": lambda it: f"{it.status}: {it.error}" if it.error else it.status,
+            "File": lambda file: file.id,
+            "Name": lambda file: file.name,
+            "Arrived": lambda file: remote.time(file.created_at),
+            "Format": lambda file: file.format,
+            "Source": lambda file: ", ".join(
+                dict.fromkeys(statement.source for statement in file.statements)
+            ),
+            "Lines": lambda file: sum(statement.lines for statement in file.statements),
+            "Status": lambda file: f"{file.status}: {file.error}" if file.error else file.status,
         },
     )
 
 
-def withdraw(file_id: str, /, *, reason: str, remote: Remote = LOCAL) -> None:
+def withdraw(file_id: str, /, *, reason: str, remote: Remote = REMOTE) -> None:
     """Take back a wrong file, with its lines and their matches. No entry changes."""
     _show(remote, remote.client.withdraw_file(file_id, reason))
 
 
-def _take(
+def _send_and_wait(
     remote: Remote, path: Path, source: str | None, reading: StatementReading
 ) -> UploadedFile:
     try:
@@ -125,7 +128,9 @@ def _take(
     except (InvalidRequest, NotFound, TooLarge) as refusal:
         raise UsageError(refusal.detail) from None
     with progress("Reading and matching", "% read") as report:
-        file = remote.client.wait_for_file(sent.id, lambda it: report(it.percent, it.percent / 125))
+        file = remote.client.wait_for_file(
+            sent.id, lambda current: report(current.percent, current.percent / 125)
+        )
     if file.error:
         raise UsageError(file.error)
     if sent.is_repeat and not remote.json:
@@ -136,20 +141,23 @@ def _take(
     return file
 
 
-def _dropped(folder: Path) -> Iterator[tuple[Path, tuple[int, int]]]:
+def _waiting_files(folder: Path) -> Iterator[tuple[Path, tuple[int, int]]]:
     for path in sorted([*folder.glob("*"), *folder.glob("*/*")]):
         parts = path.relative_to(folder).parts
-        is_hidden = any(it.startswith((".", "~$")) for it in parts) or path.suffix in _UNFINISHED
+        is_hidden = (
+            any(part.startswith((".", "~$")) for part in parts) or path.suffix in _UNFINISHED
+        )
         if parts[0] not in (_DONE, _FAILED) and not is_hidden and path.is_file():
             with suppress(FileNotFoundError):
                 stat = path.stat()
                 yield path, (stat.st_size, stat.st_mtime_ns)
 
 
-def _take_and_move(remote: Remote, folder: Path, path: Path) -> None:
-    """Moved last, so after a crash it is sent again, and counts once."""
+def _send_and_move(remote: Remote, folder: Path, path: Path) -> None:
+    """Send a file and only then move it, so that after a crash it is sent again and counts once."""
+    source = None if path.parent == folder else path.parent.name
     try:
-        file = _take(remote, path, None if path.parent == folder else path.parent.name, AS_SENT)
+        file = _send_and_wait(remote, path, source, STATEMENT_READING)
     except UsageError as error:
         output.note(f"bahi: {path}: {error}")
         moved = _move(folder, path, _FAILED)
@@ -160,11 +168,13 @@ def _take_and_move(remote: Remote, folder: Path, path: Path) -> None:
         _move(folder, path, _DONE)
 
 
-def _move(folder: Path, path: Path, shelf: str) -> Path:
-    """Banks give each day's file the same name, and none may take another's place."""
-    first = folder / shelf / path.relative_to(folder)
+def _move(folder: Path, path: Path, subfolder: str) -> Path:
+    """Move a file to a subfolder, under a free name: banks give each day's file the same one."""
+    first = folder / subfolder / path.relative_to(folder)
     numbered = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
-    target = next(it for it in itertools.chain([first], numbered) if not it.exists())
+    target = next(
+        candidate for candidate in itertools.chain([first], numbered) if not candidate.exists()
+    )
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         return path.rename(target)
@@ -187,14 +197,14 @@ def _show(remote: Remote, file: UploadedFile) -> None:
             remote,
             file.statements,
             {
-                "Source": lambda it: it.source,
-                "From": lambda it: it.first_day,
-                "To": lambda it: it.last_day,
-                "Opening": lambda it: remote.money(it.opening, it.currency),
-                "Net": lambda it: remote.money(it.net, it.currency),
-                "Closing": lambda it: remote.money(it.closing, it.currency),
-                "Lines": lambda it: f"{it.lines:,}",
-                "New": lambda it: f"{it.new_lines:,}",
+                "Source": lambda statement: statement.source,
+                "From": lambda statement: statement.first_day,
+                "To": lambda statement: statement.last_day,
+                "Opening": lambda statement: remote.money(statement.opening, statement.currency),
+                "Net": lambda statement: remote.money(statement.net, statement.currency),
+                "Closing": lambda statement: remote.money(statement.closing, statement.currency),
+                "Lines": lambda statement: output.count(statement.lines),
+                "New": lambda statement: output.count(statement.new_lines),
             },
         )
     if file.states:

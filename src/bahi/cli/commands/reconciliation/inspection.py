@@ -1,4 +1,4 @@
-"""bahi recon inspect"""
+"""The `bahi recon inspect` command."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,19 +9,19 @@ from cyclopts import Group, Parameter
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
+from bahi.cli.options import Json, MaxRows, errors_naming
 from bahi.cli.progress import progress
-from bahi.cli.table_options import naming
+from bahi.cli.remote import Figure
 from bahi.domain.money import Currency, format_amount
 from bahi.features.reconciliation.formats.currencies import CURRENCIES
 from bahi.features.reconciliation.formats.statements import Line, Statement, StatementReading
 
-# In a command: `reading: StatementOptions = AS_SENT`.
 StatementOptions = Annotated[
     StatementReading, Parameter(name="*", group=Group("Reading the file", sort_key=0))
 ]
-AS_SENT = StatementReading()
+STATEMENT_READING = StatementReading()
 
-_FIGURES = ("account", "currency", "opening", "closing", "lines", "net")
+_JSON_FIELDS = ("account", "currency", "opening", "closing", "lines", "net")
 
 
 def inspect(
@@ -29,12 +29,12 @@ def inspect(
     /,
     *,
     lines: bool = False,
-    limit: int = 100,
+    limit: MaxRows = 100,
     currency: str | None = None,
     account: str | None = None,
     timezone: str = "UTC",
-    json: Annotated[bool, Parameter(env_var="BAHI_JSON")] = False,
-    reading: StatementOptions = AS_SENT,
+    json: Json = False,
+    reading: StatementOptions = STATEMENT_READING,
 ) -> None:
     """Show how a bank statement or a provider's report is read. It needs no server.
 
@@ -42,22 +42,18 @@ def inspect(
     ----------
     lines
         Show the lines too.
-    limit
-        How many lines to show. 0 shows all.
     currency
-        Of a table that names none.
+        The currency of a table that names none.
     account
         Only this account's statements, as the file names it.
     timezone
-        The ledger's, in which a time falls on a day.
-    json
-        Print JSON, with amounts in minor units.
+        The ledger's zone, which decides on what day a time falls.
     """
     from bahi.features.reconciliation.formats.reader import StatementFile
 
     shown: list[Line] = []
     count = 0
-    with naming(file), progress("Reading", "lines") as report:
+    with errors_naming(file), progress("Reading", "lines") as report:
         source = StatementFile(file, reading, _zone(timezone), _currency(currency), account)
         for count, line in enumerate(source.lines(), 1):
             if lines and not 0 < limit < count - 1:
@@ -67,7 +63,9 @@ def inspect(
     shown = output.first(shown, limit)
     statements = source.statements
     if json:
-        figures = [{name: getattr(it, name) for name in _FIGURES} for it in statements]
+        figures = [
+            {name: getattr(statement, name) for name in _JSON_FIELDS} for statement in statements
+        ]
         output.print_json({"statements": figures} | ({"lines": shown} if lines else {}))
     else:
         print(f"Format: {source.format}\n")
@@ -95,23 +93,23 @@ def _currency(code: str | None) -> Currency | None:
 
 def _money(amount: int | None, statement: Statement) -> str:
     scale = CURRENCIES[statement.currency].scale
-    return "" if amount is None else format_amount(amount, scale, grouped=True)
+    return Figure("" if amount is None else format_amount(amount, scale, grouped=True))
 
 
 def _show_statements(statements: Sequence[Statement]) -> None:
     rows = [
         {
             "Statement": number,
-            "Account": it.account,
-            "Currency": it.currency,
-            "From": it.first_day,
-            "To": it.last_day,
-            "Opening": _money(it.opening, it),
-            "Lines": f"{it.lines:,}",
-            "Net": _money(it.net, it),
-            "Closing": _money(it.closing, it),
+            "Account": statement.account,
+            "Currency": statement.currency,
+            "From": statement.first_day,
+            "To": statement.last_day,
+            "Opening": _money(statement.opening, statement),
+            "Lines": output.count(statement.lines),
+            "Net": _money(statement.net, statement),
+            "Closing": _money(statement.closing, statement),
         }
-        for number, it in enumerate(statements, 1)
+        for number, statement in enumerate(statements, 1)
     ]
     _print_filled(rows)
 
@@ -119,24 +117,24 @@ def _show_statements(statements: Sequence[Statement]) -> None:
 def _show_lines(lines: Sequence[Line], statements: Sequence[Statement]) -> None:
     rows = [
         {
-            "Statement": it.statement + 1 if len(statements) > 1 else None,
-            "Line": it.place,
-            "Day": it.day,
-            "Kind": None if it.kind == "other" else it.kind,
-            "Amount": _money(it.amount, statements[it.statement]),
-            "Fee": _money(it.fee or None, statements[it.statement]),
-            "Tax": _money(it.tax or None, statements[it.statement]),
-            "Batch": it.batch,
-            "References": ", ".join(it.references),
-            "Text": it.text,
+            "Statement": line.statement + 1 if len(statements) > 1 else None,
+            "Line": line.place,
+            "Day": line.day,
+            "Kind": None if line.kind == "other" else line.kind,
+            "Amount": _money(line.amount, statements[line.statement]),
+            "Fee": _money(line.fee or None, statements[line.statement]),
+            "Tax": _money(line.tax or None, statements[line.statement]),
+            "Batch": line.batch,
+            "References": ", ".join(line.references),
+            "Text": line.text,
         }
-        for it in lines
+        for line in lines
     ]
     _print_filled(rows)
 
 
 def _print_filled(rows: Sequence[Mapping[str, object]]) -> None:
-    """Without the columns that are empty throughout."""
+    """Print a table without the columns that are empty throughout."""
     if not rows:
         print("The file has no lines.")
         return

@@ -1,4 +1,4 @@
-"""bahi recon"""
+"""The `bahi recon` commands that match items and report on them."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,7 +11,8 @@ from bahi.cli import output
 from bahi.cli.arguments import UsageError
 from bahi.cli.commands.reconciliation import files, sources
 from bahi.cli.commands.reconciliation.inspection import inspect
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.options import MaxRows
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.errors import Forbidden
 from bahi.client.reconciliation import Item, Standing, Trail
 
@@ -30,13 +31,13 @@ _STAGES = {
 
 
 @recon.command
-def status(*, remote: Remote = LOCAL) -> None:
-    """Show how each source stands."""
+def status(*, remote: Remote = REMOTE) -> None:
+    """Show how far each source is reconciled, and how many open cases it has."""
     _show_standings(remote, remote.client.standings())
 
 
 @recon.command
-def run(*, remote: Remote = LOCAL) -> None:
+def run(*, remote: Remote = REMOTE) -> None:
     """Match now all that has been posted and read. The server also does so by itself."""
     _show_standings(remote, remote.client.reconcile())
 
@@ -52,17 +53,17 @@ def items(
     match: str | None = None,
     start: Annotated[date | None, Parameter(name="--from")] = None,
     to: date | None = None,
-    limit: int = 100,
-    remote: Remote = LOCAL,
+    limit: MaxRows = 100,
+    remote: Remote = REMOTE,
 ) -> None:
     """List lines, postings and payouts, with what became of each.
 
     Parameters
     ----------
     type
-        line, posting or payout.
+        Only this type of item: line, posting or payout.
     state
-        Such as matched, not_yet_due or missing_outside.
+        Only items in this state, such as matched, not_yet_due or missing_outside.
     """
     found = remote.client.recon_items(
         source=source,
@@ -78,22 +79,22 @@ def items(
 
 
 @recon.command
-def match(*item_ids: str, reason: str, remote: Remote = LOCAL) -> None:
+def match(*item_ids: str, reason: str, remote: Remote = REMOTE) -> None:
     """Match open items by hand. Lines and postings must come to the same."""
     show_items(remote, remote.client.match(item_ids, reason))
 
 
 @recon.command
-def unmatch(match_id: str, /, *, reason: str, remote: Remote = LOCAL) -> None:
-    """Part a match's items, or bring back a dismissed one. No rule will pair them again."""
+def unmatch(match_id: str, /, *, reason: str, remote: Remote = REMOTE) -> None:
+    """Undo a match, or bring back a dismissed item. No rule will pair the items again."""
     show_items(remote, remote.client.unmatch(match_id, reason))
 
 
 @recon.command
 def clearing(
-    source: str, /, *, limit: int = 100, csv: bool = False, remote: Remote = LOCAL
+    source: str, /, *, limit: int = 100, csv: bool = False, remote: Remote = REMOTE
 ) -> None:
-    """Which payments make up a provider's clearing balance?
+    """Show the payments that make up a provider's clearing balance.
 
     Parameters
     ----------
@@ -118,13 +119,13 @@ def clearing(
         remote,
         found.data,
         {
-            "Reference": lambda it: it.reference,
-            "Amount": lambda it: money(it.amount),
-            "Since": lambda it: it.since,
-            "Days": lambda it: it.age_days,
-            "State": lambda it: it.state,
-            "Batch": lambda it: it.batch,
-            "Case": lambda it: it.case,
+            "Reference": lambda item: item.reference,
+            "Amount": lambda item: money(item.amount),
+            "Since": lambda item: item.since,
+            "Days": lambda item: item.age_days,
+            "State": lambda item: item.state,
+            "Batch": lambda item: item.batch,
+            "Case": lambda item: item.case,
         },
     )
     if found.next:
@@ -138,12 +139,12 @@ def clearing(
         ("Of which fees that are not booked yet", found.fees_to_book),
     ]
     print()
-    output.print_table([found.currency, "Amount"], [(name, money(it)) for name, it in sums])
+    output.print_table([found.currency, "Amount"], [(name, money(total)) for name, total in sums])
 
 
 @recon.command
-def trace(reference: str, /, *, remote: Remote = LOCAL) -> None:
-    """Where is this payment's money? Give its reference, the provider's, or its entry's id."""
+def trace(reference: str, /, *, remote: Remote = REMOTE) -> None:
+    """Show where a payment's money is. Give its reference, the provider's, or its entry's id."""
     _catch_up(remote)
     if not (trails := remote.client.trace(reference)):
         raise UsageError(f"no posting on a source's account, and no line, goes by {reference!r}")
@@ -162,16 +163,23 @@ def _catch_up(remote: Remote) -> None:
 
 def _show_trail(remote: Remote, trail: Trail) -> None:
     steps = [
-        *(("Booked", it, it.entry_id) for it in trail.postings),
-        *(("Reported", it, _place(it)) for it in trail.provider_lines),
-        *(("Paid out", it, f"batch {it.batch}") for it in filter(None, [trail.payout])),
-        *(("At the bank", it, _place(it)) for it in trail.bank_lines),
+        *(("Booked", item, item.entry_id) for item in trail.postings),
+        *(("Reported", item, _place(item)) for item in trail.provider_lines),
+        *(("Paid out", item, f"batch {item.batch}") for item in filter(None, [trail.payout])),
+        *(("At the bank", item, _place(item)) for item in trail.bank_lines),
     ]
     output.print_table(
         ["Step", "Day", "Source", "Amount", "Reference", "Where"],
         (
-            (step, it.day, it.source, remote.money(it.amount, it.currency), it.reference, where)
-            for step, it, where in steps
+            (
+                step,
+                item.day,
+                item.source,
+                remote.money(item.amount, item.currency),
+                item.reference,
+                where,
+            )
+            for step, item, where in steps
         ),
     )
     if trail.settled_by:
@@ -185,22 +193,23 @@ def _place(item: Item) -> str:
 
 
 def show_items(remote: Remote, found: Iterable[Item]) -> None:
+    """Print lines, postings and payouts, with what became of each."""
     output.show_list(
         remote,
         found,
         {
-            "Item": lambda it: it.id,
-            "Type": lambda it: it.type,
-            "Source": lambda it: it.source,
-            "Day": lambda it: it.day,
-            "Amount": lambda it: remote.money(it.amount, it.currency),
-            "Reference": lambda it: it.reference,
-            "State": lambda it: it.state,
-            "Match or case": lambda it: " ".join(
-                filter(None, [it.match, it.payout_match, it.case])
+            "Item": lambda item: item.id,
+            "Type": lambda item: item.type,
+            "Source": lambda item: item.source,
+            "Day": lambda item: item.day,
+            "Amount": lambda item: remote.money(item.amount, item.currency),
+            "Reference": lambda item: item.reference,
+            "State": lambda item: item.state,
+            "Match or case": lambda item: " ".join(
+                filter(None, [item.match, item.payout_match, item.case])
             ),
-            "Where": lambda it: _place(it) if it.file else it.entry_id,
-            "Text": lambda it: it.text[:60],
+            "Where": lambda item: _place(item) if item.file else item.entry_id,
+            "Text": lambda item: item.text[:60],
         },
     )
 
@@ -210,10 +219,10 @@ def _show_standings(remote: Remote, standings: Sequence[Standing]) -> None:
         remote,
         standings,
         {
-            "Source": lambda it: it.source,
-            "Statements to": lambda it: it.covered_through or "none yet",
-            "Open cases": lambda it: it.open_cases,
-            "Overdue": lambda it: it.overdue_cases,
-            "Not yet due": lambda it: it.not_yet_due,
+            "Source": lambda standing: standing.source,
+            "Statements to": lambda standing: standing.covered_through or "none yet",
+            "Open cases": lambda standing: standing.open_cases,
+            "Overdue": lambda standing: standing.overdue_cases,
+            "Not yet due": lambda standing: standing.not_yet_due,
         },
     )

@@ -1,4 +1,4 @@
-"""bahi recon sources"""
+"""The `bahi recon sources` commands."""
 
 from datetime import date
 from typing import Any, Literal
@@ -8,13 +8,13 @@ from cyclopts import App
 
 from bahi.cli import arguments, output
 from bahi.cli.arguments import UsageError
-from bahi.cli.commands.reconciliation.inspection import AS_SENT, StatementOptions
-from bahi.cli.remote import LOCAL, Remote
+from bahi.cli.commands.reconciliation.inspection import STATEMENT_READING, StatementOptions
+from bahi.cli.remote import REMOTE, Remote
 from bahi.client.errors import NotFound
 from bahi.client.reconciliation import Source
 from bahi.features.reconciliation.formats.statements import StatementReading
 
-sources = App(name="sources", help="The bank accounts and providers that are reconciled.")
+sources = App(name="sources", help="Set up the bank accounts and providers to reconcile.")
 
 _UNSETTABLE = ("outside-account", "variance", "owner", "bank", "template", "reading")
 
@@ -40,43 +40,43 @@ def set_source(
     template: str | None = None,
     settlement_kind: list[str] | None = None,
     unset: list[str] | None = None,
-    reading: StatementOptions = AS_SENT,
-    remote: Remote = LOCAL,
+    reading: StatementOptions = STATEMENT_READING,
+    remote: Remote = REMOTE,
 ) -> None:
     """Add a source, with --kind and --account, or change some of its settings.
 
     Parameters
     ----------
     account
-        The ledger's: a provider's clearing account, or the cash account.
+        Its account in the ledger: a provider's clearing account, or the cash account.
     outside_account
-        As its files name it, such as an IBAN.
+        The account as its files name it, such as an IBAN.
     since
         The first day to reconcile. Default: from the beginning.
     schedule
         The days that must have a statement. Default: weekdays.
     due_days
-        How long a counterpart usually takes. Default: 3.
+        How many days an item's counterpart usually takes to appear. Default: 3.
     window_days
         How far apart the days of a match by reference may be. Default: 30.
     match_on_amount
-        Where no reference ties them, and there is no doubt. Default: only at a bank.
+        Match items that share no reference by amount, if there is no doubt. Default: at a bank.
     variance
         `ACCOUNT=AMOUNT`: a difference up to that amount is posted to that account.
     owner
-        Of new cases.
+        The owner of new cases.
     case_hours
-        Until a new case is overdue. Default: 48.
+        The hours after which a new case is overdue. Default: 48.
     bank
         The source into which a provider pays.
     fees
         When the ledger books a provider's fees. Default: at_settlement.
     template
-        Book a provider's payouts through it.
+        The template through which a provider's payouts are booked.
     settlement_kind
-        Of your own entries that book a provider's payouts.
+        The kind of your own entries that book a provider's payouts.
     unset
-        Any of outside-account, variance, owner, bank, template and reading.
+        A setting to remove: any of outside-account, variance, owner, bank, template and reading.
     """
     given: dict[str, Any] = {
         "kind": kind,
@@ -111,30 +111,30 @@ def set_source(
 
 
 @sources.command(name="list")
-def list_sources(*, remote: Remote = LOCAL) -> None:
+def list_sources(*, remote: Remote = REMOTE) -> None:
     """List the sources."""
     output.show_list(
         remote,
         remote.client.sources(),
         {
-            "Source": lambda it: it.name,
-            "Kind": lambda it: it.kind,
-            "Account": lambda it: it.account,
-            "Currency": lambda it: it.currency,
-            "Outside account": lambda it: it.outside_account,
-            "Pays into": lambda it: it.bank,
+            "Source": lambda source: source.name,
+            "Kind": lambda source: source.kind,
+            "Account": lambda source: source.account,
+            "Currency": lambda source: source.currency,
+            "Outside account": lambda source: source.outside_account,
+            "Pays into": lambda source: source.bank,
         },
     )
 
 
 @sources.command
-def show(name: str, /, *, remote: Remote = LOCAL) -> None:
+def show(name: str, /, *, remote: Remote = REMOTE) -> None:
     """Show a source's settings."""
     _show(remote, remote.client.source(name))
 
 
 @sources.command
-def remove(name: str, /, *, remote: Remote = LOCAL) -> None:
+def remove(name: str, /, *, remote: Remote = REMOTE) -> None:
     """Stop reconciling an account, and forget its lines and cases. No entry changes."""
     _show(remote, remote.client.remove_source(name))
 
@@ -148,24 +148,25 @@ def _settings_of(remote: Remote, name: str) -> dict[str, Any]:
     return settings
 
 
-def _show(remote: Remote, it: Source) -> None:
-    variance = it.variance
-    reading = StatementReading(**it.reading).told()
+def _show(remote: Remote, source: Source) -> None:
+    variance = source.variance
+    reading = StatementReading(**source.reading).told()
     fields = {
-        "Source": f"{it.name}, a {it.kind}",
-        "Account": f"{it.account} in {it.currency}",
-        "Outside account": it.outside_account,
-        "Since": it.since,
-        "Statements": it.schedule.replace("_", " "),
-        "Counterparts": f"are due in {it.due_days} days, and match within {it.window_days}",
-        "Match on amount": {True: "yes", False: "no", None: None}[it.match_on_amount],
+        "Source": f"{source.name}, a {source.kind}",
+        "Account": f"{source.account} in {source.currency}",
+        "Outside account": source.outside_account,
+        "Since": source.since,
+        "Statements": source.schedule.replace("_", " "),
+        "Counterparts": f"are due in {source.due_days} days, and match within {source.window_days}",
+        "Match on amount": {True: "yes", False: "no", None: None}[source.match_on_amount],
         "Variance": variance
-        and f"up to {remote.money(variance.up_to, it.currency)} to {variance.account}",
-        "Cases": f"are due in {it.case_hours} hours" + (f", from {it.owner}" if it.owner else ""),
+        and f"up to {remote.money(variance.up_to, source.currency)} to {variance.account}",
+        "Cases": f"are due in {source.case_hours} hours"
+        + (f", from {source.owner}" if source.owner else ""),
         "Reading": output.document(reading),
-        "Pays into": it.bank,
-        "Fees": it.kind == "provider" and f"are booked {it.fees.replace('_', ' ')}",
-        "Template": it.template,
-        "Settlement kinds": ", ".join(it.settlement_kinds),
+        "Pays into": source.bank,
+        "Fees": source.kind == "provider" and f"are booked {source.fees.replace('_', ' ')}",
+        "Template": source.template,
+        "Settlement kinds": ", ".join(source.settlement_kinds),
     }
-    output.show_fields(remote, it, fields)
+    output.show_fields(remote, source, fields)
