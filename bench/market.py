@@ -49,8 +49,10 @@ class Market:
         self, count: int, connections: int, rate: float | None = None, payer: str = RECEIVABLE
     ) -> Work:
         captures = [self._capture(payer, None) for _ in range(count)]
-        requests = [self.rig.request("/v1/entries", f"{{{it}}}", self._key()) for it, _ in captures]
-        return Work(load.Stream(requests, connections, rate), [it for _, it in captures], 1)
+        requests = [
+            self.rig.request("/v1/entries", f"{{{body}}}", self._key()) for body, _ in captures
+        ]
+        return Work(load.Stream(requests, connections, rate), [amount for _, amount in captures], 1)
 
     def batches(
         self, count: int, connections: int, rate: float | None = None, also: str | None = None
@@ -59,7 +61,9 @@ class Market:
         requests, gross = [], []
         for _ in range(count):
             captures = [self._capture(RECEIVABLE, None if n else also) for n in range(BATCH_ITEMS)]
-            items = ",".join(f'{{"idempotency_key":"{self._key()}",{it}}}' for it, _ in captures)
+            items = ",".join(
+                f'{{"idempotency_key":"{self._key()}",{body}}}' for body, _ in captures
+            )
             requests.append(self.rig.request("/v1/entries/batch", f'{{"entries":[{items}]}}'))
             gross.append(sum(amount for _, amount in captures))
         return Work(load.Stream(requests, connections, rate), gross, BATCH_ITEMS)
@@ -75,7 +79,9 @@ class Market:
     def one_for_each_seller(self, at: str, connections: int) -> Work:
         """Each is large enough to earn something in a day."""
         amounts = [self._dice.randint(100_000, 50_000_000) for _ in range(self.sellers)]
-        items = [(self._dated(f"seller:{n}", it, at), it) for n, it in enumerate(amounts)]
+        items = [
+            (self._dated(f"seller:{n}", amount, at), amount) for n, amount in enumerate(amounts)
+        ]
         return self._in_batches(items, connections)
 
     def _dated(self, seller: str | None, gross: int, at: str) -> str:
@@ -85,7 +91,7 @@ class Market:
         requests, gross = [], []
         for first in range(0, len(captures), BATCH_ITEMS):
             batch = captures[first : first + BATCH_ITEMS]
-            items = ",".join(f'{{"idempotency_key":"{self._key()}",{it}}}' for it, _ in batch)
+            items = ",".join(f'{{"idempotency_key":"{self._key()}",{body}}}' for body, _ in batch)
             requests.append(self.rig.request("/v1/entries/batch", f'{{"entries":[{items}]}}'))
             gross.append(sum(amount for _, amount in batch))
         return Work(load.Stream(requests, connections), gross, BATCH_ITEMS)

@@ -44,7 +44,7 @@ def end_a_month(market: Market, say: Say) -> Timing:
     if night.findings or {totals.accounts_paid, totals.statements} != {market.sellers}:
         raise RuntimeError(f"the night ended with {totals} and {night.findings}")
     market.funded += totals.interest_paid
-    [paid_at] = [it.at for it in night.history if it.note == "interest that was due is paid"]
+    [paid_at] = [note.at for note in night.history if note.note == "interest that was due is paid"]
     paying_seconds = (paid_at - started).total_seconds()
     memory = market.rig.peak_memory_mb()
     return Timing(market.sellers, mean(rates), seconds[0], paying_seconds, seconds[1], memory)

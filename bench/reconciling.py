@@ -65,7 +65,7 @@ def reconcile(market: Market, lines: int, say: Say) -> Timing:
             time.sleep(0.25)
     seconds, peak_mb = adding.result().seconds, peak_mb + adding.result().peak_mb
 
-    found = [(it.kind, it.reference or "", it.amount) for it in rig.client.cases()]
+    found = [(case.kind, case.reference or "", case.amount) for case in rig.client.cases()]
     [standing] = rig.client.standings()
     if sorted(found) != sorted(plan.differences) or standing.not_yet_due != plan.not_yet_due:
         raise RuntimeError(f"planted or found, and not both: {plan.differences ^ set(found)}")
@@ -99,7 +99,7 @@ def _memory_mb(rig: Rig) -> float:
 
 def _plant(report: Path, count: int) -> _Plan:
     dice, now = random.Random(3), datetime.now(UTC)
-    long_ago, then, today = (f"{now - timedelta(it):%Y-%m-%dT%H:%M:%SZ}" for it in (50, 10, 0))
+    long_ago, then, today = (f"{now - timedelta(days):%Y-%m-%dT%H:%M:%SZ}" for days in (50, 10, 0))
     captures, differences, not_yet_due = [], set(), 0
     with report.open("w") as file:
         print(_HEADER, file=file)
@@ -131,7 +131,8 @@ def _plant(report: Path, count: int) -> _Plan:
             captures += booked
             for amount in reported:
                 figures = (
-                    format_amount(it, 2) for it in (amount, amount // 50, amount - amount // 50)
+                    format_amount(figure, 2)
+                    for figure in (amount, amount // 50, amount - amount // 50)
                 )
                 at, id = then[:-1].replace("T", " "), f"txn_{dice.getrandbits(96):024x}"
                 row = [id, at, "inr", *figures, "charge", reference, f"po_{number // 50_000}", at]

@@ -35,9 +35,9 @@ class Result:
 
 def table(results: list[Result]) -> str:
     rows = [["Measure", "Result", "Target", "Aim", "", "From"], ["---"] * 6]
-    for it in results:
-        figures = [it.shown(value) for value in (it.value, it.target, it.aim)]
-        rows.append([it.measure, *figures, it.verdict, it.detail])
+    for result in results:
+        figures = [result.shown(value) for value in (result.value, result.target, result.aim)]
+        rows.append([result.measure, *figures, result.verdict, result.detail])
     widths = [max(len(row[column]) for row in rows) for column in range(5)] + [0]
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows)
 
@@ -45,7 +45,7 @@ def table(results: list[Result]) -> str:
 def draw_chart(results: list[Result], path: Path) -> None:
     """A bar for each measure, scaled so that every target is on one line and longer is better."""
     left, unit, row, longest = 400, 150, 26, 2.5
-    bars = [(it, it.share_of(it.target)) for it in results if it.target]
+    bars = [(result, result.share_of(result.target)) for result in results if result.target]
     height = row * len(bars) + 50
     shapes = [f'<rect width="880" height="{height}" fill="white"/>']
     for index, (result, share) in enumerate(bars):

@@ -1,4 +1,4 @@
-"""Work behind the writers. Of the servers that offer it, one holds each shard's lease."""
+"""Background jobs: the loops that run them, and each shard's own upkeep."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
@@ -33,14 +33,15 @@ Job = Callable[[], Awaitable[None]]
 
 
 async def maintain_shards(ledger: Ledger, key_retention: timedelta | None) -> None:
+    """Do each shard's upkeep while this server holds its lease, and keep the layout fresh."""
     leases: dict[Shard, Lease] = {}
 
     def start(shard: Shard, name: str, seconds: float, job: Job) -> None:
         tasks.create_task(every(seconds, name, partial(leases[shard].run, job)))
 
-    def take_on(shard: Shard) -> None:
+    async def maintain(shard: Shard) -> None:
+        peers = list(leases)
         lease = leases[shard] = Lease(shard.lookups, "upkeep")
-        tasks.create_task(lease.keep())
         metrics.LEASE_HELD.labels(shard.name).set_function(lambda: lease.is_held)
         start(shard, "hold expiry", 0.25, partial(_expire_holds, shard))
         start(shard, "anchors", 0.5, partial(follow, shard, "anchors", anchors.fold))
@@ -49,18 +50,15 @@ async def maintain_shards(ledger: Ledger, key_retention: timedelta | None) -> No
         if key_retention:
             start(shard, "key retention", 60, partial(_forget_keys, shard, key_retention))
         # A job for each pair, so that a shard which is down holds up no other.
-        for peer in list(leases)[:-1]:
+        for peer in peers:
             for one, other in ((shard, peer), (peer, shard)):
                 start(one, "relay", 0.25, partial(_relay, one, other))
                 start(one, "relay", 1, partial(relay.release_overdue, one, other))
-
-    async def watch_layout() -> None:
-        await ledger.refresh()
-        for shard in ledger.last_known.shards[len(leases) :]:
-            take_on(shard)
+        await lease.keep()
 
     async with asyncio.TaskGroup() as tasks:
-        await every(0.5, "layout", watch_layout)
+        tasks.create_task(every(0.5, "layout", ledger.refresh))
+        await for_each_shard(ledger, "layout", maintain)
 
 
 async def for_each_shard(
@@ -81,7 +79,7 @@ async def for_each_shard(
 async def run_leased(
     ledger: Ledger, name: str, jobs: Iterable[tuple[float, Callable[[Books], Awaitable[None]]]]
 ) -> None:
-    """A capability's jobs, each with its rest in seconds, on one server at a time."""
+    """Run a feature's jobs, each with its pause in seconds, on one server at a time."""
     lease = Lease(ledger.last_known.shards[0].lookups, name)
 
     async def on_the_books(job: Callable[[Books], Awaitable[None]]) -> None:
@@ -114,6 +112,7 @@ async def follow(shard: Shard, name: str, step: Step, before: datetime | None = 
 
 
 async def every(seconds: float, name: str, job: Job) -> None:
+    """Run a job for ever, with a pause between rounds. A failure is counted, and tried again."""
     failures = metrics.WORK_FAILURES.labels(name)
     while True:
         try:
@@ -138,6 +137,7 @@ def _is_told_to_stop() -> bool:
 async def _expire_holds(shard: Shard) -> None:
     while due := await _due_holds(shard):
         requests = tuple(Request(Expire(row["id"]), LEDGER) for row in due)
+        # An expiry is refused only if its hold has ended or been extended meanwhile.
         await shard.inbox.put(Submission(requests, shards=None), urgent=True)
         if len(due) < _HOLDS_AT_ONCE:
             return

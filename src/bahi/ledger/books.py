@@ -45,12 +45,14 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True, slots=True)
 class Books:
+    """What a request needs of the ledger: its shards, its pools and its chart."""
+
     id: bytes
     zone: ZoneInfo
     options: Options
     keyring: Keyring
     directory: Directory
-    common: Pool  # For what capabilities keep once for the whole ledger, in its own schema.
+    common: Pool  # For what features keep once for the whole ledger, in its own schema.
     bulk: Pool  # The same, for work that takes minutes.
     sandbox: Pool  # For the simulated parties' own books, which a restore may leave as they are.
     shards: tuple[Shard, ...]
@@ -72,6 +74,7 @@ class Books:
         return (await self.now()).astimezone(self.zone).date()
 
     def shard_named(self, name: str) -> Shard:
+        """Return the shard with this name, or refuse the request."""
         for shard in self.shards:
             if shard.name == name:
                 return shard
@@ -80,6 +83,8 @@ class Books:
 
 
 class Ledger:
+    """An open ledger, which follows the shards and the charts that are added to it."""
+
     def __init__(self, books: Books, pool: Pool, sites: Sites, stack: AsyncExitStack) -> None:
         self.last_known = books
         self._pool = pool
@@ -89,11 +94,13 @@ class Ledger:
         self._checks = Coalescer(self._check)
 
     async def books(self) -> Books:
+        """Return the books, with a layout that is at most `LAYOUT_SECONDS` old."""
         if time.monotonic() >= self._trusted_until:
             await self.refresh()
         return self.last_known
 
     async def refresh(self) -> None:
+        """Read the layout again, and open any shard that is new."""
         await self._checks.get(None)
 
     async def _check(self, _: list[None]) -> dict[None, None]:
@@ -114,7 +121,7 @@ class Ledger:
         return {}
 
     async def _first_head(self) -> tuple[Shard, Row] | None:
-        """A new shard or chart reaches every head before it is used, so any one can say."""
+        """Return the first head to answer. A new shard or chart reaches them all before use."""
         asking = [asyncio.create_task(_head_of(shard)) for shard in self.last_known.shards]
         try:
             for answer in asyncio.as_completed(asking):
@@ -149,13 +156,13 @@ _UNFINISHED: set[asyncio.Task[tuple[Shard, Row] | None]] = set()
 
 async def _head_of(shard: Shard) -> tuple[Shard, Row] | None:
     with suppress(Fault):
-        [head] = await shard.lookups.fetch(SQL["head"])
-        return shard, head
+        return shard, await shard.head()
     return None
 
 
 @asynccontextmanager
 async def open_ledger(sites: Sites, identity: Identity, options: Options) -> AsyncIterator[Ledger]:
+    """Connect to a prepared ledger and start its writers, until the block ends."""
     assert sites.first.database
     async with AsyncExitStack() as stack:
         check = sites.gate.check_for_ledger(identity.id)

@@ -45,6 +45,7 @@ class Clock:
         return reading.ledger_time
 
     def objection_to(self, reading: Reading) -> str | None:
+        """Return why a reading cannot be believed, or None if it can."""
         return clocks.objection(self._origin, reading)
 
     def estimate(self) -> datetime:
@@ -63,6 +64,7 @@ CLOCK = Clock()
 
 
 def elapsed() -> timedelta:
+    """Return the time since this machine started, which no setting of the clock can move."""
     return timedelta(seconds=time.clock_gettime(_ELAPSED))
 
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.access.callers import LEDGER, Caller, require_every_account
-from bahi.domain.commands import Request, SetPeriods, Submission
+from bahi.domain.commands import Request, SetPeriods
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.journal import Periods
 from bahi.domain.times import EARLIEST, EPOCH, TICK
@@ -16,38 +16,41 @@ from bahi.ledger import periods
 from bahi.ledger.books import Books
 from bahi.ledger.periods import SQL
 from bahi.ledger.read.paging import Page, Pager, Paging
-from bahi.ledger.write.submissions import submit
+from bahi.ledger.write.submissions import carry_out
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool
 
 
 class Closure(Struct, frozen=True):
-    """A day's being closed, from the record that closed it until one reopens it."""
+    """The closing of a day, which stands until a later record reopens the day."""
 
-    id: str  # With that record's time, since a restored backup issues its number again.
+    id: str  # It holds the closing record's time, since a restore reuses numbers.
     through: date
     closed_at: datetime
     closed_by: str
 
 
 class Close(Closure, frozen=True):
+    """A closure whose balances have been signed."""
+
     digest: str  # Of its manifest.
 
 
 async def closure_of(first_shard: Pool, day: date, key: str | None = None) -> Closure | None:
-    """Now, or when this idempotency key was used."""
+    """Return a day's closure, now or as of when an idempotency key was used. None if it is open."""
     for at, by in await first_shard.fetch(*queries.bind(SQL["closure"], day=day, key=key)):
         return Closure(f"pc_{day:%Y%m%d}_{(at - EPOCH) // TICK:014x}", day, at, by)
     return None
 
 
 async def stands(first_shard: Pool, closure: Closure) -> bool:
-    """Whether none of its days has been reopened."""
+    """Return whether none of the closure's days has been reopened."""
     present = await closure_of(first_shard, closure.through)
     return present is not None and present.id == closure.id
 
 
 def reopened(day: date) -> Refusal:
+    """Return the refusal for a day that was reopened while it was being closed."""
     return Refusal(Code.VERSION_CONFLICT, f"{day} was reopened before its close was signed")
 
 
@@ -55,7 +58,7 @@ async def take_back(books: Books, closure: Closure) -> None:
     """Put the periods back as they were, unless anything but this closure has changed them."""
     rows = await books.shards[0].history.fetch(SQL["latest"])
     now, before, *_ = [
-        *(msgspec.json.decode(it["subject"], type=Periods) for it in rows),
+        *(msgspec.json.decode(row["subject"], type=Periods) for row in rows),
         Periods(),
     ]
     if (rows[0]["created_at"], now.closed_through) != (closure.closed_at, closure.through):
@@ -64,11 +67,11 @@ async def take_back(books: Books, closure: Closure) -> None:
     commands = [SetPeriods("reopen", first_open, "its close failed the checks")]
     if before.closing_through:
         commands.append(SetPeriods("begin_closing", before.closing_through))
-    await submit(books, Submission(tuple(Request(command, LEDGER) for command in commands)))
+    await carry_out(books, *(Request(command, LEDGER) for command in commands))
 
 
 async def journalled(shards: list[Pool]) -> list[Close]:
-    """Newest first."""
+    """Return the signed closes that these journals record, newest first."""
     rows = chain(*await asyncio.gather(*(shard.fetch(SQL["signed"]) for shard in shards)))
     return sorted(
         (msgspec.json.decode(data, type=Close) for [data] in rows), key=_age, reverse=True
@@ -76,7 +79,7 @@ async def journalled(shards: list[Pool]) -> list[Close]:
 
 
 def chosen(closes: list[Close], id: str) -> Close:
-    """A day stands for the newest close through it."""
+    """Return the close with this id. A day in place of an id means its newest close."""
     for close in closes:
         if id in (close.id, str(close.through)):
             return close
@@ -84,19 +87,22 @@ def chosen(closes: list[Close], id: str) -> Close:
 
 
 async def list_closes(books: Books, caller: Caller) -> list[Close]:
+    """Return every signed close, newest first."""
     require_every_account(caller, "reading a close")
     return await journalled([shard.history for shard in books.shards])
 
 
 async def page_of_closes(books: Books, caller: Caller, paging: Paging) -> Page[tuple[Close, bool]]:
-    """Each with whether it stands."""
+    """Return a page of signed closes, each with whether it still stands."""
     pager = Pager(books.id, paging, tuple[datetime, date], "closes")
     every = await list_closes(books, caller)
-    page = pager.page([it for it in every if not pager.place or _age(it) < pager.place], _age)
-    return Page([(it, await stands(books.shards[0].history, it)) for it in page.data], page.next)
+    older = [close for close in every if not pager.place or _age(close) < pager.place]
+    page, first = pager.page(older, _age), books.shards[0].history
+    return Page([(close, await stands(first, close)) for close in page.data], page.next)
 
 
 async def journal(books: Books, close: Close) -> None:
+    """Record in the journal, once, that a close has been signed."""
     data = msgspec.to_builtins(close)
     await periods.announce_once(books, f"close:{close.id}", "period.signed", data)
 

@@ -1,18 +1,20 @@
-"""The rows that capabilities keep in the ledger's own schema."""
+"""The rows that features keep in the ledger's own schema, and the ids of those rows."""
 
 import secrets
 import time
 from hashlib import sha256
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.ledger import clock
-from bahi.ledger.books import Books
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.connections import Row
+
+if TYPE_CHECKING:  # The books hold the keyring, which takes its ids from here.
+    from bahi.ledger.books import Books
 
 Record = TypeVar("Record", bound=Struct)
 
@@ -22,10 +24,11 @@ _ID_DIGITS = 23  # As many as `new_id` gives, so that both fit a bank's 35 chara
 
 
 def new_id(prefix: str) -> str:
-    return f"{prefix}_{time.time_ns() // 10**6:011x}{secrets.token_hex(6)}"  # Sorts by age.
+    """Return a random id that sorts by age."""
+    return f"{prefix}_{time.time_ns() // 10**6:011x}{secrets.token_hex(6)}"
 
 
-def derived_id(books: Books, prefix: str, *names: str) -> str:
+def derived_id(books: "Books", prefix: str, *names: str) -> str:
     """Return the id that these names always have in this ledger, after a restore too.
 
     Use it for whatever a provider, a network or a bank must recognise when it is sent again.
@@ -35,15 +38,17 @@ def derived_id(books: Books, prefix: str, *names: str) -> str:
 
 
 def record_of(row: Row, shape: type[Record]) -> Record:
+    """Convert a row to a record whose fields are named like its columns."""
     return msgspec.convert(dict(row), shape)
 
 
-async def fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
+async def fetch(books: "Books", sql: str, **parameters: object) -> list[Row]:
+    """Run a query with named parameters in the ledger's own schema."""
     return await books.common.fetch(*queries.bind(sql, **parameters))
 
 
-async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
-    """One statement in a commit of its own, which waits for a required standby.
+async def write(books: "Books", sql: str, **parameters: object) -> list[Row]:
+    """Run one statement in a commit of its own, which waits for a required standby.
 
     Its `now()` is checked, so no wrong clock can make a step due, or put it off.
     """
@@ -57,6 +62,7 @@ async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
 
 
 def found(rows: list[Row], noun: str, id: str) -> Row:
+    """Return the first row, or refuse the request with `not_found`."""
     if not rows:
         raise Refusal(Code.NOT_FOUND, f"there is no {noun} {quoted(id)}")
     return rows[0]

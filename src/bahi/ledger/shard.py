@@ -8,11 +8,13 @@ from functools import partial
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
+from bahi.domain.journal import Entry
 from bahi.ledger.archive.reader import Archive
-from bahi.ledger.read.records import NOTHING_RECALLED, Archived, Recalled
+from bahi.ledger.read.records import NOTHING_RECALLED, Archived, Recalled, entries_named
 from bahi.ledger.setup.sites import Site
 from bahi.ledger.write.inbox import Inbox
 from bahi.ledger.write.writer import Writer
+from bahi.storage.postgres import queries
 from bahi.storage.postgres.coalescing import Coalescer, Key, Value
 from bahi.storage.postgres.commits import Replicated
 from bahi.storage.postgres.connections import (
@@ -28,6 +30,8 @@ from bahi.storage.vault.vault import Vault
 from bahi.telemetry import metrics
 from bahi.telemetry.tasks import start_supervised
 
+SQL = queries.load(__file__, "layout")
+
 WRITE_SECONDS = 8
 READ_SECONDS = 5
 REPORT_SECONDS = 60
@@ -40,6 +44,8 @@ Asked = TypeVar("Asked")
 
 @dataclass(frozen=True)
 class Options:
+    """The settings with which a server opens a ledger."""
+
     queue_limit: int = 10_000
     require_standby: bool = False
     vault: Vault | None = None  # Without one, nothing that was pruned can be read.
@@ -48,6 +54,8 @@ class Options:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Shard:
+    """One journal and its accounts, with its writer and a pool for each kind of work."""
+
     number: int
     name: str
     reserved: bool
@@ -60,8 +68,8 @@ class Shard:
     reports: Pool  # Searches, and sums over many accounts.
     exports: Pool  # Reports that wait on their reader.
     archive: Archive
-    replica: "Shard | None" = None  # The same, but reading from a replica.
-    primary: "Shard | None" = None  # If this is that.
+    replica: "Shard | None" = None  # This shard, but reading from its replica.
+    primary: "Shard | None" = None  # Set only on a replica.
     _coalescers: dict[Hashable, Coalescer[Any, Any]] = field(default_factory=dict, init=False)
 
     def coalesced(
@@ -70,9 +78,10 @@ class Shard:
         *more: Hashable,
         is_old: bool = False,
     ) -> Coalescer[Key, Value]:
-        """The one coalescer that calls `fetch(self, *more, keys)`.
+        """Return the one coalescer that calls `fetch(self, *more, keys)`.
 
-        What may need the archive has a second, so that nothing else waits or fails with it.
+        Look-ups that may need the archive (`is_old`) get a second one, so that no others wait or
+        fail with them.
         """
         name = (fetch, more, is_old)
         if (coalescer := self._coalescers.get(name)) is None:
@@ -82,7 +91,17 @@ class Shard:
     def look_up(
         self, fetch: Callable[..., Awaitable[Mapping[str, Value]]], entry_id: str
     ) -> asyncio.Future[Value | None]:
+        """Fetch something by its entry's id, in one query with concurrent look-ups."""
         return self.coalesced(fetch, is_old=self.archive.may_hold(entry_id)).get(entry_id)
+
+    def entry(self, id: str) -> asyncio.Future[Entry | None]:
+        """Look up an entry whose home is this shard."""
+        return self.look_up(_entries, id)
+
+    async def head(self) -> Row:
+        """Read the end of the journal, with the periods, the policy and the layout."""
+        [head] = await self.lookups.fetch(SQL["head"])
+        return head
 
     async def read(
         self,
@@ -90,7 +109,7 @@ class Shard:
         find: Callable[[Connection, int, Asked, Recalled], Awaitable[Value]],
         asked: Asked,
     ) -> Value:
-        """Call a function such as those of `records`, with what it needs from the archive."""
+        """Call a function of `records`, again with any archived entries that it needs."""
         recalled = NOTHING_RECALLED
         while True:
             async with pool.session() as connection:
@@ -101,10 +120,15 @@ class Shard:
             recalled = {**recalled, **await self.archive.recall(seqs)}
 
 
+async def _entries(shard: Shard, ids: list[str]) -> dict[str, Entry]:
+    return {entry.id: entry for entry in await shard.read(shard.lookups, entries_named, ids)}
+
+
 @asynccontextmanager
 async def open_shard(
     row: Row, site: Site, zone: ZoneInfo, options: Options, on_connect: ConnectionCheck
 ) -> AsyncIterator[Shard]:
+    """Open a shard's pools and start its writer, until the block ends."""
     number = row["number"]
     standby = Replicated() if options.require_standby else None
     async with AsyncExitStack() as stack:

@@ -10,7 +10,7 @@ from bahi.storage.postgres.leases import IN_FORCE, Lease
 
 
 class LeasedGauge(Collector):
-    """A server that has lost its lease measures no more, and would repeat an old alarm for ever."""
+    """A gauge that vanishes with its lease, or a server would repeat an old alarm for ever."""
 
     def __init__(self, name: str, meaning: str, labels: Sequence[str]) -> None:
         self._name = name
@@ -20,13 +20,15 @@ class LeasedGauge(Collector):
         REGISTRY.register(self)
 
     def set(self, value: float, *labels: str) -> None:
-        """From a job that `Lease.run` runs."""
+        """Set a value. Call this only from a job that `Lease.run` runs."""
         self._readings[labels] = value, IN_FORCE.get()
 
     def clear(self) -> None:
+        """Forget every value."""
         self._readings.clear()
 
     def collect(self) -> Iterator[Metric]:
+        """Yield, for Prometheus, the values whose lease is still held."""
         family = GaugeMetricFamily(self._name, self._meaning, labels=self._labels)
         for labels, (value, lease) in self._readings.items():
             if lease.is_held:

@@ -59,6 +59,7 @@ WAITING_SECONDS = LeasedGauge(
 
 
 def count_commit(shard: str, draft: Draft, seconds: float) -> None:
+    """Count a committed batch's records, its refusals and its duration."""
     COMMIT_SECONDS.labels(shard).observe(seconds)
     RECORDS.inc(len(draft.new_records))
     for refused in draft.new_refusals:

@@ -28,10 +28,13 @@ class Passage:
     taken_at: int = 0
 
     def note_taken(self) -> None:
+        """Note when the writer first took up the submission."""
         self.taken_at = self.taken_at or time.time_ns()
 
 
 class Tracer:
+    """Makes spans with OpenTelemetry."""
+
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 
@@ -39,6 +42,7 @@ class Tracer:
     def span(
         self, name: str, attributes: Attributes, kind: Kind, traceparent: str
     ) -> Iterator[Attributes]:
+        """Record a block as a span. Of an error it records only the type."""
         caller = _PROPAGATOR.extract({"traceparent": traceparent}) if traceparent else None
         with self._tracer.start_as_current_span(
             name,
@@ -56,7 +60,7 @@ class Tracer:
                 _describe(span, attributes)
 
     def follow(self, answer: asyncio.Future[Decision], attributes: Attributes) -> Passage | None:
-        """None outside a sampled span, so that upkeep starts no traces."""
+        """Trace a submission through the writer, if the current span is being sampled."""
         parent = trace.get_current_span()
         if not parent.is_recording():
             return None

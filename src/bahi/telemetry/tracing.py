@@ -21,5 +21,5 @@ tracer: "Tracer | None" = None
 def span(
     name: str, attributes: Attributes, kind: Kind = "INTERNAL", traceparent: str = ""
 ) -> AbstractContextManager[Attributes]:
-    """The block may add to the attributes."""
+    """Record a block as a span, if tracing is on. The block may add to the attributes."""
     return tracer.span(name, attributes, kind, traceparent) if tracer else nullcontext(attributes)

@@ -1,0 +1,1 @@
+"""The saga engine: work of several steps that survives crashes, and moves money only once."""

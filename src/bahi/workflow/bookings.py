@@ -15,7 +15,6 @@ from bahi.domain.commands import (
     OpenAccount,
     Post,
     Request,
-    Submission,
     Void,
     make_request,
 )
@@ -26,33 +25,38 @@ from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Entry, Notice, legs_of
 from bahi.domain.templating.accounts import opening
 from bahi.domain.text import RESERVED_KEY_PREFIX, parse_document
-from bahi.ledger import Books, Paging, dry_run, submit
+from bahi.ledger import Books, Paging, carry_out, submit_each, submit_one, try_one
 from bahi.ledger.read import chart, entries
 
 _FORCING = replace(LEDGER, may_force=True)
 
 
 class Booked(Struct, frozen=True):
+    """The entry that booked some money, and whether it had to go to suspense."""
+
     entry_id: str
     in_suspense: bool = False
 
 
 def legs(currency: str, *amounts: tuple[str, int]) -> Legs:
+    """Return netted legs in one currency. Debits are positive."""
     return netted(Leg(account, amount, currency) for account, amount in amounts)
 
 
 def entry(kind: str, reference: str, postings: Legs, **metadata: object) -> Post:
+    """Return the command that posts these legs, with the metadata that is not None."""
     said = {name: value for name, value in metadata.items() if value is not None}
     return Post(postings, kind=kind, reference=reference, metadata=parse_document(said, "metadata"))
 
 
 async def hold(books: Books, id: str, post: Post) -> str | Refusal:
-    """It never lapses: only the other party's word, or an operator's, ends it."""
+    """Place a hold that never lapses. Return its id, or the final refusal."""
     result = await _try(books, f"{id}:hold", replace(post, pending=True, expires_at=None))
     return result if isinstance(result, Refusal) else result.id
 
 
 async def void(books: Books, id: str, hold_id: str) -> None:
+    """Void a hold, unless it has ended already."""
     await _try(books, f"{id}:void", Void(hold_id))  # It is refused only if it has ended.
 
 
@@ -97,7 +101,10 @@ async def _posted_from(books: Books, entry_id: str) -> Legs:
 
 
 async def insist(books: Books, key: str, post: Post) -> str:
-    """Post what has no other way. While it would be refused, it waits and uses up no key."""
+    """Post an entry that must be made, and return its id.
+
+    While the entry would be refused, this raises the refusal and uses up no key.
+    """
     for attempt in itertools.count():
         tried = await trial(books, f"{key}:{attempt}", post)
         if not isinstance(tried.result, Refusal):
@@ -110,28 +117,27 @@ async def insist(books: Books, key: str, post: Post) -> str:
 
 
 async def trial(books: Books, key: str, post: Post) -> Verdict:
-    """What would come of it now. Nothing is stored."""
-    [verdict] = verdicts((await dry_run(books, Submission((request(key, post),)))).decision)
-    return verdict
+    """Return the verdict that a post would get now, and store nothing."""
+    return await try_one(books, request(key, post))
 
 
 async def post_all(books: Books, posts: dict[str, Post]) -> list[str | Refusal]:
-    """For each key, its entry's id or its final refusal."""
+    """Post entries under their keys. Return the id, or the final refusal, of each."""
     if not posts:
         return []
     requests = tuple(request(key, post) for key, post in posts.items())
-    results = map(_outcome, verdicts(await submit(books, Submission(requests))))
+    results = map(_outcome, await submit_each(books, requests))
     return [result if isinstance(result, Refusal) else result.id for result in results]
 
 
 async def announce(books: Books, event: str, account: str | None, id: str, **more: str) -> None:
-    """Put it in the feed, once."""
+    """Put an event in the feed, once."""
     notice = Notice(event, parse_document({"id": id, **more}, event), account)
-    await _insist_on(books, [request(f"{id}:{event}", Announce(notice))])
+    await carry_out(books, request(f"{id}:{event}", Announce(notice)))
 
 
 async def terms_of(books: Books, name: str, currency: str) -> Terms:
-    """Of an account in that currency. One that the chart opens on first use is opened."""
+    """Return the terms of an account in that currency, opening it if the chart says so."""
     if is_under(name, OWN_PREFIX):
         raise invalid(f"names under {OWN_PREFIX} are the ledger's own")
     buckets = await chart.find_buckets(books, name)
@@ -148,6 +154,7 @@ async def terms_of(books: Books, name: str, currency: str) -> Terms:
 
 
 async def check_accounts(books: Books, names: Sequence[str], currency: str) -> None:
+    """Refuse unless these are different accounts, and all are in that currency."""
     if len(set(names)) < len(names):
         raise invalid(f"these must be different accounts: {', '.join(names)}")
     for name in names:
@@ -157,7 +164,7 @@ async def check_accounts(books: Books, names: Sequence[str], currency: str) -> N
 async def check_statuses(
     books: Books, *, debited: Iterable[str] = (), credited: Iterable[str] = ()
 ) -> None:
-    """Of the house's accounts, before an entry whose refusal would be held against a customer."""
+    """Refuse if the house's own accounts are frozen or closed, so that no customer is blamed."""
     for names, after in ((debited, Counters(debits=1)), (credited, Counters(credits=1))):
         for name in names:
             for bucket in await chart.find_buckets(books, name):
@@ -165,16 +172,19 @@ async def check_statuses(
 
 
 async def open_missing(books: Books, accounts: Iterable[OpenAccount]) -> None:
+    """Open those of the accounts that do not exist yet."""
     missing = [
-        it
-        for it in accounts
-        if it.name not in books.known_accounts and not await chart.find_buckets(books, it.name)
+        account
+        for account in accounts
+        if account.name not in books.known_accounts
+        and not await chart.find_buckets(books, account.name)
     ]
     if missing:
-        await _insist_on(books, [Request(account, LEDGER) for account in missing])
+        await carry_out(books, *(Request(account, LEDGER) for account in missing))
 
 
 def request(key: str, command: Command) -> Request:
+    """Return a request in the ledger's own name, under a reserved key."""
     return make_request(command, _FORCING, f"{RESERVED_KEY_PREFIX}{key}")
 
 
@@ -183,19 +193,12 @@ def verdicts(decision: Decision) -> list[Verdict]:
     return decision
 
 
-async def _insist_on(books: Books, requests: list[Request]) -> None:
-    for verdict in verdicts(await submit(books, Submission(tuple(requests)))):
-        if isinstance(verdict.result, Refusal):
-            raise verdict.result
-
-
 async def _try(books: Books, key: str, command: Command) -> Entry | Refusal:
-    [verdict] = verdicts(await submit(books, Submission((request(key, command),))))
-    return _outcome(verdict)
+    return _outcome(await submit_one(books, request(key, command)))
 
 
 def _outcome(verdict: Verdict) -> Entry | Refusal:
-    """Only a refusal that has used up its key is an outcome."""
+    """Return the entry or the final refusal. Raise anything else, so that the step is retried."""
     result = verdict.result
     if isinstance(result, Refusal):
         if result.code not in FINAL:

@@ -26,14 +26,14 @@ class NoAnswer(Exception):
 
 
 def check_private(url: str, variable: str) -> None:
-    """Before a secret, or a customer's affairs, are sent there."""
+    """Refuse a URL that would carry a secret, or a customer's affairs, in the clear."""
     parts = urlsplit(url)
     if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "::1", "localhost"):
         raise NoAnswer(f"{variable} must start with https://, unless it is on loopback")
 
 
 class Circuit:
-    """One server's line to one party. While it is open, one call in two seconds gets through."""
+    """A circuit breaker for one party. While it is open, one call in two seconds gets through."""
 
     def __init__(self, party: str, timeout_s: float = 10) -> None:
         self._party = party
@@ -44,16 +44,19 @@ class Circuit:
 
     @property
     def is_open(self) -> bool:
+        """Whether so many calls in a row have failed that the next ones must wait."""
         return self._failures >= _FAILURES_TO_OPEN
 
     async def call(self, send: Callable[[], Awaitable[Answer]], *, tries: int = _TRIES) -> Answer:
-        """`send` raises NoAnswer if it has none. With several tries, it must be safe to repeat."""
+        """Call `send`, again while it raises NoAnswer. With retries it must be safe to repeat."""
         if self.is_open:
             if time.monotonic() < self._next_probe_at:
                 raise NoAnswer(f"{self._party} is failing, so calls to it wait")
             self._next_probe_at = time.monotonic() + _OPEN_SECONDS
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(lambda it: isinstance(it, NoAnswer) and it.retry),
+            retry=tenacity.retry_if_exception(
+                lambda error: isinstance(error, NoAnswer) and error.retry
+            ),
             wait=tenacity.wait_random_exponential(multiplier=0.1, max=2),
             stop=tenacity.stop_after_attempt(tries),
             reraise=True,

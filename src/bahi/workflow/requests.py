@@ -19,18 +19,17 @@ from bahi.domain.commands import (
     Command,
     RejectedRequest,
     Request,
-    Submission,
     encode_command,
 )
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Matter, Notice
-from bahi.ledger import Books, submit
+from bahi.ledger import Books, submit_one
 from bahi.ledger.access import proposals
 from bahi.ledger.rows import fetch, new_id, write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
-from bahi.workflow import bookings, steps
+from bahi.workflow import steps
 
 SQL = queries.load(__file__)
 
@@ -41,15 +40,19 @@ _POLL_SECONDS = 0.05
 
 
 class Asked(Struct, frozen=True, omit_defaults=True, tag_field="event"):
-    """Its tag is its event in the feed. It is hashed into its key's fingerprint: never rename."""
+    """What a caller sent. Its tag is its event in the feed. It is hashed, so rename no field."""
 
 
 class Claim(Struct, frozen=True):
+    """The ids that a request was given, as its notice in the journal holds them."""
+
     id: str  # Of what the request makes, or acts on.
     request_id: str
 
 
 class Answer(Struct, Generic[Result], frozen=True):
+    """A request's first result, and whether this was a replay."""
+
     result: Result
     replayed: bool
 
@@ -70,7 +73,10 @@ async def answer_once(
     carry_out: Callable[[Claim], Awaitable[Result]],
     shape: type[Result],
 ) -> Answer[Result]:
-    """`check` may refuse a new request. `carry_out` may have been begun by an earlier copy."""
+    """Carry out a request once for its key, and give every repeat the first answer.
+
+    `check` may refuse a new request. `carry_out` may have been begun by an earlier copy.
+    """
     require_role(caller, "service", "moving money")
     require_template(caller, None)  # The writer would refuse it too, but `check` opens accounts.
     if key is None:
@@ -102,14 +108,17 @@ async def decide_once(
     asked: Asked,
     command: Callable[[], Awaitable[Command]],
 ) -> Verdict:
-    """The key is looked up before any refusal counts, and is tied to what the caller sent."""
+    """Write the command that a request makes, under its key, and raise any refusal.
+
+    The key is tied to what the caller sent. It is looked up even if the command cannot be made now,
+    so that a repeat gets its first answer.
+    """
     try:
         made = await command()
     except Refusal as refusal:
         made = RejectedRequest.of(refusal)
     fingerprint = None if key is None else sha256(encode_command(asked)).digest()[:8]
-    submission = Submission((Request(made, caller, key, fingerprint),))
-    [verdict] = bookings.verdicts(await submit(books, submission))
+    verdict = await submit_one(books, Request(made, caller, key, fingerprint))
     if isinstance(result := verdict.result, Refusal):
         if verdict.replayed and result.code in FINAL:
             raise Repeated(result.code, result.detail, result.facts)
@@ -120,7 +129,10 @@ async def decide_once(
 async def check_not_alone(
     books: Books, caller: Caller, unless: Matter | None = None, matter: Matter = "entries"
 ) -> None:
-    """The ledger posts these entries in its own name, so the writer would let them pass."""
+    """Refuse an operator who needs four eyes for this.
+
+    The ledger posts a saga's entries in its own name, so the writer would let them pass.
+    """
     covers = (await proposals.get_policy(books)).covers if caller.is_operator else ()
     if matter in covers and unless not in covers:
         other_way = "do without force" if matter == "forced" else "use a service's key"
@@ -130,7 +142,7 @@ async def check_not_alone(
 
 
 async def drive(books: Books, saga: steps.Steps, id: str) -> None:
-    """For as long as a caller should wait. A worker finishes whatever is left."""
+    """Run a saga for as long as a caller should wait. A worker finishes whatever is left."""
     with suppress(TimeoutError, Fault):
         async with asyncio.timeout(_DRIVE_SECONDS):
             await steps.drive(books, saga, id)

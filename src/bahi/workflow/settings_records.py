@@ -1,8 +1,8 @@
-"""Operators' settings and rulings for the capabilities.
+"""Operators' settings and manual decisions for the features.
 
 They are journal records, so they are sealed, logged and subject to four eyes like any other. One
-may be approved long after it was asked for, so a capability acts on what it reads here, and never
-on the request.
+may be approved long after it was asked for, so a feature acts on what it reads here, and never on
+the request.
 """
 
 from collections.abc import Sequence
@@ -12,13 +12,12 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.access.callers import Caller
-from bahi.domain.commands import RecordSettings, Submission, make_request
-from bahi.domain.decide import Rejection
-from bahi.domain.errors import Refusal
+from bahi.domain.commands import RecordSettings, make_request
 from bahi.domain.journal import SettingsRecord, Stamp
-from bahi.ledger import Books, dry_run, submit
+from bahi.ledger import Books, carry_out, try_one
 from bahi.ledger.read import records
 from bahi.storage.postgres import queries
+from bahi.storage.postgres.connections import Pool
 
 SQL = queries.load(__file__)
 
@@ -28,6 +27,8 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 
 class StoredRecord(Struct, frozen=True):
+    """A settings record, with who stored it and when."""
+
     stamp: Stamp
     record: SettingsRecord
 
@@ -35,43 +36,39 @@ class StoredRecord(Struct, frozen=True):
 def new(
     matter: Literal["settings", "rulings", "entries"], action: str, id: str, data: Struct | None
 ) -> SettingsRecord:
-    """The form of `data` is a stored format: add fields with defaults, and never rename one."""
+    """Make a settings record. `data` is a stored format: add fields with defaults, rename none."""
     return SettingsRecord(matter, action, id, _encode(data).decode())
 
 
-async def store(books: Books, caller: Caller, it: SettingsRecord, key: str | None) -> bool:
-    """Whether that key had given it before."""
-    decision = await submit(books, Submission((make_request(RecordSettings(it), caller, key),)))
-    assert not isinstance(decision, Rejection)
-    [verdict] = decision
-    if isinstance(verdict.result, Refusal):
-        raise verdict.result
+async def store(books: Books, caller: Caller, record: SettingsRecord, key: str | None) -> bool:
+    """Put a record in the journal, or raise its refusal. Return True if this was a replay."""
+    [verdict] = await carry_out(books, make_request(RecordSettings(record), caller, key))
     return verdict.replayed
 
 
-async def is_stored(books: Books, caller: Caller, it: SettingsRecord, key: str | None) -> bool:
-    """For a request that no longer fits, perhaps because its first copy has had its effect."""
-    trial = await dry_run(books, Submission((make_request(RecordSettings(it), caller, key),)))
-    return not isinstance(trial.decision, Rejection) and trial.decision[0].replayed
+async def is_stored(books: Books, caller: Caller, record: SettingsRecord, key: str | None) -> bool:
+    """Return whether this key has stored the record, so that a repeat need not fit any more."""
+    return (await try_one(books, make_request(RecordSettings(record), caller, key))).replayed
 
 
 async def stored_after(books: Books, actions: Sequence[str], seq: int) -> list[StoredRecord]:
-    statement = queries.bind(SQL["after"], actions=actions, after=seq)
-    changes = map(records.change_of, await books.shards[0].reports.fetch(*statement))
-    return [
-        StoredRecord(it.stamp, it.subject)
-        for it in changes
-        if isinstance(it.subject, SettingsRecord)
-    ]
+    """Return the records with these actions that follow a sequence number, oldest first."""
+    return await _read(books.shards[0].reports, actions, seq)
 
 
 async def latest(books: Books, action: str, shape: type[Setting]) -> dict[str, Setting]:
-    """The latest of each id, in the order in which they first came. Null removes one."""
-    statement = queries.bind(SQL["after"], actions=[action], after=0)
-    changes = map(records.change_of, await books.shards[0].lookups.fetch(*statement))
-    latest = {
-        it.subject.id: it.subject.data for it in changes if isinstance(it.subject, SettingsRecord)
-    }
+    """Return the latest setting for each id, in the order of first appearance. Null removes one."""
+    history = await _read(books.shards[0].lookups, [action], 0)
+    last = {stored.record.id: stored.record.data for stored in history}
     return {
-        id: msgspec.json.decode(data, type=shape) for id, data in latest.items() if data != "null"
+        id: msgspec.json.decode(data, type=shape) for id, data in last.items() if data != "null"
     }
+
+
+async def _read(pool: Pool, actions: Sequence[str], after: int) -> list[StoredRecord]:
+    rows = await pool.fetch(*queries.bind(SQL["after"], actions=actions, after=after))
+    return [
+        StoredRecord(change.stamp, change.subject)
+        for change in map(records.change_of, rows)
+        if isinstance(change.subject, SettingsRecord)
+    ]

@@ -20,12 +20,14 @@ from bahi.ledger.read import chart
 from bahi.storage.postgres import queries
 from bahi.workflow import settings_records
 
-BANK_ACTION = "bank.set"  # Of the instruction that holds a bank's settings.
+BANK_ACTION = "bank.set"  # Of the settings record that holds a bank's settings.
 
 _WHY = "a shared account gets no interest, fees or statements"
 
 
 class Product(Protocol):
+    """What this rule needs to know of a bank's product: which accounts it covers."""
+
     @property
     def prefix(self) -> str: ...
 
@@ -57,8 +59,8 @@ async def check(books: Books, command: Command) -> None:
         case ApplyChart():
             if faults := faults_in_chart(command.chart, await _products(books)):
                 raise invalid(faults[0])
-        case RecordSettings(instruction=instruction) if instruction.action == BANK_ACTION:
-            await check_products(books, msgspec.json.decode(instruction.data, type=_Bank).products)
+        case RecordSettings(instruction=record) if record.action == BANK_ACTION:
+            await check_products(books, msgspec.json.decode(record.data, type=_Bank).products)
 
 
 async def check_products(books: Books, products: Mapping[str, Product]) -> None:
@@ -76,6 +78,7 @@ async def check_products(books: Books, products: Mapping[str, Product]) -> None:
 
 
 def faults_in_chart(charted: Chart, products: Mapping[str, Product]) -> list[str]:
+    """Return a message for each shared pattern of the chart that a product covers."""
     return [
         f"the chart's {pattern.name} must not be shared, since {name} covers it: {_WHY}"
         for pattern in charted.accounts
@@ -99,7 +102,7 @@ async def shared_accounts(books: Books, product: Product) -> list[str]:
 
 
 def _makes_live_and_shared(change: ChangeAccount, terms: Terms) -> bool:
-    """Whether the change shares a liability, or reopens one that is shared."""
+    """Return whether a change shares a liability, or reopens one that is shared."""
     reopens = terms.status == "closed" and change.status not in (None, "closed")
     return terms.type == "liability" and (reopens if terms.shared else bool(change.shared))
 
@@ -119,7 +122,7 @@ async def _products(books: Books) -> dict[str, _Product]:
 
 
 def _may_open(pattern: Pattern, product: Product) -> bool:
-    """Whether an account that fits the pattern could be one of the product's."""
+    """Return whether an account that fits the pattern could be one of the product's."""
     start = ":".join(pattern.name.split(":")[: product.prefix.count(":") + 1])
     is_its_currency = pattern.currency == product.currency or bool(word_in(pattern.currency))
     return pattern.type == "liability" and is_its_currency and overlap(start, product.prefix)

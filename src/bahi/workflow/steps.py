@@ -3,7 +3,8 @@
 A step reads its row, acts, and says what comes next, which is stored before that is begun. A claim
 keeps others off the row, but only saves work: its holder may be paused, and act long after another
 has moved on. So each act must be safe to repeat, under a derived key. What a stale worker cannot do
-is store its result, since each claim, and each change by anyone else, raises the row's `turn`.
+is store its result, since each claim, and each change by anyone else, raises the row's
+version, which is its column `turn`.
 
 A table of such work is in the ledger's schema, and is changed only through `rows.write`:
 
@@ -22,11 +23,11 @@ import structlog
 from msgspec import Struct
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.commands import Announce, Request, Submission
+from bahi.domain.commands import Announce, Request
 from bahi.domain.errors import Fault, LedgerError
 from bahi.domain.journal import Notice
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.ledger import Books, submit
+from bahi.ledger import Books, submit_one
 from bahi.ledger.rows import write
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
@@ -47,7 +48,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True, slots=True)
 class Next:
-    """The step is done."""
+    """The result of a step that is done."""
 
     note: str  # For the row's history.
     changes: Mapping[str, object] = field(default_factory=dict)  # By column.
@@ -56,19 +57,23 @@ class Next:
 
 @dataclass(frozen=True, slots=True)
 class Again:
-    """It is not done. So is one that raises NoAnswer, a Fault or a Refusal."""
+    """The result of a step that must be tried again, as if it had raised NoAnswer or a Refusal."""
 
     note: str
     changes: Mapping[str, object] = field(default_factory=dict)
 
 
 class Note(Struct, frozen=True):
+    """One line of a row's history."""
+
     at: datetime
     note: str
 
 
 @dataclass(frozen=True, slots=True)
 class Steps:
+    """A kind of saga: its table, and the function that takes a row's next step."""
+
     table: str
     noun: str  # What is handed to an operator is announced as the event `NOUN.stuck`.
     step: Callable[[Books, Row], Awaitable[Next | Again]]  # `row["tries"]` counts this try too.
@@ -76,6 +81,7 @@ class Steps:
 
 
 def history_of(row: Row) -> list[Note]:
+    """Return the notes of a row's history."""
     return msgspec.json.decode(row["history"], type=list[Note])
 
 
@@ -98,7 +104,7 @@ async def drive(books: Books, steps: Steps, id: str) -> None:
 
 
 async def redirect(books: Books, table: str, row: Row, to: Next) -> Row | None:
-    """A change by a request, a message or a ruling. None: the row has moved on, so read it again.
+    """Change a row from outside its steps. Return None if it has moved on, and must be read again.
 
     A worker that has the row loses it, but may still be acting on what it read.
     """
@@ -107,7 +113,7 @@ async def redirect(books: Books, table: str, row: Row, to: Next) -> Row | None:
 
 
 async def drive_due(books: Books, steps: Steps) -> None:
-    """A job for `run_leased`. It returns once nothing is due, and costs one read if nothing was."""
+    """Drive the rows that are due, until none is. It is a job for `run_leased`."""
     running: dict[asyncio.Task[None], str] = {}
     try:
         while True:
@@ -129,7 +135,7 @@ async def drive_due(books: Books, steps: Steps) -> None:
 
 
 async def measure(books: Books, steps: Steps) -> None:
-    """A job for `run_leased`, every few seconds."""
+    """Set the gauges of stuck and waiting rows. It is a job for `run_leased`."""
     [row] = await books.common.fetch(_sql("measure", steps.table))
     metrics.STUCK.set(row["stuck"], steps.table)
     metrics.WAITING_SECONDS.set(row["longest_wait"].total_seconds(), steps.table)
@@ -175,12 +181,13 @@ async def _store(
 
 
 async def _hand_over(books: Books, steps: Steps, row: Row, cause: str) -> None:
-    """The row is the record. It is still tried, and an operator may now settle it."""
+    """Announce that a row is stuck. It is still tried, and an operator may now settle it."""
     log.warning("handed_to_an_operator", table=steps.table, id=row["id"], cause=cause)
     data = msgspec.json.encode({"cause": cause[:_MAX_NOTE_CHARACTERS], "id": row["id"]}).decode()
     key = f"{RESERVED_KEY_PREFIX}{steps.table}:{row['id']}:stuck:{row['turn']}"
     notice = Notice(f"{steps.noun}.stuck", data)
-    await submit(books, Submission((Request(Announce(notice), LEDGER, key),)))
+    # It is refused only if its key has an earlier notice, from before a restore, which will do.
+    await submit_one(books, Request(Announce(notice), LEDGER, key))
 
 
 def _sql(name: str, table: str) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from bahi.domain.access.callers import Caller, require_every_account
-from bahi.domain.commands import Announce, Request, Submission
+from bahi.domain.commands import Announce, Request
 from bahi.domain.journal import Notice, Record
 from bahi.domain.text import parse_document
 from bahi.ledger.archive import entry_search
@@ -20,7 +20,7 @@ from bahi.ledger.read import records
 from bahi.ledger.read.paging import Page, Pager, Paging, Position, Positions, interleaved, seq_range
 from bahi.ledger.read.records import Fields
 from bahi.ledger.shard import Shard
-from bahi.ledger.write.submissions import submit
+from bahi.ledger.write.submissions import submit_one
 from bahi.storage.postgres import queries
 
 SQL = queries.load(__file__)
@@ -30,6 +30,8 @@ _WORDS = ("key", "kind", "reference", "reason", "reason_code", "redrive_reason",
 
 
 class Search(Struct, frozen=True):
+    """The filters on the log of actions."""
+
     principal: str | None  # Who did it, or approved it.
     action: str | None
     text: str | None
@@ -42,7 +44,9 @@ async def note(
 ) -> None:
     """Journal something that was done outside the journal, such as to a webhook."""
     data = parse_document({"id": id, "reason": reason and reason[:_MAX_CHARACTERS]}, action)
-    await submit(books, Submission((Request(Announce(Notice(action, data)), caller),)))
+    # A refusal is not raised, since the action may be done already. Only a key that is limited to
+    # templates is refused, and that is never an operator's.
+    await submit_one(books, Request(Announce(Notice(action, data)), caller))
 
 
 async def note_export(books: Books, caller: Caller, action: str, subject: str) -> None:
@@ -56,7 +60,7 @@ async def note_export(books: Books, caller: Caller, action: str, subject: str) -
 async def find_actions(
     books: Books, caller: Caller, search: Search, paging: Paging
 ) -> Page[Record]:
-    """Newest first."""
+    """Return a page of what operators have done, newest first."""
     require_every_account(caller, "reading the log of actions")
     pager = Pager(books.id, paging, Positions, "actions", search)
 
@@ -97,7 +101,7 @@ async def _latest(
 
 
 def _passes(search: Search, entry: Fields) -> bool:
-    """What actions.sql asks of the tables."""
+    """Apply to an archived entry the filters that actions.sql applies to the tables."""
     words = " ".join(entry[column] for column in _WORDS if entry[column] is not None)
     return (
         search.principal in (None, entry["principal"], entry["approver"])

@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from bahi.domain.access.callers import LEDGER, Caller, require_role
 from bahi.domain.commands import IssueKey
 from bahi.domain.errors import Code, Fault, Refusal, invalid, quoted
+from bahi.ledger.rows import new_id
 from bahi.storage.postgres import commits, queries
 from bahi.storage.postgres.coalescing import Coalescer
 from bahi.storage.postgres.connections import Pool, Row
@@ -19,10 +20,12 @@ from bahi.storage.postgres.connections import Pool, Row
 SQL = queries.load(__file__)
 
 _TRUSTED_SECONDS = 1  # How long a server believes in a key without asking the database.
-_AWAY_SECONDS = 3600  # And while that is away, if other shards can go on.
+_AWAY_SECONDS = 3600  # And while the database is away, if other shards can go on without it.
 
 
 class ApiKey(Struct, frozen=True):
+    """What is stored about a key: its rights and its history, but not its secret."""
+
     id: str
     holder: Caller
     created_at: datetime
@@ -32,11 +35,12 @@ class ApiKey(Struct, frozen=True):
 
 
 def new_secret() -> str:
+    """Return the random secret of a new key."""
     return "bahi_" + secrets.token_urlsafe(32)
 
 
 def new_key(holder: Caller) -> tuple[IssueKey, str]:
-    """The command that issues a key, and its secret."""
+    """Check a new key's rights. Return the command that issues it, and its secret."""
     if holder.principal == LEDGER.principal:
         raise invalid(f"the principal {LEDGER.principal} is the ledger's own")
     if holder.prefixes and holder.role == "admin":
@@ -48,11 +52,13 @@ def new_key(holder: Caller) -> tuple[IssueKey, str]:
 
 
 def command_for(secret: str, holder: Caller) -> IssueKey:
-    id = f"key_{time.time_ns() // 10**6:011x}{secrets.token_hex(4)}"  # Sorts by age.
-    return IssueKey(id, sha256(secret.encode()).digest(), holder)
+    """Return the command that issues a key with this secret."""
+    return IssueKey(new_id("key"), sha256(secret.encode()).digest(), holder)
 
 
 class Keyring:
+    """The ledger's API keys, with a short-lived cache of those that are in use."""
+
     def __init__(self, pool: Pool, *, require_standby: bool) -> None:
         self.outlasts_its_database = False
         self._pool = pool
@@ -62,6 +68,7 @@ class Keyring:
         self._live = Coalescer(self._fetch_live)
 
     async def authenticate(self, secret: bytes) -> Caller:
+        """Return the holder of a key, or refuse a key that is unknown or revoked."""
         digest = sha256(secret).digest()
         now = time.monotonic()
         trusted = self._trusted.get(digest)
@@ -85,20 +92,21 @@ class Keyring:
         return caller
 
     def last_known(self, secret: bytes) -> Caller | None:
-        """Whose key this was when the database last said."""
+        """Return whose key this was when the database was last asked."""
         trusted = self._trusted.get(sha256(secret).digest())
         return trusted[0] if trusted else None
 
     async def is_empty(self) -> bool:
+        """Return whether the ledger has never had a key."""
         return not await self._pool.fetch(SQL["any"])
 
     async def has_had(self, secret: str) -> bool:
-        """Even if it has been revoked."""
+        """Return whether the ledger has ever had this key, even if it is now revoked."""
         digest = sha256(secret.encode()).digest()
         return bool(await self._pool.fetch(*queries.bind(SQL["by_digest"], digest=digest)))
 
     async def activate(self, command: IssueKey, issuer: Caller) -> ApiKey:
-        """Once the journal has the command. Doing it again changes nothing."""
+        """Make a key usable, once its command is in the journal. A repeat changes nothing."""
         await self._change(
             SQL["add"],
             id=command.id,
@@ -110,6 +118,7 @@ class Keyring:
         return key_of(row)
 
     async def admins(self, caller: Caller) -> set[str]:
+        """Return the principals that hold a live admin key."""
         require_role(caller, "admin", "changing the policy")
         return {row["principal"] for row in await self._pool.fetch(SQL["admins"])}
 
@@ -119,6 +128,7 @@ class Keyring:
         return [key_of(row).holder for row in await self._pool.fetch(*statement)]
 
     async def revoke(self, caller: Caller, id: str) -> ApiKey:
+        """Revoke a key, and return once no server trusts it any more."""
         require_role(caller, "admin", "revoking a key")
         rows = await self._change(SQL["revoke"], id=id, revoked_by=caller.principal)
         if not rows:
@@ -128,6 +138,7 @@ class Keyring:
         return key_of(rows[0])
 
     async def list_after(self, caller: Caller, after: str, limit: int) -> list[ApiKey]:
+        """Return the keys that follow an id, oldest first."""
         require_role(caller, "admin", "listing keys")
         rows = await self._pool.fetch(*queries.bind(SQL["list"], after=after, limit=limit))
         return [key_of(row) for row in rows]
@@ -142,6 +153,7 @@ class Keyring:
 
 
 def key_of(row: Row) -> ApiKey:
+    """Convert a row of `api_keys` to its record."""
     return ApiKey(
         id=row["id"],
         holder=Caller(

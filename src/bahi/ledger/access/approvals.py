@@ -1,4 +1,4 @@
-"""The second principal's part: seeing what a proposal would do, and deciding it."""
+"""Previewing, approving and rejecting proposals, which is the second principal's part."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -23,7 +23,7 @@ from bahi.domain.commands import (
     Request,
     Submission,
 )
-from bahi.domain.decide import Rejection, Result
+from bahi.domain.decide import Result
 from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import FINAL, Code, Refusal, prefixed
 from bahi.domain.journal import SettingsRecord, Stamp
@@ -34,7 +34,7 @@ from bahi.ledger.books import LAYOUT_SECONDS, Books
 from bahi.ledger.read import balances
 from bahi.ledger.read.balances import Balance
 from bahi.ledger.write.prechecks import Rule, precheck
-from bahi.ledger.write.submissions import dry_run, submit
+from bahi.ledger.write.submissions import dry_run, submit_one, verdicts_of
 from bahi.storage.postgres import queries
 
 # It brings up to date the background work that a command concerns.
@@ -42,26 +42,24 @@ CatchUp = Callable[[Books, Command], Awaitable[None]]
 
 
 class _Booking(Struct, frozen=True):
-    """The part that every instruction under the matter `entries` has."""
+    """The part that every settings record under the matter `entries` has."""
 
     legs: Legs
 
 
 class Preview(Struct, frozen=True):
+    """The result that a proposal would have, and the balances that it would change."""
+
     result: Result | Refusal
     balances: list[tuple[Balance | None, Balance]]  # Before, if the account is open, and after.
 
 
 async def preview(books: Books, state: ProposalState, rule: Rule) -> Preview:
-    """What approving it now would do."""
-    trial = await dry_run(books, await _submission(books, state, LEDGER, rule))
-    assert not isinstance(trial.decision, Rejection)
-    result = trial.decision[0].result
+    """Return what approving a proposal now would do, and store nothing."""
+    result, afters = await _tried(books, await _request(books, state, LEDGER, rule))
     if isinstance(result, SettingsRecord) and result.matter == "entries":
         as_one_entry = Post(msgspec.json.decode(result.data, type=_Booking).legs)
-        trial = await dry_run(books, Submission((Request(as_one_entry, LEDGER),)))
-        assert not isinstance(trial.decision, Rejection)
-        result = trial.decision[0].result
+        result, afters = await _tried(books, Request(as_one_entry, LEDGER))
     if isinstance(result, Account):
         now = await balances.get_balance(books, LEDGER, result.terms.name, balances.NOW)
         return Preview(result, [(now, _on_terms(result.terms, now))])
@@ -71,12 +69,17 @@ async def preview(books: Books, state: ProposalState, rule: Rule) -> Preview:
             return await balances.get_balance(books, LEDGER, after.account, balances.NOW)
         return None
 
-    befores = await asyncio.gather(*map(before, trial.balances))
-    return Preview(result, list(zip(befores, trial.balances, strict=True)))
+    befores = await asyncio.gather(*map(before, afters))
+    return Preview(result, list(zip(befores, afters, strict=True)))
+
+
+async def _tried(books: Books, request: Request) -> tuple[Result | Refusal, list[Balance]]:
+    trial = await dry_run(books, Submission((request,)))
+    return verdicts_of(trial.decision)[0].result, trial.balances
 
 
 def _on_terms(terms: Terms, now: Balance) -> Balance:
-    """Another overdraft limit moves no money, but changes what is available."""
+    """Return a balance under new terms, since an overdraft limit changes what is available."""
     held = Counters(
         pending_debits=now.pending_debits or 0, pending_credits=now.pending_credits or 0
     )
@@ -97,9 +100,7 @@ async def approve(
         raise Refusal(Code.VERSION_CONFLICT, f"{id} does not have that hash: read it again")
 
     await catch_up(books, command)
-    decision = await submit(books, await _submission(books, state, caller, rule))
-    assert not isinstance(decision, Rejection)
-    [verdict] = decision
+    verdict = await submit_one(books, await _request(books, state, caller, rule))
     if isinstance(refusal := verdict.result, Refusal):
         if refusal.code not in FINAL:
             raise refusal
@@ -114,7 +115,7 @@ async def approve(
 
 
 async def note_passed_over(books: Books, stamp: Stamp, misfit: Refusal) -> None:
-    """Mark a proposal as declined, if its instruction ceased to fit just as it was approved."""
+    """Mark a proposal as declined, if its settings record ceased to fit as it was approved."""
     if stamp.approver and stamp.key:
         await _note_declined(books, proposal_id_of(stamp.key), no_longer_fits(misfit), LEDGER)
 
@@ -134,15 +135,13 @@ async def _note_declined(books: Books, id: str, refusal: Refusal, by: Caller) ->
 
 
 async def reject(books: Books, caller: Caller, id: str, reason: str) -> ProposalState:
-    """Its proposer may too, and so withdraw it."""
+    """Reject a proposal. Its proposer may do this too, to withdraw it."""
     state = await _take_up(books, caller, id)
     if state.proposal.proposer.principal != caller.principal:
         authorise_request(replace(caller, may_force=True), state.command)
     # No request has this fingerprint, so it is a conflict if anything else has the key.
     request = Request(Reject(id, reason), caller, decision_key(id), b"")
-    decision = await submit(books, Submission((request,)))
-    assert not isinstance(decision, Rejection)
-    refusal = decision[0].result
+    refusal = (await submit_one(books, request)).result
     assert isinstance(refusal, Refusal)
     if refusal.code is Code.IDEMPOTENCY_CONFLICT:
         raise Refusal(Code.ALREADY_DECIDED, f"{id} has been approved")
@@ -159,12 +158,15 @@ async def _take_up(books: Books, caller: Caller, id: str) -> ProposalState:
     return state
 
 
-async def _submission(books: Books, state: ProposalState, by: Caller, rule: Rule) -> Submission:
+async def _request(books: Books, state: ProposalState, by: Caller, rule: Rule) -> Request:
     """Return the approved request, or in its place the reason why it may not be carried out."""
-    submission = Submission((_approved(state, by),))
+    proposal = state.proposal
+    caller = replace(proposal.proposer, approver=by.principal)
+    approved = Request(state.command, caller, decision_key(proposal.id), proposal.fingerprint)
+    submission = Submission((approved,))
     for check in (partial(_check_proposer, state), rule):
         submission = await precheck(books, submission, check)
-    return submission
+    return submission.requests[0]
 
 
 async def _check_proposer(state: ProposalState, books: Books, command: Command) -> None:
@@ -179,12 +181,6 @@ async def _check_proposer(state: ProposalState, books: Books, command: Command) 
     )
     detail = f"{proposer.principal} no longer has a key that could have made this: {remedy} again"
     raise Refusal(Code.FORBIDDEN, detail)
-
-
-def _approved(state: ProposalState, approver: Caller) -> Request:
-    proposal = state.proposal
-    caller = replace(proposal.proposer, approver=approver.principal)
-    return Request(state.command, caller, decision_key(proposal.id), proposal.fingerprint)
 
 
 async def _decided(books: Books, caller: Caller, state: ProposalState) -> ProposalState:

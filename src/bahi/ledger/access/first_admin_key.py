@@ -9,7 +9,7 @@ from bahi.ledger.books import Books
 
 
 async def register_admin_key(books: Books, secret: str) -> None:
-    """A key that was revoked stays revoked."""
+    """Add an admin key that the server was started with. A key that was revoked stays revoked."""
     if await books.keyring.has_had(secret):
         return
     # Under four eyes it is a principal of its own, or an admin who is left alone would stay so.

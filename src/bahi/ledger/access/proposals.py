@@ -14,7 +14,6 @@ from bahi.domain.commands import Proposed, RefusedRequest
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.journal import Change, Notice, Policy, Proposal, Record, Stamp, Veto, locate_entry
 from bahi.domain.text import RESERVED_KEY_PREFIX
-from bahi.ledger import books as ledger
 from bahi.ledger.books import Books
 from bahi.ledger.read import records
 from bahi.ledger.read.paging import (
@@ -37,6 +36,8 @@ Status = Literal["pending", "approved", "declined", "rejected"]
 
 
 class ProposalState(Struct, frozen=True):
+    """A proposal, and what has become of it."""
+
     proposal: Proposal
     stamp: Stamp
     shard: int
@@ -45,12 +46,13 @@ class ProposalState(Struct, frozen=True):
 
     @property
     def command(self) -> Proposed:
+        """The command that was proposed."""
         command: Proposed = msgspec.json.decode(self.proposal.request, type=Proposed)
         return command
 
     @property
     def status(self) -> Status:
-        """Declined: it was approved, and the books of that moment refused it."""
+        """Where it stands. `declined` means that it was approved, but the books refused it."""
         match self.outcome:
             case None:
                 return "pending"
@@ -61,6 +63,7 @@ class ProposalState(Struct, frozen=True):
         return "declined" if self.declined else "approved"
 
     def why_declined(self, books: Books) -> str | None:
+        """Return the code and message of the refusal that declined it, if one did."""
         if isinstance(self.outcome, RefusedRequest):
             return f"{self.outcome.code}: {books.message_of(self.outcome.refusal)}"
         if self.declined and isinstance(notice := self.declined.subject, Notice):
@@ -69,16 +72,18 @@ class ProposalState(Struct, frozen=True):
 
 
 def declining(id: str) -> str:
-    """The name of the notice that the books refused this proposal when it was approved."""
+    """Return the name of the notice that the books refused a proposal when it was approved."""
     return f"declined:{id}"
 
 
 async def get_policy(books: Books) -> Policy:
-    [head] = await books.shards[0].lookups.fetch(ledger.SQL["head"])
+    """Return the policy that says which matters need four eyes."""
+    head = await books.shards[0].head()
     return Policy(records.policy_of(head))
 
 
 async def get_proposal(books: Books, caller: Caller, id: str) -> ProposalState:
+    """Return a proposal that the caller may see, or refuse with `not_found`."""
     address = locate_entry("je_" + id[3:])
     if address and address.shard < len(books.shards):
         statement = queries.bind(records.SQL["changes"], seqs=[address.seq])
@@ -94,7 +99,7 @@ async def get_proposal(books: Books, caller: Caller, id: str) -> ProposalState:
 async def list_proposals(
     books: Books, caller: Caller, status: Status | None, principal: str | None, paging: Paging
 ) -> Page[ProposalState]:
-    """Oldest first. With a status or prefixes, a page may be short and yet have a next."""
+    """Return proposals, oldest first. With a status or prefixes, a short page may have a next."""
     pager = Pager(books.id, paging, Positions, "proposals", status, principal)
 
     async def on(shard: Shard) -> list[tuple[Position, tuple[int, Change]]]:
@@ -106,9 +111,12 @@ async def list_proposals(
             **seq_range(pager, shard.number, newest_first=False),
         )
         changes = map(records.change_of, await shard.reports.fetch(*statement))
-        number = shard.number
         return [
-            (Position(number, it.stamp.seq, it.stamp.created_at), (number, it)) for it in changes
+            (
+                Position(shard.number, change.stamp.seq, change.stamp.created_at),
+                (shard.number, change),
+            )
+            for change in changes
         ]
 
     found = list(chain(*await asyncio.gather(*map(on, books.shards))))
@@ -119,6 +127,7 @@ async def list_proposals(
 
 
 async def every_pending(books: Books) -> list[ProposalState]:
+    """Return all the proposals that wait for a decision."""
     page = await list_proposals(books, LEDGER, "pending", None, Paging(MAX_PAGE_ROWS))
     pending = list(page.data)
     while page.next:
@@ -136,7 +145,7 @@ async def under_key(books: Books, key: str) -> ProposalState | None:
 
 
 async def decision_keys(shards: Sequence[Shard], keys: list[str]) -> dict[str, str]:
-    """For each of these keys that a proposal has claimed, the one under which its outcome is."""
+    """Map each of these keys that a proposal has claimed to the key of its outcome."""
     statement = queries.bind(SQL["under_keys"], keys=keys)
     answers = await asyncio.gather(*(shard.lookups.fetch(*statement) for shard in shards))
     return {
@@ -174,7 +183,7 @@ async def _states(books: Books, made: Sequence[tuple[int, Change]]) -> list[Prop
 
 
 def _sees(caller: Caller, proposal: Proposal) -> bool:
-    """A key with prefixes sees its principal's, but none that was made with a wider key."""
+    """Let a key with prefixes see its principal's proposals, unless a wider key made them."""
     if not caller.prefixes:
         return True
     proposer = proposal.proposer

@@ -24,14 +24,17 @@ _MOST_FOR_A_KEY = 100  # Past that, its oldest ends.
 
 
 async def sign_in(books: Books, api_key: bytes) -> str:
+    """Start a session for an API key, and return its token."""
     return await _add(books, api_key, SESSION_LIFE, is_link=False)
 
 
 async def new_link(books: Books, api_key: bytes) -> str:
+    """Return a token that can be exchanged, once, for a session of this key."""
     return await _add(books, api_key, LINK_LIFE, is_link=True)
 
 
 async def follow_link(books: Books, link: str) -> str:
+    """Use up a link, and return the token of a new session."""
     token = secrets.token_urlsafe(32)
     exchange = {"link": _digest(link), "digest": _digest(token), "life": SESSION_LIFE}
     if not await write(books, SQL["follow_link"], **exchange):
@@ -41,11 +44,13 @@ async def follow_link(books: Books, link: str) -> str:
 
 
 async def caller_of(books: Books, token: str) -> Caller | None:
+    """Return whom a session acts for, or None if it has ended."""
     rows = await fetch(books, SQL["key"], digest=_digest(token))
     return api_keys.key_of(rows[0]).holder if rows else None
 
 
 async def sign_out(books: Books, token: str) -> None:
+    """End a session."""
     await write(books, SQL["end"], digest=_digest(token))
 
 

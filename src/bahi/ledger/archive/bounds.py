@@ -11,6 +11,8 @@ Condition = tuple[str, Literal["==", "<", "<=", ">", ">=", "in", "not in"], Any]
 
 
 class Bounds(Struct, frozen=True, kw_only=True):
+    """A range of sequence numbers, and a range of effective times."""
+
     above: int = 0
     through: int
     start: datetime = EARLIEST  # Of effective time.
@@ -18,10 +20,12 @@ class Bounds(Struct, frozen=True, kw_only=True):
 
     @property
     def on_seq(self) -> list[Condition]:
+        """The Parquet filters for the sequence numbers alone."""
         return [("seq", ">", self.above), ("seq", "<=", self.through)]
 
     @property
     def conditions(self) -> list[Condition]:
+        """The Parquet filters for both ranges."""
         times: list[Condition] = [
             ("effective_at", ">=", self.start),
             ("effective_at", "<", self.end),
@@ -42,6 +46,7 @@ class SealedRange(Struct, frozen=True, gc=False):
     after_loss: int  # Part of their names.
 
     def meets(self, bounds: Bounds) -> bool:
+        """Return whether these files may hold a record within the bounds."""
         return (
             max(self.first_seq, bounds.above + 1) <= min(self.last_seq, bounds.through)
             and self.last_effective_at >= bounds.start

@@ -22,6 +22,8 @@ _text: Callable[[str], str | None] = msgspec.json.Decoder(str | None).decode
 
 
 class Wanted(Struct, frozen=True, kw_only=True):
+    """The entries that a search asks of the archive."""
+
     bounds: Bounds
     where: list[Condition]
     columns: Sequence[str] = ()  # That `passes` needs.
@@ -33,13 +35,13 @@ class Wanted(Struct, frozen=True, kw_only=True):
 
 
 async def find(archive: Archive, pruned: Pruned, wanted: Wanted) -> list[Fields]:
-    """Each has its `seq`, `created_at` and `origin`."""
+    """Return the `seq`, `created_at` and `origin` of each pruned entry that is wanted."""
     ranges = await archive.ranges(pruned, wanted.bounds)
     return await archive.scan(partial(_first, ranges, wanted)) if ranges else []
 
 
 def text_at(document: str | None, name: str) -> str | None:
-    """PostgreSQL's `document ->> name`."""
+    """Return what PostgreSQL's `document ->> name` would."""
     value = _members(document).get(name) if document else None
     text = "null" if value is None else bytes(value).decode()
     return _text(text) if text.startswith(('"', "null")) else text

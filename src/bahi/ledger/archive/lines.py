@@ -23,6 +23,8 @@ _OF_ENTRY = ("seq", "created_at", "origin", "type", "kind", "reference", "metada
 
 
 class Wanted(Struct, frozen=True):
+    """The lines that one page of a statement asks of the archive."""
+
     account: str
     bounds: Bounds
     counts: Callable[[Fields], bool]  # Whether a posting within those bounds belongs.
@@ -31,6 +33,7 @@ class Wanted(Struct, frozen=True):
 
 
 def place_of(order: Order) -> Callable[[Fields], tuple[object, ...]]:
+    """Return the key that sorts postings in this order."""
     if order == "restating":
         return itemgetter("seq", "leg")
     return itemgetter("effective_at", "seq", "leg")
@@ -39,6 +42,7 @@ def place_of(order: Order) -> Callable[[Fields], tuple[object, ...]]:
 async def with_pruned(
     shard: Shard, pruned: Pruned, wanted: Wanted, hot: Sequence[Fields]
 ) -> Sequence[Fields]:
+    """Return a page's lines, by merging pruned ones into the `hot` ones from the tables."""
     ranges = await shard.archive.ranges(pruned, _narrowed(wanted, hot), [wanted.account])
     if not ranges:
         return hot
@@ -74,7 +78,7 @@ def _best(
 
 
 def _narrowed(wanted: Wanted, best: Sequence[Fields]) -> Bounds:
-    """Once the page is full, only a line that comes before its last can get in."""
+    """Narrow the bounds of a full page, to the lines that would come before its last."""
     bounds = wanted.bounds
     if len(best) < wanted.limit:
         return bounds

@@ -24,6 +24,8 @@ _found_whole: set[object] = set()
 
 
 class File:
+    """One open Parquet file."""
+
     def __init__(self, parquet: pq.ParquetFile, given_up: threading.Event) -> None:
         self._parquet = parquet
         self._given_up = given_up
@@ -31,19 +33,24 @@ class File:
         self.groups = [Group(self, number) for number in range(parquet.num_row_groups)]
 
     def rows(self, where: list[Condition], columns: Sequence[str] | None = None) -> list[Fields]:
+        """Return the rows that meet the conditions, from every row group."""
         return [row for group in self.groups for row in group.rows(where, columns)]
 
     def extremes(self, column: str) -> list[tuple[Any, Any] | None]:
-        """Each group's least and greatest value, where the file says."""
+        """Return each row group's least and greatest value, where the file states them."""
         if column not in self._extremes:
             footer, index = self._parquet.metadata, self._parquet.schema_arrow.names.index(column)
-            found = (footer.row_group(it.number).column(index).statistics for it in self.groups)
+            found = (
+                footer.row_group(group.number).column(index).statistics for group in self.groups
+            )
             self._extremes[column] = [
-                (it.min, it.max) if it is not None and it.has_min_max else None for it in found
+                (stats.min, stats.max) if stats is not None and stats.has_min_max else None
+                for stats in found
             ]
         return self._extremes[column]
 
     def read(self, group: int, columns: Sequence[str] | None) -> pa.Table:
+        """Read a row group, unless the caller has given up waiting."""
         if self._given_up.is_set():
             raise TimeoutError
         return self._parquet.read_row_group(group, columns, use_threads=False)
@@ -51,16 +58,19 @@ class File:
 
 @dataclass(frozen=True)
 class Group:
+    """One row group of a file."""
+
     file: File
     number: int
 
     @property
     def on_seq(self) -> list[Condition]:
-        """What picks the same records from another of the seal's files."""
+        """The conditions that pick the same records from another of the seal's files."""
         first, last = self.file.extremes("seq")[self.number] or (1, 0)
         return [("seq", ">=", first), ("seq", "<=", last)]
 
     def rows(self, where: list[Condition], columns: Sequence[str] | None = None) -> list[Fields]:
+        """Return the rows that meet the conditions, with amounts as integers."""
         table = self._matching(where, columns)
         rows: list[Fields] = table.to_pylist() if table else []
         for column in ("amount", "balance_after"):
@@ -69,7 +79,7 @@ class Group:
         return rows
 
     def sums(self, where: list[Condition]) -> Iterator[tuple[int, bool, int]]:
-        """Of postings: an account's id, whether they are its debits, and what they come to."""
+        """Sum matching postings. Yield an account's id, whether they are debits, and the sum."""
         if table := self._matching(where, ["account_id", "amount"]):
             amounts = table["amount"].cast(_SUM)
             sides = {"id": table["account_id"], "is_debit": pc.greater(pc.sign(amounts), 0)}
@@ -78,6 +88,7 @@ class Group:
                 yield row["id"], row["is_debit"], abs(int(row["amount_sum"]))
 
     def may_match(self, where: list[Condition]) -> bool:
+        """Return False if the group's statistics rule out every row."""
         return all(
             _may_hold(self.file.extremes(column)[self.number], operator, value)
             for column, operator, value in where
@@ -91,7 +102,7 @@ class Group:
 
 
 class Reader:
-    """For one piece of work. It keeps the files of one seal open at a time."""
+    """The archive as one piece of work reads it, with one seal's files open at a time."""
 
     def __init__(self, vault: Vault, shard: int, given_up: threading.Event) -> None:
         self._vault = vault
@@ -101,6 +112,7 @@ class Reader:
         self._open: dict[tuple[SealedRange, Table], File] = {}
 
     def file(self, sealed: SealedRange, table: Table) -> File:
+        """Open one of a seal's files, and check that it has not changed since it was sealed."""
         if self._given_up.is_set():
             raise TimeoutError
         if any(other != sealed for other, _ in self._open):
@@ -117,12 +129,13 @@ class Reader:
         return self._open[sealed, table]
 
     def close(self) -> None:
+        """Close the files that are open."""
         self._open.clear()
         self._stack.close()
 
 
 def _is_whole(vault: Vault, content: IO[bytes], sha256: str) -> bool:
-    """An object under its lock is hashed once. A file is hashed again when it has been touched."""
+    """Check a file's hash: once for a locked object, and after each change for a local file."""
     state = os.fstat(content.fileno()) if isinstance(vault, Folder) else None
     version = (sha256, state and (state.st_ino, state.st_size, state.st_ctime_ns))
     if version not in _found_whole:

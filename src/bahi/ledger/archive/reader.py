@@ -45,12 +45,16 @@ Answer = TypeVar("Answer")
 
 
 class Pruned(Struct, frozen=True):
+    """How far a shard's journal has been pruned."""
+
     through: int = 0
     last_created_at: datetime | None = None
     last_effective_at: datetime | None = None
 
 
 class Archive:
+    """The records of one shard that were pruned to the vault."""
+
     def __init__(
         self, shard: int, name: str, pool: Pool, vault: Vault | None, *, on_primary: bool
     ) -> None:
@@ -64,7 +68,7 @@ class Archive:
         self._kept: dict[int, Entry] = {}
 
     def may_hold(self, entry_id: str) -> bool:
-        """A guess, for choosing a queue."""
+        """Guess whether an entry has been pruned, in order to choose a queue for it."""
         last = self.last_known.last_created_at
         return bool(last and (place := locate_entry(entry_id)) and place.created_at <= last)
 
@@ -81,7 +85,7 @@ class Archive:
     async def ranges(
         self, pruned: Pruned, bounds: Bounds, accounts: Sequence[str] | None = None
     ) -> list[SealedRange]:
-        """In order, those that may have such entries, or such postings to these accounts."""
+        """Return, in order, the seals that may have such entries, or postings to these accounts."""
         latest = pruned.last_effective_at
         if bounds.above >= bounds.through or latest is None or latest < bounds.start:
             return []
@@ -90,10 +94,11 @@ class Archive:
         return [SealedRange(*row) for row in rows]
 
     async def scan(self, work: "Callable[[Reader], Answer]") -> Answer:
+        """Run a blocking read of the files on a thread, with a deadline."""
         return await self._run(work, _SCANS, _SCAN_SECONDS)
 
     async def recall(self, seqs: Sequence[int]) -> dict[int, Entry]:
-        """Pruned entries. Every one is found, or this fails."""
+        """Return pruned entries by their sequence numbers, or fail if any is missing."""
         found = {seq: self._kept[seq] for seq in seqs if seq in self._kept}
         if wanted := sorted(set(seqs) - found.keys()):
             bounds = Bounds(above=wanted[0] - 1, through=wanted[-1])
@@ -144,7 +149,7 @@ class Archive:
 
 
 def among(seqs: Sequence[int], sealed: SealedRange) -> list[int]:
-    """Of sorted records, those that a seal covers."""
+    """Return those of the sorted sequence numbers that a seal covers."""
     return list(seqs[bisect_left(seqs, sealed.first_seq) : bisect_right(seqs, sealed.last_seq)])
 
 

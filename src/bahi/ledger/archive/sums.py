@@ -34,7 +34,7 @@ async def archived_part(
     names: Sequence[str] | None = None,
     prefix: str | None = None,
 ) -> str | None:
-    """The argument `archived` of the schema's function `totals`, for some accounts or for all."""
+    """Return the argument `archived` of the SQL function `totals`, for some accounts or all."""
     if not pruned.through:
         return None
     accounts: list[Condition] = [("account", "in", names)] if names else []
@@ -58,17 +58,17 @@ async def archived_part(
 
 
 def _pieces(extent: Extent, pruned: Pruned, end: datetime) -> tuple[list[_Piece], list[_Piece]]:
-    """The pruned postings, as those that count and those that do not."""
+    """Split the pruned postings into those that count and those that do not."""
     through = min(extent.through, pruned.through)
-    strays = [seq for seq in extent.late_arrivals if seq <= pruned.through]
+    late = [seq for seq in extent.late_arrivals if seq <= pruned.through]
     inside: list[_Piece] = [
         (Bounds(through=through, end=end), []),
-        (Bounds(above=through, through=max(strays, default=0), end=end), [("seq", "in", strays)]),
+        (Bounds(above=through, through=max(late, default=0), end=end), [("seq", "in", late)]),
     ]
-    not_strays: list[Condition] = [("seq", "not in", strays)] if strays else []
+    not_late: list[Condition] = [("seq", "not in", late)] if late else []
     outside: list[_Piece] = [
         (Bounds(through=pruned.through, start=end), []),
-        (Bounds(above=through, through=pruned.through, end=end), not_strays),
+        (Bounds(above=through, through=pruned.through, end=end), not_late),
     ]
     return inside, outside
 

@@ -25,7 +25,6 @@ from bahi.domain.journal import (
     entry_id,
 )
 from bahi.domain.sharding import clearing
-from bahi.ledger.read import records
 from bahi.ledger.shard import Shard
 
 PART = "entry.part"
@@ -39,6 +38,8 @@ _HOLD_EVENTS: dict[EntryType, str] = {
 
 
 class Event(Struct, frozen=True, gc=False):
+    """A journal record, as the feed presents it."""
+
     id: str
     type: str
     shard: str
@@ -54,7 +55,7 @@ class Selection(Struct, frozen=True):
 
 
 def events_of(shard: Shard, record: Record) -> list[Event]:
-    """None or one, but for an entry that spans shards: its home has the whole, and then a part."""
+    """Return a record's event, if it has one. An entry that spans shards has two at its home."""
     address = entry_id(shard.number, record.stamp.seq, record.stamp.created_at)
     id = address.replace("je_", "ev_")
     if isinstance(record, Change):
@@ -78,7 +79,11 @@ def events_of(shard: Shard, record: Record) -> list[Event]:
 async def selected(
     shards: Sequence[Shard], events: Iterable[Event], selection: Selection
 ) -> list[Event]:
-    """A key with prefixes sees an event only if it concerns accounts, and reaches them all."""
+    """Return the events that a selection asks for, and that its caller may see.
+
+    A key with prefixes sees an event only if the event concerns accounts, and the key reaches them
+    all.
+    """
     chosen = [event for event in events if _is_of(selection.types, event.type)]
     if prefix := selection.prefix:
         names = await asyncio.gather(*(accounts_in(shards, event.record) for event in chosen))
@@ -102,7 +107,7 @@ def _is_of(types: tuple[str, ...], type: str) -> bool:
 
 
 def _without_balances(entry: Entry) -> Entry:
-    """Other shards book their lines later. So the parts have the balances, and the whole none."""
+    """Blank an entry's balances. Other shards book theirs later, so only the parts have them."""
 
     def blank(lines: tuple[Line, ...]) -> tuple[Line, ...]:
         return tuple(replace(line, version=0, balance_after=None) for line in lines)
@@ -132,6 +137,7 @@ def _local_part(entry: Entry) -> Entry:
 
 
 async def accounts_in(shards: Sequence[Shard], record: Record) -> list[str]:
+    """Return the names of the accounts that a record concerns."""
     match record:
         case Entry(type="amendment", target_id=str(hold_id), is_part=False):  # It may have no line.
             return (await _at_home(shards, hold_id)).accounts
@@ -143,7 +149,7 @@ async def accounts_in(shards: Sequence[Shard], record: Record) -> list[str]:
 
 
 async def _accounts_behind(shards: Sequence[Shard], record: Record) -> list[str]:
-    """A part repeats its entry's source and metadata, so it is as secret as the whole."""
+    """Return the accounts of a part's whole entry, since the part repeats its metadata."""
     if isinstance(record, Entry) and record.is_part:
         record = await _at_home(shards, record.id)
     return await accounts_in(shards, record)
@@ -151,11 +157,7 @@ async def _accounts_behind(shards: Sequence[Shard], record: Record) -> list[str]
 
 async def _at_home(shards: Sequence[Shard], id: str) -> Entry:
     home = address_of(id).shard
-    entry = await shards[home].look_up(_entries, id) if home < len(shards) else None
+    entry = await shards[home].entry(id) if home < len(shards) else None
     if entry is None:
         raise Fault(Code.UNAVAILABLE, f"the home of {id} does not show it")
     return entry
-
-
-async def _entries(shard: Shard, ids: list[str]) -> dict[str, Entry]:
-    return {it.id: it for it in await shard.read(shard.lookups, records.entries_named, ids)}

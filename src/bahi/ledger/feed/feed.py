@@ -36,7 +36,7 @@ _READS = Counter("bahi_feed_reads", "Times that a reader looked for its next eve
 
 
 class Mark(Struct, frozen=True, array_like=True, gc=False):
-    """The last record passed. With its time, since a restored backup issues its number again."""
+    """The last record that a reader has passed, with its time, since a restore reuses numbers."""
 
     seq: int = 0
     created_at: datetime | None = None
@@ -50,6 +50,8 @@ _Step = tuple[Mark, Event | None]
 
 
 class Reading(Struct, frozen=True):
+    """A page of the feed, and the place from which to read on."""
+
     events: list[Event]
     place: Place
     has_more: bool  # On the shards that answered.
@@ -57,26 +59,29 @@ class Reading(Struct, frozen=True):
 
     @property
     def unavailable(self) -> list[str]:
+        """The names of the shards that did not answer."""
         return [shard.name for shard, head in self.heads.items() if head is None]
 
 
 def encode_place(place: Place) -> str:
+    """Return a place as text, for storing."""
     return msgspec.json.encode(place).decode()
 
 
 def decode_place(text: str) -> Place:
+    """Return the place that `encode_place` wrote."""
     return msgspec.json.decode(text, type=Place)
 
 
 async def place_at(books: Books, instant: datetime) -> Place:
-    """Just before the first record of that time or later. A time to come is the present."""
+    """Return the place just before the first record of that time. A future time means now."""
     statement = queries.bind(SQL["last_before"], instant=instant)
     found = await asyncio.gather(*(shard.lookups.fetch(*statement) for shard in books.shards))
     return {number: Mark(*row) for number, [row] in enumerate(found)}
 
 
 def earlier(one: Place, other: Place) -> Place:
-    """A place from which nothing is skipped that follows either."""
+    """Return a place from which a reader skips nothing that follows either of these."""
 
     def order(mark: Mark) -> tuple[datetime, int, bool]:
         return mark.created_at or EARLIEST, mark.seq, not mark.part_is_next
@@ -85,6 +90,7 @@ def earlier(one: Place, other: Place) -> Place:
 
 
 async def read(books: Books, place: Place, selection: Selection, limit: int) -> Reading:
+    """Return up to `limit` selected events that follow a place, without waiting for any."""
     _READS.inc()
     found = dict(zip(books.shards, await heads.heads_of(books.shards), strict=True))
     tracks = [_Track(books, shard, head, place) for shard, head in found.items() if head]
@@ -95,7 +101,9 @@ async def read(books: Books, place: Place, selection: Selection, limit: int) -> 
         if spent := [track for track in behind if not track.ahead]:
             if time.monotonic() > deadline:
                 break
-            await asyncio.gather(*(it.read_ahead(selection, limit // len(behind)) for it in spent))
+            await asyncio.gather(
+                *(track.read_ahead(selection, limit // len(behind)) for track in spent)
+            )
         elif event := min(behind, key=_Track.next_time).advance():
             events.append(event)
         behind = [track for track in behind if track.is_behind]
@@ -117,7 +125,7 @@ async def wait(
     seconds: float,
     stop: asyncio.Event | None = None,
 ) -> Reading:
-    """Read, and if there is nothing, wait that long for something."""
+    """Read the feed. If it has nothing new, wait up to `seconds` for an event."""
     deadline = time.monotonic() + seconds
     while True:
         reading = await read(books, place, selection, limit)
@@ -155,7 +163,7 @@ async def _watch(
 
 
 class _Track:
-    """One reading's way along one journal, as far as the head that it began with."""
+    """One reading's progress along one journal, as far as the head that it began with."""
 
     def __init__(self, books: Books, shard: Shard, head: Head, place: Place) -> None:
         self.shard = shard
@@ -189,7 +197,9 @@ class _Track:
         except Fault as fault:
             self.fault = fault
         else:
-            self.ahead += [(mark, it if it and it.id in wanted else None) for mark, it in steps]
+            self.ahead += [
+                (mark, event if event and event.id in wanted else None) for mark, event in steps
+            ]
 
     async def _steps_through(self, last: int) -> list[_Step]:
         # The marked record is read again, to see that it is still the one that was passed.
@@ -221,7 +231,7 @@ def _steps_of(shard: Shard, record: Record) -> list[_Step]:
 
 
 async def _stretches(shard: Shard, asked: list[range]) -> dict[range, dict[int, Record]]:
-    """Readers at one place share a read, and together they use only one connection."""
+    """Read ranges of records on one connection. Readers at the same place share a read."""
     found = {}
     for seqs in set(asked):
         found[seqs] = await shard.read(shard.lookups, records.records_at, list(seqs))

@@ -21,13 +21,15 @@ _AWAY: set[Shard] = set()  # Those that did not answer the last time.
 
 
 class Head(Struct, frozen=True):
+    """The end of one journal."""
+
     seq: int
     created_at: datetime | None  # Of that record.
     shards: int  # In the ledger. 0 while one is being added.
 
 
 async def heads_of(shards: Sequence[Shard]) -> list[Head | None]:
-    """None for a shard that is down. One that stays silent must not hold up every page."""
+    """Return each shard's head, or None if it is down. A silent shard must not delay each page."""
     has_others = not _AWAY.issuperset(shards)
 
     async def unless_silent(shard: Shard) -> Head | None:
@@ -40,6 +42,7 @@ async def heads_of(shards: Sequence[Shard]) -> list[Head | None]:
 
 
 def head_of(shard: Shard) -> asyncio.Future[Head | None]:
+    """Return a shard's head, from a query that concurrent readers share."""
     return shard.coalesced(_head).get(None)
 
 

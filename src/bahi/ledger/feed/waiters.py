@@ -25,7 +25,7 @@ _Scope = tuple[str | None, tuple[str, ...]]  # The prefix that was asked for, an
 
 @dataclass(slots=True, eq=False)
 class Waiter:
-    """One reader, at one shard."""
+    """One reader that waits for news from one shard."""
 
     shards: Sequence[Shard]
     selection: Selection

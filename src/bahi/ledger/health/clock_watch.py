@@ -13,7 +13,7 @@ from bahi.domain.clocks import Reading
 from bahi.domain.errors import Fault, invalid
 from bahi.ledger import clock, rows
 from bahi.ledger.access import actions
-from bahi.ledger.background import every
+from bahi.ledger.background import every, for_each_shard
 from bahi.ledger.books import Books, Ledger
 from bahi.ledger.clock import CLOCK, SQL
 from bahi.ledger.shard import Shard
@@ -27,6 +27,8 @@ log = structlog.get_logger()
 
 
 class ShardClock(Struct, frozen=True):
+    """What one shard's database and this server say the time is."""
+
     shard: str
     database_time: datetime
     server_time: datetime
@@ -35,11 +37,14 @@ class ShardClock(Struct, frozen=True):
 
 
 class ClockState(Struct, frozen=True):
+    """The clock on every shard, and when an operator last confirmed it."""
+
     confirmed_at: datetime | None
     shards: list[ShardClock]
 
 
 async def state_of_clock(books: Books, caller: Caller) -> ClockState:
+    """Read the clock on every shard, and say whether this server believes it."""
     require_every_account(caller, "reading the clock")
 
     async def on(shard: Shard) -> ShardClock:
@@ -77,17 +82,14 @@ async def confirm(books: Books, caller: Caller, time: datetime, reason: str) -> 
 
 async def watch_clock(ledger: Ledger) -> None:
     """Read each shard's clock every second, so that an idle server sees a jump too."""
-    watched: list[Shard] = []
 
-    async def watch_layout() -> None:
-        for shard in ledger.last_known.shards[len(watched) :]:
-            watched.append(shard)
-            tasks.create_task(every(_LOOK_SECONDS, "clock", _HeadWatch(ledger, shard).look))
+    async def watch_head(shard: Shard) -> None:
+        await every(_LOOK_SECONDS, "clock", _HeadWatch(ledger, shard).look)
 
     async with asyncio.TaskGroup() as tasks:
         look_for_confirmation = partial(_Confirmations().look, ledger.last_known)
         tasks.create_task(every(_LOOK_SECONDS, "clock", look_for_confirmation))
-        await every(_LOOK_SECONDS, "clock", watch_layout)
+        await for_each_shard(ledger, "clock", watch_head)
 
 
 class _HeadWatch:
@@ -110,7 +112,7 @@ class _HeadWatch:
 
 
 class _Confirmations:
-    """A confirmation counts only when it is first seen, so it can vouch for no later jump."""
+    """A watch for confirmations. Each counts only when first seen, so it covers no later jump."""
 
     def __init__(self) -> None:
         self._last_reading: Reading | None = None

@@ -11,7 +11,6 @@ from bahi.domain.access.callers import Caller, require_every_account
 from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import entry_id
 from bahi.domain.sharding.clearing import clearing_prefix
-from bahi.ledger import books as ledger
 from bahi.ledger.books import Books
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import relay
@@ -24,6 +23,8 @@ OVERDUE = timedelta(minutes=5)
 
 
 class ShardState(Struct, frozen=True):
+    """Whether a shard answers, and how long its journal is."""
+
     name: str
     reserved: bool
     up: bool
@@ -45,9 +46,11 @@ class Transit(Struct, frozen=True):
 
 
 async def list_shards(books: Books) -> list[ShardState]:
+    """Return the state of each shard."""
+
     async def state_of(shard: Shard) -> ShardState:
         with suppress(Fault):
-            [head] = await shard.lookups.fetch(ledger.SQL["head"])
+            head = await shard.head()
             return ShardState(shard.name, shard.reserved, True, head["seq"], head["created_at"])
         return ShardState(shard.name, shard.reserved, up=False)
 
@@ -55,7 +58,7 @@ async def list_shards(books: Books) -> list[ShardState]:
 
 
 async def list_in_transit(books: Books, caller: Caller) -> list[Transit]:
-    """As far as the shards that are up can tell."""
+    """Return what is unfinished between each pair of shards, as far as those that are up know."""
     require_every_account(caller, "money in transit")
     progress: dict[Shard, list[Row]] = {}
 
@@ -71,6 +74,7 @@ async def list_in_transit(books: Books, caller: Caller) -> list[Transit]:
 
 
 async def oldest_waiting(source: Shard, destination: Shard, after: int) -> Row | None:
+    """Return the source's first record for the destination after the given one, if any."""
     statement = queries.bind(SQL["oldest_waiting"], shard=destination.number, after=after)
     return next(iter(await source.lookups.fetch(*statement)), None)
 

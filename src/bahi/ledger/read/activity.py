@@ -16,12 +16,14 @@ _MINUTE = timedelta(minutes=1)
 
 
 class Minute(Struct, frozen=True):
+    """The number of entries that were recorded in one minute."""
+
     start: datetime
     entries: int  # One that spans shards counts on each.
 
 
 async def last_hour(books: Books, caller: Caller) -> list[Minute]:
-    """Oldest first. The last ends now."""
+    """Count the entries in each of the last sixty minutes, oldest first."""
     require_every_account(caller, "the posting rate")
     [[now]] = await books.shards[0].lookups.fetch(SQL["now"])
     starts = [now - n * _MINUTE for n in range(_MINUTES, 0, -1)]

@@ -40,7 +40,7 @@ async def fold(connection: Connection, after: int, through: int) -> None:
 
 
 async def extend(connection: Connection, account_id: int, through: int) -> None:
-    """Anchor the end of the statement, at each level that has enough below it."""
+    """Add anchors at the end of an account's statement, at each level that has enough below it."""
     level = 0
     while True:
         last = await connection.fetchrow(

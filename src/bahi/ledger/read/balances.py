@@ -25,7 +25,7 @@ SQL = queries.load(__file__, "accounts")
 
 
 class Moment(Struct, frozen=True):
-    """A place on both clocks. Each bound is the first instant that is left out."""
+    """A point in effective and in recorded time. Each bound is the first instant left out."""
 
     before: datetime | None = None  # Effective time.
     known_before: datetime | None = None  # Recorded time.
@@ -35,6 +35,8 @@ NOW = Moment()
 
 
 class Balance(Struct, frozen=True, gc=False):
+    """An account's balance, on its normal side."""
+
     account: str
     currency: str
     normal: Side
@@ -47,6 +49,7 @@ class Balance(Struct, frozen=True, gc=False):
 
 
 def present_balance(terms: Terms, counters: Counters) -> Balance:
+    """Return the balance that an account's counters come to."""
     return Balance(
         terms.name,
         terms.currency,
@@ -60,6 +63,7 @@ def present_balance(terms: Terms, counters: Counters) -> Balance:
 
 
 async def get_balance(books: Books, caller: Caller, name: str, moment: Moment) -> Balance:
+    """Return one account's balance at a moment."""
     if moment != NOW:
         return (await get_balances(books, caller, [name], moment))[0]
     require_accounts(caller, [name])
@@ -76,14 +80,17 @@ async def get_balance(books: Books, caller: Caller, name: str, moment: Moment) -
 async def get_balances(
     books: Books, caller: Caller, names: Sequence[str], moment: Moment
 ) -> list[Balance]:
-    """No entry is ever seen in one of them and not in another."""
+    """Return several balances from one snapshot, so that no entry shows in only some of them."""
     require_accounts(caller, names)
     shards = await _shards_of(books, names)
     if moment == NOW and len(shards) == 1:
         rows = list((await _rows(shards[0], list(names))).values())
     else:
         _, extents = await snapshots.take(books, shards, moment.known_before)
-        asked = [it.shard.archive.steadily(partial(_rows_at, it, names, moment)) for it in extents]
+        asked = [
+            extent.shard.archive.steadily(partial(_rows_at, extent, names, moment))
+            for extent in extents
+        ]
         rows = [row for answer in await asyncio.gather(*asked) for row in answer]
 
     buckets: dict[str, list[Row]] = {}
@@ -96,7 +103,7 @@ async def get_balances(
 
 
 async def list_overdrawn(books: Books, caller: Caller, paging: Paging) -> Page[Balance]:
-    """Accounts below their limit, where force or a lowered limit has left them."""
+    """Return the accounts that force, or a lowered limit, has left below their limit."""
     pager = Pager(books.id, paging, str, "overdrawn")
     statement = queries.bind(
         SQL["overdrawn"], reach=caller.prefixes, after=pager.place or "", limit=pager.rows_to_fetch
@@ -107,13 +114,13 @@ async def list_overdrawn(books: Books, caller: Caller, paging: Paging) -> Page[B
 
 
 async def totals_at(extent: Extent, names: Sequence[str], before: datetime) -> dict[str, Counters]:
-    """The posted debits and credits of accounts on one shard, at a cut that the caller keeps."""
+    """Return the posted debits and credits of one shard's accounts, in the caller's snapshot."""
     rows = await extent.shard.archive.steadily(partial(_rows_at, extent, names, Moment(before)))
     return {row["name"]: Counters(row["debits"], row["credits"]) for row in rows}
 
 
 def check_recent(extent: Extent, pruned: Pruned) -> None:
-    """Pending amounts at a cut are the present ones less what the tables have since."""
+    """Fail if pruning has passed a snapshot, whose pending amounts need the records since it."""
     if extent.through < pruned.through:
         raise Fault(Code.UNAVAILABLE, "it met pruning under way; nothing happened")
 
@@ -140,7 +147,7 @@ async def _rows_at(
 ) -> list[Row]:
     if moment == NOW:
         check_recent(extent, pruned)
-        query, archived = SQL["balances_at_cut"], None
+        query, archived = SQL["balances_in_snapshot"], None
     else:
         query = SQL["past_balances"]
         archived = await archived_part(extent, pruned, moment.before, names=names)

@@ -29,10 +29,12 @@ class Bucket(Struct, frozen=True):
 
 
 def no_such_account(name: str) -> Refusal:
+    """Return the refusal for a read of an account that does not exist."""
     return Refusal(Code.NOT_FOUND, f"there is no account {name}", account=name)
 
 
 async def shard_of(books: Books, name: str) -> Shard | None:
+    """Return the shard on which an account would be, or None if it cannot exist."""
     if len(books.shards) == 1:
         return books.shards[0]
     place = (await books.directory.find([name])).get(name)
@@ -40,6 +42,7 @@ async def shard_of(books: Books, name: str) -> Shard | None:
 
 
 async def get_account(books: Books, caller: Caller, name: str) -> Account:
+    """Return an account that the caller reaches, or refuse."""
     require_accounts(caller, [name])
     if bucket := await _bucket(await shard_of(books, name), name):
         return bucket.account
@@ -47,15 +50,18 @@ async def get_account(books: Books, caller: Caller, name: str) -> Account:
 
 
 async def find_buckets(books: Books, name: str) -> list[Bucket]:
-    """The first is on the account's own shard."""
+    """Return an account's buckets, its own shard's first, or none if it does not exist."""
     own = await _bucket(await shard_of(books, name), name)
     if own is None:
         return []
-    others = [it for it in books.shards if it is not own.shard and own.account.terms.shared]
-    return [own, *filter(None, await asyncio.gather(*(_bucket(it, name) for it in others)))]
+    others = [
+        shard for shard in books.shards if shard is not own.shard and own.account.terms.shared
+    ]
+    return [own, *filter(None, await asyncio.gather(*(_bucket(shard, name) for shard in others)))]
 
 
 async def get_buckets(books: Books, caller: Caller, name: str) -> list[Bucket]:
+    """Return the buckets of an account that the caller reaches, or refuse."""
     require_accounts(caller, [name])
     if buckets := await find_buckets(books, name):
         return buckets
@@ -77,6 +83,7 @@ async def _buckets(shard: Shard, names: list[str]) -> dict[str, Bucket]:
 async def list_accounts(
     books: Books, caller: Caller, prefix: str | None, paging: Paging, *, clearing: bool = False
 ) -> Page[Account]:
+    """Return a page of the accounts that the caller reaches, by name."""
     pager = Pager(books.id, paging, str, "accounts", prefix, clearing)
     sql = SQL["list"] + (SQL["only_clearing"] if clearing else "") + SQL["by_name"]
 
@@ -99,6 +106,7 @@ async def list_accounts(
 
 
 async def list_changes(books: Books, caller: Caller, name: str, paging: Paging) -> Page[Change]:
+    """Return a page of the changes to an account, oldest first."""
     pager = Pager(books.id, paging, int, "changes", name)
     account = await get_account(books, caller, name)
     statement = queries.bind(
@@ -109,6 +117,7 @@ async def list_changes(books: Books, caller: Caller, name: str, paging: Paging) 
 
 
 async def get_chart(books: Books, version: int | None) -> Chart:
+    """Return a version of the chart, or by default the latest."""
     async with books.shards[0].lookups.session() as connection:
         chart = await records.chart_at(connection, version)
     if chart is None and version:
@@ -117,6 +126,7 @@ async def get_chart(books: Books, version: int | None) -> Chart:
 
 
 async def all_currencies(books: Books) -> dict[str, Currency]:
+    """Return every currency, by its code."""
     rows = await books.shards[0].lookups.fetch(
         *queries.bind(SQL["currencies"], after="", limit=None)
     )
@@ -124,6 +134,7 @@ async def all_currencies(books: Books) -> dict[str, Currency]:
 
 
 async def get_currency(books: Books, code: str) -> Currency:
+    """Return a currency, or refuse with `not_found`."""
     rows = await books.shards[0].lookups.fetch(*queries.bind(SQL["currency"], code=code))
     if not rows:
         raise Refusal(Code.NOT_FOUND, f"there is no currency {code}")
@@ -131,6 +142,7 @@ async def get_currency(books: Books, code: str) -> Currency:
 
 
 async def list_currencies(books: Books, paging: Paging) -> Page[Currency]:
+    """Return a page of currencies, by code."""
     pager = Pager(books.id, paging, str, "currencies")
     statement = queries.bind(SQL["currencies"], after=pager.place or "", limit=pager.rows_to_fetch)
     currencies = [Currency(*row) for row in await books.shards[0].lookups.fetch(*statement)]
@@ -138,6 +150,7 @@ async def list_currencies(books: Books, paging: Paging) -> Page[Currency]:
 
 
 async def list_metadata_keys(books: Books, paging: Paging) -> Page[MetadataKey]:
+    """Return a page of the metadata keys that can be searched, by name."""
     pager = Pager(books.id, paging, str, "metadata_keys")
     statement = queries.bind(
         SQL["metadata_keys"], after=pager.place or "", limit=pager.rows_to_fetch

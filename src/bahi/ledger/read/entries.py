@@ -55,6 +55,7 @@ class Search(Struct, frozen=True):
 
 
 async def get_entry(books: Books, caller: Caller, id: str) -> EntryState:
+    """Return an entry with its present state, if the caller reaches all its accounts."""
     states = await _states(books, [id])
     if not states:
         raise Refusal(Code.NOT_FOUND, f"there is no entry {quoted(id)}")
@@ -66,6 +67,7 @@ async def get_entry(books: Books, caller: Caller, id: str) -> EntryState:
 async def find_entries(
     books: Books, caller: Caller, search: Search, paging: Paging, *, newest_first: bool
 ) -> Page[EntryState]:
+    """Return a page of the entries that match a search, in recorded order."""
     pager = Pager(books.id, paging, Positions, "entries", search, newest_first)
     buckets = await get_buckets(books, caller, search.account) if search.account else []
     # An account's shards have its parts of other shards' entries. Else each is found at its home.
@@ -84,13 +86,16 @@ async def find_entries(
             search = replace(search, key=key)
             return await find_entries(books, caller, search, paging, newest_first=newest_first)
     if search.key and search.account:
-        return Page([it for it in page.data if search.account in it.entry.accounts], page.next)
+        return Page(
+            [state for state in page.data if search.account in state.entry.accounts], page.next
+        )
     return page
 
 
 async def list_open_holds(
     books: Books, caller: Caller, name: str, paging: Paging
 ) -> Page[EntryState]:
+    """Return a page of the holds that are pending on an account, oldest first."""
     pager = Pager(books.id, paging, Positions, "holds", name)
 
     async def on(bucket: Bucket) -> _Found:
@@ -137,7 +142,7 @@ async def _search(
         parameters["indexed"] = await _indexed_through(shard, search.metadata_key)
     if search.recorded_start:
         _, [earlier] = await snapshots.take(books, [shard], search.recorded_start)
-        parameters |= {"earlier": earlier.through, "earlier_strays": earlier.late_arrivals}
+        parameters |= {"earlier": earlier.through, "earlier_late": earlier.late_arrivals}
     if search.recorded_end:
         _, [extent] = await snapshots.take(books, [shard], search.recorded_end)
         parameters |= extent.parameters
@@ -177,7 +182,7 @@ async def _search(
 
 
 async def _bounds(shard: Shard, pruned: Pruned, asked: dict[str, Any]) -> Bounds:
-    """With the next two, this asks of the archive what search.sql asks of the tables."""
+    """Ask of the archive, with `_conditions` and `_passes`, what search.sql asks of the tables."""
     above = max(asked["above"], asked.get("earlier", 0))
     through = min(asked["below"] - 1, pruned.through, asked.get("horizon", pruned.through))
     if "key" in asked:
@@ -202,7 +207,7 @@ def _passes(asked: dict[str, Any], entry: Fields) -> bool:
     seq = entry["seq"]
     return (
         ("account_id" in asked or entry["origin"] is None)
-        and seq not in asked.get("earlier_strays", ())
+        and seq not in asked.get("earlier_late", ())
         and (seq <= asked.get("through", seq) or seq in asked["late_arrivals"])
         and entry_search.text_at(entry.get("template"), "name") == asked.get("template")
         and entry_search.text_at(entry.get("metadata"), asked.get("metadata_key", ""))
@@ -236,7 +241,7 @@ async def _page(
 
 
 async def _accounts_of(books: Books, state: EntryState) -> list[str]:
-    """An amendment may have no lines, and then its hold's count."""
+    """Return an entry's accounts. An amendment may have no lines, so its hold's count too."""
     entry = state.entry
     holds = await _states(books, [entry.target_id or ""]) if entry.type == "amendment" else []
     return entry.accounts + [name for hold in holds for name in hold.entry.accounts]
@@ -246,7 +251,7 @@ async def _states(books: Books, ids: list[str]) -> list[EntryState]:
     async def whole(state: EntryState) -> EntryState:
         return replace(state, entry=await parts.completed(books.shards, state.entry))
 
-    asked = [it.look_up(_at_home, id) for id in ids if (it := shard_of_entry(books, id))]
+    asked = [home.look_up(_at_home, id) for id in ids if (home := shard_of_entry(books, id))]
     states = [state for state in await asyncio.gather(*asked) if state]
     spanning = await asyncio.gather(*(whole(state) for state in states if state.entry.span))
     completed = iter(spanning)

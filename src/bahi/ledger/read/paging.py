@@ -21,17 +21,21 @@ _LAST_SEQ = 2**63 - 1
 
 
 class Paging(Struct, frozen=True):
+    """The page that a request asks for."""
+
     limit: int = 100
     after: str | None = None
 
 
 class Page(Struct, Generic[Item], frozen=True):
+    """Some items, and the cursor of the next page if there is one."""
+
     data: list[Item]
     next: str | None
 
 
 class Position(Struct, frozen=True, array_like=True):
-    """A record of a shard. With its time, since a restored backup issues its number again."""
+    """A record's place on a shard, with its time, since a restored backup reuses numbers."""
 
     shard: int
     seq: int
@@ -55,12 +59,14 @@ class Pager(Generic[Place]):
         self.place = self._decode(paging.after, place) if paging.after else None
 
     def page(self, items: Sequence[Item], place_of: Callable[[Item], Place]) -> Page[Item]:
+        """Make a page from up to `rows_to_fetch` items, with a cursor if they overflow it."""
         shown = list(items[: self._limit])
         if len(items) <= self._limit:
             return Page(shown, None)
         return Page(shown, self.cursor(place_of(shown[-1])))
 
     def cursor(self, place: Place) -> str:
+        """Encode a place as a cursor."""
         body = msgspec.json.encode(place)
         return base64.urlsafe_b64encode(self._check(body) + body).decode().rstrip("=")
 
@@ -83,8 +89,10 @@ class Pager(Generic[Place]):
 def interleaved(
     pager: Pager[Positions], found: list[tuple[Position, Item]], *, newest_first: bool
 ) -> Page[Item]:
-    """A page in recorded order, from each shard's next rows."""
-    found.sort(key=lambda it: (it[0].created_at, it[0].shard, it[0].seq), reverse=newest_first)
+    """Merge each shard's next rows into one page, in recorded order."""
+    found.sort(
+        key=lambda pair: (pair[0].created_at, pair[0].shard, pair[0].seq), reverse=newest_first
+    )
 
     def place_after(last: tuple[Position, Item]) -> Positions:
         seqs = dict(pager.place.seqs) if pager.place else {}
@@ -98,7 +106,7 @@ def interleaved(
 
 
 def seq_range(pager: Pager[Positions], shard: int, *, newest_first: bool) -> dict[str, int]:
-    """The bounds, both exclusive, of a shard's records that are still to come."""
+    """Return the bounds, both exclusive, of a shard's records that are still to come."""
     if pager.place is None:
         return {"above": 0, "below": _LAST_SEQ}
     passed = pager.place.seqs.get(shard, 0)

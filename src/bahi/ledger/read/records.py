@@ -1,4 +1,4 @@
-"""Rows, as the domain's records.
+"""Turning the journal's rows into the domain's records.
 
 Nothing here waits for the archive while it holds a connection. A function that needs a pruned entry
 raises `Archived`. Its caller fetches the entry, and calls again with that in `recalled`.
@@ -67,12 +67,15 @@ NOTHING_RECALLED: Recalled = MappingProxyType({})
 
 
 class Archived(Fault):
+    """A read needs these pruned entries from the archive."""
+
     def __init__(self, seqs: list[int]) -> None:
         super().__init__(Code.UNAVAILABLE, "it needs entries from the archive; nothing happened")
         self.seqs = seqs
 
 
 def account_of(row: Row) -> Account:
+    """Convert a row of `accounts` to an account."""
     terms = Terms(
         row["name"],
         row["type"],
@@ -95,6 +98,7 @@ def account_of(row: Row) -> Account:
 
 
 def counters_of(row: Row) -> Counters:
+    """Convert a row of `accounts` to its counters."""
     return Counters(
         row["debits"],
         row["credits"],
@@ -109,16 +113,19 @@ def counters_of(row: Row) -> Counters:
 
 
 def change_of(row: Row) -> Change:
+    """Convert a row of `changes` to a change."""
     shape = _SUBJECTS.get(row["type"]) or _SUBJECTS[row["type"].partition(".")[0]]
     subject = decode(row["subject"], type=shape)
     return Change(_stamp_of(row), row["type"], subject, row["origin"])
 
 
 def policy_of(head: Row) -> tuple[Matter, ...]:
+    """Return the matters that need four eyes, from a head's row."""
     return tuple(head["policy"].split(",")) if head["policy"] else ()
 
 
 def refused_of(row: Row) -> RefusedRequest:
+    """Convert a row of `refusals` to a refused request."""
     return RefusedRequest(
         key=row["key"],
         fingerprint=row["fingerprint"],
@@ -133,6 +140,7 @@ def refused_of(row: Row) -> RefusedRequest:
 
 
 def entries_of(shard: int, rows: Iterable[Fields], lines: Iterable[Fields]) -> dict[int, Entry]:
+    """Join rows of entries with their lines, and return the entries by sequence number."""
     parts: dict[tuple[int, str], list[Line]] = {}
     for row in lines:
         line = Line(row["name"], row["amount"], row["currency"], row["version"], row["balance"])
@@ -143,7 +151,7 @@ def entries_of(shard: int, rows: Iterable[Fields], lines: Iterable[Fields]) -> d
 async def entries_at(
     connection: Connection, shard: int, seqs: Sequence[int], recalled: Recalled
 ) -> list[Entry]:
-    """The entries and parts among these records, in the order asked."""
+    """Return the entries and parts among these records, in the order asked."""
     entries = await _entries_at_hand(connection, shard, seqs, recalled)
     await _check_none_pruned(connection, [seq for seq in seqs if seq not in entries])
     return [entries[seq] for seq in seqs if seq in entries]
@@ -152,6 +160,7 @@ async def entries_at(
 async def entries_named(
     connection: Connection, shard: int, ids: Iterable[str], recalled: Recalled
 ) -> list[Entry]:
+    """Return those of the entries with these ids whose home is this shard."""
     wanted = set(ids)
     seqs = {place.seq for id in wanted if (place := locate_entry(id)) and place.shard == shard}
     entries = await entries_at(connection, shard, sorted(seqs), recalled)
@@ -161,7 +170,7 @@ async def entries_named(
 async def parts_named(
     connection: Connection, shard: int, ids: Iterable[str], recalled: Recalled
 ) -> list[Entry]:
-    """This shard's parts of other shards' entries, as far as they have arrived."""
+    """Return this shard's parts of other shards' entries, as far as they have arrived."""
     sources, seqs, times = zip(*map(address_of, set(ids)), strict=True)
     statement = queries.bind(SQL["arrived"], sources=sources, seqs=seqs, times=times)
     rows = await connection.fetch(*statement)
@@ -169,7 +178,7 @@ async def parts_named(
 
 
 async def chart_at(connection: Connection, version: int | None = None) -> Chart | None:
-    """By default, the latest."""
+    """Return a version of the chart, or by default the latest. None if there is no such chart."""
     row = await connection.fetchrow(*queries.bind(SQL["chart"], version=version))
     return decode(row["subject"], type=Chart) if row else None
 
@@ -177,6 +186,7 @@ async def chart_at(connection: Connection, version: int | None = None) -> Chart 
 async def records_at(
     connection: Connection, shard: int, seqs: Sequence[int], recalled: Recalled
 ) -> dict[int, Record]:
+    """Return the entries and changes with these sequence numbers."""
     found: dict[int, Record] = {**await _entries_at_hand(connection, shard, seqs, recalled)}
     if len(found) < len(seqs):
         rows = await connection.fetch(*queries.bind(SQL["changes"], seqs=seqs))
@@ -188,16 +198,19 @@ async def records_at(
 async def states_at(
     connection: Connection, shard: int, seqs: Sequence[int], recalled: Recalled
 ) -> list[EntryState]:
+    """Return the entries with these sequence numbers, each with its present state."""
     return await states_of(connection, shard, await entries_at(connection, shard, seqs, recalled))
 
 
 async def states_named(
     connection: Connection, shard: int, ids: Iterable[str], recalled: Recalled
 ) -> list[EntryState]:
+    """Return the entries with these ids, each with its present state."""
     return await states_of(connection, shard, await entries_named(connection, shard, ids, recalled))
 
 
 async def states_of(connection: Connection, shard: int, entries: list[Entry]) -> list[EntryState]:
+    """Add to each entry its hold, its reversal and how much of it is refunded."""
     if not entries:
         return []
     ids, seqs = [entry.id for entry in entries], [entry.stamp.seq for entry in entries]

@@ -24,6 +24,8 @@ SQL = queries.load(__file__)
 
 
 class RefusalState(Struct, frozen=True):
+    """A refused request, with the id of the entry that a redrive has since posted."""
+
     refused: RefusedRequest
     redriven_as: str | None
 
@@ -31,7 +33,7 @@ class RefusalState(Struct, frozen=True):
 async def list_refusals(
     books: Books, caller: Caller, key: str | None, code: Code | None, paging: Paging
 ) -> Page[RefusalState]:
-    """Newest first. A refusal names accounts, so a key with prefixes sees only its principal's."""
+    """Return refusals, newest first. A key with prefixes sees only its own principal's."""
     pager = Pager(books.id, paging, Positions, "refusals", key, code)
     key = key and await judged_under(books, key)
 
@@ -55,7 +57,7 @@ async def list_refusals(
 
 
 async def judged_under(books: Books, key: str) -> str:
-    """The key itself, unless a proposal has claimed it. Then the outcome has a key of its own."""
+    """Return the key that holds a request's outcome. It differs if the request was proposed."""
     shard = await key_ownership.locate(books, key)
     return (await proposals.decision_keys([shard], [key])).get(key, key)
 
@@ -66,7 +68,7 @@ def _state_of(shard: Shard, row: Row) -> RefusalState:
 
 
 async def redrive_of(books: Books, caller: Caller, key: str, reason: str, force: bool) -> Redrive:
-    """The command that tries a refused key's movement again."""
+    """Return the command that tries a refused key's movement again."""
     require_role(caller, "operator", "redriving a refusal")
     found = await list_refusals(books, Caller(caller.principal, caller.role), key, None, Paging(1))
     if not found.data:
@@ -82,7 +84,7 @@ async def redrive_of(books: Books, caller: Caller, key: str, reason: str, force:
 
 
 def found_key_used(verdict: Verdict) -> bool:
-    """Whether a request was refused for what its key had met before, and was not judged."""
+    """Return whether a request was refused because its key was used, and so was not judged."""
     refusal = verdict.result
     if not isinstance(refusal, Refusal):
         return False
@@ -90,7 +92,7 @@ def found_key_used(verdict: Verdict) -> bool:
 
 
 def another_attempt(request: Request, reason: str) -> Request:
-    """At a movement whose key was refused. It needs no key of its own, since it claims that one."""
+    """Return a redrive of a refused movement. It has no key, since it claims the refused one."""
     movement = request.command
     assert request.key
     assert isinstance(movement, Movement)

@@ -14,17 +14,19 @@ from bahi.telemetry import metrics
 
 
 async def on_replicas(books: Books) -> tuple[Books, datetime]:
-    """The books as their replicas have them, and a time up to which they lack no record."""
+    """Return the books as their replicas have them, and a time up to which they are complete."""
     times = await asyncio.gather(*map(_fresh_as_of, books.shards))
-    return replace(books, shards=tuple(it.replica or it for it in books.shards)), min(times)
+    return replace(books, shards=tuple(shard.replica or shard for shard in books.shards)), min(
+        times
+    )
 
 
 async def _fresh_as_of(shard: Shard) -> datetime:
     primary = None
     if shard.replica:
         with suppress(Fault):
-            [primary] = await shard.lookups.fetch(SQL["head"])
-    [head] = await (shard.replica or shard).lookups.fetch(SQL["head"])
+            primary = await shard.head()
+    head = await (shard.replica or shard).head()
     if not shard.replica:
         primary = head
     # On a quiet ledger the last commit is old, and the replica is up to date all the same.
@@ -41,7 +43,7 @@ async def watch_replicas(ledger: Ledger) -> None:
 
     async def measure(shard: Shard, replica: Shard) -> None:
         with suppress(Fault):
-            [head] = await replica.lookups.fetch(SQL["head"])
+            head = await replica.head()
             last_seen[shard.number] = head["seq"]
         with suppress(Fault):  # A primary that is down has alerts of its own.
             statement = queries.bind(SQL["age_of_next"], seq=last_seen.get(shard.number, 0))

@@ -1,4 +1,4 @@
-"""Sums over many accounts, on every shard, at one cut."""
+"""Trial balances and totals: sums over many accounts, from one snapshot of every shard."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterable
@@ -26,13 +26,15 @@ SQL = queries.load(__file__)
 
 
 class TrialQuery(Struct, frozen=True):
+    """The period and the accounts of a trial balance, and how they are grouped."""
+
     period: Period
     prefix: str | None
     depth: int  # How many segments of a name make its group.
 
 
 class TrialRow(Struct, frozen=True):
-    """Balances are on the normal side. A currency's total has no prefix, and is debit-normal."""
+    """One group's balances, on its normal side. A currency's total has no prefix, and is debit."""
 
     prefix: str | None
     type: AccountType | None
@@ -45,11 +47,15 @@ class TrialRow(Struct, frozen=True):
 
 
 class TrialBalance(Struct, frozen=True):
+    """A page of a trial balance, with the total of each currency."""
+
     totals: list[TrialRow]
     rows: Page[TrialRow]
 
 
 class Total(Struct, frozen=True):
+    """The sum of some accounts' balances in one currency."""
+
     currency: str
     accounts: int
     normal: Side  # Debit, unless every account is credit-normal.
@@ -64,19 +70,20 @@ _START: _Group = ("", "", "")
 
 
 class _Place(Struct, frozen=True, array_like=True):
-    cut: Snapshot
+    snapshot: Snapshot
     after: _Group
 
 
 async def get_trial_balance(
     books: Books, caller: Caller, query: TrialQuery, paging: Paging
 ) -> TrialBalance:
+    """Return a page of a trial balance. All of its pages show the same snapshot."""
     pager = Pager(books.id, paging, _Place, "trial balance", query)
     if pager.place:
-        cut, after = pager.place.cut, pager.place.after
-        extents = await snapshots.resume(books, cut)
+        snapshot, after = pager.place.snapshot, pager.place.after
+        extents = await snapshots.resume(books, snapshot)
     else:
-        cut, extents = await snapshots.take(books, books.shards, query.period.known_before)
+        snapshot, extents = await snapshots.take(books, books.shards, query.period.known_before)
         after = _START
 
     async def on(extent: Extent, pruned: Pruned) -> list[Row]:
@@ -87,7 +94,7 @@ async def get_trial_balance(
     rows = _summed(chain(*await asyncio.gather(*asked)))
 
     def place_after(row: TrialRow) -> _Place:
-        return _Place(cut, (row.currency, row.prefix or "", row.type or ""))
+        return _Place(snapshot, (row.currency, row.prefix or "", row.type or ""))
 
     page = pager.page([row for row in rows if row.prefix], place_after)
     return TrialBalance([row for row in rows if not row.prefix], page)
@@ -96,7 +103,7 @@ async def get_trial_balance(
 async def stream_trial_balance(
     books: Books, caller: Caller, query: TrialQuery
 ) -> AsyncGenerator[list[TrialRow]]:
-    """Every row and then the totals, computed once and read in flat memory."""
+    """Stream every row and then the totals, computed once and read in flat memory."""
     _, extents = await snapshots.take(books, books.shards, query.period.known_before)
     totals: list[Row] = []
 
@@ -114,7 +121,9 @@ async def stream_trial_balance(
             await stack.enter_async_context(connection.transaction(readonly=True))
             beginning.append((extent.shard.archive, partial(begin, extent, connection)))
         unsent: dict[Any, list[Row]] = {}  # By each shard's cursor.
-        for cursor, first in await asyncio.gather(*(it.steadily(step) for it, step in beginning)):
+        for cursor, first in await asyncio.gather(
+            *(archive.steadily(step) for archive, step in beginning)
+        ):
             unsent[cursor] = []
             totals += first
         while unsent:
@@ -127,7 +136,8 @@ async def stream_trial_balance(
                     del unsent[cursor]
             # A group is complete once every shard has come as far.
             reached = min(
-                (_group_of(it[-1]) if it else _START for it in unsent.values()), default=_START
+                (_group_of(rows[-1]) if rows else _START for rows in unsent.values()),
+                default=_START,
             )
             ready = [row for rows in unsent.values() for row in rows if _group_of(row) <= reached]
             for rows in unsent.values():
@@ -139,6 +149,8 @@ async def stream_trial_balance(
 async def get_totals(
     books: Books, caller: Caller, prefix: str | None, moment: Moment, *, only_fx: bool = False
 ) -> list[Total]:
+    """Return the sum of the balances under a prefix, for each currency."""
+
     async def on(extent: Extent, pruned: Pruned) -> list[Row]:
         if moment == NOW:
             check_recent(extent, pruned)
@@ -194,7 +206,7 @@ def _group_of(row: Row) -> _Group:
 
 
 def _summed(rows: Iterable[Row]) -> list[TrialRow]:
-    """One row for each group, from each shard's."""
+    """Add up the shards' rows, into one for each group."""
     return [_row_of(list(same)) for _, same in groupby(sorted(rows, key=_group_of), _group_of)]
 
 

@@ -1,8 +1,8 @@
-"""A cut says which records a read counts, so that all its shards and pages show one moment.
+"""A snapshot says which records a read counts, so that all its shards and pages show one moment.
 
 An entry that spans shards counts on all of them or on none, from when its home decided it. So a
-cut bounds each shard's decisions by a time, and has those delivered. The parts that arrived after
-their own shard's bound are its late_arrivals, and count too.
+snapshot bounds each shard's decisions by a time, and has those delivered. The parts that arrived
+after their own shard's bound are its late arrivals, and count too.
 """
 
 import asyncio
@@ -28,14 +28,14 @@ _REPLICA_PAUSE_SECONDS = 0.05
 
 
 class Snapshot(Struct, frozen=True, array_like=True):
-    """What a cursor carries."""
+    """A moment on several shards, in the form that a cursor carries."""
 
     bounds: tuple[datetime, ...]  # By shard, the first instant left out. Empty: there is none.
     ends: tuple[Position, ...]  # Of the journals that it covers, when it was taken.
 
 
 class Extent(Struct, frozen=True):
-    """A cut, on one shard."""
+    """The records of one shard that a snapshot counts."""
 
     shard: Shard
     through: int
@@ -43,10 +43,12 @@ class Extent(Struct, frozen=True):
 
     @property
     def horizon(self) -> int:
+        """The last record that counts."""
         return max([self.through, *self.late_arrivals])
 
     @property
     def parameters(self) -> dict[str, object]:
+        """The extent, as the named parameters of a query."""
         return {
             "through": self.through,
             "late_arrivals": self.late_arrivals,
@@ -57,32 +59,37 @@ class Extent(Struct, frozen=True):
 async def take(
     books: Books, shards: Sequence[Shard], known_before: datetime | None
 ) -> tuple[Snapshot, list[Extent]]:
+    """Take a snapshot of these shards, now or as of a recorded time. Return it and its extents."""
     if len(shards) == 1:
         bounds = [known_before] * len(books.shards) if known_before else []
         rows = [await _extent_row(shards[0], bounds, None)]
     else:
         # Only primaries can be brought up to date with each other.
-        bounds, rows = await _agree(books, [it.primary or it for it in shards], known_before)
+        bounds, rows = await _agree(
+            books, [shard.primary or shard for shard in shards], known_before
+        )
     ends = [
-        Position(it.number, row["last"], row["last_at"])
-        for it, row in zip(shards, rows, strict=True)
+        Position(shard.number, row["last"], row["last_at"])
+        for shard, row in zip(shards, rows, strict=True)
     ]
-    cut = Snapshot(tuple(bounds), tuple(ends))
+    snapshot = Snapshot(tuple(bounds), tuple(ends))
     if len(shards) > 1 and any(shard.primary for shard in shards):
-        return cut, await resume(books, cut)
-    return cut, [_extent(shard, row) for shard, row in zip(shards, rows, strict=True)]
+        return snapshot, await resume(books, snapshot)
+    return snapshot, [_extent(shard, row) for shard, row in zip(shards, rows, strict=True)]
 
 
-async def resume(books: Books, cut: Snapshot) -> list[Extent]:
+async def resume(books: Books, snapshot: Snapshot) -> list[Extent]:
+    """Return the extents of a snapshot that was taken earlier."""
+
     async def extent(end: Position) -> Extent:
         shard = await check_reached(books, end)
-        return _extent(shard, await _extent_row(shard, cut.bounds, end.seq))
+        return _extent(shard, await _extent_row(shard, snapshot.bounds, end.seq))
 
-    return await asyncio.gather(*map(extent, cut.ends))
+    return await asyncio.gather(*map(extent, snapshot.ends))
 
 
 async def check_reached(books: Books, position: Position) -> Shard:
-    """A restored journal ends early, or has given the number to another record."""
+    """Return a position's shard, or refuse if a restore has lost or replaced that record."""
     if position.shard < len(books.shards):
         shard = books.shards[position.shard]
         for _ in range(_REPLICA_TRIES):
@@ -98,6 +105,7 @@ async def check_reached(books: Books, position: Position) -> Shard:
 
 
 def cursor_lost() -> Refusal:
+    """Return the refusal for a cursor that has seen records which a restore has lost."""
     return Refusal(
         Code.CURSOR_LOST,
         "the ledger was restored to before the records that this cursor has seen: start again",
@@ -108,7 +116,7 @@ async def _agree(
     books: Books, shards: list[Shard], known_before: datetime | None
 ) -> tuple[list[datetime], list[Row]]:
     bounds = [known_before or EARLIEST] * len(books.shards)
-    asked = await asyncio.gather(*(relay.progress_of(it, len(books.shards)) for it in shards))
+    asked = await asyncio.gather(*(relay.progress_of(shard, len(books.shards)) for shard in shards))
     progress = dict(zip(shards, asked, strict=True))
     for shard, rows in progress.items():
         now = rows[0]["created_at"] + TICK

@@ -1,7 +1,7 @@
 """An account's lines with a running balance: its statement, and what restated a past balance.
 
-The first page fixes the cut and the balances at both ends. The cursor carries
-them, so every page shows the same moment and costs the same.
+The first page fixes the snapshot and the balances at both ends. The cursor carries them, so every
+page shows the same moment and costs the same.
 """
 
 import asyncio
@@ -37,6 +37,8 @@ SQL = queries.load(__file__)
 
 
 class Period(Struct, frozen=True):
+    """A range of effective time, as it was known before a recorded time."""
+
     start: datetime | None = None
     end: datetime | None = None  # The first instant after it.
     known_before: datetime | None = None
@@ -50,6 +52,8 @@ class Mark(Struct, frozen=True):
 
 
 class StatementLine(Struct, frozen=True, gc=False):
+    """One posting to an account, with the balance that it left."""
+
     entry_id: str
     type: EntryType
     amount: int
@@ -62,6 +66,8 @@ class StatementLine(Struct, frozen=True, gc=False):
 
 
 class Statement(Struct, frozen=True):
+    """A page of an account's lines, with the balances before and after all of its pages."""
+
     account: Account
     opening: int
     closing: int
@@ -77,12 +83,12 @@ class _Spot(Struct, frozen=True, array_like=True):
 
 
 class _Place(Struct, frozen=True, array_like=True):
-    cut: Snapshot
+    snapshot: Snapshot
     opening: int
     closing: int
     balance: int  # Between the line at this place and the next to be shown.
     spots: dict[int, _Spot]  # By shard.
-    first_cut: Snapshot | None = None  # Of a restatement.
+    first_snapshot: Snapshot | None = None  # Of a restatement.
     is_late: bool = False  # Of a fixed statement, while it shows what is dated before its period.
 
 
@@ -91,25 +97,26 @@ class _Source(Struct, frozen=True):
 
     account: Account
     extent: Extent
-    known_strays: list[int] = []  # To a restatement, those of its first cut.
+    known_late: list[int] = []  # In a restatement, the late arrivals of its first snapshot.
 
 
 async def get_statement(
     books: Books, caller: Caller, name: str, period: Period, paging: Paging, *, newest_first: bool
 ) -> Statement:
+    """Return a page of an account's statement for a period, in effective order."""
     pager = Pager(books.id, paging, _Place, "statement", name, period, newest_first)
     buckets = await get_buckets(books, caller, name)
     if place := pager.place:
-        sources = _sources(buckets, await snapshots.resume(books, place.cut))
+        sources = _sources(buckets, await snapshots.resume(books, place.snapshot))
     else:
-        cut, extents = await snapshots.take(
-            books, [it.shard for it in buckets], period.known_before
+        snapshot, extents = await snapshots.take(
+            books, [bucket.shard for bucket in buckets], period.known_before
         )
         sources = _sources(buckets, extents)
         opening, closing = await _balances(buckets[0].account, sources, period)
         spot = _Spot((period.end or LATEST) if newest_first else (period.start or EARLIEST), 0)
         spots = {extent.shard.number: spot for extent in extents}
-        place = _Place(cut, opening, closing, closing if newest_first else opening, spots)
+        place = _Place(snapshot, opening, closing, closing if newest_first else opening, spots)
     order: Order = "newest_first" if newest_first else "oldest_first"
     return await _page(buckets[0].account, sources, order, period, place, pager)
 
@@ -122,25 +129,25 @@ async def get_restatement(
     moment: Moment,
     paging: Paging,
 ) -> Statement:
-    """The lines that took a past balance from what was first known to what was known later."""
+    """Return the lines that took a past balance from what was first known to what came later."""
     if moment.known_before and moment.known_before < first_known_before:
         raise invalid_field("known_at", "must not be before first_known_at")
     pager = Pager(books.id, paging, _Place, "restatement", name, first_known_before, moment)
     buckets = await get_buckets(books, caller, name)
     account, period = buckets[0].account, Period(end=moment.before)
-    if (place := pager.place) and place.first_cut:
-        earlier = await snapshots.resume(books, place.first_cut)
-        later = await snapshots.resume(books, place.cut)
+    if (place := pager.place) and place.first_snapshot:
+        earlier = await snapshots.resume(books, place.first_snapshot)
+        later = await snapshots.resume(books, place.snapshot)
     else:
         shards = [bucket.shard for bucket in buckets]
-        first_cut, earlier = await snapshots.take(books, shards, first_known_before)
-        cut, later = await snapshots.take(books, shards, moment.known_before)
+        first_snapshot, earlier = await snapshots.take(books, shards, first_known_before)
+        snapshot, later = await snapshots.take(books, shards, moment.known_before)
         _, was = await _balances(account, _sources(buckets, earlier), period)
         _, became = await _balances(account, _sources(buckets, later), period)
         spots = {extent.shard.number: _Spot(EARLIEST, extent.through + 1) for extent in earlier}
-        place = _Place(cut, was, became, was, spots, first_cut)
+        place = _Place(snapshot, was, became, was, spots, first_snapshot)
     sources = [
-        replace(source, known_strays=known.late_arrivals)
+        replace(source, known_late=known.late_arrivals)
         for source, known in zip(_sources(buckets, later), earlier, strict=True)
     ]
     return await _page(account, sources, "restating", period, place, pager)
@@ -149,7 +156,7 @@ async def get_restatement(
 async def get_stretch(
     books: Books, caller: Caller, name: str, start: Mark, end: Mark, paging: Paging
 ) -> Statement:
-    """The lines between two readings of an account that is not shared, in recorded order."""
+    """Return the lines between two marks of an account that is not shared, in recorded order."""
     pager = Pager(books.id, paging, _Place, "stretch", name, start, end)
     [bucket, *_] = await get_buckets(books, caller, name)
     spots = {bucket.shard.number: _Spot(EARLIEST, start.seq + 1)}
@@ -161,7 +168,7 @@ async def get_stretch(
 async def get_fixed(
     books: Books, caller: Caller, name: str, period: Period, start: Mark, end: Mark, paging: Paging
 ) -> Statement:
-    """A period's lines as they stood at `end`, after any that were back-dated past `start`."""
+    """Return a period's lines as they stood at `end`, after any back-dated since `start`."""
     assert period.start
     pager = Pager(books.id, paging, _Place, "fixed", name, period, start, end)
     [bucket, *_] = await get_buckets(books, caller, name)
@@ -249,7 +256,7 @@ async def _rows(
         at=spot.at,
         seq=spot.seq,
         leg=spot.leg,
-        known_strays=source.known_strays,
+        known_late=source.known_late,
         limit=limit,
         pruned=pruned.through,
         **source.extent.parameters,
@@ -264,7 +271,7 @@ async def _rows(
 
 
 def _bounds(order: Order, period: Period, spot: _Spot, through: int) -> Bounds:
-    """With `_counts`, this asks of the archive what statements.sql asks of the tables."""
+    """Ask of the archive, with `_counts`, what statements.sql asks of the tables."""
     match order:
         case "oldest_first":
             return Bounds(through=through, start=spot.at, end=period.end or LATEST)
@@ -284,7 +291,7 @@ def _counts(source: _Source, order: Order, spot: _Spot, posting: Fields) -> bool
         case "newest_first":
             return (at, seq, leg) < (spot.at, spot.seq, spot.leg)
         case "restating":
-            return (seq, leg) > (spot.seq, spot.leg) and seq not in source.known_strays
+            return (seq, leg) > (spot.seq, spot.leg) and seq not in source.known_late
 
 
 def _merged(buckets: Sequence[Sequence[Fields]], order: Order) -> Sequence[Fields]:

@@ -1,7 +1,7 @@
 """The accounts as a tree of their names' segments, a level at a time, with present totals.
 
 The totals are read from the counters, each shard at its own moment, which is what keeps them quick.
-So they may lack an entry that is in transit. The trial balance takes a cut, and does not.
+So they may lack an entry that is in transit. The trial balance takes a snapshot instead.
 """
 
 import asyncio
@@ -24,6 +24,8 @@ SQL = queries.load(__file__)
 
 
 class BranchTotal(Struct, frozen=True):
+    """The sum of a branch's accounts of one type and currency."""
+
     type: AccountType
     currency: str
     accounts: int
@@ -46,6 +48,7 @@ class _Range(NamedTuple):
 async def list_branches(
     books: Books, caller: Caller, prefix: str | None, paging: Paging
 ) -> Page[Branch]:
+    """Return a page of the branches that are one level under a prefix."""
     pager = Pager(books.id, paging, str, "tree", prefix)
     statement = queries.bind(
         SQL["branches"],
@@ -56,7 +59,7 @@ async def list_branches(
         limit=pager.rows_to_fetch,
     )
     found = await asyncio.gather(*(shard.reports.fetch(*statement) for shard in books.shards))
-    page = pager.page(sorted({_Range(*row) for row in chain(*found)}), lambda it: it.until)
+    page = pager.page(sorted({_Range(*row) for row in chain(*found)}), lambda span: span.until)
     if not page.data:
         return Page([], None)
 
@@ -65,8 +68,8 @@ async def list_branches(
     for (branch, _, _), buckets in groupby(sorted(chain(*sums), key=_group_of), _group_of):
         totals[branch].append(_total(list(buckets)))
     branches = [
-        Branch(it.start.removesuffix(":"), not it.start.endswith(":"), totals[number])
-        for number, it in enumerate(page.data)
+        Branch(span.start.removesuffix(":"), not span.start.endswith(":"), totals[number])
+        for number, span in enumerate(page.data)
     ]
     return Page(branches, page.next)
 
@@ -75,8 +78,8 @@ async def _sums(shard: Shard, caller: Caller, ranges: list[_Range]) -> list[Row]
     statement = queries.bind(
         SQL["totals"],
         shard=shard.number,
-        starts=[it.start for it in ranges],
-        untils=[it.until for it in ranges],
+        starts=[span.start for span in ranges],
+        untils=[span.until for span in ranges],
         start=ranges[0].start,
         until=ranges[-1].until,
         reach=caller.prefixes,

@@ -1,0 +1,1 @@
+"""Finding, migrating and checking a ledger's databases before they are served."""

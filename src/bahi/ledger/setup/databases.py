@@ -34,11 +34,14 @@ log = structlog.get_logger()
 
 
 class Identity(Struct, frozen=True):
+    """What is fixed when a ledger is created: its id and its time zone."""
+
     id: bytes
     zone: ZoneInfo
 
 
 def check_timezone(timezone: str | None) -> None:
+    """Refuse a name that is not an IANA time zone."""
     if timezone is not None and timezone not in available_timezones() - {"localtime"}:
         raise StartupError(
             f"--timezone must be an IANA zone, such as Asia/Kolkata, not {quoted(timezone)}"
@@ -47,7 +50,7 @@ def check_timezone(timezone: str | None) -> None:
 
 @asynccontextmanager
 async def locked_layout(sites: Sites) -> AsyncIterator[Roles]:
-    """The first database, while no one else migrates the ledger or adds a shard to it."""
+    """Connect to the first database, and keep others from migrating or adding a shard meanwhile."""
     async with sites.connected(sites.first) as first:
         await schema.lock_layout(first.owner)
         await first.owner.execute(f"SET search_path = {schema.LEDGER_SCHEMA}")
@@ -63,7 +66,7 @@ async def reach(sites: Sites, site: Site) -> None:
 
 
 async def wait_for_first_database(sites: Sites) -> None:
-    """Return once it answers. Until then no API key is known, so nothing could be served."""
+    """Wait until the first database answers. It has the API keys, so nothing is served before."""
     while True:
         try:
             return await reach(sites, sites.first)
@@ -166,7 +169,7 @@ async def prepare_sandbox(url: str) -> None:
 
 
 async def check_databases(sites: Sites, names: list[str], identity: Identity) -> None:
-    """Call it before these shards are prepared."""
+    """Refuse a database that holds another ledger's shard. Call this before `prepare_shard`."""
     if database := await _used_by_another(sites, names, identity.id):
         raise StartupError(f"{database} holds a shard of another ledger")
 
@@ -180,7 +183,10 @@ async def prepare_shard(
     is_made: bool,
     currencies: Iterable[Currency] = (),
 ) -> None:
-    """`currencies` are those of the ledger so far, some of which ISO 4217 may have withdrawn."""
+    """Migrate a shard, enlist it in the ledger, and give it the currencies.
+
+    `currencies` are those of the ledger so far, some of which ISO 4217 may have withdrawn.
+    """
     own_schema = schema.shard_schema(number)
     async with sites.connected(sites.of(name)) as roles:
         owner, serving = roles.owner, roles.serving
@@ -211,7 +217,7 @@ async def prepare_shard(
 
 
 async def _check_clock(owner: Connection) -> None:
-    """A new shard's head takes the database's time, and can never go back from it."""
+    """Refuse a wrong clock, since a new head takes the database's time and never goes back."""
     asked = clock.elapsed()
     reading = clock.reading_of(await owner.fetchval(clock.SQL["now"]), asked)
     if cause := clock.CLOCK.objection_to(reading):
@@ -219,7 +225,7 @@ async def _check_clock(owner: Connection) -> None:
 
 
 async def _check_unused(sites: Sites) -> None:
-    """A new ledger beside an old one's shards would post all of its keys again."""
+    """Refuse to found a ledger beside an old one's shards, whose keys it would post again."""
     names = [site.name for site in sites.listed() or [sites.first]]
     if database := await _used_by_another(sites, names, own_id=None):
         raise StartupError(
@@ -229,7 +235,7 @@ async def _check_unused(sites: Sites) -> None:
 
 
 async def _used_by_another(sites: Sites, names: list[str], own_id: bytes | None) -> str | None:
-    """The label of the first of these shards' databases that holds another ledger's shard."""
+    """Return the label of the first of these shards' databases that another ledger uses."""
     databases: dict[str | None, Site] = {}
     for site in map(sites.of, names):
         databases.setdefault(site.database, site)
@@ -241,7 +247,7 @@ async def _used_by_another(sites: Sites, names: list[str], own_id: bytes | None)
 
 
 async def _ledgers_in(owner: Connection) -> set[bytes]:
-    """The ids of the ledgers that have a shard in this database."""
+    """Return the ids of the ledgers that have a shard in this database."""
     found = set()
     for [name] in await owner.fetch(SQL["shard_schemas"]):
         if ledger := await owner.fetchval(f"SELECT ledger FROM {name}.head"):
@@ -259,7 +265,7 @@ async def _found(owner: Connection, founders: list[Site], timezone: str) -> None
 
 
 async def _add_currencies(connection: Connection, known: Iterable[Currency]) -> None:
-    """A ledger keeps the scale that it first saw: a later edition of ISO 4217 only adds codes."""
+    """Add the currencies that are missing. A ledger keeps the scale that it first saw."""
     scales = {each.code: each.exponent for each in iso4217.Currency if each.exponent is not None}
     scales |= {currency.code: currency.scale for currency in known}
     statement = queries.bind(SQL["currencies"], codes=list(scales), scales=list(scales.values()))

@@ -1,28 +1,33 @@
-"""Where each shard's database is: from the flags, or from a shard file."""
+"""Where each shard's database is, by the flags or a shard file, and connecting to it safely."""
 
 import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import asyncpg
 import msgspec
+import structlog
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.domain.errors import quoted
+from bahi.domain.errors import Code, Fault, quoted
 from bahi.domain.sharding.placement import MAX_SHARDS
-from bahi.ledger.setup.gate import Gate
+from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import (
     DATABASE_ERRORS,
     Connection,
+    ConnectionCheck,
     StartupError,
     Unreachable,
     connect,
     describe,
     is_same_database,
 )
+
+SQL = queries.load(__file__, "databases")
 
 _MAX_FILE_BYTES = 1_000_000
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,40}")
@@ -36,8 +41,12 @@ _MAY_PASS = (
     asyncpg.ReadOnlySQLTransactionError,
 )
 
+log = structlog.get_logger()
+
 
 class Site(Struct, frozen=True, forbid_unknown_fields=True):
+    """One shard's name and the URLs of its database."""
+
     name: str
     database: str | None = None  # None: the first shard's.
     owner_database: str | None = None
@@ -58,22 +67,58 @@ class Roles:
     serving_role: str | None  # None: it is the owner too.
 
 
+class Gate:
+    """The checks that keep work off another ledger's database and off an unchecked shard."""
+
+    def __init__(self) -> None:
+        self.unchecked: set[str] = set()  # The shards that were down when this server started.
+
+    def check_for(self, shard: str, ledger: bytes) -> ConnectionCheck:
+        """Return the check of a new connection to a shard, or to its replica."""
+
+        async def check(connection: Connection) -> None:
+            if shard in self.unchecked:
+                detail = f"this server has not yet taken in shard {shard}; nothing happened"
+                raise Fault(Code.UNAVAILABLE, detail)
+            await _check_owner(f"a database of shard {shard}", SQL["head"], ledger, connection)
+
+        return check
+
+    def check_for_ledger(self, ledger: bytes) -> ConnectionCheck:
+        """Return the check of a new connection to the ledger's own schema."""
+        return partial(_check_owner, "the database", SQL["ledger"], ledger)
+
+
+async def _check_owner(label: str, sql: str, ledger: bytes, connection: Connection) -> None:
+    """Refuse another ledger's database, to which a URL can come to lead while a server runs."""
+    owner = await connection.fetchval(sql)
+    if owner is None:  # It is still being restored or replicated.
+        raise Fault(Code.UNAVAILABLE, f"{label} holds no ledger yet; nothing happened")
+    if owner.bytes != ledger:
+        log.error("wrong_database", of=label, holds=owner.hex, expected=ledger.hex())
+        detail = f"{label} holds another ledger, so correct its URL; nothing happened"
+        raise Fault(Code.UNAVAILABLE, detail)
+
+
 @dataclass(frozen=True)
 class Sites:
+    """Where the databases of all of a ledger's shards are."""
+
     first: Site  # Its database also has what the ledger has once: API keys and the directory.
     file: Path | None
     gate: Gate = field(default_factory=Gate, compare=False)
 
     def listed(self) -> list[Site]:
-        """Read afresh, so that a running server can find a shard that is added."""
+        """Read the shard file afresh, so that a running server can find a shard that is added."""
         return read_sites(self.file)
 
     def of(self, name: str) -> Site:
+        """Return a shard's site. A shard with no database of its own is in the first."""
         site = next((site for site in self.listed() if site.name == name), Site(name))
         return site if site.database else replace(self.first, name=name, reserved=site.reserved)
 
     def label(self, site: Site, setting: str) -> str:
-        """How the user gave a URL, for a message about it."""
+        """Return the name under which the user gave a URL, for a message about it."""
         if any(other.name == site.name and other.database for other in self.listed()):
             return f"the {setting} of shard {site.name}"
         return "--" + setting.replace("_", "-")
@@ -101,7 +146,7 @@ class Sites:
                 raise failure(f"cannot prepare the database: {describe(error)}") from None
 
     def explain_absence(self, name: str) -> str:
-        """Why a shard of the ledger is not where these settings put it."""
+        """Say why a shard of the ledger is not where these settings put it."""
         listed = {site.name: site for site in self.listed()}
         if name in listed and listed[name].database:
             return f"{self.file} gives shard {name} a database that does not hold it"
@@ -114,6 +159,7 @@ class Sites:
 
 
 def check_name(name: str) -> None:
+    """Refuse a name that a shard cannot have."""
     if not _NAME.fullmatch(name):
         raise StartupError(
             f"a shard's name is up to 40 letters, digits and _ . -, not {quoted(name)}"
@@ -121,6 +167,7 @@ def check_name(name: str) -> None:
 
 
 def read_sites(file: Path | None) -> list[Site]:
+    """Read and check a shard file."""
     if file is None:
         return []
     try:

@@ -1,1 +1,1 @@
-"""Writing to a ledger of several shards. One of one shard uses none of it."""
+"""Writing to a ledger of several shards. A ledger with one shard uses none of this."""

@@ -18,6 +18,8 @@ _MOST_KEPT = 250_000
 
 
 class Place(Struct, frozen=True):
+    """The shard that an account's name belongs to."""
+
     shard: int
     shared: bool  # Every shard has its bucket. An old False is slower, and still right.
 
@@ -26,6 +28,8 @@ _place = cache(Place)
 
 
 class Directory:
+    """The tables of places and owners in the first database, with a cache of places."""
+
     def __init__(self, pool: Pool, *, require_standby: bool) -> None:
         self._pool = pool
         self._require_standby = require_standby
@@ -33,7 +37,7 @@ class Directory:
         self._lookups = Coalescer(self._fetch)
 
     async def find(self, names: Iterable[str]) -> dict[str, Place]:
-        """A name that has no place has no account. One that has a place may not have one yet."""
+        """Return the places of these names. A name can have its place before its account opens."""
         kept = {name: self._kept.get(name) for name in names}
         found = {name: place for name, place in kept.items() if place}
         if missing := frozenset(kept.keys() - found.keys()):
@@ -41,17 +45,18 @@ class Directory:
         return found
 
     async def settle_owners(self, proposed: Mapping[str, int]) -> dict[str, int]:
-        """Each owner's shard: the proposed one, unless it has one already."""
+        """Give each new owner its proposed shard, and return the shard of every one."""
         await self._write("add_owners", owners=list(proposed), shards=list(proposed.values()))
         rows = await self._pool.fetch(*queries.bind(SQL["owners"], owners=list(proposed)))
         return {row["owner"]: row["shard"] for row in rows}
 
     async def settle_names(self, proposed: Mapping[str, int]) -> dict[str, Place]:
-        """The same, read afresh: a place that was kept may have been lost in a failover."""
+        """Do the same for names. They are read afresh, since a failover may have lost a place."""
         await self._write("add_places", names=list(proposed), shards=list(proposed.values()))
         return await self._lookups.get(frozenset(proposed)) or {}
 
     async def note_shared(self, names: list[str]) -> None:
+        """Record that every shard has a bucket of these accounts."""
         await self._write("note_shared", names=names)
         for name in names:
             self._kept.pop(name, None)

@@ -97,6 +97,7 @@ async def _resume_if_abandoned(ledger: Ledger) -> None:
 
 
 async def check_journals(books: Books) -> None:
+    """Fail if any shard has booked a record that its source has lost."""
     for source, destination in permutations(books.shards, 2):
         await relay.check_agreement(source, destination)
 
@@ -121,7 +122,7 @@ async def _paused(books: Books) -> list[Shard]:
 
     async def is_paused(shard: Shard) -> bool:
         with suppress(Fault):
-            [head] = await shard.lookups.fetch(SQL["head"])
+            head = await shard.head()
             return bool(head["shards"] < len(books.shards))
         return False
 
@@ -149,7 +150,7 @@ async def _enter_accounts(books: Books, after: int) -> int:
     if len(books.shards) > 1:
         return 0
     [shard] = books.shards
-    last: int = (await shard.lookups.fetch(SQL["head"]))[0]["last_account_id"]
+    last: int = (await shard.head())["last_account_id"]
     for start in range(after, last, _ACCOUNTS_AT_ONCE):
         through = min(start + _ACCOUNTS_AT_ONCE, last)
         await shard.background.fetch(

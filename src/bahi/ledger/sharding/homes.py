@@ -28,7 +28,6 @@ from bahi.domain.commands import (
 )
 from bahi.domain.journal import Entry, address_of, locate_entry
 from bahi.ledger.books import Books
-from bahi.ledger.read import records
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import key_ownership
 from bahi.ledger.sharding.directory import Place
@@ -45,6 +44,8 @@ _FOR_THE_FIRST_SHARD = (
 
 
 class Job(Struct, frozen=True, gc=False):
+    """A request, with the shard that is to decide it and the shards of its accounts."""
+
     index: int  # In its batch.
     request: Request
     home: int
@@ -53,16 +54,21 @@ class Job(Struct, frozen=True, gc=False):
 
     @property
     def shards(self) -> set[int]:
+        """Every shard that the request involves."""
         return {self.home, *self.places.values()}
 
     @property
-    def abroad(self) -> dict[str, int]:
+    def remote_accounts(self) -> dict[str, int]:
+        """The accounts that are not on its home, with their shards."""
         return {name: shard for name, shard in self.places.items() if shard != self.home}
 
 
 async def plan(books: Books, requests: Mapping[int, Request]) -> list[Job]:
+    """Choose a home for each request."""
     commands = [request.command for request in requests.values()]
-    directory = await books.directory.find({name for it in commands for name in accounts_named(it)})
+    directory = await books.directory.find(
+        {name for command in commands for name in accounts_named(command)}
+    )
     originals = await _originals(books, commands)
     footprints = [_places(command, directory, originals) for command in commands]
     uses = Counter(name for places in footprints for name in places)
@@ -82,7 +88,7 @@ async def plan(books: Books, requests: Mapping[int, Request]) -> list[Job]:
 
 
 def first_wave(jobs: Sequence[Job], most: int) -> Sequence[Job]:
-    """The first jobs, as many as can run at once with the same outcome as one after another.
+    """Return as many of the first jobs as can run at once, with the outcome of running in order.
 
     One home applies its jobs in order, so they may share its accounts. They may share another
     shard's too, which judges their reserves in order, unless they go by what they read there.
@@ -105,7 +111,7 @@ def first_wave(jobs: Sequence[Job], most: int) -> Sequence[Job]:
 
 
 def _goes_by_balances(command: Command) -> bool:
-    """Force does, since the entry lists the shortfalls that it leaves."""
+    """Return whether a command depends on balances. Force does, since it lists shortfalls."""
     if isinstance(command, Post):
         return bool(command.force or command.draw or depends_on(command))
     return not isinstance(command, FollowUp) or command.force
@@ -149,15 +155,12 @@ def _payers(command: Command) -> list[str]:
 
 
 def shard_of_entry(books: Books, id: str) -> Shard | None:
+    """Return the shard that an entry's id names, or None if there is none."""
     address = locate_entry(id)
     return books.shards[address.shard] if address and address.shard < len(books.shards) else None
 
 
 async def _originals(books: Books, commands: list[Command]) -> dict[str, Entry]:
-    ids = {it.entry_id for it in map(movement_of, commands) if isinstance(it, FollowUp)}
-    asked = [it.look_up(_entries, id) for id in ids if (it := shard_of_entry(books, id))]
+    ids = {move.entry_id for move in map(movement_of, commands) if isinstance(move, FollowUp)}
+    asked = [home.entry(id) for id in ids if (home := shard_of_entry(books, id))]
     return {entry.id: entry for entry in await asyncio.gather(*asked) if entry}
-
-
-async def _entries(shard: Shard, ids: list[str]) -> dict[str, Entry]:
-    return {it.id: it for it in await shard.read(shard.lookups, records.entries_named, ids)}

@@ -1,8 +1,8 @@
 """Keeping an idempotency key unique across shards.
 
-At any time one shard has a key's custody, and only that one may use it. It starts at the key's
-home, which a hash chooses, and passes to the shard that is to decide the request. A used key stays
-where it was used. An unused one passes on again, so a malformed request does not use up its key.
+At any time one shard owns a key, and only that one may use it. Ownership starts at the key's home,
+which a hash chooses, and passes to the shard that is to decide the request. A used key stays where
+it was used. An unused one passes on again, so a malformed request does not use up its key.
 """
 
 import asyncio
@@ -22,18 +22,19 @@ _MOST_PASSES = 10  # In one attempt, if other requests keep taking the key away.
 
 
 def homes_of(books: Books, key: str) -> list[int]:
-    founders = [it.number for it in books.shards if it.is_founder and not it.reserved]
-    added = [it.number for it in books.shards if not it.is_founder and not it.reserved]
+    """Return the homes that a key has had as shards were added. The last is its present one."""
+    founders = [shard.number for shard in books.shards if shard.is_founder and not shard.reserved]
+    added = [shard.number for shard in books.shards if not shard.is_founder and not shard.reserved]
     return key_homes(key, founders, added)
 
 
 async def claim(
     books: Books, wanted: Mapping[str, int], *, confirm: bool, lasting: Collection[str | None] = ()
 ) -> dict[str, KeyOwnership]:
-    """Bring each key's custody to the shard that wants it, or find where the key was used.
+    """Pass each key to the shard that wants it, or find where the key was used.
 
-    That shard checks the custody again when it decides. Only if it has lost it since, which is
-    rare, need it be asked beforehand: `confirm`. No retention forgets the `lasting` keys.
+    That shard checks its ownership again when it decides. It is asked beforehand (`confirm`) only
+    if it may have lost the key since, which is rare. No retention forgets the `lasting` keys.
     """
     held = await _starts(books, list(wanted))
     asking = [key for key in wanted if confirm or held[key].shard != wanted[key]]
@@ -61,12 +62,12 @@ async def claim(
 
 
 async def locate(books: Books, key: str) -> Shard:
-    """The one shard on which the key can have been used."""
+    """Return the one shard on which a key can have been used."""
     return books.shards[0 if len(books.shards) == 1 else (await follow(books, key)).shard]
 
 
 async def follow(books: Books, key: str) -> KeyOwnership:
-    """Where a key's custody is, without moving it."""
+    """Find which shard owns a key, without moving it."""
     held = (await _starts(books, [key]))[key]
     while not held.is_used:
         seen = await books.shards[held.shard].coalesced(_seen).get(key)
@@ -77,7 +78,7 @@ async def follow(books: Books, key: str) -> KeyOwnership:
 
 
 async def _starts(books: Books, keys: list[str]) -> dict[str, KeyOwnership]:
-    """A key that an earlier home has seen goes on from there. No new key starts at one."""
+    """Return where each key's ownership starts: at an earlier home if one has seen the key."""
 
     async def consult(key: str, earlier: list[int]) -> None:
         for home in earlier:
@@ -93,7 +94,7 @@ async def _starts(books: Books, keys: list[str]) -> dict[str, KeyOwnership]:
 
 
 async def _seen(shard: Shard, keys: list[str]) -> dict[str, KeyOwnership]:
-    rows = await shard.lookups.fetch(*queries.bind(SQL["custody"], keys=keys))
+    rows = await shard.lookups.fetch(*queries.bind(SQL["key_owners"], keys=keys))
     return {
         row["key"]: KeyOwnership(shard.number, is_used=True)
         if row["is_used"]

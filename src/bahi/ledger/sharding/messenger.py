@@ -1,4 +1,4 @@
-"""Sending errands to shards' writers."""
+"""Sending shard messages, such as reserves and deliveries, to shards' writers."""
 
 import asyncio
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from bahi.ledger.shard import Shard
 
 
 async def prelude(shard: Shard, submission: Submission, *, urgent: bool) -> list[Result | Refusal]:
-    """A step that decides no caller's request. Whatever became of it, no outcome is in doubt."""
+    """Write a step that decides no caller's request, so its failure leaves no outcome in doubt."""
     try:
         decision = await shard.inbox.put(submission, urgent=urgent)
     except Fault as fault:
@@ -25,19 +25,20 @@ async def prelude(shard: Shard, submission: Submission, *, urgent: bool) -> list
 
 
 async def run(
-    shard: Shard, errands: Sequence[ShardMessage], shards: int | None = None
+    shard: Shard, messages: Sequence[ShardMessage], shards: int | None = None
 ) -> list[Result | Refusal]:
-    requests = tuple(Request(errand, LEDGER) for errand in errands)
+    """Send messages to one shard, ahead of bulk work, and return their results."""
+    requests = tuple(Request(message, LEDGER) for message in messages)
     return await prelude(shard, Submission(requests, shards=shards), urgent=True)
 
 
 async def run_everywhere(
-    errands: Sequence[tuple[Shard, ShardMessage]], shards: int | None = None
+    messages: Sequence[tuple[Shard, ShardMessage]], shards: int | None = None
 ) -> list[Result | Refusal | Fault]:
-    """Each on its shard, and all at once. A shard's fault is the outcome of its own errands."""
+    """Send each message to its shard, all at once. A shard's fault is its messages' result."""
     by_shard: dict[Shard, list[ShardMessage]] = {}
-    for shard, errand in errands:
-        by_shard.setdefault(shard, []).append(errand)
+    for shard, message in messages:
+        by_shard.setdefault(shard, []).append(message)
 
     async def outcomes(shard: Shard) -> Sequence[Result | Refusal | Fault]:
         try:
@@ -47,4 +48,4 @@ async def run_everywhere(
 
     answers = await asyncio.gather(*map(outcomes, by_shard))
     in_order = {shard: iter(answer) for shard, answer in zip(by_shard, answers, strict=True)}
-    return [next(in_order[shard]) for shard, _ in errands]
+    return [next(in_order[shard]) for shard, _ in messages]

@@ -16,6 +16,7 @@ _DELIVERY_SECONDS = 3
 
 
 async def completed(shards: Sequence[Shard], entry: Entry) -> Entry:
+    """Fill in an entry's lines from its other shards, or mark it as in transit."""
     asked = [shard.look_up(_parts, entry.id) for shard in _others(shards, entry)]
     for part in await asyncio.gather(*asked):
         entry = clearing.filled(entry, part) if part else replace(entry, in_transit=True)
@@ -23,7 +24,7 @@ async def completed(shards: Sequence[Shard], entry: Entry) -> Entry:
 
 
 async def delivered(shards: Sequence[Shard], entry: Entry) -> Entry:
-    """The entry once every shard has booked it, or in transit if that takes too long."""
+    """Return an entry once every shard has booked it, or in transit if that takes too long."""
     home = shards[address_of(entry.id).shard]
     try:
         async with asyncio.timeout(_DELIVERY_SECONDS):

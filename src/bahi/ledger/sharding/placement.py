@@ -13,7 +13,7 @@ from bahi.ledger.read import chart
 
 
 async def place_accounts(books: Books, requests: Sequence[Request]) -> dict[int, Refusal]:
-    """Return, by their index, the refusals of the requests that get no place."""
+    """Give each account that is to be opened a shard. Return any refusals, by request index."""
     opening = {
         index: request.command
         for index, request in enumerate(requests)
@@ -47,7 +47,7 @@ async def place_accounts(books: Books, requests: Sequence[Request]) -> dict[int,
 
 
 async def _proposed(books: Books, commands: Collection[OpenAccount]) -> dict[str, int]:
-    """A shard for each owner, should it be new."""
+    """Choose a shard for each owner, in case the owner is new."""
     placed = await books.directory.find(command.name for command in commands)
     unreserved = [shard.number for shard in books.shards if not shard.reserved]
     proposed: dict[str, int] = {}
@@ -69,7 +69,7 @@ def _pin(books: Books, command: OpenAccount) -> int | None:
 
 
 async def _malformed(books: Books, requests: dict[int, Request]) -> dict[int, Refusal]:
-    """Those that even empty books would refuse."""
+    """Return the refusals of the requests that even empty books would refuse."""
     currencies = await chart.all_currencies(books)
     refusals = {}
     for index, request in requests.items():

@@ -32,14 +32,19 @@ async def catch_up(source: Shard, destination: Shard) -> None:
 
 
 async def spread(source: Shard, shards: Sequence[Shard]) -> None:
-    await asyncio.gather(*(catch_up(source, it) for it in shards if it.number != source.number))
+    """Bring each of these shards up to date with the source."""
+    await asyncio.gather(
+        *(catch_up(source, shard) for shard in shards if shard.number != source.number)
+    )
 
 
 async def progress_of(shard: Shard, shards: int) -> list[Row]:
+    """Return how far a shard has sent to, and received from, each of the ledger's shards."""
     return await shard.lookups.fetch(*queries.bind(SQL["progress"], shards=shards))
 
 
 async def check_agreement(source: Shard, destination: Shard) -> None:
+    """Fail if the destination has booked a record that the source has lost."""
     await _waiting(source, destination, limit=1)
 
 
@@ -107,7 +112,7 @@ async def _deliver(destination: Shard, source: Shard, _: list[None]) -> dict[Non
 
 
 async def _waiting(source: Shard, destination: Shard, limit: int) -> tuple[int, list[int]]:
-    """The last of the source's records that the destination has, and the next ones."""
+    """Return the last of the source's records that the destination has, and the next ones."""
     last = await destination.lookups.fetch(*queries.bind(SQL["received"], source=source.number))
     after = last[0]["source_seq"] if last else 0
     statement = queries.bind(

@@ -38,6 +38,7 @@ async def admit_returning_shards(ledger: Ledger, sites: Sites) -> None:
 
 
 async def check_standby_is_visible(shard: Shard) -> None:
+    """Refuse a shard on Citus, where `--require-standby` cannot see the workers' standbys."""
     if await shard.lookups.fetch(schema.CITUS):
         raise StartupError(
             f"--require-standby cannot see the standbys of Citus's workers, and shard "
@@ -65,7 +66,7 @@ async def _look(ledger: Ledger, sites: Sites, name: str) -> None:
 
 
 async def _is_up(shard: Shard) -> bool:
-    """A shard that is down holds up no other. Each delivery compares the two journals again."""
+    """Return whether a peer answers. One that is down is compared at its next delivery."""
     with suppress(Fault):
         await shard.lookups.fetch("SELECT")
         return True

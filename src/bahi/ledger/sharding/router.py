@@ -1,4 +1,4 @@
-"""Taking a submission to the shards that must decide it, with the outcome that one would give."""
+"""Routing a submission to the shards that must decide it, with the outcome of a single shard."""
 
 import asyncio
 import random
@@ -40,6 +40,7 @@ class _Patience:
 
 
 async def submit(books: Books, submission: Submission) -> Decision:
+    """Have each request decided at its home, and return the verdicts in order."""
     refusals = await placement.place_accounts(books, submission.requests)
     if submission.atomic:
         if refusals:
@@ -61,7 +62,7 @@ async def submit(books: Books, submission: Submission) -> Decision:
 
 
 def _check_room(books: Books, submission: Submission, shards: set[int]) -> None:
-    """Only where it has work, so that a shard which is stuck sheds no other's."""
+    """Check the queues of only the shards involved, so that a stuck shard sheds no other's work."""
     keys = [request.key for request in submission.requests if request.key is not None]
     if len(shards) < len(books.shards):
         shards = shards.union(key_ownership.homes_of(books, key)[-1] for key in keys)
@@ -70,7 +71,7 @@ def _check_room(books: Books, submission: Submission, shards: set[int]) -> None:
 
 
 async def one_home(books: Books, submission: Submission) -> int | Rejection:
-    """The shard that has every account of an atomic batch."""
+    """Return the shard that has every account of an atomic batch, or else a rejection."""
     requests = dict(enumerate(submission.requests))
     for index, request in requests.items():  # Or `spans_shards` would tell which accounts exist.
         try:
@@ -79,7 +80,9 @@ async def one_home(books: Books, submission: Submission) -> int | Rejection:
             return Rejection(index, refusal)
     planned = await homes.plan(books, requests)
     if isinstance(_one_home(books, planned), Rejection):
-        found = await asyncio.gather(*(sagas.find_shared(books, it) for it in planned if it.abroad))
+        found = await asyncio.gather(
+            *(sagas.find_shared(books, job) for job in planned if job.remote_accounts)
+        )
         planned = await homes.plan(books, requests) if any(found) else planned
     return _one_home(books, planned)
 
@@ -114,8 +117,8 @@ async def _in_waves(books: Books, waiting: list[Job], verdicts: dict[int, Verdic
 
 
 def _check_delivered(verdicts: list[Verdict], waiting: list[Job]) -> None:
-    """An item must not be judged before an earlier one has reached its accounts."""
-    entries = [it.result for it in verdicts if isinstance(it.result, Entry)]
+    """Fail rather than judge an item before an earlier one has reached its accounts."""
+    entries = [verdict.result for verdict in verdicts if isinstance(verdict.result, Entry)]
     behind = {name for entry in entries if entry.in_transit for name in entry.accounts}
     if behind and any(behind.intersection(job.places) for job in waiting):
         raise Fault(Code.UNAVAILABLE, "an earlier item is in transit")
@@ -169,13 +172,13 @@ async def _all_or_none(books: Books, submission: Submission) -> Decision:
     while True:
         wanted = {key: home for key in keys if key is not None}
         held = await key_ownership.claim(books, wanted, confirm=patience.has_waited)
-        elsewhere = [key for key, it in held.items() if it.is_used and it.shard != home]
-        if elsewhere and len({it.shard for it in held.values()}) > 1:
+        elsewhere = [key for key, owner in held.items() if owner.is_used and owner.shard != home]
+        if elsewhere and len({owner.shard for owner in held.values()}) > 1:
             detail = f"{quoted(elsewhere[0])} is already used, and not with the rest of this batch"
             return Rejection(keys.index(elsewhere[0]), Refusal(Code.IDEMPOTENCY_CONFLICT, detail))
 
         shard = books.shards[held[elsewhere[0]].shard if elsewhere else home]
-        passes = {key: it.passes for key, it in held.items() if it.shard == home}
+        passes = {key: owner.passes for key, owner in held.items() if owner.shard == home}
         requests = tuple(
             replace(request, routing=Routing(passes.get(request.key or "")))
             for request in submission.requests

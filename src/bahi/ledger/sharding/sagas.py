@@ -34,21 +34,24 @@ SQL = queries.load(__file__, "peers")
 async def carry_out(
     books: Books, home: Shard, jobs: Sequence[Job], passes: Sequence[int | None]
 ) -> list[Verdict]:
-    """`passes` is the count of each job's custody, or None if it can only replay."""
+    """Decide jobs at their home, and return their verdicts once the other shards are up to date.
+
+    `passes` says how often each job's key has changed owner, or is None if the job can only replay.
+    """
     away: dict[int, Fault] = {}
     routings = [Routing(count) for count in passes]
-    spanning = [n for n, job in enumerate(jobs) if passes[n] is not None and _reads_abroad(job)]
-    seen = await asyncio.gather(*(_read_abroad(books, jobs[n]) for n in spanning))
+    spanning = [n for n, job in enumerate(jobs) if passes[n] is not None and _needs_remote(job)]
+    seen = await asyncio.gather(*(_read_remote(books, jobs[n]) for n in spanning))
     first_use = {name: n for n, job in reversed(list(enumerate(jobs))) for name in job.places}
-    for n, abroad in zip(spanning, seen, strict=True):
-        if isinstance(abroad, Fault):
-            away[n] = abroad
-        if isinstance(abroad, dict):
-            is_behind = any(first_use[name] < n for name in abroad)
-            routings[n] = Routing(passes[n], secrets.token_hex(12), abroad, is_behind)
+    for n, remote in zip(spanning, seen, strict=True):
+        if isinstance(remote, Fault):
+            away[n] = remote
+        if isinstance(remote, dict):
+            is_behind = any(first_use[name] < n for name in remote)
+            routings[n] = Routing(passes[n], secrets.token_hex(12), remote, is_behind)
         else:
             routings[n] = Routing(None)  # Its home may still have an answer to repeat.
-    requests = [_routed(job.request, it) for job, it in zip(jobs, routings, strict=True)]
+    requests = [_routed(job.request, route) for job, route in zip(jobs, routings, strict=True)]
 
     placed: list[watches.Watch] = []
     try:
@@ -66,7 +69,11 @@ async def carry_out(
 async def finish(books: Books, home: Shard, verdicts: list[Verdict]) -> list[Verdict]:
     """Bring the other shards up to date with these verdicts, before any is answered."""
     results = [verdict.result for verdict in verdicts]
-    shared = [it.terms.name for it in results if isinstance(it, Account) and it.terms.shared]
+    shared = [
+        result.terms.name
+        for result in results
+        if isinstance(result, Account) and result.terms.shared
+    ]
     if shared or any(isinstance(result, LedgerWide) for result in results):
         try:
             await share(books, home, shared)
@@ -74,8 +81,12 @@ async def finish(books: Books, home: Shard, verdicts: list[Verdict]) -> list[Ver
             detail = "the change is made, but has not reached every shard; send it again"
             raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
 
-    spanning = {n: it for n, it in enumerate(results) if isinstance(it, Entry) and it.span}
-    entries = await asyncio.gather(*(parts.delivered(books.shards, it) for it in spanning.values()))
+    spanning = {
+        n: result for n, result in enumerate(results) if isinstance(result, Entry) and result.span
+    }
+    entries = await asyncio.gather(
+        *(parts.delivered(books.shards, entry) for entry in spanning.values())
+    )
     finished = list(verdicts)
     for n, entry in zip(spanning, entries, strict=True):
         finished[n] = replace(verdicts[n], result=entry)
@@ -83,16 +94,17 @@ async def finish(books: Books, home: Shard, verdicts: list[Verdict]) -> list[Ver
 
 
 async def share(books: Books, home: Shard, names: list[str]) -> None:
-    """Only once every shard has an account's bucket may entries be routed to any of them."""
+    """Give every shard its bucket of these accounts, and only then let entries be routed there."""
     await relay.spread(home, books.shards)
     if names:
         await books.directory.note_shared(names)
 
 
 async def find_shared(books: Books, job: Job) -> bool:
-    """Whether a job's accounts include shared ones that the directory did not show as such."""
+    """Return whether a job has shared accounts that the directory did not yet show as shared."""
     asked = [
-        books.shards[it].coalesced(_accounts).get((name, None)) for name, it in job.places.items()
+        books.shards[shard].coalesced(_accounts).get((name, None))
+        for name, shard in job.places.items()
     ]
     rows = [row for row in await asyncio.gather(*asked) if row and row["shared"]]
     for row in rows:
@@ -106,15 +118,16 @@ def _routed(request: Request, routing: Routing) -> Request:
     return replace(request, routing=routing)
 
 
-def _reads_abroad(job: Job) -> bool:
-    return bool(job.abroad) and not isinstance(movement_of(job.request.command), Void)
+def _needs_remote(job: Job) -> bool:
+    return bool(job.remote_accounts) and not isinstance(movement_of(job.request.command), Void)
 
 
-async def _read_abroad(books: Books, job: Job) -> dict[str, RemoteAccount] | Fault | None:
-    """None if a copy of this request has reserved money there, which would look spent."""
+async def _read_remote(books: Books, job: Job) -> dict[str, RemoteAccount] | Fault | None:
+    """Read a job's remote accounts. None if a copy of the request has reserved money there."""
     key = job.request.key
     asked = [
-        books.shards[it].coalesced(_accounts).get((name, key)) for name, it in job.abroad.items()
+        books.shards[shard].coalesced(_accounts).get((name, key))
+        for name, shard in job.remote_accounts.items()
     ]
     try:
         rows = [row for row in await asyncio.gather(*asked) if row]
@@ -136,22 +149,26 @@ async def _accounts(
     shard: Shard, asked: list[tuple[str, str | None]]
 ) -> dict[tuple[str, str | None], Row]:
     names, keys = zip(*asked, strict=True)
-    rows = await shard.lookups.fetch(*queries.bind(SQL["abroad"], names=names, keys=keys))
+    rows = await shard.lookups.fetch(*queries.bind(SQL["remote_accounts"], names=names, keys=keys))
     return {(row["name"], row["key"]): row for row in rows}
 
 
 async def _reserve(
     books: Books, home: Shard, requests: list[Request], placed: list[watches.Watch]
 ) -> dict[int, Saga]:
-    """The sagas that every shard has reserved for, by the place of their request."""
+    """Reserve on the other shards. Return the sagas that succeeded, by their request's index."""
     rehearsal = Submission(tuple(requests), shards=len(books.shards), routed=True, rehearsal=True)
     results = await messenger.prelude(home, rehearsal, urgent=False)
-    reached = takewhile(lambda it: isinstance(it, Saga) or not must_wait(it), results)
+    reached = takewhile(lambda result: isinstance(result, Saga) or not must_wait(result), results)
     sagas = {n: result for n, result in enumerate(reached) if isinstance(result, Saga)}
     asked = [
-        (n, books.shards[shard], Reserve(it.id, it.home, it.deadline, requests[n].key, demand))
-        for n, it in sagas.items()
-        for shard, demand in it.demands.items()
+        (
+            n,
+            books.shards[shard],
+            Reserve(saga.id, saga.home, saga.deadline, requests[n].key, demand),
+        )
+        for n, saga in sagas.items()
+        for shard, demand in saga.demands.items()
     ]
     answers = await messenger.run_everywhere([(shard, reserve) for _, shard, reserve in asked])
     outcomes = list(zip(asked, answers, strict=True))
@@ -196,10 +213,12 @@ async def _decide(
 
 
 async def _release(books: Books, outcomes: list[tuple[Saga, object]]) -> None:
-    """Every reserve whose place no part will take. The relay frees any that this cannot."""
+    """Release each reserve that no part will replace. The relay frees any that this cannot."""
     releases = []
     for saga, result in outcomes:
         span = result.span if isinstance(result, Entry) else None
         taken = span.places.values() if span and span.saga == saga.id else ()
-        releases += [(books.shards[it], Release(saga.id)) for it in saga.demands if it not in taken]
+        releases += [
+            (books.shards[shard], Release(saga.id)) for shard in saga.demands if shard not in taken
+        ]
     await messenger.run_everywhere(releases)

@@ -14,6 +14,7 @@ from bahi.ledger.sharding import key_ownership, relay, router
 
 
 async def close_account(books: Books, request: Request, name: str) -> Decision:
+    """Close an account of a ledger with several shards, if all its buckets sum to nothing."""
     buckets = await chart.find_buckets(books, name)
     is_replay = request.key is not None and (await key_ownership.follow(books, request.key)).is_used
     if is_replay or not buckets or not buckets[0].account.terms.shared:

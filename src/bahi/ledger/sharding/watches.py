@@ -23,6 +23,8 @@ SQL = queries.load(__file__, "peers")
 
 
 class Watch(Struct, frozen=True):
+    """A watch that has been placed on one shard."""
+
     id: str
     shard: Shard  # The home of some holds.
     guarded: Shard  # Where the accounts are, with the reserve.

@@ -17,7 +17,7 @@ SELECT code, scale FROM currencies
 SELECT greatest(now() - recorded_at(greatest($seq::bigint, through) + 1), '0') AS age FROM pruned
 
 -- name: pause
--- It takes a turn, so a batch that was decided under the old count cannot commit.
+-- It raises the head's version, so a batch that was decided under the old count cannot commit.
 UPDATE head SET shards = 0, turn = turn + 1
 
 -- name: resume

@@ -1,4 +1,4 @@
--- name: custody
+-- name: key_owners
 SELECT * FROM (
     SELECT key, shard, passes,
         EXISTS (SELECT FROM idempotency_keys WHERE digest = key_digest(asked.key) OFFSET 0)
@@ -9,7 +9,7 @@ SELECT * FROM (
 ) AS seen
 WHERE is_used OR shard IS NOT NULL
 
--- name: abroad
+-- name: remote_accounts
 SELECT accounts.*, asked.key,
     EXISTS (SELECT FROM reserves WHERE reserves.key = asked.key OFFSET 0) AS is_busy
 FROM unnest($names::text[], $keys::text[]) AS asked (name, key)

@@ -1,15 +1,14 @@
 """Running booked events through another version of their template, a page at a time."""
 
 import asyncio
-from collections.abc import Iterable
 from itertools import chain
 
 from msgspec import Struct
 
 from bahi.domain.access.callers import Caller, require_every_account, require_force, require_role
 from bahi.domain.access.four_eyes import AwaitingApproval
-from bahi.domain.commands import Post, Request, Submission, make_request
-from bahi.domain.decide import Rejection, Verdict
+from bahi.domain.commands import Post, Request, make_request
+from bahi.domain.decide import Verdict
 from bahi.domain.entries.legs import Legs, netted
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import EntryState
@@ -23,17 +22,21 @@ from bahi.ledger.read.paging import Paging
 from bahi.ledger.read.statements import Period
 from bahi.ledger.shard import Shard
 from bahi.ledger.templating.templates import SQL
-from bahi.ledger.write.submissions import submit
+from bahi.ledger.write.submissions import submit_each
 from bahi.storage.postgres import queries
 
 
 class Skipped(Struct, frozen=True):
+    """An event whose correction cannot be made, and why."""
+
     entry_id: str
     detail: str
     message: str  # The detail, with its amounts in decimals.
 
 
 class Replay(Struct, frozen=True):
+    """What one page of a replay has corrected, or would correct."""
+
     events: int
     corrections: int
     differences: Legs  # What the corrections come to on each account.
@@ -50,7 +53,7 @@ async def replay(
     paging: Paging,
     correcting: Correcting | None,
 ) -> Replay:
-    """Without `correcting`, nothing is posted."""
+    """Compare a page of booked events with a template. With `correcting`, post the differences."""
     require_role(caller, "operator", "replaying a template")
     require_every_account(caller, "replaying a template")
     if correcting and correcting.force:
@@ -73,7 +76,7 @@ async def replay(
         try:
             if post := correction_of(template, state, followers[id], correcting):
                 # By their count, so that of two replays that saw the same, only one can post.
-                earlier = sum(it.entry.template is not None for it in followers[id])
+                earlier = sum(follower.entry.template is not None for follower in followers[id])
                 wanted[f"{RESERVED_KEY_PREFIX}correction:{id}:{earlier + 1}"] = post
         except Refusal as refusal:
             skipped.append(Skipped(id, refusal.detail, books.message_of(refusal)))
@@ -95,7 +98,7 @@ async def replay(
 async def _past_failed_proposals(
     books: Books, caller: Caller, wanted: dict[str, Post]
 ) -> dict[str, Post]:
-    """A proposal keeps its key even if it was rejected or declined, so the next needs another."""
+    """Give a new key to each correction whose last proposal failed, since that keeps its key."""
     moved = {}
     for key, decision in (await proposals.decision_keys(books.shards, list(wanted))).items():
         state = await proposals.get_proposal(books, caller, decision.rpartition(":")[2])
@@ -105,33 +108,31 @@ async def _past_failed_proposals(
 
 
 async def _post(books: Books, requests: list[Request]) -> list[Verdict]:
-    """One that an earlier replay had refused, such as for funds, gets another attempt."""
-    verdicts = await _submit(books, requests)
+    """Post corrections. One that an earlier replay had refused, as for funds, is tried again."""
+    verdicts = await submit_each(books, requests)
     used = {
-        requests[n].key or "": n for n, it in enumerate(verdicts) if refusals.found_key_used(it)
+        requests[n].key or "": n
+        for n, verdict in enumerate(verdicts)
+        if refusals.found_key_used(verdict)
     }
     for key in await proposals.decision_keys(books.shards, list(used)):
         detail = "another correction of it waits for approval: decide that first"
         verdicts[used.pop(key)] = Verdict(invalid(detail))
     again = list(used.values())
     attempts = [refusals.another_attempt(requests[n], "the replay ran again") for n in again]
-    for n, verdict in zip(again, await _submit(books, attempts) if again else [], strict=True):
+    for n, verdict in zip(again, await submit_each(books, attempts) if again else [], strict=True):
         verdicts[n] = verdict
     return verdicts
 
 
-async def _submit(books: Books, requests: Iterable[Request]) -> list[Verdict]:
-    decision = await submit(books, Submission(tuple(requests)))
-    assert not isinstance(decision, Rejection)
-    return decision
-
-
 async def _followers(books: Books, ids: list[str]) -> dict[str, list[EntryState]]:
-    """The adjustments and reversals of each entry, and theirs in turn."""
+    """Return the adjustments and reversals of each entry, and theirs in turn."""
 
     async def on(shard: Shard, targets: list[str]) -> list[EntryState]:
         rows = await shard.history.fetch(*queries.bind(SQL["followers"], ids=targets))
-        return await shard.read(shard.history, records.states_at, sorted(it["seq"] for it in rows))
+        return await shard.read(
+            shard.history, records.states_at, sorted(row["seq"] for row in rows)
+        )
 
     followers: dict[str, list[EntryState]] = {id: [] for id in ids}
     original_of = {id: id for id in ids}

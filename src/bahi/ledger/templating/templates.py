@@ -10,20 +10,22 @@ from msgspec.structs import replace
 
 from bahi.domain.access.callers import Caller, reaches
 from bahi.domain.commands import Command, Post, RejectedRequest, Request, Submission, accounts_named
-from bahi.domain.decide import Decision, Rejection, Verdict
+from bahi.domain.decide import Decision, Verdict
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.templating.events import Event, HoldName, HoldStep, command_for, template_of
 from bahi.domain.templating.model import Template
 from bahi.ledger.access import proposals
 from bahi.ledger.books import Books
 from bahi.ledger.clock import CLOCK
-from bahi.ledger.write.submissions import submit
+from bahi.ledger.write.submissions import submit, submit_each
 from bahi.storage.postgres import queries
 
 SQL = queries.load(__file__)
 
 
 class Planned(Struct, frozen=True, gc=False):
+    """An event that has been turned into a command, and is ready to be booked."""
+
     key: str | None
     fingerprint: bytes
     command: Post | HoldStep | RejectedRequest
@@ -50,20 +52,23 @@ def plan(books: Books, event: Event, key: str | None, template: Template | None 
 
 
 async def book(books: Books, caller: Caller, events: Sequence[Planned]) -> list[Verdict]:
+    """Book events in order, each by itself, and return a verdict for each."""
     verdicts: list[Verdict] = []
     for run in _runs(events):
-        decision = await submit(books, await submission_of(books, caller, run))
-        assert not isinstance(decision, Rejection)
-        verdicts += decision
+        verdicts += await submit_each(books, (await submission_of(books, caller, run)).requests)
     return verdicts
 
 
 async def book_all_or_none(books: Books, caller: Caller, events: Sequence[Planned]) -> Decision:
+    """Book events as one atomic batch."""
     return await submit(books, replace(await submission_of(books, caller, events), atomic=True))
 
 
 async def submission_of(books: Books, caller: Caller, events: Sequence[Planned]) -> Submission:
-    holds = await _holds(books, {it.command.hold for it in events if type(it.command) is HoldStep})
+    """Return the requests for these events, with the hold that each capture or void means."""
+    holds = await _holds(
+        books, {event.command.hold for event in events if type(event.command) is HoldStep}
+    )
 
     def request_of(event: Planned) -> Request:
         command = event.command
@@ -78,7 +83,7 @@ async def submission_of(books: Books, caller: Caller, events: Sequence[Planned])
 async def without_entries(
     books: Books, keys: list[str], only_of: str | None = None
 ) -> dict[str, Code | None]:
-    """The keys under which no entry is booked, each with its final refusal if it has one.
+    """Return the keys under which no entry is booked, each with its final refusal if any.
 
     With `only_of`, the refusals of other principals are not told.
     """
@@ -104,7 +109,7 @@ async def without_entries(
 
 
 def _runs(events: Sequence[Planned]) -> Iterator[Sequence[Planned]]:
-    """A hold must be in the books before the event that ends it can find it."""
+    """Split events into batches, so that a hold is booked before the event that ends it."""
     start, made = 0, set()
     for index, event in enumerate(events):
         command = event.command
@@ -118,12 +123,12 @@ def _runs(events: Sequence[Planned]) -> Iterator[Sequence[Planned]]:
 
 
 async def _holds(books: Books, names: set[HoldName]) -> dict[HoldName, list[_Hold]]:
-    """The holds of each name, oldest first."""
+    """Return the holds of each name, oldest first."""
     found: dict[HoldName, list[_Hold]] = {}
     if names:
         templates, references = zip(*names, strict=True)
         statement = queries.bind(SQL["holds"], templates=templates, references=references)
-        answers = await asyncio.gather(*(it.lookups.fetch(*statement) for it in books.shards))
+        answers = await asyncio.gather(*(shard.lookups.fetch(*statement) for shard in books.shards))
         for row in sorted(chain(*answers), key=lambda row: row["id"]):
             parameters = msgspec.json.decode(row["parameters"] or "{}")
             accounts = set(row["accounts"])
@@ -157,7 +162,7 @@ def _candidates(step: HoldStep, caller: Caller, holds: list[_Hold]) -> list[_Hol
 
 
 def _is_for_another_party(step: HoldStep, hold: _Hold) -> bool:
-    """Whether the step gives another value to a parameter that named one of the hold's accounts."""
+    """Return whether a step contradicts a parameter that named one of the hold's accounts."""
     assert step.command.template
     segments = {segment for name in hold.accounts for segment in name.split(":")}
     return any(

@@ -1,0 +1,1 @@
+"""The write path: `submissions` hands requests to a shard's `inbox`, and its `writer` commits."""

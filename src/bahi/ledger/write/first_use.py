@@ -1,4 +1,4 @@
-"""Accounts that the chart declares open when an entry first names them.
+"""Opening the accounts that the chart declares, when an entry first names them.
 
 That is a step of its own before the entry's, since on several shards each must be placed first.
 """
@@ -31,7 +31,7 @@ _MOST_KNOWN = 250_000
 
 
 def as_charted(charted: Chart, submission: Submission) -> Submission:
-    """Requests to open accounts, with what their patterns add."""
+    """Complete each request to open an account with what its pattern in the chart adds."""
 
     def completed(request: Request) -> Request:
         if not isinstance(request.command, OpenAccount):
@@ -45,6 +45,7 @@ def as_charted(charted: Chart, submission: Submission) -> Submission:
 
 
 async def openings(books: Books, requests: Sequence[Request]) -> tuple[Request, ...]:
+    """Return requests to open the missing accounts that these entries would be first to use."""
     known, wanted = books.known_accounts, {}
     for request in requests:
         if not isinstance(movement_of(request.command), Post):
@@ -69,7 +70,7 @@ async def openings(books: Books, requests: Sequence[Request]) -> tuple[Request, 
 
 
 def forget_lost(books: Books, requests: Sequence[Request], decision: Decision) -> None:
-    """An account never goes away, unless the database is restored to before it was opened."""
+    """Forget that accounts exist if the writer did not find them, as happens after a restore."""
     outcomes: Iterable[tuple[Request, object]]
     if isinstance(decision, Rejection):
         outcomes = [(requests[decision.index], decision.refusal)]
@@ -95,7 +96,9 @@ async def _existing(books: Books, names: list[str]) -> set[str]:
     else:
         for name, place in (await books.directory.find(names)).items():
             by_shard.setdefault(place.shard, []).append(name)
-    asked = [books.shards[it].coalesced(_found).get(tuple(by_shard[it])) for it in by_shard]
+    asked = [
+        books.shards[shard].coalesced(_found).get(tuple(by_shard[shard])) for shard in by_shard
+    ]
     return {name for found in await asyncio.gather(*asked) for name in found or ()}
 
 

@@ -1,11 +1,11 @@
 """The writer's bounded queue. Bulk work has a lane of its own, so it cannot starve single posts."""
 
 import asyncio
+import dataclasses
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from dataclasses import replace as replaced
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -30,6 +30,7 @@ _MOST_SINGLES = 2000  # More would wait too long to be of use, whatever the limi
 
 
 def is_bulk(submission: Submission) -> bool:
+    """Return whether a submission is large enough to go in the bulk lane."""
     return len(submission.requests) > _BULK_REQUESTS
 
 
@@ -55,11 +56,12 @@ class Part(Struct, frozen=True):
 
     @property
     def is_wanted(self) -> bool:
-        """Once a part has failed, later ones must not post out of their order."""
+        """False once an earlier part has failed or is set aside, so none posts out of order."""
         set_aside_at = self.ticket.set_aside_at
         return not self.ticket.answer.done() and (set_aside_at is None or self.start < set_aside_at)
 
     def settle(self, outcome: Decision | Fault) -> None:
+        """Take in this part's outcome, and answer the submission if that completes it."""
         ticket = self.ticket
         if ticket.answer.done():
             return
@@ -109,6 +111,8 @@ class _Lane:
 
 
 class Inbox:
+    """The submissions that wait for one shard's writer."""
+
     def __init__(self, shard_name: str, limit: int) -> None:
         self._shard_name = shard_name
         self._singles, self._bulk = _Lane(min(limit, _MOST_SINGLES)), _Lane(limit)
@@ -118,19 +122,21 @@ class Inbox:
 
     @property
     def size(self) -> int:
+        """The number of requests that are waiting."""
         return self._singles.size + self._bulk.size
 
     @property
     def has_bulk(self) -> bool:
+        """Whether any bulk work is waiting."""
         return bool(self._bulk.tickets)
 
     def check_room(self, *, for_bulk: bool) -> None:
-        """Refuse a caller that has its share of a lane. So bulk work cannot shut out singles."""
+        """Refuse a caller that already has its share of the lane."""
         lane = self._bulk if for_bulk else self._singles
         lane.shares.check_room(HOLDER.get())
 
     def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
-        """Urgent work is the ledger's own, and never waits behind bulk work."""
+        """Queue a submission. Urgent work is the ledger's own, and never waits behind bulk work."""
         answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
         lane = self._bulk if is_bulk(submission) and not urgent else self._singles
         ticket = _Ticket(submission, answer, lane, HOLDER.get())
@@ -142,7 +148,7 @@ class Inbox:
         return answer
 
     def set_aside(self, part: Part, recall: Callable[[], Awaitable[Recalled]]) -> None:
-        """A part, and the rest of its submission, waits for the archive while others go on."""
+        """Have the rest of a submission wait for the archive, while others go on."""
         ticket = part.ticket
         if ticket.set_aside_at is not None:  # A later part went first, and must not overtake it.
             part.settle(Fault(Code.UNAVAILABLE, "it met pruning under way; nothing happened"))
@@ -155,7 +161,10 @@ class Inbox:
             except Fault as fault:
                 part.settle(fault)
             else:
-                self._add(replaced(ticket, taken=part.start, recalled=recalled, set_aside_at=None))
+                rest = dataclasses.replace(
+                    ticket, taken=part.start, recalled=recalled, set_aside_at=None
+                )
+                self._add(rest)
 
         task = asyncio.create_task(come_again())
         self._aside.add(task)
@@ -166,7 +175,7 @@ class Inbox:
         self._arrival.set()
 
     async def take(self) -> list[Part]:
-        """Whatever is waiting, with no timer: a lone request is a batch of one."""
+        """Take the next batch from whatever is waiting. A lone request is a batch of one."""
         while not self._singles.tickets and not self._bulk.tickets:
             self._arrival.clear()
             await self._arrival.wait()
@@ -179,4 +188,5 @@ class Inbox:
         return singles + self._bulk.take(max(room, _BULK_REQUESTS))
 
     def take_all(self) -> list[Part]:
+        """Empty the queue, and return what was in it."""
         return [part for lane in (self._singles, self._bulk) for part in lane.take(lane.size + 1)]

@@ -1,7 +1,7 @@
 """Reading the part of the books that a batch needs.
 
 The head is read first and the accounts last. Without the head's lock, another writer may commit in
-between; the draft is then complete, though stale, and its write fails on the head's turn.
+between; the draft is then complete, though stale, and its write fails on the head's version.
 """
 
 from collections.abc import Iterable, Sequence
@@ -39,7 +39,9 @@ SQL = queries.load(__file__)
 
 
 class Loaded(Struct, frozen=True):
-    turn: int
+    """The part of the books that was read for a batch, and the head's version at the time."""
+
+    version: int  # The column `turn`, which counts commits.
     draft: Draft  # As it was read. Decisions are made on a copy.
     keys: list[str]
     names: set[str]
@@ -54,6 +56,7 @@ async def load(
     recalled: Recalled,
     more_names: Iterable[str] = (),
 ) -> Loaded:
+    """Read all that deciding these submissions needs. New entries take one round trip."""
     requests = [request for submission in submissions for request in submission.requests]
     commands = [request.command for request in requests]
     keys = [request.key for request in requests if request.key is not None]
@@ -100,7 +103,7 @@ async def load(
 
 
 def on_top_of(loaded: Loaded, earlier: Draft) -> Loaded:
-    """What would have been read, had the batch that is now being written already committed."""
+    """Return what would have been read if the batch that is being written had committed."""
     draft = loaded.draft.copy()
     draft.seq = earlier.seq
     draft.now, draft.ahead_at = times_after(earlier.recorded_at, loaded.reading.ledger_time)
@@ -118,7 +121,7 @@ def on_top_of(loaded: Loaded, earlier: Draft) -> Loaded:
     draft.charts.update(earlier.charts)
     draft.currencies.update(earlier.currencies)
     draft.metadata_keys.update(earlier.metadata_keys)
-    return Loaded(loaded.turn + 1, draft, loaded.keys, loaded.names, loaded.reading)
+    return Loaded(loaded.version + 1, draft, loaded.keys, loaded.names, loaded.reading)
 
 
 async def _head_and_accounts(connection: Connection, keys: list[str], names: set[str]) -> list[Row]:
@@ -127,6 +130,7 @@ async def _head_and_accounts(connection: Connection, keys: list[str], names: set
 
 
 async def refusals_of(connection: Connection, keys: list[str]) -> dict[str, RefusedRequest]:
+    """Return the final refusals that are stored under these keys."""
     rows = await connection.fetch(*queries.bind(SQL["refusals"], keys=keys))
     return {row["key"]: records.refused_of(row) for row in rows}
 
@@ -134,6 +138,7 @@ async def refusals_of(connection: Connection, keys: list[str]) -> dict[str, Refu
 async def claims_of(
     connection: Connection, shard: int, keys: list[str], recalled: Recalled = NOTHING_RECALLED
 ) -> dict[str, Record]:
+    """Return the records that have used these keys."""
     claims = await connection.fetch(*queries.bind(SQL["claims"], keys=keys))
     by_seq = await records.records_at(
         connection, shard, [claim["seq"] for claim in claims], recalled

@@ -1,4 +1,4 @@
-"""What a batch needs besides, in a ledger of several shards."""
+"""Reading what else a batch needs in a ledger of several shards: keys' owners, reserves, parts."""
 
 from collections.abc import Iterator, Sequence
 
@@ -25,6 +25,7 @@ SQL = queries.load(__file__, "load")
 
 
 def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:
+    """Yield the accounts that shard messages name, and the clearing accounts that entries need."""
     for request in requests:
         if isinstance(request.command, ShardMessage):
             yield from peers.accounts_of(request.command, shard)
@@ -39,10 +40,10 @@ async def load(
     keys: list[str],
     recalled: Recalled,
 ) -> list[str]:
-    """Return the names of further accounts to load."""
+    """Add the state that concerns other shards to a draft. Return more accounts to load."""
     commands = [request.command for request in requests]
     deliveries = [command for command in commands if isinstance(command, Deliver)]
-    arriving = [it.record for it in deliveries if isinstance(it.record, Entry)]
+    arriving = [delivery.record for delivery in deliveries if isinstance(delivery.record, Entry)]
     if keys:
         for row in await connection.fetch(*queries.bind(SQL["passed_keys"], keys=keys)):
             draft.key_owners[row["key"]] = KeyOwnership(row["shard"], row["passes"])
@@ -55,7 +56,9 @@ async def load(
             draft.targets[state.entry.id] = state
     await _load_reserves(connection, draft, requests, arriving)
 
-    names = [name for it in draft.reserves.values() if it for name in it.demand.accounts]
+    names = [
+        name for reserve in draft.reserves.values() if reserve for name in reserve.demand.accounts
+    ]
     for state in draft.targets.values():
         names += state.entry.accounts
         if span := state.entry.span:
@@ -70,10 +73,12 @@ async def _load_reserves(
     asked = [command for command in commands if isinstance(command, Reserve)]
     sagas = [command.saga for command in commands if isinstance(command, Release)]
     sagas += [entry.span.saga for entry in arriving if entry.span and entry.span.saga]
-    if any(map(depends_on, commands)) or any(it.demand.depends_on for it in asked):
+    if any(map(depends_on, commands)) or any(reserve.demand.depends_on for reserve in asked):
         rows = await connection.fetch(SQL["all_reserves"])
     elif not all(isinstance(command, PassKey) for command in commands):
-        keys = [it.key for it in asked] + [request.key for request in requests if request.key]
+        keys = [reserve.key for reserve in asked] + [
+            request.key for request in requests if request.key
+        ]
         rows = await connection.fetch(*queries.bind(SQL["reserves"], sagas=sagas, keys=keys))
     else:
         return

@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import Command, RejectedRequest, Request, Submission
-from bahi.domain.decide import Rejection
 from bahi.domain.errors import Refusal
 from bahi.ledger.books import Books
-from bahi.ledger.write.submissions import dry_run
+from bahi.ledger.write.submissions import try_each
 
 Rule = Callable[[Books, Command], Awaitable[None]]  # It raises the refusal, if there is one.
 
@@ -29,9 +28,9 @@ async def precheck(books: Books, submission: Submission, rule: Rule) -> Submissi
         except Refusal as refusal:
             broken[index] = RejectedRequest.of(refusal)
     answered = await _answered_keys(books, [requests[index] for index in broken])
-    for index, unfit in broken.items():
+    for index, rejected in broken.items():
         if requests[index].key not in answered:
-            requests[index] = replace(requests[index], command=unfit)
+            requests[index] = replace(requests[index], command=rejected)
     return replace(submission, requests=tuple(requests))
 
 
@@ -39,8 +38,7 @@ async def _answered_keys(books: Books, requests: list[Request]) -> set[str | Non
     """Return the keys that must get their first answer again, whatever has changed since."""
     if not (keyed := tuple(request for request in requests if request.key is not None)):
         return set()
-    verdicts = (await dry_run(books, Submission(keyed))).decision
-    assert not isinstance(verdicts, Rejection)
+    verdicts = await try_each(books, keyed)
     return {
         request.key for request, verdict in zip(keyed, verdicts, strict=True) if verdict.replayed
     }

@@ -1,4 +1,4 @@
-"""A decided draft, as one statement that writes each touched row once."""
+"""Saving a decided draft, as one statement that writes each touched row once."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -34,9 +34,12 @@ Column = tuple[object, ...]
 Rows = Sequence[tuple[object, ...]]
 
 
-def statement(turn: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
-    """The SQL and its arguments. A batch of replays has no rows, and writes the head all the same:
-    its answer must wait for the standby like any other."""
+def statement(version: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
+    """Return the SQL and the arguments that save a draft, unless the head's version has changed.
+
+    A batch of replays has no rows, and writes the head all the same: its answer must wait for the
+    standby like any other.
+    """
     parts = [(name, rows) for name, rows in _parts(before, draft) if rows]
     sql, encoders = _joined(tuple(name for name, _ in parts))
     columns = [column for _, rows in parts for column in zip(*rows, strict=True)]
@@ -44,7 +47,7 @@ def statement(turn: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
     periods, policy = draft.periods, ",".join(draft.policy) or None
     closed = (periods.closed_through, periods.closing_through)
     ahead_through = draft.seq if draft.ahead_at else draft.ahead_through
-    return (sql, draft.seq, draft.recorded_at, turn, *closed, policy, ahead_through, *arrays)
+    return (sql, draft.seq, draft.recorded_at, version, *closed, policy, ahead_through, *arrays)
 
 
 @cache
@@ -66,8 +69,11 @@ def _joined(names: tuple[str, ...]) -> tuple[str, list[Callable[[Column], object
 
 
 def _literal(column: Column) -> str:
-    """Numbers, times and names of types are the same in JSON as in an array's text, and msgspec
-    writes them twenty times as fast as asyncpg. Users' text never comes this way."""
+    """Write a column of numbers, times or names of types as the text of an array.
+
+    They are spelled the same in JSON, and msgspec writes them twenty times as fast as asyncpg.
+    Users' text never comes this way.
+    """
     return "{" + msgspec.json.encode(column)[1:-1].decode() + "}"
 
 
@@ -76,7 +82,7 @@ def _unless_empty(column: Column) -> Column:
 
 
 def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
-    """Each comes after those that it refers to."""
+    """Yield the rows for each query of save.sql, each after those that it refers to."""
     entries = [record for record in draft.new_records if isinstance(record, Entry)]
     changes = [record for record in draft.new_records if isinstance(record, Change)]
     if changes:
@@ -85,7 +91,10 @@ def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
         new_keys = draft.metadata_keys.keys() - before.metadata_keys.keys()
         yield "metadata_keys", [(name,) for name in new_keys]
         yield "charts", _charts(changes)
-        yield "open_proposals", [(it.stamp.seq,) for it in changes if it.type == "proposal.made"]
+        yield (
+            "open_proposals",
+            [(change.stamp.seq,) for change in changes if change.type == "proposal.made"],
+        )
     yield from _account_parts(before, draft)
     yield "entries", [_entry(draft, entry) for entry in entries]
     yield "postings", _postings(draft, entries)
@@ -122,15 +131,19 @@ def _peer_parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:
     yield "outbox", outbox
     yield "arrivals", arrivals
 
-    made = [it for saga, it in draft.reserves.items() if it and saga not in before.reserves]
+    made = [
+        reserve
+        for saga, reserve in draft.reserves.items()
+        if reserve and saga not in before.reserves
+    ]
     yield "reserves", [_reserve_row(reserve) for reserve in made]
     yield "ended_reserves", [(saga,) for saga in before.reserves if not draft.reserves[saga]]
     # Old passes too: the key may be about to be used, and a retention counts from then.
     yield (
         "passed_keys",
         [
-            (key, custody.shard, custody.passes, key in draft.lasting_keys)
-            for key, custody in draft.key_owners.items()
+            (key, owner.shard, owner.passes, key in draft.lasting_keys)
+            for key, owner in draft.key_owners.items()
         ],
     )
 

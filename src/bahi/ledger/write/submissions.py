@@ -25,12 +25,14 @@ from bahi.storage.postgres.connections import Connection
 
 
 class DryRun(Struct, frozen=True):
+    """The decision that a submission would get, and the balances that it would leave."""
+
     decision: Decision
     balances: list[Balance]  # Of the accounts that it would touch, afterwards.
 
 
 def check_room_for_bulk(books: Books) -> None:
-    """Before its items are known, so only if no shard has room."""
+    """Refuse bulk work before it is decoded, if no shard has room for it."""
     emptiest = min(books.shards, key=lambda shard: shard.inbox.size)
     emptiest.inbox.check_room(for_bulk=True)
 
@@ -52,7 +54,7 @@ async def submit_one(books: Books, request: Request) -> Verdict:
 
 async def submit_each(books: Books, requests: Iterable[Request]) -> list[Verdict]:
     """Write the requests, each by itself, and return a verdict for each."""
-    return _verdicts(await submit(books, Submission(tuple(requests))))
+    return verdicts_of(await submit(books, Submission(tuple(requests))))
 
 
 async def try_one(books: Books, request: Request) -> Verdict:
@@ -63,11 +65,12 @@ async def try_one(books: Books, request: Request) -> Verdict:
 
 async def try_each(books: Books, requests: Iterable[Request]) -> list[Verdict]:
     """Return the verdicts that the requests would get, and store nothing."""
-    return _verdicts((await dry_run(books, Submission(tuple(requests)))).decision)
+    return verdicts_of((await dry_run(books, Submission(tuple(requests)))).decision)
 
 
-def _verdicts(decision: Decision) -> list[Verdict]:
-    assert not isinstance(decision, Rejection)  # Only an atomic submission is rejected whole.
+def verdicts_of(decision: Decision) -> list[Verdict]:
+    """Return the verdicts on a submission that is not atomic, and so is never rejected whole."""
+    assert not isinstance(decision, Rejection)
     return decision
 
 
@@ -84,21 +87,16 @@ async def submit(books: Books, submission: Submission) -> Decision:
         if verdict.replayed and isinstance(verdict.result, AwaitingApproval)
     }
     if asking:
-        for index, outcome in zip(asking, await _outcomes(books, asking.values()), strict=True):
+        outcomes = verdicts_of(await _hand_over(books, Submission(tuple(asking.values()))))
+        for index, outcome in zip(asking, outcomes, strict=True):
             if outcome.replayed:
                 decision[index] = outcome
     return decision
 
 
 def _asking(request: Request, proposal: Proposal) -> Request:
-    """A proposal's outcome is under a key of its own. With no approver, that can only replay."""
+    """Return a request for a proposal's outcome. It has no approver, so it can only replay."""
     return Request(request.command, request.caller, decision_key(proposal.id), proposal.fingerprint)
-
-
-async def _outcomes(books: Books, asking: Iterable[Request]) -> list[Verdict]:
-    decision = await _hand_over(books, Submission(tuple(asking)))
-    assert not isinstance(decision, Rejection)
-    return decision
 
 
 async def _hand_over_charted(books: Books, submission: Submission) -> Decision:
@@ -117,14 +115,17 @@ async def _hand_over_charted(books: Books, submission: Submission) -> Decision:
 
 
 async def _within_policy(books: Books, submission: Submission) -> Submission:
-    """To open an account on other rules than the chart's is to change its limits."""
+    """Refuse to open an account on other rules than the chart's, if limits need approval."""
     requests = submission.requests
-    overrides = {n for n, it in enumerate(requests) if overrides_chart(books.chart, it)}
+    overrides = {n for n, request in enumerate(requests) if overrides_chart(books.chart, request)}
     if not overrides or "limits" not in (await proposals.get_policy(books)).covers:
         return submission
     detail = "other rules than the chart's need approval: open it without them, then change them"
     refused = RejectedRequest(Code.FORBIDDEN, detail)
-    kept = [replace(it, command=refused) if n in overrides else it for n, it in enumerate(requests)]
+    kept = [
+        replace(request, command=refused) if n in overrides else request
+        for n, request in enumerate(requests)
+    ]
     return replace(submission, requests=tuple(kept))
 
 
@@ -140,7 +141,7 @@ async def _hand_over(books: Books, submission: Submission) -> Decision:
 
 
 async def dry_run(books: Books, submission: Submission) -> DryRun:
-    """The writer's own decision, on a snapshot of each shard, with nothing stored."""
+    """Return the decision that the writer would make, and store nothing."""
     submission = first_use.as_charted(books.chart, submission)
     opening = Submission(await first_use.openings(books, submission.requests))
     if submission.atomic and len(books.shards) > 1:

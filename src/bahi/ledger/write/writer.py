@@ -40,20 +40,24 @@ from bahi.telemetry import metrics
 
 log = structlog.get_logger()
 
-_LOST_THE_TURN = (asyncpg.SerializationError, asyncpg.LockNotAvailableError)
+_HEAD_WAS_TAKEN = (asyncpg.SerializationError, asyncpg.LockNotAvailableError)
 # A server that says it is not ready gets no writes, so a failure must also be forgotten unaided.
 _FAILURE_SECONDS = 5
 _BUGS_TO_FAIL = 10
 
 
 class Plan(Struct, frozen=True):
-    turn: int  # The head's, before this batch.
+    """A decided batch, with the statement that saves it."""
+
+    version: int  # The head's, before this batch.
     draft: Draft
     decisions: list[Decision | Fault]
     statement: tuple[Any, ...]
 
 
 class Writer:
+    """The task that decides and commits every write to one shard from this server."""
+
     def __init__(
         self,
         inbox: Inbox,
@@ -71,7 +75,7 @@ class Writer:
         self._shard_name = shard_name
         self._zone = zone
         self._standby = standby  # None: none is required.
-        self._last_turn: int | None = None  # The head's, after our last commit.
+        self._last_version: int | None = None  # The head's, after our last commit.
         self._contended = False
         self._taken: deque[list[Part]] = deque(maxlen=2)  # One being written, and one decided.
         self._failure: tuple[float, Fault] | None = None  # Since the last record was written.
@@ -107,7 +111,7 @@ class Writer:
         self._taken.clear()
 
     async def _next(self, after: Plan | None) -> tuple[list[Part], Plan | None]:
-        """The next batch, with a plan if one can be made without the lock."""
+        """Take the next batch, and plan it if that can be done without the lock."""
         batch = [part for part in await self._inbox.take() if part.is_wanted]
         self._taken.append(batch)
         if self._contended or not batch:
@@ -122,7 +126,7 @@ class Writer:
             return batch, None  # It will be raised again under the lock, and dealt with there.
 
     async def _plan(self, connection: Connection, batch: list[Part], after: Plan | None) -> Plan:
-        """The parts that must wait for the archive are taken out of the batch."""
+        """Load and decide a batch, after taking out the parts that must wait for the archive."""
         if self._standby:
             await commits.check_standby(connection)
         try:
@@ -132,19 +136,21 @@ class Writer:
             batch[:] = [part for part in batch if part.is_wanted]
             return await self._plan(connection, batch, after)
         CLOCK.check(loaded.reading)
-        if after and loaded.turn == after.turn:
+        if after and loaded.version == after.version:
             loaded = load.on_top_of(loaded, after.draft)
         draft = loaded.draft.copy()
         decisions = [_decide(draft, part.submission) for part in batch]
-        return Plan(loaded.turn, draft, decisions, save.statement(loaded.turn, loaded.draft, draft))
+        return Plan(
+            loaded.version, draft, decisions, save.statement(loaded.version, loaded.draft, draft)
+        )
 
     async def _load(self, connection: Connection, parts: list[Part]) -> load.Loaded:
         submissions = [part.submission for part in parts]
-        recalled = {seq: it for part in parts for seq, it in part.ticket.recalled.items()}
+        recalled = {seq: entry for part in parts for seq, entry in part.ticket.recalled.items()}
         return await load.load(connection, self._shard, self._zone, submissions, recalled)
 
     async def _set_aside(self, connection: Connection, parts: list[Part]) -> None:
-        """Find, by halving, those that need pruned entries."""
+        """Set aside the parts that need pruned entries, which it finds by halving."""
         try:
             await self._load(connection, parts)
         except Archived as archived:
@@ -165,12 +171,12 @@ class Writer:
         except Exception as error:
             await self._fail(batch, error)
             return None
-        self._contended = self._last_turn not in (None, plan.turn)
-        self._last_turn = plan.turn + 1
+        self._contended = self._last_version not in (None, plan.version)
+        self._last_version = plan.version + 1
         if plan.draft.new_records:
             self._failure, self._bugs_in_a_row = None, 0
         if self._standby:
-            self._standby.note(self._last_turn)
+            self._standby.note(self._last_version)
         metrics.count_commit(self._shard_name, plan.draft, time.perf_counter() - started)
         for part, decision in zip(batch, plan.decisions, strict=True):
             part.settle(decision)
@@ -178,7 +184,7 @@ class Writer:
 
     async def _write(self, connection: Connection, batch: list[Part], plan: Plan | None) -> Plan:
         if plan:
-            with suppress(*_LOST_THE_TURN):
+            with suppress(*_HEAD_WAS_TAKEN):
                 await self._commit(connection, *plan.statement)
                 return plan
         await _lock_head(connection)
@@ -208,7 +214,7 @@ class Writer:
             batch[0].settle(Fault(Code.INTERNAL_ERROR, detail))
 
     def _note_bug(self, fault: Fault) -> None:
-        """One bad request says nothing of the next, so only a run of them counts as a failure."""
+        """Count a failed write. Only a run of them, and not one bad request, is a failure."""
         self._bugs_in_a_row += 1
         if self._bugs_in_a_row >= _BUGS_TO_FAIL:
             self._failure = time.monotonic(), fault

@@ -1,4 +1,4 @@
-"""Running PostgreSQL for root, as which it refuses to run."""
+"""Running PostgreSQL when Bahi runs as root, which PostgreSQL refuses to be."""
 
 import os
 import subprocess
@@ -13,7 +13,7 @@ _NOBODY = 65534
 
 @cache
 def unprivileged(data: Path) -> list[str]:
-    """What to put before a command that works in this folder."""
+    """Return the prefix that runs a command without root's identity, in this data folder."""
     if os.geteuid() != 0:
         return []
     # Both ways still reach a data folder under /root, which an ordinary user could not.
@@ -34,7 +34,7 @@ def unprivileged(data: Path) -> list[str]:
 
 
 def hand_over(folder: Path) -> None:
-    """PostgreSQL must own its files, and root's way to run it can change between starts."""
+    """Give a folder to the user that PostgreSQL will run as, which can change between starts."""
     if prefix := unprivileged(folder.parent):
         owner, other = (_NOBODY, 0) if prefix[0] == "setpriv" else (0, _NOBODY)
         if folder.stat().st_uid == other:

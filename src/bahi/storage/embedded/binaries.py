@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 async def find_binaries(major: int | None = None) -> Path:
-    """The folder that holds `postgres` and `initdb`. An existing cluster needs its own `major`."""
+    """Return the folder with `postgres` and `initdb`. An existing cluster needs its `major`."""
     wanted = [major] if major else list(SUPPORTED_VERSIONS)
     if chosen := os.environ.get("BAHI_PG_BIN"):
         if _version(Path(chosen)) not in wanted:
@@ -45,6 +45,7 @@ async def find_binaries(major: int | None = None) -> Path:
 
 
 async def fetch_binaries(major: int) -> Path:
+    """Download PostgreSQL from conda-forge, once, and return the folder of its programs."""
     prefix = platformdirs.user_cache_path("bahi", ensure_exists=True) / f"postgresql-{major}"
     complete = prefix / "complete"
     with prefix.with_suffix(".lock").open("w") as lock:

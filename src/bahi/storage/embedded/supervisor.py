@@ -35,10 +35,12 @@ log = structlog.get_logger()
 
 
 def has_cluster(data: Path) -> bool:
+    """Return whether a data folder holds an embedded database."""
     return (data / FOLDER / "PG_VERSION").exists()
 
 
 def cluster_url(data: Path, role: str, database: str = DATABASE) -> str:
+    """Return a URL of the embedded database that is running in a data folder."""
     lines = _pid_file(data / FOLDER)
     if _postmaster(data / FOLDER) is None or len(lines) < 5:
         raise StartupError(f"no embedded database is running in {data}: `bahi serve` starts one")
@@ -133,6 +135,7 @@ def _spawn(command: list[str], output: int, folder: Path) -> subprocess.Popen[by
 
 @contextmanager
 def only_server(data: Path) -> Iterator[None]:
+    """Lock a data folder, so that no second server can use it."""
     with (data / "serve.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -249,7 +252,7 @@ def _works_in(process: psutil.Process, folder: Path) -> bool:
 
 
 def _environment() -> dict[str, str]:
-    """PGPORT and its like must not steer this server, and it has no use for Bahi's secrets."""
+    """Return the environment without libpq's settings, such as PGPORT, or Bahi's secrets."""
     kept = {name: text for name, text in os.environ.items() if not name.startswith(("PG", "BAHI_"))}
     return {**kept, "LC_ALL": "C"}
 

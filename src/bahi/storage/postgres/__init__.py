@@ -1,0 +1,1 @@
+"""Talking to PostgreSQL: connections, durable commits, leases, named queries and migrations."""

@@ -12,7 +12,7 @@ Value = TypeVar("Value")
 
 
 class Coalescer(Generic[Key, Value]):
-    """A look-up joins only a query that has not started, so it sees every write before it."""
+    """Gathers look-ups into queries. Each joins one that has not begun, so none is stale."""
 
     def __init__(self, fetch: Callable[[list[Key]], Awaitable[Mapping[Key, Value]]]) -> None:
         self._fetch = fetch
@@ -20,6 +20,7 @@ class Coalescer(Generic[Key, Value]):
         self._task: asyncio.Task[None] | None = None
 
     def get(self, key: Key) -> asyncio.Future[Value | None]:
+        """Look a key up in the next query. The answer is None if that does not find it."""
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Value | None] = loop.create_future()
         self._waiting.append((key, answer))

@@ -19,6 +19,7 @@ SQL = queries.load(__file__)
 
 
 async def check_standby(connection: Connection) -> None:
+    """Raise `unavailable` unless the database has a synchronous standby."""
     if not await connection.fetchval(SQL["has_standby"]):
         raise Fault(Code.UNAVAILABLE, "the database has no synchronous standby; nothing happened")
 
@@ -66,7 +67,7 @@ async def write(
     require_standby: bool,
     check: Callable[[Connection], Awaitable[object]] | None = None,
 ) -> list[Row]:
-    """One statement, outside the journal. Even if it changes nothing, it waits for the standby.
+    """Commit one statement. Even if it changes nothing, it waits for the standby.
 
     `check` runs first, in the same transaction, and may stop it.
     """
@@ -84,7 +85,7 @@ async def write(
 
 @asynccontextmanager
 async def transaction(pool: Pool, *, require_standby: bool) -> AsyncIterator[Connection]:
-    """Several statements, which may take long, so the barrier's lock comes last.
+    """Commit several statements. They may take long, so the barrier's lock is taken last.
 
     `write` takes it first. So change each table through only one of the two, or they can deadlock.
     """
@@ -102,18 +103,19 @@ class Replicated:
     """How much of a shard's journal its standby is known to have."""
 
     def __init__(self) -> None:
-        self._turn = -1
+        self._version = -1
 
-    def note(self, turn: int) -> None:
-        self._turn = max(self._turn, turn)
+    def note(self, version: int) -> None:
+        """Record that the standby has this version of the head."""
+        self._version = max(self._version, version)
 
     async def confirm(self, connection: Connection) -> None:
         """Return once the standby has all that this connection can have read."""
-        turn = await connection.fetchval(SQL["turn"])
-        if turn > self._turn:
+        version = await connection.fetchval(SQL["version"])
+        if version > self._version:
             await check_standby(connection)
             try:
                 await _replicated(connection, SQL["barrier"], require_standby=True)
             except Fault:
                 raise Fault(Code.UNAVAILABLE, "the standby lacks the latest commit") from None
-            self.note(turn)
+            self.note(version)

@@ -94,6 +94,8 @@ log = structlog.get_logger()
 
 
 class Connection(_Connection):
+    """A connection that remembers whether its last commit is in doubt."""
+
     in_doubt = False  # A commit has been sent on it, and not clearly answered.
 
 
@@ -109,12 +111,13 @@ class Unreachable(StartupError):
 
 
 def check_url(url: str, flag: str) -> None:
+    """Refuse a URL that is not PostgreSQL's."""
     if not url.startswith(("postgresql://", "postgres://")):
         raise StartupError(f"{flag} must look like postgresql://USER:PASSWORD@HOST:PORT/DATABASE")
 
 
 async def connect(url: str, flag: str) -> Connection:
-    """A lone connection for start-up. No message repeats the URL, which may hold a password."""
+    """Open one connection for start-up. No message repeats the URL, which may hold a password."""
     check_url(url, flag)
     try:
         connection = await _open(url, _SESSION, primary=True)
@@ -157,7 +160,7 @@ async def is_same_database(one: Connection, other: Connection) -> bool:
 
 
 async def _open(url: str, settings: Mapping[str, str], *, primary: bool) -> Connection:
-    """Of the hosts in the URL, the first that fits. One that is silent must not hide the rest."""
+    """Connect to all the URL's hosts at once, so that a silent one hides none. Keep the first."""
     scheme, _, rest = url.partition("://")
     authority = re.split("[/?#]", rest, maxsplit=1)[0]
     user, at, hosts = authority.rpartition("@")
@@ -194,6 +197,7 @@ def _pooled(flag: str) -> StartupError:
 
 
 def describe(error: BaseException) -> str:
+    """Return an error's cause in one line."""
     if isinstance(error, TimeoutError):
         return "no answer in time"
     return str(error).partition("\n")[0] or type(error).__name__
@@ -210,7 +214,7 @@ def _is_away(error: Exception) -> bool:
 
 
 def _is_busy(error: Exception) -> bool:
-    """A migration beside a running server makes each of its prepared statements fail once."""
+    """Return whether an error may pass, as when a migration has made a prepared statement stale."""
     is_stale = isinstance(
         error, asyncpg.InvalidCachedStatementError | asyncpg.OutdatedSchemaCacheError
     )
@@ -251,7 +255,7 @@ class Pool:
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Connection]:
-        """A connection for one piece of work. Trouble with the database is raised as a Fault."""
+        """Lend a connection for one piece of work. Trouble with the database becomes a Fault."""
         connection = None
         try:
             async with asyncio.timeout(self._deadline_s), self._places.place():
@@ -272,16 +276,18 @@ class Pool:
             raise
 
     async def fetch(self, *statement: Any) -> list[Row]:
+        """Run one statement, and return its rows."""
         async with self.session() as connection:
             return await connection.fetch(*statement)
 
     async def close(self) -> None:
+        """Close the idle connections."""
         while self._idle:
             with suppress(*DATABASE_ERRORS):
                 await self._idle.pop().close(timeout=1)
 
     def _fault_for(self, error: Exception, is_in_doubt: bool) -> Fault:
-        """Classify an error of the database's. No other code has to."""
+        """Classify an error of the database's, so that no other code has to."""
         if _is_away(error):
             while self._idle:  # They may lead to a primary that is gone, and each cost a deadline.
                 self._idle.pop().terminate()

@@ -31,6 +31,7 @@ class FairSemaphore:
             self.release(holder)
 
     async def acquire(self, holder: Holder) -> None:
+        """Wait for a place, and take it."""
         if self._has_place_for(holder):
             self._take(holder)
             return
@@ -44,6 +45,7 @@ class FairSemaphore:
             raise
 
     def release(self, holder: Holder) -> None:
+        """Give a place back."""
         self._taken -= 1
         self._held[holder] -= 1
         if not self._held[holder]:

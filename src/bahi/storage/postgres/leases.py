@@ -26,6 +26,8 @@ IN_FORCE: ContextVar["Lease"] = ContextVar("lease")  # The one under which a tas
 
 
 class Lease:
+    """This server's claim to do one job."""
+
     def __init__(self, pool: Pool, job: str) -> None:
         self._pool = pool
         self._names = {
@@ -37,6 +39,7 @@ class Lease:
 
     @property
     def is_held(self) -> bool:
+        """Whether this server holds the lease now."""
         return time.monotonic() < self._held_until
 
     async def run(self, job: Callable[[], Awaitable[None]]) -> None:
@@ -48,7 +51,7 @@ class Lease:
         await job()
 
     async def keep(self) -> None:
-        """Take it whenever it is free, renew it, and give it up when cancelled."""
+        """Take the lease whenever it is free, renew it, and give it up when cancelled."""
         try:
             while True:
                 asked_at = time.monotonic()

@@ -28,7 +28,7 @@ def load(module_file: str, name: str | None = None) -> Mapping[str, str]:
 
 
 def bind(sql: str, **parameters: object) -> tuple[Any, ...]:
-    """The statement with numbered parameters, then their values, as asyncpg takes them."""
+    """Return a statement with numbered parameters, and then their values, as asyncpg takes them."""
     text, names = _numbered(sql)
     return (text, *[parameters[name] for name in names])
 

@@ -22,6 +22,7 @@ log = structlog.get_logger()
 
 
 def shard_schema(shard: int) -> str:
+    """Return the name of a shard's schema."""
     return f"bahi_{shard}"
 
 
@@ -53,7 +54,7 @@ async def migrate(
 
 
 async def lock_layout(first_database: Connection) -> None:
-    """Until this connection closes, no one else migrates the ledger or adds a shard to it."""
+    """Keep others from migrating the ledger or adding a shard, until this connection closes."""
     await first_database.execute("SELECT pg_advisory_lock($1)", _LOCK)
 
 

@@ -22,6 +22,8 @@ _READ_AHEAD_BYTES = 2**18
 
 
 class Bucket:
+    """A `Vault` at an `s3://` URL."""
+
     def __init__(self, url: str, lock_days: int) -> None:
         self._url = url
         self._term = timedelta(days=lock_days)
@@ -75,7 +77,9 @@ class Bucket:
         return io.BufferedReader(_Ranges(version["Size"], read), _READ_AHEAD_BYTES)
 
     def _original(self, name: str) -> dict[str, Any] | None:
-        newest_first = [it for it in self._versions(name) if it["Key"] == self._prefix + name]
+        newest_first = [
+            version for version in self._versions(name) if version["Key"] == self._prefix + name
+        ]
         return newest_first[-1] if newest_first else None
 
     def _versions(self, prefix: str) -> Iterator[dict[str, Any]]:

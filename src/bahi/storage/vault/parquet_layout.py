@@ -98,6 +98,7 @@ _INDEXED = (*_RISING, "account_id", "account", "kind", "reference", "target_id")
 
 
 def writer(table: Table, file: IO[bytes], metadata: dict[str, str]) -> pq.ParquetWriter:
+    """Return a writer of one table's Parquet file, with the encodings that keep it small."""
     schema = SCHEMAS[table]
     return pq.ParquetWriter(
         file,

@@ -16,20 +16,25 @@ from bahi.storage.postgres.connections import StartupError
 
 
 class Vault(Protocol):
-    def put(self, name: str, content: bytes | IO[bytes]) -> bool:
-        """Durably, and whole or not at all. False if the name is taken: the first writer wins."""
+    """A store of named files, each of which can be written only once."""
 
-    def get(self, name: str) -> bytes | None: ...
+    def put(self, name: str, content: bytes | IO[bytes]) -> bool:
+        """Store a file durably, whole or not at all. Return False if the name is taken."""
+
+    def get(self, name: str) -> bytes | None:
+        """Return a file's content, or None if there is no such file."""
 
     def names(self, folder: str) -> list[str]:
-        """The whole names of all that is under a folder, such as `keys`, sorted."""
+        """Return the whole names of all that is under a folder, such as `keys`, sorted."""
 
     def open(self, name: str) -> IO[bytes]:
-        """For random reads. It raises FileNotFoundError if there is no such file."""
+        """Open a file for random reads, or raise FileNotFoundError."""
 
 
 @dataclass(frozen=True)
 class Folder:
+    """A `Vault` in a local folder."""
+
     path: Path
     private: bool = False  # For the owner alone, and not for the group too.
 
@@ -93,6 +98,7 @@ class ReadOnly:
 
 
 def open_vault(data: Path, place: str | None, lock_days: int = 3653) -> Vault:
+    """Return the vault that `--vault` names, or by default the data folder's."""
     if not place:
         return Folder(data / "vault")
     if "://" not in place:
@@ -107,6 +113,7 @@ def open_vault(data: Path, place: str | None, lock_days: int = 3653) -> Vault:
 
 
 def sha256_of(file: IO[bytes]) -> str:
+    """Return the hash of a whole file, in hexadecimal."""
     digest = hashlib.sha256()
     file.seek(0)
     while block := file.read(8 * 2**20):

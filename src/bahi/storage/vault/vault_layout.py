@@ -8,15 +8,17 @@ PRUNED_TABLES: tuple[Table, ...] = ("entries", "postings", "reservations")
 
 
 def folder_of(shard: int, part: Table | Literal["seals"]) -> str:
+    """Return the folder of a shard's seals, or of one of its tables."""
     return f"shard-{shard}/{part}"
 
 
 def seal_name(shard: int, number: int) -> str:
+    """Return the name of a seal's manifest."""
     return f"{folder_of(shard, 'seals')}/{number:09}.json"
 
 
 def file_name(shard: int, table: Table, first_seq: int, after_loss: int = 0) -> str:
-    """After a recorded loss the same records' numbers are sealed again, so its number is added."""
+    """Return a Parquet file's name. Numbers are reused after a loss, so the loss's is added."""
     suffix = f"-{after_loss:09}" if after_loss else ""
     return f"{folder_of(shard, table)}/{first_seq:015}{suffix}.parquet"
 

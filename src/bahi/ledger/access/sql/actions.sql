@@ -3,7 +3,7 @@ SELECT CASE WHEN $start::timestamptz IS NULL THEN 0 ELSE seq_before($start) END 
     least($below::bigint, seq_before(coalesce($end::timestamptz, 'infinity')) + 1) AS below
 
 -- name: list
--- The own type of a notice or an instruction is in its subject.
+-- The real type of a notice or a settings record is in its subject.
 SELECT seq FROM (
     SELECT seq, by_operator, principal, approver, type::text AS action,
         concat_ws(' ', key, kind, reference, reason, reason_code, redrive_reason, target_id) AS words

@@ -45,7 +45,7 @@ FROM accounts_with_state,
     totals(state, coalesce($before::timestamptz, 'infinity'), $through, $late_arrivals, $archived) AS past
 WHERE name = ANY ($names)
 
--- name: balances_at_cut
+-- name: balances_in_snapshot
 -- The present counters, less what has come since. "+ 0" keeps the planner on that short range.
 SELECT name, type, currency, shared, overdraft_limit,
     debits - later.posted_debits AS debits, credits - later.posted_credits AS credits,

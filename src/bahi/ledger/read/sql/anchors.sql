@@ -48,7 +48,7 @@ SELECT until_at, until_seq FROM anchors WHERE account_id = $account_id AND level
 ORDER BY until_at DESC, until_seq DESC LIMIT 1
 
 -- name: cut
--- Snapshot a stretch of a statement into anchors of about $size postings, from the level below.
+-- Divide a stretch of a statement into anchors of about $size postings, from the level below.
 WITH parts AS (
     SELECT effective_at AS at, seq, seq AS min_seq, seq AS max_seq, 1 AS postings,
         greatest(amount, 0) AS debits, greatest(-amount, 0) AS credits

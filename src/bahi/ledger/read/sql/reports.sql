@@ -1,4 +1,4 @@
--- Clearing accounts, whose shard is -1, are left out: at a cut, each pair of them sums to 0.
+-- Clearing accounts, whose shard is -1, are left out: in a snapshot, each pair of them sums to 0.
 
 -- name: trial_balance
 -- Debits are positive. Each currency's total is a row with no prefix; those come first.
@@ -6,9 +6,9 @@
 WITH rows AS MATERIALIZED (
     SELECT prefix, type, currency,
         coalesce(sum(opening.debits - opening.credits), 0) AS opening,
-        sum(coalesce(closing.debits, it.debits)) - coalesce(sum(opening.debits), 0) AS debits,
-        sum(coalesce(closing.credits, it.credits)) - coalesce(sum(opening.credits), 0) AS credits
-    FROM accounts_with_state AS it
+        sum(coalesce(closing.debits, account.debits)) - coalesce(sum(opening.debits), 0) AS debits,
+        sum(coalesce(closing.credits, account.credits)) - coalesce(sum(opening.credits), 0) AS credits
+    FROM accounts_with_state AS account
     CROSS JOIN LATERAL (
         SELECT CASE WHEN $depth = 1 THEN split_part(name, ':', 1)
             ELSE array_to_string((string_to_array(name, ':'))[:$depth], ':') END

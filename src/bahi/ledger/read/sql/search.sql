@@ -36,7 +36,7 @@ AND seq = ANY (ARRAY(
 ))
 
 -- name: busy_account
--- A busy account's turn up soon enough in the journal. OFFSET 0 keeps this a probe for each entry.
+-- A busy account's lines come soon enough in the journal. OFFSET 0 keeps this a probe for each entry.
 AND seq BETWEEN (SELECT opened_seq FROM accounts WHERE id = $account_id) AND greatest(
     (SELECT last_seq FROM accounts WHERE id = $account_id),
     (SELECT max(seq) FROM reservations WHERE account_id = $account_id)
@@ -56,7 +56,7 @@ AND effective_at >= $start AND seq > (SELECT seq_before($start - interval '5 min
 AND effective_at < $end
 
 -- name: recorded_start
-AND seq > $earlier AND seq <> ALL ($earlier_strays)
+AND seq > $earlier AND seq <> ALL ($earlier_late)
 
 -- name: recorded_end
 AND seq <= $horizon AND (seq <= $through OR seq = ANY ($late_arrivals))

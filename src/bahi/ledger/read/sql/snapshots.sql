@@ -2,7 +2,7 @@
 SELECT recorded_at($seq)
 
 -- name: extent
-WITH cut AS MATERIALIZED (
+WITH snapshot AS MATERIALIZED (
     SELECT last,
         least(last, seq_before(coalesce(($bounds::timestamptz[])[$shard + 1], 'infinity'))) AS through
     FROM (SELECT coalesce($last, seq) FROM head) AS _ (last)
@@ -11,7 +11,7 @@ WITH cut AS MATERIALIZED (
         SELECT decided_at FROM arrivals WHERE source = place - 1 AND seq <= through
         ORDER BY seq DESC LIMIT 1
     ) AS arrived
-    FROM cut, unnest($bounds) WITH ORDINALITY AS _ (bound, place)
+    FROM snapshot, unnest($bounds) WITH ORDINALITY AS _ (bound, place)
 )
 SELECT last, recorded_at(last) AS last_at, through,
     ARRAY(SELECT arrived FROM sources ORDER BY source) AS arrived,
@@ -24,4 +24,4 @@ SELECT last, recorded_at(last) AS last_at, through,
         ) AS decided
         WHERE seq > through AND seq <= last
     ) AS late_arrivals
-FROM cut
+FROM snapshot

@@ -25,7 +25,7 @@ ORDER BY effective_at DESC, seq DESC, leg DESC LIMIT $limit
 SELECT * FROM postings
 WHERE account_id = $account_id AND effective_at < $end
   AND seq > $pruned AND seq BETWEEN $seq AND $horizon AND (seq, leg) > ($seq, $leg)
-  AND (seq <= $through OR seq = ANY ($late_arrivals)) AND seq <> ALL ($known_strays)
+  AND (seq <= $through OR seq = ANY ($late_arrivals)) AND seq <> ALL ($known_late)
 ORDER BY seq, leg LIMIT $limit
 
 -- name: with_entries

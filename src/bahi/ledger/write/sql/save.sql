@@ -6,7 +6,7 @@
 -- writing and reading it for each row.
 
 -- name: advance_head
--- It fails at once if the head is locked, or has had another turn.
+-- It fails at once if the head is locked, or its version, `turn`, has changed.
 UPDATE head SET seq = $seq, created_at = $now, turn = $turn::bigint + 1,
     closed_through = $closed_through, closing_through = $closing_through, policy = $policy,
     ahead_through = $ahead_through

@@ -6,7 +6,7 @@ SELECT current_setting('synchronous_standby_names') <> ''
 SELECT current_setting('synchronous_standby_names') <> ''
     AND EXISTS (SELECT FROM pg_stat_get_wal_senders())
 
--- name: turn
+-- name: version
 SELECT turn FROM head
 
 -- name: barrier
