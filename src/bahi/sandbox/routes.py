@@ -16,10 +16,10 @@ from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_text
 from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.gateway import Receipt
-from bahi.sandbox import networks as network
+from bahi.sandbox import networks
 from bahi.sandbox.provider import api, files
 from bahi.sandbox.provider.files import Settlement
-from bahi.sandbox.provider.world import Incident
+from bahi.sandbox.provider.simulator import Incident
 from bahi.sandbox.server import Sandbox
 from bahi.workflow import requests
 
@@ -108,11 +108,11 @@ async def get_sandbox_statement(call: Call, query: BankStatementQuery) -> Docume
 
 
 @routes.add("POST", "/v1/sandbox/cycles")
-async def run_sandbox_cycle(call: Call, body: NewSandboxCycle) -> network.SandboxCycle:
+async def run_sandbox_cycle(call: Call, body: NewSandboxCycle) -> networks.SandboxCycle:
     """Have a simulated network take its next batch now, settle, and send back its returns."""
     await _admit_to_steer(call)
-    cycle = await network.run_cycle(call.books, body.rail)
-    await network.see_booked(call.books, call.use(FraudCheck), body.rail)
+    cycle = await networks.run_cycle(call.books, body.rail)
+    await networks.see_booked(call.books, call.use(FraudCheck), body.rail)
     return cycle
 
 
@@ -121,8 +121,8 @@ async def send_sandbox_payment(call: Call, body: NewSandboxPayment) -> Receipt:
     """Have a customer of another bank pay an account over a simulated network."""
     await _admit_to_steer(call)
     to, amount = parse_text(body.to, "to"), positive_amount(body.amount, "amount")
-    receipt = await network.send_in(call.books, body.rail, to, amount)
-    await network.see_booked(call.books, call.use(FraudCheck), body.rail)
+    receipt = await networks.send_in(call.books, body.rail, to, amount)
+    await networks.see_booked(call.books, call.use(FraudCheck), body.rail)
     return receipt
 
 
@@ -130,7 +130,7 @@ async def send_sandbox_payment(call: Call, body: NewSandboxPayment) -> Receipt:
 async def get_sandbox_rail_statement(call: Call, query: RailStatementQuery) -> Document:
     """A simulated network's statement of the settlement account for one day, as camt.053."""
     _admit(call, "reader")
-    return Document(_XML, _whole(await network.statement(call.books, query.rail, query.day)))
+    return Document(_XML, _whole(await networks.statement(call.books, query.rail, query.day)))
 
 
 def _admit(call: Call, role: Role) -> None:

@@ -12,7 +12,7 @@ from bahi.cli.commands.banking.transfers import show_transfer
 from bahi.cli.options import MaxRows
 from bahi.cli.remote import REMOTE, Remote
 from bahi.client.sandbox import Settlement
-from bahi.sandbox.provider.world import Incident
+from bahi.sandbox.provider.simulator import Incident
 
 sandbox = App(
     name="sandbox", help="Steer the provider, bank and networks of `bahi serve --sandbox`."

@@ -9,6 +9,7 @@ from bahi.console.visit import Visit
 from bahi.features.banking.transfers import routes as transfer_routes
 from bahi.features.payments.charges import routes as payment_routes
 from bahi.features.payments.payouts import routes as payout_routes
+from bahi.features.payments.recovery import routes as recovery_routes
 
 pages = Pages()
 
@@ -16,7 +17,7 @@ pages = Pages()
 @pages.add("/payments")
 async def payment_list(visit: Visit) -> Response:
     page = await visit.read(payment_routes.list_payments, **visit.paged("state", "to", "stuck"))
-    unrecorded = await visit.find(payment_routes.list_unrecorded_payments, limit="1")
+    unrecorded = await visit.find(recovery_routes.list_unrecorded_payments, limit="1")
     return visit.page("payments.html", page=page, unrecorded=unrecorded)
 
 

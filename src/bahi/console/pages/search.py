@@ -15,6 +15,7 @@ from bahi.features.banking.transfers import routes as transfer_routes
 from bahi.features.ingest import dead_letter_routes
 from bahi.features.payments.charges import routes as payment_routes
 from bahi.features.payments.payouts import routes as payout_routes
+from bahi.features.payments.refunds import routes as refund_routes
 from bahi.features.reconciliation.cases import routes as case_routes
 from bahi.features.reconciliation.matching import routes as reconciliation_routes
 from bahi.features.reconciliation.uploads import routes as recon_source_routes
@@ -32,7 +33,7 @@ class _Kind(NamedTuple):
 _BY_ID = {
     "je": _Kind(entries.get_entry, lambda it: f"entries/{it.id}"),
     "pay": _Kind(payment_routes.get_payment, lambda it: f"payments/{it.id}"),
-    "rf": _Kind(payment_routes.get_refund, lambda it: f"payments/{it.payment_id}"),
+    "rf": _Kind(refund_routes.get_refund, lambda it: f"payments/{it.payment_id}"),
     "tr": _Kind(transfer_routes.get_transfer, lambda it: f"transfers/{it.id}"),
     "run": _Kind(payout_routes.get_payout_run, lambda it: f"payouts/{it.id}"),
     "pyo": _Kind(payout_routes.get_payout, lambda it: f"payouts/{it.run_id}?account={it.account}"),

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime
+from typing import Annotated
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
 from bahi.domain.errors import Code, Refusal, invalid, quoted, with_amounts
+from bahi.domain.money import Amount
 from bahi.features.accounting.gl_postings import SQL
-from bahi.features.accounting.gl_summaries import Coverage, Line, Reach, summarise
+from bahi.features.accounting.gl_summaries import Coverage, GlLine, Reach, summarise
 from bahi.ledger import Books, Page, Pager, Paging, periods
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, write
@@ -18,43 +20,48 @@ from bahi.storage.postgres.connections import Row
 _LAST_NUMBER = 2**31 - 1
 
 
-class ControlTotal(Struct, frozen=True):
+class GlTotal(Struct, frozen=True):
+    """The figures to date are of this export and all before it, and equal the trial balance's."""
+
     currency: str
-    lines: int = 0
-    postings: int = 0
-    debits: int = 0
-    credits: int = 0
-    debits_to_date: int = 0  # Of this export and all before it.
-    credits_to_date: int = 0
+    lines: int
+    postings: int
+    debits: Amount
+    credits: Amount
+    debits_to_date: Amount
+    credits_to_date: Amount
 
 
-class Export(Struct, frozen=True):
+class GlExportHeading(Struct, frozen=True):
     number: int
-    coverage: Coverage
+    through: date
     created_at: datetime
     created_by: str
     chart_version: int
-    totals: list[ControlTotal]
-    uncoded: list[str]
-    lines: list[Line]  # Empty in a list of exports.
+    totals: list[GlTotal]
+    uncoded_accounts: Annotated[list[str], Meta(description="Up to 10 of those with no GL code")]
 
 
-async def export_day(books: Books, caller: Caller, through: date) -> tuple[Export, bool]:
+class GlExport(GlExportHeading, frozen=True):
+    lines: list[GlLine]
+
+
+async def export_day(books: Books, caller: Caller, through: date) -> tuple[GlExport, bool]:
     """The export of this day, and whether it is new."""
     require_role(caller, "service", "exporting to the general ledger")
     require_every_account(caller, "exporting to the general ledger")
     require_template(caller, None)
     is_new = False
     while True:
-        last = next(iter(await _newest(books, _LAST_NUMBER, 1)), None)
-        if last and through <= last.coverage.through:
+        last = next(iter(await _fetch(books, SQL["list"], below=_LAST_NUMBER, limit=1)), None)
+        if last and through <= last["through"]:
             break
-        is_new = await _add(books, caller, through, last)  # Unless another caller was quicker.
+        is_new = await _add(books, caller, through, last)  # False if another caller was quicker.
     rows = await _fetch(books, SQL["of_day"], through=through)
     if not rows:
         raise invalid(
-            f"{through} has no export of its own, and export {last.number} has come as far as "
-            f"{last.coverage.through}"
+            f"{through} has no export of its own, and export {last['number']} has come as far as "
+            f"{last['through']}"
         )
     export = _export_of(rows[0])
     data = {"number": export.number, "through": str(through), "created_by": export.created_by}
@@ -63,7 +70,7 @@ async def export_day(books: Books, caller: Caller, through: date) -> tuple[Expor
     return export, is_new
 
 
-async def get_export(books: Books, caller: Caller, number: str) -> Export:
+async def get_export(books: Books, caller: Caller, number: str) -> GlExport:
     require_every_account(caller, "reading an export")
     is_number = number.isascii() and number.isdigit() and len(number) < 10
     if rows := await _fetch(books, SQL["numbered"], number=int(number) if is_number else 0):
@@ -71,34 +78,35 @@ async def get_export(books: Books, caller: Caller, number: str) -> Export:
     raise Refusal(Code.NOT_FOUND, f"there is no export {quoted(number)}")
 
 
-async def list_exports(books: Books, caller: Caller, paging: Paging) -> Page[Export]:
+async def list_exports(books: Books, caller: Caller, paging: Paging) -> Page[GlExportHeading]:
     """Newest first."""
     require_every_account(caller, "listing the exports")
     pager = Pager(books.id, paging, int, "gl exports")
-    found = await _newest(books, pager.place or _LAST_NUMBER, pager.rows_to_fetch)
-    return pager.page(found, lambda export: export.number)
+    below = pager.place or _LAST_NUMBER
+    rows = await _fetch(books, SQL["list"], below=below, limit=pager.rows_to_fetch)
+    return pager.page([_heading_of(row) for row in rows], lambda export: export.number)
 
 
-async def _add(books: Books, caller: Caller, through: date, last: Export | None) -> bool:
+async def _add(books: Books, caller: Caller, through: date, last: Row | None) -> bool:
     await periods.check_over(books, through)
     codes = await chart.get_chart(books, None)
-    summary = await summarise(books, codes, through, last.coverage if last else None)
+    summary = await summarise(books, codes, through, _coverage_of(last) if last else None)
     added = await write(
         books,
         SQL["add"],
-        number=last.number + 1 if last else 1,
+        number=last["number"] + 1 if last else 1,
         through=through,
         by=caller.principal,
         chart_version=codes.version,
         reaches=_json(summary.coverage.reaches),
-        totals=_json(_control_totals(summary.lines, last.totals if last else ())),
+        totals=_json(_control_totals(summary.lines, _heading_of(last).totals if last else ())),
         uncoded=summary.uncoded,
         lines=_json(summary.lines),
     )
     return bool(added)
 
 
-def _control_totals(lines: list[Line], earlier: Sequence[ControlTotal]) -> list[ControlTotal]:
+def _control_totals(lines: list[GlLine], earlier: Sequence[GlTotal]) -> list[GlTotal]:
     olds = {total.currency: total for total in earlier}
     totals = []
     for currency in sorted({line.currency for line in lines} | olds.keys()):
@@ -113,16 +121,11 @@ def _control_totals(lines: list[Line], earlier: Sequence[ControlTotal]) -> list[
                 debits=debits,
                 credits=credits,
             )
-        old = olds.get(currency) or ControlTotal(currency)
+        old = olds.get(currency) or GlTotal(currency, 0, 0, 0, 0, 0, 0)
         postings = sum(it.postings for it in own)
         to_date = (old.debits_to_date + debits, old.credits_to_date + credits)
-        totals.append(ControlTotal(currency, len(own), postings, debits, credits, *to_date))
+        totals.append(GlTotal(currency, len(own), postings, debits, credits, *to_date))
     return totals
-
-
-async def _newest(books: Books, below: int, limit: int) -> list[Export]:
-    rows = await _fetch(books, SQL["list"], below=below, limit=limit)
-    return [_export_of(row) for row in rows]
 
 
 async def _fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
@@ -132,17 +135,19 @@ async def _fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
     return await fetch(books, sql, **parameters)
 
 
-def _export_of(row: Row) -> Export:
-    return Export(
-        number=row["number"],
-        coverage=Coverage(row["through"], msgspec.json.decode(row["reaches"], type=list[Reach])),
-        created_at=row["created_at"],
-        created_by=row["created_by"],
-        chart_version=row["chart_version"],
-        totals=msgspec.json.decode(row["totals"], type=list[ControlTotal]),
-        uncoded=row["uncoded"],
-        lines=msgspec.json.decode(row.get("lines", "[]"), type=list[Line]),
-    )
+def _heading_of(row: Row) -> GlExportHeading:
+    totals = msgspec.json.decode(row["totals"], type=list[GlTotal])
+    fields = {**row, "totals": totals, "uncoded_accounts": row["uncoded"]}
+    return msgspec.convert(fields, GlExportHeading)
+
+
+def _export_of(row: Row) -> GlExport:
+    lines = msgspec.json.decode(row["lines"], type=list[GlLine])
+    return GlExport(**msgspec.structs.asdict(_heading_of(row)), lines=lines)
+
+
+def _coverage_of(row: Row) -> Coverage:
+    return Coverage(row["through"], msgspec.json.decode(row["reaches"], type=list[Reach]))
 
 
 def _json(value: object) -> str:

@@ -8,11 +8,13 @@ import asyncio
 from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date, datetime
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi.domain.accounts import AccountType
 from bahi.domain.errors import Code, Refusal, invalid
+from bahi.domain.money import Amount
 from bahi.domain.templating.model import Chart
 from bahi.domain.times import EARLIEST, start_of_day
 from bahi.features.accounting.gl_postings import SQL, Limit, Sum, Wanted, unexported
@@ -25,15 +27,15 @@ MAX_LINES = 100_000
 _UNCODED_NAMED = 10
 
 
-class Line(Struct, frozen=True):
-    day: date
-    gl_code: str | None
+class GlLine(Struct, frozen=True):
+    day: Annotated[date, Meta(description="On which its postings are effective")]
+    gl_code: Annotated[str | None, Meta(description="null: the chart gives these accounts none")]
     type: AccountType
     currency: str
-    late: bool  # An earlier export covered its day.
+    late: Annotated[bool, Meta(description="An earlier export covered this day")]
     postings: int
-    debits: int
-    credits: int
+    debits: Amount
+    credits: Amount
 
 
 class Reach(Struct, frozen=True):
@@ -52,7 +54,7 @@ class Coverage(Struct, frozen=True):
 
 class Summary(Struct, frozen=True):
     coverage: Coverage
-    lines: list[Line]
+    lines: list[GlLine]
     uncoded: list[str]
 
 
@@ -90,7 +92,7 @@ async def summarise(books: Books, chart: Chart, through: date, last: Coverage | 
         settled = await _read(books, extent, through, old, old_end, sums)
         reaches.append(Reach(end, extent.through, extent.late_arrivals, settled))
     lines = [
-        Line(day, code or None, type, currency, bool(last and day <= last.through), *figures)
+        GlLine(day, code or None, type, currency, bool(last and day <= last.through), *figures)
         for (day, currency, code, type), figures in sorted(sums.figures.items())
     ]
     return Summary(Coverage(through, reaches), lines, sorted(sums.uncoded))

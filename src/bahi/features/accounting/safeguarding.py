@@ -1,29 +1,27 @@
 """What is owed to customers, set against the cash that is held for them."""
 
 from contextlib import aclosing
-from dataclasses import dataclass
+from typing import Annotated
 
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal
+from bahi.domain.money import Amount
 from bahi.ledger import Books, periods
 from bahi.ledger.read.balances import Moment
 
 
-@dataclass
-class Cover:
+class Cover(Struct):
     currency: str
-    owed: int = 0
-    accounts_owed: int = 0
-    overdrawn: int = 0  # A debt to the firm. It pays no other customer, so it is not netted.
-    accounts_overdrawn: int = 0
-    cash: int = 0
-
-    @property
-    def surplus(self) -> int:
-        return self.cash - self.owed
+    owed: Annotated[Amount, Meta(description="The sum of the balances that are above 0")]
+    accounts_owed: int
+    overdrawn: Annotated[Amount, Meta(description="The sum of the others. It is not netted")]
+    accounts_overdrawn: int
+    cash: Amount
+    surplus: Annotated[Amount, Meta(description="Cash less owed. Below 0, a shortfall")]
 
 
 async def get_cover(
@@ -42,7 +40,7 @@ async def get_cover(
                 if not matches:
                     continue
                 unmatched.difference_update(matches)
-                cover = covers.setdefault(row.currency, Cover(row.currency))
+                cover = covers.setdefault(row.currency, Cover(row.currency, 0, 0, 0, 0, 0, 0))
                 if row.type == "asset":
                     cover.cash += row.closing
                 elif row.closing > 0:
@@ -54,4 +52,4 @@ async def get_cover(
     if unmatched:  # A slip of the pen must not show as a surplus.
         type, prefix = min(unmatched)
         raise Refusal(Code.NOT_FOUND, f"there is no {type} account under {prefix}")
-    return list(covers.values())
+    return [replace(cover, surplus=cover.cash - cover.owed) for cover in covers.values()]

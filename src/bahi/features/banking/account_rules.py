@@ -1,12 +1,17 @@
 """What a bank forbids to be done to its customers' accounts."""
 
-from bahi.domain.commands import ChangeAccount, Command
+import msgspec
+
+from bahi.domain.access.callers import LEDGER
+from bahi.domain.commands import ChangeAccount, Command, Request
+from bahi.domain.entries.ownership import INTEREST
 from bahi.domain.errors import Code, with_amounts
 from bahi.features.banking import settings
 from bahi.features.banking.closures import interest_owed
-from bahi.ledger import Books
+from bahi.features.banking.settings import Bank
+from bahi.ledger import Books, carry_out
 from bahi.ledger.read import chart
-from bahi.workflow import shared_deposits
+from bahi.workflow import settings_records, shared_deposits
 
 
 async def check(books: Books, command: Command) -> None:
@@ -14,6 +19,20 @@ async def check(books: Books, command: Command) -> None:
     await shared_deposits.check(books, command)
     if isinstance(command, ChangeAccount) and command.status == "closed":
         await _check_paid_up(books, command.name)
+
+
+async def mark_payables(books: Books) -> None:
+    """Mark the payables of today's settings, and free those that only earlier settings had.
+
+    It is also a job, since settings may be approved long after they were asked for.
+    """
+    given = await settings_records.stored_after(books, [settings.ACTION], 0)
+    history = [msgspec.json.decode(each.record.data, type=Bank).payables for each in given]
+    for name in sorted(set().union(*history)):
+        manager = INTEREST if name in history[-1] else None
+        buckets = await chart.find_buckets(books, name)
+        if buckets and buckets[0].account.terms.managed_by != manager:
+            await carry_out(books, Request(ChangeAccount(name, managed_by=manager), LEDGER))
 
 
 async def _check_paid_up(books: Books, name: str) -> None:

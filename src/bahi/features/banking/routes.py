@@ -1,41 +1,136 @@
 """Banking: settings, interest and the end of the day"""
 
 from datetime import date
-from functools import partial
 from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from bahi.api import spreadsheets, views
-from bahi.api.decoding import Name, PageQuery, Strict
-from bahi.api.routes.balances import Statement, statement_of
-from bahi.api.routing import Call, Document, Routes
-from bahi.api.writes import answered
+from bahi.api import views
+from bahi.api.decoding import (
+    Amount,
+    CurrencyCode,
+    Name,
+    Strict,
+    described,
+    optional_name,
+    positive_amount,
+)
+from bahi.api.routing import Call, Routes
 from bahi.domain.accounts import parse_name
+from bahi.domain.money import parse_currency
 from bahi.domain.times import check_day
-from bahi.features.banking import deposits, payables, settings
-from bahi.features.banking.bodies import NewBank
-from bahi.features.banking.closures import closures
-from bahi.features.banking.closures.closures import AccountClosure
-from bahi.features.banking.deposits import AccruedInterest, IssuedStatement
-from bahi.features.banking.end_of_day import runs
-from bahi.features.banking.end_of_day.runs import EndOfDay
-from bahi.features.banking.settings import Bank
+from bahi.features.banking import account_rules, settings
+from bahi.features.banking.interest import Cycle, DayCount, InterestTerms, Rate, parse_percent
+from bahi.features.banking.settings import Bank, Fee, Product, Rail
 
 routes = Routes()
 
 
-class DaysToEnd(Strict, kw_only=True):
-    through: Annotated[date, Meta(description="A past day, in the ledger's zone")]
+_MAX_PRODUCTS = 50  # A night's accrual is one entry, with two legs for each.
+_MAX_RAILS = 20
+_MAX_RATES = 1000
+_MAX_CHARGES = 10
+_DAY_SECONDS = 86_400
+
+_Percent = Annotated[str, described('Such as "3.5%"', pattern=r"^[0-9]{1,3}(\.[0-9]{1,6})?%$")]
+_Seconds = Annotated[int, Meta(ge=1, le=_DAY_SECONDS)]
+_Charges = Annotated[
+    dict[Name, Amount], Meta(max_length=_MAX_CHARGES, description="What each account takes")
+]
 
 
-class NewClosure(Strict, kw_only=True):
-    to: Annotated[Name, Meta(description="The account that takes what is left")]
+class NewRate(Strict, kw_only=True):
+    since: date
+    rate: Annotated[_Percent, Meta(description="A year's")]
 
 
-class IssuedQuery(PageQuery, kw_only=True):
-    through: Annotated[date, Meta(description="The last day of its month or quarter")]
-    format: Annotated[Literal["json", "csv"], Meta(description="csv: every line")] = "json"
+class NewInterest(Strict, kw_only=True):
+    rates: Annotated[list[NewRate], Meta(min_length=1, max_length=_MAX_RATES)]
+    day_count: DayCount
+    paid_every: Cycle
+    expense: Name
+    payable: Name
+    withholding: _Percent = "0%"
+    tax: Annotated[Name | None, Meta(description="It takes what is withheld")] = None
+
+    def parsed(self) -> InterestTerms:
+        return InterestTerms(
+            [Rate(it.since, parse_percent(it.rate, "rate")) for it in self.rates],
+            self.day_count,
+            self.paid_every,
+            parse_name(self.expense, "expense"),
+            parse_name(self.payable, "payable"),
+            parse_percent(self.withholding, "withholding"),
+            optional_name(self.tax, "tax"),
+        )
+
+
+class NewFee(Strict, kw_only=True):
+    charges: Annotated[_Charges, Meta(min_length=1)]
+    every: Cycle
+    if_short: Literal["skip", "overdraw"] = "skip"
+
+
+class NewProduct(Strict, kw_only=True):
+    prefix: Annotated[Name, Meta(description="Its accounts are the liabilities under this")]
+    currency: CurrencyCode
+    interest: NewInterest | None = None
+    fee: NewFee | None = None
+    statement_every: Cycle | Literal["never"] = "month"
+
+    def parsed(self) -> Product:
+        fee = self.fee
+        return Product(
+            parse_name(self.prefix, "prefix"),
+            parse_currency(self.currency, "currency"),
+            self.interest.parsed() if self.interest else None,
+            Fee(_charges(fee.charges), fee.every, fee.if_short) if fee else None,
+            self.statement_every,
+        )
+
+
+class NewRail(Strict, kw_only=True):
+    currency: CurrencyCode
+    suspense: Annotated[Name, Meta(description="It holds the transfers in flight")]
+    settlement: Annotated[Name, Meta(description="The bank's account at the network")]
+    unapplied: Annotated[Name, Meta(description="For money that no customer's account will take")]
+    batch_every: Annotated[_Seconds | None, Meta(description="Seconds. Null: one by one")] = None
+    gross: Annotated[bool, Meta(description="A payment is settled when it is credited")] = False
+    enquire_after: Annotated[_Seconds, Meta(description="Seconds with no outcome")] = 3600
+    minimum: Amount = 1
+    maximum: Amount | None = None
+    charges: _Charges = {}
+
+    def parsed(self) -> Rail:
+        return Rail(
+            parse_currency(self.currency, "currency"),
+            parse_name(self.suspense, "suspense"),
+            parse_name(self.settlement, "settlement"),
+            parse_name(self.unapplied, "unapplied"),
+            self.batch_every,
+            self.gross,
+            self.enquire_after,
+            positive_amount(self.minimum, "minimum"),
+            None if self.maximum is None else positive_amount(self.maximum, "maximum"),
+            _charges(self.charges),
+        )
+
+
+class NewBank(Strict, kw_only=True):
+    since: Annotated[date, Meta(description="The first day to be ended, and to earn interest")]
+    automatic: Annotated[bool, Meta(description="End each day once it is over")] = True
+    fraud_check: Annotated[bool, Meta(description="Ask BAHI_FRAUD_CHECK_URL first")] = False
+    products: Annotated[dict[str, NewProduct], Meta(max_length=_MAX_PRODUCTS)] = {}
+    rails: Annotated[dict[str, NewRail], Meta(max_length=_MAX_RAILS)] = {}
+
+    def parsed(self) -> Bank:
+        return Bank(
+            check_day(self.since, "since"),
+            self.automatic,
+            self.fraud_check,
+            {name: product.parsed() for name, product in self.products.items()},
+            {name: rail.parsed() for name, rail in self.rails.items()},
+        )
 
 
 @routes.add("POST", "/v1/bank", role="operator")
@@ -43,7 +138,7 @@ async def set_bank(call: Call, body: NewBank) -> Bank:
     """Set up the bank's products and rails, or replace them."""
     bank = body.parsed()
     call.replayed = await settings.set_bank(call.books, call.caller, call.key, bank)
-    await payables.mark(call.books)
+    await account_rules.mark_payables(call.books)
     return views.shown(bank)
 
 
@@ -53,58 +148,8 @@ async def get_bank(call: Call) -> Bank:
     return views.shown(await settings.read(call.books, call.caller))
 
 
-@routes.add("POST", "/v1/end-of-day", role="operator", noted="end_of_day.requested")
-async def end_days(call: Call, body: DaysToEnd) -> EndOfDay:
-    """Have every day ended up to this one, each once. Read it back until its step is `done`."""
-    through = check_day(body.through, "through")
-    return views.shown(await runs.ask_for(call.books, call.caller, through))
-
-
-@routes.add("GET", "/v1/end-of-day")
-async def list_ends_of_day(call: Call, query: PageQuery) -> views.Page[EndOfDay]:
-    """List the days whose end has been asked for, newest first."""
-    page = await runs.list_all(call.books, call.caller, query.paging)
-    return views.page_of(page, views.shown)
-
-
-@routes.add("GET", "/v1/end-of-day/{id}")
-async def get_end_of_day(call: Call, id: str) -> EndOfDay:
-    """Read how far the end of a day has come, and what it did. Its id is the day."""
-    return views.shown(await runs.get(call.books, call.caller, id))
-
-
-@routes.add("GET", "/v1/accounts/{name}/interest")
-async def get_interest(call: Call, name: str) -> AccruedInterest:
-    """Read the interest that an account has accrued and been paid, before tax."""
-    return views.shown(await deposits.interest_of(call.books, call.caller, name))
-
-
-@routes.add("POST", "/v1/accounts/{name}/close", role="operator")
-async def close_account(call: Call, name: str, body: NewClosure) -> AccountClosure:
-    """Pay a customer's interest, move what is left to `to`, close, and end its schedules."""
-    answer = closures.close(call.books, call.caller, call.key, name, parse_name(body.to, "to"))
-    return views.shown(await answered(call, answer))
-
-
-@routes.add("GET", "/v1/accounts/{name}/closure")
-async def get_closure(call: Call, name: str) -> AccountClosure:
-    """Read how far an account's latest closure has come, and what it paid."""
-    return views.shown(await closures.get_latest(call.books, call.caller, name))
-
-
-@routes.add("GET", "/v1/accounts/{name}/statements")
-async def list_issued_statements(
-    call: Call, name: str, query: PageQuery
-) -> views.Page[IssuedStatement]:
-    """List the statements that have been issued, newest first."""
-    page = await deposits.list_issued(call.books, call.caller, name, query.paging)
-    return views.page_of(page, views.shown)
-
-
-@routes.add("GET", "/v1/accounts/{name}/statement", document_type=spreadsheets.CSV)
-async def get_issued_statement(call: Call, name: str, query: IssuedQuery) -> Statement | Document:
-    """Read an issued statement. It never changes: what is back-dated into it heads the next."""
-    read = partial(deposits.get_issued, call.books, call.caller, name, query.through)
-    if query.format == "csv":
-        return spreadsheets.statement_csv(call, name, read)
-    return statement_of(await read(query.paging))
+def _charges(charges: dict[str, int | str]) -> dict[str, int]:
+    return {
+        parse_name(account, "a key of charges"): positive_amount(amount, "a charge")
+        for account, amount in charges.items()
+    }

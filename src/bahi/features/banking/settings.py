@@ -65,6 +65,11 @@ class Bank(Struct, frozen=True):
             raise Refusal(code, f"the bank has no rail {quoted(name)}")
         return self.rails[name]
 
+    @property
+    def payables(self) -> set[str]:
+        """The accounts that hold the products' accrued interest until it is paid."""
+        return {product.interest.payable for product in self.products.values() if product.interest}
+
     def offers(self, account: str, currency: str) -> bool:
         products = self.products.values()
         return any(is_under(account, it.prefix) and it.currency == currency for it in products)

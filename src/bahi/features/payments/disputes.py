@@ -5,13 +5,16 @@ from datetime import datetime
 from msgspec.structs import asdict
 
 from bahi.domain.errors import Code, Refusal
-from bahi.features.payments.charges.payment_steps import SQL, entry_for
+from bahi.features.payments.charges.payment_steps import book_for, entry_for
 from bahi.features.payments.providers.interface import Chargeback
 from bahi.features.payments.records import Payment
 from bahi.ledger import Books
 from bahi.ledger.rows import write
+from bahi.storage.postgres import queries
 from bahi.workflow import bookings
 from bahi.workflow.bookings import Booked
+
+SQL = queries.load(__file__)
 
 
 async def book(books: Books, payment: Payment, dispute: Chargeback, seen_at: datetime) -> None:
@@ -41,13 +44,8 @@ async def _book_movement(
     async def post(key: str, amount: int, account: str) -> Booked:
         kind = "dispute" if amount < 0 else "dispute.reversed"
         legs = bookings.legs(payment.currency, (payment.receivable, amount), (account, -amount))
-        return await bookings.book(
-            books,
-            f"{payment.id}:{key}",
-            entry_for(payment, kind, dispute.id, legs),
-            outside=payment.receivable,
-            suspense=payment.suspense,
-        )
+        entry = entry_for(payment, kind, dispute.id, legs)
+        return await book_for(books, payment, f"{payment.id}:{key}", entry)
 
     try:
         return await post(id, amount, account)

@@ -6,16 +6,20 @@ from functools import partial
 
 from bahi.domain.access.callers import LEDGER
 from bahi.domain.times import start_of_day
-from bahi.features.payments.charges import manual_decisions, payment_steps, sightings
-from bahi.features.payments.payouts import payout_steps
+from bahi.features.payments.charges import payment_steps
+from bahi.features.payments.payouts import payout_plans, payout_steps
 from bahi.features.payments.providers import events, messages, providers
 from bahi.features.payments.providers.providers import Providers
+from bahi.features.payments.recovery import manual_decisions, sightings
 from bahi.features.payments.refunds import refund_steps
 from bahi.ledger import MAX_PAGE_ROWS, Books, Ledger, Paging, every, run_leased
+from bahi.ledger.rows import fetch
 from bahi.storage.postgres import queries
 from bahi.workflow import steps
 
-SQL = queries.load(__file__, "payments")
+_LOOSE_ENDS = "UNION ALL\n".join(
+    sql["loose_ends"] for sql in (payment_steps.SQL, refund_steps.SQL, events.SQL, payout_plans.SQL)
+)
 
 
 async def run_payments(ledger: Ledger, adapters: Providers) -> None:
@@ -37,7 +41,7 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
 
     async def run_once_needed() -> None:
         books = await ledger.books()
-        if await providers.settings(books) or await books.common.fetch(SQL["has_payout_runs"]):
+        if await providers.settings(books) or await fetch(books, payout_plans.SQL["has_runs"]):
             await run_leased(ledger, "payments", jobs)
 
     await every(1, "payments", run_once_needed)
@@ -46,8 +50,8 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
 async def loose_ends(books: Books, day: date) -> list[str]:
     """Report what began by this day and is not finished, for the checklist of a close."""
     end = start_of_day(day + timedelta(days=1), books.zone)
-    rows = await books.bulk.fetch(*queries.bind(SQL["loose_ends"], end=end))
-    found = [f"{what}: {count}, such as {example}" for what, count, example in rows]
+    rows = await books.bulk.fetch(*queries.bind(_LOOSE_ENDS, end=end))
+    found = [f"{what}: {count}, such as {example}" for what, count, example in rows if count]
     page = await sightings.list_unrecorded(books, LEDGER, Paging(MAX_PAGE_ROWS))
     if lost := [payment.id for payment in page.data if payment.created_at < end]:
         count = f"{len(lost)} or more" if len(lost) == MAX_PAGE_ROWS else len(lost)

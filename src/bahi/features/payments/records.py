@@ -13,7 +13,6 @@ from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.rows import Record, fetch, found, record_of
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
-from bahi.workflow import steps
 
 SQL = queries.load(__file__)
 
@@ -136,14 +135,12 @@ async def refund_row(books: Books, caller: Caller, id: str) -> Row:
     return row
 
 
-async def get_payment(books: Books, caller: Caller, id: str) -> tuple[Payment, list[steps.Note]]:
-    row = await payment_row(books, caller, id)
-    return record_of(row, Payment), steps.history_of(row)
+async def get_payment(books: Books, caller: Caller, id: str) -> Payment:
+    return record_of(await payment_row(books, caller, id), Payment)
 
 
-async def get_refund(books: Books, caller: Caller, id: str) -> tuple[Refund, list[steps.Note]]:
-    row = await refund_row(books, caller, id)
-    return record_of(row, Refund), steps.history_of(row)
+async def get_refund(books: Books, caller: Caller, id: str) -> Refund:
+    return record_of(await refund_row(books, caller, id), Refund)
 
 
 async def refunds_of(books: Books, payment_id: str) -> list[Refund]:

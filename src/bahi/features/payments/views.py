@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, convert
+from msgspec.structs import asdict
 
 from bahi.api import views
 from bahi.domain.money import Amount
@@ -68,50 +69,14 @@ class Payment(Struct, frozen=True, kw_only=True):
 
 def payment_of(payment: records.Payment) -> Payment:
     is_captured = payment.state == "captured"
-    view = Payment(
-        id=payment.id,
-        state=payment.state,
-        failure=payment.failure,
-        decline_code=payment.decline_code,
-        failure_message=payment.failure_message,
-        currency=payment.currency,
-        amount=payment.amount,
-        fee=payment.fee,
-        captured=payment.capture_amount if is_captured else 0,
-        captured_fee=payment.capture_fee if is_captured else 0,
-        to=payment.payee,
-        in_suspense=payment.in_suspense,
-        available_at=payment.available_at,
-        reference=payment.order_reference,
-        payment_method=payment.payment_method,
-        provider=payment.provider,
-        provider_id=payment.provider_id,
-        hold_id=payment.hold_id,
-        entry_id=payment.entry_id,
-        created_at=payment.created_at,
-        created_by=payment.created_by,
-        stuck_at=payment.stuck_at,
-        undo_entry_id=payment.undo_entry_id,
-    )
-    return views.shown(view)
+    derived = {
+        "captured": payment.capture_amount if is_captured else 0,
+        "captured_fee": payment.capture_fee if is_captured else 0,
+        "to": payment.payee,
+        "reference": payment.order_reference,
+    }
+    return views.shown(convert(asdict(payment) | derived, Payment))
 
 
 def refund_of(refund: records.Refund) -> Refund:
-    view = Refund(
-        id=refund.id,
-        payment_id=refund.payment_id,
-        state=refund.state,
-        failure=refund.failure,
-        decline_code=refund.decline_code,
-        failure_message=refund.failure_message,
-        currency=refund.currency,
-        amount=refund.amount,
-        fee=refund.fee,
-        provider_id=refund.provider_id,
-        hold_id=refund.hold_id,
-        entry_id=refund.entry_id,
-        created_at=refund.created_at,
-        created_by=refund.created_by,
-        stuck_at=refund.stuck_at,
-    )
-    return views.shown(view)
+    return views.shown(convert(asdict(refund), Refund))

@@ -16,8 +16,8 @@ from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.features.payments.providers import messages
 from bahi.features.payments.providers.providers import SANDBOX, Providers, sandbox_webhook_secret
 from bahi.ledger import Books, Ledger, run_leased
-from bahi.sandbox.provider import world
-from bahi.sandbox.provider.world import Incident, Intent, Rejected, Shown
+from bahi.sandbox.provider import simulator
+from bahi.sandbox.provider.simulator import Incident, Intent, Rejected, Shown
 from bahi.sandbox.server import Asked, Reply
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
@@ -61,7 +61,7 @@ async def happen(
             await _fetch(connection, "lose_webhooks", intent_id=intent.id)
             return
         try:
-            world.happen(intent, incident, amount)
+            simulator.happen(intent, incident, amount)
         except Rejected as rejected:
             raise invalid(f"that cannot happen to this payment now: {rejected}") from None
         await _save(connection, intent, webhooks=webhooks)
@@ -97,14 +97,16 @@ async def _read(connection: Connection, path: list[str], form: dict[str, str]) -
         case ["payment_intents" | "refunds" | "disputes" as kind]:
             return _page(await _objects(connection, kind, form), form)
         case ["payment_intents", id]:
-            return world.shown_intent(await _load(connection, id))
+            return simulator.shown_intent(await _load(connection, id))
         case ["refunds", id]:
             intent = await _load(connection, id)
-            if found := [world.shown_refund(intent, it) for it in intent.refunds if it.id == id]:
+            if found := [
+                simulator.shown_refund(intent, it) for it in intent.refunds if it.id == id
+            ]:
                 return found[0]
         case ["disputes", id]:
             if (intent := await _load(connection, id)).dispute:
-                return world.shown_dispute(intent, intent.dispute)
+                return simulator.shown_dispute(intent, intent.dispute)
     raise Rejected("resource_missing", 404)
 
 
@@ -115,7 +117,7 @@ async def _events(connection: Connection, form: dict[str, str]) -> Shown:
         "logged_events",
         since=since,
         until=until,
-        now=world.now(),
+        now=simulator.now(),
         types=[value for name, value in form.items() if name.startswith("types[")],
         after=form.get("starting_after"),
         limit=_limit(form) + 1,
@@ -126,14 +128,16 @@ async def _events(connection: Connection, form: dict[str, str]) -> Shown:
 async def _objects(connection: Connection, kind: str, form: dict[str, str]) -> list[Shown]:
     if kind == "payment_intents":
         rows = await _fetch(connection, "intents_since", since=_created(form)[0])
-        return [world.shown_intent(_intent_of(row)) for row in rows]
+        return [simulator.shown_intent(_intent_of(row)) for row in rows]
     if id := form.get("payment_intent"):
         intents = [await _load(connection, id)]
     else:
         intents = [_intent_of(row) for row in await _fetch(connection, "intents_with_sequels")]
     if kind == "refunds":
-        return [world.shown_refund(intent, made) for intent in intents for made in intent.refunds]
-    return [world.shown_dispute(intent, intent.dispute) for intent in intents if intent.dispute]
+        return [
+            simulator.shown_refund(intent, made) for intent in intents for made in intent.refunds
+        ]
+    return [simulator.shown_dispute(intent, intent.dispute) for intent in intents if intent.dispute]
 
 
 def _page(objects: list[Shown], form: dict[str, str]) -> Shown:
@@ -205,26 +209,26 @@ async def _act(
     shown = None
     try:
         if intent is None:
-            intent = world.create(amount, form["currency"], form["payment_method"], metadata)
+            intent = simulator.create(amount, form["currency"], form["payment_method"], metadata)
         elif path == ["refunds"]:
-            shown = world.shown_refund(intent, world.refund(intent, amount, metadata))
+            shown = simulator.shown_refund(intent, simulator.refund(intent, amount, metadata))
         elif path[2:] == ["capture"]:
-            world.capture(intent, amount, metadata)
+            simulator.capture(intent, amount, metadata)
         elif path[2:] == ["cancel"]:
-            world.cancel(intent)
+            simulator.cancel(intent)
         else:
             raise Rejected("resource_missing", 404)
     except Rejected as rejected:
         return _error(rejected)
     await _save(connection, intent)
-    shown = shown or world.shown_intent(intent)
+    shown = shown or simulator.shown_intent(intent)
     if intent.status == "requires_payment_method":
-        return _error(world.decline(intent.method), payment_intent=shown)
+        return _error(simulator.decline(intent.method), payment_intent=shown)
     return Reply(200, _encode(shown))
 
 
 async def _load(connection: Connection, id: str) -> Intent:
-    if rows := await _fetch(connection, "intent", id=world.intent_id_of(id)):
+    if rows := await _fetch(connection, "intent", id=simulator.intent_id_of(id)):
         return _intent_of(rows[0])
     raise Rejected("resource_missing", 404)
 

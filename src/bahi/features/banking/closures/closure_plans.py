@@ -83,9 +83,7 @@ async def make(books: Books, id: str, account: str, payee: str) -> Plan:
 async def _check_payee(books: Books, bank: Bank, terms: Terms, payee: str) -> None:
     if payee == terms.name:
         raise invalid_field("to", "must be another account")
-    checked = {rail.suspense for rail in bank.rails.values()}
-    checked |= {product.interest.payable for product in bank.products.values() if product.interest}
-    if payee in checked:
+    if payee in bank.payables or any(payee == rail.suspense for rail in bank.rails.values()):
         raise invalid(
             f"{payee} is a rail's suspense or interest payable, and for nothing else", account=payee
         )

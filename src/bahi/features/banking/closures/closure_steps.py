@@ -12,11 +12,11 @@ from datetime import timedelta
 
 import msgspec
 
-from bahi.domain.commands import ChangeAccount, Submission
+from bahi.domain.commands import ChangeAccount
 from bahi.domain.errors import FINAL, Code, Refusal
 from bahi.features.banking.closures import closure_plans
 from bahi.features.banking.closures.closure_plans import SQL, Plan
-from bahi.ledger import Books, submit
+from bahi.ledger import Books, submit_one
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings, requests
@@ -94,7 +94,7 @@ async def _sweep(books: Books, row: Row, plan: Plan) -> Next:
 async def _close(books: Books, row: Row, plan: Plan) -> Next:
     if not plan.was_closed:
         request = bookings.request(_key(row, "close"), ChangeAccount(row["account"], "closed"))
-        [verdict] = bookings.verdicts(await submit(books, Submission((request,))))
+        verdict = await submit_one(books, request)
         if isinstance(verdict.result, Refusal):
             if verdict.result.code not in FINAL:
                 raise verdict.result

@@ -12,8 +12,8 @@ import msgspec
 from msgspec import Struct
 
 from bahi.domain.accounts import Counters, combined
-from bahi.features.banking import deposits, interest
-from bahi.features.banking.end_of_day import state
+from bahi.features.banking import interest
+from bahi.features.banking.end_of_day import deposits, state
 from bahi.features.banking.interest import InterestTerms
 from bahi.features.banking.settings import Bank
 from bahi.ledger import Books, periods
@@ -42,7 +42,7 @@ async def work_out(books: Books, bank: Bank, product: str, buckets: list[Bucket]
     totals_on = partial(_totals_on, books, extents, name)
 
     first, grains, booked, paid = bank.since, 0, 0, 0
-    for deposit in await fetch(books, deposits.SQL["deposit"], account=name):
+    for deposit in await fetch(books, state.SQL["deposit"], account=name):
         booked, paid = deposits.booked(deposit), deposit["paid"]
         if await _is_still_true(books, deposit, terms, totals_on):
             first, grains = deposit["day"] + DAY, deposit["accrued"]

@@ -9,15 +9,13 @@ from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.money import Amount
 from bahi.domain.times import LATEST, start_of_day
 from bahi.features.banking import interest
+from bahi.features.banking.end_of_day.state import SQL
 from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.periods import end_of
 from bahi.ledger.read import chart, statements
 from bahi.ledger.read.statements import Mark, Period, Statement
 from bahi.ledger.rows import fetch, found, record_of
-from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
-
-SQL = queries.load(__file__)
 
 
 class AccruedInterest(Struct, frozen=True):

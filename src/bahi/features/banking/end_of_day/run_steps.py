@@ -1,27 +1,32 @@
 """The steps of a night, in order. Each takes one chunk, and any may be repeated."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import partial
 
 import msgspec
 
-from bahi.features.banking import settings
+from bahi.domain.access.callers import LEDGER
+from bahi.domain.money import format_money
+from bahi.features.banking import interest, settings
 from bahi.features.banking.closures import closure_plans
-from bahi.features.banking.end_of_day import (
-    accruals,
-    due_schedules,
-    interest_and_fees,
-    issued_statements,
-    run_checks,
-)
-from bahi.features.banking.end_of_day.run_checks import LedgerChecks
-from bahi.features.banking.end_of_day.state import Night, night_of, then
+from bahi.features.banking.end_of_day import accruals, interest_and_fees, issued_statements
+from bahi.features.banking.end_of_day.state import SQL, Night, night_of, then
+from bahi.features.banking.schedules import due_schedules
+from bahi.features.banking.transfers import gateway
 from bahi.ledger import Books, periods
+from bahi.ledger.read import balances
+from bahi.ledger.read.balances import Moment
 from bahi.ledger.rows import fetch
+from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
+from bahi.workflow import bookings, shared_deposits
 from bahi.workflow.steps import Next, Steps
 
+LedgerChecks = Callable[[Books], Awaitable[list[str]]]  # The faults that they find.
+
+_MOST_FINDINGS = 100
 _LOOK_AGAIN = timedelta(seconds=0.25)
 
 
@@ -33,8 +38,8 @@ def saga(ledger_checks: LedgerChecks) -> Steps:
         "charge": interest_and_fees.charge,
         "schedule": due_schedules.carry_out,
         "issue": issued_statements.issue,
-        "check": partial(run_checks.check, ledger_checks),
-        "announce": run_checks.announce,
+        "check": partial(_check, ledger_checks),
+        "announce": _announce,
     }
 
     async def step(books: Books, row: Row) -> Next:
@@ -71,3 +76,75 @@ async def _cut(books: Books) -> Next:
         "cut_at": now,
     }
     return then("accrue", "the cut is taken", changes)
+
+
+async def _check(ledger_checks: LedgerChecks, books: Books, night: Night) -> Next:
+    findings = await _suspense(books, night)
+    if findings is None:
+        return Next("it waits for transfers that are at work", wait=_LOOK_AGAIN)
+    findings += await settings.stranded_rails(books, await settings.get(books))
+    findings += await _payable(books, night)
+    findings += await _shared_deposits(books, night)
+    findings += await ledger_checks(books)
+    note = f"the checks found {len(findings)} faults" if findings else "the checks found no fault"
+    return then("announce", note, {"findings": findings[:_MOST_FINDINGS]})
+
+
+async def _announce(books: Books, night: Night) -> Next:
+    """A fault stops no later night: customers' interest must not wait for it."""
+    event = "end_of_day.unsound" if night.row["findings"] else "end_of_day.finished"
+    await bookings.announce(books, event, None, str(night.day))
+    now = await books.now()
+    return Next("the day is ended", {"step": "done", "finished_at": now}, wait=None)
+
+
+async def _suspense(books: Books, night: Night) -> list[str] | None:
+    """As both stood at the cut, since transfers go on. None: it is too soon to say."""
+    at, findings = night.row["cut_at"], []
+    for rail in night.bank.rails.values():
+        statement = queries.bind(gateway.SQL["in_flight"], suspense=rail.suspense, at=at)
+        [in_flight] = await books.bulk.fetch(*statement)
+        held = await balances.get_balance(books, LEDGER, rail.suspense, Moment(known_before=at))
+        if _as_credit(held) != in_flight["amount"]:
+            if in_flight["is_at_work"]:
+                return None
+            findings.append(_differs(books, held, in_flight["amount"], "in flight"))
+    return findings
+
+
+async def _payable(books: Books, night: Night) -> list[str]:
+    statement = queries.bind(SQL["unpaid"], grains=interest.GRAINS)
+    unpaid = {it["product"]: it["unpaid"] for it in await books.bulk.fetch(*statement)}
+    owed: Counter[str] = Counter()
+    for name, product in night.bank.products.items():
+        if product.interest:
+            owed[product.interest.payable] += unpaid.get(name, 0)
+    held = [await balances.get_balance(books, LEDGER, name, balances.NOW) for name in owed]
+    return [
+        _differs(books, it, owed[it.account], "accrued and unpaid")
+        for it in held
+        if _as_credit(it) != owed[it.account]
+    ]
+
+
+async def _shared_deposits(books: Books, night: Night) -> list[str]:
+    """Find accounts whose interest has stopped because they are shared, or would never start."""
+    findings = shared_deposits.faults_in_chart(books.chart, night.bank.products)
+    for product in night.bank.products.values():
+        shared = await shared_deposits.shared_accounts(books, product)
+        findings += [
+            f"{deposit['account']} is shared, so it gets no interest until it is closed: "
+            f"use `bahi accounts close` to pay it and move it to a new account"
+            for deposit in await fetch(books, SQL["known"], accounts=shared)
+        ]
+    return findings
+
+
+def _as_credit(balance: balances.Balance) -> int:
+    return balance.posted if balance.normal == "credit" else -balance.posted
+
+
+def _differs(books: Books, balance: balances.Balance, expected: int, what: str) -> str:
+    held = format_money(_as_credit(balance), balance.currency, books.currencies)
+    due = format_money(expected, balance.currency, books.currencies)
+    return f"{balance.account} holds {held}, and {due} is {what}"

@@ -17,7 +17,7 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow.steps import Next
 
-SQL = queries.load(__file__, "nights")
+SQL = queries.load(__file__, "end_of_day")
 
 ACCOUNTS_AT_ONCE = 2000
 

@@ -19,9 +19,21 @@ from bahi.ledger import Books
 from bahi.ledger.read import balances
 from bahi.ledger.rows import derived_id, fetch, record_of, write
 from bahi.storage.postgres import queries
+from bahi.telemetry.gauges import LeasedGauge
 from bahi.workflow import requests
 
 SQL = queries.load(__file__)
+
+UNANSWERED_SECONDS = LeasedGauge(
+    "bahi_unanswered_transfer_seconds",
+    "For how long the oldest transfer has been at its network with no outcome",
+    ["rail"],
+)
+UNCOLLECTED_SECONDS = LeasedGauge(
+    "bahi_uncollected_transfer_seconds",
+    "For how long the oldest payment or enquiry has been due at the gateway",
+    ["rail"],
+)
 
 
 class RailPayment(Struct, frozen=True):
@@ -119,6 +131,16 @@ async def positions(books: Books, caller: Caller) -> list[RailPosition]:
         figures = row["count"], row["amount"], suspense.posted, unapplied.posted
         found.append(RailPosition(name, rail.currency, *figures, row["oldest_at"]))
     return found
+
+
+async def measure_rails(books: Books) -> None:
+    rails = (await settings.get(books)).rails
+    waits = {rail: await fetch(books, SQL["waits"], rail=rail) for rail in rails}
+    for gauge in (UNANSWERED_SECONDS, UNCOLLECTED_SECONDS):
+        gauge.clear()  # A rail may have gone.
+    for rail, [(unanswered, uncollected)] in waits.items():
+        UNANSWERED_SECONDS.set(unanswered.total_seconds(), rail)
+        UNCOLLECTED_SECONDS.set(uncollected.total_seconds(), rail)
 
 
 async def admit(books: Books, caller: Caller, name: str) -> Bank:

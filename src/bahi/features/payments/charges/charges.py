@@ -8,18 +8,16 @@ from bahi.domain.accounts import parse_name
 from bahi.domain.commands import OpenAccount, encode_command
 from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted, with_amounts
 from bahi.features.payments import records
-from bahi.features.payments.charges import payment_steps, sightings
-from bahi.features.payments.charges.sightings import Likeness
+from bahi.features.payments.charges import payment_steps
 from bahi.features.payments.providers import events, providers, sandbox_accounts
 from bahi.features.payments.providers.providers import SANDBOX, Accounts, Providers, Setting
 from bahi.features.payments.records import Payment
+from bahi.features.payments.recovery import sightings
+from bahi.features.payments.recovery.sightings import Likeness
 from bahi.ledger import Books
 from bahi.ledger.rows import derived_id, fetch, record_of, write
-from bahi.storage.postgres import queries
 from bahi.workflow import bookings, requests, steps
 from bahi.workflow.requests import Answer, Asked, Claim
-
-SQL = queries.load(__file__, "payments")
 
 PENDING_PREFIX = "pending"
 
@@ -102,7 +100,7 @@ async def add(
     """Store a payment for its saga to take up, unless there is one with this id."""
     await write(
         books,
-        SQL["add_payment"],
+        payment_steps.SQL["add_payment"],
         **(asdict(asked) | asdict(plan) | asdict(plan.accounts)),
         id=id,
         intent=None if asked.is_manual else "capture",
@@ -139,7 +137,7 @@ async def end(
     asked: CapturePayment | CancelPayment,
 ) -> Answer[Payment]:
     """It may be asked for before the authorisation is known, and then follows that."""
-    payment, _ = await records.get_payment(books, caller, asked.payment_id)
+    payment = await records.get_payment(books, caller, asked.payment_id)
 
     async def check() -> None:
         if not _has_ended_so(payment, asked):
@@ -153,7 +151,7 @@ async def end(
             current = record_of(row, Payment)
             if _has_ended_so(current, asked):
                 ours = {"intent": _intent_of(asked), "request_id": claim.request_id}
-                await write(books, SQL["own_ending"], id=claim.id, **ours)
+                await write(books, payment_steps.SQL["own_ending"], id=claim.id, **ours)
             else:
                 ending = _ending(current, asked, claim.request_id)
                 await steps.redirect(books, "payments", row, ending)
@@ -218,7 +216,7 @@ def _ending(payment: Payment, asked: CapturePayment | CancelPayment, request_id:
 
 async def _driven(books: Books, adapters: Providers, id: str) -> Payment:
     await requests.drive(books, payment_steps.saga(adapters), id)
-    return record_of(await records.payment_row(books, LEDGER, id), Payment)
+    return await records.get_payment(books, LEDGER, id)
 
 
 async def plan_at(books: Books, name: str, setting: Setting, asked: NewPayment) -> Plan:

@@ -21,8 +21,7 @@ from bahi.domain.entries.legs import Legs, mirrored
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import allocate
 from bahi.features.payments import records
-from bahi.features.payments.charges import sightings
-from bahi.features.payments.providers import events, hand_bookings
+from bahi.features.payments.providers import events
 from bahi.features.payments.providers.interface import (
     NO_FAILURE,
     Charge,
@@ -33,6 +32,7 @@ from bahi.features.payments.providers.interface import (
 )
 from bahi.features.payments.providers.providers import SANDBOX, Providers
 from bahi.features.payments.records import Payment
+from bahi.features.payments.recovery import manual_entries, sightings
 from bahi.ledger import Books
 from bahi.ledger.clock import CLOCK
 from bahi.ledger.rows import record_of
@@ -42,13 +42,12 @@ from bahi.workflow import bookings, steps
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.steps import Again, Next, Steps
 
-SQL = queries.load(__file__, "payments")
+SQL = queries.load(__file__, "charges")
 
 _CHECK_EVERY = timedelta(days=1)  # In case the webhook is lost that says an authorisation lapsed.
 _REFUND_WAIT = timedelta(seconds=5)
-_FIRST_WIDE_LOOK = (
-    16  # This try comes after half an hour. The next are the 32nd, the 64th and so on.
-)
+# The 16th try comes after half an hour. The next wide looks are the 32nd, the 64th and so on.
+_FIRST_WIDE_LOOK = 16
 _OVER = ("captured", "ended")
 
 
@@ -65,6 +64,15 @@ def entry_for(payment: Payment, kind: str, reference: str, legs: Legs) -> Post:
         provider=payment.provider,
         order=payment.order_reference,
         sandbox=True if payment.provider == SANDBOX else None,
+    )
+
+
+async def book_for(
+    books: Books, payment: Payment, key: str, post: Post, hold_id: str | None = None
+) -> bookings.Booked:
+    """Book money that a payment's provider has moved, in suspense if its accounts refuse it."""
+    return await bookings.book(
+        books, key, post, hold_id=hold_id, outside=payment.receivable, suspense=payment.suspense
     )
 
 
@@ -225,7 +233,7 @@ async def _authorize(
             note, {"step": "void", **asdict(Failure(Code.IDEMPOTENCY_CONFLICT, None, note))}
         )
     if charge.status == "captured":
-        if waiting := await hand_bookings.of_payment(books, payment, charge):
+        if waiting := await manual_entries.of_payment(books, payment, charge):
             return waiting
         await events.look_back(books, provider, payment.provider, charge.id)
     return after(payment, charge)
@@ -240,14 +248,8 @@ def _where_to_look(provider: Provider, payment: Payment, tries: int) -> datetime
 
 
 async def _book(books: Books, payment: Payment) -> Next:
-    booked = await bookings.book(
-        books,
-        payment.id,
-        _sale(payment, payment.capture_amount, payment.capture_fee),
-        hold_id=payment.hold_id,
-        outside=payment.receivable,
-        suspense=payment.suspense,
-    )
+    sale = _sale(payment, payment.capture_amount, payment.capture_fee)
+    booked = await book_for(books, payment, payment.id, sale, payment.hold_id)
     done = {"state": "captured", "entry_id": booked.entry_id, "in_suspense": booked.in_suspense}
     if booked.in_suspense:
         return Next("its accounts refused it, so it is in suspense", done | {"step": None}, None)
@@ -288,7 +290,7 @@ async def _release(books: Books, payment: Payment) -> Next:
 
 async def _undo(books: Books, payment: Payment) -> Next | Again:
     """Take back a sale that never happened. Its refunds go first, so that its share is whole."""
-    if waiting := await hand_bookings.of_payment(books, payment):
+    if waiting := await manual_entries.of_payment(books, payment):
         return waiting
     standing = [
         refund
@@ -319,7 +321,7 @@ async def _correct(books: Books, provider: Provider, payment: Payment) -> Next |
     """Book the difference between what was ruled and what the provider captured."""
     assert payment.provider_id
     charge = await provider.charge(payment.provider_id)
-    if waiting := await hand_bookings.of_payment(books, payment, charge):
+    if waiting := await manual_entries.of_payment(books, payment, charge):
         return waiting
     taken = _captured(payment, charge)
     amount = taken["capture_amount"] - payment.capture_amount
@@ -333,14 +335,8 @@ async def _correct(books: Books, provider: Provider, payment: Payment) -> Next |
 
 
 async def _rebook(books: Books, payment: Payment, act: str, kind: str, legs: Legs) -> str:
-    booked = await bookings.book(
-        books,
-        f"{payment.id}:{act}",
-        entry_for(payment, kind, payment.id, legs),
-        outside=payment.receivable,
-        suspense=payment.suspense,
-    )
-    return booked.entry_id
+    post = entry_for(payment, kind, payment.id, legs)
+    return (await book_for(books, payment, f"{payment.id}:{act}", post)).entry_id
 
 
 def _held_as(payment: Payment, amount: int, fee: int) -> Legs:

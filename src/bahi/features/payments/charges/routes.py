@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta
 from msgspec.structs import replace
 
 from bahi.api import views
@@ -12,9 +12,7 @@ from bahi.api.decoding import (
     Label,
     Name,
     PageQuery,
-    Reason,
     Strict,
-    optional_name,
     optional_text,
     positive_amount,
     unsigned_amount,
@@ -24,17 +22,14 @@ from bahi.api.writes import answered
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid_field
 from bahi.domain.money import parse_currency
-from bahi.domain.text import parse_key, parse_reason, parse_text
+from bahi.domain.text import parse_text
 from bahi.features.payments import records
-from bahi.features.payments.charges import charges, manual_decisions, sightings, unrecorded
-from bahi.features.payments.charges.sightings import UnrecordedPayment
+from bahi.features.payments.charges import charges
 from bahi.features.payments.providers.providers import Providers
-from bahi.features.payments.records import PaymentState, RefundState, Search
-from bahi.features.payments.refunds import refunds as refunding
-from bahi.features.payments.views import Payment, Refund, payment_of, refund_of
-from bahi.ledger.rows import Record
-from bahi.workflow import adjustments
-from bahi.workflow.requests import Answer
+from bahi.features.payments.records import PaymentState, Search
+from bahi.features.payments.views import Payment, payment_of, refund_of
+from bahi.ledger.rows import record_of
+from bahi.workflow import adjustments, steps
 
 routes = Routes()
 
@@ -62,29 +57,7 @@ class PaymentPart(Strict, kw_only=True):
         )
 
 
-class Settling(Strict, kw_only=True):
-    moved: Annotated[bool, Meta(description="Whether the provider took, or repaid, the money")]
-    reason: Reason
-
-
-class Adopting(Strict, kw_only=True):
-    to: Annotated[Name | None, Meta(description="Needed unless it is recorded already")] = None
-    fee: Amount = 0
-    original_key: Annotated[
-        Label | None, Meta(description="The idempotency key that it had, if that is known")
-    ] = None
-
-
-class DismissingPayment(Strict, kw_only=True):
-    reason: Reason
-
-
-class DismissedPayment(Struct):
-    id: str
-    reason: str
-
-
-class _Query(PageQuery, kw_only=True):
+class SearchQuery(PageQuery, kw_only=True):
     to: Name | None = None
     reference: Annotated[Label | None, Meta(description="The payment's")] = None
     stuck: Annotated[bool, Meta(description="Only those that wait for an operator")] = False
@@ -93,12 +66,8 @@ class _Query(PageQuery, kw_only=True):
         return Search(state, self.to and parse_name(self.to, "to"), self.reference, self.stuck)
 
 
-class PaymentsQuery(_Query, kw_only=True):
+class PaymentsQuery(SearchQuery, kw_only=True):
     state: PaymentState | None = None
-
-
-class RefundsQuery(_Query, kw_only=True):
-    state: RefundState | None = None
 
 
 @routes.add("POST", "/v1/payments", key="required")
@@ -130,38 +99,11 @@ async def list_payments(call: Call, query: PaymentsQuery) -> views.Page[Payment]
     return views.page_of(page, payment_of)
 
 
-@routes.add("GET", "/v1/unrecorded-payments")
-async def list_unrecorded_payments(call: Call, query: PageQuery) -> views.Page[UnrecordedPayment]:
-    """List the payments that a provider has and a restore has lost, oldest first."""
-    page = await sightings.list_unrecorded(call.books, call.caller, query.paging)
-    return views.page_of(page, views.shown)
-
-
-@routes.add("POST", "/v1/unrecorded-payments/{id}/adopt", role="operator")
-async def adopt_payment(call: Call, id: str, body: Adopting) -> Payment:
-    """Book a lost payment as its provider has it, or say which key it or a lost refund had."""
-    asked = unrecorded.Adoption(
-        parse_text(id, "id"),
-        optional_name(body.to, "to"),
-        unsigned_amount(body.fee, "fee"),
-        None if body.original_key is None else parse_key(body.original_key, "original_key"),
-    )
-    answer = unrecorded.adopt(call.books, call.use(Providers), call.caller, call.key, asked)
-    return payment_of(await answered(call, answer))
-
-
-@routes.add("POST", "/v1/unrecorded-payments/{id}/dismiss", role="operator")
-async def dismiss_payment(call: Call, id: str, body: DismissingPayment) -> DismissedPayment:
-    """Say that no request will be resent for a lost payment or refund. It books nothing."""
-    asked = unrecorded.Dismissal(parse_text(id, "id"), parse_reason(body.reason, "reason"))
-    await answered(call, unrecorded.dismiss(call.books, call.caller, call.key, asked))
-    return DismissedPayment(asked.id, asked.reason)
-
-
 @routes.add("GET", "/v1/payments/{id}")
 async def get_payment(call: Call, id: str) -> Payment:
     """Read a payment, with its refunds, its disputes and its history."""
-    payment, history = await records.get_payment(call.books, call.caller, id)
+    row = await records.payment_row(call.books, call.caller, id)
+    payment, history = record_of(row, records.Payment), steps.history_of(row)
     refunds = await records.refunds_of(call.books, id)
     disputes = await records.disputes_of(call.books, id)
     entry_ids = [payment.hold_id, payment.entry_id, *(refund.entry_id for refund in refunds)]
@@ -190,48 +132,3 @@ async def cancel_payment(call: Call, id: str) -> Payment:
     asked = charges.CancelPayment(id)
     answer = charges.end(call.books, call.use(Providers), call.caller, call.key, asked)
     return payment_of(await answered(call, answer))
-
-
-@routes.add("POST", "/v1/payments/{id}/settle", role="operator")
-async def settle_payment(call: Call, id: str, body: Settling) -> Payment:
-    """Say what became of a stuck payment."""
-    return payment_of(await answered(call, _settled(call, records.Payment, id, body)))
-
-
-@routes.add("POST", "/v1/payments/{id}/refunds", key="required")
-async def refund_payment(call: Call, id: str, body: PaymentPart) -> Refund:
-    """Refund a captured payment, in full or in part."""
-    asked = refunding.NewRefund(id, *body.parsed())
-    answer = refunding.create(call.books, call.use(Providers), call.caller, call.key, asked)
-    return refund_of(await answered(call, answer))
-
-
-@routes.add("GET", "/v1/refunds")
-async def list_refunds(call: Call, query: RefundsQuery) -> views.Page[Refund]:
-    """List refunds of payments, newest first."""
-    search = query.search(query.state)
-    page = await records.find(call.books, call.caller, records.Refund, search, query.paging)
-    return views.page_of(page, refund_of)
-
-
-@routes.add("GET", "/v1/refunds/{id}")
-async def get_refund(call: Call, id: str) -> Refund:
-    """Read a refund, with its history."""
-    refund, history = await records.get_refund(call.books, call.caller, id)
-    entry_ids, references = [refund.hold_id, refund.entry_id], [refund.reference]
-    history = await adjustments.added_to(history, call.books, call.caller, entry_ids, references)
-    return replace(refund_of(refund), history=history)
-
-
-@routes.add("POST", "/v1/refunds/{id}/settle", role="operator")
-async def settle_refund(call: Call, id: str, body: Settling) -> Refund:
-    """Say what became of a stuck refund."""
-    return refund_of(await answered(call, _settled(call, records.Refund, id, body)))
-
-
-async def _settled(call: Call, shape: type[Record], id: str, body: Settling) -> Answer[Record]:
-    noun: manual_decisions.Noun = "payment" if shape is records.Payment else "refund"
-    asked = manual_decisions.Settlement(noun, id, body.moved, parse_reason(body.reason, "reason"))
-    return await manual_decisions.settle(
-        call.books, call.use(Providers), call.caller, call.key, asked, shape
-    )

@@ -13,7 +13,6 @@ import msgspec
 import structlog
 
 from bahi.domain.errors import Code, Fault, Refusal
-from bahi.features.payments.charges import sightings
 from bahi.features.payments.providers import providers
 from bahi.features.payments.providers.interface import (
     CLOCK_MARGIN,
@@ -24,6 +23,7 @@ from bahi.features.payments.providers.interface import (
     Subject,
 )
 from bahi.features.payments.providers.providers import SANDBOX, Providers
+from bahi.features.payments.recovery import sightings
 from bahi.ledger import Books
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres import queries

@@ -12,21 +12,19 @@ from bahi.domain.errors import Code, Fault, invalid, quoted
 from bahi.domain.text import parse_text
 from bahi.features.payments import disputes, records
 from bahi.features.payments.charges import payment_steps
-from bahi.features.payments.providers import events, hand_bookings, providers
+from bahi.features.payments.providers import events, providers
 from bahi.features.payments.providers.interface import Charge, Message, Missing, Provider, Repayment
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment, Refund
+from bahi.features.payments.recovery import manual_decisions, manual_entries
 from bahi.features.payments.refunds import refund_steps
-from bahi.features.payments.refunds import refunds as refunding
+from bahi.features.payments.refunds.refunds import adopt_refund
 from bahi.ledger import Books
 from bahi.ledger.rows import fetch, record_of, write
-from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import steps
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.steps import Again, Next, Steps
-
-SQL = queries.load(__file__, "payments")
 
 _DONE = Next("it is dealt with", wait=None)
 _BUSY = Again("what it concerns is being worked on")
@@ -54,7 +52,7 @@ async def receive(
 
 
 async def forget_old(books: Books) -> None:
-    await write(books, SQL["forget_messages"])
+    await write(books, events.SQL["forget_messages"])
 
 
 async def _step(adapters: Providers, books: Books, message: Row) -> Next | Again:
@@ -90,7 +88,7 @@ async def _catch_up(books: Books, provider: Provider, row: Row, charge_id: str) 
     if payment.state == "captured":
         return await _check_ruling(books, row, charge)
     if charge.status == "ended" and payment.step is None:
-        await write(books, SQL["stop_asking"].replace("{table}", "payments"), **row)
+        await manual_decisions.stop_asking(books, "payments", row)
         return _DONE
     if payment.undo_entry_id:
         return Again(f"{payment.id} was undone, and the provider now has it as {charge.status}")
@@ -98,7 +96,7 @@ async def _catch_up(books: Books, provider: Provider, row: Row, charge_id: str) 
     if isinstance(news, Again) or news.changes["step"] == payment.step:
         return _DONE
     if charge.status == "captured" and (
-        waiting := await hand_bookings.of_payment(books, payment, charge)
+        waiting := await manual_entries.of_payment(books, payment, charge)
     ):
         return waiting
     if charge.status == "captured" and payment.provider_id is None:
@@ -112,7 +110,7 @@ async def _check_ruling(books: Books, row: Row, charge: Charge) -> Next | Again:
     if news := payment_steps.overruling(record_of(row, Payment), charge):
         return _DONE if await steps.redirect(books, "payments", row, news) else _BUSY
     if charge.status == "captured":
-        await write(books, SQL["stop_asking"].replace("{table}", "payments"), **row)
+        await manual_decisions.stop_asking(books, "payments", row)
     return _DONE
 
 
@@ -145,7 +143,7 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
     if isinstance(news, Again) or (refund.state == "failed" and refund.entry_id):
         return _DONE
     moves_money = news.changes.get("step") in ("book", "undo")
-    if moves_money and (waiting := await hand_bookings.of_news(books, payment, repayment)):
+    if moves_money and (waiting := await manual_entries.of_news(books, payment, repayment)):
         return waiting
     if refund.state == "failed" and refund.payer == payment.pending:
         # The release of the pending money does not count it, and may be over.
@@ -159,9 +157,9 @@ async def _on_their_refund(
     if not repayment.charge_id or (repayment.status == "failed" and not repayment.came_back):
         return _DONE
     if _is_captured(payment):
-        if waiting := await hand_bookings.of_news(books, payment, repayment):
+        if waiting := await manual_entries.of_news(books, payment, repayment):
             return waiting
-        return _DONE if await refunding.adopt(books, payment, repayment) else _BUSY
+        return _DONE if await adopt_refund(books, payment, repayment) else _BUSY
     if (await provider.charge(repayment.charge_id)).status != "ended":
         return await _capture_first(books, provider, payment.id, repayment.charge_id)
     return _DONE  # A provider may show an authorisation that was let go as a refund.
@@ -177,7 +175,7 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
         return await _capture_first(books, provider, payment.id, dispute.charge_id)
     booked = {known.id: known.withdrawn for known in await records.disputes_of(books, payment.id)}
     moves_money = dispute.movements and booked.get(dispute.id) != -sum(dispute.movements.values())
-    if moves_money and (waiting := await hand_bookings.of_news(books, payment, dispute)):
+    if moves_money and (waiting := await manual_entries.of_news(books, payment, dispute)):
         return waiting
     await disputes.book(books, payment, dispute, seen_at)
     return _DONE
@@ -190,7 +188,7 @@ async def _payment_of(
     if charge_id is None:
         return None
     at = {"provider": message["provider"], "provider_id": charge_id}
-    if rows := await fetch(books, SQL["payment_at_provider"], **at):
+    if rows := await fetch(books, events.SQL["payment_at_provider"], **at):
         return record_of(rows[0], Payment)
     # We may not have heard its id there yet, and then only the provider can say that it is ours.
     charge = await provider.charge(charge_id)
@@ -200,7 +198,7 @@ async def _payment_of(
     # or it finds the sighting and looks back at its refunds and disputes.
     news = Message(f"{message['id']}:payment", "payment", charge_id, charge_id, seen.our_id, seen)
     await events.store(books, message["provider"], [news])
-    rows = await fetch(books, SQL["payment_named_by_provider"], id=seen.our_id, **at)
+    rows = await fetch(books, events.SQL["payment_named_by_provider"], id=seen.our_id, **at)
     payment = record_of(rows[0], Payment) if rows else None
     return None if payment is None or charge.is_other_than(payment) else payment
 

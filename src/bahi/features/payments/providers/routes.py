@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from msgspec import UNSET, Meta, Struct
+from msgspec import UNSET, Meta, Struct, convert, to_builtins
 from msgspec.structs import astuple
 
 from bahi.api import views
@@ -73,14 +73,4 @@ async def receive_webhook(call: Call, id: str, body: SignedBody) -> Received:
 
 
 def _provider(name: str, setting: Setting) -> Provider:
-    accounts = {
-        currency: ProviderAccounts(receivable=it.receivable, fees=it.fees, suspense=it.suspense)
-        for currency, it in setting.accounts.items()
-    }
-    return Provider(
-        name=name,
-        kind=setting.kind,
-        accounts=accounts,
-        available_after=setting.available_after,
-        retired=setting.is_retired,
-    )
+    return convert(to_builtins(setting) | {"name": name}, Provider)

@@ -15,20 +15,23 @@ from bahi.domain.commands import Command, RecordSettings
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.journal import SettingsRecord
 from bahi.features.payments import records
-from bahi.features.payments.charges import payment_steps, unrecorded
-from bahi.features.payments.charges.payment_steps import SQL
+from bahi.features.payments.charges import payment_steps
 from bahi.features.payments.providers import events
 from bahi.features.payments.providers.interface import NO_FAILURE, Message
 from bahi.features.payments.providers.providers import Providers
-from bahi.features.payments.records import Payment, Refund
+from bahi.features.payments.records import Refund
+from bahi.features.payments.recovery import unrecorded
 from bahi.features.payments.refunds import refund_steps
 from bahi.ledger import Books
 from bahi.ledger.rows import Record, fetch, new_id, record_of, write
+from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import requests, settings_records, steps
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.requests import Answer, Asked
 from bahi.workflow.settings_records import StoredRecord
+
+SQL = queries.load(__file__)
 
 Noun = Literal["payment", "refund"]
 
@@ -112,14 +115,19 @@ class Follower:
 async def ask_again(adapters: Providers, books: Books) -> None:
     """Ask the providers about ruled payments and refunds, and queue what they say."""
     for table, ask in (("payments", _ask_of_payment), ("refunds", _ask_of_refund)):
-        for [id] in await fetch(books, SQL["ruled"].replace("{table}", table)):
+        for [id] in await fetch(books, SQL["to_ask"].replace("{table}", table)):
             with suppress(NoAnswer):  # It is asked again later.
                 await ask(books, adapters, id)
             await write(books, SQL["ask_later"].replace("{table}", table), id=id)
 
 
+async def stop_asking(books: Books, table: str, row: Row) -> None:
+    """Stop asking the provider about a payment or a refund, unless its row has changed."""
+    await write(books, SQL["stop_asking"].replace("{table}", table), **row)
+
+
 async def _ask_of_payment(books: Books, adapters: Providers, id: str) -> None:
-    payment = record_of(await _row(books, "payment", id), Payment)
+    payment = await records.get_payment(books, LEDGER, id)
     provider, charge_id = adapters.adapter(books, payment.provider), payment.provider_id
     # If it was made at a later attempt than its first, the events show it.
     if not charge_id and (found := await provider.find_charge(payment, payment.created_at)):
@@ -132,7 +140,7 @@ async def _ask_of_payment(books: Books, adapters: Providers, id: str) -> None:
 async def _ask_of_refund(books: Books, adapters: Providers, id: str) -> None:
     row = await _row(books, "refund", id)
     refund = record_of(row, Refund)
-    payment, _ = await records.get_payment(books, LEDGER, refund.payment_id)
+    payment = await records.get_payment(books, LEDGER, refund.payment_id)
     provider = adapters.adapter(books, payment.provider)
     found = await (
         provider.repayment(refund.provider_id)
@@ -142,7 +150,7 @@ async def _ask_of_refund(books: Books, adapters: Providers, id: str) -> None:
     if found and found.status != "pending":
         message = Message(new_id("ask"), "refund", found.id, found.charge_id)
         await events.store(books, payment.provider, [message])
-        await write(books, SQL["stop_asking"].replace("{table}", "refunds"), **row)
+        await stop_asking(books, "refunds", row)
 
 
 async def _apply(books: Books, given: StoredRecord) -> None:

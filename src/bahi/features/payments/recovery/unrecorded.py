@@ -13,13 +13,14 @@ from bahi.domain.commands import Command, RecordSettings
 from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted
 from bahi.domain.journal import SettingsRecord
 from bahi.features.payments import records
-from bahi.features.payments.charges import charges, payment_steps, sightings
+from bahi.features.payments.charges import charges, payment_steps
 from bahi.features.payments.charges.charges import NewPayment, Plan
 from bahi.features.payments.providers import providers
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment
+from bahi.features.payments.recovery import sightings
 from bahi.ledger import Books
-from bahi.ledger.rows import derived_id, fetch, record_of, write
+from bahi.ledger.rows import derived_id, fetch, write
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import requests, settings_records
 from bahi.workflow.requests import Answer, Asked
@@ -76,7 +77,7 @@ async def adopt(
     if _is_refund(id):
         id = (await records.refund_row(books, LEDGER, id))["payment_id"]
     await requests.drive(books, payment_steps.saga(adapters), id)
-    payment = record_of(await records.payment_row(books, LEDGER, id), Payment)
+    payment = await records.get_payment(books, LEDGER, id)
     return Answer(payment, verdict.replayed)
 
 

@@ -13,8 +13,7 @@ from bahi.domain.commands import Post
 from bahi.domain.entries.legs import mirrored
 from bahi.domain.errors import Code, Refusal
 from bahi.features.payments import records
-from bahi.features.payments.charges import sightings
-from bahi.features.payments.charges.payment_steps import entry_for
+from bahi.features.payments.charges.payment_steps import book_for, entry_for
 from bahi.features.payments.providers import events
 from bahi.features.payments.providers.interface import (
     NO_FAILURE,
@@ -25,6 +24,7 @@ from bahi.features.payments.providers.interface import (
 )
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment, Refund
+from bahi.features.payments.recovery import sightings
 from bahi.ledger import Books
 from bahi.ledger.rows import record_of, write
 from bahi.storage.postgres import queries
@@ -33,7 +33,7 @@ from bahi.workflow import bookings, requests
 from bahi.workflow.circuit_breaker import NoAnswer
 from bahi.workflow.steps import Again, Next, Steps
 
-SQL = queries.load(__file__, "payments")
+SQL = queries.load(__file__, "refunds")
 
 
 def saga(providers: Providers) -> Steps:
@@ -67,7 +67,7 @@ def after(refund: Refund, repayment: Repayment) -> Next | Again:
 
 async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
     refund = record_of(row, Refund)
-    payment, _ = await records.get_payment(books, LEDGER, refund.payment_id)
+    payment = await records.get_payment(books, LEDGER, refund.payment_id)
     match refund.step:
         case "hold":
             outcome = await _hold(books, payment, refund)
@@ -129,14 +129,8 @@ async def _ask(
 
 
 async def _book(books: Books, payment: Payment, refund: Refund) -> Next:
-    booked = await bookings.book(
-        books,
-        refund.id,
-        _entry(payment, refund, refund.payer),
-        hold_id=refund.hold_id,
-        outside=payment.receivable,
-        suspense=payment.suspense,
-    )
+    post = _entry(payment, refund, refund.payer)
+    booked = await book_for(books, payment, refund.id, post, refund.hold_id)
     note = "it is booked"
     done: dict[str, object] = {"entry_id": booked.entry_id}
     if booked.in_suspense:
@@ -149,13 +143,8 @@ async def _book(books: Books, payment: Payment, refund: Refund) -> Next:
 async def _give_back(books: Books, payment: Payment, refund: Refund) -> Next:
     if refund.step == "undo":
         post = _entry(payment, refund, await _owed_back(books, payment, refund))
-        await bookings.book(
-            books,
-            f"{refund.id}:undo",
-            replace(post, kind="refund.failed", legs=mirrored(post.legs)),
-            outside=payment.receivable,
-            suspense=payment.suspense,
-        )
+        undoing = replace(post, kind="refund.failed", legs=mirrored(post.legs))
+        await book_for(books, payment, f"{refund.id}:undo", undoing)
     elif refund.hold_id:
         await bookings.void(books, refund.id, refund.hold_id)
     return Next("its money is given back", {"step": None, "state": "failed"}, wait=None)

@@ -8,20 +8,17 @@ from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.errors import Code, Refusal, invalid, invalid_field, with_amounts
 from bahi.domain.money import allocate
 from bahi.features.payments import records
-from bahi.features.payments.charges import sightings
-from bahi.features.payments.charges.sightings import Likeness
 from bahi.features.payments.providers import events
 from bahi.features.payments.providers.interface import Repayment
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import Payment, Refund
+from bahi.features.payments.recovery import sightings
+from bahi.features.payments.recovery.sightings import Likeness
 from bahi.features.payments.refunds import refund_steps
 from bahi.ledger import Books
 from bahi.ledger.rows import derived_id, fetch, record_of, write
-from bahi.storage.postgres import queries
 from bahi.workflow import requests
 from bahi.workflow.requests import Answer, Asked, Claim
-
-SQL = queries.load(__file__, "payments")
 
 MAX_REFUNDS = 100  # Of one payment.
 
@@ -44,7 +41,7 @@ class _Made(Struct, frozen=True):
 async def create(
     books: Books, adapters: Providers, caller: Caller, key: str | None, asked: NewRefund
 ) -> Answer[Refund]:
-    payment, _ = await records.get_payment(books, caller, asked.payment_id)
+    payment = await records.get_payment(books, caller, asked.payment_id)
     derived = derived_id(books, "rf", key or "")
 
     async def check() -> None:
@@ -68,7 +65,7 @@ async def create(
                 wanted = _Made(seen.provider_id, id, seen.amount, fee)
             await _add(books, id, payment.id, wanted, caller.principal)
         await requests.drive(books, refund_steps.saga(adapters), id)
-        refund, _ = await records.get_refund(books, LEDGER, id)
+        refund = await records.get_refund(books, LEDGER, id)
         if refund.refusal:
             raise requests.refusal_in(await records.refund_row(books, LEDGER, id), refund.failure)
         return refund
@@ -86,7 +83,7 @@ async def create(
     )
 
 
-async def adopt(books: Books, payment: Payment, repayment: Repayment) -> bool:
+async def adopt_refund(books: Books, payment: Payment, repayment: Repayment) -> bool:
     """Record a refund that the provider has and we do not. Return False if a request raced it.
 
     One that we made before a restore keeps its id, so that its key finds it when it is resent.
@@ -166,7 +163,7 @@ async def _add(books: Books, id: str, payment_id: str, asked: NewRefund | _Made,
             }
         await write(
             books,
-            SQL["add_refund"],
+            refund_steps.SQL["add_refund"],
             id=id,
             payment_id=payment_id,
             turn=row["turn"],

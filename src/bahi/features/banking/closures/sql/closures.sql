@@ -45,3 +45,7 @@ WHERE accounts @> ARRAY[$account::text] AND state = 'active'
 
 -- name: cancelled_schedules
 SELECT id FROM schedules WHERE accounts @> ARRAY[$account::text] AND state = 'cancelled'
+
+-- name: loose_ends
+SELECT 'closures of accounts that are not finished', count(*), min(id) FROM closures
+WHERE step <> 'done' AND created_at < $end

@@ -79,3 +79,29 @@ INSERT INTO issued_statements (
 SELECT account, $day, first_day, opening, closing, after_seq, through_seq, final_moved
 FROM json_populate_recordset(NULL::issued_statements, $rows)
 ON CONFLICT DO NOTHING
+
+-- name: last_ended
+SELECT max(id)::date FROM nights WHERE step = 'done'
+
+-- name: deposit
+SELECT * FROM deposits WHERE account = $account
+
+-- name: issued
+SELECT * FROM issued_statements WHERE account = $account AND through < $before
+ORDER BY through DESC LIMIT $limit
+
+-- name: statement
+SELECT * FROM issued_statements WHERE account = $account AND through = $through
+
+-- name: claims
+-- A night or a closure that is at work has booked some of what it has yet to note.
+SELECT payable AS place, NULL AS owner, 'the interest that is accrued and unpaid' AS subject,
+    payable AS account, -coalesce(sum(div(accrued, {grains}) + ahead - paid), 0) AS amount
+FROM (SELECT settings FROM nights WHERE step = 'done' ORDER BY id DESC LIMIT 1) AS last_night
+CROSS JOIN json_each(settings -> 'products') AS product (name, terms)
+CROSS JOIN LATERAL (SELECT (terms -> 'interest' ->> 'payable') COLLATE "C") AS _ (payable)
+LEFT JOIN deposits ON deposits.product = product.name
+WHERE payable > $after
+  AND NOT EXISTS (SELECT FROM nights WHERE step NOT IN ('cut', 'done'))
+  AND NOT EXISTS (SELECT FROM closures WHERE step <> 'done')
+GROUP BY payable

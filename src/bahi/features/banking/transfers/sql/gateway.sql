@@ -90,3 +90,7 @@ SELECT count(*), coalesce(sum(amount), 0) AS amount, min(departed_at) AS oldest_
 FROM transfers
 WHERE suspense = $suspense AND departed_at < coalesce($at, 'infinity')
   AND (cleared_at IS NULL OR cleared_at >= $at)
+
+-- name: waits
+SELECT greatest(now() - min(sent_at), interval '0'), greatest(now() - min(hand_out_at), interval '0')
+FROM transfers WHERE rail = $rail AND hand_out_at IS NOT NULL

@@ -64,3 +64,30 @@ AND NOT EXISTS (
 
 -- name: newest_first
 ORDER BY created_at DESC, id DESC LIMIT $limit
+
+-- name: loose_ends
+SELECT 'transfers whose outcome is not booked', count(*), min(id) FROM transfers
+WHERE due_at IS NOT NULL AND least(created_at, effective_at) < $end AND stuck_at IS NULL
+UNION ALL
+SELECT 'transfers that are stuck', count(*), min(id) FROM transfers
+WHERE due_at IS NOT NULL AND least(created_at, effective_at) < $end AND stuck_at IS NOT NULL
+UNION ALL
+SELECT 'transfers that are still in flight', count(*), min(id) FROM transfers
+-- `departed_at` is a recorded time, which is in the future while the head is.
+WHERE (departed_at < $end OR departed_at > now() AND created_at < $end) AND cleared_at IS NULL
+
+-- name: claims
+-- One within the bank may be corrected by hand, so it claims nothing.
+SELECT id AS place, id AS owner, format('the %s transfer %s', state, id) AS subject,
+    claim.account, claim.amount,
+    ARRAY[entry_id, refund_id, settlement_id, return_id] AS entry_ids, NULL AS reference, created_at
+FROM (
+    SELECT * FROM transfers WHERE id > $after AND direction <> 'internal' AND due_at IS NULL
+    ORDER BY id LIMIT $limit
+) AS transfer, LATERAL (
+    VALUES (suspense, CASE WHEN departed_at IS NOT NULL AND cleared_at IS NULL THEN -amount ELSE 0 END),
+        (settlement, amount * CASE
+            WHEN direction = 'inward' THEN (entry_id IS NOT NULL)::integer
+            ELSE (return_id IS NOT NULL)::integer - (settlement_id IS NOT NULL)::integer
+        END)
+) AS claim (account, amount)

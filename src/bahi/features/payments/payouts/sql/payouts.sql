@@ -150,3 +150,38 @@ SELECT *, $currency::text AS currency FROM payouts
 WHERE run_id = $run_id AND account > $after AND ($state::text IS NULL OR state = $state)
   AND ($account::text IS NULL OR account = $account)
 ORDER BY account LIMIT $limit
+
+-- name: has_runs
+SELECT FROM payout_runs LIMIT 1
+
+-- name: loose_ends
+SELECT 'payout runs that have not cleared', count(*), min(id) FROM payout_runs
+WHERE state <> 'cleared' AND created_at < $end AND stuck_at IS NULL
+UNION ALL
+-- One that has cleared is at work again when a payout comes back.
+SELECT 'payout runs that are stuck', count(*), min(id) FROM payout_runs
+WHERE stuck_at IS NOT NULL AND created_at < $end
+
+-- name: payout_claims
+-- One that is skipped and has an entry was taken back, because the bank's file did not have it.
+SELECT payout.id AS place, payout.id AS owner, format(claim.subject, payout.id) AS subject,
+    claim.account, claim.amount, ARRAY[claim.entry_id] AS entry_ids, NULL AS reference, run.created_at
+FROM (
+    SELECT * FROM payouts
+    WHERE id > $after AND entry_id IS NOT NULL
+      AND run_id NOT IN (SELECT id FROM payout_runs WHERE state = 'paying' AND sent_digest IS NOT NULL)
+    ORDER BY id LIMIT $limit
+) AS payout
+JOIN payout_runs AS run ON run.id = run_id, LATERAL (
+    VALUES ('the payout %s', clearing, CASE WHEN payout.state = 'skipped' THEN 0 ELSE -amount END,
+            payout.entry_id),
+        ('the return of the payout %s', CASE WHEN left_the_bank THEN bank ELSE clearing END, amount,
+            return_entry_id)
+) AS claim (subject, account, amount, entry_id)
+WHERE claim.entry_id IS NOT NULL
+
+-- name: run_claims
+SELECT id AS place, id AS owner, format('the payout run %s', id) AS subject,
+    bank AS account, -total AS amount, ARRAY[entry_id] AS entry_ids, NULL AS reference, created_at
+FROM payout_runs WHERE id > $after AND entry_id IS NOT NULL
+ORDER BY id LIMIT $limit

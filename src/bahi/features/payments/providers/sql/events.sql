@@ -96,3 +96,20 @@ FROM (
 ) AS _
 WHERE currency = $currency AND starts_with(payee || ':', $prefix || ':')
 GROUP BY payee
+
+-- name: forget_messages
+DELETE FROM provider_messages WHERE id = ANY (ARRAY(
+    SELECT id FROM provider_messages
+    WHERE due_at IS NULL AND received_at < now() - interval '1 day' LIMIT 10000
+))
+
+-- name: payment_at_provider
+SELECT * FROM payments WHERE provider_id = $provider_id AND provider = $provider
+
+-- name: payment_named_by_provider
+SELECT * FROM payments
+WHERE id = $id AND provider = $provider AND (provider_id IS NULL OR provider_id = $provider_id)
+
+-- name: loose_ends
+SELECT 'webhooks from providers that are not dealt with', count(*), min(id)
+FROM provider_messages WHERE due_at IS NOT NULL AND received_at < $end
