@@ -1,0 +1,1 @@
+"""Simulates every outside party: a payment provider, its bank, and payment networks."""

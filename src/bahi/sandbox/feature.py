@@ -1,4 +1,4 @@
-"""What the sandbox gives to a server."""
+"""Gives a server the routes that steer the sandbox."""
 
 from bahi.api.feature import Feature
 from bahi.sandbox.routes import routes

@@ -1,4 +1,4 @@
-"""The sandbox's payment networks, with their gateway. The number that is paid chooses the fault.
+"""Simulates payment networks and their gateway. The number that is paid chooses the fault.
 
 They keep books of their own, and tell the ledger everything twice, the later news first. When a
 server starts, the gateway reports all that it has ever heard, as a real one must after a restore.
@@ -31,38 +31,43 @@ SQL = queries.load(__file__, "sandbox")
 _FAULTS = ("rejected", "returned", "unanswered", "lost")
 _GATEWAY = Caller("sandbox", "service")
 _AT_ONCE = 1000
-_CARRYING = asyncio.Lock()  # Or an enquiry could overtake its payment.
-_CAUGHT_UP: set[tuple[bytes, str]] = set()  # The ledgers and rails that this process has retold.
+_DELIVERING = asyncio.Lock()  # It keeps an enquiry from overtaking its payment.
+_CAUGHT_UP: set[tuple[bytes, str]] = set()  # The ledgers and rails that were told everything.
 
 
 class SandboxCycle(Struct, frozen=True):
+    """A settlement cycle of a simulated network, and how many payments it paid and returned."""
+
     id: str
     rail: str
     paid: int
     returned: int
 
 
-async def play(books: Books) -> None:
-    """A job."""
+async def run_networks(books: Books) -> None:
+    """Deliver each rail's due payments to its network, and report the network's news."""
     for name, rail in (await settings.get(books)).rails.items():
         if await fetch(books, SQL["is_due"], rail=name):
-            async with _CARRYING:
-                await _carry(books, name, rail)
-        await _tell(books, name)
+            async with _DELIVERING:
+                await _deliver(books, name, rail)
+        await _report_news(books, name)
 
 
 async def run_cycle(books: Books, name: str) -> SandboxCycle:
     """Close the batch that is filling, settle all that is credited, and send back what returns."""
-    async with _CARRYING:
-        await _carry(books, name, (await settings.get(books)).rail(name), early=True)
+    async with _DELIVERING:
+        await _deliver(books, name, (await settings.get(books)).rail(name), early=True)
     id = new_id("cycle")
     rows = await _at_network(books, SQL["cycle"], rail=name, cycle=id)
-    await _tell(books, name)
-    paid, returned = (sum(row[it] == id for row in rows) for it in ("cycle", "return_cycle"))
+    await _report_news(books, name)
+    paid, returned = (
+        sum(row[column] == id for row in rows) for column in ("cycle", "return_cycle")
+    )
     return SandboxCycle(id, name, paid, returned)
 
 
 async def send_in(books: Books, name: str, payee: str, amount: int) -> Receipt:
+    """Have another bank pay an account, and return the ledger's receipt."""
     (await settings.get(books)).rail(name)
     payment = Inward(new_id("utr"), "50100012345678", payee, amount, "SBOX0000001", "Sandbox")
     inward = msgspec.json.encode(payment).decode()
@@ -71,8 +76,8 @@ async def send_in(books: Books, name: str, payee: str, amount: int) -> Receipt:
     return receipt
 
 
-async def see_booked(books: Books, fraud_check: FraudCheck, name: str) -> None:
-    """So that someone who steers the sandbox by hand finds its doings in the balances."""
+async def wait_until_booked(books: Books, fraud_check: FraudCheck, name: str) -> None:
+    """Drive a rail's due transfers, so that whoever steers the sandbox sees the new balances."""
     saga = transfer_steps.saga(fraud_check)
     for _ in range(2):  # A return is made in the first round.
         at_work = await fetch(books, SQL["at_work"], rail=name)
@@ -80,7 +85,7 @@ async def see_booked(books: Books, fraud_check: FraudCheck, name: str) -> None:
 
 
 async def statement(books: Books, name: str, day: date | None) -> bytes:
-    """Of the bank's settlement account at the network."""
+    """Return a day's statement of the bank's settlement account at a network."""
     rail = (await settings.get(books)).rail(name)
     lines = [
         Line(at.astimezone(books.zone).date(), id, amount, what, f"{id}-{what}")
@@ -96,23 +101,27 @@ async def _at_network(books: Books, sql: str, **parameters: object) -> list[Row]
     return await books.sandbox.fetch(*queries.bind(sql, **parameters))
 
 
-async def _carry(books: Books, name: str, rail: Rail, *, early: bool = False) -> None:
+async def _deliver(books: Books, name: str, rail: Rail, *, early: bool = False) -> None:
     due = await gateway.collect(books, _GATEWAY, name, new_id("collection"), _AT_ONCE, early=early)
     await _at_network(
         books,
         SQL["receive"],
         rail=name,
-        ids=[it.id for it in due.payments],
-        amounts=[str(it.amount) for it in due.payments],
-        fates=[_fate(it) for it in due.payments],
-        cycles=[it.batch or ("gross" if rail.gross else None) for it in due.payments],
+        ids=[payment.id for payment in due.payments],
+        amounts=[str(payment.amount) for payment in due.payments],
+        fates=[_fate(payment) for payment in due.payments],
+        cycles=[payment.batch or ("gross" if rail.gross else None) for payment in due.payments],
     )
-    answered = [it.id for it in due.payments if _fate(it) not in ("unanswered", "lost")]
-    ids = answered + [it.id for it in due.enquiries]
+    answered = [
+        payment.id for payment in due.payments if _fate(payment) not in ("unanswered", "lost")
+    ]
+    ids = answered + [enquiry.id for enquiry in due.enquiries]
     received = await _at_network(books, SQL["received"], rail=name, ids=ids)
     known = {row["id"]: row for row in received}
     reports = [_status(id, known.get(id)) for id in ids]
-    stale = [StatusReport(it.id, "accepted") for it in reports if it.status == "credited"]
+    stale = [
+        StatusReport(report.id, "accepted") for report in reports if report.status == "credited"
+    ]
     await network_reports.take_statuses(books, _GATEWAY, name, reports + stale + reports)
 
 
@@ -127,7 +136,7 @@ def _status(id: str, row: Row | None) -> StatusReport:
     return StatusReport(id, status)
 
 
-async def _tell(books: Books, name: str) -> None:
+async def _report_news(books: Books, name: str) -> None:
     if (books.id, name) not in _CAUGHT_UP:
         await _at_network(books, SQL["tell_again"], rail=name)
         _CAUGHT_UP.add((books.id, name))
@@ -137,13 +146,13 @@ async def _tell(books: Books, name: str) -> None:
     rejections = [_status(row["id"], row) for row in rows if row["fate"] == "rejected"]
     await network_reports.take_statuses(books, _GATEWAY, name, rejections)
     for column in ("return_cycle", "cycle"):
-        settled = sorted((it[column], it["id"], it["amount"]) for it in rows if it[column])
+        settled = sorted((row[column], row["id"], row["amount"]) for row in rows if row[column])
         reason = "the account is closed" if column == "return_cycle" else None
-        for cycle, found in groupby(settled, lambda it: it[0]):
+        for cycle, found in groupby(settled, lambda line: line[0]):
             lines = [SettledLine(id, amount, bool(reason), reason) for _, id, amount in found]
             await network_reports.take_settlement(books, _GATEWAY, name, cycle, lines * 2)
     # After the settlements, so that a payment which went back before a restore is not credited.
-    inward = [msgspec.json.decode(it["inward"], type=Inward) for it in rows if it["inward"]]
+    inward = [msgspec.json.decode(row["inward"], type=Inward) for row in rows if row["inward"]]
     await gateway.receive(books, _GATEWAY, name, inward * 2)
-    told = {"ids": [it["id"] for it in rows], "counts": [it["to_tell"] for it in rows]}
+    told = {"ids": [row["id"] for row in rows], "counts": [row["to_tell"] for row in rows]}
     await _at_network(books, SQL["told"], rail=name, **told)

@@ -29,6 +29,8 @@ _XML = "application/xml"
 
 
 class NewIncident(Strict, kw_only=True):
+    """Something that is to happen to a payment at the simulated provider."""
+
     payment_id: Label
     incident: Incident
     amount: Annotated[Amount | None, Meta(description="Default: all that it could be")] = None
@@ -36,34 +38,48 @@ class NewIncident(Strict, kw_only=True):
 
 
 class Happened(Struct):
+    """The incident that has happened."""
+
     payment_id: str
     incident: Incident
 
 
 class NewSettlement(Strict, kw_only=True):
+    """The currency whose balance the simulated provider pays out."""
+
     currency: CurrencyCode
 
 
 class ReportQuery(Strict, kw_only=True):
+    """The settlement to report."""
+
     settlement: Label
 
 
 class BankStatementQuery(Strict, kw_only=True):
+    """The currency and the day of a bank's statement."""
+
     currency: CurrencyCode
     day: Annotated[date | None, Meta(description="Default: today")] = None
 
 
 class NewSandboxCycle(Strict, kw_only=True):
+    """The rail whose network settles."""
+
     rail: Label
 
 
 class NewSandboxPayment(Strict, kw_only=True):
+    """A payment from another bank, over a simulated network."""
+
     rail: Label
     to: Label
     amount: Amount
 
 
 class RailStatementQuery(Strict, kw_only=True):
+    """The rail and the day of a network's statement."""
+
     rail: Label
     day: Annotated[date | None, Meta(description="Default: today")] = None
 
@@ -74,7 +90,7 @@ async def cause_incident(call: Call, body: NewIncident) -> Happened:
     await _admit_to_steer(call)
     amount = None if body.amount is None else positive_amount(body.amount, "amount")
     payment_id = parse_text(body.payment_id, "payment_id")
-    await api.happen(call.books, payment_id, body.incident, amount, webhooks=body.webhooks)
+    await api.cause(call.books, payment_id, body.incident, amount, webhooks=body.webhooks)
     return Happened(body.payment_id, body.incident)
 
 
@@ -94,14 +110,14 @@ async def list_sandbox_settlements(call: Call, query: PageQuery) -> views.Page[S
 
 @routes.add("GET", "/v1/sandbox/report", document_type=CSV)
 async def get_sandbox_report(call: Call, query: ReportQuery) -> Document:
-    """A settlement's report, as Stripe writes it."""
+    """Download a settlement's report, as Stripe writes it."""
     _admit(call, "reader")
     return Document(CSV, _whole(await files.report(call.books, query.settlement)))
 
 
 @routes.add("GET", "/v1/sandbox/bank-statement", document_type=_XML)
 async def get_sandbox_statement(call: Call, query: BankStatementQuery) -> Document:
-    """The simulated bank's statement of one day, as camt.053."""
+    """Download the simulated bank's statement of one day, as camt.053."""
     _admit(call, "reader")
     currency = parse_currency(query.currency, "currency")
     return Document(_XML, _whole(await files.bank_statement(call.books, currency, query.day)))
@@ -112,7 +128,7 @@ async def run_sandbox_cycle(call: Call, body: NewSandboxCycle) -> networks.Sandb
     """Have a simulated network take its next batch now, settle, and send back its returns."""
     await _admit_to_steer(call)
     cycle = await networks.run_cycle(call.books, body.rail)
-    await networks.see_booked(call.books, call.use(FraudCheck), body.rail)
+    await networks.wait_until_booked(call.books, call.use(FraudCheck), body.rail)
     return cycle
 
 
@@ -122,13 +138,13 @@ async def send_sandbox_payment(call: Call, body: NewSandboxPayment) -> Receipt:
     await _admit_to_steer(call)
     to, amount = parse_text(body.to, "to"), positive_amount(body.amount, "amount")
     receipt = await networks.send_in(call.books, body.rail, to, amount)
-    await networks.see_booked(call.books, call.use(FraudCheck), body.rail)
+    await networks.wait_until_booked(call.books, call.use(FraudCheck), body.rail)
     return receipt
 
 
 @routes.add("GET", "/v1/sandbox/rail-statement", document_type=_XML)
 async def get_sandbox_rail_statement(call: Call, query: RailStatementQuery) -> Document:
-    """A simulated network's statement of the settlement account for one day, as camt.053."""
+    """Download a simulated network's statement of the settlement account for a day, as camt.053."""
     _admit(call, "reader")
     return Document(_XML, _whole(await networks.statement(call.books, query.rail, query.day)))
 
@@ -143,7 +159,7 @@ def _admit(call: Call, role: Role) -> None:
 
 
 async def _admit_to_steer(call: Call) -> None:
-    """The ledger books what the simulated parties do, so four eyes apply as to a gateway."""
+    """Require what a gateway needs, four eyes too, since the ledger books what the parties do."""
     _admit(call, "service")
     await requests.check_not_alone(call.books, call.caller)
 

@@ -1,4 +1,4 @@
-"""The sandbox's HTTP server, on which simulated providers and banks answer the real adapters.
+"""Serves HTTP for the simulated parties, so that they answer the real adapters.
 
 It listens on loopback alone, on any free port, and only for the process that started it. A party
 keeps its state in the database, so each server has a listener of its own and all show one world.
@@ -21,7 +21,9 @@ _MAX_BODY_BYTES = 2**20
 log = structlog.get_logger()
 
 
-class Asked(Struct, frozen=True):
+class Request(Struct, frozen=True):
+    """An HTTP request to a simulated party."""
+
     method: str
     path: str  # Below the party's own URL.
     query: str
@@ -30,16 +32,20 @@ class Asked(Struct, frozen=True):
 
 
 class Reply(Struct, frozen=True):
+    """A simulated party's HTTP response."""
+
     status: int
     body: bytes  # JSON.
     headers: dict[str, str] = {}
 
 
-Party = Callable[[Asked], Awaitable[Reply | None]]  # None: hang up, and so lose the answer.
+Party = Callable[[Request], Awaitable[Reply | None]]  # None hangs up, which loses the answer.
 
 
 @dataclass(slots=True)
 class Sandbox:
+    """The listener's address and secret, and the parties that answer on it."""
+
     url: str = ""
     # Callers send it as `Authorization: Bearer SECRET`.
     secret: str = field(default_factory=lambda: f"sk_sandbox_{secrets.token_hex(16)}", repr=False)
@@ -48,6 +54,7 @@ class Sandbox:
 
 @asynccontextmanager
 async def open_sandbox() -> AsyncIterator[Sandbox]:
+    """Listen on a free port of loopback until the block ends."""
     sandbox = Sandbox()
     callers: set[asyncio.StreamWriter] = set()
 
@@ -55,7 +62,7 @@ async def open_sandbox() -> AsyncIterator[Sandbox]:
         callers.add(writer)
         try:
             with suppress(OSError, h11.ProtocolError):
-                await _converse(sandbox, reader, writer)
+                await _serve_connection(sandbox, reader, writer)
         finally:
             callers.discard(writer)
             writer.close()
@@ -70,7 +77,7 @@ async def open_sandbox() -> AsyncIterator[Sandbox]:
             caller.close()
 
 
-async def _converse(
+async def _serve_connection(
     sandbox: Sandbox, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     http = h11.Connection(h11.SERVER)
@@ -114,7 +121,7 @@ async def _answer(sandbox: Sandbox, request: h11.Request, body: bytes) -> Reply 
     headers = {key.decode(): value.decode("latin-1") for key, value in request.headers}
     try:
         return await sandbox.parties[name](
-            Asked(request.method.decode(), f"/{path}", query, headers, body)
+            Request(request.method.decode(), f"/{path}", query, headers, body)
         )
     except Fault:
         return None  # Its database is away, so it cannot say what it did.

@@ -1,4 +1,4 @@
-"""The statements that the sandbox's banks send, as camt.053."""
+"""Writes the statements that the sandbox's banks send, as camt.053."""
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
@@ -11,6 +11,8 @@ _CAMT = "urn:iso:std:iso:20022:tech:xsd:camt.053.001.02"
 
 
 class Line(NamedTuple):
+    """A line of a bank's statement."""
+
     day: date
     reference: str
     amount: int  # Money in is positive.
@@ -19,7 +21,7 @@ class Line(NamedTuple):
 
 
 def camt053(account_id: str, currency: Currency, day: date, history: Sequence[Line]) -> bytes:
-    """One day of an account, from all of its lines."""
+    """Return the statement of one day, given all of the account's lines."""
     opening = sum(line.amount for line in history if line.day < day)
     lines = [line for line in history if line.day == day]
     closing = opening + sum(line.amount for line in lines)

@@ -140,7 +140,7 @@ async def _start(
             ledger,
             fraud_check,
             faults,
-            networks.play if settings.sandbox else None,
+            networks.run_networks if settings.sandbox else None,
         )
         _run_beside(stack, run_payments, ledger, providers)
         if settings.sandbox:

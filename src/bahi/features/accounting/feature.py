@@ -1,4 +1,4 @@
-"""What accounting gives to a server."""
+"""Gives a server the routes of accounting."""
 
 from bahi.api.feature import Feature
 from bahi.features.accounting.routes import routes

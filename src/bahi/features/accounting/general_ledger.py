@@ -1,4 +1,4 @@
-"""The daily exports for a general ledger. Each is made once, and then never changes."""
+"""Makes and reads the daily exports for a general ledger. Each is made once, and never changes."""
 
 from collections.abc import Sequence
 from datetime import date, datetime
@@ -10,8 +10,7 @@ from msgspec import Meta, Struct
 from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
 from bahi.domain.errors import Code, Refusal, invalid, quoted, with_amounts
 from bahi.domain.money import Amount
-from bahi.features.accounting.gl_postings import SQL
-from bahi.features.accounting.gl_summaries import Coverage, GlLine, Reach, summarise
+from bahi.features.accounting.gl_summaries import SQL, Coverage, GlLine, Reach, summarise
 from bahi.ledger import Books, Page, Pager, Paging, periods
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, write
@@ -33,6 +32,8 @@ class GlTotal(Struct, frozen=True):
 
 
 class GlExportHeading(Struct, frozen=True):
+    """An export to the general ledger, without its lines."""
+
     number: int
     through: date
     created_at: datetime
@@ -43,11 +44,13 @@ class GlExportHeading(Struct, frozen=True):
 
 
 class GlExport(GlExportHeading, frozen=True):
+    """An export to the general ledger."""
+
     lines: list[GlLine]
 
 
 async def export_day(books: Books, caller: Caller, through: date) -> tuple[GlExport, bool]:
-    """The export of this day, and whether it is new."""
+    """Make the export of this day unless it exists. Return it, and whether it is new."""
     require_role(caller, "service", "exporting to the general ledger")
     require_every_account(caller, "exporting to the general ledger")
     require_template(caller, None)
@@ -71,6 +74,7 @@ async def export_day(books: Books, caller: Caller, through: date) -> tuple[GlExp
 
 
 async def get_export(books: Books, caller: Caller, number: str) -> GlExport:
+    """Return an export by its number."""
     require_every_account(caller, "reading an export")
     is_number = number.isascii() and number.isdigit() and len(number) < 10
     if rows := await _fetch(books, SQL["numbered"], number=int(number) if is_number else 0):
@@ -79,7 +83,7 @@ async def get_export(books: Books, caller: Caller, number: str) -> GlExport:
 
 
 async def list_exports(books: Books, caller: Caller, paging: Paging) -> Page[GlExportHeading]:
-    """Newest first."""
+    """Return a page of the exports, newest first."""
     require_every_account(caller, "listing the exports")
     pager = Pager(books.id, paging, int, "gl exports")
     below = pager.place or _LAST_NUMBER
@@ -111,7 +115,7 @@ def _control_totals(lines: list[GlLine], earlier: Sequence[GlTotal]) -> list[GlT
     totals = []
     for currency in sorted({line.currency for line in lines} | olds.keys()):
         own = [line for line in lines if line.currency == currency]
-        debits, credits = sum(it.debits for it in own), sum(it.credits for it in own)
+        debits, credits = sum(line.debits for line in own), sum(line.credits for line in own)
         if debits != credits:
             raise with_amounts(
                 Code.CHECKS_FAILED,
@@ -122,14 +126,14 @@ def _control_totals(lines: list[GlLine], earlier: Sequence[GlTotal]) -> list[GlT
                 credits=credits,
             )
         old = olds.get(currency) or GlTotal(currency, 0, 0, 0, 0, 0, 0)
-        postings = sum(it.postings for it in own)
+        postings = sum(line.postings for line in own)
         to_date = (old.debits_to_date + debits, old.credits_to_date + credits)
         totals.append(GlTotal(currency, len(own), postings, debits, credits, *to_date))
     return totals
 
 
 async def _fetch(books: Books, sql: str, **parameters: object) -> list[Row]:
-    """No one may see an export that a failover could lose: its number would be given again."""
+    """Read once any standby has the rows. A failover must not lose an export that was seen."""
     if books.options.require_standby:
         return await write(books, sql, **parameters)
     return await fetch(books, sql, **parameters)

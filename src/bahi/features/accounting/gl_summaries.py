@@ -1,33 +1,49 @@
-"""Summing by GL code the postings that no export has had.
+"""Sums by GL code the postings that no export has had.
 
-The exports so far have had exactly what was in the last one's cut and effective by its day. Cuts
-and days only move forward, so the difference from one export to the next has each posting once.
+The exports so far have had exactly what was in the last one's snapshot and effective by its day.
+Both only move forward, so the difference from one export to the next has each posting once.
 """
 
 import asyncio
+from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
+import msgspec
 from msgspec import Meta, Struct
 
 from bahi.domain.accounts import AccountType
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.money import Amount
+from bahi.domain.sharding.clearing import is_clearing
 from bahi.domain.templating.model import Chart
 from bahi.domain.times import EARLIEST, start_of_day
-from bahi.features.accounting.gl_postings import SQL, Limit, Sum, Wanted, unexported
 from bahi.ledger import Books, Position, Shard
+from bahi.ledger.archive.bounds import Bounds, SealedRange
+from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.read import snapshots
 from bahi.ledger.read.snapshots import Extent
+from bahi.storage.postgres import queries
 
+if TYPE_CHECKING:
+    from bahi.ledger.archive.parquet import Reader
+
+SQL = queries.load(__file__, "general_ledger")
+
+_RECORDS_AT_ONCE = 10_000
+_COLUMNS = ("seq", "effective_at", "account", "account_type", "currency", "amount")
 MAX_LINES = 100_000
 _UNCODED_NAMED = 10
 
 
 class GlLine(Struct, frozen=True):
+    """The sum of one day's postings to the accounts that have one GL code."""
+
     day: Annotated[date, Meta(description="On which its postings are effective")]
     gl_code: Annotated[str | None, Meta(description="null: the chart gives these accounts none")]
     type: AccountType
@@ -39,23 +55,60 @@ class GlLine(Struct, frozen=True):
 
 
 class Reach(Struct, frozen=True):
-    """How far the exports have come in one journal."""
+    """How far the exports have come in one journal. It is a stored format."""
 
     end: Position
     through: int
-    strays: list[int]
+    late_arrivals: list[int] = msgspec.field(name="strays")
     settled: int  # Up to this record, no posting waits for a later export.
 
 
 class Coverage(Struct, frozen=True):
+    """How far the exports have come, by day and in each journal."""
+
     through: date
     reaches: list[Reach]
 
 
 class Summary(Struct, frozen=True):
+    """The lines of a new export, and how far it reaches."""
+
     coverage: Coverage
     lines: list[GlLine]
     uncoded: list[str]
+
+
+class _Limit(Struct, frozen=True):
+    """The part of one journal that is in a snapshot and effective before a time."""
+
+    through: int
+    late_arrivals: frozenset[int]
+    end: datetime
+
+    def has(self, seq: int, effective_at: datetime) -> bool:
+        """Return True if a posting is within the limit."""
+        return effective_at < self.end and (seq <= self.through or seq in self.late_arrivals)
+
+
+class _Wanted(Struct, frozen=True):
+    """The postings that are within the new limit, and not within the old."""
+
+    old: _Limit  # What the earlier exports had.
+    new: _Limit
+    starts: list[datetime]  # The start of each day on which a posting can be effective.
+
+
+class _Sum(NamedTuple):
+    """The sum of some postings to one account on one day."""
+
+    account: str
+    type: AccountType
+    currency: str
+    day: int | None  # An index of `starts`, or None if they must wait for a later export.
+    first_seq: int
+    postings: int
+    debits: int
+    credits: int
 
 
 _Key = tuple[date, str, str, AccountType]  # Day, currency, code and type.
@@ -67,27 +120,27 @@ class _Sums:
     figures: dict[_Key, list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0, 0]))
     uncoded: set[str] = field(default_factory=set)
 
-    def add(self, day: date, each: Sum) -> None:
-        pattern = self.chart.pattern_for(each.account)
+    def add(self, day: date, group: _Sum) -> None:
+        pattern = self.chart.pattern_for(group.account)
         code = pattern.gl_code if pattern else None
         if not code and len(self.uncoded) < _UNCODED_NAMED:
-            self.uncoded.add(each.account)
-        figures = self.figures[day, each.currency, code or "", each.type]
-        figures[0] += each.postings
-        figures[1] += each.debits
-        figures[2] += each.credits
+            self.uncoded.add(group.account)
+        figures = self.figures[day, group.currency, code or "", group.type]
+        figures[0] += group.postings
+        figures[1] += group.debits
+        figures[2] += group.credits
         if len(self.figures) > MAX_LINES:
             raise invalid(f"an export has at most {MAX_LINES} lines: export an earlier day first")
 
 
 async def summarise(books: Books, chart: Chart, through: date, last: Coverage | None) -> Summary:
-    """`last` must have been read before this is called, so that its cut is the earlier."""
+    """Sum what is new since `last`, which must be read first so that its snapshot is older."""
     olds = {reach.end.shard: reach for reach in last.reaches} if last else {}
     await asyncio.gather(*(_check_not_restored(books, reach.end) for reach in olds.values()))
-    cut, extents = await snapshots.take(books, books.shards, None)
+    snapshot, extents = await snapshots.take(books, books.shards, None)
     old_end = end_of(last.through, books.zone) if last else EARLIEST
     sums, reaches = _Sums(chart), []
-    for end, extent in zip(cut.ends, extents, strict=True):
+    for end, extent in zip(snapshot.ends, extents, strict=True):
         old = olds.get(end.shard) or Reach(end, 0, [], 0)
         settled = await _read(books, extent, through, old, old_end, sums)
         reaches.append(Reach(end, extent.through, extent.late_arrivals, settled))
@@ -103,23 +156,23 @@ async def _read(
 ) -> int:
     """Add one journal's postings to the sums, and return how far it is then settled."""
     days = await _days(books, extent.shard, through)
-    wanted = Wanted(
-        old=Limit(old.through, frozenset(old.strays), old_end),
-        new=Limit(extent.through, frozenset(extent.late_arrivals), end_of(through, books.zone)),
+    wanted = _Wanted(
+        old=_Limit(old.through, frozenset(old.late_arrivals), old_end),
+        new=_Limit(extent.through, frozenset(extent.late_arrivals), end_of(through, books.zone)),
         starts=[start_of_day(day, books.zone) for day in days],
     )
     settled = extent.through
-    async for stretch in unexported(extent.shard, old.settled, wanted):
-        for each in stretch:
-            if each.day is None:
-                settled = min(settled, each.first_seq - 1)
+    async for stretch in _unexported(extent.shard, old.settled, wanted):
+        for group in stretch:
+            if group.day is None:
+                settled = min(settled, group.first_seq - 1)
             else:
-                sums.add(days[each.day], each)
+                sums.add(days[group.day], group)
     return settled
 
 
 async def _days(books: Books, shard: Shard, through: date) -> list[date]:
-    """Days are cut here, and not by PostgreSQL, whose time zones may differ from ours."""
+    """List the days up to `through`. PostgreSQL's time zones may differ, so it is not asked to."""
     [[earliest]] = await shard.history.fetch(SQL["earliest"])
     first = min(earliest.astimezone(books.zone).date(), through) if earliest else through
     return [first + count * DAY for count in range((through - first).days + 1)]
@@ -131,3 +184,46 @@ async def _check_not_restored(books: Books, end: Position) -> None:
     except Refusal:
         detail = f"shard {end.shard} was restored to before records that the last export covers"
         raise Refusal(Code.CURSOR_LOST, detail) from None
+
+
+async def _unexported(shard: Shard, after: int, wanted: _Wanted) -> AsyncIterator[list[_Sum]]:
+    """Yield sums a range of records at a time, so that statements are short and memory is flat."""
+    for above in range(
+        after, max([wanted.new.through, *wanted.new.late_arrivals]), _RECORDS_AT_ONCE
+    ):
+        yield await shard.archive.steadily(partial(_stretch, shard, above, wanted))
+
+
+async def _stretch(shard: Shard, above: int, wanted: _Wanted, pruned: Pruned) -> list[_Sum]:
+    old, new, until = wanted.old, wanted.new, above + _RECORDS_AT_ONCE
+    statement = queries.bind(
+        SQL["postings"],
+        after=max(above, pruned.through),
+        until=until,
+        starts=wanted.starts,
+        through=new.through,
+        late_arrivals=list(new.late_arrivals),
+        end=new.end,
+        old_through=old.through,
+        old_late_arrivals=list(old.late_arrivals),
+        old_end=old.end,
+    )
+    sums = [_Sum(*row) for row in await shard.reports.fetch(*statement)]
+    bounds = Bounds(above=above, through=min(until, pruned.through))
+    if ranges := await shard.archive.ranges(pruned, bounds):
+        sums += await shard.archive.scan(partial(_archived, ranges, bounds, wanted))
+    return sums
+
+
+def _archived(
+    ranges: list[SealedRange], bounds: Bounds, wanted: _Wanted, reader: "Reader"
+) -> list[_Sum]:
+    sums = []
+    for sealed in ranges:
+        for row in reader.file(sealed, "postings").rows(bounds.on_seq, _COLUMNS):
+            seq, at, account, type, currency, amount = (row[column] for column in _COLUMNS)
+            if not is_clearing(account) and not wanted.old.has(seq, at):
+                day = bisect_right(wanted.starts, at) - 1 if wanted.new.has(seq, at) else None
+                sides = max(amount, 0), max(-amount, 0)
+                sums.append(_Sum(account, type, currency, day, seq, 1, *sides))
+    return sums

@@ -31,14 +31,20 @@ _FIGURES = ("postings", "debits", "credits")
 
 
 class ExportDay(Strict, kw_only=True):
+    """The last day that an export covers."""
+
     through: Annotated[date, Meta(description="A past day, in the ledger's zone")]
 
 
 class ExportQuery(Strict, kw_only=True):
+    """The format of an export."""
+
     format: Literal["json", "csv"] = "json"
 
 
 class SafeguardingQuery(MomentQuery, kw_only=True):
+    """The accounts to compare, and the moment."""
+
     liabilities: Annotated[str, Meta(description="Prefixes of customers' accounts, with commas")]
     cash: Annotated[str, Meta(description="Prefixes of the assets held for them, with commas")]
 
@@ -72,7 +78,7 @@ async def get_gl_export(call: Call, number: str, query: ExportQuery) -> GlExport
 
 @routes.add("GET", "/v1/reports/safeguarding")
 async def get_safeguarding(call: Call, query: SafeguardingQuery) -> views.Page[Cover]:
-    """What is owed to customers against the cash that is held, for each currency."""
+    """Compare what is owed to customers with the cash that is held, for each currency."""
     liabilities, cash = _prefixes(query.liabilities, "liabilities"), _prefixes(query.cash, "cash")
     moment = query.moment(call.books.zone)
     covers = await safeguarding.get_cover(call.books, call.caller, liabilities, cash, moment)
@@ -88,9 +94,9 @@ def _prefixes(text: str, field: str) -> list[str]:
 async def _csv(call: Call, export: GlExport) -> AsyncGenerator[bytes]:
     currencies = await chart.all_currencies(call.books)
 
-    def figures(it: GlLine | GlTotal) -> list[object]:
-        scale = currencies[it.currency].scale
-        return [it.postings, format_amount(it.debits, scale), format_amount(it.credits, scale)]
+    def figures(row: GlLine | GlTotal) -> list[object]:
+        scale = currencies[row.currency].scale
+        return [row.postings, format_amount(row.debits, scale), format_amount(row.credits, scale)]
 
     table: list[Sequence[object]] = [_COLUMNS + _FIGURES]
     for line in export.lines:

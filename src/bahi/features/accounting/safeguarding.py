@@ -1,4 +1,4 @@
-"""What is owed to customers, set against the cash that is held for them."""
+"""Compares what is owed to customers with the cash that is held for them."""
 
 from contextlib import aclosing
 from typing import Annotated
@@ -15,6 +15,8 @@ from bahi.ledger.read.balances import Moment
 
 
 class Cover(Struct):
+    """What is owed to customers in one currency, and the cash that covers it."""
+
     currency: str
     owed: Annotated[Amount, Meta(description="The sum of the balances that are above 0")]
     accounts_owed: int
@@ -27,16 +29,22 @@ class Cover(Struct):
 async def get_cover(
     books: Books, caller: Caller, liabilities: list[str], cash: list[str], moment: Moment
 ) -> list[Cover]:
-    """Both sides at one cut. A shared account is judged whole, and not bucket by bucket."""
+    """Sum both sides in one snapshot. A shared account counts whole, and not bucket by bucket."""
     require_accounts(caller, liabilities + cash)
-    asked = [("liability", it) for it in liabilities] + [("asset", it) for it in cash]
+    asked = [("liability", prefix) for prefix in liabilities] + [
+        ("asset", prefix) for prefix in cash
+    ]
     unmatched, covers = set(asked), dict[str, Cover]()
     reader = replace(caller, prefixes=(*liabilities, *cash))
     async with aclosing(periods.every_balance(books, reader, moment)) as chunks:
         async for rows in chunks:
             for row in rows:
                 name = row.prefix or ""
-                matches = [it for it in asked if it[0] == row.type and is_under(name, it[1])]
+                matches = [
+                    (type, prefix)
+                    for type, prefix in asked
+                    if type == row.type and is_under(name, prefix)
+                ]
                 if not matches:
                     continue
                 unmatched.difference_update(matches)
@@ -49,7 +57,7 @@ async def get_cover(
                 elif row.closing < 0:
                     cover.overdrawn -= row.closing
                     cover.accounts_overdrawn += 1
-    if unmatched:  # A slip of the pen must not show as a surplus.
+    if unmatched:  # A mistyped prefix must not show as a surplus.
         type, prefix = min(unmatched)
         raise Refusal(Code.NOT_FOUND, f"there is no {type} account under {prefix}")
     return [replace(cover, surplus=cover.cash - cover.owed) for cover in covers.values()]

@@ -1,1 +1,1 @@
-"""Transfers, interest, schedules and the end of the day. It does nothing until a bank is set."""
+"""Runs a bank's transfers, interest, schedules and end of day, once a bank has been set up."""

@@ -1,4 +1,4 @@
-"""What a bank forbids to be done to its customers' accounts."""
+"""Guards a bank's accounts against changes that would upset its customers' interest."""
 
 import msgspec
 
@@ -22,12 +22,12 @@ async def check(books: Books, command: Command) -> None:
 
 
 async def mark_payables(books: Books) -> None:
-    """Mark the payables of today's settings, and free those that only earlier settings had.
+    """Mark each interest `payable` as managed, so that nobody posts to it, and free former ones.
 
     It is also a job, since settings may be approved long after they were asked for.
     """
-    given = await settings_records.stored_after(books, [settings.ACTION], 0)
-    history = [msgspec.json.decode(each.record.data, type=Bank).payables for each in given]
+    versions = await settings_records.stored_after(books, [settings.ACTION], 0)
+    history = [msgspec.json.decode(stored.record.data, type=Bank).payables for stored in versions]
     for name in sorted(set().union(*history)):
         manager = INTEREST if name in history[-1] else None
         buckets = await chart.find_buckets(books, name)

@@ -1,4 +1,4 @@
-"""What banking gives to a server."""
+"""Gives a server the routes and checks of banking."""
 
 from bahi.api.feature import Feature
 from bahi.features.banking import account_rules

@@ -1,4 +1,4 @@
-"""Background work. Until a ledger has a bank, it only looks for one."""
+"""Runs the background work of banking."""
 
 from collections.abc import Awaitable, Callable
 from datetime import date
@@ -24,15 +24,17 @@ async def run_banking(
     ledger_checks: run_steps.LedgerChecks,
     simulated_network: Callable[[Books], Awaitable[None]] | None,
 ) -> None:
-    transfers, nights = transfer_steps.saga(fraud_check), run_steps.saga(ledger_checks)
+    """Run every job, once the ledger has a bank."""
+    transfers, days = transfer_steps.saga(fraud_check), run_steps.saga(ledger_checks)
+    sagas = [transfers, days, closure_steps.SAGA]
     jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
         (0.25, partial(steps.drive_due, steps=transfers)),
-        (0.25, partial(runs.run_what_is_over, nights)),
-        (1, runs.ask_for_the_next),
+        (0.25, partial(runs.drive_in_order, days)),
+        (1, runs.request_next),
         (0.25, partial(steps.drive_due, steps=closure_steps.SAGA)),
-        (1, closures.take_up_approved),
+        (1, closures.start_approved),
         (1, account_rules.mark_payables),
-        *((5, partial(steps.measure, steps=it)) for it in (transfers, nights, closure_steps.SAGA)),
+        *((5, partial(steps.measure, steps=saga)) for saga in sagas),
         (5, gateway.measure_rails),
     ]
     if simulated_network:
@@ -47,6 +49,7 @@ async def run_banking(
 
 
 async def loose_ends(books: Books, day: date) -> list[str]:
+    """Report what began by this day and is not finished, for the checklist of a close."""
     if not (bank := await settings.find(books)):
         return []
     rows = await books.bulk.fetch(*queries.bind(_LOOSE_ENDS, end=end_of(day, books.zone)))

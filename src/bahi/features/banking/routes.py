@@ -26,7 +26,7 @@ from bahi.features.banking.settings import Bank, Fee, Product, Rail
 routes = Routes()
 
 
-_MAX_PRODUCTS = 50  # A night's accrual is one entry, with two legs for each.
+_MAX_PRODUCTS = 50  # A day's accrual is one entry, with two legs for each.
 _MAX_RAILS = 20
 _MAX_RATES = 1000
 _MAX_CHARGES = 10
@@ -40,11 +40,15 @@ _Charges = Annotated[
 
 
 class NewRate(Strict, kw_only=True):
+    """A yearly rate of interest, and the day from which it applies."""
+
     since: date
     rate: Annotated[_Percent, Meta(description="A year's")]
 
 
 class NewInterest(Strict, kw_only=True):
+    """How a product's interest is worked out, paid and taxed."""
+
     rates: Annotated[list[NewRate], Meta(min_length=1, max_length=_MAX_RATES)]
     day_count: DayCount
     paid_every: Cycle
@@ -54,8 +58,9 @@ class NewInterest(Strict, kw_only=True):
     tax: Annotated[Name | None, Meta(description="It takes what is withheld")] = None
 
     def parsed(self) -> InterestTerms:
+        """Return the terms, with their names and rates checked."""
         return InterestTerms(
-            [Rate(it.since, parse_percent(it.rate, "rate")) for it in self.rates],
+            [Rate(step.since, parse_percent(step.rate, "rate")) for step in self.rates],
             self.day_count,
             self.paid_every,
             parse_name(self.expense, "expense"),
@@ -66,12 +71,16 @@ class NewInterest(Strict, kw_only=True):
 
 
 class NewFee(Strict, kw_only=True):
+    """What a product charges each of its accounts, every month or quarter."""
+
     charges: Annotated[_Charges, Meta(min_length=1)]
     every: Cycle
     if_short: Literal["skip", "overdraw"] = "skip"
 
 
 class NewProduct(Strict, kw_only=True):
+    """The terms of the customers' accounts under one prefix."""
+
     prefix: Annotated[Name, Meta(description="Its accounts are the liabilities under this")]
     currency: CurrencyCode
     interest: NewInterest | None = None
@@ -79,6 +88,7 @@ class NewProduct(Strict, kw_only=True):
     statement_every: Cycle | Literal["never"] = "month"
 
     def parsed(self) -> Product:
+        """Return the product, with its names and amounts checked."""
         fee = self.fee
         return Product(
             parse_name(self.prefix, "prefix"),
@@ -90,6 +100,8 @@ class NewProduct(Strict, kw_only=True):
 
 
 class NewRail(Strict, kw_only=True):
+    """A payment network that the bank uses, with its accounts, limits and charges."""
+
     currency: CurrencyCode
     suspense: Annotated[Name, Meta(description="It holds the transfers in flight")]
     settlement: Annotated[Name, Meta(description="The bank's account at the network")]
@@ -102,6 +114,7 @@ class NewRail(Strict, kw_only=True):
     charges: _Charges = {}
 
     def parsed(self) -> Rail:
+        """Return the rail, with its names and amounts checked."""
         return Rail(
             parse_currency(self.currency, "currency"),
             parse_name(self.suspense, "suspense"),
@@ -117,6 +130,8 @@ class NewRail(Strict, kw_only=True):
 
 
 class NewBank(Strict, kw_only=True):
+    """A bank's settings, which replace all earlier ones."""
+
     since: Annotated[date, Meta(description="The first day to be ended, and to earn interest")]
     automatic: Annotated[bool, Meta(description="End each day once it is over")] = True
     fraud_check: Annotated[bool, Meta(description="Ask BAHI_FRAUD_CHECK_URL first")] = False
@@ -124,6 +139,7 @@ class NewBank(Strict, kw_only=True):
     rails: Annotated[dict[str, NewRail], Meta(max_length=_MAX_RAILS)] = {}
 
     def parsed(self) -> Bank:
+        """Return the settings, with each field checked by itself."""
         return Bank(
             check_day(self.since, "since"),
             self.automatic,

@@ -1,4 +1,4 @@
-"""A bank's products and rails. They are one record of the journal, and so sealed and approved."""
+"""Checks and stores a bank's products and rails, which are one record of the journal."""
 
 import re
 from collections import Counter
@@ -27,6 +27,8 @@ _DAY_SECONDS = 86_400
 
 
 class Rail(Struct, frozen=True):
+    """A payment network that the bank uses, with its accounts, limits and charges."""
+
     currency: str
     suspense: str
     settlement: str
@@ -40,12 +42,16 @@ class Rail(Struct, frozen=True):
 
 
 class Fee(Struct, frozen=True):
+    """What a product charges each of its accounts, every month or quarter."""
+
     charges: dict[str, Amount]
     every: Cycle
     if_short: Literal["skip", "overdraw"] = "skip"
 
 
 class Product(Struct, frozen=True):
+    """The terms of the customers' accounts under one prefix."""
+
     prefix: str
     currency: str
     interest: InterestTerms | None = None
@@ -54,6 +60,8 @@ class Product(Struct, frozen=True):
 
 
 class Bank(Struct, frozen=True):
+    """A bank's settings."""
+
     since: date
     automatic: bool = True
     fraud_check: bool = False
@@ -61,6 +69,7 @@ class Bank(Struct, frozen=True):
     rails: dict[str, Rail] = {}
 
     def rail(self, name: str, code: Code = Code.NOT_FOUND) -> Rail:
+        """Return a rail, or refuse with this code if there is none of that name."""
         if name not in self.rails:
             raise Refusal(code, f"the bank has no rail {quoted(name)}")
         return self.rails[name]
@@ -71,8 +80,12 @@ class Bank(Struct, frozen=True):
         return {product.interest.payable for product in self.products.values() if product.interest}
 
     def offers(self, account: str, currency: str) -> bool:
+        """Return True if a product covers this name in this currency."""
         products = self.products.values()
-        return any(is_under(account, it.prefix) and it.currency == currency for it in products)
+        return any(
+            is_under(account, product.prefix) and product.currency == currency
+            for product in products
+        )
 
     def product_of(self, terms: Terms) -> str | None:
         """Return the name of the product that covers an account, if one does."""
@@ -84,47 +97,54 @@ class Bank(Struct, frozen=True):
 
 
 async def find(books: Books) -> Bank | None:
+    """Return the bank's settings, or None if the ledger has no bank."""
     return (await settings_records.latest(books, ACTION, Bank)).get(_ID)
 
 
 async def get(books: Books) -> Bank:
+    """Return the bank's settings, or refuse if the ledger has no bank."""
     if bank := await find(books):
         return bank
     raise Refusal(Code.NOT_FOUND, "this ledger has no bank: see `bahi bank apply`")
 
 
 async def read(books: Books, caller: Caller) -> Bank:
+    """Return the bank's settings, to a caller who may reach every account."""
     require_every_account(caller, "reading the bank's settings")
     return await get(books)
 
 
 async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) -> bool:
-    """Whether that key had set it before."""
+    """Check and store the bank's settings. Return True if this was a replay."""
     require_role(caller, "operator", "setting up the bank")
     require_every_account(caller, "setting up the bank")
-    it = settings_records.new("settings", ACTION, _ID, bank)
-    if await settings_records.is_stored(books, caller, it, key):
-        return await settings_records.store(books, caller, it, key)
+    record = settings_records.new("settings", ACTION, _ID, bank)
+    if await settings_records.is_stored(books, caller, record, key):
+        return await settings_records.store(books, caller, record, key)
     await requests.check_not_alone(books, caller, unless="settings")
     if _forces_more(bank, await find(books)):
         require_force(caller)
         await requests.check_not_alone(books, caller, unless="settings", matter="forced")
     _check(bank)
-    await check_against_its_nights(books, bank)
+    await check_against_past_runs(books, bank)
     await shared_deposits.check_products(books, bank.products)
     if stranded := await stranded_rails(books, bank):
         raise invalid(stranded[0])
     for names, currency in _accounts_of(bank):
         await bookings.check_accounts(books, names, currency)
-    return await settings_records.store(books, caller, it, key)
+    return await settings_records.store(books, caller, record, key)
 
 
 def _forces_more(bank: Bank, before: Bank | None) -> bool:
-    """Whether it brings in, or changes, a fee that overdraws."""
-    known = [(it.prefix, it.fee) for it in before.products.values()] if before else []
+    """Return True if the settings bring in, or change, a fee that overdraws."""
+    known = (
+        [(product.prefix, product.fee) for product in before.products.values()] if before else []
+    )
     return any(
-        it.fee and it.fee.if_short == "overdraw" and (it.prefix, it.fee) not in known
-        for it in bank.products.values()
+        product.fee
+        and product.fee.if_short == "overdraw"
+        and (product.prefix, product.fee) not in known
+        for product in bank.products.values()
     )
 
 
@@ -132,13 +152,13 @@ def _check(bank: Bank) -> None:
     for name in (*bank.products, *bank.rails):
         if not _NAME.fullmatch(name):
             raise invalid(f"{quoted(name)} must be a letter and up to 19 more of a-z, 0-9 and _")
-    for (one, a), (other, b) in combinations(bank.products.items(), 2):
-        is_nested = is_under(a.prefix, b.prefix) or is_under(b.prefix, a.prefix)
-        if is_nested and a.currency == b.currency:
-            raise invalid(f"an account could be of both the products {one} and {other}")
+    for (name, one), (other_name, other) in combinations(bank.products.items(), 2):
+        is_nested = is_under(one.prefix, other.prefix) or is_under(other.prefix, one.prefix)
+        if is_nested and one.currency == other.currency:
+            raise invalid(f"an account could be of both the products {name} and {other_name}")
     for name, product in bank.products.items():
         if interest := product.interest:
-            if any(a.since >= b.since for a, b in pairwise(interest.rates)):
+            if any(earlier.since >= later.since for earlier, later in pairwise(interest.rates)):
                 raise invalid(f"the rates of {name} must be in order of date, one to a day")
             if interest.withholding.strip("0.%") and not interest.tax:
                 raise invalid(f"{name} withholds tax, so it needs the account tax")
@@ -154,16 +174,19 @@ def _check(bank: Bank) -> None:
 
 
 def _check_kept_apart(bank: Bank) -> None:
-    """Each night checks the balance of these. Only products may share one, as their payable."""
+    """Refuse any other use of a suspense or a payable, since each run checks their balances."""
     uses = Counter(name for names, _ in _accounts_of(bank) for name in names)
-    checked = Counter(it.interest.payable for it in bank.products.values() if it.interest)
-    for name, own_uses in (checked | Counter({it.suspense for it in bank.rails.values()})).items():
+    payables = Counter(
+        product.interest.payable for product in bank.products.values() if product.interest
+    )
+    suspenses = Counter({rail.suspense for rail in bank.rails.values()})
+    for name, own_uses in (payables | suspenses).items():
         if uses[name] > own_uses:
             raise invalid(f"{name} is a rail's suspense or interest payable, and for nothing else")
 
 
 async def stranded_rails(books: Books, bank: Bank) -> list[str]:
-    """Nothing in flight may be left with no setting to finish it, or to check it."""
+    """Describe each rail whose transfers in flight these settings could not finish or check."""
     return [
         f"{name} has transfers in flight, so it must stay a rail, with the suspense {suspense}"
         for name, suspense in await fetch(books, SQL["rails_at_work"])
@@ -171,9 +194,9 @@ async def stranded_rails(books: Books, bank: Bank) -> list[str]:
     ]
 
 
-async def check_against_its_nights(books: Books, bank: Bank) -> None:
-    """Each night builds on the last, so what that accrued must still have its product and rates."""
-    for first_day, last_day, last_settings in await fetch(books, SQL["nights_so_far"]):
+async def check_against_past_runs(books: Books, bank: Bank) -> None:
+    """Refuse settings that drop a product or a rate on which earlier runs have accrued."""
+    for first_day, last_day, last_settings in await fetch(books, SQL["runs_so_far"]):
         if str(bank.since) != first_day:
             raise invalid_field("since", f"must stay {first_day}, whose end has been run")
         last = msgspec.json.decode(last_settings or "null", type=Bank | None)
@@ -203,14 +226,15 @@ def _continues(product: Product | None, was: Product) -> bool:
 
 
 def _accounts_of(bank: Bank) -> list[tuple[list[str], str]]:
-    """Groups of the bank's own accounts that must differ from each other, with their currency."""
+    """Return the bank's own accounts, in groups whose members must differ, with their currency."""
     groups = [
-        ([it.suspense, it.settlement, it.unapplied, *it.charges], it.currency)
-        for it in bank.rails.values()
+        ([rail.suspense, rail.settlement, rail.unapplied, *rail.charges], rail.currency)
+        for rail in bank.rails.values()
     ]
     for product in bank.products.values():
-        if it := product.interest:
-            groups.append(([*filter(None, [it.expense, it.payable, it.tax])], product.currency))
+        if terms := product.interest:
+            names = filter(None, [terms.expense, terms.payable, terms.tax])
+            groups.append((list(names), product.currency))
         if product.fee:
             groups.append(([*product.fee.charges], product.currency))
     return groups

@@ -1,4 +1,4 @@
-"""Booking what a provider has withdrawn in a dispute, and what it has reinstated."""
+"""Books what a provider has withdrawn in a dispute, and what it has reinstated."""
 
 from datetime import datetime
 

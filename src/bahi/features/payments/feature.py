@@ -1,4 +1,4 @@
-"""What payments give to a server."""
+"""Gives a server the routes and checks of payments."""
 
 from bahi.api.feature import Feature
 from bahi.features.payments.charges.routes import routes as charge_routes

@@ -1,11 +1,10 @@
-"""Background work. Until a ledger has a provider or a payout run, it only looks for one."""
+"""Runs the background work of payments."""
 
 from collections.abc import Awaitable, Callable
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
 
 from bahi.domain.access.callers import LEDGER
-from bahi.domain.times import start_of_day
 from bahi.features.payments.charges import payment_steps
 from bahi.features.payments.payouts import payout_plans, payout_steps
 from bahi.features.payments.providers import events, messages, providers
@@ -13,6 +12,7 @@ from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.recovery import manual_decisions, sightings
 from bahi.features.payments.refunds import refund_steps
 from bahi.ledger import MAX_PAGE_ROWS, Books, Ledger, Paging, every, run_leased
+from bahi.ledger.periods import end_of
 from bahi.ledger.rows import fetch
 from bahi.storage.postgres import queries
 from bahi.workflow import steps
@@ -23,6 +23,7 @@ _LOOSE_ENDS = "UNION ALL\n".join(
 
 
 async def run_payments(ledger: Ledger, adapters: Providers) -> None:
+    """Run every job, once the ledger has a provider or a payout run."""
     sagas = [
         payment_steps.saga(adapters),
         refund_steps.saga(adapters),
@@ -32,7 +33,7 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
     jobs: list[tuple[float, Callable[[Books], Awaitable[None]]]] = [
         *((0.25, partial(steps.drive_due, steps=saga)) for saga in sagas),
         *((5, partial(steps.measure, steps=saga)) for saga in sagas),
-        (1, manual_decisions.Follower().catch_up),
+        (1, manual_decisions.DecisionFollower().catch_up),
         (2, partial(events.read_on_schedule, adapters)),
         (2, partial(manual_decisions.ask_again, adapters)),
         (60, messages.forget_old),
@@ -49,7 +50,7 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
 
 async def loose_ends(books: Books, day: date) -> list[str]:
     """Report what began by this day and is not finished, for the checklist of a close."""
-    end = start_of_day(day + timedelta(days=1), books.zone)
+    end = end_of(day, books.zone)
     rows = await books.bulk.fetch(*queries.bind(_LOOSE_ENDS, end=end))
     found = [f"{what}: {count}, such as {example}" for what, count, example in rows if count]
     page = await sightings.list_unrecorded(books, LEDGER, Paging(MAX_PAGE_ROWS))

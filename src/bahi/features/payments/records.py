@@ -1,4 +1,4 @@
-"""Payments, refunds and disputes as they are stored, and who may read them."""
+"""Reads payments, refunds and disputes as they are stored, for callers who may see them."""
 
 from datetime import datetime
 from typing import Literal
@@ -36,6 +36,8 @@ DisputeState = Literal["open", "won", "lost", "closed"]
 
 
 class Payment(Struct, frozen=True):
+    """A row of `payments`. It is also stored as its key's first answer."""
+
     id: str
     provider: str
     provider_id: str | None
@@ -82,6 +84,8 @@ class Payment(Struct, frozen=True):
 
 
 class Refund(Struct, frozen=True):
+    """A row of `refunds`. It is also stored as its key's first answer."""
+
     id: str
     payment_id: str
     provider_id: str | None
@@ -107,6 +111,8 @@ class Refund(Struct, frozen=True):
 
 
 class Dispute(Struct, frozen=True):
+    """A customer's challenge of a payment, and what the provider has withdrawn for it."""
+
     id: str
     state: DisputeState
     reason: str
@@ -115,7 +121,7 @@ class Dispute(Struct, frozen=True):
 
 
 class Search(Struct, frozen=True):
-    """Each field that is set adds the condition of its name in records.sql."""
+    """The filters of a list. Each that is set adds the condition of its name in records.sql."""
 
     state: str | None = None
     payee: str | None = None
@@ -124,30 +130,36 @@ class Search(Struct, frozen=True):
 
 
 async def payment_row(books: Books, caller: Caller, id: str) -> Row:
+    """Return a payment's row, if the caller may reach its payee."""
     row = found(await fetch(books, SQL["payment"], id=id), "payment", id)
     require_accounts(caller, [row["payee"]])
     return row
 
 
 async def refund_row(books: Books, caller: Caller, id: str) -> Row:
+    """Return a refund's row, if the caller may reach its payment's payee."""
     row = found(await fetch(books, SQL["refund"], id=id), "refund", id)
     require_accounts(caller, [row["payee"]])
     return row
 
 
 async def get_payment(books: Books, caller: Caller, id: str) -> Payment:
+    """Return a payment, if the caller may reach its payee."""
     return record_of(await payment_row(books, caller, id), Payment)
 
 
 async def get_refund(books: Books, caller: Caller, id: str) -> Refund:
+    """Return a refund, if the caller may reach its payment's payee."""
     return record_of(await refund_row(books, caller, id), Refund)
 
 
 async def refunds_of(books: Books, payment_id: str) -> list[Refund]:
+    """Return a payment's refunds, oldest first."""
     return [record_of(row, Refund) for row in await fetch(books, SQL["refunds_of"], id=payment_id)]
 
 
 async def disputes_of(books: Books, payment_id: str) -> list[Dispute]:
+    """Return a payment's disputes."""
     rows = await fetch(books, SQL["disputes_of"], id=payment_id)
     return [record_of(row, Dispute) for row in rows]
 
@@ -165,7 +177,7 @@ async def time_of_place(books: Books, table: str, id: str | None) -> datetime | 
 async def find(
     books: Books, caller: Caller, shape: type[Record], search: Search, paging: Paging
 ) -> Page[Record]:
-    """Payments or refunds, newest first."""
+    """Return a page of the payments or the refunds that the caller may reach, newest first."""
     table = "payments" if shape is Payment else "refunds"
     pager = Pager(books.id, paging, str, table, search)
     parameters = {**msgspec.structs.asdict(search), "reach": caller.prefixes}

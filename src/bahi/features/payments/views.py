@@ -1,4 +1,4 @@
-"""Payments and refunds, as callers see them."""
+"""Shows payments and refunds to callers, without the columns that only the sagas need."""
 
 from datetime import datetime
 from typing import Annotated
@@ -19,6 +19,8 @@ History = Annotated[list[Note] | None, Meta(description="Only when it is read by
 
 
 class Refund(Struct, frozen=True, kw_only=True):
+    """Money that is given back from a captured payment."""
+
     id: str
     payment_id: str
     state: RefundState
@@ -38,6 +40,8 @@ class Refund(Struct, frozen=True, kw_only=True):
 
 
 class Payment(Struct, frozen=True, kw_only=True):
+    """A charge to a customer's payment method, made through a provider."""
+
     id: str
     state: PaymentState
     failure: Annotated[str | None, Meta(description="The provider's code, or the ledger's")]
@@ -60,7 +64,7 @@ class Payment(Struct, frozen=True, kw_only=True):
     created_at: datetime
     created_by: str
     stuck_at: StuckAt
-    undo_entry_id: Annotated[str | None, Meta(description="It took back a wrong ruling's entry")]
+    undo_entry_id: Annotated[str | None, Meta(description="It undid a wrongly settled capture")]
     refunded: Annotated[Amount | None, Meta(description="Only when it is read by its id")] = None
     refunds: list[Refund] | None = None
     disputes: list[Dispute] | None = None
@@ -68,6 +72,7 @@ class Payment(Struct, frozen=True, kw_only=True):
 
 
 def payment_of(payment: records.Payment) -> Payment:
+    """Return a payment as callers see it."""
     is_captured = payment.state == "captured"
     derived = {
         "captured": payment.capture_amount if is_captured else 0,
@@ -79,4 +84,5 @@ def payment_of(payment: records.Payment) -> Payment:
 
 
 def refund_of(refund: records.Refund) -> Refund:
+    """Return a refund as callers see it."""
     return views.shown(convert(asdict(refund), Refund))

@@ -1,4 +1,4 @@
-"""The simulated provider's HTTP API, with Stripe's rules for idempotency keys, and its faults."""
+"""Answers the simulated provider's HTTP API, with faults and Stripe's rules for idempotency."""
 
 import hmac
 import random
@@ -17,8 +17,8 @@ from bahi.features.payments.providers import messages
 from bahi.features.payments.providers.providers import SANDBOX, Providers, sandbox_webhook_secret
 from bahi.ledger import Books, Ledger, run_leased
 from bahi.sandbox.provider import simulator
-from bahi.sandbox.provider.simulator import Incident, Intent, Rejected, Shown
-from bahi.sandbox.server import Asked, Reply
+from bahi.sandbox.provider.simulator import Incident, Intent, Json, Rejected
+from bahi.sandbox.server import Reply, Request
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
@@ -27,7 +27,7 @@ SQL = queries.load(__file__, "sandbox")
 _LAST_SECOND = 2**32
 _MAX_PAGE = 100
 _SERVER_ERROR = Rejected("server_error", 500, "api_error")
-# By payment method: what is sent in place of the first answers for each key. None: nothing.
+# By payment method: what is sent in place of the first answers for each key. None hangs up.
 _FAULTS: dict[str, list[Rejected | None]] = {
     "pm_lost_reply": [None],
     "pm_flaky": [None, Rejected("rate_limit", 429), Rejected("idempotency_key_in_use", 409)],
@@ -36,22 +36,24 @@ _FAULTS: dict[str, list[Rejected | None]] = {
 _encode = msgspec.json.encode
 
 
-async def answer(ledger: Ledger, asked: Asked) -> Reply | None:
-    form = dict(parse_qsl(asked.body.decode() or asked.query))
-    path = asked.path.removeprefix("/v1/").split("/")
+async def answer(ledger: Ledger, request: Request) -> Reply | None:
+    """Answer a request as Stripe would. Return None to hang up."""
+    form = dict(parse_qsl(request.body.decode() or request.query))
+    path = request.path.removeprefix("/v1/").split("/")
     async with transaction(ledger.last_known) as connection:
         try:
-            if asked.method == "GET":
+            if request.method == "GET":
                 found = await _read(connection, path, form)
                 return Reply(200, _encode(found), {"date": formatdate(usegmt=True)})
-            return await _write(connection, asked, path, form)
+            return await _write(connection, request, path, form)
         except Rejected as rejected:
             return _error(rejected)
 
 
-async def happen(
+async def cause(
     books: Books, payment_id: str, incident: Incident, amount: int | None, *, webhooks: bool
 ) -> None:
+    """Make an incident happen to one of our payments at the provider."""
     async with transaction(books) as connection:
         rows = await _fetch(connection, "intents_of", payment_id=payment_id)
         if not rows:
@@ -61,18 +63,19 @@ async def happen(
             await _fetch(connection, "lose_webhooks", intent_id=intent.id)
             return
         try:
-            simulator.happen(intent, incident, amount)
+            simulator.cause(intent, incident, amount)
         except Rejected as rejected:
             raise invalid(f"that cannot happen to this payment now: {rejected}") from None
         await _save(connection, intent, webhooks=webhooks)
 
 
 async def run_webhooks(ledger: Ledger, adapters: Providers) -> None:
+    """Deliver the provider's webhooks, from one server at a time."""
     await run_leased(ledger, "sandbox", [(0.25, partial(_send_webhooks, adapters))])
 
 
 async def _send_webhooks(adapters: Providers, books: Books) -> None:
-    """Each comes twice, and in any order."""
+    """Deliver each waiting webhook twice, and in any order."""
     while events := await books.sandbox.fetch(SQL["events"]):
         for event in random.sample(events * 2, 2 * len(events)):
             now, body = int(time.time()), event["body"]
@@ -86,31 +89,32 @@ async def _send_webhooks(adapters: Providers, books: Books) -> None:
 
 @asynccontextmanager
 async def transaction(books: Books) -> AsyncIterator[Connection]:
+    """Open a transaction on the sandbox's own database."""
     async with books.sandbox.session() as connection, connection.transaction():
         yield connection
 
 
-async def _read(connection: Connection, path: list[str], form: dict[str, str]) -> Shown:
+async def _read(connection: Connection, path: list[str], form: dict[str, str]) -> Json:
     match path:
         case ["events"]:
             return await _events(connection, form)
         case ["payment_intents" | "refunds" | "disputes" as kind]:
             return _page(await _objects(connection, kind, form), form)
         case ["payment_intents", id]:
-            return simulator.shown_intent(await _load(connection, id))
+            return simulator.intent_json(await _load(connection, id))
         case ["refunds", id]:
             intent = await _load(connection, id)
             if found := [
-                simulator.shown_refund(intent, it) for it in intent.refunds if it.id == id
+                simulator.refund_json(intent, made) for made in intent.refunds if made.id == id
             ]:
                 return found[0]
         case ["disputes", id]:
             if (intent := await _load(connection, id)).dispute:
-                return simulator.shown_dispute(intent, intent.dispute)
+                return simulator.dispute_json(intent, intent.dispute)
     raise Rejected("resource_missing", 404)
 
 
-async def _events(connection: Connection, form: dict[str, str]) -> Shown:
+async def _events(connection: Connection, form: dict[str, str]) -> Json:
     since, until = _created(form)
     rows = await _fetch(
         connection,
@@ -125,22 +129,22 @@ async def _events(connection: Connection, form: dict[str, str]) -> Shown:
     return _listed([msgspec.json.decode(row["body"]) for row in rows], form)
 
 
-async def _objects(connection: Connection, kind: str, form: dict[str, str]) -> list[Shown]:
+async def _objects(connection: Connection, kind: str, form: dict[str, str]) -> list[Json]:
     if kind == "payment_intents":
         rows = await _fetch(connection, "intents_since", since=_created(form)[0])
-        return [simulator.shown_intent(_intent_of(row)) for row in rows]
+        return [simulator.intent_json(_intent_of(row)) for row in rows]
     if id := form.get("payment_intent"):
         intents = [await _load(connection, id)]
     else:
-        intents = [_intent_of(row) for row in await _fetch(connection, "intents_with_sequels")]
+        intents = [_intent_of(row) for row in await _fetch(connection, "refunded_or_disputed")]
     if kind == "refunds":
         return [
-            simulator.shown_refund(intent, made) for intent in intents for made in intent.refunds
+            simulator.refund_json(intent, made) for intent in intents for made in intent.refunds
         ]
-    return [simulator.shown_dispute(intent, intent.dispute) for intent in intents if intent.dispute]
+    return [simulator.dispute_json(intent, intent.dispute) for intent in intents if intent.dispute]
 
 
-def _page(objects: list[Shown], form: dict[str, str]) -> Shown:
+def _page(objects: list[Json], form: dict[str, str]) -> Json:
     """Return a page of objects as Stripe does: newest first, and after the one that is named."""
     since, until = _created(form)
     chosen = [shown for shown in objects if since <= shown["created"] <= until]
@@ -153,7 +157,7 @@ def _page(objects: list[Shown], form: dict[str, str]) -> Shown:
     return _listed(chosen, form)
 
 
-def _listed(rest: list[Shown], form: dict[str, str]) -> Shown:
+def _listed(rest: list[Json], form: dict[str, str]) -> Json:
     limit = _limit(form)
     return {"object": "list", "data": rest[:limit], "has_more": len(rest) > limit}
 
@@ -169,10 +173,10 @@ def _created(form: dict[str, str]) -> tuple[int, int]:
 
 
 async def _write(
-    connection: Connection, asked: Asked, path: list[str], form: dict[str, str]
+    connection: Connection, request: Request, path: list[str], form: dict[str, str]
 ) -> Reply | None:
-    """The first result for a key is stored with what it did, and is given again, even a 500."""
-    key, request = asked.headers["idempotency-key"], _encode([path, sorted(form.items())])
+    """Act once for each key. The first result is stored and given again, even a 500."""
+    key, terms = request.headers["idempotency-key"], _encode([path, sorted(form.items())])
     await _fetch(connection, "lock", name=key)
     intent = None
     if path != ["payment_intents"]:
@@ -185,10 +189,10 @@ async def _write(
         if method != "pm_never_answers":
             done = await _act(connection, intent, path, form)
             reply = reply if method == "pm_server_error" else done
-        first = {"request": request, "status": reply.status, "body": reply.body}
+        first = {"request": terms, "status": reply.status, "body": reply.body}
         kept = await _fetch(connection, "remember", key=key, **first)
     [row] = kept
-    if row["request"] != request:
+    if row["request"] != terms:
         raise Rejected("idempotency_key_reused", 400, "idempotency_error")
     if row["asked"] <= len(faults := _FAULTS.get(method, [])):
         fault = faults[row["asked"] - 1]
@@ -211,7 +215,7 @@ async def _act(
         if intent is None:
             intent = simulator.create(amount, form["currency"], form["payment_method"], metadata)
         elif path == ["refunds"]:
-            shown = simulator.shown_refund(intent, simulator.refund(intent, amount, metadata))
+            shown = simulator.refund_json(intent, simulator.refund(intent, amount, metadata))
         elif path[2:] == ["capture"]:
             simulator.capture(intent, amount, metadata)
         elif path[2:] == ["cancel"]:
@@ -221,7 +225,7 @@ async def _act(
     except Rejected as rejected:
         return _error(rejected)
     await _save(connection, intent)
-    shown = shown or simulator.shown_intent(intent)
+    shown = shown or simulator.intent_json(intent)
     if intent.status == "requires_payment_method":
         return _error(simulator.decline(intent.method), payment_intent=shown)
     return Reply(200, _encode(shown))
@@ -258,5 +262,5 @@ def _intent_of(row: Row) -> Intent:
     return intent
 
 
-def _error(rejected: Rejected, **more: Shown) -> Reply:
+def _error(rejected: Rejected, **more: Json) -> Reply:
     return Reply(rejected.status, _encode({"error": rejected.error | more}))

@@ -1,4 +1,4 @@
-"""The sandbox's settlements, their reports as Stripe writes them, and its bank's statements."""
+"""Settles the simulated provider's balance, and writes its reports and its bank's statements."""
 
 import csv
 import io
@@ -27,6 +27,8 @@ _COLUMNS = (
 
 
 class Settlement(Struct, frozen=True):
+    """A payment of the simulated provider's balance into the simulated bank."""
+
     id: str
     currency: str
     lines: int
@@ -36,7 +38,7 @@ class Settlement(Struct, frozen=True):
 
 
 async def settle(books: Books, currency: str) -> Settlement:
-    """The provider pays its whole balance in that currency into the bank."""
+    """Have the provider pay its whole balance in a currency into the bank."""
     id = new_id("po_sandbox")
     async with transaction(books) as connection:
         await connection.execute(*queries.bind(SQL["lock"], name="settlement"))
@@ -48,21 +50,26 @@ async def settle(books: Books, currency: str) -> Settlement:
 
 
 async def list_settlements(books: Books, paging: Paging) -> Page[Settlement]:
+    """Return a page of the settlements, newest first."""
     pager = Pager(books.id, paging, str, "sandbox settlements")
     below = pager.place or LAST_ID
     rows = await _fetch(books, "settlements", id=None, below=below, limit=pager.rows_to_fetch)
-    return pager.page([record_of(row, Settlement) for row in rows], lambda it: it.id)
+    return pager.page(
+        [record_of(row, Settlement) for row in rows], lambda settlement: settlement.id
+    )
 
 
 async def report(books: Books, id: str) -> bytes:
-    """Stripe's itemised payout reconciliation report."""
+    """Return a settlement as Stripe's itemised payout reconciliation report."""
     rows = await _fetch(books, "report", id=id)
     currency = await chart.get_currency(books, found(rows, "settlement", id)["currency"])
     text = io.StringIO()
     table = csv.writer(text)
     table.writerow(_COLUMNS)
     for row in rows:
-        settled, created = (f"{row[it]:%Y-%m-%d %H:%M:%S}" for it in ("settled_at", "created_at"))
+        settled, created = (
+            f"{row[column]:%Y-%m-%d %H:%M:%S}" for column in ("settled_at", "created_at")
+        )
         amounts = (row["gross"], row["fee"], row["gross"] - row["fee"])
         table.writerow(
             [
@@ -76,7 +83,7 @@ async def report(books: Books, id: str) -> bytes:
 
 
 async def bank_statement(books: Books, code: str, day: date | None) -> bytes:
-    """camt.053, for one day in the ledger's zone."""
+    """Return the bank's statement for one day in the ledger's zone, as camt.053."""
     currency = await chart.get_currency(books, code)
     day = day or await books.today()
     rows = await _fetch(books, "settlement_lines", currency=code)
@@ -85,9 +92,12 @@ async def bank_statement(books: Books, code: str, day: date | None) -> bytes:
     )
     lines = [
         Line(
-            _booked_at(it).astimezone(books.zone).date(), it["reference"], it["amount"], it["text"]
+            _booked_at(row).astimezone(books.zone).date(),
+            row["reference"],
+            row["amount"],
+            row["text"],
         )
-        for it in sorted(rows, key=_booked_at)
+        for row in sorted(rows, key=_booked_at)
     ]
     return camt053(f"SANDBOX-{code}", currency, day, lines)
 

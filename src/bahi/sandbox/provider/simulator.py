@@ -1,4 +1,4 @@
-"""What the simulated provider does with a payment. It shares no code with the adapter."""
+"""Simulates what a provider does with a payment. It shares no code with the adapter."""
 
 import secrets
 import time
@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-Shown = dict[str, Any]
+Json = dict[str, Any]
 Incident = Literal[
     "captured",
     "expired",
@@ -45,12 +45,14 @@ _BALANCE_CURRENCY, _RATE = "usd", Fraction(11, 10)
 
 
 class Rejected(Exception):
+    """An error, as Stripe would answer with it."""
+
     def __init__(
         self, code: str, status: int = 400, type: str = "invalid_request_error", **more: str
     ) -> None:
         super().__init__(code)
         self.status = status
-        self.error: Shown = {"type": type, "code": code, "message": code.replace("_", " "), **more}
+        self.error: Json = {"type": type, "code": code, "message": code.replace("_", " "), **more}
 
 
 def now() -> int:
@@ -59,6 +61,8 @@ def now() -> int:
 
 
 class Transaction(Struct):
+    """A movement of the merchant's balance at the provider."""
+
     id: str
     category: str
     source_id: str
@@ -68,6 +72,8 @@ class Transaction(Struct):
 
 
 class Refund(Struct):
+    """A refund of a payment intent."""
+
     id: str
     amount: int
     status: str
@@ -76,6 +82,8 @@ class Refund(Struct):
 
 
 class Dispute(Struct):
+    """A dispute of a payment intent."""
+
     id: str
     amount: int
     status: str
@@ -83,6 +91,8 @@ class Dispute(Struct):
 
 
 class Intent(Struct):
+    """A payment intent, with all that has happened to it. It is a stored format."""
+
     id: str
     amount: int
     currency: str
@@ -95,15 +105,16 @@ class Intent(Struct):
     refunds: list[Refund] = []
     dispute: Dispute | None = None
     transactions: list[Transaction] = []
-    unsent: list[Shown] = field(default_factory=list)  # Events, until it is saved.
+    unsent: list[Json] = field(default_factory=list)  # Events, until it is saved.
 
 
 def intent_id_of(id: str) -> str:
-    """All that belongs to a payment has its id in its own."""
+    """Return the intent that an object belongs to, which is a part of the object's own id."""
     return "pi_sandbox_" + id.partition("_sandbox_")[2].partition("_")[0]
 
 
 def create(amount: int, currency: str, method: str, metadata: dict[str, str]) -> Intent:
+    """Make and confirm an intent. Its payment method chooses the outcome."""
     if method not in METHODS:
         raise Rejected("resource_missing", message=f"No such PaymentMethod: '{method}'")
     intent = Intent(f"pi_sandbox_{secrets.token_hex(8)}", amount, currency, method, metadata, now())
@@ -112,16 +123,18 @@ def create(amount: int, currency: str, method: str, metadata: dict[str, str]) ->
         intent.status, event = "requires_payment_method", "payment_failed"
     elif method == "pm_needs_customer":
         intent.status = event = "requires_action"
-    _tell(intent, f"payment_intent.{event}", shown_intent(intent))
+    _emit(intent, f"payment_intent.{event}", intent_json(intent))
     return intent
 
 
 def decline(method: str = "pm_declined") -> Rejected:
+    """Return the error of a declined card."""
     decline_code, message = _DECLINES[method]
     return Rejected("card_declined", 402, "card_error", decline_code=decline_code, message=message)
 
 
 def capture(intent: Intent, amount: int | None, metadata: dict[str, str]) -> None:
+    """Capture an intent, by default in full."""
     if intent.status != "requires_capture":
         raise Rejected("payment_intent_unexpected_state")
     if intent.method == "pm_capture_fails":
@@ -132,17 +145,19 @@ def capture(intent: Intent, amount: int | None, metadata: dict[str, str]) -> Non
     intent.metadata = intent.metadata | metadata
     charge_id = intent.id.replace("pi_", "ch_", 1)
     _move(intent, "charge", charge_id, amount, fee=amount * _FEE_PERCENT // 100)
-    _tell(intent, "payment_intent.succeeded", shown_intent(intent))
+    _emit(intent, "payment_intent.succeeded", intent_json(intent))
 
 
 def cancel(intent: Intent, reason: str | None = None) -> None:
+    """Cancel an intent that has not ended."""
     if intent.status in ("succeeded", "canceled"):
         raise Rejected("payment_intent_unexpected_state")
     intent.status, intent.cancellation_reason = "canceled", reason
-    _tell(intent, "payment_intent.canceled", shown_intent(intent))
+    _emit(intent, "payment_intent.canceled", intent_json(intent))
 
 
 def refund(intent: Intent, amount: int | None, metadata: dict[str, str]) -> Refund:
+    """Refund an intent, by default all that is left."""
     if intent.status != "succeeded":
         raise Rejected("payment_intent_unexpected_state")
     if intent.method == "pm_refund_fails" or (intent.dispute and intent.dispute.status != "won"):
@@ -153,12 +168,12 @@ def refund(intent: Intent, amount: int | None, metadata: dict[str, str]) -> Refu
     intent.refunds.append(made)
     if intent.method != "pm_refund_pending":
         _pay(intent, made)
-    _tell(intent, "refund.created", shown_refund(intent, made))
+    _emit(intent, "refund.created", refund_json(intent, made))
     return made
 
 
-def happen(intent: Intent, incident: Incident, amount: int | None) -> None:
-    """What a person at the provider, a bank or a customer does, with no call from the ledger."""
+def cause(intent: Intent, incident: Incident, amount: int | None) -> None:
+    """Do what a person at the provider, a bank or a customer does, with no call from the ledger."""
     match incident:
         case "captured":
             capture(intent, amount, {})
@@ -169,20 +184,21 @@ def happen(intent: Intent, incident: Incident, amount: int | None) -> None:
         case "refund_succeeded":
             last = _last_refund(intent, "pending")
             _pay(intent, last)
-            _tell(intent, "refund.updated", shown_refund(intent, last))
+            _emit(intent, "refund.updated", refund_json(intent, last))
         case "refund_failed":
             last = _last_refund(intent, "pending", "succeeded")
             if last.status == "succeeded":
                 _move(intent, "refund_failure", last.id, last.amount, refund=last)
             last.status = "failed"
-            _tell(intent, "refund.failed", shown_refund(intent, last))
+            _emit(intent, "refund.failed", refund_json(intent, last))
         case "dispute_opened":
             _open_dispute(intent, amount or _left(intent))
         case "dispute_won" | "dispute_lost":
             _close_dispute(intent, incident.removeprefix("dispute_"), amount)
 
 
-def shown_intent(intent: Intent) -> Shown:
+def intent_json(intent: Intent) -> Json:
+    """Return an intent as Stripe shows it."""
     error = None
     if intent.status == "requires_payment_method":
         error = decline(intent.method).error | {"payment_method": {"id": intent.method}}
@@ -202,8 +218,11 @@ def shown_intent(intent: Intent) -> Shown:
     }
 
 
-def shown_refund(intent: Intent, refund: Refund) -> Shown:
-    moves = {it.category: it.id for it in intent.transactions if it.source_id == refund.id}
+def refund_json(intent: Intent, refund: Refund) -> Json:
+    """Return a refund as Stripe shows it."""
+    moves = {
+        moved.category: moved.id for moved in intent.transactions if moved.source_id == refund.id
+    }
     return {
         "id": refund.id,
         "object": "refund",
@@ -218,7 +237,8 @@ def shown_refund(intent: Intent, refund: Refund) -> Shown:
     }
 
 
-def shown_dispute(intent: Intent, dispute: Dispute) -> Shown:
+def dispute_json(intent: Intent, dispute: Dispute) -> Json:
+    """Return a dispute as Stripe shows it."""
     return {
         "id": dispute.id,
         "object": "dispute",
@@ -229,14 +249,14 @@ def shown_dispute(intent: Intent, dispute: Dispute) -> Shown:
         "currency": intent.currency,
         "payment_intent": intent.id,
         "balance_transactions": [
-            _shown_transaction(intent, moved)
+            _transaction_json(intent, moved)
             for moved in intent.transactions
             if moved.source_id == dispute.id
         ],
     }
 
 
-def _shown_transaction(intent: Intent, moved: Transaction) -> Shown:
+def _transaction_json(intent: Intent, moved: Transaction) -> Json:
     shown = {"id": moved.id, "object": "balance_transaction", "fee": moved.fee}
     if intent.method != "pm_converted" or intent.currency == _BALANCE_CURRENCY:
         return shown | {"amount": moved.gross, "currency": intent.currency, "exchange_rate": None}
@@ -248,9 +268,9 @@ def _open_dispute(intent: Intent, amount: int) -> None:
     if intent.dispute or not 0 < amount <= intent.received:
         raise Rejected("charge_not_disputable")
     dispute = intent.dispute = Dispute(_id(intent, "du", 0), amount, "needs_response", now())
-    _tell(intent, "charge.dispute.created", shown_dispute(intent, dispute))
+    _emit(intent, "charge.dispute.created", dispute_json(intent, dispute))
     _move(intent, "dispute", dispute.id, -amount, fee=_DISPUTE_FEE)
-    _tell(intent, "charge.dispute.funds_withdrawn", shown_dispute(intent, dispute))
+    _emit(intent, "charge.dispute.funds_withdrawn", dispute_json(intent, dispute))
 
 
 def _close_dispute(intent: Intent, status: str, reinstated: int | None) -> None:
@@ -262,14 +282,14 @@ def _close_dispute(intent: Intent, status: str, reinstated: int | None) -> None:
     if reinstated > dispute.amount:
         raise Rejected("amount_too_large")
     dispute.status = status
-    _tell(intent, "charge.dispute.closed", shown_dispute(intent, dispute))
+    _emit(intent, "charge.dispute.closed", dispute_json(intent, dispute))
     if reinstated:
         _move(intent, "dispute_reversal", dispute.id, reinstated)
-        _tell(intent, "charge.dispute.funds_reinstated", shown_dispute(intent, dispute))
+        _emit(intent, "charge.dispute.funds_reinstated", dispute_json(intent, dispute))
 
 
 def _left(intent: Intent) -> int:
-    return intent.received - sum(it.amount for it in intent.refunds if it.status != "failed")
+    return intent.received - sum(made.amount for made in intent.refunds if made.status != "failed")
 
 
 def _last_refund(intent: Intent, *statuses: str) -> Refund:
@@ -298,7 +318,7 @@ def _move(
     intent.transactions.append(Transaction(id, category, source_id, refund_id, gross, fee))
 
 
-def _tell(intent: Intent, type: str, shown: Shown) -> None:
+def _emit(intent: Intent, type: str, shown: Json) -> None:
     id = f"evt_sandbox_{secrets.token_hex(8)}"
     event = {"id": id, "object": "event", "type": type, "created": now()}
     intent.unsent.append(event | {"data": {"object": shown}})

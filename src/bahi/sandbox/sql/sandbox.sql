@@ -55,9 +55,9 @@ SELECT * FROM sandbox_rail_payments WHERE rail = $rail AND to_tell > 0
 ORDER BY fate = 'inward' LIMIT $limit
 
 -- name: told
-UPDATE sandbox_rail_payments AS it SET to_tell = 0
+UPDATE sandbox_rail_payments AS payment SET to_tell = 0
 FROM unnest($ids::text[], $counts::integer[]) AS told (id, count)
-WHERE rail = $rail AND it.id = told.id COLLATE "C" AND to_tell = count
+WHERE rail = $rail AND payment.id = told.id COLLATE "C" AND to_tell = count
 
 -- name: lines
 SELECT settled_at, id, CASE WHEN fate = 'inward' THEN amount ELSE -amount END,

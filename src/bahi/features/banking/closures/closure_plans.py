@@ -1,4 +1,4 @@
-"""What closing a customer's account would post now, or why it cannot be closed."""
+"""Works out what closing a customer's account would post now, or why it cannot be closed."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -33,8 +33,8 @@ class Plan(Struct, frozen=True):
     shard: int
     owed: Owed
     withheld: int
-    payment: Post | None  # Of the interest.
-    sweep: Post | None  # Of all that the account then holds.
+    payment: Post | None  # It pays the interest.
+    sweep: Post | None  # It moves all that the account then holds.
     was_closed: bool  # Then it takes no posting, and its interest goes straight to the payee.
 
 

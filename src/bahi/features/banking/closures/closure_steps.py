@@ -1,10 +1,10 @@
-"""A closure's saga: plan, pay the interest, move what is left, and close.
+"""Drives a closure through its steps: plan, pay the interest, move what is left, and close.
 
 If the account changes under a round, the ledger refuses that round's next act, and another round
 is planned. Each act has a derived key, so any step may be repeated.
 
-A closure and a night both pay interest, so they take turns. Each stores that it is at work before
-it looks for the other, so at least one of them sees the other, and then the closure gives way.
+A closure and an end-of-day run both pay interest, so only one works at a time. Each stores that it
+is at work before it looks for the other, so at least one sees the other. The closure gives way.
 """
 
 from collections.abc import Mapping
@@ -29,7 +29,7 @@ _LOOK_AGAIN = timedelta(seconds=0.25)
 
 async def _step(books: Books, row: Row) -> Next:
     if row["step"] in ("wait", "plan"):
-        return await _plan_between_nights(books, row)
+        return await _plan_between_runs(books, row)
     if row["step"] == "finish":
         return await _finish(books, row)
     act = {"pay": _pay, "sweep": _sweep, "close": _close}[row["step"]]
@@ -39,11 +39,11 @@ async def _step(books: Books, row: Row) -> Next:
 SAGA = Steps("closures", "closure", _step)
 
 
-async def _plan_between_nights(books: Books, row: Row) -> Next:
-    for [day] in await fetch(books, SQL["night_at_work"]):
+async def _plan_between_runs(books: Books, row: Row) -> Next:
+    for [day] in await fetch(books, SQL["run_at_work"]):
         return Next(f"it waits for the end of {day}", {"step": "wait"}, wait=_LOOK_AGAIN)
     if row["step"] == "wait":
-        return Next("it is its turn", {"step": "plan"})
+        return Next("no day is being ended", {"step": "plan"})
     if row["round"] >= MAX_ROUNDS:
         return _stopped(
             books,

@@ -1,4 +1,4 @@
-"""Closing a customer's account with its interest, as operators ask for it and read it."""
+"""Starts and reads closures of customers' accounts."""
 
 import asyncio
 import time
@@ -35,6 +35,8 @@ _POLL_SECONDS = 0.1
 
 
 class AccountClosure(Struct, frozen=True):
+    """How far the closing of an account has come, and what it paid."""
+
     id: str
     account: str
     payee: str = field(name="to")
@@ -53,6 +55,8 @@ class AccountClosure(Struct, frozen=True):
 
 
 class Requested(Asked, frozen=True, tag=ACTION):
+    """An operator's request to close an account."""
+
     account: str
     to: str
 
@@ -84,7 +88,7 @@ async def close(
     assert isinstance(verdict.result, Notice | SettingsRecord)
     order = msgspec.json.decode(verdict.result.data, type=_Order)
     if isinstance(verdict.result, SettingsRecord):
-        await take_up_approved(books)
+        await start_approved(books)
     else:
         await _add(books, order, caller.principal)
     closure = await _outcome(books, await _id_of(books, order))
@@ -95,29 +99,30 @@ async def close(
 
 
 async def get_latest(books: Books, caller: Caller, account: str) -> AccountClosure:
+    """Return an account's latest closure, if the caller may reach both its accounts."""
     require_accounts(caller, [account])
     row = found(await fetch(books, SQL["latest"], account=account), "closure of", account)
     require_accounts(caller, [row["payee"]])
     return _closure_of(row)
 
 
-async def check_fits(books: Books, instruction: SettingsRecord) -> None:
+async def check_fits(books: Books, record: SettingsRecord) -> None:
     """Refuse a proposed closure that could not be made now."""
-    order = msgspec.json.decode(instruction.data, type=_Order)
+    order = msgspec.json.decode(record.data, type=_Order)
     try:
         await _order(books, order.account, order.to)
     except Refusal as refusal:
-        # A closure is planned after the night that is at work, when funds and freezes may differ.
-        if refusal.code not in FINAL or not await fetch(books, SQL["night_at_work"]):
+        # A closure is planned after the end-of-day run under way, when the account may differ.
+        if refusal.code not in FINAL or not await fetch(books, SQL["run_at_work"]):
             raise
 
 
-async def take_up_approved(books: Books) -> None:
+async def start_approved(books: Books) -> None:
     """Begin, in their order, the closures that have been approved. It is a background job."""
     [[after]] = await fetch(books, SQL["last_approved"])
-    for given in await settings_records.stored_after(books, [ACTION], after):
-        order = msgspec.json.decode(given.record.data, type=_Order)
-        await _add(books, order, given.stamp.principal, ruling_seq=given.stamp.seq)
+    for stored in await settings_records.stored_after(books, [ACTION], after):
+        order = msgspec.json.decode(stored.record.data, type=_Order)
+        await _add(books, order, stored.stamp.principal, ruling_seq=stored.stamp.seq)
         if not await fetch(books, SQL["closure"], id=order.id):
             return  # Another closure of that account is under way.
 

@@ -1,7 +1,7 @@
-"""The interest that an account would be paid if it closed now.
+"""Works out the interest that an account would be paid if it closed now.
 
 It counts every day through yesterday, whether or not that day has been ended, and all that has
-been back-dated or repriced since the last night. So it is what the nights will come to.
+been back-dated or repriced since the last end-of-day run. So the later runs will agree with it.
 """
 
 from collections.abc import Awaitable, Callable
@@ -24,12 +24,14 @@ from bahi.ledger.read.snapshots import Extent
 from bahi.ledger.rows import fetch
 from bahi.storage.postgres.connections import Row
 
-_TotalsOn = Callable[[date], Awaitable[Counters]]  # An account's, as a day ends.
+_TotalsOn = Callable[[date], Awaitable[Counters]]  # It gives an account's totals as a day ends.
 
 
 class Owed(Struct, frozen=True):
+    """The interest that a closure pays. It is stored in the closure's plan."""
+
     amount: int = 0  # Before tax.
-    ahead: int = 0  # What is not in the product's `payable` yet, since no night has accrued it.
+    ahead: int = 0  # What is not in the product's `payable` yet, since no run has accrued it.
     paid_before: int = 0
 
 
@@ -61,9 +63,9 @@ async def _totals_on(books: Books, extents: list[Extent], name: str, day: date) 
 async def _is_still_true(
     books: Books, deposit: Row, terms: InterestTerms, totals_on: _TotalsOn
 ) -> bool:
-    """Whether nothing has been back-dated or repriced since a night last accrued for it."""
-    for night in await fetch(books, state.SQL["night"], id=str(deposit["day"])):
-        product = msgspec.json.decode(night["settings"], type=Bank).products[deposit["product"]]
+    """Return True if nothing has been back-dated or repriced since a run last accrued for it."""
+    for run in await fetch(books, state.SQL["run"], id=str(deposit["day"])):
+        product = msgspec.json.decode(run["settings"], type=Bank).products[deposit["product"]]
         totals = await totals_on(deposit["day"])
         return product.interest == terms and totals.debits + totals.credits == deposit["moved"]
     return False

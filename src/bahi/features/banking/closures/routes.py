@@ -16,6 +16,8 @@ routes = Routes()
 
 
 class NewClosure(Strict, kw_only=True):
+    """Where a closed account's money goes."""
+
     to: Annotated[Name, Meta(description="The account that takes what is left")]
 
 

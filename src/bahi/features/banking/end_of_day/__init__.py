@@ -1,1 +1,1 @@
-"""The end of a day, a chunk at a time. `saga.py` has its steps in order."""
+"""Ends a day: accrues and pays interest, charges fees, runs schedules and issues statements."""

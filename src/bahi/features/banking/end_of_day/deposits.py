@@ -1,4 +1,4 @@
-"""What the nights have left for one customer: the interest so far, and the statements issued."""
+"""Reads what the end-of-day runs have left for one customer: interest and issued statements."""
 
 from datetime import date, datetime
 from fractions import Fraction
@@ -19,6 +19,8 @@ from bahi.storage.postgres.connections import Row
 
 
 class AccruedInterest(Struct, frozen=True):
+    """The interest that an account has accrued and been paid, before tax."""
+
     account: str
     currency: str
     product: str | None = None
@@ -30,6 +32,8 @@ class AccruedInterest(Struct, frozen=True):
 
 
 class IssuedStatement(Struct, frozen=True):
+    """The period and the balances of a statement that has been issued."""
+
     account: str
     first_day: date
     through: date
@@ -44,11 +48,12 @@ def booked(deposit: Row) -> int:
 
 
 async def interest_of(books: Books, caller: Caller, name: str) -> AccruedInterest:
+    """Return an account's interest as of the last run."""
     currency = (await chart.get_account(books, caller, name)).terms.currency
     for row in await fetch(books, SQL["deposit"], account=name):
         figures = booked(row), row["paid"], booked(row) - row["paid"]
         carried = Fraction(row["accrued"], interest.GRAINS) % 1
-        through = None if row["day"] == date.min else row["day"]  # It closed before any night.
+        through = None if row["day"] == date.min else row["day"]  # No run has seen it.
         return AccruedInterest(name, currency, row["product"], through, *figures, str(carried))
     return AccruedInterest(name, currency)
 
@@ -56,16 +61,20 @@ async def interest_of(books: Books, caller: Caller, name: str) -> AccruedInteres
 async def list_issued(
     books: Books, caller: Caller, name: str, paging: Paging
 ) -> Page[IssuedStatement]:
+    """Return a page of an account's issued statements, newest first."""
     await chart.get_account(books, caller, name)
     pager = Pager(books.id, paging, date, "issued statements", name)
     before = pager.place or LATEST.date()
     rows = await fetch(books, SQL["issued"], account=name, before=before, limit=pager.rows_to_fetch)
-    return pager.page([record_of(row, IssuedStatement) for row in rows], lambda it: it.through)
+    return pager.page(
+        [record_of(row, IssuedStatement) for row in rows], lambda issued: issued.through
+    )
 
 
 async def get_issued(
     books: Books, caller: Caller, name: str, through: date, paging: Paging
 ) -> Statement:
+    """Return a page of the lines of the statement that ends on a day."""
     require_accounts(caller, [name])
     rows = await fetch(books, SQL["statement"], account=name, through=through)
     row = found(rows, f"statement of {name} through", str(through))

@@ -1,10 +1,10 @@
-"""Issuing statements. Each opens as the last one closed, and ends at its own night's cut."""
+"""Issues statements. Each opens as the last one closed, and ends at its own run's snapshot."""
 
 import msgspec
 
 from bahi.domain.times import start_of_day
 from bahi.features.banking import interest
-from bahi.features.banking.end_of_day.state import SQL, Night, next_deposits, then, went_on
+from bahi.features.banking.end_of_day.state import SQL, Run, go_to, next_chunk, next_deposits
 from bahi.features.banking.settings import Product
 from bahi.ledger import Books
 from bahi.ledger.periods import DAY
@@ -14,25 +14,32 @@ from bahi.storage.postgres.connections import Row
 from bahi.workflow.steps import Next
 
 
-async def issue(books: Books, night: Night) -> Next:
+async def issue(books: Books, run: Run) -> Next:
+    """Issue the statements that are due for the next chunk of accounts."""
+
     def is_due(product: Product) -> bool:
         cycle = product.statement_every
-        return cycle != "never" and interest.ends(cycle, night.day)
+        return cycle != "never" and interest.ends(cycle, run.day)
 
-    chunk = await next_deposits(books, night, is_due)
+    chunk = await next_deposits(books, run, is_due)
     if not chunk:
-        return then("check", "statements that were due are issued")
-    names = [it["account"] for it in chunk]
-    earlier = await fetch(books, SQL["last_statements"], accounts=names, day=night.day)
+        return go_to("check", "statements that were due are issued")
+    names = [row["account"] for row in chunk]
+    earlier = await fetch(books, SQL["last_statements"], accounts=names, day=run.day)
     starts = {
-        it["account"]: (it["through"] + DAY, it["closing"], it["through_seq"]) for it in earlier
+        row["account"]: (row["through"] + DAY, row["closing"], row["through_seq"])
+        for row in earlier
     }
     finals = {statement["account"]: statement["final_moved"] for statement in earlier}
     # A closed account that has not moved since its final statement gets no more.
-    chunk = [it for it in chunk if not (it["closed"] and finals.get(it["account"]) == it["moved"])]
-    starts |= await _first_starts(books, night, [it for it in chunk if it["account"] not in starts])
+    chunk = [
+        row for row in chunk if not (row["closed"] and finals.get(row["account"]) == row["moved"])
+    ]
+    starts |= await _first_starts(
+        books, run, [row for row in chunk if row["account"] not in starts]
+    )
 
-    totals, rows = night.totals(), []
+    totals, rows = run.totals(), []
     for deposit in chunk:
         first_day, opening, after_seq = starts[deposit["account"]]
         is_final = deposit["closed"] and not deposit["closing"]
@@ -43,26 +50,26 @@ async def issue(books: Books, night: Night) -> Next:
                 "opening": opening,
                 "closing": deposit["closing"],
                 "after_seq": after_seq,
-                "through_seq": night.view.cut[deposit["shard"]],
+                "through_seq": run.view.snapshot[deposit["shard"]],
                 "final_moved": deposit["moved"] if is_final else None,
             }
         )
         totals[deposit["product"]].statements += 1
-    await write(books, SQL["issue"], rows=msgspec.json.encode(rows).decode(), day=night.day)
-    return went_on("it is issuing statements", names[-1], totals)
+    await write(books, SQL["issue"], rows=msgspec.json.encode(rows).decode(), day=run.day)
+    return next_chunk("it is issuing statements", names[-1], totals)
 
 
 async def _first_starts(
-    books: Books, night: Night, deposits: list[Row]
+    books: Books, run: Run, deposits: list[Row]
 ) -> dict[str, tuple[object, int, int]]:
-    """An account's first statement opens with all that is dated before its month or quarter."""
+    """Return how first statements open: with all that is dated before their month or quarter."""
     starts: dict[str, tuple[object, int, int]] = {}
-    for shard, product in {(it["shard"], it["product"]) for it in deposits}:
-        cycle = night.bank.products[product].statement_every
+    for shard, product in {(row["shard"], row["product"]) for row in deposits}:
+        cycle = run.bank.products[product].statement_every
         assert cycle != "never"
-        first_day, extent = interest.first_day_of(cycle, night.day), night.view.on(books, shard)
+        first_day, extent = interest.first_day_of(cycle, run.day), run.view.on(books, shard)
         names = [
-            it["account"] for it in deposits if (it["shard"], it["product"]) == (shard, product)
+            row["account"] for row in deposits if (row["shard"], row["product"]) == (shard, product)
         ]
         openings = await balances.totals_at(extent, names, start_of_day(first_day, books.zone))
         for name, opening in openings.items():

@@ -19,10 +19,14 @@ routes = Routes()
 
 
 class DaysToEnd(Strict, kw_only=True):
+    """The last of the days to end."""
+
     through: Annotated[date, Meta(description="A past day, in the ledger's zone")]
 
 
 class IssuedQuery(PageQuery, kw_only=True):
+    """Which issued statement to read, and in what format."""
+
     through: Annotated[date, Meta(description="The last day of its month or quarter")]
     format: Annotated[Literal["json", "csv"], Meta(description="csv: every line")] = "json"
 
@@ -31,7 +35,7 @@ class IssuedQuery(PageQuery, kw_only=True):
 async def end_days(call: Call, body: DaysToEnd) -> EndOfDay:
     """Have every day ended up to this one, each once. Read it back until its step is `done`."""
     through = check_day(body.through, "through")
-    return views.shown(await runs.ask_for(call.books, call.caller, through))
+    return views.shown(await runs.request_through(call.books, call.caller, through))
 
 
 @routes.add("GET", "/v1/end-of-day")

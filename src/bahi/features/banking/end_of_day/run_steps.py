@@ -1,4 +1,4 @@
-"""The steps of a night, in order. Each takes one chunk, and any may be repeated."""
+"""Drives an end-of-day run through its steps, and ends it with checks. Any step may be repeated."""
 
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -12,7 +12,7 @@ from bahi.domain.money import format_money
 from bahi.features.banking import interest, settings
 from bahi.features.banking.closures import closure_plans
 from bahi.features.banking.end_of_day import accruals, interest_and_fees, issued_statements
-from bahi.features.banking.end_of_day.state import SQL, Night, night_of, then
+from bahi.features.banking.end_of_day.state import SQL, Run, go_to, load_run
 from bahi.features.banking.schedules import due_schedules
 from bahi.features.banking.transfers import gateway
 from bahi.ledger import Books, periods
@@ -24,14 +24,15 @@ from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings, shared_deposits
 from bahi.workflow.steps import Next, Steps
 
-LedgerChecks = Callable[[Books], Awaitable[list[str]]]  # The faults that they find.
+LedgerChecks = Callable[[Books], Awaitable[list[str]]]  # It returns the faults that it finds.
 
 _MOST_FINDINGS = 100
 _LOOK_AGAIN = timedelta(seconds=0.25)
 
 
 def saga(ledger_checks: LedgerChecks) -> Steps:
-    after_the_cut: dict[str, Callable[[Books, Night], Awaitable[Next]]] = {
+    """Return the saga that drives end-of-day runs, a chunk of accounts at a time."""
+    after_the_snapshot: dict[str, Callable[[Books, Run], Awaitable[Next]]] = {
         "accrue": accruals.accrue,
         "summarise": accruals.summarise,
         "pay": interest_and_fees.pay,
@@ -46,8 +47,8 @@ def saga(ledger_checks: LedgerChecks) -> Steps:
         if account := await _closure_in_the_way(books, row["step"]):
             return Next(f"it waits for the closure of {account}", wait=_LOOK_AGAIN)
         if row["step"] == "cut":
-            return await _cut(books)
-        return await after_the_cut[row["step"]](books, await night_of(books, row))
+            return await _take_snapshot(books)
+        return await after_the_snapshot[row["step"]](books, await load_run(books, row))
 
     return Steps("nights", "end_of_day", step)
 
@@ -55,19 +56,19 @@ def saga(ledger_checks: LedgerChecks) -> Steps:
 async def _closure_in_the_way(books: Books, step: str) -> str | None:
     """Return an account whose closure must go first, since both would pay its interest.
 
-    No closure begins once the cut is stored. One that waited for the last night has its turn before
-    the cut, or a bank that is catching up could close no account.
+    No closure begins once the snapshot is stored. One that waited for the last run goes before the
+    snapshot, or a bank that is catching up could close no account.
     """
-    query = {"cut": "waited_for_the_last_night", "accrue": "at_work"}.get(step)
+    query = {"cut": "waited_for_the_last_run", "accrue": "at_work"}.get(step)
     closures = await fetch(books, closure_plans.SQL[query]) if query else []
     return closures[0]["account"] if closures else None
 
 
-async def _cut(books: Books) -> Next:
-    """Whatever is recorded after this, and dated before the cut-off, is the next night's."""
+async def _take_snapshot(books: Books) -> Next:
+    """Store the settings and the journals' ends. What is recorded later is left to the next run."""
     bank = await settings.get(books)
-    # Again, since they may have been approved long after they were asked for.
-    await settings.check_against_its_nights(books, bank)
+    # Check the settings again, since they may have been approved long after their request.
+    await settings.check_against_past_runs(books, bank)
     now = await books.now()
     await periods.drain(books)
     changes = {
@@ -75,33 +76,33 @@ async def _cut(books: Books) -> Next:
         "cut": [end.seq for end in await periods.journal_ends(books)],
         "cut_at": now,
     }
-    return then("accrue", "the cut is taken", changes)
+    return go_to("accrue", "the snapshot is taken", changes)
 
 
-async def _check(ledger_checks: LedgerChecks, books: Books, night: Night) -> Next:
-    findings = await _suspense(books, night)
+async def _check(ledger_checks: LedgerChecks, books: Books, run: Run) -> Next:
+    findings = await _suspense(books, run)
     if findings is None:
         return Next("it waits for transfers that are at work", wait=_LOOK_AGAIN)
     findings += await settings.stranded_rails(books, await settings.get(books))
-    findings += await _payable(books, night)
-    findings += await _shared_deposits(books, night)
+    findings += await _payable(books, run)
+    findings += await _shared_deposits(books, run)
     findings += await ledger_checks(books)
     note = f"the checks found {len(findings)} faults" if findings else "the checks found no fault"
-    return then("announce", note, {"findings": findings[:_MOST_FINDINGS]})
+    return go_to("announce", note, {"findings": findings[:_MOST_FINDINGS]})
 
 
-async def _announce(books: Books, night: Night) -> Next:
-    """A fault stops no later night: customers' interest must not wait for it."""
-    event = "end_of_day.unsound" if night.row["findings"] else "end_of_day.finished"
-    await bookings.announce(books, event, None, str(night.day))
+async def _announce(books: Books, run: Run) -> Next:
+    """Announce the run's end. A fault stops no later run, since interest must not wait for it."""
+    event = "end_of_day.unsound" if run.row["findings"] else "end_of_day.finished"
+    await bookings.announce(books, event, None, str(run.day))
     now = await books.now()
     return Next("the day is ended", {"step": "done", "finished_at": now}, wait=None)
 
 
-async def _suspense(books: Books, night: Night) -> list[str] | None:
-    """As both stood at the cut, since transfers go on. None: it is too soon to say."""
-    at, findings = night.row["cut_at"], []
-    for rail in night.bank.rails.values():
+async def _suspense(books: Books, run: Run) -> list[str] | None:
+    """Compare each suspense with what was in flight at the snapshot. Return None if too soon."""
+    at, findings = run.row["cut_at"], []
+    for rail in run.bank.rails.values():
         statement = queries.bind(gateway.SQL["in_flight"], suspense=rail.suspense, at=at)
         [in_flight] = await books.bulk.fetch(*statement)
         held = await balances.get_balance(books, LEDGER, rail.suspense, Moment(known_before=at))
@@ -112,25 +113,25 @@ async def _suspense(books: Books, night: Night) -> list[str] | None:
     return findings
 
 
-async def _payable(books: Books, night: Night) -> list[str]:
+async def _payable(books: Books, run: Run) -> list[str]:
     statement = queries.bind(SQL["unpaid"], grains=interest.GRAINS)
-    unpaid = {it["product"]: it["unpaid"] for it in await books.bulk.fetch(*statement)}
+    unpaid = {row["product"]: row["unpaid"] for row in await books.bulk.fetch(*statement)}
     owed: Counter[str] = Counter()
-    for name, product in night.bank.products.items():
+    for name, product in run.bank.products.items():
         if product.interest:
             owed[product.interest.payable] += unpaid.get(name, 0)
     held = [await balances.get_balance(books, LEDGER, name, balances.NOW) for name in owed]
     return [
-        _differs(books, it, owed[it.account], "accrued and unpaid")
-        for it in held
-        if _as_credit(it) != owed[it.account]
+        _differs(books, balance, owed[balance.account], "accrued and unpaid")
+        for balance in held
+        if _as_credit(balance) != owed[balance.account]
     ]
 
 
-async def _shared_deposits(books: Books, night: Night) -> list[str]:
+async def _shared_deposits(books: Books, run: Run) -> list[str]:
     """Find accounts whose interest has stopped because they are shared, or would never start."""
-    findings = shared_deposits.faults_in_chart(books.chart, night.bank.products)
-    for product in night.bank.products.values():
+    findings = shared_deposits.faults_in_chart(books.chart, run.bank.products)
+    for product in run.bank.products.values():
         shared = await shared_deposits.shared_accounts(books, product)
         findings += [
             f"{deposit['account']} is shared, so it gets no interest until it is closed: "

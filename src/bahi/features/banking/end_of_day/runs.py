@@ -1,4 +1,4 @@
-"""Asking for days to be ended, and reading what their nights did."""
+"""Requests end-of-day runs, drives them in order, and reads what they did."""
 
 from datetime import date, datetime
 from typing import Literal
@@ -32,14 +32,16 @@ WAITING_DAYS = LeasedGauge(
     "bahi_end_of_day_waiting_days", "Days that are over, and too many to be ended unasked", []
 )
 
-NightStep = Literal[
+RunStep = Literal[
     "cut", "accrue", "summarise", "pay", "charge", "schedule", "issue", "check", "announce", "done"
 ]
 
 
 class EndOfDay(Struct, frozen=True):
+    """How far a day's end-of-day run has come, and what it did."""
+
     day: date
-    step: NightStep
+    step: RunStep
     products: Totals
     entry_id: str | None
     schedules_made: int
@@ -53,11 +55,12 @@ class EndOfDay(Struct, frozen=True):
 
     @property
     def id(self) -> str:
+        """The day, as text."""
         return str(self.day)
 
 
-async def ask_for(books: Books, caller: Caller, through: date) -> EndOfDay:
-    """Every day that is not ended yet, up to that one. A day is only ever ended once."""
+async def request_through(books: Books, caller: Caller, through: date) -> EndOfDay:
+    """Request a run for every day up to this one that has none. A day is only ever ended once."""
     require_role(caller, "operator", "ending a day")
     require_every_account(caller, "ending a day")
     require_template(caller, None)
@@ -72,8 +75,8 @@ async def ask_for(books: Books, caller: Caller, through: date) -> EndOfDay:
     return await get(books, caller, str(through))
 
 
-async def ask_for_the_next(books: Books) -> None:
-    """A job. One at a time, so that a bank which is far behind can still be stopped."""
+async def request_next(books: Books) -> None:
+    """Request the next day's run if it is due. One at a time, so catching up can be stopped."""
     bank = await settings.get(books)
     day = await next_day(books, bank)
     days_over = (await books.today() - day).days if bank.automatic else 0
@@ -82,7 +85,7 @@ async def ask_for_the_next(books: Books) -> None:
         await write(books, SQL["add"], first=day, through=day, by=LEDGER.principal)
 
 
-async def run_what_is_over(nights: steps.Steps, books: Books) -> None:
+async def drive_in_order(saga: steps.Steps, books: Books) -> None:
     """Run the unfinished days in order, since each builds on the one before it.
 
     A day that a wrong clock asked for waits until it is truly over.
@@ -91,27 +94,27 @@ async def run_what_is_over(nights: steps.Steps, books: Books) -> None:
     while (first := await fetch(books, SQL["first_unfinished"])) and first[0]["id"] != tried:
         tried = first[0]["id"]
         if date.fromisoformat(tried) < await books.today():
-            await steps.drive(books, nights, tried)
+            await steps.drive(books, saga, tried)
 
 
 async def next_day(books: Books, bank: Bank) -> date:
-    """The first whose end has not been asked for."""
+    """Return the first day whose run has not been requested."""
     [[last]] = await fetch(books, SQL["last_asked_for"])
     return last + DAY if last else bank.since
 
 
 async def get(books: Books, caller: Caller, day: str) -> EndOfDay:
+    """Return the run of a day."""
     require_every_account(caller, "reading the end of a day")
-    return _end_of_day(found(await fetch(books, SQL["night"], id=day), "end of the day", day))
+    return _end_of_day(found(await fetch(books, SQL["run"], id=day), "end of the day", day))
 
 
 async def list_all(books: Books, caller: Caller, paging: Paging) -> Page[EndOfDay]:
+    """Return a page of the runs, newest first."""
     require_every_account(caller, "reading the end of a day")
     pager = Pager(books.id, paging, str, "nights")
-    rows = await fetch(
-        books, SQL["nights"], below=pager.place or LAST_ID, limit=pager.rows_to_fetch
-    )
-    return pager.page([_end_of_day(row) for row in rows], lambda it: it.id)
+    rows = await fetch(books, SQL["runs"], below=pager.place or LAST_ID, limit=pager.rows_to_fetch)
+    return pager.page([_end_of_day(row) for row in rows], lambda run: run.id)
 
 
 def _end_of_day(row: Row) -> EndOfDay:

@@ -1,4 +1,4 @@
-"""What every step of a night works from, and how it says how far it has come."""
+"""Holds what every step of an end-of-day run works from, and records how far it has come."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ ACCOUNTS_AT_ONCE = 2000
 
 
 class ProductTotals(Struct):
+    """What an end-of-day run did for the accounts of one product."""
+
     currency: str
     accounts: int = 0
     interest_accrued: Amount = 0
@@ -39,56 +41,63 @@ Totals = dict[str, ProductTotals]
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """The bank's terms and its journals, as one night saw them."""
+    """The bank's settings and its journals, as one run saw them."""
 
     bank: Bank
-    cut: list[int]
+    snapshot: list[int]  # The last record that counts, on each shard. Its column is `cut`.
 
     def on(self, books: Books, shard: int) -> Extent:
-        return Extent(books.shards[shard], self.cut[shard] if shard < len(self.cut) else 0, [])
+        """Return the part of a shard's journal that the run saw."""
+        return Extent(
+            books.shards[shard], self.snapshot[shard] if shard < len(self.snapshot) else 0, []
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Night:
+class Run:
+    """An end-of-day run. It is stored, and its keys are made, under the name `night`."""
+
     row: Row
     day: date
     cut_off: datetime  # The first instant of the next day.
     view: View
-    last: View | None  # Of the night before.
+    last: View | None  # The view of the day before's run.
 
     @property
     def bank(self) -> Bank:
+        """The settings that the run works by."""
         return self.view.bank
 
     def key(self, act: str, subject: str = "") -> str:
+        """Return the idempotency key of one of the run's entries."""
         return f"night:{self.day}:{act}:{subject}"
 
     def totals(self) -> Totals:
-        """A copy to add to. It is stored with the step's progress, so nothing counts twice."""
+        """Return a copy to add to. It is stored with the progress, so nothing counts twice."""
         stored = msgspec.json.decode(self.row["totals"], type=Totals)
         return {
-            name: ProductTotals(it.currency) for name, it in self.bank.products.items()
+            name: ProductTotals(product.currency) for name, product in self.bank.products.items()
         } | stored
 
 
-async def night_of(books: Books, row: Row) -> Night:
+async def load_run(books: Books, row: Row) -> Run:
+    """Return the run that a row stores, with the view of the run before it."""
     day = date.fromisoformat(row["id"])
-    before = await fetch(books, SQL["night"], id=str(day - DAY))
+    before = await fetch(books, SQL["run"], id=str(day - DAY))
     last = _view_of(before[0]) if before else None
-    return Night(row, day, end_of(day, books.zone), _view_of(row), last)
+    return Run(row, day, end_of(day, books.zone), _view_of(row), last)
 
 
-async def next_deposits(
-    books: Books, night: Night, wanted: Callable[[Product], object]
-) -> list[Row]:
-    products = [name for name, product in night.bank.products.items() if wanted(product)]
+async def next_deposits(books: Books, run: Run, wanted: Callable[[Product], object]) -> list[Row]:
+    """Return the step's next chunk of deposits, among those of the products that it wants."""
+    products = [name for name, product in run.bank.products.items() if wanted(product)]
     if not products:
         return []
     statement = queries.bind(
         SQL["deposits"],
-        day=night.day,
+        day=run.day,
         products=products,
-        after=night.row["passed"],
+        after=run.row["passed"],
         limit=ACCOUNTS_AT_ONCE,
     )
     async with books.bulk.session() as connection, connection.transaction():
@@ -96,11 +105,13 @@ async def next_deposits(
         return await connection.fetch(*statement)
 
 
-def went_on(note: str, passed: str, totals: Totals) -> Next:
+def next_chunk(note: str, passed: str, totals: Totals) -> Next:
+    """Stay at this step, and go on after the account `passed`."""
     return Next(note, {"passed": passed, "totals": msgspec.json.encode(totals).decode()})
 
 
-def then(step: str, note: str, changes: Mapping[str, object] | None = None) -> Next:
+def go_to(step: str, note: str, changes: Mapping[str, object] | None = None) -> Next:
+    """Go to the start of another step."""
     return Next(note, {"step": step, "shard": 0, "passed": "", **(changes or {})})
 
 

@@ -1,0 +1,1 @@
+"""Makes transfers and entries on later days, once or again and again."""

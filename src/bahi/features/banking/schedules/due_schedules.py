@@ -1,4 +1,4 @@
-"""Carrying out the schedules that fall due on the day that begins. Each attempt is stored first."""
+"""Carries out the schedules that fall due on the day that begins, as a step of the end of day."""
 
 from datetime import timedelta
 
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
-from bahi.features.banking.end_of_day.state import Night, then
+from bahi.features.banking.end_of_day.state import Run, go_to
 from bahi.features.banking.schedules import recurrence
 from bahi.features.banking.schedules.schedules import SQL, Plan, plan_of
 from bahi.features.banking.transfers import orders
@@ -29,53 +29,59 @@ class _Outcome(Struct, frozen=True):
     reason: str | None = None  # Why it was refused.
 
 
-async def carry_out(books: Books, night: Night) -> Next:
+async def carry_out(books: Books, run: Run) -> Next:
+    """Make the attempts that are stored, or else store the next batch of them."""
     attempts = await fetch(books, SQL["planned"])
     if not attempts:
-        if await write(books, SQL["plan"], **night.row, today=night.day + DAY, limit=_AT_ONCE):
+        if await write(books, SQL["plan"], **run.row, today=run.day + DAY, limit=_AT_ONCE):
             return Next("it is carrying out schedules")
-        return then("issue", "schedules that were due are carried out")
+        return go_to("issue", "schedules that were due are carried out")
 
-    plans = {it: plan_of(it) for it in attempts if it["night"] == night.day}
-    outcomes = await _post(books, night, {k: v for k, v in plans.items() if not v.transfer})
-    outcomes |= await _transfer(books, night, {k: v for k, v in plans.items() if v.transfer})
+    plans = {attempt: plan_of(attempt) for attempt in attempts if attempt["night"] == run.day}
+    entries = {attempt: plan for attempt, plan in plans.items() if not plan.transfer}
+    transfers = {attempt: plan for attempt, plan in plans.items() if plan.transfer}
+    outcomes = await _post(books, run, entries) | await _transfer(books, run, transfers)
     records = [_record(attempt, plans[attempt], outcome) for attempt, outcome in outcomes.items()]
     await write(books, SQL["record"], rows=msgspec.json.encode(records).decode())
     wait = _LOOK_AGAIN if len(outcomes) < len(attempts) else timedelta()
     return Next("it is carrying out schedules", wait=wait)
 
 
-async def _post(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[Row, _Outcome]:
+async def _post(books: Books, run: Run, plans: dict[Row, Plan]) -> dict[Row, _Outcome]:
     def post(attempt: Row, plan: Plan) -> Post:
         reference = plan.reference or attempt["schedule_id"]
-        said = {"schedule_id": attempt["schedule_id"], "due_on": str(attempt["due_on"])}
-        entry = bookings.entry(plan.kind, reference, plan.legs, **said)
+        metadata = {"schedule_id": attempt["schedule_id"], "due_on": str(attempt["due_on"])}
+        entry = bookings.entry(plan.kind, reference, plan.legs, **metadata)
         force = plan.if_short == "overdraw"
-        return replace(entry, effective_at=night.cut_off, defer=True, force=force)
+        return replace(entry, effective_at=run.cut_off, defer=True, force=force)
 
-    posts = {f"{it['schedule_id']}:{it['number']}": post(it, plan) for it, plan in plans.items()}
+    posts = {
+        f"{row['schedule_id']}:{row['number']}": post(row, plan) for row, plan in plans.items()
+    }
     return {
-        attempt: _Outcome(reason=books.message_of(it)) if isinstance(it, Refusal) else _Outcome(it)
-        for attempt, it in zip(plans, await bookings.post_all(books, posts), strict=True)
+        attempt: _Outcome(reason=books.message_of(result))
+        if isinstance(result, Refusal)
+        else _Outcome(result)
+        for attempt, result in zip(plans, await bookings.post_all(books, posts), strict=True)
     }
 
 
-async def _transfer(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[Row, _Outcome]:
-    """Each is a transfer like any other. Those whose sagas are still at work are left out."""
+async def _transfer(books: Books, run: Run, plans: dict[Row, Plan]) -> dict[Row, _Outcome]:
+    """Make each attempt's transfer. Return the outcomes of those whose sagas have got that far."""
     outcomes, attempts, rows = {}, {}, []
     for attempt, plan in plans.items():
         assert plan.transfer
         schedule_id, due_on = attempt["schedule_id"], attempt["due_on"]
         id = attempt["transfer_id"] or derived_id(books, "tr", "turn", schedule_id, str(due_on))
         try:
-            orders.check_rail(night.bank, plan.transfer)
+            orders.check_rail(run.bank, plan.transfer)
         except Refusal as refusal:
             outcomes[attempt] = _Outcome(reason=books.message_of(refusal))
             continue
-        row = orders.row_of(night.bank, plan.transfer, id, attempt["created_by"])
+        row = orders.row_of(run.bank, plan.transfer, id, attempt["created_by"])
         retries = (attempt["tried_on"] - due_on).days
         rows.append(
-            replace(row, schedule_id=schedule_id, effective_at=night.cut_off, retries=retries)
+            replace(row, schedule_id=schedule_id, effective_at=run.cut_off, retries=retries)
         )
         attempts[id] = attempt
     if rows:
@@ -83,14 +89,14 @@ async def _transfer(books: Books, night: Night, plans: dict[Row, Plan]) -> dict[
         encoded = msgspec.json.encode(rows).decode()
         if any(row.retries for row in rows):
             await write(books, SQL["retry_transfers"], rows=encoded)
-        for it in await fetch(books, SQL["decided_transfers"], rows=encoded):
-            reason = it["reason"] if it["state"] == "failed" else None
-            outcomes[attempts[it["id"]]] = _Outcome(it["entry_id"], it["id"], reason)
+        for decided in await fetch(books, SQL["decided_transfers"], rows=encoded):
+            reason = decided["reason"] if decided["state"] == "failed" else None
+            outcomes[attempts[decided["id"]]] = _Outcome(decided["entry_id"], decided["id"], reason)
     return outcomes
 
 
 def _record(attempt: Row, plan: Plan, outcome: _Outcome) -> dict[str, object]:
-    """A turn that is refused is tried each day, for as long as it may be, or until the next."""
+    """Return an attempt's result. A refused occurrence is retried daily, at most until the next."""
     due_on = try_on = recurrence.next_after(plan.recurrence, attempt["due_on"])
     state = "made" if outcome.entry_id else "missed"
     tomorrow = attempt["tried_on"] + DAY

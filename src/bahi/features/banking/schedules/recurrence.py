@@ -1,4 +1,4 @@
-"""The days on which a schedule falls due."""
+"""Works out the days on which a schedule falls due."""
 
 import calendar
 from datetime import date, timedelta
@@ -14,32 +14,34 @@ _MONTHS = {"month": 1, "quarter": 3, "year": 12}
 
 
 class Recurrence(Struct, frozen=True):
+    """When a schedule starts, how often it recurs, and when it ends."""
+
     start: date
     every: Every = "once"
     until: date | None = None  # The last day on which it may fall due.
     month_end: MonthEnd = "last_day"
 
 
-def next_after(it: Recurrence, day: date) -> date | None:
-    """Counted from the start, so that one short month does not move all the later turns."""
-    if it.every == "once":
+def next_after(recurrence: Recurrence, day: date) -> date | None:
+    """Return the next due day, if any. It counts from the start, so no short month shifts it."""
+    if recurrence.every == "once":
         return None
-    if it.every in _DAYS:
-        due = day + timedelta(days=_DAYS[it.every])
+    if recurrence.every in _DAYS:
+        due = day + timedelta(days=_DAYS[recurrence.every])
     else:
-        step = _MONTHS[it.every]
-        months = (day.year - it.start.year) * 12 + day.month - it.start.month
+        step = _MONTHS[recurrence.every]
+        months = (day.year - recurrence.start.year) * 12 + day.month - recurrence.start.month
         months = max(months // step - 1, 0) * step
-        while (found := _months_on(it, months)) is None or found <= day:
+        while (found := _months_on(recurrence, months)) is None or found <= day:
             months += step
         due = found
-    return due if it.until is None or due <= it.until else None
+    return due if recurrence.until is None or due <= recurrence.until else None
 
 
-def _months_on(it: Recurrence, months: int) -> date | None:
-    year, month = divmod(it.start.year * 12 + it.start.month - 1 + months, 12)
+def _months_on(recurrence: Recurrence, months: int) -> date | None:
+    year, month = divmod(recurrence.start.year * 12 + recurrence.start.month - 1 + months, 12)
     length = calendar.monthrange(year, month + 1)[1]
-    day = date(year, month + 1, min(it.start.day, length))
-    if it.start.day <= length or it.month_end == "last_day":
+    day = date(year, month + 1, min(recurrence.start.day, length))
+    if recurrence.start.day <= length or recurrence.month_end == "last_day":
         return day
-    return day + timedelta(days=1) if it.month_end == "next_month" else None
+    return day + timedelta(days=1) if recurrence.month_end == "next_month" else None

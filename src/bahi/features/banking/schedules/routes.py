@@ -32,9 +32,11 @@ _RETRY_DAYS, _MAX_RETRY_DAYS = 3, 366
 
 
 class NewSchedule(Strict, kw_only=True):
-    """It has either a `transfer`, or `postings` with an optional `kind` and `reference`."""
+    """A schedule of a `transfer`, or of `postings` with an optional `kind` and `reference`."""
 
-    start: Annotated[date, Meta(description="Its first turn, from which the rest are counted")]
+    start: Annotated[
+        date, Meta(description="Its first occurrence, from which the rest are counted")
+    ]
     every: Every = "once"
     until: date | None = None
     month_end: Annotated[MonthEnd, Meta(description="If a month lacks the day")] = "last_day"
@@ -48,6 +50,7 @@ class NewSchedule(Strict, kw_only=True):
     reference: Label | None = None
 
     def parsed(self) -> Plan:
+        """Return the plan, or refuse fields that do not go together."""
         if (self.transfer is None) == (self.postings is None):
             raise invalid("give either transfer or postings")
         if self.transfer and (self.kind or self.reference or self.if_short == "overdraw"):
@@ -68,6 +71,8 @@ class NewSchedule(Strict, kw_only=True):
 
 
 class SchedulesQuery(PageQuery, kw_only=True):
+    """The filters of a list of schedules."""
+
     account: Name | None = None
     state: ScheduleState | None = None
 
@@ -95,12 +100,12 @@ async def get_schedule(call: Call, id: str) -> Schedule:
 
 @routes.add("GET", "/v1/schedules/{id}/attempts")
 async def list_attempts(call: Call, id: str, query: PageQuery) -> views.Page[ScheduleAttempt]:
-    """List what came of each of its turns, newest first."""
+    """List what came of each attempt at its occurrences, newest first."""
     page = await schedules.attempts_of(call.books, call.caller, id, query.paging)
     return views.page_of(page, views.shown)
 
 
 @routes.add("POST", "/v1/schedules/{id}/cancel", noted="schedule.cancelled")
 async def cancel_schedule(call: Call, id: str) -> Schedule:
-    """It has no more turns. One that is under way goes on."""
+    """Cancel a schedule. An attempt that is under way goes on."""
     return views.shown(await schedules.cancel(call.books, call.caller, id))

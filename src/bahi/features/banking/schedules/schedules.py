@@ -1,4 +1,4 @@
-"""Standing instructions, recurring fees and entries for a later day, as callers set them up."""
+"""Adds, reads and cancels schedules: standing orders, recurring fees and post-dated entries."""
 
 from datetime import date, datetime
 from typing import Literal
@@ -41,7 +41,7 @@ _LAST_NUMBER = 2**31 - 1
 
 
 class Plan(Asked, frozen=True, tag="schedule.requested"):
-    """A transfer, or else an entry. It is a stored format."""
+    """What a schedule makes, which is a transfer or an entry, and when. It is a stored format."""
 
     recurrence: Recurrence
     transfer: Order | None = None
@@ -53,16 +53,21 @@ class Plan(Asked, frozen=True, tag="schedule.requested"):
 
     @property
     def accounts(self) -> list[str]:
+        """The ledger's accounts that it names."""
         return self.transfer.accounts if self.transfer else [leg.account for leg in self.legs]
 
 
 class ScheduledPosting(Struct, frozen=True):
+    """A posting of the entry that a schedule makes."""
+
     account: str
     amount: Amount
     currency: str
 
 
 class Schedule(Struct, frozen=True):
+    """A transfer or an entry that is made on a later day, once or again and again."""
+
     id: str
     state: ScheduleState
     start: date
@@ -81,6 +86,8 @@ class Schedule(Struct, frozen=True):
 
 
 class ScheduleAttempt(Struct, frozen=True):
+    """One try at one occurrence of a schedule, and what came of it."""
+
     number: int
     due_on: date
     tried_on: date
@@ -91,10 +98,12 @@ class ScheduleAttempt(Struct, frozen=True):
 
 
 def plan_of(row: Row) -> Plan:
+    """Return the plan that a schedule's row stores."""
     return msgspec.json.decode(row["plan"], type=Plan)
 
 
 async def add(books: Books, caller: Caller, key: str | None, plan: Plan) -> Answer[Schedule]:
+    """Check and store a schedule, once for this key."""
     require_accounts(caller, plan.accounts)
     if plan.if_short == "overdraw":
         require_role(caller, "operator", "scheduling an entry that may overdraw")
@@ -126,7 +135,7 @@ async def add(books: Books, caller: Caller, key: str | None, plan: Plan) -> Answ
 
 
 async def cancel(books: Books, caller: Caller, id: str) -> Schedule:
-    """An attempt that has begun goes on."""
+    """Cancel a schedule. An attempt that has begun goes on."""
     require_role(caller, "service", "cancelling a schedule")
     require_template(caller, None)
     await get(books, caller, id)
@@ -138,6 +147,7 @@ async def cancel(books: Books, caller: Caller, id: str) -> Schedule:
 
 
 async def get(books: Books, caller: Caller, id: str) -> Schedule:
+    """Return a schedule, if the caller may reach all its accounts."""
     row = found(await fetch(books, SQL["schedule"], id=id), "schedule", id)
     require_accounts(caller, row["accounts"])
     return _schedule_of(row)
@@ -146,6 +156,7 @@ async def get(books: Books, caller: Caller, id: str) -> Schedule:
 async def find(
     books: Books, caller: Caller, account: str | None, state: ScheduleState | None, paging: Paging
 ) -> Page[Schedule]:
+    """Return a page of the schedules that the caller may reach, newest first."""
     pager = Pager(books.id, paging, tuple[datetime, str], "schedules", account, state)
     before, below = pager.place or (LATEST, LAST_ID)
     statement = queries.bind(
@@ -164,11 +175,14 @@ async def find(
 async def attempts_of(
     books: Books, caller: Caller, id: str, paging: Paging
 ) -> Page[ScheduleAttempt]:
+    """Return a page of a schedule's attempts, newest first."""
     await get(books, caller, id)
     pager = Pager(books.id, paging, int, "attempts", id)
     below = pager.place or _LAST_NUMBER
     rows = await fetch(books, SQL["attempts"], id=id, below=below, limit=pager.rows_to_fetch)
-    return pager.page([record_of(row, ScheduleAttempt) for row in rows], lambda it: it.number)
+    return pager.page(
+        [record_of(row, ScheduleAttempt) for row in rows], lambda attempt: attempt.number
+    )
 
 
 async def _check(books: Books, caller: Caller, plan: Plan) -> None:
@@ -194,7 +208,7 @@ def _schedule_of(row: Row) -> Schedule:
         if_short=plan.if_short,
         retry_days=plan.retry_days,
         transfer=plan.transfer,
-        postings=[ScheduledPosting(it.account, it.amount, it.currency) for it in plan.legs],
+        postings=[ScheduledPosting(leg.account, leg.amount, leg.currency) for leg in plan.legs],
         kind=None if plan.transfer else plan.kind,
         reference=plan.reference,
         next_on=row["try_on"],

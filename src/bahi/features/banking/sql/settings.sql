@@ -4,7 +4,7 @@ UNION
 SELECT rail, suspense FROM transfers WHERE due_at IS NOT NULL AND rail IS NOT NULL
 ORDER BY rail
 
--- name: nights_so_far
+-- name: runs_so_far
 SELECT first.id, last.id::date, last.settings
 FROM (SELECT id FROM nights ORDER BY id LIMIT 1) AS first
 LEFT JOIN (SELECT * FROM nights WHERE settings IS NOT NULL ORDER BY id DESC LIMIT 1) AS last ON true

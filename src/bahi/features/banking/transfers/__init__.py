@@ -1,0 +1,1 @@
+"""Moves customers' money within the bank, and to and from other banks through a gateway."""

@@ -1,4 +1,4 @@
-"""The bank's own fraud check, which is asked before a customer is debited. It fails closed."""
+"""Asks the bank's own fraud check before a customer is debited. With no answer, it refuses."""
 
 import os
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from bahi.workflow.circuit_breaker import Circuit, NoAnswer, check_private
 
-# The URL is no setting: only who runs the server says where customers' affairs are sent.
+# The URL is not a setting, so that only whoever runs the server chooses where customers' data goes.
 _URL, _KEY = "BAHI_FRAUD_CHECK_URL", "BAHI_FRAUD_CHECK_KEY"
 _PARTY = "the fraud check"
 _ANSWER_SECONDS = 2
@@ -20,20 +20,23 @@ class _Verdict(Struct, frozen=True):
 
 
 class FraudCheck:
+    """One server's client of the fraud check. It connects when it is first needed."""
+
     def __init__(self) -> None:
-        self._line: tuple[httpx.AsyncClient, Circuit] | None = None
+        self._client: tuple[httpx.AsyncClient, Circuit] | None = None
 
     async def aclose(self) -> None:
-        if self._line:
-            await self._line[0].aclose()
+        """Close the connections."""
+        if self._client:
+            await self._client[0].aclose()
 
     async def objection(self, transfer: dict[str, object]) -> str | None:
-        """Why the transfer must not go ahead. Only a clear yes gives None."""
+        """Return why the transfer must not go ahead. Only a clear yes gives None."""
         try:
-            http, circuit = self._line = self._line or _connect()
+            http, circuit = self._client = self._client or _connect()
             verdict = await circuit.call(lambda: _ask(http, transfer), tries=2)
-        except NoAnswer as silence:
-            return f"it could not be screened: {silence}"
+        except NoAnswer as failure:
+            return f"it could not be screened: {failure}"
         return None if verdict.allow else f"{_PARTY} declined it"
 
 

@@ -1,4 +1,4 @@
-"""The door for the program that speaks to a payment network: what to send, and what has come."""
+"""Serves the gateway, which is the program that speaks to a payment network."""
 
 import asyncio
 from collections.abc import Sequence
@@ -37,6 +37,8 @@ UNCOLLECTED_SECONDS = LeasedGauge(
 
 
 class RailPayment(Struct, frozen=True):
+    """An outward payment, as the gateway sends it or asks about it."""
+
     id: str
     payer: str = field(name="from")
     payee: str = field(name="to")
@@ -50,11 +52,15 @@ class RailPayment(Struct, frozen=True):
 
 
 class Collection(Struct, frozen=True):
+    """The payments that a gateway is to send, and those that it is to ask about."""
+
     payments: list[RailPayment]
     enquiries: list[RailPayment]
 
 
 class Inward(Struct, frozen=True):
+    """A payment from another bank, under the network's id."""
+
     id: str
     payer: str
     payee: str
@@ -65,6 +71,8 @@ class Inward(Struct, frozen=True):
 
 
 class Receipt(Struct, frozen=True):
+    """What the ledger made of one item of a gateway's report."""
+
     id: str
     result: Literal["recorded", "repeated", "conflict", "unknown"]
     detail: str | None = None
@@ -72,6 +80,8 @@ class Receipt(Struct, frozen=True):
 
 
 class RailPosition(Struct, frozen=True):
+    """A rail's transfers in flight, beside the balances of its accounts."""
+
     name: str
     currency: str
     transfers_in_flight: int
@@ -84,7 +94,7 @@ class RailPosition(Struct, frozen=True):
 async def collect(
     books: Books, caller: Caller, name: str, key: str, limit: int, *, early: bool = False
 ) -> Collection:
-    """Each payment is handed out once. The same key gives again those that have no answer yet."""
+    """Hand out each due payment once. The same key gives again those that have no answer yet."""
     rail = (await admit(books, caller, name)).rail(name)
     which = {"rail": name, "principal": caller.principal, "collection": f"{caller.principal} {key}"}
     patience = timedelta(seconds=rail.enquire_after)
@@ -101,27 +111,32 @@ async def collect(
 async def receive(
     books: Books, caller: Caller, name: str, payments: Sequence[Inward]
 ) -> list[Receipt]:
-    """Each is known by the network's id. A worker credits it, or sends it back."""
+    """Store each inward payment once, by the network's id. A worker credits it or sends it back."""
     bank = await admit(books, caller, name)
-    rows = await asyncio.gather(*(_inward_row(books, bank, caller, name, it) for it in payments))
+    rows = await asyncio.gather(
+        *(_inward_row(books, bank, caller, name, payment) for payment in payments)
+    )
     sent_back = await orders.already_sent_back(books, name, [row.id for row in rows])
     rows = [_as_sent_back(row) if row.id in sent_back else row for row in rows]
     new = await orders.add(books, rows)
-    stored = await fetch(books, SQL["inward"], rail=name, ids=[it.id for it in payments])
+    stored = await fetch(books, SQL["inward"], rail=name, ids=[payment.id for payment in payments])
     known = {row["network_id"]: row for row in stored}
 
-    def receipt(it: Inward, row: NewRow) -> Receipt:
-        first = known[it.id]
-        if any(first[term] != getattr(it, term) for term in ("amount", "payee", "payer", "bank")):
-            return Receipt(it.id, "conflict", "another payment had this id", first["id"])
+    def receipt(payment: Inward, row: NewRow) -> Receipt:
+        first = known[payment.id]
+        if any(
+            first[term] != getattr(payment, term) for term in ("amount", "payee", "payer", "bank")
+        ):
+            return Receipt(payment.id, "conflict", "another payment had this id", first["id"])
         is_new = row.id in new
         new.discard(row.id)  # A second copy in this call has the same id.
-        return Receipt(it.id, "recorded" if is_new else "repeated", None, first["id"])
+        return Receipt(payment.id, "recorded" if is_new else "repeated", None, first["id"])
 
-    return [receipt(it, row) for it, row in zip(payments, rows, strict=True)]
+    return [receipt(payment, row) for payment, row in zip(payments, rows, strict=True)]
 
 
 async def positions(books: Books, caller: Caller) -> list[RailPosition]:
+    """Return the position of each rail."""
     found = []
     for name, rail in (await settings.read(books, caller)).rails.items():
         statement = queries.bind(SQL["in_flight"], suspense=rail.suspense, at=None)
@@ -134,6 +149,7 @@ async def positions(books: Books, caller: Caller) -> list[RailPosition]:
 
 
 async def measure_rails(books: Books) -> None:
+    """Set the gauges of how long each rail's transfers have waited."""
     rails = (await settings.get(books)).rails
     waits = {rail: await fetch(books, SQL["waits"], rail=rail) for rail in rails}
     for gauge in (UNANSWERED_SECONDS, UNCOLLECTED_SECONDS):
@@ -144,6 +160,7 @@ async def measure_rails(books: Books) -> None:
 
 
 async def admit(books: Books, caller: Caller, name: str) -> Bank:
+    """Require that the caller may act as this rail's gateway. Return the bank's settings."""
     require_role(caller, "service", "acting as a gateway")
     require_every_account(caller, "acting as a gateway")
     require_template(caller, None)
@@ -153,11 +170,13 @@ async def admit(books: Books, caller: Caller, name: str) -> Bank:
     return bank
 
 
-async def _inward_row(books: Books, bank: Bank, caller: Caller, name: str, it: Inward) -> NewRow:
+async def _inward_row(
+    books: Books, bank: Bank, caller: Caller, name: str, payment: Inward
+) -> NewRow:
     rail = bank.rail(name)
-    fields = asdict(it)
+    fields = asdict(payment)
     row = NewRow(
-        id=derived_id(books, "tr", "inward", name, it.id),
+        id=derived_id(books, "tr", "inward", name, payment.id),
         network_id=fields.pop("id"),
         **fields,
         direction="inward",
@@ -167,7 +186,7 @@ async def _inward_row(books: Books, bank: Bank, caller: Caller, name: str, it: I
     )
     # This is judged once, here. An account that is opened later must not be credited as well.
     try:
-        await orders.check_deposit(books, bank, it.payee, rail.currency)
+        await orders.check_deposit(books, bank, payment.payee, rail.currency)
     except Refusal as refusal:
         row = replace(row, refusal=refusal.code, reason=refusal.detail)
     return orders.on_rail(row, rail)

@@ -21,20 +21,28 @@ _LINES = Meta(max_length=MAX_LINES)
 
 
 class Collecting(Strict, kw_only=True):
+    """How many payments and enquiries to take at most."""
+
     limit: Annotated[int, Meta(ge=1, le=MAX_LINES)] = 100
 
 
 class NewStatus(Strict, kw_only=True):
+    """What the network has answered about one payment."""
+
     id: Label
     status: Status
     reason: Label | None = None
 
 
 class NewStatuses(Strict, kw_only=True):
+    """The network's answers about some payments."""
+
     statuses: Annotated[list[NewStatus], _LINES]
 
 
 class NewSettledLine(Strict, kw_only=True):
+    """A payment that a settlement cycle took the money for, or gave back."""
+
     id: Label
     amount: Amount
     returned: Annotated[bool, Meta(description="The cycle gave the money back")] = False
@@ -42,11 +50,15 @@ class NewSettledLine(Strict, kw_only=True):
 
 
 class NewCycle(Strict, kw_only=True):
+    """Some or all of the lines of a settlement cycle."""
+
     cycle: Label
     lines: Annotated[list[NewSettledLine], _LINES]
 
 
 class NewInward(Strict, kw_only=True):
+    """A payment from another bank."""
+
     id: Annotated[Label, Meta(description="The network's, such as a UTR")]
     payer: Annotated[Label, Meta(description="A number at `bank`")] = field(name="from")
     to: Annotated[Label, Meta(description="The ledger's account")]
@@ -57,16 +69,20 @@ class NewInward(Strict, kw_only=True):
 
 
 class InwardPayments(Strict, kw_only=True):
+    """Some payments from other banks."""
+
     payments: Annotated[list[NewInward], _LINES]
 
 
 class Receipts(Struct):
+    """A receipt for each item of a report, in the same order."""
+
     results: list[Receipt]
 
 
 @routes.add("GET", "/v1/rails")
 async def list_rails(call: Call) -> views.Page[RailPosition]:
-    """For each rail, the transfers in flight beside its suspense account's balance."""
+    """List each rail's transfers in flight, beside its suspense account's balance."""
     return views.Page(views.shown(await gateway.positions(call.books, call.caller)), None)
 
 
@@ -82,8 +98,10 @@ async def collect_payments(call: Call, id: str, body: Collecting) -> Collection:
 async def report_statuses(call: Call, id: str, body: NewStatuses) -> Receipts:
     """Say what the network has answered."""
     reports = [
-        StatusReport(parse_text(it.id, "id"), it.status, optional_text(it.reason, "reason"))
-        for it in body.statuses
+        StatusReport(
+            parse_text(report.id, "id"), report.status, optional_text(report.reason, "reason")
+        )
+        for report in body.statuses
     ]
     return Receipts(await network_reports.take_statuses(call.books, call.caller, id, reports))
 
@@ -93,12 +111,12 @@ async def report_settlement(call: Call, id: str, body: NewCycle) -> Receipts:
     """Say which payments a settlement cycle took the money for, and which it gave back."""
     lines = [
         SettledLine(
-            parse_text(it.id, "id"),
-            positive_amount(it.amount, "amount"),
-            it.returned,
-            optional_text(it.reason, "reason"),
+            parse_text(line.id, "id"),
+            positive_amount(line.amount, "amount"),
+            line.returned,
+            optional_text(line.reason, "reason"),
         )
-        for it in body.lines
+        for line in body.lines
     ]
     cycle = parse_text(body.cycle, "cycle")
     return Receipts(
@@ -111,14 +129,14 @@ async def receive_payments(call: Call, id: str, body: InwardPayments) -> Receipt
     """Hand in payments from other banks. Each is credited once, or else sent back."""
     payments = [
         Inward(
-            parse_text(it.id, "id"),
-            parse_text(it.payer, "from"),
-            parse_text(it.to, "to"),
-            positive_amount(it.amount, "amount"),
-            parse_text(it.bank, "bank"),
-            optional_text(it.name, "name"),
-            optional_text(it.reference, "reference"),
+            parse_text(payment.id, "id"),
+            parse_text(payment.payer, "from"),
+            parse_text(payment.to, "to"),
+            positive_amount(payment.amount, "amount"),
+            parse_text(payment.bank, "bank"),
+            optional_text(payment.name, "name"),
+            optional_text(payment.reference, "reference"),
         )
-        for it in body.payments
+        for payment in body.payments
     ]
     return Receipts(await gateway.receive(call.books, call.caller, id, payments))

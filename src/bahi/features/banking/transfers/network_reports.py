@@ -1,4 +1,4 @@
-"""What a network says of outward transfers. Any report may come twice, late or out of order.
+"""Records what a network says of outward transfers, which may come twice, late or out of order.
 
 A report only adds facts to a transfer, and its saga books them.
 """
@@ -26,12 +26,16 @@ _GROSS = "gross"  # The cycle of a payment that was settled by its status, which
 
 
 class StatusReport(Struct, frozen=True):
+    """What the network has answered about one payment."""
+
     id: str
     status: Status
     reason: str | None = None
 
 
 class SettledLine(Struct, frozen=True):
+    """A payment that a settlement cycle took the money for, or gave back."""
+
     id: str
     amount: int
     returned: bool = False
@@ -39,7 +43,7 @@ class SettledLine(Struct, frozen=True):
 
 
 class _Change(Struct, frozen=True):
-    """To a transfer that is still as it was read. See `record` in gateway.sql."""
+    """The facts to add to a transfer, unless it has changed: see `record` in gateway.sql."""
 
     note: str
     outcome: str | None = None
@@ -57,6 +61,7 @@ Report = TypeVar("Report", StatusReport, SettledLine)
 async def take_statuses(
     books: Books, caller: Caller, name: str, reports: Sequence[StatusReport]
 ) -> list[Receipt]:
+    """Record the network's answers, and return a receipt for each."""
     rail = (await gateway.admit(books, caller, name)).rail(name)
     is_gateway = bool(await fetch(books, SQL["is_gateway"], rail=name, principal=caller.principal))
 
@@ -66,12 +71,12 @@ async def take_statuses(
             return Receipt(report.id, "conflict", detail)
         return _judge_status(rail, row, report)
 
-    async def keep(strangers: list[StatusReport]) -> set[str]:
+    async def keep(unmatched: list[StatusReport]) -> set[str]:
         # On a gross rail this is the settlement, and no line need follow.
-        settled = {report.id for report in strangers if rail.gross and report.status == "credited"}
+        settled = {report.id for report in unmatched if rail.gross and report.status == "credited"}
         lines = [{"id": id} for id in settled]
         still_unknown = await _keep_early(books, name, _GROSS, lines) if lines else set()
-        return still_unknown | ({report.id for report in strangers} - settled)
+        return still_unknown | ({report.id for report in unmatched} - settled)
 
     return await _record(books, name, reports, judge, keep)
 
@@ -79,6 +84,7 @@ async def take_statuses(
 async def take_settlement(
     books: Books, caller: Caller, name: str, cycle: str, lines: Sequence[SettledLine]
 ) -> list[Receipt]:
+    """Record the lines of a settlement cycle, and return a receipt for each."""
     await gateway.admit(books, caller, name)
     keep = partial(_keep_early, books, name, cycle)
     return await _record(books, name, lines, partial(_judge_line, cycle), keep)
@@ -94,7 +100,7 @@ async def _keep_early(books: Books, rail: str, cycle: str, lines: Sequence[objec
 
 
 def _would_overrule_its_gateway(caller: Caller, row: Row, report: StatusReport) -> bool:
-    """Whether this would refund a payer while another principal may be sending the payment."""
+    """Return True if this would refund a payer while another principal may be sending it."""
     is_with_another = row["collection"] and not row["collection"].startswith(f"{caller.principal} ")
     return bool(is_with_another) and report.status == "rejected" and not row["outcome"]
 
@@ -146,11 +152,11 @@ async def _record(
     `set_aside` takes the reports that name no transfer, and returns the ids that still name none.
     """
     receipts: dict[int, Receipt] = {}
-    while left := {n: it for n, it in enumerate(reports) if n not in receipts}:
-        ids = [it.id for it in left.values()]
-        rows = {it["id"]: it for it in await fetch(books, SQL["outward"], rail=rail, ids=ids)}
-        strangers = [report for report in left.values() if report.id not in rows]
-        unknown = await set_aside(strangers) if strangers else set()
+    while left := {index: report for index, report in enumerate(reports) if index not in receipts}:
+        ids = [report.id for report in left.values()]
+        rows = {row["id"]: row for row in await fetch(books, SQL["outward"], rail=rail, ids=ids)}
+        unmatched = [report for report in left.values() if report.id not in rows]
+        unknown = await set_aside(unmatched) if unmatched else set()
         changes: dict[str, dict[str, object]] = {}
         for place, report in left.items():
             if report.id in unknown:

@@ -1,4 +1,4 @@
-"""What a customer orders, and the row with which any transfer begins."""
+"""Checks what a customer orders, and stores the row with which any transfer begins."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -23,6 +23,8 @@ Direction = Literal["internal", "outward", "inward"]
 
 
 class Order(Struct, frozen=True):
+    """A customer's order to pay an account in the bank, or a number at another bank."""
+
     payer: str = field(name="from")
     payee: str = field(name="to")
     amount: Amount
@@ -39,6 +41,8 @@ class Order(Struct, frozen=True):
 
 
 class NewRow(Struct, frozen=True, kw_only=True):
+    """The columns of `transfers` that are known when a transfer begins."""
+
     id: str
     direction: Direction
     currency: str
@@ -65,7 +69,7 @@ class NewRow(Struct, frozen=True, kw_only=True):
 
 
 async def check(books: Books, bank: Bank, order: Order) -> None:
-    """All but funds and limits, which the write judges."""
+    """Refuse an order that cannot be made. Funds and limits are left to the writer."""
     check_rail(bank, order)
     if not order.rail and order.payer == order.payee:
         raise invalid("from and to must be different accounts")
@@ -74,6 +78,7 @@ async def check(books: Books, bank: Bank, order: Order) -> None:
 
 
 def check_rail(bank: Bank, order: Order) -> None:
+    """Refuse an order whose currency or amount its rail does not carry."""
     if not order.rail:
         return
     rail = bank.rail(order.rail, Code.INVALID_REQUEST)
@@ -103,7 +108,7 @@ def check_rail(bank: Bank, order: Order) -> None:
 
 
 async def check_deposit(books: Books, bank: Bank, name: str, currency: str) -> None:
-    """No account is opened here: a mistyped number must not make one."""
+    """Refuse a name that is no customer's account. Open none, since it may be mistyped."""
     buckets = await chart.find_buckets(books, name)
     if not buckets:
         raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}", account=name)
@@ -118,6 +123,7 @@ async def check_deposit(books: Books, bank: Bank, name: str, currency: str) -> N
 
 
 def row_of(bank: Bank, order: Order, id: str, by: str) -> NewRow:
+    """Return the first row of an ordered transfer."""
     rail = bank.rail(order.rail, Code.CONDITION_FAILED) if order.rail else None
     row = NewRow(
         id=id,
@@ -131,13 +137,14 @@ def row_of(bank: Bank, order: Order, id: str, by: str) -> NewRow:
 
 
 def on_rail(row: NewRow, rail: Rail) -> NewRow:
+    """Return the row with its rail's accounts."""
     return msgspec.structs.replace(
         row, suspense=rail.suspense, settlement=rail.settlement, unapplied=rail.unapplied
     )
 
 
 async def add(books: Books, rows: Sequence[NewRow]) -> set[str]:
-    """The ids of those that are new. A worker takes each from here."""
+    """Store transfers for a worker to take up. Return the ids of those that are new."""
     added = await write(books, SQL["add"], rows=msgspec.json.encode(rows).decode())
     return {id for [id] in added}
 

@@ -32,6 +32,8 @@ routes = Routes()
 
 
 class NewTransfer(Strict, kw_only=True):
+    """A payment from a customer's account, within the bank or to another bank."""
+
     payer: Name = field(name="from")
     to: Annotated[Label, Meta(description="An account, or with `rail` a number at `bank`")]
     amount: Amount
@@ -42,6 +44,7 @@ class NewTransfer(Strict, kw_only=True):
     reference: Label | None = None
 
     def parsed(self) -> Order:
+        """Return the order, with its names and amount checked."""
         if (self.rail is None) != (self.bank is None):
             raise invalid("a transfer to another bank needs both rail and bank")
         return Order(
@@ -57,6 +60,8 @@ class NewTransfer(Strict, kw_only=True):
 
 
 class TransfersQuery(PageQuery, kw_only=True):
+    """The filters of a list of transfers."""
+
     account: Name | None = None
     state: TransferState | None = None
     rail: Label | None = None

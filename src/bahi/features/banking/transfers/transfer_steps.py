@@ -1,4 +1,4 @@
-"""A transfer's saga: each step makes the first entry that its facts call for and that it lacks.
+"""Drives a transfer: each step makes the first entry that its facts call for and that it lacks.
 
 No fact is ever taken back, so whatever a stale worker books is owed all the same. A schedule may
 try a failed transfer again, but under a new key, and the old one stays refused.
@@ -32,6 +32,7 @@ _SCREENED = ("id", "currency", "rail", "bank", "name", "reference", "schedule_id
 
 
 def saga(fraud_check: FraudCheck) -> Steps:
+    """Return the saga that drives transfers."""
     return Steps("transfers", "transfer", partial(_step, fraud_check))
 
 
@@ -48,7 +49,7 @@ async def _step(fraud_check: FraudCheck, books: Books, row: Row) -> Next:
     if _difference(row) and not row["difference_id"]:
         return await _book_difference(books, row, "difference", _difference(row))
     if row["return_cycle"] and not row["return_id"]:
-        return await _take_back(books, row)
+        return await _book_return(books, row)
     if _difference(row) and row["return_cycle"] and not row["difference_return_id"]:
         return await _book_difference(books, row, "difference_return", -_difference(row))
     is_unfunded = row["outcome"] == "credited" and not (row["cycle"] or _payer_has_paid(row))
@@ -78,7 +79,8 @@ def _charges(row: Row) -> dict[str, int]:
 
 async def _screen(books: Books, fraud_check: FraudCheck, row: Row) -> Next:
     asked = {"from": row["payer"], "to": row["payee"], "amount": exact(row["amount"])}
-    if objection := await fraud_check.objection(asked | {it: row[it] for it in _SCREENED}):
+    asked |= {column: row[column] for column in _SCREENED}
+    if objection := await fraud_check.objection(asked):
         return _refused(books, Refusal(Code.DECLINED, objection))
     return Next("the fraud check allowed it", {"to_screen": False})
 
@@ -113,7 +115,7 @@ async def _debit(books: Books, row: Row) -> Next:
 
 
 async def _departure(books: Books, name: str, ready_at: datetime) -> tuple[datetime, str | None]:
-    """Batches are counted from midnight, and named for the time at which they close."""
+    """Return when a transfer is due at the gateway, and its batch. Batches count from midnight."""
     if not (seconds := (await settings.get(books)).rail(name).batch_every):
         return ready_at, None
     midnight = start_of_day(ready_at.astimezone(books.zone).date(), books.zone)
@@ -153,7 +155,7 @@ async def _book_difference(books: Books, row: Row, act: str, amount: int) -> Nex
     return Next(note, {f"{act}_id": entry_id, "is_unapplied": True})
 
 
-async def _take_back(books: Books, row: Row) -> Next:
+async def _book_return(books: Books, row: Row) -> Next:
     owed_to = row["payer"] if _payer_has_paid(row) else row["unapplied"]
     entry_id, to = await _repay(books, row, "return", row["settlement"], owed_to, {})
     return _repaid(row, "its return is booked", to, {"return_id": entry_id})
@@ -192,7 +194,7 @@ async def _credit(books: Books, row: Row) -> Next:
 
 
 async def _send_back(books: Books, row: Row) -> Next:
-    """The money has come, so it is booked. It goes back as an outward transfer like any other."""
+    """Book a refused inward payment as unapplied, and return it as an ordinary outward transfer."""
     post = _forced(_receipt(row, row["unapplied"]))
     entry_id = await bookings.insist(books, f"{row['id']}:unapplied", post)
     back = _return_of(row)

@@ -1,4 +1,4 @@
-"""Transfers, as callers order and read them."""
+"""Sends, cancels and reads transfers for callers."""
 
 from datetime import datetime
 from typing import Literal
@@ -40,6 +40,8 @@ _ENTRY_COLUMNS = (
 
 
 class Transfer(Struct, frozen=True):
+    """A payment from or to a customer's account, and how far it has come."""
+
     # It is stored as its key's first answer, so a new field needs a default.
     id: str
     direction: Direction
@@ -73,11 +75,13 @@ class Transfer(Struct, frozen=True):
 
 
 class Requested(Asked, frozen=True, tag="transfer.requested"):
+    """A request to send a transfer."""
+
     order: Order
 
 
 class Search(Struct, frozen=True):
-    """Each field that is set adds the condition of its name in transfers.sql."""
+    """The filters of a list. Each that is set adds the condition of its name in transfers.sql."""
 
     account: str | None = None
     state: TransferState | None = None
@@ -91,6 +95,7 @@ class Search(Struct, frozen=True):
 async def send(
     books: Books, fraud_check: FraudCheck, caller: Caller, key: str | None, order: Order
 ) -> Answer[Transfer]:
+    """Make a transfer once for this key, and take it as far as it will go now."""
     require_accounts(caller, order.accounts)
 
     async def check() -> None:
@@ -141,6 +146,7 @@ async def cancel(books: Books, fraud_check: FraudCheck, caller: Caller, id: str)
 
 
 async def get(books: Books, caller: Caller, id: str) -> Transfer:
+    """Return a transfer, if the caller may reach those of its parties that are in the ledger."""
     row = found(await fetch(books, SQL["transfer"], id=id), "transfer", id)
     ours = {"outward": ["payer"], "inward": ["payee"], "internal": ["payer", "payee"]}
     require_accounts(caller, [row[party] for party in ours[row["direction"]]])
@@ -148,7 +154,7 @@ async def get(books: Books, caller: Caller, id: str) -> Transfer:
 
 
 async def find(books: Books, caller: Caller, search: Search, paging: Paging) -> Page[Transfer]:
-    """Newest first."""
+    """Return a page of the transfers that the caller may reach, newest first."""
     pager = Pager(books.id, paging, tuple[datetime, str], "transfers", search)
     before, below = pager.place or (LATEST, LAST_ID)
     parameters = {**msgspec.structs.asdict(search), "reach": caller.prefixes}

@@ -1,0 +1,1 @@
+"""Charges a customer through a provider, and captures or cancels the payment."""

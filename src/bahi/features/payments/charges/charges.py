@@ -1,4 +1,4 @@
-"""Callers' requests to make a payment, and to capture or cancel it."""
+"""Carries out callers' requests to make a payment, and to capture or cancel it."""
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -25,6 +25,8 @@ _ADOPTED_TERMS = ("amount", "currency", "payee")
 
 
 class NewPayment(Asked, frozen=True, tag="payment.requested"):
+    """A request to charge a payment method."""
+
     amount: int
     currency: str
     payee: str
@@ -37,17 +39,21 @@ class NewPayment(Asked, frozen=True, tag="payment.requested"):
 
 
 class CapturePayment(Asked, frozen=True, tag="payment.capture_requested"):
+    """A request to capture an authorised payment, by default in full."""
+
     payment_id: str
     amount: int | None = None
     fee: int | None = None
 
 
 class CancelPayment(Asked, frozen=True, tag="payment.cancel_requested"):
+    """A request to release an authorised payment."""
+
     payment_id: str
 
 
 class Plan(Struct, frozen=True):
-    """Where a payment is booked. An adoption stores it."""
+    """The provider and the accounts of a payment. An adoption stores it."""
 
     provider: str
     accounts: Accounts
@@ -58,6 +64,7 @@ class Plan(Struct, frozen=True):
 async def create(
     books: Books, adapters: Providers, caller: Caller, key: str | None, asked: NewPayment
 ) -> Answer[Payment]:
+    """Make a payment once for this key, and take it as far as it will go now."""
     require_accounts(caller, [asked.payee])
     derived = derived_id(books, "pay", key or "")
     terms = sightings.terms_of(books, encode_command(asked).hex())
@@ -79,7 +86,7 @@ async def create(
             if first_id != derived:
                 id = first_id
             await add(books, id, asked, plan, terms=terms, by=caller.principal)
-        return await _driven(books, adapters, id)
+        return await _drive_and_read(books, adapters, id)
 
     return await requests.answer_once(
         books,
@@ -120,7 +127,7 @@ async def _first_id(
         likeness = Likeness(provider, asked.currency, asked.amount, asked.payment_method)
         alike = await sightings.lookalikes(books, id, likeness)
         if alike.in_doubt:
-            raise sightings.doubt(key, alike.in_doubt[0])
+            raise sightings.in_doubt(key, alike.in_doubt[0])
         id = alike.own or id
     for row in await fetch(books, records.SQL["payment"], id=id):  # An operator has adopted it.
         is_alike = all(row[name] == getattr(asked, name) for name in _ADOPTED_TERMS)
@@ -136,20 +143,20 @@ async def end(
     key: str | None,
     asked: CapturePayment | CancelPayment,
 ) -> Answer[Payment]:
-    """It may be asked for before the authorisation is known, and then follows that."""
+    """Capture or cancel a payment. If it is not authorised yet, that happens once it is."""
     payment = await records.get_payment(books, caller, asked.payment_id)
 
     async def check() -> None:
-        if not _has_ended_so(payment, asked):
+        if not _is_done_already(payment, asked):
             _ending(payment, asked, "")
 
     async def carry_out(claim: Claim) -> Payment:
         while True:
             row = await records.payment_row(books, LEDGER, claim.id)
             if row["intent_request"] == claim.request_id:
-                return await _driven(books, adapters, claim.id)
+                return await _drive_and_read(books, adapters, claim.id)
             current = record_of(row, Payment)
-            if _has_ended_so(current, asked):
+            if _is_done_already(current, asked):
                 ours = {"intent": _intent_of(asked), "request_id": claim.request_id}
                 await write(books, payment_steps.SQL["own_ending"], id=claim.id, **ours)
             else:
@@ -173,7 +180,7 @@ def _intent_of(asked: CapturePayment | CancelPayment) -> str:
     return "capture" if isinstance(asked, CapturePayment) else "cancel"
 
 
-def _has_ended_so(payment: Payment, asked: CapturePayment | CancelPayment) -> bool:
+def _is_done_already(payment: Payment, asked: CapturePayment | CancelPayment) -> bool:
     """Return True if the provider has done just this, and a restore may have lost the request."""
     if payment.intent:
         return False
@@ -214,12 +221,13 @@ def _ending(payment: Payment, asked: CapturePayment | CancelPayment, request_id:
     return steps.Next(f"a caller asked to {intent} it", changes)
 
 
-async def _driven(books: Books, adapters: Providers, id: str) -> Payment:
+async def _drive_and_read(books: Books, adapters: Providers, id: str) -> Payment:
     await requests.drive(books, payment_steps.saga(adapters), id)
     return await records.get_payment(books, LEDGER, id)
 
 
 async def plan_at(books: Books, name: str, setting: Setting, asked: NewPayment) -> Plan:
+    """Choose a payment's accounts at a provider, and open its pending account if it needs one."""
     payee = await bookings.terms_of(books, asked.payee, asked.currency)
     accounts = setting.accounts.get(asked.currency)
     if accounts is None:

@@ -1,13 +1,13 @@
-"""A payment's saga. A step is stored before it is taken, and each may be taken any number of times.
+"""Drives a payment through its steps. Each is stored before it is taken, and may be repeated.
 
     hold -> authorize -> check -> capture -> book -> ripen -> release
                                -> cancel  -> void
 
-A payment that an operator ruled to have moved goes on to `undo` or `correct` if the provider later
-says that it ended, or that it took another amount.
+`ripen` waits until pending money becomes available. A payment that an operator settled as captured
+goes on to `undo` if the provider later says that it ended, or to `correct` if it took another sum.
 
 What follows a call to the provider depends only on what the provider then says of the payment
-(`after`), whoever asked: the request, a worker or a webhook.
+(`next_step`), whoever asked: the request, a worker or a webhook.
 """
 
 from datetime import datetime, timedelta
@@ -44,7 +44,7 @@ from bahi.workflow.steps import Again, Next, Steps
 
 SQL = queries.load(__file__, "charges")
 
-_CHECK_EVERY = timedelta(days=1)  # In case the webhook is lost that says an authorisation lapsed.
+_CHECK_EVERY = timedelta(days=1)  # The webhook that says an authorisation lapsed may be lost.
 _REFUND_WAIT = timedelta(seconds=5)
 # The 16th try comes after half an hour. The next wide looks are the 32nd, the 64th and so on.
 _FIRST_WIDE_LOOK = 16
@@ -52,10 +52,12 @@ _OVER = ("captured", "ended")
 
 
 def saga(providers: Providers) -> Steps:
+    """Return the saga that drives payments."""
     return Steps("payments", "payment", partial(_step, providers))
 
 
 def entry_for(payment: Payment, kind: str, reference: str, legs: Legs) -> Post:
+    """Return an entry whose metadata names this payment."""
     return bookings.entry(
         kind,
         reference,
@@ -77,10 +79,12 @@ async def book_for(
 
 
 def fee_on(payment: Payment, amount: int) -> int:
+    """Return our fee on a part of a payment, pro rata."""
     return allocate(amount, [payment.amount - payment.fee, payment.fee])[1]
 
 
-def after(payment: Payment, charge: Charge) -> Next | Again:
+def next_step(payment: Payment, charge: Charge) -> Next | Again:
+    """Return what a payment does next, given how its provider has it."""
     known: dict[str, object] = {"provider_id": charge.id}
     match charge.status:
         case "captured":
@@ -104,13 +108,15 @@ def after(payment: Payment, charge: Charge) -> Next | Again:
     return Again("the provider is still processing it", known)
 
 
-def overruling(payment: Payment, charge: Charge) -> Next | None:
-    """Return how to put right a payment that was ruled captured, if the provider contradicts it."""
+def correction_for(payment: Payment, charge: Charge) -> Next | None:
+    """Return how to correct a payment that was settled as captured, if the provider disagrees."""
     if charge.status == "ended":
-        note = f"the provider has ended it, against the ruling: {_cause(charge)}"
+        note = f"the provider has ended it, against the operator's decision: {_cause(charge)}"
         return Next(note, {"step": "undo", **(asdict(charge.why) if charge.why else {})})
     if charge.status == "captured" and charge.received not in (0, payment.capture_amount):
-        return Next("the provider has captured another amount than was ruled", {"step": "correct"})
+        return Next(
+            "the provider has captured another amount than was decided", {"step": "correct"}
+        )
     return None
 
 
@@ -127,8 +133,8 @@ def _captured(payment: Payment, charge: Charge) -> dict[str, int]:
     return {"capture_amount": amount, "capture_fee": fee}
 
 
-async def tell(books: Books, payment: Payment, outcome: Next | Again) -> None:
-    """Before the state is stored, so that a crash cannot lose its event."""
+async def announce_state(books: Books, payment: Payment, outcome: Next | Again) -> None:
+    """Announce a payment's new state. Call it before storing that, so no crash loses the event."""
     state = outcome.changes.get("state", payment.state)
     if state not in (payment.state, "unknown"):
         await bookings.announce(books, f"payment.{state}", payment.payee, payment.id)
@@ -145,7 +151,7 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
         case "void":
             outcome = await _void(books, payment)
         case "ripen":
-            outcome = await _ripen(books, payment)
+            outcome = await _fix_release(books, payment)
         case "release":
             outcome = await _release(books, payment)
         case "undo":
@@ -159,19 +165,19 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
                 else:
                     provider = providers.adapter(books, payment.provider)
                     outcome = await _ask(provider, payment, payment.provider_id)
-            except NoAnswer as silence:
+            except NoAnswer as failure:
                 is_routine = payment.step == "check" and payment.state == "authorized"
-                return Again(str(silence), {} if is_routine else {"state": "unknown"})
-    await tell(books, payment, outcome)
+                return Again(str(failure), {} if is_routine else {"state": "unknown"})
+    await announce_state(books, payment, outcome)
     return outcome
 
 
 async def _hold(books: Books, payment: Payment) -> Next:
-    """First, so that a payment which the account's rules refuse never reaches the card."""
+    """Place the hold first, so that a payment which the ledger refuses never reaches the card."""
     held = await bookings.hold(books, payment.id, _sale(payment, payment.amount, payment.fee))
     if isinstance(held, Refusal):
         return await _refused(books, payment, held, None)
-    if payment.pending:  # Then the hold is not on the payee, who must take the money in the end.
+    if payment.pending:  # The hold is on the pending account, so try the payee's rules too.
         direct = _sale(replace(payment, pending=None), payment.amount, payment.fee)
         trial = await bookings.trial(books, f"{payment.id}:trial", direct)
         if isinstance(refusal := trial.result, Refusal):
@@ -193,17 +199,17 @@ async def _refused(books: Books, payment: Payment, refusal: Refusal, hold_id: st
 
 async def _ask(provider: Provider, payment: Payment, charge_id: str) -> Next | Again:
     if payment.step not in ("capture", "cancel"):
-        return after(payment, await provider.charge(charge_id))
+        return next_step(payment, await provider.charge(charge_id))
     try:
         act = provider.capture if payment.step == "capture" else provider.cancel
         if (charge := await act(payment)).status in _OVER:
-            return after(payment, charge)
+            return next_step(payment, charge)
         raise NoAnswer("the provider is still processing it")  # Its key will only say so again.
     except (Declined, NoAnswer) as trouble:
         # Either may mean that it has already ended, one way or the other.
         charge = await provider.charge(charge_id)
         if charge.status in _OVER:
-            return after(payment, charge)
+            return next_step(payment, charge)
         if isinstance(trouble, NoAnswer):
             raise
         if payment.step == "cancel":
@@ -233,14 +239,14 @@ async def _authorize(
             note, {"step": "void", **asdict(Failure(Code.IDEMPOTENCY_CONFLICT, None, note))}
         )
     if charge.status == "captured":
-        if waiting := await manual_entries.of_payment(books, payment, charge):
+        if waiting := await manual_entries.before_capture(books, payment, charge):
             return waiting
-        await events.look_back(books, provider, payment.provider, charge.id)
-    return after(payment, charge)
+        await events.queue_refunds_and_disputes(books, provider, payment.provider, charge.id)
+    return next_step(payment, charge)
 
 
 def _where_to_look(provider: Provider, payment: Payment, tries: int) -> datetime | None:
-    """Return the time of its attempt, or rarely None, for everywhere. The events show the rest."""
+    """Return the time around which to look for a payment, or now and then None, for all times."""
     if tries >= _FIRST_WIDE_LOOK and tries.bit_count() == 1:
         return None
     now = CLOCK.estimate()
@@ -267,14 +273,19 @@ async def _void(books: Books, payment: Payment) -> Next:
     return Next("its hold is released", {"step": None, "state": state}, wait=None)
 
 
-async def _ripen(books: Books, payment: Payment) -> Next:
-    """A new or undone refund takes the payment's turn, so this sum is stored only if it saw all."""
+async def _fix_release(books: Books, payment: Payment) -> Next:
+    """Work out how much pending money becomes available.
+
+    A new or undone refund raises the payment's version, so the sum is stored only if it saw all.
+    """
     refunds = [
-        it for it in await records.refunds_of(books, payment.id) if it.payer == payment.pending
+        refund
+        for refund in await records.refunds_of(books, payment.id)
+        if refund.payer == payment.pending
     ]
     if any(refund.step for refund in refunds):
         return Next("its release waits for a refund", wait=_REFUND_WAIT)
-    refunded = sum(it.amount - it.fee for it in refunds if it.state == "succeeded")
+    refunded = sum(refund.amount - refund.fee for refund in refunds if refund.state == "succeeded")
     left = payment.capture_amount - payment.capture_fee - refunded
     return Next("its delay is over", {"step": "release", "released": left})
 
@@ -290,7 +301,7 @@ async def _release(books: Books, payment: Payment) -> Next:
 
 async def _undo(books: Books, payment: Payment) -> Next | Again:
     """Take back a sale that never happened. Its refunds go first, so that its share is whole."""
-    if waiting := await manual_entries.of_payment(books, payment):
+    if waiting := await manual_entries.before_capture(books, payment):
         return waiting
     standing = [
         refund
@@ -301,7 +312,7 @@ async def _undo(books: Books, payment: Payment) -> Next | Again:
         await _end_refund(books, refund.id)
     if standing:
         return Again(f"it waits for {standing[0].id} to be undone")
-    legs = mirrored(_held_as(payment, payment.capture_amount, payment.capture_fee))
+    legs = mirrored(_sale_legs_now(payment, payment.capture_amount, payment.capture_fee))
     undone = await _rebook(books, payment, "undo", "payment.undone", legs)
     state = "failed" if payment.failure else "cancelled"
     done = {"step": None, "state": state, "available_at": None, "ask_at": None}
@@ -318,15 +329,17 @@ async def _end_refund(books: Books, id: str) -> None:
 
 
 async def _correct(books: Books, provider: Provider, payment: Payment) -> Next | Again:
-    """Book the difference between what was ruled and what the provider captured."""
+    """Book the difference between what an operator settled and what the provider captured."""
     assert payment.provider_id
     charge = await provider.charge(payment.provider_id)
-    if waiting := await manual_entries.of_payment(books, payment, charge):
+    if waiting := await manual_entries.before_capture(books, payment, charge):
         return waiting
     taken = _captured(payment, charge)
     amount = taken["capture_amount"] - payment.capture_amount
     fee = taken["capture_fee"] - payment.capture_fee
-    await _rebook(books, payment, "correct", "payment.corrected", _held_as(payment, amount, fee))
+    await _rebook(
+        books, payment, "correct", "payment.corrected", _sale_legs_now(payment, amount, fee)
+    )
     note, done = "the difference is booked", {**taken, "ask_at": None}
     if payment.available_at and payment.released is None:
         delay = max(payment.available_at - await books.now(), timedelta())
@@ -339,7 +352,7 @@ async def _rebook(books: Books, payment: Payment, act: str, kind: str, legs: Leg
     return (await book_for(books, payment, f"{payment.id}:{act}", post)).entry_id
 
 
-def _held_as(payment: Payment, amount: int, fee: int) -> Legs:
+def _sale_legs_now(payment: Payment, amount: int, fee: int) -> Legs:
     """Return the legs of a sale, on the accounts that have this payment's money now."""
     return bookings.legs(
         payment.currency,

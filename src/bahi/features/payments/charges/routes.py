@@ -35,6 +35,8 @@ routes = Routes()
 
 
 class NewPayment(Strict, kw_only=True):
+    """A payment to make."""
+
     amount: Amount
     currency: CurrencyCode
     to: Annotated[Name, Meta(description="It receives `amount` less `fee`")]
@@ -47,10 +49,13 @@ class NewPayment(Strict, kw_only=True):
 
 
 class PaymentPart(Strict, kw_only=True):
+    """How much of a payment to capture or refund."""
+
     amount: Annotated[Amount | None, Meta(description="Default: all that is left")] = None
     fee: Annotated[Amount | None, Meta(description="Our fee in it. Default: pro rata")] = None
 
     def parsed(self) -> tuple[int | None, int | None]:
+        """Return the amount and the fee."""
         return (
             None if self.amount is None else positive_amount(self.amount, "amount"),
             None if self.fee is None else unsigned_amount(self.fee, "fee"),
@@ -58,15 +63,20 @@ class PaymentPart(Strict, kw_only=True):
 
 
 class SearchQuery(PageQuery, kw_only=True):
+    """The filters that lists of payments and of refunds share."""
+
     to: Name | None = None
     reference: Annotated[Label | None, Meta(description="The payment's")] = None
     stuck: Annotated[bool, Meta(description="Only those that wait for an operator")] = False
 
     def search(self, state: str | None) -> Search:
+        """Return these filters with a state."""
         return Search(state, self.to and parse_name(self.to, "to"), self.reference, self.stuck)
 
 
 class PaymentsQuery(SearchQuery, kw_only=True):
+    """The filters of a list of payments."""
+
     state: PaymentState | None = None
 
 
@@ -111,8 +121,10 @@ async def get_payment(call: Call, id: str) -> Payment:
     history = await adjustments.added_to(history, call.books, call.caller, entry_ids, references)
     return replace(
         payment_of(payment),
-        refunded=views.shown(sum(it.amount for it in refunds if it.state == "succeeded")),
-        refunds=[refund_of(it) for it in refunds],
+        refunded=views.shown(
+            sum(refund.amount for refund in refunds if refund.state == "succeeded")
+        ),
+        refunds=[refund_of(refund) for refund in refunds],
         disputes=views.shown(disputes),
         history=history,
     )

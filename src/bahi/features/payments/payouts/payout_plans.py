@@ -1,4 +1,4 @@
-"""Whom a payout run pays: by the sellers' balances, or by the file that the bank was sent.
+"""Works out whom a payout run pays: by the sellers' balances, or by the file sent to the bank.
 
 A run that is repeated after a restore may find other balances than it paid. An operator previews
 it, and holds it to the bank's file if they differ.
@@ -39,6 +39,7 @@ class Sellers(Struct, frozen=True):
     own: Collection[str | None]  # The run's clearing, bank and suspense, which it never pays.
 
     def include(self, account: Row) -> bool:
+        """Return True if the account is one of these sellers."""
         is_seller = account["is_seller"] and account["name"] not in self.own
         return bool(is_seller and account["currency"] == self.currency)
 
@@ -56,6 +57,8 @@ class SentPayout(Struct, frozen=True):
 
 
 class PreviewedPayout(Struct, frozen=True):
+    """What a run would pay to one seller, if it started now."""
+
     id: str
     run_id: str
     account: str
@@ -64,14 +67,17 @@ class PreviewedPayout(Struct, frozen=True):
 
 
 def run_id_of(books: Books, key: str) -> str:
+    """Return the id that a run under this idempotency key has, after a restore too."""
     return derived_id(books, "run", key)
 
 
 def payout_id_of(books: Books, run_id: str, account: str) -> str:
+    """Return the id of a run's payout to an account."""
     return derived_id(books, "pyo", run_id, account)
 
 
 async def next_accounts(books: Books, prefix: str, after: str) -> list[Row]:
+    """Return the next batch of accounts under a prefix, from all shards, by name."""
     found = await _on_each_shard(books, "after", prefix, after=after, limit=SELLERS_AT_ONCE)
     return sorted(found, key=lambda row: row["name"])[:SELLERS_AT_ONCE]
 
@@ -131,6 +137,7 @@ async def preview(
 
 
 def digest_of(sent: Sequence[SentPayout]) -> str:
+    """Return a digest of a bank's file that does not depend on the order of its lines."""
     lines = sorted((payout.account, payout.amount) for payout in sent)
     return sha256(msgspec.json.encode(lines)).hexdigest()
 

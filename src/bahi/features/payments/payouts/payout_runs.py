@@ -1,4 +1,4 @@
-"""Payout runs, as callers start them, read them and report what the bank did."""
+"""Starts and reads payout runs, and records what the bank did with them."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -32,6 +32,8 @@ PayoutState = Literal["planned", "paid", "skipped", "returning", "returned"]
 
 
 class PayoutRun(Struct, frozen=True):
+    """One round of payouts to the sellers under a prefix."""
+
     id: str
     state: RunState
     prefix: str
@@ -51,6 +53,8 @@ class PayoutRun(Struct, frozen=True):
 
 
 class Payout(Struct, frozen=True):
+    """What one run pays to one seller."""
+
     id: str
     run_id: str
     account: str
@@ -63,6 +67,8 @@ class Payout(Struct, frozen=True):
 
 
 class NewRun(Asked, frozen=True, tag="payout_run.requested"):
+    """A request to start a payout run."""
+
     prefix: str
     currency: str
     minimum: int = 1
@@ -72,11 +78,15 @@ class NewRun(Asked, frozen=True, tag="payout_run.requested"):
 
 
 class Confirmation(Asked, frozen=True, tag="payout_run.confirmed"):
+    """A report that the bank has paid a run."""
+
     run_id: str
     total: int | None = None
 
 
 class Return(Asked, frozen=True, tag="payout.return_reported"):
+    """A report that the bank could not make a payout, or has sent it back."""
+
     payout_id: str
     reason: str
 
@@ -113,7 +123,7 @@ async def start(
     async def store(statement: str, run_id: str) -> PayoutRun:
         sql = SQL[statement] + SQL["add_payouts"] + SQL["as_sent"]
         await write(books, sql, id=run_id, **await planned(run_id))
-        return await _driven(books, adapters, run_id)
+        return await _drive_and_read(books, adapters, run_id)
 
     id = payout_plans.run_id_of(books, key or "")
     answer = await requests.answer_once(
@@ -143,6 +153,7 @@ async def start(
 async def confirm(
     books: Books, adapters: Providers, caller: Caller, key: str | None, asked: Confirmation
 ) -> Answer[PayoutRun]:
+    """Record that the bank has paid a run, and move its total out of the clearing account."""
     first = await _run_to_change(books, caller, asked.run_id)
 
     async def check(run: Row = first) -> None:
@@ -164,7 +175,7 @@ async def confirm(
             changes = {"state": "confirmed", "confirmation": claim.request_id}
             note = f"{caller.principal} says that the bank has paid it"
             await steps.redirect(books, payout_steps.TABLE, run, steps.Next(note, changes))
-        return await _driven(books, adapters, claim.id)
+        return await _drive_and_read(books, adapters, claim.id)
 
     return await requests.answer_once(
         books,
@@ -179,9 +190,10 @@ async def confirm(
     )
 
 
-async def take_back(
+async def return_payout(
     books: Books, adapters: Providers, caller: Caller, key: str | None, asked: Return
 ) -> Answer[Payout]:
+    """Give a payout back to its seller."""
     first = await _payout_row(books, caller, asked.payout_id)
     first_run = await _run_to_change(books, caller, first["run_id"])
 
@@ -216,12 +228,14 @@ async def take_back(
 
 
 async def get_run(books: Books, caller: Caller, id: str) -> PayoutRun:
+    """Return a run, if the caller may reach its prefix."""
     return _run_of(await _run_row(books, caller, id))
 
 
 async def list_runs(
     books: Books, caller: Caller, state: RunState | None, paging: Paging
 ) -> Page[PayoutRun]:
+    """Return a page of the runs that the caller may reach, newest first."""
     pager = Pager(books.id, paging, str, "payout runs", state)
     statement = queries.bind(
         SQL["runs"],
@@ -236,6 +250,7 @@ async def list_runs(
 
 
 async def get_payout(books: Books, caller: Caller, id: str) -> Payout:
+    """Return a payout, if the caller may reach its seller."""
     return record_of(await _payout_row(books, caller, id), Payout)
 
 
@@ -247,6 +262,7 @@ async def list_payouts(
     account: str | None,
     paging: Paging,
 ) -> Page[Payout]:
+    """Return a page of a run's payouts, by account."""
     run = await _run_row(books, caller, run_id)
     pager = Pager(books.id, paging, str, "payouts", run_id, state, account)
     statement = queries.bind(
@@ -263,6 +279,7 @@ async def list_payouts(
 
 
 async def lines_paid(books: Books, caller: Caller, id: str, paging: Paging) -> Statement:
+    """Return a page of the seller's statement between its last payout and this one."""
     row = await _payout_row(books, caller, id)
     start, end = Mark(row["opening"], row["after_seq"]), Mark(row["closing"], row["through_seq"])
     return await statements.get_stretch(books, caller, row["account"], start, end, paging)
@@ -285,7 +302,7 @@ async def _accounts(books: Books, caller: Caller, asked: NewRun) -> dict[str, st
     return names
 
 
-async def _driven(books: Books, adapters: Providers, id: str) -> PayoutRun:
+async def _drive_and_read(books: Books, adapters: Providers, id: str) -> PayoutRun:
     await requests.drive(books, payout_steps.saga(adapters), id)
     return await get_run(books, LEDGER, id)
 
@@ -301,7 +318,7 @@ async def _run_row(books: Books, caller: Caller, id: str) -> Row:
 
 
 async def _run_to_change(books: Books, caller: Caller, id: str) -> Row:
-    """Or a seller's own key could say that its payout came back."""
+    """Require access to the run's accounts, so that a seller cannot report its own return."""
     row = await _run_row(books, caller, id)
     require_accounts(caller, [row["clearing"], row["bank"], row["suspense"]])
     return row

@@ -1,4 +1,4 @@
-"""A payout run's saga: read a batch of sellers, store what each is owed, post it, and go on.
+"""Drives a payout run: read a batch of sellers, store what each is owed, post it, and go on.
 
 Each amount is stored before it is posted, under a key of its own, so a rerun pays nobody twice.
 Nothing is paid until the providers' events have been read, and what they take back is booked.
@@ -25,11 +25,12 @@ from bahi.workflow.steps import Again, Next, Steps
 
 TABLE = "payout_runs"
 
-_LOOKS = 100  # At what is being booked, before the run rests and is tried again.
+_LOOKS = 100  # How often a run looks for unbooked events before it gives up for a while.
 _LOOK_SECONDS = 0.1
 
 
 def saga(adapters: Providers) -> Steps:
+    """Return the saga that drives payout runs."""
     return Steps(TABLE, "payout_run", partial(_step, adapters), at_once=4)
 
 
@@ -41,7 +42,7 @@ async def _step(adapters: Providers, books: Books, run: Row) -> Next | Again:
     if run["state"] == "paying" and run["sent_digest"]:
         return await _follow_file(books, run, unposted)
     if run["state"] == "paying":
-        await events.hear_all(books, adapters, run["currency"], since=run["created_at"])
+        await events.catch_up_all(books, adapters, run["currency"], since=run["created_at"])
         if cause := await _wait_for_booking(books, run):
             return Again(f"it waits for {cause} to be booked")
         return await (_pay(books, run, unposted) if unposted else _plan(books, run))
@@ -74,7 +75,7 @@ async def _plan(books: Books, run: Row) -> Next:
         return await _finish(books, run)
     own = (run["clearing"], run["bank"], run["suspense"])
     owed = Sellers(run["prefix"], run["currency"], run["minimum"], own).owed(accounts)
-    # After the balances, so that one cannot show a recovered sale and hide that its refund is due.
+    # This is read after the balances, or one could show a recovered sale and hide its refund.
     unbooked = await events.unbooked(books, run["prefix"], run["currency"])
     names = {account["name"] for account in owed}
     if any(row["payee"] in names and not row["is_stuck"] for row in unbooked):
@@ -82,7 +83,7 @@ async def _plan(books: Books, run: Row) -> Next:
     reasons = {row["payee"]: f"{row['cause']} is stuck, and is not booked" for row in unbooked}
     await write(
         books,
-        SQL["in_its_turn"] + SQL["add_payouts"] + SQL["as_planned"],
+        SQL["unless_stale"] + SQL["add_payouts"] + SQL["as_planned"],
         run_id=run["id"],
         turn=run["turn"],
         **payout_plans.columns(books, run["id"], owed, reasons=reasons),
@@ -139,7 +140,7 @@ async def _follow_file(books: Books, run: Row, planned: list[Row]) -> Next:
 
 
 async def _book_differences(books: Books, run: Row, payouts: list[Row]) -> None:
-    """The money has gone, so this goes by force, and waits for an account that still refuses."""
+    """Force the entries that match the bank's file, and wait for an account that still refuses."""
 
     def entry(payout: Row) -> Post:
         post = replace(_payout_entry(run, payout, payout["difference"]), force=True)
@@ -174,7 +175,7 @@ async def _clear(books: Books, run: Row) -> Next:
 
 async def _give_back(books: Books, run: Row, payout: Row) -> None:
     id, seller = payout["id"], payout["account"]
-    # Each has the reference by which its account's other side is known.
+    # The bank knows a payout by its own id, and the clearing account knows it by its run's.
     source, reference = (
         (run["bank"], id) if payout["left_the_bank"] else (run["clearing"], run["id"])
     )

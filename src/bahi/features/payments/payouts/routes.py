@@ -42,12 +42,16 @@ _Account = Annotated[Name | None, Meta(description="The sandbox has its own")]
 
 
 class SentPayout(Strict, kw_only=True):
+    """A line of the file that the bank was sent."""
+
     id: Annotated[Label | None, Meta(description="If it is given, it must be this run's")] = None
     account: Name
     amount: Amount
 
 
 class NewPayoutRun(Strict, kw_only=True):
+    """A payout run to start."""
+
     prefix: Annotated[Name, Meta(description="The sellers: liabilities under it")]
     currency: CurrencyCode
     minimum: Annotated[Amount, Meta(description="A smaller balance waits")] = 1
@@ -64,6 +68,8 @@ class NewPayoutRun(Strict, kw_only=True):
 
 
 class PreviewQuery(PageQuery, kw_only=True):
+    """The run to preview."""
+
     idempotency_key: Annotated[Label, Meta(description="The key that the run would have")]
     prefix: Name
     currency: CurrencyCode
@@ -74,18 +80,26 @@ class PreviewQuery(PageQuery, kw_only=True):
 
 
 class RunConfirmation(Strict, kw_only=True):
+    """What the bank says that it paid."""
+
     total: Annotated[Amount | None, Meta(description="The bank's, which must be the run's")] = None
 
 
 class PayoutReturn(Strict, kw_only=True):
+    """Why a payout came back."""
+
     reason: Reason
 
 
 class RunsQuery(PageQuery, kw_only=True):
+    """The filter of a list of runs."""
+
     state: RunState | None = None
 
 
 class PayoutsQuery(PageQuery, kw_only=True):
+    """The filters and the format of a list of payouts."""
+
     state: Annotated[PayoutState | None, Meta(description="Default for csv: paid")] = None
     account: Name | None = None
     format: Annotated[Literal["json", "csv"], Meta(description="csv has no pages")] = "json"
@@ -147,7 +161,7 @@ async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[P
 
 @routes.add("POST", "/v1/payout-runs/{id}/confirm", max_body_mib=8, key="required")
 async def confirm_payout_run(call: Call, id: str, body: RunConfirmation) -> PayoutRun:
-    """The bank has paid the run, so its total leaves clearing and the bank account."""
+    """Report that the bank has paid the run. Its total leaves clearing and the bank account."""
     total = None if body.total is None else unsigned_amount(body.total, "total")
     asked = payout_runs.Confirmation(id, total)
     answer = payout_runs.confirm(call.books, call.use(Providers), call.caller, call.key, asked)
@@ -155,6 +169,8 @@ async def confirm_payout_run(call: Call, id: str, body: RunConfirmation) -> Payo
 
 
 class PayoutWithHistory(Payout, frozen=True):
+    """A payout, with any adjustments of its entries."""
+
     history: list[Note]
 
 
@@ -169,15 +185,17 @@ async def get_payout(call: Call, id: str) -> PayoutWithHistory:
 
 @routes.add("GET", "/v1/payouts/{id}/entries")
 async def get_paid_entries(call: Call, id: str, query: PageQuery) -> Statement:
-    """Which entries did it pay? The seller's lines since its last payout, in recorded order."""
+    """List what a payout paid: the seller's lines since its last payout, in recorded order."""
     return statement_of(await payout_runs.lines_paid(call.books, call.caller, id, query.paging))
 
 
 @routes.add("POST", "/v1/payouts/{id}/return", key="required")
 async def return_payout(call: Call, id: str, body: PayoutReturn) -> Payout:
-    """The bank could not pay it, or has sent it back. It goes back to its seller."""
+    """Report that the bank could not make a payout, or sent it back. Its seller is repaid."""
     asked = payout_runs.Return(id, parse_reason(body.reason, "reason"))
-    answer = payout_runs.take_back(call.books, call.use(Providers), call.caller, call.key, asked)
+    answer = payout_runs.return_payout(
+        call.books, call.use(Providers), call.caller, call.key, asked
+    )
     return views.shown(await answered(call, answer))
 
 
@@ -205,8 +223,8 @@ async def _csv(
         paging = Paging(MAX_PAGE_ROWS, after)
         page = await payout_runs.list_payouts(call.books, call.caller, id, state, account, paging)
         yield encoded(
-            [it.id, inert(it.account), it.currency, format_amount(it.amount, scale)]
-            for it in page.data
+            [payout.id, inert(payout.account), payout.currency, format_amount(payout.amount, scale)]
+            for payout in page.data
         )
         if not (after := page.next):
             return

@@ -1,0 +1,1 @@
+"""Talks to payment providers: their settings, adapters, events and webhooks."""

@@ -1,4 +1,4 @@
-"""Reading a provider's events from a stored position, since any webhook may be lost.
+"""Reads a provider's events from a stored position, since any webhook may be lost.
 
 The position is restored with the database. So reading on from it also shows what the provider did
 after the backup, and no request goes to a provider until that has been done.
@@ -67,8 +67,8 @@ async def read_on_schedule(adapters: Providers, books: Books) -> None:
             max_age = _READ_SANDBOX_EVERY if name == SANDBOX else _READ_EVERY
             await catch_up(books, adapters, name, max_age=max_age)
             await _sweep(books, adapters.adapter(books, name), name)
-        except NoAnswer as silence:
-            log.warning("provider_events_unread", provider=name, cause=str(silence))
+        except NoAnswer as failure:
+            log.warning("provider_events_unread", provider=name, cause=str(failure))
             silent.append(name)
     if silent:
         raise Fault(Code.UNAVAILABLE, f"cannot read the events of {', '.join(silent)}")
@@ -103,23 +103,23 @@ async def catch_up_or_refuse(books: Books, adapters: Providers, name: str) -> No
     try:
         async with asyncio.timeout(_REQUEST_SECONDS):
             await catch_up(books, adapters, name)
-    except NoAnswer as silence:
-        raise Refusal(Code.UNAVAILABLE, f"{silence}; nothing happened") from None
+    except NoAnswer as failure:
+        raise Refusal(Code.UNAVAILABLE, f"{failure}; nothing happened") from None
     except TimeoutError:
         detail = f"this server is still reading the events of {name}; nothing happened"
         raise Refusal(Code.UNAVAILABLE, detail) from None
 
 
-async def hear_all(books: Books, adapters: Providers, currency: str, since: datetime) -> None:
+async def catch_up_all(books: Books, adapters: Providers, currency: str, since: datetime) -> None:
     """Queue all that had happened by `since`, at each provider that has taken this currency."""
     names = await providers.in_use(books)
     for [name] in await fetch(books, SQL["providers_in"], names=names, currency=currency):
         try:
             await catch_up(books, adapters, name, max_age=_READ_EVERY, since=since)
             await _sweep(books, adapters.adapter(books, name), name)
-        except NoAnswer as silence:
+        except NoAnswer as failure:
             remedy = f"if it is no longer used, run `bahi providers set {name} --retired`"
-            raise NoAnswer(f"{silence}; {remedy}") from None
+            raise NoAnswer(f"{failure}; {remedy}") from None
 
 
 async def unbooked(books: Books, prefix: str, currency: str) -> list[Row]:
@@ -128,7 +128,9 @@ async def unbooked(books: Books, prefix: str, currency: str) -> list[Row]:
     return await fetch(books, SQL["unbooked"], prefix=prefix, currency=currency, retired=retired)
 
 
-async def look_back(books: Books, provider: Provider, name: str, charge_id: str) -> None:
+async def queue_refunds_and_disputes(
+    books: Books, provider: Provider, name: str, charge_id: str
+) -> None:
     """Queue a payment's refunds and disputes, whose events may have come before it was known."""
     subjects: tuple[Subject, ...] = ("refund", "dispute")
     for subject in subjects:
@@ -151,7 +153,7 @@ async def _read(books: Books, provider: Provider, name: str) -> None:
         await _store_all(books, name, partial(provider.objects, "payment", since=since))
         await _store_all(books, name, partial(provider.objects, "refund", since=since))
     if not read_from:
-        await sightings.raise_doubts(books, name, since)
+        await sightings.mark_in_doubt(books, name, since)
     is_stored = await write(
         books,
         SQL["advance"],
@@ -189,7 +191,7 @@ async def _sweep(books: Books, provider: Provider, name: str) -> None:
 async def _without_booked(books: Books, messages: list[Message]) -> list[Message]:
     """Leave out what went through at the provider and is booked so, which is nearly everything."""
     seen = (message.sighting for message in messages if message.sighting)
-    moved = [each.provider_id for each in seen if each.status in ("captured", "succeeded")]
+    moved = [item.provider_id for item in seen if item.status in ("captured", "succeeded")]
     booked = {id for [id] in await fetch(books, SQL["booked"], ids=moved)}
     return [message for message in messages if message.subject_id not in booked]
 

@@ -1,4 +1,4 @@
-"""All that the sagas ask of a provider. An adapter implements `Provider`.
+"""Defines all that the sagas ask of a provider. An adapter implements `Provider`.
 
 Each call raises NoAnswer if the provider may or may not have acted, and Declined only if it is
 certain that it did not. A call that acts derives its idempotency key from our id, and stores that
@@ -20,7 +20,7 @@ Made = TypeVar("Made")
 Subject = Literal["payment", "refund", "dispute"]
 
 CLOCK_MARGIN = timedelta(minutes=10)  # How far a provider's clock may be from the database's.
-# Of payments and then of refunds, each in an order in which none can go back.
+# The statuses of payments and then of refunds, in an order in which neither ever goes back.
 STATUSES = [
     *("processing", "needs_customer", "authorized", "ended", "captured"),
     *("pending", "succeeded", "failed"),
@@ -39,6 +39,8 @@ NO_FAILURE: Mapping[str, object] = dict.fromkeys(Failure.__struct_fields__)
 
 
 class Declined(Exception):
+    """The provider refused a request, and certainly did not act on it."""
+
     def __init__(self, why: Failure, provider_id: str | None = None) -> None:
         super().__init__(why.failure)
         self.why = why
@@ -58,9 +60,9 @@ class Sighting(Struct, frozen=True):
     status: str
     currency: str
     amount: int
-    fee: int | None  # Ours, as we told the provider with a capture or a refund.
+    fee: int | None  # Our fee, as we told the provider with a capture or a refund.
     payment_method: str | None
-    terms: str | None  # None: format version 1 made it.
+    terms: str | None  # None if format version 1 made it.
     made_at: datetime
 
 
@@ -71,7 +73,7 @@ class Charge(Struct, frozen=True):
     status: Literal["processing", "needs_customer", "authorized", "captured", "ended"]
     received: int = 0
     why: Failure | None = None
-    sighting: Sighting | None = None  # None: no ledger made it.
+    sighting: Sighting | None = None  # None if no ledger made it.
     reported_as: str | None = None  # Another id by which the provider's reports may know it.
 
     def is_other_than(self, payment: Payment) -> bool:
@@ -85,25 +87,27 @@ class Repayment(Struct, frozen=True):
 
     id: str
     charge_id: str | None
-    refund_id: str | None  # Ours. None: it was made at the provider.
+    refund_id: str | None  # Our id, or None if it was made at the provider.
     status: Literal["pending", "succeeded", "failed"]
     amount: int
-    fee: int | None = None  # Ours, as we told the provider.
+    fee: int | None = None  # Our fee, as we told the provider.
     failure: str | None = None
     came_back: bool = False  # It failed after its money had left, so the provider reports both.
     made_at: datetime | None = None
-    reported_as: str | None = None  # Its payment's, as in `Charge`.
+    reported_as: str | None = None  # That of its payment: see `Charge`.
 
 
 class Chargeback(Struct, frozen=True):
+    """A dispute, as its provider has it."""
+
     id: str
     charge_id: str | None
     state: DisputeState
     reason: str
     amount: int
-    movements: dict[str, int]  # By the provider's id, in the payment's currency. Negative: taken.
+    movements: dict[str, int]  # By the provider's id, in the payment's currency. Below 0 if taken.
     made_at: datetime | None = None
-    reported_as: str | None = None  # Its payment's, as in `Charge`.
+    reported_as: str | None = None  # That of its payment: see `Charge`.
 
 
 class Message(Struct, frozen=True):
@@ -127,24 +131,41 @@ class Listing(Struct, frozen=True):
 
 
 class Provider(Protocol):
+    """An adapter for one account at a payment provider."""
+
     key_life: timedelta  # For how long it surely knows an idempotency key.
     event_life: timedelta  # For how long it surely lists an event.
 
-    async def authorize(self, payment: Payment) -> Charge: ...
-    async def capture(self, payment: Payment) -> Charge: ...
-    async def cancel(self, payment: Payment) -> Charge: ...
-    async def refund(self, payment: Payment, refund: Refund) -> Repayment: ...
+    async def authorize(self, payment: Payment) -> Charge:
+        """Reserve a payment's amount on its payment method."""
 
-    async def charge(self, id: str) -> Charge: ...
-    async def repayment(self, id: str) -> Repayment: ...
-    async def chargeback(self, id: str) -> Chargeback: ...
+    async def capture(self, payment: Payment) -> Charge:
+        """Take a payment's `capture_amount`."""
+
+    async def cancel(self, payment: Payment) -> Charge:
+        """Release a payment's authorisation."""
+
+    async def refund(self, payment: Payment, refund: Refund) -> Repayment:
+        """Give back a part or all of a captured payment."""
+
+    async def charge(self, id: str) -> Charge:
+        """Look up a payment by the provider's id."""
+
+    async def repayment(self, id: str) -> Repayment:
+        """Look up a refund by the provider's id."""
+
+    async def chargeback(self, id: str) -> Chargeback:
+        """Look up a dispute by the provider's id."""
 
     async def find_charge(self, payment: Payment, around: datetime | None) -> Charge | None:
-        """Look in a few pages around a time, or else among all that were made in its key's life."""
+        """Look for our id in a few pages around a time, or else in all of its key's life."""
 
-    async def find_repayment(self, payment: Payment, refund: Refund) -> Repayment | None: ...
+    async def find_repayment(self, payment: Payment, refund: Refund) -> Repayment | None:
+        """Look for our id among a payment's refunds."""
 
-    async def events(self, since: datetime, *, after: str | None) -> Listing: ...
+    async def events(self, since: datetime, *, after: str | None) -> Listing:
+        """Return a page of the events since a time."""
+
     async def objects(
         self,
         subject: Subject,
@@ -152,12 +173,14 @@ class Provider(Protocol):
         since: datetime | None = None,
         charge_id: str | None = None,
         after: str | None,
-    ) -> Listing: ...
+    ) -> Listing:
+        """Return a page of the payments, refunds or disputes since a time, or of one payment."""
 
     def message(self, body: bytes, headers: Mapping[str, str]) -> Message | None:
-        """None if it concerns nothing of ours. It refuses one that the provider did not sign."""
+        """Verify and read a webhook. Return None if it concerns nothing of ours."""
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        """Close the connections."""
 
 
 async def make_once(

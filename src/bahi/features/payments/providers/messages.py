@@ -1,4 +1,4 @@
-"""Providers' events and webhooks. Each is stored, and the provider is asked how things stand now.
+"""Deals with providers' events and webhooks, by asking the provider how things stand now.
 
 Nothing in a message is believed, so it does no harm if it comes twice, late or out of order.
 """
@@ -29,16 +29,18 @@ from bahi.workflow.steps import Again, Next, Steps
 _DONE = Next("it is dealt with", wait=None)
 _BUSY = Again("what it concerns is being worked on")
 _AT_THE_LEDGER = ("hold", "book", "void", "release", "undo", "correct")
-_LOOK_FOR = timedelta(days=1)  # Time for an operator to mend an API key of the wrong account.
+_LOOK_UP_FOR = timedelta(days=1)  # Time for an operator to mend an API key of the wrong account.
 
 
 def saga(adapters: Providers) -> Steps:
+    """Return the saga that deals with stored messages."""
     return Steps("provider_messages", "provider_message", partial(_step, adapters), at_once=4)
 
 
 async def receive(
     books: Books, adapters: Providers, name: str, body: bytes, headers: Mapping[str, str]
 ) -> None:
+    """Verify a webhook, and store it for a worker."""
     if name not in await providers.settings(books):
         raise invalid(f"there is no provider {quoted(name)}")
     try:
@@ -52,16 +54,17 @@ async def receive(
 
 
 async def forget_old(books: Books) -> None:
+    """Delete the messages, over a day old, that have been dealt with."""
     await write(books, events.SQL["forget_messages"])
 
 
 async def _step(adapters: Providers, books: Books, message: Row) -> Next | Again:
     provider = adapters.adapter(books, message["provider"])
-    on = {"payment": _on_payment, "refund": _on_refund, "dispute": _on_dispute}[message["subject"]]
+    handlers = {"payment": _on_payment, "refund": _on_refund, "dispute": _on_dispute}
     try:
-        return await on(books, provider, message)
+        return await handlers[message["subject"]](books, provider, message)
     except Missing:
-        if await books.now() - message["received_at"] < _LOOK_FOR:
+        if await books.now() - message["received_at"] < _LOOK_UP_FOR:
             raise
         return Next("the provider does not have what it concerns", wait=None)
 
@@ -86,28 +89,28 @@ async def _catch_up(books: Books, provider: Provider, row: Row, charge_id: str) 
     if charge.is_other_than(payment):
         return _DONE
     if payment.state == "captured":
-        return await _check_ruling(books, row, charge)
+        return await _check_decision(books, row, charge)
     if charge.status == "ended" and payment.step is None:
         await manual_decisions.stop_asking(books, "payments", row)
         return _DONE
     if payment.undo_entry_id:
         return Again(f"{payment.id} was undone, and the provider now has it as {charge.status}")
-    news = payment_steps.after(payment, charge)
+    news = payment_steps.next_step(payment, charge)
     if isinstance(news, Again) or news.changes["step"] == payment.step:
         return _DONE
     if charge.status == "captured" and (
-        waiting := await manual_entries.of_payment(books, payment, charge)
+        waiting := await manual_entries.before_capture(books, payment, charge)
     ):
         return waiting
     if charge.status == "captured" and payment.provider_id is None:
-        await events.look_back(books, provider, payment.provider, charge_id)
-    await payment_steps.tell(books, payment, news)
+        await events.queue_refunds_and_disputes(books, provider, payment.provider, charge_id)
+    await payment_steps.announce_state(books, payment, news)
     return _DONE if await steps.redirect(books, "payments", row, news) else _BUSY
 
 
-async def _check_ruling(books: Books, row: Row, charge: Charge) -> Next | Again:
-    """Hold a payment that an operator ruled to have moved against what the provider says."""
-    if news := payment_steps.overruling(record_of(row, Payment), charge):
+async def _check_decision(books: Books, row: Row, charge: Charge) -> Next | Again:
+    """Compare a payment that an operator settled as captured with what the provider says."""
+    if news := payment_steps.correction_for(record_of(row, Payment), charge):
         return _DONE if await steps.redirect(books, "payments", row, news) else _BUSY
     if charge.status == "captured":
         await manual_decisions.stop_asking(books, "payments", row)
@@ -115,7 +118,7 @@ async def _check_ruling(books: Books, row: Row, charge: Charge) -> Next | Again:
 
 
 async def _capture_first(books: Books, provider: Provider, id: str, charge_id: str) -> Again:
-    """Word of the capture may be lost, and nothing else asks after a payment that has failed."""
+    """Book a payment's capture first, since its event may be lost and nothing else would ask."""
     await _catch_up(books, provider, await records.payment_row(books, LEDGER, id), charge_id)
     return Again(f"it concerns {id}, whose capture is not booked")
 
@@ -126,11 +129,13 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
     if payment is None:
         return _DONE
     refunds = await records.refunds_of(books, payment.id)
-    ours = [it for it in refunds if it.provider_id == repayment.id] or [
-        it for it in refunds if it.id == repayment.refund_id and it.provider_id is None
+    ours = [refund for refund in refunds if refund.provider_id == repayment.id] or [
+        refund
+        for refund in refunds
+        if refund.id == repayment.refund_id and refund.provider_id is None
     ]
     if not ours:
-        return await _on_their_refund(books, provider, payment, repayment)
+        return await _on_unrecorded_refund(books, provider, payment, repayment)
 
     row = await records.refund_row(books, LEDGER, ours[0].id)
     refund = record_of(row, Refund)
@@ -139,11 +144,13 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
     if refund.state == repayment.status and refund.provider_id and not repayment.came_back:
         return _DONE
     repayment = await provider.repayment(repayment.id)  # Now no older than the row.
-    news = refund_steps.after(refund, repayment)
+    news = refund_steps.next_step(refund, repayment)
     if isinstance(news, Again) or (refund.state == "failed" and refund.entry_id):
         return _DONE
     moves_money = news.changes.get("step") in ("book", "undo")
-    if moves_money and (waiting := await manual_entries.of_news(books, payment, repayment)):
+    if moves_money and (
+        waiting := await manual_entries.before_refund_or_dispute(books, payment, repayment)
+    ):
         return waiting
     if refund.state == "failed" and refund.payer == payment.pending:
         # The release of the pending money does not count it, and may be over.
@@ -151,13 +158,13 @@ async def _on_refund(books: Books, provider: Provider, message: Row) -> Next | A
     return _DONE if await steps.redirect(books, "refunds", row, news) else _BUSY
 
 
-async def _on_their_refund(
+async def _on_unrecorded_refund(
     books: Books, provider: Provider, payment: Payment, repayment: Repayment
 ) -> Next | Again:
     if not repayment.charge_id or (repayment.status == "failed" and not repayment.came_back):
         return _DONE
     if _is_captured(payment):
-        if waiting := await manual_entries.of_news(books, payment, repayment):
+        if waiting := await manual_entries.before_refund_or_dispute(books, payment, repayment):
             return waiting
         return _DONE if await adopt_refund(books, payment, repayment) else _BUSY
     if (await provider.charge(repayment.charge_id)).status != "ended":
@@ -175,7 +182,9 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
         return await _capture_first(books, provider, payment.id, dispute.charge_id)
     booked = {known.id: known.withdrawn for known in await records.disputes_of(books, payment.id)}
     moves_money = dispute.movements and booked.get(dispute.id) != -sum(dispute.movements.values())
-    if moves_money and (waiting := await manual_entries.of_news(books, payment, dispute)):
+    if moves_money and (
+        waiting := await manual_entries.before_refund_or_dispute(books, payment, dispute)
+    ):
         return waiting
     await disputes.book(books, payment, dispute, seen_at)
     return _DONE
@@ -184,7 +193,7 @@ async def _on_dispute(books: Books, provider: Provider, message: Row) -> Next | 
 async def _payment_of(
     books: Books, provider: Provider, message: Row, charge_id: str | None
 ) -> Payment | None:
-    """None if it was not made through this ledger. Reconciliation shows what became of those."""
+    """Return the payment behind a provider's id, or None if this ledger did not make it."""
     if charge_id is None:
         return None
     at = {"provider": message["provider"], "provider_id": charge_id}
@@ -204,7 +213,7 @@ async def _payment_of(
 
 
 def _is_captured(payment: Payment) -> bool:
-    """Return True if its capture is booked on the provider's word, and not only on a ruling."""
+    """Return True if its capture is booked on the provider's word, and not only an operator's."""
     return payment.state == "captured" and not payment.ask_at
 
 

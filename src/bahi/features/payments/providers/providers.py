@@ -1,4 +1,4 @@
-"""Providers' settings, which are in the journal, and their adapters, whose secrets are not."""
+"""Keeps providers' settings, which are in the journal, and adapters, whose secrets are not."""
 
 import asyncio
 import os
@@ -28,12 +28,16 @@ _OTHER_SCALES = {"ISK", "MGA", "UGX"}  # Stripe's minor units are not those of I
 
 
 class Accounts(Struct, frozen=True):
+    """The accounts on which a provider's payments in one currency are booked."""
+
     receivable: str  # What the provider owes us.
     fees: str  # Our own, which we take from each payment.
     suspense: str  # For money that has moved, and that its own account will not take.
 
 
 class Setting(Struct, frozen=True):
+    """A provider's settings. It is a stored format."""
+
     kind: Literal["stripe", "sandbox"]
     accounts: dict[str, Accounts] = {}  # By currency.
     available_after: int = 0  # Seconds.
@@ -42,22 +46,27 @@ class Setting(Struct, frozen=True):
 
     @property
     def is_retired(self) -> bool:
+        """Whether the provider takes no new payments."""
         return self.retired is True
 
 
 async def settings(books: Books) -> dict[str, Setting]:
+    """Return every provider's settings, by name."""
     return await settings_records.latest(books, _ACTION, Setting)
 
 
 async def in_use(books: Books) -> list[str]:
+    """Return the names of the providers that are not retired."""
     return [name for name, setting in (await settings(books)).items() if not setting.is_retired]
 
 
 async def retired(books: Books) -> list[str]:
+    """Return the names of the retired providers."""
     return [name for name, setting in (await settings(books)).items() if setting.is_retired]
 
 
 async def list_all(books: Books, caller: Caller) -> dict[str, Setting]:
+    """Return every provider's settings, to a caller who may reach every account."""
     require_every_account(caller, "reading providers")
     return await settings(books)
 
@@ -65,7 +74,7 @@ async def list_all(books: Books, caller: Caller) -> dict[str, Setting]:
 async def set_provider(
     books: Books, caller: Caller, key: str | None, name: str, setting: Setting
 ) -> bool:
-    """Whether that key had set it before."""
+    """Check and store a provider's settings. Return True if this was a replay."""
     require_role(caller, "operator", "setting a provider")
     require_every_account(caller, "setting a provider")
     if not NAME.fullmatch(name):
@@ -82,29 +91,33 @@ async def set_provider(
         names = [accounts.receivable, accounts.fees, accounts.suspense]
         await bookings.check_accounts(books, names, currency)
     await requests.check_not_alone(books, caller, unless="settings")
-    it = settings_records.new("settings", _ACTION, name, setting)
-    return await settings_records.store(books, caller, it, key)
+    record = settings_records.new("settings", _ACTION, name, setting)
+    return await settings_records.store(books, caller, record, key)
 
 
 async def is_sandbox(books: Books) -> bool:
+    """Return True if this ledger has ever been served with --sandbox."""
     return SANDBOX in await settings(books)
 
 
 async def mark_as_sandbox(books: Books) -> None:
-    """For good, so that made-up money and real money never meet in one ledger."""
+    """Mark the ledger as a sandbox for good, so that made-up and real money never meet in it."""
     known = await settings(books)
     if real := known.keys() - {SANDBOX}:
         raise StartupError(f"--sandbox is refused: this ledger has the real provider {min(real)}")
     if not known:
-        it = settings_records.new("settings", _ACTION, SANDBOX, Setting("sandbox"))
-        await settings_records.store(books, LEDGER, it, f"{RESERVED_KEY_PREFIX}{SANDBOX}")
+        record = settings_records.new("settings", _ACTION, SANDBOX, Setting("sandbox"))
+        await settings_records.store(books, LEDGER, record, f"{RESERVED_KEY_PREFIX}{SANDBOX}")
 
 
 def sandbox_webhook_secret(books: Books) -> str:
+    """Return the secret with which this ledger's simulated provider signs its webhooks."""
     return "whsec_" + sha256(b"sandbox" + books.id).hexdigest()
 
 
 class SandboxAccess(Struct, frozen=True):
+    """Where this process's simulated provider listens, and its API key."""
+
     url: str
     secret: str
 
@@ -131,12 +144,14 @@ class Providers:
             self.caught_up.add(name)
 
     async def aclose(self) -> None:
+        """Stop the readings, and close the adapters."""
         for reading in self._readings.values():
             reading.cancel()
         for adapter in self._adapters.values():
             await adapter.aclose()
 
     def adapter(self, books: Books, name: str) -> Provider:
+        """Return a provider's adapter. Raise NoAnswer if this server cannot reach it."""
         if name not in self._adapters:
             access = self._access(books, name)
             from bahi.features.payments.providers.stripe import Stripe  # Its library is large.
@@ -151,9 +166,9 @@ class Providers:
         if self._sandbox or name == SANDBOX:
             how = "with" if self._sandbox else "without"
             raise NoAnswer(f"a server {how} --sandbox cannot reach the provider {quoted(name)}")
-        # The URL has no default, and is no setting: only who holds the key says where it is sent.
+        # The URL has no default and is not a setting, so only the key's holder says where it goes.
         variables = [
-            f"BAHI_PROVIDER_{name.upper()}_{it}" for it in ("URL", "KEY", "WEBHOOK_SECRET")
+            f"BAHI_PROVIDER_{name.upper()}_{suffix}" for suffix in ("URL", "KEY", "WEBHOOK_SECRET")
         ]
         if missing := [variable for variable in variables if not os.environ.get(variable)]:
             raise NoAnswer(f"this server was started without {', '.join(missing)}")

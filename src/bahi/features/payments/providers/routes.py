@@ -21,12 +21,16 @@ _MAX_DELAY_SECONDS = 366 * 86_400
 
 
 class ProviderAccounts(Strict, kw_only=True):
+    """The accounts on which a provider's payments in one currency are booked."""
+
     receivable: Annotated[Name, Meta(description="What the provider owes us")]
     fees: Annotated[Name, Meta(description="It takes each payment's `fee`")]
     suspense: Annotated[Name, Meta(description="For money that its own account will not take")]
 
 
 class Provider(Strict, kw_only=True):
+    """A payment provider's settings."""
+
     name: Label
     kind: Literal["stripe", "sandbox"]
     accounts: Annotated[dict[CurrencyCode, ProviderAccounts], Meta(max_length=_MAX_CURRENCIES)] = {}
@@ -39,6 +43,8 @@ class Provider(Strict, kw_only=True):
 
 
 class Received(Struct):
+    """The answer to a webhook."""
+
     received: bool = True
 
 
@@ -62,12 +68,12 @@ async def set_provider(call: Call, body: Provider) -> Provider:
 async def list_providers(call: Call) -> views.Page[Provider]:
     """List the providers."""
     settings = await providers.list_all(call.books, call.caller)
-    return views.Page([_provider(name, it) for name, it in settings.items()], None)
+    return views.Page([_provider(name, setting) for name, setting in settings.items()], None)
 
 
 @routes.add("POST", "/v1/providers/{id}/webhook", role="reader", public=True)
 async def receive_webhook(call: Call, id: str, body: SignedBody) -> Received:
-    """Where a provider sends its events. Its signature takes the place of an API key."""
+    """Receive a provider's event. Its signature takes the place of an API key."""
     await messages.receive(call.books, call.use(Providers), id, body.content, body.headers)
     return Received()
 

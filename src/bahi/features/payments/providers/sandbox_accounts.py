@@ -1,4 +1,4 @@
-"""The accounts that the sandbox opens for itself, when a currency is first used."""
+"""Opens the sandbox's own accounts, when a currency is first used."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,9 @@ from bahi.ledger import Books
 from bahi.workflow import bookings
 
 
-class Own(NamedTuple):
+class SandboxAccounts(NamedTuple):
+    """The names of the sandbox's accounts in one currency."""
+
     receivable: str
     fees: str
     suspense: str
@@ -16,11 +18,13 @@ class Own(NamedTuple):
     provider_fees: str  # For reconciliation to book settlements to.
 
 
-def names(currency: str) -> Own:
-    return Own(*(f"sandbox:{role}:{currency}" for role in Own._fields))
+def names(currency: str) -> SandboxAccounts:
+    """Return the accounts' names."""
+    return SandboxAccounts(*(f"sandbox:{role}:{currency}" for role in SandboxAccounts._fields))
 
 
-async def opened(books: Books, currency: str) -> Own:
+async def opened(books: Books, currency: str) -> SandboxAccounts:
+    """Open those of the accounts that are missing, and return all their names."""
     own = names(currency)
     accounts = [
         OpenAccount(own.receivable, "asset", currency, shared=True),

@@ -1,4 +1,4 @@
-"""Calls to Stripe, through its own library, with its rules for retries and for paging."""
+"""Calls Stripe through its own library, with its rules for retries and for paging."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import datetime, timedelta
@@ -61,7 +61,7 @@ stripe.enable_telemetry = False
 
 
 class _Http(stripe.HTTPClient):
-    """The library's own client would send even a call to loopback through the system's proxy."""
+    """Sends the library's requests. Its own client would use a proxy even for loopback."""
 
     name = "httpx"
 
@@ -83,6 +83,8 @@ class _Http(stripe.HTTPClient):
 
 
 class Stripe:
+    """The adapter for Stripe. `Provider` says what each method does."""
+
     key_life = timedelta(hours=23)  # An hour short of its promise, for clocks and slow requests.
     event_life = timedelta(days=29)  # A day short of its promise.
 
@@ -227,8 +229,8 @@ class Stripe:
         try:
             return await self._call(shape, request)
         except Declined as refusal:
-            silence = Missing if str(refusal) == "resource_missing" else NoAnswer
-            raise silence(f"{self._name} refused a look-up: {refusal}") from None
+            kind = Missing if str(refusal) == "resource_missing" else NoAnswer
+            raise kind(f"{self._name} refused a look-up: {refusal}") from None
 
     async def _call(self, shape: type[Shape], request: _Request) -> Shape:
         async def send() -> Shape | Declined | NoAnswer:

@@ -1,4 +1,4 @@
-"""Stripe's objects, and what each means in the words of `provider.py`."""
+"""Translates Stripe's objects into the records of `interface.py`."""
 
 import re
 from datetime import UTC, datetime
@@ -83,20 +83,26 @@ class Item(Struct, kw_only=True):
     failure_balance_transaction: str | None = None
 
     def ours(self, name: str) -> str | None:
+        """Return a value that we put in the metadata, unless it is missing or malformed."""
         value = (self.metadata or {}).get(name, "")
         return value if _FORMS[name].fullmatch(value) else None
 
     @property
     def fee(self) -> int | None:
+        """Our fee, as we told Stripe."""
         return int(fee) if (fee := self.ours(FEE)) else None
 
 
 class Intent(Item, kw_only=True):
+    """A payment intent, which is Stripe's name for a payment."""
+
     id: str
     status: str
 
 
 class Refund(Item, kw_only=True):
+    """A refund, as Stripe answers with it."""
+
     id: str
     amount: int
 
@@ -112,6 +118,8 @@ class _Transaction(Struct):
 
 
 class Dispute(Struct):
+    """A dispute, with the movements of our balance that it caused."""
+
     id: str
     status: str
     reason: str
@@ -124,6 +132,8 @@ class Dispute(Struct):
 
 
 class Page(Struct, Generic[Shape]):
+    """A page of one of Stripe's lists."""
+
     data: list[Shape]
     has_more: bool = False
     date: str | None = None  # The header of its answer.
@@ -134,17 +144,21 @@ class _EventData(Struct):
 
 
 class Event(Struct):
+    """An event, from a webhook or from the list of events."""
+
     id: str
     data: _EventData
 
 
 def failure(code: str, decline_code: str | None, message: str | None) -> Failure:
+    """Return the cause of a failure, with any API key taken out of its message."""
     if message:
         message = _SECRET.sub("[API key]", message).replace("\0", "")[:_MAX_MESSAGE_CHARACTERS]
     return Failure(code, decline_code, message or None)
 
 
 def charge(intent: Item) -> Charge:
+    """Translate a payment intent."""
     bare = replace(_bare_charge(intent), reported_as=intent.latest_charge)
     if not (our_id := intent.ours(PAYMENT_ID)):
         return bare
@@ -176,6 +190,7 @@ def _bare_charge(intent: Item) -> Charge:
 
 
 def repayment(refund: Item) -> Repayment:
+    """Translate a refund."""
     return replace(_bare_repayment(refund), made_at=_created(refund), reported_as=refund.charge)
 
 
@@ -192,9 +207,10 @@ def _bare_repayment(refund: Item) -> Repayment:
 
 
 def chargeback(dispute: Dispute) -> Chargeback:
+    """Translate a dispute, with its movements in the payment's currency."""
     movements: dict[str, int] = {}
     withdrawal = None
-    for moved in sorted(dispute.balance_transactions, key=lambda each: (each.created, each.amount)):
+    for moved in sorted(dispute.balance_transactions, key=lambda item: (item.created, item.amount)):
         withdrawal = moved if moved.amount < 0 else withdrawal
         amount = moved.amount
         if amount and moved.currency != dispute.currency:
@@ -226,12 +242,13 @@ def _before_conversion(dispute: Dispute, moved: _Transaction, withdrawal: _Trans
 
 
 def event_message(event: Event) -> Message | None:
-    """Return None if the event concerns nothing that can be ours."""
+    """Return an event as a message, or None if it concerns nothing that can be ours."""
     subject = _SUBJECTS.get(str(event.data.object.get("object")))
     return subject and _message(event.id, subject, msgspec.convert(event.data.object, Item))
 
 
 def listed_message(subject: Subject, item: Item) -> Message | None:
+    """Return an item of a list as a message, or None if it cannot be ours."""
     message = _message(new_id("listed"), subject, item)
     return message and replace(message, dated=_created(item))
 

@@ -1,6 +1,7 @@
-"""An operator's word on a payment or a refund whose provider will not say what became of it.
+"""Applies an operator's decision on a payment or a refund whose provider gives no answer.
 
-The provider's word is final, so it is still asked until it bears the ruling out or overrules it.
+The provider has the last word, so it is still asked until it confirms or overturns the decision. In
+the journal and in the policy of four eyes, these decisions are called `rulings`.
 """
 
 from contextlib import suppress
@@ -41,13 +42,15 @@ _FIRST_ASK = timedelta(minutes=1)
 
 
 class Settlement(Asked, frozen=True, tag="settled"):
+    """An operator's request to say what became of a stuck payment or refund."""
+
     noun: Noun
     id: str
     moved: bool  # Whether the provider took, or repaid, the money.
     reason: str
 
 
-class _Ruling(Struct, frozen=True):
+class _Decision(Struct, frozen=True):
     moved: bool
     reason: str
     stuck_at: datetime  # It may be approved late, and then holds only if nothing has changed.
@@ -61,11 +64,12 @@ async def settle(
     asked: Settlement,
     shape: type[Record],
 ) -> Answer[Record]:
+    """Record the decision, apply it, and return the payment or refund as it then stands."""
     require_role(caller, "operator", f"settling a {asked.noun}")
     require_every_account(caller, f"settling a {asked.noun}")
     row = await _row(books, asked.noun, asked.id)
 
-    async def ruling() -> Command:
+    async def decision() -> Command:
         await requests.check_not_alone(books, caller, unless="rulings")
         if not row["stuck_at"]:
             detail = f"{asked.id} has not waited ten minutes for its provider, so it is not settled"
@@ -76,44 +80,45 @@ async def settle(
             raise Refusal(Code.CONDITION_FAILED, detail)
         if asked.moved and asked.noun == "payment" and not row["provider_id"]:
             raise invalid(f"{asked.id} was never sent for capture, so it can only have failed")
-        data = _Ruling(asked.moved, asked.reason, row["stuck_at"])
+        data = _Decision(asked.moved, asked.reason, row["stuck_at"])
         return RecordSettings(
             settings_records.new("rulings", f"{asked.noun}.settled", asked.id, data)
         )
 
-    verdict = await requests.decide_once(books, caller, key, asked, ruling)
+    verdict = await requests.decide_once(books, caller, key, asked, decision)
     saga = payment_steps.saga if asked.noun == "payment" else refund_steps.saga
-    for given in await settings_records.stored_after(books, list(ACTIONS), 0):
-        if given.record.id == asked.id:
-            await _apply(books, given)
+    for stored in await settings_records.stored_after(books, list(ACTIONS), 0):
+        if stored.record.id == asked.id:
+            await _apply(books, stored)
     await requests.drive(books, saga(adapters), asked.id)
     return Answer(record_of(await _row(books, asked.noun, asked.id), shape), verdict.replayed)
 
 
-async def check_fits(books: Books, instruction: SettingsRecord) -> None:
-    """Refuse a proposed ruling if its payment or refund has moved on since."""
-    row = await _row(books, ACTIONS[instruction.action], instruction.id)
-    if row["stuck_at"] != msgspec.json.decode(instruction.data, type=_Ruling).stuck_at:
-        raise Refusal(Code.ALREADY_DECIDED, f"{instruction.id} has moved on")
+async def check_fits(books: Books, record: SettingsRecord) -> None:
+    """Refuse a proposed decision if its payment or refund has moved on since."""
+    row = await _row(books, ACTIONS[record.action], record.id)
+    if row["stuck_at"] != msgspec.json.decode(record.data, type=_Decision).stuck_at:
+        raise Refusal(Code.ALREADY_DECIDED, f"{record.id} has moved on")
 
 
-class Follower:
-    """Applies rulings that were approved later. One that has had its effect never has another."""
+class DecisionFollower:
+    """Applies the decisions that were approved later. None has its effect twice."""
 
     def __init__(self) -> None:
         self._seq = 0
 
     async def catch_up(self, books: Books) -> None:
-        for given in await settings_records.stored_after(
+        """Apply each decision that has been recorded since the last call."""
+        for stored in await settings_records.stored_after(
             books, [*ACTIONS, *unrecorded.ACTIONS], self._seq
         ):
-            apply = _apply if given.record.action in ACTIONS else unrecorded.apply
-            await apply(books, given)
-            self._seq = given.stamp.seq
+            apply = _apply if stored.record.action in ACTIONS else unrecorded.apply
+            await apply(books, stored)
+            self._seq = stored.stamp.seq
 
 
 async def ask_again(adapters: Providers, books: Books) -> None:
-    """Ask the providers about ruled payments and refunds, and queue what they say."""
+    """Ask the providers about manually settled payments and refunds, and queue what they say."""
     for table, ask in (("payments", _ask_of_payment), ("refunds", _ask_of_refund)):
         for [id] in await fetch(books, SQL["to_ask"].replace("{table}", table)):
             with suppress(NoAnswer):  # It is asked again later.
@@ -153,18 +158,18 @@ async def _ask_of_refund(books: Books, adapters: Providers, id: str) -> None:
         await stop_asking(books, "refunds", row)
 
 
-async def _apply(books: Books, given: StoredRecord) -> None:
-    noun, id = ACTIONS[given.record.action], given.record.id
-    ruling = msgspec.json.decode(given.record.data, type=_Ruling)
+async def _apply(books: Books, stored: StoredRecord) -> None:
+    noun, id = ACTIONS[stored.record.action], stored.record.id
+    decision = msgspec.json.decode(stored.record.data, type=_Decision)
     changes: dict[str, object] = {"step": "book", **NO_FAILURE}
-    if not ruling.moved:
+    if not decision.moved:
         changes = {"step": "void", "failure": "settled_by_an_operator"}
         if noun == "payment":
             changes["intent"] = "cancel"  # Should its authorisation come to light after all.
-    changes["ask_at"] = given.stamp.created_at + _FIRST_ASK
-    finding = "moved" if ruling.moved else "did not move"
-    note = f"{given.stamp.principal} ruled that the money {finding}: {ruling.reason}"
-    while (row := await _row(books, noun, id))["stuck_at"] == ruling.stuck_at:
+    changes["ask_at"] = stored.stamp.created_at + _FIRST_ASK
+    finding = "moved" if decision.moved else "did not move"
+    note = f"{stored.stamp.principal} ruled that the money {finding}: {decision.reason}"
+    while (row := await _row(books, noun, id))["stuck_at"] == decision.stuck_at:
         await steps.redirect(books, f"{noun}s", row, steps.Next(note, changes))
 
 

@@ -1,7 +1,7 @@
-"""Entries by which somebody has booked by hand what a provider did, before the ledger heard of it.
+"""Finds entries by which somebody booked by hand what a provider did, before the ledger heard.
 
 Format version 1 read no events, so an operator made up for a lost webhook by resolving a case, and
-for a wrong ruling by reversing its entry. To book the provider's word beside such an entry would
+for a wrong decision by reversing its entry. To book the provider's word beside such an entry would
 move the money twice. So that waits, and names the entry, until the entry has been reversed.
 """
 
@@ -22,13 +22,17 @@ from bahi.workflow.steps import Again
 _RESOLUTION = "reconciliation.adjustment"  # The kind of the entry that resolves a case.
 
 
-async def of_payment(books: Books, payment: Payment, charge: Charge | None = None) -> Again | None:
+async def before_capture(
+    books: Books, payment: Payment, charge: Charge | None = None
+) -> Again | None:
     """Return why a capture must not be booked, corrected or undone yet, if it must not."""
     references = [charge.id, charge.reported_as] if charge else []
     return await _waiting(books, payment, await _concerning(books, payment, references))
 
 
-async def of_news(books: Books, payment: Payment, news: Repayment | Chargeback) -> Again | None:
+async def before_refund_or_dispute(
+    books: Books, payment: Payment, news: Repayment | Chargeback
+) -> Again | None:
     """Return why a payment's refund or dispute must not be booked yet, if it must not."""
     references = [news.id, news.refund_id if isinstance(news, Repayment) else None]
     if await fetch(books, SQL["was_reading_at"], provider=payment.provider, time=news.made_at):
@@ -43,7 +47,7 @@ async def of_news(books: Books, payment: Payment, news: Repayment | Chargeback) 
 async def _concerning(
     books: Books, payment: Payment, references: Iterable[str | None]
 ) -> list[EntryState]:
-    """A case goes by the first id in its line, and a report may have any of these as its first."""
+    """Return others' entries on a payment, by every id under which a case may have known it."""
     refunds = await records.refunds_of(books, payment.id)
     return await _find(
         books,
@@ -76,18 +80,20 @@ async def _waiting(books: Books, payment: Payment, found: list[EntryState]) -> A
         postings = state.entry.postings
         return sum(line.amount for line in postings if line.account == payment.receivable)
 
-    mends = [
-        state for state in found if moved(state) and await _is_mend(books, payment, state.entry)
+    corrections = [
+        state
+        for state in found
+        if moved(state) and await _is_correction(books, payment, state.entry)
     ]
-    if not (net := sum(map(moved, mends))):
+    if not (net := sum(map(moved, corrections))):
         return None
-    standing = [state for state in mends if moved(state) * net > 0 and not state.reversed_by]
-    ids = ", ".join(sorted(state.entry.id for state in standing or mends))
+    standing = [state for state in corrections if moved(state) * net > 0 and not state.reversed_by]
+    ids = ", ".join(sorted(state.entry.id for state in standing or corrections))
     return Again(f"it may have been booked by hand for {payment.id}: reverse {ids}, and it goes on")
 
 
-async def _is_mend(books: Books, payment: Payment, entry: Entry) -> bool:
-    """A settlement into a bank is none. Nor is a hold's capture, which `booking.book` counts."""
+async def _is_correction(books: Books, payment: Payment, entry: Entry) -> bool:
+    """Return True unless it is a settlement into a bank, or a capture that `book` counts itself."""
     if entry.type == "capture" and entry.target_id == payment.hold_id:
         return False
     if entry.kind == _RESOLUTION:

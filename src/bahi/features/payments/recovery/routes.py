@@ -30,11 +30,15 @@ routes = Routes()
 
 
 class Settling(Strict, kw_only=True):
+    """What became of a stuck payment or refund."""
+
     moved: Annotated[bool, Meta(description="Whether the provider took, or repaid, the money")]
     reason: Reason
 
 
 class Adopting(Strict, kw_only=True):
+    """How to book a lost payment."""
+
     to: Annotated[Name | None, Meta(description="Needed unless it is recorded already")] = None
     fee: Amount = 0
     original_key: Annotated[
@@ -43,10 +47,14 @@ class Adopting(Strict, kw_only=True):
 
 
 class DismissingPayment(Strict, kw_only=True):
+    """Why a lost payment or refund is dismissed."""
+
     reason: Reason
 
 
 class DismissedPayment(Struct):
+    """A lost payment or refund that is no longer listed."""
+
     id: str
     reason: str
 

@@ -1,4 +1,4 @@
-"""Payments and refunds that a provider has under our ids, and that this database did not record.
+"""Tracks sightings: payments and refunds that a provider has under our ids, and we have not.
 
 After a restore a resent request looks new. Its id comes from its key, so a sighting under that id
 shows that the provider has acted on it, even once the provider has forgotten its idempotency keys.
@@ -27,6 +27,8 @@ _THE_BEGINNING = (datetime(1970, 1, 1, tzinfo=UTC), "")
 
 
 class UnrecordedPayment(Struct, frozen=True):
+    """A payment that a provider has, and that a restore has lost."""
+
     id: str
     provider: str
     provider_id: str
@@ -48,10 +50,10 @@ class Likeness(Struct, frozen=True):
 
 
 class Lookalikes(Struct, frozen=True):
-    """What format version 1 made, and a request may be the resending of."""
+    """The payments or refunds of format version 1 that a request may be a resending of."""
 
     own: str | None  # The id of the one that an operator has given this request's key.
-    in_doubt: list[str]  # The ids of those that nobody has ruled on, oldest first.
+    in_doubt: list[str]  # The ids of those that no operator has decided on, oldest first.
 
 
 def terms_of(books: Books, *terms: object) -> str:
@@ -60,11 +62,13 @@ def terms_of(books: Books, *terms: object) -> str:
 
 
 def conflict(key: str | None, id: str) -> Refusal:
+    """Return the refusal of a key that the provider knows from a different request."""
     detail = f"{quoted(key or '')} was used for a different request, which the provider has as {id}"
     return Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
 
 
 async def find(books: Books, provider: str, id: str) -> Sighting | None:
+    """Return what a provider has under one of our ids, if it has anything."""
     rows = await fetch(books, SQL["sighting"], provider=provider, id=id)
     return record_of(rows[0], Sighting) if rows else None
 
@@ -74,19 +78,20 @@ async def lost(books: Books, id: str) -> Row:
     return found(await fetch(books, SQL["lost"], id=id, mark=_mark(books)), "lost payment", id)
 
 
-async def raise_doubts(books: Books, provider: str, since: datetime) -> None:
+async def mark_in_doubt(books: Books, provider: str, since: datetime) -> None:
     """Mark what format version 1 may have made after a backup. What is older was not lost."""
-    await write(books, SQL["doubt"], provider=provider, since=since)
+    await write(books, SQL["mark_in_doubt"], provider=provider, since=since)
 
 
 async def lookalikes(books: Books, id: str, likeness: Likeness) -> Lookalikes:
+    """Return the lost payments or refunds that the request with this id resembles."""
     rows = await fetch(books, SQL["lookalikes"], id=id, **asdict(likeness))
     if rows and rows[0]["claimed_by"]:
         return Lookalikes(rows[0]["our_id"], [])
     return Lookalikes(None, [row["our_id"] for row in rows])
 
 
-def doubt(key: str | None, id: str) -> Refusal:
+def in_doubt(key: str | None, id: str) -> Refusal:
     """Return the refusal of a request that looks like a lost one. It does not use up the key."""
     account = " ACCOUNT" if id.startswith("pay_") else ""
     detail = (
@@ -98,6 +103,7 @@ def doubt(key: str | None, id: str) -> Refusal:
 
 
 async def forget_recorded(books: Books) -> None:
+    """Delete the sightings, over a day old, of payments and refunds that are now recorded."""
     await write(books, SQL["forget"])
 
 

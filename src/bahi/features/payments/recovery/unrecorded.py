@@ -1,7 +1,7 @@
-"""An operator's word on a payment that a provider has, and that a restore has lost.
+"""Adopts or dismisses a payment that a provider has, and that a restore has lost.
 
-It is adopted, and so booked as the provider has it, or else dismissed. Either is a ruling, which
-may be approved long after it was asked for.
+An adopted payment is booked as the provider has it. Both are manual decisions, which may be
+approved long after they were asked for.
 """
 
 import msgspec
@@ -31,6 +31,8 @@ ACTIONS = (_ADOPTED, _DISMISSED)
 
 
 class Adoption(Asked, frozen=True, tag=_ADOPTED):
+    """An operator's request to book a lost payment, or to name the key that it had."""
+
     id: str
     payee: str | None = None
     fee: int = 0
@@ -38,17 +40,19 @@ class Adoption(Asked, frozen=True, tag=_ADOPTED):
 
 
 class Dismissal(Asked, frozen=True, tag=_DISMISSED):
+    """An operator's request to stop waiting for a lost payment or refund."""
+
     id: str
     reason: str
 
 
-class _Ruling(Struct, frozen=True, omit_defaults=True):
-    """A stored format."""
+class _Decision(Struct, frozen=True, omit_defaults=True):
+    """What the journal keeps of an adoption or a dismissal. It is a stored format."""
 
     provider: str
     reason: str | None = None
     original_key: str | None = None
-    payment: NewPayment | None = None  # None: nothing is to be booked.
+    payment: NewPayment | None = None  # None if nothing is to be booked.
     plan: Plan | None = None
 
 
@@ -58,7 +62,7 @@ async def adopt(
     """Book a lost payment, and tie it or a lost refund to its first key. Return the payment."""
     _require_operator(caller)
 
-    async def ruling() -> Command:
+    async def decision() -> Command:
         await requests.check_not_alone(books, caller, unless="rulings")
         seen = await sightings.lost(books, asked.id)
         if asked.original_key:
@@ -68,10 +72,10 @@ async def adopt(
         if payment:
             setting = (await providers.settings(books))[seen["provider"]]
             plan = await charges.plan_at(books, seen["provider"], setting, payment)
-        data = _Ruling(seen["provider"], None, asked.original_key, payment, plan)
+        data = _Decision(seen["provider"], None, asked.original_key, payment, plan)
         return RecordSettings(settings_records.new("rulings", _ADOPTED, asked.id, data))
 
-    verdict = await requests.decide_once(books, caller, key, asked, ruling)
+    verdict = await requests.decide_once(books, caller, key, asked, decision)
     await _apply_all(books, asked.id)
     id = asked.id
     if _is_refund(id):
@@ -84,57 +88,57 @@ async def adopt(
 async def dismiss(
     books: Books, caller: Caller, key: str | None, asked: Dismissal
 ) -> Answer[Dismissal]:
-    """Stop listing it, and stop refusing the requests that look like it. Nothing is booked."""
+    """Stop listing a lost payment, and stop refusing requests that look like it. Book nothing."""
     _require_operator(caller)
 
-    async def ruling() -> Command:
+    async def decision() -> Command:
         await requests.check_not_alone(books, caller, unless="rulings")
-        data = _Ruling((await sightings.lost(books, asked.id))["provider"], asked.reason)
+        data = _Decision((await sightings.lost(books, asked.id))["provider"], asked.reason)
         return RecordSettings(settings_records.new("rulings", _DISMISSED, asked.id, data))
 
-    verdict = await requests.decide_once(books, caller, key, asked, ruling)
+    verdict = await requests.decide_once(books, caller, key, asked, decision)
     await _apply_all(books, asked.id)
     return Answer(asked, verdict.replayed)
 
 
-async def check_fits(books: Books, instruction: SettingsRecord) -> None:
-    """Refuse a proposed ruling on what is no longer lost, or has been recorded since."""
-    ruling = msgspec.json.decode(instruction.data, type=_Ruling)
-    seen = await sightings.lost(books, instruction.id)
-    if ruling.original_key:
-        await _check_key(books, seen, ruling.original_key)
-    if ruling.payment and await fetch(books, records.SQL["payment"], id=instruction.id):
-        raise Refusal(Code.ALREADY_DECIDED, f"{instruction.id} has been recorded")
+async def check_fits(books: Books, record: SettingsRecord) -> None:
+    """Refuse a proposed decision on what is no longer lost, or has been recorded since."""
+    decision = msgspec.json.decode(record.data, type=_Decision)
+    seen = await sightings.lost(books, record.id)
+    if decision.original_key:
+        await _check_key(books, seen, decision.original_key)
+    if decision.payment and await fetch(books, records.SQL["payment"], id=record.id):
+        raise Refusal(Code.ALREADY_DECIDED, f"{record.id} has been recorded")
 
 
-async def apply(books: Books, given: StoredRecord) -> None:
-    """Give a ruling its effect. To do so again changes nothing."""
-    id, ruling = given.record.id, msgspec.json.decode(given.record.data, type=_Ruling)
-    if not (seen := await sightings.find(books, ruling.provider, id)):
+async def apply(books: Books, stored: StoredRecord) -> None:
+    """Give a decision its effect. To do so again changes nothing."""
+    id, decision = stored.record.id, msgspec.json.decode(stored.record.data, type=_Decision)
+    if not (seen := await sightings.find(books, decision.provider, id)):
         return
     # The payment is stored first, so that its key cannot lead to an id that has no row.
-    if ruling.payment and ruling.plan:
-        by = given.stamp.principal
-        await charges.add(books, id, ruling.payment, ruling.plan, terms=seen.terms, by=by)
+    if decision.payment and decision.plan:
+        by = stored.stamp.principal
+        await charges.add(books, id, decision.payment, decision.plan, terms=seen.terms, by=by)
     await write(
         books,
-        sightings.SQL["rule"],
+        sightings.SQL["decide"],
         **asdict(seen),
-        provider=ruling.provider,
-        seq=given.stamp.seq,
-        is_dismissed=given.record.action == _DISMISSED,
-        claimed_by=ruling.original_key and _id_from(books, id, ruling.original_key),
+        provider=decision.provider,
+        seq=stored.stamp.seq,
+        is_dismissed=stored.record.action == _DISMISSED,
+        claimed_by=decision.original_key and _id_from(books, id, decision.original_key),
     )
 
 
 async def _apply_all(books: Books, id: str) -> None:
-    for given in await settings_records.stored_after(books, ACTIONS, 0):
-        if given.record.id == id:
-            await apply(books, given)
+    for stored in await settings_records.stored_after(books, ACTIONS, 0):
+        if stored.record.id == id:
+            await apply(books, stored)
 
 
 async def _to_book(books: Books, seen: Row, asked: Adoption) -> NewPayment | None:
-    """Return None if it is recorded already, and so lacks only its key."""
+    """Return the payment to book, or None if it is recorded already and lacks only its key."""
     noun = "refund" if _is_refund(asked.id) else "payment"
     if rows := await fetch(books, records.SQL[noun], id=asked.id):
         if not asked.original_key:
@@ -172,8 +176,8 @@ async def _check_key(books: Books, seen: Row, key: str) -> None:
 
 
 def _require_operator(caller: Caller) -> None:
-    require_role(caller, "operator", "ruling on an unrecorded payment")
-    require_every_account(caller, "ruling on an unrecorded payment")
+    require_role(caller, "operator", "deciding on an unrecorded payment")
+    require_every_account(caller, "deciding on an unrecorded payment")
 
 
 def _is_refund(id: str) -> bool:

@@ -1,0 +1,1 @@
+"""Refunds captured payments, whether a caller or the provider began the refund."""

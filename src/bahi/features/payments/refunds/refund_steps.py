@@ -1,4 +1,4 @@
-"""A refund's saga. The bank may send one back after it has succeeded, and then it is undone.
+"""Drives a refund through its steps. One that the bank sends back after it succeeded is undone.
 
 hold -> send -> check -> book -> undo
                       -> void
@@ -37,10 +37,12 @@ SQL = queries.load(__file__, "refunds")
 
 
 def saga(providers: Providers) -> Steps:
+    """Return the saga that drives refunds."""
     return Steps("refunds", "refund", partial(_step, providers))
 
 
-def after(refund: Refund, repayment: Repayment) -> Next | Again:
+def next_step(refund: Refund, repayment: Repayment) -> Next | Again:
+    """Return what a refund does next, given how its provider has it."""
     known: dict[str, object] = {"provider_id": repayment.id}
     if repayment.amount != refund.amount and not refund.entry_id:
         # The provider acted on this key before a restore, when another amount was left.
@@ -51,7 +53,7 @@ def after(refund: Refund, repayment: Repayment) -> Next | Again:
         }
     match repayment.status:
         case "succeeded" if refund.entry_id:
-            return Next("the provider has paid it, as was ruled", known, wait=None)
+            return Next("the provider has paid it, as an operator decided", known, wait=None)
         case "succeeded":
             paid = {"step": "book", "refusal": None, **NO_FAILURE}
             return Next("the provider has paid it", known | paid)
@@ -78,8 +80,8 @@ async def _step(providers: Providers, books: Books, row: Row) -> Next | Again:
         case _:
             try:
                 return await _ask(books, providers, payment, refund)
-            except NoAnswer as silence:
-                return Again(str(silence), {"state": "unknown"})
+            except NoAnswer as failure:
+                return Again(str(failure), {"state": "unknown"})
     if state := outcome.changes.get("state"):
         event = f"refund.{state}"
         await bookings.announce(books, event, payment.payee, refund.id, payment_id=payment.id)
@@ -109,20 +111,20 @@ async def _ask(
 ) -> Next | Again:
     provider = providers.adapter(books, payment.provider)
     if refund.provider_id:
-        return after(refund, await provider.repayment(refund.provider_id))
+        return next_step(refund, await provider.repayment(refund.provider_id))
     send = partial(provider.refund, payment, refund)
     find = partial(provider.find_repayment, payment, refund)
     await events.catch_up(books, providers, payment.provider)
     seen = await sightings.find(books, payment.provider, refund.id)
     if seen and seen.charge_id == payment.provider_id:
-        return after(refund, await provider.repayment(seen.provider_id))
+        return next_step(refund, await provider.repayment(seen.provider_id))
     if seen:
         note = f"its key was used to refund another payment, as {seen.provider_id}"
         return Next(
             note, {"step": "void", **asdict(Failure(Code.IDEMPOTENCY_CONFLICT, None, note))}
         )
     try:
-        return after(refund, await make_once(provider, refund.created_at, send, find))
+        return next_step(refund, await make_once(provider, refund.created_at, send, find))
     except Declined as declined:
         failed = {"step": "void", **asdict(declined.why)}
         return Next(f"the provider declined it: {declined}", failed)
@@ -151,7 +153,10 @@ async def _give_back(books: Books, payment: Payment, refund: Refund) -> Next:
 
 
 async def _owed_back(books: Books, payment: Payment, refund: Refund) -> str:
-    """A release that is not fixed yet waits for this refund, so each repeat has the same answer."""
+    """Return the account that gets back the money of a failed refund.
+
+    A release whose sum is not stored yet waits for this refund, so each repeat has the same answer.
+    """
     if refund.payer != payment.pending:
         return refund.payer
     is_pending = await write(books, SQL["delay_release"], id=payment.id)

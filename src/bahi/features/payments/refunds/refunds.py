@@ -1,4 +1,4 @@
-"""Refunds, as callers ask for them and as providers report them."""
+"""Records refunds, as callers ask for them and as providers report them."""
 
 from hashlib import sha256
 
@@ -24,9 +24,11 @@ MAX_REFUNDS = 100  # Of one payment.
 
 
 class NewRefund(Asked, frozen=True, tag="refund.requested"):
+    """A request to refund a payment."""
+
     payment_id: str
-    amount: int | None = None  # None: all that is left.
-    fee: int | None = None  # How much of it comes out of our fee. None: pro rata.
+    amount: int | None = None  # By default, all that is left.
+    fee: int | None = None  # How much of it comes out of our fee. By default, pro rata.
 
 
 class _Made(Struct, frozen=True):
@@ -41,6 +43,7 @@ class _Made(Struct, frozen=True):
 async def create(
     books: Books, adapters: Providers, caller: Caller, key: str | None, asked: NewRefund
 ) -> Answer[Refund]:
+    """Make a refund once for this key, and take it as far as it will go now."""
     payment = await records.get_payment(books, caller, asked.payment_id)
     derived = derived_id(books, "rf", key or "")
 
@@ -115,15 +118,15 @@ async def _first_id(
     if not alike.in_doubt or await sightings.find(books, payment.provider, id):
         return alike.own or id
     if asked.amount:
-        raise sightings.doubt(key, alike.in_doubt[0])
+        raise sightings.in_doubt(key, alike.in_doubt[0])
     refunds = await records.refunds_of(books, payment.id)
     if missing := set(alike.in_doubt) - {refund.id for refund in refunds}:
         detail = f"the refund {min(missing)} is still being recovered; nothing happened"
         raise Refusal(Code.UNAVAILABLE, detail)
     # A request for the rest can be the resending only of a refund that left nothing.
-    earlier = [each for each in refunds if not each.terms or each.created_by == payment.provider]
+    earlier = [made for made in refunds if not made.terms or made.created_by == payment.provider]
     if _left(payment, earlier)[0] <= 0:
-        raise sightings.doubt(key, alike.in_doubt[-1])
+        raise sightings.in_doubt(key, alike.in_doubt[-1])
     return id
 
 
@@ -179,7 +182,7 @@ async def _add(books: Books, id: str, payment_id: str, asked: NewRefund | _Made,
 async def _shares(
     books: Books, payment: Payment, refunds: list[Refund], asked: NewRefund
 ) -> tuple[int, int]:
-    """The amount, and the part of it that comes out of our fee."""
+    """Return a refund's amount, and the part of it that comes out of our fee."""
     if payment.state != "captured":
         raise Refusal(Code.EXCEEDS_ORIGINAL, f"{payment.id} is {payment.state}, and not captured")
     if payment.step == "undo":
@@ -189,7 +192,7 @@ async def _shares(
     if len(refunds) >= MAX_REFUNDS:
         raise invalid(f"a payment has at most {MAX_REFUNDS} refunds")
     left, fee_left = _left(payment, refunds)
-    disputed = sum(it.withdrawn for it in await records.disputes_of(books, payment.id))
+    disputed = sum(dispute.withdrawn for dispute in await records.disputes_of(books, payment.id))
     refundable = max(left - disputed, 0)
     amount = asked.amount or refundable
     if not 0 < amount <= refundable:
@@ -218,7 +221,7 @@ async def _shares(
 
 
 def _left(payment: Payment, refunds: list[Refund]) -> tuple[int, int]:
-    """One whose outcome is unknown counts."""
+    """Return what is left of a payment and of its fee. A refund of unknown outcome counts."""
     standing = [refund for refund in refunds if refund.state != "failed"]
     return (
         payment.capture_amount - sum(refund.amount for refund in standing),
@@ -227,7 +230,7 @@ def _left(payment: Payment, refunds: list[Refund]) -> tuple[int, int]:
 
 
 def _fee_share(amount: int, left: int, fee_left: int) -> int:
-    """Of what is left, and not of the original, so that the last refund empties both."""
+    """Return a refund's share of the fee that is left, so that the last refund empties both."""
     if not fee_left:
         return 0
     return min(allocate(amount, [max(left - fee_left, 0), fee_left])[1], fee_left)

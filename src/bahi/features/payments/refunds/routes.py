@@ -18,6 +18,8 @@ routes = Routes()
 
 
 class RefundsQuery(SearchQuery, kw_only=True):
+    """The filters of a list of refunds."""
+
     state: RefundState | None = None
 
 

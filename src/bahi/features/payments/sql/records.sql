@@ -14,16 +14,16 @@ SELECT * FROM disputes WHERE payment_id = $id ORDER BY id
 SELECT created_at FROM {table} WHERE id = $id
 
 -- name: payments
-SELECT it.* FROM payments AS it WHERE true
+SELECT listed.* FROM payments AS listed WHERE true
 
 -- name: refunds
-SELECT it.* FROM refunds AS it JOIN payments ON payments.id = payment_id WHERE true
+SELECT listed.* FROM refunds AS listed JOIN payments ON payments.id = payment_id WHERE true
 
 -- name: below
-AND (it.created_at, it.id) < ($below_time, $below)
+AND (listed.created_at, listed.id) < ($below_time, $below)
 
 -- name: state
-AND it.state = $state
+AND listed.state = $state
 
 -- name: payee
 AND payee = $payee
@@ -32,10 +32,10 @@ AND payee = $payee
 AND order_reference = $reference
 
 -- name: stuck
-AND it.stuck_at IS NOT NULL
+AND listed.stuck_at IS NOT NULL
 
 -- name: reach
 AND EXISTS (SELECT FROM unnest($reach::text[]) AS prefix WHERE starts_with(payee || ':', prefix || ':'))
 
 -- name: newest_first
-ORDER BY it.created_at DESC, it.id DESC LIMIT $limit
+ORDER BY listed.created_at DESC, listed.id DESC LIMIT $limit

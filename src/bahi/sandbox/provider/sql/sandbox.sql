@@ -10,7 +10,7 @@ SELECT * FROM sandbox_intents WHERE payment_id = $payment_id ORDER BY created_at
 -- name: intents_since
 SELECT * FROM sandbox_intents WHERE created_at >= to_timestamp($since::bigint)
 
--- name: intents_with_sequels
+-- name: refunded_or_disputed
 SELECT * FROM sandbox_intents
 WHERE json_array_length(document -> 'refunds') > 0 OR document ->> 'dispute' IS NOT NULL
 
@@ -23,9 +23,9 @@ WITH intent AS (
     INSERT INTO sandbox_transactions (
         id, category, source_id, refund_id, gross, fee, intent_id, payment_id, currency
     )
-    SELECT it.*, $id, $payment_id, upper($currency)
+    SELECT moved.*, $id, $payment_id, upper($currency)
     FROM json_to_recordset($document::text::json -> 'transactions')
-        AS it (id text, category text, source_id text, refund_id text, gross numeric, fee numeric)
+        AS moved (id text, category text, source_id text, refund_id text, gross numeric, fee numeric)
     ON CONFLICT DO NOTHING
 ), logged AS (
     INSERT INTO sandbox_event_log (id, type, created_at, body)
@@ -90,7 +90,7 @@ FROM sandbox_transactions WHERE currency = $currency AND settlement_id IS NOT NU
 GROUP BY settlement_id, settled_at
 
 -- name: payout_lines
--- On the ledger's database: its payouts to sellers, once the bank is said to have made them.
+-- This runs on the ledger's database, and gives the payouts that the bank is said to have made.
 SELECT id AS reference, -total AS amount, NULL AS at, entry_id, 'Payouts to sellers' AS text
 FROM payout_runs
 WHERE bank = $bank AND entry_id IS NOT NULL

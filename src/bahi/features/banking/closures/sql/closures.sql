@@ -12,13 +12,13 @@ SELECT * FROM closures WHERE account = $account ORDER BY created_at DESC LIMIT 1
 -- name: last_approved
 SELECT coalesce(max(ruling_seq), 0) FROM closures
 
--- name: night_at_work
+-- name: run_at_work
 SELECT id FROM nights WHERE step NOT IN ('cut', 'done')
 
 -- name: at_work
 SELECT account FROM closures WHERE step <> 'done' AND step NOT IN ('wait', 'finish') LIMIT 1
 
--- name: waited_for_the_last_night
+-- name: waited_for_the_last_run
 SELECT account FROM closures
 WHERE step <> 'done' AND step = 'wait' AND created_at < (SELECT max(finished_at) FROM nights)
 LIMIT 1

@@ -1,13 +1,14 @@
 -- name: add
+-- The table `nights` has a row for each end-of-day run, whose id is its day.
 INSERT INTO nights (id, created_by)
 SELECT to_char($first::date + days, 'YYYY-MM-DD'), $by
 FROM generate_series(0, $through::date - $first) AS days
 ON CONFLICT DO NOTHING
 
--- name: night
+-- name: run
 SELECT * FROM nights WHERE id = $id
 
--- name: nights
+-- name: runs
 SELECT * FROM nights WHERE id < $below ORDER BY id DESC LIMIT $limit
 
 -- name: last_asked_for
@@ -49,12 +50,12 @@ SET (product, day, closing, moved, closed, accrued, earned, ahead, due) = (
 WHERE old.day < excluded.day
 
 -- name: in_index_order
--- Statistics from before tonight promise no row of tonight's. Trusting them, PostgreSQL would read
+-- Statistics from before this run promise no row of its day. Trusting them, PostgreSQL would read
 -- and sort all the remaining deposits for each chunk.
 SET LOCAL enable_sort = off
 
 -- name: deposits
--- A worker that was paused until a later night finds none.
+-- A worker that was paused until a later run finds none.
 SELECT account, product, shard, closing, moved, closed, due FROM deposits
 WHERE account > $after AND day = $day AND product = ANY ($products)
 ORDER BY account LIMIT $limit
@@ -94,10 +95,10 @@ ORDER BY through DESC LIMIT $limit
 SELECT * FROM issued_statements WHERE account = $account AND through = $through
 
 -- name: claims
--- A night or a closure that is at work has booked some of what it has yet to note.
+-- A run or a closure that is at work has booked some of what it has yet to note.
 SELECT payable AS place, NULL AS owner, 'the interest that is accrued and unpaid' AS subject,
     payable AS account, -coalesce(sum(div(accrued, {grains}) + ahead - paid), 0) AS amount
-FROM (SELECT settings FROM nights WHERE step = 'done' ORDER BY id DESC LIMIT 1) AS last_night
+FROM (SELECT settings FROM nights WHERE step = 'done' ORDER BY id DESC LIMIT 1) AS last_run
 CROSS JOIN json_each(settings -> 'products') AS product (name, terms)
 CROSS JOIN LATERAL (SELECT (terms -> 'interest' ->> 'payable') COLLATE "C") AS _ (payable)
 LEFT JOIN deposits ON deposits.product = product.name

@@ -25,7 +25,7 @@ SELECT * FROM schedule_attempts WHERE schedule_id = $id AND number < $below
 ORDER BY number DESC LIMIT $limit
 
 -- name: plan
--- Only in the night's present turn, which it holds: a worker that was paused must plan nothing.
+-- It locks the run's row at the version that was read, so that a paused worker plans nothing.
 WITH due AS (
     SELECT * FROM schedules
     WHERE try_on <= $today
@@ -45,7 +45,7 @@ FROM schedule_attempts AS attempt JOIN schedules ON id = schedule_id
 WHERE attempt.state = 'planned' ORDER BY schedule_id
 
 -- name: retry_transfers
--- A turn has one transfer however often it is tried, so that a network pays it at most once. It
+-- An occurrence has one transfer however often it is tried, so a network pays it at most once. It
 -- must be at rest, or a worker might still book a network's report as that of a failed transfer.
 UPDATE transfers AS old
 SET (retries, charges, effective_at, to_screen) = (
@@ -58,7 +58,7 @@ WHERE old.id = new.id AND old.state = 'failed' AND old.retries < new.retries AND
   AND old.outcome IS DISTINCT FROM 'rejected'
 
 -- name: decided_transfers
--- Not one that is still to be tried again.
+-- It leaves out a transfer that is still to be tried again.
 SELECT old.id, old.state, old.entry_id, old.reason
 FROM json_populate_recordset(NULL::transfers, $rows) AS new JOIN transfers AS old USING (id)
 WHERE old.state <> 'created' AND NOT (
@@ -69,15 +69,15 @@ WHERE old.state <> 'created' AND NOT (
 
 -- name: record
 WITH recorded AS (
-    UPDATE schedule_attempts AS it
+    UPDATE schedule_attempts AS attempt
     SET (state, reason, entry_id, transfer_id) = (new.state, new.reason, new.entry_id, new.transfer_id)
     FROM json_to_recordset($rows) AS new (
         schedule_id text, number integer, state text, reason text, entry_id text, transfer_id text,
         next_due_on date, next_try_on date
     )
-    WHERE it.schedule_id = new.schedule_id COLLATE "C" AND it.number = new.number
-      AND it.state = 'planned'
-    RETURNING it.schedule_id, it.night, it.state, next_due_on, next_try_on
+    WHERE attempt.schedule_id = new.schedule_id COLLATE "C" AND attempt.number = new.number
+      AND attempt.state = 'planned'
+    RETURNING attempt.schedule_id, attempt.night, attempt.state, next_due_on, next_try_on
 ), advanced AS (
     UPDATE schedules
     SET due_on = next_due_on, try_on = next_try_on,

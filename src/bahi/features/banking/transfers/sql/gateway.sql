@@ -33,7 +33,7 @@ SELECT FROM gateways WHERE rail = $rail AND principal = $principal
 SELECT * FROM transfers WHERE id = ANY ($ids) AND rail = $rail AND direction = 'outward'
 
 -- name: keep_early
--- It returns the ids that still have no transfer. Writes take turns, so a transfer that is added
+-- It returns the ids that still have no transfer. Writes are serial, so a transfer that is added
 -- later finds its line here. A line of an inward payment's return wakes that payment.
 WITH lines AS (
     SELECT * FROM json_to_recordset($lines) AS line (id text, amount numeric, returned boolean)
@@ -57,31 +57,31 @@ SET amount = coalesce(old.amount, excluded.amount),
 RETURNING id
 
 -- name: record
--- A fact that is known stays. One that says the network has it calls off a second sending.
-UPDATE transfers AS it
-SET outcome = coalesce(it.outcome, new.outcome), cycle = coalesce(it.cycle, new.cycle),
-    return_cycle = coalesce(it.return_cycle, new.return_cycle),
-    paid_amount = coalesce(it.paid_amount, new.paid_amount),
-    reason = coalesce(it.reason, new.reason), accepted = it.accepted OR new.accepted,
+-- It never overwrites a known fact. A report that the network has a payment calls off its resending.
+UPDATE transfers AS old
+SET outcome = coalesce(old.outcome, new.outcome), cycle = coalesce(old.cycle, new.cycle),
+    return_cycle = coalesce(old.return_cycle, new.return_cycle),
+    paid_amount = coalesce(old.paid_amount, new.paid_amount),
+    reason = coalesce(old.reason, new.reason), accepted = old.accepted OR new.accepted,
     sent_at = coalesce(sent_at, now()),
     hand_out_as = CASE WHEN resend THEN 'payment' ELSE 'enquiry' END,
     hand_out_at = CASE WHEN resend THEN now() WHEN new.outcome IS NULL THEN hand_out_at END,
     collected_as = CASE WHEN NOT resend THEN collected_as END,
     due_at = CASE WHEN new.outcome IS NULL THEN due_at ELSE least(due_at, now()) END,
-    turn = it.turn + 1, claimed_until = NULL, history = noted(history, left(note, 500))
+    turn = old.turn + 1, claimed_until = NULL, history = noted(history, left(note, 500))
 FROM json_to_recordset($changes) AS new (
     id text, turn bigint, place integer, note text, outcome text, cycle text, return_cycle text,
     paid_amount numeric, reason text, accepted boolean, resend boolean
 )
-WHERE it.id = new.id COLLATE "C" AND it.turn = new.turn
-RETURNING it.id, place
+WHERE old.id = new.id COLLATE "C" AND old.turn = new.turn
+RETURNING old.id, place
 
 -- name: inward
 SELECT id, network_id, amount, payee, payer, bank FROM transfers
 WHERE rail = $rail AND network_id = ANY ($ids) AND network_id IS NOT NULL
 
 -- name: in_flight
--- Now, or as the journal stood at a time. An entry of a transfer at work may not be noted here yet.
+-- It counts now, or as of `at`. A transfer that is at work may not have noted its entry yet.
 SELECT count(*), coalesce(sum(amount), 0) AS amount, min(departed_at) AS oldest_at, EXISTS (
         SELECT FROM transfers
         WHERE due_at IS NOT NULL AND suspense = $suspense AND stuck_at IS NULL

@@ -20,8 +20,8 @@ RETURNING id
 SELECT id FROM early_settlements WHERE rail = $rail AND id = ANY ($ids)
 
 -- name: cancel
--- Collecting sets `sent_at` in this same row, so only one of the two can happen. A new turn keeps
--- a worker that is debiting the payer from making it due at the gateway.
+-- Collecting sets `sent_at` in this same row, so only one of the two can happen. Raising the
+-- version (`turn`) keeps a worker that is debiting the payer from making it due at the gateway.
 UPDATE transfers
 SET cancelled_at = now(), hand_out_at = NULL, reason = coalesce(reason, $note),
     due_at = now(), turn = turn + 1, claimed_until = NULL, history = noted(history, $note)
@@ -77,7 +77,7 @@ SELECT 'transfers that are still in flight', count(*), min(id) FROM transfers
 WHERE (departed_at < $end OR departed_at > now() AND created_at < $end) AND cleared_at IS NULL
 
 -- name: claims
--- One within the bank may be corrected by hand, so it claims nothing.
+-- A transfer within the bank may be corrected by hand, so it claims nothing.
 SELECT id AS place, id AS owner, format('the %s transfer %s', state, id) AS subject,
     claim.account, claim.amount,
     ARRAY[entry_id, refund_id, settlement_id, return_id] AS entry_ids, NULL AS reference, created_at

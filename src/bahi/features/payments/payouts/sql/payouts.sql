@@ -1,5 +1,5 @@
 -- name: add_run
--- `add_payouts` follows it, so a run that is held to a file never exists without its payouts.
+-- `add_payouts` follows it, so a run that books a bank's file never exists without its payouts.
 WITH run AS (
     INSERT INTO payout_runs (
         id, prefix, currency, minimum, clearing, bank, suspense, sent_digest, created_by
@@ -8,7 +8,7 @@ WITH run AS (
 )
 
 -- name: hold_run
--- `add_payouts` follows it. The run goes back to work, and whoever has it loses its turn.
+-- `add_payouts` follows it. The run is due again, and a worker that has it can store nothing more.
 WITH run AS (
     UPDATE payout_runs
     SET sent_digest = $sent_digest, state = 'paying', turn = turn + 1, due_at = now(),
@@ -49,7 +49,7 @@ ORDER BY name LIMIT $limit
 -- name: named
 AND name = ANY ($names)
 
--- name: in_its_turn
+-- name: unless_stale
 -- `add_payouts` follows it. A worker that was paused must add nothing to a finished run.
 WITH run AS (SELECT id FROM payout_runs WHERE id = $run_id AND turn = $turn FOR SHARE)
 
@@ -84,7 +84,7 @@ ON CONFLICT (run_id, account) DO UPDATE SET sent_amount = excluded.sent_amount
 SELECT account, amount FROM payouts WHERE run_id = $run_id AND state NOT IN ('planned', 'skipped')
 
 -- name: differing
--- One that has been returned has left its seller as it was, whatever its amount.
+-- A payout that has been returned has left its seller as it was, whatever its amount.
 SELECT *, coalesce(sent_amount, 0) - booked AS difference
 FROM payouts, LATERAL (SELECT CASE WHEN state = 'paid' THEN amount ELSE 0 END) AS _ (booked)
 WHERE run_id = $run_id AND state IN ('paid', 'skipped') AND coalesce(sent_amount, 0) <> booked
@@ -158,12 +158,12 @@ SELECT FROM payout_runs LIMIT 1
 SELECT 'payout runs that have not cleared', count(*), min(id) FROM payout_runs
 WHERE state <> 'cleared' AND created_at < $end AND stuck_at IS NULL
 UNION ALL
--- One that has cleared is at work again when a payout comes back.
+-- A run that has cleared is due again when a payout comes back.
 SELECT 'payout runs that are stuck', count(*), min(id) FROM payout_runs
 WHERE stuck_at IS NOT NULL AND created_at < $end
 
 -- name: payout_claims
--- One that is skipped and has an entry was taken back, because the bank's file did not have it.
+-- A payout that is skipped and has an entry was taken back, because the bank's file did not have it.
 SELECT payout.id AS place, payout.id AS owner, format(claim.subject, payout.id) AS subject,
     claim.account, claim.amount, ARRAY[claim.entry_id] AS entry_ids, NULL AS reference, run.created_at
 FROM (

@@ -16,7 +16,7 @@ SELECT FROM provider_positions WHERE provider = $provider AND first_read_at < $t
 SELECT min(created_at) FROM payments WHERE provider = $provider
 
 -- name: advance
--- No row: the stored position is behind where the reading began, so the database has gone back.
+-- It gives no row if the position is behind where the reading began, as it is after a restore.
 INSERT INTO provider_positions AS stored (provider, read_to, started_at, finished_at, sweep_subject)
 SELECT $provider, $read_to, $started_at, now(), $sweep_subject
 WHERE $read_from::timestamptz IS NULL
@@ -83,7 +83,7 @@ FROM (
     WHERE message.due_at IS NOT NULL AND received_at <= finished_at
       AND (subject <> 'payment' OR ask_at IS NOT NULL) AND message.provider <> ALL ($retired)
     UNION ALL
-    -- One that is pending and could not be reserved may stay so for days, so no run waits for it.
+    -- A pending refund that could not be reserved may stay so for days, so no run waits for it.
     SELECT payee, payments.currency, refunds.id,
         refunds.stuck_at IS NOT NULL OR (refunds.step, refunds.state) = ('check', 'pending')
     FROM refunds JOIN payments ON payments.id = payment_id

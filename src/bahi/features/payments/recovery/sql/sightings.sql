@@ -1,7 +1,7 @@
 -- name: sighting
 SELECT * FROM sightings WHERE our_id = $id AND provider = $provider ORDER BY made_at LIMIT 1
 
--- name: doubt
+-- name: mark_in_doubt
 -- Format version 1 ends at migration 9. Only books that were upgraded from it had random ids.
 UPDATE sightings SET is_in_doubt = true
 WHERE provider = $provider AND terms IS NULL AND made_at >= $since
@@ -10,7 +10,7 @@ WHERE provider = $provider AND terms IS NULL AND made_at >= $since
   AND NOT EXISTS (SELECT FROM refunds WHERE id = our_id AND created_at < seen_at)
 
 -- name: lookalikes
--- One statement, so that a ruling cannot come between the two and hide a sighting from both.
+-- One statement, so that a manual decision cannot come between the two and hide a sighting from both.
 SELECT * FROM sightings WHERE claimed_by = $id
 UNION ALL
 SELECT * FROM sightings
@@ -32,8 +32,8 @@ SELECT FROM refunds WHERE id = $id
 UNION ALL
 SELECT FROM sightings WHERE claimed_by = $id AND our_id <> $our_id
 
--- name: rule
--- Two rulings that waited for approval may name one key. The first has it.
+-- name: decide
+-- Two decisions that waited for approval may name one key. The first one gets it.
 UPDATE sightings
 SET ruling_seq = $seq, is_dismissed = $is_dismissed, claimed_by = coalesce(claimed_by, (
     SELECT $claimed_by::text

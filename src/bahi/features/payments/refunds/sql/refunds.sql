@@ -1,5 +1,5 @@
 -- name: add_refund
--- It takes the payment's turn, so what was worked out from its refunds still holds.
+-- It needs and raises the payment's version (`turn`), so no other refund can have come between.
 WITH payment AS (
     UPDATE payments SET turn = turn + 1, claimed_until = NULL
     WHERE id = $payment_id AND turn = $turn RETURNING id, currency
@@ -12,7 +12,7 @@ FROM payment
 RETURNING id
 
 -- name: delay_release
--- A sum that was worked out before this is not stored. No row: it has been.
+-- It keeps a worker from storing an earlier sum to release. It gives no row if one is stored.
 UPDATE payments SET turn = turn + 1, claimed_until = NULL
 WHERE id = $id AND released IS NULL RETURNING id
 
