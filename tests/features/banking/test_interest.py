@@ -243,6 +243,12 @@ def test_the_checks_find_money_in_suspense_or_payable_that_the_bank_did_not_put_
         "UPDATE accounts SET debits = debits + 1 WHERE name = 'cash'"
     )
 
+    # No record shows that edit, so the end of a day can report it only once a scan has found it.
+    def a_scan_has_found_it():
+        branch.database.on_each_shard("DELETE FROM patrols")  # So that a round begins now.
+        return any(finding.account == "cash" for finding in branch.checks().findings)
+
+    eventually(a_scan_has_found_it)
     branch.end_days("2024-01-02")
     suspense, payable, *others = branch.wait_for_end_of_day("2024-01-02").findings
     branch.database.execute_on_each_shard(

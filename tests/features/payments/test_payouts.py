@@ -2,6 +2,7 @@
 
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -247,7 +248,12 @@ def test_ten_thousand_sellers_are_each_paid_once_though_the_run_is_killed(serve,
         return shop.start_payout_run("seller", "INR", idempotency_key=key)
 
     # Each kill comes when a batch has been posted, and the run does not know it.
-    recording = "SELECT pid FROM pg_stat_activity WHERE datname = $1 AND wait_event = 'advisory'"
+    # Other writes queue behind that one on the ledger's own advisory lock, so ask by the lock.
+    recording = (
+        "SELECT pid FROM pg_locks JOIN pg_database ON pg_database.oid = database "
+        "WHERE datname = current_database() AND locktype = 'advisory' AND NOT granted "
+        "AND (classid, objid::bigint, objsubid) = (0, $1, 1)"
+    )
     new_database.execute(
         "CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS "
         "'BEGIN PERFORM pg_advisory_xact_lock_shared(NEW.amount::bigint); RETURN NEW; END';"
@@ -258,10 +264,9 @@ def test_ten_thousand_sellers_are_each_paid_once_though_the_run_is_killed(serve,
         gate.execute("SELECT pg_advisory_lock(2100), pg_advisory_lock(7100)")
         asking = thread.submit(start, "friday")
         for amount in (2100, 7100):
-            eventually(lambda: new_database.query(recording, new_database.name), 200)
+            [[pid]] = eventually(partial(new_database.query, recording, amount), 200)
             server.stop(signal.SIGKILL)
-            for [pid] in new_database.query(recording, new_database.name):
-                gate.query("SELECT pg_terminate_backend($1, 10000)", pid)
+            gate.query("SELECT pg_terminate_backend($1, 10000)", pid)
             gate.query("SELECT pg_advisory_unlock($1::bigint)", amount)
             server.start()
     first, rerun = asking.result(), start("again")
