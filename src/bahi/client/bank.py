@@ -19,7 +19,10 @@ _POLL_SECONDS = 0.1
 
 
 class ProductTotals(Struct, frozen=True):
-    """What an end-of-day run did for the accounts of one product."""
+    """What an end-of-day run did for the accounts of one product.
+
+    What an end-of-day run did for the accounts of one product.
+    """
 
     currency: str
     accounts: int
@@ -33,7 +36,10 @@ class ProductTotals(Struct, frozen=True):
 
 
 class EndOfDay(Struct, frozen=True):
-    """The end-of-day run of one day."""
+    """The end-of-day run of one day.
+
+    How far a day's end-of-day run has come, and what it did.
+    """
 
     day: date
     step: str
@@ -50,7 +56,10 @@ class EndOfDay(Struct, frozen=True):
 
 
 class AccruedInterest(Struct, frozen=True):
-    """The interest that an account has accrued and been paid, before tax."""
+    """The interest that an account has accrued and been paid, before tax.
+
+    The interest that an account has accrued and been paid, before tax.
+    """
 
     account: str
     currency: str
@@ -63,7 +72,10 @@ class AccruedInterest(Struct, frozen=True):
 
 
 class IssuedStatement(Struct, frozen=True):
-    """The heading of a statement that was issued to a customer."""
+    """The heading of a statement that was issued to a customer.
+
+    The period and the balances of a statement that has been issued.
+    """
 
     account: str
     first_day: date
@@ -74,7 +86,10 @@ class IssuedStatement(Struct, frozen=True):
 
 
 class AccountClosure(Struct, frozen=True):
-    """The closing of a customer's account, and what it paid."""
+    """The closing of a customer's account, and what it paid.
+
+    How far the closing of an account has come, and what it paid.
+    """
 
     id: str
     account: str

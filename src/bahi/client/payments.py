@@ -19,7 +19,10 @@ class Note(Struct, frozen=True):
 
 
 class Refund(Struct, frozen=True):
-    """A refund of a payment, through its provider."""
+    """A refund of a payment, through its provider.
+
+    Money that is given back from a captured payment.
+    """
 
     id: str
     payment_id: str
@@ -40,7 +43,10 @@ class Refund(Struct, frozen=True):
 
 
 class Dispute(Struct, frozen=True):
-    """A customer's dispute of a payment."""
+    """A customer's dispute of a payment.
+
+    A customer's challenge of a payment, and what the provider has withdrawn for it.
+    """
 
     id: str
     state: str
@@ -50,7 +56,10 @@ class Dispute(Struct, frozen=True):
 
 
 class Payment(Struct, frozen=True):
-    """A payment through a provider."""
+    """A payment through a provider.
+
+    A charge to a customer's payment method, made through a provider.
+    """
 
     id: str
     state: str
@@ -78,11 +87,14 @@ class Payment(Struct, frozen=True):
     history: list[Note] | None  # Only when it is read by its id.
     decline_code: str | None = None  # The card issuer's reason for a decline.
     failure_message: str | None = None  # The cause of its failure, in words.
-    undo_entry_id: str | None = None  # It took back a wrong ruling's entry.
+    undo_entry_id: str | None = None  # It undid a wrongly settled capture.
 
 
 class UnrecordedPayment(Struct, frozen=True):
-    """A payment that a provider has, and that a restore of the ledger has lost."""
+    """A payment that a provider has, and that a restore of the ledger has lost.
+
+    A payment that a provider has, and that a restore has lost.
+    """
 
     id: str
     provider: str
@@ -95,7 +107,10 @@ class UnrecordedPayment(Struct, frozen=True):
 
 
 class ProviderAccounts(Struct, frozen=True):
-    """The accounts in which a provider's payments of one currency are booked."""
+    """The accounts in which a provider's payments of one currency are booked.
+
+    The accounts on which a provider's payments in one currency are booked.
+    """
 
     receivable: str  # What the provider owes us.
     fees: str  # It takes each payment's `fee`.
@@ -103,7 +118,10 @@ class ProviderAccounts(Struct, frozen=True):
 
 
 class Provider(Struct, frozen=True):
-    """A payment provider's settings."""
+    """A payment provider's settings.
+
+    A payment provider's settings.
+    """
 
     name: str  # At most 255 bytes.
     kind: str
