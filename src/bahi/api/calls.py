@@ -1,12 +1,14 @@
 """Calling a route: the part of a request that is the same from a program and from the console."""
 
-from collections.abc import Awaitable
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
-from bahi.api import exports
 from bahi.api.decoding import Strict, parse_json, parse_query, shaped
 from bahi.api.http.request_bodies import SignedBody, Upload
-from bahi.api.routing import Call, Route
+from bahi.api.routing import Call, Document, Route
 from bahi.api.writes import Batch, parse_batch
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid, invalid_field
@@ -42,8 +44,8 @@ def start(
     elif raw:
         shaped(parse_json(raw), Strict)
     answering = route.handler(call, **arguments)
-    if exports.is_export(route) and not call.is_head:
-        return exports.logged(call, route, parameter, query, answering)
+    if is_export(route) and not call.is_head:
+        return _logged_export(call, route, parameter, query, answering)
     return answering
 
 
@@ -60,3 +62,33 @@ def _idempotency_key(headers: Headers) -> str | None:
         return parse_key(keys[0].decode(), "Idempotency-Key") if keys else None
     except UnicodeDecodeError:
         raise invalid_field("Idempotency-Key", "must be UTF-8") from None
+
+
+def is_export(route: Route) -> bool:
+    """Tell whether a route can answer with a file of the books. The sandbox's are not theirs."""
+    is_of_the_books = route.path.startswith("/v1/") and not route.path.startswith("/v1/sandbox/")
+    return route.document_type is not None and is_of_the_books
+
+
+async def _logged_export(
+    call: Call, route: Route, parameter: str, query: bytes, answering: Awaitable[object]
+) -> object:
+    """Return the handler's answer. If that is a file, it gives no byte until it is in the log."""
+    answer = await answering
+    if not isinstance(answer, Document):
+        return answer
+    address = route.path.replace(f"{{{route.parameter}}}", parameter)
+    if query:
+        address += "?" + unquote(query.decode(errors="replace"))
+    return replace(answer, chunks=_after_logging(call, address, answer.chunks))
+
+
+async def _after_logging(
+    call: Call, address: str, chunks: AsyncGenerator[bytes]
+) -> AsyncGenerator[bytes]:
+    async with aclosing(chunks):
+        first = await anext(chunks)  # A caller who may not have the file is refused by now.
+        await actions.note_export(call.books, call.caller, "export.downloaded", address)
+        yield first
+        async for chunk in chunks:
+            yield chunk

@@ -4,18 +4,25 @@ from datetime import datetime
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from msgspec import Meta, field
+from msgspec import UNSET, Meta, UnsetType, field
 
 from bahi.api.decoding import DayOrInstant, PageQuery, Strict
+from bahi.api.routing import Call
 from bahi.domain.errors import invalid, invalid_field
 from bahi.domain.times import parse_end, parse_start
 from bahi.ledger.read.balances import Moment
+from bahi.ledger.read.replicas import on_replicas
 from bahi.ledger.read.statements import Period
 
 AsOf = Annotated[DayOrInstant | None, Meta(description="Effective up to and including this")]
 KnownAt = Annotated[DayOrInstant | None, Meta(description="Recorded up to and including this")]
 From = Annotated[DayOrInstant | None, Meta(description="Inclusive")]
 To = Annotated[DayOrInstant | None, Meta(description="An instant is exclusive; a date, whole")]
+Replica = Annotated[bool, Meta(description="Read from a replica, which may be behind")]
+FreshAsOf = Annotated[
+    datetime | UnsetType,
+    Meta(description="With `replica`, on the first page: nothing recorded before this is missing"),
+]
 
 
 class MomentQuery(Strict, kw_only=True):
@@ -53,3 +60,14 @@ def span(
     if start and end and start > end:
         raise invalid(f"{prefix}to must not be before {prefix}from")
     return start, end
+
+
+async def choose_source(
+    call: Call, replica: bool, after: str | None = None
+) -> datetime | UnsetType:
+    """Point the call at the replicas, if it asks for them, and return how fresh they are."""
+    if replica:
+        call.books, fresh_as_of = await on_replicas(call.books)
+        if after is None:  # A later page shows the moment of the first.
+            call.fresh_as_of = fresh_as_of
+    return call.fresh_as_of or UNSET

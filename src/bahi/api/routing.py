@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_type_hints
 
-from bahi.api.body_memory import BodyMemory
 from bahi.api.http.exchange import Exchange
+from bahi.api.http.request_bodies import BodyMemory
 from bahi.domain.access.callers import Caller, Role
 from bahi.domain.access.shares import Shares
 from bahi.ledger import Books
@@ -42,6 +42,11 @@ class Services:
     features: "Sequence[Feature]" = ()
     provided: dict[type, Any] = field(default_factory=dict)  # What features keep, by its class.
 
+    def use(self, kind: type[Service]) -> Service:
+        """Return what the server has made for a feature, by its class."""
+        service: Service = self.provided[kind]
+        return service
+
     def route_of(self, handler: Handler) -> "Route":
         routes = (route for feature in self.features for route in feature.routes)
         return next(route for route in routes if route.handler is handler)
@@ -64,8 +69,7 @@ class Call:
 
     def use(self, kind: type[Service]) -> Service:
         """Return what the server has made for a feature, such as its providers' adapters."""
-        service: Service = self.services.provided[kind]
-        return service
+        return self.services.use(kind)
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from bahi.api.http import downloads
 from bahi.api.http.connections import Connections
 from bahi.api.http.exchange import Exchange
-from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
+from bahi.api.http.request_log import LogLine, RequestIds, RequestLog, error_to_report
 from bahi.api.routing import Services
 from bahi.console import guards
 from bahi.console.formats import url
@@ -89,7 +89,7 @@ class Console:
             visit.books = await self._ledger.books()
             response = await _visited(page, visit, exchange)
         except Exception as error:
-            visit.problem = explained(error, request_id, written)
+            visit.problem = error_to_report(error, request_id, written)
             response = visit.page("problem.html")
         response.headers["x-request-id"] = request_id.decode()
         response.headers["cache-control"] = "no-store"
@@ -107,7 +107,7 @@ class Console:
         else:
             await response(scope, receive, send)
 
-        line = Line(
+        line = LogLine(
             time=datetime.now(UTC),
             request_id=request_id.decode(),
             method=request.method,

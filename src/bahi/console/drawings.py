@@ -18,7 +18,7 @@ class Point(NamedTuple):
     balance: int
 
 
-class Line(NamedTuple):
+class BalanceLine(NamedTuple):
     path: str
     area: str
     zero: int
@@ -36,7 +36,7 @@ class Flow(NamedTuple):
     credit_ribbons: list[str]
 
 
-def balance_line(points: Sequence[Point]) -> Line:
+def balance_line(points: Sequence[Point]) -> BalanceLine:
     """In steps, since a balance does not slope. Its scale always has 0."""
     low = min(0, *(it.balance for it in points))
     high = max(0, *(it.balance for it in points))
@@ -47,7 +47,7 @@ def balance_line(points: Sequence[Point]) -> Line:
 
     steps = "".join(f"H{(it.at - start) * WIDTH // span}V{y(it.balance)}" for it in points[1:])
     path = f"M0 {y(points[0].balance)}{steps}H{WIDTH}"
-    return Line(path, f"{path}V{y(0)}H0Z", y(0), low, high)
+    return BalanceLine(path, f"{path}V{y(0)}H0Z", y(0), low, high)
 
 
 def bar_heights(counts: Sequence[int]) -> list[int]:

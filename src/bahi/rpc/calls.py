@@ -10,7 +10,7 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 
 from bahi.api.http.connections import Connection, Connections
-from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
+from bahi.api.http.request_log import LogLine, RequestIds, RequestLog, error_to_report
 from bahi.api.http.sockets import Peer, peer_of
 from bahi.api.problems import STATUS
 from bahi.api.routing import Call, Services
@@ -94,7 +94,7 @@ class GrpcCalls:
                 result = await METHODS[method.name](call, fields)
             answer = messages.encode(result, method.output_type)
         except Exception as error:
-            answer = explained(error, request_id, written)
+            answer = error_to_report(error, request_id, written)
             call.status = STATUS[answer.code]
             trailers["bahi-code"] = answer.code.value
         finally:
@@ -102,7 +102,7 @@ class GrpcCalls:
         if call.replayed:
             trailers["idempotent-replayed"] = "true"
 
-        line = Line(
+        line = LogLine(
             time=datetime.now(UTC),
             request_id=request_id.decode(),
             method="gRPC",

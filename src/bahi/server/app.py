@@ -14,7 +14,7 @@ from bahi.api.http.connections import Connections
 from bahi.api.http.downloads import Download
 from bahi.api.http.exchange import HUNG_UP, Exchange, HungUp, Message, Receive, Send
 from bahi.api.http.request_bodies import Upload, is_whole_and_small
-from bahi.api.http.request_log import Line, RequestIds, RequestLog, explained
+from bahi.api.http.request_log import LogLine, RequestIds, RequestLog, error_to_report
 from bahi.api.openapi import Schema, openapi_document
 from bahi.api.problems import STATUS, awaiting_of, problem_of
 from bahi.api.routes import service
@@ -112,7 +112,7 @@ class App:
         except HungUp:
             status = HUNG_UP
         except Exception as error:
-            cause = explained(error, request_id, written)
+            cause = error_to_report(error, request_id, written)
             answer = problem = problem_of(call.books, cause)
             status, code = problem.status, problem.code
             reply += _PROBLEM_HEADERS.get(status, ())
@@ -133,7 +133,7 @@ class App:
             await send({"type": "http.response.start", "status": status, "headers": reply})
             await send({"type": "http.response.body", "body": b"" if call.is_head else body})
 
-        line = Line(
+        line = LogLine(
             time=datetime.now(UTC),
             request_id=request_id.decode(),
             method=scope["method"],

@@ -22,7 +22,7 @@ from bahi.server.address import Address, announced, only_for
 from bahi.server.app import App
 from bahi.server.logs import OUTPUT
 from bahi.server.settings import Settings
-from bahi.server.traced import traced
+from bahi.server.traces import traced
 from bahi.storage.postgres.connections import StartupError, describe
 
 _DRAIN_SECONDS = 20

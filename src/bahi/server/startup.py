@@ -4,48 +4,29 @@ import asyncio
 import os
 import resource
 import signal
-from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from functools import partial
-from typing import ParamSpec
 
 import structlog
 
-from bahi.api.event_views import render
 from bahi.api.routing import Services
 from bahi.features.audit.auditor import Auditor, open_auditor
-from bahi.features.audit.checks.jobs import check_now, run_checks
-from bahi.features.audit.pruning.pruner import run_pruning
-from bahi.features.audit.seals.sealer import run_sealing
 from bahi.features.banking import settings as bank_settings
-from bahi.features.banking.jobs import run_banking
 from bahi.features.banking.transfers.fraud_check import FraudCheck
-from bahi.features.ingest.jobs import count_open_letters
-from bahi.features.kafka.properties import read_properties
-from bahi.features.monitors.jobs import run_monitors
-from bahi.features.payments.jobs import run_payments
 from bahi.features.payments.providers.providers import (
     Providers,
     SandboxAccess,
     is_sandbox,
     mark_as_sandbox,
 )
-from bahi.features.reconciliation.jobs import run_reconciliation
-from bahi.features.webhooks.dispatcher import count_paused, run_webhooks
 from bahi.ledger import Books, Ledger
 from bahi.ledger.access.api_keys import new_secret
 from bahi.ledger.access.first_admin_key import register_admin_key
-from bahi.ledger.background import maintain_shards
-from bahi.ledger.health.clock_watch import watch_clock
-from bahi.ledger.read.replicas import watch_replicas
 from bahi.ledger.setup.databases import prepare_sandbox, wait_for_first_database
-from bahi.ledger.sharding.growth import watch_for_abandoned_pause
-from bahi.ledger.sharding.returns import admit_returning_shards
-from bahi.sandbox import networks
 from bahi.sandbox.provider import api as sandbox_api
 from bahi.sandbox.server import Sandbox, open_sandbox
-from bahi.server import identity
+from bahi.server import identity, jobs
 from bahi.server.databases import opened
 from bahi.server.features import FEATURES
 from bahi.server.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
@@ -56,9 +37,6 @@ from bahi.server.traces import start_tracing
 from bahi.storage.embedded import supervisor
 from bahi.storage.postgres.connections import StartupError
 from bahi.storage.vault.vault import ReadOnly, open_vault
-from bahi.telemetry.tasks import start_supervised
-
-P = ParamSpec("P")
 
 log = structlog.get_logger()
 
@@ -95,7 +73,7 @@ async def _start(
 ) -> tuple[Ledger, str]:
     start_tracing(stack)
     vault = open_vault(settings.data, settings.vault, settings.vault_lock_days)
-    publish = _publisher(settings)
+    publish = jobs.kafka_publisher(settings)
     if settings.without_seals:
         vault = ReadOnly(vault)
     files = identity.Files(
@@ -122,43 +100,12 @@ async def _start(
     auditor = await stack.enter_async_context(
         open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
     )
-    if sites.gate.unchecked:
-        _run_beside(stack, admit_returning_shards, ledger, sites)
     providers = await _open_sandbox(stack, ledger, services) if settings.sandbox else Providers()
     fraud_check = FraudCheck()
     stack.push_async_callback(providers.aclose)
     stack.push_async_callback(fraud_check.aclose)
     services.provided |= {Auditor: auditor, Providers: providers, FraudCheck: fraud_check}
-    _run_beside(stack, watch_clock, ledger)
-    _run_beside(stack, watch_for_abandoned_pause, ledger)
-    _run_beside(stack, watch_replicas, ledger)
-    if settings.role != "api":
-        faults = partial(_faults, auditor)
-        _run_beside(
-            stack,
-            run_banking,
-            ledger,
-            fraud_check,
-            faults,
-            networks.run_networks if settings.sandbox else None,
-        )
-        _run_beside(stack, run_payments, ledger, providers)
-        if settings.sandbox:
-            _run_beside(stack, sandbox_api.run_webhooks, ledger, providers)
-        _run_beside(stack, run_checks, ledger, auditor)
-        _run_beside(stack, run_sealing, ledger, auditor, settings.seal_interval)
-        if settings.hot_window is not None:
-            _run_beside(stack, run_pruning, ledger, auditor, sites, settings.hot_window)
-        _run_beside(stack, maintain_shards, ledger, settings.key_retention)
-        _run_beside(stack, run_monitors, ledger)
-        _run_beside(stack, run_reconciliation, ledger)
-        _run_beside(
-            stack, run_webhooks, ledger, render, allow_private=settings.allow_private_webhooks
-        )
-        _run_beside(stack, count_paused, ledger)
-        _run_beside(stack, count_open_letters, ledger)
-        if publish:
-            _run_beside(stack, publish, ledger)
+    jobs.start_jobs(stack, settings, ledger, sites, services, publish)
     if settings.grpc_port is not None and settings.role != "worker":
         from bahi.rpc.server import serving_grpc
 
@@ -168,11 +115,6 @@ async def _start(
         )
         print(f"Its gRPC service is at {await stack.enter_async_context(grpc)}", flush=True)
     return ledger, key_hint
-
-
-async def _faults(auditor: Auditor, books: Books) -> list[str]:
-    found = await check_now(books, auditor)
-    return [f"{it.check}: {it.detail}" for it in found if it.level == "fault"]
 
 
 async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, services: Services) -> Providers:
@@ -187,29 +129,6 @@ async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, services: Service
     sandbox.parties["stripe"] = partial(sandbox_api.answer, ledger)
     print("This is a sandbox: its provider and bank are simulated, and move no real money.")
     return Providers(SandboxAccess(sandbox.url, sandbox.secret))
-
-
-def _publisher(settings: Settings) -> Callable[[Ledger], Awaitable[None]] | None:
-    if not settings.kafka_topic or settings.role == "api":
-        return None
-    if not settings.kafka_config:
-        raise StartupError("--kafka-topic needs --kafka-config, a file with bootstrap.servers=...")
-    try:
-        properties = read_properties(settings.kafka_config)
-        from bahi.features.kafka.publisher import Publisher
-
-        return Publisher(settings.kafka_topic, properties, render).run
-    except ValueError as error:
-        raise StartupError(f"cannot publish to Kafka: {error}") from None
-
-
-def _run_beside(
-    stack: AsyncExitStack, work: Callable[P, Awaitable[None]], *args: P.args, **kwargs: P.kwargs
-) -> None:
-    """Keep `work` running until the server stops."""
-    task = start_supervised(work.__qualname__, partial(work, *args, **kwargs))
-    stack.push_async_callback(asyncio.wait, [task])
-    stack.callback(task.cancel)
 
 
 def _allow_open_files() -> None:

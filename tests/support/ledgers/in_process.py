@@ -89,6 +89,7 @@ class InProcessBooks(Bookkeeper):
         self._caller = caller
         self._writer = writer or Writer(now, ZoneInfo(timezone))
         self._books = SimpleNamespace(shards=[self._writer], chart=Chart(), known_accounts=set())
+        self._books.message_of = lambda error: error.detail
         self.http = httpx.Client(base_url=self.url, transport=httpx.MockTransport(self._answer))
         self._transport._http = self.http
 
@@ -111,7 +112,7 @@ class InProcessBooks(Bookkeeper):
             with self._writer.lock:
                 answer = asyncio.run(calls.start(route, call, parameter, query, headers, body))
         except LedgerError as error:
-            answer = problem_of(error)
+            answer = problem_of(call.books, error)
             call.status = answer.status
         return httpx.Response(call.status, content=msgspec.json.encode(answer))
 

@@ -6,7 +6,7 @@ from contextlib import aclosing
 from typing import NamedTuple
 
 from bahi.api.http.exchange import HUNG_UP, Exchange, HungUp, Send
-from bahi.api.http.request_log import explained
+from bahi.api.http.request_log import error_to_report
 from bahi.api.problems import STATUS
 from bahi.api.routing import Document
 from bahi.domain.access.shares import Shares
@@ -80,5 +80,5 @@ def outcome_of(error: Exception, request_id: bytes) -> tuple[int, Code | None]:
     """Return the status and the code under which a download that broke off is logged."""
     if isinstance(error, HungUp):
         return HUNG_UP, None
-    code = explained(error, request_id, Effects()).code
+    code = error_to_report(error, request_id, Effects()).code
     return STATUS[code], code

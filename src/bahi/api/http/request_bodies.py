@@ -6,13 +6,15 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from bahi.api.body_memory import BodyMemory, no_memory
 from bahi.api.http.connections import MIN_BYTES_PER_SECOND
 from bahi.api.http.exchange import Message, Receive, too_slow
-from bahi.domain.errors import Code, LedgerError, Refusal, invalid
+from bahi.domain.access.shares import HOLDER, STRANGERS, Shares
+from bahi.domain.errors import Code, Fault, LedgerError, Refusal, invalid
 
 SMALL_BYTES = 16_384  # A body this small is never refused for lack of memory.
 _MAX_DISCARDED_BYTES = 64 * 2**20
+_KEYS_BYTES = 16 * 2**20  # Decoded, a body takes about ten times its size.
+_STRANGERS_BYTES = 8 * 2**20
 
 
 class SignedBody(NamedTuple):
@@ -59,7 +61,7 @@ class Upload:
         finally:
             self._wait = None
         if self._has_given_way:
-            raise no_memory()
+            raise _no_memory()
         self._start = None
         if message["type"] != "http.request":
             raise invalid("the client hung up before the end of the body")
@@ -73,7 +75,7 @@ class Upload:
         while self.has_more:
             yield await self.next_chunk()
 
-    async def read(self, max_bytes: int, memory: BodyMemory) -> bytes:
+    async def read(self, max_bytes: int, memory: "BodyMemory") -> bytes:
         """Return the whole body. It counts against that memory until it is released there."""
         _check_size(self._length or 0, max_bytes)
         chunks: list[bytes] = []
@@ -105,6 +107,42 @@ class Upload:
         with suppress(LedgerError):
             while self.has_more and size <= _MAX_DISCARDED_BYTES:
                 size += len(await self.next_chunk())
+
+
+class BodyMemory:
+    """Each key has a share. Strangers cannot be told apart, so their oldest body gives way."""
+
+    def __init__(self) -> None:
+        self._shares = Shares(_KEYS_BYTES, "the memory for large requests")
+        self._of_keys: dict[Upload, int] = {}
+        self._of_strangers: dict[Upload, int] = {}  # Oldest first.
+
+    def hold(self, body: Upload, size: int) -> None:
+        """Count the current caller's body at the size that it has reached, or refuse it."""
+        if (holder := HOLDER.get()) == STRANGERS:
+            self._hold_for_a_stranger(body, size)
+            return
+        self.release(body)
+        self._shares.check_room(holder, size)
+        self._shares.add(holder, size)
+        self._of_keys[body] = size
+
+    def release(self, body: Upload) -> None:
+        self._of_strangers.pop(body, None)
+        self._shares.add(HOLDER.get(), -self._of_keys.pop(body, 0))
+
+    def _hold_for_a_stranger(self, body: Upload, size: int) -> None:
+        self._of_strangers[body] = size
+        excess = sum(self._of_strangers.values()) - _STRANGERS_BYTES
+        for other in list(self._of_strangers):
+            if excess > 0 and other.give_way():
+                excess -= self._of_strangers.pop(other)
+        if excess > 0:
+            raise _no_memory()
+
+
+def _no_memory() -> Fault:
+    return Fault(Code.OVERLOADED, "too many large requests are under way; nothing happened")
 
 
 def _check_size(size: int, max_bytes: int) -> None:

@@ -41,7 +41,7 @@ class RequestIds:
         return given if _REQUEST_ID.fullmatch(given) else next(self._new)
 
 
-def explained(error: Exception, request_id: bytes, effects: Effects) -> LedgerError:
+def error_to_report(error: Exception, request_id: bytes, effects: Effects) -> LedgerError:
     """What to tell the caller. The cause of a failure that nobody foresaw goes to the log."""
     if isinstance(error, Fault):
         return effects.account_for(error).with_traceback(None)
@@ -52,7 +52,7 @@ def explained(error: Exception, request_id: bytes, effects: Effects) -> LedgerEr
     return effects.account_for(Fault(Code.INTERNAL_ERROR, detail))
 
 
-class Line(Struct, kw_only=True, gc=False):
+class LogLine(Struct, kw_only=True, gc=False):
     """Never the query, the body or a header: they hold keys and customers' data."""
 
     time: datetime
@@ -71,11 +71,11 @@ class RequestLog(Collector):
     def __init__(self, output: BinaryIO | None, metric: str = "bahi_http_request_seconds") -> None:
         self._output = output
         self._metric = metric
-        self._lines: list[Line] = []
+        self._lines: list[LogLine] = []
         self._counts: dict[tuple[str, int], list[int]] = {}
         self._microseconds: Counter[tuple[str, int]] = Counter()
 
-    def note(self, route: str, line: Line) -> None:
+    def note(self, route: str, line: LogLine) -> None:
         labels = (route, line.status)
         if labels not in self._counts:
             self._counts[labels] = [0] * len(_BOUNDS)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from bahi.api import approval_rules, views, writes
+from bahi.api import feature, views, writes
 from bahi.api.bodies.account_bodies import AccountChange, NewAccount
 from bahi.api.decoding import Label, Name, PageQuery, shaped
 from bahi.api.routing import Call, Routes
@@ -95,7 +95,7 @@ async def _carry_out(call: Call, command: Command) -> views.Account:
 
 
 async def _submit(call: Call, submission: Submission) -> Decision:
-    rules = partial(approval_rules.check_rules, call.services.features)
+    rules = partial(feature.check_rules, call.services.features)
     return await submit(call.books, await precheck(call.books, submission, rules))
 
 

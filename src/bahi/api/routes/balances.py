@@ -8,8 +8,15 @@ from msgspec import UNSET, Meta, Struct
 
 from bahi.api import spreadsheets, views
 from bahi.api.decoding import DayOrInstant, PageQuery
-from bahi.api.freshness import FreshAsOf, Replica, choose_source
-from bahi.api.moments import KnownAt, MomentQuery, PeriodQuery, through
+from bahi.api.moments import (
+    FreshAsOf,
+    KnownAt,
+    MomentQuery,
+    PeriodQuery,
+    Replica,
+    choose_source,
+    through,
+)
 from bahi.api.routing import Call, Document, Routes
 from bahi.domain.accounts import Side, parse_name
 from bahi.domain.errors import invalid_field

@@ -17,7 +17,7 @@ from bahi.domain.access.callers import require_role
 from bahi.domain.commands import ApplyChart
 from bahi.domain.errors import invalid
 from bahi.domain.templating import model
-from bahi.domain.templating.corrections import Correcting
+from bahi.domain.templating.corrections import CorrectionOptions
 from bahi.domain.templating.events import template_of
 from bahi.domain.text import parse_reason
 from bahi.ledger import LAYOUT_SECONDS, dry_run, precheck, submit
@@ -105,7 +105,9 @@ async def replay_template(call: Call, template: str, body: NewReplay) -> Replay:
     period = Period(*span(body.start, body.to, "", call.books.zone))
     correcting = None
     if post := body.post:
-        correcting = Correcting(parse_reason(post.reason, "reason"), post.back_date, post.force)
+        correcting = CorrectionOptions(
+            parse_reason(post.reason, "reason"), post.back_date, post.force
+        )
     done = await replays.replay(call.books, call.caller, latest, period, body.paging, correcting)
     differences = views.legs_of(done.differences)
     return Replay(

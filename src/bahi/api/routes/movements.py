@@ -77,7 +77,7 @@ class RefundItem(NewRefund, kw_only=True):
 
 
 # An operation is named for the route that does it alone.
-_SEQUELS: dict[str, type[CaptureItem | VoidItem | AmendmentItem | ReversalItem | RefundItem]] = {
+_FOLLOW_UPS: dict[str, type[CaptureItem | VoidItem | AmendmentItem | ReversalItem | RefundItem]] = {
     "post": CaptureItem,
     "void": VoidItem,
     "adjust": AmendmentItem,
@@ -87,7 +87,7 @@ _SEQUELS: dict[str, type[CaptureItem | VoidItem | AmendmentItem | ReversalItem |
 
 
 class EntryBatch(writes.Batch, kw_only=True):
-    entries: list[Annotated[Any, Meta(extra={"one_of": [EntryItem, *_SEQUELS.values()]})]]
+    entries: list[Annotated[Any, Meta(extra={"one_of": [EntryItem, *_FOLLOW_UPS.values()]})]]
 
 
 class ItemBooked(Struct, gc=False):
@@ -186,10 +186,10 @@ def _item(item: object) -> tuple[Command, str]:
     if operation == "entry":
         entry = shaped(item, EntryItem)
         return entry.command(), entry.idempotency_key
-    if not isinstance(operation, str) or operation not in _SEQUELS:
-        raise invalid_field("operation", f"must be one of entry, {', '.join(_SEQUELS)}")
-    sequel = shaped(item, _SEQUELS[operation])
-    return sequel.command(parse_text(sequel.entry_id, "entry_id")), sequel.idempotency_key
+    if not isinstance(operation, str) or operation not in _FOLLOW_UPS:
+        raise invalid_field("operation", f"must be one of entry, {', '.join(_FOLLOW_UPS)}")
+    follow_up = shaped(item, _FOLLOW_UPS[operation])
+    return follow_up.command(parse_text(follow_up.entry_id, "entry_id")), follow_up.idempotency_key
 
 
 def item_result(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from bahi.api import approval_rules, views, writes
+from bahi.api import feature, views, writes
 from bahi.api.decoding import Label, PageQuery, Reason, Strict
 from bahi.api.problems import Problem, problem_of
 from bahi.api.routing import Call, Routes
@@ -104,7 +104,7 @@ async def get_proposal(call: Call, id: str) -> Proposal:
     state = await proposals.get_proposal(call.books, call.caller, id)
     view = _proposal(call.books, state)
     if state.status == "pending":
-        check = partial(approval_rules.check_proposal, call.services.features)
+        check = partial(feature.check_proposal, call.services.features)
         view.effect = _effect(call.books, await approvals.preview(call.books, state, check))
     return view
 
@@ -117,8 +117,8 @@ async def approve_proposal(call: Call, id: str, body: Approval) -> Proposal:
         call.caller,
         id,
         body.hash,
-        partial(approval_rules.check_proposal, call.services.features),
-        partial(approval_rules.after_approval, call.services.features),
+        partial(feature.check_proposal, call.services.features),
+        partial(feature.after_approval, call.services.features),
     )
     return _proposal(call.books, state)
 

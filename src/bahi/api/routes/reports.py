@@ -6,8 +6,7 @@ from msgspec import UNSET, Meta, Struct
 
 from bahi.api import spreadsheets, views
 from bahi.api.decoding import Name, PageQuery
-from bahi.api.freshness import FreshAsOf, Replica, choose_source
-from bahi.api.moments import MomentQuery, PeriodQuery
+from bahi.api.moments import FreshAsOf, MomentQuery, PeriodQuery, Replica, choose_source
 from bahi.api.routing import Call, Document, Routes
 from bahi.domain.accounts import AccountType, Side, parse_name
 from bahi.ledger.read import activity, balances, reports, tree

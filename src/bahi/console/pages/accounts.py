@@ -40,7 +40,7 @@ async def tree(visit: Visit) -> Response:
             below = await visit.read(reports.list_branches, prefix=parent.branch.name)
             parent.children.extend(Node(branch, []) for branch in below.data)
             small += [node for node in parent.children if _is_small(node.branch)]
-    return visit.page("tree.html", nodes=nodes, next=page.next)
+    return visit.page("books/tree.html", nodes=nodes, next=page.next)
 
 
 def _is_small(branch: Branch) -> bool:
@@ -55,7 +55,7 @@ async def account_page(visit: Visit, name: str) -> Response:
     if account.clearing:
         open_items = await visit.read(check_routes.list_open_items, name, limit=_MOST_BESIDE)
     return visit.page(
-        "account.html",
+        "books/account.html",
         account=account,
         balance=await visit.read(balances.get_balance, name, **moment),
         statement=await visit.read(

@@ -25,7 +25,7 @@ async def proposal_list(visit: Visit) -> Response:
             later = visit.paged() | {"after": page.next}
             page = await visit.read(proposals.list_proposals, status=status, **later)
     return visit.page(
-        "approvals.html",
+        "queues/approvals.html",
         status=status,
         page=page,
         requests={it.id: _request(it) for it in page.data},
@@ -42,7 +42,7 @@ async def proposal_page(visit: Visit, id: str) -> Response:
         account = await visit.find(accounts.get_account, request["name"])
     policy = await visit.read(proposals.get_policy)
     return visit.page(
-        "approval.html", proposal=proposal, request=request, account=account, policy=policy
+        "queues/approval.html", proposal=proposal, request=request, account=account, policy=policy
     )
 
 

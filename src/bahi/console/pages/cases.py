@@ -17,14 +17,14 @@ pages = Pages()
 async def case_list(visit: Visit) -> Response:
     page = await visit.read(case_routes.list_cases, **visit.paged("status", "source", "owner"))
     standings = await visit.read(reconciliation_routes.get_standings)
-    return visit.page("cases.html", page=page, standings=standings.sources)
+    return visit.page("reconciliation/cases.html", page=page, standings=standings.sources)
 
 
 @pages.add("/cases/{id}")
 async def case_page(visit: Visit, id: str) -> Response:
     case = await visit.read(case_routes.get_case, id)
     source = await visit.read(recon_source_routes.get_source, case.source)
-    return visit.page("case.html", case=case, source=source)
+    return visit.page("reconciliation/case.html", case=case, source=source)
 
 
 @case_page.action

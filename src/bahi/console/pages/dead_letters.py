@@ -12,13 +12,13 @@ pages = Pages()
 @pages.add("/dead-letters")
 async def letter_list(visit: Visit) -> Response:
     page = await visit.read(dead_letter_routes.list_dead_letters, **visit.paged("status"))
-    return visit.page("dead_letters.html", page=page)
+    return visit.page("queues/dead_letters.html", page=page)
 
 
 @pages.add("/dead-letters/{id}")
 async def letter_page(visit: Visit, id: str) -> Response:
     return visit.page(
-        "dead_letter.html", letter=await visit.read(dead_letter_routes.get_dead_letter, id)
+        "queues/dead_letter.html", letter=await visit.read(dead_letter_routes.get_dead_letter, id)
     )
 
 

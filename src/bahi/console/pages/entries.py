@@ -18,7 +18,7 @@ pages = Pages()
 async def journal(visit: Visit) -> Response:
     query = visit.paged("account", "kind", "reference", "type", "from", "to", "linked_to")
     page = await visit.read(entries.find_entries, order="desc", **query)
-    return visit.page("entries.html", page=page)
+    return visit.page("books/entries.html", page=page)
 
 
 @pages.add("/entries/{id}")
@@ -30,9 +30,9 @@ async def entry_page(visit: Visit, id: str) -> Response:
     if day < entry.created_at.astimezone(zone).date():
         restates = {"as_of": day, "first_known_at": (entry.created_at - TICK).isoformat()}
     return visit.page(
-        "entry.html",
+        "books/entry.html",
         entry=entry,
-        sequels=await visit.read(entries.find_entries, linked_to=id, limit=PAGE_ROWS),
+        follow_ups=await visit.read(entries.find_entries, linked_to=id, limit=PAGE_ROWS),
         seal=await visit.find(seal_routes.get_seal, id),
         trails=await trails_of(visit, [id]),
         restates=restates,

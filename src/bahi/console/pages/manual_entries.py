@@ -35,11 +35,11 @@ async def new_entry(visit: Visit) -> Response:
     require_role(visit.caller, "operator", "a manual entry")
     # If it is not known whether the entry was posted, only the same form may be sent again.
     if visit.field("do") == "post" and visit.key_for("post") == visit.field("key"):
-        return visit.page("confirm_entry.html", trial=None, covered=None)
+        return visit.page("books/confirm_entry.html", trial=None, covered=None)
     lines = _typed_lines(visit)
     shown = max(len(lines), 2) + (_SPARE_LINES if visit.field("do") in ("", "more") else 0)
     lines += [TypedLine()] * (min(shown, MAX_LEGS) - len(lines))
-    return visit.page("new_entry.html", lines=lines)
+    return visit.page("books/new_entry.html", lines=lines)
 
 
 @new_entry.action
@@ -55,7 +55,7 @@ async def change(visit: Visit) -> Response:
 @new_entry.action
 async def preview(visit: Visit) -> Response:
     trial = await visit.write(movements.post_entry, "", await _entry(visit), dry_run=True)
-    return await _confirmation(visit, "confirm_entry.html", trial, "entries")
+    return await _confirmation(visit, "books/confirm_entry.html", trial, "entries")
 
 
 @new_entry.action
@@ -69,7 +69,7 @@ async def reversal(visit: Visit, id: str) -> Response:
     """Nothing but its reason and its day is typed, so the form is its own confirmation."""
     await visit.read(entries.get_entry, id)
     trial = await visit.write(movements.reverse_entry, id, {"reason": "a trial"}, dry_run=True)
-    return await _confirmation(visit, "reverse_entry.html", trial, "reversals")
+    return await _confirmation(visit, "books/reverse_entry.html", trial, "reversals")
 
 
 @reversal.action

@@ -18,7 +18,7 @@ pages = Pages()
 async def payment_list(visit: Visit) -> Response:
     page = await visit.read(payment_routes.list_payments, **visit.paged("state", "to", "stuck"))
     unrecorded = await visit.find(recovery_routes.list_unrecorded_payments, limit="1")
-    return visit.page("payments.html", page=page, unrecorded=unrecorded)
+    return visit.page("payments/payments.html", page=page, unrecorded=unrecorded)
 
 
 @pages.add("/payments/{id}")
@@ -26,7 +26,7 @@ async def payment_page(visit: Visit, id: str) -> Response:
     payment = await visit.read(payment_routes.get_payment, id)
     booked = [payment.entry_id, *(refund.entry_id for refund in payment.refunds or [])]
     return visit.page(
-        "payment.html",
+        "payments/payment.html",
         payment=payment,
         entry=payment.entry_id and await visit.find(entries.get_entry, payment.entry_id),
         trails=await trails_of(visit, list(filter(None, booked))),
@@ -37,7 +37,7 @@ async def payment_page(visit: Visit, id: str) -> Response:
 async def transfer_list(visit: Visit) -> Response:
     query = visit.paged("state", "account", "rail", "in_flight", "stuck")
     return visit.page(
-        "transfers.html", page=await visit.read(transfer_routes.list_transfers, **query)
+        "payments/transfers.html", page=await visit.read(transfer_routes.list_transfers, **query)
     )
 
 
@@ -46,7 +46,7 @@ async def transfer_page(visit: Visit, id: str) -> Response:
     transfer = await visit.read(transfer_routes.get_transfer, id)
     booked = [await visit.find(entries.get_entry, it) for it in transfer.entry_ids]
     return visit.page(
-        "transfer.html",
+        "payments/transfer.html",
         transfer=transfer,
         entries=list(filter(None, booked)),
         trails=await trails_of(visit, transfer.entry_ids),
@@ -56,14 +56,14 @@ async def transfer_page(visit: Visit, id: str) -> Response:
 @pages.add("/payouts")
 async def run_list(visit: Visit) -> Response:
     page = await visit.read(payout_routes.list_payout_runs, **visit.paged())
-    return visit.page("payout_runs.html", page=page)
+    return visit.page("payments/payout_runs.html", page=page)
 
 
 @pages.add("/payouts/{id}")
 async def run_page(visit: Visit, id: str) -> Response:
     run = await visit.read(payout_routes.get_payout_run, id)
     return visit.page(
-        "payout_run.html",
+        "payments/payout_run.html",
         run=run,
         page=await visit.read(payout_routes.list_payouts, id, **visit.paged("account")),
         trails=await trails_of(visit, [run.entry_id] if run.entry_id else []),

@@ -29,7 +29,7 @@ async def periods_page(visit: Visit) -> Response:
     yesterday = visit.today - timedelta(days=1)
     is_closed = state.closed_through and state.closed_through >= last_month
     return visit.page(
-        "periods.html",
+        "books/periods.html",
         state=state,
         closes=await visit.find(period_routes.list_closes, **visit.paged()),
         yesterday=yesterday,
@@ -53,7 +53,7 @@ async def checklist_page(visit: Visit) -> Response:
     through = date.fromisoformat(visit.asked("through"))
     closed_through = (await visit.read(period_routes.get_periods)).closed_through
     return visit.page(
-        "checklist.html",
+        "books/checklist.html",
         through=through,
         is_closed=closed_through and closed_through >= through,
         ready=checklist.ready,

@@ -22,7 +22,7 @@ _READING = ("source", "format", "dates", "decimal", "units", "encoding", "sheet"
 @pages.add("/reconciliation", takes_file=True)
 async def sources_page(visit: Visit) -> Response:
     return visit.page(
-        "reconciliation.html",
+        "reconciliation/reconciliation.html",
         standings=(await visit.read(reconciliation_routes.get_standings)).sources,
         formats=get_args(Format),
         files=await visit.read(recon_source_routes.list_files, **visit.paged()),
@@ -51,7 +51,7 @@ async def file_page(visit: Visit, id: str) -> Response:
     lines = None
     if file.status == "done":
         lines = await visit.read(reconciliation_routes.list_items, file=id, **visit.paged("state"))
-    return visit.page("file.html", file=file, lines=lines)
+    return visit.page("reconciliation/file.html", file=file, lines=lines)
 
 
 @file_page.action
@@ -64,7 +64,7 @@ async def withdraw(visit: Visit, id: str) -> Response:
 async def items_page(visit: Visit) -> Response:
     query = visit.paged("source", "type", "state", "match", "from", "to")
     return visit.page(
-        "items.html",
+        "reconciliation/items.html",
         page=await visit.read(reconciliation_routes.list_items, **query),
         standings=(await visit.read(reconciliation_routes.get_standings)).sources,
     )

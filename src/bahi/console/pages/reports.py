@@ -21,7 +21,7 @@ async def trial_balance(visit: Visit) -> Response:
         if [account.name for account in under.data] == [prefix]:  # The drill-down ends here.
             return redirect(f"/console/accounts/{prefix}", **visit.filters(*_PICKERS))
     trial = await visit.read(reports.get_trial_balance, **visit.paged("prefix", *_PICKERS))
-    return visit.page("trial_balance.html", trial=trial, pickers=visit.filters(*_PICKERS))
+    return visit.page("books/trial_balance.html", trial=trial, pickers=visit.filters(*_PICKERS))
 
 
 @pages.add("/trial-balance.csv")
@@ -36,7 +36,7 @@ async def restatements(visit: Visit) -> Response:
     moments = {"as_of": as_of, "first_known_at": visit.asked("first_known_at") or as_of}
     if account := visit.asked("account"):
         changes = await visit.read(balances.get_restatement, account, **moments, **visit.paged())
-        return visit.page("restatements.html", moments=moments, statement=changes, late=None)
+        return visit.page("books/restatements.html", moments=moments, statement=changes, late=None)
 
     to, recorded_from = (
         parse_end(text, name, visit.books.zone, inclusive=True).isoformat()
@@ -45,4 +45,4 @@ async def restatements(visit: Visit) -> Response:
     late = await visit.read(
         entries.find_entries, to=to, recorded_from=recorded_from, order="desc", **visit.paged()
     )
-    return visit.page("restatements.html", moments=moments, statement=None, late=late)
+    return visit.page("books/restatements.html", moments=moments, statement=None, late=late)

@@ -1,7 +1,6 @@
 """One box for anything that has a name."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
@@ -27,20 +26,20 @@ _MOST = 20  # Of each kind.
 
 class _Kind(NamedTuple):
     read: Handler[Any]
-    path_of: Callable[[Any], str]
+    path: str  # Of its page, with the record as {0}.
 
 
 _BY_ID = {
-    "je": _Kind(entries.get_entry, lambda it: f"entries/{it.id}"),
-    "pay": _Kind(payment_routes.get_payment, lambda it: f"payments/{it.id}"),
-    "rf": _Kind(refund_routes.get_refund, lambda it: f"payments/{it.payment_id}"),
-    "tr": _Kind(transfer_routes.get_transfer, lambda it: f"transfers/{it.id}"),
-    "run": _Kind(payout_routes.get_payout_run, lambda it: f"payouts/{it.id}"),
-    "pyo": _Kind(payout_routes.get_payout, lambda it: f"payouts/{it.run_id}?account={it.account}"),
-    "case": _Kind(case_routes.get_case, lambda it: f"cases/{it.id}"),
-    "file": _Kind(recon_source_routes.get_file, lambda it: f"reconciliation/files/{it.id}"),
-    "pr": _Kind(proposals.get_proposal, lambda it: f"approvals/{it.id}"),
-    "dl": _Kind(dead_letter_routes.get_dead_letter, lambda it: f"dead-letters/{it.id}"),
+    "je": _Kind(entries.get_entry, "entries/{0.id}"),
+    "pay": _Kind(payment_routes.get_payment, "payments/{0.id}"),
+    "rf": _Kind(refund_routes.get_refund, "payments/{0.payment_id}"),
+    "tr": _Kind(transfer_routes.get_transfer, "transfers/{0.id}"),
+    "run": _Kind(payout_routes.get_payout_run, "payouts/{0.id}"),
+    "pyo": _Kind(payout_routes.get_payout, "payouts/{0.run_id}?account={0.account}"),
+    "case": _Kind(case_routes.get_case, "cases/{0.id}"),
+    "file": _Kind(recon_source_routes.get_file, "reconciliation/files/{0.id}"),
+    "pr": _Kind(proposals.get_proposal, "approvals/{0.id}"),
+    "dl": _Kind(dead_letter_routes.get_dead_letter, "dead-letters/{0.id}"),
 }
 
 
@@ -50,8 +49,8 @@ async def search(visit: Visit) -> Response:
         return redirect("/console")
     parse_text(text, "a search")
     kind = _BY_ID.get(text.partition("_")[0])
-    if kind and (it := await visit.find(kind.read, text)):
-        return redirect(f"/console/{kind.path_of(it)}")
+    if kind and (record := await visit.find(kind.read, text)):
+        return redirect(f"/console/{kind.path.format(record)}")
 
     found = await _everything(visit, text)
     match [(title, it) for title, some in found.items() for it in some]:

@@ -40,28 +40,28 @@ from bahi.domain.sharding.messages import (
 from bahi.domain.templating.model import Chart
 
 
-def handle_message(draft: Draft, errand: ShardMessage) -> KeyOwnership | Stamp:
-    match errand:
+def handle_message(draft: Draft, message: ShardMessage) -> KeyOwnership | Stamp:
+    match message:
         case PassKey():
-            return _pass_key(draft, errand)
+            return _pass_key(draft, message)
         case Reserve():
-            _reserve(draft, errand)
+            _reserve(draft, message)
         case Release():
-            _release(draft, errand.saga)
+            _release(draft, message.saga)
         case Deliver():
-            _deliver(draft, errand)
+            _deliver(draft, message)
     return Stamp(draft.seq, draft.recorded_at, LEDGER.principal, None, None)
 
 
-def accounts_of(errand: ShardMessage, shard: int) -> list[str]:
+def accounts_of(message: ShardMessage, shard: int) -> list[str]:
     """Those that it needs loaded, beside the accounts of any reserve that it ends."""
-    match errand:
+    match message:
         case Reserve():
-            return errand.demand.accounts
+            return message.demand.accounts
         case Deliver(record=Change(subject=Terms(name=name))):
             return [name]
         case Deliver(record=Entry(span=span)) if span:
-            return clearing.part_accounts(span, address_of(errand.origin).shard, shard)
+            return clearing.part_accounts(span, address_of(message.origin).shard, shard)
     return []
 
 
@@ -105,18 +105,18 @@ def _key_is_busy(key: str) -> Refusal:
     return not_now(f"another request has the key {quoted(key)} just now")
 
 
-def _pass_key(draft: Draft, errand: PassKey) -> KeyOwnership:
-    if errand.key in draft.claims or errand.key in draft.refusals:
-        return KeyOwnership(draft.shard, errand.passes, is_used=True)
-    if errand.for_ever:
-        draft.lasting_keys[errand.key] = True
-    passed_on = draft.key_owners.get(errand.key)
-    if passed_on and passed_on.passes > errand.passes:
+def _pass_key(draft: Draft, message: PassKey) -> KeyOwnership:
+    if message.key in draft.claims or message.key in draft.refusals:
+        return KeyOwnership(draft.shard, message.passes, is_used=True)
+    if message.for_ever:
+        draft.lasting_keys[message.key] = True
+    passed_on = draft.key_owners.get(message.key)
+    if passed_on and passed_on.passes > message.passes:
         return passed_on
-    if errand.to == draft.shard:
-        return KeyOwnership(draft.shard, errand.passes)
-    draft.key_owners[errand.key] = KeyOwnership(errand.to, errand.passes + 1)
-    return draft.key_owners[errand.key]
+    if message.to == draft.shard:
+        return KeyOwnership(draft.shard, message.passes)
+    draft.key_owners[message.key] = KeyOwnership(message.to, message.passes + 1)
+    return draft.key_owners[message.key]
 
 
 def _reserve(draft: Draft, reserve: Reserve) -> None:
@@ -157,21 +157,21 @@ def _set_aside(
         draft.counters[name] = replace(draft.counters[name], version=version)
 
 
-def _deliver(draft: Draft, errand: Deliver) -> None:
-    source, seq, _ = address_of(errand.origin)
+def _deliver(draft: Draft, message: Deliver) -> None:
+    source, seq, _ = address_of(message.origin)
     received = draft.received.get(source, 0)
     if seq <= received:
         return  # Another server was quicker.
-    if errand.after != received:
+    if message.after != received:
         raise not_now(f"an earlier record of shard {source} has not arrived")
-    first = errand.record.stamp
+    first = message.record.stamp
     stamp = Stamp(
         draft.seq + 1, draft.recorded_at, first.principal, None, None, approver=first.approver
     )
-    if isinstance(errand.record, Entry):
-        draft.append(_part(draft, errand.record, stamp))
+    if isinstance(message.record, Entry):
+        draft.append(_part(draft, message.record, stamp))
     else:
-        draft.append(_mirror(draft, errand.record, stamp, errand.origin))
+        draft.append(_mirror(draft, message.record, stamp, message.origin))
     draft.received[source] = seq
 
 

@@ -11,18 +11,18 @@ def key_homes(key: str, founders: Sequence[int], added: Sequence[int]) -> list[i
 
     Each added shard takes an equal share of the keys from the others, and no other key moves.
     """
-    lots, lot = divmod(_lots(key), len(founders))
-    homes = [founders[lot]]
+    rest, choice = divmod(_hash_of(key), len(founders))
+    homes = [founders[choice]]
     for count, shard in enumerate(added, start=len(founders) + 1):
-        lots, lot = divmod(lots, count)
-        if lot == 0:
+        rest, choice = divmod(rest, count)
+        if choice == 0:
             homes.append(shard)
     return homes
 
 
 def owner_shard(owner: str, shards: Sequence[int]) -> int:
-    return shards[_lots(owner) % len(shards)]
+    return shards[_hash_of(owner) % len(shards)]
 
 
-def _lots(text: str) -> int:
+def _hash_of(text: str) -> int:
     return int.from_bytes(sha512(text.encode()).digest())

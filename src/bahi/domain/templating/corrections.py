@@ -14,7 +14,7 @@ from bahi.domain.templating.model import Template, TemplateUse
 from bahi.domain.templating.values import parameters_of
 
 
-class Correcting(Struct, frozen=True):
+class CorrectionOptions(Struct, frozen=True):
     reason: str
     back_date: bool = False  # To the time of the entry that it corrects.
     force: bool = False
@@ -24,7 +24,7 @@ def correction_of(
     template: Template,
     state: EntryState,
     followers: Sequence[EntryState],
-    how: Correcting | None,
+    how: CorrectionOptions | None,
 ) -> Post | None:
     """None if there is no difference. It refuses where only a person can tell what is right.
 

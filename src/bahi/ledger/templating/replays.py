@@ -12,7 +12,7 @@ from bahi.domain.decide import Verdict
 from bahi.domain.entries.legs import Legs, netted
 from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import EntryState
-from bahi.domain.templating.corrections import Correcting, correction_of
+from bahi.domain.templating.corrections import CorrectionOptions, correction_of
 from bahi.domain.templating.model import Template
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.ledger.access import proposals
@@ -51,7 +51,7 @@ async def replay(
     template: Template,
     period: Period,
     paging: Paging,
-    correcting: Correcting | None,
+    correcting: CorrectionOptions | None,
 ) -> Replay:
     """Compare a page of booked events with a template. With `correcting`, post the differences."""
     require_role(caller, "operator", "replaying a template")
