@@ -49,6 +49,7 @@ class Record(Struct, forbid_unknown_fields=True):
     module: str
     name: str
     doc: str = ""
+    summary: str = ""
     schemas: list[str] = []
     base: str | None = None
     options: list[str] = []
@@ -111,8 +112,8 @@ class _Generator:
             body = self._body(record, optional)
             classes.append(_class(name, base, ["kw_only=True"], doc, body))
             base, fields = name, [field for field in fields if field.is_required]
-        description = self._schema(record).get("description", "")
-        doc = "\n\n".join(filter(None, [record.doc, description]))
+        description = self._schema(record).get("description", record.doc)
+        doc = "\n\n".join(filter(None, [record.summary, description]))
         classes.append(_class(record.name, base, record.options, doc, self._body(record, fields)))
         self.classes.setdefault(record.module, []).extend(classes)
 

@@ -19,10 +19,7 @@ _POLL_SECONDS = 0.1
 
 
 class ProductTotals(Struct, frozen=True):
-    """What an end-of-day run did for the accounts of one product.
-
-    What an end-of-day run did for the accounts of one product.
-    """
+    """What an end-of-day run did for the accounts of one product."""
 
     currency: str
     accounts: int
@@ -36,10 +33,7 @@ class ProductTotals(Struct, frozen=True):
 
 
 class EndOfDay(Struct, frozen=True):
-    """The end-of-day run of one day.
-
-    How far a day's end-of-day run has come, and what it did.
-    """
+    """How far a day's end-of-day run has come, and what it did."""
 
     day: date
     step: str
@@ -56,10 +50,7 @@ class EndOfDay(Struct, frozen=True):
 
 
 class AccruedInterest(Struct, frozen=True):
-    """The interest that an account has accrued and been paid, before tax.
-
-    The interest that an account has accrued and been paid, before tax.
-    """
+    """The interest that an account has accrued and been paid, before tax."""
 
     account: str
     currency: str
@@ -72,10 +63,7 @@ class AccruedInterest(Struct, frozen=True):
 
 
 class IssuedStatement(Struct, frozen=True):
-    """The heading of a statement that was issued to a customer.
-
-    The period and the balances of a statement that has been issued.
-    """
+    """The period and the balances of a statement that has been issued."""
 
     account: str
     first_day: date
@@ -86,10 +74,7 @@ class IssuedStatement(Struct, frozen=True):
 
 
 class AccountClosure(Struct, frozen=True):
-    """The closing of a customer's account, and what it paid.
-
-    How far the closing of an account has come, and what it paid.
-    """
+    """How far the closing of an account has come, and what it paid."""
 
     id: str
     account: str

@@ -33,7 +33,7 @@ class Chart(Struct, frozen=True):
 
 
 class Skipped(Struct, frozen=True):
-    """An entry that a replay could not correct, and why."""
+    """An event whose correction cannot be made, and why."""
 
     entry_id: str
     detail: str

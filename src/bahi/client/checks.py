@@ -53,7 +53,7 @@ class OpenItem(Struct, frozen=True):
 
 
 class ShardClock(Struct, frozen=True):
-    """A shard's clock beside the server's."""
+    """What one shard's database and this server say the time is."""
 
     shard: str
     database_time: datetime
@@ -63,7 +63,7 @@ class ShardClock(Struct, frozen=True):
 
 
 class ClockState(Struct, frozen=True):
-    """The clock of each shard, and when a jump was last confirmed."""
+    """The clock on every shard, and when an operator last confirmed it."""
 
     confirmed_at: datetime | None
     shards: list[ShardClock]

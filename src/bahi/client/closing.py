@@ -11,10 +11,7 @@ from bahi.client.session import Session, convert, joined
 
 
 class GlLine(Struct, frozen=True):
-    """One day's total for one GL code, in a general-ledger export.
-
-    The sum of one day's postings to the accounts that have one GL code.
-    """
+    """The sum of one day's postings to the accounts that have one GL code."""
 
     day: date  # On which its postings are effective.
     gl_code: str | None  # None: the chart gives these accounts none.
@@ -42,10 +39,7 @@ class ControlTotal(Struct, frozen=True):
 
 
 class GlExportHeading(Struct, frozen=True):
-    """A general-ledger export, without its lines.
-
-    An export to the general ledger, without its lines.
-    """
+    """An export to the general ledger, without its lines."""
 
     number: int
     through: date
@@ -57,19 +51,13 @@ class GlExportHeading(Struct, frozen=True):
 
 
 class GlExport(GlExportHeading, frozen=True):
-    """A general-ledger export, with its lines.
-
-    An export to the general ledger.
-    """
+    """An export to the general ledger."""
 
     lines: list[GlLine]
 
 
 class Cover(Struct, frozen=True):
-    """What is owed to customers in one currency, against the cash that is held for them.
-
-    What is owed to customers in one currency, and the cash that covers it.
-    """
+    """What is owed to customers in one currency, and the cash that covers it."""
 
     currency: str
     owed: int  # The sum of the balances that are above 0.

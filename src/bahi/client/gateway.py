@@ -14,10 +14,7 @@ Items = Sequence[Mapping[str, object]]
 
 
 class RailPosition(Struct, frozen=True):
-    """A rail's transfers in flight, beside the balance of its suspense account.
-
-    A rail's transfers in flight, beside the balances of its accounts.
-    """
+    """A rail's transfers in flight, beside the balances of its accounts."""
 
     name: str
     currency: str
@@ -29,10 +26,7 @@ class RailPosition(Struct, frozen=True):
 
 
 class RailPayment(Struct, frozen=True):
-    """A payment for the gateway to send, or to enquire about.
-
-    An outward payment, as the gateway sends it or asks about it.
-    """
+    """An outward payment, as the gateway sends it or asks about it."""
 
     id: str
     payer: str = field(name="from")
@@ -47,20 +41,14 @@ class RailPayment(Struct, frozen=True):
 
 
 class Collection(Struct, frozen=True):
-    """The payments that are due, and those whose outcome is to be asked for.
-
-    The payments that a gateway is to send, and those that it is to ask about.
-    """
+    """The payments that a gateway is to send, and those that it is to ask about."""
 
     payments: list[RailPayment]
     enquiries: list[RailPayment]
 
 
 class Receipt(Struct, frozen=True):
-    """What the ledger did with one item of a gateway's report.
-
-    What the ledger made of one item of a gateway's report.
-    """
+    """What the ledger made of one item of a gateway's report."""
 
     id: str
     result: str

@@ -203,7 +203,7 @@ class Total(Struct, frozen=True):
 
 
 class BranchTotal(Struct, frozen=True):
-    """The total of a branch's accounts of one type and currency."""
+    """The sum of a branch's accounts of one type and currency."""
 
     type: str
     currency: str
@@ -280,7 +280,7 @@ class ApiKey(Struct, frozen=True):
 
 
 class Shard(Struct, frozen=True):
-    """A shard, and whether it is up."""
+    """Whether a shard answers, and how long its journal is."""
 
     name: str
     reserved: bool

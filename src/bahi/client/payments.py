@@ -12,17 +12,14 @@ from bahi.client.session import Session, convert, segment
 
 
 class Note(Struct, frozen=True):
-    """One step in the history of a payment, payout, transfer or the like."""
+    """One line of a row's history."""
 
     at: datetime
     note: str
 
 
 class Refund(Struct, frozen=True):
-    """A refund of a payment, through its provider.
-
-    Money that is given back from a captured payment.
-    """
+    """Money that is given back from a captured payment."""
 
     id: str
     payment_id: str
@@ -43,10 +40,7 @@ class Refund(Struct, frozen=True):
 
 
 class Dispute(Struct, frozen=True):
-    """A customer's dispute of a payment.
-
-    A customer's challenge of a payment, and what the provider has withdrawn for it.
-    """
+    """A customer's challenge of a payment, and what the provider has withdrawn for it."""
 
     id: str
     state: str
@@ -56,10 +50,7 @@ class Dispute(Struct, frozen=True):
 
 
 class Payment(Struct, frozen=True):
-    """A payment through a provider.
-
-    A charge to a customer's payment method, made through a provider.
-    """
+    """A charge to a customer's payment method, made through a provider."""
 
     id: str
     state: str
@@ -91,10 +82,7 @@ class Payment(Struct, frozen=True):
 
 
 class UnrecordedPayment(Struct, frozen=True):
-    """A payment that a provider has, and that a restore of the ledger has lost.
-
-    A payment that a provider has, and that a restore has lost.
-    """
+    """A payment that a provider has, and that a restore has lost."""
 
     id: str
     provider: str
@@ -107,10 +95,7 @@ class UnrecordedPayment(Struct, frozen=True):
 
 
 class ProviderAccounts(Struct, frozen=True):
-    """The accounts in which a provider's payments of one currency are booked.
-
-    The accounts on which a provider's payments in one currency are booked.
-    """
+    """The accounts on which a provider's payments in one currency are booked."""
 
     receivable: str  # What the provider owes us.
     fees: str  # It takes each payment's `fee`.
@@ -118,10 +103,7 @@ class ProviderAccounts(Struct, frozen=True):
 
 
 class Provider(Struct, frozen=True):
-    """A payment provider's settings.
-
-    A payment provider's settings.
-    """
+    """A payment provider's settings."""
 
     name: str  # At most 255 bytes.
     kind: str

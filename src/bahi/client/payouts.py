@@ -17,10 +17,7 @@ _POLL_SECONDS = 0.25
 
 
 class PayoutRun(Struct, frozen=True):
-    """A run that pays each seller under a prefix its available balance.
-
-    One round of payouts to the sellers under a prefix.
-    """
+    """One round of payouts to the sellers under a prefix."""
 
     id: str
     state: str
@@ -41,10 +38,7 @@ class PayoutRun(Struct, frozen=True):
 
 
 class Payout(Struct, frozen=True):
-    """What one run pays to one seller.
-
-    A payout, with any adjustments of its entries.
-    """
+    """A payout, with any adjustments of its entries."""
 
     id: str
     run_id: str
@@ -59,10 +53,7 @@ class Payout(Struct, frozen=True):
 
 
 class PreviewedPayout(Struct, frozen=True):
-    """What a run would pay to one seller.
-
-    What a run would pay to one seller, if it started now.
-    """
+    """What a run would pay to one seller, if it started now."""
 
     id: str
     run_id: str
@@ -72,10 +63,7 @@ class PreviewedPayout(Struct, frozen=True):
 
 
 class SentPayout(Struct, frozen=True):
-    """A line of the file that the bank was sent.
-
-    A line of the file that the bank was sent.
-    """
+    """A line of the file that the bank was sent."""
 
     account: str
     amount: int  # In minor units.

@@ -12,10 +12,7 @@ from bahi.client.session import Session, convert
 
 
 class Settlement(Struct, frozen=True):
-    """A payout from the simulated provider to the simulated bank.
-
-    A payment of the simulated provider's balance into the simulated bank.
-    """
+    """A payment of the simulated provider's balance into the simulated bank."""
 
     id: str
     currency: str
@@ -26,10 +23,7 @@ class Settlement(Struct, frozen=True):
 
 
 class Cycle(Struct, frozen=True):
-    """A settlement cycle of a simulated payment network.
-
-    A settlement cycle of a simulated network, and how many payments it paid and returned.
-    """
+    """A settlement cycle of a simulated network, and how many payments it paid and returned."""
 
     id: str
     rail: str

@@ -15,10 +15,7 @@ from bahi.client.session import Session, convert, segment
 
 
 class Order(Struct, frozen=True):
-    """A transfer to be made. With a `rail`, the payee is a number at another `bank`.
-
-    A payment from a customer's account, within the bank or to another bank.
-    """
+    """A payment from a customer's account, within the bank or to another bank."""
 
     payer: str = field(name="from")
     payee: str = field(name="to")  # An account, or with `rail` a number at `bank`.
@@ -31,10 +28,7 @@ class Order(Struct, frozen=True):
 
 
 class Transfer(Order, frozen=True, kw_only=True):
-    """A transfer, and how far it has come.
-
-    A payment from or to a customer's account, and how far it has come.
-    """
+    """A payment from or to a customer's account, and how far it has come."""
 
     id: str
     direction: str
@@ -60,10 +54,7 @@ class Transfer(Order, frozen=True, kw_only=True):
 
 
 class Schedule(Struct, frozen=True):
-    """A transfer or an entry to be made on a later day, once or repeatedly.
-
-    A transfer or an entry that is made on a later day, once or again and again.
-    """
+    """A transfer or an entry that is made on a later day, once or again and again."""
 
     id: str
     state: str
@@ -83,10 +74,7 @@ class Schedule(Struct, frozen=True):
 
 
 class Attempt(Struct, frozen=True):
-    """What came of one occurrence of a schedule.
-
-    One try at one occurrence of a schedule, and what came of it.
-    """
+    """One try at one occurrence of a schedule, and what came of it."""
 
     number: int
     due_on: date
