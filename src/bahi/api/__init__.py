@@ -1,1 +1,1 @@
-"""The HTTP door: it decodes, calls the books, and encodes."""
+"""Serves the HTTP API: it decodes a request, calls the ledger, and encodes the answer."""

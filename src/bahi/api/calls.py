@@ -1,4 +1,4 @@
-"""Calling a route: the part of a request that is the same from a program and from the console."""
+"""Calls a route's handler, in the same way for a program and for the console."""
 
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing

@@ -1,4 +1,4 @@
-"""From bytes to typed shapes. Nothing is guessed: what could be read in two ways is refused."""
+"""Decodes bytes into typed shapes. Nothing is guessed: what has two readings is refused."""
 
 import re
 from datetime import datetime
@@ -23,20 +23,23 @@ MAX_QUERY_BYTES = 32_768
 
 
 class Strict(Struct, forbid_unknown_fields=True, kw_only=True, gc=False):
-    pass
+    """The base of every request's shape, which refuses unknown fields."""
 
 
 class PageQuery(Strict, kw_only=True):
+    """The query parameters that choose a page of a list."""
+
     limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] = 100
     after: Annotated[str | None, Meta(description="The `next` of the page before")] = None
 
     @property
     def paging(self) -> Paging:
+        """Return the page that is asked for."""
         return Paging(self.limit, self.after)
 
 
 def described(description: str, **schema: object) -> Meta:
-    """Words and bounds for OpenAPI alone. The domain checks them, with a better message."""
+    """Return words and bounds for OpenAPI alone. The domain checks them, with a better message."""
     return Meta(description=description, extra_json_schema=schema)
 
 
@@ -68,6 +71,7 @@ Json = Annotated[dict[str, Any], Meta(description="At most 4 KiB and 8 levels")]
 
 
 def parse_json(raw: bytes, what: str = "the body") -> object:
+    """Return the value of a JSON text, or refuse it. `what` names it in the message."""
     # Not msgspec's parser, which keeps the last of two equal keys. Decimals keep their digits.
     try:
         return jiter.from_json(
@@ -78,6 +82,7 @@ def parse_json(raw: bytes, what: str = "the body") -> object:
 
 
 def shaped(value: object, shape: type[Shape]) -> Shape:
+    """Convert a decoded value to a shape, or refuse it and name the field at fault."""
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
@@ -85,6 +90,7 @@ def shaped(value: object, shape: type[Shape]) -> Shape:
 
 
 def parse_query(raw: bytes, shape: type[Shape]) -> Shape:
+    """Convert a query string to a shape, or refuse a repeated, empty or unknown parameter."""
     if len(raw) > MAX_QUERY_BYTES:
         raise invalid(f"the query is longer than {MAX_QUERY_BYTES} bytes")
     try:
@@ -114,13 +120,13 @@ def parse_query(raw: bytes, shape: type[Shape]) -> Shape:
 
 @cache
 def query_parameters(shape: type) -> dict[str, dict[str, Any]]:
-    """Each parameter as OpenAPI describes it, by name."""
+    """Return each parameter of a shape as OpenAPI describes it, by name."""
     [_], components = msgspec.json.schema_components([shape])
     query = components[shape.__name__]
     parameters = {}
     for name, schema in query["properties"].items():
         # A query parameter is left out, and never null.
-        options = [it for it in schema.pop("anyOf", []) if it != {"type": "null"}]
+        options = [option for option in schema.pop("anyOf", []) if option != {"type": "null"}]
         schema = {**options[0], **schema} if len(options) == 1 else schema
         if reference := schema.pop("$ref", None):
             schema = {**components[reference.rpartition("/")[2]], **schema}
@@ -134,28 +140,34 @@ def query_parameters(shape: type) -> dict[str, dict[str, Any]]:
 
 
 def optional_text(text: str | None, field: str) -> str | None:
+    """Check a label, if it is given."""
     return None if text is None else parse_text(text, field)
 
 
 def optional_name(name: str | None, field: str) -> str | None:
+    """Check an account's name, if it is given."""
     return None if name is None else parse_name(name, field)
 
 
 def optional_instant(text: str | None, field: str) -> datetime | None:
+    """Parse a time, if it is given."""
     return None if text is None else parse_instant(text, field)
 
 
 def optional_document(document: dict[str, Any] | None, field: str) -> str | None:
+    """Return a document as canonical JSON, if it is given."""
     return None if document is None else parse_document(document, field)
 
 
 def positive_amount(value: int | str, field: str) -> int:
+    """Return an amount, or refuse one that is not above 0."""
     if (amount := parse_amount(value, field)) <= 0:
         raise invalid_field(field, "must be above 0")
     return amount
 
 
 def unsigned_amount(value: int | str, field: str) -> int:
+    """Return an amount, or refuse a negative one."""
     if (amount := parse_amount(value, field)) < 0:
         raise invalid_field(field, "must not be negative")
     return amount

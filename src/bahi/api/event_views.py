@@ -1,4 +1,4 @@
-"""Events as the feed, webhooks and Kafka all show them, and the words that select them."""
+"""Shows events in one way to the feed, webhooks and Kafka, and parses their filters."""
 
 import re
 from collections.abc import Iterable
@@ -44,6 +44,7 @@ class Event(Struct, gc=False):
 
 
 def event_of(event: events.Event) -> Event:
+    """Return an event as the API shows it."""
     stamp = event.record.stamp
     view = Event(event.id, event.type, stamp.created_at, event.shard, stamp.principal)
     match event.record:
@@ -64,10 +65,12 @@ def event_of(event: events.Event) -> Event:
 
 
 def render(event: events.Event) -> bytes:
+    """Return an event as JSON."""
     return msgspec.json.encode(event_of(event))
 
 
 def parse_types(types: Iterable[str]) -> tuple[str, ...]:
+    """Return a filter's event types, or refuse a malformed one."""
     parsed = tuple(type.strip() for type in types)
     if len(parsed) > MAX_TYPES:
         raise invalid_field("types", f"may name at most {MAX_TYPES}")
@@ -80,4 +83,5 @@ def parse_types(types: Iterable[str]) -> tuple[str, ...]:
 
 
 def parse_from(text: str, zone: ZoneInfo) -> datetime:
+    """Return the time from which to read events. `now` gives the end of time."""
     return LATEST if text == "now" else parse_start(text, "from", zone)

@@ -1,4 +1,9 @@
-"""What a feature gives to a server. No feature imports another, so they meet only through this."""
+"""Defines what a feature gives to a server, and asks the features about a command.
+
+No feature imports another, so they meet only through this. A proposed command is checked again when
+it is approved, which may be days later. The writer judges an entry afresh, but it cannot judge a
+settings record, so the feature that would act on one is asked.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +19,8 @@ from bahi.ledger.access.approvals import no_longer_fits
 
 @dataclass(frozen=True)
 class Feature:
+    """A feature's routes, and the hooks through which the ledger's own routes consult it."""
+
     name: str
     routes: Sequence[Route]
     # Raises a refusal if a change to an account, or an approved command, breaks a rule of its own.

@@ -1,4 +1,4 @@
-"""The query parameters that choose a place on the two clocks."""
+"""Parses the query parameters that choose a past moment, a period, or a replica to read from."""
 
 from datetime import datetime
 from typing import Annotated
@@ -26,20 +26,26 @@ FreshAsOf = Annotated[
 
 
 class MomentQuery(Strict, kw_only=True):
+    """The query parameters that choose a moment by effective and by recorded time."""
+
     as_of: AsOf = None
     known_at: KnownAt = None
 
     def moment(self, zone: ZoneInfo) -> Moment:
+        """Return the moment that is asked for."""
         return Moment(through(self.as_of, "as_of", zone), through(self.known_at, "known_at", zone))
 
 
 class PeriodQuery(PageQuery, kw_only=True):
+    """The query parameters that choose a period, and a page of it."""
+
     start: From = field(name="from", default=None)
     to: To = None
     as_of: AsOf = None
     known_at: KnownAt = None
 
     def period(self, zone: ZoneInfo) -> Period:
+        """Return the period that is asked for."""
         start, end = span(self.start, self.to, "", zone)
         if as_of := through(self.as_of, "as_of", zone):
             end = min(end or as_of, as_of)
@@ -49,12 +55,14 @@ class PeriodQuery(PageQuery, kw_only=True):
 
 
 def through(text: str | None, name: str, zone: ZoneInfo) -> datetime | None:
+    """Return the first instant after an inclusive bound, if one is given."""
     return parse_end(text, name, zone, inclusive=True) if text else None
 
 
 def span(
     start_text: str | None, end_text: str | None, prefix: str, zone: ZoneInfo
 ) -> tuple[datetime | None, datetime | None]:
+    """Return the bounds that `from` and `to` give. `prefix` begins both names in a refusal."""
     start = parse_start(start_text, f"{prefix}from", zone) if start_text else None
     end = parse_end(end_text, f"{prefix}to", zone, inclusive=False) if end_text else None
     if start and end and start > end:

@@ -1,4 +1,4 @@
-"""Refusals and faults, as application/problem+json."""
+"""Shows refusals and faults as application/problem+json."""
 
 from http import HTTPStatus
 from typing import Annotated, Any, Literal
@@ -58,7 +58,7 @@ STATUS = {
 
 
 class Explained(Struct, kw_only=True, omit_defaults=True):
-    """What any refusal says beside its code and its detail."""
+    """The fields that any refusal has beside its code and its detail."""
 
     message: Annotated[str, Meta(description="The detail for people, with amounts in decimals")]
     account: Annotated[str | None, Meta(description="The account that it concerns")] = None
@@ -84,6 +84,8 @@ def explanation_of(books: Books, error: LedgerError) -> dict[str, Any]:
 
 
 class Problem(Explained):
+    """A refusal or a fault."""
+
     title: str
     status: int
     code: Code
@@ -100,16 +102,20 @@ class Awaiting(Struct, omit_defaults=True):
 
 
 def awaiting_of(waiting: AwaitingApproval) -> Awaiting:
+    """Return the answer to a request that has become a proposal."""
     return Awaiting("awaiting_approval", waiting.proposal.id, waiting.secret)
 
 
 class BatchRefused(LedgerError):
+    """An atomic batch was refused whole, because of the item at `index`."""
+
     def __init__(self, index: int, cause: LedgerError) -> None:
         super().__init__(cause.code, cause.detail, cause.facts)
         self.index = index
 
 
 def problem_of(books: Books, error: LedgerError) -> Problem:
+    """Return an error as the API shows it."""
     status = STATUS[error.code]
     index = error.index if isinstance(error, BatchRefused) else None
     title = HTTPStatus(status).phrase

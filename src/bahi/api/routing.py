@@ -1,4 +1,4 @@
-"""Routes. A handler's annotations say what it takes and gives, for decoding and for OpenAPI."""
+"""Registers and finds routes. A handler's annotations drive both decoding and OpenAPI."""
 
 import asyncio
 import re
@@ -22,7 +22,7 @@ Service = TypeVar("Service")
 
 
 class Resources:
-    """What is scarce on one server, each with the most that one caller can have of it."""
+    """The scarce things of one server, each with the most that one caller can have of it."""
 
     def __init__(self) -> None:
         self.bodies = BodyMemory()
@@ -33,7 +33,7 @@ class Resources:
 
 @dataclass(slots=True)
 class Services:
-    """What the calls to one server have in common."""
+    """The state that all calls to one server share."""
 
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
     allows_private_webhooks: bool = False
@@ -48,12 +48,15 @@ class Services:
         return service
 
     def route_of(self, handler: Handler) -> "Route":
+        """Return the route of a handler."""
         routes = (route for feature in self.features for route in feature.routes)
         return next(route for route in routes if route.handler is handler)
 
 
 @dataclass(slots=True)
 class Call:
+    """One request, as its handler sees it."""
+
     books: Books
     caller: Caller
     key: str | None  # The Idempotency-Key header.
@@ -83,6 +86,8 @@ class Document:
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """A handler, with its method, its path and the shapes that it takes and gives."""
+
     method: str
     path: str
     handler: Handler
@@ -99,6 +104,8 @@ class Route:
 
 
 class Routes(list[Route]):
+    """The routes of one module."""
+
     def add(
         self,
         method: str,
@@ -142,13 +149,14 @@ class Routes(list[Route]):
 
 
 class Router:
-    """Paths are fixed, or have one parameter: /v1/things/{this}, and what lies under it."""
+    """Finds the route of a path, which is fixed or has one parameter, as /v1/things/{id} has."""
 
     def __init__(self, routes: list[Route]) -> None:
         self._fixed = {(r.method, r.path): r for r in routes if not r.parameter}
         self._open = {(r.method, _split(r.path)[0]): r for r in routes if r.parameter}
 
     def find(self, method: str, path: str) -> tuple[Route | None, str]:
+        """Return the route for a request, if there is one, and the value of its parameter."""
         if method == "HEAD":
             method = "GET"
         if route := self._fixed.get((method, path)):
@@ -157,6 +165,7 @@ class Router:
         return self._open.get((method, shape)), parameter
 
     def methods_of(self, path: str) -> list[str]:
+        """Return the methods that a path takes."""
         methods = ("GET", "HEAD", "POST", "PATCH", "DELETE")
         return [method for method in methods if self.find(method, path)[0]]
 

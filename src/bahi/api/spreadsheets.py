@@ -1,4 +1,4 @@
-"""Statements and the trial balance as streamed CSV, with amounts in their currency's decimals."""
+"""Streams statements and the trial balance as CSV, with amounts in their currency's decimals."""
 
 import csv
 import io
@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Seque
 from contextlib import aclosing
 
 from bahi.api.routing import Call, Document
-from bahi.domain.money import format_amount
+from bahi.domain.money import Currency, format_amount
 from bahi.ledger import MAX_PAGE_ROWS, Paging
 from bahi.ledger.read import chart, reports, statements
 
@@ -29,16 +29,18 @@ _FORMULA = re.compile(r"(^|[;\t\r\n])(?=[\s\"]*[=+\-@])")
 
 
 def inert(text: str | None) -> str:
-    """Users' text, with an apostrophe wherever a spreadsheet could read a formula."""
+    """Return users' text with an apostrophe wherever a spreadsheet could read a formula."""
     return _FORMULA.sub(r"\1'", text) if text else ""
 
 
 def statement_csv(call: Call, name: str, read: _Read, *, newest_first: bool = False) -> Document:
+    """Return every page of an account's statement as one CSV file."""
     filename = f"statement-{name.replace(':', '-')}.csv"
     return Document(CSV, _statement_chunks(call, read, newest_first), filename)
 
 
 def trial_balance_csv(call: Call, query: reports.TrialQuery) -> Document:
+    """Return the whole trial balance as a CSV file."""
     return Document(CSV, _spooled(_trial_chunks(call, query)), "trial-balance.csv")
 
 
@@ -77,18 +79,17 @@ async def _statement_chunks(call: Call, read: _Read, newest_first: bool) -> Asyn
 
 
 async def _trial_chunks(call: Call, query: reports.TrialQuery) -> AsyncGenerator[bytes]:
-    scales: dict[str, int] = {}
+    currencies: dict[str, Currency] = {}
     table: list[Sequence[str]] = [_TRIAL_COLUMNS]
     async with aclosing(reports.stream_trial_balance(call.books, call.caller, query)) as chunks:
         async for rows in chunks:
             for row in rows:
-                if row.currency not in scales:
-                    scales[row.currency] = (
-                        await chart.get_currency(call.books, row.currency)
-                    ).scale
+                if row.currency not in currencies:
+                    currencies = await chart.all_currencies(call.books)
+                scale = currencies[row.currency].scale
                 amounts = (row.opening, row.debits, row.credits, row.closing)
                 labels = [inert(row.prefix), row.type or "total", row.currency, row.normal]
-                table.append(labels + [format_amount(it, scales[row.currency]) for it in amounts])
+                table.append(labels + [format_amount(amount, scale) for amount in amounts])
             yield encoded(table)
             table = []
 
@@ -105,6 +106,7 @@ async def _spooled(chunks: AsyncGenerator[bytes]) -> AsyncGenerator[bytes]:
 
 
 def encoded(rows: Iterable[Sequence[object]]) -> bytes:
+    """Return rows as CSV in UTF-8."""
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue().encode()

@@ -1,4 +1,4 @@
-"""Accounts, balances and entries as the API shows them."""
+"""Shows accounts, balances and entries in the API's shapes."""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -30,7 +30,7 @@ amount = money.exact
 
 
 def shown(value: Item) -> Item:
-    """A capability's own record, with a string for each amount that JavaScript would round."""
+    """Return a feature's own record, with a string for each amount that JavaScript would round."""
     made: Any = value
     match value:
         case int():
@@ -45,27 +45,37 @@ def shown(value: Item) -> Item:
 
 
 def optional_amount(value: int | None) -> int | str | None:
+    """Return an amount for JSON, if there is one."""
     return None if value is None else amount(value)
 
 
 def values_of(values: Mapping[str, int | str]) -> dict[str, int | str]:
-    return {name: amount(it) if isinstance(it, int) else it for name, it in values.items()}
+    """Return a template's values, with each amount fit for JSON."""
+    return {
+        name: amount(value) if isinstance(value, int) else value for name, value in values.items()
+    }
 
 
 def document(text: str | None) -> Raw:
+    """Return stored JSON so that it is encoded as it is."""
     return _NULL if text is None else Raw(text)
 
 
 class Page(Struct, Generic[Item]):
+    """A page of a list. `next` is the cursor of the following page, or null on the last."""
+
     data: list[Item]
     next: str | None
 
 
 def page_of(page: ledger.Page[Item], view: Callable[[Item], Shown]) -> Page[Shown]:
+    """Return a page with each of its items as `view` shows it."""
     return Page([view(item) for item in page.data], page.next)
 
 
 class Limit(Struct):
+    """A limit on how much may move one way through an account, or how often."""
+
     direction: Side
     per: Literal["transaction", "day", "month"]
     kind: str | None
@@ -74,6 +84,8 @@ class Limit(Struct):
 
 
 class Terms(Struct):
+    """An account's definition and rules."""
+
     name: str
     type: AccountType
     currency: str
@@ -93,6 +105,8 @@ class Terms(Struct):
 
 
 class Account(Terms):
+    """An account, without its balance."""
+
     gl_code: Annotated[str | None, Meta(description="From the chart")]
     shard: str
     metadata: Json
@@ -100,6 +114,7 @@ class Account(Terms):
 
 
 def terms_of(terms: accounts.Terms) -> Terms:
+    """Return an account's terms as the API shows them."""
     return Terms(
         name=terms.name,
         type=terms.type,
@@ -114,8 +129,14 @@ def terms_of(terms: accounts.Terms) -> Terms:
         overdraft_limit=optional_amount(terms.overdraft_limit),
         ceiling=optional_amount(terms.ceiling),
         limits=[
-            Limit(it.direction, it.per, it.kind, optional_amount(it.max_amount), it.max_count)
-            for it in terms.limits
+            Limit(
+                limit.direction,
+                limit.per,
+                limit.kind,
+                optional_amount(limit.max_amount),
+                limit.max_count,
+            )
+            for limit in terms.limits
         ],
         clears_within=terms.clears_within,
         quarantined=terms.quarantined,
@@ -124,6 +145,7 @@ def terms_of(terms: accounts.Terms) -> Terms:
 
 
 def account_of(books: Books, account: accounts.Account) -> Account:
+    """Return an account as the API shows it."""
     terms = asdict(terms_of(account.terms))
     pattern = books.chart.pattern_for(account.terms.name)
     return Account(
@@ -149,6 +171,7 @@ class Balance(Struct, gc=False):
 
 
 def balance_of(balance: balances.Balance) -> Balance:
+    """Return a balance as the API shows it."""
     return Balance(
         balance.account,
         balance.currency,
@@ -162,6 +185,8 @@ def balance_of(balance: balances.Balance) -> Balance:
 
 
 class Leg(Struct, gc=False):
+    """An amount on an account. Debits are positive."""
+
     account: str
     amount: Amount
     currency: str
@@ -175,6 +200,8 @@ class Posting(Leg, gc=False):
 
 
 class TemplateUse(Struct):
+    """The template and the parameters from which an entry was made."""
+
     name: str
     version: int
     parameters: dict[str, int | str]
@@ -240,13 +267,14 @@ _STATUS: dict[EntryType, HoldStatus] = {
 
 
 def status_of(entry: journal.Entry) -> EntryStatus:
+    """Return the status that an entry had when it was made."""
     if entry.in_transit:
         return "in_transit"
     return entry.ending or _STATUS.get(entry.type, "posted")
 
 
 def entry_of(entry: journal.Entry) -> Entry:
-    """As it was when it was made, whatever became of it: a replay must give the first answer."""
+    """Return an entry as it was when it was made, since a replay must give the first answer."""
     stamp = entry.stamp
     view = Entry(
         entry.id,
@@ -280,6 +308,7 @@ def entry_of(entry: journal.Entry) -> Entry:
 
 
 def state_of(state: EntryState) -> Entry:
+    """Return an entry with what later entries have made of it."""
     view = entry_of(state.entry)
     view.reversed_by = state.reversed_by or UNSET
     view.refunded = legs_of(legs.mirrored(state.refunded)) or UNSET
@@ -292,6 +321,7 @@ def state_of(state: EntryState) -> Entry:
 
 
 def legs_of(shown: Iterable[legs.Leg]) -> list[Leg]:
+    """Return legs as the API shows them."""
     return [Leg(leg.account, amount(leg.amount), leg.currency) for leg in shown]
 
 

@@ -1,4 +1,4 @@
-"""Running commands for a route: one alone, or a batch of items that each may fail."""
+"""Runs commands for a route: one alone, or a batch of items that each may fail."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -31,22 +31,28 @@ _ESCAPE, _MASK = b"\\u", b"\\/\xff"
 
 
 class ItemRefused(Struct):
+    """An item of a batch that was refused."""
+
     error: Problem
 
 
 def refused_item(books: Books, refusal: Refusal) -> ItemRefused:
+    """Return a refusal as the outcome of one item."""
     return ItemRefused(problem_of(books, refusal))
 
 
 def alone(call: Call, command: Command) -> Submission:
+    """Return the submission of one command, under the call's caller and key."""
     return Submission((make_request(command, call.caller, call.key),))
 
 
 async def carry_out(call: Call, command: Command, expected: type[Expected]) -> Expected:
+    """Submit one command and return its result, or raise its refusal."""
     return result_of(call, await submit(call.books, alone(call, command)), expected)
 
 
 def result_of(call: Call, decision: Decision, expected: type[Expected]) -> Expected:
+    """Return the result of a single request or raise its refusal, and note a replay."""
     assert not isinstance(decision, Rejection)
     call.replayed = decision[0].replayed
     result = decision[0].result
@@ -57,7 +63,7 @@ def result_of(call: Call, decision: Decision, expected: type[Expected]) -> Expec
 
 
 async def answered(call: Call, request: Awaitable[Answer[Parsed]]) -> Parsed:
-    """Of a request that a capability carries out in steps."""
+    """Return the result of a request that a feature carries out in steps, and note a replay."""
     try:
         answer = await request
     except Repeated:
@@ -68,6 +74,8 @@ async def answered(call: Call, request: Awaitable[Answer[Parsed]]) -> Parsed:
 
 
 class Batch(Strict, kw_only=True):
+    """The base of every batch's body."""
+
     atomic: bool = False
 
 
@@ -75,7 +83,7 @@ AnyBatch = TypeVar("AnyBatch", bound=Batch)
 
 
 def parse_batch(call: Call, raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
-    """Text that only one item gets wrong, such as a repeated field, must fail only that item."""
+    """Decode a batch, so that JSON which only one item gets wrong fails only that item."""
     if raw[:100].lstrip().startswith(b"["):
         field = shape.__struct_fields__[-1]
         raise invalid(f'the body must be an object that holds the list: {{"{field}": [...]}}')
@@ -102,6 +110,8 @@ def parse_batch(call: Call, raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
 async def parse_items(
     call: Call, items: list[object], parse: ItemParser, *, atomic: bool
 ) -> tuple[Submission, list[Refusal | None]]:
+    """Return the submission of the well-formed items, and each item's refusal or None."""
+
     def request_of(item: object) -> Request:
         command, key = parse(item)
         key = None if key is None else parse_key(key, "idempotency_key")
@@ -114,7 +124,7 @@ async def parse_items(
 async def parse_each(
     items: list[object], parse: Callable[[object], Parsed], *, atomic: bool
 ) -> tuple[list[Parsed], list[Refusal | None]]:
-    """The well-formed items, and for every item its refusal, if it is malformed."""
+    """Return the well-formed items, and for every item its refusal or None."""
     check_size(len(items))
     parsed: list[Parsed] = []
     malformed: list[Refusal | None] = []
@@ -136,6 +146,7 @@ async def parse_each(
 def results_of(
     call: Call, decision: Decision, malformed: list[Refusal | None]
 ) -> list[Result | Refusal]:
+    """Return each item's outcome in the batch's order, or raise an atomic batch's refusal."""
     if isinstance(decision, Rejection):
         call.replayed = decision.replayed
         raise BatchRefused(decision.index, decision.refusal)
@@ -146,6 +157,7 @@ def results_of(
 
 
 def check_size(count: int) -> None:
+    """Refuse a batch that has too many items."""
     if count > MAX_BATCH_ITEMS:
         raise Refusal(Code.TOO_LARGE, f"a batch holds at most {MAX_BATCH_ITEMS} items, not {count}")
 

@@ -1,1 +1,1 @@
-"""The console: pages for finance and support staff, made from the answers of the API's routes."""
+"""Serves pages for finance and support staff, made from the answers of the API's routes."""

@@ -1,4 +1,4 @@
-"""The console's ASGI application: admit a browser, find its page, and show what went wrong."""
+"""Serves the console over ASGI: it admits a browser, finds its page, and shows what went wrong."""
 
 import time
 from datetime import UTC, datetime
@@ -30,6 +30,7 @@ from bahi.ledger.read import chart
 
 
 def is_for_console(path: str) -> bool:
+    """Return whether the console, and not the API, serves this path."""
     return path == "/" or path.startswith("/console")
 
 
@@ -44,6 +45,8 @@ class _Endpoint:
 
 
 class Console:
+    """The console's ASGI application."""
+
     def __init__(
         self, ledger: Ledger, request_log: RequestLog, services: Services, connections: Connections
     ) -> None:
@@ -145,7 +148,7 @@ async def _visited(page: Page, visit: Visit, exchange: Exchange) -> Response:
 
 
 async def _acted(page: Page, visit: Visit) -> Response:
-    """A form goes to its own page, which shows it again as it was typed if it is refused."""
+    """Carry out a form. If it is refused, show its page again with what was typed."""
     if not (act := page.actions.get(visit.field("do"))):
         raise invalid("this page has no such form")
     try:

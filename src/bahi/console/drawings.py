@@ -1,4 +1,4 @@
-"""The geometry of the console's pictures. Each is stretched to its box, and labelled in HTML."""
+"""Works out the geometry of the console's pictures, which are stretched to fit their boxes."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -14,11 +14,15 @@ _THICKEST = 36
 
 
 class Point(NamedTuple):
+    """A balance at one moment."""
+
     at: datetime
     balance: int
 
 
 class BalanceLine(NamedTuple):
+    """The SVG paths and the scale of a balance's history."""
+
     path: str
     area: str
     zero: int
@@ -27,6 +31,8 @@ class BalanceLine(NamedTuple):
 
 
 class Flow(NamedTuple):
+    """The picture of an entry's money in one currency."""
+
     currency: str
     total: int
     debits: list[tuple[str, int]]
@@ -37,27 +43,27 @@ class Flow(NamedTuple):
 
 
 def balance_line(points: Sequence[Point]) -> BalanceLine:
-    """In steps, since a balance does not slope. Its scale always has 0."""
-    low = min(0, *(it.balance for it in points))
-    high = max(0, *(it.balance for it in points))
+    """Draw a balance in steps, since it does not slope, on a scale that includes 0."""
+    low = min(0, *(point.balance for point in points))
+    high = max(0, *(point.balance for point in points))
     start, span = points[0].at, max(points[-1].at - points[0].at, TICK)
 
     def y(balance: int) -> int:
         return HEIGHT - (balance - low) * HEIGHT // max(high - low, 1)
 
-    steps = "".join(f"H{(it.at - start) * WIDTH // span}V{y(it.balance)}" for it in points[1:])
+    steps = "".join(f"H{(at - start) * WIDTH // span}V{y(balance)}" for at, balance in points[1:])
     path = f"M0 {y(points[0].balance)}{steps}H{WIDTH}"
     return BalanceLine(path, f"{path}V{y(0)}H0Z", y(0), low, high)
 
 
 def bar_heights(counts: Sequence[int]) -> list[int]:
-    """Rounded up, so that anything shows."""
+    """Return the height of each bar, rounded up so that any count above 0 shows."""
     most = max(1, *counts)
     return [-(-count * HEIGHT // most) for count in counts]
 
 
 def flows(legs: Sequence[Leg]) -> list[Flow]:
-    """For each currency, from the accounts that are debited to those that are credited."""
+    """Draw each currency's money, from the accounts that are debited to those that are credited."""
     by_currency: dict[str, dict[str, int]] = {}
     for leg in legs:
         net = by_currency.setdefault(leg.currency, {})
@@ -76,7 +82,7 @@ def _flow(currency: str, net: dict[str, int]) -> Flow:
 
 
 def _ribbons(amounts: list[int], height: int, edge: int) -> list[str]:
-    """From each account's row to the middle, where they lie together as one trunk."""
+    """Draw a ribbon from each account's row to the middle, where they form one trunk."""
     widths = [max(amount * _THICKEST // sum(amounts), 1) for amount in amounts]
     middle, bend = WIDTH // 2, (edge + WIDTH // 2) // 2
     row_top, trunk = (height - ROW * len(amounts)) // 2, (height - sum(widths)) // 2

@@ -1,4 +1,4 @@
-"""What keeps other sites from reading the console, framing it, or sending its forms."""
+"""Keeps other sites from reading the console, framing it, or sending its forms."""
 
 import hmac
 from collections.abc import AsyncIterator
@@ -35,10 +35,12 @@ HEADERS = [
 
 
 def csrf_of(token: str) -> str:
+    """Return the token that every form of a session carries."""
     return hmac.new(token.encode(), b"csrf", "sha256").hexdigest()
 
 
 def check_csrf(token: str, sent: str) -> None:
+    """Refuse a form that does not carry its session's token."""
     if not hmac.compare_digest(sent.encode(), csrf_of(token).encode()):
         detail = "this form is from an earlier sign-in, so nothing was done; load its page again"
         raise Refusal(Code.FORBIDDEN, detail)
@@ -97,7 +99,7 @@ def _at_once(body: bytes) -> Receive:
 
 
 def _is_from_another_site(request: Request) -> bool:
-    """This alone guards signing in, when there is no session to derive a token from."""
+    """Check a form's origin. This alone guards signing in, which has no token."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")  # Browsers send only this over plain HTTP.

@@ -1,4 +1,4 @@
-"""The ledger's messages, which are written for programs' logs, as a page says them."""
+"""Presents the ledger's messages on a page: as sentences, with links, and in the form's words."""
 
 import re
 
@@ -27,16 +27,16 @@ _NO_SUCH_FIELD = re.compile(r",? or (give )?--currency")
 
 
 def linked(detail: str) -> Markup:
-    """Each id in a message leads to what it names."""
+    """Return a message in which each id links to what it names."""
     link = Markup('<a class="id" href="/console/search?q={0}">{0}</a>')
     parts = _ID.split(detail)
-    return Markup().join(link.format(it) if n % 2 else it for n, it in enumerate(parts))
+    return Markup().join(link.format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 def without_flags(detail: str) -> str:
-    """A file's reader advises in the command line's words."""
+    """Replace the command line's flags in a file's error with the form's labels."""
     text = _SETTING.sub(_as_a_setting, _NO_SUCH_FIELD.sub("", detail))
-    return _FLAG.sub(lambda it: f"“{_FIELDS[it[1]]}”", text)
+    return _FLAG.sub(lambda flag: f"“{_FIELDS[flag[1]]}”", text)
 
 
 def _as_a_setting(advice: re.Match[str]) -> str:
@@ -45,6 +45,6 @@ def _as_a_setting(advice: re.Match[str]) -> str:
 
 
 def sentence(detail: str) -> str:
-    """A message may start with an account's name, whose letter case matters."""
+    """Return a message as a sentence. An account's name at its start keeps its letter case."""
     is_a_word = detail.partition(" ")[0] in _FIRST_WORDS
     return (detail[0].upper() + detail[1:] if is_a_word else detail).rstrip(".") + "."

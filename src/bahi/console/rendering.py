@@ -1,4 +1,4 @@
-"""The templates, and all that they may call. They escape everything."""
+"""Sets up the templates, which escape everything, and the filters that they may call."""
 
 import jinja2
 
@@ -20,6 +20,6 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.filters |= {it.__name__: it for it in _FILTERS}
+TEMPLATES.filters |= {function.__name__: function for function in _FILTERS}
 TEMPLATES.filters["exact"] = int  # Jinja's own `int` falls back on floats.
 TEMPLATES.globals |= {"url": formats.url, "drawings": drawings, "version": __version__}

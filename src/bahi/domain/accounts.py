@@ -1,4 +1,4 @@
-"""Accounts: what they are, and what they hold."""
+"""Defines accounts, their rules and their balances."""
 
 import re
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Limit(Struct, frozen=True, omit_defaults=True):
 
     @property
     def scope(self) -> str:
-        """What the limit counts. An account has one limit, and one tally, for each scope."""
+        """Return what the limit counts. An account has one limit and one tally for each scope."""
         return f"{self.direction}/{self.per}/{self.kind or ''}"
 
 
@@ -72,15 +72,18 @@ class Terms(Struct, frozen=True, gc=False, omit_defaults=True):
 
     @property
     def normal(self) -> Side:
+        """Return the side on which the account's balance is positive."""
         return normal_side(self.type)
 
     @property
     def sign(self) -> int:
-        """What turns debits less credits into a balance on the normal side."""
+        """Return the factor that turns debits less credits into a balance on the normal side."""
         return 1 if self.type in ("asset", "expense") else -1
 
 
 class Account(Struct, frozen=True, gc=False):
+    """An account as one shard knows it, without its balances."""
+
     id: int
     shard: int  # Where it lives. On any other, this is a bucket of a shared account.
     opened_seq: int
@@ -105,11 +108,12 @@ class Counters(Struct, frozen=True, gc=False):
 
 
 def normal_side(account_type: AccountType) -> Side:
+    """Return the side on which an account of this type has a positive balance."""
     return "debit" if account_type in ("asset", "expense") else "credit"
 
 
 def combined(buckets: Sequence[Counters]) -> Counters:
-    """A shared account's amounts, from its bucket on each shard."""
+    """Return a shared account's amounts, summed over its bucket on each shard."""
     return Counters(
         sum(bucket.debits for bucket in buckets),
         sum(bucket.credits for bucket in buckets),
@@ -119,22 +123,24 @@ def combined(buckets: Sequence[Counters]) -> Counters:
 
 
 def posted_balance(terms: Terms, counters: Counters) -> int:
+    """Return the balance of the posted entries, on the account's normal side."""
     return terms.sign * (counters.debits - counters.credits)
 
 
 def available_balance(terms: Terms, counters: Counters) -> int:
-    """What may still be spent: pending amounts count only when they would lower the balance."""
+    """Return what may still be spent. Pending amounts count only if they would lower it."""
     reserved = counters.pending_credits if terms.sign > 0 else counters.pending_debits
     return posted_balance(terms, counters) - reserved + (terms.overdraft_limit or 0)
 
 
 def potential_balance(terms: Terms, counters: Counters) -> int:
-    """What the balance may become: pending amounts count only when they would raise it."""
+    """Return what the balance may become. Pending amounts count only if they raise it."""
     promised = counters.pending_debits if terms.sign > 0 else counters.pending_credits
     return posted_balance(terms, counters) + promised
 
 
 def parse_name(name: str, field: str) -> str:
+    """Return an account's name, or refuse one that is malformed or too long."""
     if len(name) > MAX_NAME_BYTES:
         raise invalid_field(field, f"is longer than {MAX_NAME_BYTES} bytes")
     # "." and ".." would name an account that no URL can reach.
@@ -147,5 +153,5 @@ def parse_name(name: str, field: str) -> str:
 
 
 def is_under(name: str, prefix: str) -> bool:
-    """A prefix matches whole segments: wallet covers wallet:7, and not wallets:7."""
+    """Return whether a prefix of whole segments covers a name: wallet covers wallet:7 only."""
     return name == prefix or name.startswith(prefix + ":")

@@ -1,4 +1,4 @@
-"""Commands that change the chart of accounts. They are journalled in order with the entries."""
+"""Carries out the commands that change accounts, currencies and metadata keys."""
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -29,6 +29,7 @@ MAX_METADATA_KEYS = 20
 
 
 def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change:
+    """Open an account, or confirm that it is already open on the same terms."""
     terms, stamp = terms_for(draft, command), draft.stamp(request)
     if existing := draft.accounts.get(terms.name):
         _check_same(existing.terms, terms)
@@ -38,6 +39,7 @@ def open_account(draft: Draft, request: Request, command: OpenAccount) -> Change
 
 
 def terms_for(draft: Draft, command: OpenAccount) -> Terms:
+    """Return the terms on which a command would open its account, or refuse them."""
     if command.type is None or command.currency is None:
         raise invalid(
             f"{command.name} is not in the chart, so it needs a type and a currency",
@@ -67,6 +69,7 @@ def terms_for(draft: Draft, command: OpenAccount) -> Terms:
 
 
 def add_account(draft: Draft, terms: Terms, shard: int, metadata: str | None = None) -> None:
+    """Add an account with no balance to the draft."""
     draft.last_account_id += 1
     draft.accounts[terms.name] = Account(
         draft.last_account_id, shard, draft.seq + 1, terms, metadata, draft.recorded_at
@@ -75,6 +78,7 @@ def add_account(draft: Draft, terms: Terms, shard: int, metadata: str | None = N
 
 
 def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Change:
+    """Change an account's status, rules or metadata. Only an empty one can be closed."""
     account = draft.accounts.get(command.name)
     if account is None or account.shard != draft.shard:
         raise Refusal(Code.NOT_FOUND, f"there is no account {command.name}", account=command.name)
@@ -112,6 +116,7 @@ def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Ch
 
 
 def register_currency(draft: Draft, request: Request, command: RegisterCurrency) -> Change:
+    """Register a currency, or confirm that it already has this scale."""
     currency = Currency(command.code, command.scale)
     existing = draft.currencies.get(currency.code)
     if existing == currency:
@@ -123,6 +128,7 @@ def register_currency(draft: Draft, request: Request, command: RegisterCurrency)
 
 
 def declare_metadata_key(draft: Draft, request: Request, command: DeclareMetadataKey) -> Change:
+    """Make a metadata key searchable, or confirm that it already is."""
     key = MetadataKey(command.name)
     if key.name in draft.metadata_keys:
         return Change(draft.stamp(request), "metadata_key.confirmed", key)
@@ -133,6 +139,7 @@ def declare_metadata_key(draft: Draft, request: Request, command: DeclareMetadat
 
 
 def overdraft_limit_of(command: OpenAccount | ChangeAccount, current: int | None) -> int | None:
+    """Return the overdraft limit that a command leaves. None means no limit."""
     if command.overdraft_limit is not None:
         if command.no_overdraft is False:
             raise invalid_field(

@@ -1,4 +1,4 @@
-"""The rule by which a reading of the database's clock is believed, or not.
+"""Decides whether a reading of the database's clock can be believed.
 
 A reading is compared with the server's wall clock, and that with the time that has elapsed since
 the server first believed it. The reading was taken at some moment between asking and answering, so
@@ -27,12 +27,12 @@ class Reading(Struct, frozen=True, gc=False):
 
     @property
     def ledger_time(self) -> datetime:
-        """The time by which the books are kept. Any offset of a ledger's own is added here."""
+        """Return the time by which the books are kept."""
         return self.database
 
 
 class Origin(Struct, frozen=True, gc=False):
-    """Between which times, by the wall clock, the clock of elapsed time stood at zero."""
+    """The range of wall-clock times at which the clock of elapsed time stood at zero."""
 
     earliest: datetime
     latest: datetime
@@ -40,6 +40,7 @@ class Origin(Struct, frozen=True, gc=False):
 
 
 def origin_of(reading: Reading) -> Origin:
+    """Return the origin that one reading implies."""
     return Origin(reading.wall - reading.answered, reading.wall - reading.asked, reading.answered)
 
 
@@ -105,6 +106,7 @@ def times_after(head: datetime, now: datetime) -> tuple[datetime, datetime | Non
 
 
 def in_words(span: timedelta) -> str:
+    """Return the length of a span in its largest fitting unit, such as "3 hours"."""
     seconds = abs(span.total_seconds())
     for unit, size in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 2 * size:

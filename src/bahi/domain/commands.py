@@ -1,4 +1,4 @@
-"""What callers ask of the writer, through any door.
+"""Defines the commands that callers give to the writer, through any interface.
 
 A command's encoding is a stored format twice over: it is hashed into the fingerprint of its key,
 and kept with a refusal for redrive. Add fields with defaults; never rename a field or a tag.
@@ -30,6 +30,8 @@ class Draw(Struct, frozen=True, omit_defaults=True):
 
 
 class Share(Struct, frozen=True):
+    """An account's weight in the split of an amount."""
+
     account: str
     share: int
 
@@ -39,6 +41,8 @@ class _Command(Struct, frozen=True, omit_defaults=True, gc=False, tag_field="ope
 
 
 class Post(_Command, frozen=True, tag="post"):
+    """Post an entry, or make a hold if it is pending."""
+
     legs: Legs
     effective_at: datetime | None = None
     kind: str | None = None
@@ -73,15 +77,19 @@ class FollowUp(_Command, frozen=True):
 
 
 class Reverse(FollowUp, frozen=True, tag="reverse"):
-    pass
+    """Undo a mistaken entry with one that mirrors it."""
 
 
 class Refund(FollowUp, frozen=True, tag="refund"):
+    """Return some or all of an entry."""
+
     amount: int | None = None
     legs: Legs = ()  # With neither, all that is left.
 
 
 class Capture(FollowUp, frozen=True, tag="capture"):
+    """Post some or all of what a hold has reserved."""
+
     amount: int | None = None
     legs: Legs = ()  # With neither, all that is left.
     final: bool = True
@@ -89,23 +97,27 @@ class Capture(FollowUp, frozen=True, tag="capture"):
 
 
 class Amend(FollowUp, frozen=True, tag="amend"):
+    """Change a hold's total or its deadline."""
+
     amount: int | None = None
     legs: Legs = ()  # With neither, the amounts stay.
     expires_at: datetime | UnsetType | None = UNSET  # None: never.
 
 
 class Void(FollowUp, frozen=True, tag="void"):
-    pass
+    """End a hold, and free what it still reserves."""
 
 
 class Expire(FollowUp, frozen=True, tag="expire"):
-    pass
+    """End a hold whose deadline has passed."""
 
 
 Movement = Post | Reverse | Refund | Capture | Amend | Void
 
 
 class Redrive(_Command, frozen=True, tag="redrive"):
+    """Try a refused movement again."""
+
     refused_key: str
     movement: Movement
     reason: str
@@ -113,6 +125,8 @@ class Redrive(_Command, frozen=True, tag="redrive"):
 
 
 class OpenAccount(_Command, frozen=True, tag="open_account"):
+    """Open an account."""
+
     name: str
     type: AccountType | None = None  # The chart may say.
     currency: str | None = None
@@ -130,7 +144,7 @@ class OpenAccount(_Command, frozen=True, tag="open_account"):
 
 
 class ChangeAccount(_Command, frozen=True, tag="change_account"):
-    """A field at its default stays as it is."""
+    """Change an account. A field at its default stays as it is."""
 
     name: str
     status: Status | None = None
@@ -143,51 +157,67 @@ class ChangeAccount(_Command, frozen=True, tag="change_account"):
     limits: tuple[Limit, ...] | None = None
     metadata: str | None = None
     clears_within: int | UnsetType | None = UNSET
-    quarantined: bool | None = None  # The ledger's own to set. No door does.
-    managed_by: str | UnsetType | None = UNSET  # The same.
+    quarantined: bool | None = None  # Only the ledger itself sets this.
+    managed_by: str | UnsetType | None = UNSET  # Only the ledger itself sets this.
 
 
 class RegisterCurrency(_Command, frozen=True, tag="register_currency"):
+    """Register a currency that ISO 4217 lacks."""
+
     code: str
     scale: int
 
 
 class DeclareMetadataKey(_Command, frozen=True, tag="declare_metadata_key"):
+    """Make a key of entries' metadata searchable."""
+
     name: str
 
 
 class ApplyChart(_Command, frozen=True, tag="apply_chart"):
+    """Replace the chart of accounts and templates."""
+
     chart: Chart
     expected_version: int | None = None
 
 
 class SetPeriods(_Command, frozen=True, tag="set_periods"):
+    """Begin to close, close or reopen the books."""
+
     action: Literal["begin_closing", "close", "reopen"]
     day: date  # The last to close, or the first to reopen.
     reason: str | None = None
 
 
 class SetPolicy(_Command, frozen=True, tag="set_policy"):
+    """Say what an operator may not do alone."""
+
     covers: tuple[Matter, ...]
 
 
 class IssueKey(_Command, frozen=True, tag="issue_key"):
+    """Record that an API key is issued."""
+
     id: str
     digest: bytes  # Of its secret.
     holder: Caller
 
 
 class RecordSettings(_Command, frozen=True, tag="instruct"):
+    """Journal a feature's settings, or a manual decision."""
+
     instruction: SettingsRecord
 
 
 class Reject(_Command, frozen=True, tag="reject"):
+    """Reject a proposal."""
+
     proposal_id: str
     reason: str
 
 
 class RejectedRequest(_Command, frozen=True, tag="unfit"):
-    """A request that today's chart refuses. Its key may have an earlier answer to repeat."""
+    """A request that was refused before it reached the writer. Its key may still replay."""
 
     code: Code
     detail: str
@@ -201,11 +231,12 @@ class RejectedRequest(_Command, frozen=True, tag="unfit"):
 
     @property
     def refusal(self) -> Refusal:
+        """Return the refusal that the request met."""
         return Refusal(self.code, self.detail, self.facts)
 
 
 class Announce(_Command, frozen=True, tag="announce"):
-    """The ledger's own. No door makes one."""
+    """Journal a notice. Only the ledger itself gives this command."""
 
     notice: Notice
 
@@ -244,6 +275,7 @@ encode_command = msgspec.json.Encoder(order="sorted").encode
 
 
 def accounts_named(command: Command) -> list[str]:
+    """Return the accounts that a command names itself, without those of its entry."""
     match command:
         case Post():
             return _accounts_of_post(command)
@@ -274,25 +306,27 @@ def _accounts_of_post(post: Post) -> list[str]:
 
 
 def movement_of(command: Command) -> Command:
+    """Return the movement that a redrive tries again, or any other command as it is."""
     return command.movement if isinstance(command, Redrive) else command
 
 
 def template_named(command: Command) -> str | None:
+    """Return the name of the template that made a command, if one did."""
     if isinstance(command, Post | FollowUp):
         return command.template.name if command.template else None
     return command.template if isinstance(command, RejectedRequest) else None
 
 
 def depends_on(command: Command) -> list[str]:
-    """The accounts on whose very state, and not only on whose rules, a command insists."""
+    """Return the accounts whose exact version or balance a command insists on."""
     post = movement_of(command)
     if not isinstance(post, Post):
         return []
-    return [*(post.expected_versions or ()), *(each.account for each in post.conditions)]
+    return [*(post.expected_versions or ()), *(condition.account for condition in post.conditions)]
 
 
 def target_of(command: Command) -> str | None:
-    """The id of the earlier entry that a command acts on."""
+    """Return the id of the earlier entry that a command acts on, if there is one."""
     match command:
         case Post():
             return command.corrects
@@ -304,6 +338,8 @@ def target_of(command: Command) -> str | None:
 
 
 class Request(Struct, frozen=True, gc=False):
+    """A command, with its caller and its idempotency key."""
+
     command: Command
     caller: Caller
     key: str | None = None
@@ -312,6 +348,7 @@ class Request(Struct, frozen=True, gc=False):
 
 
 def make_request(command: Command, caller: Caller, key: str | None) -> Request:
+    """Return a request, with the fingerprint that tells a copy from a misuse of its key."""
     # 64 bits are enough: a fingerprint is only ever compared with the one of the same key.
     fingerprint = None if key is None else sha256(encode_command(command)).digest()[:8]
     return Request(command, caller, key, fingerprint)
@@ -342,4 +379,5 @@ class RefusedRequest(Struct, frozen=True):
 
     @property
     def refusal(self) -> Refusal:
+        """Return the refusal to replay."""
         return Refusal(self.code, self.detail, self.facts)

@@ -1,4 +1,4 @@
-"""The writer's decision: a draft and a submission in, verdicts and records out.
+"""Decides each submission on a draft, which gains the records to write, and returns the verdicts.
 
 A request is judged in one order: the caller's rights, the key, the request's own form, the entry
 that it acts on, its accounts, and last their funds. A refused request moves no money, so it never
@@ -66,6 +66,8 @@ Result = (
 
 
 class Verdict(Struct, frozen=True, gc=False):
+    """The outcome of one request, and whether it repeats an earlier one."""
+
     result: Result | Refusal
     replayed: bool = False
 
@@ -82,6 +84,7 @@ Decision = list[Verdict] | Rejection
 
 
 def decide(draft: Draft, submission: Submission) -> Decision:
+    """Judge a submission's requests in order, and apply those that pass to the draft."""
     if submission.atomic:
         return _all_or_none(draft, submission.requests)
     if submission.rehearsal:
@@ -93,14 +96,14 @@ def decide(draft: Draft, submission: Submission) -> Decision:
 
 
 def must_wait(result: Result | Refusal) -> bool:
-    """Whether a request is still to be decided."""
+    """Return whether a request is still to be decided."""
     if isinstance(result, Refusal):
         return result.code is Code.UNAVAILABLE and not isinstance(result, Quarantined)
     return isinstance(result, Saga)
 
 
 def _until_one_waits(draft: Draft, requests: tuple[Request, ...]) -> list[Verdict]:
-    """Those after it wait too, or they would apply out of their order."""
+    """Judge requests until one must wait. The rest wait too, to keep their order."""
     verdicts = []
     for request in requests:
         verdicts.append(_judge(draft, request))
@@ -140,7 +143,7 @@ def _not_in_a_batch(proposal: Proposal, is_made: bool) -> Refusal:
 
 
 def _refused_before(draft: Draft, requests: tuple[Request, ...]) -> Rejection | None:
-    """Judged again, an earlier item might fail this time, and use up its key too."""
+    """Replay a stored refusal first, or an earlier item might fail and use up its key."""
     for index, request in enumerate(requests):
         if request.key in draft.refusals:
             verdict = _judge(draft, request)
@@ -199,7 +202,7 @@ def _replay(draft: Draft, request: Request) -> Verdict | None:
 def _propose(
     draft: Draft, request: Request, carry_out: Callable[[Draft, Request], object]
 ) -> Result | Refusal:
-    """What can never pass is refused now. What depends on the moment is judged at approval."""
+    """Make a proposal, unless it can never pass. What may change is judged at approval."""
     try:
         carry_out(draft.fork(), request)
     except Refusal as refusal:
@@ -262,7 +265,7 @@ def _carry_out(draft: Draft, request: Request) -> Result | Refusal:
 
 
 def _result(draft: Draft, request: Request, record: Record) -> Result | Refusal:
-    """The answer comes from the record, so that a replay gives what the first answer gave."""
+    """Build the answer from the record, so that a replay gives what the first answer gave."""
     if isinstance(record, Entry):
         return record
     if isinstance(record.subject, Proposal):

@@ -1,4 +1,4 @@
-"""The part of the books that one batch touches, as the batch changes it."""
+"""Holds the part of the books that one batch touches, as the batch changes it."""
 
 from collections import ChainMap
 from collections.abc import MutableMapping
@@ -20,6 +20,8 @@ Value = TypeVar("Value")
 
 @dataclass(slots=True)
 class Draft:
+    """One shard's state in memory, with the records and refusals that are still to be written."""
+
     shard: int
     seq: int  # Of the last record.
     now: datetime  # The true time, by which deadlines, limits and default dates go.
@@ -53,7 +55,7 @@ class Draft:
 
     @property
     def recorded_at(self) -> datetime:
-        """The `created_at` of this batch's records, which is later than the last record's."""
+        """Return the `created_at` of this batch's records, which is later than the last's."""
         return self.ahead_at or self.now
 
     def made_at(self, entry: Entry) -> datetime:
@@ -63,7 +65,7 @@ class Draft:
         return entry.stamp.created_at
 
     def stamp(self, request: Request) -> Stamp:
-        """The stamp of the next record."""
+        """Return the stamp of the next record."""
         caller = request.caller
         return Stamp(
             self.seq + 1,
@@ -76,25 +78,28 @@ class Draft:
         )
 
     def append(self, record: Record) -> None:
+        """Add a record to the journal, and let it claim its idempotency key."""
         self.seq = record.stamp.seq
         self.new_records.append(record)
         if record.stamp.key is not None:
             self.claims[record.stamp.key] = record
 
     def copy(self) -> "Draft":
+        """Return an independent copy that has nothing to write."""
         twin = replace(self, new_records=[], new_refusals=[])
         for name in _TABLES:
             setattr(twin, name, dict(getattr(self, name)))
         return twin
 
     def fork(self) -> "Draft":
-        """A trial copy, whose changes reach this draft only through `adopt`."""
+        """Return a cheap trial copy, whose changes reach this draft only through `adopt`."""
         trial = replace(self, new_records=[], new_refusals=[])
         for name in _TABLES:
             setattr(trial, name, ChainMap({}, getattr(self, name)))
         return trial
 
     def adopt(self, trial: "Draft") -> None:
+        """Take over the changes and the records of a trial."""
         self.seq, self.last_account_id = trial.seq, trial.last_account_id
         self.periods, self.policy = trial.periods, trial.policy
         self.new_records += trial.new_records
@@ -103,7 +108,7 @@ class Draft:
 
     @staticmethod
     def changes_in(table: MutableMapping[Key, Value]) -> MutableMapping[Key, Value]:
-        """What a trial has changed in one of its tables."""
+        """Return what a trial has changed in one of its tables."""
         assert isinstance(table, ChainMap)
         return table.maps[0]
 

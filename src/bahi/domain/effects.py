@@ -1,4 +1,4 @@
-"""Whether a request has changed anything yet, and so what its failure may claim.
+"""Tracks whether a request has changed anything yet, and so what its failure may claim.
 
 A fault that says "nothing happened" speaks only of the step that met it. A request can have several
 steps, so each commit is counted here, and the interface asks once, when the request has failed.

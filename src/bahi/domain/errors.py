@@ -1,4 +1,4 @@
-"""Refusals and faults: their stable codes, and the facts that go with them."""
+"""Defines refusals and faults, their stable codes, and the facts that go with them."""
 
 from enum import StrEnum
 
@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 
 class Code(StrEnum):
+    """The stable name of a refusal or a fault, for programs."""
+
     INVALID_REQUEST = "invalid_request"
     UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
@@ -80,7 +82,7 @@ FINAL = frozenset(
 
 
 class Facts(Struct, frozen=True, omit_defaults=True):
-    """What a refusal concerns, as fields. It is stored with a final refusal: never rename one."""
+    """The fields that say what a refusal concerns. They are stored, so never rename one."""
 
     account: str | None = None
     field: str | None = None  # Of the request, as a path such as postings[1].amount.
@@ -121,7 +123,7 @@ class Refusal(LedgerError):
 
 
 class Quarantined(Refusal):
-    """Unavailable until an operator has acted, so it is no use to wait."""
+    """The account is unavailable until an operator has acted, so it is no use to wait."""
 
 
 class Fault(LedgerError):
@@ -170,7 +172,7 @@ def prefixed(prefix: str, refusal: Refusal, code: Code | None = None) -> Refusal
 
 
 def not_now(cause: str) -> Refusal:
-    """No verdict on the request: something else is under way, and will soon be over."""
+    """Return the refusal of a request that must wait for something which will soon be over."""
     return Refusal(Code.UNAVAILABLE, f"{cause}; nothing happened")
 
 

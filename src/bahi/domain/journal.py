@@ -1,4 +1,4 @@
-"""The journal's records. Each has the next sequence number of its shard, and never changes."""
+"""Defines the journal's records. Each has its shard's next sequence number, and never changes."""
 
 import re
 from collections.abc import Iterable
@@ -23,7 +23,7 @@ HoldStatus = Literal["pending", "posted", "voided", "expired"]
 
 
 class Stamp(Struct, frozen=True, gc=False):
-    """What every record says of its own making."""
+    """Who made a record, when, and under which idempotency key."""
 
     seq: int
     created_at: datetime
@@ -73,6 +73,8 @@ class Span(Struct, frozen=True, omit_defaults=True):
 
 
 class Entry(Struct, frozen=True, gc=False):
+    """A record that moves or reserves money."""
+
     id: str
     stamp: Stamp
     type: EntryType
@@ -101,10 +103,12 @@ class Entry(Struct, frozen=True, gc=False):
 
     @property
     def lines(self) -> tuple[Line, ...]:
+        """Return every line, whether it posted, reserved or released."""
         return self.postings + self.reserved + self.released
 
     @property
     def accounts(self) -> list[str]:
+        """Return the account of every line."""
         return [line.account for line in self.lines]
 
 
@@ -120,10 +124,12 @@ class Hold(Struct, frozen=True):
 
     @property
     def uncaptured(self) -> Legs:
+        """Return what was authorised and not captured, even if the hold has ended."""
         return excess(self.authorised, self.captured)
 
     @property
     def pending(self) -> Legs:
+        """Return what the hold still reserves."""
         return self.uncaptured if self.status == "pending" else ()
 
 
@@ -137,6 +143,8 @@ class EntryState(Struct, frozen=True):
 
 
 class MetadataKey(Struct, frozen=True):
+    """A key of entries' metadata that can be searched."""
+
     name: str
 
 
@@ -154,10 +162,14 @@ Matter = Literal[
 
 
 class Policy(Struct, frozen=True):
+    """The matters in which an operator needs a second principal's approval."""
+
     covers: tuple[Matter, ...]  # What an operator may not do alone. Empty: the policy is off.
 
 
 class Proposal(Struct, frozen=True):
+    """A request that waits for approval."""
+
     id: str
     proposer: Caller
     request: str  # The command, as canonical JSON.
@@ -165,11 +177,15 @@ class Proposal(Struct, frozen=True):
 
 
 class Veto(Struct, frozen=True):
+    """The rejection of a proposal."""
+
     proposal_id: str
     reason: str
 
 
 class KeyGrant(Struct, frozen=True):
+    """The issue of an API key, without its secret."""
+
     id: str
     holder: Caller
 
@@ -183,7 +199,7 @@ class Notice(Struct, frozen=True):
 
 
 class SettingsRecord(Struct, frozen=True):
-    """An operator's word to a capability, which reads it from the journal and acts on it."""
+    """An operator's settings or manual decision, which a feature reads and acts on."""
 
     matter: Literal["settings", "rulings", "entries"]  # Under `entries`, its data has `legs`.
     action: str  # Such as source.set or case.dismissed.
@@ -235,6 +251,7 @@ class Change(Struct, frozen=True):
 
     @property
     def concerns_every_shard(self) -> bool:
+        """Return whether the other shards must mirror this change."""
         if self.type.endswith((".confirmed", ".mirrored")):
             return False
         if isinstance(self.subject, Terms):
@@ -246,6 +263,7 @@ Record = Entry | Change
 
 
 def legs_of(lines: Iterable[Line]) -> Legs:
+    """Return booked lines as legs, without their versions and balances."""
     return tuple(Leg(line.account, line.amount, line.currency) for line in lines)
 
 
@@ -253,6 +271,7 @@ _ENTRY_ID = re.compile(r"je_[0-9a-f]{29}")
 
 
 def entry_id(shard: int, seq: int, created_at: datetime) -> str:
+    """Return the id of the entry at this place in a shard's journal."""
     # The time is in the id because a restored backup issues its sequence numbers again. An old id
     # must then name nothing, and never somebody else's entry.
     return f"{_id_prefix(shard, created_at)}{seq:012x}"
@@ -264,15 +283,18 @@ def _id_prefix(shard: int, created_at: datetime) -> str:
 
 
 class Address(NamedTuple):
+    """The place of a record in a shard's journal."""
+
     shard: int
     seq: int
     created_at: datetime
 
 
 def locate_entry(id: str) -> Address | None:
-    """Where an entry with this id would be."""
+    """Return where an entry with this id would be, or None if the id is malformed."""
     return address_of(id) if _ENTRY_ID.fullmatch(id) else None
 
 
 def address_of(id: str) -> Address:
+    """Return the place that a well-formed id stands for."""
     return Address(int(id[17:20], 16), int(id[20:], 16), EPOCH + int(id[3:17], 16) * TICK)

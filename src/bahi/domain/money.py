@@ -1,4 +1,4 @@
-"""Amounts are integers in a currency's minor units. The scale belongs to the currency."""
+"""Parses, shows and divides amounts, which are integers in a currency's minor units."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -29,11 +29,14 @@ CURRENCY_CODE = re.compile(r"[A-Z][A-Z0-9_]{1,15}")
 
 
 class Currency(Struct, frozen=True):
+    """A currency's code, and how many decimal places it has."""
+
     code: str
     scale: int  # Decimal places: 2 for INR, 0 for JPY, 18 for ETH.
 
 
 def parse_amount(value: int | str, field: str) -> int:
+    """Return an amount that came as an integer or as digits, or refuse it."""
     if isinstance(value, str):
         if AMOUNT.fullmatch(value):
             return int(value)
@@ -47,6 +50,7 @@ def parse_amount(value: int | str, field: str) -> int:
 
 
 def parse_currency(code: str, field: str) -> str:
+    """Return a currency's code, or refuse a malformed one."""
     if not CURRENCY_CODE.fullmatch(code):
         raise invalid_field(
             field,
@@ -57,6 +61,7 @@ def parse_currency(code: str, field: str) -> str:
 
 
 def parse_rate(rate: str, field: str) -> str:
+    """Return an exchange rate as it was written, or refuse a malformed one."""
     if not RATE.fullmatch(rate) or not rate.strip("0."):
         raise invalid_field(
             field,
@@ -67,12 +72,12 @@ def parse_rate(rate: str, field: str) -> str:
 
 
 def exact(amount: int) -> int | str:
-    """For JSON."""
+    """Return an amount for JSON: as a string if JavaScript would round the number."""
     return amount if -_MAX_SAFE <= amount <= _MAX_SAFE else str(amount)
 
 
 def format_amount(amount: int, scale: int, *, grouped: bool = False) -> str:
-    """Minor units as a decimal: 500 is 500 in JPY, 5.00 in USD and 0.500 in KWD."""
+    """Return minor units as a decimal: 500 is 500 in JPY, 5.00 in USD and 0.500 in KWD."""
     whole, fraction = divmod(abs(amount), 10**scale)
     digits = f"{whole:,}" if grouped else str(whole)
     return ("-" if amount < 0 else "") + digits + (f".{fraction:0{scale}}" if scale else "")

@@ -1,4 +1,4 @@
-"""Closed periods. Each shard refuses, by itself, what is effective in one."""
+"""Closes and reopens periods. Each shard refuses, by itself, what is effective in a closed one."""
 
 from datetime import date, datetime, timedelta
 
@@ -16,7 +16,7 @@ _DAY = timedelta(days=1)
 
 
 def dated(draft: Draft, request: Request, command: Post | FollowUp, asked: datetime) -> datetime:
-    """When an entry is effective: as asked, or on the first open day if it may be deferred."""
+    """Return when an entry is effective: as asked, or on the first open day if it is deferred."""
     periods = draft.periods
     if periods.closing_through is None:
         return asked
@@ -39,13 +39,14 @@ def dated(draft: Draft, request: Request, command: Post | FollowUp, asked: datet
 
 
 def template_use(command: Post | FollowUp, effective_at: datetime) -> TemplateUse | None:
-    """An event that was deferred keeps its own time."""
+    """Return the entry's use of its template, with the event's own time if it was deferred."""
     if command.template and command.effective_at not in (None, effective_at):
         return replace(command.template, deferred_from=command.effective_at)
     return command.template
 
 
 def set_periods(draft: Draft, request: Request, command: SetPeriods) -> Change:
+    """Begin to close, close or reopen the books, and return the record of that."""
     old, day = draft.periods, command.day
     type: ChangeType
     if command.action == "reopen":

@@ -1,4 +1,4 @@
-"""Callers' text and documents, checked once so that the database can never choke on them."""
+"""Checks callers' text and documents once, so that the database can never choke on them."""
 
 import msgspec
 
@@ -18,6 +18,7 @@ _canonical = msgspec.json.Encoder(order="sorted", decimal_format="number")
 
 
 def parse_text(text: str, field: str, max_bytes: int = MAX_LABEL_BYTES) -> str:
+    """Return the text, or refuse it if it is empty, too long or has a NUL."""
     if "\0" in text:
         raise invalid_field(field, "must not contain a NUL character")
     if not 1 <= len(text.encode()) <= max_bytes:
@@ -26,12 +27,14 @@ def parse_text(text: str, field: str, max_bytes: int = MAX_LABEL_BYTES) -> str:
 
 
 def parse_reason(text: str, field: str) -> str:
+    """Return a reason, or refuse one that is blank or too long."""
     if not text.strip():
         raise invalid_field(field, "must say why")
     return parse_text(text, field, MAX_REASON_BYTES)
 
 
 def parse_key(key: str, field: str) -> str:
+    """Return a caller's idempotency key, or refuse one that is malformed or reserved."""
     if key.startswith(RESERVED_KEY_PREFIX):
         raise invalid_field(
             field, f"must not start with {RESERVED_KEY_PREFIX!r}, which is reserved"

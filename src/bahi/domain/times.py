@@ -1,4 +1,4 @@
-"""Instants in microseconds, and days cut in the ledger's zone."""
+"""Parses instants, and finds where days begin and end in the ledger's time zone."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
@@ -24,6 +24,7 @@ _INSTANT = re.compile(
 
 
 def parse_instant(text: str, field: str) -> datetime:
+    """Return an RFC 3339 time in UTC, or refuse one without an offset or out of range."""
     instant = _with_offset(text, field, "a time")
     if not EARLIEST <= instant < LATEST:
         raise invalid_field(field, f"must be between the years {EARLIEST.year} and {LATEST.year}")
@@ -31,14 +32,14 @@ def parse_instant(text: str, field: str) -> datetime:
 
 
 def parse_start(text: str, field: str, zone: ZoneInfo) -> datetime:
-    """The first instant of a period: the instant itself, or the start of a bare date."""
+    """Return the first instant of a period: the instant itself, or the start of a bare date."""
     if _DATE.fullmatch(text):
         return start_of_day(_day(text, field), zone)
     return _clamped(_with_offset(text, field))
 
 
 def parse_end(text: str, field: str, zone: ZoneInfo, *, inclusive: bool) -> datetime:
-    """The first instant *after* a period. A bare date is in the period, whole."""
+    """Return the first instant after a period. A bare date is in the period, whole."""
     if _DATE.fullmatch(text):
         return start_of_day(_day(text, field) + timedelta(days=1), zone)
     instant = _clamped(_with_offset(text, field))
@@ -46,18 +47,20 @@ def parse_end(text: str, field: str, zone: ZoneInfo, *, inclusive: bool) -> date
 
 
 def check_day(day: date, field: str) -> date:
+    """Return the day, or refuse one outside the years that the ledger keeps."""
     if not EARLIEST.date() <= day < LATEST.date():
         raise invalid_field(field, f"must be between the years {EARLIEST.year} and {LATEST.year}")
     return day
 
 
 def start_of_day(day: date, zone: ZoneInfo) -> datetime:
+    """Return the first instant of a day in a time zone."""
     # Where the clocks skip or repeat midnight, fold 0 is the first instant of the day.
     return datetime.combine(day, time(), zone).astimezone(UTC)
 
 
 def end_of_period(instant: datetime, period: Literal["day", "month"], zone: ZoneInfo) -> datetime:
-    """The first instant after the day or month that holds this instant."""
+    """Return the first instant after the day or month that holds this instant."""
     day = instant.astimezone(zone).date()
     if period == "day":
         return start_of_day(day + timedelta(days=1), zone)

@@ -1,4 +1,4 @@
-"""The gRPC door. It shares the HTTP door's decoders, keys and refusals."""
+"""Serves the ledger over gRPC, with the HTTP API's decoders, keys and refusals."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""One gRPC call: authenticate, decode, call a method, encode, and log."""
+"""Handles one gRPC call: it authenticates, decodes, calls a method, encodes, and logs."""
 
 import asyncio
 import time
@@ -32,6 +32,8 @@ Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
 class GrpcCalls:
+    """The handler of every gRPC call to one server."""
+
     def __init__(
         self, ledger: Ledger, request_log: RequestLog, services: Services, connections: Connections
     ) -> None:
@@ -44,6 +46,7 @@ class GrpcCalls:
         self._under_way: set[asyncio.Task[object]] = set()
 
     async def handle(self, method: MethodDescriptor, _: object, context: Context) -> bytes:
+        """Return a call's encoded answer, or abort it with the refusal's status."""
         metadata = context.invocation_metadata() or ()
         headers = {name: value for name, value in metadata if isinstance(value, str)}
         # gRPC cancels a handler whose caller gives up, but a saga must not be left half done.

@@ -1,6 +1,6 @@
-"""From protobuf messages to the fields of the HTTP door's bodies, and from its views back.
+"""Converts protobuf messages to the fields of the HTTP API's bodies, and its views back.
 
-Names are the same on both sides, so `ledger.proto` alone says which fields this door has.
+Names are the same on both sides, so `ledger.proto` alone says which fields gRPC has.
 """
 
 import subprocess
@@ -26,7 +26,7 @@ _TIMESTAMP = "google.protobuf.Timestamp"
 
 
 def compile_service() -> ServiceDescriptor:
-    """At each start, so that there is no generated code to fall behind the file."""
+    """Compile `ledger.proto` at each start, so that no generated code can fall behind it."""
     protoc = [sys.executable, "-P", "-m", "grpc_tools.protoc", f"--proto_path={files('bahi.rpc')}"]
     compiled = subprocess.check_output(
         [*protoc, "--include_imports", "--descriptor_set_out=/dev/stdout", "ledger.proto"]
@@ -39,7 +39,7 @@ def compile_service() -> ServiceDescriptor:
 
 
 def decode(raw: bytes, shape: Descriptor) -> Fields:
-    """The fields that are set, as they would be in JSON."""
+    """Return the fields of a message that are set, as they would be in JSON."""
     try:
         return _fields_of(GetMessageClass(shape).FromString(raw))
     except DecodeError:
@@ -47,6 +47,7 @@ def decode(raw: bytes, shape: Descriptor) -> Fields:
 
 
 def encode(view: Struct, shape: Descriptor) -> bytes:
+    """Return a view as the bytes of a message."""
     return GetMessageClass(shape)(**_taken_from(view, shape)).SerializeToString()
 
 

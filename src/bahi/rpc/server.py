@@ -1,4 +1,4 @@
-"""The gRPC server."""
+"""Starts and stops the gRPC server."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -26,7 +26,7 @@ _DRAIN_SECONDS = 20
 async def serving_grpc(
     ledger: Ledger, services: Services, output: BinaryIO | None, host: str, port: int
 ) -> AsyncIterator[str]:
-    """Yield the address on which it listens."""
+    """Serve gRPC while the block runs, and yield the address on which it listens."""
     request_log = RequestLog(output, metric="bahi_grpc_request_seconds")
     prometheus_client.REGISTRY.register(request_log)
     limit = connection_limit(_MAX_CONNECTIONS, _PART_OF_FILES)

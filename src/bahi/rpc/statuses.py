@@ -1,4 +1,4 @@
-"""Refusals and faults, as gRPC statuses."""
+"""Shows refusals and faults as gRPC statuses."""
 
 from google.rpc.error_details_pb2 import ErrorInfo, LocalizedMessage
 from google.rpc.status_pb2 import Status
@@ -30,6 +30,7 @@ _BY_CODE = {
 
 
 def status_of(code: Code) -> StatusCode:
+    """Return the gRPC status for a code."""
     return _BY_CODE.get(code) or _BY_HTTP_STATUS.get(STATUS[code], StatusCode.FAILED_PRECONDITION)
 
 

@@ -1,0 +1,1 @@
+"""Wires the ledger, the features and the interfaces together, and runs them for `bahi serve`."""

@@ -1,4 +1,4 @@
-"""How a command finds the server that runs on its data folder, and reaches no other.
+"""Lets a command find the server that runs on its data folder, and reach no other.
 
 The server notes its address in a file, and holds a lock on it. A copy of the file has no lock, and
 neither has one that a killed server left. The note also has an id of the server's run, which the
@@ -34,6 +34,8 @@ Application = Callable[[Any, Any, Any], Awaitable[None]]
 
 
 class Address(Struct, frozen=True):
+    """Where a server listens, and the id of its present run."""
+
     url: str
     run: str
 

@@ -1,4 +1,4 @@
-"""The ASGI application: authenticate, decode, call a route, encode, and log."""
+"""Serves the API over ASGI: it authenticates, decodes, calls a route, encodes, and logs."""
 
 import time
 from datetime import UTC, datetime
@@ -43,6 +43,7 @@ _own_routes = Routes()
 
 @_own_routes.add("GET", "/openapi.json", public=True)
 async def get_openapi(call: Call) -> Schema:
+    """Read the OpenAPI document."""
     return _openapi_document()
 
 
@@ -53,6 +54,8 @@ def _openapi_document() -> Schema:
 
 
 class App:
+    """The API's ASGI application."""
+
     def __init__(
         self,
         ledger: Ledger,

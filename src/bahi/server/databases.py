@@ -1,4 +1,4 @@
-"""Finding a ledger's databases from the settings, and opening it."""
+"""Finds a ledger's databases from the settings, and opens the ledger."""
 
 import dataclasses
 from collections.abc import AsyncIterator
@@ -24,15 +24,19 @@ from bahi.storage.vault.vault import open_vault
 
 @dataclass(frozen=True)
 class Databases:
+    """The flags that say where a ledger's databases are."""
+
     database: str | None
     owner_database: str | None
     replica_database: str | None
     shard_file: Path | None
 
     def is_embedded(self) -> bool:
+        """Return whether no database is named, so that the server runs its own."""
         return not self._first().database
 
     def sites(self, data: Path) -> Sites:
+        """Return the database of each shard."""
         first = self._first()
         if not first.database:
             first = replace(

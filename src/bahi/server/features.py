@@ -1,4 +1,4 @@
-"""Every feature that a server has, and so every route."""
+"""Lists every feature that a server has, and so every route."""
 
 from bahi.api.feature import Feature
 from bahi.api.routes import (

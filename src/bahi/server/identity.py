@@ -1,4 +1,4 @@
-"""Whether a data folder, a vault and a database all belong to one ledger.
+"""Checks that a data folder, a vault and a database all belong to one ledger.
 
 A first start marks the folder and the vault with the ledger's id. Those of an earlier release have
 no mark, and are judged by their seals, their signing keys and their admin key.
@@ -116,6 +116,7 @@ def _mark_folder(data: Path, ledger: str) -> None:
 
 
 def is_bound(data: Path) -> bool:
+    """Return whether a data folder is marked with a ledger's id."""
     return (data / LEDGER_FILE).exists()
 
 

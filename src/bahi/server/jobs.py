@@ -1,4 +1,4 @@
-"""The background jobs of a server. Each is restarted if it fails, until the server stops."""
+"""Starts a server's background jobs. Each is restarted if it fails, until the server stops."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -80,6 +80,7 @@ def start_jobs(
 
 
 def kafka_publisher(settings: Settings) -> Publish | None:
+    """Return the job that publishes to Kafka if there is one, or refuse its settings."""
     if not settings.kafka_topic or settings.role == "api":
         return None
     if not settings.kafka_config:
@@ -104,4 +105,4 @@ def _start_job(
 
 async def _faults(auditor: Auditor, books: Books) -> list[str]:
     found = await check_now(books, auditor)
-    return [f"{it.check}: {it.detail}" for it in found if it.level == "fault"]
+    return [f"{finding.check}: {finding.detail}" for finding in found if finding.level == "fault"]

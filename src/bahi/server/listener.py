@@ -1,4 +1,4 @@
-"""The HTTP server of `bahi serve`: its address, what it serves, and how it drains."""
+"""Listens for HTTP, serves the API and the console, and drains them when the server stops."""
 
 import asyncio
 import gc
@@ -32,6 +32,7 @@ _MAX_HEADER_BYTES = 2**17
 
 
 def free_address(host: str, port: int) -> tuple[str, int]:
+    """Return the address to listen on, or refuse one that is taken."""
     # Granian shares a port with any other Granian, so only a plain bind shows that it is taken.
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
@@ -44,6 +45,7 @@ def free_address(host: str, port: int) -> tuple[str, int]:
 
 
 async def listen(ledger: Ledger, services: Services, settings: Settings, key_hint: str) -> None:
+    """Serve HTTP until the server is told to stop."""
     host, port = free_address(settings.host, settings.port)
     request_log = RequestLog(OUTPUT if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)

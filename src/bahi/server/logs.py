@@ -1,4 +1,4 @@
-"""Logs are JSON lines on standard error."""
+"""Writes logs as JSON lines on standard error."""
 
 import logging
 import sys
@@ -29,6 +29,7 @@ OUTPUT = cast(BinaryIO, _Output())
 
 
 def configure_logs(level: str) -> None:
+    """Send the log's events of this level and above to standard error."""
     structlog.configure(
         processors=[structlog.processors.format_exc_info, _render],
         wrapper_class=structlog.make_filtering_bound_logger(getattr(logging, level.upper())),

@@ -1,4 +1,4 @@
-"""What `bahi serve` is told, and what it refuses before it starts anything."""
+"""Defines what `bahi serve` is told, and checks it before anything starts."""
 
 import re
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from bahi.storage.postgres.connections import StartupError
 
 @dataclass(frozen=True)
 class Settings:
+    """The flags and variables of `bahi serve`."""
+
     data: Path
     databases: Databases
     options: Options
@@ -41,6 +43,7 @@ class Settings:
 
 
 def check_settings(settings: Settings) -> None:
+    """Refuse settings that contradict each other, or a data folder that cannot be used."""
     check_timezone(settings.timezone)
     if settings.shards and settings.databases.shard_file:
         raise StartupError("give --shards or --shard-file, not both")

@@ -1,4 +1,4 @@
-"""Everything that `bahi serve` runs, started in order and stopped in reverse."""
+"""Starts everything that `bahi serve` runs in order, and stops it in reverse."""
 
 import asyncio
 import os
@@ -42,6 +42,7 @@ log = structlog.get_logger()
 
 
 async def run_server(settings: Settings) -> None:
+    """Start the server, and serve until a signal stops it."""
     check_settings(settings)
     _allow_open_files()
     # With its own allocator, Arrow holds some 35 MB more while it seals.
@@ -132,7 +133,7 @@ async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, services: Service
 
 
 def _allow_open_files() -> None:
-    """The usual 1,024 would let callers take the descriptors that the database needs."""
+    """Raise the limit on files, or callers could take those that the database needs."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 

@@ -1,4 +1,4 @@
-"""Turning OpenTelemetry on, by its standard variables. Without them, none of it is imported."""
+"""Turns OpenTelemetry on by its standard variables. Without them, none of it is imported."""
 
 import logging
 import os
@@ -26,7 +26,7 @@ log = structlog.get_logger()
 
 
 def start_tracing(stack: AsyncExitStack) -> None:
-    """Before all else, so that it stops last, and sends the spans of the last requests."""
+    """Start tracing if it is wanted. Call this first, so that it stops after all else."""
     if not _is_wanted():
         return
     _check_settings()
@@ -58,6 +58,7 @@ def start_tracing(stack: AsyncExitStack) -> None:
 
 
 def traced(app: Asgi) -> Asgi:
+    """Return the application with a span around each request, if tracing is on."""
     if not tracing.tracer:
         return app
     router = Router(ROUTES)
@@ -93,7 +94,7 @@ def _note_answer(attributes: tracing.Attributes, status: int, headers: dict[byte
 
 
 def _is_wanted() -> bool:
-    """Never by the exporter's default address: spans go only where they were told to."""
+    """Return whether an endpoint is set. Spans never go to the exporter's default address."""
     is_disabled = os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true"
     return bool(_setting("ENDPOINT")) and not is_disabled and _exporter() != "none"
 

@@ -1,0 +1,1 @@
+"""Defines the bodies of the ledger's own requests, and turns them into commands."""

@@ -1,4 +1,4 @@
-"""The bodies of requests that open and change accounts, and the commands that they mean."""
+"""Turns the bodies of requests that open and change accounts into commands."""
 
 from typing import Annotated, Literal
 
@@ -23,6 +23,8 @@ from bahi.domain.text import parse_document
 
 
 class NewLimit(Strict):
+    """A limit on how much may move one way through an account, or how often."""
+
     direction: Side
     per: Literal["transaction", "day", "month"]
     kind: Annotated[Label | None, Meta(description="Default: entries of every kind")] = None
@@ -30,6 +32,7 @@ class NewLimit(Strict):
     max_count: Annotated[int, Meta(ge=0, le=10**12)] | None = None
 
     def parsed(self) -> Limit:
+        """Return the limit, or refuse it."""
         if self.max_amount is None and self.max_count is None:
             raise invalid("a limit needs a max_amount or a max_count")
         if self.per == "transaction" and self.max_count is not None:
@@ -51,6 +54,8 @@ ClearsWithin = Annotated[
 
 
 class NewAccount(Strict, kw_only=True):
+    """An account to open."""
+
     name: Name
     type: Annotated[AccountType | None, Meta(description="Needed unless the chart says")] = None
     currency: Annotated[CurrencyCode | None, Meta(description="The same")] = None
@@ -67,6 +72,7 @@ class NewAccount(Strict, kw_only=True):
     metadata: Json | None = None
 
     def command(self) -> OpenAccount:
+        """Return the command that opens the account, or refuse a malformed field."""
         return OpenAccount(
             name=parse_name(self.name, "name"),
             type=self.type,
@@ -100,6 +106,7 @@ class AccountChange(Strict, kw_only=True):
     metadata: Annotated[Json | UnsetType | None, Meta(description="null: erase it")] = UNSET
 
     def command(self, name: str) -> ChangeAccount:
+        """Return the command that changes the account, or refuse an empty change."""
         limit, metadata = self.overdraft_limit, self.metadata
         command = ChangeAccount(
             name=name,

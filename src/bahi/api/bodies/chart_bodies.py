@@ -1,4 +1,4 @@
-"""A chart as its file spells it. The API takes and gives it in that same shape."""
+"""Converts a chart to and from the shape of its file, which the API takes and gives."""
 
 from typing import Annotated, Literal
 
@@ -43,6 +43,8 @@ Worded = Annotated[str, described("It may hold {placeholders}", minLength=1, max
 
 
 class ChartAccount(Strict, kw_only=True, omit_defaults=True):
+    """The terms on which accounts with such a name open."""
+
     name: Worded
     type: AccountType
     currency: Worded
@@ -59,6 +61,7 @@ class ChartAccount(Strict, kw_only=True, omit_defaults=True):
     opens_on_first_use: bool = True
 
     def parsed(self) -> Pattern:
+        """Return the pattern, or refuse a malformed field."""
         rules = NewAccount(
             name="sample",
             no_overdraft=self.no_overdraft,
@@ -84,6 +87,8 @@ class ChartAccount(Strict, kw_only=True, omit_defaults=True):
 
 
 class ChartPosting(Strict, kw_only=True, omit_defaults=True):
+    """One posting of a template."""
+
     debit: Worded | None = None
     credit: Worded | None = None
     amount: Annotated[int | str, Meta(description='Minor units, "{parameter}" or "remainder"')]
@@ -92,6 +97,7 @@ class ChartPosting(Strict, kw_only=True, omit_defaults=True):
     currency: Annotated[Worded | None, Meta(description="Default: its account's")] = None
 
     def parsed(self) -> TemplateLeg:
+        """Return the template's leg, or refuse a malformed field."""
         if (self.debit is None) == (self.credit is None):
             raise invalid("each posting names one account, as its debit or its credit")
         if self.round != "nearest" and self.share is None:
@@ -109,6 +115,8 @@ class ChartPosting(Strict, kw_only=True, omit_defaults=True):
 
 
 class ChartTemplate(Strict, kw_only=True, omit_defaults=True):
+    """The rule by which events of one type are booked."""
+
     name: Annotated[Label, Meta(description="The type of the events that it books")]
     version: Annotated[int, Meta(ge=1, le=10**9)]
     does: Action = "post"
@@ -122,6 +130,7 @@ class ChartTemplate(Strict, kw_only=True, omit_defaults=True):
     final: bool = True
 
     def parsed(self) -> Template:
+        """Return the template, or refuse a malformed field."""
         return Template(
             name=parse_template_name(self.name, "its name"),
             version=self.version,
@@ -138,10 +147,13 @@ class ChartTemplate(Strict, kw_only=True, omit_defaults=True):
 
 
 class ChartFile(Strict, kw_only=True):
+    """A chart of accounts and templates."""
+
     accounts: Annotated[list[ChartAccount], Meta(max_length=MAX_PATTERNS)] = []
     templates: Annotated[list[ChartTemplate], Meta(max_length=MAX_TEMPLATES)] = []
 
     def parsed(self) -> Chart:
+        """Return the chart once every check of it has passed."""
         patterns, templates = [], []
         for account in self.accounts:
             with about("account", account.name):
@@ -153,12 +165,14 @@ class ChartFile(Strict, kw_only=True):
 
 
 def parse_template_name(name: str, field: str) -> str:
+    """Return a template's name, or refuse a malformed one."""
     if not SEGMENT.fullmatch(parse_text(name, field)):
         raise invalid_field(field, f"must be letters, digits and _ . @ -, not {quoted(name)}")
     return name
 
 
 def account_of(pattern: Pattern) -> ChartAccount:
+    """Return a pattern as its file would spell it."""
     return ChartAccount(
         name=pattern.name,
         type=pattern.type,
@@ -173,9 +187,13 @@ def account_of(pattern: Pattern) -> ChartAccount:
         ceiling=views.optional_amount(pattern.ceiling),
         limits=[
             NewLimit(
-                it.direction, it.per, it.kind, views.optional_amount(it.max_amount), it.max_count
+                limit.direction,
+                limit.per,
+                limit.kind,
+                views.optional_amount(limit.max_amount),
+                limit.max_count,
             )
-            for it in pattern.limits
+            for limit in pattern.limits
         ],
         clears_within=pattern.clears_within,
         opens_on_first_use=pattern.opens_on_first_use,
@@ -183,6 +201,7 @@ def account_of(pattern: Pattern) -> ChartAccount:
 
 
 def template_of(template: Template) -> ChartTemplate:
+    """Return a template as its file would spell it."""
     return ChartTemplate(
         name=template.name,
         version=template.version,

@@ -1,4 +1,4 @@
-"""The bodies of requests that move or reserve money, and the commands that they mean."""
+"""Turns the bodies of requests that move or reserve money into commands."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -44,6 +44,8 @@ Force = Annotated[bool, Meta(description="Waive funds, ceilings and limits, if t
 
 
 class NewPosting(Strict):
+    """One account's part in an entry."""
+
     account: Name
     amount: Annotated[Amount, Meta(description="Debits are positive, credits negative. Never 0")]
     currency: CurrencyCode
@@ -58,6 +60,7 @@ class NewCondition(Strict):
     max: Amount | None = None
 
     def parsed(self) -> Condition:
+        """Return the condition, or refuse one that has no bound."""
         low = None if self.min is None else parse_amount(self.min, "conditions.min")
         high = None if self.max is None else parse_amount(self.max, "conditions.max")
         if low is None and high is None:
@@ -74,6 +77,7 @@ class NewDraw(Strict):
     to: Name | None = None
 
     def parsed(self) -> Draw:
+        """Return the draw, or refuse a malformed one."""
         accounts = tuple(parse_name(name, "draw.from") for name in self.accounts)
         to = optional_name(self.to, "draw.to")
         if len({*accounts, to}) <= len(accounts):
@@ -86,6 +90,8 @@ class NewDraw(Strict):
 
 
 class NewShare(Strict):
+    """An account's weight in a split."""
+
     account: Name
     share: Annotated[int, Meta(ge=1, le=10**18)] = 1
 
@@ -100,6 +106,7 @@ class NewConversion(Strict):
     rounding_account: Name | None = None
 
     def parsed(self) -> Conversion:
+        """Return the conversion, or refuse a malformed field."""
         return Conversion(
             parse_name(self.base_account, "fx.base_account"),
             parse_name(self.quote_account, "fx.quote_account"),
@@ -114,6 +121,8 @@ Version = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class NewEntry(Strict, kw_only=True):
+    """An entry to post, or a hold to make."""
+
     postings: Annotated[Postings, Meta(description="At least 2, unless the ledger adds some")] = []
     effective_at: Instant | None = None
     kind: Label | None = None
@@ -138,6 +147,7 @@ class NewEntry(Strict, kw_only=True):
     force: Force = False
 
     def command(self) -> Post:
+        """Return the command that posts the entry, or refuse a malformed field."""
         pending = self.mode == "pending"
         if len(self.postings) < MIN_LEGS and not (self.draw or self.split):
             raise invalid_field("postings", f"must hold {MIN_LEGS} to {MAX_LEGS} postings")
@@ -157,7 +167,9 @@ class NewEntry(Strict, kw_only=True):
             pending=pending,
             expires_at=_deadline(self.expires_at),
             expected_versions=self.expected_versions or None,
-            conditions=tuple(each.parsed() for each in self.conditions) if self.conditions else (),
+            conditions=tuple(bound.parsed() for bound in self.conditions)
+            if self.conditions
+            else (),
             draw=self.draw.parsed() if self.draw else None,
             split=_shares(self.split) if self.split else (),
             fx=self.fx.parsed() if self.fx else None,
@@ -169,6 +181,8 @@ class NewEntry(Strict, kw_only=True):
 
 
 class NewReversal(Strict, kw_only=True):
+    """The reversal of a mistaken entry."""
+
     reason: Reason
     reason_code: ReasonCode | None = None
     effective_at: Instant | None = None
@@ -176,6 +190,7 @@ class NewReversal(Strict, kw_only=True):
     force: Force = False
 
     def command(self, entry_id: str) -> Reverse:
+        """Return the command that reverses this entry."""
         return Reverse(
             entry_id,
             effective_at=optional_instant(self.effective_at, "effective_at"),
@@ -187,10 +202,13 @@ class NewReversal(Strict, kw_only=True):
 
 
 class NewVoid(Strict, kw_only=True):
+    """The end of a hold, which frees what it still reserves."""
+
     reason: Reason | None = None
     metadata: Json | None = None
 
     def command(self, entry_id: str) -> Void:
+        """Return the command that voids this hold."""
         metadata = optional_document(self.metadata, "metadata")
         return Void(entry_id, metadata=metadata, reason=_reason(self.reason))
 
@@ -202,6 +220,7 @@ class _Part(Strict, kw_only=True):
     metadata: Json | None = None
 
     def fields(self) -> dict[str, Any]:
+        """Return the fields that a refund, a capture and an amendment have in common."""
         if self.amount is not None and self.postings:
             raise invalid("give an amount or postings, not both")
         return {
@@ -219,6 +238,7 @@ class NewRefund(_Part, kw_only=True):
     force: Force = False
 
     def command(self, entry_id: str) -> Refund:
+        """Return the command that refunds this entry."""
         effective_at = optional_instant(self.effective_at, "effective_at")
         return Refund(entry_id, effective_at=effective_at, force=self.force, **self.fields())
 
@@ -231,6 +251,7 @@ class NewCapture(_Part, kw_only=True):
     force: Annotated[bool, Meta(description="Allow one late or larger capture")] = False
 
     def command(self, entry_id: str) -> Capture:
+        """Return the command that captures this hold."""
         effective_at = optional_instant(self.effective_at, "effective_at")
         capture = Capture(entry_id, effective_at=effective_at, **self.fields())
         return replace(capture, final=self.final, force=self.force)
@@ -242,12 +263,14 @@ class NewAmendment(_Part, kw_only=True):
     expires_at: Annotated[Instant | UnsetType | None, Meta(description="null: never")] = UNSET
 
     def command(self, entry_id: str) -> Amend:
+        """Return the command that amends this hold."""
         if self.amount is None and not self.postings and self.expires_at is UNSET:
             raise invalid("give a new amount, postings or expires_at")
         return Amend(entry_id, expires_at=_deadline(self.expires_at), **self.fields())
 
 
 def parse_legs(postings: list[NewPosting]) -> Legs:
+    """Return postings as legs, or refuse the first malformed one by its index."""
     legs: list[Leg] = []
     try:
         for posting in postings:
@@ -262,7 +285,7 @@ def parse_legs(postings: list[NewPosting]) -> Legs:
 
 
 def _shares(split: list[NewShare]) -> tuple[Share, ...]:
-    return tuple(Share(parse_name(each.account, "split.account"), each.share) for each in split)
+    return tuple(Share(parse_name(part.account, "split.account"), part.share) for part in split)
 
 
 def _deadline(text: str | UnsetType | None) -> datetime | UnsetType | None:

@@ -1,0 +1,1 @@
+"""Handles HTTP below the routes: connections, bodies, downloads and the request log."""

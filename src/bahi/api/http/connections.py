@@ -1,4 +1,4 @@
-"""Callers' connections to one port: closing those that are idle, and making room for new ones.
+"""Tracks callers' connections to one port, closes the idle ones, and makes room for new ones.
 
 Granian bounds only the wait for HTTP/1 headers. It waits for ever for a first byte, on an idle
 HTTP/2 connection and for a caller to read, and when it is full it accepts nobody. So it is allowed
@@ -38,6 +38,8 @@ def connection_limit(wanted: int, part_of_files: float) -> int:
 
 @dataclass(slots=True, eq=False)
 class Connection:
+    """One caller's connection, and what its requests are doing."""
+
     peer: Peer
     idle_since: float
     holder: Holder = STRANGERS  # Whose its latest request was.
@@ -50,23 +52,28 @@ class Connection:
 
     @property
     def is_idle(self) -> bool:
+        """Return whether the server has nothing to do but wait for the caller."""
         return self.requests == self.waiting
 
     @property
     def weight(self) -> int:
-        """An HTTP/2 connection counts once for each request that it carries."""
+        """Return how many connections this counts as: one for each request under way."""
         return max(self.requests, 1)
 
     def note_progress(self) -> None:
+        """Restart the time for which the connection has been idle."""
         self.idle_since = time.monotonic()
         self.delivered = None
 
     def end_request(self) -> None:
+        """Count one request as finished."""
         self.requests -= 1
         self.note_progress()
 
 
 class Connections:
+    """The open connections of one port."""
+
     def __init__(self, protocol: str, port: int, limit: int, idle_seconds: float) -> None:
         self._protocol = protocol
         self._sockets = AcceptedSockets(port)
@@ -90,6 +97,7 @@ class Connections:
 
     @asynccontextmanager
     async def swept(self) -> AsyncIterator[None]:
+        """Keep closing idle and surplus connections while the block runs."""
         sweeping = start_supervised(f"connections:{self._protocol}", self._keep_sweeping)
         try:
             yield
@@ -139,7 +147,7 @@ class Connections:
         return [connection for connection in self._open.values() if not connection.is_closing]
 
     def _has_timed_out(self, connection: Connection, now: float) -> bool:
-        """A caller that is still reading an answer, at the least rate, is not idle."""
+        """Return whether it has idled too long. Reading an answer is not idling."""
         assert connection.socket
         idle_for = now - connection.idle_since
         if connection.delivered is None:

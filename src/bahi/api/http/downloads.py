@@ -1,4 +1,4 @@
-"""Sending a document as it is made, so that a part of one is never taken for the whole."""
+"""Sends a document as it is made, so that a part of one is never taken for the whole."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -25,6 +25,7 @@ class Download(NamedTuple):
 
     @property
     def headers(self) -> list[tuple[bytes, bytes]]:
+        """Return the headers that give the document's type and its file's name."""
         headers = [(b"content-type", f"{self.document.content_type}; charset=utf-8".encode())]
         if filename := self.document.filename:
             headers.append((b"content-disposition", f'attachment; filename="{filename}"'.encode()))
@@ -71,7 +72,7 @@ async def deliver(
 
 
 async def _send_in_slices(exchange: Exchange, chunk: bytes) -> None:
-    """Granian queues several chunks of any size, so small ones keep a slow reader cheap."""
+    """Send small slices, since Granian queues several of any size for a slow reader."""
     for start in range(0, len(chunk), _SLICE_BYTES):
         await exchange.send_chunk(chunk[start : start + _SLICE_BYTES])
 

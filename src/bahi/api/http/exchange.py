@@ -1,4 +1,4 @@
-"""One HTTP request and its answer, with what they need of their connection."""
+"""Ties one HTTP request to its connection, to notice a caller that stalls or hangs up."""
 
 import asyncio
 import socket
@@ -25,6 +25,7 @@ class HungUp(Exception):
 
 
 def too_slow(idle_seconds: float) -> Refusal:
+    """Return the refusal of a body that has stalled."""
     return invalid(
         f"the body stopped for {idle_seconds:g} seconds, or came at under "
         f"{MIN_BYTES_PER_SECOND} bytes a second"
@@ -32,6 +33,8 @@ def too_slow(idle_seconds: float) -> Refusal:
 
 
 class Exchange:
+    """One request and its answer, counted on their connection."""
+
     __slots__ = ("_connection", "_connections", "_is_multiplexed", "_receive", "_send")
 
     def __init__(self, connections: Connections, scope: Any, receive: Receive, send: Send) -> None:
@@ -43,6 +46,7 @@ class Exchange:
         HOLDER.set(STRANGERS)
 
     def end(self) -> None:
+        """Count the request as finished."""
         self._connection.end_request()
 
     def belongs_to(self, holder: Holder) -> None:
@@ -51,6 +55,7 @@ class Exchange:
         HOLDER.set(holder)
 
     async def start_of_body(self) -> Message:
+        """Wait for the first message of the body, or refuse a caller that stalls."""
         try:
             message: Message = await self._wait_for_caller(self._receive())
         except TimeoutError:

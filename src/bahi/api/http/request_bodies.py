@@ -1,4 +1,4 @@
-"""Receiving request bodies, within bounds on their size, their pace and each caller's memory."""
+"""Receives request bodies, within bounds on their size, their pace and each caller's memory."""
 
 import asyncio
 import time
@@ -50,6 +50,7 @@ class Upload:
         self._has_given_way = False
 
     async def next_chunk(self) -> bytes:
+        """Wait for the next part of the body, or refuse a caller that is too slow."""
         self.has_more = False
         asked_at = time.monotonic()
         try:
@@ -72,6 +73,7 @@ class Upload:
         return chunk
 
     async def chunks(self) -> AsyncIterator[bytes]:
+        """Yield the rest of the body as it comes."""
         while self.has_more:
             yield await self.next_chunk()
 
@@ -94,6 +96,7 @@ class Upload:
             chunks.clear()  # A refusal's traceback would keep them while the rest is discarded.
 
     def give_way(self) -> bool:
+        """Fail the request if it is waiting for its caller, and return whether it was."""
         if self._wait is None:
             return False
         if not self._wait.expired():
@@ -110,7 +113,10 @@ class Upload:
 
 
 class BodyMemory:
-    """Each key has a share. Strangers cannot be told apart, so their oldest body gives way."""
+    """The memory that large bodies take. Each key has a share of it.
+
+    Callers without a key cannot be told apart, so their oldest body gives way to a newer one.
+    """
 
     def __init__(self) -> None:
         self._shares = Shares(_KEYS_BYTES, "the memory for large requests")
@@ -128,6 +134,7 @@ class BodyMemory:
         self._of_keys[body] = size
 
     def release(self, body: Upload) -> None:
+        """Stop counting a body."""
         self._of_strangers.pop(body, None)
         self._shares.add(HOLDER.get(), -self._of_keys.pop(body, 0))
 

@@ -1,4 +1,4 @@
-"""An id, a log line and a timing for each request, through either door.
+"""Gives each request an id, a log line and a timing, through every interface.
 
 Lines are written ten times a second, and timings are plain counts until Prometheus asks. Through
 the general logger and histogram, they would be a quarter of the work of a balance read.
@@ -33,16 +33,19 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class RequestIds:
+    """A source of request ids that differ between processes."""
+
     def __init__(self) -> None:
         process = secrets.token_hex(4)
         self._new = (f"{process}-{number}".encode() for number in count(1))
 
     def given_or_new(self, given: bytes) -> bytes:
+        """Return the caller's own id if it is well formed, or else a new one."""
         return given if _REQUEST_ID.fullmatch(given) else next(self._new)
 
 
 def error_to_report(error: Exception, request_id: bytes, effects: Effects) -> LedgerError:
-    """What to tell the caller. The cause of a failure that nobody foresaw goes to the log."""
+    """Return what to tell the caller. The cause of an unforeseen failure is logged."""
     if isinstance(error, Fault):
         return effects.account_for(error).with_traceback(None)
     if isinstance(error, LedgerError):
@@ -53,7 +56,7 @@ def error_to_report(error: Exception, request_id: bytes, effects: Effects) -> Le
 
 
 class LogLine(Struct, kw_only=True, gc=False):
-    """Never the query, the body or a header: they hold keys and customers' data."""
+    """One request in the log. It omits the query, body and headers, which hold secrets."""
 
     time: datetime
     level: str = "info"
@@ -68,6 +71,8 @@ class LogLine(Struct, kw_only=True, gc=False):
 
 
 class RequestLog(Collector):
+    """The buffered log of requests, and the histogram of their times."""
+
     def __init__(self, output: BinaryIO | None, metric: str = "bahi_http_request_seconds") -> None:
         self._output = output
         self._metric = metric
@@ -76,6 +81,7 @@ class RequestLog(Collector):
         self._microseconds: Counter[tuple[str, int]] = Counter()
 
     def note(self, route: str, line: LogLine) -> None:
+        """Count a finished request, and queue its line."""
         labels = (route, line.status)
         if labels not in self._counts:
             self._counts[labels] = [0] * len(_BOUNDS)
@@ -87,12 +93,14 @@ class RequestLog(Collector):
             self._lines.append(line)
 
     def flush(self) -> None:
+        """Write the queued lines."""
         lines, self._lines = self._lines, []
         if self._output:
             self._output.write(_encode_lines(lines))
             self._output.flush()
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the histogram, when Prometheus asks for it."""
         family = HistogramMetricFamily(self._metric, "Time to answer", labels=["route", "status"])
         for (route, status), counts in self._counts.items():
             buckets = list(zip(_BOUNDS, accumulate(counts), strict=True))

@@ -1,4 +1,4 @@
-"""The sockets that this process has accepted on a port.
+"""Finds and closes the sockets that this process has accepted on a port.
 
 Granian and gRPC accept them in native code, and neither lets Python list or close them. They are
 still this process's file descriptors, so they are found there.
@@ -56,6 +56,8 @@ class Socket(NamedTuple):
 
 
 class AcceptedSockets:
+    """A finder of one port's accepted sockets, which remembers those that it has seen."""
+
     def __init__(self, port: int) -> None:
         self._port = port
         self._seen: dict[tuple[int, int], Socket | None] = {}  # None: it is some other socket.

@@ -22,23 +22,33 @@ routes = Routes()
 
 
 class AccountItem(NewAccount, kw_only=True):
+    """An account to open in a batch."""
+
     idempotency_key: Label | None = None
 
 
 class AccountBatch(writes.Batch, kw_only=True):
+    """Accounts to open together."""
+
     accounts: list[Annotated[Any, Meta(extra={"one_of": [AccountItem]})]]
 
 
 class AccountResults(Struct):
+    """The outcome of each item, in the batch's order."""
+
     results: list[Annotated[Any, Meta(extra={"one_of": [views.Account, writes.ItemRefused]})]]
 
 
 class AccountsQuery(PageQuery, kw_only=True):
+    """The filters of the list of accounts."""
+
     prefix: Name | None = None
     clearing: Annotated[bool, Meta(description="Only clearing accounts")] = False
 
 
 class AccountRecord(Struct):
+    """A change to an account, and the terms in which it left the account."""
+
     type: str
     created_at: datetime
     principal: str

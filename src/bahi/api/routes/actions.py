@@ -32,6 +32,8 @@ routes = Routes()
 
 
 class ActionsQuery(PageQuery, kw_only=True):
+    """The filters of the log of actions."""
+
     principal: Annotated[Label | None, Meta(description="Who did it, or approved it")] = None
     action: Annotated[Label | None, Meta(description="Such as reversal, key.issued or key")] = None
     text: Annotated[Label | None, Meta(description="Part of a reason, name, key or reference")] = (
@@ -42,6 +44,8 @@ class ActionsQuery(PageQuery, kw_only=True):
 
 
 class Action(Struct):
+    """Something that an operator or an admin did."""
+
     created_at: datetime
     principal: str
     approver: str | None

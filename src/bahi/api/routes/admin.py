@@ -24,6 +24,8 @@ routes = Routes()
 
 
 class NewKey(Strict, kw_only=True):
+    """The rights of an API key to issue."""
+
     principal: Annotated[Label, Meta(description="Who the journal will say did it")]
     role: Role
     prefixes: Annotated[list[Name], Meta(max_length=100, description="Default: every account")] = []
@@ -34,15 +36,21 @@ class NewKey(Strict, kw_only=True):
 
 
 class NewCurrency(Strict):
+    """A currency to register."""
+
     code: CurrencyCode
     scale: Annotated[int, Meta(ge=0, le=MAX_SCALE, description="Decimal places")]
 
 
 class NewMetadataKey(Strict):
+    """A key of entries' metadata to make searchable."""
+
     name: Label
 
 
 class ApiKey(Struct):
+    """An API key and its rights."""
+
     id: str
     principal: str
     role: Role
@@ -57,6 +65,8 @@ class ApiKey(Struct):
 
 
 class ConsoleLink(Struct):
+    """A link that signs a browser in to the console."""
+
     path: Annotated[str, Meta(description="On this server. It is as secret as the key")]
 
 

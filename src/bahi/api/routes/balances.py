@@ -30,16 +30,22 @@ routes = Routes()
 
 
 class BalancesQuery(MomentQuery, kw_only=True):
+    """The accounts whose balances are wanted, and the moment."""
+
     accounts: Annotated[str, Meta(description=f"Up to {MAX_BALANCES} names, joined by commas")]
 
 
 class StatementQuery(PeriodQuery, kw_only=True):
+    """The period, order and format of a statement."""
+
     order: Literal["asc", "desc"] = "asc"
     format: Annotated[Literal["json", "csv"], Meta(description="csv: every line")] = "json"
     replica: Replica = False
 
 
 class RestatementQuery(PageQuery, kw_only=True):
+    """A past moment, and the two times at which its balance was known."""
+
     as_of: DayOrInstant
     first_known_at: DayOrInstant
     known_at: KnownAt = None
@@ -47,6 +53,8 @@ class RestatementQuery(PageQuery, kw_only=True):
 
 
 class StatementLine(Struct, gc=False):
+    """One posting, with the balance after it."""
+
     entry_id: str
     type: EntryType
     amount: views.Amount
@@ -122,6 +130,7 @@ async def get_restatement(call: Call, name: str, query: RestatementQuery) -> Sta
 
 
 def statement_of(statement: statements.Statement, fresh_as_of: FreshAsOf = UNSET) -> Statement:
+    """Return a page of a statement as the API shows it."""
     terms = statement.account.terms
     lines = [
         StatementLine(

@@ -32,14 +32,20 @@ Version = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 
 
 class NewChart(ChartFile, kw_only=True):
+    """A chart to put in force."""
+
     expected_version: Annotated[Version | None, Meta(description="Of the chart it replaces")] = None
 
 
 class ChartQuery(Strict, kw_only=True):
+    """The version of the chart to read."""
+
     version: Annotated[Version | None, Meta(description="Default: the latest")] = None
 
 
 class Chart(Struct):
+    """One version of the chart."""
+
     version: Annotated[int, Meta(description="0 until one is applied")]
     accounts: list[ChartAccount]
     templates: list[ChartTemplate]
@@ -47,12 +53,16 @@ class Chart(Struct):
 
 
 class NewCorrections(Strict, kw_only=True):
+    """How a replay posts its corrections."""
+
     reason: Reason
     back_date: Annotated[bool, Meta(description="Date each as its entry, and not now")] = False
     force: Force = False
 
 
 class NewReplay(PageQuery, kw_only=True):
+    """The events to replay, and whether to post their differences."""
+
     start: DayOrInstant = field(name="from")
     to: To = None
     chart: Annotated[ChartFile | None, Meta(description="One to try. Default: the ledger's")] = None

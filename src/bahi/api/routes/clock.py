@@ -15,6 +15,8 @@ routes = Routes()
 
 
 class ClockConfirmation(Strict, kw_only=True):
+    """An operator's statement of the true time."""
+
     time: Annotated[Instant, Meta(description="What time it is, by a clock that you trust")]
     reason: Reason
 

@@ -32,6 +32,8 @@ _OPERATIONS = {
 
 
 class EntriesQuery(PageQuery, kw_only=True):
+    """The filters of the list of entries."""
+
     idempotency_key: Label | None = None
     reference: Label | None = None
     kind: Label | None = None
@@ -52,11 +54,15 @@ class EntriesQuery(PageQuery, kw_only=True):
 
 
 class RefusalsQuery(PageQuery, kw_only=True):
+    """The filters of the list of refusals."""
+
     idempotency_key: Label | None = None
     code: Code | None = None
 
 
 class RefusedRequest(Explained):
+    """A refusal that used up its idempotency key."""
+
     idempotency_key: str
     code: Code
     detail: str

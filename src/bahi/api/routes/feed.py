@@ -18,6 +18,8 @@ MAX_WAIT_SECONDS = 60
 
 
 class FeedQuery(PageQuery, kw_only=True):
+    """The filters of the feed, and how long to wait for an event."""
+
     start: Annotated[
         Start | None, Meta(description="Where to start without `after`. Default: the beginning")
     ] = field(name="from", default=None)
@@ -29,6 +31,8 @@ class FeedQuery(PageQuery, kw_only=True):
 
 
 class FeedPage(Struct):
+    """A page of events, with the cursor for the next."""
+
     data: list[Event]
     next: str
     has_more: Annotated[bool, Meta(description="If so, ask again at once, even after no events")]

@@ -30,47 +30,63 @@ routes = Routes()
 
 
 class Trial(Strict, kw_only=True):
+    """The query parameter that asks for a dry run."""
+
     dry_run: Annotated[
         bool, Meta(description="Give the outcome and the balances, store nothing, and need no key")
     ] = False
 
 
 class NewRedrive(Strict, kw_only=True):
+    """A refused request to try again."""
+
     refused_key: Label
     reason: Reason
     force: Force = False
 
 
 class EntryItem(NewEntry, kw_only=True):
+    """An entry or a hold in a batch."""
+
     idempotency_key: Label
     operation: Literal["entry"] = "entry"
 
 
 class CaptureItem(NewCapture, kw_only=True):
+    """A capture in a batch."""
+
     idempotency_key: Label
     operation: Literal["post"]
     entry_id: Label
 
 
 class VoidItem(NewVoid, kw_only=True):
+    """A void in a batch."""
+
     idempotency_key: Label
     operation: Literal["void"]
     entry_id: Label
 
 
 class AmendmentItem(NewAmendment, kw_only=True):
+    """An amendment of a hold in a batch."""
+
     idempotency_key: Label
     operation: Literal["adjust"]
     entry_id: Label
 
 
 class ReversalItem(NewReversal, kw_only=True):
+    """A reversal in a batch."""
+
     idempotency_key: Label
     operation: Literal["reverse"]
     entry_id: Label
 
 
 class RefundItem(NewRefund, kw_only=True):
+    """A refund in a batch."""
+
     idempotency_key: Label
     operation: Literal["refund"]
     entry_id: Label
@@ -87,15 +103,21 @@ _FOLLOW_UPS: dict[str, type[CaptureItem | VoidItem | AmendmentItem | ReversalIte
 
 
 class EntryBatch(writes.Batch, kw_only=True):
+    """Items to apply in order."""
+
     entries: list[Annotated[Any, Meta(extra={"one_of": [EntryItem, *_FOLLOW_UPS.values()]})]]
 
 
 class ItemBooked(Struct, gc=False):
+    """The entry that an item made."""
+
     id: str | None  # None only in a dry run.
     status: views.EntryStatus
 
 
 class EntryResults(Struct):
+    """The outcome of each item, in the batch's order."""
+
     results: list[
         Annotated[Any, Meta(extra={"one_of": [ItemBooked, Awaiting, writes.ItemRefused]})]
     ]
@@ -166,6 +188,7 @@ async def _move(call: Call, command: Command, query: Trial) -> views.Entry:
 
 
 async def answer_for(call: Call, submission: Submission, query: Trial) -> views.Entry:
+    """Submit one movement, or try it in a dry run, and return its entry."""
     if not query.dry_run:
         if call.key is None:
             raise invalid("the Idempotency-Key header is required")
@@ -195,6 +218,7 @@ def _item(item: object) -> tuple[Command, str]:
 def item_result(
     books: Books, result: object, *, with_id: bool = True
 ) -> ItemBooked | Awaiting | writes.ItemRefused:
+    """Return the outcome of one item of a batch as the API shows it."""
     if isinstance(result, AwaitingApproval):
         return awaiting_of(result)
     if isinstance(result, Refusal):

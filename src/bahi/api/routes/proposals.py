@@ -26,23 +26,33 @@ routes = Routes()
 
 
 class NewPolicy(Strict, kw_only=True):
+    """The matters in which an operator is to need approval."""
+
     covers: Annotated[list[Matter], Meta(max_length=20, description="Empty: the policy is off")]
 
 
 class ProposalsQuery(PageQuery, kw_only=True):
+    """The filters of the list of proposals."""
+
     status: Status | None = None
     principal: Label | None = None
 
 
 class Approval(Strict, kw_only=True):
+    """The approval of a proposal."""
+
     hash: Annotated[Label, Meta(description="The proposal's, as the approver read it")]
 
 
 class Rejection(Strict, kw_only=True):
+    """The rejection of a proposal."""
+
     reason: Reason
 
 
 class BalanceChange(Struct):
+    """A balance before and after a proposal."""
+
     before: Annotated[views.Balance | None, Meta(description="null if it would open the account")]
     after: views.Balance
 
@@ -58,6 +68,8 @@ class Effect(Struct):
 
 
 class Proposal(Struct, kw_only=True):
+    """A request that needs a second principal's approval."""
+
     id: str
     status: Annotated[Status, Meta(description="declined: approved, but refused by the books")]
     created_at: datetime

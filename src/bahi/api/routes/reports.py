@@ -15,6 +15,8 @@ routes = Routes()
 
 
 class TrialBalanceQuery(PeriodQuery, kw_only=True):
+    """The period, grouping and format of a trial balance."""
+
     prefix: Name | None = None
     depth: Annotated[
         Annotated[int, Meta(ge=1, le=100)] | None,
@@ -25,11 +27,15 @@ class TrialBalanceQuery(PeriodQuery, kw_only=True):
 
 
 class TotalsQuery(MomentQuery, kw_only=True):
+    """The accounts to total, and the moment."""
+
     prefix: Name | None = None
     replica: Replica = False
 
 
 class TreeQuery(PageQuery, kw_only=True):
+    """The branch of the tree to list."""
+
     prefix: Name | None = None
 
 
@@ -57,6 +63,8 @@ class TrialRow(Struct):
 
 
 class TrialBalance(Struct):
+    """A page of the trial balance, with the totals of all its pages."""
+
     data: list[TrialRow]
     totals: list[CurrencyTotal]
     next: str | None
@@ -64,6 +72,8 @@ class TrialBalance(Struct):
 
 
 class Total(Struct):
+    """The sum of the accounts under a prefix, in one currency."""
+
     currency: str
     accounts: int
     normal: Annotated[Side, Meta(description="debit, unless every account is credit-normal")]
@@ -74,13 +84,15 @@ class Total(Struct):
 
 
 class Position(Struct):
+    """The FX accounts' net in one currency."""
+
     currency: str
     position: Annotated[views.Amount, Meta(description="Positive: bought more than sold")]
 
 
 @routes.add("GET", "/v1/reports/trial-balance", document_type=spreadsheets.CSV)
 async def get_trial_balance(call: Call, query: TrialBalanceQuery) -> TrialBalance | Document:
-    """Opening, debits, credits and closing, by currency, prefix and type."""
+    """Read the opening, debits, credits and closing, by currency, prefix and type."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
     depth = query.depth or (prefix.count(":") + 2 if prefix else 1)
     asked = reports.TrialQuery(query.period(call.books.zone), prefix, depth)
@@ -102,7 +114,7 @@ async def get_trial_balance(call: Call, query: TrialBalanceQuery) -> TrialBalanc
 
 @routes.add("GET", "/v1/reports/totals")
 async def get_totals(call: Call, query: TotalsQuery) -> views.Page[Total]:
-    """The total of all accounts under a prefix, for each currency."""
+    """Read the total of all accounts under a prefix, for each currency."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
     fresh_as_of = await choose_source(call, query.replica)
     totals = await reports.get_totals(
@@ -113,7 +125,7 @@ async def get_totals(call: Call, query: TotalsQuery) -> views.Page[Total]:
 
 @routes.add("GET", "/v1/reports/tree")
 async def list_branches(call: Call, query: TreeQuery) -> views.Page[tree.Branch]:
-    """What lies one segment below a prefix, with its present totals."""
+    """List what lies one segment below a prefix, with its present totals."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
     page = await tree.list_branches(call.books, call.caller, prefix, query.paging)
     return views.page_of(page, views.shown)
@@ -121,29 +133,32 @@ async def list_branches(call: Call, query: TreeQuery) -> views.Page[tree.Branch]
 
 @routes.add("GET", "/v1/reports/activity")
 async def get_activity(call: Call) -> views.Page[activity.Minute]:
-    """How many entries were recorded in each minute of the last hour, oldest first."""
+    """Count the entries that were recorded in each minute of the last hour, oldest first."""
     return views.Page(await activity.last_hour(call.books, call.caller), None)
 
 
 @routes.add("GET", "/v1/reports/fx-positions")
 async def get_fx_positions(call: Call, query: MomentQuery) -> views.Page[Position]:
-    """What the FX accounts have bought, less what they have sold, in each currency."""
+    """Read what the FX accounts have bought, less what they have sold, in each currency."""
     moment = query.moment(call.books.zone)
     totals = await reports.get_totals(call.books, call.caller, None, moment, only_fx=True)
     # Money that comes in is a debit to some asset, and so a credit to the FX account.
-    bought = {it.currency: it.posted if it.normal == "credit" else -it.posted for it in totals}
+    bought = {
+        total.currency: total.posted if total.normal == "credit" else -total.posted
+        for total in totals
+    }
     return views.Page([Position(code, views.amount(net)) for code, net in bought.items()], None)
 
 
 @routes.add("GET", "/v1/reports/shortfalls")
 async def list_shortfalls(call: Call, query: PageQuery) -> views.Page[views.Balance]:
-    """The accounts that are now below their limit, such as after a forced capture."""
+    """List the accounts that are now below their limit, such as after a forced capture."""
     page = await balances.list_overdrawn(call.books, call.caller, query.paging)
     return views.page_of(page, views.balance_of)
 
 
 def _amounts(row: reports.TrialRow) -> list[int | str]:
-    return [views.amount(each) for each in (row.opening, row.debits, row.credits, row.closing)]
+    return [views.amount(amount) for amount in (row.opening, row.debits, row.credits, row.closing)]
 
 
 def _total(total: reports.Total, fresh_as_of: FreshAsOf) -> Total:

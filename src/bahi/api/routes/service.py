@@ -15,15 +15,21 @@ routes = Routes()
 
 
 class Health(Struct):
+    """The answer of a process that is alive."""
+
     status: str
 
 
 class Readiness(Struct):
+    """The answer of a server that takes writes."""
+
     status: str
     shards_down: Annotated[list[str], Meta(description="Those that take no writes now")]
 
 
 class Ledger(Struct):
+    """A ledger's identity, and the caller's."""
+
     id: str
     timezone: str
     version: str
@@ -33,26 +39,26 @@ class Ledger(Struct):
 
 @routes.add("GET", "/healthz", public=True)
 async def get_health(call: Call) -> Health:
-    """Whether the process is alive."""
+    """Check that the process is alive."""
     return Health("alive")
 
 
 @routes.add("GET", "/readyz", public=True)
 async def get_readiness(call: Call) -> Readiness:
-    """Whether this server would take a write now, on at least one shard."""
+    """Check that this server would take a write now, on at least one shard."""
     return Readiness("ready", await check_ready(call.books))
 
 
 @routes.add("GET", "/v1/ledger")
 async def get_ledger(call: Call) -> Ledger:
-    """Which ledger this is, and who it takes the caller to be."""
+    """Read which ledger this is, and who it takes the caller to be."""
     books, caller = call.books, call.caller
     return Ledger(books.id.hex(), books.zone.key, __version__, caller.principal, caller.role)
 
 
 @routes.add("GET", "/metrics", document_type="text/plain")
 async def get_metrics(call: Call) -> Document:
-    """This server's metrics, for Prometheus."""
+    """Read this server's metrics, for Prometheus."""
     require_every_account(call.caller, "reading the metrics")
 
     async def whole() -> AsyncGenerator[bytes]:

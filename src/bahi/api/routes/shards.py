@@ -14,6 +14,8 @@ routes = Routes()
 
 
 class Transit(Struct):
+    """What one shard has begun and another has not finished."""
+
     source: str
     destination: str
     entries: Annotated[int, Meta(description="Decided at the source, and not known to be booked")]
@@ -34,9 +36,9 @@ async def list_shards(call: Call) -> views.Page[transit.ShardState]:
 
 @routes.add("GET", "/v1/reports/in-transit")
 async def list_in_transit(call: Call) -> views.Page[Transit]:
-    """For each pair of shards, what one has begun and the other has not finished."""
+    """List, for each pair of shards, what one has begun and the other has not finished."""
     found = await transit.list_in_transit(call.books, call.caller)
-    return views.Page([_transit(each) for each in found], None)
+    return views.Page([_transit(pair) for pair in found], None)
 
 
 def _transit(found: transit.Transit) -> Transit:

@@ -1,3 +1,5 @@
+"""Gathers every page of the console."""
+
 from bahi.console.pages import (
     accounts,
     approvals,

@@ -1,4 +1,4 @@
-"""The chart as a tree, and one account."""
+"""Shows the accounts as a tree, and one account."""
 
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -25,12 +25,15 @@ _MOST_BESIDE = 20  # Of its holds, and of its open items.
 
 
 class Node(NamedTuple):
+    """A branch of the tree, with its children if it is shown open."""
+
     branch: Branch
     children: list["Node"]
 
 
 @pages.add("/accounts")
 async def tree(visit: Visit) -> Response:
+    """Show the branches under a prefix, with the small ones open."""
     page = await visit.read(reports.list_branches, **visit.paged("prefix"))
     nodes = [Node(branch, []) for branch in page.data]
     small = [node for node in nodes if _is_small(node.branch)]
@@ -44,11 +47,12 @@ async def tree(visit: Visit) -> Response:
 
 
 def _is_small(branch: Branch) -> bool:
-    return not branch.is_account and sum(it.accounts for it in branch.totals) <= _SMALL_BRANCH
+    return not branch.is_account and sum(total.accounts for total in branch.totals) <= _SMALL_BRANCH
 
 
 @pages.add("/accounts/{name}")
 async def account_page(visit: Visit, name: str) -> Response:
+    """Show an account's balance, history, statement, holds and open items."""
     account = await visit.read(accounts.get_account, name)
     moment = visit.filters("as_of", "known_at")
     open_items = None
@@ -69,6 +73,7 @@ async def account_page(visit: Visit, name: str) -> Response:
 
 @pages.add("/accounts/{name}/statement.csv")
 async def statement_csv(visit: Visit, name: str) -> Response:
+    """Download an account's statement."""
     query = visit.filters(*_PICKERS)
     return await visit.download(balances.get_statement, name, format="csv", **query)
 

@@ -1,4 +1,4 @@
-"""Approving or rejecting another's proposal."""
+"""Shows proposals, and lets a second principal approve or reject them."""
 
 from datetime import date, datetime
 from typing import Any
@@ -18,6 +18,7 @@ _MOST_PASSED_OVER = 20  # Pages.
 
 @pages.add("/approvals")
 async def proposal_list(visit: Visit) -> Response:
+    """List the proposals that have one status."""
     status = visit.asked("status") or "pending"
     page = await visit.read(proposals.list_proposals, status=status, **visit.paged())
     for _ in range(_MOST_PASSED_OVER):  # A page is empty if all in it have another status.
@@ -28,13 +29,14 @@ async def proposal_list(visit: Visit) -> Response:
         "queues/approvals.html",
         status=status,
         page=page,
-        requests={it.id: _request(it) for it in page.data},
+        requests={proposal.id: _request(proposal) for proposal in page.data},
         policy=await visit.read(proposals.get_policy),
     )
 
 
 @pages.add("/approvals/{id}")
 async def proposal_page(visit: Visit, id: str) -> Response:
+    """Show a proposal, and what it would do."""
     proposal = await visit.read(proposals.get_proposal, id)
     request = _request(proposal)
     account = None
@@ -48,26 +50,28 @@ async def proposal_page(visit: Visit, id: str) -> Response:
 
 @proposal_page.action
 async def approve(visit: Visit, id: str) -> Response:
+    """Approve the proposal as it was shown."""
     decided = await visit.write(proposals.approve_proposal, id, visit.fields("hash"))
     return visit.done(decided.status)
 
 
 @proposal_page.action
 async def reject(visit: Visit, id: str) -> Response:
+    """Reject the proposal."""
     await visit.write(proposals.reject_proposal, id, visit.fields("reason"))
     return visit.done("rejected")
 
 
 def _request(proposal: proposals.Proposal) -> dict[str, Any]:
-    """The words of its command, wherever its kind keeps them."""
+    """Return the fields of a proposal's command, wherever its kind keeps them."""
     fields: dict[str, Any] = msgspec.json.decode(proposal.request)
-    if instruction := fields.get("instruction"):
-        data = msgspec.json.decode(instruction["data"])  # null removes a setting.
-        if instruction["matter"] == "settings":
-            fields["setting"] = data and instruction["data"]
+    if record := fields.get("instruction"):
+        data = msgspec.json.decode(record["data"])  # null removes a setting.
+        if record["matter"] == "settings":
+            fields["setting"] = data and record["data"]
         else:
             fields |= data
-        fields |= {"operation": instruction["action"], "subject": instruction["id"]}
+        fields |= {"operation": record["action"], "subject": record["id"]}
     fields = {**fields.get("movement", {}), **fields}  # A redrive wraps what was refused.
     if "day" in fields:
         fields["day"] = date.fromisoformat(fields["day"])

@@ -1,4 +1,4 @@
-"""Events that could not be booked."""
+"""Shows the events that could not be booked."""
 
 from starlette.responses import Response
 
@@ -11,12 +11,14 @@ pages = Pages()
 
 @pages.add("/dead-letters")
 async def letter_list(visit: Visit) -> Response:
+    """List the dead letters."""
     page = await visit.read(dead_letter_routes.list_dead_letters, **visit.paged("status"))
     return visit.page("queues/dead_letters.html", page=page)
 
 
 @pages.add("/dead-letters/{id}")
 async def letter_page(visit: Visit, id: str) -> Response:
+    """Show a dead letter."""
     return visit.page(
         "queues/dead_letter.html", letter=await visit.read(dead_letter_routes.get_dead_letter, id)
     )
@@ -24,6 +26,7 @@ async def letter_page(visit: Visit, id: str) -> Response:
 
 @letter_page.action
 async def redrive(visit: Visit, id: str) -> Response:
+    """Try to book the event again."""
     await visit.write(
         dead_letter_routes.redrive_dead_letter, id, visit.fields("reason", "if_closed")
     )
@@ -32,5 +35,6 @@ async def redrive(visit: Visit, id: str) -> Response:
 
 @letter_page.action
 async def dismiss(visit: Visit, id: str) -> Response:
+    """Close the dead letter without booking it."""
     await visit.write(dead_letter_routes.dismiss_dead_letter, id, visit.fields("reason"))
     return visit.done("dismissed")

@@ -1,4 +1,4 @@
-"""An operator's own entry or reversal. Each is shown with its effect before it is sent."""
+"""Lets an operator post or reverse an entry, after showing what it would do."""
 
 from datetime import date
 from itertools import zip_longest
@@ -24,6 +24,8 @@ _SPARE_LINES = 2
 
 
 class TypedLine(NamedTuple):
+    """One line of the form, as it was typed."""
+
     account: str = ""
     debit: str = ""
     credit: str = ""
@@ -31,6 +33,7 @@ class TypedLine(NamedTuple):
 
 @pages.add("/entries/new")
 async def new_entry(visit: Visit) -> Response:
+    """Show the form for a manual entry."""
     assert visit.caller
     require_role(visit.caller, "operator", "a manual entry")
     # If it is not known whether the entry was posted, only the same form may be sent again.
@@ -44,29 +47,33 @@ async def new_entry(visit: Visit) -> Response:
 
 @new_entry.action
 async def more(visit: Visit) -> Response:
+    """Show the form again with more lines."""
     return await new_entry.show(visit)
 
 
 @new_entry.action
 async def change(visit: Visit) -> Response:
+    """Go back from the preview to the form."""
     return await new_entry.show(visit)
 
 
 @new_entry.action
 async def preview(visit: Visit) -> Response:
+    """Show what the entry would do."""
     trial = await visit.write(movements.post_entry, "", await _entry(visit), dry_run=True)
     return await _confirmation(visit, "books/confirm_entry.html", trial, "entries")
 
 
 @new_entry.action
 async def post(visit: Visit) -> Response:
+    """Post the entry."""
     entry = await visit.write(movements.post_entry, "", await _entry(visit))
     return redirect(f"/console/entries/{entry.id}", done="posted")
 
 
 @pages.add("/entries/{id}/reverse")
 async def reversal(visit: Visit, id: str) -> Response:
-    """Nothing but its reason and its day is typed, so the form is its own confirmation."""
+    """Show what a reversal would do, with the form for its reason and its day."""
     await visit.read(entries.get_entry, id)
     trial = await visit.write(movements.reverse_entry, id, {"reason": "a trial"}, dry_run=True)
     return await _confirmation(visit, "books/reverse_entry.html", trial, "reversals")
@@ -74,13 +81,14 @@ async def reversal(visit: Visit, id: str) -> Response:
 
 @reversal.action
 async def reverse(visit: Visit, id: str) -> Response:
+    """Post the reversal."""
     body = visit.fields("reason", "reason_code") | effective_at(visit)
     entry = await visit.write(movements.reverse_entry, id, body)
     return redirect(f"/console/entries/{entry.id}", done="posted")
 
 
 def effective_at(visit: Visit) -> dict[str, str]:
-    """An earlier day's last instant, so that an adjustment comes after what it adjusts."""
+    """Date a form's entry at the end of an earlier day, so it follows what it adjusts."""
     if not (day := visit.field("day")):
         return {}
     try:

@@ -1,4 +1,4 @@
-"""Closing the books, with the checklist first."""
+"""Lets an operator close the books, after showing the checklist, and reopen them."""
 
 from datetime import date, timedelta
 
@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit, redirect
-from bahi.features.audit.closes import routes as period_routes
+from bahi.features.audit.closes import routes as close_routes
 from bahi.features.audit.findings import Finding
 
 pages = Pages()
@@ -24,14 +24,15 @@ _CHECKS = {
 
 @pages.add("/periods")
 async def periods_page(visit: Visit) -> Response:
-    state = await visit.read(period_routes.get_periods)
+    """Show how far the books are closed, and the earlier closes."""
+    state = await visit.read(close_routes.get_periods)
     last_month = visit.today.replace(day=1) - timedelta(days=1)
     yesterday = visit.today - timedelta(days=1)
     is_closed = state.closed_through and state.closed_through >= last_month
     return visit.page(
         "books/periods.html",
         state=state,
-        closes=await visit.find(period_routes.list_closes, **visit.paged()),
+        closes=await visit.find(close_routes.list_closes, **visit.paged()),
         yesterday=yesterday,
         suggested=yesterday if is_closed else last_month,
     )
@@ -39,19 +40,21 @@ async def periods_page(visit: Visit) -> Response:
 
 @periods_page.action
 async def reopen(visit: Visit) -> Response:
-    await visit.write(period_routes.reopen_period, "", visit.fields("from", "reason"))
+    """Reopen the books from a day."""
+    await visit.write(close_routes.reopen_period, "", visit.fields("from", "reason"))
     return redirect("/console/periods", done="reopened")
 
 
 @pages.add("/periods/checklist")
 async def checklist_page(visit: Visit) -> Response:
-    checklist = await visit.read(period_routes.get_checklist, **visit.filters("through"))
+    """Show what the checks find before a close."""
+    checklist = await visit.read(close_routes.get_checklist, **visit.filters("through"))
     checks: dict[str, list[Finding]] = {title: [] for title in (_JOURNAL, *_CHECKS.values())}
     for finding in checklist.findings:
         if finding.level != "note":
             checks[_CHECKS.get(finding.check, _JOURNAL)].append(finding)
     through = date.fromisoformat(visit.asked("through"))
-    closed_through = (await visit.read(period_routes.get_periods)).closed_through
+    closed_through = (await visit.read(close_routes.get_periods)).closed_through
     return visit.page(
         "books/checklist.html",
         through=through,
@@ -63,16 +66,19 @@ async def checklist_page(visit: Visit) -> Response:
 
 @checklist_page.action
 async def begin_closing(visit: Visit) -> Response:
-    await visit.write(period_routes.begin_closing, "", visit.filters("through"))
+    """Begin to close the books through the checklist's day."""
+    await visit.write(close_routes.begin_closing, "", visit.filters("through"))
     return redirect("/console/periods", done="closing")
 
 
 @checklist_page.action
 async def close(visit: Visit) -> Response:
-    await visit.write(period_routes.close_period, "", visit.filters("through"))
+    """Close the books through the checklist's day."""
+    await visit.write(close_routes.close_period, "", visit.filters("through"))
     return redirect("/console/periods", done="closed")
 
 
 @pages.add("/periods/{id}/balances.csv")
 async def closing_balances(visit: Visit, id: str) -> Response:
-    return await visit.download(period_routes.get_closing_balances, id)
+    """Download the balances of a close."""
+    return await visit.download(close_routes.get_closing_balances, id)

@@ -1,4 +1,4 @@
-"""The trial balance, and how the past has changed since it was first reported."""
+"""Shows the trial balance, and how the past has changed since it was first reported."""
 
 from datetime import timedelta
 
@@ -16,6 +16,7 @@ _PICKERS = ("from", "as_of", "known_at")
 
 @pages.add("/trial-balance")
 async def trial_balance(visit: Visit) -> Response:
+    """Show the trial balance under a prefix, or go to its only account."""
     if prefix := visit.asked("prefix"):
         under = await visit.read(accounts.list_accounts, prefix=prefix, limit=2)
         if [account.name for account in under.data] == [prefix]:  # The drill-down ends here.
@@ -26,12 +27,14 @@ async def trial_balance(visit: Visit) -> Response:
 
 @pages.add("/trial-balance.csv")
 async def trial_balance_csv(visit: Visit) -> Response:
+    """Download the trial balance."""
     query = visit.filters("prefix", *_PICKERS)
     return await visit.download(reports.get_trial_balance, "", format="csv", **query)
 
 
 @pages.add("/restatements")
 async def restatements(visit: Visit) -> Response:
+    """Show the entries that were back-dated to before a day."""
     as_of = visit.asked("as_of") or str(visit.today.replace(day=1) - timedelta(days=1))
     moments = {"as_of": as_of, "first_known_at": visit.asked("first_known_at") or as_of}
     if account := visit.asked("account"):

@@ -1,4 +1,4 @@
-"""One box for anything that has a name."""
+"""Finds anything by its id, name, reference or key."""
 
 import asyncio
 from typing import Any, NamedTuple
@@ -16,8 +16,8 @@ from bahi.features.payments.charges import routes as payment_routes
 from bahi.features.payments.payouts import routes as payout_routes
 from bahi.features.payments.refunds import routes as refund_routes
 from bahi.features.reconciliation.cases import routes as case_routes
-from bahi.features.reconciliation.matching import routes as reconciliation_routes
-from bahi.features.reconciliation.uploads import routes as recon_source_routes
+from bahi.features.reconciliation.matching import routes as matching_routes
+from bahi.features.reconciliation.uploads import routes as upload_routes
 
 pages = Pages()
 
@@ -37,7 +37,7 @@ _BY_ID = {
     "run": _Kind(payout_routes.get_payout_run, "payouts/{0.id}"),
     "pyo": _Kind(payout_routes.get_payout, "payouts/{0.run_id}?account={0.account}"),
     "case": _Kind(case_routes.get_case, "cases/{0.id}"),
-    "file": _Kind(recon_source_routes.get_file, "reconciliation/files/{0.id}"),
+    "file": _Kind(upload_routes.get_file, "reconciliation/files/{0.id}"),
     "pr": _Kind(proposals.get_proposal, "approvals/{0.id}"),
     "dl": _Kind(dead_letter_routes.get_dead_letter, "dead-letters/{0.id}"),
 }
@@ -45,6 +45,7 @@ _BY_ID = {
 
 @pages.add("/search")
 async def search(visit: Visit) -> Response:
+    """Go to the one thing that is found, or list them all."""
     if not (text := visit.asked("q")):
         return redirect("/console")
     parse_text(text, "a search")
@@ -53,7 +54,7 @@ async def search(visit: Visit) -> Response:
         return redirect(f"/console/{kind.path.format(record)}")
 
     found = await _everything(visit, text)
-    match [(title, it) for title, some in found.items() for it in some]:
+    match [(title, record) for title, some in found.items() for record in some]:
         case [("accounts", account)]:
             return redirect(f"/console/accounts/{account.name}")
         case [("entries", entry)]:
@@ -77,16 +78,18 @@ async def _everything(visit: Visit, text: str) -> dict[str, list[Any]]:
         "letters": listed(dead_letter_routes.list_dead_letters, event_id=text),
     }
     found = dict(zip(searches, await asyncio.gather(*searches.values()), strict=True))
-    found["entries"] = list({it.id: it for it in found.pop("keyed") + found["entries"]}.values())
+    found["entries"] = list(
+        {entry.id: entry for entry in found.pop("keyed") + found["entries"]}.values()
+    )
     for name in _charted_names(visit, text):
         found["accounts"] += filter(None, [await visit.find(accounts.get_account, name)])
     if not any(found.values()):  # Perhaps only a provider or a bank knows it by that.
-        traced = await visit.find(reconciliation_routes.trace_payment, reference=text)
+        traced = await visit.find(matching_routes.trace_payment, reference=text)
         found["trails"] = traced.trails if traced else []
     return found
 
 
 def _charted_names(visit: Visit, text: str) -> list[str]:
-    """Staff know a customer's number, and not what the chart puts before it."""
-    stems = (it.name.rpartition(":") for it in visit.books.chart.accounts)
+    """Guess accounts' names, since staff know a customer's number but not its prefix."""
+    stems = (pattern.name.rpartition(":") for pattern in visit.books.chart.accounts)
     return [f"{stem}:{text}" for stem, _, last in stems if word_in(last) and "{" not in stem]

@@ -1,4 +1,4 @@
-"""Exchanging an API key, or a link that one made, for a cookie."""
+"""Exchanges an API key, or a link that one made, for a session's cookie."""
 
 import re
 
@@ -16,6 +16,7 @@ _OWN_PAGE = re.compile(r"/console([/?][!-~]*)?")
 
 @pages.add("/sign-in", public=True)
 async def sign_in_page(visit: Visit) -> Response:
+    """Sign in by a link, or show the form."""
     if (link := visit.asked("link")) and visit.request.method == "GET":
         try:
             return _signed_in(visit, await sessions.follow_link(visit.books, link))
@@ -29,17 +30,20 @@ async def sign_in_page(visit: Visit) -> Response:
 
 @sign_in_page.action
 async def sign_in(visit: Visit) -> Response:
+    """Sign in with an API key."""
     api_key = visit.field("api_key").encode()
     return _signed_in(visit, await sessions.sign_in(visit.books, api_key))
 
 
 @pages.add("/sign-out")
 async def sign_out_page(visit: Visit) -> Response:
+    """Go to the overview, since signing out needs a form."""
     return redirect("/console")
 
 
 @sign_out_page.action
 async def sign_out(visit: Visit) -> Response:
+    """End the session."""
     await sessions.sign_out(visit.books, visit.token)
     response = redirect("/console/sign-in", done="signed_out")
     response.delete_cookie(visit.cookie_name, path="/console")

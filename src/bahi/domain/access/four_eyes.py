@@ -1,4 +1,4 @@
-"""What an operator may not do alone.
+"""Decides which of an operator's requests need a second principal's approval.
 
 Such a request becomes a proposal, which claims its key. Its approval and its rejection both need
 one other key, which is derived from the proposal, so on any number of shards only one can happen.
@@ -46,7 +46,7 @@ _STOPPED_BY: dict[Status, set[str]] = {
 
 
 class AwaitingApproval(Refusal):
-    """Nothing has moved yet. The same key gives the outcome once there is one."""
+    """The request has become a proposal. Its key gives the outcome once there is one."""
 
     def __init__(self, proposal: Proposal) -> None:
         super().__init__(Code.AWAITING_APPROVAL, f"{proposal.id} waits for a second principal")
@@ -55,19 +55,23 @@ class AwaitingApproval(Refusal):
 
 
 def decision_key(proposal_id: str) -> str:
+    """Return the idempotency key that both approving and rejecting a proposal must claim."""
     return _DECISION_PREFIX + proposal_id
 
 
 def proposal_id_of(decision: str) -> str:
+    """Return the id of the proposal that a decision's key belongs to."""
     return decision.removeprefix(_DECISION_PREFIX)
 
 
 def hash_of(proposal: Proposal) -> str:
+    """Return the hash that an approver quotes, to show which request was read."""
     text = "\n".join([proposal.id, proposal.proposer.principal, proposal.request])
     return sha256(text.encode()).hexdigest()
 
 
 def needs_approval(draft: Draft, request: Request) -> bool:
+    """Return whether the request must become a proposal, and not be carried out."""
     caller = request.caller
     if caller.approver or isinstance(request.command, Reject):
         return False
@@ -98,12 +102,12 @@ def _is_covered(draft: Draft, command: Command) -> bool:
 
 
 def _sets_terms(command: ChangeAccount) -> bool:
-    """Whether it sets anything but status and metadata. So a new field is covered by default."""
+    """Return whether it sets anything but status and metadata, so a new field counts too."""
     return replace(command, status=None, metadata=None) != ChangeAccount(command.name)
 
 
 def _lifts_a_stop(draft: Draft, command: ChangeAccount) -> bool:
-    """Whether it lifts any part of a freeze, or reopens a closed account."""
+    """Return whether it lifts any part of a freeze, or reopens a closed account."""
     account = draft.accounts.get(command.name)
     if account is None or command.status is None:
         return False
@@ -111,7 +115,7 @@ def _lifts_a_stop(draft: Draft, command: ChangeAccount) -> bool:
 
 
 def overrides_chart(chart: Chart, request: Request) -> bool:
-    """Whether an operator opens an account on other rules than its pattern's."""
+    """Return whether an operator opens an account on other rules than its pattern's."""
     asked = request.command
     if not (isinstance(asked, OpenAccount) and request.caller.is_operator):
         return False
@@ -127,6 +131,7 @@ def overrides_chart(chart: Chart, request: Request) -> bool:
 
 
 def propose(draft: Draft, request: Request) -> Change:
+    """Return the record that keeps a request as a proposal."""
     command = request.command
     if isinstance(command, ChangeAccount) and command.metadata:
         raise invalid("a proposal is permanent, so change the account's metadata by itself")
@@ -143,22 +148,25 @@ def propose(draft: Draft, request: Request) -> Change:
 
 
 def refusal_of_import() -> Refusal:
-    """Each row would become a proposal, and nobody can judge a million of those."""
+    """Refuse an import that needs approval: nobody can judge a proposal for every row."""
     detail = "an import cannot wait for approval: narrow the policy until it is in"
     return Refusal(Code.FORBIDDEN, detail)
 
 
 def reject(draft: Draft, request: Request, command: Reject) -> Change:
+    """Return the record that rejects a proposal."""
     return Change(
         draft.stamp(request), "proposal.rejected", Veto(command.proposal_id, command.reason)
     )
 
 
 def refusal_of(veto: Veto, by: str) -> Refusal:
+    """Return the refusal with which a rejected proposal's request is answered."""
     return Refusal(Code.REJECTED, f"{by} rejected {veto.proposal_id}: {veto.reason}")
 
 
 def set_policy(draft: Draft, request: Request, command: SetPolicy) -> Change:
+    """Change what needs approval, and return the record of that."""
     policy = Policy(tuple(sorted(set(command.covers))))
     if policy.covers == draft.policy:
         return Change(draft.stamp(request), "policy.confirmed", policy)
@@ -167,6 +175,7 @@ def set_policy(draft: Draft, request: Request, command: SetPolicy) -> Change:
 
 
 def check_approver(approver: Caller, proposal: Proposal) -> None:
+    """Refuse to let a principal approve its own proposal."""
     if approver.principal == proposal.proposer.principal:
         raise Refusal(
             Code.FORBIDDEN, f"{approver.principal} proposed this, so another must approve"

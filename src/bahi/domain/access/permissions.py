@@ -1,4 +1,4 @@
-"""The role that each command needs, whichever door it came through."""
+"""Checks the role and the accounts that each command needs, whichever interface sent it."""
 
 import msgspec
 
@@ -42,13 +42,14 @@ from bahi.domain.journal import Change, Entry, Notice, Proposal, Record
 
 
 def authorise(draft: Draft, caller: Caller, command: Command) -> None:
+    """Refuse a command that the caller may not give, or whose entry it does not reach."""
     authorise_request(caller, command)
     if caller.prefixes and (target := draft.targets.get(target_of(command) or "")):
         require_accounts(caller, target.entry.accounts)
 
 
 def authorise_request(caller: Caller, command: Command) -> None:
-    """As far as can be told without the books."""
+    """Refuse a command that the caller may not give, judging by the command alone."""
     _require_rights(caller, command)
     if caller.templates:
         require_template(caller, template_named(command))
@@ -85,7 +86,7 @@ def _authorise_like(request: Request, first: Command, principal: str) -> None:
 
 
 def could_ask(holder: Caller, proposer: Caller, command: Command) -> bool:
-    """Whether a key has all the rights with which a command was proposed."""
+    """Return whether a key has all the rights with which a command was proposed."""
     try:
         authorise_request(holder, command)
     except Refusal:
@@ -124,7 +125,7 @@ def _require_rights(caller: Caller, command: Command) -> None:
             require_role(caller, "operator", action)
             require_every_account(caller, action)
         case RecordSettings():
-            action = "changing a setting or making a ruling"
+            action = "changing a setting or making a manual decision"
             require_role(caller, "operator", action)
             require_every_account(caller, action)
         case Reject():

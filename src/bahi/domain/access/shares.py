@@ -1,4 +1,4 @@
-"""Each caller's share of something scarce, so that no caller can shut the others out."""
+"""Limits each caller's share of something scarce, so that no caller can shut the others out."""
 
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""The one function that changes balances. It checks everything, and only then changes the draft."""
+"""Changes balances, which nothing else does. It checks everything before it changes the draft."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -14,6 +14,8 @@ from bahi.domain.journal import Counted, Line
 
 
 class Booking(Struct, frozen=True, gc=False):
+    """The lines that an entry has booked, and the accounts that force has left short."""
+
     postings: tuple[Line, ...]
     reserved: tuple[Line, ...]
     released: tuple[Line, ...]

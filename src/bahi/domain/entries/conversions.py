@@ -1,4 +1,4 @@
-"""Taking part of a conversion, as a capture or a refund does, at the conversion's own rate."""
+"""Works out a capture or a refund of part of a conversion, at the conversion's own rate."""
 
 from fractions import Fraction
 
@@ -23,7 +23,7 @@ def conversion_in(draft: Draft, entry: Entry) -> Conversion | None:
 
 
 def check_rate(fx: Conversion, whole: Legs, earlier: Legs, part: Legs) -> None:
-    """Refuse a part of `whole` that strays from its rate by more than rounding explains.
+    """Refuse a part of `whole` that differs from its rate by more than rounding explains.
 
     The parts are judged together too, or many small ones could each round in the caller's favour.
     """
@@ -49,7 +49,7 @@ def off_rate(fx: Conversion, currency: str, expected: int, amount: int) -> Refus
 
 
 def base_currency(fx: Conversion, whole: Legs) -> str:
-    """A capture may have left out the FX accounts, and then its first currency stands in."""
+    """Return the base currency, or the first one if a capture left out the FX accounts."""
     currencies = (leg.currency for leg in whole if leg.account == fx.base_account)
     return next(currencies, whole[0].currency)
 
@@ -74,11 +74,12 @@ def other_currencies(fx: Conversion, whole: Legs, left: Legs, base_part: Legs) -
 
 
 def debits_in(legs: Legs, currency: str) -> int:
+    """Return the sum of the debits in one currency."""
     return sum(leg.amount for leg in legs if leg.currency == currency and leg.amount > 0)
 
 
 def _scaled(legs: Legs, share: Fraction, quote_account: str, bought: int) -> list[Leg]:
-    """One currency's legs. The side of the quote account sets the total, which the other shares."""
+    """Scale one currency's legs. The quote account's side sets the total for the other."""
     sign = -1 if net_on(legs, quote_account) < 0 else 1
 
     def size_of(leg: Leg) -> int:
@@ -96,13 +97,13 @@ def _scaled(legs: Legs, share: Fraction, quote_account: str, bought: int) -> lis
 
 
 def _error(fx: Conversion, whole: Legs, part: Legs) -> tuple[Fraction, Fraction]:
-    """How far a part's quote leg is from the rate, and how far the rounding of both can put it."""
+    """Return how far a part's quote leg is from the rate, and how much rounding can explain."""
     sold, bought = net_on(part, fx.base_account), net_on(part, fx.quote_account)
     share = Fraction(sold, net_on(whole, fx.base_account) or 1)
     return bought - sold * _rate(fx, whole), 1 + abs(share)
 
 
 def _rate(fx: Conversion, whole: Legs) -> Fraction:
-    """What the quote account took for each minor unit that the base account took."""
+    """Return what the quote account took for each minor unit that the base account took."""
     sold = net_on(whole, fx.base_account)
     return Fraction(net_on(whole, fx.quote_account), sold) if sold else Fraction(0)

@@ -1,4 +1,4 @@
-"""Legs that the ledger works out for the caller: draws, conversions and splits, in that order."""
+"""Works out the legs of draws, conversions and splits, in that order."""
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -15,6 +15,7 @@ from bahi.domain.money import MAX_AMOUNT, MAX_AMOUNT_DIGITS, allocate
 
 
 def all_legs(draft: Draft, post: Post) -> Legs:
+    """Return the caller's legs and those that the ledger derives, or refuse them."""
     legs = list(post.legs)
     rules.check_accounts(draft, legs)
     if post.draw:
@@ -66,7 +67,7 @@ def _drawn(draft: Draft, draw: Draw) -> list[Leg]:
 
 
 def _converted(draft: Draft, fx: Conversion, legs: Sequence[Leg]) -> list[Leg]:
-    """The FX accounts' legs. Where the caller has written one, it must agree with the rate."""
+    """Return the FX accounts' legs. One that the caller wrote must agree with the rate."""
     base, quote = _fx_terms(draft, fx.base_account), _fx_terms(draft, fx.quote_account)
     if base.currency == quote.currency:
         raise invalid(
@@ -92,7 +93,7 @@ def _converted(draft: Draft, fx: Conversion, legs: Sequence[Leg]) -> list[Leg]:
 
 
 def _rounding(draft: Draft, fx: Conversion, name: str, legs: Sequence[Leg]) -> list[Leg]:
-    currency = _one_currency(rules.terms_of(draft, each) for each in (fx.quote_account, name))
+    currency = _one_currency(rules.terms_of(draft, account) for account in (fx.quote_account, name))
     remainder = -total_in(legs, currency)
     # Rounding explains one minor unit a posting. More is a mistake, and stays unbalanced.
     if abs(remainder) > sum(leg.currency == currency for leg in legs):

@@ -1,4 +1,4 @@
-"""What the commands that act on an earlier entry have in common."""
+"""Holds what the commands that act on an earlier entry have in common."""
 
 from datetime import datetime
 
@@ -11,6 +11,7 @@ from bahi.domain.periods import template_use
 
 
 def target_state(draft: Draft, id: str) -> EntryState:
+    """Return the entry that a command acts on, or refuse an unknown id."""
     state = draft.targets.get(id)
     if state is None:
         raise Refusal(Code.NOT_FOUND, f"there is no entry {quoted(id)}")
@@ -25,6 +26,7 @@ def follow_up_entry(
     effective_at: datetime,
     booking: Booking,
 ) -> Entry:
+    """Return the entry of a follow-up command, linked to its original."""
     original = draft.targets[command.entry_id].entry
     stamp = draft.stamp(request)
     return Entry(

@@ -1,4 +1,4 @@
-"""The steps of a hold after its making. Each is a new entry, and exactly one of them ends it."""
+"""Captures, amends, voids and expires holds. Each step is an entry, and just one ends the hold."""
 
 from datetime import datetime
 
@@ -18,6 +18,7 @@ from bahi.domain.journal import Counted, Ending, Entry, EntryType, Hold, legs_of
 
 
 def check_deadline(draft: Draft, expires_at: datetime | None) -> datetime | None:
+    """Return a hold's deadline, or refuse one that has passed."""
     if expires_at is not None and expires_at <= draft.now:
         raise invalid_field(
             "expires_at", f"has passed: the ledger's clock reads {draft.now.isoformat()}"
@@ -26,6 +27,7 @@ def check_deadline(draft: Draft, expires_at: datetime | None) -> datetime | None
 
 
 def capture(draft: Draft, request: Request, command: Capture) -> Entry:
+    """Post some or all of a hold. Force allows one capture that is late or too large."""
     effective_at = rules.effective_time(command.effective_at, draft.now)
     hold = _hold(draft, command)
     is_late = hold.status == "expired" or _is_due(draft, hold)
@@ -54,6 +56,7 @@ def capture(draft: Draft, request: Request, command: Capture) -> Entry:
 
 
 def amend(draft: Draft, request: Request, command: Amend) -> Entry:
+    """Raise, lower or extend a hold."""
     hold = _hold(draft, command)
     _check_open(draft, command, hold)
     if command.expires_at is not UNSET:
@@ -71,11 +74,13 @@ def amend(draft: Draft, request: Request, command: Amend) -> Entry:
 
 
 def void(draft: Draft, request: Request, command: Void) -> Entry:
+    """End a hold at the caller's request, and free what it still reserves."""
     _check_open(draft, command, _hold(draft, command))
     return _give_up(draft, request, command, "void", "voided")
 
 
 def expire(draft: Draft, command: Expire) -> Entry:
+    """End a hold whose deadline has passed, in the ledger's own name."""
     if not _is_due(draft, _hold(draft, command)):
         raise Refusal(Code.HOLD_ENDED, f"{command.entry_id} has ended or been extended")
     return _give_up(draft, Request(command, LEDGER), command, "expiry", "expired")
@@ -108,7 +113,7 @@ def _check_open(draft: Draft, command: FollowUp, hold: Hold) -> None:
 
 
 def _asked_legs(draft: Draft, command: Capture | Amend) -> Legs:
-    """The legs that the caller gave, or meant by an amount. They stay on the hold's own sides."""
+    """Return the legs that the caller gave or meant by an amount, on the hold's own sides."""
     first = draft.targets[command.entry_id].entry
     own = merged(legs_of(first.reserved))
     if command.amount is not None:

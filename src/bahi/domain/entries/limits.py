@@ -1,4 +1,4 @@
-"""Velocity limits. Days and months are those of the ledger's clock, so back-dating dodges nothing.
+"""Enforces velocity limits, by the ledger's own days and months, so back-dating dodges nothing.
 
 A hold counts when it is made, and its capture does not count again. What it gives up is handed
 back, if the day or month in which it was made is still running.
@@ -48,6 +48,7 @@ def count(
 
 
 def drop_unused_tallies(terms: Terms, counters: Counters) -> Counters:
+    """Return the counters without the tallies of limits that have been removed."""
     scopes = {limit.scope for limit in terms.limits}
     kept = {scope: tally for scope, tally in (counters.tallies or {}).items() if scope in scopes}
     return replace(counters, tallies=kept or None)

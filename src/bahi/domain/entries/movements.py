@@ -1,4 +1,4 @@
-"""Every command that moves or reserves money, and a second attempt at one that was refused."""
+"""Carries out any command that moves or reserves money, and redrives one that was refused."""
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ from bahi.domain.journal import Entry
 
 
 def move(draft: Draft, request: Request, movement: Movement) -> Entry:
+    """Carry out a movement, unless it acts on an entry that a feature manages."""
     if isinstance(movement, FollowUp):
         objection = ownership.objection_to(draft, request, movement)
         if objection:

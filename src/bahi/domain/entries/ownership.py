@@ -1,4 +1,4 @@
-"""Which entries belong to a payment, a payout, a transfer between banks or an interest run.
+"""Protects the entries that belong to a payment, a payout, a bank transfer or an interest run.
 
 Each of those keeps a record beside the journal, and the two must agree. So only its owner may
 capture, void, adjust, reverse or refund such a *managed* entry. The rule goes by the entry alone:
@@ -14,7 +14,7 @@ from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Entry
 from bahi.domain.text import RESERVED_KEY_PREFIX
 
-INTEREST = "interest"  # The owner of a night's accruals and payments, and of a product's `payable`.
+INTEREST = "interest"  # It owns interest's accruals and payments, and a product's `payable`.
 
 _RECONCILIATION = ("settlement", "variance")
 
@@ -72,7 +72,7 @@ def check_accounts(draft: Draft, request: Request, post: Post, legs: Legs) -> No
 
 
 def _owner(principal: str, key: str | None, kind: str | None) -> str | None:
-    """The ledger's own keys read `bahi:OWNER:ACT`."""
+    """Return the owner in one of the ledger's own keys, which read `bahi:OWNER:ACT`."""
     if principal != LEDGER.principal or not key or not key.startswith(RESERVED_KEY_PREFIX):
         return None
     subject = key.removeprefix(RESERVED_KEY_PREFIX).partition(":")[0]
@@ -82,7 +82,7 @@ def _owner(principal: str, key: str | None, kind: str | None) -> str | None:
 
 
 def _is_correctable(subject: str, kind: str | None) -> bool:
-    """No record says that these still stand, and no outside party acts on them."""
+    """Return whether no record and no outside party relies on such an entry standing."""
     is_transfer_within_the_bank = subject.startswith("tr_") and kind == "transfer"
     is_fee = subject == "night" and kind == "fee.charged"
     is_scheduled = subject.startswith("sch_")

@@ -1,4 +1,4 @@
-"""A new entry or hold."""
+"""Posts a new entry, or makes a hold."""
 
 from datetime import datetime, timedelta
 
@@ -20,6 +20,7 @@ DEFAULT_HOLD_LIFE = timedelta(days=7)
 
 
 def post(draft: Draft, request: Request, command: Post) -> Entry:
+    """Book a new entry or hold on the draft and return it, or refuse it."""
     effective_at = rules.effective_time(command.effective_at, draft.now)
     expires_at = _deadline(draft, command) if command.pending else None
     if command.corrects:

@@ -1,4 +1,4 @@
-"""Sending money back. A reversal says that an entry was a mistake; a refund is a new event."""
+"""Sends money back. A reversal says that an entry was a mistake; a refund is a new event."""
 
 from msgspec.structs import replace
 
@@ -15,6 +15,7 @@ from bahi.domain.money import allocate
 
 
 def reverse(draft: Draft, request: Request, command: Reverse) -> Entry:
+    """Book the mirror image of an entry, once."""
     effective_at = rules.effective_time(command.effective_at, draft.now)
     state = target_state(draft, command.entry_id)
     original = state.entry
@@ -32,6 +33,7 @@ def reverse(draft: Draft, request: Request, command: Reverse) -> Entry:
 
 
 def refund(draft: Draft, request: Request, command: Refund) -> Entry:
+    """Return some or all of an entry. Its refunds together never exceed it."""
     effective_at = rules.effective_time(command.effective_at, draft.now)
     state = target_state(draft, command.entry_id)
     original = state.entry
@@ -55,7 +57,7 @@ def refund(draft: Draft, request: Request, command: Refund) -> Entry:
 
 
 def check_whole(state: EntryState) -> None:
-    """A template's correction is of all that the entry moved, so none may have gone back."""
+    """Refuse to correct an entry by its template once any of its money has gone back."""
     _check_not_reversed(state)
     if state.refunded:
         raise Refusal(Code.EXCEEDS_ORIGINAL, f"{state.entry.id} has refunds: adjust it by hand")
@@ -69,7 +71,7 @@ def _check_not_reversed(state: EntryState) -> None:
 
 
 def _check_may_go_back(entry: Entry, code: Code) -> None:
-    """A bank's entries for rails and interest never go back, even at their owner's request."""
+    """Refuse to return a bank's entry for a rail or interest, even to its owner."""
     kind = entry.kind or ""
     if kind.startswith(("transfer.", "interest.")) and ownership.owner_of(entry):
         raise Refusal(
@@ -129,7 +131,7 @@ def _refund_legs(draft: Draft, command: Refund, state: EntryState) -> Legs:
 
 
 def _pro_rata(amount: int, whole: Legs, left: Legs, original: Entry) -> Legs:
-    """Shares follow what is left, not the original, so the last refund empties every leg."""
+    """Share a refund by what is left of each leg, so that the last refund empties them all."""
     fx = original.fx
     if not fx and len({leg.currency for leg in left}) > 1:
         raise invalid(f"{original.id} is in several currencies: give postings, not an amount")

@@ -1,4 +1,4 @@
-"""The rules that every entry obeys.
+"""Checks the rules that every entry obeys.
 
 Each judges an account's net change in the entry against its present balance, whatever the entry's
 effective time: so back-dating dodges nothing.
@@ -23,6 +23,7 @@ from bahi.domain.times import MAX_LEAD
 
 
 def effective_time(asked: datetime | None, now: datetime) -> datetime:
+    """Return when an entry is effective, or refuse a time in the future."""
     if asked is None:
         return now
     if asked - now > MAX_LEAD:
@@ -34,6 +35,7 @@ def effective_time(asked: datetime | None, now: datetime) -> datetime:
 
 
 def check_balanced(legs: Iterable[Leg]) -> None:
+    """Refuse legs that do not sum to zero in each currency."""
     sums: dict[str, int] = {}
     for leg in legs:
         sums[leg.currency] = sums.get(leg.currency, 0) + leg.amount
@@ -49,6 +51,7 @@ def check_balanced(legs: Iterable[Leg]) -> None:
 
 
 def terms_of(draft: Draft, name: str) -> Terms:
+    """Return an account's terms, or refuse an unknown account."""
     account = draft.accounts.get(name)
     if account is None:
         raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}", account=name)
@@ -56,6 +59,7 @@ def terms_of(draft: Draft, name: str) -> Terms:
 
 
 def unshared_terms(draft: Draft, name: str, field: str) -> Terms:
+    """Return an account's terms, or refuse a shared one, whose state no shard knows."""
     terms = terms_of(draft, name)
     if terms.shared:
         raise invalid(
@@ -67,6 +71,7 @@ def unshared_terms(draft: Draft, name: str, field: str) -> Terms:
 
 
 def check_accounts(draft: Draft, legs: Iterable[Leg]) -> None:
+    """Refuse a leg on an unknown account, or in another currency than its account's."""
     for leg in legs:
         currency = terms_of(draft, leg.account).currency
         if currency != leg.currency:
@@ -78,6 +83,7 @@ def check_accounts(draft: Draft, legs: Iterable[Leg]) -> None:
 
 
 def check_versions(draft: Draft, expected_versions: Mapping[str, int]) -> None:
+    """Refuse the entry if an account is not at the version that the caller expects."""
     for name, expected in expected_versions.items():
         unshared_terms(draft, name, "expected_versions")
         version = draft.counters[name].version
@@ -90,6 +96,7 @@ def check_versions(draft: Draft, expected_versions: Mapping[str, int]) -> None:
 
 
 def check_status(terms: Terms, before: Counters, after: Counters) -> None:
+    """Refuse a change that a closed or frozen account does not allow."""
     net_debit = (after.debits - before.debits) - (after.credits - before.credits)
     debited = net_debit > 0 or after.pending_debits > before.pending_debits
     credited = net_debit < 0 or after.pending_credits > before.pending_credits
@@ -111,19 +118,20 @@ def check_status(terms: Terms, before: Counters, after: Counters) -> None:
 
 
 def shortfall(terms: Terms, before: Counters, after: Counters) -> int:
-    """How far below its limit a change leaves the account. Paying in is never to blame."""
+    """Return how far below its limit a change leaves the account. Paying in gives 0."""
     left = available_balance(terms, after)
     return -left if left < 0 and left < available_balance(terms, before) else 0
 
 
 def check_quarantine(terms: Terms, before: Counters, after: Counters) -> None:
-    """No verdict, for or against, may rest on counters that are in doubt."""
+    """Refuse spending from a quarantined account, since its counters are in doubt."""
     if available_balance(terms, after) < available_balance(terms, before):
         detail = f"{terms.name} is in quarantine until its balance is rebuilt; nothing happened"
         raise Quarantined(Code.UNAVAILABLE, detail, account=terms.name)
 
 
 def check_funds(terms: Terms, before: Counters, after: Counters) -> None:
+    """Refuse a change that takes an account below its overdraft limit."""
     if short := shortfall(terms, before, after):
         available = available_balance(terms, before)
         raise with_amounts(
@@ -137,6 +145,7 @@ def check_funds(terms: Terms, before: Counters, after: Counters) -> None:
 
 
 def check_ceiling(terms: Terms, ceiling: int, before: Counters, after: Counters) -> None:
+    """Refuse a change that may take an account above its ceiling."""
     reach = potential_balance(terms, after)
     if reach > ceiling and reach > potential_balance(terms, before):
         raise with_amounts(
@@ -150,6 +159,7 @@ def check_ceiling(terms: Terms, ceiling: int, before: Counters, after: Counters)
 
 
 def check_capacity(name: str, after: Counters) -> None:
+    """Refuse a change after which the database could not hold the account's totals."""
     if after.debits + after.pending_debits > MAX_TOTAL or (
         after.credits + after.pending_credits > MAX_TOTAL
     ):
@@ -159,6 +169,7 @@ def check_capacity(name: str, after: Counters) -> None:
 
 
 def check_condition(terms: Terms, condition: Condition, after: Counters) -> None:
+    """Refuse a change that leaves a balance outside the caller's bounds."""
     measure = available_balance if condition.balance == "available" else posted_balance
     balance = measure(terms, after)
     if condition.min is not None and balance < condition.min:

@@ -1,4 +1,4 @@
-"""An entry that spans shards is a balanced part on each, joined by clearing accounts.
+"""Splits an entry that spans shards into a balanced part for each, joined by clearing accounts.
 
 Each ordered pair of shards has one for each currency, with a bucket on both. What the home puts in
 for the other's legs, the other takes out, so the two sum to 0 once nothing is in transit.
@@ -19,19 +19,22 @@ NO_SHARD = -1  # Where a clearing account lives.
 
 
 def clearing_prefix(home: int, shard: int) -> str:
+    """Return the prefix of the clearing accounts from one shard to another."""
     return f"{OWN_PREFIX}:clearing:{home}-{shard}"
 
 
 def clearing_account(home: int, shard: int, currency: str) -> str:
+    """Return the name of the clearing account from one shard to another in a currency."""
     return f"{clearing_prefix(home, shard)}:{currency}"
 
 
 def is_clearing(name: str) -> bool:
+    """Return whether this is one of the ledger's own clearing accounts between shards."""
     return name.startswith(f"{OWN_PREFIX}:clearing:")
 
 
 def local_accounts(entry: Entry) -> list[str]:
-    """Of an entry or a part, the callers' accounts that are on the shard which stores it."""
+    """Return the callers' accounts that are on the shard which stores this entry or part."""
     remote_accounts = entry.span.places if entry.span else {}
     return [
         name for name in entry.accounts if name not in remote_accounts and not is_clearing(name)
@@ -39,13 +42,14 @@ def local_accounts(entry: Entry) -> list[str]:
 
 
 def part_accounts(span: Span, home: int, shard: int) -> list[str]:
+    """Return the accounts of one shard's part, with its clearing accounts."""
     return [
         leg.account for leg in _part(span.post + span.reserve + span.release, span, home, shard)
     ]
 
 
 def book_part(draft: Draft, entry: Entry, span: Span) -> Entry:
-    """The entry as this shard stores it."""
+    """Book this shard's part of an entry, and return the entry as this shard stores it."""
     home = address_of(entry.id).shard
     post, reserve, release = (
         _part(legs, span, home, draft.shard) for legs in (span.post, span.reserve, span.release)
@@ -69,7 +73,7 @@ def book_part(draft: Draft, entry: Entry, span: Span) -> Entry:
 
 
 def whole(span: Span, home_part: Entry) -> Entry:
-    """The entry as its caller wrote it. Lines elsewhere lack their balances until `filled`."""
+    """Return the entry as its caller wrote it. Remote lines lack balances until `filled`."""
 
     def blank(legs: Legs) -> tuple[Line, ...]:
         return tuple(Line(leg.account, leg.amount, leg.currency, 0, None) for leg in legs)
@@ -84,6 +88,8 @@ def whole(span: Span, home_part: Entry) -> Entry:
 
 
 def filled(entry: Entry, part: Entry) -> Entry:
+    """Return the entry with the versions and balances that one of its parts has booked."""
+
     def fill(lines: Iterable[Line], booked: tuple[Line, ...]) -> tuple[Line, ...]:
         names, in_order = {line.account for line in booked}, iter(booked)
         return tuple(next(in_order) if line.account in names else line for line in lines)
@@ -97,7 +103,7 @@ def filled(entry: Entry, part: Entry) -> Entry:
 
 
 def _part(legs: Legs, span: Span, home: int, shard: int) -> Legs:
-    """A shard's own legs, and then the clearing legs that balance them."""
+    """Return a shard's own legs, and then the clearing legs that balance them."""
     own, cleared = [], []
     for leg in legs:
         place = span.places.get(leg.account, home)

@@ -1,4 +1,4 @@
-"""What the shards of a ledger ask of each other's writers. No caller can send these."""
+"""Defines the messages that a ledger's shards send to each other. No caller can send one."""
 
 from datetime import datetime
 
@@ -39,16 +39,18 @@ class Demand(Struct, frozen=True, omit_defaults=True):
 
     @property
     def needs(self) -> Legs:
-        """What no hold has reserved already."""
+        """Return the legs that no hold has reserved already."""
         return excess(self.post + self.reserve, self.release)
 
     @property
     def depends_on(self) -> list[str]:
+        """Return the accounts that must not change while the demand is reserved."""
         conditioned = (condition.account for condition in self.conditions)
         return [*self.expected_versions, *conditioned, *self.watched]
 
     @property
     def accounts(self) -> list[str]:
+        """Return every account that the demand concerns."""
         return [leg.account for leg in self.post + self.reserve + self.release] + self.depends_on
 
 
@@ -64,7 +66,7 @@ class Saga(Struct, frozen=True):
 class Routing(Struct, frozen=True, gc=False):
     """What a request brings to its home, in a ledger of several shards."""
 
-    passes: int | None  # Of its key's custody. None if the key is used: it can only replay.
+    passes: int | None  # How often its key has changed owner. None if it is used, and replays.
     attempt: str = ""
     remote_accounts: dict[str, RemoteAccount] = {}
     is_behind: bool = False  # An earlier item of its batch may have changed those accounts.
@@ -73,10 +75,12 @@ class Routing(Struct, frozen=True, gc=False):
 
 
 class ShardMessage(Struct, frozen=True):
-    pass
+    """A command from another shard."""
 
 
 class PassKey(ShardMessage, frozen=True):
+    """Hand the ownership of an unused idempotency key to another shard."""
+
     key: str
     passes: int
     to: int
@@ -107,6 +111,8 @@ def saga_watched_by(id: str) -> str | None:
 
 
 class Release(ShardMessage, frozen=True):
+    """Free what was set aside for a saga."""
+
     saga: str
 
 

@@ -1,4 +1,4 @@
-"""What one shard does for the others: pass keys on, reserve money, and book its parts."""
+"""Handles the other shards' messages: it passes keys on, reserves money, and books its parts."""
 
 from collections.abc import Collection
 
@@ -41,6 +41,7 @@ from bahi.domain.templating.model import Chart
 
 
 def handle_message(draft: Draft, message: ShardMessage) -> KeyOwnership | Stamp:
+    """Apply another shard's message to the draft."""
     match message:
         case PassKey():
             return _pass_key(draft, message)
@@ -54,7 +55,7 @@ def handle_message(draft: Draft, message: ShardMessage) -> KeyOwnership | Stamp:
 
 
 def accounts_of(message: ShardMessage, shard: int) -> list[str]:
-    """Those that it needs loaded, beside the accounts of any reserve that it ends."""
+    """Return the accounts that a message needs, beside those of any reserve that it ends."""
     match message:
         case Reserve():
             return message.demand.accounts
@@ -66,7 +67,7 @@ def accounts_of(message: ShardMessage, shard: int) -> list[str]:
 
 
 def check_may_decide(draft: Draft, request: Request) -> None:
-    """Whether this shard may decide a caller's request now."""
+    """Make a request wait if this shard lacks its key, or a reserve is in its way."""
     if request.key is not None:
         passes = request.routing.passes if request.routing else None
         passed_on = draft.key_owners.get(request.key)
@@ -86,7 +87,7 @@ def _check_reserves(
     insisted_on: Collection[str],
     own: Saga | None = None,
 ) -> None:
-    """Of two entries on one account, one waits if either insists on its version or balance."""
+    """Make an entry wait for another on its account, if either insists on its state."""
     for reserve in filter(None, draft.reserves.values()):
         if key is not None and reserve.key == key:  # A copy's reserve would look like spent money.
             raise _key_is_busy(key)

@@ -1,4 +1,4 @@
-"""Which shard a key or a new owner falls to. The rule for keys is a stored format."""
+"""Chooses the shard of an idempotency key or a new owner. The rule for keys is a stored format."""
 
 from collections.abc import Sequence
 from hashlib import sha512
@@ -7,7 +7,7 @@ MAX_SHARDS = 64
 
 
 def key_homes(key: str, founders: Sequence[int], added: Sequence[int]) -> list[int]:
-    """Every home that a key has had, the present one last.
+    """Return every home that a key has had, the present one last.
 
     Each added shard takes an equal share of the keys from the others, and no other key moves.
     """
@@ -21,6 +21,7 @@ def key_homes(key: str, founders: Sequence[int], added: Sequence[int]) -> list[i
 
 
 def owner_shard(owner: str, shards: Sequence[int]) -> int:
+    """Return the shard on which a new owner's accounts are opened."""
     return shards[_hash_of(owner) % len(shards)]
 
 

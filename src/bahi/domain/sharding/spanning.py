@@ -1,4 +1,4 @@
-"""Deciding an entry at its home, when some of its accounts are on other shards.
+"""Decides an entry at its home, when some of its accounts are on other shards.
 
 It is judged as any other, on a trial draft that borrows those accounts as they were a moment ago.
 A refusal stands. Success needs the other shards to have reserved exactly what the entry comes to;
@@ -25,7 +25,7 @@ _NO_ROUTING = Routing(None)
 
 
 def places_of(draft: Draft, request: Request) -> dict[str, int]:
-    """The shard of each account that is not at home. A sequel's legs follow its original's."""
+    """Return the shard of each remote account. A follow-up's legs go where its original's did."""
     remote_accounts = (request.routing or _NO_ROUTING).remote_accounts
     places = {name: seen.account.shard for name, seen in remote_accounts.items()}
     if original := _original(draft, request.command):
@@ -37,6 +37,7 @@ def places_of(draft: Draft, request: Request) -> dict[str, int]:
 def carry_out(
     draft: Draft, request: Request, places: dict[str, int], as_if_local: Callable[[Draft], object]
 ) -> Entry | Saga:
+    """Book the home's part and return the entry, or return the saga that must reserve it first."""
     routing = request.routing or _NO_ROUTING
     trial = _borrowing(draft, request, places)
     try:
@@ -121,15 +122,15 @@ def _demands(
             entry.forced,
             span.counted,
             {name: version for name, version in versions.items() if places.get(name) == shard},
-            tuple(each for each in asked.conditions if places.get(each.account) == shard),
+            tuple(bound for bound in asked.conditions if places.get(bound.account) == shard),
         )
 
     demands = {shard: demand_on(shard) for shard in set(places.values())}
-    return {shard: it for shard, it in demands.items() if it.needs or it.depends_on}
+    return {shard: demand for shard, demand in demands.items() if demand.needs or demand.depends_on}
 
 
 def _adopt(draft: Draft, trial: Draft, entry: Entry) -> None:
-    """Later requests must find the whole entry under its keys, and not the part that is stored."""
+    """Keep the whole entry under its keys, so that later requests do not find only its part."""
     for key in filter(None, [entry.stamp.key, entry.redrives]):
         draft.claims[key] = entry
     draft.targets.update(Draft.changes_in(trial.targets))

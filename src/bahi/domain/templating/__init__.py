@@ -1,1 +1,1 @@
-"""The chart: patterns by which accounts open, and templates by which events become entries."""
+"""Applies the chart: patterns by which accounts open, and templates by which events are booked."""

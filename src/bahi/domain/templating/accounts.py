@@ -1,4 +1,4 @@
-"""Opening an account on its pattern's terms."""
+"""Opens an account on its pattern's terms."""
 
 from msgspec.structs import replace
 
@@ -9,6 +9,7 @@ from bahi.domain.templating.placeholders import matched
 
 
 def opening(pattern: Pattern, name: str) -> OpenAccount:
+    """Return the command that opens an account exactly as its pattern says."""
     values = matched(pattern.name, name) or {}
     return OpenAccount(
         name=name,
@@ -26,7 +27,7 @@ def opening(pattern: Pattern, name: str) -> OpenAccount:
 
 
 def as_charted(chart: Chart, asked: OpenAccount) -> OpenAccount:
-    """What the caller left out comes from the chart, so that no rule is forgotten."""
+    """Fill in what the caller left out from the chart, so that no rule is forgotten."""
     pattern = chart.pattern_for(asked.name)
     if pattern is None:
         return asked
@@ -39,5 +40,9 @@ def as_charted(chart: Chart, asked: OpenAccount) -> OpenAccount:
     if asked.no_overdraft is not None:
         charted = replace(charted, overdraft_limit=None)
     unsaid = OpenAccount(asked.name)
-    said = [it for it in asked.__struct_fields__ if getattr(asked, it) != getattr(unsaid, it)]
+    said = [
+        field
+        for field in asked.__struct_fields__
+        if getattr(asked, field) != getattr(unsaid, field)
+    ]
     return replace(charted, **{field: getattr(asked, field) for field in said})

@@ -1,4 +1,4 @@
-"""What must hold of a chart, whatever events come. It needs nothing but the chart."""
+"""Checks what must hold of a chart, whatever events come. It needs nothing but the chart."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -27,7 +27,7 @@ from bahi.domain.templating.values import parse_share, parse_value
 
 
 def checked(chart: Chart) -> Chart:
-    """The chart, with each template's legs in the currencies of their accounts' patterns."""
+    """Check a chart, and return it with each template's legs in their accounts' currencies."""
     _check_unique(template.name for template in chart.templates)
     for pattern in chart.accounts:
         with about("account", pattern.name):
@@ -54,6 +54,7 @@ def checked(chart: Chart) -> Chart:
 
 @contextmanager
 def about(kind: str, name: str) -> Iterator[None]:
+    """Begin any refusal in the block with the account or template that it concerns."""
     try:
         yield
     except Refusal as refusal:
@@ -184,7 +185,7 @@ def _check_balances(legs: list[TemplateLeg], currency: str) -> None:
 
 
 def _check_something_remains(legs: list[TemplateLeg], rest: TemplateLeg, currency: str) -> None:
-    """How much of each amount is left for the remainder, at the most."""
+    """Refuse a template whose other postings can never leave a remainder."""
     left: dict[object, Fraction] = {}
     for leg in legs:
         feeds_it = leg.side != rest.side
@@ -201,7 +202,7 @@ def _check_something_remains(legs: list[TemplateLeg], rest: TemplateLeg, currenc
 
 
 def _check_against_hold(holds: dict[str, NameIndex[TemplateLeg]], template: Template) -> None:
-    """Each hold's legs are given by their side and account."""
+    """Refuse a capture or a void that does not fit its hold's sides and accounts."""
     if template.hold is None:
         return
     if (reserved := holds.get(template.hold)) is None:

@@ -1,4 +1,4 @@
-"""The adjustment that leaves an event as if another version of its template had booked it."""
+"""Works out the adjustment that rebooks an event by another version of its template."""
 
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +15,8 @@ from bahi.domain.templating.values import parameters_of
 
 
 class CorrectionOptions(Struct, frozen=True):
+    """How a replay posts its corrections."""
+
     reason: str
     back_date: bool = False  # To the time of the entry that it corrects.
     force: bool = False
@@ -26,22 +28,24 @@ def correction_of(
     followers: Sequence[EntryState],
     how: CorrectionOptions | None,
 ) -> Post | None:
-    """None if there is no difference. It refuses where only a person can tell what is right.
+    """Return the adjustment, or None. Refuse where only a person can tell what is right.
 
     `followers` are the entry's adjustments and reversals, and theirs in turn.
     """
     entry = state.entry
     assert entry.template
-    reversed_by = {it.entry.id: it.reversed_by for it in (state, *followers)}
-    adjustments = [it for it in followers if it.entry.type == "adjustment"]
-    standing = [it for it in adjustments if _stands(it.entry.id, reversed_by)]
+    reversed_by = {later.entry.id: later.reversed_by for later in (state, *followers)}
+    adjustments = [follower for follower in followers if follower.entry.type == "adjustment"]
+    standing = [earlier for earlier in adjustments if _stands(earlier.entry.id, reversed_by)]
     if not standing and not _stands(entry.id, reversed_by):
         return None
     kept = {
-        name: it for name, it in entry.template.parameters.items() if name in template.parameters
+        name: value
+        for name, value in entry.template.parameters.items()
+        if name in template.parameters
     }
     given = parameters_of(template, kept)
-    booked = [leg for it in (state, *standing) for leg in legs_of(it.entry.postings)]
+    booked = [leg for earlier in (state, *standing) for leg in legs_of(earlier.entry.postings)]
     legs = netted(legs_for(template, template.defaults | given) + mirrored(booked))
     if not legs and not state.reversed_by:
         return None
@@ -65,7 +69,7 @@ def correction_of(
 
 
 def _stands(id: str, reversed_by: Mapping[str, str | None]) -> bool:
-    """A reversal can be reversed, which brings its entry back."""
+    """Return whether an entry is in effect. Reversing its reversal brings it back."""
     stands = True
     while reversal := reversed_by.get(id):
         id, stands = reversal, not stands

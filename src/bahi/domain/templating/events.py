@@ -1,4 +1,4 @@
-"""From an event to the command that books it."""
+"""Turns an event into the command that books it."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -30,6 +30,8 @@ _encode = msgspec.json.Encoder(order="sorted", decimal_format="number").encode
 
 
 class Event(Struct, frozen=True, gc=False):
+    """Something that happened in the caller's business, for a template to book."""
+
     type: str
     data: dict[str, object]  # Without nulls.
     effective_at: datetime | None = None
@@ -38,16 +40,20 @@ class Event(Struct, frozen=True, gc=False):
 
     @property
     def fingerprint(self) -> bytes:
-        """A stored format. It knows no template, so a copy is a copy under any later version.
+        """Return a stored hash that is the same under every version of the template.
 
         Numbers count as text, since a CSV file cannot tell them apart.
         """
-        data = {name: str(it) if type(it) is int else it for name, it in self.data.items()}
+        data = {
+            name: str(value) if type(value) is int else value for name, value in self.data.items()
+        }
         said = ["event", self.type, data, self.effective_at, self.metadata]
         return sha256(_encode(said)).digest()[:8]
 
 
 class HoldName(NamedTuple):
+    """The template and the reference by which an event finds its hold."""
+
     template: str
     reference: str
 
@@ -60,12 +66,14 @@ class HoldStep(Struct, frozen=True):
 
 
 def template_of(chart: Chart, name: str) -> Template:
+    """Return the template for a type of event, or refuse an unknown type."""
     if template := chart.template_named.get(name):
         return template
     raise Refusal(Code.UNKNOWN_TEMPLATE, f"the chart has no template {quoted(name)}")
 
 
 def command_for(template: Template, event: Event, now: datetime) -> Post | HoldStep:
+    """Return the command that books an event. A capture or a void still needs its hold's id."""
     given = parameters_of(template, event.data)
     values = template.defaults | given
     use = TemplateUse(template.name, template.version, given)
@@ -102,20 +110,20 @@ def command_for(template: Template, event: Event, now: datetime) -> Post | HoldS
 
 
 def legs_for(template: Template, values: Mapping[str, Value]) -> Legs:
-    """In the template's order, without those that come to 0."""
+    """Return an event's legs in the template's order, without those that come to 0."""
     legs = [_leg(leg, values) for leg in template.legs]
     for index, leg in enumerate(template.legs):
         if leg.amount == REMAINDER:
             # By the template's currencies: an event may give two of them the same code.
             pairs = zip(template.legs, legs, strict=True)
-            own = [filled for it, filled in pairs if it.currency == leg.currency]
+            own = [filled for written, filled in pairs if written.currency == leg.currency]
             legs[index] = _remainder(template, leg, legs[index], own)
-    for each in legs:
-        if abs(each.amount) > MAX_AMOUNT:
+    for posting in legs:
+        if abs(posting.amount) > MAX_AMOUNT:
             raise invalid(f"a posting comes to more than {MAX_AMOUNT_DIGITS} digits")
-        if len(each.account) > MAX_NAME_BYTES:
-            raise invalid(f"{quoted(each.account)} is longer than {MAX_NAME_BYTES} bytes")
-    moving = tuple([each for each in legs if each.amount])
+        if len(posting.account) > MAX_NAME_BYTES:
+            raise invalid(f"{quoted(posting.account)} is longer than {MAX_NAME_BYTES} bytes")
+    moving = tuple([leg for leg in legs if leg.amount])
     if legs and not moving:
         raise invalid("every posting comes to 0")
     return moving

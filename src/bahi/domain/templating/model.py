@@ -1,4 +1,4 @@
-"""What a chart holds. It is journalled, so add fields with defaults, and never rename one."""
+"""Defines what a chart holds. It is journalled: add fields with defaults, and rename none."""
 
 from datetime import datetime
 from functools import cached_property
@@ -38,6 +38,8 @@ class Pattern(Struct, frozen=True, omit_defaults=True):
 
 
 class TemplateLeg(Struct, frozen=True, omit_defaults=True):
+    """One posting of a template, which may have placeholders."""
+
     side: Side
     account: str
     amount: Value  # Minor units, a placeholder, or REMAINDER.
@@ -47,6 +49,8 @@ class TemplateLeg(Struct, frozen=True, omit_defaults=True):
 
 
 class Template(Struct, frozen=True, omit_defaults=True):
+    """The rule by which events of one type are booked."""
+
     name: str  # The type of the events that it books.
     version: int
     does: Action = "post"
@@ -61,6 +65,8 @@ class Template(Struct, frozen=True, omit_defaults=True):
 
 
 class Difference(Struct, frozen=True):
+    """An account or a template in which two versions of the chart differ."""
+
     change: Literal["added", "changed", "removed"]
     of: Literal["account", "template"]
     name: str
@@ -68,6 +74,8 @@ class Difference(Struct, frozen=True):
 
 
 class Chart(Struct, frozen=True, dict=True):
+    """One version of the ledger's account patterns and templates."""
+
     version: int = 0
     accounts: tuple[Pattern, ...] = ()
     templates: tuple[Template, ...] = ()
@@ -76,18 +84,21 @@ class Chart(Struct, frozen=True, dict=True):
 
     @cached_property
     def template_named(self) -> dict[str, Template]:
+        """Return the templates by their names."""
         return {template.name: template for template in self.templates}
 
     @cached_property
     def patterns(self) -> NameIndex[Pattern]:
+        """Return the account patterns, indexed for searches."""
         return NameIndex((pattern.name, pattern) for pattern in self.accounts)
 
     def pattern_for(self, name: str) -> Pattern | None:
+        """Return the pattern that an account's name fits, if there is one."""
         return next(self.patterns.fitted_by(name), None)
 
 
 class TemplateUse(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What an entry keeps of its event: enough to run it through another version."""
+    """What an entry keeps of its event, which is enough to run it through another version."""
 
     name: str
     version: int

@@ -1,4 +1,4 @@
-"""Text with {placeholders}. In an account's name, each stands for one whole segment."""
+"""Reads and matches text with {placeholders}. In an account's name, each is one whole segment."""
 
 import re
 from collections import defaultdict
@@ -16,13 +16,13 @@ _PLACEHOLDER = re.compile(rf"\{{({WORD.pattern})\}}")
 
 
 def word_in(text: object) -> str | None:
-    """The word, if the text is one placeholder and nothing else."""
+    """Return the word, if the text is one placeholder and nothing else."""
     match = _PLACEHOLDER.fullmatch(text) if isinstance(text, str) else None
     return match[1] if match else None
 
 
 def words_in(text: str, field: str) -> list[str]:
-    """Text that passes is safe to fill with `format_map`."""
+    """Return the placeholders' words, or refuse text that `format_map` could not safely fill."""
     if set(_PLACEHOLDER.sub("", text)) & set("{}"):
         raise invalid_field(
             field, f"has a brace that is not around a word in lower case: {quoted(text)}"
@@ -31,9 +31,10 @@ def words_in(text: str, field: str) -> list[str]:
 
 
 def check_name(name: str) -> None:
+    """Refuse text that is not an account's name with placeholders."""
     first, *others = name.split(":")
     is_sound = SEGMENT.fullmatch(first) and all(
-        SEGMENT.fullmatch(it) or word_in(it) for it in others
+        SEGMENT.fullmatch(segment) or word_in(segment) for segment in others
     )
     if not is_sound or len(name) > MAX_NAME_BYTES:
         raise invalid(
@@ -43,7 +44,7 @@ def check_name(name: str) -> None:
 
 
 def matched(pattern: str, name: str) -> dict[str, str] | None:
-    """What each of the pattern's placeholders stands for in the name, if the name fits."""
+    """Return what each of the pattern's placeholders stands for, if the name fits."""
     wanted, segments = pattern.split(":"), name.split(":")
     if len(wanted) != len(segments):
         return None
@@ -57,7 +58,7 @@ def matched(pattern: str, name: str) -> dict[str, str] | None:
 
 
 def overlap(one: str, other: str) -> bool:
-    """Whether some name fits both."""
+    """Return whether some name fits both patterns."""
     if one.count(":") != other.count(":"):
         return False
     pairs = zip(one.split(":"), other.split(":"), strict=True)

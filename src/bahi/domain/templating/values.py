@@ -1,4 +1,4 @@
-"""An event's data, as its template's typed parameters."""
+"""Parses an event's data as its template's typed parameters."""
 
 import re
 from collections.abc import Mapping
@@ -15,6 +15,7 @@ _SHARE = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,12})?)%|([0-9]{1,12}/[1-9][0-9]{0,
 
 
 def parameters_of(template: Template, data: Mapping[str, object]) -> dict[str, Value]:
+    """Return the parameters that an event gives, or refuse an unknown or a missing one."""
     types = template.parameters
     given = {}
     for name, value in data.items():
@@ -32,6 +33,7 @@ def parameters_of(template: Template, data: Mapping[str, object]) -> dict[str, V
 
 
 def parse_value(type: ParameterType, value: object, field: str) -> Value:
+    """Return a parameter's value, or refuse one that is not of its type."""
     if isinstance(value, bool) or not isinstance(value, int | str):
         form = "a whole number of minor units" if type in AMOUNT_TYPES else "text"
         raise invalid_field(field, f"must be {form}, not {quoted(str(value))}")
@@ -55,6 +57,7 @@ def parse_value(type: ParameterType, value: object, field: str) -> Value:
 
 @lru_cache(maxsize=1000)
 def parse_share(text: str, field: str = "share") -> Fraction:
+    """Return a share that is written as "2.5%" or "1/3", or refuse it."""
     if not (match := _SHARE.fullmatch(text)):
         raise invalid(
             f'{field} must be a share, such as "2.5%" or "1/3", not {quoted(text)}', field=field

@@ -1,4 +1,4 @@
-"""A chart takes the place of the one before. A version of a template never changes."""
+"""Replaces the chart with its next version. A version of a template never changes."""
 
 from collections.abc import Iterator, Mapping
 from typing import Literal, TypeVar
@@ -20,6 +20,7 @@ Part = TypeVar("Part", Pattern, Template)
 
 
 def apply_chart(draft: Draft, request: Request, command: ApplyChart) -> Change:
+    """Put a chart in force and return the record of that, with what it changes."""
     old, new = draft.charts[max(draft.charts)] if draft.charts else Chart(), command.chart
     if command.expected_version not in (None, old.version):
         detail = f"the chart is at version {old.version}, not {command.expected_version}"
