@@ -15,7 +15,7 @@ _PAGE_EVENTS = 1000
 
 
 class Difference(Struct, frozen=True):
-    """An account pattern or a template that a chart adds, changes or removes."""
+    """An account or a template in which two versions of the chart differ."""
 
     change: str
     of: str
@@ -24,7 +24,7 @@ class Difference(Struct, frozen=True):
 
 
 class Chart(Struct, frozen=True):
-    """A version of the chart of accounts and templates."""
+    """One version of the chart."""
 
     version: int  # 0 until one is applied.
     accounts: list[dict[str, Any]]  # As a chart's file spells them.

@@ -36,7 +36,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
 
 
 class FeedPage(Struct, frozen=True):
-    """A page of the feed, with the cursor from which to go on."""
+    """A page of events, with the cursor for the next."""
 
     data: list[Event]
     next: str

@@ -12,7 +12,7 @@ from bahi.client.requests import Conversion, Leg
 
 
 class Limit(Struct, frozen=True):
-    """A cap on an account's debits or credits, for each transaction, day or month."""
+    """A limit on how much may move one way through an account, or how often."""
 
     direction: str
     per: str
@@ -28,7 +28,7 @@ class _OptionalTerms(Struct, frozen=True, kw_only=True):
 
 
 class Terms(_OptionalTerms, frozen=True):
-    """An account's definition, status and rules."""
+    """An account's definition and rules."""
 
     name: str
     type: str
@@ -48,7 +48,7 @@ class Terms(_OptionalTerms, frozen=True):
 
 
 class Account(Terms, frozen=True):
-    """An account, with its rules and its metadata."""
+    """An account, without its balance."""
 
     gl_code: str | None  # From the chart.
     shard: str
@@ -57,7 +57,7 @@ class Account(Terms, frozen=True):
 
 
 class AccountRecord(Struct, frozen=True):
-    """The opening of an account or a change to it, and how that left the account."""
+    """A change to an account, and the terms in which it left the account."""
 
     type: str
     created_at: datetime
@@ -92,7 +92,7 @@ class Posting(Leg, frozen=True):
 
 
 class TemplateUse(Struct, frozen=True, omit_defaults=True):
-    """The template that booked an event, and the values that it was given."""
+    """The template and the parameters from which an entry was made."""
 
     name: str
     version: int
@@ -145,14 +145,14 @@ class Entry(Struct, frozen=True, omit_defaults=True):
 
 
 class Booked(Struct, frozen=True):
-    """An item of a batch that was applied."""
+    """The entry that an item made."""
 
     id: str  # Empty after a dry run.
     status: str
 
 
 class StatementLine(Struct, frozen=True):
-    """One posting on a statement, with the balance after it."""
+    """One posting, with the balance after it."""
 
     entry_id: str
     type: str
@@ -190,7 +190,7 @@ class TrialRow(CurrencyTotal, frozen=True):
 
 
 class Total(Struct, frozen=True):
-    """The total of the accounts under a prefix, in one currency."""
+    """The sum of the accounts under a prefix, in one currency."""
 
     currency: str
     accounts: int
@@ -223,14 +223,14 @@ class Branch(Struct, frozen=True):
 
 
 class Position(Struct, frozen=True):
-    """What the FX accounts have bought of a currency, less what they have sold."""
+    """The FX accounts' net in one currency."""
 
     currency: str
     position: int  # Positive: bought more than sold.
 
 
 class RefusedRequest(Struct, frozen=True):
-    """A request that was refused, and that used up its idempotency key."""
+    """A refusal that used up its idempotency key."""
 
     idempotency_key: str
     code: str
@@ -251,14 +251,14 @@ class RefusedRequest(Struct, frozen=True):
 
 
 class Currency(Struct, frozen=True):
-    """A currency or other asset. Its scale is its number of decimal places."""
+    """A currency's code, and how many decimal places it has."""
 
     code: str
     scale: int
 
 
 class MetadataKey(Struct, frozen=True):
-    """A key of entries' metadata by which they can be searched."""
+    """A key of entries' metadata that can be searched."""
 
     name: str
 
@@ -303,7 +303,7 @@ class Transit(Struct, frozen=True):
 
 
 class Ledger(Struct, frozen=True):
-    """The ledger that answers, and who it takes the caller to be."""
+    """A ledger's identity, and the caller's."""
 
     id: str
     timezone: str

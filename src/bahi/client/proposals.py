@@ -21,13 +21,13 @@ ProposalStatus = Literal["pending", "approved", "declined", "rejected"]
 
 
 class Policy(Struct, frozen=True):
-    """The kinds of request that need a second principal's approval."""
+    """The matters in which an operator needs a second principal's approval."""
 
     covers: list[str]
 
 
 class BalanceChange(Struct, frozen=True):
-    """A balance before and after a proposal is carried out."""
+    """A balance before and after a proposal."""
 
     before: Balance | None  # None if it would open the account.
     after: Balance
@@ -65,7 +65,7 @@ class Proposal(Struct, frozen=True):
 
 
 class Action(Struct, frozen=True):
-    """Something that an operator or an admin has done."""
+    """Something that an operator or an admin did."""
 
     created_at: datetime
     principal: str

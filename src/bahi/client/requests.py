@@ -17,7 +17,7 @@ When = datetime | date | str  # A date is that whole day in the ledger's zone.
 
 
 class Leg(Struct, frozen=True):
-    """An amount for one account. A debit is positive, and a credit is negative."""
+    """One account's part in an entry."""
 
     account: str
     amount: int  # Debits are positive, credits negative. Never 0.
@@ -49,7 +49,7 @@ class Draw(Struct, frozen=True):
 
 
 class Share(Struct, frozen=True):
-    """One account's share of an amount that an entry splits."""
+    """An account's weight in a split."""
 
     account: str
     share: int = 1
