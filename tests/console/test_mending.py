@@ -46,6 +46,25 @@ def test_a_doubtful_file_names_the_field_that_settles_it(books, console, content
     assert line.startswith("1 Feb 2026")
 
 
+def test_an_operator_matches_one_line_by_hand_and_dismisses_another(books, console):
+    source, till = unique("till"), books.open("till", "asset")
+    day = books.pay(till, books.wallet(), 7000, reference="slip_2").effective_at.date()
+    books.set_source(source, "bank", till, match_on_amount=False)
+    content = f"date,amount,reference\n{day},70.00,no slip\n{day},0.01,test\n"
+    uploaded(books, console, content.encode(), source=source)
+    books.reconcile()
+    cases = {case.reference: f"/console/cases/{case.id}" for case in books.cases(source=source)}
+    pair = [item.id for item in books.recon_items(source=source) if item.amount == 7000]
+
+    form = {"item": pair, "reason": "The teller left the slip out"}
+    by_hand = console.open(cases["no slip"]).follow("match them by hand")
+    assert by_hand.submit("match", **form).alert == "The items are matched."
+    dismissed = console.open(cases["test"]).submit("dismiss", reason_code="test", reason="A trial")
+    assert "Nothing was booked." in dismissed.alert
+    books.reconcile()
+    assert list(books.cases(source=source)) == []
+
+
 def test_a_dead_letter_of_a_closed_day_is_booked_on_the_first_open_one(new_books, visitor_as):
     books, console = new_books, visitor_as(new_books)
     books.apply_chart(example_chart("marketplace"))

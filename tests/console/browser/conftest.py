@@ -27,7 +27,7 @@ def books(server):
     with Bookkeeper(server.url, deadline_s=60) as admin:
         admin.staff = {role: admin.acting_as(role) for role in ("reader", "service", "operator")}
         admin.story = play(admin, print)
-        admin.set_policy(["entries", "reversals"])
+        admin.set_policy(["entries", "reversals", "rulings"])
         yield admin
     assert '"level":"error"' not in server.log
 

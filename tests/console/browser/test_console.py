@@ -150,20 +150,28 @@ def test_finance_uploads_a_statement_and_works_its_cases(window, books, tmp_path
         case.reference: f"{books.url}/console/cases/{case.id}"
         for case in books.cases(source="till")
     }
+    checker = window()
+
+    def another_approves():
+        expect(page.get_by_text("It is proposed.")).to_be_visible()
+        checker.goto(page.url)
+        press(checker, "Approve")
+        expect(checker.get_by_text("It is approved")).to_be_visible()
+
     page.goto(cases["no slip"])
     click(page, "match them by hand")
     page.get_by_label("Tick no slip").check()
     page.get_by_label("Tick slip_2").check()
     page.get_by_label("Reason").fill("The teller left the slip out")
     press(page, "Match the ticked items")
-    expect(page.get_by_text("The items are matched.")).to_be_visible()
+    another_approves()
 
     page.goto(cases["test"])
     form = unfold(page, "Dismiss it")
     form.get_by_label("Reason code").fill("test")
     form.get_by_label("Reason", exact=True).fill("The bank tried the account")
     press(page, "Dismiss")
-    expect(page.get_by_text("Nothing was booked.")).to_be_visible()
+    another_approves()
 
     page.goto(cases["charge"])
     page.get_by_label("Note").fill("Asked the branch")
@@ -174,11 +182,7 @@ def test_finance_uploads_a_statement_and_works_its_cases(window, books, tmp_path
     form.get_by_label("Reason code").fill("bank_charge")
     form.get_by_label("Reason", exact=True).fill("Cash handling")
     press(page, "Book it")
-    expect(page.get_by_text("It is proposed.")).to_be_visible()
-    checker = window()
-    checker.goto(page.url)
-    press(checker, "Approve")
-    expect(checker.get_by_text("It is approved")).to_be_visible()
+    another_approves()
 
     books.reconcile()
     assert list(books.cases(source="till")) == []

@@ -36,11 +36,13 @@ class Screen:
         return self.texts(f"//section[@aria-label='{label}']")[0]
 
     def follow(self, text):
-        return self.visitor.open(self.tree.xpath("//a[normalize-space() = $it]/@href", it=text)[0])
+        return self.visitor.open(
+            self.tree.xpath("//a[normalize-space() = $text]/@href", text=text)[0]
+        )
 
     def form(self, action):
         """Its address, and its fields as they stand."""
-        [form] = self.tree.xpath("//form[.//*[@name='do' and @value=$it]]", it=action)
+        [form] = self.tree.xpath("//form[.//*[@name='do' and @value=$action]]", action=action)
         fields = {}
         for name, value in form.form_values():
             fields.setdefault(name, []).append(value)
