@@ -10,7 +10,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from bahi.domain import chart, periods
+from bahi.domain import chart
 from bahi.domain.access import four_eyes
 from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.access.permissions import authorise, authorise_replay
@@ -38,7 +38,7 @@ from bahi.domain.commands import (
     movement_of,
 )
 from bahi.domain.draft import Draft
-from bahi.domain.entries import holds, movements, postings
+from bahi.domain.entries import holds, movements, periods, postings
 from bahi.domain.errors import FINAL, Code, Quarantined, Refusal, quoted
 from bahi.domain.journal import (
     Change,

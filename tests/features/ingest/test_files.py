@@ -147,6 +147,7 @@ def test_a_declined_event_stays_declined_until_an_operator_redrives_it_once(book
     letter = dead(books, sent)
     with pytest.raises(InsufficientFunds):
         books.redrive_dead_letter(letter, "too early")
+    assert books.dead_letter(letter).message.endswith("and needs 1.00 INR")
     books.deposit(f"wallet:{customer}", 1000)
     assert dead(books, sent) == letter
     with pytest.raises(Forbidden):

@@ -5,9 +5,9 @@ from datetime import datetime
 from bahi.domain.commands import FollowUp, Request
 from bahi.domain.draft import Draft
 from bahi.domain.entries.bookings import Booking
+from bahi.domain.entries.periods import template_use
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.journal import Entry, EntryState, EntryType, entry_id
-from bahi.domain.periods import template_use
 
 
 def target_state(draft: Draft, id: str) -> EntryState:

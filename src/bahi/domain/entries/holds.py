@@ -5,11 +5,10 @@ from datetime import datetime
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from bahi.domain import periods
 from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Amend, Capture, Expire, FollowUp, Request, Void
 from bahi.domain.draft import Draft
-from bahi.domain.entries import conversions, rules
+from bahi.domain.entries import conversions, periods, rules
 from bahi.domain.entries.bookings import Booking, book
 from bahi.domain.entries.follow_ups import follow_up_entry, target_state
 from bahi.domain.entries.legs import Leg, Legs, excess, merged, sign_of, size_on

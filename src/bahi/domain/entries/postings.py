@@ -4,10 +4,9 @@ from datetime import datetime, timedelta
 
 from msgspec import UNSET
 
-from bahi.domain import periods
 from bahi.domain.commands import Post, Request
 from bahi.domain.draft import Draft
-from bahi.domain.entries import ownership, rules
+from bahi.domain.entries import ownership, periods, rules
 from bahi.domain.entries.bookings import book
 from bahi.domain.entries.derived_legs import all_legs
 from bahi.domain.entries.follow_ups import target_state

@@ -2,10 +2,9 @@
 
 from msgspec.structs import replace
 
-from bahi.domain import periods
 from bahi.domain.commands import Refund, Request, Reverse
 from bahi.domain.draft import Draft
-from bahi.domain.entries import conversions, ownership, rules
+from bahi.domain.entries import conversions, ownership, periods, rules
 from bahi.domain.entries.bookings import book
 from bahi.domain.entries.follow_ups import follow_up_entry, target_state
 from bahi.domain.entries.legs import Leg, Legs, excess, merged, mirrored, sign_of, size_on
