@@ -38,6 +38,7 @@ class Skipped(Struct, frozen=True):
     entry_id: str
     detail: str
     message: str | None = None
+    code: str | None = None
 
 
 class ReplayPage(Struct, frozen=True):

@@ -18,7 +18,7 @@ from bahi.domain.commands import (
     Void,
     make_request,
 )
-from bahi.domain.decide import Decision, Rejection, Verdict
+from bahi.domain.decide import Verdict
 from bahi.domain.entries import rules
 from bahi.domain.entries.legs import Leg, Legs, mirrored, netted
 from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
@@ -186,11 +186,6 @@ async def open_missing(books: Books, accounts: Iterable[OpenAccount]) -> None:
 def request(key: str, command: Command) -> Request:
     """Return a request in the ledger's own name, under a reserved key."""
     return make_request(command, _FORCING, f"{RESERVED_KEY_PREFIX}{key}")
-
-
-def verdicts(decision: Decision) -> list[Verdict]:
-    assert not isinstance(decision, Rejection)
-    return decision
 
 
 async def _try(books: Books, key: str, command: Command) -> Entry | Refusal:

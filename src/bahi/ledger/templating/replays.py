@@ -32,6 +32,7 @@ class Skipped(Struct, frozen=True):
     entry_id: str
     detail: str
     message: str  # The detail, with its amounts in decimals.
+    code: str
 
 
 class Replay(Struct, frozen=True):
@@ -79,7 +80,7 @@ async def replay(
                 earlier = sum(follower.entry.template is not None for follower in followers[id])
                 wanted[f"{RESERVED_KEY_PREFIX}correction:{id}:{earlier + 1}"] = post
         except Refusal as refusal:
-            skipped.append(Skipped(id, refusal.detail, books.message_of(refusal)))
+            skipped.append(_skipped(books, id, refusal))
     waiting = []
     if correcting and wanted:
         wanted = await _past_failed_proposals(books, caller, wanted)
@@ -89,10 +90,13 @@ async def replay(
                 waiting.append(verdict.result.proposal.id)
                 del wanted[key]
             elif isinstance(verdict.result, Refusal):
-                id = wanted.pop(key).corrects or ""
-                skipped.append(Skipped(id, verdict.result.detail, books.message_of(verdict.result)))
+                skipped.append(_skipped(books, wanted.pop(key).corrects or "", verdict.result))
     differences = netted(leg for post in wanted.values() for leg in post.legs)
     return Replay(len(page.data), len(wanted), differences, skipped, waiting, page.next)
+
+
+def _skipped(books: Books, entry_id: str, refusal: Refusal) -> Skipped:
+    return Skipped(entry_id, refusal.detail, books.message_of(refusal), refusal.code)
 
 
 async def _past_failed_proposals(
