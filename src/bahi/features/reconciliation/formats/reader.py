@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from bahi.domain.money import Currency
@@ -147,7 +148,7 @@ def _open_table(
     path: Path, reading: StatementReading, zone: ZoneInfo, *, is_workbook: bool
 ) -> tuple[Format, Reader]:
     formats = [name for name in _TABLES if reading.format in (None, name)]
-    as_table = Reading(**dict(asdict(reading), format="xlsx" if is_workbook else "csv"))
-    table = Table(path, [_TABLES[name][0] for name in formats], as_table, zone)
+    options: dict[str, Any] = {**asdict(reading), "format": "xlsx" if is_workbook else "csv"}
+    table = Table(path, [_TABLES[name][0] for name in formats], Reading(**options), zone)
     found = next(name for name in formats if _TABLES[name][0] is table.layout)
     return found, partial(_TABLES[found][1], table)

@@ -38,7 +38,7 @@ _EVER = 10**6  # A number of days that sets no limit.
 
 
 class _Rule(NamedTuple):
-    sql: str  # It proposes groups of items that may belong together.
+    query: str  # It proposes groups of items that may belong together.
     name: str  # As its matches show it.
     days: int
     one_sided: bool = False
@@ -157,7 +157,7 @@ async def _pair(step: _Step, pairing: Pairing, tolerance: int) -> None:
     async def match(rule: _Rule, tolerance: int) -> None:
         await step.connection.execute(CANDIDATES["analyse_work"])
         options = rule._asdict() | {"tolerance": tolerance, "pairing": pairing}
-        await step.run(rule.sql, RULES["make"], **options)
+        await step.run(rule.query, RULES["make"], **options)
 
     if pairing == "ledger":
         await match(_Rule(RULES["resolved"], "resolved", _EVER, one_sided=True), 0)
