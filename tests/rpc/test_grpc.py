@@ -283,7 +283,7 @@ def test_keys_have_the_rights_that_they_have_over_http(books, server, rpc):
         ("PostEntry", {"entry": {"source_json": "[1]"}}, "source"),
         ("PostEntry", {"entry": {"effective_at": {"seconds": 2**60}}}, "effective_at"),
         ("CaptureHold", {"hold_id": "je_1", "amount": ""}, "amount must be a whole number"),
-        ("PostEntry", {"entry": {"expected_versions": {"😀" * 200: 1}}}, "expected_versions"),
+        ("PostEntry", {"entry": payment("😀" * 200, "b", 1)}, "postings[0].account"),
         ("ReleaseHold", {}, "hold_id"),
         ("ReverseEntry", {"entry_id": "je_1"}, "reason"),
         ("GetBalance", {"account": "a b"}, "account must be segments"),
