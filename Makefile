@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Most of a test's time is spent waiting for a server, so there are more workers than cores.
 PYTEST := $(BIN)/pytest -n 5 --dist loadfile
 # What the number of shards can change. Its tests run again on a ledger of three.
-SHARDED := tests/ledger tests/features tests/rpc tests/telemetry tests/system/outside
+SHARDED := tests/domain tests/ledger tests/features tests/rpc tests/telemetry tests/system/outside
 
 .PHONY: run demo test test-long test-all chaos lint format generate bench
 
