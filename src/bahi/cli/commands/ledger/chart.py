@@ -150,7 +150,7 @@ def _show_replay(remote: Remote, replay: ReplayPage, limit: int, *, was_posted: 
         output.print_table(["Skipped", "Why"], reasons[:_MOST_SKIPPED])
         if len(reasons) > _MOST_SKIPPED:
             print("...and more, which --json lists.")
-        if any("the books are clos" in skipped.detail for skipped in replay.skipped):
+        if any(skipped.code == "period_closed" for skipped in replay.skipped):
             print("Without --back-date, corrections are dated now.")
     if replay.proposals:
         print(f"{len(replay.proposals):,} wait for approval: see `bahi proposals list`.")
