@@ -148,7 +148,7 @@ class Ledger:
             opening = open_shard(row, site, books.zone, books.options, check)
             shards = (*books.shards, await self._stack.enter_async_context(opening))
             self.last_known = replace(books, shards=shards)
-            books.keyring.outlasts_its_database = len(shards) > 1
+            books.keyring.trusts_cache_in_outage = len(shards) > 1
 
 
 _UNFINISHED: set[asyncio.Task[tuple[Shard, Row] | None]] = set()

@@ -161,7 +161,7 @@ def _admit(call: Call, role: Role) -> None:
 async def _admit_to_steer(call: Call) -> None:
     """Require what a gateway needs, four eyes too, since the ledger books what the parties do."""
     _admit(call, "service")
-    await requests.check_not_alone(call.books, call.caller)
+    await requests.check_four_eyes(call.books, call.caller)
 
 
 async def _whole(content: bytes) -> AsyncGenerator[bytes]:

@@ -83,7 +83,7 @@ async def answer_once(
         raise invalid("the Idempotency-Key header is required")
 
     async def notice() -> Command:
-        await check_not_alone(books, caller)
+        await check_four_eyes(books, caller)
         await check()
         data = msgspec.json.encode(Claim(id, new_id("rq"))).decode()
         return Announce(Notice(str(asked.__struct_config__.tag), data, account))
@@ -126,7 +126,7 @@ async def decide_once(
     return verdict
 
 
-async def check_not_alone(
+async def check_four_eyes(
     books: Books, caller: Caller, unless: Matter | None = None, matter: Matter = "entries"
 ) -> None:
     """Refuse an operator who needs four eyes for this.

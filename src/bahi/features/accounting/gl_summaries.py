@@ -191,7 +191,7 @@ async def _unexported(shard: Shard, after: int, wanted: _Wanted) -> AsyncIterato
     for above in range(
         after, max([wanted.new.through, *wanted.new.late_arrivals]), _RECORDS_AT_ONCE
     ):
-        yield await shard.archive.steadily(partial(_stretch, shard, above, wanted))
+        yield await shard.archive.read_across(partial(_stretch, shard, above, wanted))
 
 
 async def _stretch(shard: Shard, above: int, wanted: _Wanted, pruned: Pruned) -> list[_Sum]:

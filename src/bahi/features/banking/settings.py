@@ -121,10 +121,10 @@ async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) ->
     record = settings_records.new("settings", ACTION, _ID, bank)
     if await settings_records.is_stored(books, caller, record, key):
         return await settings_records.store(books, caller, record, key)
-    await requests.check_not_alone(books, caller, unless="settings")
+    await requests.check_four_eyes(books, caller, unless="settings")
     if _forces_more(bank, await find(books)):
         require_force(caller)
-        await requests.check_not_alone(books, caller, unless="settings", matter="forced")
+        await requests.check_four_eyes(books, caller, unless="settings", matter="forced")
     _check(bank)
     await check_against_past_runs(books, bank)
     await shared_deposits.check_products(books, bank.products)

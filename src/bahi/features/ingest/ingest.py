@@ -127,5 +127,5 @@ async def _another_attempt(books: Books, request: Request, reason: str) -> Reque
     if not isinstance(request.command, Movement):
         return replace(request, key=None, fingerprint=None)
     assert request.key
-    refused = replace(request, key=await refusals.judged_under(books, request.key))
+    refused = replace(request, key=await refusals.outcome_key(books, request.key))
     return refusals.another_attempt(refused, reason)

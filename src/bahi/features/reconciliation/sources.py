@@ -146,7 +146,7 @@ async def set_source(
     paying_in = [source.settings for source in sources.values() if source.settings.bank == name]
     leads_to_entries = any(each.books_money for each in (settings, *paying_in))
     if leads_to_entries and not await settings_records.is_stored(books, caller, record, key):
-        await requests.check_not_alone(books, caller, unless="settings")
+        await requests.check_four_eyes(books, caller, unless="settings")
     await settings_records.store(books, caller, record, key)
     return named(await get_sources(books), name)
 

@@ -69,7 +69,7 @@ async def find_actions(
         statement = queries.bind(SQL["bounds"], below=below, **asdict(search))
         [(above, below)] = await shard.lookups.fetch(*statement)
         latest = partial(_latest, shard, search, above, below, pager.rows_to_fetch)
-        seqs = await shard.archive.steadily(latest)
+        seqs = await shard.archive.read_across(latest)
         found = await shard.read(shard.history, records.records_at, seqs)
         return [
             (Position(shard.number, seq, found[seq].stamp.created_at), found[seq]) for seq in seqs

@@ -60,7 +60,7 @@ class Keyring:
     """The ledger's API keys, with a short-lived cache of those that are in use."""
 
     def __init__(self, pool: Pool, *, require_standby: bool) -> None:
-        self.outlasts_its_database = False
+        self.trusts_cache_in_outage = False
         self._pool = pool
         self._require_standby = require_standby
         self._ask_again_at = 0.0
@@ -74,7 +74,7 @@ class Keyring:
         trusted = self._trusted.get(digest)
         if trusted and now < trusted[1]:
             return trusted[0]
-        may_last = trusted and self.outlasts_its_database and now < trusted[1] + _AWAY_SECONDS
+        may_last = trusted and self.trusts_cache_in_outage and now < trusted[1] + _AWAY_SECONDS
         if trusted and may_last and now < self._ask_again_at:
             return trusted[0]
         try:

@@ -72,7 +72,7 @@ class Archive:
         last = self.last_known.last_created_at
         return bool(last and (place := locate_entry(entry_id)) and place.created_at <= last)
 
-    async def steadily(self, read: Callable[[Pruned], Awaitable[Answer]]) -> Answer:
+    async def read_across(self, read: Callable[[Pruned], Awaitable[Answer]]) -> Answer:
         """Do a read of both the tables and the archive, and again if pruning overtook it."""
         while True:
             pruned = self.last_known

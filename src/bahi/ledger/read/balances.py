@@ -88,7 +88,7 @@ async def get_balances(
     else:
         _, extents = await snapshots.take(books, shards, moment.known_before)
         asked = [
-            extent.shard.archive.steadily(partial(_rows_at, extent, names, moment))
+            extent.shard.archive.read_across(partial(_rows_at, extent, names, moment))
             for extent in extents
         ]
         rows = [row for answer in await asyncio.gather(*asked) for row in answer]
@@ -115,7 +115,7 @@ async def list_overdrawn(books: Books, caller: Caller, paging: Paging) -> Page[B
 
 async def totals_at(extent: Extent, names: Sequence[str], before: datetime) -> dict[str, Counters]:
     """Return the posted debits and credits of one shard's accounts, in the caller's snapshot."""
-    rows = await extent.shard.archive.steadily(partial(_rows_at, extent, names, Moment(before)))
+    rows = await extent.shard.archive.read_across(partial(_rows_at, extent, names, Moment(before)))
     return {row["name"]: Counters(row["debits"], row["credits"]) for row in rows}
 
 

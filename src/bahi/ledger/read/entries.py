@@ -178,7 +178,7 @@ async def _search(
         rows = await first(pruned, limit)
         return [*rows, *(await second(pruned, limit - len(rows)) if len(rows) < limit else ())]
 
-    return _found(shard, await shard.archive.steadily(in_both))
+    return _found(shard, await shard.archive.read_across(in_both))
 
 
 async def _bounds(shard: Shard, pruned: Pruned, asked: dict[str, Any]) -> Bounds:

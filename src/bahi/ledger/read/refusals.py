@@ -35,7 +35,7 @@ async def list_refusals(
 ) -> Page[RefusalState]:
     """Return refusals, newest first. A key with prefixes sees only its own principal's."""
     pager = Pager(books.id, paging, Positions, "refusals", key, code)
-    key = key and await judged_under(books, key)
+    key = key and await outcome_key(books, key)
 
     async def on(shard: Shard) -> list[tuple[Position, RefusalState]]:
         statement = queries.bind(
@@ -56,7 +56,7 @@ async def list_refusals(
     return interleaved(pager, found, newest_first=True)
 
 
-async def judged_under(books: Books, key: str) -> str:
+async def outcome_key(books: Books, key: str) -> str:
     """Return the key that holds a request's outcome. It differs if the request was proposed."""
     shard = await key_ownership.locate(books, key)
     return (await proposals.decision_keys([shard], [key])).get(key, key)

@@ -90,7 +90,7 @@ async def get_trial_balance(
         statement = await _statement(caller, query, extent, pruned, after, pager.rows_to_fetch)
         return await extent.shard.reports.fetch(*statement)
 
-    asked = [extent.shard.archive.steadily(partial(on, extent)) for extent in extents]
+    asked = [extent.shard.archive.read_across(partial(on, extent)) for extent in extents]
     rows = _summed(chain(*await asyncio.gather(*asked)))
 
     def place_after(row: TrialRow) -> _Place:
@@ -122,7 +122,7 @@ async def stream_trial_balance(
             beginning.append((extent.shard.archive, partial(begin, extent, connection)))
         unsent: dict[Any, list[Row]] = {}  # By each shard's cursor.
         for cursor, first in await asyncio.gather(
-            *(archive.steadily(step) for archive, step in beginning)
+            *(archive.read_across(step) for archive, step in beginning)
         ):
             unsent[cursor] = []
             totals += first
@@ -169,7 +169,7 @@ async def get_totals(
 
     _, extents = await snapshots.take(books, books.shards, moment.known_before)
     by_currency: dict[str, list[Row]] = {}
-    asked = [extent.shard.archive.steadily(partial(on, extent)) for extent in extents]
+    asked = [extent.shard.archive.read_across(partial(on, extent)) for extent in extents]
     for row in chain(*await asyncio.gather(*asked)):
         by_currency.setdefault(row["currency"], []).append(row)
     return [_total_of(by_currency[currency], moment) for currency in sorted(by_currency)]

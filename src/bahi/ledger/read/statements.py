@@ -153,7 +153,7 @@ async def get_restatement(
     return await _page(account, sources, "restating", period, place, pager)
 
 
-async def get_stretch(
+async def get_lines_between(
     books: Books, caller: Caller, name: str, start: Mark, end: Mark, paging: Paging
 ) -> Statement:
     """Return the lines between two marks of an account that is not shared, in recorded order."""
@@ -165,7 +165,7 @@ async def get_stretch(
     return await _page(bucket.account, [source], "restating", Period(), place, pager)
 
 
-async def get_fixed(
+async def get_fixed_statement(
     books: Books, caller: Caller, name: str, period: Period, start: Mark, end: Mark, paging: Paging
 ) -> Statement:
     """Return a period's lines as they stood at `end`, after any back-dated since `start`."""
@@ -210,7 +210,7 @@ async def _balances(account: Account, sources: list[_Source], period: Period) ->
 
     opening = closing = 0
     for source in sources:
-        [row] = await source.extent.shard.archive.steadily(partial(on, source))
+        [row] = await source.extent.shard.archive.read_across(partial(on, source))
         opening, closing = opening + row["opening"], closing + row["closing"]
     return account.terms.sign * opening, account.terms.sign * closing
 
@@ -224,7 +224,7 @@ async def _page(
     pager: Pager[_Place],
 ) -> Statement:
     asked = [
-        source.extent.shard.archive.steadily(
+        source.extent.shard.archive.read_across(
             partial(_rows, source, order, period, place, pager.rows_to_fetch)
         )
         for source in sources

@@ -11,7 +11,9 @@ from bahi.domain.sharding.messages import ShardMessage
 from bahi.ledger.shard import Shard
 
 
-async def prelude(shard: Shard, submission: Submission, *, urgent: bool) -> list[Result | Refusal]:
+async def write_step(
+    shard: Shard, submission: Submission, *, urgent: bool
+) -> list[Result | Refusal]:
     """Write a step that decides no caller's request, so its failure leaves no outcome in doubt."""
     try:
         decision = await shard.inbox.put(submission, urgent=urgent)
@@ -29,7 +31,7 @@ async def run(
 ) -> list[Result | Refusal]:
     """Send messages to one shard, ahead of bulk work, and return their results."""
     requests = tuple(Request(message, LEDGER) for message in messages)
-    return await prelude(shard, Submission(requests, shards=shards), urgent=True)
+    return await write_step(shard, Submission(requests, shards=shards), urgent=True)
 
 
 async def run_everywhere(

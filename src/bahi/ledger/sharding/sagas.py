@@ -158,7 +158,7 @@ async def _reserve(
 ) -> dict[int, Saga]:
     """Reserve on the other shards. Return the sagas that succeeded, by their request's index."""
     rehearsal = Submission(tuple(requests), shards=len(books.shards), routed=True, rehearsal=True)
-    results = await messenger.prelude(home, rehearsal, urgent=False)
+    results = await messenger.write_step(home, rehearsal, urgent=False)
     reached = takewhile(lambda result: isinstance(result, Saga) or not must_wait(result), results)
     sagas = {n: result for n, result in enumerate(reached) if isinstance(result, Saga)}
     asked = [

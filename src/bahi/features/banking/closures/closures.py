@@ -78,7 +78,7 @@ async def close(
     require_accounts(caller, [account, payee])
 
     async def command() -> Command:
-        await requests.check_not_alone(books, caller, unless="rulings")
+        await requests.check_four_eyes(books, caller, unless="rulings")
         order = await _order(books, account, payee)
         if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
             return RecordSettings(settings_records.new("rulings", ACTION, account, order))

@@ -80,4 +80,4 @@ async def get_issued(
     row = found(rows, f"statement of {name} through", str(through))
     period = Period(start_of_day(row["first_day"], books.zone), end_of(through, books.zone))
     start, end = Mark(row["opening"], row["after_seq"]), Mark(row["closing"], row["through_seq"])
-    return await statements.get_fixed(books, caller, name, period, start, end, paging)
+    return await statements.get_fixed_statement(books, caller, name, period, start, end, paging)

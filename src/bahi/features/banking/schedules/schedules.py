@@ -139,7 +139,7 @@ async def cancel(books: Books, caller: Caller, id: str) -> Schedule:
     require_role(caller, "service", "cancelling a schedule")
     require_template(caller, None)
     await get(books, caller, id)
-    await requests.check_not_alone(books, caller)
+    await requests.check_four_eyes(books, caller)
     await write(books, SQL["cancel"], id=id)
     if (schedule := await get(books, caller, id)).state == "cancelled":
         await bookings.announce(books, "schedule.cancelled", None, id)
@@ -187,7 +187,7 @@ async def attempts_of(
 
 async def _check(books: Books, caller: Caller, plan: Plan) -> None:
     if plan.if_short == "overdraw":
-        await requests.check_not_alone(books, caller, matter="forced")
+        await requests.check_four_eyes(books, caller, matter="forced")
     bank = await settings.get(books)
     earliest = await runs.next_day(books, bank) + DAY
     if plan.recurrence.start < earliest:

@@ -164,7 +164,7 @@ async def admit(books: Books, caller: Caller, name: str) -> Bank:
     require_role(caller, "service", "acting as a gateway")
     require_every_account(caller, "acting as a gateway")
     require_template(caller, None)
-    await requests.check_not_alone(books, caller)
+    await requests.check_four_eyes(books, caller)
     bank = await settings.get(books)
     bank.rail(name)
     return bank

@@ -130,7 +130,7 @@ async def cancel(books: Books, fraud_check: FraudCheck, caller: Caller, id: str)
     require_role(caller, "service", "cancelling a transfer")
     require_template(caller, None)
     transfer = await get(books, caller, id)
-    await requests.check_not_alone(books, caller)
+    await requests.check_four_eyes(books, caller)
     if transfer.direction == "internal":
         detail = f"{id} is within the bank, so it is made at once: reverse or refund its entry"
         raise Refusal(Code.ALREADY_SENT, detail)

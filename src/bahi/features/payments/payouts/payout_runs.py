@@ -109,7 +109,7 @@ async def start(
     digest = payout_plans.digest_of(sent) if sent else None
     if sent:
         require_force(caller)
-        await requests.check_not_alone(books, caller, matter="forced")
+        await requests.check_four_eyes(books, caller, matter="forced")
 
     async def planned(run_id: str) -> dict[str, object]:
         own = await _accounts(books, caller, asked)
@@ -282,7 +282,7 @@ async def lines_paid(books: Books, caller: Caller, id: str, paging: Paging) -> S
     """Return a page of the seller's statement between its last payout and this one."""
     row = await _payout_row(books, caller, id)
     start, end = Mark(row["opening"], row["after_seq"]), Mark(row["closing"], row["through_seq"])
-    return await statements.get_stretch(books, caller, row["account"], start, end, paging)
+    return await statements.get_lines_between(books, caller, row["account"], start, end, paging)
 
 
 async def _accounts(books: Books, caller: Caller, asked: NewRun) -> dict[str, str]:

@@ -90,7 +90,7 @@ async def set_provider(
             raise invalid(f"Stripe counts {currency} in other units than the ledger does")
         names = [accounts.receivable, accounts.fees, accounts.suspense]
         await bookings.check_accounts(books, names, currency)
-    await requests.check_not_alone(books, caller, unless="settings")
+    await requests.check_four_eyes(books, caller, unless="settings")
     record = settings_records.new("settings", _ACTION, name, setting)
     return await settings_records.store(books, caller, record, key)
 

@@ -70,7 +70,7 @@ async def settle(
     row = await _row(books, asked.noun, asked.id)
 
     async def decision() -> Command:
-        await requests.check_not_alone(books, caller, unless="rulings")
+        await requests.check_four_eyes(books, caller, unless="rulings")
         if not row["stuck_at"]:
             detail = f"{asked.id} has not waited ten minutes for its provider, so it is not settled"
             raise Refusal(Code.CONDITION_FAILED, detail)

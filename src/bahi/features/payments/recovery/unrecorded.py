@@ -63,7 +63,7 @@ async def adopt(
     _require_operator(caller)
 
     async def decision() -> Command:
-        await requests.check_not_alone(books, caller, unless="rulings")
+        await requests.check_four_eyes(books, caller, unless="rulings")
         seen = await sightings.lost(books, asked.id)
         if asked.original_key:
             await _check_key(books, seen, asked.original_key)
@@ -92,7 +92,7 @@ async def dismiss(
     _require_operator(caller)
 
     async def decision() -> Command:
-        await requests.check_not_alone(books, caller, unless="rulings")
+        await requests.check_four_eyes(books, caller, unless="rulings")
         data = _Decision((await sightings.lost(books, asked.id))["provider"], asked.reason)
         return RecordSettings(settings_records.new("rulings", _DISMISSED, asked.id, data))
 

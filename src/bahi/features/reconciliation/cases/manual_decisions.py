@@ -56,7 +56,7 @@ async def journal(
         sources = (await get_sources(books)).values()
         if action != DISMISS and any(source.settings.books_money for source in sources):
             # What is matched, and which files count, decides what the ledger books by itself.
-            await requests.check_not_alone(books, caller, unless="rulings")
+            await requests.check_four_eyes(books, caller, unless="rulings")
         await check_fits(books, record)
     except Refusal:
         if not await settings_records.is_stored(books, caller, record, key):

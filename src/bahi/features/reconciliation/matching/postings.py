@@ -55,7 +55,7 @@ async def _catch_up(
     for above in range(after, extent.horizon, _RECORDS_AT_ONCE):
         until = min(above + _RECORDS_AT_ONCE, extent.horizon)
         through = min(until, extent.through)
-        stretches = await shard.archive.steadily(partial(_moved, bucket, above, until))
+        stretches = await shard.archive.read_across(partial(_moved, bucket, above, until))
         statement = queries.bind(snapshots.SQL["recorded_at"], seq=through)
         [[created_at]] = await shard.lookups.fetch(*statement)
         step = {"source": source.id, "shard": shard.number, "after": after, "through": through}
