@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from bahi.client import errors
-from tests.support.bookkeeper import at_once, codes, transfer, unique
+from tests.support.bookkeeper import at_once, codes, figures, transfer, unique
 
 TYPES = {"asset": 1, "expense": 1, "liability": -1, "revenue": -1, "equity": -1}
 
@@ -34,8 +34,9 @@ def test_opening_an_account_again_on_other_rules_says_how_to_alter_them(books):
     "name", ["", "a b", "a::b", ":a", "a:", "a/b", "é", "a\n", "..", "x" * 201]
 )
 def test_a_bad_name_is_refused(books, name):
-    with pytest.raises(errors.InvalidRequest, match="name"):
+    with pytest.raises(errors.InvalidRequest) as refusal:
         books.open_account(name, "asset", "INR")
+    assert refusal.value.field == "name"
 
 
 def test_every_type_shows_its_balance_on_its_normal_side(books):
@@ -51,8 +52,9 @@ def test_every_type_shows_its_balance_on_its_normal_side(books):
 def test_an_overdraft_limit_is_available_to_spend(books):
     current = books.open("current", overdraft_limit=500)
     books.pay(current, books.bank, 500)
-    with pytest.raises(errors.InsufficientFunds, match=f"{current} has 0 available and needs 1"):
+    with pytest.raises(errors.InsufficientFunds) as refusal:
         books.pay(current, books.bank, 1)
+    assert figures(refusal.value) == (current, 1, {"available": 0})
     assert (books.posted(current), books.account(current).no_overdraft) == (-500, True)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bahi.client import Conversion, Draw, Leg, Share, errors
 from bahi.domain.money import allocate
-from tests.support.bookkeeper import legs, transfer
+from tests.support.bookkeeper import figures, legs, transfer
 from tests.support.charts import moved
 from tests.support.ledgers.exchanges import Exchange
 
@@ -39,8 +39,9 @@ def test_a_draw_takes_the_bonus_first_and_then_cash(books):
 
     assert moved(books.post(draw=pay(20))) == {bonus: 20, shop: -20}
     assert moved(books.post(draw=pay(50))) == {bonus: 10, cash: 40, shop: -50}
-    with pytest.raises(errors.InsufficientFunds, match="60 available"):
+    with pytest.raises(errors.InsufficientFunds) as refusal:
         books.post(draw=pay(61))
+    assert (refusal.value.amount, refusal.value.amounts) == (61, {"available": 60})
 
 
 def test_a_draw_can_be_held_and_paid_to_several(books):
@@ -70,7 +71,8 @@ def test_written_fx_postings_must_agree_with_the_rate(books):
     written = transfer(exchange.payer, exchange.base, 100, "USD") + transfer(
         exchange.quote, exchange.payee, 8500
     )
-    with pytest.raises(errors.Unbalanced, match="must take 8400, not 8500"):
+    with pytest.raises(errors.Unbalanced) as refusal:
         books.post(written, fx=Conversion(exchange.base, exchange.quote, "84"))
+    assert figures(refusal.value) == (exchange.quote, 8500, {"expected": 8400})
     with pytest.raises(errors.InvalidRequest, match="not an FX account"):
         books.post(written, fx=Conversion(exchange.base, exchange.payee, "85"))

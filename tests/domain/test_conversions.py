@@ -19,8 +19,9 @@ def test_a_refund_that_breaks_the_rate_is_refused(books, states_its_rate):
     )
 
     for paise, cents in ((1, 1000), (80_000, 1), (40_000, 502)):
-        with pytest.raises(errors.Unbalanced, match="at the rate"):
+        with pytest.raises(errors.Unbalanced) as refusal:
             books.refund(sale.id, postings=exchange.legs(-paise, -cents))
+        assert (refusal.value.account, refusal.value.amount) == (exchange.dollars, -cents)
     with pytest.raises(errors.Unbalanced):
         books.refund(sale.id, postings=exchange.legs(-1, -1000)[2:])
 

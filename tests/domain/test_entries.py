@@ -18,13 +18,15 @@ def test_one_currency_does_not_balance_another(books):
     dollars, euros = books.open("usd", "asset", "USD"), books.open("eur", "asset", "EUR")
     with pytest.raises(errors.Unbalanced):
         books.post([Leg(dollars, 500, "USD"), Leg(euros, -500, "EUR")])
-    with pytest.raises(errors.CurrencyMismatch, match=euros):
+    with pytest.raises(errors.CurrencyMismatch) as refusal:
         books.post(transfer(dollars, euros, 10, "USD"))
+    assert refusal.value.account == euros
 
 
 def test_an_unknown_account_is_named(books):
-    with pytest.raises(errors.UnknownAccount, match="nobody"):
+    with pytest.raises(errors.UnknownAccount) as refusal:
         books.deposit("nobody", 10)
+    assert refusal.value.account == "nobody"
 
 
 def test_an_entry_has_2_to_100_postings(books):
@@ -35,8 +37,9 @@ def test_an_entry_has_2_to_100_postings(books):
     )
 
     for postings in ([], hundred[:1], hundred + hundred[:2]):
-        with pytest.raises(errors.InvalidRequest, match="postings"):
+        with pytest.raises(errors.InvalidRequest) as refusal:
             books.post(postings)
+        assert refusal.value.field == "postings"
 
 
 def test_debits_that_would_wrap_around_in_64_bits_do_not_balance(books):

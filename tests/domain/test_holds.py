@@ -89,8 +89,9 @@ def test_a_freeze_stops_a_capture_but_not_a_void(books, a, b):
 
 
 def test_a_deadline_is_in_the_future_and_only_for_holds(books, a, b):
-    with pytest.raises(errors.InvalidRequest, match="expires_at"):
+    with pytest.raises(errors.InvalidRequest) as refusal:
         books.reserve(a, b, 10, expires_at=books.from_now(-1))
+    assert refusal.value.field == "expires_at"
     with pytest.raises(errors.InvalidRequest, match="pending"):
         books.pay(a, b, 10, expires_at=books.from_now(60))
 

@@ -8,7 +8,7 @@ import pytest
 
 from bahi.client import Condition, errors
 from bahi.domain.times import end_of_period
-from tests.support.bookkeeper import unique
+from tests.support.bookkeeper import figures, unique
 from tests.support.ledgers.in_process import InProcessBooks
 from tests.support.servers import eventually
 
@@ -22,10 +22,12 @@ def test_a_condition_bounds_the_resulting_balance(books):
     books.reserve(savings, books.bank, 200)
     keep = partial(books.pay, savings, books.bank)
 
-    with pytest.raises(errors.ConditionFailed, match="would be 499, below the min of 500"):
+    with pytest.raises(errors.ConditionFailed) as refusal:
         keep(301, conditions=[Condition(savings, min=500)])
-    with pytest.raises(errors.ConditionFailed, match="above the max"):
+    assert figures(refusal.value) == (savings, 499, {"limit": 500})
+    with pytest.raises(errors.ConditionFailed) as refusal:
         keep(300, conditions=[Condition(savings, "posted", max=699)])
+    assert figures(refusal.value) == (savings, 700, {"limit": 699})
     keep(300, conditions=[Condition(savings, min=500), Condition(savings, "posted", max=700)])
     assert books.available(savings) == 500
 
@@ -33,8 +35,9 @@ def test_a_condition_bounds_the_resulting_balance(books):
 def test_a_ceiling_counts_pending_credits(books):
     wallet = books.wallet(funds=600, ceiling=1000)
     top_up = books.reserve(books.bank, wallet, 300)
-    with pytest.raises(errors.LimitExceeded, match="ceiling"):
+    with pytest.raises(errors.LimitExceeded) as refusal:
         books.deposit(wallet, 101)
+    assert figures(refusal.value) == (wallet, 1001, {"limit": 1000})
 
     books.deposit(wallet, 100)
     books.capture(top_up.id)

@@ -53,6 +53,11 @@ def codes(outcomes):
     return [outcome.code if isinstance(outcome, BahiError) else "ok" for outcome in outcomes]
 
 
+def figures(refusal):
+    """Return a refusal's account, its amount, and what that amount was judged against."""
+    return refusal.account, refusal.amount, refusal.amounts
+
+
 class Bookkeeper(Client):
     """By default it never retries, so that a test sees every 429 and 503."""
 
