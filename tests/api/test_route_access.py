@@ -36,7 +36,7 @@ LONER = "loner"
 
 # The tour's call of these is a trial, a repeat or a refusal, so these stories show that it waits.
 WAITS_ELSEWHERE = {
-    "/v1/templates/{template}/replay": "tests/ledger/templates/test_replays.py",
+    "/v1/templates/{template}/replay": "tests/ledger/templating/test_replays.py",
     "/v1/dead-letters/{id}/redrive": "tests/ledger/access/test_four_eyes.py",
     "/v1/payments/{id}/settle": "tests/features/payments/test_stripe.py",
     "/v1/refunds/{id}/settle": "tests/features/payments/test_stripe.py",  # It is the same function.
