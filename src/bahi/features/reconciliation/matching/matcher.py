@@ -1,7 +1,7 @@
 """Matches sets of items in one transaction. The rules are in rules.sql, and their order is here.
 
 A *pairing* compares our items with theirs: a source's postings with its lines, or providers'
-payouts with a bank's lines. It takes what is new or still open. What no rule matches is records a
+payouts with a bank's lines. It takes what is new or still open. What no rule matches is given a
 state, and a case if it needs a person.
 """
 
