@@ -7,6 +7,7 @@ import re
 import pytest
 
 from bahi.api.problems import STATUS
+from bahi.client import Leg
 from tests.support.bookkeeper import Bookkeeper
 from tests.support.checkout import ROOT
 from tests.support.manual import examples, run
@@ -93,6 +94,19 @@ def test_the_apis_example_posts_to_the_readmes_accounts(follow):
     follow(examples("README.md", "sh")[1].replace("source .venv/bin/activate", ""))
     entry = json.loads(follow(examples("docs/reference/api.md", "sh")[0]))
     assert (entry["status"], follow.books.posted("commission_revenue")) == ("posted", 2 * 12_495)
+
+
+def test_the_apis_example_of_an_error_is_what_the_server_says(new_books):
+    new_books.open_account("bank", "asset", "INR")
+    new_books.open_account("wallet:42", "liability", "INR", no_overdraft=True)
+    new_books.post([Leg("bank", 1000, "INR"), Leg("wallet:42", -1000, "INR")])
+    spend = [
+        {"account": "wallet:42", "amount": 1250, "currency": "INR"},
+        {"account": "bank", "amount": -1250, "currency": "INR"},
+    ]
+    key = {"Idempotency-Key": "spend_1"}
+    answer = new_books.http.post("/v1/entries", json={"postings": spend}, headers=key)
+    assert answer.json() == json.loads(examples("docs/reference/api.md", "json")[0])
 
 
 def test_the_charts_example_books_an_event_from_a_command_and_one_over_http(follow, tmp_path):
