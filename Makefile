@@ -25,7 +25,7 @@ test-all: .venv/ready-long  ## Both of those with longer fuzzing, and a hundred 
 	$(MAKE) chaos ARGS="--rounds 10"
 
 chaos: .venv/ready-dev  ## Clients at work while servers and databases are killed, paused and cut off.
-	$(BIN)/python -m tests.chaos $(ARGS)
+	$(BIN)/python -m tests.system.chaos $(ARGS)
 
 lint: .venv/ready-dev
 	$(BIN)/ruff check .
