@@ -64,3 +64,15 @@ def test_a_rejection_is_listed_behind_a_page_of_others(new_books, visitor_as):
 
     [row] = checker.open("/console/approvals", status="rejected").rows("Proposals")
     assert row.endswith("0.52 INR")
+
+
+def test_a_proposal_that_would_now_be_refused_says_why(new_books, visitor_as):
+    books, wallet = new_books, new_books.wallet(1250)
+    checker, till = visitor_as(books.acting_as("admin")), books.acting_as("service")
+    books.set_policy(["entries"])
+    proposal_id = books.send("/v1/entries", wire(wallet, books.bank, 1250)).json()["proposal_id"]
+    till.pay(wallet, books.bank, 1000)
+
+    page = checker.open(f"/console/approvals/{proposal_id}")
+    assert "the books would refuse it" in page.text
+    assert "2.50 INR" in page.text

@@ -20,7 +20,7 @@ def complaint(books):
 
 
 def test_a_background_task_that_dies_is_started_again(serve, new_database):
-    command = with_a_bug("bahi.server.jobs", "maintain_shards")
+    command = with_a_bug("bahi.server.jobs", "run_background")
     server = serve(*new_database.flags, command=command)
     books = Bookkeeper(server.url)
 

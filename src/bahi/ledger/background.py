@@ -32,7 +32,7 @@ Step = Callable[[Connection, int, int], Awaitable[None]]
 Job = Callable[[], Awaitable[None]]
 
 
-async def maintain_shards(ledger: Ledger, key_retention: timedelta | None) -> None:
+async def run_background(ledger: Ledger, key_retention: timedelta | None) -> None:
     """Do each shard's upkeep while this server holds its lease, and keep the layout fresh."""
     leases: dict[Shard, Lease] = {}
 

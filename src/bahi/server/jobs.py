@@ -24,7 +24,7 @@ from bahi.features.payments.providers.providers import (
 from bahi.features.reconciliation.jobs import run_reconciliation
 from bahi.features.webhooks.dispatcher import count_paused, run_webhooks
 from bahi.ledger import Books, Ledger, Sites
-from bahi.ledger.background import maintain_shards
+from bahi.ledger.background import run_background
 from bahi.ledger.health.clock_watch import watch_clock
 from bahi.ledger.read.replicas import watch_replicas
 from bahi.ledger.sharding.growth import watch_for_abandoned_pause
@@ -69,7 +69,7 @@ def start_jobs(
     _start_job(stack, run_sealing, ledger, auditor, settings.seal_interval)
     if settings.hot_window is not None:
         _start_job(stack, run_pruning, ledger, auditor, sites, settings.hot_window)
-    _start_job(stack, maintain_shards, ledger, settings.key_retention)
+    _start_job(stack, run_background, ledger, settings.key_retention)
     _start_job(stack, run_monitors, ledger)
     _start_job(stack, run_reconciliation, ledger)
     _start_job(stack, run_webhooks, ledger, render, allow_private=settings.allow_private_webhooks)

@@ -10,6 +10,7 @@ from contextlib import aclosing
 from datetime import date
 from functools import partial
 
+import structlog
 from msgspec import Struct
 
 from bahi.domain.access.callers import LEDGER, Caller
@@ -47,6 +48,8 @@ _LEVELS = ("fault", "warning", "note")
 
 # A close may outlast its caller's patience. The next attempt then waits, and finds it done.
 _ONE_AT_A_TIME = asyncio.Lock()
+
+log = structlog.get_logger()
 
 
 # For each feature, a function that lists its unfinished work up to a day, as warnings to sign.
@@ -182,7 +185,10 @@ async def _lift_fence(books: Books, auditor: Auditor, day: date) -> None:
     """Take back this close's own fence, if it got as far as that. What is signed stays closed."""
     closure = await closes.closure_of(books.shards[0].history, day)
     if closure and not await signed_balances.find_signed(books, auditor, closure):
-        await closes.take_back(books, closure)
+        try:
+            await closes.take_back(books, closure)
+        except Refusal as refusal:  # It must not hide why the close failed.
+            log.warning("close_not_taken_back", day=day, cause=refusal.detail)
 
 
 def _outcome(verdict: Verdict) -> tuple[Periods, bool]:

@@ -93,13 +93,13 @@ async def lookalikes(books: Books, id: str, likeness: Likeness) -> Lookalikes:
 
 def in_doubt(key: str | None, id: str) -> Refusal:
     """Return the refusal of a request that looks like a lost one. It does not use up the key."""
-    account = " ACCOUNT" if id.startswith("pay_") else ""
+    argument = " ACCOUNT" if id.startswith("pay_") else ""
     detail = (
         f"{quoted(key or '')} looks like {id}, which a restore may have lost; nothing happened. "
-        f"If it is that one, an operator runs `bahi payments adopt {id}{account} --original-key "
+        f"If it is that one, an operator runs `bahi payments adopt {id}{argument} --original-key "
         f"KEY`, and if not, `bahi payments dismiss {id} --reason REASON`. Then send it again"
     )
-    return Refusal(Code.IDEMPOTENCY_CONFLICT, detail, account=account)
+    return Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
 
 
 async def forget_recorded(books: Books) -> None:
