@@ -7,6 +7,7 @@ import pytest
 from bahi.client.events import Message
 from bahi.client.imports import controls_of
 from tests.features.payments.shop import Shop
+from tests.support.bookkeeper import Bookkeeper
 from tests.support.servers import Server
 
 pytestmark = pytest.mark.one_shard
@@ -70,3 +71,12 @@ def test_stuck_payments_and_refunds_of_the_period_are_signed_with_its_close(book
         f"payments: payments that are stuck: 1, such as {captured.id}",
         f"payments: refunds that are stuck: 1, such as {refund.id}",
     } <= set(books.close_period(MARCH_END).close.document.warnings)
+
+
+def test_a_statement_that_is_not_matched_yet_is_listed(serve, new_database):
+    books = Bookkeeper(serve(*new_database.flags, "--role", "api").url)  # So nothing reads it.
+    books.send("/v1/recon-sources", {"name": "hdfc", "kind": "bank", "account": books.bank})
+    statement = b"date,amount\n2025-03-02,-5.90\n"
+    sent = books.send("/v1/statement-files?name=march.csv&source=hdfc", statement).json()
+
+    assert f"{sent['id']} is not matched yet" in listed(books, "reconciliation")[0]

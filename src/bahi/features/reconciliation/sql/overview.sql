@@ -19,3 +19,6 @@ SELECT source,
 FROM unnest($sources::bigint[]) AS wanted (source)
 LEFT JOIN (SELECT * FROM recon_cases WHERE closed_at IS NULL AND day <= $through) AS open USING (source)
 GROUP BY source
+
+-- name: unmatched_files
+SELECT id FROM recon_files WHERE status IN ('reading', 'matching') ORDER BY id LIMIT 20
