@@ -129,7 +129,7 @@ def test_sigterm_stops_a_server_that_is_still_waiting_to_migrate(serve, new_data
     server = serve(*new_database.flags)
     server.stop()
     with new_database.session() as blocker:
-        blocker.execute("BEGIN; LOCK bahi.migrations")
+        blocker.execute("BEGIN; LOCK bahi_0.migrations")
         server.launch()
         eventually(lambda: "migration_waiting" in server.log)
         assert server.stop() == 0
