@@ -96,8 +96,7 @@ async def follow(shard: Shard, name: str, step: Step, before: datetime | None = 
 
     With `before`, only earlier records. Sequence order is commit order, so none can be skipped.
     """
-    statement = queries.bind(SQL["progress"], name=name, before=before)
-    [progress] = await shard.background.fetch(*statement)
+    [progress] = await shard.background.query(SQL["progress"], name=name, before=before)
     after, goal = progress["seq"], progress["goal"]
     metrics.FOLLOWER_LAG.set(max(goal - after, 0), shard.name, name)
     while after < goal:
@@ -145,7 +144,7 @@ async def _expire_holds(shard: Shard) -> None:
 
 async def _due_holds(shard: Shard) -> list[Row]:
     now = await clock.now(shard.lookups)
-    return await shard.lookups.fetch(*queries.bind(SQL["due_holds"], now=now, limit=_HOLDS_AT_ONCE))
+    return await shard.lookups.query(SQL["due_holds"], now=now, limit=_HOLDS_AT_ONCE)
 
 
 async def _relay(source: Shard, destination: Shard) -> None:

@@ -17,7 +17,6 @@ from bahi.ledger.books import Books
 from bahi.ledger.periods import SQL
 from bahi.ledger.read.paging import Page, Pager, Paging
 from bahi.ledger.write.submissions import carry_out
-from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Pool
 
 
@@ -38,7 +37,7 @@ class Close(Closure, frozen=True):
 
 async def closure_of(first_shard: Pool, day: date, key: str | None = None) -> Closure | None:
     """Return a day's closure, now or as of when an idempotency key was used. None if it is open."""
-    for at, by in await first_shard.fetch(*queries.bind(SQL["closure"], day=day, key=key)):
+    for at, by in await first_shard.query(SQL["closure"], day=day, key=key):
         return Closure(f"pc_{day:%Y%m%d}_{(at - EPOCH) // TICK:014x}", day, at, by)
     return None
 

@@ -44,7 +44,7 @@ def record_of(row: Row, shape: type[Record]) -> Record:
 
 async def fetch(books: "Books", sql: str, **parameters: object) -> list[Row]:
     """Run a query with named parameters in the ledger's own schema."""
-    return await books.common.fetch(*queries.bind(sql, **parameters))
+    return await books.common.query(sql, **parameters)
 
 
 async def write(books: "Books", sql: str, **parameters: object) -> list[Row]:

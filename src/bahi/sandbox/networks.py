@@ -98,7 +98,7 @@ async def statement(books: Books, name: str, day: date | None) -> bytes:
 
 async def _at_network(books: Books, sql: str, **parameters: object) -> list[Row]:
     """Run a statement on the network's own books, which a restore of the ledger leaves alone."""
-    return await books.sandbox.fetch(*queries.bind(sql, **parameters))
+    return await books.sandbox.query(sql, **parameters)
 
 
 async def _deliver(books: Books, name: str, rail: Rail, *, early: bool = False) -> None:

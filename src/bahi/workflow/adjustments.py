@@ -33,8 +33,8 @@ async def added_to(
     homes = {books.shards[address_of(id).shard] for id in ids}
 
     async def on(shard: Shard) -> list[EntryState]:
-        statement = queries.bind(SQL["of"], shard=shard.number, limit=_MOST_SHOWN, **asked)
-        seqs = [row["seq"] for row in await shard.history.fetch(*statement)]
+        rows = await shard.history.query(SQL["of"], shard=shard.number, limit=_MOST_SHOWN, **asked)
+        seqs = [row["seq"] for row in rows]
         return await shard.read(shard.history, records.states_at, seqs) if seqs else []
 
     found = chain.from_iterable(await asyncio.gather(*map(on, homes)))

@@ -66,7 +66,7 @@ async def latest(books: Books, action: str, shape: type[Setting]) -> dict[str, S
 
 
 async def _read(pool: Pool, actions: Sequence[str], after: int) -> list[StoredRecord]:
-    rows = await pool.fetch(*queries.bind(SQL["after"], actions=actions, after=after))
+    rows = await pool.query(SQL["after"], actions=actions, after=after)
     return [
         StoredRecord(change.stamp, change.subject)
         for change in map(records.change_of, rows)

@@ -118,8 +118,10 @@ async def drive_due(books: Books, steps: Steps) -> None:
     try:
         while True:
             room = steps.at_once - len(running)
-            statement = queries.bind(_sql("due", steps.table), busy=[*running.values()], limit=room)
-            for [id] in await books.common.fetch(*statement):
+            rows = await books.common.query(
+                _sql("due", steps.table), busy=[*running.values()], limit=room
+            )
+            for [id] in rows:
                 running[asyncio.create_task(drive(books, steps, id))] = id
             if not running:
                 return

@@ -196,7 +196,7 @@ async def _unexported(shard: Shard, after: int, wanted: _Wanted) -> AsyncIterato
 
 async def _stretch(shard: Shard, above: int, wanted: _Wanted, pruned: Pruned) -> list[_Sum]:
     old, new, until = wanted.old, wanted.new, above + _RECORDS_AT_ONCE
-    statement = queries.bind(
+    rows = await shard.reports.query(
         SQL["postings"],
         after=max(above, pruned.through),
         until=until,
@@ -208,7 +208,7 @@ async def _stretch(shard: Shard, above: int, wanted: _Wanted, pruned: Pruned) ->
         old_late_arrivals=list(old.late_arrivals),
         old_end=old.end,
     )
-    sums = [_Sum(*row) for row in await shard.reports.fetch(*statement)]
+    sums = [_Sum(*row) for row in rows]
     bounds = Bounds(above=above, through=min(until, pruned.through))
     if ranges := await shard.archive.ranges(pruned, bounds):
         sums += await shard.archive.scan(partial(_archived, ranges, bounds, wanted))

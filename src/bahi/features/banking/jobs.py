@@ -12,7 +12,6 @@ from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.ledger import Books, Ledger, every, run_leased
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.rows import fetch
-from bahi.storage.postgres import queries
 from bahi.workflow import steps
 
 _LOOSE_ENDS = f"{orders.SQL['loose_ends']} UNION ALL {closure_plans.SQL['loose_ends']}"
@@ -52,7 +51,7 @@ async def loose_ends(books: Books, day: date) -> list[str]:
     """Report what began by this day and is not finished, for the checklist of a close."""
     if not (bank := await settings.find(books)):
         return []
-    rows = await books.bulk.fetch(*queries.bind(_LOOSE_ENDS, end=end_of(day, books.zone)))
+    rows = await books.bulk.query(_LOOSE_ENDS, end=end_of(day, books.zone))
     found = [f"{what}: {count}, such as {example}" for what, count, example in rows if count]
     [[ended]] = await fetch(books, state.SQL["last_ended"])
     if (first := ended + DAY if ended else bank.since) <= day:

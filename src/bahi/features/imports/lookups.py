@@ -30,7 +30,7 @@ async def entries(books: Books, keys: list[str]) -> dict[str, Entry]:
     """Return the entries that have these idempotency keys, by key."""
 
     async def on(shard: Shard) -> list[tuple[str, Entry]]:
-        claims = await shard.history.fetch(*queries.bind(SQL["claims"], keys=keys))
+        claims = await shard.history.query(SQL["claims"], keys=keys)
         seqs = [claim["seq"] for claim in claims]
         found = await shard.read(shard.history, records.entries_at, seqs) if seqs else []
         by_seq = {entry.stamp.seq: entry for entry in found}
@@ -46,7 +46,7 @@ async def refused_keys(books: Books, keys: list[str]) -> set[str]:
 
 async def zero_openings(books: Books, names: Collection[str]) -> dict[str, datetime]:
     """Return the time of each opening balance of 0, which has no entry."""
-    rows = await books.common.fetch(*queries.bind(SQL["zero_openings"], names=list(names)))
+    rows = await books.common.query(SQL["zero_openings"], names=list(names))
     return {row["account"]: row["as_of"] for row in rows}
 
 
@@ -69,7 +69,6 @@ async def first_posting_times(books: Books, names: Collection[str]) -> dict[str,
 
 async def _everywhere(books: Books, query: str, **parameters: object) -> list[Row]:
     asked = [
-        shard.history.fetch(*queries.bind(SQL[query], shard=shard.number, **parameters))
-        for shard in books.shards
+        shard.history.query(SQL[query], shard=shard.number, **parameters) for shard in books.shards
     ]
     return list(chain(*await asyncio.gather(*asked)))

@@ -213,8 +213,8 @@ async def loose_ends(books: Books, day: date) -> list[str]:
     """Report the open dead letters whose events belong to this day or an earlier one."""
     end = end_of(day, books.zone)
     count, example, after = 0, None, 0
-    while letters := await books.bulk.fetch(
-        *queries.bind(SQL["open_letters"], after=after, limit=_LETTERS_AT_ONCE)
+    while letters := await books.bulk.query(
+        SQL["open_letters"], after=after, limit=_LETTERS_AT_ONCE
     ):
         for id, received_at, text in letters:
             if (_effective_time(text) or received_at) < end:

@@ -66,13 +66,12 @@ async def _sample_shared(ledger: Ledger, shard: Shard) -> None:
         return
     read = partial(balances.get_balance, await ledger.books(), LEDGER, moment=balances.NOW)
     samples = await asyncio.gather(*(read(monitor["account"]) for monitor in monitors))
-    statement = queries.bind(
+    await shard.background.query(
         SQL["note_samples"],
         ids=[monitor["id"] for monitor in monitors],
         counts=[monitor["crossings"] for monitor in monitors],
         amounts=list(map(amount_in, samples, [monitor["balance"] for monitor in monitors])),
     )
-    await shard.background.fetch(*statement)
 
 
 async def _announce(ledger: Ledger, shard: Shard) -> None:
@@ -83,7 +82,7 @@ async def _announce(ledger: Ledger, shard: Shard) -> None:
             return  # Another server was quicker.
         await carry_out(books, *(_request(shard, crossing) for crossing in crossings))
         ids = [crossing["id"] for crossing in crossings]
-        await shard.background.fetch(*queries.bind(SQL["announced"], ids=ids))
+        await shard.background.query(SQL["announced"], ids=ids)
 
 
 async def _unannounced(books: Books, shard: Shard) -> list[Row]:

@@ -14,7 +14,6 @@ from bahi.features.payments.refunds import refund_steps
 from bahi.ledger import MAX_PAGE_ROWS, Books, Ledger, Paging, every, run_leased
 from bahi.ledger.periods import end_of
 from bahi.ledger.rows import fetch
-from bahi.storage.postgres import queries
 from bahi.workflow import steps
 
 _LOOSE_ENDS = "UNION ALL\n".join(
@@ -51,7 +50,7 @@ async def run_payments(ledger: Ledger, adapters: Providers) -> None:
 async def loose_ends(books: Books, day: date) -> list[str]:
     """Report what began by this day and is not finished, for the checklist of a close."""
     end = end_of(day, books.zone)
-    rows = await books.bulk.fetch(*queries.bind(_LOOSE_ENDS, end=end))
+    rows = await books.bulk.query(_LOOSE_ENDS, end=end)
     found = [f"{what}: {count}, such as {example}" for what, count, example in rows if count]
     page = await sightings.list_unrecorded(books, LEDGER, Paging(MAX_PAGE_ROWS))
     if lost := [payment.id for payment in page.data if payment.created_at < end]:

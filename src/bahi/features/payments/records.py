@@ -183,11 +183,11 @@ async def find(
     parameters = {**msgspec.structs.asdict(search), "reach": caller.prefixes}
     parameters["below"] = pager.place
     pieces = [table, *(name for name, value in parameters.items() if value), "newest_first"]
-    statement = queries.bind(
+    rows = await books.bulk.query(
         "".join(SQL[piece] for piece in pieces),
         below_time=await time_of_place(books, table, pager.place),
         limit=pager.rows_to_fetch,
         **parameters,
     )
-    page = pager.page(await books.bulk.fetch(*statement), lambda row: row["id"])
+    page = pager.page(rows, lambda row: row["id"])
     return Page([record_of(row, shape) for row in page.data], page.next)

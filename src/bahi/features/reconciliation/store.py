@@ -39,7 +39,7 @@ async def fetch(connection: Connection, sql: str, **parameters: object) -> list[
 
 async def read(books: Books, sql: str, **parameters: object) -> list[Row]:
     """Run a query on the pool for long work."""
-    return await books.bulk.fetch(*queries.bind(sql, **parameters))
+    return await books.bulk.query(sql, **parameters)
 
 
 async def write(books: Books, sql: str, **parameters: object) -> list[Row]:

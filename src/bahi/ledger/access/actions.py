@@ -66,8 +66,7 @@ async def find_actions(
 
     async def on(shard: Shard) -> list[tuple[Position, Record]]:
         below = seq_range(pager, shard.number, newest_first=True)["below"]
-        statement = queries.bind(SQL["bounds"], below=below, **asdict(search))
-        [(above, below)] = await shard.lookups.fetch(*statement)
+        [(above, below)] = await shard.lookups.query(SQL["bounds"], below=below, **asdict(search))
         latest = partial(_latest, shard, search, above, below, pager.rows_to_fetch)
         seqs = await shard.archive.read_across(latest)
         found = await shard.read(shard.history, records.records_at, seqs)
@@ -82,10 +81,10 @@ async def find_actions(
 async def _latest(
     shard: Shard, search: Search, above: int, below: int, limit: int, pruned: Pruned
 ) -> list[int]:
-    statement = queries.bind(
+    rows = await shard.reports.query(
         SQL["list"], above=above, below=below, pruned=pruned.through, limit=limit, **asdict(search)
     )
-    seqs = [row["seq"] for row in await shard.reports.fetch(*statement)]
+    seqs = [row["seq"] for row in rows]
     if len(seqs) == limit:
         above = seqs[-1]
     wanted = entry_search.Wanted(

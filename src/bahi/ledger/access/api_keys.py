@@ -103,7 +103,7 @@ class Keyring:
     async def has_had(self, secret: str) -> bool:
         """Return whether the ledger has ever had this key, even if it is now revoked."""
         digest = sha256(secret.encode()).digest()
-        return bool(await self._pool.fetch(*queries.bind(SQL["by_digest"], digest=digest)))
+        return bool(await self._pool.query(SQL["by_digest"], digest=digest))
 
     async def activate(self, command: IssueKey, issuer: Caller) -> ApiKey:
         """Make a key usable, once its command is in the journal. A repeat changes nothing."""
@@ -114,7 +114,7 @@ class Keyring:
             created_by=issuer.principal,
             **asdict(command.holder),
         )
-        [row] = await self._pool.fetch(*queries.bind(SQL["by_digest"], digest=command.digest))
+        [row] = await self._pool.query(SQL["by_digest"], digest=command.digest)
         return key_of(row)
 
     async def admins(self, caller: Caller) -> set[str]:
@@ -124,8 +124,8 @@ class Keyring:
 
     async def rights_of(self, principal: str, since: datetime) -> list[Caller]:
         """Return the rights of each key that a principal has held ever since that time."""
-        statement = queries.bind(SQL["of_principal"], principal=principal, since=since)
-        return [key_of(row).holder for row in await self._pool.fetch(*statement)]
+        rows = await self._pool.query(SQL["of_principal"], principal=principal, since=since)
+        return [key_of(row).holder for row in rows]
 
     async def revoke(self, caller: Caller, id: str) -> ApiKey:
         """Revoke a key, and return once no server trusts it any more."""
@@ -140,7 +140,7 @@ class Keyring:
     async def list_after(self, caller: Caller, after: str, limit: int) -> list[ApiKey]:
         """Return the keys that follow an id, oldest first."""
         require_role(caller, "admin", "listing keys")
-        rows = await self._pool.fetch(*queries.bind(SQL["list"], after=after, limit=limit))
+        rows = await self._pool.query(SQL["list"], after=after, limit=limit)
         return [key_of(row) for row in rows]
 
     async def _change(self, sql: str, **parameters: object) -> list[Row]:
@@ -148,7 +148,7 @@ class Keyring:
         return await commits.write(self._pool, *statement, require_standby=self._require_standby)
 
     async def _fetch_live(self, digests: list[bytes]) -> dict[bytes, Caller]:
-        rows = await self._pool.fetch(*queries.bind(SQL["live"], digests=digests))
+        rows = await self._pool.query(SQL["live"], digests=digests)
         return {row["digest"]: key_of(row).holder for row in rows}
 
 

@@ -35,7 +35,6 @@ from bahi.ledger.read import balances
 from bahi.ledger.read.balances import Balance
 from bahi.ledger.write.prechecks import Rule, precheck
 from bahi.ledger.write.submissions import dry_run, submit_one, verdicts_of
-from bahi.storage.postgres import queries
 
 # It brings up to date the background work that a command concerns.
 CatchUp = Callable[[Books, Command], Awaitable[None]]
@@ -184,6 +183,7 @@ async def _check_proposer(state: ProposalState, books: Books, command: Command) 
 
 
 async def _decided(books: Books, caller: Caller, state: ProposalState) -> ProposalState:
-    statement = queries.bind(proposals.SQL["decided"], seqs=[state.stamp.seq])
-    await books.shards[state.shard].background.fetch(*statement)
+    await books.shards[state.shard].background.query(
+        proposals.SQL["decided"], seqs=[state.stamp.seq]
+    )
     return await proposals.get_proposal(books, caller, state.proposal.id)

@@ -86,10 +86,10 @@ async def get_proposal(books: Books, caller: Caller, id: str) -> ProposalState:
     """Return a proposal that the caller may see, or refuse with `not_found`."""
     address = locate_entry("je_" + id[3:])
     if address and address.shard < len(books.shards):
-        statement = queries.bind(records.SQL["changes"], seqs=[address.seq])
-        for change in map(
-            records.change_of, await books.shards[address.shard].lookups.fetch(*statement)
-        ):
+        rows = await books.shards[address.shard].lookups.query(
+            records.SQL["changes"], seqs=[address.seq]
+        )
+        for change in map(records.change_of, rows):
             proposal = change.subject
             if isinstance(proposal, Proposal) and proposal.id == id and _sees(caller, proposal):
                 return (await _states(books, [(address.shard, change)]))[0]
@@ -103,14 +103,14 @@ async def list_proposals(
     pager = Pager(books.id, paging, Positions, "proposals", status, principal)
 
     async def on(shard: Shard) -> list[tuple[Position, tuple[int, Change]]]:
-        statement = queries.bind(
+        rows = await shard.reports.query(
             SQL["list"],
             principal=caller.principal if caller.prefixes else principal,
             only_open=status == "pending",
             limit=pager.rows_to_fetch,
             **seq_range(pager, shard.number, newest_first=False),
         )
-        changes = map(records.change_of, await shard.reports.fetch(*statement))
+        changes = map(records.change_of, rows)
         return [
             (
                 Position(shard.number, change.stamp.seq, change.stamp.created_at),

@@ -90,7 +90,7 @@ class Archive:
         if bounds.above >= bounds.through or latest is None or latest < bounds.start:
             return []
         query = SQL["ranges"] + (SQL["of_accounts"] if accounts else "") + SQL["in_order"]
-        rows = await self._pool.fetch(*queries.bind(query, names=accounts, **asdict(bounds)))
+        rows = await self._pool.query(query, names=accounts, **asdict(bounds))
         return [SealedRange(*row) for row in rows]
 
     async def scan(self, work: "Callable[[Reader], Answer]") -> Answer:

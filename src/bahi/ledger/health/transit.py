@@ -87,7 +87,7 @@ async def _between(
     oldest_id, uncleared = None, {}
     if destination in progress:
         after = progress[destination][source.number]["received"]
-        [row] = await destination.lookups.fetch(*queries.bind(SQL["reserves"], home=source.number))
+        [row] = await destination.lookups.query(SQL["reserves"], home=source.number)
         if reserves := row["reserves"]:
             begun.append((row["since"], row["now"] - row["since"]))
     elif source in progress:
@@ -98,8 +98,8 @@ async def _between(
         oldest_id = entry_id(source.number, oldest["seq"], oldest["created_at"])
         prefix = clearing_prefix(source.number, destination.number)
         waiting = {"shard": destination.number, "after": after, "prefix": prefix}
-        [[entries]] = await source.reports.fetch(*queries.bind(SQL["waiting"], **waiting))
-        rows = await source.reports.fetch(*queries.bind(SQL["uncleared"], **waiting))
+        [[entries]] = await source.reports.query(SQL["waiting"], **waiting)
+        rows = await source.reports.query(SQL["uncleared"], **waiting)
         uncleared = {row["currency"]: row["amount"] for row in rows}
     if not begun:
         return None

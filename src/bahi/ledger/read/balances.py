@@ -138,7 +138,7 @@ async def _shards_of(books: Books, names: Sequence[str]) -> list[Shard]:
 
 
 async def _rows(shard: Shard, names: list[str]) -> dict[str, Row]:
-    rows = await shard.lookups.fetch(*queries.bind(SQL["balances"], names=names))
+    rows = await shard.lookups.query(SQL["balances"], names=names)
     return {row["name"]: row for row in rows}
 
 
@@ -151,10 +151,9 @@ async def _rows_at(
     else:
         query = SQL["past_balances"]
         archived = await archived_part(extent, pruned, moment.before, names=names)
-    statement = queries.bind(
+    return await extent.shard.history.query(
         query, names=names, before=moment.before, archived=archived, **extent.parameters
     )
-    return await extent.shard.history.fetch(*statement)
 
 
 def _present(buckets: list[Row]) -> Balance:

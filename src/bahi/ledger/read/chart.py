@@ -73,7 +73,7 @@ async def _bucket(shard: Shard | None, name: str) -> Bucket | None:
 
 
 async def _buckets(shard: Shard, names: list[str]) -> dict[str, Bucket]:
-    rows = await shard.lookups.fetch(*queries.bind(SQL["named"], names=names))
+    rows = await shard.lookups.query(SQL["named"], names=names)
     return {
         row["name"]: Bucket(shard, records.account_of(row), records.counters_of(row))
         for row in rows
@@ -88,7 +88,7 @@ async def list_accounts(
     sql = SQL["list"] + (SQL["only_clearing"] if clearing else "") + SQL["by_name"]
 
     async def on(shard: Shard) -> list[Account]:
-        statement = queries.bind(
+        rows = await shard.reports.query(
             sql,
             shard=shard.number,
             prefix=prefix,
@@ -96,7 +96,7 @@ async def list_accounts(
             after=pager.place or "",
             limit=pager.rows_to_fetch,
         )
-        return [records.account_of(row) for row in await shard.reports.fetch(*statement)]
+        return [records.account_of(row) for row in rows]
 
     def name_of(account: Account) -> str:
         return account.terms.name
@@ -109,10 +109,9 @@ async def list_changes(books: Books, caller: Caller, name: str, paging: Paging) 
     """Return a page of the changes to an account, oldest first."""
     pager = Pager(books.id, paging, int, "changes", name)
     account = await get_account(books, caller, name)
-    statement = queries.bind(
+    rows = await books.shards[account.shard].lookups.query(
         SQL["changes"], account_id=account.id, after=pager.place or 0, limit=pager.rows_to_fetch
     )
-    rows = await books.shards[account.shard].lookups.fetch(*statement)
     return pager.page([records.change_of(row) for row in rows], lambda change: change.stamp.seq)
 
 
@@ -127,15 +126,13 @@ async def get_chart(books: Books, version: int | None) -> Chart:
 
 async def all_currencies(books: Books) -> dict[str, Currency]:
     """Return every currency, by its code."""
-    rows = await books.shards[0].lookups.fetch(
-        *queries.bind(SQL["currencies"], after="", limit=None)
-    )
+    rows = await books.shards[0].lookups.query(SQL["currencies"], after="", limit=None)
     return {row["code"]: Currency(*row) for row in rows}
 
 
 async def get_currency(books: Books, code: str) -> Currency:
     """Return a currency, or refuse with `not_found`."""
-    rows = await books.shards[0].lookups.fetch(*queries.bind(SQL["currency"], code=code))
+    rows = await books.shards[0].lookups.query(SQL["currency"], code=code)
     if not rows:
         raise Refusal(Code.NOT_FOUND, f"there is no currency {code}")
     return Currency(*rows[0])
@@ -144,16 +141,18 @@ async def get_currency(books: Books, code: str) -> Currency:
 async def list_currencies(books: Books, paging: Paging) -> Page[Currency]:
     """Return a page of currencies, by code."""
     pager = Pager(books.id, paging, str, "currencies")
-    statement = queries.bind(SQL["currencies"], after=pager.place or "", limit=pager.rows_to_fetch)
-    currencies = [Currency(*row) for row in await books.shards[0].lookups.fetch(*statement)]
+    rows = await books.shards[0].lookups.query(
+        SQL["currencies"], after=pager.place or "", limit=pager.rows_to_fetch
+    )
+    currencies = [Currency(*row) for row in rows]
     return pager.page(currencies, lambda currency: currency.code)
 
 
 async def list_metadata_keys(books: Books, paging: Paging) -> Page[MetadataKey]:
     """Return a page of the metadata keys that can be searched, by name."""
     pager = Pager(books.id, paging, str, "metadata_keys")
-    statement = queries.bind(
+    rows = await books.shards[0].lookups.query(
         SQL["metadata_keys"], after=pager.place or "", limit=pager.rows_to_fetch
     )
-    keys = [MetadataKey(*row) for row in await books.shards[0].lookups.fetch(*statement)]
+    keys = [MetadataKey(*row) for row in rows]
     return pager.page(keys, lambda key: key.name)

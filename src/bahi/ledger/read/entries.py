@@ -99,13 +99,13 @@ async def list_open_holds(
     pager = Pager(books.id, paging, Positions, "holds", name)
 
     async def on(bucket: Bucket) -> _Found:
-        statement = queries.bind(
+        rows = await bucket.shard.lookups.query(
             SQL["open_holds"],
             account_id=bucket.account.id,
             limit=pager.rows_to_fetch,
             **seq_range(pager, bucket.shard.number, newest_first=False),
         )
-        return _found(bucket.shard, await bucket.shard.lookups.fetch(*statement))
+        return _found(bucket.shard, rows)
 
     found = await asyncio.gather(*map(on, await get_buckets(books, caller, name)))
     page = await _page(books, caller, pager, found, newest_first=False)
@@ -155,7 +155,7 @@ async def _search(
 
     async def in_tables(pruned: Pruned, limit: int) -> Sequence[Fields]:
         hot = parameters | {"above": max(parameters["above"], pruned.through), "limit": limit}
-        return await pool.fetch(*queries.bind(query, **hot))
+        return await pool.query(query, **hot)
 
     async def in_archive(pruned: Pruned, limit: int) -> Sequence[Fields]:
         if not pruned.through:
@@ -186,7 +186,7 @@ async def _bounds(shard: Shard, pruned: Pruned, asked: dict[str, Any]) -> Bounds
     above = max(asked["above"], asked.get("earlier", 0))
     through = min(asked["below"] - 1, pruned.through, asked.get("horizon", pruned.through))
     if "key" in asked:
-        [[seq]] = await shard.lookups.fetch(*queries.bind(SQL["claim"], key=asked["key"]))
+        [[seq]] = await shard.lookups.query(SQL["claim"], key=asked["key"])
         above, through = max(above, seq - 1), min(through, seq)
     start, end = asked.get("start", EARLIEST), asked.get("end", LATEST)
     return Bounds(above=above, through=through, start=start, end=end)
@@ -264,7 +264,7 @@ async def _at_home(shard: Shard, ids: list[str]) -> dict[str, EntryState]:
 
 
 async def _indexed_through(shard: Shard, name: str) -> int:
-    rows = await shard.lookups.fetch(*queries.bind(SQL["indexed"], name=name))
+    rows = await shard.lookups.query(SQL["indexed"], name=name)
     if not rows:
         raise invalid(
             f"metadata_key {quoted(name)} is not declared: POST /v1/metadata-keys first",

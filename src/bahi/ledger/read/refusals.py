@@ -38,7 +38,7 @@ async def list_refusals(
     key = key and await outcome_key(books, key)
 
     async def on(shard: Shard) -> list[tuple[Position, RefusalState]]:
-        statement = queries.bind(
+        rows = await shard.reports.query(
             SQL["list"],
             key=key,
             code=code,
@@ -48,7 +48,7 @@ async def list_refusals(
         )
         return [
             (Position(shard.number, row["id"], row["created_at"]), _state_of(shard, row))
-            for row in await shard.reports.fetch(*statement)
+            for row in rows
         ]
 
     shards = [await key_ownership.locate(books, key)] if key else books.shards

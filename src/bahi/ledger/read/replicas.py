@@ -9,7 +9,6 @@ from bahi.domain.errors import Fault
 from bahi.ledger.background import every
 from bahi.ledger.books import SQL, Books, Ledger
 from bahi.ledger.shard import Shard
-from bahi.storage.postgres import queries
 from bahi.telemetry import metrics
 
 
@@ -46,8 +45,9 @@ async def watch_replicas(ledger: Ledger) -> None:
             head = await replica.head()
             last_seen[shard.number] = head["seq"]
         with suppress(Fault):  # A primary that is down has alerts of its own.
-            statement = queries.bind(SQL["age_of_next"], seq=last_seen.get(shard.number, 0))
-            [row] = await shard.lookups.fetch(*statement)
+            [row] = await shard.lookups.query(
+                SQL["age_of_next"], seq=last_seen.get(shard.number, 0)
+            )
             metrics.REPLICA_LAG_SECONDS.labels(shard.name).set(row["age"].total_seconds())
 
     async def measure_all() -> None:

@@ -154,7 +154,7 @@ async def get_totals(
     async def on(extent: Extent, pruned: Pruned) -> list[Row]:
         if moment == NOW:
             check_recent(extent, pruned)
-        statement = queries.bind(
+        return await extent.shard.reports.query(
             SQL["totals"],
             shard=extent.shard.number,
             prefix=prefix,
@@ -165,7 +165,6 @@ async def get_totals(
             archived=await archived_part(extent, pruned, moment.before, prefix=prefix),
             **extent.parameters,
         )
-        return await extent.shard.reports.fetch(*statement)
 
     _, extents = await snapshots.take(books, books.shards, moment.known_before)
     by_currency: dict[str, list[Row]] = {}

@@ -93,7 +93,7 @@ async def check_reached(books: Books, position: Position) -> Shard:
     if position.shard < len(books.shards):
         shard = books.shards[position.shard]
         for _ in range(_REPLICA_TRIES):
-            [row] = await shard.lookups.fetch(*queries.bind(SQL["recorded_at"], seq=position.seq))
+            [row] = await shard.lookups.query(SQL["recorded_at"], seq=position.seq)
             if row["recorded_at"] == position.created_at:
                 return shard
             if row["recorded_at"] or not shard.primary:
@@ -143,8 +143,7 @@ async def _agree(
 
 
 async def _extent_row(shard: Shard, bounds: Sequence[datetime], last: int | None) -> Row:
-    statement = queries.bind(SQL["extent"], shard=shard.number, bounds=bounds, last=last)
-    [row] = await shard.lookups.fetch(*statement)
+    [row] = await shard.lookups.query(SQL["extent"], shard=shard.number, bounds=bounds, last=last)
     return row
 
 

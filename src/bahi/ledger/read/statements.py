@@ -197,7 +197,7 @@ def _sources(buckets: list[Bucket], extents: list[Extent]) -> list[_Source]:
 async def _balances(account: Account, sources: list[_Source], period: Period) -> tuple[int, int]:
     async def on(source: _Source, pruned: Pruned) -> list[Row]:
         archived = partial(archived_part, source.extent, pruned, names=[account.terms.name])
-        statement = queries.bind(
+        return await source.extent.shard.history.query(
             SQL["period"],
             account_id=source.account.id,
             start=period.start,
@@ -206,7 +206,6 @@ async def _balances(account: Account, sources: list[_Source], period: Period) ->
             archived_end=await archived(period.end),
             **source.extent.parameters,
         )
-        return await source.extent.shard.history.fetch(*statement)
 
     opening = closing = 0
     for source in sources:
@@ -247,7 +246,7 @@ async def _rows(
 ) -> Sequence[Fields]:
     shard = source.extent.shard
     spot = place.spots[shard.number]
-    statement = queries.bind(
+    rows = await (shard.reports if order == "restating" else shard.history).query(
         f"WITH lines AS ({SQL[order]})\n{SQL['with_entries']}",
         shard=shard.number,
         account_id=source.account.id,
@@ -261,7 +260,6 @@ async def _rows(
         pruned=pruned.through,
         **source.extent.parameters,
     )
-    rows = await (shard.reports if order == "restating" else shard.history).fetch(*statement)
     if not pruned.through:
         return rows
     bounds = _bounds(order, period, spot, min(pruned.through, source.extent.horizon))

@@ -75,7 +75,7 @@ async def list_branches(
 
 
 async def _sums(shard: Shard, caller: Caller, ranges: list[_Range]) -> list[Row]:
-    statement = queries.bind(
+    return await shard.reports.query(
         SQL["totals"],
         shard=shard.number,
         starts=[span.start for span in ranges],
@@ -84,7 +84,6 @@ async def _sums(shard: Shard, caller: Caller, ranges: list[_Range]) -> list[Row]
         until=ranges[-1].until,
         reach=caller.prefixes,
     )
-    return await shard.reports.fetch(*statement)
 
 
 def _group_of(row: Row) -> tuple[int, str, AccountType]:

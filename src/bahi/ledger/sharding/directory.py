@@ -47,7 +47,7 @@ class Directory:
     async def settle_owners(self, proposed: Mapping[str, int]) -> dict[str, int]:
         """Give each new owner its proposed shard, and return the shard of every one."""
         await self._write("add_owners", owners=list(proposed), shards=list(proposed.values()))
-        rows = await self._pool.fetch(*queries.bind(SQL["owners"], owners=list(proposed)))
+        rows = await self._pool.query(SQL["owners"], owners=list(proposed))
         return {row["owner"]: row["shard"] for row in rows}
 
     async def settle_names(self, proposed: Mapping[str, int]) -> dict[str, Place]:
@@ -73,8 +73,7 @@ class Directory:
             raise Fault(Code.UNAVAILABLE, detail) from fault
 
     async def _fetch(self, asked: list[frozenset[str]]) -> dict[frozenset[str], dict[str, Place]]:
-        statement = queries.bind(SQL["places"], names=list(frozenset().union(*asked)))
-        rows = await self._pool.fetch(*statement)
+        rows = await self._pool.query(SQL["places"], names=list(frozenset().union(*asked)))
         found = {row["name"]: _place(row["shard"], row["shared"]) for row in rows}
         self._kept.update(found)
         while len(self._kept) > _MOST_KEPT:

@@ -153,8 +153,6 @@ async def _enter_accounts(books: Books, after: int) -> int:
     last: int = (await shard.head())["last_account_id"]
     for start in range(after, last, _ACCOUNTS_AT_ONCE):
         through = min(start + _ACCOUNTS_AT_ONCE, last)
-        await shard.background.fetch(
-            *queries.bind(SQL["enter_accounts"], after=start, through=through)
-        )
+        await shard.background.query(SQL["enter_accounts"], after=start, through=through)
         log.info("entering_accounts_in_the_directory", done=through, of=last)
     return last

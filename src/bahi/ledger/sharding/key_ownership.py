@@ -94,7 +94,7 @@ async def _starts(books: Books, keys: list[str]) -> dict[str, KeyOwnership]:
 
 
 async def _seen(shard: Shard, keys: list[str]) -> dict[str, KeyOwnership]:
-    rows = await shard.lookups.fetch(*queries.bind(SQL["key_owners"], keys=keys))
+    rows = await shard.lookups.query(SQL["key_owners"], keys=keys)
     return {
         row["key"]: KeyOwnership(shard.number, is_used=True)
         if row["is_used"]

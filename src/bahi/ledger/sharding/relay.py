@@ -40,7 +40,7 @@ async def spread(source: Shard, shards: Sequence[Shard]) -> None:
 
 async def progress_of(shard: Shard, shards: int) -> list[Row]:
     """Return how far a shard has sent to, and received from, each of the ledger's shards."""
-    return await shard.lookups.fetch(*queries.bind(SQL["progress"], shards=shards))
+    return await shard.lookups.query(SQL["progress"], shards=shards)
 
 
 async def check_agreement(source: Shard, destination: Shard) -> None:
@@ -50,8 +50,7 @@ async def check_agreement(source: Shard, destination: Shard) -> None:
 
 async def release_overdue(shard: Shard, home: Shard) -> None:
     """Free the reserves of sagas that their home did not decide, and now never can."""
-    statement = queries.bind(SQL["overdue_reserves"], home=home.number, life=SAGA_LIFE)
-    overdue = await shard.lookups.fetch(*statement)
+    overdue = await shard.lookups.query(SQL["overdue_reserves"], home=home.number, life=SAGA_LIFE)
     age = overdue[0]["age"].total_seconds() if overdue else 0
     metrics.STRANDED_SECONDS.set(age, home.name, shard.name)
     if watches := [row["saga"] for row in overdue if saga_watched_by(row["saga"])]:
@@ -69,8 +68,8 @@ async def release_overdue(shard: Shard, home: Shard) -> None:
 
 async def release_watches(shard: Shard, guarded: Shard, ids: list[str]) -> None:
     """Free those of a shard's watches whose reserves on the guarded shard have ended."""
-    statement = queries.bind(SQL["standing"], sagas=[saga_watched_by(id) for id in ids])
-    standing = {row["saga"] for row in await guarded.lookups.fetch(*statement)}
+    rows = await guarded.lookups.query(SQL["standing"], sagas=[saga_watched_by(id) for id in ids])
+    standing = {row["saga"] for row in rows}
     if ended := [id for id in ids if saga_watched_by(id) not in standing]:
         await messenger.run(shard, [Release(id) for id in ended])
 
@@ -84,8 +83,9 @@ async def keep_up(source: Shard, destination: Shard) -> int | None:
             await catch_up(source, destination)
         except Fault:
             return int(progress["confirmed"])
-        note = queries.bind(SQL["note_confirmed"], shard=destination.number, seq=progress["sent"])
-        await source.background.fetch(*note)
+        await source.background.query(
+            SQL["note_confirmed"], shard=destination.number, seq=progress["sent"]
+        )
     return None
 
 
@@ -113,12 +113,11 @@ async def _deliver(destination: Shard, source: Shard, _: list[None]) -> dict[Non
 
 async def _waiting(source: Shard, destination: Shard, limit: int) -> tuple[int, list[int]]:
     """Return the last of the source's records that the destination has, and the next ones."""
-    last = await destination.lookups.fetch(*queries.bind(SQL["received"], source=source.number))
+    last = await destination.lookups.query(SQL["received"], source=source.number)
     after = last[0]["source_seq"] if last else 0
-    statement = queries.bind(
+    rows = await source.lookups.query(
         SQL["outbox"], shard=destination.number, first=after, limit=limit + len(last)
     )
-    rows = await source.lookups.fetch(*statement)
     if last and (not rows or tuple(rows[0]) != tuple(last[0])):
         detail = (
             f"shard {destination.name} has booked record {after} of shard {source.name}, which "

@@ -149,7 +149,7 @@ async def _accounts(
     shard: Shard, asked: list[tuple[str, str | None]]
 ) -> dict[tuple[str, str | None], Row]:
     names, keys = zip(*asked, strict=True)
-    rows = await shard.lookups.fetch(*queries.bind(SQL["remote_accounts"], names=names, keys=keys))
+    rows = await shard.lookups.query(SQL["remote_accounts"], names=names, keys=keys)
     return {(row["name"], row["key"]): row for row in rows}
 
 

@@ -38,7 +38,7 @@ async def keep_still(
     Return whether the accounts are still as the reserve found them. If so, they will stay so.
     """
     asked = {"names": reserve.demand.depends_on, "after": made.seq}
-    [found] = await shard.lookups.fetch(*queries.bind(SQL["holds_on"], **asked))
+    [found] = await shard.lookups.query(SQL["holds_on"], **asked)
     homes = [books.shards[number] for number in found["homes"] if number != shard.number]
     if found["has_moved"] or not homes:
         return not found["has_moved"]
@@ -52,7 +52,7 @@ async def keep_still(
             return False
     for home in homes:  # A step that was decided before its watch may be on its way.
         await relay.catch_up(home, shard)
-    [found] = await shard.lookups.fetch(*queries.bind(SQL["holds_on"], **asked))
+    [found] = await shard.lookups.query(SQL["holds_on"], **asked)
     return not found["has_moved"]
 
 

@@ -23,7 +23,6 @@ from bahi.ledger.read.statements import Period
 from bahi.ledger.shard import Shard
 from bahi.ledger.templating.templates import SQL
 from bahi.ledger.write.submissions import submit_each
-from bahi.storage.postgres import queries
 
 
 class Skipped(Struct, frozen=True):
@@ -133,7 +132,7 @@ async def _followers(books: Books, ids: list[str]) -> dict[str, list[EntryState]
     """Return the adjustments and reversals of each entry, and theirs in turn."""
 
     async def on(shard: Shard, targets: list[str]) -> list[EntryState]:
-        rows = await shard.history.fetch(*queries.bind(SQL["followers"], ids=targets))
+        rows = await shard.history.query(SQL["followers"], ids=targets)
         return await shard.read(
             shard.history, records.states_at, sorted(row["seq"] for row in rows)
         )

@@ -84,7 +84,7 @@ async def _send_webhooks(adapters: Providers, books: Books) -> None:
             headers = {"stripe-signature": f"t={now},v1={signature}"}
             await messages.receive(books, adapters, SANDBOX, body.encode(), headers)
         numbers = [event["number"] for event in events]
-        await books.sandbox.fetch(*queries.bind(SQL["delivered"], numbers=numbers))
+        await books.sandbox.query(SQL["delivered"], numbers=numbers)
 
 
 @asynccontextmanager

@@ -87,9 +87,7 @@ async def bank_statement(books: Books, code: str, day: date | None) -> bytes:
     currency = await chart.get_currency(books, code)
     day = day or await books.today()
     rows = await _fetch(books, "settlement_lines", currency=code)
-    rows += await books.bulk.fetch(
-        *queries.bind(SQL["payout_lines"], bank=sandbox_accounts.names(code).bank)
-    )
+    rows += await books.bulk.query(SQL["payout_lines"], bank=sandbox_accounts.names(code).bank)
     lines = [
         Line(
             _booked_at(row).astimezone(books.zone).date(),
@@ -107,4 +105,4 @@ def _booked_at(line: Row) -> datetime:
 
 
 async def _fetch(books: Books, query: str, **parameters: object) -> list[Row]:
-    return await books.sandbox.fetch(*queries.bind(SQL[query], **parameters))
+    return await books.sandbox.query(SQL[query], **parameters)

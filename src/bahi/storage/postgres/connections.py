@@ -13,6 +13,7 @@ from asyncpg.connect_utils import SessionAttribute
 
 from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault
+from bahi.storage.postgres import queries
 from bahi.storage.postgres.fair_semaphore import FairSemaphore
 
 if TYPE_CHECKING:
@@ -279,6 +280,10 @@ class Pool:
         """Run one statement, and return its rows."""
         async with self.session() as connection:
             return await connection.fetch(*statement)
+
+    async def query(self, sql: str, /, **parameters: object) -> list[Row]:
+        """Run one statement whose parameters are written `$name`, and return its rows."""
+        return await self.fetch(*queries.bind(sql, **parameters))
 
     async def close(self) -> None:
         """Close the idle connections."""

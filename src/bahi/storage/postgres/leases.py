@@ -65,4 +65,4 @@ class Lease:
                 await asyncio.wait_for(self._ask("give_up"), 1)
 
     async def _ask(self, query: str) -> bool:
-        return bool(await self._pool.fetch(*queries.bind(SQL[query], term=_TERM, **self._names)))
+        return bool(await self._pool.query(SQL[query], term=_TERM, **self._names))

@@ -49,8 +49,9 @@ class Count:
 
 async def end_of_slice(reader: Reader, low: int) -> int:
     """Return the last account of a step that begins at `low`."""
-    statement = queries.bind(SQL["slice"], low=low, lines=reader.step * _LINES_PER_RECORD)
-    [[high]] = await reader.journal.rows.fetch(*statement)
+    [[high]] = await reader.journal.rows.query(
+        SQL["slice"], low=low, lines=reader.step * _LINES_PER_RECORD
+    )
     return int(high)
 
 
@@ -74,7 +75,7 @@ async def count_ahead(reader: Reader, low: int, high: int, goal: int | None = No
     count = Count(low, high)
     if low < high:
         return count
-    [[lines]] = await reader.journal.rows.fetch(*queries.bind(SQL["lines"], id=low))
+    [[lines]] = await reader.journal.rows.query(SQL["lines"], id=low)
     steps = int(lines) // (reader.step * _LINES_PER_RECORD)
     if steps <= 0:
         return count

@@ -156,7 +156,7 @@ async def _take_step(reader: Reader, scan: Scan, state: Row | None, bounds: Boun
     high = min(await scan.end_of_step(reader, low), last)
     await follower.check_and_store(reader, scan, low, high)
     places = {"next_place": high + 1 if high < last else 0, "last_place": last}
-    await reader.journal.rows.fetch(*queries.bind(SQL["move_scan"], scan=scan.name, **places))
+    await reader.journal.rows.query(SQL["move_scan"], scan=scan.name, **places)
 
 
 async def _raise_alarms(ledger: Ledger, shard: Shard) -> None:
@@ -170,7 +170,7 @@ async def _raise_alarms(ledger: Ledger, shard: Shard) -> None:
     CLEARING_SECONDS.set(counts["open_for"].total_seconds(), shard.name)
     if not counts["unannounced"]:
         return
-    rows = await shard.background.fetch(*queries.bind(SQL["unannounced"], limit=_AT_ONCE))
+    rows = await shard.background.query(SQL["unannounced"], limit=_AT_ONCE)
     doubted = {
         row["account"]: row
         for row in rows
@@ -180,7 +180,7 @@ async def _raise_alarms(ledger: Ledger, shard: Shard) -> None:
     requests += [_announcement(shard, row) for row in rows]
     # A failure that may pass is raised. A refusal would only recur, and hold up every later alarm.
     await submit_each(await ledger.books(), requests)
-    await shard.background.fetch(*queries.bind(SQL["announced"], ids=[row["id"] for row in rows]))
+    await shard.background.query(SQL["announced"], ids=[row["id"] for row in rows])
     for row in rows:
         DRIFT.labels(shard.name, row["name"]).inc()
         log.warning("drift_found", shard=shard.name, check=row["name"], detail=row["detail"])

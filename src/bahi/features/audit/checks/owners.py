@@ -26,7 +26,6 @@ from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks.reader import Reader
 from bahi.features.audit.checks.records import FOLLOW_UPS, OWNERS
 from bahi.features.audit.findings import Finding
-from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
 _POSTED = "WITH RECURSIVE " + FOLLOW_UPS["legs"] + OWNERS["posted"]
@@ -55,7 +54,7 @@ async def _compare(
     auditor: Auditor, readers: Sequence[Reader], sql: str, after: str
 ) -> tuple[dict[str, str], str | None]:
     """Return what is wrong with the next records, by account, and the place of the last one."""
-    claims = await auditor.common.fetch(*queries.bind(sql, after=after, limit=_RECORDS_AT_ONCE))
+    claims = await auditor.common.query(sql, after=after, limit=_RECORDS_AT_ONCE)
     if not claims:
         return {}, None
     posted, adjusted, pruned_until = await _postings(readers, claims)

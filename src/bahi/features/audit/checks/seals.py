@@ -8,7 +8,6 @@ from bahi.features.audit.seals.continuity import SQL, vanished_shards
 from bahi.features.audit.seals.manifests import Seal
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread, vault_faults
-from bahi.storage.postgres import queries
 from bahi.storage.vault.vault import Vault
 
 _MOST_SEALS_A_STEP = 50
@@ -48,7 +47,7 @@ async def check_sealed_records(reader: Reader, low: int, high: int) -> list[Plac
 async def end_of_step(reader: Reader, low: int) -> int:
     """Return the last seal of a step that begins at `low`."""
     bounds = {"low": low, "high": low + _MOST_SEALS_A_STEP, "records": reader.step}
-    [[high]] = await reader.journal.rows.fetch(*queries.bind(SQL["end_of_step"], **bounds))
+    [[high]] = await reader.journal.rows.query(SQL["end_of_step"], **bounds)
     return int(high)
 
 

@@ -90,7 +90,7 @@ async def _ends(auditor: Auditor, manifest: Manifest) -> _Ends:
     added = [JournalEnd(journal.number, 0, None) for journal in journals[len(manifest.journals) :]]
     ends = list(zip(journals, manifest.journals + added, strict=True))
     for journal, end in ends:
-        [[at]] = await journal.rows.fetch(*queries.bind(SQL["recorded_at"], seq=end.seq))
+        [[at]] = await journal.rows.query(SQL["recorded_at"], seq=end.seq)
         if at != end.created_at:
             raise EvidenceError(f"{manifest.id}: shard {journal.name} lacks its record {end.seq}")
     return ends
@@ -101,8 +101,8 @@ async def _late_entries(
 ) -> list[Finding]:
     findings = []
     for journal, end in ends:
-        statement = queries.bind(SQL["late_entry"], ends_at=manifest.ends_at, seq=end.seq)
-        for seq, effective_at in await journal.rows.fetch(*statement):
+        rows = await journal.rows.query(SQL["late_entry"], ends_at=manifest.ends_at, seq=end.seq)
+        for seq, effective_at in rows:
             # Asked afterwards, since a reopening comes before any entry that it lets in.
             day = effective_at.astimezone(auditor.zone).date()
             closure = await closes.closure_of(ends[0][0].rows, day)

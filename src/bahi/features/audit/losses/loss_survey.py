@@ -17,7 +17,6 @@ from bahi.features.audit.seals.continuity import SQL
 from bahi.features.audit.seals.manifests import Chain
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
-from bahi.storage.postgres import queries
 from bahi.storage.vault.vault import Vault
 from bahi.storage.vault.vault_layout import TABLES, Table, file_name
 
@@ -73,7 +72,7 @@ async def survey(
 
     kept_at = None
     if journal:
-        [[kept_at]] = await journal.rows.fetch(*queries.bind(SQL["recorded"], seq=last_kept))
+        [[kept_at]] = await journal.rows.query(SQL["recorded"], seq=last_kept)
     return Survey(chain, history, last_kept, kept_at, lost, overlaps)
 
 
@@ -104,8 +103,8 @@ async def _first_lost(vault: Vault, journal: Journal, filed: list[_Filed]) -> tu
         times = await in_thread(_times_in, vault, part)
         last_filed_at = max([last_filed_at, *(at for seq, at in times.items() if seq <= part.last)])
         for start, end in sealed_files.runs(part.first, min(part.last, head)):
-            statement = queries.bind(SQL["recorded_between"], first=start, last=end)
-            for seq, created_at in await journal.rows.fetch(*statement):
+            rows = await journal.rows.query(SQL["recorded_between"], first=start, last=end)
+            for seq, created_at in rows:
                 if created_at is None:
                     raise _edited(journal, f"record {seq} is missing from the journal's middle")
                 if created_at == times.get(seq):
@@ -114,7 +113,7 @@ async def _first_lost(vault: Vault, journal: Journal, filed: list[_Filed]) -> tu
                     first_lost = min(first_lost, seq)
     if last_same > first_lost:
         raise _edited(journal, f"record {first_lost} has changed, and record {last_same} has not")
-    [[replaced_at]] = await journal.rows.fetch(*queries.bind(SQL["recorded"], seq=first_lost))
+    [[replaced_at]] = await journal.rows.query(SQL["recorded"], seq=first_lost)
     return first_lost, replaced_at is not None and replaced_at < last_filed_at
 
 

@@ -9,7 +9,6 @@ from bahi.features.audit.seals.continuity import RESTORE_REMEDY, SQL, vanished_s
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
 from bahi.ledger import closes
-from bahi.storage.postgres import queries
 
 
 async def unjournalled(auditor: Auditor) -> list[Manifest]:
@@ -37,7 +36,7 @@ async def shard_that_lost(close: Manifest, journals: list[Journal]) -> int | Non
     if len(close.journals) > len(journals):
         return 0
     for journal, end in zip(journals, close.journals, strict=False):
-        [[found]] = await journal.rows.fetch(*queries.bind(SQL["recorded"], seq=end.seq))
+        [[found]] = await journal.rows.query(SQL["recorded"], seq=end.seq)
         if found != end.created_at:
             return journal.number
     return None

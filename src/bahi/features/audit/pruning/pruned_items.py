@@ -40,13 +40,13 @@ async def add_pruned(owner: Connection, after: int, through: int) -> None:
 async def is_behind(journal: Journal, name: str) -> bool:
     """Return whether an account has pruned postings that its items do not count yet."""
     sql = SQL["accounts"] + SQL["behind"] + SQL["named"]
-    return bool(await journal.rows.fetch(*queries.bind(sql, name=name)))
+    return bool(await journal.rows.query(sql, name=name))
 
 
 async def catch_up(auditor: Auditor, journal: Journal, name: str | None = None) -> None:
     """Read back the items of each account that is behind, or of one. It may be cut short."""
     sql = SQL["accounts"] + SQL["behind"] + (SQL["named"] if name else "")
-    while behind := await journal.rows.fetch(*queries.bind(sql, name=name)):
+    while behind := await journal.rows.query(sql, name=name):
         for id, after, last_pruned in behind:
             await _catch_up_account(auditor.vault, journal, id, after, last_pruned)
 
@@ -102,7 +102,7 @@ async def check_items(auditor: Auditor, journal: Journal) -> list[Finding]:
 
 
 async def _ranges(journal: Journal, after: int, through: int) -> list[SealedRange]:
-    rows = await journal.rows.fetch(*queries.bind(SQL["files"], after=after, through=through))
+    rows = await journal.rows.query(SQL["files"], after=after, through=through)
     return [SealedRange(*row) for row in rows]
 
 

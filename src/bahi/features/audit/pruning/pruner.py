@@ -143,12 +143,10 @@ async def _waits_for(
         return f"the hot window to pass, at {due.astimezone(auditor.zone):%Y-%m-%d %H:%M}"
     if row["sealed"] < through:
         return f"a seal over record {through:,}"
-    for [exported] in await auditor.common.fetch(
-        *queries.bind(SQL["exported"], shard=journal.number)
-    ):
+    for [exported] in await auditor.common.query(SQL["exported"], shard=journal.number):
         if exported < through:
             return f"a general-ledger export to pass record {through:,}"
-    needs = await journal.rows.fetch(*queries.bind(SQL["still_needed_by"], through=through))
+    needs = await journal.rows.query(SQL["still_needed_by"], through=through)
     return f"{needs[0][0]} to pass record {through:,}" if needs else None
 
 

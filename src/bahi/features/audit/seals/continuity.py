@@ -46,7 +46,7 @@ async def check_not_restored(pool: Pool, link: Link) -> None:
     A restored database gives out its numbers again, but at other times.
     """
     last_seq, created_at = link.last_record
-    [[found]] = await pool.fetch(*queries.bind(SQL["recorded"], seq=last_seq))
+    [[found]] = await pool.query(SQL["recorded"], seq=last_seq)
     if found != created_at:
         has = "has another record" if found else "lacks record"
         raise EvidenceError(

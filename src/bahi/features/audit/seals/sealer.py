@@ -24,7 +24,7 @@ from bahi.features.audit.seals.manifests import Link, Loss, Manifest, Seal, next
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
 from bahi.ledger import Ledger, Shard, clock, every, for_each_shard
-from bahi.storage.postgres import commits, queries
+from bahi.storage.postgres import commits
 from bahi.storage.postgres.connections import Row
 from bahi.storage.postgres.leases import Lease
 from bahi.storage.vault.vault_layout import seal_name
@@ -151,7 +151,7 @@ async def _seal_next(
 async def _note(journal: Journal, link: Link) -> None:
     made_at = link.statement.recorded_at if isinstance(link, Loss) else link.manifest.sealed_at
     fields = {"number": link.number, "last_seq": link.sealed_through, "sealed_at": made_at}
-    await journal.rows.fetch(*queries.bind(SQL["note"], digest=link.signed.digest, **fields))
+    await journal.rows.query(SQL["note"], digest=link.signed.digest, **fields)
 
 
 async def run_sealing(ledger: Ledger, auditor: Auditor, interval: timedelta) -> None:

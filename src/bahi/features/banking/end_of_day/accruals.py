@@ -27,7 +27,6 @@ from bahi.ledger import Books
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.read import balances
 from bahi.ledger.rows import fetch, write
-from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings
 from bahi.workflow.steps import Next
@@ -176,7 +175,7 @@ def _balance(totals: Counters) -> int:
 
 async def _next_accounts(books: Books, run: Run, shard: int) -> list[Row]:
     products = run.bank.products
-    statement = queries.bind(
+    return await books.shards[shard].history.query(
         SQL["accounts"],
         products=list(products),
         prefixes=[product.prefix for product in products.values()],
@@ -188,4 +187,3 @@ async def _next_accounts(books: Books, run: Run, shard: int) -> list[Row]:
         after=run.row["passed"],
         limit=ACCOUNTS_AT_ONCE,
     )
-    return await books.shards[shard].history.fetch(*statement)

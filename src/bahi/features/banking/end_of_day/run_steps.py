@@ -19,7 +19,6 @@ from bahi.ledger import Books, periods
 from bahi.ledger.read import balances
 from bahi.ledger.read.balances import Moment
 from bahi.ledger.rows import fetch
-from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings, shared_deposits
 from bahi.workflow.steps import Next, Steps
@@ -103,8 +102,9 @@ async def _suspense(books: Books, run: Run) -> list[str] | None:
     """Compare each suspense with what was in flight at the snapshot. Return None if too soon."""
     at, findings = run.row["cut_at"], []
     for rail in run.bank.rails.values():
-        statement = queries.bind(gateway.SQL["in_flight"], suspense=rail.suspense, at=at)
-        [in_flight] = await books.bulk.fetch(*statement)
+        [in_flight] = await books.bulk.query(
+            gateway.SQL["in_flight"], suspense=rail.suspense, at=at
+        )
         held = await balances.get_balance(books, LEDGER, rail.suspense, Moment(known_before=at))
         if _as_credit(held) != in_flight["amount"]:
             if in_flight["is_at_work"]:
@@ -114,8 +114,8 @@ async def _suspense(books: Books, run: Run) -> list[str] | None:
 
 
 async def _payable(books: Books, run: Run) -> list[str]:
-    statement = queries.bind(SQL["unpaid"], grains=interest.GRAINS)
-    unpaid = {row["product"]: row["unpaid"] for row in await books.bulk.fetch(*statement)}
+    rows = await books.bulk.query(SQL["unpaid"], grains=interest.GRAINS)
+    unpaid = {row["product"]: row["unpaid"] for row in rows}
     owed: Counter[str] = Counter()
     for name, product in run.bank.products.items():
         if product.interest:

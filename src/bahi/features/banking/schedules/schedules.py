@@ -159,7 +159,7 @@ async def find(
     """Return a page of the schedules that the caller may reach, newest first."""
     pager = Pager(books.id, paging, tuple[datetime, str], "schedules", account, state)
     before, below = pager.place or (LATEST, LAST_ID)
-    statement = queries.bind(
+    rows = await books.bulk.query(
         SQL["schedules"],
         before=before,
         below=below,
@@ -168,7 +168,7 @@ async def find(
         reach=caller.prefixes,
         limit=pager.rows_to_fetch,
     )
-    schedules = [_schedule_of(row) for row in await books.bulk.fetch(*statement)]
+    schedules = [_schedule_of(row) for row in rows]
     return pager.page(schedules, lambda schedule: (schedule.created_at, schedule.id))
 
 

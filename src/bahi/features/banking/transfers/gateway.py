@@ -139,8 +139,7 @@ async def positions(books: Books, caller: Caller) -> list[RailPosition]:
     """Return the position of each rail."""
     found = []
     for name, rail in (await settings.read(books, caller)).rails.items():
-        statement = queries.bind(SQL["in_flight"], suspense=rail.suspense, at=None)
-        [row] = await books.bulk.fetch(*statement)
+        [row] = await books.bulk.query(SQL["in_flight"], suspense=rail.suspense, at=None)
         suspense = await balances.get_balance(books, caller, rail.suspense, balances.NOW)
         unapplied = await balances.get_balance(books, caller, rail.unapplied, balances.NOW)
         figures = row["count"], row["amount"], suspense.posted, unapplied.posted

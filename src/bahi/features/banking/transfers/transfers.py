@@ -22,7 +22,6 @@ from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.orders import SQL, Direction, Order
 from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.rows import LAST_ID, derived_id, fetch, found, write
-from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import requests, steps
 from bahi.workflow.requests import Answer, Asked, Claim
@@ -159,14 +158,14 @@ async def find(books: Books, caller: Caller, search: Search, paging: Paging) -> 
     before, below = pager.place or (LATEST, LAST_ID)
     parameters = {**msgspec.structs.asdict(search), "reach": caller.prefixes}
     pieces = ["transfers", *(name for name, value in parameters.items() if value), "newest_first"]
-    statement = queries.bind(
+    rows = await books.bulk.query(
         "".join(SQL[piece] for piece in pieces),
         before=before,
         below=below,
         limit=pager.rows_to_fetch,
         **parameters,
     )
-    transfers = [_transfer_of(row) for row in await books.bulk.fetch(*statement)]
+    transfers = [_transfer_of(row) for row in rows]
     return pager.page(transfers, lambda transfer: (transfer.created_at, transfer.id))
 
 

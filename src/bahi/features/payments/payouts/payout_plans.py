@@ -177,7 +177,7 @@ async def accounts_sent_to(
 async def _on_each_shard(books: Books, choice: str, prefix: str, **bounds: object) -> list[Row]:
     sql = SQL["owed"] + SQL[choice]
     asked = [
-        shard.history.fetch(*queries.bind(sql, shard=shard.number, prefix=prefix, **bounds))
+        shard.history.query(sql, shard=shard.number, prefix=prefix, **bounds)
         for shard in books.shards
     ]
     return list(chain.from_iterable(await asyncio.gather(*asked)))

@@ -22,7 +22,6 @@ from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.read import statements
 from bahi.ledger.read.statements import Mark, Statement
 from bahi.ledger.rows import fetch, found, record_of, write
-from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings, requests, steps
 from bahi.workflow.requests import Answer, Asked, Claim
@@ -237,7 +236,7 @@ async def list_runs(
 ) -> Page[PayoutRun]:
     """Return a page of the runs that the caller may reach, newest first."""
     pager = Pager(books.id, paging, str, "payout runs", state)
-    statement = queries.bind(
+    rows = await books.bulk.query(
         SQL["runs"],
         below=pager.place or "",
         below_time=await records.time_of_place(books, payout_steps.TABLE, pager.place),
@@ -245,7 +244,7 @@ async def list_runs(
         reach=caller.prefixes,
         limit=pager.rows_to_fetch,
     )
-    runs = [_run_of(row) for row in await books.bulk.fetch(*statement)]
+    runs = [_run_of(row) for row in rows]
     return pager.page(runs, lambda run: run.id)
 
 
@@ -265,7 +264,7 @@ async def list_payouts(
     """Return a page of a run's payouts, by account."""
     run = await _run_row(books, caller, run_id)
     pager = Pager(books.id, paging, str, "payouts", run_id, state, account)
-    statement = queries.bind(
+    rows = await books.bulk.query(
         SQL["payouts"],
         run_id=run_id,
         currency=run["currency"],
@@ -274,7 +273,7 @@ async def list_payouts(
         after=pager.place or "",
         limit=pager.rows_to_fetch,
     )
-    payouts = [record_of(row, Payout) for row in await books.bulk.fetch(*statement)]
+    payouts = [record_of(row, Payout) for row in rows]
     return pager.page(payouts, lambda payout: payout.account)
 
 

@@ -112,14 +112,14 @@ async def list_unrecorded(books: Books, caller: Caller, paging: Paging) -> Page[
     require_every_account(caller, "listing unrecorded payments")
     pager = Pager(books.id, paging, tuple[datetime, str], "unrecorded payments")
     after_time, after_id = pager.place or _THE_BEGINNING
-    statement = queries.bind(
+    rows = await books.bulk.query(
         SQL["unrecorded"],
         mark=_mark(books),
         after_time=after_time,
         after_id=after_id,
         limit=pager.rows_to_fetch,
     )
-    found = [record_of(row, UnrecordedPayment) for row in await books.bulk.fetch(*statement)]
+    found = [record_of(row, UnrecordedPayment) for row in rows]
     return pager.page(found, lambda payment: (payment.created_at, payment.provider_id))
 
 

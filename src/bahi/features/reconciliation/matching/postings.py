@@ -56,8 +56,7 @@ async def _catch_up(
         until = min(above + _RECORDS_AT_ONCE, extent.horizon)
         through = min(until, extent.through)
         stretches = await shard.archive.read_across(partial(_moved, bucket, above, until))
-        statement = queries.bind(snapshots.SQL["recorded_at"], seq=through)
-        [[created_at]] = await shard.lookups.fetch(*statement)
+        [[created_at]] = await shard.lookups.query(snapshots.SQL["recorded_at"], seq=through)
         step = {"source": source.id, "shard": shard.number, "after": after, "through": through}
         async with store.locked(books) as connection:
             if not await store.fetch(connection, SQL["advance"], created_at=created_at, **step):
@@ -83,10 +82,9 @@ async def _moved(bucket: Bucket, above: int, until: int, pruned: Pruned) -> list
     stretches = []
     if ranges := await shard.archive.ranges(pruned, bounds, [bucket.account.terms.name]):
         stretches.append(await shard.archive.scan(partial(_archived, ranges, bounds, account_id)))
-    statement = queries.bind(
+    [[moved]] = await shard.reports.query(
         SQL["of_journal"], after=max(above, pruned.through), until=until, account_id=account_id
     )
-    [[moved]] = await shard.reports.fetch(*statement)
     return [*stretches, moved] if moved else stretches
 
 

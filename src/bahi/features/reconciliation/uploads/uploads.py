@@ -106,9 +106,7 @@ async def _keep(books: Books, id: int, content: AsyncIterator[bytes]) -> tuple[s
 
     async def flush() -> None:
         nonlocal number
-        await books.common.fetch(
-            *queries.bind(SQL["add_chunk"], id=id, number=number, content=bytes(chunk))
-        )
+        await books.common.query(SQL["add_chunk"], id=id, number=number, content=bytes(chunk))
         number += 1
         chunk.clear()
 
