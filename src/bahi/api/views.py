@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from msgspec.structs import asdict, replace
 
-from bahi import ledger
 from bahi.domain import accounts, journal, money
 from bahi.domain.accounts import AccountType, Side, Status
 from bahi.domain.entries import legs, ownership
 from bahi.domain.journal import Conversion, EntryState, EntryType, HoldStatus
-from bahi.ledger import Books
-from bahi.ledger.read import balances
+from bahi.ledger import Books, Page
+from bahi.ledger.read.balances import Balance
 
 Item = TypeVar("Item")
 Shown = TypeVar("Shown")
@@ -61,14 +60,7 @@ def document(text: str | None) -> Raw:
     return _NULL if text is None else Raw(text)
 
 
-class Page(Struct, Generic[Item]):
-    """A page of a list. `next` is the cursor of the following page, or null on the last."""
-
-    data: list[Item]
-    next: str | None
-
-
-def page_of(page: ledger.Page[Item], view: Callable[[Item], Shown]) -> Page[Shown]:
+def page_of(page: Page[Item], view: Callable[[Item], Shown]) -> Page[Shown]:
     """Return a page with each of its items as `view` shows it."""
     return Page([view(item) for item in page.data], page.next)
 
@@ -154,33 +146,6 @@ def account_of(books: Books, account: accounts.Account) -> Account:
         shard=books.shards[account.shard].name,
         metadata=document(account.metadata),
         created_at=account.created_at,
-    )
-
-
-class Balance(Struct, gc=False):
-    """On the account's normal side. A past balance has only `posted`."""
-
-    account: str
-    currency: str
-    normal: Side
-    posted: Amount
-    pending_debits: Amount | None
-    pending_credits: Amount | None
-    available: Amount | None
-    version: int | None
-
-
-def balance_of(balance: balances.Balance) -> Balance:
-    """Return a balance as the API shows it."""
-    return Balance(
-        balance.account,
-        balance.currency,
-        balance.normal,
-        amount(balance.posted),
-        optional_amount(balance.pending_debits),
-        optional_amount(balance.pending_credits),
-        optional_amount(balance.available),
-        balance.version,
     )
 
 

@@ -12,6 +12,7 @@ from bahi.api.routes import balances, movements
 from bahi.api.routing import Call
 from bahi.domain.accounts import parse_name
 from bahi.domain.text import parse_key, parse_text
+from bahi.ledger.read.balances import Balance
 from bahi.rpc.messages import Fields
 
 _FOR_REAL = movements.Trial(dry_run=False)
@@ -61,7 +62,7 @@ async def reverse_entry(call: Call, fields: Fields) -> EntryResponse:
     return EntryResponse(await movements.reverse_entry(call, id, body, _FOR_REAL), call.replayed)
 
 
-async def get_balance(call: Call, fields: Fields) -> views.Balance:
+async def get_balance(call: Call, fields: Fields) -> Balance:
     """Read a balance, now or as it was."""
     name = _take_account(fields)
     return await balances.get_balance(call, name, shaped(fields, MomentQuery))

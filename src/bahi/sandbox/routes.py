@@ -16,6 +16,7 @@ from bahi.domain.money import parse_currency
 from bahi.domain.text import parse_text
 from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.gateway import Receipt
+from bahi.ledger import Page
 from bahi.sandbox import networks
 from bahi.sandbox.provider import api, files
 from bahi.sandbox.provider.files import Settlement
@@ -102,10 +103,10 @@ async def settle_sandbox(call: Call, body: NewSettlement) -> Settlement:
 
 
 @routes.add("GET", "/v1/sandbox/settlements")
-async def list_sandbox_settlements(call: Call, query: PageQuery) -> views.Page[Settlement]:
+async def list_sandbox_settlements(call: Call, query: PageQuery) -> Page[Settlement]:
     """List what the simulated provider has paid out, newest first."""
     _admit(call, "reader")
-    return views.page_of(await files.list_settlements(call.books, query.paging), views.shown)
+    return views.shown(await files.list_settlements(call.books, query.paging))
 
 
 @routes.add("GET", "/v1/sandbox/report", document_type=CSV)

@@ -15,7 +15,7 @@ from bahi.domain.commands import Command, Submission
 from bahi.domain.decide import Decision
 from bahi.domain.errors import Refusal
 from bahi.domain.journal import Change
-from bahi.ledger import Books, precheck, submit
+from bahi.ledger import Books, Page, precheck, submit
 from bahi.ledger.read import chart
 
 routes = Routes()
@@ -71,7 +71,7 @@ async def open_accounts(call: Call, body: AccountBatch) -> AccountResults:
 
 
 @routes.add("GET", "/v1/accounts")
-async def list_accounts(call: Call, query: AccountsQuery) -> views.Page[views.Account]:
+async def list_accounts(call: Call, query: AccountsQuery) -> Page[views.Account]:
     """List accounts by name."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
     page = await chart.list_accounts(
@@ -93,7 +93,7 @@ async def change_account(call: Call, name: str, body: AccountChange) -> views.Ac
 
 
 @routes.add("GET", "/v1/accounts/{name}/changes")
-async def list_changes(call: Call, name: str, query: PageQuery) -> views.Page[AccountRecord]:
+async def list_changes(call: Call, name: str, query: PageQuery) -> Page[AccountRecord]:
     """List who opened and changed an account, and how each left it."""
     page = await chart.list_changes(call.books, call.caller, name, query.paging)
     return views.page_of(page, _record)

@@ -26,6 +26,7 @@ from bahi.domain.journal import (
 )
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
+from bahi.ledger import Page
 from bahi.ledger.access import actions
 
 routes = Routes()
@@ -55,7 +56,7 @@ class Action(Struct):
 
 
 @routes.add("GET", "/v1/actions")
-async def list_actions(call: Call, query: ActionsQuery) -> views.Page[Action]:
+async def list_actions(call: Call, query: ActionsQuery) -> Page[Action]:
     """Search what operators and admins have done, newest first."""
     start, end = span(query.start, query.to, "", call.books.zone)
     search = actions.Search(query.principal, query.action, query.text, start, end)

@@ -16,7 +16,7 @@ from bahi.domain.commands import DeclareMetadataKey, RegisterCurrency
 from bahi.domain.journal import KeyGrant, MetadataKey
 from bahi.domain.money import MAX_SCALE, Currency, parse_currency
 from bahi.domain.text import parse_text
-from bahi.ledger import Pager
+from bahi.ledger import Page, Pager
 from bahi.ledger.access import api_keys, sessions
 from bahi.ledger.read import chart
 
@@ -91,7 +91,7 @@ async def issue_key(call: Call, body: NewKey) -> ApiKey:
 
 
 @routes.add("GET", "/v1/keys")
-async def list_keys(call: Call, query: PageQuery) -> views.Page[ApiKey]:
+async def list_keys(call: Call, query: PageQuery) -> Page[ApiKey]:
     """List API keys, oldest first."""
     pager = Pager(call.books.id, query.paging, str, "keys")
     keys = await call.books.keyring.list_after(call.caller, pager.place or "", pager.rows_to_fetch)
@@ -120,10 +120,9 @@ async def register_currency(call: Call, body: NewCurrency) -> Currency:
 
 
 @routes.add("GET", "/v1/currencies")
-async def list_currencies(call: Call, query: PageQuery) -> views.Page[Currency]:
+async def list_currencies(call: Call, query: PageQuery) -> Page[Currency]:
     """List currencies with their scales."""
-    page = await chart.list_currencies(call.books, query.paging)
-    return views.Page(page.data, page.next)
+    return await chart.list_currencies(call.books, query.paging)
 
 
 @routes.add("GET", "/v1/currencies/{code}")
@@ -140,10 +139,9 @@ async def declare_metadata_key(call: Call, body: NewMetadataKey) -> MetadataKey:
 
 
 @routes.add("GET", "/v1/metadata-keys")
-async def list_metadata_keys(call: Call, query: PageQuery) -> views.Page[MetadataKey]:
+async def list_metadata_keys(call: Call, query: PageQuery) -> Page[MetadataKey]:
     """List the searchable metadata keys."""
-    page = await chart.list_metadata_keys(call.books, query.paging)
-    return views.Page(page.data, page.next)
+    return await chart.list_metadata_keys(call.books, query.paging)
 
 
 def _key(key: api_keys.ApiKey) -> ApiKey:

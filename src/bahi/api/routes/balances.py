@@ -22,6 +22,7 @@ from bahi.domain.accounts import Side, parse_name
 from bahi.domain.errors import invalid_field
 from bahi.domain.journal import EntryType
 from bahi.domain.times import parse_end
+from bahi.ledger import Page
 from bahi.ledger.read import balances, statements
 
 MAX_BALANCES = 100
@@ -80,21 +81,21 @@ class Statement(Struct):
 
 
 @routes.add("GET", "/v1/accounts/{name}/balance")
-async def get_balance(call: Call, name: str, query: MomentQuery) -> views.Balance:
+async def get_balance(call: Call, name: str, query: MomentQuery) -> balances.Balance:
     """Read a balance, now or as it was."""
     moment = query.moment(call.books.zone)
-    return views.balance_of(await balances.get_balance(call.books, call.caller, name, moment))
+    return views.shown(await balances.get_balance(call.books, call.caller, name, moment))
 
 
 @routes.add("GET", "/v1/balances")
-async def get_balances(call: Call, query: BalancesQuery) -> views.Page[views.Balance]:
+async def get_balances(call: Call, query: BalancesQuery) -> Page[balances.Balance]:
     """Read several balances at one moment."""
     names = [parse_name(name, "accounts") for name in query.accounts.split(",")]
     if len(names) > MAX_BALANCES:
         raise invalid_field("accounts", f"names {len(names)} accounts; the limit is {MAX_BALANCES}")
     moment = query.moment(call.books.zone)
     found = await balances.get_balances(call.books, call.caller, names, moment)
-    return views.Page([views.balance_of(balance) for balance in found], None)
+    return Page(views.shown(found), None)
 
 
 @routes.add("GET", "/v1/accounts/{name}/postings", document_type=spreadsheets.CSV)

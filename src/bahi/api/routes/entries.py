@@ -15,7 +15,7 @@ from bahi.domain.accounts import parse_name
 from bahi.domain.commands import Amend, Capture, Post, Refund, Reverse, Void, target_of
 from bahi.domain.errors import Code, invalid
 from bahi.domain.journal import EntryType
-from bahi.ledger import Books
+from bahi.ledger import Books, Page
 from bahi.ledger.read import entries, refusals
 
 routes = Routes()
@@ -82,7 +82,7 @@ async def get_entry(call: Call, id: str) -> views.Entry:
 
 
 @routes.add("GET", "/v1/entries")
-async def find_entries(call: Call, query: EntriesQuery) -> views.Page[views.Entry]:
+async def find_entries(call: Call, query: EntriesQuery) -> Page[views.Entry]:
     """List entries in recorded order. `from` and `to` filter on the effective time."""
     if (query.metadata_key is None) != (query.metadata_value is None):
         raise invalid("metadata_key and metadata_value go together", field="metadata_key")
@@ -111,14 +111,14 @@ async def find_entries(call: Call, query: EntriesQuery) -> views.Page[views.Entr
 
 
 @routes.add("GET", "/v1/accounts/{name}/holds")
-async def list_open_holds(call: Call, name: str, query: PageQuery) -> views.Page[views.Entry]:
+async def list_open_holds(call: Call, name: str, query: PageQuery) -> Page[views.Entry]:
     """List an account's open holds, oldest first."""
     page = await entries.list_open_holds(call.books, call.caller, name, query.paging)
     return views.page_of(page, views.state_of)
 
 
 @routes.add("GET", "/v1/refusals")
-async def list_refusals(call: Call, query: RefusalsQuery) -> views.Page[RefusedRequest]:
+async def list_refusals(call: Call, query: RefusalsQuery) -> Page[RefusedRequest]:
     """List the refusals that used up their keys, newest first."""
     key = optional_text(query.idempotency_key, "idempotency_key")
     page = await refusals.list_refusals(call.books, call.caller, key, query.code, query.paging)

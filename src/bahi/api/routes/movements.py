@@ -25,6 +25,7 @@ from bahi.domain.journal import Entry
 from bahi.domain.text import parse_reason, parse_text
 from bahi.ledger import Books, dry_run, submit
 from bahi.ledger.read import refusals
+from bahi.ledger.read.balances import Balance
 
 routes = Routes()
 
@@ -121,7 +122,7 @@ class EntryResults(Struct):
     results: list[
         Annotated[Any, Meta(extra={"one_of": [ItemBooked, Awaiting, writes.ItemRefused]})]
     ]
-    balances: list[views.Balance] | UnsetType = UNSET
+    balances: list[Balance] | UnsetType = UNSET
 
 
 @routes.add("POST", "/v1/entries", key="required")
@@ -141,7 +142,7 @@ async def post_batch(call: Call, body: EntryBatch, query: Trial) -> EntryResults
     results = writes.results_of(call, trial.decision, malformed)
     return EntryResults(
         [item_result(call.books, result, with_id=False) for result in results],
-        [views.balance_of(balance) for balance in trial.balances],
+        views.shown(trial.balances),
     )
 
 
@@ -198,7 +199,7 @@ async def answer_for(call: Call, submission: Submission, query: Trial) -> views.
         return views.entry_of(entry)
     trial = await dry_run(call.books, submission)
     view = views.entry_of(writes.result_of(call, trial.decision, Entry))
-    view.balances = [views.balance_of(balance) for balance in trial.balances]
+    view.balances = views.shown(trial.balances)
     if not call.replayed:
         view.id = None
     return view

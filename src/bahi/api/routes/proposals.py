@@ -18,9 +18,10 @@ from bahi.domain.errors import Refusal, invalid
 from bahi.domain.journal import Change, Entry, Matter, Policy, Veto
 from bahi.domain.templating.model import Chart, Difference
 from bahi.domain.text import parse_reason
-from bahi.ledger import Books
+from bahi.ledger import Books, Page
 from bahi.ledger.access import approvals, proposals
 from bahi.ledger.access.proposals import ProposalState, Status
+from bahi.ledger.read.balances import Balance
 
 routes = Routes()
 
@@ -53,8 +54,8 @@ class Rejection(Strict, kw_only=True):
 class BalanceChange(Struct):
     """A balance before and after a proposal."""
 
-    before: Annotated[views.Balance | None, Meta(description="null if it would open the account")]
-    after: views.Balance
+    before: Annotated[Balance | None, Meta(description="null if it would open the account")]
+    after: Balance
 
 
 class Effect(Struct):
@@ -102,7 +103,7 @@ async def set_policy(call: Call, body: NewPolicy) -> Policy:
 
 
 @routes.add("GET", "/v1/proposals")
-async def list_proposals(call: Call, query: ProposalsQuery) -> views.Page[Proposal]:
+async def list_proposals(call: Call, query: ProposalsQuery) -> Page[Proposal]:
     """List proposals, oldest first."""
     page = await proposals.list_proposals(
         call.books, call.caller, query.status, query.principal, query.paging
@@ -159,11 +160,8 @@ def _proposal(books: Books, state: ProposalState) -> Proposal:
             view.decided_at = at
             view.decided_by = state.declined.stamp.principal if state.declined else None
         case Change(stamp=stamp, subject=Veto(reason=reason)):
-            view.decided_at, view.decided_by, view.why_not = (
-                stamp.created_at,
-                stamp.principal,
-                reason,
-            )
+            view.decided_at, view.decided_by = stamp.created_at, stamp.principal
+            view.why_not = reason
         case Entry(stamp=stamp) | Change(stamp=stamp) as record:
             view.decided_at, view.decided_by = stamp.created_at, stamp.approver
             view.entry_id = record.id if isinstance(record, Entry) else None
@@ -171,12 +169,7 @@ def _proposal(books: Books, state: ProposalState) -> Proposal:
 
 
 def _effect(books: Books, preview: approvals.Preview) -> Effect:
-    effect = Effect(
-        [
-            BalanceChange(views.balance_of(before) if before else None, views.balance_of(after))
-            for before, after in preview.balances
-        ]
-    )
+    effect = Effect([views.shown(BalanceChange(*change)) for change in preview.balances])
     match preview.result:
         case Refusal() as refusal:
             effect.refusal = problem_of(books, refusal)

@@ -3,12 +3,14 @@
 from typing import Annotated, Literal
 
 from msgspec import UNSET, Meta, Struct
+from msgspec.structs import asdict
 
 from bahi.api import spreadsheets, views
 from bahi.api.decoding import Name, PageQuery
 from bahi.api.moments import FreshAsOf, MomentQuery, PeriodQuery, Replica, choose_source
 from bahi.api.routing import Call, Document, Routes
 from bahi.domain.accounts import AccountType, Side, parse_name
+from bahi.ledger import Page
 from bahi.ledger.read import activity, balances, reports, tree
 
 routes = Routes()
@@ -71,15 +73,9 @@ class TrialBalance(Struct):
     fresh_as_of: FreshAsOf = UNSET
 
 
-class Total(Struct):
+class Total(reports.Total, frozen=True):
     """The sum of the accounts under a prefix, in one currency."""
 
-    currency: str
-    accounts: int
-    normal: Annotated[Side, Meta(description="debit, unless every account is credit-normal")]
-    posted: views.Amount
-    pending_debits: views.Amount | None
-    pending_credits: views.Amount | None
     fresh_as_of: FreshAsOf = UNSET
 
 
@@ -113,32 +109,32 @@ async def get_trial_balance(call: Call, query: TrialBalanceQuery) -> TrialBalanc
 
 
 @routes.add("GET", "/v1/reports/totals")
-async def get_totals(call: Call, query: TotalsQuery) -> views.Page[Total]:
+async def get_totals(call: Call, query: TotalsQuery) -> Page[Total]:
     """Read the total of all accounts under a prefix, for each currency."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
     fresh_as_of = await choose_source(call, query.replica)
     totals = await reports.get_totals(
         call.books, call.caller, prefix, query.moment(call.books.zone)
     )
-    return views.Page([_total(total, fresh_as_of) for total in totals], None)
+    dated = [Total(**asdict(total), fresh_as_of=fresh_as_of) for total in totals]
+    return Page(views.shown(dated), None)
 
 
 @routes.add("GET", "/v1/reports/tree")
-async def list_branches(call: Call, query: TreeQuery) -> views.Page[tree.Branch]:
+async def list_branches(call: Call, query: TreeQuery) -> Page[tree.Branch]:
     """List what lies one segment below a prefix, with its present totals."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
-    page = await tree.list_branches(call.books, call.caller, prefix, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await tree.list_branches(call.books, call.caller, prefix, query.paging))
 
 
 @routes.add("GET", "/v1/reports/activity")
-async def get_activity(call: Call) -> views.Page[activity.Minute]:
+async def get_activity(call: Call) -> Page[activity.Minute]:
     """Count the entries that were recorded in each minute of the last hour, oldest first."""
-    return views.Page(await activity.last_hour(call.books, call.caller), None)
+    return Page(await activity.last_hour(call.books, call.caller), None)
 
 
 @routes.add("GET", "/v1/reports/fx-positions")
-async def get_fx_positions(call: Call, query: MomentQuery) -> views.Page[Position]:
+async def get_fx_positions(call: Call, query: MomentQuery) -> Page[Position]:
     """Read what the FX accounts have bought, less what they have sold, in each currency."""
     moment = query.moment(call.books.zone)
     totals = await reports.get_totals(call.books, call.caller, None, moment, only_fx=True)
@@ -147,27 +143,14 @@ async def get_fx_positions(call: Call, query: MomentQuery) -> views.Page[Positio
         total.currency: total.posted if total.normal == "credit" else -total.posted
         for total in totals
     }
-    return views.Page([Position(code, views.amount(net)) for code, net in bought.items()], None)
+    return Page([Position(code, views.amount(net)) for code, net in bought.items()], None)
 
 
 @routes.add("GET", "/v1/reports/shortfalls")
-async def list_shortfalls(call: Call, query: PageQuery) -> views.Page[views.Balance]:
+async def list_shortfalls(call: Call, query: PageQuery) -> Page[balances.Balance]:
     """List the accounts that are now below their limit, such as after a forced capture."""
-    page = await balances.list_overdrawn(call.books, call.caller, query.paging)
-    return views.page_of(page, views.balance_of)
+    return views.shown(await balances.list_overdrawn(call.books, call.caller, query.paging))
 
 
 def _amounts(row: reports.TrialRow) -> list[int | str]:
     return [views.amount(amount) for amount in (row.opening, row.debits, row.credits, row.closing)]
-
-
-def _total(total: reports.Total, fresh_as_of: FreshAsOf) -> Total:
-    return Total(
-        total.currency,
-        total.accounts,
-        total.normal,
-        views.amount(total.posted),
-        views.optional_amount(total.pending_debits),
-        views.optional_amount(total.pending_credits),
-        fresh_as_of,
-    )

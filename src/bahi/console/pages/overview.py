@@ -5,7 +5,6 @@ from collections.abc import Awaitable
 
 from starlette.responses import Response
 
-from bahi.api import views
 from bahi.api.routes import accounts, balances, entries, proposals, reports, shards
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit
@@ -17,6 +16,7 @@ from bahi.features.banking.transfers import gateway_routes
 from bahi.features.ingest import dead_letter_routes
 from bahi.features.reconciliation.matching import routes as matching_routes
 from bahi.features.reconciliation.uploads import routes as upload_routes
+from bahi.ledger.read.balances import Balance
 
 pages = Pages()
 
@@ -66,7 +66,7 @@ async def _in_transit(visit: Visit) -> dict[str, object]:
     positions = await visit.find(gateway_routes.list_rails)
     names = {source.account for source in sources.data if source.kind == "provider"}
     names |= {account.name for account in clearing.data}
-    held: list[views.Balance] = []
+    held: list[Balance] = []
     if names:
         held = (await visit.read(balances.get_balances, accounts=",".join(sorted(names)))).data
     return {

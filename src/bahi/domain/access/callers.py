@@ -58,6 +58,12 @@ def require_every_account(caller: Caller, action: str) -> None:
         raise Refusal(Code.FORBIDDEN, f"{action} needs a key that reaches every account")
 
 
+def require_role_everywhere(caller: Caller, role: Role, action: str) -> None:
+    """Refuse a caller whose role is too low, or whose key is limited to some accounts."""
+    require_role(caller, role, action)
+    require_every_account(caller, action)
+
+
 def require_template(caller: Caller, name: str | None) -> None:
     """Refuse a caller whose key is limited to other templates. None means no template."""
     if caller.templates and name not in caller.templates:

@@ -7,7 +7,12 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
+from bahi.domain.access.callers import (
+    Caller,
+    require_every_account,
+    require_role_everywhere,
+    require_template,
+)
 from bahi.domain.errors import Code, Refusal, invalid, quoted, with_amounts
 from bahi.domain.money import Amount
 from bahi.features.accounting.gl_summaries import SQL, Coverage, GlLine, Reach, summarise
@@ -51,8 +56,7 @@ class GlExport(GlExportHeading, frozen=True):
 
 async def export_day(books: Books, caller: Caller, through: date) -> tuple[GlExport, bool]:
     """Make the export of this day unless it exists. Return it, and whether it is new."""
-    require_role(caller, "service", "exporting to the general ledger")
-    require_every_account(caller, "exporting to the general ledger")
+    require_role_everywhere(caller, "service", "exporting to the general ledger")
     require_template(caller, None)
     is_new = False
     while True:

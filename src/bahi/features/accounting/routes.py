@@ -19,6 +19,7 @@ from bahi.features.accounting import general_ledger, safeguarding
 from bahi.features.accounting.general_ledger import GlExport, GlExportHeading, GlTotal
 from bahi.features.accounting.gl_summaries import GlLine
 from bahi.features.accounting.safeguarding import Cover
+from bahi.ledger import Page
 from bahi.ledger.access import actions
 from bahi.ledger.read import chart
 
@@ -61,10 +62,9 @@ async def export_to_gl(call: Call, body: ExportDay) -> GlExport:
 
 
 @routes.add("GET", "/v1/gl-exports")
-async def list_gl_exports(call: Call, query: PageQuery) -> views.Page[GlExportHeading]:
+async def list_gl_exports(call: Call, query: PageQuery) -> Page[GlExportHeading]:
     """List the exports, newest first, without their lines."""
-    page = await general_ledger.list_exports(call.books, call.caller, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await general_ledger.list_exports(call.books, call.caller, query.paging))
 
 
 @routes.add("GET", "/v1/gl-exports/{number}", document_type=CSV)
@@ -77,12 +77,12 @@ async def get_gl_export(call: Call, number: str, query: ExportQuery) -> GlExport
 
 
 @routes.add("GET", "/v1/reports/safeguarding")
-async def get_safeguarding(call: Call, query: SafeguardingQuery) -> views.Page[Cover]:
+async def get_safeguarding(call: Call, query: SafeguardingQuery) -> Page[Cover]:
     """Compare what is owed to customers with the cash that is held, for each currency."""
     liabilities, cash = _prefixes(query.liabilities, "liabilities"), _prefixes(query.cash, "cash")
     moment = query.moment(call.books.zone)
     covers = await safeguarding.get_cover(call.books, call.caller, liabilities, cash, moment)
-    return views.Page(views.shown(covers), None)
+    return Page(views.shown(covers), None)
 
 
 def _prefixes(text: str, field: str) -> list[str]:

@@ -9,7 +9,12 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.domain.access.callers import Caller, require_every_account, require_force, require_role
+from bahi.domain.access.callers import (
+    Caller,
+    require_every_account,
+    require_force,
+    require_role_everywhere,
+)
 from bahi.domain.accounts import Terms, is_under
 from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted
 from bahi.domain.money import Amount
@@ -116,8 +121,7 @@ async def read(books: Books, caller: Caller) -> Bank:
 
 async def set_bank(books: Books, caller: Caller, key: str | None, bank: Bank) -> bool:
     """Check and store the bank's settings. Return True if this was a replay."""
-    require_role(caller, "operator", "setting up the bank")
-    require_every_account(caller, "setting up the bank")
+    require_role_everywhere(caller, "operator", "setting up the bank")
     record = settings_records.new("settings", ACTION, _ID, bank)
     if await settings_records.is_stored(books, caller, record, key):
         return await settings_records.store(books, caller, record, key)

@@ -15,7 +15,7 @@ from bahi.features.imports import bodies, lookups, register, windows
 from bahi.features.imports.items import Opening
 from bahi.features.imports.plans import ItemStatus
 from bahi.features.imports.register import Import, require_importer
-from bahi.ledger import Books
+from bahi.ledger import Books, Page
 from bahi.ledger.read.chart import Bucket
 
 routes = Routes()
@@ -55,12 +55,12 @@ class KnownAccount(Struct):
 
 
 @routes.add("POST", "/v1/imports/lookup", role="operator", max_body_mib=8)
-async def look_up_accounts(call: Call, body: bodies.AccountNames) -> views.Page[KnownAccount]:
+async def look_up_accounts(call: Call, body: bodies.AccountNames) -> Page[KnownAccount]:
     """Find what is needed to read a file's amounts. Names of no account are left out."""
     require_importer(call.caller)
     names = [parse_name(name, "names") for name in body.names]
     found = await lookups.accounts(call.books, names)
-    return views.Page([_known(bucket) for bucket in found.values()], None)
+    return Page([_known(bucket) for bucket in found.values()], None)
 
 
 @routes.add("POST", "/v1/imports/check", role="operator", max_body_mib=8)
@@ -100,10 +100,10 @@ async def apply_window(call: Call, id: str, body: bodies.WindowItems) -> ImportR
 
 
 @routes.add("GET", "/v1/imports")
-async def list_imports(call: Call, query: PageQuery) -> views.Page[Import]:
+async def list_imports(call: Call, query: PageQuery) -> Page[Import]:
     """List imports, newest first."""
     require_importer(call.caller)
-    return views.page_of(await register.list_imports(call.books, query.paging), views.shown)
+    return views.shown(await register.list_imports(call.books, query.paging))
 
 
 @routes.add("GET", "/v1/imports/{id}")
@@ -114,7 +114,7 @@ async def get_import(call: Call, id: str) -> Import:
 
 
 @routes.add("GET", "/v1/imports/{id}/windows")
-async def list_windows(call: Call, id: str, query: PageQuery) -> views.Page[ImportWindow]:
+async def list_windows(call: Call, id: str, query: PageQuery) -> Page[ImportWindow]:
     """List an import's windows, with their checksums and control totals."""
     require_importer(call.caller)
     return views.page_of(await register.list_windows(call.books, id, query.paging), _window)

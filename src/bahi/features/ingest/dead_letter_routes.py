@@ -4,7 +4,6 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from bahi.api import views
 from bahi.api.bodies.movement_bodies import Force
 from bahi.api.decoding import Label, PageQuery, Reason, Strict, parse_json
 from bahi.api.routing import Call, Routes
@@ -13,6 +12,7 @@ from bahi.domain.text import parse_key, parse_reason
 from bahi.features.ingest import dead_letters, ingest
 from bahi.features.ingest.bodies import EventItem, IfClosed, plan_item
 from bahi.features.ingest.dead_letters import DeadLetter, LetterStatus
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -35,11 +35,10 @@ class LetterRedrive(Dismissal, kw_only=True):
 
 
 @routes.add("GET", "/v1/dead-letters")
-async def list_dead_letters(call: Call, query: LettersQuery) -> views.Page[DeadLetter]:
+async def list_dead_letters(call: Call, query: LettersQuery) -> Page[DeadLetter]:
     """List the messages that could not be booked, oldest first."""
     wanted = dead_letters.Filter(query.status, query.source, query.code, query.event_id)
-    page = await dead_letters.list_letters(call.books, call.caller, wanted, query.paging)
-    return views.Page(page.data, page.next)
+    return await dead_letters.list_letters(call.books, call.caller, wanted, query.paging)
 
 
 @routes.add("GET", "/v1/dead-letters/{id}")

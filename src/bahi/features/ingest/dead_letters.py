@@ -11,7 +11,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.domain.access.callers import Caller, require_every_account, require_role
+from bahi.domain.access.callers import (
+    Caller,
+    require_role_everywhere,
+)
 from bahi.domain.errors import Code, Refusal, quoted
 from bahi.domain.times import parse_instant
 from bahi.ledger import Books, Page, Pager, Paging
@@ -138,8 +141,7 @@ async def letters_of(books: Books, caller: Caller, event_ids: list[str]) -> dict
 
 async def get_to_act_on(books: Books, caller: Caller, id: str) -> DeadLetter:
     """Return a letter, if this caller may redrive or dismiss it."""
-    require_role(caller, "operator", "redriving or dismissing a dead letter")
-    require_every_account(caller, "redriving or dismissing a dead letter")
+    require_role_everywhere(caller, "operator", "redriving or dismissing a dead letter")
     return await get_letter(books, caller, id)
 
 

@@ -24,7 +24,7 @@ from bahi.features.ingest.bodies import (
     sound_id,
 )
 from bahi.features.ingest.consumer_offsets import ConsumerOffset
-from bahi.ledger import check_room_for_bulk
+from bahi.ledger import Page, check_room_for_bulk
 from bahi.ledger.templating import templates
 
 routes = Routes()
@@ -139,7 +139,7 @@ async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> I
 
 
 @routes.add("POST", "/v1/events/missing", role="reader", max_body_mib=2)
-async def find_missing_events(call: Call, body: EventIds) -> views.Page[MissingEvent]:
+async def find_missing_events(call: Call, body: EventIds) -> Page[MissingEvent]:
     """Of up to 5,000 event ids, name those that have no entry. It stores nothing."""
     writes.check_size(len(body.ids))
     ids = list(filter(sound_id, body.ids))
@@ -153,7 +153,7 @@ async def find_missing_events(call: Call, body: EventIds) -> views.Page[MissingE
         else MissingEvent(id, code, None)
         for id, code in refused.items()
     ]
-    return views.Page(missing, None)
+    return Page(missing, None)
 
 
 @routes.add("POST", "/v1/consumer-offsets", max_body_mib=2)
@@ -169,8 +169,7 @@ async def save_consumer_offsets(call: Call, body: NewOffsets) -> SavedOffsets:
 
 
 @routes.add("GET", "/v1/consumer-offsets")
-async def list_consumer_offsets(call: Call, query: OffsetsQuery) -> views.Page[ConsumerOffset]:
+async def list_consumer_offsets(call: Call, query: OffsetsQuery) -> Page[ConsumerOffset]:
     """List the offsets that this key's principal has saved for a consumer group."""
     group = parse_text(query.group, "group")
-    page = await consumer_offsets.list_offsets(call.books, call.caller, group, query.paging)
-    return views.Page(page.data, page.next)
+    return await consumer_offsets.list_offsets(call.books, call.caller, group, query.paging)

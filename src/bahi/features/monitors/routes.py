@@ -11,6 +11,7 @@ from bahi.domain.accounts import parse_name
 from bahi.domain.money import parse_amount
 from bahi.features.monitors import monitors
 from bahi.features.monitors.monitors import BalanceName, Direction, Monitor, Threshold
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -36,11 +37,10 @@ async def add_monitor(call: Call, body: NewMonitor) -> Monitor:
 
 
 @routes.add("GET", "/v1/monitors")
-async def list_monitors(call: Call, query: MonitorsQuery) -> views.Page[Monitor]:
+async def list_monitors(call: Call, query: MonitorsQuery) -> Page[Monitor]:
     """List monitors, oldest first."""
     prefix = query.prefix and parse_name(query.prefix, "prefix")
-    page = await monitors.list_monitors(call.books, call.caller, prefix, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await monitors.list_monitors(call.books, call.caller, prefix, query.paging))
 
 
 @routes.add("DELETE", "/v1/monitors/{id}", role="operator", noted="monitor.removed")

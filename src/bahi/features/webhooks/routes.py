@@ -13,6 +13,7 @@ from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid
 from bahi.features.webhooks import url_guard, webhooks
 from bahi.features.webhooks.webhooks import Delivery, State
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -78,7 +79,7 @@ async def add_webhook(call: Call, body: NewWebhook) -> Webhook:
 
 
 @routes.add("GET", "/v1/webhooks")
-async def list_webhooks(call: Call, query: PageQuery) -> views.Page[Webhook]:
+async def list_webhooks(call: Call, query: PageQuery) -> Page[Webhook]:
     """List webhooks, oldest first."""
     return views.page_of(await webhooks.list_all(call.books, call.caller, query.paging), _webhook)
 
@@ -122,13 +123,12 @@ async def replay_webhook(call: Call, id: str, body: Redelivery) -> Webhook:
 
 
 @routes.add("GET", "/v1/webhooks/{id}/deliveries")
-async def list_deliveries(call: Call, id: str, query: DeliveriesQuery) -> views.Page[Delivery]:
+async def list_deliveries(call: Call, id: str, query: DeliveriesQuery) -> Page[Delivery]:
     """List a webhook's deliveries with their attempts, the last to be queued first."""
     event_id = optional_text(query.event_id, "event_id")
-    page = await webhooks.list_deliveries(
+    return await webhooks.list_deliveries(
         call.books, call.caller, id, query.state, event_id, query.paging
     )
-    return views.Page(page.data, page.next)
 
 
 def _changes(call: Call, body: NewWebhook | WebhookChanges) -> webhooks.Changes:

@@ -8,7 +8,12 @@ import structlog
 from msgspec import Struct
 
 from bahi.domain import clocks
-from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
+from bahi.domain.access.callers import (
+    Caller,
+    require_every_account,
+    require_role_everywhere,
+    require_template,
+)
 from bahi.domain.clocks import Reading
 from bahi.domain.errors import Fault, invalid
 from bahi.ledger import clock, rows
@@ -63,8 +68,7 @@ async def confirm(books: Books, caller: Caller, time: datetime, reason: str) -> 
 
     The operator says what time it is, so that a wrong clock cannot be confirmed unseen.
     """
-    require_role(caller, "operator", "confirming the clock")
-    require_every_account(caller, "confirming the clock")
+    require_role_everywhere(caller, "operator", "confirming the clock")
     require_template(caller, None)
     reading, _ = await clock.read(books.common)
     if cause := clocks.objection(None, reading):

@@ -4,12 +4,14 @@ import asyncio
 from contextlib import suppress
 from datetime import datetime, timedelta
 from itertools import permutations
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi.domain.access.callers import Caller, require_every_account
 from bahi.domain.errors import Code, Fault
 from bahi.domain.journal import entry_id
+from bahi.domain.money import Amount
 from bahi.domain.sharding.clearing import clearing_prefix
 from bahi.ledger.books import Books
 from bahi.ledger.shard import Shard
@@ -33,16 +35,19 @@ class ShardState(Struct, frozen=True):
 
 
 class Transit(Struct, frozen=True):
-    """What one shard has begun, and another has not finished."""
+    """What one shard has begun and another has not finished."""
 
     source: str
     destination: str
-    entries: int  # Decided. While the destination is down, some may have arrived unconfirmed.
+    # While the destination is down, some of these may have arrived unconfirmed.
+    entries: Annotated[int, Meta(description="Decided at the source, and not known to be booked")]
     oldest_entry_id: str | None
-    uncleared: dict[str, int]  # By currency, the net debit that the destination has yet to book.
-    reserves: int  # Made at the destination, for entries that are undecided or in transit.
+    uncleared: Annotated[
+        dict[str, Amount], Meta(description="By currency, their net debit at the destination")
+    ]
+    reserves: Annotated[int, Meta(description="Set aside at the destination, and not yet settled")]
     since: datetime
-    overdue: bool
+    overdue: Annotated[bool, Meta(description="For more than five minutes")]
 
 
 async def list_shards(books: Books) -> list[ShardState]:

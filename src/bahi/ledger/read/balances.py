@@ -10,6 +10,7 @@ from msgspec import Struct
 from bahi.domain.access.callers import Caller, require_accounts
 from bahi.domain.accounts import Counters, Side, Terms, available_balance, combined, posted_balance
 from bahi.domain.errors import Code, Fault
+from bahi.domain.money import Amount
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.archive.sums import archived_part
 from bahi.ledger.books import Books
@@ -35,17 +36,16 @@ NOW = Moment()
 
 
 class Balance(Struct, frozen=True, gc=False):
-    """An account's balance, on its normal side."""
+    """On the account's normal side. A past balance has only `posted`."""
 
     account: str
     currency: str
     normal: Side
-    posted: int
-    # A past balance has none of these.
-    pending_debits: int | None = None
-    pending_credits: int | None = None
-    available: int | None = None
-    version: int | None = None
+    posted: Amount
+    pending_debits: Amount | None
+    pending_credits: Amount | None
+    available: Amount | None
+    version: int | None
 
 
 def present_balance(terms: Terms, counters: Counters) -> Balance:
@@ -182,4 +182,5 @@ def _past(buckets: list[Row]) -> Balance:
     row = buckets[0]
     terms = Terms(row["name"], row["type"], row["currency"], owner=row["name"])
     counters = combined([Counters(row["debits"], row["credits"]) for row in buckets])
-    return Balance(terms.name, terms.currency, terms.normal, posted_balance(terms, counters))
+    posted = posted_balance(terms, counters)
+    return Balance(terms.name, terms.currency, terms.normal, posted, None, None, None, None)

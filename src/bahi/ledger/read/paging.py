@@ -28,7 +28,7 @@ class Paging(Struct, frozen=True):
 
 
 class Page(Struct, Generic[Item], frozen=True):
-    """Some items, and the cursor of the next page if there is one."""
+    """A page of a list. `next` is the cursor of the following page, or null on the last."""
 
     data: list[Item]
     next: str | None

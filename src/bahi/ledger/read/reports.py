@@ -5,12 +5,13 @@ from collections.abc import AsyncGenerator, Iterable
 from contextlib import AsyncExitStack
 from functools import partial
 from itertools import chain, groupby
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import AccountType, Side, normal_side
+from bahi.domain.money import Amount
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.archive.sums import archived_part
 from bahi.ledger.books import Books
@@ -58,10 +59,10 @@ class Total(Struct, frozen=True):
 
     currency: str
     accounts: int
-    normal: Side  # Debit, unless every account is credit-normal.
-    posted: int
-    pending_debits: int | None
-    pending_credits: int | None
+    normal: Annotated[Side, Meta(description="debit, unless every account is credit-normal")]
+    posted: Amount
+    pending_debits: Amount | None
+    pending_credits: Amount | None
 
 
 _Group = tuple[str, str, str]  # Currency, prefix and type. A currency's total has only the first.

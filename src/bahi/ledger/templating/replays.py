@@ -5,7 +5,11 @@ from itertools import chain
 
 from msgspec import Struct
 
-from bahi.domain.access.callers import Caller, require_every_account, require_force, require_role
+from bahi.domain.access.callers import (
+    Caller,
+    require_force,
+    require_role_everywhere,
+)
 from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.commands import Post, Request, make_request
 from bahi.domain.decide import Verdict
@@ -54,8 +58,7 @@ async def replay(
     correcting: CorrectionOptions | None,
 ) -> Replay:
     """Compare a page of booked events with a template. With `correcting`, post the differences."""
-    require_role(caller, "operator", "replaying a template")
-    require_every_account(caller, "replaying a template")
+    require_role_everywhere(caller, "operator", "replaying a template")
     if correcting and correcting.force:
         require_force(caller)
     if template.does not in ("post", "capture") or not template.legs:

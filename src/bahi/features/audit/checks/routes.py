@@ -7,6 +7,7 @@ from bahi.domain.accounts import parse_name
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks import status
 from bahi.features.audit.checks.status import OpenItem
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -18,10 +19,10 @@ async def get_checks(call: Call) -> status.CheckState:
 
 
 @routes.add("GET", "/v1/accounts/{name}/open-items")
-async def list_open_items(call: Call, name: str, query: PageQuery) -> views.Page[OpenItem]:
+async def list_open_items(call: Call, name: str, query: PageQuery) -> Page[OpenItem]:
     """The references under which a clearing account's postings do not yet sum to zero."""
     name = parse_name(name, "name")
     page = await status.list_open_items(
         call.books, call.use(Auditor), call.caller, name, query.paging
     )
-    return views.page_of(page, views.shown)
+    return views.shown(page)

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, field
 from msgspec.structs import asdict
 
-from bahi.api import views, writes
+from bahi.api import writes
 from bahi.api.decoding import PageQuery, Reason, Strict
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
@@ -23,7 +23,7 @@ from bahi.features.audit.closes import close_steps, signed_balances
 from bahi.features.audit.closes.close_files import Manifest, manifest_of
 from bahi.features.audit.findings import Finding, faults_in
 from bahi.features.audit.signing_keys import Signed
-from bahi.ledger import closes, periods
+from bahi.ledger import Page, closes, periods
 from bahi.ledger.read import chart
 
 routes = Routes()
@@ -114,11 +114,11 @@ async def reopen_period(call: Call, body: Reopening) -> Periods:
 
 
 @routes.add("GET", "/v1/closes")
-async def list_closes(call: Call, query: PageQuery) -> views.Page[Close]:
+async def list_closes(call: Call, query: PageQuery) -> Page[Close]:
     """List the signed closes, newest first."""
     page = await closes.page_of_closes(call.books, call.caller, query.paging)
     shown = [Close(**asdict(close), reopened=not stands) for close, stands in page.data]
-    return views.Page(shown, page.next)
+    return Page(shown, page.next)
 
 
 @routes.add("GET", "/v1/closes/{id}")

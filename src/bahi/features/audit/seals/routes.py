@@ -12,6 +12,7 @@ from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.seals import manifests, seal_requests
 from bahi.features.audit.seals.proofs import Proof
 from bahi.features.audit.signing_keys import Signed
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -34,7 +35,7 @@ class Seal(Struct):
 
 
 @routes.add("GET", "/v1/seals")
-async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
+async def list_seals(call: Call, query: SealsQuery) -> Page[Seal]:
     """List each shard's seals, newest first."""
     page = await seal_requests.list_seals(
         call.books, call.use(Auditor), call.caller, query.shard, query.paging
@@ -43,10 +44,10 @@ async def list_seals(call: Call, query: SealsQuery) -> views.Page[Seal]:
 
 
 @routes.add("POST", "/v1/seals", role="operator")
-async def seal_now(call: Call) -> views.Page[Seal]:
+async def seal_now(call: Call) -> Page[Seal]:
     """Seal everything that has been posted so far, and list the new seals."""
     made = await seal_requests.seal_now(call.books, call.use(Auditor), call.caller)
-    return views.Page([_seal(seal) for seal in made], None)
+    return Page([_seal(seal) for seal in made], None)
 
 
 @routes.add("GET", "/v1/entries/{id}/seal")

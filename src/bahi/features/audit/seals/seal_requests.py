@@ -4,7 +4,11 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from bahi.domain.access.callers import Caller, require_every_account, require_role
+from bahi.domain.access.callers import (
+    Caller,
+    require_every_account,
+    require_role_everywhere,
+)
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.journal import address_of
 from bahi.features.audit.auditor import Auditor, Journal
@@ -53,8 +57,7 @@ async def list_seals(
 
 async def seal_now(books: Books, auditor: Auditor, caller: Caller) -> list[Seal]:
     """Seal all that is posted, and return the new seals."""
-    require_role(caller, "operator", "sealing")
-    require_every_account(caller, "sealing")
+    require_role_everywhere(caller, "operator", "sealing")
     with vault_faults():
         async with _holding(_SEALING):
             await actions.note(books, caller, "seal.requested", auditor.id)  # It is sealed too.

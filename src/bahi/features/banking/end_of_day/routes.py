@@ -14,6 +14,7 @@ from bahi.domain.times import check_day
 from bahi.features.banking.end_of_day import deposits, runs
 from bahi.features.banking.end_of_day.deposits import AccruedInterest, IssuedStatement
 from bahi.features.banking.end_of_day.runs import EndOfDay
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -39,10 +40,9 @@ async def end_days(call: Call, body: DaysToEnd) -> EndOfDay:
 
 
 @routes.add("GET", "/v1/end-of-day")
-async def list_ends_of_day(call: Call, query: PageQuery) -> views.Page[EndOfDay]:
+async def list_ends_of_day(call: Call, query: PageQuery) -> Page[EndOfDay]:
     """List the days whose end has been asked for, newest first."""
-    page = await runs.list_all(call.books, call.caller, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await runs.list_all(call.books, call.caller, query.paging))
 
 
 @routes.add("GET", "/v1/end-of-day/{id}")
@@ -58,12 +58,9 @@ async def get_interest(call: Call, name: str) -> AccruedInterest:
 
 
 @routes.add("GET", "/v1/accounts/{name}/statements")
-async def list_issued_statements(
-    call: Call, name: str, query: PageQuery
-) -> views.Page[IssuedStatement]:
+async def list_issued_statements(call: Call, name: str, query: PageQuery) -> Page[IssuedStatement]:
     """List the statements that have been issued, newest first."""
-    page = await deposits.list_issued(call.books, call.caller, name, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await deposits.list_issued(call.books, call.caller, name, query.paging))
 
 
 @routes.add("GET", "/v1/accounts/{name}/statement", document_type=spreadsheets.CSV)

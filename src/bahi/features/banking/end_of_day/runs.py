@@ -10,7 +10,7 @@ from bahi.domain.access.callers import (
     LEDGER,
     Caller,
     require_every_account,
-    require_role,
+    require_role_everywhere,
     require_template,
 )
 from bahi.domain.errors import invalid
@@ -61,8 +61,7 @@ class EndOfDay(Struct, frozen=True):
 
 async def request_through(books: Books, caller: Caller, through: date) -> EndOfDay:
     """Request a run for every day up to this one that has none. A day is only ever ended once."""
-    require_role(caller, "operator", "ending a day")
-    require_every_account(caller, "ending a day")
+    require_role_everywhere(caller, "operator", "ending a day")
     require_template(caller, None)
     bank = await settings.get(books)
     await periods.check_over(books, through)

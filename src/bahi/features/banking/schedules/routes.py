@@ -24,6 +24,7 @@ from bahi.features.banking.schedules.schedules import (
     ScheduleState,
 )
 from bahi.features.banking.transfers.routes import NewTransfer
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -85,11 +86,11 @@ async def add_schedule(call: Call, body: NewSchedule) -> Schedule:
 
 
 @routes.add("GET", "/v1/schedules")
-async def list_schedules(call: Call, query: SchedulesQuery) -> views.Page[Schedule]:
+async def list_schedules(call: Call, query: SchedulesQuery) -> Page[Schedule]:
     """List schedules, newest first."""
     account = query.account and parse_name(query.account, "account")
     page = await schedules.find(call.books, call.caller, account, query.state, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(page)
 
 
 @routes.add("GET", "/v1/schedules/{id}")
@@ -99,10 +100,9 @@ async def get_schedule(call: Call, id: str) -> Schedule:
 
 
 @routes.add("GET", "/v1/schedules/{id}/attempts")
-async def list_attempts(call: Call, id: str, query: PageQuery) -> views.Page[ScheduleAttempt]:
+async def list_attempts(call: Call, id: str, query: PageQuery) -> Page[ScheduleAttempt]:
     """List what came of each attempt at its occurrences, newest first."""
-    page = await schedules.attempts_of(call.books, call.caller, id, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await schedules.attempts_of(call.books, call.caller, id, query.paging))
 
 
 @routes.add("POST", "/v1/schedules/{id}/cancel", noted="schedule.cancelled")

@@ -8,7 +8,11 @@ from typing import Literal
 from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
-from bahi.domain.access.callers import Caller, require_every_account, require_role, require_template
+from bahi.domain.access.callers import (
+    Caller,
+    require_role_everywhere,
+    require_template,
+)
 from bahi.domain.errors import Code, Refusal
 from bahi.domain.money import Amount
 from bahi.features.banking import settings
@@ -160,8 +164,7 @@ async def measure_rails(books: Books) -> None:
 
 async def admit(books: Books, caller: Caller, name: str) -> Bank:
     """Require that the caller may act as this rail's gateway. Return the bank's settings."""
-    require_role(caller, "service", "acting as a gateway")
-    require_every_account(caller, "acting as a gateway")
+    require_role_everywhere(caller, "service", "acting as a gateway")
     require_template(caller, None)
     await requests.check_four_eyes(books, caller)
     bank = await settings.get(books)

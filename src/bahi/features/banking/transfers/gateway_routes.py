@@ -12,6 +12,7 @@ from bahi.domain.text import parse_text
 from bahi.features.banking.transfers import gateway, network_reports
 from bahi.features.banking.transfers.gateway import Collection, Inward, RailPosition, Receipt
 from bahi.features.banking.transfers.network_reports import SettledLine, Status, StatusReport
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -81,9 +82,9 @@ class Receipts(Struct):
 
 
 @routes.add("GET", "/v1/rails")
-async def list_rails(call: Call) -> views.Page[RailPosition]:
+async def list_rails(call: Call) -> Page[RailPosition]:
     """List each rail's transfers in flight, beside its suspense account's balance."""
-    return views.Page(views.shown(await gateway.positions(call.books, call.caller)), None)
+    return Page(views.shown(await gateway.positions(call.books, call.caller)), None)
 
 
 @routes.add("POST", "/v1/rails/{id}/collect", max_body_mib=8, key="required")

@@ -26,6 +26,7 @@ from bahi.features.banking.transfers import transfers
 from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.banking.transfers.orders import Order
 from bahi.features.banking.transfers.transfers import Transfer, TransferState
+from bahi.ledger import Page
 from bahi.workflow import adjustments
 
 routes = Routes()
@@ -79,7 +80,7 @@ async def send_transfer(call: Call, body: NewTransfer) -> Transfer:
 
 
 @routes.add("GET", "/v1/transfers")
-async def list_transfers(call: Call, query: TransfersQuery) -> views.Page[Transfer]:
+async def list_transfers(call: Call, query: TransfersQuery) -> Page[Transfer]:
     """List transfers, newest first."""
     search = transfers.Search(
         query.account and parse_name(query.account, "account"),
@@ -90,8 +91,7 @@ async def list_transfers(call: Call, query: TransfersQuery) -> views.Page[Transf
         query.unapplied,
         query.stuck,
     )
-    page = await transfers.find(call.books, call.caller, search, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await transfers.find(call.books, call.caller, search, query.paging))
 
 
 @routes.add("GET", "/v1/transfers/{id}")

@@ -28,6 +28,7 @@ from bahi.features.payments.charges import charges
 from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import PaymentState, Search
 from bahi.features.payments.views import Payment, payment_of, refund_of
+from bahi.ledger import Page
 from bahi.ledger.rows import record_of
 from bahi.workflow import adjustments, steps
 
@@ -102,7 +103,7 @@ async def create_payment(call: Call, body: NewPayment) -> Payment:
 
 
 @routes.add("GET", "/v1/payments")
-async def list_payments(call: Call, query: PaymentsQuery) -> views.Page[Payment]:
+async def list_payments(call: Call, query: PaymentsQuery) -> Page[Payment]:
     """List payments, newest first."""
     search = query.search(query.state)
     page = await records.find(call.books, call.caller, records.Payment, search, query.paging)

@@ -31,7 +31,7 @@ from bahi.features.payments.payouts import payout_plans, payout_runs
 from bahi.features.payments.payouts.payout_plans import MAX_SENT_PAYOUTS, PreviewedPayout, Sellers
 from bahi.features.payments.payouts.payout_runs import Payout, PayoutRun, PayoutState, RunState
 from bahi.features.payments.providers.providers import Providers
-from bahi.ledger import MAX_PAGE_ROWS, Paging
+from bahi.ledger import MAX_PAGE_ROWS, Page, Paging
 from bahi.ledger.read import chart
 from bahi.workflow import adjustments
 from bahi.workflow.steps import Note
@@ -123,19 +123,19 @@ async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
 
 
 @routes.add("GET", "/v1/payout-preview")
-async def preview_payout_run(call: Call, query: PreviewQuery) -> views.Page[PreviewedPayout]:
+async def preview_payout_run(call: Call, query: PreviewQuery) -> Page[PreviewedPayout]:
     """List what a run would pay at present, by account, with the ids that its key gives."""
     run, key = _run_of(query), parse_key(query.idempotency_key, "idempotency_key")
     sellers = Sellers(run.prefix, run.currency, run.minimum, (run.clearing, run.bank, run.suspense))
     page = await payout_plans.preview(call.books, call.caller, key, sellers, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(page)
 
 
 @routes.add("GET", "/v1/payout-runs")
-async def list_payout_runs(call: Call, query: RunsQuery) -> views.Page[PayoutRun]:
+async def list_payout_runs(call: Call, query: RunsQuery) -> Page[PayoutRun]:
     """List the runs, newest first."""
     page = await payout_runs.list_runs(call.books, call.caller, query.state, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(page)
 
 
 @routes.add("GET", "/v1/payout-runs/{id}")
@@ -147,7 +147,7 @@ async def get_payout_run(call: Call, id: str) -> PayoutRun:
 
 
 @routes.add("GET", "/v1/payout-runs/{id}/payouts", document_type=CSV)
-async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[Payout] | Document:
+async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> Page[Payout] | Document:
     """List a run's payouts, by account. Those that are `paid` are what to send to the bank."""
     account = optional_name(query.account, "account")
     if query.format == "csv":
@@ -156,7 +156,7 @@ async def list_payouts(call: Call, id: str, query: PayoutsQuery) -> views.Page[P
     page = await payout_runs.list_payouts(
         call.books, call.caller, id, query.state, account, query.paging
     )
-    return views.page_of(page, views.shown)
+    return views.shown(page)
 
 
 @routes.add("POST", "/v1/payout-runs/{id}/confirm", max_body_mib=8, key="required")

@@ -11,7 +11,12 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.access.callers import (
+    LEDGER,
+    Caller,
+    require_every_account,
+    require_role_everywhere,
+)
 from bahi.domain.errors import invalid, invalid_field, quoted
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.features.payments.providers.interface import Provider
@@ -75,8 +80,7 @@ async def set_provider(
     books: Books, caller: Caller, key: str | None, name: str, setting: Setting
 ) -> bool:
     """Check and store a provider's settings. Return True if this was a replay."""
-    require_role(caller, "operator", "setting a provider")
-    require_every_account(caller, "setting a provider")
+    require_role_everywhere(caller, "operator", "setting a provider")
     if not NAME.fullmatch(name):
         raise invalid("name must be up to 40 small letters, digits and _, and start with a letter")
     if (name == SANDBOX) != (setting.kind == SANDBOX):

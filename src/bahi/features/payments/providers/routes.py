@@ -5,7 +5,6 @@ from typing import Annotated, Literal
 from msgspec import UNSET, Meta, Struct, convert, to_builtins
 from msgspec.structs import astuple
 
-from bahi.api import views
 from bahi.api.decoding import CurrencyCode, Label, Name, Strict
 from bahi.api.http.request_bodies import SignedBody
 from bahi.api.routing import Call, Routes
@@ -13,6 +12,7 @@ from bahi.domain.accounts import parse_name
 from bahi.domain.money import parse_currency
 from bahi.features.payments.providers import messages, providers
 from bahi.features.payments.providers.providers import Accounts, Providers, Setting
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -65,10 +65,10 @@ async def set_provider(call: Call, body: Provider) -> Provider:
 
 
 @routes.add("GET", "/v1/providers")
-async def list_providers(call: Call) -> views.Page[Provider]:
+async def list_providers(call: Call) -> Page[Provider]:
     """List the providers."""
     settings = await providers.list_all(call.books, call.caller)
-    return views.Page([_provider(name, setting) for name, setting in settings.items()], None)
+    return Page([_provider(name, setting) for name, setting in settings.items()], None)
 
 
 @routes.add("POST", "/v1/providers/{id}/webhook", role="reader", public=True)

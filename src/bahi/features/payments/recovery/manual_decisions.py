@@ -11,7 +11,11 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.access.callers import (
+    LEDGER,
+    Caller,
+    require_role_everywhere,
+)
 from bahi.domain.commands import Command, RecordSettings
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.journal import SettingsRecord
@@ -65,8 +69,7 @@ async def settle(
     shape: type[Record],
 ) -> Answer[Record]:
     """Record the decision, apply it, and return the payment or refund as it then stands."""
-    require_role(caller, "operator", f"settling a {asked.noun}")
-    require_every_account(caller, f"settling a {asked.noun}")
+    require_role_everywhere(caller, "operator", f"settling a {asked.noun}")
     row = await _row(books, asked.noun, asked.id)
 
     async def decision() -> Command:

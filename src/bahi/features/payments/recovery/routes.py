@@ -23,6 +23,7 @@ from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.recovery import manual_decisions, sightings, unrecorded
 from bahi.features.payments.recovery.sightings import UnrecordedPayment
 from bahi.features.payments.views import Payment, Refund, payment_of, refund_of
+from bahi.ledger import Page
 from bahi.ledger.rows import Record
 from bahi.workflow.requests import Answer
 
@@ -72,10 +73,9 @@ async def settle_refund(call: Call, id: str, body: Settling) -> Refund:
 
 
 @routes.add("GET", "/v1/unrecorded-payments")
-async def list_unrecorded_payments(call: Call, query: PageQuery) -> views.Page[UnrecordedPayment]:
+async def list_unrecorded_payments(call: Call, query: PageQuery) -> Page[UnrecordedPayment]:
     """List the payments that a provider has and a restore has lost, oldest first."""
-    page = await sightings.list_unrecorded(call.books, call.caller, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await sightings.list_unrecorded(call.books, call.caller, query.paging))
 
 
 @routes.add("POST", "/v1/unrecorded-payments/{id}/adopt", role="operator")

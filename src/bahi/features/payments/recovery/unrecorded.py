@@ -8,7 +8,11 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from bahi.domain.access.callers import LEDGER, Caller, require_every_account, require_role
+from bahi.domain.access.callers import (
+    LEDGER,
+    Caller,
+    require_role_everywhere,
+)
 from bahi.domain.commands import Command, RecordSettings
 from bahi.domain.errors import Code, Refusal, invalid, invalid_field, quoted
 from bahi.domain.journal import SettingsRecord
@@ -176,8 +180,7 @@ async def _check_key(books: Books, seen: Row, key: str) -> None:
 
 
 def _require_operator(caller: Caller) -> None:
-    require_role(caller, "operator", "deciding on an unrecorded payment")
-    require_every_account(caller, "deciding on an unrecorded payment")
+    require_role_everywhere(caller, "operator", "deciding on an unrecorded payment")
 
 
 def _is_refund(id: str) -> bool:

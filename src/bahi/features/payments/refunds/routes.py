@@ -11,6 +11,7 @@ from bahi.features.payments.providers.providers import Providers
 from bahi.features.payments.records import RefundState
 from bahi.features.payments.refunds import refunds
 from bahi.features.payments.views import Refund, refund_of
+from bahi.ledger import Page
 from bahi.ledger.rows import record_of
 from bahi.workflow import adjustments, steps
 
@@ -32,7 +33,7 @@ async def refund_payment(call: Call, id: str, body: PaymentPart) -> Refund:
 
 
 @routes.add("GET", "/v1/refunds")
-async def list_refunds(call: Call, query: RefundsQuery) -> views.Page[Refund]:
+async def list_refunds(call: Call, query: RefundsQuery) -> Page[Refund]:
     """List refunds of payments, newest first."""
     search = query.search(query.state)
     page = await records.find(call.books, call.caller, records.Refund, search, query.paging)

@@ -24,6 +24,7 @@ from bahi.features.reconciliation import jobs
 from bahi.features.reconciliation.cases import cases, resolutions
 from bahi.features.reconciliation.cases.cases import Case, CaseClass, CaseStatus
 from bahi.features.reconciliation.cases.manual_decisions import DISMISS, ManualDecision
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -60,11 +61,10 @@ class Resolution(CaseDismissal, kw_only=True):
 
 
 @routes.add("GET", "/v1/cases")
-async def list_cases(call: Call, query: CasesQuery) -> views.Page[Case]:
+async def list_cases(call: Call, query: CasesQuery) -> Page[Case]:
     """List the differences that need a person, oldest first."""
     wanted = cases.Filter(query.status, query.source, query.kind, query.owner, query.reference)
-    page = await cases.list_cases(call.books, call.caller, wanted, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await cases.list_cases(call.books, call.caller, wanted, query.paging))
 
 
 @routes.add("GET", "/v1/cases/{id}")

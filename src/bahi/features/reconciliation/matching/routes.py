@@ -24,6 +24,7 @@ from bahi.features.reconciliation.cases.manual_decisions import (
 from bahi.features.reconciliation.matching import clearing, items, traces
 from bahi.features.reconciliation.matching.clearing import ClearingList
 from bahi.features.reconciliation.matching.items import ItemType, ReconItem, State
+from bahi.ledger import Page
 from bahi.ledger.read import chart
 
 routes = Routes()
@@ -101,11 +102,10 @@ async def run_reconciliation(call: Call) -> Standings:
 
 
 @routes.add("GET", "/v1/recon-items")
-async def list_items(call: Call, query: ItemsQuery) -> views.Page[ReconItem]:
+async def list_items(call: Call, query: ItemsQuery) -> Page[ReconItem]:
     """List lines, postings and payouts, with what became of each."""
     wanted = items.Filter(*(getattr(query, name) for name in items.Filter.__struct_fields__))
-    page = await items.list_items(call.books, call.caller, wanted, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await items.list_items(call.books, call.caller, wanted, query.paging))
 
 
 @routes.add("POST", "/v1/matches", role="operator")

@@ -30,6 +30,7 @@ from bahi.features.reconciliation.formats.statements import Format, StatementRea
 from bahi.features.reconciliation.sources import Fees, Kind, Schedule, Settings, Source
 from bahi.features.reconciliation.uploads import uploads
 from bahi.features.reconciliation.uploads.uploads import UploadedFile
+from bahi.ledger import Page
 
 routes = Routes()
 
@@ -131,7 +132,7 @@ async def set_source(call: Call, body: NewSource) -> ReconSource:
 
 
 @routes.add("GET", "/v1/recon-sources")
-async def list_sources(call: Call, query: PageQuery) -> views.Page[ReconSource]:
+async def list_sources(call: Call, query: PageQuery) -> Page[ReconSource]:
     """List the sources, oldest first."""
     return views.page_of(await sources.list_sources(call.books, call.caller, query.paging), _source)
 
@@ -161,10 +162,9 @@ async def add_file(call: Call, body: Upload, query: FileQuery) -> UploadedFile:
 
 
 @routes.add("GET", "/v1/statement-files")
-async def list_files(call: Call, query: PageQuery) -> views.Page[UploadedFile]:
+async def list_files(call: Call, query: PageQuery) -> Page[UploadedFile]:
     """List the files, newest first."""
-    page = await uploads.list_files(call.books, call.caller, query.paging)
-    return views.page_of(page, views.shown)
+    return views.shown(await uploads.list_files(call.books, call.caller, query.paging))
 
 
 @routes.add("GET", "/v1/statement-files/{id}")
