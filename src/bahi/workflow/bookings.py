@@ -144,6 +144,11 @@ async def terms_of(books: Books, name: str, currency: str) -> Terms:
     if not buckets and (pattern := books.chart.pattern_for(name)) and pattern.opens_on_first_use:
         await open_missing(books, [opening(pattern, name)])
         buckets = await chart.find_buckets(books, name)
+    return terms_in(buckets, name, currency)
+
+
+def terms_in(buckets: Sequence[chart.Bucket], name: str, currency: str) -> Terms:
+    """Return the terms of an account that was looked up, if it exists and has that currency."""
     if not buckets:
         raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}", account=name)
     terms = buckets[0].account.terms

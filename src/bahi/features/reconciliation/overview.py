@@ -43,7 +43,7 @@ class Standing(Struct, frozen=True):
 async def standings(books: Books, sources: Sources, through: date = date.max) -> list[Standing]:
     """Return how each source stands, counting the open cases up to a day."""
     known = by_id(sources)
-    rows = await store.read(books, SQL["standing"], sources=list(known), through=through)
+    rows = await books.bulk.query(SQL["standing"], sources=list(known), through=through)
     found = [
         msgspec.convert({**row, "source": known[row["source"]].name}, Standing) for row in rows
     ]
@@ -83,7 +83,7 @@ async def watch(books: Books) -> None:
 
 
 async def _announce_overdue(books: Books, sources: dict[int, Source]) -> None:
-    while cases := await store.read(books, SQL["unannounced"], sources=list(sources)):
+    while cases := await books.bulk.query(SQL["unannounced"], sources=list(sources)):
         await carry_out(books, *(_notice(case, sources[case["source"]]) for case in cases))
         await store.write(books, SQL["announced"], ids=[case["id"] for case in cases])
 

@@ -37,11 +37,6 @@ async def fetch(connection: Connection, sql: str, **parameters: object) -> list[
     return await connection.fetch(*queries.bind(sql, **parameters))
 
 
-async def read(books: Books, sql: str, **parameters: object) -> list[Row]:
-    """Run a query on the pool for long work."""
-    return await books.bulk.query(sql, **parameters)
-
-
 async def write(books: Books, sql: str, **parameters: object) -> list[Row]:
     """Run a statement in a transaction of its own."""
     async with transaction(books) as connection:

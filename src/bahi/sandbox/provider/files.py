@@ -43,7 +43,7 @@ async def settle(books: Books, currency: str) -> Settlement:
     async with transaction(books) as connection:
         await connection.execute(*queries.bind(SQL["lock"], name="settlement"))
         await connection.execute(*queries.bind(SQL["settle"], id=id, currency=currency))
-    rows = await _fetch(books, "settlements", id=id, below=LAST_ID, limit=1)
+    rows = await books.sandbox.query(SQL["settlements"], id=id, below=LAST_ID, limit=1)
     if not rows:
         raise invalid(f"the sandbox's provider owes nothing in {currency}")
     return record_of(rows[0], Settlement)
@@ -53,7 +53,9 @@ async def list_settlements(books: Books, paging: Paging) -> Page[Settlement]:
     """Return a page of the settlements, newest first."""
     pager = Pager(books.id, paging, str, "sandbox settlements")
     below = pager.place or LAST_ID
-    rows = await _fetch(books, "settlements", id=None, below=below, limit=pager.rows_to_fetch)
+    rows = await books.sandbox.query(
+        SQL["settlements"], id=None, below=below, limit=pager.rows_to_fetch
+    )
     return pager.page(
         [record_of(row, Settlement) for row in rows], lambda settlement: settlement.id
     )
@@ -61,7 +63,7 @@ async def list_settlements(books: Books, paging: Paging) -> Page[Settlement]:
 
 async def report(books: Books, id: str) -> bytes:
     """Return a settlement as Stripe's itemised payout reconciliation report."""
-    rows = await _fetch(books, "report", id=id)
+    rows = await books.sandbox.query(SQL["report"], id=id)
     currency = await chart.get_currency(books, found(rows, "settlement", id)["currency"])
     text = io.StringIO()
     table = csv.writer(text)
@@ -86,7 +88,7 @@ async def bank_statement(books: Books, code: str, day: date | None) -> bytes:
     """Return the bank's statement for one day in the ledger's zone, as camt.053."""
     currency = await chart.get_currency(books, code)
     day = day or await books.today()
-    rows = await _fetch(books, "settlement_lines", currency=code)
+    rows = await books.sandbox.query(SQL["settlement_lines"], currency=code)
     rows += await books.bulk.query(SQL["payout_lines"], bank=sandbox_accounts.names(code).bank)
     lines = [
         Line(
@@ -102,7 +104,3 @@ async def bank_statement(books: Books, code: str, day: date | None) -> bytes:
 
 def _booked_at(line: Row) -> datetime:
     return line["at"] or address_of(line["entry_id"]).created_at
-
-
-async def _fetch(books: Books, query: str, **parameters: object) -> list[Row]:
-    return await books.sandbox.query(SQL[query], **parameters)

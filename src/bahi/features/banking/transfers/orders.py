@@ -14,6 +14,7 @@ from bahi.ledger import Books
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres import queries
+from bahi.workflow import bookings
 
 SQL = queries.load(__file__, "transfers")
 
@@ -109,13 +110,7 @@ def check_rail(bank: Bank, order: Order) -> None:
 
 async def check_deposit(books: Books, bank: Bank, name: str, currency: str) -> None:
     """Refuse a name that is no customer's account. Open none, since it may be mistyped."""
-    buckets = await chart.find_buckets(books, name)
-    if not buckets:
-        raise Refusal(Code.UNKNOWN_ACCOUNT, f"there is no account {name}", account=name)
-    terms = buckets[0].account.terms
-    if terms.currency != currency:
-        detail = f"{name} is kept in {terms.currency}, not in {currency}"
-        raise Refusal(Code.CURRENCY_MISMATCH, detail, account=name)
+    terms = bookings.terms_in(await chart.find_buckets(books, name), name, currency)
     if terms.type != "liability" or terms.shared or not bank.offers(name, currency):
         raise invalid(
             f"{name} is not a customer's account of one of the bank's products", account=name

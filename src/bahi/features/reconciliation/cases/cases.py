@@ -96,8 +96,7 @@ async def list_cases(books: Books, caller: Caller, wanted: Filter, paging: Pagin
     chosen = by_id(sources)
     if wanted.source:
         chosen = by_id({wanted.source: named(sources, wanted.source)})
-    rows = await store.read(
-        books,
+    rows = await books.bulk.query(
         SQL["cases"] + SQL["listed"],
         sources=list(chosen),
         after=pager.place or 0,
@@ -111,7 +110,7 @@ async def list_cases(books: Books, caller: Caller, wanted: Filter, paging: Pagin
 async def find_case(books: Books, id: str) -> tuple[Row, Source]:
     """Return a case's row and its source. It does not check the caller."""
     sources = by_id(await get_sources(books))
-    rows = await store.read(books, SQL["cases"] + SQL["numbered"], id=store.number_in(id, "case"))
+    rows = await books.bulk.query(SQL["cases"] + SQL["numbered"], id=store.number_in(id, "case"))
     if not rows or rows[0]["source"] not in sources:
         raise store.no_such("case", id)
     return rows[0], sources[rows[0]["source"]]
@@ -121,7 +120,7 @@ async def get_case(books: Books, caller: Caller, id: str) -> Case:
     """Return a case with its items and its history."""
     check_reader(caller)
     row, source = await find_case(books, id)
-    events = await store.read(books, SQL["history"], id=row["id"], limit=MAX_SHOWN)
+    events = await books.bulk.query(SQL["history"], id=row["id"], limit=MAX_SHOWN)
     history = [CaseEvent(row["opened_at"], "bahi", None, "opened", None)]
     history += [CaseEvent(*event) for event in reversed(events)]
     own = await items.get_items(books, row["items"][:MAX_SHOWN])

@@ -67,7 +67,7 @@ async def resolve(
     since, at = source.settings.since, wanted.effective_at or await books.now()
     if since and at < start_of_day(since, books.zone):  # Matching would never meet it.
         raise invalid(f"date the adjustment on or after {since}, when {source.name} starts")
-    [[corrects]] = await store.read(books, SQL["latest_entry"], items=case["items"])
+    [[corrects]] = await books.bulk.query(SQL["latest_entry"], items=case["items"])
     resolution = _Resolution(key, caller, _entry_for(case, source, wanted, corrects, ADJUSTMENT))
 
     earlier = _stored(case)
@@ -94,7 +94,7 @@ async def book_variances(books: Books, sources: Sources) -> bool:
         window = source.settings.window_days
         where = {"source": source.id, "window": window, "is_guarded": is_guarded}
         while variance and (
-            rows := await store.read(books, SQL["small"], up_to=variance.up_to, **where)
+            rows := await books.bulk.query(SQL["small"], up_to=variance.up_to, **where)
         ):
             wanted = Adjustment("variance", "within the source's threshold", variance.account)
             small = [(case, _variance(case, source, wanted)) for case in rows]

@@ -93,8 +93,8 @@ async def list_items(
         "match": match,
     }
     sql = "".join(SQL[name] for name, is_needed in pieces.items() if is_needed)
-    rows = await store.read(
-        books, sql, after=pager.place or 0, limit=pager.rows_to_fetch, **parameters
+    rows = await books.bulk.query(
+        sql, after=pager.place or 0, limit=pager.rows_to_fetch, **parameters
     )
     page = pager.page(rows, lambda row: row["id"])
     return Page(await _items(books, page.data), page.next)
@@ -102,7 +102,7 @@ async def list_items(
 
 async def get_items(books: Books, ids: Sequence[int]) -> list[ReconItem]:
     """Return the items with these numbers. It does not check the caller."""
-    return await _items(books, await store.read(books, SQL["numbered"], ids=ids))
+    return await _items(books, await books.bulk.query(SQL["numbered"], ids=ids))
 
 
 async def in_match(books: Books, caller: Caller, match: str | None) -> list[ReconItem]:

@@ -51,7 +51,7 @@ async def book_payouts(books: Books, sources: Sources, *, with_failed: bool) -> 
             "today": await books.today(),
             "with_failed": with_failed,
         }
-        if not await store.read(books, SQL["due"] + SQL["any"], **due):
+        if not await books.bulk.query(SQL["due"] + SQL["any"], **due):
             continue
         async with store.locked(books) as connection:
             payouts = await store.fetch(connection, SQL["due"] + SQL["begin"], **due)
@@ -199,9 +199,7 @@ async def _parts(books: Books, source: Source, payout: Row, way: _Way) -> AsyncI
         yield [payout]
         return
     after = 0
-    while lines := await store.read(
-        books, SQL["lines"], after=after, limit=_LINES_AT_ONCE, **batch
-    ):
+    while lines := await books.bulk.query(SQL["lines"], after=after, limit=_LINES_AT_ONCE, **batch):
         yield lines
         after = lines[-1]["id"]
 

@@ -36,8 +36,8 @@ async def trace(books: Books, caller: Caller, reference: str) -> list[Trail]:
     check_reader(caller)
     sources = await get_sources(books)
     wanted = {"sources": list(by_id(sources)), "reference": reference, "limit": _MAX_TRAILS}
-    rows = await store.read(books, SQL["postings_named"], **wanted)
-    rows += await store.read(books, SQL["open_lines_named" if rows else "lines_named"], **wanted)
+    rows = await books.bulk.query(SQL["postings_named"], **wanted)
+    rows += await books.bulk.query(SQL["open_lines_named" if rows else "lines_named"], **wanted)
     found = await items.get_items(books, [id for [id] in rows])
     # Oldest first. Their ids say only whether the file or the postings were loaded first.
     found.sort(key=lambda item: (item.day, item.type != "posting"))
@@ -57,7 +57,7 @@ async def trace(books: Books, caller: Caller, reference: str) -> list[Trail]:
 async def _related(books: Books, caller: Caller, item: ReconItem) -> list[ReconItem]:
     """Return the items that share a match or a case with this one, itself included."""
     if item.case and item.state == "amount_differs":
-        rows = await store.read(books, SQL["beside"], id=store.number_in(item.case, "case"))
+        rows = await books.bulk.query(SQL["beside"], id=store.number_in(item.case, "case"))
         return await items.get_items(books, [id for [id] in rows])
     return await items.in_match(books, caller, item.match) or [item]
 
@@ -80,7 +80,7 @@ async def _trail(books: Books, caller: Caller, source: Source, related: list[Rec
         )
 
     batch = next((line.batch for line in lines if line.batch), None)
-    rows = await store.read(books, SQL["payout_of"], source=source.id, batch=batch)
+    rows = await books.bulk.query(SQL["payout_of"], source=source.id, batch=batch)
     payouts = await items.get_items(books, [id for [id] in rows])
     payout = payouts[0] if payouts else None
     at_bank = await _related(books, caller, payout) if payout else []
@@ -88,8 +88,8 @@ async def _trail(books: Books, caller: Caller, source: Source, related: list[Rec
 
     first = (postings or lines)[0]
     names = {"reference": first.reference, "batch": batch, "payout": payout and payout.reference}
-    entries = await store.read(
-        books, SQL["settlement_of"], source=source.id, amount=first.amount, **names
+    entries = await books.bulk.query(
+        SQL["settlement_of"], source=source.id, amount=first.amount, **names
     )
     settled_by = entries[0]["entry_id"] if entries else None
     if bank_lines and not settled_by:

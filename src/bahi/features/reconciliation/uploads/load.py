@@ -84,7 +84,7 @@ def _claimed(books: Books, id: int) -> Iterator[_Claim]:
 async def _copy_out(books: Books, id: int, path: Path) -> None:
     with path.open("wb") as copy:
         for number in count():
-            if not (rows := await store.read(books, FILES["chunk"], id=id, number=number)):
+            if not (rows := await books.bulk.query(FILES["chunk"], id=id, number=number)):
                 return
             copy.write(rows[0]["content"])
 

@@ -130,7 +130,7 @@ async def get_file(books: Books, caller: Caller, id: str) -> UploadedFile:
     for file in await _files(books, number, number, 1):
         if file.status != "done":
             return file
-        counts = await store.read(books, SQL["states"], id=number)
+        counts = await books.bulk.query(SQL["states"], id=number)
         states = {row["state"]: row["count"] for row in counts}
         return msgspec.structs.replace(file, states=states, proposals=await _proposals(books, id))
     raise store.no_such("file", id)
@@ -141,7 +141,7 @@ async def _proposals(books: Books, id: str) -> list[str]:
     pending = await booking_approvals.pending(books)
     of_payouts = [proposal for proposal, payout in pending.items() if id in payout.files]
     number = store.number_in(id, "file")
-    variances = await store.read(books, SQL["proposed_variances"], id=number, kind=VARIANCE)
+    variances = await books.bulk.query(SQL["proposed_variances"], id=number, kind=VARIANCE)
     return of_payouts + [row["proposal_id"] for row in variances]
 
 
