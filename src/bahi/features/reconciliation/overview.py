@@ -53,7 +53,7 @@ async def standings(books: Books, sources: Sources, through: date = date.max) ->
 async def loose_ends(books: Books, through: date) -> list[str]:
     """Describe what is not reconciled up to a day, for a close's checklist."""
     # Until a file is matched, it has opened no case, and the books would look reconciled.
-    waiting = await store.read(books, SQL["unmatched_files"])
+    waiting = await books.bulk.query(SQL["unmatched_files"])
     ends = [f"file_{file['id']} is not matched yet" for file in waiting]
     for standing in await standings(books, await get_sources(books), through):
         if standing.open_cases:
