@@ -94,3 +94,17 @@ def test_a_full_disk_shows_with_no_request_and_service_returns_with_the_space(tm
         eventually(lambda: complaint(books) is None)
         Bookkeeper(server.url, deadline_s=30).pay(books.bank, wallet, 5, idempotency_key=key)
         assert (books.posted(wallet), books.metric("bahi_stopped_tasks")) == (105, 0)
+
+
+def test_a_server_whose_database_stalls_as_it_starts_tries_again(serve, new_database):
+    first = serve(*new_database.flags, "--role", "api")
+    first.stop()
+    stall = (
+        "from bahi.domain.errors import Code, Fault; "
+        "raise Fault(Code.UNAVAILABLE, 'no answer') from TimeoutError()"
+    )
+    command = with_a_bug("bahi.ledger.sharding.growth", "check_journals", stall)
+
+    with Server(first.data.parent, *new_database.flags, command=command) as again:
+        assert complaint(Bookkeeper(again.url)) is None
+    assert "waiting_for_database" in again.log

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from bahi.domain.errors import Fault
+from bahi.domain.errors import Code, Fault
 from bahi.ledger import Books, Ledger, Sites
 from bahi.ledger.books import open_ledger
 from bahi.ledger.setup.databases import ledger_id, locked_layout, prepare
@@ -18,7 +18,7 @@ from bahi.ledger.sharding import growth
 from bahi.ledger.sharding.returns import check_standby_is_visible
 from bahi.server.identity import NO_LEDGER, Files, bind, check_folder, check_server
 from bahi.storage.embedded import supervisor
-from bahi.storage.postgres.connections import StartupError, check_url, describe
+from bahi.storage.postgres.connections import StartupError, Unreachable, check_url, describe
 from bahi.storage.vault.vault import open_vault
 
 
@@ -94,7 +94,9 @@ async def opened(
             yield ledger, first
     except Fault as fault:
         cause = describe(fault.__cause__) if fault.__cause__ else fault.detail
-        raise StartupError(f"cannot open the ledger: {cause}") from None
+        is_passing = fault.__cause__ and fault.code is not Code.INTERNAL_ERROR
+        failure = Unreachable if is_passing else StartupError
+        raise failure(f"cannot open the ledger: {cause}") from None
 
 
 async def _check_shards(books: Books, down: set[str]) -> None:

@@ -20,10 +20,11 @@ from bahi.features.payments.providers.providers import (
     is_sandbox,
     mark_as_sandbox,
 )
-from bahi.ledger import Books, Ledger
+from bahi.ledger import Books, Ledger, Sites
 from bahi.ledger.access.api_keys import new_secret
 from bahi.ledger.access.first_admin_key import register_admin_key
-from bahi.ledger.setup.databases import prepare_sandbox, wait_for_first_database
+from bahi.ledger.setup.databases import prepare_sandbox, reach
+from bahi.ledger.shard import Options
 from bahi.sandbox.provider import api as sandbox_api
 from bahi.sandbox.server import Sandbox, open_sandbox
 from bahi.server import identity, jobs
@@ -35,8 +36,10 @@ from bahi.server.logs import OUTPUT
 from bahi.server.settings import Settings, check_settings
 from bahi.server.traces import start_tracing
 from bahi.storage.embedded import supervisor
-from bahi.storage.postgres.connections import StartupError
+from bahi.storage.postgres.connections import StartupError, Unreachable
 from bahi.storage.vault.vault import ReadOnly, open_vault
+
+_WAIT_SECONDS = 2
 
 log = structlog.get_logger()
 
@@ -93,11 +96,7 @@ async def _start(
 
     sites = settings.databases.sites(settings.data)
     options = replace(settings.options, vault=vault)
-    if identity.is_bound(settings.data):  # At a first start, a wrong URL is the likelier cause.
-        await wait_for_first_database(sites)
-    opening = opened(stack, sites, options, settings.timezone, settings.shards, server=files)
-    async with opening as (ledger, _):
-        key_hint = await _admit_first_key(ledger.last_known, settings)
+    ledger, key_hint = await _open_ledger(stack, settings, sites, options, files)
     auditor = await stack.enter_async_context(
         open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
     )
@@ -116,6 +115,31 @@ async def _start(
         )
         print(f"Its gRPC service is at {await stack.enter_async_context(grpc)}", flush=True)
     return ledger, key_hint
+
+
+async def _open_ledger(
+    stack: AsyncExitStack, settings: Settings, sites: Sites, options: Options, files: identity.Files
+) -> tuple[Ledger, str]:
+    """Open the ledger, and return it with a hint about keys. Wait while its database is away."""
+    # At a first start, a wrong URL is the likelier cause, so that is reported at once.
+    is_patient = identity.is_bound(settings.data)
+    while True:
+        try:
+            if is_patient:
+                await reach(sites, sites.first)
+            async with AsyncExitStack() as attempt:
+                opening = opened(
+                    attempt, sites, options, settings.timezone, settings.shards, server=files
+                )
+                async with opening as (ledger, _):
+                    key_hint = await _admit_first_key(ledger.last_known, settings)
+                await stack.enter_async_context(attempt.pop_all())
+                return ledger, key_hint
+        except Unreachable as error:
+            if not is_patient:
+                raise
+            log.warning("waiting_for_database", cause=str(error))
+            await asyncio.sleep(_WAIT_SECONDS)
 
 
 async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, services: Services) -> Providers:

@@ -61,7 +61,7 @@ def wreak_havoc(deployment, workload, faults, dice):
     workload.start()
     try:
         for number, fault in enumerate(faults, start=1):
-            time.sleep(1 + dice.random())
+            time.sleep(0.5 + dice.random())
             resumed[fault].append(seconds := fault(deployment, workload, dice))
             progress = f"{number} of {len(faults)}"
             print(f"{progress}. {_words(fault)}: resumed in {seconds:.1f} s", file=sys.stderr)

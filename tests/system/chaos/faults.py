@@ -11,7 +11,7 @@ from tests.support.faults.stalls import Stalls, ways_to_stall
 from tests.support.servers import ADMIN_KEY, eventually
 
 _PAUSE_SECONDS = 7  # Longer than a lease, a saga's life and an idle transaction may last.
-_TROUBLE_SECONDS = 3
+_TROUBLE_SECONDS = 2
 _STALLS_OF_EACH_KIND = 50
 
 

@@ -62,7 +62,7 @@ class Ingested(Struct):
 
 
 class EventIds(Strict, kw_only=True):
-    ids: list[Label]
+    ids: list[str]  # One that no event could have is reported as missing, and not refused.
 
 
 class MissingEvent(Struct):

@@ -28,7 +28,6 @@ from bahi.storage.postgres.connections import (
 
 SQL = queries.load(__file__)
 
-_WAIT_SECONDS = 1
 
 log = structlog.get_logger()
 
@@ -63,16 +62,6 @@ async def reach(sites: Sites, site: Site) -> None:
         # Granting the serving role its rights commits, and no time-out ends a wait for a standby.
         if roles.serving_role and await roles.owner.fetchval(SQL["lacks_standby"]):
             raise Unreachable(f"{sites.label(site, 'database')} has lost its synchronous standby")
-
-
-async def wait_for_first_database(sites: Sites) -> None:
-    """Wait until the first database answers. It has the API keys, so nothing is served before."""
-    while True:
-        try:
-            return await reach(sites, sites.first)
-        except Unreachable as error:
-            log.warning("waiting_for_database", cause=str(error))
-            await asyncio.sleep(_WAIT_SECONDS)
 
 
 async def ledger_id(first: Connection) -> str | None:
