@@ -19,7 +19,7 @@ from tests.support.bookkeeper import Bookkeeper
 from tests.support.databases import Database
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason, run_bahi
 
-pytestmark = [pytest.mark.one_shard, pytest.mark.empty_database]
+pytestmark = [pytest.mark.one_shard, pytest.mark.empty_database, pytest.mark.long]
 
 API = ("--role", "api")
 

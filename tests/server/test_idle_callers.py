@@ -27,7 +27,7 @@ from tests.support.faults.stalls import (
 from tests.support.parties.visitors import Visitor
 from tests.support.servers import ADMIN_KEY, Server, eventually
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 CANCEL_THE_BLOCKED = """
 SELECT pg_cancel_backend(pid) FROM pg_stat_activity

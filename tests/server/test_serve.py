@@ -17,7 +17,7 @@ from tests.support.bookkeeper import Bookkeeper, unique
 from tests.support.databases import SERVING, Database
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, reason, run_bahi
 
-pytestmark = [pytest.mark.own_shards, pytest.mark.empty_database]
+pytestmark = [pytest.mark.own_shards, pytest.mark.empty_database, pytest.mark.long]
 
 PASSWORD = "s3cret-w0rd"
 WAITING = "SELECT 1 FROM pg_stat_activity WHERE datname = $1 AND wait_event_type = 'Lock'"
@@ -135,7 +135,6 @@ def test_sigterm_stops_a_server_that_is_still_waiting_to_migrate(serve, new_data
         assert server.stop() == 0
 
 
-@pytest.mark.long
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root has to run PostgreSQL as someone else")
 def test_root_moves_its_ledger_into_a_container_and_out_again(tmp_path):
     """A container forbids user namespaces, and looking into another user's processes."""

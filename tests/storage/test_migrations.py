@@ -17,7 +17,7 @@ from tests.support.databases import OWNER, SERVING
 from tests.support.folders import share_vault_and_keys
 from tests.support.servers import Server, eventually, reason
 
-pytestmark = [pytest.mark.own_shards, pytest.mark.empty_database]
+pytestmark = [pytest.mark.own_shards, pytest.mark.empty_database, pytest.mark.long]
 
 ADD_A_COLUMN = "ALTER TABLE entries ADD COLUMN note text;"
 

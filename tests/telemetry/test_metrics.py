@@ -15,6 +15,8 @@ from tests.support.bookkeeper import Bookkeeper
 from tests.support.ledgers.regions import STALLED, Regions, key_at
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.long
+
 DAY = 86_400
 
 

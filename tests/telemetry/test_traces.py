@@ -16,6 +16,8 @@ from tests.support.faults.locks import WAITING
 from tests.support.parties.receivers import Receiver
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason
 
+pytestmark = pytest.mark.long
+
 CALLERS_SPAN = "00f067aa0ba902b7"
 WITHOUT_THE_EXTRA = [
     sys.executable,

@@ -13,6 +13,8 @@ from tests.support.charts import example_chart, template_in
 from tests.support.ledgers.old_books import ACCOUNTS, OldBooks, answers, day, dice
 from tests.support.servers import eventually, run_bahi
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def old(server, database):

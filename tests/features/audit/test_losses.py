@@ -27,6 +27,8 @@ from tests.support.ledgers.old_books import use_small_partitions, wait_for_follo
 from tests.support.ledgers.sealed import Evidence, seq_of
 from tests.support.servers import Server, eventually, run_bahi
 
+pytestmark = pytest.mark.long
+
 MANUAL = ROOT / "docs/reference/seal-formats.md"
 MARCH, MARCH_END = "2025-03-10T00:00:00Z", date(2025, 3, 31)
 
@@ -108,7 +110,6 @@ def story(tmp_path, new_database):
     told.stop()
 
 
-@pytest.mark.long
 def test_the_books_go_on_after_each_of_two_restores_and_never_hide_them(story, tmp_path):
     use_small_partitions(story.database, size=16, count=1)
     story.open_accounts()

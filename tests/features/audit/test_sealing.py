@@ -23,6 +23,8 @@ from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.ledgers.sealed import Evidence, seq_of, shard_of
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, reason, run_bahi
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def evidence(server, database, books):

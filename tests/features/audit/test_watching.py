@@ -25,6 +25,8 @@ from tests.features.audit.damage import (
 from tests.support.bookkeeper import Bookkeeper, transfer, unique
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
+pytestmark = pytest.mark.long
+
 
 def alarms(books, account=None):
     events = books.http.get("/v1/events", params={"types": "check.failed"}).json()["data"]

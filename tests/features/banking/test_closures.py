@@ -19,6 +19,8 @@ from tests.support.bookkeeper import at_once, codes, transfer
 from tests.support.charts import example_chart
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.long
+
 TAXED = {"paid_every": "month", "withholding": "10%", "tax": "tax_payable"}
 
 # The step that would leave `step` is never stored, until the test has killed the server there.
@@ -142,7 +144,6 @@ def test_a_closure_that_cannot_succeed_is_refused_and_moves_nothing(branch, bahi
     assert "its interest is paid" in bahi("accounts", "closure", paying)
 
 
-@pytest.mark.long
 @pytest.mark.timeout(400)
 def test_a_closure_outlasts_a_days_end_a_late_credit_and_a_crash_at_each_step(new_branch):
     settings = example_bank("2024-01-31", interest=TAXED)

@@ -10,6 +10,8 @@ from tests.features.banking.branch import FEE, approve, example_bank, inward, la
 from tests.support.bookkeeper import at_once, codes, transfer
 from tests.support.servers import eventually
 
+pytestmark = [pytest.mark.long, pytest.mark.one_shard]
+
 
 def test_what_the_bank_has_dealt_with_in_another_way_cannot_be_redriven(new_branch):
     branch = new_branch(example_bank("2024-01-31", interest={"paid_every": "month"}))

@@ -9,6 +9,8 @@ from bahi.client.transfers import Order
 from tests.features.banking.branch import IN_MUMBAI, LAKH, Branch, example_bank, inward
 from tests.support.servers import eventually
 
+pytestmark = [pytest.mark.long, pytest.mark.one_shard]
+
 RAILS = ("imps", "neft", "rtgs")
 PAID_OUT = """
 SELECT coalesce(sum(CASE WHEN fate = 'inward' THEN -amount ELSE amount END), 0)

@@ -10,6 +10,8 @@ from bahi.features.banking.schedules.recurrence import Recurrence, next_after
 from tests.features.banking.branch import at, example_bank
 from tests.support.bookkeeper import transfer
 
+pytestmark = pytest.mark.one_shard
+
 
 @pytest.mark.parametrize(
     ("start", "every", "month_end", "due_days"),

@@ -14,6 +14,8 @@ from tests.support.bookkeeper import Bookkeeper, at_once, codes, unique, wire
 from tests.support.faults.proxy import Proxy
 from tests.support.servers import BAHI, environment, eventually
 
+pytestmark = [pytest.mark.long, pytest.mark.one_shard]
+
 ENTRIES = 4500
 
 

@@ -13,7 +13,7 @@ from tests.support.charts import event, example_chart, order
 from tests.support.parties.kafka import mock_cluster
 from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 
 class Topic:

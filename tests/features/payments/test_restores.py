@@ -10,6 +10,8 @@ from bahi.client.payouts import SentPayout
 from tests.features.payments.shop import CLEARING, SUSPENSE, Shop, faults_in_records
 from tests.support.servers import ADMIN_KEY, Server, eventually, run_bahi
 
+pytestmark = [pytest.mark.long, pytest.mark.one_shard]
+
 
 @pytest.fixture
 def provider(cluster):

@@ -19,7 +19,7 @@ from tests.features.payments.shop import Shop
 from tests.support.bookkeeper import unique
 from tests.support.servers import Server, eventually, reason
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 API_KEY, SECRET = "sk_test_of_this_file", "whsec_of_this_file"
 

@@ -9,7 +9,7 @@ from tests.features.reconciliation.desk import STRIPE, Desk, charge, march, mt94
 from tests.support.bookkeeper import Bookkeeper, at_once
 from tests.support.servers import eventually
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 
 def flaws(desk):
@@ -203,7 +203,6 @@ def test_a_source_s_settings_are_checked(desk):
             books.set_source(*source, **settings)
 
 
-@pytest.mark.long
 def test_a_worker_that_is_killed_in_a_file_is_followed_by_one_that_takes_it_once(
     serve, new_database, tmp_path
 ):

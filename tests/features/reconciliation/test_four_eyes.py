@@ -11,6 +11,8 @@ from tests.support.bookkeeper import Bookkeeper, at_once
 from tests.support.parties.visitors import Visitor
 from tests.support.servers import run_bahi
 
+pytestmark = [pytest.mark.long, pytest.mark.one_shard]
+
 REPORT = "\n".join([STRIPE, *BATCH])
 ARRIVAL = "Date,Amount,Narration\n2026-03-04,14.70,STRIPE PO_1"
 UNBOOKED, BOOKED = [1500, 0, 0], [0, 1470, 30]
@@ -240,7 +242,6 @@ def test_a_source_that_clashes_by_the_time_of_its_approval_is_declined(office, b
     assert "already reconciled" in office.approve(second).why_not
 
 
-@pytest.mark.one_shard
 def test_at_the_command_line_the_sender_is_told_and_the_approver_is_shown(office, books):
     def bahi(person, *arguments):
         return run_bahi(*arguments, BAHI_URL=books.url, BAHI_API_KEY=person.api_key)
@@ -253,7 +254,6 @@ def test_at_the_command_line_the_sender_is_told_and_the_approver_is_shown(office
     assert "0.00 -> 14.70" in bahi(office.meera, "proposals", "show", waiting.id).stdout
 
 
-@pytest.mark.one_shard
 def test_in_the_console_the_approver_sees_the_file_and_the_postings(office, books):
     booking(office, bank=None)
     office.cover("entries")

@@ -6,6 +6,8 @@ from tests.features.reconciliation.desk import BATCH, balances, booking, charge,
 from tests.support.bookkeeper import at_once
 from tests.support.charts import example_chart, template_in
 
+pytestmark = [pytest.mark.long, pytest.mark.one_shard]
+
 
 @pytest.mark.parametrize("names", ["payout", "payment"])
 def test_a_payout_is_booked_once_when_it_reaches_the_bank(market, names):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.features.reconciliation.desk import BATCH, charge
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 
 def stage(desk, reference):

@@ -14,6 +14,8 @@ from tests.support.bookkeeper import Bookkeeper, at_once, codes, unique
 from tests.support.parties.receivers import Receiver
 from tests.support.servers import Server, eventually
 
+pytestmark = pytest.mark.one_shard
+
 ALLOW = "--allow-private-webhooks"
 
 
@@ -194,7 +196,6 @@ def test_an_answer_whose_body_never_ends_counts_by_its_status(books, listen, sub
     assert answers(settled(books, webhook)[0]) == [200]
 
 
-@pytest.mark.one_shard
 @pytest.mark.long
 @pytest.mark.timeout(900)
 def test_a_dead_endpoint_delays_no_other_and_later_gets_all(books, listen, subscribe):
@@ -214,7 +215,6 @@ def test_a_dead_endpoint_delays_no_other_and_later_gets_all(books, listen, subsc
     eventually(lambda: dead.event_ids == live.event_ids)
 
 
-@pytest.mark.one_shard
 def test_the_log_keeps_the_newest_ten_thousand(books, database, listen, subscribe):
     webhook = subscribe(listen(), paused=True)
     database.query(
@@ -261,13 +261,11 @@ def test_only_an_admin_has_to_do_with_webhooks(books, listen, subscribe, role):
     assert codes(at_once(calls)) == ["forbidden"] * 9
 
 
-@pytest.mark.one_shard
 def test_a_ledger_has_at_most_a_hundred(books, listen, subscribe):
     outcomes = codes(at_once([partial(subscribe, listen(), paused=True)] * 104))
     assert (outcomes.count("ok"), outcomes.count("invalid_request")) == (100, 4)
 
 
-@pytest.mark.one_shard
 def test_the_server_that_sends_checks_the_address_again(serve, new_database, listen):
     receiver = listen()
     books = Bookkeeper(serve(*new_database.flags, "--role", "api", ALLOW).url)
@@ -284,7 +282,6 @@ def test_the_server_that_sends_checks_the_address_again(serve, new_database, lis
     assert codes(at_once(calls)) == ["invalid_request"] * 2
 
 
-@pytest.mark.one_shard
 def test_a_certificate_must_be_for_the_urls_host_and_no_proxy_is_used(
     serve, new_database, listen, tmp_path, monkeypatch
 ):

@@ -12,7 +12,7 @@ from tests.support.ledgers.regions import STALLED, Regions, key_at, site, write_
 from tests.support.parties.receivers import Receiver
 from tests.support.servers import Server, eventually, run_bahi
 
-pytestmark = pytest.mark.own_shards
+pytestmark = [pytest.mark.own_shards, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer
 from tests.support.ledgers.regions import STALLED, key_at
 from tests.support.servers import ADMIN_KEY, Server, eventually, reason
 
-pytestmark = pytest.mark.own_shards
+pytestmark = [pytest.mark.own_shards, pytest.mark.long]
 
 
 @pytest.mark.parametrize("lost", ["north", "south"])

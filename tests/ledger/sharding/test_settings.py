@@ -7,7 +7,7 @@ from tests.support.bookkeeper import Bookkeeper
 from tests.support.ledgers.regions import site, write_shard_file
 from tests.support.servers import ADMIN_KEY, eventually, reason, run_bahi
 
-pytestmark = pytest.mark.own_shards
+pytestmark = [pytest.mark.own_shards, pytest.mark.long]
 
 SCHEMAS = "SELECT array_agg(nspname ORDER BY nspname) FROM pg_namespace WHERE nspname ~ '^bahi'"
 

@@ -18,7 +18,7 @@ from tests.support.faults.proxy import Proxy
 from tests.support.parties.visitors import Visitor
 from tests.support.servers import ADMIN_KEY, eventually, run_bahi
 
-pytestmark = pytest.mark.own_shards
+pytestmark = [pytest.mark.own_shards, pytest.mark.long]
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ import pytest
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs, transfer, unique
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def second_server(server, database, tmp_path_factory):
