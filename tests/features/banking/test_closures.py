@@ -228,7 +228,7 @@ def test_no_way_leads_to_a_shared_deposit_or_to_a_close_that_strands_interest(ne
 
     assert codes(at_once([partial(approve, checker, late_product)])) == ["invalid_request"]
     approve(checker, late_close.value.proposal_id)
-    assert "owed interest of 100" in checker.proposal(late_close.value.proposal_id).why_not
+    assert "owed interest of 1.00 INR" in checker.proposal(late_close.value.proposal_id).why_not
     assert branch.account(bela).status == "open"
 
 
@@ -250,10 +250,10 @@ def test_a_deposit_that_is_already_shared_is_found_and_can_be_paid_and_closed(ne
 
 
 def share_as_the_release_did(branch, account):
-    """The rule reads the bank's settings from the journal, where they are hidden for a moment."""
+    """The rule reads the bank's settings from the journal, where their prefix changes briefly."""
     rename = "UPDATE changes SET subject = replace(subject::text, '{}', '{}')::json"
     only_settings = " WHERE type = 'instruction.given'"
     unguarded = "SET LOCAL session_replication_role = replica;"
-    branch.database.execute(unguarded + rename.format("bank.set", "hidden") + only_settings)
+    branch.database.execute(unguarded + rename.format("deposit", "elsewhere") + only_settings)
     branch.change_account(account, shared=True)
-    branch.database.execute(unguarded + rename.format("hidden", "bank.set") + only_settings)
+    branch.database.execute(unguarded + rename.format("elsewhere", "deposit") + only_settings)
