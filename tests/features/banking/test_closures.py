@@ -193,6 +193,27 @@ def test_a_closure_outlasts_a_days_end_a_late_credit_and_a_crash_at_each_step(ne
     assert [branch.posted(name) for name in ("interest_expense", "interest_payable")] == [200, 0]
 
 
+def test_a_closure_under_four_eyes_moves_nothing_until_it_is_approved_and_fits(new_branch):
+    branch = new_branch()
+    asha, bela, heir, gone = [branch.customer(funds) for funds in (500, 700, 0, 0)]
+    checker = branch.acting_as("admin")
+    branch.set_policy(["entries", "rulings"])
+    proposed = at_once(
+        [partial(branch.close_account, *pair) for pair in ((asha, heir), (bela, gone))]
+    )
+    assert codes(proposed) == ["awaiting_approval"] * 2
+    assert branch.posted(heir) == 0
+
+    branch.change_account(gone, status="closed")
+    for waiting in proposed:
+        approve(checker, waiting.proposal_id)
+
+    outcomes = [checker.proposal(waiting.proposal_id).status for waiting in proposed]
+    assert outcomes == ["approved", "declined"]
+    eventually(lambda: branch.account(asha).status == "closed")
+    assert (branch.posted(heir), branch.posted(bela)) == (500, 700)
+
+
 def test_no_way_leads_to_a_shared_deposit_or_to_a_close_that_strands_interest(new_branch):
     branch = new_branch()
     loose = {"shared": True, "no_overdraft": False}
