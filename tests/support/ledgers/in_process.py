@@ -28,7 +28,7 @@ from bahi.domain.errors import Code, LedgerError, Refusal
 from bahi.domain.journal import Entry, EntryState
 from bahi.domain.money import Currency
 from bahi.domain.templating.model import Chart
-from bahi.ledger.read.balances import present_balance
+from bahi.ledger.read.balances import Balance, present_balance
 from tests.support.bookkeeper import Bookkeeper, unique
 
 NOON = datetime(2026, 6, 15, 12, tzinfo=UTC)
@@ -131,10 +131,10 @@ async def _get_account(call, name) -> views.Account:
 
 
 @_lookups.add("GET", "/v1/accounts/{name}/balance")
-async def _get_balance(call, name) -> views.Balance:
+async def _get_balance(call, name) -> Balance:
     draft = _draft(call)
     terms = _find(draft.accounts, name).terms
-    return views.balance_of(present_balance(terms, draft.counters[name]))
+    return present_balance(terms, draft.counters[name])
 
 
 @_lookups.add("GET", "/v1/balances")
