@@ -9,7 +9,7 @@ from tests.support.manual import examples, run
 from tests.support.parties.receivers import Receiver
 from tests.support.servers import BAHI, Server, environment, eventually, reason
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import pytest
 from bahi.cli import output
 from tests.support.servers import BAHI, environment
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 # It clears the screen in two ways, sets the window's title and overwrites its own line.
 HOSTILE = "paid\x1b[2J\x9b2J\x1b]0;hello\x07\rक्\u200dष"

@@ -7,6 +7,8 @@ import pytest
 from tests.support.bookkeeper import unique
 from tests.support.charts import event, example_chart, order
 
+pytestmark = pytest.mark.long
+
 
 def uploaded(books, console, content, **answers):
     files = {"file": ("statement.csv", content)}

@@ -10,7 +10,7 @@ import pytest
 from tests.support.charts import EXAMPLES
 from tests.support.servers import ADMIN_KEY, environment
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 
 @pytest.mark.parametrize("name", ["marketplace", "wallet", "bank"])

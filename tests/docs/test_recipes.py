@@ -10,7 +10,7 @@ from tests.support.checkout import ROOT
 from tests.support.manual import run
 from tests.support.servers import ADMIN_KEY
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 OPENING, *RECIPES = (ROOT / "docs/guides/recipes.md").read_text().split("\n## ")
 

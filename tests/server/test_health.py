@@ -10,7 +10,7 @@ from tests.support.faults.bugs import with_a_bug
 from tests.support.faults.disks import can_mount, filled, small_disk
 from tests.support.servers import Server, eventually
 
-pytestmark = pytest.mark.own_shards
+pytestmark = [pytest.mark.own_shards, pytest.mark.long]
 
 
 def complaint(books):

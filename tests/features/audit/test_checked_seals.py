@@ -12,6 +12,8 @@ from tests.support.ledgers.sealed import Evidence, rewrite, seq_of, shard_of
 from tests.support.parties.visitors import Visitor
 from tests.support.servers import ADMIN_KEY, eventually
 
+pytestmark = pytest.mark.long
+
 YEAR_END = date(2025, 12, 31)
 
 

@@ -12,6 +12,8 @@ from tests.support.databases import OWNER
 from tests.support.ledgers.old_books import ACCOUNTS, OldBooks, answers, day, dice
 from tests.support.servers import BAHI, Server, environment, eventually, run_bahi
 
+pytestmark = pytest.mark.long
+
 SIZE = 30
 QUESTIONS = [
     *(
@@ -74,7 +76,6 @@ def test_pruning_waits_for_the_window_a_seal_and_every_follower(old):
     assert through(old) == 0
 
 
-@pytest.mark.long
 def test_reads_that_the_first_pruning_overtakes_are_right(old):
     before = answers(old, QUESTIONS)
     # A download is journalled. Asked in a loop, it would fill partitions that have no seal.
@@ -110,7 +111,6 @@ def test_nothing_is_pruned_whose_file_or_row_is_not_as_sealed(old):
     assert through(old) == was
 
 
-@pytest.mark.long
 def test_a_pruner_that_is_killed_at_each_step_loses_nothing(old):
     old.seal()
     before, was = answers(old, QUESTIONS), through(old)

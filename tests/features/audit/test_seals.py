@@ -23,6 +23,8 @@ from tests.support.checkout import ROOT
 from tests.support.ledgers.sealed import Evidence, rewrite, seq_of, shard_of
 from tests.support.servers import Server
 
+pytestmark = pytest.mark.long
+
 AWKWARD = 'a "b",\r\n\\. é₹ \\N'
 
 

@@ -6,6 +6,8 @@ from tests.features.audit.damage import findings, run_on, tamper
 from tests.support.ledgers.old_books import OldBooks, dice
 from tests.support.servers import eventually, reason, run_bahi
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def old(server, database):

@@ -9,6 +9,8 @@ from tests.features.banking.branch import IN_MUMBAI, Branch, inward
 from tests.support.bookkeeper import at_once, codes
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.long
+
 
 def test_a_cancelled_transfer_is_refunded_once_with_its_charges(branch, bahi):
     asha, income = branch.customer(1000), branch.posted("fee_income")

@@ -6,6 +6,8 @@ from bahi.client import errors
 from tests.features.banking.branch import example_bank
 from tests.support.bookkeeper import transfer, unique
 
+pytestmark = pytest.mark.long
+
 
 def test_interest_cannot_be_paid_by_hand_so_it_is_paid_once(new_branch):
     branch = new_branch(example_bank("2024-03-01", interest={"withholding": "0%"}))

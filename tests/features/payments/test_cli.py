@@ -9,10 +9,9 @@ import pytest
 from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY, eventually, reason
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("page", ["docs/guides/payments.md", "docs/guides/sandbox.md"])
 def test_the_manual_s_example_prints_what_it_says(serve, new_database, tmp_path, page):
     url = serve(*new_database.flags, "--sandbox").url

@@ -10,6 +10,8 @@ from tests.features.reconciliation.desk import Desk, charge
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, legs
 from tests.support.servers import eventually
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def case(desk):

@@ -10,7 +10,7 @@ from tests.features.reconciliation.desk import STRIPE, charge, mt940
 from tests.support.manual import examples, run
 from tests.support.servers import ADMIN_KEY, BAHI, environment, eventually, reason, run_bahi
 
-pytestmark = pytest.mark.one_shard
+pytestmark = [pytest.mark.one_shard, pytest.mark.long]
 
 
 def rows(table):
@@ -18,7 +18,6 @@ def rows(table):
     return sorted(re.sub(r"case_\d+", "", line).split() for line in table.splitlines())
 
 
-@pytest.mark.long
 def test_the_manual_s_day_leaves_three_cases_and_one_is_resolved(new_books):
     page, access = (
         "docs/guides/reconciliation.md",

@@ -15,7 +15,7 @@ from tests.support.faults.bugs import with_a_bug
 from tests.support.ledgers.regions import Regions, key_at, site, write_shard_file
 from tests.support.servers import environment, eventually, run_bahi
 
-pytestmark = pytest.mark.own_shards
+pytestmark = [pytest.mark.own_shards, pytest.mark.long]
 
 
 def add_shard(*arguments):

@@ -11,6 +11,8 @@ from tests.support.bookkeeper import at_once, legs
 from tests.support.charts import event, example_chart, moved, order, template_in, with_commission
 from tests.support.servers import ADMIN_KEY, run_bahi
 
+pytestmark = pytest.mark.long
+
 MARCH = {"start": "2026-03-01", "end": "2026-03-31"}
 MEND = {"reason": "the commission is 6%"}
 
@@ -35,7 +37,6 @@ def replay(books, **options):
 
 
 @pytest.mark.one_shard
-@pytest.mark.long
 def test_ten_thousand_orders_are_mended_with_one_command(books):
     for _ in range(2):
         orders = [order(n % 100) for n in range(5000)]

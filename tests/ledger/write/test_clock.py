@@ -12,6 +12,8 @@ from tests.features.banking.branch import IN_MUMBAI, MUMBAI, Branch, example_ban
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer
 from tests.support.servers import eventually, run_bahi
 
+pytestmark = pytest.mark.long
+
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 NOTHING, SECOND, HOUR, DAY = (timedelta(seconds=count) for count in (0, 1, 3600, 86_400))
 FORTY_DAYS = 40 * DAY

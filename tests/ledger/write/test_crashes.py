@@ -11,7 +11,7 @@ from tests.support.databases import Database
 from tests.support.parties.traffic import Traffic
 from tests.support.servers import run_bahi
 
-pytestmark = pytest.mark.own_shards
+pytestmark = [pytest.mark.own_shards, pytest.mark.long]
 
 
 def postgres_processes(server):
