@@ -8,6 +8,8 @@ from tests.support.databases import OWNER, SERVING
 from tests.support.ledgers import nodes
 from tests.support.servers import eventually, reason
 
+pytestmark = pytest.mark.empty_database
+
 # What an operator would list, one error after another, to get past the first refusal.
 SETTINGS = (
     "client_min_messages,synchronous_commit,default_transaction_isolation,"

@@ -84,13 +84,16 @@ def test_ids_and_cursors_from_after_the_backup_are_refused(serve, new_database, 
 def test_shards_that_are_restored_to_different_moments_do_not_start(serve, cluster, tmp_path):
     north, south = cluster.sibling(), cluster.sibling()
     flags = write_shard_file(tmp_path / "live.toml", [site("north", north), site("south", south)])
-    books = Bookkeeper(serve(*flags).url)
+    server = serve(*flags)
+    books = Bookkeeper(server.url)
     payer, payee = books.wallet(100, shard="south"), books.wallet(shard="north")
     old_south = dump_and_restore(south, tmp_path)
     books.pay(payer, payee, 30)
 
     sites = [site("north", north), site("south", old_south)]
-    done = run_bahi("serve", "--data", tmp_path, *write_shard_file(tmp_path / "mixed.toml", sites))
+    server.stop()
+    mixed = write_shard_file(tmp_path / "mixed.toml", sites)
+    done = run_bahi("serve", "--data", server.data, "--port", 0, *mixed)
 
     assert done.returncode == 1
     assert "of shard south, which that shard has lost" in done.stderr
