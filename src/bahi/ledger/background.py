@@ -20,6 +20,7 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 from bahi.storage.postgres.leases import Lease
 from bahi.telemetry import metrics
+from bahi.telemetry.tasks import run_apart
 
 SQL = queries.load(__file__)
 
@@ -113,24 +114,24 @@ async def follow(shard: Shard, name: str, step: Step, before: datetime | None = 
 async def every(seconds: float, name: str, job: Job) -> None:
     """Run a job for ever, with a pause between rounds. A failure is counted, and tried again."""
     failures = metrics.WORK_FAILURES.labels(name)
-    while True:
+
+    async def one_round() -> None:
         try:
             await job()
         except Fault:
             failures.inc()
             await asyncio.sleep(1)  # The pool has logged the cause.
-        except (Exception, asyncio.CancelledError) as error:
-            # A job that only awaited something which was cancelled must not end this loop unseen.
-            if isinstance(error, asyncio.CancelledError) and _is_told_to_stop():
-                raise
+        except Exception:
             failures.inc()
             log.exception("background_work_failed", work=name)
+
+    while True:
+        # In a task of its own, a job can neither swallow this loop's cancellation, nor end the
+        # loop unseen by awaiting something that was cancelled.
+        if (await run_apart(one_round())).cancelled():
+            failures.inc()
+            log.error("background_work_failed", work=name, cause="it was cancelled")
         await asyncio.sleep(seconds)
-
-
-def _is_told_to_stop() -> bool:
-    task = asyncio.current_task()
-    return bool(task and task.cancelling())
 
 
 async def _expire_holds(shard: Shard) -> None:

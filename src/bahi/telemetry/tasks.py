@@ -1,7 +1,8 @@
 """Tasks that must live for as long as their server. One that dies is logged, and started again."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 
 import structlog
 
@@ -9,8 +10,25 @@ from bahi.telemetry import metrics
 
 # For how long a death shows in the metric. The restart comes far sooner than the next scrape.
 _SHOWN_SECONDS = 300
+_CLEAN_UP_SECONDS = 5
 
 log = structlog.get_logger()
+
+
+async def run_apart(work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+    """Run `work` in a task of its own, and return that once it has ended.
+
+    A caller that is cancelled cancels the task as often as it takes, since a cancellation can be
+    lost: Python's `wait_for` drops one that comes together with the result.
+    """
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.wait([task])
+    finally:
+        while task.cancel():
+            with suppress(asyncio.CancelledError):  # One is on its way out already.
+                await asyncio.wait([task], timeout=_CLEAN_UP_SECONDS)
+    return task
 
 
 def start_supervised(
@@ -24,12 +42,7 @@ def start_supervised(
 
     async def supervise() -> None:
         while True:
-            running = asyncio.create_task(attempt())
-            try:
-                await asyncio.wait([running])
-            finally:
-                running.cancel()
-                await asyncio.wait([running])
+            running = await run_apart(attempt())
             deaths.inc()
             asyncio.get_running_loop().call_later(_SHOWN_SECONDS, deaths.dec)
             cause = None if running.cancelled() else running.exception()

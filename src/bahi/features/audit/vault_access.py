@@ -39,6 +39,7 @@ async def in_thread(
     try:
         return await asyncio.shield(running)
     except asyncio.CancelledError:
-        with suppress(Exception):
-            await running
+        while not running.done():
+            with suppress(Exception, asyncio.CancelledError):
+                await asyncio.shield(running)
         raise

@@ -222,6 +222,11 @@ def _is_busy(error: Exception) -> bool:
     return is_stale or str(getattr(error, "sqlstate", "")).startswith(_SERVER_IS_BUSY)
 
 
+def _cancellations() -> int:
+    task = asyncio.current_task()
+    return task.cancelling() if task else 0
+
+
 class Pool:
     """Connections for one kind of work, so that no kind can starve another."""
 
@@ -257,7 +262,7 @@ class Pool:
     @asynccontextmanager
     async def session(self) -> AsyncIterator[Connection]:
         """Lend a connection for one piece of work. Trouble with the database becomes a Fault."""
-        connection = None
+        connection, cancellations = None, _cancellations()
         try:
             async with asyncio.timeout(self._deadline_s), self._places.place():
                 connection = await self._take()
@@ -271,6 +276,10 @@ class Pool:
                     raise
                 self._idle.append(connection)
         except Exception as error:
+            # A rollback that fails takes the place of the cancellation that led to it. As a fault
+            # it would be tried again, and the server would never stop.
+            if isinstance(error, DATABASE_ERRORS) and _cancellations() > cancellations:
+                raise asyncio.CancelledError from error
             is_in_doubt = bool(connection and connection.in_doubt)
             if isinstance(error, DATABASE_ERRORS) or (is_in_doubt and not isinstance(error, Fault)):
                 raise self._fault_for(error, is_in_doubt) from error
