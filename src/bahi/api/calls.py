@@ -7,12 +7,13 @@ from typing import Any
 from urllib.parse import unquote
 
 from bahi.api.decoding import Strict, parse_json, parse_query, shaped
-from bahi.api.http.request_bodies import SignedBody, Upload
+from bahi.api.http.request_bodies import SMALL_BYTES, SignedBody, Upload
 from bahi.api.routing import Call, Document, Route
 from bahi.api.writes import Batch, parse_batch
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid, invalid_field
 from bahi.domain.text import parse_key, parse_text
+from bahi.ledger import check_room_for_bulk
 from bahi.ledger.access import actions
 
 Headers = list[tuple[bytes, bytes]]
@@ -38,7 +39,7 @@ def start(
         named = {name.decode(): value.decode("latin-1") for name, value in headers}
         arguments["body"] = SignedBody(raw, named)
     elif route.body and issubclass(route.body, Batch):
-        arguments["body"] = parse_batch(call, raw, route.body)
+        return _with_batch(route, call, arguments, raw, route.body)
     elif route.body:
         arguments["body"] = shaped(parse_json(raw), route.body)
     elif raw:
@@ -52,6 +53,14 @@ def start(
 async def note(action: str, call: Call, parameter: str, answer: Any) -> None:
     """Put a call that journals nothing by itself in the log of actions."""
     await actions.note(call.books, call.caller, action, parameter or str(answer.id))
+
+
+async def _with_batch(
+    route: Route, call: Call, arguments: dict[str, object], raw: bytes, shape: type[Batch]
+) -> object:
+    if len(raw) > SMALL_BYTES:
+        await check_room_for_bulk(call.books)  # Shedding must cost less than serving.
+    return await route.handler(call, body=parse_batch(raw, shape), **arguments)
 
 
 def _idempotency_key(headers: Headers) -> str | None:

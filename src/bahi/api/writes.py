@@ -8,14 +8,13 @@ import msgspec
 from msgspec import Raw, Struct
 
 from bahi.api.decoding import Strict, parse_json, shaped
-from bahi.api.http.request_bodies import SMALL_BYTES
 from bahi.api.problems import BatchRefused, Problem, problem_of
 from bahi.api.routing import Call
 from bahi.domain.commands import Command, Request, Submission, make_request
 from bahi.domain.decide import Decision, Rejection, Result, Verdict
 from bahi.domain.errors import Code, Refusal, invalid
 from bahi.domain.text import parse_key
-from bahi.ledger import Books, check_room_for_bulk, submit
+from bahi.ledger import Books, submit
 from bahi.workflow.requests import Answer, Repeated
 
 MAX_BATCH_ITEMS = 5000
@@ -82,13 +81,11 @@ class Batch(Strict, kw_only=True):
 AnyBatch = TypeVar("AnyBatch", bound=Batch)
 
 
-def parse_batch(call: Call, raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
+def parse_batch(raw: bytes, shape: type[AnyBatch]) -> AnyBatch:
     """Decode a batch, so that JSON which only one item gets wrong fails only that item."""
     if raw[:100].lstrip().startswith(b"["):
         field = shape.__struct_fields__[-1]
         raise invalid(f'the body must be an object that holds the list: {{"{field}": [...]}}')
-    if len(raw) > SMALL_BYTES:
-        check_room_for_bulk(call.books)  # Shedding must cost less than serving.
     try:
         return shaped(parse_json(raw), shape)
     except Refusal as whole:

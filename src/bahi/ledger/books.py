@@ -168,13 +168,14 @@ async def open_ledger(sites: Sites, identity: Identity, options: Options) -> Asy
         check = sites.gate.check_for_ledger(identity.id)
         new_pool = partial(Pool, sites.first.database, LEDGER_SCHEMA, on_connect=check)
         keys, places, common = (
-            new_pool(size=size, deadline_s=READ_SECONDS, settings=INDEX_WALKS) for size in (2, 2, 4)
+            new_pool(size=options.pool_size(size), deadline_s=READ_SECONDS, settings=INDEX_WALKS)
+            for size in (2, 2, 4)
         )
-        bulk = new_pool(size=4, deadline_s=EXPORT_SECONDS, settings=PATIENT)
+        bulk = new_pool(size=options.pool_size(4), deadline_s=EXPORT_SECONDS, settings=PATIENT)
         sandbox = Pool(
             options.sandbox_database or sites.first.database,
             LEDGER_SCHEMA,
-            size=4,
+            size=options.pool_size(4),
             deadline_s=REPORT_SECONDS,
             settings=FRESH_PLANS,
             label="the sandbox's database",

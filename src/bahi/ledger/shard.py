@@ -5,14 +5,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Mappin
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from zoneinfo import ZoneInfo
 
+from bahi.domain.errors import Fault
 from bahi.domain.journal import Entry
 from bahi.ledger.archive.reader import Archive
 from bahi.ledger.read.records import NOTHING_RECALLED, Archived, Recalled, entries_named
 from bahi.ledger.setup.sites import Site
-from bahi.ledger.write.inbox import Inbox
+from bahi.ledger.write.inbox import Inbox, WriterQueue
 from bahi.ledger.write.writer import Writer
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.coalescing import Coalescer, Key, Value
@@ -42,6 +43,13 @@ PATIENT = {**FRESH_PLANS, "idle_in_transaction_session_timeout": "60s"}
 Asked = TypeVar("Asked")
 
 
+class RemoteWriter(WriterQueue, Protocol):
+    """A shard's writer in another of the server's processes."""
+
+    async def recent_failure(self) -> Fault | None:
+        """Return why it would fail a write now, if it would."""
+
+
 @dataclass(frozen=True)
 class Options:
     """The settings with which a server opens a ledger."""
@@ -50,6 +58,13 @@ class Options:
     require_standby: bool = False
     vault: Vault | None = None  # Without one, nothing that was pruned can be read.
     sandbox_database: str | None = None  # None: the sandbox's books are in the ledger's.
+    # Given a shard's number and name, returns its writer, or None if that is to run right here.
+    remote_writer: Callable[[int, str], RemoteWriter | None] | None = None
+    largest_pool: int | None = None  # For a process that has a part of its server's connections.
+
+    def pool_size(self, usual: int) -> int:
+        """Return how many connections a pool gets."""
+        return min(usual, self.largest_pool or usual)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -60,8 +75,8 @@ class Shard:
     name: str
     reserved: bool
     is_founder: bool
-    inbox: Inbox
-    writer: Writer
+    inbox: WriterQueue
+    recent_failure: Callable[[], Awaitable[Fault | None]]  # The writer's.
     background: Pool
     lookups: Pool  # A few rows by their keys.
     history: Pool  # Statements and past balances.
@@ -124,6 +139,10 @@ async def _entries(shard: Shard, ids: list[str]) -> dict[str, Entry]:
     return {entry.id: entry for entry in await shard.read(shard.lookups, entries_named, ids)}
 
 
+async def _recent_failure(writer: Writer) -> Fault | None:
+    return writer.recent_failure
+
+
 @asynccontextmanager
 async def open_shard(
     row: Row, site: Site, zone: ZoneInfo, options: Options, on_connect: ConnectionCheck
@@ -140,7 +159,7 @@ async def open_shard(
             made = Pool(
                 url,
                 shard_schema(number),
-                size=size,
+                size=options.pool_size(size),
                 deadline_s=seconds,
                 settings=settings,
                 label=f"the database of shard {site.name}",
@@ -161,22 +180,28 @@ async def open_shard(
                 "exports": pool(url, 2, EXPORT_SECONDS, PATIENT, **more),
             }
 
-        inbox = Inbox(site.name, options.queue_limit)
-        metrics.QUEUED.labels(site.name).set_function(lambda: inbox.size)
-        writing = pool(site.database, 2, WRITE_SECONDS, INDEX_WALKS)
         reading = readers(
             site.database, primary=True, afterwards=standby.confirm if standby else None
         )
-        writer = Writer(inbox, writing, reading["archive"], number, site.name, zone, standby)
-        task = start_supervised(f"writer:{site.name}", writer.run, pause_s=0.05)
-        stack.callback(task.cancel)
+
+        def start_writer() -> tuple[WriterQueue, Callable[[], Awaitable[Fault | None]]]:
+            inbox = Inbox(site.name, options.queue_limit)
+            metrics.QUEUED.labels(site.name).set_function(lambda: inbox.size)
+            writing = pool(site.database, 2, WRITE_SECONDS, INDEX_WALKS)
+            writer = Writer(inbox, writing, reading["archive"], number, site.name, zone, standby)
+            task = start_supervised(f"writer:{site.name}", writer.run, pause_s=0.05)
+            stack.callback(task.cancel)
+            return inbox, partial(_recent_failure, writer)
+
+        remote = options.remote_writer(number, site.name) if options.remote_writer else None
+        inbox, recent_failure = (remote, remote.recent_failure) if remote else start_writer()
         shard = Shard(
             number,
             site.name,
             row["reserved"],
             row["is_founder"],
             inbox,
-            writer,
+            recent_failure,
             background=pool(site.database, 2, REPORT_SECONDS, INDEX_WALKS),
             **reading,
         )

@@ -4,32 +4,16 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from bahi.domain.decide import Decision
 from bahi.domain.errors import LedgerError
-from bahi.telemetry.tracing import ERROR, Attributes, Kind
+from bahi.telemetry.tracing import ERROR, Attributes, Kind, Passage
 
 _PROPAGATOR = TraceContextTextMapPropagator()
-
-
-@dataclass(slots=True)
-class Passage:
-    """A submission's way through the writer, which works for many traces at once."""
-
-    parent: Context
-    attributes: Attributes
-    queued_at: int
-    taken_at: int = 0
-
-    def note_taken(self) -> None:
-        """Note when the writer first took up the submission."""
-        self.taken_at = self.taken_at or time.time_ns()
 
 
 class Tracer:
@@ -59,24 +43,24 @@ class Tracer:
             finally:
                 _describe(span, attributes)
 
-    def follow(self, answer: asyncio.Future[Decision], attributes: Attributes) -> Passage | None:
-        """Trace a submission through the writer, if the current span is being sampled."""
-        parent = trace.get_current_span()
-        if not parent.is_recording():
-            return None
-        passage = Passage(trace.set_span_in_context(parent), attributes, time.time_ns())
-        answer.add_done_callback(partial(self._record, passage))
-        return passage
+    def is_sampling(self) -> bool:
+        """Return whether the current span is being recorded."""
+        return trace.get_current_span().is_recording()
 
-    def _record(self, passage: Passage, answer: asyncio.Future[Decision]) -> None:
-        start = partial(self._tracer.start_span, context=passage.parent)
-        queue = start("queue", attributes=passage.attributes, start_time=passage.queued_at)
-        queue.end(passage.taken_at or None)
-        if passage.taken_at and not answer.cancelled():
-            commit = start("commit", attributes=passage.attributes, start_time=passage.taken_at)
-            if error := answer.exception():
-                _describe(commit, {ERROR: _type_of(error)})
-            commit.end()
+    def follow(self, passage: Passage, answer: asyncio.Future[Any], attributes: Attributes) -> None:
+        """Trace a submission through the writer, under the current span."""
+        parent, queued_at = trace.set_span_in_context(trace.get_current_span()), time.time_ns()
+        start = partial(self._tracer.start_span, context=parent, attributes=attributes)
+
+        def record(_: object) -> None:
+            start("queue", start_time=queued_at).end(passage.taken_at or None)
+            if passage.taken_at and not answer.cancelled():
+                commit = start("commit", start_time=passage.taken_at)
+                if error := answer.exception():
+                    _describe(commit, {ERROR: _type_of(error)})
+                commit.end()
+
+        answer.add_done_callback(record)
 
 
 def _describe(span: trace.Span, attributes: Attributes) -> None:

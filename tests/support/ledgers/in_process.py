@@ -39,7 +39,7 @@ ADMIN = Caller("admin", "admin", may_force=True)
 class Writer:
     """Stands where a shard and its writer's inbox would, and keeps every decision in its draft."""
 
-    name, size, history = "0", 0, None
+    name, history = "0", None
 
     def __init__(self, now, zone):
         self.inbox = self
@@ -49,11 +49,13 @@ class Writer:
             if currency.exponent is not None:
                 self.draft.currencies[currency.code] = Currency(currency.code, currency.exponent)
 
-    def check_room(self, for_bulk):
+    async def check_room(self, for_bulk):
         """There is always room, since nothing waits."""
 
     async def put(self, submission):
         return self.commit(submission)
+
+    offer = put
 
     async def read(self, *_):
         """Return the snapshot that a dry run decides on."""

@@ -50,7 +50,7 @@ async def apply(
 
     What is `new` is now in the books.
     """
-    check_room_for_bulk(books)
+    await check_room_for_bulk(books)
     statuses = await plans.statuses_of(books, items)
     commands = await _commands(books, items, statuses, force=force)
     if not commands:

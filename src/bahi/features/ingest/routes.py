@@ -124,7 +124,7 @@ async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> I
     """
     require_role(call.caller, "service", "sending events")
     writes.check_size(len(body.messages))
-    check_room_for_bulk(call.books)
+    await check_room_for_bulk(call.books)
     source, messages = parse_text(body.source, "source"), []
     for index, message in enumerate(body.messages, start=1):
         messages.append(message.parsed(call.books, query.if_closed))

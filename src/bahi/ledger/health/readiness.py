@@ -43,7 +43,7 @@ async def _obstacle(
     """Return what stops writes to a shard, in the form that a coalescer takes."""
     try:
         await _try_out(shard, shards, require_standby)
-        fault = shard.writer.recent_failure
+        fault = await shard.recent_failure()
     except Fault as error:
         fault = error
     return {None: fault.detail.partition(";")[0]} if fault else {}

@@ -50,7 +50,7 @@ async def submit(books: Books, submission: Submission) -> Decision:
     verdicts = {index: Verdict(refusal) for index, refusal in refusals.items()}
     requests = {n: request for n, request in enumerate(submission.requests) if n not in refusals}
     planned = await homes.plan(books, requests)
-    _check_room(books, submission, {number for job in planned for number in job.shards})
+    await _check_room(books, submission, {number for job in planned for number in job.shards})
     try:
         await _in_waves(books, planned, verdicts)
     except Fault as fault:
@@ -61,13 +61,13 @@ async def submit(books: Books, submission: Submission) -> Decision:
     return [verdicts[index] for index in range(len(verdicts))]
 
 
-def _check_room(books: Books, submission: Submission, shards: set[int]) -> None:
+async def _check_room(books: Books, submission: Submission, shards: set[int]) -> None:
     """Check the queues of only the shards involved, so that a stuck shard sheds no other's work."""
     keys = [request.key for request in submission.requests if request.key is not None]
     if len(shards) < len(books.shards):
         shards = shards.union(key_ownership.homes_of(books, key)[-1] for key in keys)
     for number in shards:
-        books.shards[number].inbox.check_room(for_bulk=is_bulk(submission))
+        await books.shards[number].inbox.check_room(for_bulk=is_bulk(submission))
 
 
 async def one_home(books: Books, submission: Submission) -> int | Rejection:
@@ -166,7 +166,7 @@ async def _all_or_none(books: Books, submission: Submission) -> Decision:
     home = await one_home(books, submission)
     if isinstance(home, Rejection):
         return home
-    _check_room(books, submission, {home})
+    await _check_room(books, submission, {home})
     keys = [request.key for request in submission.requests]
     patience = _Patience()
     while True:

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,9 +17,7 @@ from bahi.domain.decide import Decision, Rejection, Verdict
 from bahi.domain.errors import Code, Fault
 from bahi.ledger.read.records import Recalled
 from bahi.telemetry import tracing
-
-if TYPE_CHECKING:
-    from bahi.telemetry.spans import Passage
+from bahi.telemetry.tracing import Passage
 
 _BULK_REQUESTS = 20  # A submission with more is bulk work.
 # A single post waits for the two batches ahead of it, so bulk work goes in slices.
@@ -34,6 +32,19 @@ def is_bulk(submission: Submission) -> bool:
     return len(submission.requests) > _BULK_REQUESTS
 
 
+class WriterQueue(Protocol):
+    """The way to a shard's writer, which may be in another of the server's processes."""
+
+    def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
+        """Queue a submission. Urgent work is the ledger's own, and never waits behind bulk work."""
+
+    def offer(self, submission: Submission) -> asyncio.Future[Decision]:
+        """Queue a submission, or refuse a caller that already has its share of the lane."""
+
+    async def check_room(self, *, for_bulk: bool) -> None:
+        """Refuse a caller that already has its share of the lane."""
+
+
 @dataclass(slots=True)
 class _Ticket:
     submission: Submission
@@ -44,7 +55,7 @@ class _Ticket:
     verdicts: list[Verdict] = field(default_factory=list)
     recalled: Recalled = field(default_factory=dict)
     set_aside_at: int | None = None  # From this request on, it comes again on another ticket.
-    passage: "Passage | None" = None  # If it is traced.
+    passage: Passage | None = None  # If it is traced.
 
 
 class Part(Struct, frozen=True):
@@ -130,21 +141,42 @@ class Inbox:
         """Whether any bulk work is waiting."""
         return bool(self._bulk.tickets)
 
-    def check_room(self, *, for_bulk: bool) -> None:
+    def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
+        """Queue a submission. Urgent work is the ledger's own, and never waits behind bulk work."""
+        return self._traced(submission, urgent=urgent, may_refuse=False)
+
+    def offer(self, submission: Submission) -> asyncio.Future[Decision]:
+        """Queue a submission, or refuse a caller that already has its share of the lane."""
+        return self._traced(submission, urgent=False, may_refuse=True)
+
+    async def check_room(self, *, for_bulk: bool) -> None:
         """Refuse a caller that already has its share of the lane."""
         lane = self._bulk if for_bulk else self._singles
         lane.shares.check_room(HOLDER.get())
 
-    def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
-        """Queue a submission. Urgent work is the ledger's own, and never waits behind bulk work."""
-        answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
+    def accept(
+        self,
+        submission: Submission,
+        holder: Holder,
+        urgent: bool,
+        may_refuse: bool,
+        passage: Passage | None,
+    ) -> asyncio.Future[Decision]:
+        """Queue a holder's submission, from this process or from another."""
         lane = self._bulk if is_bulk(submission) and not urgent else self._singles
-        ticket = _Ticket(submission, answer, lane, HOLDER.get())
-        if tracing.tracer:
-            ticket.passage = tracing.tracer.follow(
-                answer, {"bahi.shard": self._shard_name, "bahi.items": len(submission.requests)}
-            )
-        self._add(ticket)
+        if may_refuse:
+            lane.shares.check_room(holder)
+        answer: asyncio.Future[Decision] = asyncio.get_running_loop().create_future()
+        self._add(_Ticket(submission, answer, lane, holder, passage=passage))
+        return answer
+
+    def _traced(
+        self, submission: Submission, *, urgent: bool, may_refuse: bool
+    ) -> asyncio.Future[Decision]:
+        passage = tracing.new_passage()
+        answer = self.accept(submission, HOLDER.get(), urgent, may_refuse, passage)
+        if passage:
+            tracing.follow(passage, answer, self._shard_name, len(submission.requests))
         return answer
 
     def set_aside(self, part: Part, recall: Callable[[], Awaitable[Recalled]]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,7 +21,6 @@ from bahi.ledger.read.balances import Balance, present_balance
 from bahi.ledger.read.records import Recalled
 from bahi.ledger.sharding import parts, router, shared_accounts
 from bahi.ledger.write import first_use, load
-from bahi.ledger.write.inbox import is_bulk
 from bahi.storage.postgres.connections import Connection
 
 
@@ -31,10 +31,12 @@ class DryRun(Struct, frozen=True):
     balances: list[Balance]  # Of the accounts that it would touch, afterwards.
 
 
-def check_room_for_bulk(books: Books) -> None:
+async def check_room_for_bulk(books: Books) -> None:
     """Refuse bulk work before it is decoded, if no shard has room for it."""
-    emptiest = min(books.shards, key=lambda shard: shard.inbox.size)
-    emptiest.inbox.check_room(for_bulk=True)
+    for shard in books.shards[:-1]:
+        with suppress(Fault):
+            return await shard.inbox.check_room(for_bulk=True)
+    return await books.shards[-1].inbox.check_room(for_bulk=True)
 
 
 async def carry_out(books: Books, *requests: Request) -> list[Verdict]:
@@ -131,9 +133,7 @@ async def _within_policy(books: Books, submission: Submission) -> Submission:
 
 async def _hand_over(books: Books, submission: Submission) -> Decision:
     if len(books.shards) == 1:
-        inbox = books.shards[0].inbox
-        inbox.check_room(for_bulk=is_bulk(submission))
-        return await inbox.put(submission)
+        return await books.shards[0].inbox.offer(submission)
     match submission.requests:
         case [Request(command=ChangeAccount(status="closed", name=name)) as request]:
             return await shared_accounts.close_account(books, request, name)
