@@ -1,5 +1,6 @@
 """Every test talks to real servers on real PostgreSQL, and ends with an audit of the raw rows."""
 
+import os
 from contextlib import ExitStack
 
 import pytest
@@ -11,18 +12,20 @@ from tests.support import warm_up  # noqa: E402, F401
 from tests.support.bookkeeper import Bookkeeper, unique  # noqa: E402
 from tests.support.checkout import ROOT  # noqa: E402
 from tests.support.databases import Database  # noqa: E402
-from tests.support.servers import ADMIN_KEY, Server, run_bahi  # noqa: E402
+from tests.support.servers import ADMIN_KEY, PROCESSES, Server, run_bahi  # noqa: E402
 
 _ALWAYS_LONG = ("tests/system", "tests/console/browser")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    os.environ[PROCESSES] = str(config.getoption("processes"))
     # Hypothesis borrows literals from whatever modules earlier tests loaded, which defeats a seed.
     providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_addoption(parser):
     parser.addoption("--shards", type=int, default=1, help="How many each test's ledger has.")
+    parser.addoption("--processes", type=int, default=1, help="Of each test's server.")
     parser.addoption(
         "--database",
         help="A superuser's URL of a PostgreSQL for tests, which trusts every role. "
@@ -47,7 +50,7 @@ def cluster(tmp_path_factory, pytestconfig):
     if url := pytestconfig.getoption("database"):
         yield Database.at(url, shards).with_roles()
         return
-    with Server(tmp_path_factory.mktemp("cluster"), "--role", "api") as host:
+    with Server(tmp_path_factory.mktemp("cluster"), "--role", "api", "--processes", 1) as host:
         embedded = Database.at(run_bahi("db", "url", "--data", host.data).stdout, shards)
         # It would go round hundreds of databases that no test needs any more.
         embedded.execute("ALTER SYSTEM SET autovacuum = off")

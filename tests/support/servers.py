@@ -6,21 +6,25 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import psutil
 
 from tests.support.folders import join_ledger
 from tests.support.forks import Fork
 
 ADMIN_KEY = "a-key-for-tests"
 BAHI = [sys.executable, "-m", "bahi"]
+PROCESSES = "TEST_PROCESSES"  # Set by `--processes`. No test depends on the machine's cores.
 
 
 def environment(**extra):
     """The developer's own BAHI_ settings must not reach a test, but for the choice of binaries."""
     own = ("BAHI_", "PG", "OTEL_")
     kept = {k: v for k, v in os.environ.items() if k == "BAHI_PG_BIN" or not k.startswith(own)}
-    return {**kept, **extra}
+    return {**kept, "BAHI_PROCESSES": os.environ.get(PROCESSES, "1"), **extra}
 
 
 def eventually(check, seconds=30):
@@ -30,6 +34,14 @@ def eventually(check, seconds=30):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.03)
     return result
+
+
+def has_ended(process):
+    """A zombie counts once its threads have gone too, and with them its sockets."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    except psutil.NoSuchProcess:
+        return True
 
 
 class Server:
@@ -90,11 +102,34 @@ class Server:
         return self
 
     def stop(self, how=signal.SIGTERM):
+        children = self.children().values()
         self.process.send_signal(how)
         try:
             return self.process.wait(60)
         finally:
             self.process.kill()
+            eventually(lambda: all(map(has_ended, children)))
+
+    def children(self):
+        """The processes of a server that has several, by names such as `writer-0`."""
+        found = {}
+        with suppress(psutil.NoSuchProcess):
+            for child in psutil.Process(self.process.pid).children():
+                with suppress(psutil.Error):
+                    if (words := child.cmdline())[-3:-2] == ["bahi.server.processes"]:
+                        found["-".join(words[-2:])] = child
+        return found
+
+    def kill_child(self, name):
+        """Kill one of the server's processes, and return once it has gone."""
+        child = eventually(lambda: self.children().get(name))
+        child.kill()
+        eventually(lambda: has_ended(child))
+
+    def signal_all(self, number):
+        for child in self.children().values():
+            child.send_signal(number)
+        self.process.send_signal(number)
 
     @property
     def log(self):

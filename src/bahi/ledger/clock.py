@@ -27,10 +27,10 @@ log = structlog.get_logger()
 
 
 class Clock:
-    """What a process remembers of its machine's clock."""
+    """What a server remembers of its machine's clock."""
 
     def __init__(self) -> None:
-        self._origin: Origin | None = None  # None until the database and the server first agree.
+        self.origin: Origin | None = None  # None until the database and the server first agree.
         self._quiet_until = timedelta()
 
     def check(self, reading: Reading) -> datetime:
@@ -41,23 +41,23 @@ class Clock:
                 self._quiet_until = reading.answered + _BETWEEN_WARNINGS
                 log.warning("clock_is_wrong", cause=cause)
             raise Fault(Code.UNAVAILABLE, f"{cause}, so writes have stopped; nothing happened")
-        self._origin = clocks.followed(self._origin, reading)
+        self.origin = clocks.followed(self.origin, reading)
         return reading.ledger_time
 
     def objection_to(self, reading: Reading) -> str | None:
         """Return why a reading cannot be believed, or None if it can."""
-        return clocks.objection(self._origin, reading)
+        return clocks.objection(self.origin, reading)
 
     def estimate(self) -> datetime:
         """Return the server's time, less any jump, for code that cannot wait for the database."""
         asked = elapsed()
         reading = reading_of(datetime.now(UTC), asked)
-        jump = clocks.jump(self._origin, reading) if self._origin else timedelta()
+        jump = clocks.jump(self.origin, reading) if self.origin else timedelta()
         return reading.wall - jump if abs(jump) > clocks.MARGIN else reading.wall
 
     def accept(self, reading: Reading) -> None:
         """Measure elapsed time from this reading on, since an operator has vouched for it."""
-        self._origin = clocks.origin_of(reading)
+        self.origin = clocks.origin_of(reading)
 
 
 CLOCK = Clock()

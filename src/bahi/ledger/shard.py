@@ -47,7 +47,7 @@ class RemoteWriter(WriterQueue, Protocol):
     """A shard's writer in another of the server's processes."""
 
     async def recent_failure(self) -> Fault | None:
-        """Return why it would fail a write now, if it would."""
+        """Return why a write failed in the last few seconds. Raise if the writer is silent."""
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class Options:
     require_standby: bool = False
     vault: Vault | None = None  # Without one, nothing that was pruned can be read.
     sandbox_database: str | None = None  # None: the sandbox's books are in the ledger's.
-    # Given a shard's number and name, returns its writer, or None if that is to run right here.
-    remote_writer: Callable[[int, str], RemoteWriter | None] | None = None
+    # Returns a shard's writer by the shard's number and name, or None if it is to run right here.
+    remote_writer: Callable[[int, str, Replicated | None], RemoteWriter | None] | None = None
     largest_pool: int | None = None  # For a process that has a part of its server's connections.
 
     def pool_size(self, usual: int) -> int:
@@ -77,6 +77,7 @@ class Shard:
     is_founder: bool
     inbox: WriterQueue
     recent_failure: Callable[[], Awaitable[Fault | None]]  # The writer's.
+    standby: Replicated | None  # None: none is required.
     background: Pool
     lookups: Pool  # A few rows by their keys.
     history: Pool  # Statements and past balances.
@@ -193,7 +194,7 @@ async def open_shard(
             stack.callback(task.cancel)
             return inbox, partial(_recent_failure, writer)
 
-        remote = options.remote_writer(number, site.name) if options.remote_writer else None
+        remote = options.remote_writer and options.remote_writer(number, site.name, standby)
         inbox, recent_failure = (remote, remote.recent_failure) if remote else start_writer()
         shard = Shard(
             number,
@@ -202,6 +203,7 @@ async def open_shard(
             row["is_founder"],
             inbox,
             recent_failure,
+            standby,
             background=pool(site.database, 2, REPORT_SECONDS, INDEX_WALKS),
             **reading,
         )

@@ -24,21 +24,27 @@ _DRAIN_SECONDS = 20
 
 @asynccontextmanager
 async def serving_grpc(
-    ledger: Ledger, services: Services, output: BinaryIO | None, host: str, port: int
-) -> AsyncIterator[str]:
-    """Serve gRPC while the block runs, and yield the address on which it listens."""
+    ledger: Ledger,
+    services: Services,
+    output: BinaryIO | None,
+    host: str,
+    port: int,
+    *,
+    is_shared: bool,
+) -> AsyncIterator[None]:
+    """Serve gRPC while the block runs. A port `is_shared` with the server's other processes."""
     request_log = RequestLog(output, metric="bahi_grpc_request_seconds")
     prometheus_client.REGISTRY.register(request_log)
     limit = connection_limit(_MAX_CONNECTIONS, _PART_OF_FILES)
     # gRPC ends an idle channel in good order, so the sweep waits for it to try first.
     connections = Connections("grpc", port, limit, 2 * services.idle_seconds)
     calls = GrpcCalls(ledger, request_log, services, connections)
-    server = _server_of(calls, services.idle_seconds, limit)
-    address = _listen(server, host, port)
+    server = _server_of(calls, services.idle_seconds, limit, is_shared)
+    _listen(server, host, port)
     await server.start()
     try:
         async with connections.swept():
-            yield address
+            yield
     finally:
         with suppress(TimeoutError):
             draining = asyncio.gather(server.stop(_DRAIN_SECONDS), calls.finish())
@@ -46,7 +52,9 @@ async def serving_grpc(
         request_log.flush()
 
 
-def _server_of(calls: GrpcCalls, idle_seconds: float, connections: int) -> grpc.aio.Server:
+def _server_of(
+    calls: GrpcCalls, idle_seconds: float, connections: int, is_shared: bool
+) -> grpc.aio.Server:
     service = compile_service()
     # Each call reads and decodes for itself. A unary handler would not start before its message
     # had come, so a stranger could keep a call open for ever by sending none.
@@ -61,14 +69,15 @@ def _server_of(calls: GrpcCalls, idle_seconds: float, connections: int) -> grpc.
             ("grpc.max_allowed_incoming_connections", connections * 3 // 2),  # Between sweeps.
             ("grpc.max_connection_idle_ms", int(idle_seconds * 1000)),
             ("grpc.server_handshake_timeout_ms", int(idle_seconds * 1000)),
-            ("grpc.so_reuseport", 0),  # Or two ledgers could each get some of one port's calls.
+            # Not always, or two ledgers could each get some of one port's calls.
+            ("grpc.so_reuseport", int(is_shared)),
         ],
     )
 
 
-def _listen(server: grpc.aio.Server, host: str, port: int) -> str:
+def _listen(server: grpc.aio.Server, host: str, port: int) -> None:
     name = f"[{host}]" if ":" in host else host
     try:
-        return f"{name}:{server.add_insecure_port(f'{name}:{port}')}"
+        server.add_insecure_port(f"{name}:{port}")
     except RuntimeError:
         raise OSError(f"cannot listen for gRPC on {host} port {port}: is it taken?") from None

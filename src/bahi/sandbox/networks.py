@@ -22,6 +22,7 @@ from bahi.ledger import Books
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, new_id
 from bahi.sandbox.statements import Line, camt053
+from bahi.storage.locks import ServerLock
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import requests
@@ -31,7 +32,7 @@ SQL = queries.load(__file__, "sandbox")
 _FAULTS = ("rejected", "returned", "unanswered", "lost")
 _GATEWAY = Caller("sandbox", "service")
 _AT_ONCE = 1000
-_DELIVERING = asyncio.Lock()  # It keeps an enquiry from overtaking its payment.
+_DELIVERING = ServerLock("delivering")  # It keeps an enquiry from overtaking its payment.
 _CAUGHT_UP: set[tuple[bytes, str]] = set()  # The ledgers and rails that were told everything.
 
 

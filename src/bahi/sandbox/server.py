@@ -1,7 +1,7 @@
 """Serves HTTP for the simulated parties, so that they answer the real adapters.
 
 It listens on loopback alone, on any free port, and only for the process that started it. A party
-keeps its state in the database, so each server has a listener of its own and all show one world.
+keeps its state in the database, so each process has a listener of its own and all show one world.
 """
 
 import asyncio

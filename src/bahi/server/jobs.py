@@ -41,7 +41,16 @@ P = ParamSpec("P")
 Publish = Callable[[Ledger], Awaitable[None]]
 
 
-def start_jobs(
+def start_watches(stack: AsyncExitStack, ledger: Ledger, sites: Sites) -> None:
+    """Start the jobs that every server runs, whatever its role."""
+    if sites.gate.unchecked:
+        _start_job(stack, admit_returning_shards, ledger, sites)
+    _start_job(stack, watch_clock, ledger)
+    _start_job(stack, watch_for_abandoned_pause, ledger)
+    _start_job(stack, watch_replicas, ledger)
+
+
+def start_background_work(
     stack: AsyncExitStack,
     settings: Settings,
     ledger: Ledger,
@@ -49,15 +58,7 @@ def start_jobs(
     services: Services,
     publish: Publish | None,
 ) -> None:
-    """Start the jobs that every server runs, and unless it only serves the API, all the others."""
-    if sites.gate.unchecked:
-        _start_job(stack, admit_returning_shards, ledger, sites)
-    _start_job(stack, watch_clock, ledger)
-    _start_job(stack, watch_for_abandoned_pause, ledger)
-    _start_job(stack, watch_replicas, ledger)
-    if settings.role == "api":
-        return
-
+    """Start the jobs that a server leaves to others if it only serves the API."""
     auditor, providers = services.use(Auditor), services.use(Providers)
     faults = partial(_faults, auditor)
     network = networks.run_networks if settings.sandbox else None

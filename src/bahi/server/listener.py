@@ -1,11 +1,8 @@
-"""Listens for HTTP, serves the API and the console, and drains them when the server stops."""
+"""Serves the API, the console and gRPC, and drains them when the server stops."""
 
 import asyncio
-import gc
-import secrets
-import socket
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import prometheus_client
@@ -18,12 +15,12 @@ from bahi.api.http.request_log import RequestLog
 from bahi.api.routing import Services
 from bahi.console.app import Console, is_for_console
 from bahi.ledger import Ledger
-from bahi.server.address import Address, announced, only_for
+from bahi.server.address import only_for
 from bahi.server.app import App
+from bahi.server.endpoints import Endpoints
 from bahi.server.logs import OUTPUT
 from bahi.server.settings import Settings
 from bahi.server.traces import traced
-from bahi.storage.postgres.connections import StartupError, describe
 
 _DRAIN_SECONDS = 20
 _MAX_CONNECTIONS = 4096
@@ -31,25 +28,31 @@ _PART_OF_FILES = 1 / 3  # Granian may accept twice as many, and the databases ne
 _MAX_HEADER_BYTES = 2**17
 
 
-def free_address(host: str, port: int) -> tuple[str, int]:
-    """Return the address to listen on, or refuse one that is taken."""
-    # Granian shares a port with any other Granian, so only a plain bind shows that it is taken.
-    try:
-        family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        with socket.create_server(address, family=family) as probe:
-            bound: tuple[str, int] = probe.getsockname()[:2]
-            return bound
-    except (OSError, UnicodeError) as error:
-        cause = describe(error).partition(" (while")[0].rpartition("] ")[2]
-        raise StartupError(f"cannot listen on {host} port {port}: {cause.lower()}") from None
+@asynccontextmanager
+async def listening(
+    ledger: Ledger, services: Services, settings: Settings, endpoints: Endpoints
+) -> AsyncIterator[None]:
+    """Answer callers while the block runs, and then let their requests finish."""
+    async with AsyncExitStack() as stack:
+        if endpoints.grpc_port:
+            from bahi.rpc.server import serving_grpc
+
+            output = OUTPUT if settings.log_requests else None
+            address = endpoints.host, endpoints.grpc_port
+            await stack.enter_async_context(
+                serving_grpc(ledger, services, output, *address, is_shared=endpoints.is_shared)
+            )
+        await stack.enter_async_context(_serving_http(ledger, services, settings, endpoints))
+        yield
 
 
-async def listen(ledger: Ledger, services: Services, settings: Settings, key_hint: str) -> None:
-    """Serve HTTP until the server is told to stop."""
-    host, port = free_address(settings.host, settings.port)
+@asynccontextmanager
+async def _serving_http(
+    ledger: Ledger, services: Services, settings: Settings, endpoints: Endpoints
+) -> AsyncIterator[None]:
+    host, port, run = endpoints.host, endpoints.port, endpoints.run
     request_log = RequestLog(OUTPUT if settings.log_requests else None)
     prometheus_client.REGISTRY.register(request_log)
-    stop, run = services.stopping, secrets.token_hex(16)
     limit = connection_limit(_MAX_CONNECTIONS, _PART_OF_FILES)
     connections = Connections("http", port, limit, services.idle_seconds)
     server = Server(
@@ -68,27 +71,17 @@ async def listen(ledger: Ledger, services: Services, settings: Settings, key_hin
         http2_settings=HTTP2Settings(max_headers_size=_MAX_HEADER_BYTES),
         log_enabled=False,
     )
-    gc.freeze()  # What start-up made lives for ever, so the collector need not walk it again.
-    gc.set_threshold(50_000)  # Nor what one batch makes and drops.
 
     async def serve() -> None:
         async with connections.swept():
             await server.serve()
 
     serving = asyncio.create_task(serve())
-    serving.add_done_callback(lambda _: stop.set())
-
-    local = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    while not serving.done() and not await _accepts(local, port):  # noqa: ASYNC110
-        await asyncio.sleep(0.01)
-    url = f"http://[{local}]:{port}" if ":" in local else f"http://{local}:{port}"
-    is_worker = settings.role == "worker"
+    serving.add_done_callback(lambda _: services.stopping.set())
     try:
-        async with nullcontext() if is_worker else announced(settings.data, Address(url, run)):
-            print(f"Bahi is serving at {url}\n{key_hint}", flush=True)
-            if not is_worker:
-                print(f"The console is at {url}/console; `bahi console` signs you in.", flush=True)
-            await stop.wait()
+        while not serving.done() and not await _accepts(endpoints.local_host, port):  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        yield
     finally:
         server.stop()  # type: ignore[no-untyped-call]
         with suppress(TimeoutError):

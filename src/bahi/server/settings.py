@@ -1,6 +1,7 @@
 """Defines what `bahi serve` is told, and checks it before anything starts."""
 
 import re
+import sys
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ from bahi.ledger.setup.databases import check_timezone
 from bahi.ledger.shard import Options
 from bahi.server.databases import Databases
 from bahi.storage.postgres.connections import StartupError
+from bahi.storage.vault.vault import ReadOnly, Vault, open_vault
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,13 @@ class Settings:
     hot_window: timedelta | None  # None: nothing is pruned.
     role: Literal["all", "api", "worker"]
     sandbox: bool
-    log_requests: bool
+    processes: int | None  # None: as many as suit the machine.
+    log_level: str
+
+    @property
+    def log_requests(self) -> bool:
+        """Return whether each request gets a line in the log."""
+        return self.log_level in ("debug", "info")
 
 
 def check_settings(settings: Settings) -> None:
@@ -53,6 +61,8 @@ def check_settings(settings: Settings) -> None:
         raise StartupError('gRPC needs an extra: run `pip install ".[grpc]"` in Bahi\'s clone')
     if settings.grpc_port and settings.grpc_port == settings.port:
         raise StartupError("--grpc-port must differ from --port")
+    if settings.processes not in (None, 1) and sys.platform != "linux":
+        raise StartupError("--processes needs Linux, which alone shares a port among processes")
     if settings.admin_key and not re.fullmatch(r"[!-~]{1,1000}", settings.admin_key):
         raise StartupError("BAHI_ADMIN_KEY must be up to 1,000 ASCII characters, with no space")
     try:
@@ -60,3 +70,9 @@ def check_settings(settings: Settings) -> None:
         (settings.data / "serve.lock").touch()
     except OSError as error:
         raise StartupError(f"cannot use {settings.data} for data: {error.strerror}") from None
+
+
+def vault_of(settings: Settings) -> Vault:
+    """Return the server's vault."""
+    vault = open_vault(settings.data, settings.vault, settings.vault_lock_days)
+    return ReadOnly(vault) if settings.without_seals else vault

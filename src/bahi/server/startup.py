@@ -6,38 +6,31 @@ import resource
 import signal
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import partial
 
 import structlog
 
-from bahi.api.routing import Services
-from bahi.features.audit.auditor import Auditor, open_auditor
+from bahi.api.whole_server import WholeServer
 from bahi.features.banking import settings as bank_settings
-from bahi.features.banking.transfers.fraud_check import FraudCheck
 from bahi.features.payments.providers.providers import (
-    Providers,
-    SandboxAccess,
     is_sandbox,
     mark_as_sandbox,
 )
 from bahi.ledger import Books, Ledger, Sites
 from bahi.ledger.access.api_keys import new_secret
 from bahi.ledger.access.first_admin_key import register_admin_key
-from bahi.ledger.setup.databases import prepare_sandbox, reach
+from bahi.ledger.setup.databases import Identity, prepare_sandbox, reach
 from bahi.ledger.shard import Options
-from bahi.sandbox.provider import api as sandbox_api
-from bahi.sandbox.server import Sandbox, open_sandbox
-from bahi.server import identity, jobs
+from bahi.server import identity, jobs, wiring
 from bahi.server.databases import opened
-from bahi.server.features import FEATURES
+from bahi.server.endpoints import announce, check_free, choose_endpoints
 from bahi.server.folder import ADMIN_KEY_FILE, data_folder, read_note, write_once
-from bahi.server.listener import free_address, listen
-from bahi.server.logs import OUTPUT
-from bahi.server.settings import Settings, check_settings
+from bahi.server.listener import listening
+from bahi.server.processes.sizing import count_fronts
+from bahi.server.processes.supervisor import start_processes
+from bahi.server.settings import Settings, check_settings, vault_of
 from bahi.server.traces import start_tracing
 from bahi.storage.embedded import supervisor
 from bahi.storage.postgres.connections import StartupError, Unreachable
-from bahi.storage.vault.vault import ReadOnly, open_vault
 
 _WAIT_SECONDS = 2
 
@@ -51,11 +44,8 @@ async def run_server(settings: Settings) -> None:
     # With its own allocator, Arrow holds some 35 MB more while it seals.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     stop = asyncio.Event()
-    services = Services(
-        stop, settings.allow_private_webhooks, idle_seconds=settings.idle_seconds, features=FEATURES
-    )
     async with AsyncExitStack() as stack:
-        starting = asyncio.create_task(_start(stack, settings, services))
+        starting = asyncio.create_task(_start(stack, settings, stop))
 
         def on_signal() -> None:
             if not stop.is_set():
@@ -67,19 +57,15 @@ async def run_server(settings: Settings) -> None:
                 asyncio.get_running_loop().add_signal_handler(number, on_signal)
         await asyncio.wait([starting])
         if not starting.cancelled():
-            ledger, key_hint = starting.result()
-            await listen(ledger, services, settings, key_hint)
+            starting.result()
+            await stop.wait()
     log.info("stopped")
 
 
-async def _start(
-    stack: AsyncExitStack, settings: Settings, services: Services
-) -> tuple[Ledger, str]:
+async def _start(stack: AsyncExitStack, settings: Settings, stop: asyncio.Event) -> None:
     start_tracing(stack)
-    vault = open_vault(settings.data, settings.vault, settings.vault_lock_days)
+    vault = vault_of(settings)
     publish = jobs.kafka_publisher(settings)
-    if settings.without_seals:
-        vault = ReadOnly(vault)
     files = identity.Files(
         settings.data,
         vault,
@@ -89,32 +75,33 @@ async def _start(
     )
     if files.is_embedded:
         stack.enter_context(supervisor.only_server(settings.data))
-    free_address(settings.host, settings.port)  # Before the slow steps, and again after them.
+    check_free(settings.host, settings.port)  # Before the slow steps, and again after them.
     if files.is_embedded:
         await asyncio.to_thread(identity.check_before_embedded_database, files)
         await stack.enter_async_context(supervisor.embedded_postgres(settings.data))
 
     sites = settings.databases.sites(settings.data)
     options = replace(settings.options, vault=vault)
-    ledger, key_hint = await _open_ledger(stack, settings, sites, options, files)
-    auditor = await stack.enter_async_context(
-        open_auditor(sites, settings.data, vault, require_standby=settings.options.require_standby)
-    )
-    providers = await _open_sandbox(stack, ledger, services) if settings.sandbox else Providers()
-    fraud_check = FraudCheck()
-    stack.push_async_callback(providers.aclose)
-    stack.push_async_callback(fraud_check.aclose)
-    services.provided |= {Auditor: auditor, Providers: providers, FraudCheck: fraud_check}
-    jobs.start_jobs(stack, settings, ledger, sites, services, publish)
-    if settings.grpc_port is not None and settings.role != "worker":
-        from bahi.rpc.server import serving_grpc
-
-        output = OUTPUT if settings.log_requests else None
-        grpc = serving_grpc(
-            ledger, services, output, *free_address(settings.host, settings.grpc_port)
+    first_opening = await stack.enter_async_context(AsyncExitStack())
+    ledger, key_hint = await _open_ledger(first_opening, settings, sites, options, files)
+    books = ledger.last_known
+    if settings.sandbox:
+        await _make_sandbox(books)
+    fronts = await count_fronts(settings, sites, books)
+    endpoints = choose_endpoints(stack, settings, is_shared=fronts > 1)
+    if fronts > 1:
+        await first_opening.aclose()  # From here on, only the writing processes write.
+        await start_processes(
+            stack, settings, sites, Identity(books.id, books.zone), endpoints, fronts
         )
-        print(f"Its gRPC service is at {await stack.enter_async_context(grpc)}", flush=True)
-    return ledger, key_hint
+    else:
+        services = await wiring.open_services(stack, settings, ledger, sites, stop, WholeServer())
+        jobs.start_watches(stack, ledger, sites)
+        if settings.role != "api":
+            jobs.start_background_work(stack, settings, ledger, sites, services, publish)
+        await stack.enter_async_context(listening(ledger, services, settings, endpoints))
+    wiring.tune_collector()
+    await announce(stack, settings, endpoints, key_hint)
 
 
 async def _open_ledger(
@@ -142,18 +129,14 @@ async def _open_ledger(
             await asyncio.sleep(_WAIT_SECONDS)
 
 
-async def _open_sandbox(stack: AsyncExitStack, ledger: Ledger, services: Services) -> Providers:
-    """Start the simulated parties, and return adapters that reach them alone."""
-    books = ledger.last_known
+async def _make_sandbox(books: Books) -> None:
+    """Mark the ledger as a sandbox for good, unless it has real books."""
     if await bank_settings.find(books) and not await is_sandbox(books):
         raise StartupError("--sandbox is refused: this ledger has a real bank")
     await mark_as_sandbox(books)
     if url := books.options.sandbox_database:
         await prepare_sandbox(url)
-    sandbox = services.provided[Sandbox] = await stack.enter_async_context(open_sandbox())
-    sandbox.parties["stripe"] = partial(sandbox_api.answer, ledger)
     print("This is a sandbox: its provider and bank are simulated, and move no real money.")
-    return Providers(SandboxAccess(sandbox.url, sandbox.secret))
 
 
 def _allow_open_files() -> None:

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from bahi.api.decoding import Instant, Reason, Strict
 from bahi.api.routing import Call, Routes
+from bahi.api.whole_server import WholeServer
 from bahi.domain.text import parse_reason
 from bahi.domain.times import parse_instant
 from bahi.ledger.health import clock_watch
@@ -31,5 +32,7 @@ async def get_clock(call: Call) -> ClockState:
 async def confirm_clock(call: Call, body: ClockConfirmation) -> ClockState:
     """Confirm that a jump of the clock was real, so that every server writes again."""
     time, reason = parse_instant(body.time, "time"), parse_reason(body.reason, "reason")
-    await clock_watch.confirm(call.books, call.caller, time, reason)
+    await clock_watch.confirm(
+        call.books, call.caller, time, reason, call.use(WholeServer).accept_clock
+    )
     return await clock_watch.state_of_clock(call.books, call.caller)

@@ -3,11 +3,11 @@
 from collections.abc import AsyncGenerator
 from typing import Annotated
 
-import prometheus_client
 from msgspec import Meta, Struct
 
 from bahi import __version__
 from bahi.api.routing import Call, Document, Routes
+from bahi.api.whole_server import WholeServer
 from bahi.domain.access.callers import Role, require_every_account
 from bahi.ledger.health.readiness import check_ready
 
@@ -62,6 +62,6 @@ async def get_metrics(call: Call) -> Document:
     require_every_account(call.caller, "reading the metrics")
 
     async def whole() -> AsyncGenerator[bytes]:
-        yield prometheus_client.generate_latest()
+        yield await call.use(WholeServer).metrics()
 
     return Document("text/plain; version=0.0.4", whole())

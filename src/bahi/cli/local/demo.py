@@ -120,6 +120,7 @@ def _throw_away_ledger(port: int) -> Iterator[_Ledger]:
     }
     with tempfile.TemporaryDirectory(prefix="bahi-demo-") as folder:
         command = [sys.executable, "-P", "-m", "bahi", "serve", "--sandbox", "--data", folder]
+        command += ["--processes", "1"]
         command += ["--host", _HOST, "--port", str(port if _is_free(port) else 0)]
         command += ["--timezone", "Asia/Kolkata", "--log-level", "error"]
         with subprocess.Popen(

@@ -35,6 +35,7 @@ def run(
     timezone: str | None = None,
     admin_key: str | None = None,
     role: Literal["all", "api", "worker"] = "all",
+    processes: Annotated[int | None, Parameter(validator=validators.Number(gte=1, lte=64))] = None,
     queue_limit: Annotated[int, Parameter(validator=validators.Number(gte=1))] = 10_000,
     idle_seconds: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=3600))] = 30,
     key_retention_days: Annotated[
@@ -87,6 +88,9 @@ def run(
     role
         `api` leaves background work, such as expiring holds, to another server. `worker` does
         only that, and serves only health and metrics.
+    processes
+        How many processes answer requests. With 2 or more, writing and background work get
+        processes of their own too. Default: half the cores, up to 8.
     queue_limit
         How many requests may wait for the writer before more get 429.
     idle_seconds
@@ -157,7 +161,8 @@ def run(
         hot_window=timedelta(days=hot_days) if prune else None,
         role=role,
         sandbox=sandbox,
-        log_requests=log_level in ("debug", "info"),
+        processes=processes,
+        log_level=log_level,
     )
     try:
         uvloop.run(run_server(settings))

@@ -1,6 +1,5 @@
 """Runs reconciliation. Any step of a run can be cut short, or be done twice at once."""
 
-import asyncio
 import time
 
 from bahi.domain.access.callers import Caller
@@ -19,6 +18,7 @@ from bahi.features.reconciliation.sources import SET, check_operator, get_source
 from bahi.features.reconciliation.uploads import load
 from bahi.features.reconciliation.uploads.uploads import SQL as FILES
 from bahi.ledger import Books, Ledger, run_leased
+from bahi.storage.locks import ServerLock
 from bahi.workflow import settings_records
 
 _ROUNDS = 4  # One round matches what the last booked: a settlement, and then its variance.
@@ -26,7 +26,8 @@ _ROUNDS = 4  # One round matches what the last booked: a settlement, and then it
 _REST_FOR_WORK = 10
 _LONGEST_REST_SECONDS = 600
 
-_ONE_AT_A_TIME = asyncio.Lock()  # Others would only hold connections while they waited.
+# Others would only hold connections while they waited.
+_ONE_AT_A_TIME = ServerLock("reconciling")
 
 
 async def run(books: Books, *, with_failed: bool = False) -> None:

@@ -23,6 +23,10 @@ _TRUSTED_SECONDS = 1  # How long a server believes in a key without asking the d
 _AWAY_SECONDS = 3600  # And while the database is away, if other shards can go on without it.
 
 
+# By their digests: each key's holder and until when it is trusted, or None if it was revoked.
+KeyNews = dict[bytes, tuple[Caller, float] | None]
+
+
 class ApiKey(Struct, frozen=True):
     """What is stored about a key: its rights and its history, but not its secret."""
 
@@ -65,6 +69,7 @@ class Keyring:
         self._require_standby = require_standby
         self._ask_again_at = 0.0
         self._trusted: dict[bytes, tuple[Caller, float]] = {}
+        self._news: KeyNews = {}
         self._live = Coalescer(self._fetch_live)
 
     async def authenticate(self, secret: bytes) -> Caller:
@@ -86,15 +91,29 @@ class Keyring:
             self._ask_again_at = time.monotonic() + 4 * (time.monotonic() - now)
             return trusted[0]
         if caller is None:
-            self._trusted.pop(digest, None)
+            if self._trusted.pop(digest, None):
+                self._news[digest] = None
             raise Refusal(Code.UNAUTHENTICATED, "this API key is unknown or revoked")
-        self._trusted[digest] = (caller, now + _TRUSTED_SECONDS)
+        self._trusted[digest] = self._news[digest] = (caller, now + _TRUSTED_SECONDS)
         return caller
 
     def last_known(self, secret: bytes) -> Caller | None:
         """Return whose key this was when the database was last asked."""
         trusted = self._trusted.get(sha256(secret).digest())
         return trusted[0] if trusted else None
+
+    def take_news(self) -> KeyNews:
+        """Return what the database has said since the last call, for the other processes."""
+        news, self._news = self._news, {}
+        return news
+
+    def learn(self, news: KeyNews) -> None:
+        """Take in what the database told another of this server's processes."""
+        for digest, trust in news.items():
+            if trust is None:
+                self._trusted.pop(digest, None)
+            elif trust[1] > self._trusted.get(digest, (None, 0))[1]:
+                self._trusted[digest] = trust
 
     async def is_empty(self) -> bool:
         """Return whether the ledger has never had a key."""

@@ -1,6 +1,7 @@
 """Watching the clock on every server, and an operator's confirmation that a jump was real."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from functools import partial
 
@@ -63,8 +64,14 @@ async def state_of_clock(books: Books, caller: Caller) -> ClockState:
     return ClockState(stored["confirmed_at"], await asyncio.gather(*map(on, books.shards)))
 
 
-async def confirm(books: Books, caller: Caller, time: datetime, reason: str) -> None:
-    """Have every server accept the clock as it is now.
+async def confirm(
+    books: Books,
+    caller: Caller,
+    time: datetime,
+    reason: str,
+    accept: Callable[[Reading], Awaitable[None]],
+) -> None:
+    """Have every server accept the clock as it is now, and this one at once, through `accept`.
 
     The operator says what time it is, so that a wrong clock cannot be confirmed unseen.
     """
@@ -80,7 +87,7 @@ async def confirm(books: Books, caller: Caller, time: datetime, reason: str) -> 
         )
     statement = queries.bind(SQL["confirm"], time=reading.database)
     await commits.write(books.common, *statement, require_standby=books.options.require_standby)
-    CLOCK.accept(reading)
+    await accept(reading)
     await actions.note(books, caller, "clock.jump_accepted", reading.database.isoformat(), reason)
 
 

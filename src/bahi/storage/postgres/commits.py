@@ -103,16 +103,16 @@ class Replicated:
     """How much of a shard's journal its standby is known to have."""
 
     def __init__(self) -> None:
-        self._version = -1
+        self.version = -1
 
     def note(self, version: int) -> None:
         """Record that the standby has this version of the head."""
-        self._version = max(self._version, version)
+        self.version = max(self.version, version)
 
     async def confirm(self, connection: Connection) -> None:
         """Return once the standby has all that this connection can have read."""
         version = await connection.fetchval(SQL["version"])
-        if version > self._version:
+        if version > self.version:
             await check_standby(connection)
             try:
                 await _replicated(connection, SQL["barrier"], require_standby=True)

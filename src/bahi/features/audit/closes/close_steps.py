@@ -4,7 +4,6 @@ Nothing is kept between the steps but the journal and the vault, and each step f
 whether it is done. So the same request finishes a close that was cut short.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from datetime import date
@@ -41,13 +40,14 @@ from bahi.ledger.access import proposals
 from bahi.ledger.closes import Close
 from bahi.ledger.read import reports
 from bahi.ledger.read.statements import Period
+from bahi.storage.locks import ServerLock
 
 _FAULTS_NAMED = 5
 _WARNINGS_SIGNED = 100
 _LEVELS = ("fault", "warning", "note")
 
 # A close may outlast its caller's patience. The next attempt then waits, and finds it done.
-_ONE_AT_A_TIME = asyncio.Lock()
+_ONE_AT_A_TIME = ServerLock("closing")
 
 log = structlog.get_logger()
 

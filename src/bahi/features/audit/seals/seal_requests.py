@@ -22,9 +22,10 @@ from bahi.features.audit.vault_access import in_thread, vault_faults
 from bahi.ledger import Books, Page, Pager, Paging
 from bahi.ledger.access import actions
 from bahi.ledger.read import entries
+from bahi.storage.locks import ServerLock
 
 # Each takes a processor and much memory, so a server does one of each kind at a time.
-_SEALING, _PROVING = asyncio.Lock(), asyncio.Lock()
+_SEALING, _PROVING = ServerLock("sealing"), ServerLock("proving")
 _LOCK_SECONDS = 15
 
 
