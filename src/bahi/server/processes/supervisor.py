@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 
 import prometheus_client
+import structlog
 
 from bahi.domain.clocks import Reading
 from bahi.domain.errors import Fault
@@ -34,6 +35,8 @@ _ANSWER_SECONDS = 3
 _RETRY_SECONDS = 2
 
 _Place = tuple[Role, int]
+
+log = structlog.get_logger()
 
 
 async def start_processes(
@@ -116,18 +119,19 @@ class _Supervisor:
             self._keepers[place] = start_supervised(name, partial(self._run, place), pause_s=0.05)
 
     async def _run(self, place: _Place) -> None:
+        """Start a child if the place has none, and return once it has gone."""
         child = self._children.get(place)
         if child is None:
             child = await self._spawn(place)
             try:
                 await child.start()
-            except StartupError:
+            except StartupError as error:
+                log.error("process_did_not_start", process=child.name, cause=str(error))
                 await self._retire(place)
                 await asyncio.sleep(_RETRY_SECONDS)
-                raise
-        status = await child.exit_status()
+                return
+        log.error("process_exited", process=child.name, status=await child.exit_status())
         await self._retire(place)
-        raise ChildProcessError(f"the process {child.name} exited with status {status}")
 
     async def _retire(self, place: _Place) -> None:
         await self._children[place].stop(0)
