@@ -69,6 +69,6 @@ async def _read(pool: Pool, actions: Sequence[str], after: int) -> list[StoredRe
     rows = await pool.query(SQL["after"], actions=actions, after=after)
     return [
         StoredRecord(change.stamp, change.subject)
-        for change in map(records.change_of, rows)
+        for change in map(records.change_of, sorted(rows, key=lambda row: row["seq"]))
         if isinstance(change.subject, SettingsRecord)
     ]
