@@ -48,15 +48,28 @@ async def fetch(books: "Books", sql: str, **parameters: object) -> list[Row]:
 
 
 async def write(books: "Books", sql: str, **parameters: object) -> list[Row]:
-    """Run one statement in a commit of its own, which waits for a required standby.
+    """Run one statement in a commit of its own, while no other `write` or `write_for` runs.
 
-    Its `now()` is checked, so no wrong clock can make a step due, or put it off.
+    It waits for a required standby. Its `now()` is checked, so no wrong clock can make a step due,
+    or put it off.
+    """
+    return await write_for(books, None, sql, **parameters)
+
+
+async def write_for(
+    books: "Books", subject: str | None, sql: str, /, **parameters: object
+) -> list[Row]:
+    """Run a statement as `write` does, but beside the statements for other subjects.
+
+    The subject is what the statement is about, such as a payment's id. Use this for frequent
+    statements whose outcome depends on no other subject's rows.
     """
     statement = queries.bind(sql, **parameters)
     return await commits.write(
         books.common,
         *statement,
         require_standby=books.options.require_standby,
+        subject=subject,
         check=clock.transaction_check(),
     )
 

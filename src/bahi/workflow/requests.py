@@ -26,7 +26,7 @@ from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid
 from bahi.domain.journal import Matter, Notice
 from bahi.ledger import Books, submit_one
 from bahi.ledger.access import proposals
-from bahi.ledger.rows import fetch, new_id, write
+from bahi.ledger.rows import fetch, new_id, write_for
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow import steps
@@ -178,5 +178,6 @@ async def _keep(
         if refusal.code not in FINAL:
             raise
         answer = msgspec.json.encode((RejectedRequest.of(refusal), None))
-    is_first = await write(books, SQL["keep_answer"], id=claim.request_id, answer=answer)
+    id = claim.request_id
+    is_first = await write_for(books, id, SQL["keep_answer"], id=id, answer=answer)
     return answer if is_first else await _kept(books, claim) or answer

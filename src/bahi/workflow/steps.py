@@ -6,7 +6,7 @@ has moved on. So each act must be safe to repeat, under a derived key. What a st
 is store its result, since each claim, and each change by anyone else, raises the row's
 version, which is its column `turn`.
 
-A table of such work is in the ledger's schema, and is changed only through `rows.write`:
+A table of such work is in the ledger's schema, and is changed only through `bahi.ledger.rows`:
 
     CREATE TABLE transfers (id text COLLATE "C" PRIMARY KEY, ..., LIKE steps INCLUDING DEFAULTS);
     CREATE INDEX ON transfers (due_at) WHERE due_at IS NOT NULL;
@@ -28,7 +28,7 @@ from bahi.domain.errors import Fault, LedgerError
 from bahi.domain.journal import Notice
 from bahi.domain.text import RESERVED_KEY_PREFIX
 from bahi.ledger import Books, submit_one
-from bahi.ledger.rows import write
+from bahi.ledger.rows import write_for
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.telemetry import metrics, tracing
@@ -88,7 +88,7 @@ def history_of(row: Row) -> list[Note]:
 async def drive(books: Books, steps: Steps, id: str) -> None:
     """Take a row as far as it will go now, unless it is not due or another has it."""
     # The claim is a commit, so a required standby has the row before anything acts on it.
-    rows = await write(books, _sql("claim", steps.table), id=id, term=_CLAIM)
+    rows = await write_for(books, id, _sql("claim", steps.table), id=id, term=_CLAIM)
     while rows and (row := rows[0])["claimed_until"]:
         renewing = asyncio.create_task(_renew(books, steps, row))
         try:
@@ -170,8 +170,9 @@ async def _store(
     books: Books, table: str, query: str, row: Row, outcome: Next | Again, **more: object
 ) -> list[Row]:
     changes = "".join(f"{column} = $new_{column}, " for column in outcome.changes)
-    return await write(
+    return await write_for(
         books,
+        row["id"],
         _sql("store", table).replace("{changes}", changes + SQL[query]),
         id=row["id"],
         turn=row["turn"],

@@ -22,7 +22,7 @@ from bahi.features.webhooks.webhooks import DELIVERIES, SQL, Webhook
 from bahi.ledger import Ledger, every
 from bahi.ledger.feed import feed
 from bahi.ledger.feed.events import Event, Selection
-from bahi.ledger.rows import fetch, record_of, write
+from bahi.ledger.rows import fetch, record_of, write_for
 from bahi.storage.postgres.connections import Row
 from bahi.storage.postgres.leases import Lease
 from bahi.telemetry import metrics
@@ -170,4 +170,4 @@ class _Dispatcher:
 
     async def _write(self, sql: str, **parameters: object) -> list[Row]:
         own = {"id": self._webhook.id, "revision": self._webhook.revision}
-        return await write(self._ledger.last_known, sql, **own, **parameters)
+        return await write_for(self._ledger.last_known, self._webhook.id, sql, **own, **parameters)

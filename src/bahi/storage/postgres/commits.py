@@ -7,6 +7,7 @@ the standby lacks them. A later commit that succeeds proves that all before it a
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from zlib import crc32
 
 import asyncpg
 
@@ -16,6 +17,8 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import DATABASE_ERRORS, Connection, Pool, Row
 
 SQL = queries.load(__file__)
+
+LANES = 16  # How many writes can commit at once, and so be stuck waiting for an absent standby.
 
 
 async def check_standby(connection: Connection) -> None:
@@ -65,17 +68,20 @@ async def write(
     pool: Pool,
     *statement: Any,
     require_standby: bool,
+    subject: str | None = None,
     check: Callable[[Connection], Awaitable[object]] | None = None,
 ) -> list[Row]:
     """Commit one statement. Even if it changes nothing, it waits for the standby.
 
+    It runs alone: it sees all that earlier writes did, and no other runs until it has committed.
+    With a `subject`, it runs beside the writes for other subjects, so it must rely on none of them.
     `check` runs first, in the same transaction, and may stop it.
     """
     with effects.current():
         async with pool.session() as connection:
             if require_standby:
                 await check_standby(connection)
-            await connection.execute(f"BEGIN; {SQL['barrier']}")
+            await connection.execute(f"BEGIN; {_barrier_for(subject)}")
             if check:
                 await check(connection)
             rows = await connection.fetch(*statement)
@@ -83,12 +89,15 @@ async def write(
             return rows
 
 
+def _barrier_for(subject: str | None) -> str:
+    if subject is None:
+        return SQL["barrier_alone"]
+    return SQL["barrier_in_lane"].replace("{lane}", str(crc32(subject.encode()) % LANES))
+
+
 @asynccontextmanager
 async def transaction(pool: Pool, *, require_standby: bool) -> AsyncIterator[Connection]:
-    """Commit several statements. They may take long, so the barrier's lock is taken last.
-
-    `write` takes it first. So change each table through only one of the two, or they can deadlock.
-    """
+    """Commit several statements. They may take long, so they run beside any other write."""
     with effects.current():
         async with pool.session() as connection:
             if require_standby:

@@ -15,7 +15,7 @@ from bahi.features.payments.records import Payment
 from bahi.features.payments.recovery import sightings
 from bahi.features.payments.recovery.sightings import Likeness
 from bahi.ledger import Books
-from bahi.ledger.rows import derived_id, fetch, record_of, write
+from bahi.ledger.rows import derived_id, fetch, record_of, write, write_for
 from bahi.workflow import bookings, requests, steps
 from bahi.workflow.requests import Answer, Asked, Claim
 
@@ -105,8 +105,9 @@ async def add(
     books: Books, id: str, asked: NewPayment, plan: Plan, *, terms: str | None, by: str
 ) -> None:
     """Store a payment for its saga to take up, unless there is one with this id."""
-    await write(
+    await write_for(
         books,
+        id,
         payment_steps.SQL["add_payment"],
         **(asdict(asked) | asdict(plan) | asdict(plan.accounts)),
         id=id,

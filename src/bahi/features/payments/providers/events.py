@@ -25,7 +25,7 @@ from bahi.features.payments.providers.interface import (
 from bahi.features.payments.providers.providers import SANDBOX, Providers
 from bahi.features.payments.recovery import sightings
 from bahi.ledger import Books
-from bahi.ledger.rows import fetch, write
+from bahi.ledger.rows import fetch, write, write_for
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 from bahi.workflow.circuit_breaker import NoAnswer
@@ -49,8 +49,9 @@ async def store(books: Books, provider: str, messages: Sequence[Message]) -> Non
     """Queue messages to be dealt with, and keep their sightings. A repeated one changes nothing."""
     if messages:
         seen = [message.sighting for message in messages if message.sighting]
-        await write(
+        await write_for(
             books,
+            provider,
             SQL["add_messages"],
             provider=provider,
             messages=msgspec.json.encode(messages).decode(),

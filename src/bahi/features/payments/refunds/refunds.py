@@ -16,7 +16,7 @@ from bahi.features.payments.recovery import sightings
 from bahi.features.payments.recovery.sightings import Likeness
 from bahi.features.payments.refunds import refund_steps
 from bahi.ledger import Books
-from bahi.ledger.rows import derived_id, fetch, record_of, write
+from bahi.ledger.rows import derived_id, fetch, record_of, write_for
 from bahi.workflow import requests
 from bahi.workflow.requests import Answer, Asked, Claim
 
@@ -164,8 +164,9 @@ async def _add(books: Books, id: str, payment_id: str, asked: NewRefund | _Made,
                 "provider_id": asked.provider_id,
                 "reference": asked.reference,
             }
-        await write(
+        await write_for(
             books,
+            payment_id,
             refund_steps.SQL["add_refund"],
             id=id,
             payment_id=payment_id,

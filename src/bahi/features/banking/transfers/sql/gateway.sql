@@ -33,7 +33,7 @@ SELECT FROM gateways WHERE rail = $rail AND principal = $principal
 SELECT * FROM transfers WHERE id = ANY ($ids) AND rail = $rail AND direction = 'outward'
 
 -- name: keep_early
--- It returns the ids that still have no transfer. Writes are serial, so a transfer that is added
+-- It returns the ids that still have no transfer. It runs alone, so a transfer that is added
 -- later finds its line here. A line of an inward payment's return wakes that payment.
 WITH lines AS (
     SELECT * FROM json_to_recordset($lines) AS line (id text, amount numeric, returned boolean)
