@@ -3,6 +3,7 @@
 from collections.abc import AsyncGenerator, Awaitable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -28,7 +29,7 @@ def start(
         check = parse_name if route.parameter == "name" else parse_text
         arguments[route.parameter] = check(parameter, f"the {route.parameter} in the path")
     if route.query:
-        arguments["query"] = parse_query(query, route.query)
+        arguments["query"] = parse_query(query, route.query) if query else _defaults(route.query)
     elif query:
         parse_query(query, Strict)
     if route.key:
@@ -45,7 +46,7 @@ def start(
     elif raw:
         shaped(parse_json(raw), Strict)
     answering = route.handler(call, **arguments)
-    if is_export(route) and not call.is_head:
+    if route.is_export and not call.is_head:
         return _logged_export(call, route, parameter, query, answering)
     return answering
 
@@ -73,10 +74,10 @@ def _idempotency_key(headers: Headers) -> str | None:
         raise invalid_field("Idempotency-Key", "must be UTF-8") from None
 
 
-def is_export(route: Route) -> bool:
-    """Tell whether a route can answer with a file of the books. The sandbox's are not theirs."""
-    is_of_the_books = route.path.startswith("/v1/") and not route.path.startswith("/v1/sandbox/")
-    return route.document_type is not None and is_of_the_books
+@cache
+def _defaults(shape: type[Strict]) -> Strict:
+    """Return what a request with no query asks for. Handlers only read it."""
+    return parse_query(b"", shape)
 
 
 async def _logged_export(

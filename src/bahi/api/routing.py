@@ -101,6 +101,9 @@ class Route:
     query: Any
     body: Any
     answer: Any
+    # Both follow from the rest, and are kept because every request asks.
+    uses_books: bool
+    is_export: bool  # It can answer with a file of the books. The sandbox's are not theirs.
 
 
 class Routes(list[Route]):
@@ -127,6 +130,7 @@ class Routes(list[Route]):
         def register(handler: AnyHandler) -> AnyHandler:
             hints = get_type_hints(handler)
             parameter = re.search(r"{(\w+)}", path)
+            is_of_the_books = path.startswith("/v1/") and not path.startswith("/v1/sandbox/")
             route = Route(
                 method=method,
                 path=path,
@@ -141,6 +145,8 @@ class Routes(list[Route]):
                 query=hints.get("query"),
                 body=hints.get("body"),
                 answer=hints["return"],
+                uses_books=path.startswith(("/v1/", "/readyz")),
+                is_export=document_type is not None and is_of_the_books,
             )
             self.append(route)
             return handler

@@ -30,6 +30,8 @@ from bahi.telemetry import metrics
 Scope = dict[str, Any]
 
 _ANONYMOUS = Caller("", "reader")
+_JSON = (b"content-type", b"application/json")
+_PROBLEM = (b"content-type", b"application/problem+json")
 _PROBLEM_HEADERS: dict[int, Headers] = {
     401: [(b"www-authenticate", b"Bearer")],
     429: [(b"retry-after", b"1")],
@@ -84,18 +86,19 @@ class App:
         started = time.perf_counter_ns()
         headers = dict(scope["headers"])
         request_id = self._request_ids.given_or_new(headers.get(b"x-request-id", b""))
-        route, parameter = self._router.find(scope["method"], scope["path"])
-        call = Call(self._ledger.last_known, _ANONYMOUS, None, self._services, exchange)
-        call.is_head = scope["method"] == "HEAD"
+        method, books = scope["method"], self._ledger.last_known
+        route, parameter = self._router.find(method, scope["path"])
+        call = Call(books, _ANONYMOUS, None, self._services, exchange)
+        call.is_head = method == "HEAD"
         reply: Headers = [(b"x-request-id", request_id)]
         code = None
         answer: object = None
         written = effects.track()
         try:
             if route is None or not route.public:
-                call.api_key = _bearer(headers.get(b"authorization", b""))
-                call.caller = await self._authenticate(call.api_key, route)
-                exchange.belongs_to(call.api_key)
+                call.api_key = key = _bearer(headers.get(b"authorization", b""))
+                call.caller = books.keyring.trusted(key) or await self._authenticate(key, route)
+                exchange.belongs_to(key)
             if route is None:
                 raise self._no_route(scope["path"], reply)
             if route.method == "GET":
@@ -130,16 +133,15 @@ class App:
             except Exception as error:
                 status, code = downloads.outcome_of(error, request_id)
         else:
-            media = b"application/problem+json" if code else b"application/json"
             body = _encode(answer)
-            reply += [(b"content-type", media), (b"content-length", b"%d" % len(body))]
+            reply += (_PROBLEM if code else _JSON, (b"content-length", b"%d" % len(body)))
             await send({"type": "http.response.start", "status": status, "headers": reply})
             await send({"type": "http.response.body", "body": b"" if call.is_head else body})
 
         line = LogLine(
             time=datetime.now(UTC),
             request_id=request_id.decode(),
-            method=scope["method"],
+            method=method,
             path=scope["path"] if route else None,
             status=status,
             code=code,
@@ -182,14 +184,14 @@ class App:
     async def _if_still_trusted(self, call: Call, route: Route, receive: Receive) -> Message:
         """Receive a part of a body, which may come long after its key was revoked."""
         message: Message = await receive()
-        if not route.public:
+        if not route.public and not call.books.keyring.trusted(call.api_key):
             await self._authenticate(call.api_key, route)
         return message
 
     async def _call(
         self, route: Route, call: Call, parameter: str, scope: Scope, body: bytes | Upload
     ) -> object:
-        if route.path.startswith(("/v1/", "/readyz")):
+        if route.uses_books:
             call.books = await self._ledger.books()
         query, headers = scope["query_string"], scope["headers"]
         return await calls.start(route, call, parameter, query, headers, body)

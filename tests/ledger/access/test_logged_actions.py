@@ -7,7 +7,6 @@ import inspect
 
 import pytest
 
-from bahi.api import calls
 from bahi.cli.main import app
 from bahi.server.features import ROUTES
 from tests.support.ledgers.sealed import Evidence
@@ -67,9 +66,7 @@ def test_each_route_that_writes_says_how_it_is_logged():
 
 
 def test_only_files_that_are_not_of_the_books_go_unlogged():
-    unlogged = [
-        route.path for route in ROUTES if route.document_type and not calls.is_export(route)
-    ]
+    unlogged = [route.path for route in ROUTES if route.document_type and not route.is_export]
     assert [path for path in unlogged if not path.startswith("/v1/sandbox/")] == ["/metrics"]
 
 

@@ -36,12 +36,14 @@ class RequestIds:
     """A source of request ids that differ between processes."""
 
     def __init__(self) -> None:
-        process = secrets.token_hex(4)
-        self._new = (f"{process}-{number}".encode() for number in count(1))
+        self._pattern = secrets.token_hex(4).encode() + b"-%d"
+        self._numbers = count(1)
 
     def given_or_new(self, given: bytes) -> bytes:
         """Return the caller's own id if it is well formed, or else a new one."""
-        return given if _REQUEST_ID.fullmatch(given) else next(self._new)
+        if given and _REQUEST_ID.fullmatch(given):
+            return given
+        return self._pattern % next(self._numbers)
 
 
 def error_to_report(error: Exception, request_id: bytes, effects: Effects) -> LedgerError:

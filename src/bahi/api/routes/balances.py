@@ -84,7 +84,7 @@ class Statement(Struct):
 async def get_balance(call: Call, name: str, query: MomentQuery) -> balances.Balance:
     """Read a balance, now or as it was."""
     moment = query.moment(call.books.zone)
-    return views.shown(await balances.get_balance(call.books, call.caller, name, moment))
+    return _shown(await balances.get_balance(call.books, call.caller, name, moment))
 
 
 @routes.add("GET", "/v1/balances")
@@ -95,7 +95,7 @@ async def get_balances(call: Call, query: BalancesQuery) -> Page[balances.Balanc
         raise invalid_field("accounts", f"names {len(names)} accounts; the limit is {MAX_BALANCES}")
     moment = query.moment(call.books.zone)
     found = await balances.get_balances(call.books, call.caller, names, moment)
-    return Page(views.shown(found), None)
+    return Page([_shown(balance) for balance in found], None)
 
 
 @routes.add("GET", "/v1/accounts/{name}/postings", document_type=spreadsheets.CSV)
@@ -157,3 +157,14 @@ def statement_of(statement: statements.Statement, fresh_as_of: FreshAsOf = UNSET
         next=statement.lines.next,
         fresh_as_of=fresh_as_of,
     )
+
+
+def _shown(balance: balances.Balance) -> balances.Balance:
+    """Return what `views.shown` would. Nearly every balance can go as it is, far more quickly."""
+    size = max(
+        abs(balance.posted),
+        abs(balance.available or 0),
+        balance.pending_debits or 0,
+        balance.pending_credits or 0,
+    )
+    return balance if isinstance(views.amount(size), int) else views.shown(balance)

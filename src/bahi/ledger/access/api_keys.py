@@ -72,6 +72,11 @@ class Keyring:
         self._news: KeyNews = {}
         self._live = Coalescer(self._fetch_live)
 
+    def trusted(self, secret: bytes) -> Caller | None:
+        """Return the holder of a key, if `authenticate` would not need the database to tell."""
+        trusted = self._trusted.get(sha256(secret).digest())
+        return trusted[0] if trusted and time.monotonic() < trusted[1] else None
+
     async def authenticate(self, secret: bytes) -> Caller:
         """Return the holder of a key, or refuse a key that is unknown or revoked."""
         digest = sha256(secret).digest()
