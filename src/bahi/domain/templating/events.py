@@ -1,6 +1,6 @@
 """Turns an event into the command that books it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from fractions import Fraction
 from hashlib import sha256
@@ -11,7 +11,7 @@ from msgspec import UNSET, Struct
 
 from bahi.domain.accounts import MAX_NAME_BYTES
 from bahi.domain.commands import Capture, Post, Void
-from bahi.domain.entries.legs import Leg, Legs, total_in
+from bahi.domain.entries.legs import Leg, Legs
 from bahi.domain.errors import Code, Refusal, invalid, quoted, with_amounts
 from bahi.domain.money import MAX_AMOUNT, MAX_AMOUNT_DIGITS
 from bahi.domain.templating.model import (
@@ -72,7 +72,7 @@ def template_of(chart: Chart, name: str) -> Template:
     raise Refusal(Code.UNKNOWN_TEMPLATE, f"the chart has no template {quoted(name)}")
 
 
-def command_for(template: Template, event: Event, now: datetime) -> Post | HoldStep:
+def command_for(template: Template, event: Event, now: Callable[[], datetime]) -> Post | HoldStep:
     """Return the command that books an event. A capture or a void still needs its hold's id."""
     given = parameters_of(template, event.data)
     values = template.defaults | given
@@ -90,7 +90,7 @@ def command_for(template: Template, event: Event, now: datetime) -> Post | HoldS
             reference=reference,
             metadata=event.metadata,
             pending=template.does == "hold",
-            expires_at=now + timedelta(seconds=life) if life else UNSET,
+            expires_at=now() + timedelta(seconds=life) if life else UNSET,
             template=use,
             defer=event.defer,
         )
@@ -111,57 +111,63 @@ def command_for(template: Template, event: Event, now: datetime) -> Post | HoldS
 
 def legs_for(template: Template, values: Mapping[str, Value]) -> Legs:
     """Return an event's legs in the template's order, without those that come to 0."""
-    legs = [_leg(leg, values) for leg in template.legs]
-    for index, leg in enumerate(template.legs):
-        if leg.amount == REMAINDER:
-            # By the template's currencies: an event may give two of them the same code.
-            pairs = zip(template.legs, legs, strict=True)
-            own = [filled for written, filled in pairs if written.currency == leg.currency]
-            legs[index] = _remainder(template, leg, legs[index], own)
-    for posting in legs:
-        if abs(posting.amount) > MAX_AMOUNT:
+    legs = []
+    for leg, amount in zip(template.legs, _amounts(template, values), strict=True):
+        account = leg.account.format_map(values)
+        if abs(amount) > MAX_AMOUNT:
             raise invalid(f"a posting comes to more than {MAX_AMOUNT_DIGITS} digits")
-        if len(posting.account) > MAX_NAME_BYTES:
-            raise invalid(f"{quoted(posting.account)} is longer than {MAX_NAME_BYTES} bytes")
-    moving = tuple([leg for leg in legs if leg.amount])
-    if legs and not moving:
+        if len(account) > MAX_NAME_BYTES:
+            raise invalid(f"{quoted(account)} is longer than {MAX_NAME_BYTES} bytes")
+        if amount:
+            legs.append(Leg(account, amount, leg.currency.format_map(values)))
+    if template.legs and not legs:
         raise invalid("every posting comes to 0")
-    return moving
+    return tuple(legs)
 
 
-def _leg(leg: TemplateLeg, values: Mapping[str, Value]) -> Leg:
-    if isinstance(leg.amount, int):
-        size = leg.amount
-    else:
-        size = 0 if leg.amount == REMAINDER else int(values[leg.amount[1:-1]])
-    if leg.share:
-        size = _share_of(size, parse_share(leg.share.format_map(values)), leg.rounding)
-    return Leg(
-        leg.account.format_map(values),
-        size if leg.side == "debit" else -size,
-        leg.currency.format_map(values),
-    )
+def _amounts(template: Template, values: Mapping[str, Value]) -> list[int]:
+    """Return each leg's amount, with credits below 0."""
+    amounts: list[int] = []
+    remainders = []
+    # By the template's currencies: an event may give two of them the same code.
+    totals: dict[str, int] = {}
+    for leg in template.legs:
+        if leg.amount == REMAINDER:
+            remainders.append(len(amounts))
+            size = 0
+        else:
+            size = leg.amount if isinstance(leg.amount, int) else int(values[leg.amount[1:-1]])
+        if leg.share:
+            size = _share_of(size, parse_share(leg.share.format_map(values)), leg.rounding)
+        amounts.append(size if leg.side == "debit" else -size)
+        totals[leg.currency] = totals.get(leg.currency, 0) + amounts[-1]
+    for index in remainders:
+        leg = template.legs[index]
+        amounts[index] = -totals.pop(leg.currency, 0)
+        _check_remainder(template, leg, amounts[index], values)
+    return amounts
 
 
 def _share_of(amount: int, share: Fraction, rounding: Rounding) -> int:
     if amount < 0:  # So that it undoes the same amount's share exactly.
         return -_share_of(-amount, share, rounding)
-    whole, rest = divmod(amount * share.numerator, share.denominator)
+    numerator, denominator = share.as_integer_ratio()
+    whole, rest = divmod(amount * numerator, denominator)
     if rounding == "nearest":  # Halves go to the even unit.
-        return whole + (2 * rest + whole % 2 > share.denominator)
+        return whole + (2 * rest + whole % 2 > denominator)
     return whole + (rounding == "up" and rest > 0)
 
 
-def _remainder(template: Template, leg: TemplateLeg, blank: Leg, legs: list[Leg]) -> Leg:
-    amount = -total_in(legs, blank.currency)
+def _check_remainder(
+    template: Template, leg: TemplateLeg, amount: int, values: Mapping[str, Value]
+) -> None:
     is_reversed = amount < 0 if leg.side == "debit" else amount > 0
     if is_reversed and "signed_amount" not in template.parameters.values():
         raise with_amounts(
             Code.UNBALANCED,
             "the other postings leave {amount} to {side} to {account}",
-            blank.currency,
-            account=blank.account,
+            leg.currency.format_map(values),
+            account=leg.account.format_map(values),
             amount=-abs(amount),
             side=leg.side,
         )
-    return Leg(blank.account, amount, blank.currency)

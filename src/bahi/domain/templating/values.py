@@ -34,7 +34,7 @@ def parameters_of(template: Template, data: Mapping[str, object]) -> dict[str, V
 
 def parse_value(type: ParameterType, value: object, field: str) -> Value:
     """Return a parameter's value, or refuse one that is not of its type."""
-    if isinstance(value, bool) or not isinstance(value, int | str):
+    if isinstance(value, bool) or not isinstance(value, (int, str)):
         form = "a whole number of minor units" if type in AMOUNT_TYPES else "text"
         raise invalid_field(field, f"must be {form}, not {quoted(str(value))}")
     if type in AMOUNT_TYPES:

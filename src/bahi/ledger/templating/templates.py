@@ -45,7 +45,7 @@ def plan(books: Books, event: Event, key: str | None, template: Template | None 
     command: Post | HoldStep | RejectedRequest
     try:
         template = template or template_of(books.chart, event.type)
-        command = command_for(template, event, CLOCK.estimate())
+        command = command_for(template, event, CLOCK.estimate)
     except Refusal as refusal:
         command = RejectedRequest.of(refusal, event.type)
     return Planned(key, event.fingerprint, command)
