@@ -83,6 +83,16 @@ def followed(known: Origin | None, reading: Reading) -> Origin:
     return Origin(_within(seen.earliest, low, high), _within(seen.latest, low, high), as_of)
 
 
+def database_origin(known: datetime | None, reading: Reading) -> datetime:
+    """Return the database's time at which the clock of elapsed time stood at zero.
+
+    A reading gives only a range. Within it, this keeps to what was known, or else to the server's
+    wall clock, which is exact whenever the two clocks are in step.
+    """
+    guess = known or reading.wall - reading.answered
+    return _within(guess, reading.database - reading.answered, reading.database - reading.asked)
+
+
 def confirms(confirmed_at: datetime, before: Reading, reading: Reading) -> bool:
     """Return whether a confirmation that came between two readings is of the later one's clock."""
     confirmation = Reading(confirmed_at, before.asked, reading.wall, reading.answered)

@@ -22,6 +22,7 @@ SQL = queries.load(__file__)
 # It must count sleep. On macOS, which lacks the first, the second does.
 _ELAPSED = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _BETWEEN_WARNINGS = timedelta(seconds=10)
+_ESTIMATES_LAST = timedelta(seconds=5)  # Clocks drift apart by far less than a millisecond in it.
 
 log = structlog.get_logger()
 
@@ -61,6 +62,27 @@ class Clock:
 
 
 CLOCK = Clock()
+
+
+class Estimator:
+    """Works out a database's time from its last reading, which spares a writer the query."""
+
+    def __init__(self) -> None:
+        self._origin: datetime | None = None
+        self._good_until = timedelta()
+
+    def note(self, reading: Reading) -> None:
+        """Correct the estimates by a true reading."""
+        self._origin = clocks.database_origin(self._origin, reading)
+        self._good_until = reading.asked + _ESTIMATES_LAST
+
+    def estimate(self) -> Reading | None:
+        """Return what a reading would say now, or None if only a true one will do."""
+        asked = elapsed()
+        if self._origin is None or asked > self._good_until:
+            return None
+        reading = reading_of(self._origin + asked, asked)
+        return None if CLOCK.objection_to(reading) else reading
 
 
 def elapsed() -> timedelta:

@@ -1,23 +1,17 @@
-"""Reading what else a batch needs in a ledger of several shards: keys' owners, reserves, parts."""
+"""Finding what else a batch needs in a ledger of several shards: keys' owners, reserves, parts."""
 
 from collections.abc import Iterator, Sequence
 
 from msgspec.json import decode
 
-from bahi.domain.commands import Request, depends_on
+from bahi.domain.commands import Command, Request, depends_on
 from bahi.domain.draft import Draft
 from bahi.domain.journal import Entry
 from bahi.domain.sharding import clearing, peers
-from bahi.domain.sharding.messages import (
-    Deliver,
-    KeyOwnership,
-    PassKey,
-    Release,
-    Reserve,
-    ShardMessage,
-)
+from bahi.domain.sharding.messages import Deliver, KeyOwnership, Release, Reserve, ShardMessage
 from bahi.ledger.read import records
 from bahi.ledger.read.records import Recalled
+from bahi.ledger.write.cache import Peers
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection
 
@@ -33,54 +27,65 @@ def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:
             yield clearing.clearing_account(shard, seen.account.shard, seen.account.terms.currency)
 
 
-async def load(
-    connection: Connection,
-    draft: Draft,
-    requests: Sequence[Request],
-    keys: list[str],
-    recalled: Recalled,
-) -> list[str]:
-    """Add the state that concerns other shards to a draft. Return more accounts to load."""
-    commands = [request.command for request in requests]
-    deliveries = [command for command in commands if isinstance(command, Deliver)]
-    arriving = [delivery.record for delivery in deliveries if isinstance(delivery.record, Entry)]
-    if keys:
-        for row in await connection.fetch(*queries.bind(SQL["passed_keys"], keys=keys)):
-            draft.key_owners[row["key"]] = KeyOwnership(row["shard"], row["passes"])
-    if deliveries:
-        for row in await connection.fetch(SQL["received"]):
-            draft.received[row["source"]] = row["seq"]
-    if ended := [entry.target_id or "" for entry in arriving if entry.ending]:
-        parts = await records.parts_named(connection, draft.shard, ended, recalled)
-        for state in await records.states_of(connection, draft.shard, parts):
-            draft.targets[state.entry.id] = state
-    await _load_reserves(connection, draft, requests, arriving)
+def ended_holds(commands: Sequence[Command]) -> list[str]:
+    """Return the ids of the other shards' holds whose endings these commands deliver."""
+    return [entry.target_id or "" for entry in _arriving(commands) if entry.ending]
 
-    names = [
-        name for reserve in draft.reserves.values() if reserve for name in reserve.demand.accounts
-    ]
+
+async def read(connection: Connection) -> Peers:
+    """Read every reserve that stands, and the last record that has come from each shard."""
+    reserves = await connection.fetch(SQL["reserves"])
+    received = await connection.fetch(SQL["received"])
+    return Peers(
+        {row["saga"]: decode(row["reserve"], type=Reserve) for row in reserves},
+        {row["source"]: row["seq"] for row in received},
+    )
+
+
+async def load_key_owners(connection: Connection, draft: Draft, keys: list[str]) -> None:
+    """Add to a draft the owners of those keys that its shard has passed on."""
+    for row in await connection.fetch(*queries.bind(SQL["passed_keys"], keys=keys)):
+        draft.key_owners[row["key"]] = KeyOwnership(row["shard"], row["passes"])
+
+
+async def load_parts(
+    connection: Connection, draft: Draft, ids: list[str], recalled: Recalled
+) -> None:
+    """Add to a draft its shard's parts of these entries of other shards."""
+    parts = await records.parts_named(connection, draft.shard, ids, recalled)
+    for state in await records.states_of(connection, draft.shard, parts):
+        draft.targets[state.entry.id] = state
+
+
+def fill(draft: Draft, requests: Sequence[Request], known: Peers) -> list[str]:
+    """Add the state that concerns other shards to a draft. Return more accounts that it needs."""
+    draft.received.update(known.received)
+    reserves = _reserves_for(requests, known) if known.reserves else []
+    draft.reserves.update((reserve.saga, reserve) for reserve in reserves)
+    names = [name for reserve in reserves for name in reserve.demand.accounts]
     for state in draft.targets.values():
-        names += state.entry.accounts
         if span := state.entry.span:
             names += clearing.part_accounts(span, draft.shard, draft.shard)
     return names
 
 
-async def _load_reserves(
-    connection: Connection, draft: Draft, requests: Sequence[Request], arriving: list[Entry]
-) -> None:
+def _reserves_for(requests: Sequence[Request], known: Peers) -> list[Reserve]:
+    """Return the reserves that these requests end, and those that may be in their way."""
     commands = [request.command for request in requests]
     asked = [command for command in commands if isinstance(command, Reserve)]
-    sagas = [command.saga for command in commands if isinstance(command, Release)]
-    sagas += [entry.span.saga for entry in arriving if entry.span and entry.span.saga]
     if any(map(depends_on, commands)) or any(reserve.demand.depends_on for reserve in asked):
-        rows = await connection.fetch(SQL["all_reserves"])
-    elif not all(isinstance(command, PassKey) for command in commands):
-        keys = [reserve.key for reserve in asked] + [
-            request.key for request in requests if request.key
-        ]
-        rows = await connection.fetch(*queries.bind(SQL["reserves"], sagas=sagas, keys=keys))
-    else:
-        return
-    for row in rows:
-        draft.reserves[row["saga"]] = decode(row["reserve"], type=Reserve)
+        return list(known.reserves.values())
+    sagas = {command.saga for command in commands if isinstance(command, Release)}
+    sagas |= {entry.span.saga for entry in _arriving(commands) if entry.span and entry.span.saga}
+    keys = {reserve.key for reserve in asked} | {request.key for request in requests}
+    keys.discard(None)
+    return [
+        reserve
+        for reserve in known.reserves.values()
+        if reserve.saga in sagas or reserve.key in keys or reserve.demand.depends_on
+    ]
+
+
+def _arriving(commands: Sequence[Command]) -> list[Entry]:
+    delivered = [command.record for command in commands if isinstance(command, Deliver)]
+    return [record for record in delivered if isinstance(record, Entry)]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -14,58 +14,81 @@ from bahi.domain.journal import Change, Entry, EntryState, address_of
 from bahi.domain.sharding.clearing import local_accounts
 from bahi.domain.sharding.messages import Reserve
 from bahi.domain.templating.model import Chart
+from bahi.ledger.write.load import Loaded
 from bahi.storage.postgres import queries
 
 SQL = queries.load(__file__)
 
 EVERY_SHARD = -1  # In the outbox.
 
-_HEAD_PARAMETERS = {
-    "$seq": "$1",
-    "$now": "$2::timestamptz",
-    "$turn": "$3",
-    "$closed_through": "$4",
-    "$closing_through": "$5",
-    "$policy": "$6",
-    "$ahead_through": "$7",
-}
+_COLUMN = re.compile(r"@(?P<name>\w+)::(?P<type>\w+)")
 
 Column = tuple[object, ...]
 Rows = Sequence[tuple[object, ...]]
+Encoder = tuple[str, Callable[[Column], object]]  # With the name of its parameter.
 
 
-def statement(version: int, before: Draft, draft: Draft) -> tuple[Any, ...]:
-    """Return the SQL and the arguments that save a draft, unless the head's version has changed.
+def statement(loaded: Loaded, draft: Draft) -> tuple[Any, ...]:
+    """Return the SQL and the arguments that save a draft, unless what was loaded is stale.
 
     A batch of replays has no rows, and writes the head all the same: its answer must wait for the
-    standby like any other.
+    standby like any other. The statement returns the database's time.
     """
+    before, head = loaded.draft, loaded.head.after(draft)
+    new_keys = loaded.unread_keys
+    if before.claims or before.refusals:  # By the batch that is being written.
+        new_keys = list(set(new_keys).difference(before.claims, before.refusals))
+    unclaimed_keys = [key for key in new_keys if key not in draft.claims]
+    checks = {
+        "check_time": loaded.is_time_estimated,
+        "check_not_refused": new_keys,
+        "check_not_claimed": unclaimed_keys,
+        "check_not_passed": new_keys and draft.shards != 1,
+    }
     parts = [(name, rows) for name, rows in _parts(before, draft) if rows]
-    sql, encoders = _joined(tuple(name for name, _ in parts))
+    sql, encoders = _joined(
+        tuple(name for name, is_needed in checks.items() if is_needed),
+        tuple(name for name, _ in parts),
+    )
     columns = [column for _, rows in parts for column in zip(*rows, strict=True)]
-    arrays = [encode(column) for encode, column in zip(encoders, columns, strict=True)]
-    periods, policy = draft.periods, ",".join(draft.policy) or None
-    closed = (periods.closed_through, periods.closing_through)
-    ahead_through = draft.seq if draft.ahead_at else draft.ahead_through
-    return (sql, draft.seq, draft.recorded_at, version, *closed, policy, ahead_through, *arrays)
+    arrays = {
+        name: encode(column) for (name, encode), column in zip(encoders, columns, strict=True)
+    }
+    return queries.bind(
+        sql,
+        turn=loaded.head.version,
+        last_recorded_at=loaded.head.recorded_at,
+        estimate=loaded.reading.database,
+        new_keys=new_keys,
+        unclaimed_keys=unclaimed_keys,
+        seq=head.seq,
+        now=head.recorded_at,
+        closed_through=head.closed_through,
+        closing_through=head.closing_through,
+        policy=",".join(head.policy) or None,
+        ahead_through=head.ahead_through,
+        **arrays,
+    )
 
 
 @cache
-def _joined(names: tuple[str, ...]) -> tuple[str, list[Callable[[Column], object]]]:
-    parts = ",\n".join(f"save_{name} AS (\n{SQL[name]})" for name in ("advance_head", *names))
-    sql = f"WITH {parts}\nSELECT turn FROM save_advance_head"  # Which makes that run first.
-    for name, numbered in _HEAD_PARAMETERS.items():
-        sql = sql.replace(name, numbered)
-    encoders: list[Callable[[Column], object]] = []
+def _joined(checks: tuple[str, ...], parts: tuple[str, ...]) -> tuple[str, list[Encoder]]:
+    """Return the statement that has these checks and parts, and an encoder for each column."""
+    advance_head = SQL["advance_head"].format(checks="\n" + "".join(SQL[name] for name in checks))
+    sql = f"WITH save_head AS (\n{advance_head})"
+    encoders: list[Encoder] = []
 
-    def parameter(column: re.Match[str]) -> str:
+    def unnested(part: str, column: re.Match[str]) -> str:
         is_text = column["type"] in ("text", "json", "bytea")
-        encoders.append(_unless_empty if is_text else _literal)
-        number = len(_HEAD_PARAMETERS) + len(encoders)
-        array = f"${number}{'' if is_text else '::text'}::{column['type']}[]"
+        name = f"{part}_{column['name']}"
+        encoders.append((name, _unless_empty if is_text else _literal))
+        array = f"${name}{'' if is_text else '::text'}::{column['type']}[]"
         return f"unnest({array}) AS {column['name']}"
 
-    return re.sub(r"@(?P<name>\w+)::(?P<type>\w+)", parameter, sql), encoders
+    for part in parts:
+        sql += f",\nsave_{part} AS (\n{_COLUMN.sub(partial(unnested, part), SQL[part])})"
+    sql = sql.replace("$now", "$now::timestamptz")
+    return f"{sql}\nSELECT clock_timestamp() FROM save_head", encoders  # The head is saved first.
 
 
 def _literal(column: Column) -> str:

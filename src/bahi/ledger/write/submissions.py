@@ -171,7 +171,8 @@ async def _as_one_shard(books: Books, submissions: list[Submission], names: Iter
         connection: Connection, shard: int, asked: list[Submission], recalled: Recalled
     ) -> Draft:
         async with connection.transaction(isolation="repeatable_read", readonly=True):
-            return (await load.load(connection, shard, books.zone, asked, recalled, names)).draft
+            needs = load.needs_of(shard, books.zone, asked, names)
+            return (await load.from_database(connection, needs, recalled)).draft
 
     snapshots = [shard.read(shard.history, snapshot, submissions) for shard in books.shards]
     draft, *others = await asyncio.gather(*snapshots)

@@ -1,13 +1,14 @@
 """The one write path. Whatever is waiting becomes one batch, and one commit:
 
-1. Read the clock, the head, and the batch's keys, accounts and holds.
+1. Gather the head and the batch's accounts from the cache, and read only what that lacks.
 2. Decide, in pure Python.
-3. Write every row and advance the head, in one statement that fails if the head has moved.
+3. Write every row and advance the head, in one statement. It fails if the head has moved, if a key
+   that was taken to be new is not, or if the estimate of the time was wrong.
 4. Answer, only once that has committed.
 
-Steps 1 and 2 make a plan. A server that writes alone makes it without a lock, in one round trip,
-and under bulk load while the batch before is still in step 3. A plan that turns out to be stale is
-thrown away, and made again with the head locked; so is every plan while other servers are writing.
+Steps 1 and 2 make a plan. A server that writes alone makes it without a lock, and under bulk load
+while the batch before is still in step 3. A plan that turns out to be stale is thrown away, and
+made again from the database with the head locked; so is every plan while other servers are writing.
 That is the only lock, so there is no deadlock.
 """
 
@@ -29,10 +30,12 @@ from bahi.domain.decide import Decision, decide
 from bahi.domain.draft import Draft
 from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault
+from bahi.ledger import clock
 from bahi.ledger.archive.reader import Archive
 from bahi.ledger.clock import CLOCK
-from bahi.ledger.read.records import Archived
+from bahi.ledger.read.records import Archived, Recalled
 from bahi.ledger.write import load, save
+from bahi.ledger.write.cache import Cache
 from bahi.ledger.write.inbox import Inbox, Part
 from bahi.storage.postgres import commits
 from bahi.storage.postgres.connections import Connection, Pool
@@ -40,7 +43,13 @@ from bahi.telemetry import metrics
 
 log = structlog.get_logger()
 
-_HEAD_WAS_TAKEN = (asyncpg.SerializationError, asyncpg.LockNotAvailableError)
+_STALE_PLAN = (
+    asyncpg.SerializationError,
+    asyncpg.LockNotAvailableError,
+    asyncpg.UniqueViolationError,  # Of a key that was taken to be new.
+)
+# After a used key, this many batches read their keys first, so that few writes are wasted.
+_BATCHES_AFTER_A_REPLAY = 50
 # A server that says it is not ready gets no writes, so a failure must also be forgotten unaided.
 _FAILURE_SECONDS = 5
 _BUGS_TO_FAIL = 10
@@ -49,7 +58,7 @@ _BUGS_TO_FAIL = 10
 class Plan(Struct, frozen=True):
     """A decided batch, with the statement that saves it."""
 
-    version: int  # The head's, before this batch.
+    loaded: load.Loaded
     draft: Draft
     decisions: list[Decision | Fault]
     statement: tuple[Any, ...]
@@ -75,6 +84,9 @@ class Writer:
         self._shard_name = shard_name
         self._zone = zone
         self._standby = standby  # None: none is required.
+        self._cache = Cache()
+        self._clock = clock.Estimator()
+        self._batches_to_read_keys = 0
         self._last_version: int | None = None  # The head's, after our last commit.
         self._contended = False
         self._taken: deque[list[Part]] = deque(maxlen=2)  # One being written, and one decided.
@@ -116,43 +128,48 @@ class Writer:
         self._taken.append(batch)
         if self._contended or not batch:
             return batch, None
+        reads_keys = self._batches_to_read_keys > 0
         try:
+            needs = self._needs_of(batch)
+            estimate = None if reads_keys else self._clock.estimate()
+            if estimate and (loaded := load.from_cache(needs, self._cache, estimate)):
+                return batch, _plan(batch, needs, loaded, after)
             async with self._pool.session() as connection:
-                return batch, await self._plan(connection, batch, after)
+                needs, loaded = await self._read(connection, batch, needs, reads_keys=reads_keys)
+            return batch, _plan(batch, needs, loaded, after)
         except Exception as error:
             if isinstance(error, Fault) and error.code is not Code.INTERNAL_ERROR:
                 self._fail_everything(batch, error)
                 return [], None
             return batch, None  # It will be raised again under the lock, and dealt with there.
 
-    async def _plan(self, connection: Connection, batch: list[Part], after: Plan | None) -> Plan:
-        """Load and decide a batch, after taking out the parts that must wait for the archive."""
-        if self._standby:
-            await commits.check_standby(connection)
+    def _needs_of(self, parts: list[Part]) -> load.Needs:
+        return load.needs_of(self._shard, self._zone, [part.submission for part in parts])
+
+    async def _read(
+        self, connection: Connection, batch: list[Part], needs: load.Needs, *, reads_keys: bool
+    ) -> tuple[load.Needs, load.Loaded]:
+        """Load a batch, after taking out the parts that must wait for the archive."""
         try:
-            loaded = await self._load(connection, batch)
+            loaded = await load.from_database(
+                connection, needs, _recalled(batch), self._cache, reads_keys=reads_keys
+            )
         except Archived:
             await self._set_aside(connection, batch)
             batch[:] = [part for part in batch if part.is_wanted]
-            return await self._plan(connection, batch, after)
-        CLOCK.check(loaded.reading)
-        if after and loaded.version == after.version:
-            loaded = load.on_top_of(loaded, after.draft)
-        draft = loaded.draft.copy()
-        decisions = [_decide(draft, part.submission) for part in batch]
-        return Plan(
-            loaded.version, draft, decisions, save.statement(loaded.version, loaded.draft, draft)
-        )
-
-    async def _load(self, connection: Connection, parts: list[Part]) -> load.Loaded:
-        submissions = [part.submission for part in parts]
-        recalled = {seq: entry for part in parts for seq, entry in part.ticket.recalled.items()}
-        return await load.load(connection, self._shard, self._zone, submissions, recalled)
+            return await self._read(connection, batch, self._needs_of(batch), reads_keys=True)
+        draft = loaded.draft
+        if draft.claims or draft.refusals or draft.key_owners:
+            self._batches_to_read_keys = _BATCHES_AFTER_A_REPLAY
+        elif self._batches_to_read_keys:
+            self._batches_to_read_keys -= 1
+        self._clock.note(loaded.reading)
+        return needs, loaded
 
     async def _set_aside(self, connection: Connection, parts: list[Part]) -> None:
         """Set aside the parts that need pruned entries, which it finds by halving."""
         try:
-            await self._load(connection, parts)
+            await load.from_database(connection, self._needs_of(parts), _recalled(parts))
         except Archived as archived:
             if len(parts) == 1:
                 self._inbox.set_aside(parts[0], partial(self._archive.recall, archived.seqs))
@@ -169,37 +186,51 @@ class Writer:
             async with self._pool.session() as connection:
                 plan = await self._write(connection, batch, plan)
         except Exception as error:
+            self._cache.clear()
             await self._fail(batch, error)
             return None
-        self._contended = self._last_version not in (None, plan.version)
-        self._last_version = plan.version + 1
-        if plan.draft.new_records:
-            self._failure, self._bugs_in_a_row = None, 0
-        if self._standby:
-            self._standby.note(self._last_version)
+        self._note_commit(plan)
         metrics.count_commit(self._shard_name, plan.draft, time.perf_counter() - started)
         for part, decision in zip(batch, plan.decisions, strict=True):
             part.settle(decision)
         return plan
 
     async def _write(self, connection: Connection, batch: list[Part], plan: Plan | None) -> Plan:
+        require_standby = bool(self._standby)
+        if require_standby:
+            await commits.check_standby(connection)
         if plan:
-            with suppress(*_HEAD_WAS_TAKEN):
-                await self._commit(connection, *plan.statement)
+            with suppress(*_STALE_PLAN):
+                asked = clock.elapsed()
+                [[now]] = await commits.commit(
+                    connection, *plan.statement, require_standby=require_standby
+                )
+                self._clock.note(clock.reading_of(now, asked))
                 return plan
         await _lock_head(connection)
-        plan = await self._plan(connection, batch, after=None)
+        needs, loaded = await self._read(connection, batch, self._needs_of(batch), reads_keys=True)
+        plan = _plan(batch, needs, loaded, after=None)
         await connection.execute(*plan.statement)
-        await self._commit(connection, "COMMIT")
+        await commits.commit(connection, "COMMIT", require_standby=require_standby)
         return plan
 
-    async def _commit(self, connection: Connection, *statement: Any) -> None:
-        await commits.commit(connection, *statement, require_standby=bool(self._standby))
+    def _note_commit(self, plan: Plan) -> None:
+        head = plan.loaded.head
+        self._contended = self._last_version not in (None, head.version)
+        self._last_version = head.version + 1
+        if self._contended:
+            self._cache.clear()  # The other writer would spoil it before it was used.
+        else:
+            self._cache.remember(head, plan.loaded.peers, plan.draft)
+        if plan.draft.new_records:
+            self._failure, self._bugs_in_a_row = None, 0
+        if self._standby:
+            self._standby.note(self._last_version)
 
     async def _fail(self, batch: list[Part], error: Exception) -> None:
         if isinstance(error, Fault) and error.code is Code.OUTCOME_UNKNOWN:
             log.error("commit_in_doubt", cause=repr(error.__cause__ or error))
-            self._failure = time.monotonic(), Fault(*error.args)
+            self._note_failure(error)
             for part in batch:
                 part.settle(error)
         elif isinstance(error, Fault) and error.code is not Code.INTERNAL_ERROR:
@@ -217,13 +248,30 @@ class Writer:
         """Count a failed write. Only a run of them, and not one bad request, is a failure."""
         self._bugs_in_a_row += 1
         if self._bugs_in_a_row >= _BUGS_TO_FAIL:
-            self._failure = time.monotonic(), fault
+            self._note_failure(fault)
+
+    def _note_failure(self, fault: Fault) -> None:
+        self._failure = time.monotonic(), Fault(*fault.args)  # A copy, which has no traceback.
 
     def _fail_everything(self, batch: list[Part], fault: Fault) -> None:
-        self._failure = time.monotonic(), Fault(*fault.args)
+        self._note_failure(fault)
         # Those still in the queue would each wait as long for the same answer.
         for part in batch + self._inbox.take_all():
             part.settle(fault)
+
+
+def _recalled(parts: list[Part]) -> Recalled:
+    return {seq: entry for part in parts for seq, entry in part.ticket.recalled.items()}
+
+
+def _plan(batch: list[Part], needs: load.Needs, loaded: load.Loaded, after: Plan | None) -> Plan:
+    """Decide a batch. `after` is the plan that is being written, if one is."""
+    CLOCK.check(loaded.reading)
+    if after and loaded.head == after.loaded.head:
+        loaded = load.on_top_of(loaded, needs, after.draft)
+    draft = loaded.draft.copy()
+    decisions = [_decide(draft, part.submission) for part in batch]
+    return Plan(loaded, draft, decisions, save.statement(loaded, draft))
 
 
 def _decide(draft: Draft, submission: Submission) -> Decision | Fault:

@@ -54,11 +54,4 @@ FROM unnest($keys::text[]) AS key JOIN passed_keys ON digest = key_digest(key)
 SELECT source, source_seq AS seq FROM last_arrivals
 
 -- name: reserves
-SELECT saga, reserve FROM reserves WHERE saga = ANY ($sagas)
-UNION ALL
-SELECT saga, reserve FROM reserves WHERE key = ANY ($keys)
-UNION ALL
-SELECT saga, reserve FROM reserves WHERE pins
-
--- name: all_reserves
 SELECT saga, reserve FROM reserves

@@ -6,12 +6,30 @@
 -- writing and reading it for each row.
 
 -- name: advance_head
--- It fails at once if the head is locked, or its version, `turn`, has changed.
-UPDATE head SET seq = $seq, created_at = $now, turn = $turn::bigint + 1,
+-- It fails at once if the head is locked, or is not the one that the batch was decided at, or if
+-- anything that was taken on trust is untrue: the guard `in_turn` refuses a version of 0.
+UPDATE head SET seq = $seq, created_at = $now,
     closed_through = $closed_through, closing_through = $closing_through, policy = $policy,
-    ahead_through = $ahead_through
+    ahead_through = $ahead_through,
+    turn = CASE WHEN created_at = $last_recorded_at {checks} THEN $turn::bigint + 1 ELSE 0 END
 WHERE EXISTS (SELECT true FROM head FOR NO KEY UPDATE NOWAIT)
 RETURNING turn
+
+-- name: check_time
+AND $estimate::timestamptz BETWEEN now() - interval '2 seconds' AND now()
+
+-- name: check_not_refused
+AND NOT EXISTS (SELECT FROM refusals WHERE key = ANY ($new_keys::text[]))
+
+-- name: check_not_claimed
+-- Only the keys that no record of the batch claims. For the others, the primary key does this.
+AND NOT EXISTS (
+    SELECT FROM idempotency_keys
+    WHERE digest = ANY (ARRAY(SELECT key_digest(unnest($unclaimed_keys::text[])))))
+
+-- name: check_not_passed
+AND NOT EXISTS (
+    SELECT FROM passed_keys WHERE digest = ANY (ARRAY(SELECT key_digest(unnest($new_keys::text[])))))
 
 -- name: entries
 INSERT INTO entries (
