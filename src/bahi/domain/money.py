@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -49,6 +50,7 @@ def parse_amount(value: int | str, field: str) -> int:
     )
 
 
+@lru_cache(maxsize=256)  # Each posting has one, and a ledger has few.
 def parse_currency(code: str, field: str) -> str:
     """Return a currency's code, or refuse a malformed one."""
     if not CURRENCY_CODE.fullmatch(code):

@@ -52,7 +52,9 @@ def parse_document(document: dict[str, object], field: str) -> str:
         raise invalid_field(
             field, f"is {len(encoded)} bytes of JSON; the limit is {MAX_DOCUMENT_BYTES}"
         )
-    _check_nested(document, field, depth=1)  # Last, since it is slow on a large document.
+    # The walk is slow, and few documents have the brackets or the escape that it could object to.
+    if encoded.count(b"{") + encoded.count(b"[") > MAX_DOCUMENT_DEPTH or b"\\u0000" in encoded:
+        _check_nested(document, field, depth=1)
     return encoded.decode()
 
 

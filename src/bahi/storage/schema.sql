@@ -1138,6 +1138,7 @@ CREATE TABLE accounts (
 ) WITH (fillfactor=70);
 CREATE INDEX clearing_accounts ON accounts (name) WHERE clearing;
 CREATE INDEX fx_accounts ON accounts (name) WHERE fx;
+CREATE TRIGGER cached AFTER UPDATE ON accounts FOR EACH STATEMENT EXECUTE FUNCTION spoil_caches();
 CREATE TRIGGER kept BEFORE DELETE OR TRUNCATE ON accounts FOR EACH STATEMENT EXECUTE FUNCTION
     refuse_rewrite();
 
@@ -1524,15 +1525,16 @@ BEGIN
         RETURN NULL;
     END IF;
 
-    IF low < 1 OR (
-        SELECT head.seq < high OR EXISTS (
-            SELECT seq FROM changes WHERE seq BETWEEN low AND high INTERSECT SELECT unnest(seqs)
-        ) FROM head
-    ) THEN
+    -- With `+ 0`, the index is searched once for the range, and not once for each entry.
+    PERFORM FROM head WHERE low >= 1 AND seq >= high AND NOT EXISTS (
+        SELECT FROM changes WHERE seq BETWEEN low AND high AND seq + 0 = ANY (seqs));
+    IF NOT FOUND THEN
         PERFORM refuse('an entry takes the next place in the journal', high);
     END IF;
 
-    PERFORM claim_keys(keys, seqs);
+    INSERT INTO idempotency_keys
+    SELECT key_digest(key), seq FROM (SELECT unnest(keys), unnest(seqs)) AS new (key, seq)
+    WHERE key IS NOT NULL;
     IF all_plain THEN
         RETURN NULL;
     END IF;
@@ -1571,38 +1573,51 @@ BEGIN
     RETURN NULL;
 END $$;
 
-CREATE FUNCTION guard_postings() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+CREATE FUNCTION guard_postings() RETURNS trigger
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 DECLARE
-    low bigint;
-    high bigint;
     ids integer[];
     seqs bigint[];
     times timestamptz[];
-    only_currency text;
+    entry_seqs bigint[];
+    entry_times timestamptz[];
+    are_balanced boolean;
+    is_one_currency boolean;
     currency_of jsonb;
     wrong record;
 BEGIN
-    SELECT min(seq), max(seq), array_agg(DISTINCT account_id) INTO low, high, ids FROM added;
-    SELECT array_agg(seq), array_agg(effective_at) INTO seqs, times FROM entries
-    WHERE seq BETWEEN low AND high AND xmin = pg_current_xact_id()::xid AND type <= 'capture';
-
-    SELECT seq, effective_at INTO wrong FROM added EXCEPT SELECT unnest(seqs), unnest(times);
-    IF FOUND THEN
-        PERFORM refuse('postings come with their entry, and have its effective time', wrong.seq);
-    END IF;
-
-    -- Most batches are in one currency, and then no posting need be looked up.
-    SELECT min(currency) INTO only_currency FROM accounts WHERE id = ANY (ids)
-    HAVING count(*) = cardinality(ids) AND min(currency) = max(currency);
-    IF NOT FOUND THEN
-        SELECT jsonb_object_agg(id, currency) INTO currency_of FROM accounts WHERE id = ANY (ids);
-    END IF;
-
     -- A NaN makes the sum NaN, which is not 0 either.
-    SELECT seq, currency INTO wrong
+    SELECT array_agg(seq), array_agg(effective_at), bool_and(is_balanced),
+        (SELECT array_agg(DISTINCT account_id) FROM added)
+    INTO seqs, times, are_balanced, ids
     FROM (
-        SELECT seq, amount, coalesce(only_currency, currency_of ->> account_id::text) FROM added
-    ) AS lines (seq, amount, currency)
+        SELECT seq, effective_at, sum(amount) = 0 AND bool_and(amount <> 0) AS is_balanced
+        FROM added GROUP BY seq, effective_at ORDER BY seq
+    ) AS by_entry;
+
+    SELECT array_agg(seq), array_agg(effective_at), (
+        SELECT count(*) = cardinality(ids) AND min(currency) = max(currency)
+        FROM accounts WHERE id = ANY (ids))
+    INTO entry_seqs, entry_times, is_one_currency
+    FROM entries
+    WHERE seq BETWEEN seqs[1] AND seqs[cardinality(seqs)]
+      AND xmin = pg_current_xact_id()::xid AND type <= 'capture';
+
+    -- The lists are the same, unless something is wrong or an entry has no postings here.
+    IF (seqs = entry_seqs AND times = entry_times) IS NOT TRUE THEN
+        SELECT unnest(seqs) AS seq, unnest(times) INTO wrong
+        EXCEPT SELECT unnest(entry_seqs), unnest(entry_times);
+        IF FOUND THEN
+            PERFORM refuse('postings come with their entry, and have its effective time', wrong.seq);
+        END IF;
+    END IF;
+    IF are_balanced AND is_one_currency THEN
+        RETURN NULL;
+    END IF;
+
+    SELECT jsonb_object_agg(id, currency) INTO currency_of FROM accounts WHERE id = ANY (ids);
+    SELECT seq, currency INTO wrong
+    FROM (SELECT seq, amount, currency_of ->> account_id::text AS currency FROM added) AS lines
     GROUP BY seq, currency
     HAVING sum(amount) <> 0 OR bool_or(amount = 0) OR currency IS NULL;
     IF FOUND AND wrong.currency IS NULL THEN
@@ -2150,3 +2165,12 @@ CREATE TABLE pruned_items (
     PRIMARY KEY (account_id, reference),
     FOREIGN KEY (account_id) REFERENCES itemised(account_id) ON DELETE CASCADE
 );
+
+-- A writer keeps accounts in memory for as long as the head's version is its own. So whoever else
+-- changes an account raises that version, even with the guards switched off.
+CREATE FUNCTION spoil_caches() RETURNS trigger
+LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+BEGIN
+    UPDATE head SET turn = turn + 1 WHERE xmin <> pg_current_xact_id()::xid;
+    RETURN NULL;
+END $$;

@@ -1,8 +1,7 @@
 """Saving a decided draft, as one statement that writes each touched row once."""
 
-import re
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -14,6 +13,7 @@ from bahi.domain.journal import Change, Entry, EntryState, address_of
 from bahi.domain.sharding.clearing import local_accounts
 from bahi.domain.sharding.messages import Reserve
 from bahi.domain.templating.model import Chart
+from bahi.ledger.write import arrays
 from bahi.ledger.write.load import Loaded
 from bahi.storage.postgres import queries
 
@@ -21,14 +21,10 @@ SQL = queries.load(__file__)
 
 EVERY_SHARD = -1  # In the outbox.
 
-_COLUMN = re.compile(r"@(?P<name>\w+)::(?P<type>\w+)")
-
-Column = tuple[object, ...]
 Rows = Sequence[tuple[object, ...]]
-Encoder = tuple[str, Callable[[Column], object]]  # With the name of its parameter.
 
 
-def statement(loaded: Loaded, draft: Draft) -> tuple[Any, ...]:
+def statement(loaded: Loaded, draft: Draft, *, require_standby: bool = False) -> tuple[Any, ...]:
     """Return the SQL and the arguments that save a draft, unless what was loaded is stale.
 
     A batch of replays has no rows, and writes the head all the same: its answer must wait for the
@@ -40,68 +36,40 @@ def statement(loaded: Loaded, draft: Draft) -> tuple[Any, ...]:
         new_keys = list(set(new_keys).difference(before.claims, before.refusals))
     unclaimed_keys = [key for key in new_keys if key not in draft.claims]
     checks = {
+        "check_standby": require_standby,
         "check_time": loaded.is_time_estimated,
         "check_not_refused": new_keys,
         "check_not_claimed": unclaimed_keys,
         "check_not_passed": new_keys and draft.shards != 1,
     }
-    parts = [(name, rows) for name, rows in _parts(before, draft) if rows]
-    sql, encoders = _joined(
+    parts = [arrays.part_of(name, SQL[name], rows) for name, rows in _parts(before, draft) if rows]
+    sql = _joined(
         tuple(name for name, is_needed in checks.items() if is_needed),
-        tuple(name for name, _ in parts),
+        tuple(part.sql for part in parts),
     )
-    columns = [column for _, rows in parts for column in zip(*rows, strict=True)]
-    arrays = {
-        name: encode(column) for (name, encode), column in zip(encoders, columns, strict=True)
-    }
     return queries.bind(
         sql,
         turn=loaded.head.version,
         last_recorded_at=loaded.head.recorded_at,
         estimate=loaded.reading.database,
-        new_keys=new_keys,
-        unclaimed_keys=unclaimed_keys,
+        new_keys=arrays.of_text(new_keys),
+        unclaimed_keys=arrays.of_text(unclaimed_keys),
         seq=head.seq,
         now=head.recorded_at,
         closed_through=head.closed_through,
         closing_through=head.closing_through,
         policy=",".join(head.policy) or None,
         ahead_through=head.ahead_through,
-        **arrays,
+        **{name: array for part in parts for name, array in part.arguments.items()},
     )
 
 
 @cache
-def _joined(checks: tuple[str, ...], parts: tuple[str, ...]) -> tuple[str, list[Encoder]]:
-    """Return the statement that has these checks and parts, and an encoder for each column."""
+def _joined(checks: tuple[str, ...], parts: tuple[str, ...]) -> str:
     advance_head = SQL["advance_head"].format(checks="\n" + "".join(SQL[name] for name in checks))
-    sql = f"WITH save_head AS (\n{advance_head})"
-    encoders: list[Encoder] = []
-
-    def unnested(part: str, column: re.Match[str]) -> str:
-        is_text = column["type"] in ("text", "json", "bytea")
-        name = f"{part}_{column['name']}"
-        encoders.append((name, _unless_empty if is_text else _literal))
-        array = f"${name}{'' if is_text else '::text'}::{column['type']}[]"
-        return f"unnest({array}) AS {column['name']}"
-
-    for part in parts:
-        sql += f",\nsave_{part} AS (\n{_COLUMN.sub(partial(unnested, part), SQL[part])})"
-    sql = sql.replace("$now", "$now::timestamptz")
-    return f"{sql}\nSELECT clock_timestamp() FROM save_head", encoders  # The head is saved first.
-
-
-def _literal(column: Column) -> str:
-    """Write a column of numbers, times or names of types as the text of an array.
-
-    They are spelled the same in JSON, and msgspec writes them twenty times as fast as asyncpg.
-    Users' text never comes this way.
-    """
-    return "{" + msgspec.json.encode(column)[1:-1].decode() + "}"
-
-
-def _unless_empty(column: Column) -> Column:
-    return column if column.count(None) < len(column) else ()  # `unnest` fills in the nulls.
+    steps = ",\n".join([f"save_head AS (\n{advance_head})", *parts])
+    sql = f"WITH {steps}\nSELECT clock_timestamp() FROM save_head"  # Which makes that run first.
+    return sql.replace("$now", "$now::timestamptz")
 
 
 def _parts(before: Draft, draft: Draft) -> Iterator[tuple[str, Rows]]:

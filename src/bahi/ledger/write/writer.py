@@ -116,9 +116,10 @@ class Writer:
         # Among several shards, the other writers fill the wait for a commit.
         while plan and plan.draft.shards == 1 and self._inbox.has_bulk:
             async with asyncio.TaskGroup() as tasks:
-                writing = tasks.create_task(self._serve(batch, plan))
-                batch, next_plan = await self._next(after=plan)
-            plan = next_plan if writing.result() is plan else None
+                planning = tasks.create_task(self._next(after=plan))  # It starts once that is sent.
+                is_written = await self._serve(batch, plan) is plan
+            batch, next_plan = planning.result()
+            plan = next_plan if is_written else None
         await self._serve(batch, plan)
         self._taken.clear()
 
@@ -133,10 +134,10 @@ class Writer:
             needs = self._needs_of(batch)
             estimate = None if reads_keys else self._clock.estimate()
             if estimate and (loaded := load.from_cache(needs, self._cache, estimate)):
-                return batch, _plan(batch, needs, loaded, after)
+                return batch, self._plan(batch, needs, loaded, after)
             async with self._pool.session() as connection:
                 needs, loaded = await self._read(connection, batch, needs, reads_keys=reads_keys)
-            return batch, _plan(batch, needs, loaded, after)
+            return batch, self._plan(batch, needs, loaded, after)
         except Exception as error:
             if isinstance(error, Fault) and error.code is not Code.INTERNAL_ERROR:
                 self._fail_everything(batch, error)
@@ -165,6 +166,18 @@ class Writer:
             self._batches_to_read_keys -= 1
         self._clock.note(loaded.reading)
         return needs, loaded
+
+    def _plan(
+        self, batch: list[Part], needs: load.Needs, loaded: load.Loaded, after: Plan | None
+    ) -> Plan:
+        """Decide a batch. `after` is the plan that is being written, if one is."""
+        CLOCK.check(loaded.reading)
+        if after and loaded.head == after.loaded.head:
+            loaded = load.on_top_of(loaded, needs, after.draft)
+        draft = loaded.draft.copy()
+        decisions = [_decide(draft, part.submission) for part in batch]
+        statement = save.statement(loaded, draft, require_standby=bool(self._standby))
+        return Plan(loaded, draft, decisions, statement)
 
     async def _set_aside(self, connection: Connection, parts: list[Part]) -> None:
         """Set aside the parts that need pruned entries, which it finds by halving."""
@@ -197,8 +210,6 @@ class Writer:
 
     async def _write(self, connection: Connection, batch: list[Part], plan: Plan | None) -> Plan:
         require_standby = bool(self._standby)
-        if require_standby:
-            await commits.check_standby(connection)
         if plan:
             with suppress(*_STALE_PLAN):
                 asked = clock.elapsed()
@@ -207,9 +218,11 @@ class Writer:
                 )
                 self._clock.note(clock.reading_of(now, asked))
                 return plan
+        if require_standby:
+            await commits.check_standby(connection)
         await _lock_head(connection)
         needs, loaded = await self._read(connection, batch, self._needs_of(batch), reads_keys=True)
-        plan = _plan(batch, needs, loaded, after=None)
+        plan = self._plan(batch, needs, loaded, after=None)
         await connection.execute(*plan.statement)
         await commits.commit(connection, "COMMIT", require_standby=require_standby)
         return plan
@@ -262,16 +275,6 @@ class Writer:
 
 def _recalled(parts: list[Part]) -> Recalled:
     return {seq: entry for part in parts for seq, entry in part.ticket.recalled.items()}
-
-
-def _plan(batch: list[Part], needs: load.Needs, loaded: load.Loaded, after: Plan | None) -> Plan:
-    """Decide a batch. `after` is the plan that is being written, if one is."""
-    CLOCK.check(loaded.reading)
-    if after and loaded.head == after.loaded.head:
-        loaded = load.on_top_of(loaded, needs, after.draft)
-    draft = loaded.draft.copy()
-    decisions = [_decide(draft, part.submission) for part in batch]
-    return Plan(loaded, draft, decisions, save.statement(loaded, draft))
 
 
 def _decide(draft: Draft, submission: Submission) -> Decision | Fault:

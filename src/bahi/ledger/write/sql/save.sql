@@ -2,6 +2,7 @@
 -- PostgreSQL checks them together at the end. Citus runs and checks them one by one, in order.
 -- A part takes its rows as one array for each column, in row order. `@column::type` stands for
 -- `unnest($n::type[]) AS column`: in a select list, unlike in FROM, that copies nothing.
+-- `@?column` marks one that is seldom used. A batch that uses none of a part's sends none of them.
 -- `$now` is the batch's recorded time. An effective time of null means the same, which spares
 -- writing and reading it for each row.
 
@@ -15,21 +16,25 @@ UPDATE head SET seq = $seq, created_at = $now,
 WHERE EXISTS (SELECT true FROM head FOR NO KEY UPDATE NOWAIT)
 RETURNING turn
 
+-- name: check_standby
+AND current_setting('synchronous_standby_names') <> ''
+AND EXISTS (SELECT FROM pg_stat_get_wal_senders())
+
 -- name: check_time
 AND $estimate::timestamptz BETWEEN now() - interval '2 seconds' AND now()
 
 -- name: check_not_refused
-AND NOT EXISTS (SELECT FROM refusals WHERE key = ANY ($new_keys::text[]))
+AND NOT EXISTS (SELECT FROM refusals WHERE key = ANY ($new_keys::text::text[]))
 
 -- name: check_not_claimed
 -- Only the keys that no record of the batch claims. For the others, the primary key does this.
 AND NOT EXISTS (
     SELECT FROM idempotency_keys
-    WHERE digest = ANY (ARRAY(SELECT key_digest(unnest($unclaimed_keys::text[])))))
+    WHERE digest = ANY (ARRAY(SELECT key_digest(unnest($unclaimed_keys::text::text[])))))
 
 -- name: check_not_passed
 AND NOT EXISTS (
-    SELECT FROM passed_keys WHERE digest = ANY (ARRAY(SELECT key_digest(unnest($new_keys::text[])))))
+    SELECT FROM passed_keys WHERE digest = ANY (ARRAY(SELECT key_digest(unnest($new_keys::text::text[])))))
 
 -- name: entries
 INSERT INTO entries (
@@ -43,10 +48,10 @@ SELECT $now, seq, coalesce(effective_at, $now), type, forced, principal, key, fi
 FROM (
     SELECT @seq::bigint, @effective_at::timestamptz, @type::entry_type, @forced::boolean,
         @principal::text, @key::text, @fingerprint::bytea, @kind::text,
-        @reference::text, @source::json, @metadata::json, @target_id::text,
-        @reason::text, @expires_at::timestamptz, @ending::text, @fx::json,
-        @shortfalls::json, @redrives::text, @redrive_reason::text, @template::json,
-        @span::json, @origin::text, @by_operator::boolean, @approver::text, @reason_code::text
+        @reference::text, @?source::json, @metadata::json, @?target_id::text,
+        @?reason::text, @?expires_at::timestamptz, @?ending::text, @?fx::json,
+        @?shortfalls::json, @?redrives::text, @?redrive_reason::text, @?template::json,
+        @?span::json, @?origin::text, @by_operator::boolean, @?approver::text, @?reason_code::text
 ) AS new
 
 -- name: postings
