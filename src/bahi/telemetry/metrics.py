@@ -11,6 +11,7 @@ QUEUED = Gauge("bahi_queued_requests", "Requests that wait for the writer", ["sh
 COMMIT_SECONDS = Histogram(
     "bahi_commit_seconds", "Time to write one batch", ["shard"], buckets=SECONDS
 )
+BATCHES = Counter("bahi_batches", "Batches that were written", ["shard", "decided_from"])
 RECORDS = Counter("bahi_journal_records", "Journal records that this server has written")
 REFUSALS = Counter("bahi_final_refusals", "Refusals that used up their key", ["code"])
 FOLLOWER_LAG = LeasedGauge(

@@ -103,7 +103,10 @@ def test_a_silent_database_gets_503_and_service_resumes_by_itself(linked_books, 
     wallet, key = books.wallet(funds=100), unique()
     link.is_silent = True
     writes = [partial(books.deposit, wallet, 50, idempotency_key=key)] * 20
-    assert set(codes(at_once([*writes, partial(books.balance, wallet)]))) == {"unavailable"}
+    *of_writes, of_read = codes(at_once([*writes, partial(books.balance, wallet)]))
+    # The first batch may have been sent with no read before it, and so is in doubt.
+    assert set(of_writes) <= {"unavailable", "outcome_unknown"}
+    assert of_read == "unavailable"
     assert books.http.get("/healthz").status_code == 200
 
     link.is_silent = False

@@ -62,7 +62,7 @@ class Loaded(Struct, frozen=True):
     peers: Peers | None
     reading: Reading  # That the draft's time comes from. Check it before anything is written.
     # What was taken on trust, and the write must therefore check.
-    is_time_estimated: bool
+    is_from_cache: bool  # Wholly, so that its reading is only an estimate.
     unread_keys: list[str]
 
 

@@ -37,7 +37,7 @@ def statement(loaded: Loaded, draft: Draft, *, require_standby: bool = False) ->
     unclaimed_keys = [key for key in new_keys if key not in draft.claims]
     checks = {
         "check_standby": require_standby,
-        "check_time": loaded.is_time_estimated,
+        "check_time": loaded.is_from_cache,
         "check_not_refused": new_keys,
         "check_not_claimed": unclaimed_keys,
         "check_not_passed": new_keys and draft.shards != 1,

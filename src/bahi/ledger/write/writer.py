@@ -217,6 +217,7 @@ class Writer:
                     connection, *plan.statement, require_standby=require_standby
                 )
                 self._clock.note(clock.reading_of(now, asked))
+                self._count("cache" if plan.loaded.is_from_cache else "database")
                 return plan
         if require_standby:
             await commits.check_standby(connection)
@@ -225,7 +226,11 @@ class Writer:
         plan = self._plan(batch, needs, loaded, after=None)
         await connection.execute(*plan.statement)
         await commits.commit(connection, "COMMIT", require_standby=require_standby)
+        self._count("lock")
         return plan
+
+    def _count(self, decided_from: str) -> None:
+        metrics.BATCHES.labels(self._shard_name, decided_from).inc()
 
     def _note_commit(self, plan: Plan) -> None:
         head = plan.loaded.head
