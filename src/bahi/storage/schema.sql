@@ -1138,7 +1138,8 @@ CREATE TABLE accounts (
 ) WITH (fillfactor=70);
 CREATE INDEX clearing_accounts ON accounts (name) WHERE clearing;
 CREATE INDEX fx_accounts ON accounts (name) WHERE fx;
-CREATE TRIGGER cached AFTER UPDATE ON accounts FOR EACH STATEMENT EXECUTE FUNCTION spoil_caches();
+CREATE TRIGGER cached BEFORE DELETE OR UPDATE ON accounts FOR EACH STATEMENT EXECUTE FUNCTION
+    spoil_caches();
 CREATE TRIGGER kept BEFORE DELETE OR TRUNCATE ON accounts FOR EACH STATEMENT EXECUTE FUNCTION
     refuse_rewrite();
 
@@ -2167,7 +2168,8 @@ CREATE TABLE pruned_items (
 );
 
 -- A writer keeps accounts in memory for as long as the head's version is its own. So whoever else
--- changes an account raises that version, even with the guards switched off.
+-- changes an account raises that version, even with the guards switched off. It does so first,
+-- since that is the order in which a writer takes its locks.
 CREATE FUNCTION spoil_caches() RETURNS trigger
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN

@@ -76,6 +76,36 @@ def test_an_account_that_was_changed_in_the_database_is_read_again(books, databa
     database.execute(f"UPDATE accounts SET status = 'open' WHERE name = '{wallet}'")
 
 
+def replace_with(backup, live, cluster):
+    """As a restore does, or a failover to a standby that lacks the last commits."""
+    cluster.execute(f"ALTER DATABASE {live.name} ALLOW_CONNECTIONS false")
+    sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
+    for database in (live, backup):
+        cluster.query(sessions, database.name)
+    cluster.execute(f"ALTER DATABASE {live.name} RENAME TO {unique('lost')}")
+    cluster.execute(f"ALTER DATABASE {backup.name} RENAME TO {live.name}")
+
+
+def test_a_lost_deposit_cannot_be_spent_while_the_head_only_creeps(serve, new_database, cluster):
+    live = new_database
+    with Bookkeeper(serve(*live.flags, "--role", "api").url, deadline_s=60) as books:
+        wallet = books.wallet(funds=1)
+        live.execute("UPDATE head SET turn = turn + 1, created_at = now() + interval '30 seconds'")
+        books.deposit(wallet, 1)
+        backup = live.copy()
+        books.deposit(wallet, 100)
+
+        # Another server's commit there gets the same version, place and time as the lost one.
+        second = serve(*backup.flags, "--role", "api")
+        with Bookkeeper(second.url) as other:
+            other.pay(books.bank, wallet, 1)
+        second.stop()
+        replace_with(backup, live, cluster)
+
+        with pytest.raises(errors.InsufficientFunds):
+            books.pay(wallet, books.bank, 100)
+
+
 def test_a_deposit_that_a_restore_or_a_failover_lost_cannot_be_spent(serve, new_database, cluster):
     live = new_database
     with Bookkeeper(serve(*live.flags, "--role", "api").url, deadline_s=60) as books:
@@ -91,11 +121,7 @@ def test_a_deposit_that_a_restore_or_a_failover_lost_cannot_be_spent(serve, new_
                 UPDATE head SET turn = turn + 1;
             END LOOP; END $$
         """)
-        cluster.execute(f"ALTER DATABASE {live.name} ALLOW_CONNECTIONS false")
-        sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
-        cluster.query(sessions, live.name)
-        cluster.execute(f"ALTER DATABASE {live.name} RENAME TO {unique('lost')}")
-        cluster.execute(f"ALTER DATABASE {backup.name} RENAME TO {live.name}")
+        replace_with(backup, live, cluster)
 
         with pytest.raises(errors.InsufficientFunds):
             books.pay(wallet, books.bank, 100)

@@ -130,11 +130,11 @@ def test_a_read_only_and_then_absent_database_never_gives_a_made_up_number(
         return (answer.status_code, answer.json()["code"]) == (503, "unavailable")
 
     alter("SET default_transaction_read_only = on")
-    assert is_refused()
+    eventually(is_refused)  # A write that is sent just as its session ends is in doubt.
     assert (patient(books).posted(wallet), books.http.get("/readyz").status_code) == (100, 503)
 
     alter("ALLOW_CONNECTIONS false")
-    assert is_refused()
+    eventually(is_refused)
     with pytest.raises(errors.Unavailable):
         books.balance(wallet)
     time.sleep(1)  # For as long as a key is trusted without the database.

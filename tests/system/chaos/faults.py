@@ -66,7 +66,7 @@ def cut_connections_during_commit(deployment, _, dice):
     pair = dice.choice(deployment.pairs)
     for _ in range(10):
         for link in pair.links:
-            link.lose_reply_to(dice.choice(['{"key":', "COMMIT"]))
+            link.lose_reply_to(dice.choice([r"{\"key\":", "COMMIT"]))
         time.sleep(0.15)
     return _resumed(deployment, dice.choice(deployment.servers), time.monotonic())
 

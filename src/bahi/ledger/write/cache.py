@@ -14,6 +14,7 @@ from bahi.domain.accounts import Account, Counters
 from bahi.domain.draft import Draft
 from bahi.domain.journal import Matter
 from bahi.domain.sharding.messages import Reserve
+from bahi.domain.times import TICK
 
 _MOST_BYTES = 100_000_000
 _ACCOUNT_BYTES = 700  # Without its metadata and limits.
@@ -25,7 +26,7 @@ class Head(Struct, frozen=True, gc=False):
     """The end of a shard's journal."""
 
     version: int  # The column `turn`, which counts commits.
-    recorded_at: datetime  # A restored database repeats versions, but never with the same time.
+    recorded_at: datetime  # A restored database repeats versions, but at other times.
     seq: int
     shards: int
     closed_through: date | None
@@ -83,6 +84,10 @@ class Cache:
         """Take in a draft that was made at this head, and has committed."""
         if head != self.head:
             self.clear()
+        # A head that is ahead of the clock only creeps, and would do just the same after a restore.
+        if draft.ahead_at or draft.now == head.recorded_at + TICK:
+            self.clear()
+            return
         self.head = head.after(draft)
         self.peers = peers.after(draft) if peers else self.peers
         for name, account in draft.accounts.items():

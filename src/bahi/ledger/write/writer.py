@@ -136,8 +136,10 @@ class Writer:
             if estimate and (loaded := load.from_cache(needs, self._cache, estimate)):
                 return batch, self._plan(batch, needs, loaded, after)
             async with self._pool.session() as connection:
-                needs, loaded = await self._read(connection, batch, needs, reads_keys=reads_keys)
+                loaded = await self._read(connection, batch, needs, reads_keys=reads_keys)
             return batch, self._plan(batch, needs, loaded, after)
+        except Archived:
+            return batch, None  # Parts are set aside only under the lock, and so in their order.
         except Exception as error:
             if isinstance(error, Fault) and error.code is not Code.INTERNAL_ERROR:
                 self._fail_everything(batch, error)
@@ -149,23 +151,28 @@ class Writer:
 
     async def _read(
         self, connection: Connection, batch: list[Part], needs: load.Needs, *, reads_keys: bool
-    ) -> tuple[load.Needs, load.Loaded]:
-        """Load a batch, after taking out the parts that must wait for the archive."""
-        try:
-            loaded = await load.from_database(
-                connection, needs, _recalled(batch), self._cache, reads_keys=reads_keys
-            )
-        except Archived:
-            await self._set_aside(connection, batch)
-            batch[:] = [part for part in batch if part.is_wanted]
-            return await self._read(connection, batch, self._needs_of(batch), reads_keys=True)
+    ) -> load.Loaded:
+        loaded = await load.from_database(
+            connection, needs, _recalled(batch), self._cache, reads_keys=reads_keys
+        )
         draft = loaded.draft
         if draft.claims or draft.refusals or draft.key_owners:
             self._batches_to_read_keys = _BATCHES_AFTER_A_REPLAY
         elif self._batches_to_read_keys:
             self._batches_to_read_keys -= 1
         self._clock.note(loaded.reading)
-        return needs, loaded
+        return loaded
+
+    async def _plan_under_lock(self, connection: Connection, batch: list[Part]) -> Plan:
+        """Plan a batch, after taking out the parts that must wait for the archive."""
+        needs = self._needs_of(batch)
+        try:
+            loaded = await self._read(connection, batch, needs, reads_keys=True)
+        except Archived:
+            await self._set_aside(connection, batch)
+            batch[:] = [part for part in batch if part.is_wanted]
+            return await self._plan_under_lock(connection, batch)
+        return self._plan(batch, needs, loaded, after=None)
 
     def _plan(
         self, batch: list[Part], needs: load.Needs, loaded: load.Loaded, after: Plan | None
@@ -222,8 +229,7 @@ class Writer:
         if require_standby:
             await commits.check_standby(connection)
         await _lock_head(connection)
-        needs, loaded = await self._read(connection, batch, self._needs_of(batch), reads_keys=True)
-        plan = self._plan(batch, needs, loaded, after=None)
+        plan = await self._plan_under_lock(connection, batch)
         await connection.execute(*plan.statement)
         await commits.commit(connection, "COMMIT", require_standby=require_standby)
         self._count("lock")

@@ -9,10 +9,11 @@
 -- name: advance_head
 -- It fails at once if the head is locked, or is not the one that the batch was decided at, or if
 -- anything that was taken on trust is untrue: the guard `in_turn` refuses a version of 0.
+-- That is a product, because Citus allows no `now()` in a CASE.
 UPDATE head SET seq = $seq, created_at = $now,
     closed_through = $closed_through, closing_through = $closing_through, policy = $policy,
     ahead_through = $ahead_through,
-    turn = CASE WHEN created_at = $last_recorded_at {checks} THEN $turn::bigint + 1 ELSE 0 END
+    turn = ($turn::bigint + 1) * (created_at = $last_recorded_at {checks})::integer
 WHERE EXISTS (SELECT true FROM head FOR NO KEY UPDATE NOWAIT)
 RETURNING turn
 
@@ -21,7 +22,8 @@ AND current_setting('synchronous_standby_names') <> ''
 AND EXISTS (SELECT FROM pg_stat_get_wal_senders())
 
 -- name: check_time
-AND $estimate::timestamptz BETWEEN now() - interval '2 seconds' AND now()
+-- An estimate may lead by as long as a query takes to arrive, and lag while it waits for its turn.
+AND $estimate::timestamptz - now() BETWEEN '-2 seconds' AND '50 milliseconds'
 
 -- name: check_not_refused
 AND NOT EXISTS (SELECT FROM refusals WHERE key = ANY ($new_keys::text::text[]))

@@ -1,12 +1,13 @@
 -- A writer keeps accounts in memory for as long as the head's version is its own. So whoever else
--- changes an account raises that version, even with the guards switched off.
+-- changes an account raises that version, even with the guards switched off. It does so first,
+-- since that is the order in which a writer takes its locks.
 CREATE FUNCTION spoil_caches() RETURNS trigger
 LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
 BEGIN
     UPDATE head SET turn = turn + 1 WHERE xmin <> pg_current_xact_id()::xid;
     RETURN NULL;
 END $$;
-CREATE TRIGGER cached AFTER UPDATE ON accounts EXECUTE FUNCTION spoil_caches();
+CREATE TRIGGER cached BEFORE UPDATE OR DELETE ON accounts EXECUTE FUNCTION spoil_caches();
 ALTER TABLE accounts ENABLE ALWAYS TRIGGER cached;
 
 
