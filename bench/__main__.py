@@ -2,32 +2,58 @@ import os
 import resource
 import sys
 import time
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
 import cyclopts
 
-from bench import growth, ingest, nights, peak, reconciling, sealing, spread, textbook, verifying
+from bench import (
+    audit,
+    growth,
+    ingest,
+    limit,
+    mixes,
+    nights,
+    payments,
+    peak,
+    reconciling,
+    scale,
+    spread,
+    standby,
+    textbook,
+    totals,
+)
 from bench.market import Market
-from bench.report import Result, draw_chart, table
+from bench.report import Result, draw_chart, line, table
 from bench.rig import Rig, running_rig
+from bench.scale import scaled
 
 Part = Literal[
     "posting",
     "reading",
     "ingest",
-    "audit",
-    "reconciliation",
-    "banking",
+    "processes",
     "standby",
     "shards",
+    "totals",
+    "limit",
+    "overload",
+    "mixes",
+    "payments",
+    "audit",
+    "banking",
+    "reconciliation",
     "growth",
 ]
+Measure = Callable[[Market, int, peak.Say], Iterator[Result]]
+Run = tuple[list[str], Callable[[], Iterator[Result]]]  # With the names of its parts.
 
 _SELLERS = 100_000
+_UNSEALED = ("--seal-every-minutes", "1440")  # Or the server would do the work that is timed.
 _STARTED = time.monotonic()
 
 
@@ -36,31 +62,76 @@ def say(progress: str) -> None:
 
 
 def main(
-    *, only: Part | None = None, rounds: int = 3, chart: Path = Path("build/benchmark.svg")
+    *,
+    only: Annotated[list[Part] | None, cyclopts.Parameter(consume_multiple=True)] = None,
+    rounds: int = 3,
+    chart: Path = Path("build/benchmark.svg"),
+    trial: bool = False,
 ) -> None:
-    """Measure Bahi. It takes about 45 minutes and 15 GB of disk, on a machine that is idle."""
+    """Measure Bahi. It needs 15 GB of disk, and a machine that is idle.
+
+    Parameters
+    ----------
+    only
+        The parts to run. Default: all.
+    trial
+        Use toy sizes, to see that the parts run. The figures then mean nothing.
+    """
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    results: list[Result] = []
-    for names, measure in (
-        (("posting", "reading"), partial(_at_peak, only, rounds)),
-        (("ingest",), partial(_from_files, rounds)),
-        (("audit",), partial(_under_audit, rounds)),
-        (("reconciliation",), _reconciled),
-        (("banking",), _at_night),
-        (("standby",), partial(_with_a_standby, rounds)),
-        (("shards",), partial(_on_shards, rounds)),
-        (("growth",), partial(_while_growing, rounds)),
-    ):
-        if only is None or only in names:
-            for result in measure():
-                say(f"{result.measure}: {result.shown(result.value)}; {result.detail}")
-                results.append(result)
+    if trial:
+        scale.shrink_for_a_trial()
+    parts = only or get_args(Part)
 
-    say("the books hold exactly what was acknowledged")
+    results: list[Result] = []
+    failed: list[str] = []
+    for names, measure in _runs(parts, rounds):
+        try:
+            results += _printed(measure())
+        except Exception:  # The other parts have ledgers of their own, so they can go on.
+            traceback.print_exc()
+            say(f"FAILED, so its results are void: {', '.join(names)}")
+            failed += names
+
     print(table(results))
     draw_chart(results, chart)
     say(f"the chart is in {chart}")
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}")
+    say("the books hold exactly what was acknowledged")
+
+
+def _printed(results: Iterator[Result]) -> list[Result]:
+    taken = []
+    for result in results:
+        print(line(result), flush=True)
+        taken.append(result)
+    return taken
+
+
+def _runs(parts: Sequence[str], rounds: int) -> list[Run]:
+    """The runs that these parts need, those with the main targets first."""
+
+    def on_one_ledger(*flags: str, **measures: Measure) -> Run:
+        wanted = {name: measure for name, measure in measures.items() if name in parts}
+        return list(wanted), partial(_in_turn, flags, list(wanted.values()), rounds)
+
+    runs: list[Run] = [
+        # Events come last on each ledger, since they give it a chart.
+        on_one_ledger(posting=peak.posting, reading=peak.reading, ingest=ingest.ingesting),
+        on_one_ledger("--processes", "2", processes=peak.in_processes),
+        (["standby"], partial(_with_a_standby, rounds)),
+        (["shards"], partial(_on_shards, rounds)),
+        (["totals"], partial(_at_a_million, rounds)),
+        on_one_ledger("--role", "api", limit=limit.of_postgresql),
+        on_one_ledger(overload=peak.overloaded, mixes=mixes.mixed),
+        on_one_ledger("--sandbox", payments=payments.paying),
+        (["audit"], partial(_under_audit, rounds)),
+        (["banking"], _at_night),
+        (["reconciliation"], _reconciled),
+        (["growth"], partial(_while_growing, rounds)),
+    ]
+    return [(names, measure) for names, measure in runs if set(names) & set(parts)]
 
 
 @contextmanager
@@ -69,68 +140,66 @@ def _market(
 ) -> Iterator[Market]:
     with running_rig(*flags, host=host) as rig:
         version = rig.value("SHOW server_version_num") // 10_000
-        say(f"PostgreSQL {version}, {os.cpu_count()} cores; opening {sellers:,} accounts")
+        say(f"PostgreSQL {version}, {os.cpu_count()} cores; opening {scaled(sellers):,} accounts")
         market = Market(rig, shared=shared)
-        market.open_sellers(sellers)
+        market.open_sellers(scaled(sellers))
         yield market
         market.check()
 
 
-def _at_peak(only: Part | None, rounds: int) -> Iterator[Result]:
-    with _market() as market:
+def _in_turn(flags: Sequence[str], measures: Sequence[Measure], rounds: int) -> Iterator[Result]:
+    with _market(*flags) as market:
         textbook.install(market.rig)
-        peak.batch_rate(market)  # To warm up, as the search for a client count does for SQL.
-        if only != "reading":
-            yield from peak.posting(market, rounds, say)
-        if only != "posting":
-            yield from peak.reading(market, rounds, say)
-        memory, detail = market.rig.peak_memory_mb(), "through all of the above"
-        yield Result("Server's peak memory", memory, "MB", 400, 200, detail, True)
-
-
-def _from_files(rounds: int) -> Iterator[Result]:
-    with _market() as market:
-        textbook.install(market.rig)
-        yield from ingest.ingesting(market, rounds, say)
-
-
-def _under_audit(rounds: int) -> Iterator[Result]:
-    """A ledger for each. The server must not seal by itself, or it would do the timed work."""
-    for measure in (sealing.sealing, verifying.verifying):
-        with _market("--seal-every-minutes", "1440") as market:
+        market.warm_up()
+        for measure in measures:
             yield from measure(market, rounds, say)
-
-
-def _reconciled() -> Iterator[Result]:
-    timings = []
-    for lines in reconciling.SIZES:
-        with _market("--seal-every-minutes", "1440") as market:
-            timings.append(reconciling.reconcile(market, lines, say))
-    yield from reconciling.results(*timings)
-
-
-def _at_night() -> Iterator[Result]:
-    timings = []
-    for accounts in nights.SIZES:
-        with _market("--seal-every-minutes", "1440", sellers=accounts) as market:
-            timings.append(nights.end_a_month(market, say))
-    yield from nights.results(*timings)
 
 
 def _with_a_standby(rounds: int) -> Iterator[Result]:
     with (
         running_rig("--role", "api") as host,
-        spread.synchronous_standby(host),
-        _market("--require-standby", host=host) as market,
+        standby.synchronous_standby(host),
+        _market(*standby.FLAGS, host=host) as market,
     ):
         textbook.install(market.rig)
-        peak.batch_rate(market, batches=30)
-        yield from spread.replicated(market, rounds, say)
+        market.warm_up()
+        yield from standby.replicated(market, host, rounds, say)
 
 
 def _on_shards(rounds: int) -> Iterator[Result]:
     with _market("--shards", "3", shared=True) as three, _market(shared=True) as one:
+        three.warm_up()
+        one.warm_up()
         yield from spread.sharded(three, one, rounds, say)
+
+
+def _at_a_million(rounds: int) -> Iterator[Result]:
+    with (
+        _market(sellers=totals.ACCOUNTS) as market,
+        _market(sellers=totals.ACCOUNTS // 10) as tenth,
+    ):
+        yield from totals.totalling(market, tenth, rounds, say)
+
+
+def _under_audit(rounds: int) -> Iterator[Result]:
+    with _market(*_UNSEALED) as market:
+        yield from audit.sealing_and_verifying(market, rounds, say)
+
+
+def _at_night() -> Iterator[Result]:
+    timings = []
+    for accounts in nights.SIZES:
+        with _market(*_UNSEALED, sellers=accounts) as market:
+            timings.append(nights.end_a_month(market, say))
+    yield from nights.results(*timings)
+
+
+def _reconciled() -> Iterator[Result]:
+    timings = []
+    for lines in reconciling.SIZES:
+        with _market(*_UNSEALED) as market:
+            timings.append(reconciling.reconcile(market, scaled(lines), say))
+    yield from reconciling.results(*timings)
 
 
 def _while_growing(rounds: int) -> Iterator[Result]:

@@ -2,7 +2,6 @@
 
 import json
 import random
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -10,6 +9,7 @@ from bench import console
 from bench.market import BATCH_ITEMS, RECEIVABLE, Market
 from bench.peak import Say, batch_rate, medians
 from bench.report import Result
+from bench.scale import scaled
 
 _QUIET_SELLER = "seller:quiet"  # In one capture of each thousand, beside an account that is in all.
 _CHUNK_ENTRIES = 100_000
@@ -24,16 +24,16 @@ def growing(market: Market, tenth: Market, rounds: int, say: Say) -> Iterator[Re
     """Both ledgers start with sellers and no entries. One stays small, so they can take turns."""
     market.rig.client.open_account(_QUIET_SELLER, "liability", "INR", no_overdraft=True)
     began = datetime.now(UTC)
-    _grow(market, 2_000_000, say)
+    _grow(market, scaled(2_000_000), say)
     say("reading the past")
     yield from _past_reads(market, rounds, began)
 
     say("opening a million accounts")
-    market.open_sellers(1_000_000)
+    market.open_sellers(scaled(1_000_000))
     opened = datetime.now(UTC)
-    _grow(market, 5_000_000, say)
+    _grow(market, scaled(5_000_000), say)
     say("filling a second ledger to a tenth of that")
-    while tenth.entries < 500_000:
+    while tenth.entries < scaled(500_000):
         batch_rate(tenth)
     large, small = medians(rounds, lambda: batch_rate(market), lambda: batch_rate(tenth))
     detail = f"{large:,.0f}/s against {small:,.0f}"
@@ -44,7 +44,7 @@ def growing(market: Market, tenth: Market, rounds: int, say: Say) -> Iterator[Re
     yield from _storage(market)
     memory = market.rig.peak_memory_mb()
     detail = f"{tenth.rig.peak_memory_mb():.0f} MB at a tenth of the size"
-    yield Result("Server's peak memory while growing", memory, "MB", 400, 200, detail, True)
+    yield Result("Server's peak memory while growing", memory, "MB", 400, 250, detail, True)
 
     say("loading the console's pages")
     yield from console.pages(market, tenth, rounds, opened)
@@ -65,14 +65,16 @@ def _storage(market: Market) -> Iterator[Result]:
 
 def _grow(market: Market, entries: int, say: Say) -> None:
     while market.entries < entries:
-        work = market.batches(_CHUNK_ENTRIES // BATCH_ITEMS, connections=4, also=_QUIET_SELLER)
+        work = market.batches(
+            scaled(_CHUNK_ENTRIES // BATCH_ITEMS), connections=4, also=_QUIET_SELLER
+        )
         rate = BATCH_ITEMS * market.post(work).rate
         if market.entries % (5 * _CHUNK_ENTRIES) == 0:
             say(f"{market.entries:,} entries stored, at {rate:,.0f} a second")
 
 
 def _past_reads(market: Market, rounds: int, began: datetime) -> Iterator[Result]:
-    time.sleep(2)  # For the anchors of the last batches.
+    market.rig.settle()
     dice, span = random.Random(2), datetime.now(UTC) - began
     instants = [f"{began + span * dice.random():%Y-%m-%dT%H:%M:%S.%fZ}" for _ in range(600)]
     pairs = list(zip(instants[::2], instants[1::2], strict=True))
@@ -85,7 +87,7 @@ def _past_reads(market: Market, rounds: int, began: datetime) -> Iterator[Result
 
     def page_500(account: str) -> list[str]:
         path = first = f"/v1/accounts/{account}/postings?limit=4"
-        for _ in range(499):
+        for _ in range(scaled(500) - 1):
             path = f"{first}&after={json.loads(market.read([path], 1).bodies[0])['next']}"
         return [path] * len(pairs)
 

@@ -3,6 +3,7 @@
 import json
 import random
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ RECEIVABLE, COMMISSION = "psp_receivable", "commission_revenue"
 class Work:
     stream: load.Stream
     gross: list[int]  # For each request, the sum of its captures.
-    items: int  # In each request.
+    items: int  # In each full request.
 
 
 class Market:
@@ -29,6 +30,7 @@ class Market:
         self.entries = 0
         self.gross = 0
         self.funded = 0  # Given to sellers outside captures.
+        self.kinds: Counter[str] = Counter()  # How many entries there are of some other kinds.
         self._dice = random.Random(1)
         rig.client.open_account(RECEIVABLE, "asset", "INR", shared=shared)
         rig.client.open_account(COMMISSION, "revenue", "INR", shared=shared)
@@ -37,7 +39,8 @@ class Market:
         terms = {"type": "liability", "currency": "INR", "no_overdraft": True}
         requests = []
         for first in range(self.sellers, total, BATCH_ITEMS):
-            accounts = [{"name": f"seller:{n}", **terms} for n in range(first, first + BATCH_ITEMS)]
+            numbers = range(first, min(first + BATCH_ITEMS, total))
+            accounts = [{"name": f"seller:{number}", **terms} for number in numbers]
             body = json.dumps({"accounts": accounts})
             requests.append(self.rig.request("/v1/accounts/batch", body))
         outcome = load.run(self.rig.port, load.Stream(requests, connections=3))
@@ -45,12 +48,19 @@ class Market:
             raise RuntimeError("an account was not opened")
         self.sellers = total
 
+    def warm_up(self, sellers: range | None = None) -> None:
+        """Pay each seller once, so that the writer's cache is as a running server's would be."""
+        names = [f"seller:{number}" for number in sellers or range(self.sellers)]
+        self._dice.shuffle(names)
+        captures = [self.capture(RECEIVABLE, name) for name in names]
+        self.post(self._in_batches(captures, connections=3))
+
     def singles(
         self, count: int, connections: int, rate: float | None = None, payer: str = RECEIVABLE
     ) -> Work:
-        captures = [self._capture(payer, None) for _ in range(count)]
+        captures = [self.capture(payer, None) for _ in range(count)]
         requests = [
-            self.rig.request("/v1/entries", f"{{{body}}}", self._key()) for body, _ in captures
+            self.rig.request("/v1/entries", f"{{{body}}}", self.new_key()) for body, _ in captures
         ]
         return Work(load.Stream(requests, connections, rate), [amount for _, amount in captures], 1)
 
@@ -60,9 +70,9 @@ class Market:
         """If `also` names a seller, the first capture of each batch is that seller's."""
         requests, gross = [], []
         for _ in range(count):
-            captures = [self._capture(RECEIVABLE, None if n else also) for n in range(BATCH_ITEMS)]
+            captures = [self.capture(RECEIVABLE, None if n else also) for n in range(BATCH_ITEMS)]
             items = ",".join(
-                f'{{"idempotency_key":"{self._key()}",{body}}}' for body, _ in captures
+                f'{{"idempotency_key":"{self.new_key()}",{body}}}' for body, _ in captures
             )
             requests.append(self.rig.request("/v1/entries/batch", f'{{"entries":[{items}]}}'))
             gross.append(sum(amount for _, amount in captures))
@@ -91,7 +101,9 @@ class Market:
         requests, gross = [], []
         for first in range(0, len(captures), BATCH_ITEMS):
             batch = captures[first : first + BATCH_ITEMS]
-            items = ",".join(f'{{"idempotency_key":"{self._key()}",{body}}}' for body, _ in batch)
+            items = ",".join(
+                f'{{"idempotency_key":"{self.new_key()}",{body}}}' for body, _ in batch
+            )
             requests.append(self.rig.request("/v1/entries/batch", f'{{"entries":[{items}]}}'))
             gross.append(sum(amount for _, amount in batch))
         return Work(load.Stream(requests, connections), gross, BATCH_ITEMS)
@@ -110,11 +122,8 @@ class Market:
 
     def _transfers(self, pairs: Sequence[tuple[str, str]], connections: int) -> load.Outcome:
         bodies = [f'{{"kind":"transfer",{_postings((a, 1), (b, -1))}}}' for a, b in pairs]
-        requests = [self.rig.request("/v1/entries", body, self._key()) for body in bodies]
-        outcome = load.run(self.rig.port, load.Stream(requests, connections))
-        if set(outcome.statuses) != {200}:
-            raise RuntimeError(f"transfers were answered with {set(outcome.statuses)}")
-        return outcome
+        requests = [self.rig.request("/v1/entries", body, self.new_key()) for body in bodies]
+        return self.send(requests, connections)
 
     def balance_reads(
         self, count: int, connections: int, rate: float | None = None
@@ -126,10 +135,16 @@ class Market:
     def read(
         self, paths: Sequence[str], connections: int, rate: float | None = None
     ) -> load.Outcome:
-        requests = [self.rig.request(path) for path in paths]
+        return self.send([self.rig.request(path) for path in paths], connections, rate)
+
+    def send(
+        self, requests: Sequence[bytes], connections: int, rate: float | None = None
+    ) -> load.Outcome:
+        """Each must succeed. The caller accounts for whatever they book."""
         outcome = load.run(self.rig.port, load.Stream(requests, connections, rate))
-        if set(outcome.statuses) != {200}:
-            raise RuntimeError(f"reads were answered with {set(outcome.statuses)}")
+        for status, body in zip(outcome.statuses, outcome.bodies, strict=True):
+            if status != 200:
+                raise RuntimeError(f"a request was answered with {status}: {body[:300]!r}")
         return outcome
 
     def post(
@@ -137,10 +152,14 @@ class Market:
     ) -> load.Outcome:
         outcome = load.run(self.rig.port, work.stream, beside.stream if beside else None)
         for each in filter(None, [work, beside]):
-            answers = zip(each.stream.outcome.statuses, each.stream.outcome.bodies, strict=True)
-            for (status, body), gross in zip(answers, each.gross, strict=True):
-                if status == 200 and body.count(b'"status":"posted"') == each.items:
-                    self.entries += each.items
+            sent = each.stream
+            answers = zip(sent.outcome.statuses, sent.outcome.bodies, strict=True)
+            for request, (status, body), gross in zip(
+                sent.requests, answers, each.gross, strict=True
+            ):
+                captures = request.count(b'"postings"')
+                if status == 200 and body.count(b'"status":"posted"') == captures:
+                    self.entries += captures
                     self.gross += gross
                 elif status and not (may_shed and status == 429):
                     raise RuntimeError(f"a capture was answered with {status}: {body[:300]!r}")
@@ -156,13 +175,17 @@ class Market:
         }
         owed = self.gross + self.funded
         expected = {"entries": self.entries, "debits": self.gross, "owed and earned": owed}
+        for kind, count in self.kinds.items():
+            found[kind] = self.rig.sum_over_shards(_OF_KIND.format(kind))
+            expected[kind] = count
         if found != expected:
             raise RuntimeError(f"the books hold {found}, but {expected} was acknowledged")
 
-    def _key(self) -> str:
+    def new_key(self) -> str:
         return str(uuid.UUID(int=self._dice.getrandbits(128)))
 
-    def _capture(self, payer: str, seller: str | None) -> tuple[str, int]:
+    def capture(self, payer: str = RECEIVABLE, seller: str | None = None) -> tuple[str, int]:
+        """The fields of a capture's body, and its gross amount."""
         gross = self._dice.randint(1000, 500_000)
         return f'{self._legs(payer, seller, gross)},"metadata":{{"payment":"pay_1"}}', gross
 
@@ -179,6 +202,8 @@ def _postings(*legs: tuple[str, int]) -> str:
 
 
 _CAPTURES = "SELECT count(*) FROM entries WHERE kind IS NULL"
-_CAPTURED = (
-    "SELECT sum(amount) FROM postings JOIN entries USING (seq) WHERE amount > 0 AND kind IS NULL"
-)
+_OF_KIND = "SELECT count(*) FROM entries WHERE kind = '{}'"
+_CAPTURED = """
+SELECT coalesce(sum(amount), 0) FROM postings JOIN entries USING (seq)
+WHERE amount > 0 AND kind IS NULL
+"""

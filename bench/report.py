@@ -33,6 +33,12 @@ class Result:
         return f"{value:.3g} {self.unit}" if value < 1000 else f"{value:,.0f} {self.unit}"
 
 
+def line(result: Result) -> str:
+    """One result by itself, to print as soon as it is known."""
+    goal = f" ({result.verdict}; target {result.shown(result.target)})" if result.target else ""
+    return f"{result.measure}: {result.shown(result.value)}{goal}; {result.detail}".rstrip("; ")
+
+
 def table(results: list[Result]) -> str:
     rows = [["Measure", "Result", "Target", "Aim", "", "From"], ["---"] * 6]
     for result in results:
@@ -44,10 +50,10 @@ def table(results: list[Result]) -> str:
 
 def draw_chart(results: list[Result], path: Path) -> None:
     """A bar for each measure, scaled so that every target is on one line and longer is better."""
-    left, unit, row, longest = 400, 150, 26, 2.5
+    left, unit, row, longest = 480, 150, 26, 2.5
     bars = [(result, result.share_of(result.target)) for result in results if result.target]
     height = row * len(bars) + 50
-    shapes = [f'<rect width="880" height="{height}" fill="white"/>']
+    shapes = [f'<rect width="960" height="{height}" fill="white"/>']
     for index, (result, share) in enumerate(bars):
         top = 34 + row * index
         width = unit * min(share, longest)
@@ -65,6 +71,6 @@ def draw_chart(results: list[Result], path: Path) -> None:
     ]
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 880 {height}" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 960 {height}" '
         f'font-family="sans-serif" font-size="13">\n' + "\n".join(shapes) + "\n</svg>\n"
     )

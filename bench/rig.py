@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ import psutil
 from bahi.client import Client
 from bahi.ledger.access.api_keys import new_secret
 from bahi.storage.embedded.supervisor import SERVING, SUPERUSER, cluster_url
+
+_LAG = """
+SELECT coalesce(sum(head.seq - followers.seq), 0) FROM followers, head
+WHERE name IN ('anchors', 'totals')
+"""
 
 
 @dataclass(frozen=True)
@@ -60,18 +66,48 @@ class Rig:
     def table_bytes(self, table: str) -> int:
         return self.sum_over_shards(f"SELECT pg_total_relation_size('{table}')")
 
-    def processor_seconds(self) -> tuple[float, float]:
-        """Used so far by the server, and by its PostgreSQL, whose ended backends count too."""
-        own = self.process.cpu_times()
-        database = 0.0
+    def processes(self) -> Iterator[tuple[str, psutil.Process]]:
+        """Yield each process with its role: postgres, one of `--processes`, or else server."""
+        yield "server", self.process
         for process in self.process.children(recursive=True):
             with suppress(psutil.NoSuchProcess):
+                match process.name(), process.cmdline():
+                    case "postgres", _:
+                        yield "postgres", process
+                    case _, [*_, "bahi.server.processes", role, _]:
+                        yield role, process
+                    case _:
+                        yield "server", process
+
+    def seconds_by_role(self) -> dict[str, float]:
+        """The processor time that has been used so far. Ended processes count for their parents."""
+        seconds: dict[str, float] = defaultdict(float)
+        for role, process in self.processes():
+            with suppress(psutil.NoSuchProcess):
                 used = process.cpu_times()
-                database += used.user + used.system + used.children_user + used.children_system
-        return own.user + own.system, database
+                seconds[role] += used.user + used.system + used.children_user + used.children_system
+        return seconds
+
+    def processor_seconds(self) -> tuple[float, float]:
+        """Used so far by all the server's processes, and by its PostgreSQL."""
+        seconds = self.seconds_by_role()
+        return sum(seconds.values()) - seconds["postgres"], seconds["postgres"]
+
+    def peaks_mb(self) -> list[float]:
+        """The peak memory of each of the server's processes."""
+        own = [process for role, process in self.processes() if role != "postgres"]
+        return [peak_memory_mb(process.pid) for process in own]
 
     def peak_memory_mb(self) -> float:
-        return peak_memory_mb(self.process.pid)
+        return sum(self.peaks_mb())
+
+    def settle(self, patience_s: float = 2) -> None:
+        """Wait until the work that follows the writer is done or at rest, so it slows no other."""
+        last_lag, moved_at = 0, time.monotonic()
+        while (lag := self.sum_over_shards(_LAG)) and time.monotonic() - moved_at < patience_s:
+            if lag != last_lag:
+                last_lag, moved_at = lag, time.monotonic()
+            time.sleep(0.3)
 
     def run_bahi(self, *arguments: object) -> "Run":
         """A command, on this server and its data folder. It must succeed."""
@@ -102,14 +138,21 @@ class Run(NamedTuple):
 
 def peak_memory_mb(pid: int) -> float:
     """0 once the process has ended."""
-    peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(peak[1]) * 1024 / 10**6 if peak else 0
+    with suppress(FileNotFoundError, ProcessLookupError):
+        if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text()):
+            return int(peak[1]) * 1024 / 10**6
+    return 0
 
 
 def _environment(**settings: str) -> dict[str, str]:
     """Without the caller's own settings, which would name another ledger."""
     kept = {k: v for k, v in os.environ.items() if k == "BAHI_PG_BIN" or "BAHI_" not in k}
     return kept | settings
+
+
+def _binaries_under(server: psutil.Process) -> Path:
+    postgres = next(child for child in server.children() if child.name() == "postgres")
+    return Path(postgres.exe()).parent
 
 
 @contextmanager
@@ -137,7 +180,7 @@ def running_rig(*flags: str, host: Rig | None = None) -> Iterator[Rig]:
                     raise RuntimeError(log.read_text())
                 time.sleep(0.1)
             process = psutil.Process(server.pid)
-            binaries = host.binaries if host else Path(process.children()[0].exe()).parent
+            binaries = host.binaries if host else _binaries_under(process)
             url = host.database_url if host else cluster_url(data, SUPERUSER)
             yield Rig(process, int(serving[1]), api_key, url, binaries, folder)
         finally:

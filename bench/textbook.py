@@ -3,9 +3,11 @@
 import re
 import statistics
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from bench.rig import Rig
+from bench.scale import scaled
 
 FOLDER = Path(__file__).parent / "textbook"
 
@@ -22,15 +24,25 @@ def install(rig: Rig) -> None:
 
 def rate(rig: Rig, work: Sequence[str], clients: int, seconds: int, *more: str) -> float:
     options = ["--no-vacuum", f"--client={clients}", f"--jobs={min(clients, 2)}"]
-    output = rig.program("pgbench", *work, *options, f"--time={seconds}", *more)
+    output = rig.program("pgbench", *work, *options, f"--time={scaled(seconds)}", *more)
     return float(re.findall(r"tps = ([0-9.]+)", output)[0])
 
 
-def best_client_count(rig: Rig, work: Sequence[str]) -> int:
+@cache
+def best_client_count(rig: Rig, work: tuple[str, ...]) -> int:
+    rig.settle()
     return max(_CLIENT_COUNTS, key=lambda clients: rate(rig, work, clients, seconds=2))
 
 
+def best_rate(rig: Rig, work: tuple[str, ...] = CAPTURES) -> float:
+    """The rate with the best number of clients, once Bahi has come to rest."""
+    clients = best_client_count(rig, work)
+    rig.settle()
+    return rate(rig, work, clients, seconds=3)
+
+
 def lone_median_ms(rig: Rig, seconds: int) -> float:
+    rig.settle()
     rate(rig, CAPTURES, 1, seconds, "--log", "--log-prefix=lone")
     [log] = rig.folder.glob("lone.*")
     microseconds = [int(line.split()[2]) for line in log.read_text().splitlines()]
