@@ -41,19 +41,11 @@ async def commit(connection: Connection, *statement: Any, require_standby: bool)
 
 
 async def _replicated(connection: Connection, *statement: Any, require_standby: bool) -> list[Row]:
-    warnings = []
-
-    def note_warning(_: object, message: object) -> None:
-        warnings.append(str(message))
-
-    connection.add_log_listener(note_warning)
-    try:
-        rows = await connection.fetch(*statement)
-    finally:
-        connection.remove_log_listener(note_warning)
+    connection.warning = None
+    rows = await connection.fetch(*statement)
     # A cancelled wait for the standby looks like success, but for this.
-    if warnings:
-        raise Fault(Code.OUTCOME_UNKNOWN, f"{warnings[0]}; {effects.ADVICE}")
+    if connection.warning:
+        raise Fault(Code.OUTCOME_UNKNOWN, f"{connection.warning}; {effects.ADVICE}")
     # So does one that ended because the setting was emptied, and that gives no warning.
     if require_standby:
         with suppress(*DATABASE_ERRORS):  # None of them would mean that the commit failed.

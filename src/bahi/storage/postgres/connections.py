@@ -98,6 +98,15 @@ class Connection(_Connection):
     """A connection that remembers whether its last commit is in doubt."""
 
     in_doubt = False  # A commit has been sent on it, and not clearly answered.
+    warning: str | None = None  # The latest that the server has sent on it.
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.add_log_listener(_note_warning)
+
+
+def _note_warning(connection: Any, message: object) -> None:
+    connection.warning = str(message)
 
 
 ConnectionCheck = Callable[[Connection], Awaitable[None]]
