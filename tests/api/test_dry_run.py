@@ -111,7 +111,7 @@ def test_no_method_of_a_dry_run_client_writes(books, database, sent):
 
     downloads = {name for name in public if name.endswith("_csv")}
     # To read a period's checklist runs the scheduled checks, which keep their place in these.
-    with nothing_written(database, but={"followers", "recounts"}):
+    with nothing_written(database, but={"followers", "recounts", "long_requests"}):
         call(public - downloads)
     # A dry run is no way to keep a download out of the log of actions.
     with nothing_written(database, but={"head", "changes"}):

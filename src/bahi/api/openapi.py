@@ -15,6 +15,7 @@ from bahi.api.problems import STATUS, Awaiting, Problem
 from bahi.api.routing import Document, Route
 from bahi.api.writes import MAX_BATCH_ITEMS, Batch
 from bahi.domain.text import MAX_KEY_BYTES
+from bahi.workflow.long_requests import InProgress
 
 Schema = dict[str, Any]
 
@@ -26,7 +27,8 @@ def openapi_document(routes: list[Route]) -> Schema:
     shapes = [shape for route in routes for shape in (route.body, _json_answer(route))]
     shapes = [shape for shape in shapes if shape not in (None, Upload, SignedBody)]
     choices = {item: options for shape in shapes for item, options in _batch_items(shape)}
-    shapes += [Problem, Awaiting, *(option for options in choices.values() for option in options)]
+    shapes += [Problem, Awaiting, InProgress]
+    shapes += [option for options in choices.values() for option in options]
     structs = _structs_in(shapes)
     shapes += structs
     references, components = msgspec.json.schema_components(shapes, ref_template=_REFERENCE)
@@ -65,8 +67,12 @@ def openapi_document(routes: list[Route]) -> Schema:
 
 
 def _json_answer(route: Route) -> Any:
-    options = get_args(route.answer) if route.document_type else [route.answer]
-    return next((option for option in options if option is not Document), None)
+    options = get_args(route.answer) if route.document_type or _is_long(route) else [route.answer]
+    return next((option for option in options if option not in (Document, InProgress)), None)
+
+
+def _is_long(route: Route) -> bool:
+    return InProgress in get_args(route.answer)
 
 
 def _batch_items(shape: Any) -> Iterator[tuple[tuple[Any, str], list[Any]]]:
@@ -184,7 +190,12 @@ def _responses(route: Route, schemas: dict[Any, Schema]) -> Schema:
         content[route.document_type] = {"schema": {"type": "string"}}
     responses: Schema = {"200": {"description": "Done", "content": content}}
 
-    if route.key:
+    if _is_long(route):
+        responses["202"] = {
+            "description": "Still at work when `wait` ran out: ask again",
+            "content": {"application/json": {"schema": schemas[InProgress]}},
+        }
+    elif route.key:
         provisional = {"anyOf": [schemas[answer], schemas[Awaiting]]}
         responses["202"] = {
             "description": "In transit, or awaiting approval: ask again",
@@ -195,7 +206,7 @@ def _responses(route: Route, schemas: dict[Any, Schema]) -> Schema:
     statuses += [500] if route.method == "GET" else [409, 413, 422, 429]
     asked = route.query.__struct_fields__ if route.query else ()
     statuses += [409] if "after" in asked else []
-    statuses += [429] if "wait" in asked else []
+    statuses += [429] if "wait" in asked and not _is_long(route) else []
     for status in sorted(statuses):
         responses[str(status)] = {
             "description": ", ".join(code for code in STATUS if STATUS[code] == status),

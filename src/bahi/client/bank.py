@@ -47,6 +47,7 @@ class EndOfDay(Struct, frozen=True):
     created_by: str
     stuck_at: datetime | None
     history: list[Note]
+    done: int | None = None  # The accounts or records that its step has read.
 
 
 class AccruedInterest(Struct, frozen=True):

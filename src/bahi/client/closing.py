@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from bahi.client.session import Session, convert, joined
+from bahi.client.session import Report, Session, convert, joined
 
 # Generated from the OpenAPI document by `make generate`. Do not edit this section.
 
@@ -74,12 +74,13 @@ class Cover(Struct, frozen=True):
 class ClosingCalls(Session):
     """The general ledger and safeguarding."""
 
-    def export_to_gl(self, through: date | str) -> GlExport:
+    def export_to_gl(self, through: date | str, *, report: Report | None = None) -> GlExport:
         """Sum by GL code all that is effective by a past day and is in no earlier export.
 
-        A day has one export, so asking again returns the same one.
+        A day has one export, so asking again returns the same one. There is no time limit.
+        `report` is called with the progress each second.
         """
-        return convert(self._write("/v1/gl-exports", {"through": through}), GlExport)
+        return convert(self._await_write("/v1/gl-exports", {"through": through}, report), GlExport)
 
     def gl_exports(self) -> Iterator[GlExportHeading]:
         """List the general-ledger exports without their lines, newest first."""

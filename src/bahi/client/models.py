@@ -312,6 +312,15 @@ class Ledger(Struct, frozen=True):
     role: str
 
 
+class InProgress(Struct, frozen=True):
+    """How far a request's work has come. Send the request again, with `run`, to go on waiting."""
+
+    run: str
+    step: str  # What it is doing, for a person.
+    done: int  # How many of the step's things it has dealt with.
+    percent: int | None  # Of the step, if its size is known.
+
+
 # End of the generated section.
 
 

@@ -35,6 +35,7 @@ class PayoutRun(Struct, frozen=True):
     created_by: str
     stuck_at: datetime | None
     history: list[Note]
+    examined: int = 0  # The accounts that it has read so far.
 
 
 class Payout(Struct, frozen=True):

@@ -5,7 +5,7 @@ from datetime import date, datetime
 
 from msgspec import Struct
 
-from bahi.client.session import Session, convert, segment
+from bahi.client.session import Report, Session, convert, segment
 
 # Generated from the OpenAPI document by `make generate`. Do not edit this section.
 
@@ -105,18 +105,28 @@ class PeriodCalls(Session):
         """From now on, let only an operator's entries that give a reason be effective by a day."""
         return convert(self._write("/v1/periods/begin-closing", {"through": through}), Periods)
 
-    def checklist(self, through: date | str) -> Checklist:
-        """Run the checks of a close through a past day, and close nothing."""
-        return self._get(Checklist, "/v1/periods/checklist", {"through": through})
+    def checklist(self, through: date | str, *, report: Report | None = None) -> Checklist:
+        """Run the checks of a close through a past day, and close nothing.
 
-    def close_period(self, through: date | str, *, idempotency_key: str | None = None) -> Closed:
+        There is no time limit. `report` is called with the progress each second.
+        """
+        found = self._await_read("/v1/periods/checklist", {"through": through}, report)
+        return convert(found, Checklist)
+
+    def close_period(
+        self,
+        through: date | str,
+        *,
+        idempotency_key: str | None = None,
+        report: Report | None = None,
+    ) -> Closed:
         """Check the books, refuse every later entry that is effective by a day, and sign the close.
 
         `through` is a past day in the ledger's zone. Raises `ChecksFailed` if `checklist` would
-        find a fault.
+        find a fault. There is no time limit. `report` is called with the progress each second.
         """
         body = {"through": through, "idempotency_key": idempotency_key}
-        return convert(self._write("/v1/periods/close", body), Closed)
+        return convert(self._await_write("/v1/periods/close", body, report), Closed)
 
     def reopen_period(self, start: date | str, reason: str) -> Periods:
         """Open the books again, from the day `start` on."""

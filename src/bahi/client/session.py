@@ -4,7 +4,7 @@ import copy
 import itertools
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Self, TypeVar
 from urllib.parse import quote
@@ -12,12 +12,14 @@ from urllib.parse import quote
 import msgspec
 
 from bahi.client import errors
-from bahi.client.models import Entry, Statement, StatementLine
+from bahi.client.models import Entry, InProgress, Statement, StatementLine
 from bahi.client.transport import Query, RequestHook, Transport
 
 DEFAULT_URL = "http://127.0.0.1:8470"
+_LONGEST_WAIT = 10  # In seconds, for each repeat of a long request.
 
 Model = TypeVar("Model")
+Report = Callable[[InProgress], object]
 
 
 class Session:
@@ -101,6 +103,33 @@ class Session:
         fields = keyed(body)
         key = str(fields.pop("idempotency_key"))
         return self._transport.write(method, path, fields, key, query)
+
+    def _await_read(self, path: str, query: Query, report: Report | None) -> Any:
+        return self._await(lambda wait: self._transport.get(path, {**query, **wait}), report)
+
+    def _await_write(self, path: str, body: Mapping[str, object], report: Report | None) -> Any:
+        fields = keyed(body)
+
+        def send(wait: Query) -> Any:
+            try:
+                return self._write(path, fields, query=wait)
+            except errors.Unavailable as error:
+                if "run" not in wait:
+                    raise
+                detail = f"the work had begun, and is now out of reach: {error.detail}"
+                raise errors.OutcomeUnknown(detail, key=str(fields["idempotency_key"])) from error
+
+        return self._await(send, report)
+
+    def _await(self, send: Callable[[Query], Any], report: Report | None) -> Any:
+        """Repeat a long request for as long as the server answers that it is at work."""
+        seconds = 1 if report else min(max(int(self._transport.timeout_s / 3), 1), _LONGEST_WAIT)
+        answer = send({"wait": seconds})
+        while answer.get("status") == "in_progress":
+            if report:
+                report(convert(answer, InProgress))
+            answer = send({"wait": seconds, "run": answer["run"]})
+        return answer
 
     def _move(self, path: str, body: Mapping[str, object], query: Query | None = None) -> Entry:
         answer = self._write(path, body, query=query)

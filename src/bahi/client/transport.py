@@ -44,6 +44,7 @@ class Transport:
         self._http = httpx.Client(base_url=url, headers=headers, timeout=timeout_s, limits=limits)
         if before_request:
             self._http.event_hooks["request"].append(before_request)
+        self.timeout_s = timeout_s
         self._deadline_s = deadline_s
         self._is_dry_run = False
 
@@ -119,7 +120,9 @@ class Transport:
             try:
                 response = self._send_once(request, key)
                 if response.status_code == httpx.codes.ACCEPTED:
-                    if (answer := _decode(response.content)).get("status") != "in_transit":
+                    if (answer := _decode(response.content)).get("status") == "in_progress":
+                        return response
+                    if answer.get("status") != "in_transit":
                         raise errors.awaiting(answer, key)
                     in_transit = response
                     raise errors.OutcomeUnknown("in transit", key=key)

@@ -9,7 +9,9 @@ from typing import ParamSpec
 from bahi.api.event_views import render
 from bahi.api.routing import Services
 from bahi.features.audit.auditor import Auditor
-from bahi.features.audit.checks.jobs import check_now, run_checks
+from bahi.features.audit.checks.catching_up import check_now
+from bahi.features.audit.checks.jobs import run_checks
+from bahi.features.audit.findings import Progress
 from bahi.features.audit.pruning.pruner import run_pruning
 from bahi.features.audit.seals.sealer import run_sealing
 from bahi.features.banking.jobs import run_banking
@@ -104,6 +106,6 @@ def _start_job(
     stack.callback(task.cancel)
 
 
-async def _faults(auditor: Auditor, books: Books) -> list[str]:
-    found = await check_now(books, auditor)
+async def _faults(auditor: Auditor, books: Books, progress: Progress) -> list[str]:
+    found = await check_now(books, auditor, progress)
     return [f"{finding.check}: {finding.detail}" for finding in found if finding.level == "fault"]

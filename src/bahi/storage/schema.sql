@@ -637,6 +637,11 @@ CREATE TABLE payout_runs (
     history       jsonb NOT NULL DEFAULT '[]',
     -- A digest of the bank's file, if the run books that file and not the sellers' balances.
     sent_digest   text,
+    examined      bigint NOT NULL DEFAULT 0,  -- The accounts that it has read.
+    -- No payout up to this account is planned.
+    paid_to       text COLLATE "C" NOT NULL DEFAULT '',
+    -- Up to it, all are as the bank's file.
+    matched_to    text COLLATE "C" NOT NULL DEFAULT '',
     PRIMARY KEY (id),
     UNIQUE (number)
 );
@@ -667,6 +672,9 @@ CREATE TABLE payouts (
     UNIQUE (run_id, account)
 );
 CREATE INDEX payouts_by_account ON payouts (account, through_seq);
+-- A run may have a few of these among millions that are paid.
+CREATE INDEX unpaid_payouts ON payouts (run_id, state, account) WHERE state = ANY
+    (ARRAY['skipped', 'returned']);
 CREATE INDEX unposted_payouts ON payouts (run_id, account) WHERE state = ANY (ARRAY['planned',
     'returning']);
 
@@ -853,6 +861,7 @@ CREATE TABLE nights (
     waiting_since timestamptz,
     stuck_at      timestamptz,
     history       jsonb NOT NULL DEFAULT '[]',
+    done          bigint NOT NULL DEFAULT 0,  -- The accounts or records of its step.
     PRIMARY KEY (id)
 );
 
@@ -1054,6 +1063,17 @@ CREATE TABLE signing_keys (
     key      text NOT NULL,
     noted_at timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (number)
+);
+
+-- The latest run of each close, checklist and export, so that any server can show or resume it.
+CREATE TABLE long_requests (
+    name       text COLLATE "C" NOT NULL,
+    run        text NOT NULL,
+    renewed_at timestamptz NOT NULL DEFAULT now(),
+    progress   bytea NOT NULL,
+    position   bytea,  -- From which the next run goes on, if this one is cut short.
+    outcome    bytea,  -- Null until it ends.
+    PRIMARY KEY (name)
 );
 
 -- =================================================================================================

@@ -162,7 +162,7 @@ def test_failed_checks_refuse_the_close_and_leave_the_period_open(books, databas
     books.deposit(wallet, 100, effective_at=year.during)
     with drifted(database, wallet):
         assert not books.checklist(year.last).ready
-        with pytest.raises(ChecksFailed, match=r"fail these checks: .*trial balance"):
+        with pytest.raises(ChecksFailed, match=r"fail these checks: .*currencies"):
             books.close_period(year.last, idempotency_key=key)
         assert books.periods() == before
     assert books.close_period(year.last, idempotency_key=key).closed_through == year.last

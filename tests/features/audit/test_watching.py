@@ -13,7 +13,7 @@ import pytest
 
 from bahi.client import errors
 from bahi.features.audit.checks import accounts
-from bahi.features.audit.checks.jobs import check_now
+from bahi.features.audit.checks.catching_up import check_now
 from tests.features.audit.damage import (
     audit,
     findings,

@@ -248,6 +248,7 @@ ClockConfirmation  time reason
 Closing            through
 Reopening          from reason
 ExportDay          through
+WaitQuery          wait run
 """
 
 

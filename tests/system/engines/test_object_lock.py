@@ -1,5 +1,6 @@
 """A vault in MinIO, under Object Lock."""
 
+import io
 import os
 import socket
 from datetime import UTC, date, datetime, timedelta
@@ -109,3 +110,13 @@ def test_a_name_is_taken_once_and_only_under_the_lock(s3, tmp_path, monkeypatch)
     with pytest.raises(OSError, match="cannot use the vault s3://open"):
         open_vault(tmp_path, "s3://open", 1).put("one", b"unlocked")
     assert "Contents" not in s3.list_objects_v2(Bucket="open")
+
+
+def test_a_large_file_is_stored_in_parts_under_the_same_lock(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr("bahi.storage.vault.bucket.PART_BYTES", 5 * 2**20)
+    vault, content = open_vault(tmp_path, "s3://locked", 30), os.urandom(6 * 2**20)
+    assert vault.put("balances", io.BytesIO(content))
+    assert not vault.put("balances", io.BytesIO(content[1:]))
+    assert vault.get("balances") == content
+    assert s3.head_object(Bucket="locked", Key="balances")["ETag"].endswith('-2"')
+    assert days_locked(s3, "balances") == 30

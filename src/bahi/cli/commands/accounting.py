@@ -8,6 +8,7 @@ from cyclopts import App, Parameter
 
 from bahi.cli import output
 from bahi.cli.options import AsOf, Csv, KnownAt, MaxRows
+from bahi.cli.progress import server_progress
 from bahi.cli.remote import REMOTE, Remote
 from bahi.client.closing import ControlTotal, GlExport, GlLine
 
@@ -18,7 +19,9 @@ gl = App(name="gl", help="Export daily summaries for the general ledger.")
 def export(through: str | None = None, /, *, csv: Csv = False, remote: Remote = REMOTE) -> None:
     """Export what is effective by a day, yesterday by default, and in no earlier export."""
     day = through or datetime.now(remote.zone).date() - timedelta(days=1)
-    _show(remote, remote.client.export_to_gl(day), csv=csv)
+    with server_progress() as report:
+        made = remote.client.export_to_gl(day, report=report)
+    _show(remote, made, csv=csv)
 
 
 @gl.command

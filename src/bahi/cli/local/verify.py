@@ -88,8 +88,6 @@ def _check_books(local: Local, public_key: Path | None) -> _Tally:
     async def check_rows(auditor: "Auditor", shown: Report) -> None:
         async for _, _, placed in verification.verify(auditor, shown):
             tally.add(placed.finding)
-        async for finding in check_owners(auditor, {**OF_PAYMENTS, **OF_BANKING}):
-            tally.add(finding)
 
     async def run(auditor: "Auditor") -> None:
         # These run together, as this process checks the seals and PostgreSQL the rows.
@@ -98,13 +96,18 @@ def _check_books(local: Local, public_key: Path | None) -> _Tally:
             rows = asyncio.create_task(check_rows(auditor, of_rows))
             try:
                 findings = await _check_seals(auditor, public_key, of_seals)
-                findings += await _check_key(auditor)
-                for finding in findings + await check_closes(auditor, public_key):
+                for finding in findings + await _check_key(auditor):
                     tally.add(finding)
                 await rows
             finally:
                 rows.cancel()
                 await asyncio.gather(rows, return_exceptions=True)
+        with _checking("Checking payments, payouts and transfers") as shown:
+            async for finding in check_owners(auditor, {**OF_PAYMENTS, **OF_BANKING}, shown):
+                tally.add(finding)
+        with _checking("Checking the closes", "balances") as shown:
+            for finding in await check_closes(auditor, public_key, shown):
+                tally.add(finding)
 
     local.inspect(run, uses_keys=not public_key)
     return tally
@@ -117,7 +120,7 @@ async def _check_seals(auditor: "Auditor", public_key: Path | None, shown: Repor
     findings = await check_seals(auditor, public_key, shown)
     if any(finding.level == "fault" for finding in findings):
         return findings
-    return findings + await check_archive(auditor)
+    return findings + await check_archive(auditor, shown)
 
 
 async def _check_key(auditor: "Auditor") -> list[Finding]:
@@ -132,11 +135,11 @@ async def _check_key(auditor: "Auditor") -> list[Finding]:
 
 
 @contextmanager
-def _checking(doing: str) -> Iterator[Report]:
+def _checking(doing: str, things: str = "records") -> Iterator[Report]:
     from bahi.features.audit.signing_keys import EvidenceError
 
     try:
-        with progress(doing, "records") as shown:
+        with progress(doing, things) as shown:
             yield shown
     except (EvidenceError, OSError) as error:
         raise UsageError(str(error)) from None

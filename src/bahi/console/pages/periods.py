@@ -4,13 +4,16 @@ from datetime import date, timedelta
 
 from starlette.responses import Response
 
+from bahi.console.formats import url
 from bahi.console.routing import Pages
 from bahi.console.visit import Visit, redirect
 from bahi.features.audit.closes import routes as close_routes
 from bahi.features.audit.findings import Finding
+from bahi.workflow.long_requests import InProgress
 
 pages = Pages()
 
+_WAIT_SECONDS = 15
 _JOURNAL = "Entries and balances"
 _CHECKS = {
     "trial balance": "The trial balance",
@@ -48,7 +51,12 @@ async def reopen(visit: Visit) -> Response:
 @pages.add("/periods/checklist")
 async def checklist_page(visit: Visit) -> Response:
     """Show what the checks find before a close."""
-    checklist = await visit.read(close_routes.get_checklist, **visit.filters("through"))
+    checklist = await visit.read(
+        close_routes.get_checklist, wait=_WAIT_SECONDS, **visit.filters("through", "run")
+    )
+    if isinstance(checklist, InProgress):
+        again = url("/console/periods/checklist", run=checklist.run, **visit.filters("through"))
+        return visit.page("books/closing.html", progress=checklist, again=again)
     checks: dict[str, list[Finding]] = {title: [] for title in (_JOURNAL, *_CHECKS.values())}
     for finding in checklist.findings:
         if finding.level != "note":
@@ -74,7 +82,15 @@ async def begin_closing(visit: Visit) -> Response:
 @checklist_page.action
 async def close(visit: Visit) -> Response:
     """Close the books through the checklist's day."""
-    await visit.write(close_routes.close_period, "", visit.filters("through"))
+    closed = await visit.write(
+        close_routes.close_period,
+        "",
+        visit.filters("through"),
+        wait=_WAIT_SECONDS,
+        **visit.fields("run"),
+    )
+    if isinstance(closed, InProgress):
+        return visit.page("books/closing.html", progress=closed, again=None)
     return redirect("/console/periods", done="closed")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date, datetime
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -20,6 +21,8 @@ from bahi.ledger import Books, Page, Pager, Paging, periods
 from bahi.ledger.read import chart
 from bahi.ledger.rows import fetch, write
 from bahi.storage.postgres.connections import Row
+from bahi.workflow import long_requests
+from bahi.workflow.long_requests import InProgress, Run, Waiting
 
 _LAST_NUMBER = 2**31 - 1
 
@@ -54,27 +57,22 @@ class GlExport(GlExportHeading, frozen=True):
     lines: list[GlLine]
 
 
-async def export_day(books: Books, caller: Caller, through: date) -> tuple[GlExport, bool]:
+async def export_day(
+    books: Books, caller: Caller, through: date, waiting: Waiting
+) -> tuple[GlExport, bool] | InProgress:
     """Make the export of this day unless it exists. Return it, and whether it is new."""
     require_role_everywhere(caller, "service", "exporting to the general ledger")
     require_template(caller, None)
     is_new = False
-    while True:
-        last = next(iter(await _fetch(books, SQL["list"], below=_LAST_NUMBER, limit=1)), None)
-        if last and through <= last["through"]:
-            break
-        is_new = await _add(books, caller, through, last)  # False if another caller was quicker.
-    rows = await _fetch(books, SQL["of_day"], through=through)
-    if not rows:
-        raise invalid(
-            f"{through} has no export of its own, and export {last['number']} has come as far as "
-            f"{last['through']}"
-        )
-    export = _export_of(rows[0])
-    data = {"number": export.number, "through": str(through), "created_by": export.created_by}
-    name = f"gl-export:{export.number}:{export.created_at.isoformat()}"
-    await periods.announce_once(books, name, "gl_export.made", data)
-    return export, is_new
+    last = await _last(books)
+    if not last or last["through"] < through:
+        await periods.check_over(books, through)
+        work = partial(_export, books, caller, through)
+        outcome = await long_requests.answer(books, f"gl-export:{through}", work, bool, waiting)
+        if isinstance(outcome, InProgress):
+            return outcome
+        is_new = outcome
+    return await _announced(books, through), is_new
 
 
 async def get_export(books: Books, caller: Caller, number: str) -> GlExport:
@@ -95,10 +93,38 @@ async def list_exports(books: Books, caller: Caller, paging: Paging) -> Page[GlE
     return pager.page([_heading_of(row) for row in rows], lambda export: export.number)
 
 
-async def _add(books: Books, caller: Caller, through: date, last: Row | None) -> bool:
-    await periods.check_over(books, through)
+async def _export(books: Books, caller: Caller, through: date, run: Run) -> bool:
+    """Make and announce a day's export. Return False if another caller was quicker."""
+    while not (last := await _last(books)) or last["through"] < through:
+        if await _add(books, caller, through, last, run):
+            await _announced(books, through)
+            return True
+    return False
+
+
+async def _last(books: Books) -> Row | None:
+    return next(iter(await _fetch(books, SQL["list"], below=_LAST_NUMBER, limit=1)), None)
+
+
+async def _announced(books: Books, through: date) -> GlExport:
+    """Return a day's export, once the feed has it."""
+    rows = await _fetch(books, SQL["of_day"], through=through)
+    if not rows:
+        [last] = await _fetch(books, SQL["list"], below=_LAST_NUMBER, limit=1)
+        raise invalid(
+            f"{through} has no export of its own, and export {last['number']} has come as far as "
+            f"{last['through']}"
+        )
+    export = _export_of(rows[0])
+    data = {"number": export.number, "through": str(through), "created_by": export.created_by}
+    name = f"gl-export:{export.number}:{export.created_at.isoformat()}"
+    await periods.announce_once(books, name, "gl_export.made", data)
+    return export
+
+
+async def _add(books: Books, caller: Caller, through: date, last: Row | None, run: Run) -> bool:
     codes = await chart.get_chart(books, None)
-    summary = await summarise(books, codes, through, _coverage_of(last) if last else None)
+    summary = await summarise(books, codes, through, _coverage_of(last) if last else None, run)
     added = await write(
         books,
         SQL["add"],

@@ -6,15 +6,14 @@ Both only move forward, so the difference from one export to the next has each p
 
 import asyncio
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from bahi.domain.accounts import AccountType
 from bahi.domain.errors import Code, Refusal, invalid
@@ -27,15 +26,15 @@ from bahi.ledger.archive.bounds import Bounds, SealedRange
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.periods import DAY, end_of
 from bahi.ledger.read import snapshots
-from bahi.ledger.read.snapshots import Extent
 from bahi.storage.postgres import queries
+from bahi.workflow.long_requests import Run
 
 if TYPE_CHECKING:
     from bahi.ledger.archive.parquet import Reader
 
 SQL = queries.load(__file__, "general_ledger")
 
-_RECORDS_AT_ONCE = 10_000
+RECORDS_AT_ONCE = 10_000
 _COLUMNS = ("seq", "effective_at", "account", "account_type", "currency", "amount")
 MAX_LINES = 100_000
 _UNCODED_NAMED = 10
@@ -61,6 +60,15 @@ class Reach(Struct, frozen=True):
     through: int
     late_arrivals: list[int] = msgspec.field(name="strays")
     settled: int  # Up to this record, no posting waits for a later export.
+
+    @property
+    def horizon(self) -> int:
+        """The last record in its snapshot."""
+        return max([self.through, *self.late_arrivals])
+
+    def limit(self, end: datetime) -> "_Limit":
+        """Return the part of the journal that is in its snapshot, and effective before a time."""
+        return _Limit(self.through, frozenset(self.late_arrivals), end)
 
 
 class Coverage(Struct, frozen=True):
@@ -114,61 +122,103 @@ class _Sum(NamedTuple):
 _Key = tuple[date, str, str, AccountType]  # Day, currency, code and type.
 
 
+class _Draft(Struct):
+    """How far an export has been summed. It is the position from which a later run goes on."""
+
+    last: Coverage | None  # That of the export before it.
+    chart_version: int
+    reaches: list[Reach]  # Each is settled up to its snapshot, until a posting is found that waits.
+    read: list[int]  # In each journal, the last record that is summed.
+    lines: list[GlLine] = []
+    uncoded: list[str] = []
+
+
 @dataclass
 class _Sums:
     chart: Chart
-    figures: dict[_Key, list[int]] = field(default_factory=lambda: defaultdict(lambda: [0, 0, 0]))
-    uncoded: set[str] = field(default_factory=set)
+    figures: dict[_Key, list[int]]
+    uncoded: set[str]
 
     def add(self, day: date, group: _Sum) -> None:
         pattern = self.chart.pattern_for(group.account)
         code = pattern.gl_code if pattern else None
         if not code and len(self.uncoded) < _UNCODED_NAMED:
             self.uncoded.add(group.account)
-        figures = self.figures[day, group.currency, code or "", group.type]
+        figures = self.figures.setdefault((day, group.currency, code or "", group.type), [0, 0, 0])
         figures[0] += group.postings
         figures[1] += group.debits
         figures[2] += group.credits
         if len(self.figures) > MAX_LINES:
             raise invalid(f"an export has at most {MAX_LINES} lines: export an earlier day first")
 
+    def lines(self, last: Coverage | None) -> list[GlLine]:
+        return [
+            GlLine(day, code or None, type, currency, bool(last and day <= last.through), *figures)
+            for (day, currency, code, type), figures in sorted(self.figures.items())
+        ]
 
-async def summarise(books: Books, chart: Chart, through: date, last: Coverage | None) -> Summary:
+
+async def summarise(
+    books: Books, chart: Chart, through: date, last: Coverage | None, run: Run
+) -> Summary:
     """Sum what is new since `last`, which must be read first so that its snapshot is older."""
     olds = {reach.end.shard: reach for reach in last.reaches} if last else {}
     await asyncio.gather(*(_check_not_restored(books, reach.end) for reach in olds.values()))
+    draft = run.resumed(_Draft)
+    if not draft or not await _still_holds(books, draft, chart, last):
+        draft = await _begin(books, chart, last, olds)
+    run.position = draft
+    sums = _Sums(chart, dict(map(_figures_of, draft.lines)), set(draft.uncoded))
+
+    report = run.begin("summing records")
+    start = sum(old.settled for old in olds.values())
+    records = sum(reach.horizon for reach in draft.reaches) - start
+    for number, reach in enumerate(draft.reaches):
+        shard, old = books.shards[number], olds.get(number) or Reach(reach.end, 0, [], 0)
+        days = await _days(books, shard, through)
+        wanted = _Wanted(
+            old=old.limit(end_of(last.through, books.zone) if last else EARLIEST),
+            new=reach.limit(end_of(through, books.zone)),
+            starts=[start_of_day(day, books.zone) for day in days],
+        )
+        # A range of records at a time, so that statements are short and memory is flat.
+        for above in range(draft.read[number], reach.horizon, RECORDS_AT_ONCE):
+            for group in await shard.archive.read_across(partial(_stretch, shard, above, wanted)):
+                if group.day is None:
+                    reach = replace(reach, settled=min(reach.settled, group.first_seq - 1))
+                else:
+                    sums.add(days[group.day], group)
+            draft.reaches[number] = reach
+            draft.read[number] = min(above + RECORDS_AT_ONCE, reach.horizon)
+            draft.lines, draft.uncoded = sums.lines(last), sorted(sums.uncoded)
+            report(done := sum(draft.read) - start, done / max(records, 1))
+    return Summary(Coverage(through, draft.reaches), draft.lines, draft.uncoded)
+
+
+async def _begin(
+    books: Books, chart: Chart, last: Coverage | None, olds: dict[int, Reach]
+) -> _Draft:
     snapshot, extents = await snapshots.take(books, books.shards, None)
-    old_end = end_of(last.through, books.zone) if last else EARLIEST
-    sums, reaches = _Sums(chart), []
-    for end, extent in zip(snapshot.ends, extents, strict=True):
-        old = olds.get(end.shard) or Reach(end, 0, [], 0)
-        settled = await _read(books, extent, through, old, old_end, sums)
-        reaches.append(Reach(end, extent.through, extent.late_arrivals, settled))
-    lines = [
-        GlLine(day, code or None, type, currency, bool(last and day <= last.through), *figures)
-        for (day, currency, code, type), figures in sorted(sums.figures.items())
+    reaches = [
+        Reach(end, extent.through, extent.late_arrivals, settled=extent.through)
+        for end, extent in zip(snapshot.ends, extents, strict=True)
     ]
-    return Summary(Coverage(through, reaches), lines, sorted(sums.uncoded))
+    read = [olds[end.shard].settled if end.shard in olds else 0 for end in snapshot.ends]
+    return _Draft(last, chart.version, reaches, read)
 
 
-async def _read(
-    books: Books, extent: Extent, through: date, old: Reach, old_end: datetime, sums: _Sums
-) -> int:
-    """Add one journal's postings to the sums, and return how far it is then settled."""
-    days = await _days(books, extent.shard, through)
-    wanted = _Wanted(
-        old=_Limit(old.through, frozenset(old.late_arrivals), old_end),
-        new=_Limit(extent.through, frozenset(extent.late_arrivals), end_of(through, books.zone)),
-        starts=[start_of_day(day, books.zone) for day in days],
-    )
-    settled = extent.through
-    async for stretch in _unexported(extent.shard, old.settled, wanted):
-        for group in stretch:
-            if group.day is None:
-                settled = min(settled, group.first_seq - 1)
-            else:
-                sums.add(days[group.day], group)
-    return settled
+async def _still_holds(books: Books, draft: _Draft, chart: Chart, last: Coverage | None) -> bool:
+    """Return False if another export, a new chart or a restore has come since a draft was begun."""
+    try:
+        await asyncio.gather(*(_check_not_restored(books, reach.end) for reach in draft.reaches))
+    except Refusal:
+        return False
+    return (draft.last, draft.chart_version) == (last, chart.version)
+
+
+def _figures_of(line: GlLine) -> tuple[_Key, list[int]]:
+    key = (line.day, line.currency, line.gl_code or "", line.type)
+    return key, [line.postings, line.debits, line.credits]
 
 
 async def _days(books: Books, shard: Shard, through: date) -> list[date]:
@@ -186,16 +236,8 @@ async def _check_not_restored(books: Books, end: Position) -> None:
         raise Refusal(Code.CURSOR_LOST, detail) from None
 
 
-async def _unexported(shard: Shard, after: int, wanted: _Wanted) -> AsyncIterator[list[_Sum]]:
-    """Yield sums a range of records at a time, so that statements are short and memory is flat."""
-    for above in range(
-        after, max([wanted.new.through, *wanted.new.late_arrivals]), _RECORDS_AT_ONCE
-    ):
-        yield await shard.archive.read_across(partial(_stretch, shard, above, wanted))
-
-
 async def _stretch(shard: Shard, above: int, wanted: _Wanted, pruned: Pruned) -> list[_Sum]:
-    old, new, until = wanted.old, wanted.new, above + _RECORDS_AT_ONCE
+    old, new, until = wanted.old, wanted.new, above + RECORDS_AT_ONCE
     rows = await shard.reports.query(
         SQL["postings"],
         after=max(above, pruned.through),

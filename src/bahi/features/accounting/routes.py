@@ -11,6 +11,7 @@ from bahi.api.decoding import PageQuery, Strict
 from bahi.api.moments import MomentQuery
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
+from bahi.api.waiting import WaitQuery, accepted
 from bahi.domain.accounts import parse_name
 from bahi.domain.errors import invalid_field
 from bahi.domain.money import format_amount
@@ -22,6 +23,7 @@ from bahi.features.accounting.safeguarding import Cover
 from bahi.ledger import Page
 from bahi.ledger.access import actions
 from bahi.ledger.read import chart
+from bahi.workflow.long_requests import InProgress
 
 routes = Routes()
 
@@ -51,10 +53,13 @@ class SafeguardingQuery(MomentQuery, kw_only=True):
 
 
 @routes.add("POST", "/v1/gl-exports")
-async def export_to_gl(call: Call, body: ExportDay) -> GlExport:
+async def export_to_gl(call: Call, body: ExportDay, query: WaitQuery) -> GlExport | InProgress:
     """Sum by GL code all that is effective by a day and in no earlier export. A day has one."""
     through = check_day(body.through, "through")
-    export, is_new = await general_ledger.export_day(call.books, call.caller, through)
+    made = await general_ledger.export_day(call.books, call.caller, through, query.waiting)
+    if isinstance(made, InProgress):
+        return accepted(call, made)
+    export, is_new = made
     subject = f"general-ledger export {export.number}, through {through}"
     await actions.note_export(call.books, call.caller, "export.requested", subject)
     call.replayed = not is_new

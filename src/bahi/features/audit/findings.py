@@ -1,6 +1,6 @@
 """Defines what a check reports: its findings and its progress."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -28,3 +28,15 @@ class Progress(Protocol):
 
 def silently(count: int, part: float | None = None) -> None:
     """Ignore progress, for work that nobody watches."""
+
+
+def counter(total: int, progress: Progress) -> Callable[[int], None]:
+    """Return a function that reports progress, given how many more of `total` things are done."""
+    done = 0
+
+    def advance(count: int) -> None:
+        nonlocal done
+        done += count
+        progress(done, min(done / max(total, 1), 1))
+
+    return advance

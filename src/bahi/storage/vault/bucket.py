@@ -7,9 +7,10 @@ or a delete marker. So a name always means its oldest version.
 import io
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from typing import IO, Any
+from functools import partial
+from typing import IO, Any, cast
 
 import boto3
 from botocore.config import Config
@@ -19,6 +20,7 @@ from bahi.storage.postgres.connections import StartupError, describe
 
 _CONFIG = Config(connect_timeout=5, read_timeout=60, retries={"mode": "standard"})
 _READ_AHEAD_BYTES = 2**18
+PART_BYTES = 2**25  # An object has at most 10,000 parts, so this allows over 300 GB.
 
 
 class Bucket:
@@ -40,19 +42,21 @@ class Bucket:
     def put(self, name: str, content: bytes | IO[bytes]) -> bool:
         if self._original(name):
             return False
+        is_large = not isinstance(content, bytes) and content.seek(0, os.SEEK_END) > PART_BYTES
         if not isinstance(content, bytes):
             content.seek(0)
+        place = {"Bucket": self._bucket, "Key": self._prefix + name}
+        # A bucket without Object Lock refuses this, so nothing is ever stored unlocked.
+        lock = {
+            "ObjectLockMode": "COMPLIANCE",
+            "ObjectLockRetainUntilDate": datetime.now(UTC) + self._term,
+        }
         with self._asking():
             try:
-                # A bucket without Object Lock refuses this, so nothing is ever stored unlocked.
-                self._client.put_object(
-                    Bucket=self._bucket,
-                    Key=self._prefix + name,
-                    Body=content,
-                    IfNoneMatch="*",
-                    ObjectLockMode="COMPLIANCE",
-                    ObjectLockRetainUntilDate=datetime.now(UTC) + self._term,
-                )
+                if is_large:
+                    self._put_in_parts(place, lock, cast(IO[bytes], content))
+                else:
+                    self._client.put_object(**place, **lock, Body=content, IfNoneMatch="*")
             except ClientError as error:
                 if error.response["Error"]["Code"] == "PreconditionFailed":
                     return False
@@ -75,6 +79,26 @@ class Bucket:
             return self._read(version, Range=f"bytes={start}-{end - 1}")
 
         return io.BufferedReader(_Ranges(version["Size"], read), _READ_AHEAD_BYTES)
+
+    def _put_in_parts(self, place: dict[str, str], lock: dict[str, Any], file: IO[bytes]) -> None:
+        """Store a large file. One request takes at most 5 GB, which a close's balances can pass."""
+        begun = self._client.create_multipart_upload(**place, **lock, ChecksumAlgorithm="CRC32")
+        upload = {**place, "UploadId": begun["UploadId"]}
+        try:
+            parts = []
+            for number, body in enumerate(iter(partial(file.read, PART_BYTES), b""), 1):
+                sent = self._client.upload_part(
+                    **upload, PartNumber=number, Body=body, ChecksumAlgorithm="CRC32"
+                )
+                sums = {name: sent[name] for name in ("ETag", "ChecksumCRC32")}
+                parts.append({"PartNumber": number, **sums})
+            self._client.complete_multipart_upload(
+                **upload, MultipartUpload={"Parts": parts}, IfNoneMatch="*"
+            )
+        except BaseException:
+            with suppress(BotoCoreError, ClientError):
+                self._client.abort_multipart_upload(**upload)
+            raise
 
     def _original(self, name: str) -> dict[str, Any] | None:
         newest_first = [

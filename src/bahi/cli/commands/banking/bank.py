@@ -9,7 +9,7 @@ from cyclopts import App
 from bahi.cli import arguments, output
 from bahi.cli.commands.ledger.reports import show_statement
 from bahi.cli.options import Csv, Key, MaxRows
-from bahi.cli.progress import progress
+from bahi.cli.progress import progress_in_steps
 from bahi.cli.remote import REMOTE, Remote
 from bahi.client.bank import EndOfDay
 
@@ -59,9 +59,10 @@ def run(through: date | None = None, /, *, remote: Remote = REMOTE) -> None:
     """End every day up to yesterday, or up to another. Exits with 1 if its checks find a fault."""
     through = through or datetime.now(remote.zone).date() - timedelta(days=1)
     remote.client.end_days(through)
-    with progress("Ending days", "to go") as report:
+    with progress_in_steps() as report:
         day_end = remote.client.wait_for_end_of_day(
-            through, lambda current: report((through - current.day).days + 1)
+            through,
+            lambda current: report(f"{current.day}: {current.step}", current.done or 0, None),
         )
     _show(remote, day_end)
     if day_end.stuck_at:

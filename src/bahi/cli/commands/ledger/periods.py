@@ -4,10 +4,10 @@ import sys
 from typing import Annotated
 
 from cyclopts import App, Parameter
-from rich.console import Console
 
 from bahi.cli import output
 from bahi.cli.options import CloseId, MaxRows
+from bahi.cli.progress import server_progress
 from bahi.cli.remote import REMOTE, Remote
 from bahi.client.periods import Periods, SignedClose
 
@@ -32,8 +32,8 @@ def begin_closing(through: str, /, *, remote: Remote = REMOTE) -> None:
 @periods.command
 def checklist(through: str, /, *, remote: Remote = REMOTE) -> None:
     """Run the checks of a close, and close nothing. Exits with 1 if it would be refused."""
-    with Console(stderr=True).status("Checking"):
-        found = remote.client.checklist(through)
+    with server_progress() as report:
+        found = remote.client.checklist(through, report=report)
     if remote.json:
         output.print_json(found)
     else:
@@ -47,8 +47,8 @@ def checklist(through: str, /, *, remote: Remote = REMOTE) -> None:
 @periods.command
 def close(through: str, /, *, remote: Remote = REMOTE) -> None:
     """Check the books, refuse every entry that is effective by this day, and sign the balances."""
-    with Console(stderr=True).status("Checking and signing"):
-        closed = remote.client.close_period(through)
+    with server_progress() as report:
+        closed = remote.client.close_period(through, report=report)
     if remote.json:
         output.print_json(closed)
     else:

@@ -65,8 +65,8 @@ def run(
         sent=_read_sent(remote, sent, currency) if sent else (),
         idempotency_key=key,
     )
-    with progress("Paying", "sellers") as report:
-        ended = remote.client.wait_for_payout_run(started.id, lambda run: report(run.paid))
+    with progress("Paying", "accounts") as report:
+        ended = remote.client.wait_for_payout_run(started.id, lambda run: report(run.examined))
     _show_run(remote, ended, with_history=bool(ended.stuck_at))
 
 

@@ -105,6 +105,8 @@ async def running_periods(view: View, zone: ZoneInfo) -> dict[str, datetime]:
 
 
 async def _drift(view: View, rows: Sequence[Row], wrong_earlier: int) -> list[Placed]:
+    if not rows:  # Looking for rebuilds reads every notice, which each step must not do.
+        return []
     names = [row["name"] for row in rows]
     rebuilt = {name: seq for name, seq in await view.fetch(SQL["rebuilt"], names=names)}  # noqa: C416
     found, shard = [], view.journal.name

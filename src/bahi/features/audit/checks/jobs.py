@@ -19,10 +19,8 @@ from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks import follower
 from bahi.features.audit.checks.follower import SQL
 from bahi.features.audit.checks.reader import Bounds, Reader
-from bahi.features.audit.checks.scans import CHAIN, HEAD, SCHEDULED, SEALS, Scan
-from bahi.features.audit.findings import Finding
-from bahi.ledger import Books, Ledger, Shard, every, for_each_shard, submit_each
-from bahi.storage.postgres import queries
+from bahi.features.audit.checks.scans import SCHEDULED, Scan
+from bahi.ledger import Ledger, Shard, every, for_each_shard, submit_each
 from bahi.storage.postgres.connections import Row
 from bahi.storage.postgres.leases import Lease
 from bahi.telemetry import metrics
@@ -35,7 +33,6 @@ _STEP = 5_000
 _PATIENCE_SECONDS = 1800
 _BETWEEN_ROUNDS = timedelta(seconds=10)
 _AT_ONCE = 200
-_PAST_EVERY_SEAL = 2**31
 _CHECKS_THAT_QUARANTINE = ("counters", "running", "terms", "tallies")
 
 OPEN = LeasedGauge("bahi_check_findings", "What the checks find wrong now", ["shard", "level"])
@@ -43,8 +40,6 @@ CLEARING_SECONDS = LeasedGauge(
     "bahi_overdue_clearing_seconds", "Age of the oldest item that should have cleared", ["shard"]
 )
 DRIFT = Counter("bahi_drift", "Faults that the checks have confirmed", ["shard", "check"])
-
-_seal_scans: dict[str, asyncio.Task[None]] = {}  # By ledger.
 
 log = structlog.get_logger()
 
@@ -70,49 +65,6 @@ async def run_checks(ledger: Ledger, auditor: Auditor) -> None:
                 tasks.create_task(every(1, "checks", partial(lease.run, job)))
 
     await for_each_shard(ledger, "checks", check_shard)
-
-
-async def check_now(books: Books, auditor: Auditor) -> list[Finding]:
-    """Check every record that the schedule has not reached, and return all known findings.
-
-    Earlier faults are checked again, so that one which has been mended is not among them.
-    """
-    found: list[Finding] = []
-    for journal in (await auditor.journals())[: len(books.shards)]:
-        reader = Reader(auditor, journal)
-        known = queries.bind(SQL["findings"], limit=_AT_ONCE)
-        faults = [row for row in await journal.rows.fetch(*known) if row["level"] == "fault"]
-        places = {(HEAD.name, 0), *((row["patrol"], row["place"]) for row in faults)}
-        for name, place in places - {(CHAIN.name, 0)}:
-            await follower.check_and_store(reader, SCHEDULED[name], place, place)
-        await follower.check_and_store(reader, CHAIN, 0, 0)
-        [[checked, head]] = await journal.rows.fetch(SQL["cursor"])
-        while checked < head:
-            checked = await follower.check_next(reader)
-        found += [_finding_of(journal.name, row) for row in await journal.rows.fetch(*known)]
-    return found
-
-
-async def check_every_seal(auditor: Auditor) -> None:
-    """Check all sealed records now, and remember what is wrong as the schedule would.
-
-    A caller who gives up and asks again joins the scan that is under way.
-    """
-
-    async def scan() -> None:
-        try:
-            for journal in await auditor.journals():
-                await follower.check_and_store(Reader(auditor, journal), SEALS, 0, _PAST_EVERY_SEAL)
-        finally:
-            del _seal_scans[auditor.id]
-
-    if auditor.id not in _seal_scans:
-        _seal_scans[auditor.id] = asyncio.create_task(scan())
-    await asyncio.shield(_seal_scans[auditor.id])
-
-
-def _finding_of(shard: str, row: Row) -> Finding:
-    return Finding(row["name"], row["detail"], shard, row["seq"], row["account"], row["level"])
 
 
 async def _follow(reader: Reader) -> None:

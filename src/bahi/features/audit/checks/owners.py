@@ -25,7 +25,7 @@ import msgspec
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks.reader import Reader
 from bahi.features.audit.checks.records import FOLLOW_UPS, OWNERS
-from bahi.features.audit.findings import Finding
+from bahi.features.audit.findings import Finding, Progress, silently
 from bahi.storage.postgres.connections import Row
 
 _POSTED = "WITH RECURSIVE " + FOLLOW_UPS["legs"] + OWNERS["posted"]
@@ -33,30 +33,32 @@ _RECORDS_AT_ONCE = 2000
 _SECOND_LOOK_SECONDS = 1
 
 
-async def check_owners(auditor: Auditor, claims: Mapping[str, str]) -> AsyncIterator[Finding]:
+async def check_owners(
+    auditor: Auditor, claims: Mapping[str, str], progress: Progress = silently
+) -> AsyncIterator[Finding]:
     """Yield each claim that the journal does not bear out. `claims` has each check's query."""
     readers = [Reader(auditor, journal) for journal in await auditor.journals()]
+    done = 0
     for check, sql in claims.items():
-        after: str | None = ""
-        while after is not None:
-            doubts, last = await _compare(auditor, readers, sql, after)
-            if doubts:
+        after = ""
+        while chunk := await _next_claims(auditor, sql, after):
+            if doubts := await _compare(readers, chunk):
                 # Records and entries are read at different moments, and a record may have moved on.
                 await asyncio.sleep(_SECOND_LOOK_SECONDS)
-                again, _ = await _compare(auditor, readers, sql, after)
+                again = await _compare(readers, await _next_claims(auditor, sql, after))
                 for detail, account in doubts.items():
                     if detail in again:
                         yield Finding(check, detail, account=account)
-            after = last
+            after, done = max(claim["place"] for claim in chunk), done + len(chunk)
+            progress(done)
 
 
-async def _compare(
-    auditor: Auditor, readers: Sequence[Reader], sql: str, after: str
-) -> tuple[dict[str, str], str | None]:
-    """Return what is wrong with the next records, by account, and the place of the last one."""
-    claims = await auditor.common.query(sql, after=after, limit=_RECORDS_AT_ONCE)
-    if not claims:
-        return {}, None
+async def _next_claims(auditor: Auditor, sql: str, after: str) -> list[Row]:
+    return await auditor.common.query(sql, after=after, limit=_RECORDS_AT_ONCE)
+
+
+async def _compare(readers: Sequence[Reader], claims: Sequence[Row]) -> dict[str, str]:
+    """Return what is wrong with these claims, each with its account."""
     posted, adjusted, pruned_until = await _postings(readers, claims)
     doubts = {}
     for number, claim in enumerate(claims):
@@ -64,7 +66,7 @@ async def _compare(
         # An operator's adjustment may stand beside a record, or be what mends its entries.
         if not may_be_pruned and claim["amount"] not in (posted[number], adjusted[number]):
             doubts[_detail(claim, posted[number])] = claim["account"]
-    return doubts, max(claim["place"] for claim in claims)
+    return doubts
 
 
 async def _postings(

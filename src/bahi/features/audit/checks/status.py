@@ -18,7 +18,7 @@ from bahi.features.audit.checks.scans import CHAIN, SCHEDULED
 from bahi.features.audit.findings import Finding
 from bahi.features.audit.losses import lost_closes
 from bahi.features.audit.pruning import pruned_items
-from bahi.features.audit.seals import seal_checks
+from bahi.features.audit.seals import chain_checks
 from bahi.features.audit.seals.continuity import end_of_chain, vanished_shards
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import vault_faults
@@ -138,7 +138,7 @@ async def _check_whole_ledger(auditor: Auditor) -> list[Finding]:
     """Find the signed closes and the whole shards that a restore has lost."""
     findings = await lost_closes.check_lost_closes(auditor)
     for chain in await vanished_shards(auditor):
-        findings += (await seal_checks.check_vanished(auditor, chain))[1]
+        findings += (await chain_checks.check_vanished(auditor, chain))[1]
     return findings
 
 

@@ -61,8 +61,11 @@ class Manifest(Struct, frozen=True, tag="bahi.close.v1"):
 class Tally:
     """Adds up closing balances by currency."""
 
-    def __init__(self) -> None:
-        self._sums: dict[str, tuple[int, int, int]] = {}
+    def __init__(self, so_far: Iterable[ClosingTotal]) -> None:
+        self._sums = {
+            total.currency: (total.accounts, int(total.debits), int(total.credits))
+            for total in so_far
+        }
 
     def add(self, balances: Iterable[Balance]) -> None:
         """Count these balances in."""

@@ -1,7 +1,7 @@
 """Closes a period: checks it, fences it off, drains it, checks again, and signs the balances.
 
-Nothing is kept between the steps but the journal and the vault, and each step finds out from them
-whether it is done. So the same request finishes a close that was cut short.
+Each step finds out from the journal and the vault whether it is done, and each long one keeps its
+position. So the same request finishes a close that was cut short, from where it stopped.
 """
 
 from collections.abc import Awaitable, Callable, Mapping
@@ -20,13 +20,16 @@ from bahi.domain.errors import Code, Refusal
 from bahi.domain.journal import Periods
 from bahi.domain.money import format_money
 from bahi.features.audit.auditor import Auditor
-from bahi.features.audit.checks import jobs
+from bahi.features.audit.checks import catching_up
 from bahi.features.audit.checks.clearing import check_clearing, read_back_items
 from bahi.features.audit.checks.reader import Reader
-from bahi.features.audit.closes import signed_balances
+from bahi.features.audit.checks.shards import check_currencies
+from bahi.features.audit.closes import signed_balances, signing
 from bahi.features.audit.closes.close_files import manifest_of
+from bahi.features.audit.closes.drafts import Draft
 from bahi.features.audit.findings import Finding, faults_in
 from bahi.features.audit.signing_keys import Signed
+from bahi.features.audit.vault_access import in_thread
 from bahi.ledger import (
     MAX_PAGE_ROWS,
     Books,
@@ -41,12 +44,14 @@ from bahi.ledger.closes import Close
 from bahi.ledger.read import reports
 from bahi.ledger.read.statements import Period
 from bahi.storage.locks import ServerLock
+from bahi.workflow import long_requests
+from bahi.workflow.long_requests import InProgress, Run, Waiting
 
 _FAULTS_NAMED = 5
 _WARNINGS_SIGNED = 100
 _LEVELS = ("fault", "warning", "note")
 
-# A close may outlast its caller's patience. The next attempt then waits, and finds it done.
+# The closes of different days take turns, so that none takes back a fence that another stands on.
 _ONE_AT_A_TIME = ServerLock("closing")
 
 log = structlog.get_logger()
@@ -60,26 +65,24 @@ class Closed(Struct, frozen=True):
     """The outcome of a close."""
 
     periods: Periods
+    key: str | None  # Of the request that it answers.
     replayed: bool
     signed: Signed
 
 
 async def checklist(
-    books: Books, auditor: Auditor, caller: Caller, day: date, loose_ends: LooseEnds
-) -> list[Finding]:
+    books: Books,
+    auditor: Auditor,
+    caller: Caller,
+    day: date,
+    loose_ends: LooseEnds,
+    waiting: Waiting,
+) -> list[Finding] | InProgress:
     """Return what a close would find now. A fault would refuse it, and a warning would not."""
     authorise_request(caller, SetPeriods("close", day))
     await periods.check_over(books, day)
-    await jobs.check_every_seal(auditor)
-    findings = [
-        finding for finding in await jobs.check_now(books, auditor) if finding.check != "clearing"
-    ]
-    findings += await _imbalances(books, day)
-    findings += await _overdue(auditor)
-    findings += await _undecided(books)
-    for name, find in loose_ends.items():
-        findings += [Finding(name, detail, level="warning") for detail in await find(books, day)]
-    return sorted(findings, key=lambda finding: _LEVELS.index(finding.level))
+    work = partial(_check, books, auditor, day, loose_ends)
+    return await long_requests.answer(books, f"checklist:{day}", work, list[Finding], waiting)
 
 
 async def close_period(
@@ -89,17 +92,40 @@ async def close_period(
     day: date,
     key: str | None,
     loose_ends: LooseEnds,
-) -> Closed:
-    """Close the books through a day, or finish or replay an earlier attempt to do so."""
+    waiting: Waiting,
+) -> Closed | InProgress:
+    """Close the books through a day, or join, finish or replay an earlier attempt to do so."""
     request = make_request(SetPeriods("close", day), caller, key)
     _outcome(await try_one(books, request))
-    async with _ONE_AT_A_TIME:
-        closed = await _signed_before(books, auditor, request, day)
-        closed = closed or await _close(books, auditor, request, day, loose_ends)
-        manifest, digest = manifest_of(closed.signed), closed.signed.digest
-        close = Close(manifest.id, manifest.through, manifest.closed_at, manifest.closed_by, digest)
-        await closes.journal(books, close)
+
+    async def work(run: Run) -> Closed:
+        async with _ONE_AT_A_TIME:
+            closed = await _signed_before(books, auditor, request, day)
+            return closed or await _close(books, auditor, request, day, loose_ends, run)
+
+    while not (closed := await _signed_before(books, auditor, request, day)):
+        outcome = await long_requests.answer(books, f"close:{day}", work, Closed, waiting)
+        if isinstance(outcome, InProgress) or outcome.key == key:
+            return outcome
+        waiting = Waiting(waiting.seconds)  # That was another request's, and this has its own key.
     return closed
+
+
+async def _check(
+    books: Books, auditor: Auditor, day: date, loose_ends: LooseEnds, run: Run
+) -> list[Finding]:
+    run.position = seals_passed = run.resumed(dict[int, int]) or {}
+    await catching_up.check_every_seal(auditor, seals_passed, run.begin("checking seals"))
+    known = await catching_up.check_now(books, auditor, run.begin("checking new records"))
+    findings = [finding for finding in known if finding.check not in ("clearing", "currencies")]
+    run.begin("looking for loose ends")
+    findings += await _imbalances(books, day)
+    findings += await _unbalanced_counters(auditor)
+    findings += await _overdue(auditor)
+    findings += await _undecided(books)
+    for name, find in loose_ends.items():
+        findings += [Finding(name, detail, level="warning") for detail in await find(books, day)]
+    return sorted(findings, key=lambda finding: _LEVELS.index(finding.level))
 
 
 async def _signed_before(
@@ -109,32 +135,53 @@ async def _signed_before(
     closure = await closure_now()
     if not closure or not (signed := await signed_balances.find_signed(books, auditor, closure)):
         return None
-    confirmed = _outcome(await submit_one(books, request))
-    # If the day was reopened just now, that has closed it anew.
-    return Closed(*confirmed, signed) if await closure_now() == closure else None
+    closed, replayed = _outcome(await submit_one(books, request))
+    if await closure_now() != closure:  # The day was reopened just now, so that has closed it anew.
+        return None
+    await _journal(books, signed)
+    return Closed(closed, request.key, replayed, signed)
 
 
 async def _close(
-    books: Books, auditor: Auditor, request: Request, day: date, loose_ends: LooseEnds
+    books: Books, auditor: Auditor, request: Request, day: date, loose_ends: LooseEnds, run: Run
 ) -> Closed:
     # Check all that can be checked before the fence, whose refusals are final for their keys.
-    signer = await signed_balances.find_signer(auditor)
+    signer = await signing.find_signer(auditor)
+    await periods.check_over(books, day)
     try:
-        warnings = _require_sound(await checklist(books, auditor, request.caller, day, loose_ends))
+        warnings = _require_sound(await _check(books, auditor, day, loose_ends, run))
         await periods.note_day_end(books, day)
-        fenced = _outcome(await submit_one(books, request))
+        closed, replayed = _outcome(await submit_one(books, request))
         closure = await closes.closure_of(books.shards[0].history, day, request.key)
         if closure is None:
             raise closes.reopened(day)
         await signed_balances.require_not_lost(auditor, closure)
         await periods.drain(books)
-        _require_sound(await jobs.check_now(books, auditor))
-        signed = await signed_balances.sign(books, auditor, signer, closure, warnings)
+        progress = run.begin("checking the last records")
+        _require_sound(await catching_up.check_now(books, auditor, progress))
+        signed = await signing.sign(books, auditor, signer, closure, warnings, run)
     except Refusal as refusal:
         if refusal.code is Code.CHECKS_FAILED:
             await _lift_fence(books, auditor, day)
         raise
-    return Closed(*fenced, signed)
+    await _journal(books, signed)
+    return Closed(closed, request.key, replayed, signed)
+
+
+async def _journal(books: Books, signed: Signed) -> None:
+    manifest = manifest_of(signed)
+    close = Close(
+        manifest.id, manifest.through, manifest.closed_at, manifest.closed_by, signed.digest
+    )
+    await closes.journal(books, close)
+
+
+async def _unbalanced_counters(auditor: Auditor) -> list[Finding]:
+    """Add up the accounts' own counters, which a close's balances begin from."""
+    found = []
+    for journal in await auditor.journals():
+        found += await check_currencies(Reader(auditor, journal))
+    return [placed.finding for placed in found]
 
 
 async def _overdue(auditor: Auditor) -> list[Finding]:
@@ -185,6 +232,7 @@ async def _lift_fence(books: Books, auditor: Auditor, day: date) -> None:
     """Take back this close's own fence, if it got as far as that. What is signed stays closed."""
     closure = await closes.closure_of(books.shards[0].history, day)
     if closure and not await signed_balances.find_signed(books, auditor, closure):
+        await in_thread(Draft(auditor.data, closure.id).remove)
         try:
             await closes.take_back(books, closure)
         except Refusal as refusal:  # It must not hide why the close failed.

@@ -12,6 +12,7 @@ from bahi.api import writes
 from bahi.api.decoding import PageQuery, Reason, Strict
 from bahi.api.routing import Call, Document, Routes
 from bahi.api.spreadsheets import CSV, encoded, inert
+from bahi.api.waiting import WaitQuery, accepted
 from bahi.domain import journal
 from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import SetPeriods
@@ -25,6 +26,7 @@ from bahi.features.audit.findings import Finding, faults_in
 from bahi.features.audit.signing_keys import Signed
 from bahi.ledger import Page, closes, periods
 from bahi.ledger.read import chart
+from bahi.workflow.long_requests import InProgress
 
 routes = Routes()
 
@@ -32,6 +34,10 @@ _COLUMNS = ("account", "type", "currency", "debits", "credits", "balance")
 
 
 class Closing(Strict, kw_only=True):
+    through: Annotated[date, Meta(description="A past day, in the ledger's zone")]
+
+
+class ChecklistQuery(WaitQuery, kw_only=True):
     through: Annotated[date, Meta(description="A past day, in the ledger's zone")]
 
 
@@ -83,22 +89,32 @@ async def begin_closing(call: Call, body: Closing) -> Periods:
 
 
 @routes.add("GET", "/v1/periods/checklist")
-async def get_checklist(call: Call, query: Closing) -> Checklist:
+async def get_checklist(call: Call, query: ChecklistQuery) -> Checklist | InProgress:
     """Run the checks of a close, and close nothing."""
     through = check_day(query.through, "through")
     findings = await close_steps.checklist(
-        call.books, call.use(Auditor), call.caller, through, _loose_ends(call)
+        call.books, call.use(Auditor), call.caller, through, _loose_ends(call), query.waiting
     )
+    if isinstance(findings, InProgress):
+        return accepted(call, findings)
     return Checklist(not faults_in(findings), findings)
 
 
 @routes.add("POST", "/v1/periods/close", role="operator")
-async def close_period(call: Call, body: Closing) -> Closed:
+async def close_period(call: Call, body: Closing, query: WaitQuery) -> Closed | InProgress:
     """Check the books, refuse every entry that is effective by this day, and sign the balances."""
     through = check_day(body.through, "through")
     done = await close_steps.close_period(
-        call.books, call.use(Auditor), call.caller, through, call.key, _loose_ends(call)
+        call.books,
+        call.use(Auditor),
+        call.caller,
+        through,
+        call.key,
+        _loose_ends(call),
+        query.waiting,
     )
+    if isinstance(done, InProgress):
+        return accepted(call, done)
     call.replayed = done.replayed
     return Closed(done.periods.closed_through, done.periods.closing_through, _signed(done.signed))
 

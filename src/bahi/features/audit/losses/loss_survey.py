@@ -11,7 +11,7 @@ from datetime import datetime
 from bahi.domain.times import EARLIEST
 from bahi.features.audit.auditor import Auditor, Journal
 from bahi.features.audit.findings import Progress
-from bahi.features.audit.seals import chains, manifests, seal_checks, sealed_files
+from bahi.features.audit.seals import chain_checks, chains, manifests, seal_checks, sealed_files
 from bahi.features.audit.seals.chains import History
 from bahi.features.audit.seals.continuity import SQL
 from bahi.features.audit.seals.manifests import Chain
@@ -49,10 +49,11 @@ async def survey(
     auditor: Auditor, chain: Chain, journal: Journal | None, progress: Progress
 ) -> Survey:
     """Find what a shard has lost, and check all that it has kept."""
+    history = History()
     if journal:
-        history, findings = await seal_checks.check_links(auditor, journal)
+        _, findings = await chain_checks.check_links(auditor, journal, visit=history.add)
     else:
-        history, findings = await seal_checks.check_vanished_links(auditor, chain)
+        _, findings = await chain_checks.check_vanished_links(auditor, chain, visit=history.add)
     seal_checks.require_sound(findings, _REFUSAL)
 
     sealed = [
@@ -79,7 +80,7 @@ async def survey(
 async def _unfinished_seal(auditor: Auditor, chain: Chain, history: History) -> list[_Filed]:
     """Return the window whose files a sealer stored before it stopped, if there is one."""
     first, after_loss = manifests.next_place(history.last)
-    stored = await seal_checks.files_of(auditor, chain.shard)
+    stored = await chain_checks.files_of(auditor, chain.shard)
     names = {table: file_name(chain.shard, table, first, after_loss) for table in TABLES}
     names = {table: name for table, name in names.items() if name in stored}
     if "entries" not in names:
@@ -134,9 +135,8 @@ async def _check_what_is_kept(
     if journal:
         sealed_through, cut_off = chains.split_at(history, last_kept)
         # A seal is noted after its records are made, so no backup has the note without them.
-        for number, _ in await journal.rows.fetch(SQL["notes"]):
-            if number in cut_off:
-                raise _edited(journal, f"the database noted seal {number}, but lacks its records")
+        for number, _ in await journal.rows.query(SQL["notes"], numbers=cut_off):
+            raise _edited(journal, f"the database noted seal {number}, but lacks its records")
         [[pruned]] = await journal.rows.fetch(SQL["pruned"])
         if pruned > sealed_through:
             raise _edited(journal, f"record {pruned} is pruned, and its seal would be set aside")

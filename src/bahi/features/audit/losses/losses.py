@@ -9,7 +9,7 @@ from datetime import datetime
 from bahi.domain.access.callers import Caller
 from bahi.features.audit import signing_keys
 from bahi.features.audit.auditor import Auditor
-from bahi.features.audit.checks import jobs
+from bahi.features.audit.checks import catching_up
 from bahi.features.audit.findings import Progress, silently
 from bahi.features.audit.losses import lost_closes
 from bahi.features.audit.losses.loss_survey import Survey, survey
@@ -73,7 +73,9 @@ async def record_losses(
             raise EvidenceError(f"someone else has just written {name}: run this again")
     await _log_lost_rotations(books, auditor, caller)
     await seal_all(auditor, progress)
-    await jobs.check_now(books, auditor)  # So that the findings which this answers go at once.
+    await catching_up.check_now(
+        books, auditor
+    )  # So that the findings which this answers go at once.
     return statements
 
 

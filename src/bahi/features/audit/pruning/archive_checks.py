@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bahi.features.audit.auditor import Auditor, Journal
-from bahi.features.audit.findings import Finding
+from bahi.features.audit.findings import Finding, Progress, silently
 from bahi.features.audit.pruning import pruned_items
 from bahi.features.audit.seals import chains
 from bahi.features.audit.signing_keys import EvidenceError
@@ -25,19 +25,19 @@ SQL = queries.load(__file__)
 _CHECK = "archive"
 
 
-async def check_archive(auditor: Auditor) -> list[Finding]:
+async def check_archive(auditor: Auditor, progress: Progress = silently) -> list[Finding]:
     """Check every shard's checkpoints. This trusts the files, so check the seals first."""
     findings = []
     for journal in await auditor.journals():
         try:
-            found = await _check_shard(auditor.vault, journal)
+            found = await _check_shard(auditor.vault, journal, progress)
             findings += found or await pruned_items.check_items(auditor, journal)
         except EvidenceError as error:
             findings.append(Finding(_CHECK, str(error), journal.name))
     return findings
 
 
-async def _check_shard(vault: Vault, journal: Journal) -> list[Finding]:
+async def _check_shard(vault: Vault, journal: Journal, progress: Progress) -> list[Finding]:
     with tempfile.TemporaryDirectory() as folder:
         checkpoints = Path(folder) / "checkpoints.csv"
         async with (
@@ -49,11 +49,17 @@ async def _check_shard(vault: Vault, journal: Journal) -> list[Finding]:
             if not (pruned["through"] or pruned["has_checkpoints"]):
                 return []
             await connection.copy_from_query(SQL["checkpoints"], output=checkpoints, format="csv")
-        return await in_thread(list, _differences(vault, journal, pruned, listed, checkpoints))
+        differences = _differences(vault, journal, pruned, listed, checkpoints, progress)
+        return await in_thread(list, differences)
 
 
 def _differences(
-    vault: Vault, journal: Journal, pruned: Row, listed: list[Row], checkpoints: Path
+    vault: Vault,
+    journal: Journal,
+    pruned: Row,
+    listed: list[Row],
+    checkpoints: Path,
+    progress: Progress,
 ) -> Iterator[Finding]:
     from bahi.features.audit import scratch_database
     from bahi.features.audit.seals import sealed_files
@@ -68,6 +74,7 @@ def _differences(
                 for table in PRUNED_TABLES:
                     batches = sealed_files.batches(table, files[table])
                     scratch_database.load(database, SQL[f"add_{table}"], batches, through=through)
+            progress(manifest.last_seq, min(manifest.last_seq / through, 1))
             [times] = database.execute(SQL["times"], {"first_seq": manifest.first_seq}).fetchall()
             if None not in times:
                 hashes = [manifest.files[table].sha256 for table in PRUNED_TABLES]

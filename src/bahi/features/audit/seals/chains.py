@@ -113,32 +113,73 @@ def _current_numbers(vault: Vault, shard: int) -> list[int]:
     return [number for number in numbers if number not in others]
 
 
+@dataclass
+class Walk:
+    """Checks a chain's links in order, some at a time. It keeps no manifest but the last."""
+
+    vault: Vault
+    keys: list[str]
+    chain: Chain
+    last: Link | None = None
+    losses: list[Loss] = field(default_factory=list)
+    records: int = 0  # In all its seals, those that are set aside too.
+    _problems: list[str] = field(default_factory=list)
+    _expected: int = 1
+    _ends: dict[int, int] = field(default_factory=dict)  # Each current seal's last record.
+
+    @property
+    def findings(self) -> list[Finding]:
+        """Return where the links so far fail to follow each other."""
+        return [Finding("seals", problem, self.chain.shard_name) for problem in self._problems]
+
+    def follow(self, numbers: list[int]) -> list[Link]:
+        """Check the next links, and return those that the ledger signed."""
+        links = []
+        for number in numbers:
+            if number > self._expected:
+                self._problems.append(missing(self._expected, number - 1))
+            self._expected = number + 1
+            try:
+                link = read_link(self.vault, self.chain.shard, number)
+                check_signed(link, self.keys, self.chain.ledger, self.chain.shard, number)
+            except EvidenceError as error:
+                self._problems.append(str(error))
+                continue
+            self._check_order(link)
+            self._add(link)
+            links.append(link)
+        return links
+
+    def _check_order(self, link: Link) -> None:
+        before = self.last if self.last and self.last.number == link.number - 1 else None
+        if (before or link.number == 1) and not _follows(link, before):
+            self._problems.append(f"{link} does not follow {before or 'the start of the journal'}")
+        if before and self.keys.index(link.signed.key) < self.keys.index(before.signed.key):
+            self._problems.append(f"{link} is signed by a key that had been retired")
+        if isinstance(link, Loss) and not self._problems:
+            stated = link.statement
+            if (stated.sealed_through, stated.seals) != _split(self._ends, stated.last_kept_seq):
+                self._problems.append(f"{link} does not list the seals that it cuts off")
+
+    def _add(self, link: Link) -> None:
+        self.last = link
+        if isinstance(link, Loss):
+            self.losses.append(link)
+            for number in link.statement.seals:
+                self._ends.pop(number, None)
+        else:
+            self.records += link.manifest.contents.count
+            self._ends[link.number] = link.manifest.last_seq
+
+
 def walk_chain(
     vault: Vault, keys: list[str], chain: Chain, numbers: list[int]
 ) -> tuple[History, list[Finding]]:
     """Return the links that the ledger signed, and where they fail to follow each other."""
-    history = History()
-    problems = []
-    expected = 1
-    for number in numbers:
-        if number > expected:
-            problems.append(missing(expected, number - 1))
-        expected = number + 1
-        try:
-            link = read_link(vault, chain.shard, number)
-            check_signed(link, keys, chain.ledger, chain.shard, number)
-        except EvidenceError as error:
-            problems.append(str(error))
-            continue
-        before = history.last if history.last and history.last.number == number - 1 else None
-        if (before or number == 1) and not _follows(link, before):
-            problems.append(f"{link} does not follow {before or 'the start of the journal'}")
-        if before and keys.index(link.signed.key) < keys.index(before.signed.key):
-            problems.append(f"{link} is signed by a key that had been retired")
-        if isinstance(link, Loss) and not problems and not _accounts_for(link, history):
-            problems.append(f"{link} does not list the seals that it cuts off")
+    walk, history = Walk(vault, keys, chain), History()
+    for link in walk.follow(numbers):
         history.add(link)
-    return history, [Finding("seals", problem, chain.shard_name) for problem in problems]
+    return history, walk.findings
 
 
 def _follows(link: Link, before: Link | None) -> bool:
@@ -152,11 +193,9 @@ def _follows(link: Link, before: Link | None) -> bool:
 
 def split_at(history: History, last_kept_seq: int) -> tuple[int, list[int]]:
     """Return the end of the last seal that a loss leaves whole, and the numbers of the later."""
-    ends = {seal.number: seal.manifest.last_seq for seal in history.current}
+    return _split({seal.number: seal.manifest.last_seq for seal in history.current}, last_kept_seq)
+
+
+def _split(ends: dict[int, int], last_kept_seq: int) -> tuple[int, list[int]]:
     sealed_through = max((end for end in ends.values() if end <= last_kept_seq), default=0)
     return sealed_through, [number for number, end in ends.items() if end > last_kept_seq]
-
-
-def _accounts_for(loss: Loss, history: History) -> bool:
-    stated = loss.statement
-    return (stated.sealed_through, stated.seals) == split_at(history, stated.last_kept_seq)

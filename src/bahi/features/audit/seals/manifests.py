@@ -9,7 +9,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from bahi.features.audit import signing_keys
+from bahi.features.audit import findings, signing_keys
 from bahi.features.audit.findings import Finding, Progress
 from bahi.features.audit.signing_keys import EvidenceError, Signed
 from bahi.storage.vault.vault import Vault
@@ -256,14 +256,7 @@ def check_signed(link: Link, keys: list[str], ledger: str, shard: int, number: i
 
 def counter(seals: list[Seal], progress: Progress) -> Callable[[int], None]:
     """Return a function that reports progress, given how many more of the records are done."""
-    total, done = sum(seal.manifest.contents.count for seal in seals), 0
-
-    def advance(records: int) -> None:
-        nonlocal done
-        done += records
-        progress(done, min(done / total, 1))
-
-    return advance
+    return findings.counter(sum(seal.manifest.contents.count for seal in seals), progress)
 
 
 def missing(first: int, last: int) -> str:

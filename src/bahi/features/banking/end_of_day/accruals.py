@@ -16,7 +16,9 @@ from bahi.domain.times import TICK
 from bahi.features.banking import interest
 from bahi.features.banking.end_of_day.state import (
     ACCOUNTS_AT_ONCE,
+    MOST_FINDINGS,
     SQL,
+    Chunk,
     Run,
     View,
     go_to,
@@ -37,12 +39,13 @@ async def accrue(books: Books, run: Run) -> Next:
     shard = run.row["shard"]
     if shard == len(run.view.snapshot):
         return go_to("summarise", "interest is accrued")
-    accounts = await _next_accounts(books, run, shard)
-    if not accounts:
+    if not (chunk := await _next_accounts(books, run, shard)):
         return Next("it is accruing", {"shard": shard + 1, "passed": ""})
 
+    accounts = [row for row in chunk.wanted if not row["shared"]]
     names = [row["name"] for row in accounts]
-    closings = await balances.totals_at(run.view.on(books, shard), names, run.cut_off)
+    extent = run.view.on(books, shard)
+    closings = await balances.totals_at(extent, names, run.cut_off) if names else {}
     known = {row["account"]: row for row in await fetch(books, SQL["known"], accounts=names)}
     back_dated = {
         row["name"]
@@ -67,7 +70,8 @@ async def accrue(books: Books, run: Run) -> Next:
         totals[product].interest_accrued += earned
     encoded = msgspec.json.encode(rows).decode()
     await write(books, SQL["accrue"], rows=encoded, day=run.day, shard=shard)
-    return next_chunk("it is accruing", names[-1], totals)
+    findings = [*run.row["findings"], *await _stopped(books, chunk.wanted)][:MOST_FINDINGS]
+    return next_chunk("it is accruing", run, chunk, totals, {"findings": findings})
 
 
 async def summarise(books: Books, run: Run) -> Next:
@@ -83,6 +87,16 @@ async def summarise(books: Books, run: Run) -> Next:
     post = replace(post, effective_at=run.cut_off - TICK, defer=True)
     entry_id = await bookings.insist(books, run.key("accrual"), post)
     return go_to("pay", "the accrual is booked", {"entry_id": entry_id})
+
+
+async def _stopped(books: Books, accounts: list[Row]) -> list[str]:
+    """Report those of the accounts whose interest has stopped because they are shared."""
+    shared = [row["name"] for row in accounts if row["shared"] and row["status"] != "closed"]
+    return [
+        f"{deposit['account']} is shared, so it gets no interest until it is closed: "
+        f"use `bahi accounts close` to pay it and move it to a new account"
+        for deposit in (await fetch(books, SQL["known"], accounts=shared) if shared else [])
+    ]
 
 
 def _deposit(
@@ -173,9 +187,9 @@ def _balance(totals: Counters) -> int:
     return totals.credits - totals.debits
 
 
-async def _next_accounts(books: Books, run: Run, shard: int) -> list[Row]:
+async def _next_accounts(books: Books, run: Run, shard: int) -> Chunk | None:
     products = run.bank.products
-    return await books.shards[shard].history.query(
+    rows = await books.shards[shard].history.query(
         SQL["accounts"],
         products=list(products),
         prefixes=[product.prefix for product in products.values()],
@@ -187,3 +201,5 @@ async def _next_accounts(books: Books, run: Run, shard: int) -> list[Row]:
         after=run.row["passed"],
         limit=ACCOUNTS_AT_ONCE,
     )
+    covered = [row for row in rows if row["product"]]
+    return Chunk(covered, len(rows), rows[-1]["name"]) if rows else None

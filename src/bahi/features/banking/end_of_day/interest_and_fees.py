@@ -23,7 +23,7 @@ async def pay(books: Books, run: Run) -> Next:
     )
     if not chunk:
         return go_to("charge", "interest that was due is paid")
-    due = [deposit for deposit in chunk if deposit["due"]]
+    due = [deposit for deposit in chunk.wanted if deposit["due"]]
     posts = {run.key("interest", deposit["account"]): _interest(run, deposit) for deposit in due}
     await _check_own_accounts(books, posts, due)
     totals, paid = run.totals(), []
@@ -41,7 +41,7 @@ async def pay(books: Books, run: Run) -> Next:
             total.interest_paid += deposit["due"]
             paid.append(deposit["account"])
     await write(books, SQL["paid"], day=run.day, accounts=paid)
-    return next_chunk("it is paying interest", chunk[-1]["account"], totals)
+    return next_chunk("it is paying interest", run, chunk, totals)
 
 
 async def charge(books: Books, run: Run) -> Next:
@@ -51,7 +51,7 @@ async def charge(books: Books, run: Run) -> Next:
     )
     if not chunk:
         return go_to("schedule", "fees that were due are charged")
-    due = [deposit for deposit in chunk if not deposit["closed"]]
+    due = [deposit for deposit in chunk.wanted if not deposit["closed"]]
     posts = {run.key("fee", deposit["account"]): _fee(run, deposit) for deposit in due}
     await _check_own_accounts(books, posts, due)
     results = await bookings.post_all(books, posts)
@@ -61,7 +61,7 @@ async def charge(books: Books, run: Run) -> Next:
             totals[deposit["product"]].fees_refused += 1
         else:
             totals[deposit["product"]].fees += post.legs[0].amount
-    return next_chunk("it is charging fees", chunk[-1]["account"], totals)
+    return next_chunk("it is charging fees", run, chunk, totals)
 
 
 async def _check_own_accounts(books: Books, posts: dict[str, Post], deposits: list[Row]) -> None:

@@ -24,7 +24,7 @@ async def issue(books: Books, run: Run) -> Next:
     chunk = await next_deposits(books, run, is_due)
     if not chunk:
         return go_to("check", "statements that were due are issued")
-    names = [row["account"] for row in chunk]
+    names = [row["account"] for row in chunk.wanted]
     earlier = await fetch(books, SQL["last_statements"], accounts=names, day=run.day)
     starts = {
         row["account"]: (row["through"] + DAY, row["closing"], row["through_seq"])
@@ -32,15 +32,15 @@ async def issue(books: Books, run: Run) -> Next:
     }
     finals = {statement["account"]: statement["final_moved"] for statement in earlier}
     # A closed account that has not moved since its final statement gets no more.
-    chunk = [
-        row for row in chunk if not (row["closed"] and finals.get(row["account"]) == row["moved"])
+    due = [
+        row
+        for row in chunk.wanted
+        if not (row["closed"] and finals.get(row["account"]) == row["moved"])
     ]
-    starts |= await _first_starts(
-        books, run, [row for row in chunk if row["account"] not in starts]
-    )
+    starts |= await _first_starts(books, run, [row for row in due if row["account"] not in starts])
 
     totals, rows = run.totals(), []
-    for deposit in chunk:
+    for deposit in due:
         first_day, opening, after_seq = starts[deposit["account"]]
         is_final = deposit["closed"] and not deposit["closing"]
         rows.append(
@@ -56,7 +56,7 @@ async def issue(books: Books, run: Run) -> Next:
         )
         totals[deposit["product"]].statements += 1
     await write(books, SQL["issue"], rows=msgspec.json.encode(rows).decode(), day=run.day)
-    return next_chunk("it is issuing statements", names[-1], totals)
+    return next_chunk("it is issuing statements", run, chunk, totals)
 
 
 async def _first_starts(

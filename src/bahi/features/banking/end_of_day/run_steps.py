@@ -1,18 +1,21 @@
 """Drives an end-of-day run through its steps, and ends it with checks. Any step may be repeated."""
 
+import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
 
 import msgspec
 
 from bahi.domain.access.callers import LEDGER
+from bahi.domain.errors import Fault
 from bahi.domain.money import format_money
 from bahi.features.banking import interest, settings
 from bahi.features.banking.closures import closure_plans
 from bahi.features.banking.end_of_day import accruals, interest_and_fees, issued_statements
-from bahi.features.banking.end_of_day.state import SQL, Run, go_to, load_run
+from bahi.features.banking.end_of_day.state import MOST_FINDINGS, SQL, Run, go_to, load_run
 from bahi.features.banking.schedules import due_schedules
 from bahi.features.banking.transfers import gateway
 from bahi.ledger import Books, periods
@@ -23,9 +26,11 @@ from bahi.storage.postgres.connections import Row
 from bahi.workflow import bookings, shared_deposits
 from bahi.workflow.steps import Next, Steps
 
-LedgerChecks = Callable[[Books], Awaitable[list[str]]]  # It returns the faults that it finds.
+# It is given a function that takes its progress, and returns the faults that it finds.
+LedgerChecks = Callable[[Books, Callable[..., None]], Awaitable[list[str]]]
 
-_MOST_FINDINGS = 100
+_DEPOSITS_SUMMED_AT_ONCE = 100_000
+_SHOW_SECONDS = 1
 _LOOK_AGAIN = timedelta(seconds=0.25)
 
 
@@ -83,11 +88,34 @@ async def _check(ledger_checks: LedgerChecks, books: Books, run: Run) -> Next:
     if findings is None:
         return Next("it waits for transfers that are at work", wait=_LOOK_AGAIN)
     findings += await settings.stranded_rails(books, await settings.get(books))
-    findings += await _payable(books, run)
-    findings += await _shared_deposits(books, run)
-    findings += await ledger_checks(books)
+    findings += shared_deposits.faults_in_chart(books.chart, run.bank.products)
+    findings += run.row["findings"]  # From the accrual.
+    async with _showing_progress(books, run) as report:
+        findings += await _payable(books, run, report)
+        findings += await ledger_checks(books, report)
     note = f"the checks found {len(findings)} faults" if findings else "the checks found no fault"
-    return go_to("announce", note, {"findings": findings[:_MOST_FINDINGS]})
+    return go_to("announce", note, {"findings": findings[:MOST_FINDINGS]})
+
+
+@asynccontextmanager
+async def _showing_progress(books: Books, run: Run) -> AsyncIterator[Callable[..., None]]:
+    """Yield a function that takes the progress of a long step, and store that each second."""
+    shown = {"id": run.row["id"], "turn": run.row["turn"], "done": 0}
+
+    def report(count: int, part: float | None = None) -> None:
+        shown["done"] = count
+
+    async def store() -> None:
+        while True:
+            await asyncio.sleep(_SHOW_SECONDS)
+            with suppress(Fault):
+                await fetch(books, SQL["show_progress"], **shown)
+
+    storing = asyncio.create_task(store())
+    try:
+        yield report
+    finally:
+        storing.cancel()
 
 
 async def _announce(books: Books, run: Run) -> Next:
@@ -113,32 +141,25 @@ async def _suspense(books: Books, run: Run) -> list[str] | None:
     return findings
 
 
-async def _payable(books: Books, run: Run) -> list[str]:
-    rows = await books.bulk.query(SQL["unpaid"], grains=interest.GRAINS)
-    unpaid = {row["product"]: row["unpaid"] for row in rows}
+async def _payable(books: Books, run: Run, report: Callable[[int], None]) -> list[str]:
+    unpaid: Counter[str] = Counter()
+    after, read = "", 0
+    while sums := await books.bulk.query(
+        SQL["unpaid"], grains=interest.GRAINS, after=after, limit=_DEPOSITS_SUMMED_AT_ONCE
+    ):
+        unpaid.update({row["product"]: row["unpaid"] for row in sums})
+        after, read = max(row["last"] for row in sums), read + sum(row["count"] for row in sums)
+        report(read)
     owed: Counter[str] = Counter()
     for name, product in run.bank.products.items():
         if product.interest:
-            owed[product.interest.payable] += unpaid.get(name, 0)
+            owed[product.interest.payable] += unpaid[name]
     held = [await balances.get_balance(books, LEDGER, name, balances.NOW) for name in owed]
     return [
         _differs(books, balance, owed[balance.account], "accrued and unpaid")
         for balance in held
         if _as_credit(balance) != owed[balance.account]
     ]
-
-
-async def _shared_deposits(books: Books, run: Run) -> list[str]:
-    """Find accounts whose interest has stopped because they are shared, or would never start."""
-    findings = shared_deposits.faults_in_chart(books.chart, run.bank.products)
-    for product in run.bank.products.values():
-        shared = await shared_deposits.shared_accounts(books, product)
-        findings += [
-            f"{deposit['account']} is shared, so it gets no interest until it is closed: "
-            f"use `bahi accounts close` to pay it and move it to a new account"
-            for deposit in await fetch(books, SQL["known"], accounts=shared)
-        ]
-    return findings
 
 
 def _as_credit(balance: balances.Balance) -> int:

@@ -1,10 +1,10 @@
 """Requests end-of-day runs, drives them in order, and reads what they did."""
 
 from datetime import date, datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from bahi.domain.access.callers import (
     LEDGER,
@@ -52,6 +52,7 @@ class EndOfDay(Struct, frozen=True):
     created_by: str
     stuck_at: datetime | None
     history: list[steps.Note]
+    done: Annotated[int, Meta(description="The accounts or records that its step has read")]
 
     @property
     def id(self) -> str:

@@ -20,6 +20,7 @@ from bahi.workflow.steps import Next
 SQL = queries.load(__file__, "end_of_day")
 
 ACCOUNTS_AT_ONCE = 2000
+MOST_FINDINGS = 100
 
 
 class ProductTotals(Struct):
@@ -80,6 +81,15 @@ class Run:
         } | stored
 
 
+@dataclass(frozen=True, slots=True)
+class Chunk:
+    """The next accounts by name. It is as quick to read if its step wants few of them, or none."""
+
+    wanted: list[Row]
+    read: int
+    last: str  # The last that was read.
+
+
 async def load_run(books: Books, row: Row) -> Run:
     """Return the run that a row stores, with the view of the run before it."""
     day = date.fromisoformat(row["id"])
@@ -88,31 +98,34 @@ async def load_run(books: Books, row: Row) -> Run:
     return Run(row, day, end_of(day, books.zone), _view_of(row), last)
 
 
-async def next_deposits(books: Books, run: Run, wanted: Callable[[Product], object]) -> list[Row]:
-    """Return the step's next chunk of deposits, among those of the products that it wants."""
-    products = [name for name, product in run.bank.products.items() if wanted(product)]
+async def next_deposits(
+    books: Books, run: Run, wanted: Callable[[Product], object]
+) -> Chunk | None:
+    """Return the step's next chunk, with the deposits of the products that it wants. None: done."""
+    products = {name for name, product in run.bank.products.items() if wanted(product)}
     if not products:
-        return []
-    statement = queries.bind(
-        SQL["deposits"],
-        day=run.day,
-        products=products,
-        after=run.row["passed"],
-        limit=ACCOUNTS_AT_ONCE,
-    )
-    async with books.bulk.session() as connection, connection.transaction():
-        await connection.execute(SQL["in_index_order"])
-        return await connection.fetch(*statement)
+        return None
+    rows = await books.bulk.query(SQL["deposits"], after=run.row["passed"], limit=ACCOUNTS_AT_ONCE)
+    # A worker that was paused until a later run finds none of its day.
+    deposits = [row for row in rows if row["day"] == run.day and row["product"] in products]
+    return Chunk(deposits, len(rows), rows[-1]["account"]) if rows else None
 
 
-def next_chunk(note: str, passed: str, totals: Totals) -> Next:
-    """Stay at this step, and go on after the account `passed`."""
-    return Next(note, {"passed": passed, "totals": msgspec.json.encode(totals).decode()})
+def next_chunk(
+    note: str, run: Run, chunk: Chunk, totals: Totals, changes: Mapping[str, object] | None = None
+) -> Next:
+    """Stay at this step, and go on after a chunk."""
+    progress = {
+        "passed": chunk.last,
+        "done": run.row["done"] + chunk.read,
+        "totals": msgspec.json.encode(totals).decode(),
+    }
+    return Next(note, {**progress, **(changes or {})})
 
 
 def go_to(step: str, note: str, changes: Mapping[str, object] | None = None) -> Next:
     """Go to the start of another step."""
-    return Next(note, {"step": step, "shard": 0, "passed": "", **(changes or {})})
+    return Next(note, {"step": step, "shard": 0, "passed": "", "done": 0, **(changes or {})})
 
 
 def _view_of(row: Row) -> View:

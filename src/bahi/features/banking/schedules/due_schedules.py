@@ -44,7 +44,7 @@ async def carry_out(books: Books, run: Run) -> Next:
     records = [_record(attempt, plans[attempt], outcome) for attempt, outcome in outcomes.items()]
     await write(books, SQL["record"], rows=msgspec.json.encode(records).decode())
     wait = _LOOK_AGAIN if len(outcomes) < len(attempts) else timedelta()
-    return Next("it is carrying out schedules", wait=wait)
+    return Next("it is carrying out schedules", {"done": run.row["done"] + len(records)}, wait)
 
 
 async def _post(books: Books, run: Run, plans: dict[Row, Plan]) -> dict[Row, _Outcome]:

@@ -25,6 +25,7 @@ SQL = queries.load(__file__, "payouts")
 
 SELLERS_AT_ONCE = 500
 MAX_SENT_PAYOUTS = 50_000
+_BATCHES_A_PAGE = 200
 
 # By each status of an account that refuses even a forced debit.
 _REMEDIES = {"closed": "reopen", "frozen": "unfreeze", "debits_frozen": "unfreeze"}
@@ -118,10 +119,11 @@ async def preview(
     pager = Pager(books.id, paging, str, "payout preview", key, sellers)
     owed: list[Row] = []
     after = pager.place or ""
-    while len(owed) < pager.rows_to_fetch:
-        if not (accounts := await next_accounts(books, sellers.prefix, after)):
-            break
+    for _ in range(_BATCHES_A_PAGE):
+        accounts = await next_accounts(books, sellers.prefix, after)
         owed += sellers.owed(accounts)
+        if not accounts or len(owed) >= pager.rows_to_fetch:
+            break
         after = accounts[-1]["name"]
     payouts = [
         PreviewedPayout(
@@ -133,6 +135,8 @@ async def preview(
         )
         for row in owed
     ]
+    if accounts and len(payouts) < pager.rows_to_fetch:  # Few are owed, and more are to be read.
+        return Page(payouts, pager.cursor(after))
     return pager.page(payouts, lambda payout: payout.account)
 
 
@@ -149,7 +153,7 @@ async def accounts_sent_to(
     names = Counter(payout.account for payout in sent)
     found = await _on_each_shard(books, "named", sellers.prefix, names=list(names))
     accounts = {row["name"]: row for row in found if sellers.include(row)}
-    rows = await fetch(books, SQL["booked"], run_id=run_id)
+    rows = await fetch(books, SQL["booked"], run_id=run_id, names=list(names))
     booked = {row["account"]: row["amount"] for row in rows}
     for payout in sent:
         if names[payout.account] > 1:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
 from bahi.domain.access.callers import LEDGER, Caller, require_accounts, require_force
@@ -49,6 +49,7 @@ class PayoutRun(Struct, frozen=True):
     created_by: str
     stuck_at: datetime | None
     history: list[steps.Note]
+    examined: Annotated[int, Meta(description="The accounts that it has read so far")] = 0
 
 
 class Payout(Struct, frozen=True):

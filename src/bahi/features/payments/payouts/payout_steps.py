@@ -36,8 +36,8 @@ def saga(adapters: Providers) -> Steps:
 
 async def _step(adapters: Providers, books: Books, run: Row) -> Next | Again:
     # A paused worker may store a plan after the run is sent. That was never paid, nor ever is.
-    state = "planned" if run["state"] == "paying" else "returning"
-    wanted = {"run_id": run["id"], "state": state, "limit": SELLERS_AT_ONCE}
+    state, after = ("planned", run["paid_to"]) if run["state"] == "paying" else ("returning", "")
+    wanted = {"run_id": run["id"], "state": state, "after": after, "limit": SELLERS_AT_ONCE}
     unposted = await fetch(books, SQL["unposted"], **wanted)
     if run["state"] == "paying" and run["sent_digest"]:
         return await _follow_file(books, run, unposted)
@@ -88,7 +88,12 @@ async def _plan(books: Books, run: Row) -> Next:
         turn=run["turn"],
         **payout_plans.columns(books, run["id"], owed, reasons=reasons),
     )
-    return Next("it is paying", {"planned_to": accounts[-1]["name"]})
+    progress = {
+        "paid_to": run["planned_to"],
+        "planned_to": accounts[-1]["name"],
+        "examined": run["examined"] + len(accounts),
+    }
+    return Next("it is paying", progress)
 
 
 async def _finish(books: Books, run: Row) -> Next:
@@ -97,7 +102,9 @@ async def _finish(books: Books, run: Row) -> Next:
     state = "sent" if counted["paid"] else "cleared"
     await bookings.announce(books, f"payout_run.{state}", None, run["id"])
     # A return may have been under way when the run was given the bank's file.
-    returning = await fetch(books, SQL["unposted"], run_id=run["id"], state="returning", limit=1)
+    returning = await fetch(
+        books, SQL["unposted"], run_id=run["id"], state="returning", after="", limit=1
+    )
     return Next("every seller is dealt with", {"state": state}, timedelta() if returning else None)
 
 
@@ -130,13 +137,24 @@ async def _follow_file(books: Books, run: Row, planned: list[Row]) -> Next:
     """Make the run's payouts those of the bank's file, a batch at a time."""
     if planned:  # A paused worker may yet post these, so each must first have its outcome.
         return await _pay(books, run, planned)
-    differing = await fetch(books, SQL["differing"], run_id=run["id"], limit=SELLERS_AT_ONCE)
-    if differing:
+    payouts = await fetch(
+        books, SQL["against_file"], run_id=run["id"], after=run["matched_to"], limit=SELLERS_AT_ONCE
+    )
+    if not payouts:
+        return await _finish(books, run)
+    if differing := [payout for payout in payouts if payout["difference"]]:
         await _book_differences(books, run, differing)
-    [counts] = await fetch(books, SQL["count"], run_id=run["id"])
-    if differing or any(run[name] != count for name, count in counts.items()):
-        return Next("it is booking the bank's file", dict(counts))
-    return await _finish(books, run)
+        return Next("it is booking the bank's file")
+    skipped = sum(payout["state"] == "skipped" for payout in payouts)
+    counts = {
+        "examined": len(payouts),
+        "paid": len(payouts) - skipped,
+        "skipped": skipped,
+        "total": sum(payout["amount"] for payout in payouts if payout["state"] == "paid"),
+    }
+    if run["matched_to"]:  # The first batch begins the counts again.
+        counts = {name: run[name] + count for name, count in counts.items()}
+    return Next("it is booking the bank's file", {**counts, "matched_to": payouts[-1]["account"]})
 
 
 async def _book_differences(books: Books, run: Row, payouts: list[Row]) -> None:

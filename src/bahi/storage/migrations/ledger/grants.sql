@@ -6,6 +6,7 @@ GRANT SELECT ON shards TO serving_role;
 GRANT SELECT, INSERT ON owners, places TO serving_role;
 GRANT UPDATE (shared) ON places TO serving_role;
 GRANT SELECT, INSERT ON first_answers TO serving_role;
+GRANT SELECT, INSERT, UPDATE, DELETE ON long_requests TO serving_role;
 
 -- Banking.
 GRANT SELECT, INSERT, UPDATE

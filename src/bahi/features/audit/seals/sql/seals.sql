@@ -22,7 +22,7 @@ SELECT seq FROM head
 SELECT through FROM pruned
 
 -- name: notes
-SELECT number, digest FROM seals ORDER BY number
+SELECT number, digest FROM seals WHERE number = ANY ($numbers) ORDER BY number
 
 -- name: note
 INSERT INTO seals (number, last_seq, sealed_at, digest)

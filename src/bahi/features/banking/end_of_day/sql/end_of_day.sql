@@ -18,20 +18,25 @@ SELECT max(id)::date FROM nights
 SELECT id FROM nights WHERE step <> 'done' ORDER BY id LIMIT 1
 
 -- name: accounts
--- On a shard. The bounds are a prefix and the first name after all that are under it.
-SELECT product, found.*, (
+-- On a shard, the next names within the products' prefixes. Those that no product covers are given
+-- too, with no product, or else a chunk might read millions of them to find its own.
+SELECT product, name, status, shared, (
     SELECT coalesce(sum(abs(amount)), 0) FROM postings
-    WHERE last_effective_at >= $start AND account_id = found.id
+    WHERE product IS NOT NULL AND NOT shared AND last_effective_at >= $start AND account_id = next.id
       AND effective_at >= $start AND effective_at < $end AND seq <= $through
 ) AS moved_in_the_day
-FROM unnest($products::text[], $prefixes::text[], $currencies::text[]) AS _ (product, prefix, code),
-LATERAL (
-    SELECT id, name, status, last_effective_at FROM accounts
-    WHERE name > $after AND is_under(name, prefix) AND currency = code
-      AND shard = $shard AND type = 'liability' AND NOT shared AND opened_seq <= $through
+FROM (
+    SELECT DISTINCT ON (name) found.* FROM unnest($prefixes::text[]) AS prefix, LATERAL (
+        SELECT id, name, type, currency, status, shard, shared, opened_seq, last_effective_at
+        FROM accounts WHERE name > $after AND name >= prefix AND name < prefix || ';'
+        ORDER BY name LIMIT $limit
+    ) AS found
     ORDER BY name LIMIT $limit
-) AS found
-ORDER BY name LIMIT $limit
+) AS next
+LEFT JOIN unnest($products::text[], $prefixes::text[], $currencies::text[]) AS _ (product, prefix, code)
+    ON is_under(name, prefix) AND currency = code
+    AND shard = $shard AND type = 'liability' AND opened_seq <= $through
+ORDER BY name
 
 -- name: known
 SELECT account, day, moved, accrued, earned, paid, ahead FROM deposits WHERE account = ANY ($accounts)
@@ -49,23 +54,23 @@ SET (product, day, closing, moved, closed, accrued, earned, ahead, due) = (
 )
 WHERE old.day < excluded.day
 
--- name: in_index_order
--- Statistics from before this run promise no row of its day. Trusting them, PostgreSQL would read
--- and sort all the remaining deposits for each chunk.
-SET LOCAL enable_sort = off
-
 -- name: deposits
--- A worker that was paused until a later run finds none.
-SELECT account, product, shard, closing, moved, closed, due FROM deposits
-WHERE account > $after AND day = $day AND product = ANY ($products)
-ORDER BY account LIMIT $limit
+SELECT account, product, shard, day, closing, moved, closed, due FROM deposits
+WHERE account > $after ORDER BY account LIMIT $limit
 
 -- name: paid
 UPDATE deposits SET paid = paid + due, paid_on = day
 WHERE account = ANY ($accounts) AND day = $day AND paid_on IS DISTINCT FROM day
 
 -- name: unpaid
-SELECT product, sum(div(accrued, $grains) + ahead - paid) AS unpaid FROM deposits GROUP BY product
+-- Of the next deposits.
+SELECT product, sum(div(accrued, $grains) + ahead - paid) AS unpaid, count(*), max(account) AS last
+FROM (SELECT * FROM deposits WHERE account > $after ORDER BY account LIMIT $limit) AS next
+GROUP BY product
+
+-- name: show_progress
+UPDATE nights SET done = $done WHERE id = $id AND turn = $turn
+RETURNING set_config('synchronous_commit', 'local', true)
 
 -- name: last_statements
 SELECT last.* FROM unnest($accounts::text[]) AS wanted (name), LATERAL (

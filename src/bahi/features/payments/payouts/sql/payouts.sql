@@ -81,14 +81,16 @@ ON CONFLICT DO NOTHING
 ON CONFLICT (run_id, account) DO UPDATE SET sent_amount = excluded.sent_amount
 
 -- name: booked
-SELECT account, amount FROM payouts WHERE run_id = $run_id AND state NOT IN ('planned', 'skipped')
+SELECT account, amount FROM payouts
+WHERE run_id = $run_id AND account = ANY ($names) AND state NOT IN ('planned', 'skipped')
 
--- name: differing
+-- name: against_file
 -- A payout that has been returned has left its seller as it was, whatever its amount.
-SELECT *, coalesce(sent_amount, 0) - booked AS difference
-FROM payouts, LATERAL (SELECT CASE WHEN state = 'paid' THEN amount ELSE 0 END) AS _ (booked)
-WHERE run_id = $run_id AND state IN ('paid', 'skipped') AND coalesce(sent_amount, 0) <> booked
-ORDER BY account LIMIT $limit
+SELECT *, CASE state
+    WHEN 'paid' THEN coalesce(sent_amount, 0) - amount WHEN 'skipped' THEN coalesce(sent_amount, 0)
+    ELSE 0
+END AS difference
+FROM payouts WHERE run_id = $run_id AND account > $after ORDER BY account LIMIT $limit
 
 -- name: record_as_sent
 UPDATE payouts
@@ -98,14 +100,10 @@ SET state = CASE WHEN sent_amount IS NULL THEN 'skipped' ELSE 'paid' END,
 FROM unnest($ids::text[], $entry_ids::text[]) AS made (id, entry_id)
 WHERE payouts.id = made.id COLLATE "C" AND state IN ('paid', 'skipped')
 
--- name: count
-SELECT count(*) FILTER (WHERE state NOT IN ('planned', 'skipped')) AS paid,
-    count(*) FILTER (WHERE state = 'skipped') AS skipped,
-    coalesce(sum(amount) FILTER (WHERE state = 'paid'), 0) AS total
-FROM payouts WHERE run_id = $run_id
-
 -- name: unposted
+-- Without `after`, it would pass the index's dead rows for every payout that is already posted.
 SELECT * FROM payouts WHERE run_id = $run_id AND state IN ('planned', 'returning') AND state = $state
+  AND account > $after
 ORDER BY account LIMIT $limit
 
 -- name: record

@@ -1,0 +1,19 @@
+-- The latest run of each close, checklist and export, so that any server can show or resume it.
+CREATE TABLE long_requests (
+    name       text COLLATE "C" PRIMARY KEY,
+    run        text NOT NULL,
+    renewed_at timestamptz NOT NULL DEFAULT now(),
+    progress   bytea NOT NULL,
+    position   bytea,  -- From which the next run goes on, if this one is cut short.
+    outcome    bytea   -- Null until it ends.
+);
+
+ALTER TABLE payout_runs
+    ADD examined bigint NOT NULL DEFAULT 0,  -- The accounts that it has read.
+    ADD paid_to text COLLATE "C" NOT NULL DEFAULT '',  -- No payout up to this account is planned.
+    ADD matched_to text COLLATE "C" NOT NULL DEFAULT '';  -- Up to it, all are as the bank's file.
+
+-- A run may have a few of these among millions that are paid.
+CREATE INDEX unpaid_payouts ON payouts (run_id, state, account) WHERE state IN ('skipped', 'returned');
+
+ALTER TABLE nights ADD done bigint NOT NULL DEFAULT 0;  -- The accounts or records of its step.
