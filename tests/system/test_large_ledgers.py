@@ -3,10 +3,17 @@
 import csv
 import json
 import sys
+from functools import partial
 
 import pytest
 
-from bahi.client.errors import ChecksFailed, OutcomeUnknown, Unavailable
+from bahi.client.errors import (
+    ChecksFailed,
+    IdempotencyConflict,
+    InvalidRequest,
+    OutcomeUnknown,
+    Unavailable,
+)
 from bahi.client.payouts import SentPayout
 from tests.features.banking.branch import IN_MUMBAI, Branch, example_bank
 from tests.support.ledgers.sealed import Evidence
@@ -177,7 +184,9 @@ def test_an_export_goes_on_in_its_own_snapshot(open_branch, steering):
     assert {(line.late, line.debits) for line in lines if line.debits} == {(True, 70), (False, 5)}
 
 
-def test_a_days_end_and_a_payout_run_pass_over_accounts_that_are_not_theirs(open_branch):
+def test_a_days_end_and_a_payout_run_pass_over_accounts_that_are_not_theirs(
+    open_branch, monkeypatch
+):
     branch = open_branch()
     for number in range(7):
         branch.open_account(f"deposit-box:{number}", "asset", "USD")
@@ -202,7 +211,13 @@ def test_a_days_end_and_a_payout_run_pass_over_accounts_that_are_not_theirs(open
     del owed["deposit:04"]
     owed["deposit:09"] -= 1
     sent = [SentPayout(name, amount) for name, amount in owed.items()]
-    branch.start_payout_run("deposit", "INR", sent=sent, idempotency_key="friday", **roles)
+    monkeypatch.setattr("bahi.client.payouts._LINES_AT_ONCE", 4)
+    hold = partial(branch.start_payout_run, "deposit", "INR", idempotency_key="friday", **roles)
+    with pytest.raises(InvalidRequest, match="deposit:01 more than once"):
+        hold(sent=[*sent, sent[0]])
+    assert hold(sent=sent).id == hold(sent=reversed(sent)).id == run.id
+    with pytest.raises(IdempotencyConflict, match="another file"):
+        hold(sent=sent[1:])
     run = branch.wait_for_payout_run(run.id)
     assert (run.paid, run.skipped, run.total) == (len(owed), 1, sum(owed.values()))
     assert column(branch.payouts_csv(run.id), "amount") == owed

@@ -1,16 +1,19 @@
 """Payout runs, which pay sellers what is available to them."""
 
 import time
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from itertools import islice
 
 from msgspec import Struct
 
 from bahi.client.models import Statement
 from bahi.client.payments import Note
-from bahi.client.session import Session, convert, segment
+from bahi.client.session import Session, convert, keyed, segment
 
 _POLL_SECONDS = 0.25
+_LINES_AT_ONCE = 10_000
 
 
 # Generated from the OpenAPI document by `make generate`. Do not edit this section.
@@ -123,17 +126,30 @@ class PayoutCalls(Session):
         The run goes on in the background: see `wait_for_payout_run`. After a restore, give `sent`
         and the run's old key to book just what the bank was sent.
         """
-        body = {
+        options = {
             "prefix": prefix,
             "currency": currency,
             "minimum": minimum,
             "clearing": clearing,
             "bank": bank,
             "suspense": suspense,
-            "idempotency_key": idempotency_key,
-            **({"sent": lines} if (lines := list(sent)) else {}),
         }
+        body = keyed({**options, "idempotency_key": idempotency_key})
+        body |= self._give_sent(iter(sent), {**options, "run_key": body["idempotency_key"]})
         return convert(self._write("/v1/payout-runs", body), PayoutRun)
+
+    def _give_sent(self, sent: Iterator[SentPayout], run: dict[str, object]) -> dict[str, object]:
+        """Return the field that gives a run the bank's file. A large one is sent ahead in parts."""
+        parts = iter(lambda: list(islice(sent, _LINES_AT_ONCE)), [])
+        lines, following = next(parts, None), next(parts, None)
+        if not following:
+            return {"sent": lines} if lines else {}
+        name, after = str(uuid.uuid4()), 0
+        while lines:
+            part = {"file": name, "after": after, "last": not following, "sent": lines}
+            after = self._write("/v1/payout-files", run | part)["lines"]
+            lines, following = following, next(parts, None)
+        return {"sent_file": name}
 
     def wait_for_payout_run(
         self, run_id: str, report: Callable[[PayoutRun], object] | None = None

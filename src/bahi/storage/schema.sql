@@ -642,6 +642,8 @@ CREATE TABLE payout_runs (
     paid_to       text COLLATE "C" NOT NULL DEFAULT '',
     -- Up to it, all are as the bank's file.
     matched_to    text COLLATE "C" NOT NULL DEFAULT '',
+    sent_file     text,  -- Null once it is loaded.
+    loaded_to     text COLLATE "C" NOT NULL DEFAULT '',
     PRIMARY KEY (id),
     UNIQUE (number)
 );
@@ -1074,6 +1076,22 @@ CREATE TABLE long_requests (
     position   bytea,  -- From which the next run goes on, if this one is cut short.
     outcome    bytea,  -- Null until it ends.
     PRIMARY KEY (name)
+);
+
+-- A bank's file that is too large for one request. It comes in parts, and a run then loads it.
+CREATE TABLE sent_files (
+    id       text COLLATE "C" NOT NULL,
+    lines    bigint NOT NULL DEFAULT 0,
+    checksum numeric NOT NULL DEFAULT 0,  -- The sum of its lines' hashes.
+    is_whole boolean NOT NULL DEFAULT false,
+    PRIMARY KEY (id)
+);
+
+CREATE TABLE sent_lines (
+    file    text COLLATE "C" NOT NULL,
+    account text COLLATE "C" NOT NULL,
+    amount  numeric(38,0) NOT NULL,
+    PRIMARY KEY (file, account)
 );
 
 -- =================================================================================================

@@ -151,7 +151,7 @@ def requests_naming(account, entry_id):
         item |= {"reason": "a test"} | ({"amount": 1} if operation == "adjust" else {})
         requests[f"{shape}Item", "entry_id"] = ("/v1/entries/batch", {"entries": [item]})
     for field in run:
-        requests["NewPayoutRun", field] = (
+        requests["RunOptions", field] = (
             "/v1/payout-runs",
             run | {"currency": "INR", field: account},
         )

@@ -116,6 +116,7 @@ GET    /v1/payout-preview                reader    own       yes
 GET    /v1/refunds                       reader    filtered  yes
 GET    /v1/refunds/{id}                  reader    own       yes
 POST   /v1/refunds/{id}/settle           operator  no        no
+POST   /v1/payout-files                  service   own       no
 GET    /v1/payout-runs                   reader    filtered  yes
 POST   /v1/payout-runs                   service   own       no
 GET    /v1/payout-runs/{id}              reader    own       yes

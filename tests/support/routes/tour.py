@@ -204,6 +204,9 @@ def take_payments(call, books, wallet):
     call("POST", "/v1/unrecorded-payments/{id}/adopt", {"to": seller}, "pay_0", status=404)
     call("POST", "/v1/unrecorded-payments/{id}/dismiss", {"reason": "x"}, "pay_0", status=404)
     call("GET", "/v1/payout-preview", idempotency_key="friday", prefix=seller, currency="INR")
+    part = {"run_key": "friday", "file": "a", "after": 0, "last": True}
+    part |= {"prefix": seller, "currency": "INR", "sent": [{"account": seller, "amount": 5}]}
+    call("POST", "/v1/payout-files", part)
     run = call("POST", "/v1/payout-runs", {"prefix": seller, "currency": "INR"})["id"]
     [payout] = call("GET", "/v1/payout-runs/{id}/payouts", at=run)["data"]
     call("GET", "/v1/payout-runs/{id}/payouts", at=run, format="csv")

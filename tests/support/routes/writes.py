@@ -72,6 +72,7 @@ POST   /v1/refunds/{id}/settle               waits rulings
 POST   /v1/unrecorded-payments/{id}/adopt    waits rulings
 POST   /v1/unrecorded-payments/{id}/dismiss  waits rulings
 POST   /v1/payout-runs                       refused
+POST   /v1/payout-files                      harmless
 POST   /v1/payout-runs/{id}/confirm          refused
 POST   /v1/payouts/{id}/return               refused
 
@@ -202,7 +203,9 @@ PaymentPart        amount fee
 Settling           moved reason
 Adopting           to fee original_key
 DismissingPayment  reason
-NewPayoutRun       prefix:reach clearing:reach bank:reach suspense:reach currency minimum sent:force
+RunOptions         prefix:reach clearing:reach bank:reach suspense:reach currency minimum
+NewPayoutRun       sent:force sent_file:force
+SentPart           run_key file after last sent
 SentPayout         id account amount
 RunConfirmation    total
 PayoutReturn       reason

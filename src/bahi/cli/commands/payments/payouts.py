@@ -1,29 +1,21 @@
 """The `bahi payouts` commands."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from cyclopts import App
-from msgspec import Struct
 
 from bahi.cli import output
 from bahi.cli.arguments import UsageError
 from bahi.cli.commands.ledger.reports import show_statement
-from bahi.cli.options import Key, MaxRows, errors_naming
+from bahi.cli.commands.payments import bank_files
+from bahi.cli.commands.payments.bank_files import Difference
+from bahi.cli.options import Key, MaxRows
 from bahi.cli.progress import progress
 from bahi.cli.remote import REMOTE, Remote
-from bahi.client.payouts import Payout, PayoutRun, PreviewedPayout, SentPayout
-from bahi.files.options import Columns, Reading
-from bahi.files.table import Table
+from bahi.client.payouts import Payout, PayoutRun
 
 payouts = App(name="payouts", help="Pay sellers what is available to them.")
-
-_BANK_FILE = Columns(needed=["account", "amount"], optional=["payout"], amounts=["amount"])
-
-
-class _Difference(Struct, frozen=True):
-    account: str
-    sent: int | None
-    would_pay: int | None
 
 
 @payouts.command
@@ -62,7 +54,7 @@ def run(
         clearing=clearing,
         bank=bank,
         suspense=suspense,
-        sent=_read_sent(remote, sent, currency) if sent else (),
+        sent=bank_files.read_sent(remote, sent, currency) if sent else (),
         idempotency_key=key,
     )
     with progress("Paying", "accounts") as report:
@@ -104,7 +96,8 @@ def preview(
         suspense=suspense,
     )
     if sent:
-        _compare(remote, list(found), _read_sent(remote, sent, currency), currency, limit)
+        differences = bank_files.differences(found, bank_files.read_sent(remote, sent, currency))
+        _compare(remote, differences, currency, limit)
         return
     output.show_list(
         remote,
@@ -199,44 +192,14 @@ def entries(payout_id: str, /, *, limit: MaxRows = 1000, remote: Remote = REMOTE
     show_statement(remote, remote.client.paid_entries(payout_id), limit, newest_first=False)
 
 
-def _read_sent(remote: Remote, path: Path, code: str) -> list[SentPayout]:
-    currency = remote.currency(code)
-    with errors_naming(path):
-        sent = [
-            SentPayout(
-                row.text("account").removeprefix("'"),  # It stops a spreadsheet's formula.
-                row.amount("amount", currency),
-                row.text("payout") if "payout" in row else None,
-            )
-            for row in Table(path, _BANK_FILE, Reading(decimal="point"), remote.zone).rows()
-        ]
-    if not sent:
-        raise UsageError(f"{path} has no payouts")
-    if len({payout.account for payout in sent}) < len(sent):
-        raise UsageError(f"{path} pays an account more than once, so it is not one run's file")
-    return sent
-
-
-def _compare(
-    remote: Remote, due: list[PreviewedPayout], sent: list[SentPayout], currency: str, limit: int
-) -> None:
-    ids = {payout.account: payout.id for payout in due}
-    for payout in sent:
-        if payout.id and payout.id != ids.get(payout.account, payout.id):
-            raise UsageError(f"{payout.id} is of another run: use that run's --key")
-    ours = {payout.account: payout.amount for payout in due}
-    theirs = {payout.account: payout.amount for payout in sent}
-    differences = [
-        _Difference(account, theirs.get(account), ours.get(account))
-        for account in sorted(ours | theirs)
-        if ours.get(account) != theirs.get(account)
-    ]
+def _compare(remote: Remote, found: Iterable[Difference], currency: str, limit: int) -> None:
+    differences = output.first(found, limit)
     if not differences and not remote.json:
         print("The run would pay just what the bank was sent.")
         return
     output.show_list(
         remote,
-        output.first(differences, limit),
+        differences,
         {
             "Account": lambda difference: difference.account,
             "Sent": lambda difference: remote.money(difference.sent, currency),

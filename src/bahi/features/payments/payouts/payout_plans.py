@@ -140,10 +140,28 @@ async def preview(
     return pager.page(payouts, lambda payout: payout.account)
 
 
-def digest_of(sent: Sequence[SentPayout]) -> str:
-    """Return a digest of a bank's file that does not depend on the order of its lines."""
-    lines = sorted((payout.account, payout.amount) for payout in sent)
-    return sha256(msgspec.json.encode(lines)).hexdigest()
+def columns_as_sent(
+    books: Books, run_id: str, accounts: Sequence[Row], amounts: Mapping[str, int]
+) -> dict[str, object]:
+    """Return the parameters that store some lines of a bank's file as payouts to be booked."""
+    reasons = dict.fromkeys(amounts, "it is in the bank's file, and is not booked yet")
+    return columns(books, run_id, accounts, amounts=amounts, reasons=reasons)
+
+
+def checksum_of(sent: Sequence[SentPayout]) -> int:
+    """Return the sum of some lines' hashes, which is the same in any order and any parts."""
+    lines = (msgspec.json.encode((payout.account, payout.amount)) for payout in sent)
+    return sum(int.from_bytes(sha256(line).digest()) for line in lines)
+
+
+def digest_of(checksum: int) -> str:
+    """Return the digest of the bank's file that has this checksum."""
+    return f"{checksum:x}"
+
+
+async def accounts_named(books: Books, prefix: str, names: Collection[str]) -> list[Row]:
+    """Return these accounts, from all shards."""
+    return await _on_each_shard(books, "named", prefix, names=list(names))
 
 
 async def accounts_sent_to(
@@ -151,7 +169,7 @@ async def accounts_sent_to(
 ) -> list[Row]:
     """Return the accounts that a bank's file pays. Refuse a file that cannot be this run's."""
     names = Counter(payout.account for payout in sent)
-    found = await _on_each_shard(books, "named", sellers.prefix, names=list(names))
+    found = await accounts_named(books, sellers.prefix, names)
     accounts = {row["name"]: row for row in found if sellers.include(row)}
     rows = await fetch(books, SQL["booked"], run_id=run_id, names=list(names))
     booked = {row["account"]: row["amount"] for row in rows}

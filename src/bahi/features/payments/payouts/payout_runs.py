@@ -8,13 +8,20 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import asdict
 
-from bahi.domain.access.callers import LEDGER, Caller, require_accounts, require_force
+from bahi.domain.access.callers import (
+    LEDGER,
+    Caller,
+    require_accounts,
+    require_force,
+    require_role,
+    require_template,
+)
 from bahi.domain.accounts import is_under
 from bahi.domain.errors import Code, Refusal, invalid, invalid_field, with_amounts
 from bahi.domain.money import Amount
 from bahi.features.payments import records
 from bahi.features.payments.charges.charges import PENDING_PREFIX
-from bahi.features.payments.payouts import payout_plans, payout_steps
+from bahi.features.payments.payouts import payout_plans, payout_steps, sent_files
 from bahi.features.payments.payouts.payout_plans import SQL, Sellers, SentPayout
 from bahi.features.payments.providers import providers, sandbox_accounts
 from bahi.features.payments.providers.providers import Providers
@@ -98,34 +105,42 @@ async def start(
     key: str | None,
     asked: NewRun,
     sent: Sequence[SentPayout] = (),
+    sent_file: str | None = None,
 ) -> Answer[PayoutRun]:
     """Start a run. With `sent`, it books just those payouts, which the bank has been told to make.
 
     If the key has a run already, that is held to them, and the differences are booked.
     `sent` is no part of the key's fingerprint, so the first request replays if it is resent too.
+    `sent_file` names a file that came in parts, and stands for its lines.
     """
-    chosen = [asked.prefix, asked.clearing, asked.bank, asked.suspense]
-    require_accounts(caller, filter(None, chosen))
-    digest = payout_plans.digest_of(sent) if sent else None
-    if sent:
+    require_role(caller, "service", "moving money")
+    require_template(caller, None)
+    _require_reach(caller, asked)
+    id = payout_plans.run_id_of(books, key or "")
+    digest = payout_plans.digest_of(payout_plans.checksum_of(sent)) if sent else None
+    file_id = None
+    if sent or sent_file:
         require_force(caller)
         await requests.check_four_eyes(books, caller, matter="forced")
+    if sent_file:
+        sellers = _sellers(asked, await _accounts(books, caller, asked))
+        file_id = sent_files.id_of(books, id, sellers, caller.principal, sent_file)
+        digest = await sent_files.digest_of(books, file_id)
 
     async def planned(run_id: str) -> dict[str, object]:
         own = await _accounts(books, caller, asked)
-        sellers = Sellers(asked.prefix, asked.currency, asked.minimum, list(own.values()))
+        sellers = _sellers(asked, own)
         paid = await payout_plans.accounts_sent_to(books, run_id, sellers, sent) if sent else []
         amounts = {payout.account: payout.amount for payout in sent}
-        reasons = dict.fromkeys(amounts, "it is in the bank's file, and is not booked yet")
-        payouts = payout_plans.columns(books, run_id, paid, amounts=amounts, reasons=reasons)
-        return asdict(asked) | own | payouts | {"sent_digest": digest, "by": caller.principal}
+        payouts = payout_plans.columns_as_sent(books, run_id, paid, amounts)
+        given = {"sent_digest": digest, "sent_file": file_id, "by": caller.principal}
+        return asdict(asked) | own | payouts | given
 
     async def store(statement: str, run_id: str) -> PayoutRun:
         sql = SQL[statement] + SQL["add_payouts"] + SQL["as_sent"]
         await write(books, sql, id=run_id, **await planned(run_id))
         return await _drive_and_read(books, adapters, run_id)
 
-    id = payout_plans.run_id_of(books, key or "")
     answer = await requests.answer_once(
         books,
         caller,
@@ -137,7 +152,7 @@ async def start(
         carry_out=lambda claim: store("add_run", claim.id),
         shape=PayoutRun,
     )
-    if not sent:
+    if not digest:
         return answer
     run = await _run_to_change(books, caller, answer.result.id)
     if not run["sent_digest"] and not run["confirmation"]:
@@ -148,6 +163,20 @@ async def start(
         detail = f"{run['id']} {cause}, so it cannot be held to this one"
         raise Refusal(Code.IDEMPOTENCY_CONFLICT, detail)
     return answer
+
+
+async def add_part(
+    books: Books, caller: Caller, key: str, asked: NewRun, part: sent_files.Part
+) -> int:
+    """Store part of the bank's file for the run under a key. Return the file's count of lines."""
+    require_role(caller, "service", "giving a bank's file")
+    require_template(caller, None)
+    _require_reach(caller, asked)
+    require_force(caller)
+    run_id = payout_plans.run_id_of(books, key)
+    sellers = _sellers(asked, await _accounts(books, caller, asked))
+    id = sent_files.id_of(books, run_id, sellers, caller.principal, part.file)
+    return await sent_files.add(books, id, run_id, sellers, part)
 
 
 async def confirm(
@@ -283,6 +312,15 @@ async def lines_paid(books: Books, caller: Caller, id: str, paging: Paging) -> S
     row = await _payout_row(books, caller, id)
     start, end = Mark(row["opening"], row["after_seq"]), Mark(row["closing"], row["through_seq"])
     return await statements.get_lines_between(books, caller, row["account"], start, end, paging)
+
+
+def _require_reach(caller: Caller, asked: NewRun) -> None:
+    chosen = [asked.prefix, asked.clearing, asked.bank, asked.suspense]
+    require_accounts(caller, filter(None, chosen))
+
+
+def _sellers(asked: NewRun, own: dict[str, str]) -> Sellers:
+    return Sellers(asked.prefix, asked.currency, asked.minimum, list(own.values()))
 
 
 async def _accounts(books: Books, caller: Caller, asked: NewRun) -> dict[str, str]:

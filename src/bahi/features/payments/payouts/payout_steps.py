@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from bahi.domain.accounts import Condition
 from bahi.domain.commands import Post
 from bahi.domain.errors import Refusal
-from bahi.features.payments.payouts import payout_plans
+from bahi.features.payments.payouts import payout_plans, sent_files
 from bahi.features.payments.payouts.payout_plans import SELLERS_AT_ONCE, SQL, Sellers
 from bahi.features.payments.providers import events
 from bahi.features.payments.providers.providers import Providers
@@ -137,6 +137,8 @@ async def _follow_file(books: Books, run: Row, planned: list[Row]) -> Next:
     """Make the run's payouts those of the bank's file, a batch at a time."""
     if planned:  # A paused worker may yet post these, so each must first have its outcome.
         return await _pay(books, run, planned)
+    if run["sent_file"]:
+        return await _load_file(books, run)
     payouts = await fetch(
         books, SQL["against_file"], run_id=run["id"], after=run["matched_to"], limit=SELLERS_AT_ONCE
     )
@@ -155,6 +157,23 @@ async def _follow_file(books: Books, run: Row, planned: list[Row]) -> Next:
     if run["matched_to"]:  # The first batch begins the counts again.
         counts = {name: run[name] + count for name, count in counts.items()}
     return Next("it is booking the bank's file", {**counts, "matched_to": payouts[-1]["account"]})
+
+
+async def _load_file(books: Books, run: Row) -> Next:
+    """Store the next lines of a file that came in parts, as a smaller file's are at the start."""
+    amounts = await sent_files.next_lines(books, run["sent_file"], run["loaded_to"])
+    if not amounts:
+        return Next("it has loaded the bank's file", {"sent_file": None})
+    accounts = await payout_plans.accounts_named(books, run["prefix"], amounts)
+    await write(
+        books,
+        SQL["unless_stale"] + SQL["add_payouts"] + SQL["as_sent"],
+        run_id=run["id"],
+        turn=run["turn"],
+        **payout_plans.columns_as_sent(books, run["id"], accounts, amounts),
+    )
+    examined = len(amounts) + (run["examined"] if run["loaded_to"] else 0)
+    return Next("it is loading the bank's file", {"loaded_to": max(amounts), "examined": examined})
 
 
 async def _book_differences(books: Books, run: Row, payouts: list[Row]) -> None:

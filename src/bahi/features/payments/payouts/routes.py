@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from bahi.api import views
@@ -30,6 +30,7 @@ from bahi.domain.text import parse_key, parse_reason
 from bahi.features.payments.payouts import payout_plans, payout_runs
 from bahi.features.payments.payouts.payout_plans import MAX_SENT_PAYOUTS, PreviewedPayout, Sellers
 from bahi.features.payments.payouts.payout_runs import Payout, PayoutRun, PayoutState, RunState
+from bahi.features.payments.payouts.sent_files import Part
 from bahi.features.payments.providers.providers import Providers
 from bahi.ledger import MAX_PAGE_ROWS, Page, Paging
 from bahi.ledger.read import chart
@@ -49,8 +50,8 @@ class SentPayout(Strict, kw_only=True):
     amount: Amount
 
 
-class NewPayoutRun(Strict, kw_only=True):
-    """A payout run to start."""
+class RunOptions(Strict, kw_only=True):
+    """Whom a run pays, and through which accounts."""
 
     prefix: Annotated[Name, Meta(description="The sellers: liabilities under it")]
     currency: CurrencyCode
@@ -58,6 +59,11 @@ class NewPayoutRun(Strict, kw_only=True):
     clearing: _Account = None
     bank: _Account = None
     suspense: _Account = None
+
+
+class NewPayoutRun(RunOptions, kw_only=True):
+    """A payout run to start."""
+
     sent: Annotated[
         list[SentPayout],
         Meta(
@@ -65,6 +71,25 @@ class NewPayoutRun(Strict, kw_only=True):
             description="After a restore: what the bank was sent. Just that is booked, by force",
         ),
     ] = []
+    sent_file: Annotated[
+        Label | None, Meta(description="In place of `sent`: a file that was given in parts")
+    ] = None
+
+
+class SentPart(RunOptions, kw_only=True):
+    """Part of a large file that the bank was sent, with the options of its run."""
+
+    run_key: Annotated[Label, Meta(description="The run's idempotency key")]
+    file: Annotated[Label, Meta(description="Your own name for this copy of the file")]
+    after: Annotated[int, Meta(ge=0, le=2**31, description="How many lines come before these")]
+    last: bool
+    sent: Annotated[list[SentPayout], Meta(min_length=1, max_length=MAX_SENT_PAYOUTS)]
+
+
+class SentFile(Struct):
+    """How much of a bank's file has been given."""
+
+    lines: int
 
 
 class PreviewQuery(PageQuery, kw_only=True):
@@ -108,18 +133,22 @@ class PayoutsQuery(PageQuery, kw_only=True):
 @routes.add("POST", "/v1/payout-runs", max_body_mib=8, key="required")
 async def start_payout_run(call: Call, body: NewPayoutRun) -> PayoutRun:
     """Pay each seller its available balance. Read the run back until it is no longer `paying`."""
-    sent = [
-        payout_plans.SentPayout(
-            parse_name(payout.account, "an account in sent"),
-            positive_amount(payout.amount, "an amount in sent"),
-            payout.id,
-        )
-        for payout in body.sent
-    ]
+    if body.sent and body.sent_file:
+        raise invalid("give sent or sent_file, and not both")
+    sent = _lines_of(body.sent)
+    file = body.sent_file and parse_key(body.sent_file, "sent_file")
     answer = payout_runs.start(
-        call.books, call.use(Providers), call.caller, call.key, _run_of(body), sent
+        call.books, call.use(Providers), call.caller, call.key, _run_of(body), sent, file
     )
     return views.shown(await answered(call, answer))
+
+
+@routes.add("POST", "/v1/payout-files", max_body_mib=8)
+async def add_to_payout_file(call: Call, body: SentPart) -> SentFile:
+    """After a restore, give the next part of a large file that the bank was sent."""
+    part = Part(parse_key(body.file, "file"), body.after, body.last, _lines_of(body.sent))
+    key = parse_key(body.run_key, "run_key")
+    return SentFile(await payout_runs.add_part(call.books, call.caller, key, _run_of(body), part))
 
 
 @routes.add("GET", "/v1/payout-preview")
@@ -199,7 +228,18 @@ async def return_payout(call: Call, id: str, body: PayoutReturn) -> Payout:
     return views.shown(await answered(call, answer))
 
 
-def _run_of(given: NewPayoutRun | PreviewQuery) -> payout_runs.NewRun:
+def _lines_of(sent: list[SentPayout]) -> list[payout_plans.SentPayout]:
+    return [
+        payout_plans.SentPayout(
+            parse_name(payout.account, "an account in sent"),
+            positive_amount(payout.amount, "an amount in sent"),
+            payout.id,
+        )
+        for payout in sent
+    ]
+
+
+def _run_of(given: RunOptions | PreviewQuery) -> payout_runs.NewRun:
     return payout_runs.NewRun(
         prefix=parse_name(given.prefix, "prefix"),
         currency=parse_currency(given.currency, "currency"),

@@ -17,3 +17,22 @@ ALTER TABLE payout_runs
 CREATE INDEX unpaid_payouts ON payouts (run_id, state, account) WHERE state IN ('skipped', 'returned');
 
 ALTER TABLE nights ADD done bigint NOT NULL DEFAULT 0;  -- The accounts or records of its step.
+
+-- A bank's file that is too large for one request. It comes in parts, and a run then loads it.
+CREATE TABLE sent_files (
+    id       text COLLATE "C" PRIMARY KEY,
+    lines    bigint NOT NULL DEFAULT 0,
+    checksum numeric NOT NULL DEFAULT 0,  -- The sum of its lines' hashes.
+    is_whole boolean NOT NULL DEFAULT false
+);
+
+CREATE TABLE sent_lines (
+    file    text COLLATE "C" NOT NULL,
+    account text COLLATE "C" NOT NULL,
+    amount  numeric(38,0) NOT NULL,
+    PRIMARY KEY (file, account)
+);
+
+ALTER TABLE payout_runs
+    ADD sent_file text,  -- Null once it is loaded.
+    ADD loaded_to text COLLATE "C" NOT NULL DEFAULT '';

@@ -37,6 +37,8 @@ GRANT UPDATE (refused, applied_at, applied_by) ON import_windows TO serving_role
 -- Payments.
 GRANT SELECT, INSERT, UPDATE
     ON payments, refunds, disputes, payout_runs, payouts, provider_positions TO serving_role;
+GRANT SELECT, INSERT, UPDATE ON sent_files TO serving_role;
+GRANT SELECT, INSERT ON sent_lines TO serving_role;
 GRANT SELECT, INSERT, UPDATE, DELETE
     ON provider_messages, sightings, sandbox_intents, sandbox_keys, sandbox_events,
         sandbox_event_log, sandbox_transactions

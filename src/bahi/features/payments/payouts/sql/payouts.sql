@@ -2,8 +2,10 @@
 -- `add_payouts` follows it, so a run that books a bank's file never exists without its payouts.
 WITH run AS (
     INSERT INTO payout_runs (
-        id, prefix, currency, minimum, clearing, bank, suspense, sent_digest, created_by
-    ) VALUES ($id, $prefix, $currency, $minimum, $clearing, $bank, $suspense, $sent_digest, $by)
+        id, prefix, currency, minimum, clearing, bank, suspense, sent_digest, sent_file, created_by
+    ) VALUES (
+        $id, $prefix, $currency, $minimum, $clearing, $bank, $suspense, $sent_digest, $sent_file, $by
+    )
     ON CONFLICT DO NOTHING RETURNING id
 )
 
@@ -11,8 +13,8 @@ WITH run AS (
 -- `add_payouts` follows it. The run is due again, and a worker that has it can store nothing more.
 WITH run AS (
     UPDATE payout_runs
-    SET sent_digest = $sent_digest, state = 'paying', turn = turn + 1, due_at = now(),
-        claimed_until = NULL, waiting_since = NULL, tries = 0, stuck_at = NULL,
+    SET sent_digest = $sent_digest, sent_file = $sent_file, state = 'paying', turn = turn + 1,
+        due_at = now(), claimed_until = NULL, waiting_since = NULL, tries = 0, stuck_at = NULL,
         history = noted(history, $by || ' has held it to the bank''s file')
     WHERE id = $id AND sent_digest IS NULL AND confirmation IS NULL RETURNING id
 )
