@@ -45,7 +45,9 @@ def test_every_field_of_a_write_is_classified():
     fields = fields_of_writes()
     unlisted = {(shape.__name__, field) for shape, field in fields if mark_of(shape, field) is None}
     assert not unlisted, "see tests/support/routes/writes.py"
-    assert set(MARKS) <= {(shape.__name__, field) for shape, field in fields}
+    assert set(MARKS) <= {
+        (base.__name__, field) for shape, field in fields for base in shape.__mro__
+    }
     assert set(MARKS.values()) == {"", "reach", "force", "terms", "free"}
 
 

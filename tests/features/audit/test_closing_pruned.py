@@ -1,9 +1,13 @@
 """An export and a close give the same figures when the postings have left for the archive."""
 
+from functools import partial
+
 import pytest
 
 from bahi.client.errors import Unavailable
+from bahi.features.audit.pruning.archive_checks import check_archive
 from tests.support.ledgers.old_books import OldBooks, day, dice
+from tests.support.ledgers.sealed import Evidence
 from tests.support.servers import run_bahi
 
 
@@ -40,3 +44,25 @@ def test_a_close_is_verified_as_far_as_the_checkpoints_allow(old):
     done = run_bahi("periods", "verify", day(2).date(), *old.flags)
     assert done.returncode == 0
     assert "were not recomputed" in done.stdout
+
+
+@pytest.mark.one_shard
+def test_the_archives_sums_are_kept_from_one_close_to_the_next(serve, new_database):
+    server = serve(*new_database.flags)
+    books, evidence = OldBooks(server, new_database, 60, 2), Evidence(new_database, server.data)
+    check = partial(evidence.audit, partial(check_archive, kept_in=server.data / "closing"))
+    sales = dice()
+    for number, pruned in ((1, 60), (2, 120)):  # The second pruning ends the first seal.
+        books.sell(sales, 70, [number])
+        books.seal()
+        books.prune()
+        assert books.pruned() == [pruned]
+        books.close_period(day(number).date())
+
+    server.stop()
+    with evidence.spoiling("checkpoints", "UPDATE checkpoints SET debits = debits + 1"):
+        assert "differs from its lines in the archive" in check()[0].detail
+    assert check() == []
+    min(books.vault.glob("shard-0/postings/*.parquet")).unlink()
+    assert check() == []
+    assert "is missing" in evidence.audit(check_archive)[0].detail

@@ -18,11 +18,15 @@ _SETTINGS = {"memory_limit": "256MB", "threads": "1", "autoinstall_known_extensi
 @contextmanager
 def database(scratch: Path | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
     """Open a temporary database in the folder `scratch`, and raise its errors as EvidenceError."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, database_in(Path(folder)) as opened:
+        yield opened
+
+
+@contextmanager
+def database_in(folder: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Open or make the database in a folder, and raise its errors as EvidenceError."""
     try:
-        with (
-            tempfile.TemporaryDirectory(dir=scratch) as folder,
-            duckdb.connect(Path(folder) / "sums.duckdb", config={**_SETTINGS}) as opened,
-        ):
+        with duckdb.connect(folder / "sums.duckdb", config={**_SETTINGS}) as opened:
             opened.execute("SET enable_progress_bar = false")
             yield opened
     except (duckdb.Error, pa.ArrowException) as error:

@@ -56,7 +56,8 @@ def read_sent(remote: Remote, path: Path, code: str) -> Iterator[SentPayout]:
 def differences(due: Iterable[PreviewedPayout], sent: Iterable[SentPayout]) -> Iterator[Difference]:
     """Yield each seller whose amounts differ. Both lists must be in the order of their accounts."""
     account = attrgetter("account")
-    for name, payouts in groupby(heapq.merge(due, sent, key=account), account):
+    both: Iterable[PreviewedPayout | SentPayout] = heapq.merge(due, sent, key=account)
+    for name, payouts in groupby(both, account):
         by_kind = {type(payout): payout for payout in payouts}
         ours, theirs = by_kind.get(PreviewedPayout), by_kind.get(SentPayout)
         if ours and theirs and theirs.id and theirs.id != ours.id:

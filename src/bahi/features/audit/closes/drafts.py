@@ -68,7 +68,7 @@ class Draft:
         with self._transaction() as database:
             database.execute(SQL["clear"])
             database.execute(SQL["begin"], {"new": msgspec.json.encode(state)})
-        for file in self.folder.iterdir():
+        for file in self.folder.glob("*.sqlite*"):
             with suppress(FileNotFoundError):
                 if file.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                     file.unlink()

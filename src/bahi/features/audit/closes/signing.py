@@ -45,7 +45,8 @@ async def sign(
     draft, ends_at = Draft(auditor.data, closure.id), periods.end_of(closure.through, books.zone)
     with vault_faults():
         drafted = await _fill(books, auditor, draft, ends_at, run.begin("checking balances"))
-        for fault in faults_in(await check_archive(auditor, run.begin("checking the archive"))):
+        findings = await check_archive(auditor, run.begin("checking the archive"), draft.folder)
+        for fault in faults_in(findings):
             raise _untrue(fault.account)
         # A reopening is decided on the first shard, before any entry that it lets in.
         if not await closes.stands(books.shards[0].history, closure):

@@ -3,16 +3,17 @@
 The other checks count on from the checkpoints, so a false one would hide a false balance.
 """
 
+import shutil
 import tempfile
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bahi.features.audit.auditor import Auditor, Journal
 from bahi.features.audit.findings import Finding, Progress, silently
 from bahi.features.audit.pruning import pruned_items
 from bahi.features.audit.seals import chains
+from bahi.features.audit.seals.manifests import Seal
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.features.audit.vault_access import in_thread
 from bahi.storage.postgres import queries
@@ -20,26 +21,40 @@ from bahi.storage.postgres.connections import Row
 from bahi.storage.vault.vault import Vault
 from bahi.storage.vault.vault_layout import PRUNED_TABLES
 
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Database
+
 SQL = queries.load(__file__)
 
 _CHECK = "archive"
 
 
-async def check_archive(auditor: Auditor, progress: Progress = silently) -> list[Finding]:
-    """Check every shard's checkpoints. This trusts the files, so check the seals first."""
+async def check_archive(
+    auditor: Auditor, progress: Progress = silently, kept_in: Path | None = None
+) -> list[Finding]:
+    """Check every shard's checkpoints. This trusts the files, so check the seals first.
+
+    With `kept_in`, the files' sums are kept in that folder, and a later check goes on from them.
+    """
     findings = []
     for journal in await auditor.journals():
+        kept = kept_in / f"archive-{journal.number}" if kept_in else None
         try:
-            found = await _check_shard(auditor.vault, journal, progress)
-            findings += found or await pruned_items.check_items(auditor, journal)
+            found = await _check_shard(auditor.vault, journal, progress, kept)
+            found = found or await pruned_items.check_items(auditor, journal)
         except EvidenceError as error:
-            findings.append(Finding(_CHECK, str(error), journal.name))
+            found = [Finding(_CHECK, str(error), journal.name)]
+        if found and kept:  # It may be the sums that are wrong.
+            await in_thread(shutil.rmtree, kept, ignore_errors=True)
+        findings += found
     return findings
 
 
-async def _check_shard(vault: Vault, journal: Journal, progress: Progress) -> list[Finding]:
-    with tempfile.TemporaryDirectory() as folder:
-        checkpoints = Path(folder) / "checkpoints.csv"
+async def _check_shard(
+    vault: Vault, journal: Journal, progress: Progress, kept: Path | None
+) -> list[Finding]:
+    with tempfile.TemporaryDirectory() as scratch:
+        checkpoints = Path(scratch) / "checkpoints.csv"
         async with (
             journal.rows.session() as connection,
             connection.transaction(isolation="repeatable_read", readonly=True),
@@ -49,41 +64,77 @@ async def _check_shard(vault: Vault, journal: Journal, progress: Progress) -> li
             if not (pruned["through"] or pruned["has_checkpoints"]):
                 return []
             await connection.copy_from_query(SQL["checkpoints"], output=checkpoints, format="csv")
-        differences = _differences(vault, journal, pruned, listed, checkpoints, progress)
-        return await in_thread(list, differences)
+
+        from bahi.features.audit import scratch_database
+
+        folder, through = kept or Path(scratch), pruned["through"]
+        await in_thread(folder.mkdir, exist_ok=True)
+        with scratch_database.database_in(folder) as database:
+            summed = await in_thread(_summed_before, database, vault, journal, through)
+            true_list: set[tuple[Any, ...]] = set()
+            seals = await in_thread(chains.current_seals, vault, journal.number)
+            while (seal := await in_thread(_next, seals)) and seal.manifest.first_seq <= through:
+                last = min(seal.manifest.last_seq, through)
+                if last > summed:
+                    await in_thread(_add, database, vault, seal, summed, last)
+                true_list.update(await in_thread(_listing, database, seal))
+                progress(last, last / through)
+            if kept and through > summed:
+                await in_thread(database.execute, SQL["merge_parts"])
+            differences = _differences(database, journal, pruned, listed, true_list, checkpoints)
+            return await in_thread(list, differences)
 
 
-def _differences(
-    vault: Vault,
-    journal: Journal,
-    pruned: Row,
-    listed: list[Row],
-    checkpoints: Path,
-    progress: Progress,
-) -> Iterator[Finding]:
+def _next(seals: Iterator[Seal]) -> Seal | None:
+    return next(seals, None)
+
+
+def _summed_before(database: "Database", vault: Vault, journal: Journal, through: int) -> int:
+    """Return the last record that is summed already. After a restore, it may begin again."""
+    database.execute(SQL["tables"])
+    for summed, digest in database.execute(SQL["summed"]).fetchall():
+        seal = chains.seal_of(vault, journal.number, summed)
+        if summed <= through and seal and seal.signed.digest == digest:
+            return int(summed)
+        database.execute(SQL["clear"] + SQL["tables"])
+    return 0
+
+
+def _add(database: "Database", vault: Vault, seal: Seal, after: int, through: int) -> None:
+    """Add some of a seal's records to the sums, all or none."""
     from bahi.features.audit import scratch_database
     from bahi.features.audit.seals import sealed_files
 
-    through, every = pruned["through"], chains.current_seals(vault, journal.number)
-    true_list: set[tuple[Any, ...]] = set()
-    with scratch_database.database() as database:
-        database.execute(SQL["tables"])
-        for seal in takewhile(lambda seal: seal.manifest.first_seq <= through, every):
-            manifest = seal.manifest
-            with sealed_files.open_files(vault, sealed_files.names_of(seal)) as files:
-                for table in PRUNED_TABLES:
-                    batches = sealed_files.batches(table, files[table])
-                    scratch_database.load(database, SQL[f"add_{table}"], batches, through=through)
-            progress(manifest.last_seq, min(manifest.last_seq / through, 1))
-            [times] = database.execute(SQL["times"], {"first_seq": manifest.first_seq}).fetchall()
-            if None not in times:
-                hashes = [manifest.files[table].sha256 for table in PRUNED_TABLES]
-                true_list.add(
-                    (manifest.first_seq, manifest.last_seq, *times, *hashes, manifest.after_loss)
-                )
-        [(_, latest)] = database.execute(SQL["times"], {"first_seq": 0}).fetchall()
-        unlike = database.execute(SQL["unlike_checkpoints"], {"path": str(checkpoints)}).fetchall()
+    database.begin()
+    with sealed_files.open_files(vault, sealed_files.names_of(seal)) as files:
+        for table in PRUNED_TABLES:
+            batches = sealed_files.batches(table, files[table])
+            sql = SQL[f"add_{table}"]
+            scratch_database.load(database, sql, batches, after=after, through=through)
+    database.execute(SQL["note_summed"], {"through": through, "digest": seal.signed.digest})
+    database.commit()
 
+
+def _listing(database: "Database", seal: Seal) -> list[tuple[Any, ...]]:
+    """Return the row that should list a seal's files, if any of its entries is pruned."""
+    manifest = seal.manifest
+    first, last = manifest.first_seq, manifest.last_seq
+    [times] = database.execute(SQL["times"], {"first": first, "last": last}).fetchall()
+    hashes = [manifest.files[table].sha256 for table in PRUNED_TABLES]
+    return [] if None in times else [(first, last, *times, *hashes, manifest.after_loss)]
+
+
+def _differences(
+    database: "Database",
+    journal: Journal,
+    pruned: Row,
+    listed: list[Row],
+    true_list: set[tuple[Any, ...]],
+    checkpoints: Path,
+) -> Iterator[Finding]:
+    everything = {"first": 0, "last": pruned["through"]}
+    [(_, latest)] = database.execute(SQL["times"], everything).fetchall()
+    unlike = database.execute(SQL["unlike_checkpoints"], {"path": str(checkpoints)}).fetchall()
     for [account] in unlike:
         detail = f"the checkpoint of {account} differs from its lines in the archive"
         yield Finding(_CHECK, detail, journal.name, account=account)

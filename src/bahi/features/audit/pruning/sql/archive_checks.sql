@@ -18,31 +18,56 @@ SELECT account_id, name, concat_ws(' ', kept.debits, kept.credits, kept.pending_
 FROM checkpoints AS kept LEFT JOIN accounts ON id = account_id
 
 -- name: tables
-CREATE TABLE parts (
+CREATE TABLE IF NOT EXISTS parts (
     account_id integer, account text, debits hugeint DEFAULT 0, credits hugeint DEFAULT 0,
     pending_debits hugeint DEFAULT 0, pending_credits hugeint DEFAULT 0,
     last_seq bigint DEFAULT 0, earliest bigint, latest bigint
 );
-CREATE TABLE times (first_seq bigint, earliest bigint, latest bigint);
+CREATE TABLE IF NOT EXISTS times (first_seq bigint, earliest bigint, latest bigint);
+CREATE TABLE IF NOT EXISTS summed (through bigint, digest text);
+
+-- name: summed
+-- The last record that is summed, and the digest of its seal.
+SELECT through, digest FROM summed ORDER BY through DESC LIMIT 1
+
+-- name: clear
+DROP TABLE parts;
+DROP TABLE times;
+DROP TABLE summed;
+
+-- name: note_summed
+INSERT INTO summed VALUES ($through, $digest)
 
 -- name: add_entries
 INSERT INTO times SELECT min(seq), min(epoch_us(effective_at)), max(epoch_us(effective_at))
-FROM piece WHERE seq <= $through
+FROM piece WHERE seq > $after AND seq <= $through
 
 -- name: add_postings
 INSERT INTO parts (account_id, account, debits, credits, last_seq, earliest, latest)
 SELECT account_id, account, sum(if(amount > 0, amount, 0)), sum(if(amount < 0, -amount, 0)),
     max(seq), min(epoch_us(effective_at)), max(epoch_us(effective_at))
-FROM piece WHERE seq <= $through GROUP BY ALL
+FROM piece WHERE seq > $after AND seq <= $through GROUP BY ALL
 
 -- name: add_reservations
 INSERT INTO parts (account_id, account, pending_debits, pending_credits)
 SELECT account_id, account, sum(if(amount > 0, held, 0)), sum(if(amount < 0, held, 0))
 FROM (SELECT *, if(released, -abs(amount), abs(amount)) AS held FROM piece)
-WHERE seq <= $through GROUP BY ALL
+WHERE seq > $after AND seq <= $through GROUP BY ALL
 
 -- name: times
-SELECT min(earliest), max(latest) FROM times WHERE first_seq >= $first_seq
+SELECT min(earliest), max(latest) FROM times WHERE first_seq BETWEEN $first AND $last
+
+-- name: merge_parts
+-- So that the table grows with the accounts, and not with their history.
+BEGIN;
+CREATE TABLE merged AS
+SELECT account_id, account, sum(debits), sum(credits), sum(pending_debits), sum(pending_credits),
+    max(last_seq), min(earliest), max(latest)
+FROM parts GROUP BY account_id, account;
+TRUNCATE parts;
+INSERT INTO parts FROM merged;
+DROP TABLE merged;
+COMMIT;
 
 -- name: unlike_checkpoints
 SELECT account FROM read_csv($path, header = false, auto_detect = false,
