@@ -15,6 +15,7 @@ from bench import (
     audit,
     growth,
     ingest,
+    large,
     limit,
     mixes,
     nights,
@@ -48,6 +49,7 @@ Part = Literal[
     "banking",
     "reconciliation",
     "growth",
+    "large",
 ]
 Measure = Callable[[Market, int, peak.Say], Iterator[Result]]
 Run = tuple[list[str], Callable[[], Iterator[Result]]]  # With the names of its parts.
@@ -67,25 +69,28 @@ def main(
     rounds: int = 3,
     chart: Path = Path("build/benchmark.svg"),
     trial: bool = False,
+    accounts: int = large.ACCOUNTS,
 ) -> None:
     """Measure Bahi. It needs 15 GB of disk, and a machine that is idle.
 
     Parameters
     ----------
     only
-        The parts to run. Default: all.
+        The parts to run. Default: all but `large`.
     trial
         Use toy sizes, to see that the parts run. The figures then mean nothing.
+    accounts
+        The size of the part `large`.
     """
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     if trial:
         scale.shrink_for_a_trial()
-    parts = only or get_args(Part)
+    parts = only or [part for part in get_args(Part) if part != "large"]
 
     results: list[Result] = []
     failed: list[str] = []
-    for names, measure in _runs(parts, rounds):
+    for names, measure in _runs(parts, rounds, accounts):
         try:
             results += _printed(measure())
         except Exception:  # The other parts have ledgers of their own, so they can go on.
@@ -109,7 +114,7 @@ def _printed(results: Iterator[Result]) -> list[Result]:
     return taken
 
 
-def _runs(parts: Sequence[str], rounds: int) -> list[Run]:
+def _runs(parts: Sequence[str], rounds: int, accounts: int) -> list[Run]:
     """The runs that these parts need, those with the main targets first."""
 
     def on_one_ledger(*flags: str, **measures: Measure) -> Run:
@@ -130,6 +135,7 @@ def _runs(parts: Sequence[str], rounds: int) -> list[Run]:
         (["banking"], _at_night),
         (["reconciliation"], _reconciled),
         (["growth"], partial(_while_growing, rounds)),
+        (["large"], partial(large.on_every_account, scaled(accounts), say)),
     ]
     return [(names, measure) for names, measure in runs if set(names) & set(parts)]
 

@@ -3,18 +3,15 @@
 import csv
 import json
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from bahi.domain.accounts import AccountType
 from bench import load
 from bench.report import Result
-from bench.rig import Rig, peak_memory_mb, running_rig
+from bench.rig import Rig, running_rig
 
 ACCOUNTS = 5_000_000
 
@@ -133,20 +130,16 @@ def _send(rig: Rig, kind: str, items: list[str]) -> None:
 
 def _timed(rig: Rig, measure: str, accounts: int, *command: object) -> tuple[Result, Any]:
     """Run a command. Return its time and the peaks of memory during it, and what it printed."""
-    servers = [rig.process.pid]
-    for child in rig.process.children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            if child.name() != "postgres":
-                servers.append(child.pid)
-    for pid in servers:
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # Linux then measures the peak afresh.
+    for role, process in rig.processes():
+        if role != "postgres":  # Linux then measures its peak afresh.
+            Path(f"/proc/{process.pid}/clear_refs").write_text("5")
     used = sum(rig.processor_seconds())
     run = rig.run_bahi(*command, "--json")
     used = sum(rig.processor_seconds()) - used
     detail = (
-        f"{accounts:,} accounts; at most {max(map(peak_memory_mb, servers)):.0f} MB in a process "
-        f"of the server, and {run.peak_mb:.0f} MB in the command; {used:.1f} s of the server's "
-        f"and PostgreSQL's processor time"
+        f"{accounts:,} accounts; peaks of {rig.peak_memory_mb():.0f} MB in the server and "
+        f"{run.peak_mb:.0f} MB in the command; {used:.1f} s of the server's and PostgreSQL's "
+        f"processor time"
     )
     return Result(measure, run.seconds, "s", detail=detail), json.loads(run.output)
 
