@@ -53,7 +53,7 @@ from bahi.domain.journal import (
     Veto,
 )
 from bahi.domain.sharding import peers, spanning
-from bahi.domain.sharding.messages import KeyOwnership, Saga, ShardMessage
+from bahi.domain.sharding.messages import KeyOwnership, Reserved, Saga, ShardMessage
 from bahi.domain.templating.versions import apply_chart
 
 MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for it.
@@ -61,7 +61,16 @@ MAX_ATOMIC_LINES = 25_000  # It cannot be sliced, so every other write waits for
 _FOR_GOOD = {Code.ALREADY_REVERSED, Code.ALREADY_REDRIVEN, Code.HOLD_ENDED}
 
 Result = (
-    Entry | Account | LedgerWide | KeyGrant | Notice | SettingsRecord | Saga | KeyOwnership | Stamp
+    Entry
+    | Account
+    | LedgerWide
+    | KeyGrant
+    | Notice
+    | SettingsRecord
+    | Saga
+    | Reserved
+    | KeyOwnership
+    | Stamp
 )
 
 

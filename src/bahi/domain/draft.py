@@ -9,7 +9,16 @@ from zoneinfo import ZoneInfo
 
 from bahi.domain.accounts import Account, Counters
 from bahi.domain.commands import RefusedRequest, Request
-from bahi.domain.journal import Entry, EntryState, Matter, MetadataKey, Periods, Record, Stamp
+from bahi.domain.journal import (
+    Entry,
+    EntryState,
+    Matter,
+    MetadataKey,
+    Periods,
+    Record,
+    Stamp,
+    entry_id,
+)
 from bahi.domain.money import Currency
 from bahi.domain.sharding.messages import KeyOwnership, Reserve
 from bahi.domain.templating.model import Chart
@@ -47,7 +56,9 @@ class Draft:
     key_owners: MutableMapping[str, KeyOwnership] = field(default_factory=dict)  # If passed on.
     lasting_keys: MutableMapping[str, bool] = field(default_factory=dict)  # Among those.
     reserves: MutableMapping[str, Reserve | None] = field(default_factory=dict)  # By saga.
-    received: MutableMapping[int, int] = field(default_factory=dict)  # By shard, its last seq.
+    # By shard, the id of the last record from it, and of the last for it if that has been read.
+    received: MutableMapping[int, str] = field(default_factory=dict)
+    sent: MutableMapping[int, str] = field(default_factory=dict)
 
     # To be written.
     new_records: list[Record] = field(default_factory=list)
@@ -83,6 +94,16 @@ class Draft:
         self.new_records.append(record)
         if record.stamp.key is not None:
             self.claims[record.stamp.key] = record
+        if self.shards != 1:
+            self._note_sent(record)
+
+    def _note_sent(self, record: Record) -> None:
+        if isinstance(record, Entry):
+            if record.span:
+                self.sent.update(dict.fromkeys(record.span.places.values(), record.id))
+        elif record.concerns_every_shard:
+            id = entry_id(self.shard, record.stamp.seq, record.stamp.created_at)
+            self.sent.update(dict.fromkeys(self.sent, id))
 
     def copy(self) -> "Draft":
         """Return an independent copy that has nothing to write."""

@@ -100,6 +100,9 @@ class Entry(Struct, frozen=True, gc=False):
     span: Span | None = None
     is_part: bool = False  # One shard's share of an entry from another, whose id it has.
     in_transit: bool = False  # Decided, but not yet booked on every shard.
+    # For each other shard, the record that was sent there before this one. It is not stored, so
+    # only the verdict that first gives the entry has it.
+    follows: dict[int, str] | None = None
 
     @property
     def lines(self) -> tuple[Line, ...]:

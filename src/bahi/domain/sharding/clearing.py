@@ -87,6 +87,18 @@ def whole(span: Span, home_part: Entry) -> Entry:
     return filled(entry, home_part)
 
 
+def without_remote_balances(entry: Entry) -> Entry:
+    """Return an entry without the versions and balances that its home assumed for other shards."""
+    span = entry.span
+    assert span
+
+    def local(lines: tuple[Line, ...]) -> tuple[Line, ...]:
+        return tuple(line for line in lines if line.account not in span.places)
+
+    postings, reserved, released = map(local, (entry.postings, entry.reserved, entry.released))
+    return whole(span, replace(entry, postings=postings, reserved=reserved, released=released))
+
+
 def filled(entry: Entry, part: Entry) -> Entry:
     """Return the entry with the versions and balances that one of its parts has booked."""
 

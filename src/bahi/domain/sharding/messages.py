@@ -43,6 +43,11 @@ class Demand(Struct, frozen=True, omit_defaults=True):
         return excess(self.post + self.reserve, self.release)
 
     @property
+    def pins(self) -> bool:
+        """Return whether any account must not change while the demand is reserved."""
+        return bool(self.expected_versions or self.conditions or self.watched)
+
+    @property
     def depends_on(self) -> list[str]:
         """Return the accounts that must not change while the demand is reserved."""
         conditioned = (condition.account for condition in self.conditions)
@@ -98,6 +103,22 @@ class Reserve(ShardMessage, frozen=True):
     made_at: datetime | None = None
 
 
+class ReserveCredits(ShardMessage, frozen=True):
+    """Reserve an entry's credits before its home has tried it, if that can change no decision."""
+
+    saga: str
+    home: int
+    key: str | None
+    demand: Demand
+
+
+class Reserved(Struct, frozen=True, gc=False):
+    """The answer to `ReserveCredits`: all that the home needs to decide the entry."""
+
+    deadline: datetime
+    accounts: dict[str, RemoteAccount]
+
+
 def watch_for(reserve: Reserve, shard: int) -> Reserve:
     """Return what keeps another shard's holds off the accounts that `reserve` pins on `shard`."""
     demand = Demand((), (), (), watched=tuple(reserve.demand.depends_on))
@@ -116,11 +137,11 @@ class Release(ShardMessage, frozen=True):
     saga: str
 
 
-class Deliver(ShardMessage, frozen=True):
-    """Book this shard's part of another's record."""
+class Deliver(ShardMessage, frozen=True, eq=False):
+    """Book this shard's part of another's record, if that is the next one from there."""
 
-    origin: str
-    after: int  # The seq, on that shard, of the last record that it sent here before this one.
+    origin: str  # The record's address, in the form of an entry's id.
+    after: str  # That of the record which its shard sent here before it. Empty for the first.
     record: Record
 
 

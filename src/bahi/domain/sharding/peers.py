@@ -11,7 +11,7 @@ from bahi.domain.commands import Request, accounts_named, depends_on, target_of
 from bahi.domain.draft import Draft
 from bahi.domain.entries import rules
 from bahi.domain.entries.bookings import book
-from bahi.domain.entries.legs import Legs
+from bahi.domain.entries.legs import Leg, Legs
 from bahi.domain.errors import Refusal, not_now, quoted
 from bahi.domain.journal import (
     Change,
@@ -22,42 +22,50 @@ from bahi.domain.journal import (
     MetadataKey,
     Periods,
     Policy,
+    Record,
     Stamp,
     address_of,
 )
-from bahi.domain.money import Currency
+from bahi.domain.money import MAX_AMOUNT, Currency
 from bahi.domain.sharding import clearing
 from bahi.domain.sharding.messages import (
     Deliver,
     KeyOwnership,
     PassKey,
     Release,
+    RemoteAccount,
     Reserve,
+    ReserveCredits,
+    Reserved,
     Saga,
     ShardMessage,
     saga_watched_by,
 )
+from bahi.domain.sharding.spanning import SAGA_LIFE
 from bahi.domain.templating.model import Chart
 
 
-def handle_message(draft: Draft, message: ShardMessage) -> KeyOwnership | Stamp:
+def handle_message(draft: Draft, message: ShardMessage) -> KeyOwnership | Reserved | Entry | Stamp:
     """Apply another shard's message to the draft."""
     match message:
         case PassKey():
             return _pass_key(draft, message)
+        case ReserveCredits():
+            return _reserve_credits(draft, message)
         case Reserve():
             _reserve(draft, message)
         case Release():
             _release(draft, message.saga)
         case Deliver():
-            _deliver(draft, message)
+            record = _deliver(draft, message)
+            return record if isinstance(record, Entry) else record.stamp
     return Stamp(draft.seq, draft.recorded_at, LEDGER.principal, None, None)
 
 
 def accounts_of(message: ShardMessage, shard: int) -> list[str]:
     """Return the accounts that a message needs, beside those of any reserve that it ends."""
     match message:
-        case Reserve():
+        case Reserve() | ReserveCredits():
             return message.demand.accounts
         case Deliver(record=Change(subject=Terms(name=name))):
             return [name]
@@ -92,7 +100,7 @@ def _check_reserves(
         if key is not None and reserve.key == key:  # A copy's reserve would look like spent money.
             raise _key_is_busy(key)
         demand = reserve.demand
-        if not (insisted_on or demand.expected_versions or demand.conditions or demand.watched):
+        if not (insisted_on or demand.pins):
             continue
         if own and saga_watched_by(reserve.saga) == own.id:
             continue
@@ -139,6 +147,45 @@ def _reserve(draft: Draft, reserve: Reserve) -> None:
     draft.reserves[reserve.saga] = replace(reserve, made_at=draft.now)
 
 
+def _reserve_credits(draft: Draft, message: ReserveCredits) -> Reserved:
+    demand = message.demand
+    needs = demand.needs
+    accounts = {}
+    for leg in needs:
+        if not _is_harmless(draft, leg):
+            raise not_now(f"the entry must be tried before its credit to {leg.account} is reserved")
+        accounts[leg.account] = RemoteAccount(
+            draft.accounts[leg.account], draft.counters[leg.account]
+        )
+    _check_reserves(draft, message.key, accounts, ())
+    _set_aside(draft, demand.kind, None, reserve=needs)
+    deadline = draft.now + SAGA_LIFE
+    draft.reserves[message.saga] = Reserve(
+        message.saga, message.home, deadline, message.key, demand, draft.now
+    )
+    return Reserved(deadline, accounts)
+
+
+def _is_harmless(draft: Draft, leg: Leg) -> bool:
+    """Return whether no balance can refuse this credit, and its reserve can refuse no other entry.
+
+    Such a leg may be reserved out of its turn, and for an entry that will be refused.
+    """
+    if (account := draft.accounts.get(leg.account)) is None:
+        return False
+    terms, counters = account.terms, draft.counters[leg.account]
+    can_run_short = terms.normal == "debit" and terms.overdraft_limit is not None
+    turnover = counters.credits + counters.pending_credits - leg.amount
+    return (
+        leg.amount < 0
+        and leg.currency == terms.currency
+        and terms.status == "open"
+        and not (terms.shared or terms.limits or can_run_short)
+        and terms.ceiling is None
+        and turnover <= MAX_AMOUNT  # Far from the most that an account can hold.
+    )
+
+
 def _release(draft: Draft, saga: str) -> None:
     if reserve := draft.reserves.get(saga):
         demand = reserve.demand
@@ -158,22 +205,23 @@ def _set_aside(
         draft.counters[name] = replace(draft.counters[name], version=version)
 
 
-def _deliver(draft: Draft, message: Deliver) -> None:
-    source, seq, _ = address_of(message.origin)
-    received = draft.received.get(source, 0)
-    if seq <= received:
-        return  # Another server was quicker.
-    if message.after != received:
-        raise not_now(f"an earlier record of shard {source} has not arrived")
+def _deliver(draft: Draft, message: Deliver) -> Record:
+    source = address_of(message.origin).shard
+    # Ids have their time, so a record of a shard that was restored does not follow one it lost.
+    if message.after != draft.received.get(source, ""):
+        raise not_now(f"{message.origin} is not the next record from shard {source}")
     first = message.record.stamp
     stamp = Stamp(
         draft.seq + 1, draft.recorded_at, first.principal, None, None, approver=first.approver
     )
+    record: Record
     if isinstance(message.record, Entry):
-        draft.append(_part(draft, message.record, stamp))
+        record = _part(draft, message.record, stamp)
     else:
-        draft.append(_mirror(draft, message.record, stamp, message.origin))
-    draft.received[source] = seq
+        record = _mirror(draft, message.record, stamp, message.origin)
+    draft.append(record)
+    draft.received[source] = message.origin
+    return record
 
 
 def _part(draft: Draft, entry: Entry, stamp: Stamp) -> Entry:
@@ -182,7 +230,15 @@ def _part(draft: Draft, entry: Entry, stamp: Stamp) -> Entry:
         if shard == draft.shard and name not in draft.accounts:  # Lost in a restore.
             raise not_now(f"{entry.id} has a leg on {name}, which its shard lacks")
     _release(draft, entry.span.saga or "")
-    copy = replace(entry, stamp=stamp, span=None, is_part=True, redrives=None, redrive_reason=None)
+    copy = replace(
+        entry,
+        stamp=stamp,
+        span=None,
+        is_part=True,
+        follows=None,
+        redrives=None,
+        redrive_reason=None,
+    )
     part = clearing.book_part(draft, copy, entry.span)
     # Only so that the hold is listed for its accounts here. Its state and deadline stay at home.
     if part.type == "hold":

@@ -62,9 +62,12 @@ def carry_out(
 
     for entry, span in zip(entries, spans, strict=True):
         entry = replace(entry, span=span if span.places else None)
+        follows = {
+            shard: draft.sent[shard] for shard in span.places.values() if shard in draft.sent
+        }
         draft.append(clearing.book_part(draft, entry, span))
     _adopt(draft, trial, entry)
-    return wanted or entry
+    return wanted or replace(entry, follows=follows)
 
 
 def _original(draft: Draft, command: Command) -> Entry | None:

@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from bahi.domain.commands import (
     ApplyChart,
@@ -22,11 +23,12 @@ from bahi.domain.commands import (
     SetPeriods,
     SetPolicy,
     accounts_named,
-    depends_on,
     movement_of,
     target_of,
 )
+from bahi.domain.errors import Fault
 from bahi.domain.journal import Entry, address_of, locate_entry
+from bahi.domain.sharding.messages import Routing
 from bahi.ledger.books import Books
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import key_ownership
@@ -51,6 +53,16 @@ class Job(Struct, frozen=True, gc=False):
     home: int
     places: dict[str, int]  # Of its accounts, but for those that it can book on any shard.
     is_tied: bool  # Whether anything ties it to that home.
+    routing: Routing = Routing(None)  # What it has got so far from other shards.
+    obstacle: Fault | None = None  # Why one of its other shards could not be asked.
+
+    @property
+    def routed(self) -> Request:
+        """The request as it goes to its home."""
+        request, routing = self.request, self.routing
+        if request.routing:
+            routing = replace(routing, other_buckets=request.routing.other_buckets)
+        return replace(request, routing=routing)
 
     @property
     def shards(self) -> set[int]:
@@ -87,36 +99,6 @@ async def plan(books: Books, requests: Mapping[int, Request]) -> list[Job]:
     return jobs
 
 
-def first_wave(jobs: Sequence[Job], most: int) -> Sequence[Job]:
-    """Return as many of the first jobs as can run at once, with the outcome of running in order.
-
-    One home applies its jobs in order, so they may share its accounts. They may share another
-    shard's too, which judges their reserves in order, unless they go by what they read there.
-    """
-    users: dict[object, object] = {}
-    sizes: Counter[int] = Counter()
-    for count, job in enumerate(jobs):
-        visitor = object() if _goes_by_balances(job.request.command) else job.home
-        needs: dict[object, object] = {
-            (name, shard): job.home if shard == job.home else visitor
-            for name, shard in job.places.items()
-        }
-        if job.request.key is not None:
-            needs[job.request.key] = job.home
-        sizes[job.home] += 1
-        clashes = any(users.setdefault(thing, user) != user for thing, user in needs.items())
-        if clashes or sizes[job.home] > most:
-            return jobs[:count]
-    return jobs
-
-
-def _goes_by_balances(command: Command) -> bool:
-    """Return whether a command depends on balances. Force does, since it lists shortfalls."""
-    if isinstance(command, Post):
-        return bool(command.force or command.draw or depends_on(command))
-    return not isinstance(command, FollowUp) or command.force
-
-
 def _places(
     command: Command, directory: Mapping[str, Place], originals: Mapping[str, Entry]
 ) -> dict[str, int]:
@@ -140,10 +122,14 @@ def _home(books: Books, command: Command, places: dict[str, int], uses: Counter[
         return shard.number
     if not places:
         return None
-    # The account that a batch uses most, so that its items can go in one wave. Then the payer,
-    # so that its funds are judged where they are.
+    # The payer, so that its funds are judged where they are. But an account that a batch uses
+    # twice as often, so that its items can go in one wave.
     payers = _payers(command) if len(set(places.values())) > 1 else []
-    return places[max(places, key=lambda name: (uses[name], name in payers))]
+
+    def weight(name: str) -> tuple[int, bool]:
+        return (2 * uses[name], False) if name in payers else (uses[name], True)
+
+    return places[max(places, key=weight)]
 
 
 def _payers(command: Command) -> list[str]:
@@ -162,5 +148,7 @@ def shard_of_entry(books: Books, id: str) -> Shard | None:
 
 async def _originals(books: Books, commands: list[Command]) -> dict[str, Entry]:
     ids = {move.entry_id for move in map(movement_of, commands) if isinstance(move, FollowUp)}
+    if not ids:
+        return {}
     asked = [home.entry(id) for id in ids if (home := shard_of_entry(books, id))]
     return {entry.id: entry for entry in await asyncio.gather(*asked) if entry}

@@ -7,6 +7,7 @@ it was used. An unused one passes on again, so a malformed request does not use 
 
 import asyncio
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 
 from bahi.domain.errors import LedgerError
 from bahi.domain.sharding.messages import KeyOwnership, PassKey
@@ -23,9 +24,15 @@ _MOST_PASSES = 10  # In one attempt, if other requests keep taking the key away.
 
 def homes_of(books: Books, key: str) -> list[int]:
     """Return the homes that a key has had as shards were added. The last is its present one."""
-    founders = [shard.number for shard in books.shards if shard.is_founder and not shard.reserved]
-    added = [shard.number for shard in books.shards if not shard.is_founder and not shard.reserved]
-    return key_homes(key, founders, added)
+    return key_homes(key, *_keepers(books.shards))
+
+
+@lru_cache(maxsize=16)
+def _keepers(shards: tuple[Shard, ...]) -> tuple[list[int], list[int]]:
+    """Return the shards that are homes of keys: the founders, and those that were added."""
+    founders = [shard.number for shard in shards if shard.is_founder and not shard.reserved]
+    added = [shard.number for shard in shards if not shard.is_founder and not shard.reserved]
+    return founders, added
 
 
 async def claim(

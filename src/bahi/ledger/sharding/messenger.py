@@ -1,11 +1,11 @@
 """Sending shard messages, such as reserves and deliveries, to shards' writers."""
 
-import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterator, Sequence
+from itertools import repeat
 
 from bahi.domain.access.callers import LEDGER
 from bahi.domain.commands import Request, Submission
-from bahi.domain.decide import Rejection, Result
+from bahi.domain.decide import Decision, Rejection, Result
 from bahi.domain.errors import Code, Fault, Refusal
 from bahi.domain.sharding.messages import ShardMessage
 from bahi.ledger.shard import Shard
@@ -15,23 +15,14 @@ async def write_step(
     shard: Shard, submission: Submission, *, urgent: bool
 ) -> list[Result | Refusal]:
     """Write a step that decides no caller's request, so its failure leaves no outcome in doubt."""
-    try:
-        decision = await shard.inbox.put(submission, urgent=urgent)
-    except Fault as fault:
-        if fault.code in (Code.UNAVAILABLE, Code.INTERNAL_ERROR):
-            raise
-        detail = f"shard {shard.name} did not answer; nothing happened"
-        raise Fault(Code.UNAVAILABLE, detail) from fault
-    assert not isinstance(decision, Rejection)
-    return [verdict.result for verdict in decision]
+    return await _results(shard, shard.inbox.put(submission, urgent=urgent))
 
 
 async def run(
     shard: Shard, messages: Sequence[ShardMessage], shards: int | None = None
 ) -> list[Result | Refusal]:
     """Send messages to one shard, ahead of bulk work, and return their results."""
-    requests = tuple(Request(message, LEDGER) for message in messages)
-    return await write_step(shard, Submission(requests, shards=shards), urgent=True)
+    return await _results(shard, _send(shard, messages, shards))
 
 
 async def run_everywhere(
@@ -41,13 +32,35 @@ async def run_everywhere(
     by_shard: dict[Shard, list[ShardMessage]] = {}
     for shard, message in messages:
         by_shard.setdefault(shard, []).append(message)
+    sent = [(shard, _send(shard, its_own, shards)) for shard, its_own in by_shard.items()]
 
-    async def outcomes(shard: Shard) -> Sequence[Result | Refusal | Fault]:
+    results: dict[Shard, Iterator[Result | Refusal | Fault]] = {}
+    for shard, answer in sent:
         try:
-            return await run(shard, by_shard[shard], shards)
+            results[shard] = iter(await _results(shard, answer))
         except Fault as fault:
-            return [fault] * len(by_shard[shard])
+            results[shard] = repeat(fault)
+    return [next(results[shard]) for shard, _ in messages]
 
-    answers = await asyncio.gather(*map(outcomes, by_shard))
-    in_order = {shard: iter(answer) for shard, answer in zip(by_shard, answers, strict=True)}
-    return [next(in_order[shard]) for shard, _ in messages]
+
+def as_requests(messages: Sequence[ShardMessage]) -> tuple[Request, ...]:
+    """Return messages as the requests that a writer takes."""
+    return tuple([Request(message, LEDGER) for message in messages])
+
+
+def _send(
+    shard: Shard, messages: Sequence[ShardMessage], shards: int | None
+) -> Awaitable[Decision]:
+    return shard.inbox.put(Submission(as_requests(messages), shards=shards), urgent=True)
+
+
+async def _results(shard: Shard, answer: Awaitable[Decision]) -> list[Result | Refusal]:
+    try:
+        decision = await answer
+    except Fault as fault:
+        if fault.code in (Code.UNAVAILABLE, Code.INTERNAL_ERROR):
+            raise
+        detail = f"shard {shard.name} did not answer; nothing happened"
+        raise Fault(Code.UNAVAILABLE, detail) from fault
+    assert not isinstance(decision, Rejection)
+    return [verdict.result for verdict in decision]

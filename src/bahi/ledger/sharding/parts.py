@@ -1,16 +1,21 @@
-"""An entry's lines on other shards, with the versions and balances that they left there."""
+"""Booking an entry's parts on other shards, and reading the versions and balances they left."""
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, pairwise
+from operator import attrgetter
 
 from msgspec.structs import replace
 
+from bahi.domain.decide import Verdict
 from bahi.domain.errors import Fault
 from bahi.domain.journal import Entry, address_of
 from bahi.domain.sharding import clearing
+from bahi.domain.sharding.messages import Deliver
 from bahi.ledger.read import records
 from bahi.ledger.shard import Shard
-from bahi.ledger.sharding import relay
+from bahi.ledger.sharding import messenger, relay
 
 _DELIVERY_SECONDS = 3
 
@@ -18,20 +23,94 @@ _DELIVERY_SECONDS = 3
 async def completed(shards: Sequence[Shard], entry: Entry) -> Entry:
     """Fill in an entry's lines from its other shards, or mark it as in transit."""
     asked = [shard.look_up(_parts, entry.id) for shard in _others(shards, entry)]
-    for part in await asyncio.gather(*asked):
-        entry = clearing.filled(entry, part) if part else replace(entry, in_transit=True)
-    return entry
+    return _with_parts(entry, await asyncio.gather(*asked))
 
 
-async def delivered(shards: Sequence[Shard], entry: Entry) -> Entry:
-    """Return an entry once every shard has booked it, or in transit if that takes too long."""
-    home = shards[address_of(entry.id).shard]
-    try:
-        async with asyncio.timeout(_DELIVERY_SECONDS):
-            await relay.spread(home, _others(shards, entry))
-            return await completed(shards, entry)
-    except (Fault, TimeoutError):
-        return replace(entry, in_transit=True)
+async def delivered(shards: Sequence[Shard], entries: Sequence[Entry]) -> list[Entry]:
+    """Return entries once every shard has booked them, or in transit if that takes too long."""
+    asked = [
+        [
+            shard.coalesced(_hand_over, _home(shards, entry)).get(delivery)
+            if (delivery := delivery_of(entry, shard.number))
+            else asyncio.ensure_future(_relayed(shard, _home(shards, entry), entry.id))
+            for shard in _others(shards, entry)
+        ]
+        for entry in entries
+    ]
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_DELIVERY_SECONDS):  # Which cancels those that have not come.
+            await asyncio.gather(*chain(*asked), return_exceptions=True)
+    return [
+        _with_parts(entry, [_part_in(answer) for answer in answers])
+        for entry, answers in zip(entries, asked, strict=True)
+    ]
+
+
+async def arrived(
+    shards: Sequence[Shard], entries: Sequence[Entry], booked: Sequence[Verdict]
+) -> list[Entry]:
+    """Return entries whose one part each went along with other work, and got these verdicts."""
+    parts = [verdict.result for verdict in booked if isinstance(verdict.result, Entry)]
+    if len(parts) < len(entries):
+        return await delivered(shards, entries)
+    return [_with_parts(entry, [part]) for entry, part in zip(entries, parts, strict=True)]
+
+
+def is_due(entry: Entry, next_home: int | None) -> bool:
+    """Return whether an entry has parts to deliver now, and not with the next home's work."""
+    if entry.span is None:
+        return False
+    others = set(entry.span.places.values())
+    return others != {next_home} or others != (entry.follows or {}).keys()
+
+
+def delivery_of(entry: Entry, shard: int) -> Deliver | None:
+    """Return the message that books an entry on a shard, if its home has just decided it."""
+    after = entry.follows.get(shard) if entry.follows else None
+    return None if after is None else Deliver(entry.id, after, entry)
+
+
+async def _hand_over(
+    destination: Shard, source: Shard, deliveries: list[Deliver]
+) -> dict[Deliver, Entry]:
+    """Book entries straight from their verdicts, and return the parts.
+
+    The shard takes each only in its turn. If another server has an earlier one, or has brought
+    these already, the relay reads what is missing.
+    """
+    deliveries = sorted(deliveries, key=attrgetter("origin"))
+    booked: dict[str, Entry] = {}
+    if all(later.after == earlier.origin for earlier, later in pairwise(deliveries)):
+        results = await messenger.run(destination, deliveries)
+        booked = {part.id: part for part in results if isinstance(part, Entry)}
+    if missed := [delivery.origin for delivery in deliveries if delivery.origin not in booked]:
+        await relay.catch_up(source, destination, address_of(missed[-1]).seq)
+        booked |= await _parts(destination, missed)
+    return {
+        delivery: booked[delivery.origin] for delivery in deliveries if delivery.origin in booked
+    }
+
+
+async def _relayed(destination: Shard, source: Shard, id: str) -> Entry | None:
+    await relay.catch_up(source, destination, address_of(id).seq)
+    return await destination.look_up(_parts, id)
+
+
+def _part_in(answer: asyncio.Future[Entry | None]) -> Entry | None:
+    return None if answer.cancelled() or isinstance(answer.exception(), Fault) else answer.result()
+
+
+def _with_parts(entry: Entry, parts: Sequence[Entry | None]) -> Entry:
+    """Return an entry with the lines of its parts. If one is missing, it is in transit."""
+    if not all(parts):
+        entry = replace(clearing.without_remote_balances(entry), in_transit=True)
+    for part in filter(None, parts):
+        entry = clearing.filled(entry, part)
+    return replace(entry, follows=None)
+
+
+def _home(shards: Sequence[Shard], entry: Entry) -> Shard:
+    return shards[address_of(entry.id).shard]
 
 
 def _others(shards: Sequence[Shard], entry: Entry) -> list[Shard]:

@@ -1,6 +1,7 @@
 """Carrying each shard's records to the others that have a part in them, in order and once.
 
-A request does this for its own entry, and background work for whatever a request left undone.
+A request hands over its own entry without reading it (`parts.py`). This reads the outbox, for
+whatever a request left undone, and for reads that need every shard to be up to date.
 """
 
 import asyncio
@@ -22,13 +23,17 @@ from bahi.telemetry import metrics
 SQL = queries.load(__file__, "peers")
 
 _RECORDS_AT_ONCE = 500
+_EVERYTHING = 2**63 - 1
 
 log = structlog.get_logger()
 
 
-async def catch_up(source: Shard, destination: Shard) -> None:
-    """Return once the destination has all that the source had decided when this was called."""
-    await destination.coalesced(_deliver, source).get(None)
+async def catch_up(source: Shard, destination: Shard, through: int = _EVERYTHING) -> None:
+    """Return once the destination has all that the source had decided when this was called.
+
+    With `through`, later records than that one are left to the requests that are bringing them.
+    """
+    await destination.coalesced(_deliver, source).get(through)
 
 
 async def spread(source: Shard, shards: Sequence[Shard]) -> None:
@@ -45,7 +50,7 @@ async def progress_of(shard: Shard, shards: int) -> list[Row]:
 
 async def check_agreement(source: Shard, destination: Shard) -> None:
     """Fail if the destination has booked a record that the source has lost."""
-    await _waiting(source, destination, limit=1)
+    await _waiting(source, destination, through=0)
 
 
 async def release_overdue(shard: Shard, home: Shard) -> None:
@@ -80,7 +85,7 @@ async def keep_up(source: Shard, destination: Shard) -> int | None:
     assert progress
     if progress["confirmed"] < progress["sent"]:
         try:
-            await catch_up(source, destination)
+            await catch_up(source, destination, progress["sent"])
         except Fault:
             return int(progress["confirmed"])
         await source.background.query(
@@ -93,30 +98,37 @@ async def _progress(shard: Shard, peers: list[int]) -> dict[int, Row]:
     return dict(enumerate(await progress_of(shard, max(peers) + 1)))
 
 
-async def _deliver(destination: Shard, source: Shard, _: list[None]) -> dict[None, None]:
-    while True:
-        after, seqs = await _waiting(source, destination, _RECORDS_AT_ONCE)
-        if not seqs:
-            return {}
+async def _deliver(destination: Shard, source: Shard, goals: list[int]) -> dict[int, None]:
+    after, seqs = await _waiting(source, destination, max(goals))
+    while seqs:
         found = await source.read(source.lookups, records.records_at, seqs)
+        ids = [entry_id(source.number, seq, found[seq].stamp.created_at) for seq in seqs]
         deliveries = [
-            Deliver(entry_id(source.number, seq, found[seq].stamp.created_at), previous, found[seq])
-            for previous, seq in zip([after, *seqs], seqs, strict=False)
+            Deliver(id, previous, found[seq])
+            for seq, id, previous in zip(seqs, ids, [after, *ids], strict=False)
         ]
-        for result in await messenger.run(destination, deliveries):
-            if isinstance(result, Refusal):
-                log.warning("delivery_waits", shard=destination.name, cause=result.detail)
-                raise Fault(Code.UNAVAILABLE, result.detail)
-        if len(seqs) < _RECORDS_AT_ONCE:
-            return {}
+        results = await messenger.run(destination, deliveries)
+        if not isinstance(results[-1], Refusal) and len(seqs) < _RECORDS_AT_ONCE:
+            break
+        before = after
+        after, seqs = await _waiting(source, destination, max(goals))
+        # A record that another server brought first is refused too, but that is progress.
+        if isinstance(results[0], Refusal) and after == before:
+            log.warning("delivery_waits", shard=destination.name, cause=results[0].detail)
+            raise Fault(Code.UNAVAILABLE, results[0].detail)
+    return {}
 
 
-async def _waiting(source: Shard, destination: Shard, limit: int) -> tuple[int, list[int]]:
-    """Return the last of the source's records that the destination has, and the next ones."""
+async def _waiting(source: Shard, destination: Shard, through: int) -> tuple[str, list[int]]:
+    """Return the id of the source's last record that the destination has, and the next seqs."""
     last = await destination.lookups.query(SQL["received"], source=source.number)
     after = last[0]["source_seq"] if last else 0
     rows = await source.lookups.query(
-        SQL["outbox"], shard=destination.number, first=after, limit=limit + len(last)
+        SQL["outbox"],
+        shard=destination.number,
+        first=after,
+        last=max(after, through),
+        limit=_RECORDS_AT_ONCE + len(last),
     )
     if last and (not rows or tuple(rows[0]) != tuple(last[0])):
         detail = (
@@ -125,4 +137,5 @@ async def _waiting(source: Shard, destination: Shard, limit: int) -> tuple[int, 
         )
         log.error("journals_disagree", cause=detail)
         raise Fault(Code.UNAVAILABLE, detail)
-    return after, [row["seq"] for row in rows[len(last) :]]
+    id = entry_id(source.number, after, last[0]["decided_at"]) if last else ""
+    return id, [row["seq"] for row in rows[len(last) :]]

@@ -5,17 +5,18 @@
    account's version or balance, `watches.py` keeps that account's holds still too.
 3. Decide at home. That one commit is the outcome.
 4. Deliver the parts, or release the reserves. If the request dies, the relay does it.
+
+A job that comes with its reserve (`early_reserves.py`) begins at step 3.
 """
 
 import asyncio
 import secrets
-from collections.abc import Sequence
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from bahi.domain.accounts import Account
-from bahi.domain.commands import Request, Submission, Void, movement_of
+from bahi.domain.commands import Submission, Void, movement_of
 from bahi.domain.decide import Rejection, Verdict, must_wait
 from bahi.domain.errors import Code, Fault, LedgerError
 from bahi.domain.journal import Entry, LedgerWide, Stamp
@@ -31,42 +32,39 @@ from bahi.storage.postgres.connections import Row
 SQL = queries.load(__file__, "peers")
 
 
+def must_rehearse(job: Job) -> bool:
+    """Return whether a job has still to learn what other shards must reserve for it."""
+    if job.routing.reserved or job.routing.passes is None or not job.remote_accounts:
+        return False
+    return not isinstance(movement_of(job.request.command), Void)
+
+
 async def carry_out(
-    books: Books, home: Shard, jobs: Sequence[Job], passes: Sequence[int | None]
+    books: Books, jobs: list[Job], arriving: Sequence[Entry], next_home: int | None
 ) -> list[Verdict]:
-    """Decide jobs at their home, and return their verdicts once the other shards are up to date.
+    """Decide jobs at their one home, and return once the other shards are up to date.
 
-    `passes` says how often each job's key has changed owner, or is None if the job can only replay.
+    `arriving` are earlier entries whose parts that home books first, in the same commit. Their
+    verdicts come first. An entry whose only part is for `next_home` is left to arrive there so.
     """
-    away: dict[int, Fault] = {}
-    routings = [Routing(count) for count in passes]
-    spanning = [n for n, job in enumerate(jobs) if passes[n] is not None and _needs_remote(job)]
-    seen = await asyncio.gather(*(_read_remote(books, jobs[n]) for n in spanning))
-    first_use = {name: n for n, job in reversed(list(enumerate(jobs))) for name in job.places}
-    for n, remote in zip(spanning, seen, strict=True):
-        if isinstance(remote, Fault):
-            away[n] = remote
-        if isinstance(remote, dict):
-            is_behind = any(first_use[name] < n for name in remote)
-            routings[n] = Routing(passes[n], secrets.token_hex(12), remote, is_behind)
-        else:
-            routings[n] = Routing(None)  # Its home may still have an answer to repeat.
-    requests = [_routed(job.request, route) for job, route in zip(jobs, routings, strict=True)]
-
+    home = books.shards[jobs[0].home]
     placed: list[watches.Watch] = []
     try:
-        sagas = await _reserve(books, home, requests, placed) if spanning else {}
-        for n, saga in sagas.items():
-            requests[n] = _routed(requests[n], replace(routings[n], reserved=saga))
-        verdicts = await _decide(books, home, requests, sagas)
-        if 0 in away and must_wait(verdicts[0].result):
-            raise away[0]
-        return await finish(books, home, verdicts)
+        if any(map(must_rehearse, jobs)):
+            jobs = await _prepared(books, home, jobs, placed)
+        booked, verdicts = await _decide(books, home, jobs, arriving)
+        if jobs[0].obstacle and must_wait(verdicts[0].result):
+            raise jobs[0].obstacle
+        arrived = await parts.arrived(books.shards, arriving, booked) if arriving else []
+        return [*map(Verdict, arrived), *await finish(books, home, verdicts, next_home)]
     finally:
-        await watches.lift(placed)
+        if placed:
+            await watches.lift(placed)
 
 
-async def finish(books: Books, home: Shard, verdicts: list[Verdict]) -> list[Verdict]:
+async def finish(
+    books: Books, home: Shard, verdicts: list[Verdict], next_home: int | None = None
+) -> list[Verdict]:
     """Bring the other shards up to date with these verdicts, before any is answered."""
     results = [verdict.result for verdict in verdicts]
     shared = [
@@ -81,14 +79,15 @@ async def finish(books: Books, home: Shard, verdicts: list[Verdict]) -> list[Ver
             detail = "the change is made, but has not reached every shard; send it again"
             raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
 
-    spanning = {
-        n: result for n, result in enumerate(results) if isinstance(result, Entry) and result.span
+    due = {
+        n: result
+        for n, result in enumerate(results)
+        if isinstance(result, Entry) and parts.is_due(result, next_home)
     }
-    entries = await asyncio.gather(
-        *(parts.delivered(books.shards, entry) for entry in spanning.values())
-    )
+    if not due:
+        return verdicts
     finished = list(verdicts)
-    for n, entry in zip(spanning, entries, strict=True):
+    for n, entry in zip(due, await parts.delivered(books.shards, list(due.values())), strict=True):
         finished[n] = replace(verdicts[n], result=entry)
     return finished
 
@@ -112,14 +111,34 @@ async def find_shared(books: Books, job: Job) -> bool:
     return bool(rows)
 
 
-def _routed(request: Request, routing: Routing) -> Request:
-    if request.routing:
-        routing = replace(routing, other_buckets=request.routing.other_buckets)
-    return replace(request, routing=routing)
+async def release_unused(books: Books, jobs: Iterable[Job]) -> None:
+    """Release the reserves of jobs that their homes have not decided, and will not be sent."""
+    await _release(books, [(job, None) for job in jobs])
 
 
-def _needs_remote(job: Job) -> bool:
-    return bool(job.remote_accounts) and not isinstance(movement_of(job.request.command), Void)
+async def _prepared(
+    books: Books, home: Shard, jobs: list[Job], placed: list[watches.Watch]
+) -> list[Job]:
+    """Return the jobs with the remote accounts and the reserves that they lack."""
+    spanning = [n for n, job in enumerate(jobs) if must_rehearse(job)]
+    seen = await asyncio.gather(*(_read_remote(books, jobs[n]) for n in spanning))
+    first_use = {name: n for n, job in reversed(list(enumerate(jobs))) for name in job.places}
+    jobs = list(jobs)
+    for n, remote in zip(spanning, seen, strict=True):
+        if isinstance(remote, dict):
+            is_behind = any(first_use[name] < n for name in remote)
+            routing = Routing(jobs[n].routing.passes, secrets.token_hex(12), remote, is_behind)
+            jobs[n] = replace(jobs[n], routing=routing)
+        else:  # Its home may still have an answer to repeat.
+            jobs[n] = replace(jobs[n], routing=Routing(None), obstacle=remote)
+    try:
+        sagas = await _reserve(books, home, jobs, placed)
+    except Fault:
+        await release_unused(books, jobs)
+        raise
+    for n, saga in sagas.items():
+        jobs[n] = replace(jobs[n], routing=replace(jobs[n].routing, reserved=saga))
+    return jobs
 
 
 async def _read_remote(books: Books, job: Job) -> dict[str, RemoteAccount] | Fault | None:
@@ -154,13 +173,17 @@ async def _accounts(
 
 
 async def _reserve(
-    books: Books, home: Shard, requests: list[Request], placed: list[watches.Watch]
+    books: Books, home: Shard, jobs: list[Job], placed: list[watches.Watch]
 ) -> dict[int, Saga]:
     """Reserve on the other shards. Return the sagas that succeeded, by their request's index."""
-    rehearsal = Submission(tuple(requests), shards=len(books.shards), routed=True, rehearsal=True)
-    results = await messenger.write_step(home, rehearsal, urgent=False)
-    reached = takewhile(lambda result: isinstance(result, Saga) or not must_wait(result), results)
-    sagas = {n: result for n, result in enumerate(reached) if isinstance(result, Saga)}
+    requests = tuple(job.routed for job in jobs)
+    rehearsal = Submission(requests, shards=len(books.shards), routed=True, rehearsal=True)
+    sagas = {}
+    for n, result in enumerate(await messenger.write_step(home, rehearsal, urgent=False)):
+        if isinstance(result, Saga) and not jobs[n].routing.reserved:
+            sagas[n] = result
+        elif must_wait(result):  # As one does whose early reserve is past its deadline.
+            break
     asked = [
         (
             n,
@@ -197,28 +220,36 @@ async def _reserve(
 
 
 async def _decide(
-    books: Books, home: Shard, requests: list[Request], sagas: dict[int, Saga]
-) -> list[Verdict]:
-    submission = Submission(tuple(requests), shards=len(books.shards), routed=True)
+    books: Books, home: Shard, jobs: list[Job], arriving: Sequence[Entry]
+) -> tuple[list[Verdict], list[Verdict]]:
+    """Return the home's verdicts on the arriving parts, and on the jobs."""
+    requests = tuple([job.routed for job in jobs])
+    if arriving:
+        deliveries = [parts.delivery_of(entry, home.number) for entry in arriving]
+        requests = messenger.as_requests(list(filter(None, deliveries))) + requests
     try:
-        verdicts = await home.inbox.put(submission)
+        verdicts = await home.inbox.put(Submission(requests, shards=len(books.shards), routed=True))
     except Fault as fault:
         if fault.code is not Code.OUTCOME_UNKNOWN:
-            await _release(books, [(saga, None) for saga in sagas.values()])
+            await release_unused(books, jobs)
         raise
     assert not isinstance(verdicts, Rejection)
-    if sagas:
-        await _release(books, [(saga, verdicts[n].result) for n, saga in sagas.items()])
-    return verdicts
+    booked, verdicts = verdicts[: len(arriving)], verdicts[len(arriving) :]
+    await _release(books, zip(jobs, [verdict.result for verdict in verdicts], strict=True))
+    return booked, verdicts
 
 
-async def _release(books: Books, outcomes: list[tuple[Saga, object]]) -> None:
+async def _release(books: Books, outcomes: Iterable[tuple[Job, object]]) -> None:
     """Release each reserve that no part will replace. The relay frees any that this cannot."""
     releases = []
-    for saga, result in outcomes:
-        span = result.span if isinstance(result, Entry) else None
-        taken = span.places.values() if span and span.saga == saga.id else ()
-        releases += [
-            (books.shards[shard], Release(saga.id)) for shard in saga.demands if shard not in taken
-        ]
-    await messenger.run_everywhere(releases)
+    for job, result in outcomes:
+        if saga := job.routing.reserved:
+            span = result.span if isinstance(result, Entry) else None
+            taken = span.places.values() if span and span.saga == saga.id else ()
+            releases += [
+                (books.shards[shard], Release(saga.id))
+                for shard in saga.demands
+                if shard not in taken
+            ]
+    if releases:
+        await messenger.run_everywhere(releases)

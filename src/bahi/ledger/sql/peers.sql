@@ -21,9 +21,9 @@ SELECT source_seq, decided_at FROM arrivals WHERE source = $source ORDER BY seq 
 -- name: outbox
 -- Shard -1 is every shard.
 SELECT seq, created_at FROM (
-    (SELECT * FROM outbox WHERE shard = $shard AND seq >= $first ORDER BY seq LIMIT $limit)
+    (SELECT * FROM outbox WHERE shard = $shard AND seq BETWEEN $first AND $last ORDER BY seq LIMIT $limit)
     UNION ALL
-    (SELECT * FROM outbox WHERE shard = -1 AND seq >= $first ORDER BY seq LIMIT $limit)
+    (SELECT * FROM outbox WHERE shard = -1 AND seq BETWEEN $first AND $last ORDER BY seq LIMIT $limit)
 ) AS waiting
 ORDER BY seq LIMIT $limit
 

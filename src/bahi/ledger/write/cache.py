@@ -49,16 +49,17 @@ class Head(Struct, frozen=True, gc=False):
 
 
 class Peers(Struct, frozen=True):
-    """All that a shard has set aside for the other shards, and how much it has had from each."""
+    """All that a shard has set aside for the other shards, and how far its exchange with each has got."""
 
     reserves: dict[str, Reserve]  # By saga.
-    received: dict[int, int]  # By shard, its last seq.
+    received: dict[int, str]  # By shard, the id of the last record from it.
+    sent: dict[int, str]  # And of the last for it.
 
     def after(self, draft: Draft) -> "Peers":
         """Return the state that saving a draft leaves."""
         reserves = {**self.reserves, **draft.reserves}
         standing = {saga: reserve for saga, reserve in reserves.items() if reserve}
-        return Peers(standing, {**self.received, **draft.received})
+        return Peers(standing, {**self.received, **draft.received}, {**self.sent, **draft.sent})
 
 
 class Cache:

@@ -126,7 +126,7 @@ async def from_database(
     peers = None
     if needs.has_peers:
         peers = cache.peers if cache.head == head else None
-        peers = peers or await load_peers.read(connection)
+        peers = peers or await load_peers.read(connection, needs.shard)
         if keys:
             await load_peers.load_key_owners(connection, draft, keys)
         if ended := load_peers.ended_holds(needs.unusual):

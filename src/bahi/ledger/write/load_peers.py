@@ -8,7 +8,14 @@ from bahi.domain.commands import Command, Request, depends_on
 from bahi.domain.draft import Draft
 from bahi.domain.journal import Entry
 from bahi.domain.sharding import clearing, peers
-from bahi.domain.sharding.messages import Deliver, KeyOwnership, Release, Reserve, ShardMessage
+from bahi.domain.sharding.messages import (
+    Deliver,
+    KeyOwnership,
+    Release,
+    Reserve,
+    ReserveCredits,
+    ShardMessage,
+)
 from bahi.ledger.read import records
 from bahi.ledger.read.records import Recalled
 from bahi.ledger.write.cache import Peers
@@ -32,13 +39,15 @@ def ended_holds(commands: Sequence[Command]) -> list[str]:
     return [entry.target_id or "" for entry in _arriving(commands) if entry.ending]
 
 
-async def read(connection: Connection) -> Peers:
-    """Read every reserve that stands, and the last record that has come from each shard."""
+async def read(connection: Connection, shard: int) -> Peers:
+    """Read every reserve that stands, and the last records from and for each shard."""
     reserves = await connection.fetch(SQL["reserves"])
     received = await connection.fetch(SQL["received"])
+    sent = await connection.fetch(*queries.bind(SQL["sent"], shard=shard))
     return Peers(
         {row["saga"]: decode(row["reserve"], type=Reserve) for row in reserves},
-        {row["source"]: row["seq"] for row in received},
+        {row["source"]: row["id"] for row in received},
+        {row["peer"]: row["id"] for row in sent},
     )
 
 
@@ -60,6 +69,7 @@ async def load_parts(
 def fill(draft: Draft, requests: Sequence[Request], known: Peers) -> list[str]:
     """Add the state that concerns other shards to a draft. Return more accounts that it needs."""
     draft.received.update(known.received)
+    draft.sent.update(known.sent)
     reserves = _reserves_for(requests, known) if known.reserves else []
     draft.reserves.update((reserve.saga, reserve) for reserve in reserves)
     names = [name for reserve in reserves for name in reserve.demand.accounts]
@@ -72,8 +82,8 @@ def fill(draft: Draft, requests: Sequence[Request], known: Peers) -> list[str]:
 def _reserves_for(requests: Sequence[Request], known: Peers) -> list[Reserve]:
     """Return the reserves that these requests end, and those that may be in their way."""
     commands = [request.command for request in requests]
-    asked = [command for command in commands if isinstance(command, Reserve)]
-    if any(map(depends_on, commands)) or any(reserve.demand.depends_on for reserve in asked):
+    asked = [command for command in commands if isinstance(command, Reserve | ReserveCredits)]
+    if any(map(depends_on, commands)) or any(reserve.demand.pins for reserve in asked):
         return list(known.reserves.values())
     sagas = {command.saga for command in commands if isinstance(command, Release)}
     sagas |= {entry.span.saga for entry in _arriving(commands) if entry.span and entry.span.saga}
@@ -82,7 +92,7 @@ def _reserves_for(requests: Sequence[Request], known: Peers) -> list[Reserve]:
     return [
         reserve
         for reserve in known.reserves.values()
-        if reserve.saga in sagas or reserve.key in keys or reserve.demand.depends_on
+        if reserve.saga in sagas or reserve.key in keys or reserve.demand.pins
     ]
 
 

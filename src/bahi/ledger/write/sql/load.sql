@@ -51,7 +51,19 @@ SELECT key, shard, passes
 FROM unnest($keys::text[]) AS key JOIN passed_keys ON digest = key_digest(key)
 
 -- name: received
-SELECT source, source_seq AS seq FROM last_arrivals
+SELECT source, id_of(source, source_seq, decided_at) AS id FROM last_arrivals
+
+-- name: sent
+-- For each shard, the last record that this one has for it. In the outbox, -1 is every shard.
+SELECT peer, coalesce((
+    SELECT id_of($shard, seq, created_at) FROM (
+        (SELECT * FROM outbox WHERE shard = peer ORDER BY seq DESC LIMIT 1)
+        UNION ALL
+        (SELECT * FROM outbox WHERE shard = -1 ORDER BY seq DESC LIMIT 1)
+    ) AS latest
+    ORDER BY seq DESC LIMIT 1
+), '') AS id
+FROM head, generate_series(0, head.shards - 1) AS peer
 
 -- name: reserves
 SELECT saga, reserve FROM reserves

@@ -1,0 +1,65 @@
+"""Reserving an entry's credits on another shard before its home has tried it.
+
+A plain entry's legs say what it needs there, so it takes no reading and no rehearsal. The shard
+agrees only if the reserve can change no decision. Otherwise the entry goes the long way.
+"""
+
+import secrets
+
+from msgspec.structs import replace
+
+from bahi.domain.access.permissions import authorise_request
+from bahi.domain.commands import Post
+from bahi.domain.errors import Fault, Refusal
+from bahi.domain.sharding.messages import Demand, ReserveCredits, Reserved, Routing, Saga
+from bahi.ledger.books import Books
+from bahi.ledger.shard import Shard
+from bahi.ledger.sharding import messenger
+from bahi.ledger.sharding.homes import Job
+
+
+def is_plain(job: Job) -> bool:
+    """Return whether a job is a new entry that states all its legs, and sets no condition."""
+    post = job.request.command
+    if not isinstance(post, Post):
+        return False
+    has_derived_legs = post.draw or post.split or post.fx
+    has_conditions = post.expected_versions or post.conditions
+    return not (has_derived_legs or has_conditions or post.corrects or post.force)
+
+
+async def reserve(books: Books, jobs: list[Job]) -> list[Job]:
+    """Return the jobs, each with its reserve if it could get one. All of them must be plain."""
+    asked = {n: message for n, job in enumerate(jobs) if (message := _message(books, job))}
+    if not asked:
+        return jobs
+    answers = await messenger.run_everywhere(list(asked.values()), len(books.shards))
+    ready = list(jobs)
+    for (n, (shard, message)), answer in zip(asked.items(), answers, strict=True):
+        job = jobs[n]
+        if isinstance(answer, Reserved):
+            saga = Saga(message.saga, job.home, answer.deadline, {shard.number: message.demand})
+            routing = Routing(job.routing.passes, saga.id, answer.accounts, reserved=saga)
+            ready[n] = replace(job, routing=routing)
+        elif isinstance(answer, Fault):  # Its home may still have an answer to repeat.
+            ready[n] = replace(job, routing=Routing(None), obstacle=answer)
+    return ready
+
+
+def _message(books: Books, job: Job) -> tuple[Shard, ReserveCredits] | None:
+    """Return what to ask of which shard, if a job only credits accounts on one other."""
+    remote = job.remote_accounts
+    if not remote or job.routing.passes is None:
+        return None
+    request, post = job.request, job.request.command
+    assert isinstance(post, Post)
+    shard, *more_shards = set(remote.values())
+    legs = tuple([leg for leg in post.legs if leg.account in remote])
+    if more_shards or any(leg.amount >= 0 for leg in legs):
+        return None
+    try:
+        authorise_request(request.caller, post)
+    except Refusal:
+        return None
+    demand = Demand((), legs, (), post.kind) if post.pending else Demand(legs, (), (), post.kind)
+    return books.shards[shard], ReserveCredits(secrets.token_hex(12), job.home, request.key, demand)
