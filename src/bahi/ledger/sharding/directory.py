@@ -36,6 +36,10 @@ class Directory:
         self._kept: OrderedDict[str, Place] = OrderedDict()
         self._lookups = Coalescer(self._fetch)
 
+    def known(self, name: str) -> Place | None:
+        """Return a name's place, if that takes no query."""
+        return self._kept.get(name)
+
     async def find(self, names: Iterable[str]) -> dict[str, Place]:
         """Return the places of these names. A name can have its place before its account opens."""
         kept = {name: self._kept.get(name) for name in names}

@@ -9,7 +9,7 @@ import secrets
 from msgspec.structs import replace
 
 from bahi.domain.access.permissions import authorise_request
-from bahi.domain.commands import Post
+from bahi.domain.commands import Command, Post
 from bahi.domain.errors import Fault, Refusal
 from bahi.domain.sharding.messages import Demand, ReserveCredits, Reserved, Routing, Saga
 from bahi.ledger.books import Books
@@ -18,9 +18,8 @@ from bahi.ledger.sharding import messenger
 from bahi.ledger.sharding.homes import Job
 
 
-def is_plain(job: Job) -> bool:
-    """Return whether a job is a new entry that states all its legs, and sets no condition."""
-    post = job.request.command
+def is_plain(post: Command) -> bool:
+    """Return whether a command is a new entry that states all its legs, and sets no condition."""
     if not isinstance(post, Post):
         return False
     has_derived_legs = post.draw or post.split or post.fx

@@ -99,6 +99,19 @@ async def plan(books: Books, requests: Mapping[int, Request]) -> list[Job]:
     return jobs
 
 
+def plan_known(books: Books, request: Request, key_home: int) -> Job | None:
+    """Choose the home of a lone new entry as `plan` would, unless that would take a query."""
+    places = {}
+    for name in accounts_named(request.command):
+        if (place := books.directory.known(name)) is None:
+            return None
+        if not place.shared:
+            places[name] = place.shard
+    if not places:
+        return Job(0, request, key_home, places, is_tied=False)
+    return Job(0, request, _shard_among(request.command, places, {}), places, is_tied=True)
+
+
 def _places(
     command: Command, directory: Mapping[str, Place], originals: Mapping[str, Entry]
 ) -> dict[str, int]:
@@ -120,14 +133,22 @@ def _home(books: Books, command: Command, places: dict[str, int], uses: Counter[
         return 0
     if shard := shard_of_entry(books, target_of(command) or ""):
         return shard.number
-    if not places:
-        return None
-    # The payer, so that its funds are judged where they are. But an account that a batch uses
-    # twice as often, so that its items can go in one wave.
-    payers = _payers(command) if len(set(places.values())) > 1 else []
+    return _shard_among(command, places, uses) if places else None
+
+
+def _shard_among(command: Command, places: dict[str, int], uses: Mapping[str, int]) -> int:
+    """Return the payer's shard, so that its funds are judged where they are.
+
+    But prefer an account that a batch uses twice as often, so that its items can go in one wave.
+    """
+    shard, *others = set(places.values())
+    if not others:
+        return shard
+    payers = _payers(command)
 
     def weight(name: str) -> tuple[int, bool]:
-        return (2 * uses[name], False) if name in payers else (uses[name], True)
+        count = uses.get(name, 1)
+        return (2 * count, False) if name in payers else (count, True)
 
     return places[max(places, key=weight)]
 

@@ -11,7 +11,7 @@ from bahi.domain.decide import Decision, Rejection, Verdict, must_wait
 from bahi.domain.errors import Code, Fault, Refusal, quoted
 from bahi.domain.sharding.messages import Routing
 from bahi.ledger.books import Books
-from bahi.ledger.sharding import homes, key_ownership, placement, sagas, waves
+from bahi.ledger.sharding import homes, key_ownership, placement, sagas, singles, waves
 from bahi.ledger.sharding.homes import Job
 from bahi.ledger.sharding.patience import Patience
 from bahi.ledger.write.inbox import is_bulk
@@ -19,6 +19,9 @@ from bahi.ledger.write.inbox import is_bulk
 
 async def submit(books: Books, submission: Submission) -> Decision:
     """Have each request decided at its home, and return the verdicts in order."""
+    is_single = len(submission.requests) == 1 and not submission.atomic
+    if is_single and (verdict := await singles.submit(books, submission.requests[0])):
+        return [verdict]
     refusals = await placement.place_accounts(books, submission.requests)
     if submission.atomic:
         if refusals:

@@ -35,7 +35,7 @@ async def run(books: Books, waiting: list[Job], verdicts: dict[int, Verdict]) ->
         tried = list(chain(*waves))
         ready = await _with_keys(books, tried, confirm=patience.has_waited)
         # A reserve that is made first is no use while a home's head is in the future, for one.
-        if not has_waited and all(map(early_reserves.is_plain, tried)):
+        if not has_waited and _are_plain(tried):
             ready = await early_reserves.reserve(books, ready)
         in_order = iter(ready)
         cause = await _run_waves(
@@ -64,7 +64,7 @@ def _first_waves(jobs: list[Job], most: int) -> list[Wave]:
     count = 0
     for wave in _waves(jobs, most):
         its_keys = {job.request.key for job in wave} - {None}
-        if not all(map(early_reserves.is_plain, wave)) or not keys.isdisjoint(its_keys):
+        if not _are_plain(wave) or not keys.isdisjoint(its_keys):
             return waves or [wave]
         waves.append(wave)
         keys |= its_keys
@@ -72,6 +72,10 @@ def _first_waves(jobs: list[Job], most: int) -> list[Wave]:
         if count >= most:
             break
     return waves
+
+
+def _are_plain(jobs: list[Job]) -> bool:
+    return all(early_reserves.is_plain(job.request.command) for job in jobs)
 
 
 def _waves(jobs: Sequence[Job], most: int) -> Iterator[Wave]:

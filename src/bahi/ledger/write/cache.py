@@ -49,7 +49,7 @@ class Head(Struct, frozen=True, gc=False):
 
 
 class Peers(Struct, frozen=True):
-    """All that a shard has set aside for the other shards, and how far its exchange with each has got."""
+    """All that a shard has set aside for the others, and the last records from and for each."""
 
     reserves: dict[str, Reserve]  # By saga.
     received: dict[int, str]  # By shard, the id of the last record from it.
