@@ -300,4 +300,9 @@ def locate_entry(id: str) -> Address | None:
 
 def address_of(id: str) -> Address:
     """Return the place that a well-formed id stands for."""
-    return Address(int(id[17:20], 16), int(id[20:], 16), EPOCH + int(id[3:17], 16) * TICK)
+    return Address(home_of(id), int(id[20:], 16), EPOCH + int(id[3:17], 16) * TICK)
+
+
+def home_of(id: str) -> int:
+    """Return the number of the shard that a well-formed id names."""
+    return int(id[17:20], 16)

@@ -4,8 +4,6 @@ Each ordered pair of shards has one for each currency, with a bucket on both. Wh
 for the other's legs, the other takes out, so the two sum to 0 once nothing is in transit.
 """
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
 from bahi.domain.accounts import OWN_PREFIX, Terms
@@ -13,7 +11,7 @@ from bahi.domain.chart import add_account
 from bahi.domain.draft import Draft
 from bahi.domain.entries.bookings import book
 from bahi.domain.entries.legs import Leg, Legs, merged
-from bahi.domain.journal import Entry, Line, Span, address_of
+from bahi.domain.journal import Entry, Line, Span, home_of
 
 NO_SHARD = -1  # Where a clearing account lives.
 
@@ -43,17 +41,22 @@ def local_accounts(entry: Entry) -> list[str]:
 
 def part_accounts(span: Span, home: int, shard: int) -> list[str]:
     """Return the accounts of one shard's part, with its clearing accounts."""
-    return [
-        leg.account for leg in _part(span.post + span.reserve + span.release, span, home, shard)
-    ]
+    names = []
+    for leg in span.post + span.reserve + span.release:
+        place = span.places.get(leg.account, home)
+        if place == shard:
+            names.append(leg.account)
+        if place != home and shard in (home, place):
+            names.append(clearing_account(home, place, leg.currency))
+    return names
 
 
 def book_part(draft: Draft, entry: Entry, span: Span) -> Entry:
     """Book this shard's part of an entry, and return the entry as this shard stores it."""
-    home = address_of(entry.id).shard
-    post, reserve, release = (
-        _part(legs, span, home, draft.shard) for legs in (span.post, span.reserve, span.release)
-    )
+    home = home_of(entry.id)
+    post = _part(span.post, span, home, draft.shard)
+    reserve = _part(span.reserve, span, home, draft.shard)
+    release = _part(span.release, span, home, draft.shard)
     for leg in post + reserve + release:
         if leg.account not in draft.accounts:
             _open_clearing(draft, leg)
@@ -102,9 +105,11 @@ def without_remote_balances(entry: Entry) -> Entry:
 def filled(entry: Entry, part: Entry) -> Entry:
     """Return the entry with the versions and balances that one of its parts has booked."""
 
-    def fill(lines: Iterable[Line], booked: tuple[Line, ...]) -> tuple[Line, ...]:
+    def fill(lines: tuple[Line, ...], booked: tuple[Line, ...]) -> tuple[Line, ...]:
+        if not booked:
+            return lines
         names, in_order = {line.account for line in booked}, iter(booked)
-        return tuple(next(in_order) if line.account in names else line for line in lines)
+        return tuple([next(in_order) if line.account in names else line for line in lines])
 
     return replace(
         entry,
@@ -119,14 +124,12 @@ def _part(legs: Legs, span: Span, home: int, shard: int) -> Legs:
     own, cleared = [], []
     for leg in legs:
         place = span.places.get(leg.account, home)
-        clearing = clearing_account(home, place, leg.currency)
         if place == shard:
             own.append(leg)
-        if place != home and shard == home:
-            cleared.append(Leg(clearing, leg.amount, leg.currency))
-        elif place != home and shard == place:
-            cleared.append(Leg(clearing, -leg.amount, leg.currency))
-    return (*own, *merged(cleared))
+        if place != home and shard in (home, place):
+            amount = leg.amount if shard == home else -leg.amount
+            cleared.append(Leg(clearing_account(home, place, leg.currency), amount, leg.currency))
+    return (*own, *(merged(cleared) if len(cleared) > 1 else cleared))
 
 
 def _open_clearing(draft: Draft, leg: Leg) -> None:

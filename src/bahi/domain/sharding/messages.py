@@ -40,7 +40,8 @@ class Demand(Struct, frozen=True, omit_defaults=True):
     @property
     def needs(self) -> Legs:
         """Return the legs that no hold has reserved already."""
-        return excess(self.post + self.reserve, self.release)
+        legs = self.post + self.reserve
+        return legs if len(legs) == 1 and not self.release else excess(legs, self.release)
 
     @property
     def pins(self) -> bool:

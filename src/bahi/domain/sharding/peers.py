@@ -24,7 +24,7 @@ from bahi.domain.journal import (
     Policy,
     Record,
     Stamp,
-    address_of,
+    home_of,
 )
 from bahi.domain.money import MAX_AMOUNT, Currency
 from bahi.domain.sharding import clearing
@@ -70,7 +70,7 @@ def accounts_of(message: ShardMessage, shard: int) -> list[str]:
         case Deliver(record=Change(subject=Terms(name=name))):
             return [name]
         case Deliver(record=Entry(span=span)) if span:
-            return clearing.part_accounts(span, address_of(message.origin).shard, shard)
+            return clearing.part_accounts(span, home_of(message.origin), shard)
     return []
 
 
@@ -206,7 +206,7 @@ def _set_aside(
 
 
 def _deliver(draft: Draft, message: Deliver) -> Record:
-    source = address_of(message.origin).shard
+    source = home_of(message.origin)
     # Ids have their time, so a record of a shard that was restored does not follow one it lost.
     if message.after != draft.received.get(source, ""):
         raise not_now(f"{message.origin} is not the next record from shard {source}")
@@ -256,7 +256,7 @@ def _mirror(draft: Draft, change: Change, stamp: Stamp, origin: str) -> Change:
             if bucket := draft.accounts.get(subject.name):
                 draft.accounts[subject.name] = replace(bucket, terms=subject)
             else:
-                add_account(draft, subject, address_of(origin).shard)
+                add_account(draft, subject, home_of(origin))
             return Change(stamp, "account.mirrored", subject, origin)
         case Currency():
             draft.currencies[subject.code] = subject

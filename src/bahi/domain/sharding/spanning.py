@@ -5,13 +5,25 @@ A refusal stands. Success needs the other shards to have reserved exactly what t
 until they have, the outcome is the saga that asks them to.
 """
 
+import dataclasses
+from collections import ChainMap
 from collections.abc import Callable
 from datetime import timedelta
 
 from msgspec.structs import replace
 
 from bahi.domain.accounts import Account, Counters, Terms
-from bahi.domain.commands import Command, Expire, FollowUp, Post, Request, Void, movement_of
+from bahi.domain.commands import (
+    Command,
+    Expire,
+    FollowUp,
+    Post,
+    Request,
+    Void,
+    accounts_named,
+    movement_of,
+    target_of,
+)
 from bahi.domain.draft import Draft
 from bahi.domain.entries.legs import Legs
 from bahi.domain.errors import Refusal, not_now
@@ -77,7 +89,18 @@ def _original(draft: Draft, command: Command) -> Entry | None:
 
 
 def _borrowing(draft: Draft, request: Request, places: dict[str, int]) -> Draft:
-    trial = draft.fork()
+    """Return a trial draft that has only the request's accounts, with the remote ones among them."""
+    target = draft.targets.get(target_of(request.command) or "")
+    names = accounts_named(request.command) + (target.entry.accounts if target else [])
+    trial = dataclasses.replace(
+        draft,
+        accounts={name: draft.accounts[name] for name in names if name in draft.accounts},
+        counters={name: draft.counters[name] for name in names if name in draft.counters},
+        claims=ChainMap({}, draft.claims),
+        targets=ChainMap({}, draft.targets),
+        new_records=[],
+        new_refusals=[],
+    )
     remote_accounts = (request.routing or _NO_ROUTING).remote_accounts
     for name, shard in places.items():
         if seen := remote_accounts.get(name):
@@ -101,8 +124,8 @@ def _span(draft: Draft, entry: Entry, places: dict[str, int], *, is_first: bool)
     return Span(
         {name: places[name] for name in entry.accounts if name in places},
         legs_of(entry.postings),
-        legs_of(entry.reserved),
-        legs_of(entry.released),
+        legs_of(entry.reserved) if entry.reserved else (),
+        legs_of(entry.released) if entry.released else (),
         counted=counted,
     )
 
@@ -115,7 +138,7 @@ def _demands(
 
     def demand_on(shard: int) -> Demand:
         def there(legs: Legs) -> Legs:
-            return tuple(leg for leg in legs if places.get(leg.account) == shard)
+            return legs and tuple([leg for leg in legs if places.get(leg.account) == shard])
 
         return Demand(
             there(span.post),
@@ -129,7 +152,7 @@ def _demands(
         )
 
     demands = {shard: demand_on(shard) for shard in set(places.values())}
-    return {shard: demand for shard, demand in demands.items() if demand.needs or demand.depends_on}
+    return {shard: demand for shard, demand in demands.items() if demand.needs or demand.pins}
 
 
 def _adopt(draft: Draft, trial: Draft, entry: Entry) -> None:

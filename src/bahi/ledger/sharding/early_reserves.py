@@ -4,8 +4,6 @@ A plain entry's legs say what it needs there, so it takes no reading and no rehe
 agrees only if the reserve can change no decision. Otherwise the entry goes the long way.
 """
 
-import secrets
-
 from msgspec.structs import replace
 
 from bahi.domain.access.permissions import authorise_request
@@ -14,7 +12,7 @@ from bahi.domain.errors import Fault, Refusal
 from bahi.domain.sharding.messages import Demand, ReserveCredits, Reserved, Routing, Saga
 from bahi.ledger.books import Books
 from bahi.ledger.shard import Shard
-from bahi.ledger.sharding import messenger
+from bahi.ledger.sharding import messenger, sagas
 from bahi.ledger.sharding.homes import Job
 
 
@@ -29,36 +27,42 @@ def is_plain(post: Command) -> bool:
 
 async def reserve(books: Books, jobs: list[Job]) -> list[Job]:
     """Return the jobs, each with its reserve if it could get one. All of them must be plain."""
-    asked = {n: message for n, job in enumerate(jobs) if (message := _message(books, job))}
-    if not asked:
-        return jobs
+    asked = {
+        n: message
+        for n, job in enumerate(jobs)
+        if job.routing.passes is not None and (message := message_for(books, job))
+    }
     answers = await messenger.run_everywhere(list(asked.values()), len(books.shards))
     ready = list(jobs)
     for (n, (shard, message)), answer in zip(asked.items(), answers, strict=True):
-        job = jobs[n]
-        if isinstance(answer, Reserved):
-            saga = Saga(message.saga, job.home, answer.deadline, {shard.number: message.demand})
-            routing = Routing(job.routing.passes, saga.id, answer.accounts, reserved=saga)
-            ready[n] = replace(job, routing=routing)
-        elif isinstance(answer, Fault):  # Its home may still have an answer to repeat.
-            ready[n] = replace(job, routing=Routing(None), obstacle=answer)
+        ready[n] = answered(jobs[n], shard, message, answer)
     return ready
 
 
-def _message(books: Books, job: Job) -> tuple[Shard, ReserveCredits] | None:
-    """Return what to ask of which shard, if a job only credits accounts on one other."""
-    remote = job.remote_accounts
-    if not remote or job.routing.passes is None:
+def answered(job: Job, shard: Shard, message: ReserveCredits, answer: object) -> Job:
+    """Return a job as a shard's answer to its message leaves it."""
+    if isinstance(answer, Reserved):
+        saga = Saga(message.saga, job.home, answer.deadline, {shard.number: message.demand})
+        routing = Routing(job.routing.passes, saga.id, answer.accounts, reserved=saga)
+        return replace(job, routing=routing)
+    if isinstance(answer, Fault):  # Its home may still have an answer to repeat.
+        return replace(job, routing=Routing(None), obstacle=answer)
+    return job
+
+
+def message_for(books: Books, job: Job) -> tuple[Shard, ReserveCredits] | None:
+    """Return what to ask of which shard, if a plain job only credits accounts on one other."""
+    if not (remote := job.remote_accounts):
         return None
     request, post = job.request, job.request.command
     assert isinstance(post, Post)
     shard, *more_shards = set(remote.values())
     legs = tuple([leg for leg in post.legs if leg.account in remote])
-    if more_shards or any(leg.amount >= 0 for leg in legs):
+    if more_shards or max([leg.amount for leg in legs]) >= 0:
         return None
     try:
         authorise_request(request.caller, post)
     except Refusal:
         return None
     demand = Demand((), legs, (), post.kind) if post.pending else Demand(legs, (), (), post.kind)
-    return books.shards[shard], ReserveCredits(secrets.token_hex(12), job.home, request.key, demand)
+    return books.shards[shard], ReserveCredits(sagas.new_id(), job.home, request.key, demand)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from itertools import chain, pairwise
 from operator import attrgetter
 
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from bahi.domain.decide import Verdict
 from bahi.domain.errors import Fault
-from bahi.domain.journal import Entry, address_of
+from bahi.domain.journal import Entry, address_of, home_of
 from bahi.domain.sharding import clearing
 from bahi.domain.sharding.messages import Deliver
 from bahi.ledger.read import records
@@ -18,6 +17,8 @@ from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import messenger, relay
 
 _DELIVERY_SECONDS = 3
+
+_Answer = asyncio.Future[Entry | None]
 
 
 async def completed(shards: Sequence[Shard], entry: Entry) -> Entry:
@@ -29,21 +30,17 @@ async def completed(shards: Sequence[Shard], entry: Entry) -> Entry:
 async def delivered(shards: Sequence[Shard], entries: Sequence[Entry]) -> list[Entry]:
     """Return entries once every shard has booked them, or in transit if that takes too long."""
     asked = [
-        [
-            shard.coalesced(_hand_over, _home(shards, entry)).get(delivery)
-            if (delivery := delivery_of(entry, shard.number))
-            else asyncio.ensure_future(_relayed(shard, _home(shards, entry), entry.id))
-            for shard in _others(shards, entry)
-        ]
+        [_ask_for_part(shards, entry, shard) for shard in _others(shards, entry)]
         for entry in entries
     ]
-    with suppress(TimeoutError):
-        async with asyncio.timeout(_DELIVERY_SECONDS):  # Which cancels those that have not come.
-            await asyncio.gather(*chain(*asked), return_exceptions=True)
-    return [
-        _with_parts(entry, [_part_in(answer) for answer in answers])
-        for entry, answers in zip(entries, asked, strict=True)
-    ]
+    timer = asyncio.get_running_loop().call_later(_DELIVERY_SECONDS, _give_up, asked)
+    try:
+        return [
+            _with_parts(entry, [await _unless_failed(answer) for answer in answers])
+            for entry, answers in zip(entries, asked, strict=True)
+        ]
+    finally:
+        timer.cancel()
 
 
 async def arrived(
@@ -70,6 +67,13 @@ def delivery_of(entry: Entry, shard: int) -> Deliver | None:
     return None if after is None else Deliver(entry.id, after, entry)
 
 
+def _ask_for_part(shards: Sequence[Shard], entry: Entry, shard: Shard) -> _Answer:
+    home = shards[home_of(entry.id)]
+    if delivery := delivery_of(entry, shard.number):
+        return shard.coalesced(_hand_over, home).get(delivery)
+    return shard.coalesced(_relayed, home, is_old=shard.archive.may_hold(entry.id)).get(entry.id)
+
+
 async def _hand_over(
     destination: Shard, source: Shard, deliveries: list[Deliver]
 ) -> dict[Deliver, Entry]:
@@ -84,20 +88,29 @@ async def _hand_over(
         results = await messenger.run(destination, deliveries)
         booked = {part.id: part for part in results if isinstance(part, Entry)}
     if missed := [delivery.origin for delivery in deliveries if delivery.origin not in booked]:
-        await relay.catch_up(source, destination, address_of(missed[-1]).seq)
-        booked |= await _parts(destination, missed)
+        booked |= await _relayed(destination, source, missed)
     return {
         delivery: booked[delivery.origin] for delivery in deliveries if delivery.origin in booked
     }
 
 
-async def _relayed(destination: Shard, source: Shard, id: str) -> Entry | None:
-    await relay.catch_up(source, destination, address_of(id).seq)
-    return await destination.look_up(_parts, id)
+async def _relayed(destination: Shard, source: Shard, ids: list[str]) -> dict[str, Entry]:
+    """Have the relay bring any of these entries that a shard lacks, and return their parts."""
+    await relay.catch_up(source, destination, max(address_of(id).seq for id in ids))
+    return await _parts(destination, ids)
 
 
-def _part_in(answer: asyncio.Future[Entry | None]) -> Entry | None:
-    return None if answer.cancelled() or isinstance(answer.exception(), Fault) else answer.result()
+async def _unless_failed(answer: _Answer) -> Entry | None:
+    try:
+        return await answer
+    except Fault:
+        return None
+
+
+def _give_up(asked: list[list[_Answer]]) -> None:
+    for answer in chain(*asked):
+        if not answer.done():
+            answer.set_result(None)
 
 
 def _with_parts(entry: Entry, parts: Sequence[Entry | None]) -> Entry:
@@ -107,10 +120,6 @@ def _with_parts(entry: Entry, parts: Sequence[Entry | None]) -> Entry:
     for part in filter(None, parts):
         entry = clearing.filled(entry, part)
     return replace(entry, follows=None)
-
-
-def _home(shards: Sequence[Shard], entry: Entry) -> Shard:
-    return shards[address_of(entry.id).shard]
 
 
 def _others(shards: Sequence[Shard], entry: Entry) -> list[Shard]:

@@ -10,7 +10,7 @@ A job that comes with its reserve (`early_reserves.py`) begins at step 3.
 """
 
 import asyncio
-import secrets
+import random
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
@@ -30,6 +30,13 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Row
 
 SQL = queries.load(__file__, "peers")
+
+_DICE = random.Random()  # A saga's id must be unique, but is no secret.
+
+
+def new_id() -> str:
+    """Return the id of a new saga."""
+    return _DICE.randbytes(12).hex()
 
 
 def must_rehearse(job: Job) -> bool:
@@ -66,24 +73,22 @@ async def finish(
     books: Books, home: Shard, verdicts: list[Verdict], next_home: int | None = None
 ) -> list[Verdict]:
     """Bring the other shards up to date with these verdicts, before any is answered."""
-    results = [verdict.result for verdict in verdicts]
-    shared = [
-        result.terms.name
-        for result in results
-        if isinstance(result, Account) and result.terms.shared
-    ]
-    if shared or any(isinstance(result, LedgerWide) for result in results):
+    shared, is_ledger_wide, due = [], False, {}
+    for n, verdict in enumerate(verdicts):
+        result = verdict.result
+        if isinstance(result, Entry):
+            if parts.is_due(result, next_home):
+                due[n] = result
+        elif isinstance(result, Account) and result.terms.shared:
+            shared.append(result.terms.name)
+        elif isinstance(result, LedgerWide):
+            is_ledger_wide = True
+    if shared or is_ledger_wide:
         try:
             await share(books, home, shared)
         except Fault as fault:
             detail = "the change is made, but has not reached every shard; send it again"
             raise Fault(Code.OUTCOME_UNKNOWN, detail) from fault
-
-    due = {
-        n: result
-        for n, result in enumerate(results)
-        if isinstance(result, Entry) and parts.is_due(result, next_home)
-    }
     if not due:
         return verdicts
     finished = list(verdicts)
@@ -127,7 +132,7 @@ async def _prepared(
     for n, remote in zip(spanning, seen, strict=True):
         if isinstance(remote, dict):
             is_behind = any(first_use[name] < n for name in remote)
-            routing = Routing(jobs[n].routing.passes, secrets.token_hex(12), remote, is_behind)
+            routing = Routing(jobs[n].routing.passes, new_id(), remote, is_behind)
             jobs[n] = replace(jobs[n], routing=routing)
         else:  # Its home may still have an answer to repeat.
             jobs[n] = replace(jobs[n], routing=Routing(None), obstacle=remote)

@@ -7,10 +7,13 @@ unusual it gives up, having decided nothing, and the request goes the usual way.
 from msgspec.structs import replace
 
 from bahi.domain.commands import Request, Submission
-from bahi.domain.decide import Verdict, must_wait
-from bahi.domain.sharding.messages import KeyOwnership, PassKey, Routing
+from bahi.domain.decide import Rejection, Verdict, must_wait
+from bahi.domain.errors import Fault
+from bahi.domain.sharding.messages import KeyOwnership, PassKey, Routing, ShardMessage
 from bahi.ledger.books import Books
+from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import early_reserves, homes, key_ownership, messenger, sagas
+from bahi.ledger.sharding.homes import Job
 
 
 async def submit(books: Books, request: Request) -> Verdict | None:
@@ -21,25 +24,53 @@ async def submit(books: Books, request: Request) -> Verdict | None:
     job = homes.plan_known(books, request, key_home)
     if job is None or later_homes:
         return None
-    home, shards = books.shards[job.home], len(books.shards)
     for number in job.shards | {key_home}:
         await books.shards[number].inbox.check_room(for_bulk=False)
 
-    passes = 0
-    if key_home != job.home:
-        [owner] = await messenger.run(
-            books.shards[key_home], [PassKey(request.key, 0, job.home)], shards
-        )
-        if not isinstance(owner, KeyOwnership) or owner.shard != job.home:
-            return None
-        passes = owner.passes
-
+    passing = (books.shards[key_home], PassKey(request.key, 0, job.home))
     if job.remote_accounts:
-        jobs = await early_reserves.reserve(books, [replace(job, routing=Routing(passes))])
-        [verdict] = await sagas.carry_out(books, jobs, (), None)
+        verdict = await _across_shards(books, job, passing)
     else:
-        routed = (replace(request, routing=Routing(passes)),)
-        decision = await home.inbox.put(Submission(routed, shards=shards, routed=True))
-        assert isinstance(decision, list)
-        [verdict] = await sagas.finish(books, home, decision) if decision[0].replayed else decision
-    return None if must_wait(verdict.result) else verdict
+        verdict = await _within_one_shard(books, job, passing)
+    return None if verdict is None or must_wait(verdict.result) else verdict
+
+
+async def _within_one_shard(
+    books: Books, job: Job, passing: tuple[Shard, PassKey]
+) -> Verdict | None:
+    home, (key_home, pass_key) = books.shards[job.home], passing
+    passes: int | None = 0
+    if key_home is not home:
+        [owner] = await messenger.run(key_home, [pass_key], len(books.shards))
+        if (passes := _passes(job, owner)) is None:
+            return None
+    routed = replace(job.request, routing=Routing(passes))
+    verdicts = await home.inbox.put(Submission((routed,), shards=len(books.shards), routed=True))
+    assert not isinstance(verdicts, Rejection)
+    # Under another chart, the entry that it repeats may have had other accounts.
+    [verdict] = await sagas.finish(books, home, verdicts) if verdicts[0].replayed else verdicts
+    return verdict
+
+
+async def _across_shards(books: Books, job: Job, passing: tuple[Shard, PassKey]) -> Verdict | None:
+    """Pass the key and reserve the credits at the same time, and then decide."""
+    if (reserving := early_reserves.message_for(books, job)) is None:
+        return None
+    must_pass = passing[0].number != job.home
+    messages: list[tuple[Shard, ShardMessage]] = [reserving, passing] if must_pass else [reserving]
+    answers = await messenger.run_everywhere(messages, len(books.shards))
+    owner = answers[1] if must_pass else KeyOwnership(job.home)
+    passes = _passes(job, owner)
+    job = early_reserves.answered(replace(job, routing=Routing(passes)), *reserving, answers[0])
+    if passes is None:
+        await sagas.release_unused(books, [job])
+        if isinstance(owner, Fault):
+            raise owner
+        return None
+    [verdict] = await sagas.carry_out(books, [job], (), None)
+    return verdict
+
+
+def _passes(job: Job, owner: object) -> int | None:
+    """Return how often a job's key has changed owner, or None unless its home now has it."""
+    return owner.passes if isinstance(owner, KeyOwnership) and owner.shard == job.home else None
