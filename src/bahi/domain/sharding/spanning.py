@@ -89,7 +89,7 @@ def _original(draft: Draft, command: Command) -> Entry | None:
 
 
 def _borrowing(draft: Draft, request: Request, places: dict[str, int]) -> Draft:
-    """Return a trial draft that has only the request's accounts, with the remote ones among them."""
+    """Return a trial draft with only the request's accounts, the remote ones among them."""
     target = draft.targets.get(target_of(request.command) or "")
     names = accounts_named(request.command) + (target.entry.accounts if target else [])
     trial = dataclasses.replace(

@@ -24,6 +24,7 @@ _BULK_REQUESTS = 20  # A submission with more is bulk work.
 _BATCH_REQUESTS = 500
 _SHARED_BATCH_REQUESTS = 80  # While single posts are coming in too, and counting them.
 _SHARED_SECONDS = 0.1  # After a single post, for how long more are expected.
+_TURNS_TO_ARRIVE = 4  # Of the event loop, from a request's bytes to its place in the queue.
 _MOST_SINGLES = 2000  # More would wait too long to be of use, whatever the limit.
 
 
@@ -206,11 +207,27 @@ class Inbox:
         ticket.lane.add(ticket)
         self._arrival.set()
 
-    async def take(self) -> list[Part]:
-        """Take the next batch from whatever is waiting. A lone request is a batch of one."""
+    async def let_fill(self) -> None:
+        """Wait for work, and then for as long as the process's other tasks keep adding to it.
+
+        This is no timer: an idle process goes on at once. Several shards' writers would otherwise
+        spend a busy one's time on many small commits.
+        """
+        await self._wait_for_work()
+        seen = 0
+        while seen < self.size < _SHARED_BATCH_REQUESTS:
+            seen = self.size
+            for _ in range(_TURNS_TO_ARRIVE):
+                await asyncio.sleep(0)
+
+    async def _wait_for_work(self) -> None:
         while not self._singles.tickets and not self._bulk.tickets:
             self._arrival.clear()
             await self._arrival.wait()
+
+    async def take(self) -> list[Part]:
+        """Take the next batch from whatever is waiting. A lone request is a batch of one."""
+        await self._wait_for_work()
         singles = self._singles.take(_BATCH_REQUESTS)
         now = time.monotonic()
         if singles:

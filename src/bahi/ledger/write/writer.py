@@ -112,6 +112,8 @@ class Writer:
                 part.settle(fault)
 
     async def _serve_waiting(self) -> None:
+        if self._cache.head and self._cache.head.shards > 1:
+            await self._inbox.let_fill()
         batch, plan = await self._next(after=None)
         # Among several shards, the other writers fill the wait for a commit.
         while plan and plan.draft.shards == 1 and self._inbox.has_bulk:
