@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from bahi.client import Client
 from bahi.client.models import Booked
+from bahi.client.requests import EntryItem, NewAccount
 from bahi.storage.embedded.as_root import hand_over, unprivileged
 from bench import textbook
 from bench.market import BATCH_ITEMS, Market
@@ -141,18 +142,24 @@ def _seconds_an_item(rig: Rig, *, is_chain: bool) -> float:
 def _open_wallets(client: Client, count: int) -> list[str]:
     """Return a source of money, and then empty wallets, each on the next shard."""
     stem, shards = f"wallet:{uuid.uuid4().hex}", [shard.name for shard in client.shards()]
-    terms = {"type": "liability", "currency": "INR", "no_overdraft": True}
     wallets = [
-        {"name": f"{stem}:{n}", "shard": shards[n % len(shards)], **terms} for n in range(count)
+        NewAccount(
+            name=f"{stem}:{n}",
+            type="liability",
+            currency="INR",
+            no_overdraft=True,
+            shard=shards[n % len(shards)],
+        )
+        for n in range(count)
     ]
     for first in range(0, count, BATCH_ITEMS):
         client.open_accounts(wallets[first : first + BATCH_ITEMS])
     source = client.open_account(f"{stem}:source", "asset", "INR", shared=True)
-    return [source.name, *(str(wallet["name"]) for wallet in wallets)]
+    return [source.name, *(wallet["name"] for wallet in wallets)]
 
 
 def _post_transfers(client: Client, pairs: Sequence[tuple[str, str]]) -> None:
-    items = [
+    items: list[EntryItem] = [
         {
             "kind": "transfer",
             "postings": [

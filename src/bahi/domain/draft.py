@@ -2,10 +2,12 @@
 
 from collections import ChainMap
 from collections.abc import MutableMapping
-from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
 from typing import TypeVar
 from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+from msgspec.structs import fields, replace
 
 from bahi.domain.accounts import Account, Counters
 from bahi.domain.commands import RefusedRequest, Request
@@ -27,8 +29,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
-@dataclass(slots=True)
-class Draft:
+class Draft(Struct):
     """One shard's state in memory, with the records and refusals that are still to be written."""
 
     shard: int
@@ -36,7 +37,7 @@ class Draft:
     now: datetime  # The true time, by which deadlines, limits and default dates go.
     zone: ZoneInfo
     shards: int = 1  # In the ledger. 0 while one is being added.
-    periods: Periods = field(default_factory=Periods)
+    periods: Periods = Periods()
     policy: tuple[Matter, ...] = ()
     last_account_id: int = 0
     is_rehearsal: bool = False
@@ -45,24 +46,24 @@ class Draft:
     ahead_through: int = 0  # The last record that an earlier batch made while it was there.
 
     # Read from the database, then kept up to date.
-    claims: MutableMapping[str, Record] = field(default_factory=dict)  # By idempotency key.
-    refusals: MutableMapping[str, RefusedRequest] = field(default_factory=dict)
-    accounts: MutableMapping[str, Account] = field(default_factory=dict)
-    counters: MutableMapping[str, Counters] = field(default_factory=dict)
-    currencies: MutableMapping[str, Currency] = field(default_factory=dict)
-    metadata_keys: MutableMapping[str, MetadataKey] = field(default_factory=dict)
-    charts: MutableMapping[int, Chart] = field(default_factory=dict)  # By version.
-    targets: MutableMapping[str, EntryState] = field(default_factory=dict)  # By entry id.
-    key_owners: MutableMapping[str, KeyOwnership] = field(default_factory=dict)  # If passed on.
-    lasting_keys: MutableMapping[str, bool] = field(default_factory=dict)  # Among those.
-    reserves: MutableMapping[str, Reserve | None] = field(default_factory=dict)  # By saga.
+    claims: MutableMapping[str, Record] = {}  # By idempotency key.
+    refusals: MutableMapping[str, RefusedRequest] = {}
+    accounts: MutableMapping[str, Account] = {}
+    counters: MutableMapping[str, Counters] = {}
+    currencies: MutableMapping[str, Currency] = {}
+    metadata_keys: MutableMapping[str, MetadataKey] = {}
+    charts: MutableMapping[int, Chart] = {}  # By version.
+    targets: MutableMapping[str, EntryState] = {}  # By entry id.
+    key_owners: MutableMapping[str, KeyOwnership] = {}  # If passed on.
+    lasting_keys: MutableMapping[str, bool] = {}  # Among those.
+    reserves: MutableMapping[str, Reserve | None] = {}  # By saga.
     # By shard, the id of the last record from it, and of the last for it if that has been read.
-    received: MutableMapping[int, str] = field(default_factory=dict)
-    sent: MutableMapping[int, str] = field(default_factory=dict)
+    received: MutableMapping[int, str] = {}
+    sent: MutableMapping[int, str] = {}
 
     # To be written.
-    new_records: list[Record] = field(default_factory=list)
-    new_refusals: list[RefusedRequest] = field(default_factory=list)
+    new_records: list[Record] = []
+    new_refusals: list[RefusedRequest] = []
 
     @property
     def recorded_at(self) -> datetime:

@@ -5,7 +5,6 @@ A refusal stands. Success needs the other shards to have reserved exactly what t
 until they have, the outcome is the saga that asks them to.
 """
 
-import dataclasses
 from collections import ChainMap
 from collections.abc import Callable
 from datetime import timedelta
@@ -92,7 +91,7 @@ def _borrowing(draft: Draft, request: Request, places: dict[str, int]) -> Draft:
     """Return a trial draft with only the request's accounts, the remote ones among them."""
     target = draft.targets.get(target_of(request.command) or "")
     names = accounts_named(request.command) + (target.entry.accounts if target else [])
-    trial = dataclasses.replace(
+    trial = replace(
         draft,
         accounts={name: draft.accounts[name] for name in names if name in draft.accounts},
         counters={name: draft.counters[name] for name in names if name in draft.counters},

@@ -28,9 +28,9 @@ def is_plain(post: Command) -> bool:
 async def reserve(books: Books, jobs: list[Job]) -> list[Job]:
     """Return the jobs, each with its reserve if it could get one. All of them must be plain."""
     asked = {
-        n: message
+        n: addressed
         for n, job in enumerate(jobs)
-        if job.routing.passes is not None and (message := message_for(books, job))
+        if job.routing.passes is not None and (addressed := message_for(books, job))
     }
     answers = await messenger.run_everywhere(list(asked.values()), len(books.shards))
     ready = list(jobs)

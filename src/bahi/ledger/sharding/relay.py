@@ -23,6 +23,7 @@ from bahi.telemetry import metrics
 SQL = queries.load(__file__, "peers")
 
 _RECORDS_AT_ONCE = 500
+_HEAD_START_SECONDS = 0.1  # For requests, which bring their own entries more cheaply.
 _EVERYTHING = 2**63 - 1
 
 log = structlog.get_logger()
@@ -84,6 +85,7 @@ async def keep_up(source: Shard, destination: Shard) -> int | None:
     progress = await source.coalesced(_progress).get(destination.number)
     assert progress
     if progress["confirmed"] < progress["sent"]:
+        await asyncio.sleep(_HEAD_START_SECONDS)
         try:
             await catch_up(source, destination, progress["sent"])
         except Fault:

@@ -57,8 +57,10 @@ class Peers(Struct, frozen=True):
 
     def after(self, draft: Draft) -> "Peers":
         """Return the state that saving a draft leaves."""
-        reserves = {**self.reserves, **draft.reserves}
-        standing = {saga: reserve for saga, reserve in reserves.items() if reserve}
+        standing = self.reserves | {saga: made for saga, made in draft.reserves.items() if made}
+        for saga, reserve in draft.reserves.items():
+            if reserve is None:
+                standing.pop(saga, None)
         return Peers(standing, {**self.received, **draft.received}, {**self.sent, **draft.sent})
 
 

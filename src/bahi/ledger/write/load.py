@@ -75,7 +75,9 @@ def needs_of(
     names, unusual = set(more_names), []
     for request in requests:
         command = request.command
-        names.update(accounts_named(command))
+        names.update(
+            load_peers.local_names(request) if request.routing else accounts_named(command)
+        )
         if type(command) is not Post or command.corrects or command.fx:
             unusual.append(command)
     keys += [command.refused_key for command in unusual if isinstance(command, Redrive)]

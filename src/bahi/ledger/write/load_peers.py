@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.json import decode
 
-from bahi.domain.commands import Command, Request, depends_on
+from bahi.domain.commands import Command, Request, accounts_named, depends_on
 from bahi.domain.draft import Draft
 from bahi.domain.journal import Entry
 from bahi.domain.sharding import clearing, peers
@@ -23,6 +23,13 @@ from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection
 
 SQL = queries.load(__file__, "load")
+
+
+def local_names(request: Request) -> list[str]:
+    """Return the accounts that a request names, but for those it brings from other shards."""
+    remote = request.routing.remote_accounts if request.routing else {}
+    names = accounts_named(request.command)
+    return [name for name in names if name not in remote] if remote else names
 
 
 def accounts_for(shard: int, requests: Sequence[Request]) -> Iterator[str]:
