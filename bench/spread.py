@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
-from bahi.client import Client
+from bahi.client import Client, Leg
 from bahi.client.models import Booked
 from bahi.client.requests import EntryItem, NewAccount
 from bahi.storage.embedded.as_root import hand_over, unprivileged
@@ -159,14 +159,8 @@ def _open_wallets(client: Client, count: int) -> list[str]:
 
 
 def _post_transfers(client: Client, pairs: Sequence[tuple[str, str]]) -> None:
-    items: list[EntryItem] = [
-        {
-            "kind": "transfer",
-            "postings": [
-                {"account": payer, "amount": 1, "currency": "INR"},
-                {"account": payee, "amount": -1, "currency": "INR"},
-            ],
-        }
+    items = [
+        EntryItem(kind="transfer", postings=[Leg(payer, 1, "INR"), Leg(payee, -1, "INR")])
         for payer, payee in pairs
     ]
     outcomes = client.post_batch(items)
