@@ -16,6 +16,7 @@ from bahi.ledger.health import transit
 from bahi.ledger.read import anchors
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import relay
+from bahi.ledger.totals import fold
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 from bahi.storage.postgres.leases import Lease
@@ -46,6 +47,7 @@ async def run_background(ledger: Ledger, key_retention: timedelta | None) -> Non
         metrics.LEASE_HELD.labels(shard.name).set_function(lambda: lease.is_held)
         start(shard, "hold expiry", 0.25, partial(_expire_holds, shard))
         start(shard, "anchors", 0.5, partial(follow, shard, "anchors", anchors.fold))
+        start(shard, "totals", 0.5, partial(fold.keep_up, shard, ledger.last_known.zone))
         start(shard, "metadata", 1, partial(_index_metadata, shard))
         start(shard, "partitions", 2, partial(_extend_journal, shard))
         if key_retention:

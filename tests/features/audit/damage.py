@@ -60,7 +60,10 @@ def keep_some_books(books):
 
 
 def wait_for_anchors(database):
-    behind = "SELECT FROM followers, head WHERE name = 'anchors' AND followers.seq < head.seq"
+    """And for the totals."""
+    behind = """
+        SELECT FROM followers, head WHERE name IN ('anchors', 'totals') AND followers.seq < head.seq
+    """
     eventually(lambda: not database.on_each_shard(behind))
 
 

@@ -182,7 +182,8 @@ def test_a_busy_accounts_past_is_exact_with_and_without_anchors(serve, new_datab
             assert books.posted(wallet, as_of=as_of, known_at=known_at) == expected
 
     def is_folded():
-        return new_database.value("SELECT followers.seq = head.seq FROM followers, head")
+        caught_up = "SELECT followers.seq = head.seq FROM followers, head WHERE name = 'anchors'"
+        return new_database.value(caught_up)
 
     worker = serve(*new_database.flags)
     for count in (150, 1100, 1, 700, 1500):

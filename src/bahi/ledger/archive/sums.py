@@ -10,11 +10,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from bahi.domain.errors import invalid
 from bahi.domain.times import LATEST
 from bahi.ledger.archive.bounds import Bounds, Condition, SealedRange
-from bahi.ledger.archive.reader import Pruned
+from bahi.ledger.archive.reader import Archive, Pruned
 from bahi.ledger.read.snapshots import Extent
 
 if TYPE_CHECKING:
@@ -55,6 +56,26 @@ async def archived_part(
     sums = await extent.shard.archive.scan(partial(_sums, reads, sign)) if reads else {}
     part = {"through": pruned.through, "from_checkpoints": sign < 0, "add": sums}
     return msgspec.json.encode(part).decode()
+
+
+async def archived_sums(
+    archive: Archive, pruned: Pruned, spans: Sequence[Bounds]
+) -> dict[int, list[int]]:
+    """Return each account's debits and credits, over the pruned postings within these bounds."""
+    spans = [replace(span, through=min(span.through, pruned.through)) for span in spans]
+    spans = [span for span in spans if span.above < span.through]
+    if not spans:
+        return {}
+    around = Bounds(
+        above=min(span.above for span in spans), through=max(span.through for span in spans)
+    )
+    reads = [
+        (sealed, span.conditions)
+        for sealed in await archive.ranges(pruned, around)
+        for span in spans
+        if sealed.meets(span)
+    ]
+    return await archive.scan(partial(_sums, reads, 1)) if reads else {}
 
 
 def _pieces(extent: Extent, pruned: Pruned, end: datetime) -> tuple[list[_Piece], list[_Piece]]:

@@ -1,8 +1,8 @@
 """Trial balances and totals: sums over many accounts, from one snapshot of every shard."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncGenerator, Iterable, Sequence
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from itertools import chain, groupby
 from typing import Annotated, Any
@@ -12,14 +12,18 @@ from msgspec import Meta, Struct
 from bahi.domain.access.callers import Caller
 from bahi.domain.accounts import AccountType, Side, normal_side
 from bahi.domain.money import Amount
+from bahi.domain.times import LATEST
 from bahi.ledger.archive.reader import Pruned
 from bahi.ledger.archive.sums import archived_part
 from bahi.ledger.books import Books
-from bahi.ledger.read import snapshots
+from bahi.ledger.read import snapshots, trial_rows
 from bahi.ledger.read.balances import NOW, Moment, check_recent
 from bahi.ledger.read.paging import MAX_PAGE_ROWS, Page, Pager, Paging
+from bahi.ledger.read.selection import Selection
 from bahi.ledger.read.snapshots import Extent, Snapshot
 from bahi.ledger.read.statements import Period
+from bahi.ledger.read.trial_rows import START, Key, Part, Trial, key_of
+from bahi.ledger.totals.sums import Group, Sums, read_totals
 from bahi.storage.postgres import queries
 from bahi.storage.postgres.connections import Connection, Row
 
@@ -65,14 +69,9 @@ class Total(Struct, frozen=True):
     pending_credits: Amount | None
 
 
-_Group = tuple[str, str, str]  # Currency, prefix and type. A currency's total has only the first.
-
-_START: _Group = ("", "", "")
-
-
 class _Place(Struct, frozen=True, array_like=True):
     snapshot: Snapshot
-    after: _Group
+    after: Key
 
 
 async def get_trial_balance(
@@ -85,13 +84,14 @@ async def get_trial_balance(
         extents = await snapshots.resume(books, snapshot)
     else:
         snapshot, extents = await snapshots.take(books, books.shards, query.period.known_before)
-        after = _START
+        after = START
 
-    async def on(extent: Extent, pruned: Pruned) -> list[Row]:
-        statement = await _statement(caller, query, extent, pruned, after, pager.rows_to_fetch)
-        return await extent.shard.reports.fetch(*statement)
-
-    asked = [extent.shard.archive.read_across(partial(on, extent)) for extent in extents]
+    asked = [
+        trial.extent.shard.archive.read_across(
+            partial(trial_rows.page_of, trial, after, pager.rows_to_fetch)
+        )
+        for trial in _trials(caller, query, extents)
+    ]
     rows = _summed(chain(*await asyncio.gather(*asked)))
 
     def place_after(row: TrialRow) -> _Place:
@@ -106,21 +106,38 @@ async def stream_trial_balance(
 ) -> AsyncGenerator[list[TrialRow]]:
     """Stream every row and then the totals, computed once and read in flat memory."""
     _, extents = await snapshots.take(books, books.shards, query.period.known_before)
+    trials = _trials(caller, query, extents)
+    answers = await asyncio.gather(
+        *(
+            trial.extent.shard.archive.read_across(partial(trial_rows.all_from_totals, trial))
+            for trial in trials
+        )
+    )
+    if None in answers:
+        async with aclosing(_stream_from_accounts(trials)) as chunks:
+            async for rows in chunks:
+                yield rows
+    else:
+        rows = _summed(chain(*filter(None, answers)))
+        yield [row for row in rows if row.prefix]
+        yield [row for row in rows if not row.prefix]
+
+
+async def _stream_from_accounts(trials: list[Trial]) -> AsyncGenerator[list[TrialRow]]:
     totals: list[Row] = []
 
-    async def begin(
-        extent: Extent, connection: Connection, pruned: Pruned
-    ) -> tuple[Any, list[Row]]:
-        statement = await _statement(caller, query, extent, pruned, _START, None)
+    async def begin(trial: Trial, connection: Connection, pruned: Pruned) -> tuple[Any, list[Row]]:
+        statement = await trial_rows.from_accounts(trial, pruned, START, None)
         cursor = await connection.cursor(*statement)
         return cursor, await cursor.fetch(1)  # A total, for which every row is computed.
 
     async with AsyncExitStack() as stack:
         beginning = []
-        for extent in extents:
-            connection = await stack.enter_async_context(extent.shard.exports.session())
+        for trial in trials:
+            shard = trial.extent.shard
+            connection = await stack.enter_async_context(shard.exports.session())
             await stack.enter_async_context(connection.transaction(readonly=True))
-            beginning.append((extent.shard.archive, partial(begin, extent, connection)))
+            beginning.append((shard.archive, partial(begin, trial, connection)))
         unsent: dict[Any, list[Row]] = {}  # By each shard's cursor.
         for cursor, first in await asyncio.gather(
             *(archive.read_across(step) for archive, step in beginning)
@@ -137,12 +154,12 @@ async def stream_trial_balance(
                     del unsent[cursor]
             # A group is complete once every shard has come as far.
             reached = min(
-                (_group_of(rows[-1]) if rows else _START for rows in unsent.values()),
-                default=_START,
+                (key_of(rows[-1]) if rows else START for rows in unsent.values()),
+                default=START,
             )
-            ready = [row for rows in unsent.values() for row in rows if _group_of(row) <= reached]
+            ready = [row for rows in unsent.values() for row in rows if key_of(row) <= reached]
             for rows in unsent.values():
-                rows[:] = [row for row in rows if _group_of(row) > reached]
+                rows[:] = [row for row in rows if key_of(row) > reached]
             yield _summed(ready)
     yield _summed(totals)
 
@@ -151,66 +168,65 @@ async def get_totals(
     books: Books, caller: Caller, prefix: str | None, moment: Moment, *, only_fx: bool = False
 ) -> list[Total]:
     """Return the sum of the balances under a prefix, for each currency."""
+    selection, before = Selection(prefix, caller.prefixes), moment.before or LATEST
 
-    async def on(extent: Extent, pruned: Pruned) -> list[Row]:
+    async def from_totals(extent: Extent, pruned: Pruned) -> list[Part] | None:
+        totals = await read_totals(
+            extent, pruned, [before], selection.is_made_of, with_pending=moment == NOW
+        )
+        if totals is None:
+            return None
+        groups = totals.before[before].items()
+        return [_part_of(group, sums) for group, sums in groups if selection.holds(group.name)]
+
+    async def on(extent: Extent, pruned: Pruned) -> Sequence[Part]:
         if moment == NOW:
             check_recent(extent, pruned)
+        # FX accounts are few and have an index, and any account can become one.
+        if not only_fx and (parts := await from_totals(extent, pruned)) is not None:
+            return parts
         return await extent.shard.reports.query(
             SQL["totals"],
             shard=extent.shard.number,
-            prefix=prefix,
             only_fx=only_fx,
-            reach=caller.prefixes,
             before=moment.before,
             is_now=moment == NOW,
             archived=await archived_part(extent, pruned, moment.before, prefix=prefix),
+            **selection.parameters,
             **extent.parameters,
         )
 
     _, extents = await snapshots.take(books, books.shards, moment.known_before)
-    by_currency: dict[str, list[Row]] = {}
+    by_currency: dict[str, list[Part]] = {}
     asked = [extent.shard.archive.read_across(partial(on, extent)) for extent in extents]
     for row in chain(*await asyncio.gather(*asked)):
         by_currency.setdefault(row["currency"], []).append(row)
     return [_total_of(by_currency[currency], moment) for currency in sorted(by_currency)]
 
 
-async def _statement(
-    caller: Caller,
-    query: TrialQuery,
-    extent: Extent,
-    pruned: Pruned,
-    after: _Group,
-    limit: int | None,
-) -> tuple[Any, ...]:
-    archived = partial(archived_part, extent, pruned, prefix=query.prefix)
-    return queries.bind(
-        SQL["trial_balance"],
-        start=query.period.start,
-        end=query.period.end,
-        archived_start=query.period.start and await archived(query.period.start),
-        archived_end=await archived(query.period.end),
-        prefix=query.prefix,
-        depth=query.depth,
-        reach=caller.prefixes,
-        after_currency=after[0],
-        after_prefix=after[1],
-        after_type=after[2],
-        limit=limit,
-        **extent.parameters,
-    )
+def _trials(caller: Caller, query: TrialQuery, extents: list[Extent]) -> list[Trial]:
+    selection = Selection(query.prefix, caller.prefixes)
+    return [Trial(query.period, query.depth, selection, extent) for extent in extents]
 
 
-def _group_of(row: Row) -> _Group:
-    return row["currency"], row["prefix"] or "", row["type"] or ""
+def _part_of(group: Group, sums: Sums) -> Part:
+    """Return a group's sums with the columns of the query `totals`."""
+    return {
+        "currency": group.currency,
+        "accounts": sums.accounts,
+        "credit_normal": normal_side(group.type) == "credit",
+        "net_debits": sums.debits - sums.credits,
+        "pending_debits": sums.pending_debits,
+        "pending_credits": sums.pending_credits,
+    }
 
 
-def _summed(rows: Iterable[Row]) -> list[TrialRow]:
+def _summed(rows: Iterable[Part]) -> list[TrialRow]:
     """Add up the shards' rows, into one for each group."""
-    return [_row_of(list(same)) for _, same in groupby(sorted(rows, key=_group_of), _group_of)]
+    return [_row_of(list(same)) for _, same in groupby(sorted(rows, key=key_of), key_of)]
 
 
-def _row_of(rows: list[Row]) -> TrialRow:
+def _row_of(rows: list[Part]) -> TrialRow:
     first = rows[0]
     opening, debits, credits = (_sum(rows, column) for column in ("opening", "debits", "credits"))
     normal = normal_side(first["type"]) if first["type"] else "debit"
@@ -227,7 +243,7 @@ def _row_of(rows: list[Row]) -> TrialRow:
     )
 
 
-def _total_of(rows: list[Row], moment: Moment) -> Total:
+def _total_of(rows: list[Part], moment: Moment) -> Total:
     is_credit = all(row["credit_normal"] for row in rows)
     return Total(
         currency=rows[0]["currency"],
@@ -239,5 +255,5 @@ def _total_of(rows: list[Row], moment: Moment) -> Total:
     )
 
 
-def _sum(rows: list[Row], column: str) -> int:
+def _sum(rows: list[Part], column: str) -> int:
     return sum(row[column] for row in rows)

@@ -95,6 +95,8 @@ async def _mend(
         await _restore_counters(books, caller, reader, place, found[0].account)
     if "anchors" in checks:
         await _restore_anchors(reader, place)
+    if "totals" in checks:
+        await reader.journal.rows.fetch(SQL["retire_totals"])
 
 
 async def _restore_counters(

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from bahi.features.audit.checks import accounts, clearing, records, seals, shards
+from bahi.features.audit.checks import accounts, clearing, records, seals, shards, totals
 from bahi.features.audit.checks.reader import Bounds, Placed, Reader
 
 
@@ -44,7 +44,7 @@ ACCOUNTS = Scan(
     accounts.check_accounts,
     lambda bounds: bounds.last_account,
     accounts.end_of_slice,
-    0.45,
+    0.35,
 )
 
 SCANS = {
@@ -53,6 +53,7 @@ SCANS = {
         HEAD,
         RECORDS,
         ACCOUNTS,
+        Scan("totals", totals.check_totals, lambda bounds: bounds.head, totals.end_of_step, 0.1),
         _at_once("currencies", shards.check_currencies),
         Scan("keys", shards.check_keys, lambda _: shards.LAST_KEY_PLACE, _by_digests, 0.1),
         Scan("arrivals", shards.check_arrivals, lambda bounds: bounds.head, _by_records, 0.05),

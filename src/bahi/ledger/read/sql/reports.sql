@@ -1,7 +1,6 @@
 -- Clearing accounts, whose shard is -1, are left out: in a snapshot, each pair of them sums to 0.
 
--- name: trial_balance
--- Debits are positive. Each currency's total is a row with no prefix; those come first.
+-- name: trial_accounts
 -- totals() is most of the cost, so it is spared where the counters give the answer.
 WITH rows AS MATERIALIZED (
     SELECT prefix, type, currency,
@@ -23,7 +22,16 @@ WITH rows AS MATERIALIZED (
         WHERE last_seq > $through OR last_effective_at >= $end OFFSET 0
     ) AS closing ON true
     WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
-      AND is_reached(name, $reach)
+      AND is_reached(name, $reach) AND name >= $lowest AND name < $beyond
+
+-- name: only_branches
+      AND currency = $currency AND id = ANY (ARRAY(
+          SELECT id FROM unnest($starts::text[], $untils::text[]) AS branch (start, until),
+              LATERAL (SELECT id FROM accounts WHERE name >= start AND name < until OFFSET 0) AS _
+      ))
+
+-- name: trial_balance
+-- Debits are positive. Each currency's total is a row with no prefix; those come first.
     GROUP BY prefix, type, currency
 )
 (
@@ -37,6 +45,17 @@ UNION ALL
     WHERE (currency, prefix, type COLLATE "C") > ($after_currency, $after_prefix, $after_type)
     ORDER BY currency, prefix, type COLLATE "C" LIMIT $limit
 )
+
+-- name: next_names
+SELECT name
+FROM unnest($starts::text[], $untils::text[]) WITH ORDINALITY AS ranges (start, until, number),
+    LATERAL (
+        SELECT name FROM accounts
+        WHERE name >= start AND name < until
+          AND currency = $currency AND shard >= 0 AND opened_seq <= $horizon
+        ORDER BY name LIMIT $limit
+    ) AS first
+ORDER BY number, name LIMIT $limit
 
 -- name: totals
 SELECT currency, count(*) FILTER (WHERE shard = $shard) AS accounts,
@@ -54,5 +73,5 @@ LEFT JOIN (
 ) AS later USING (id),
     totals(state, coalesce($before::timestamptz, 'infinity'), $through, $late_arrivals, $archived) AS posted
 WHERE shard >= 0 AND opened_seq <= $horizon AND ($prefix::text IS NULL OR is_under(name, $prefix))
-  AND (fx OR NOT $only_fx) AND is_reached(name, $reach)
+  AND (fx OR NOT $only_fx) AND is_reached(name, $reach) AND name >= $lowest AND name < $beyond
 GROUP BY currency

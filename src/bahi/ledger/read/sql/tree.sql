@@ -17,10 +17,12 @@ WITH RECURSIVE branches (start, until) AS (
 SELECT start, until FROM branches WHERE start IS NOT NULL LIMIT $limit
 
 -- name: totals
--- Apart from the above, so that the planner sees how much of the table the page covers.
-SELECT branch - 1 AS branch, type, currency,
-    count(*) FILTER (WHERE shard = $shard) AS accounts, sum(debits) - sum(credits) AS net_debits
-FROM accounts, LATERAL (SELECT width_bucket(name, $starts::text[])) AS _ (branch)
-WHERE name >= $start AND name < $until AND shard >= 0 AND is_reached(name, $reach)
-  AND name < ($untils::text[])[branch]  -- Or else it has been opened since, between two branches.
-GROUP BY _.branch, type, currency
+-- Of the branches that have no totals of their own.
+SELECT start AS branch, sums.*
+FROM unnest($starts::text[], $untils::text[]) AS branches (start, until), LATERAL (
+    SELECT type, currency,
+        count(*) FILTER (WHERE shard = $shard) AS accounts, sum(debits) - sum(credits) AS net_debits
+    FROM accounts
+    WHERE name >= start AND name < until AND shard >= 0 AND is_reached(name, $reach)
+    GROUP BY type, currency
+) AS sums

@@ -3,6 +3,7 @@
 
 ALTER FUNCTION recorded_at SET search_path = own_schema, pg_temp;
 ALTER FUNCTION totals SET search_path = own_schema, pg_temp;
+ALTER FUNCTION last_account_at SET search_path = own_schema, pg_temp;
 ALTER FUNCTION seq_before SET search_path = own_schema, pg_temp;
 ALTER FUNCTION seq_before RESET plan_cache_mode;
 ALTER FUNCTION past_totals RESET plan_cache_mode;

@@ -24,7 +24,8 @@ GRANT SELECT, INSERT, UPDATE (
 
 -- Derived from the journal, and able to be rebuilt from it.
 GRANT SELECT, INSERT, UPDATE, DELETE
-    ON holds, open_holds, refund_totals, anchors, metadata_index, followers
+    ON holds, open_holds, refund_totals, anchors, metadata_index, followers,
+        totals_editions, group_totals
     TO serving_role;
 
 -- Revoked again, since a restore with --no-acl gives them back to everyone.

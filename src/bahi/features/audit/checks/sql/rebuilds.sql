@@ -13,5 +13,9 @@ SELECT seq FROM followers WHERE name = 'anchors' FOR UPDATE
 -- name: drop_anchors
 DELETE FROM anchors WHERE account_id = $id
 
+-- name: retire_totals
+-- Reports then add up accounts, until a server has built the totals again.
+UPDATE totals_editions SET is_retired = true
+
 -- name: quarantined
 SELECT id, name FROM accounts WHERE quarantined

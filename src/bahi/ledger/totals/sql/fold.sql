@@ -1,0 +1,150 @@
+-- Clearing accounts, whose shard is -1, are in no group: in a snapshot, each pair of them sums to 0.
+
+-- name: progress
+SELECT greatest(head.seq - followers.seq, 0) AS lag, (
+    SELECT count(*) = 1 AND bool_and(has_base AND NOT is_retired) FROM totals_editions
+) AS is_settled
+FROM head, followers WHERE name = 'totals'
+
+-- name: take_follower
+SELECT FROM followers WHERE name = 'totals' FOR UPDATE SKIP LOCKED
+
+-- name: move_follower
+-- Pruning waits for it.
+UPDATE followers
+SET seq = (SELECT coalesce(min(folded), 0) FROM totals_editions WHERE NOT is_retired)
+WHERE name = 'totals'
+
+-- name: head
+SELECT seq, (SELECT coalesce(max(version), 0) FROM charts) FROM head
+
+-- name: editions
+SELECT * FROM totals_editions WHERE NOT is_retired ORDER BY id
+
+-- name: adopt
+-- No row comes back if it has already counted an account under one of the new prefixes.
+WITH new AS MATERIALIZED (
+    SELECT prefix, last_account FROM totals_editions, unnest($prefixes::text[]) AS prefix
+    WHERE id = $id AND prefix <> ALL (prefixes)
+)
+UPDATE totals_editions
+SET prefixes = prefixes || ARRAY(SELECT prefix FROM new), chart_version = $chart_version
+WHERE id = $id AND NOT EXISTS (
+    SELECT FROM new, LATERAL (
+        SELECT FROM accounts WHERE is_under(name, prefix) AND id + 0 <= new.last_account LIMIT 1
+    ) AS counted
+)
+RETURNING id
+
+-- name: begin
+INSERT INTO totals_editions (prefixes, chart_version, origin, base, base_effective_at, folded)
+VALUES (
+    $prefixes, $chart_version, $origin, (SELECT through FROM pruned),
+    (SELECT last_effective_at FROM pruned), (SELECT through FROM pruned))
+
+-- name: last_account
+SELECT last_account_at($through)
+
+-- name: first_segments
+SELECT split_part(name, ':', 1) AS segment FROM accounts
+WHERE id > $counted AND id <= $last_account AND shard >= 0
+GROUP BY segment HAVING split_part(name, ':', 1) <> ALL ($known::text[])
+ORDER BY min(id) LIMIT $limit
+
+-- name: from_checkpoints
+WITH cells AS MATERIALIZED (
+    SELECT cardinality($blocks::bigint[]) AS level, -1 AS after, '-infinity'::timestamptz AS period,
+        0 AS first_seq, 0 AS last_seq,
+        '-infinity'::timestamptz AS first_at, '-infinity'::timestamptz AS last_at,
+        count(*) FILTER (WHERE shard = $shard) AS accounts,
+        ($names::text[])[width_bucket(name, $starts::text[])] AS group_name, type, currency,
+        coalesce(sum(kept.debits), 0) AS debits, coalesce(sum(kept.credits), 0) AS credits,
+        coalesce(sum(kept.pending_debits), 0) AS pending_debits,
+        coalesce(sum(kept.pending_credits), 0) AS pending_credits
+    FROM accounts LEFT JOIN checkpoints AS kept ON account_id = id
+    WHERE id > $counted AND id <= $last_account AND shard >= 0
+    GROUP BY group_name, type, currency
+)
+
+-- name: from_journal
+-- Most of the cost is finding accounts, so each is looked up once, and in the order of its index.
+WITH lines AS MATERIALIZED (
+    SELECT seq, effective_at, account_id, amount, 0 AS held FROM postings
+    WHERE seq > $after AND seq <= $through
+    UNION ALL
+    SELECT seq, '-infinity', account_id, amount, CASE WHEN released THEN -1 ELSE 1 END
+    FROM reservations WHERE seq > $after AND seq <= $through
+    UNION ALL
+    SELECT opened_seq, '-infinity', id, 0, 0 FROM accounts WHERE id > $counted AND id <= $last_account
+), touched AS MATERIALIZED (
+    SELECT id, shard, width_bucket(name, $starts::text[]) AS place, type, currency FROM accounts
+    WHERE id = ANY (ARRAY(SELECT DISTINCT account_id FROM lines)) AND shard >= 0
+), lowest AS MATERIALIZED (
+    SELECT (seq - 1) / ($blocks::bigint[])[1] AS block,
+        date_bin(($periods::interval[])[1], effective_at, $origin) AS period, place, type, currency,
+        held, sign(amount) AS side,
+        min(seq) AS first_seq, max(seq) AS last_seq,
+        min(effective_at) AS first_at, max(effective_at) AS last_at,
+        count(*) FILTER (WHERE shard = $shard) AS count, sum(amount) AS amount
+    FROM lines JOIN touched ON id = account_id
+    GROUP BY block, period, place, type, currency, held, side
+), cells AS MATERIALIZED (
+    SELECT level, (first_seq - 1) / size * size AS after, date_bin(width, period, $origin) AS start,
+        min(first_seq) AS first_seq, max(last_seq) AS last_seq,
+        min(first_at) AS first_at, max(last_at) AS last_at,
+        sum(CASE WHEN side = 0 THEN count ELSE 0 END) AS accounts,
+        ($names::text[])[place] AS group_name, type, currency,
+        sum(CASE WHEN held = 0 THEN greatest(amount, 0) ELSE 0 END) AS debits,
+        sum(CASE WHEN held = 0 THEN greatest(-amount, 0) ELSE 0 END) AS credits,
+        sum(held * greatest(amount, 0)) AS pending_debits,
+        sum(held * greatest(-amount, 0)) AS pending_credits
+    FROM lowest, unnest($blocks, $periods) WITH ORDINALITY AS grid (size, width, level)
+    GROUP BY level, after, start, group_name, type, currency
+)
+
+-- name: add
+INSERT INTO group_totals AS old SELECT $id, * FROM cells
+ON CONFLICT (edition, level, after, period, name, type, currency) DO UPDATE
+SET last_seq = excluded.last_seq,
+    first_at = least(old.first_at, excluded.first_at),
+    last_at = greatest(old.last_at, excluded.last_at),
+    accounts = old.accounts + excluded.accounts,
+    debits = old.debits + excluded.debits, credits = old.credits + excluded.credits,
+    pending_debits = old.pending_debits + excluded.pending_debits,
+    pending_credits = old.pending_credits + excluded.pending_credits
+
+-- name: advance
+-- A pruning that was under way when the edition began may have taken rows that this step needed.
+UPDATE totals_editions
+SET prefixes = $prefixes, has_base = $has_base, last_account = $last_account, folded = $through,
+    is_retired = is_retired OR (SELECT through FROM pruned) > $after
+WHERE id = $id
+
+-- name: retire_unfinished
+-- All but the one that reads use.
+UPDATE totals_editions SET is_retired = true
+WHERE id > (SELECT min(id) FROM totals_editions WHERE NOT is_retired)
+
+-- name: retire_overtaken
+UPDATE totals_editions AS old SET is_retired = true
+WHERE NOT is_retired AND EXISTS (
+    SELECT FROM totals_editions
+    WHERE id > old.id AND has_base AND NOT is_retired AND folded >= old.folded
+)
+
+-- name: retired
+SELECT id FROM totals_editions WHERE is_retired
+
+-- name: clear
+WITH cleared AS (
+    DELETE FROM group_totals
+    WHERE (edition, level, after, period, name, type, currency) IN (
+        SELECT edition, level, after, period, name, type, currency FROM group_totals
+        WHERE edition = $id LIMIT $limit
+    )
+    RETURNING true
+)
+SELECT count(*) FROM cleared
+
+-- name: forget
+DELETE FROM totals_editions WHERE id = $id
