@@ -45,6 +45,7 @@ async def keep_up(shard: Shard, zone: ZoneInfo) -> None:
 
 async def step(connection: Connection, shard: int, zone: ZoneInfo) -> None:
     """Take each edition a step further, and clear away some of what is retired."""
+    await connection.execute(SQL["settings"])
     [(head, chart_version)] = await connection.fetch(SQL["head"])
     editions = await connection.fetch(SQL["editions"])
     if not editions or editions[-1]["chart_version"] != chart_version:

@@ -15,6 +15,10 @@ UPDATE followers
 SET seq = (SELECT coalesce(min(folded), 0) FROM totals_editions WHERE NOT is_retired)
 WHERE name = 'totals'
 
+-- name: settings
+SET LOCAL enable_hashjoin = on;
+SET LOCAL work_mem = '32MB';
+
 -- name: head
 SELECT seq, (SELECT coalesce(max(version), 0) FROM charts) FROM head
 
@@ -61,45 +65,65 @@ WITH cells AS MATERIALIZED (
         coalesce(sum(kept.debits), 0) AS debits, coalesce(sum(kept.credits), 0) AS credits,
         coalesce(sum(kept.pending_debits), 0) AS pending_debits,
         coalesce(sum(kept.pending_credits), 0) AS pending_credits
-    FROM accounts LEFT JOIN checkpoints AS kept ON account_id = id
+    FROM accounts LEFT JOIN checkpoints AS kept
+        ON account_id = id AND account_id > $counted AND account_id <= $last_account
     WHERE id > $counted AND id <= $last_account AND shard >= 0
     GROUP BY group_name, type, currency
 )
 
 -- name: from_journal
 -- Most of the cost is finding accounts, so each is looked up once, and in the order of its index.
-WITH lines AS MATERIALIZED (
-    SELECT seq, effective_at, account_id, amount, 0 AS held FROM postings
-    WHERE seq > $after AND seq <= $through
-    UNION ALL
-    SELECT seq, '-infinity', account_id, amount, CASE WHEN released THEN -1 ELSE 1 END
-    FROM reservations WHERE seq > $after AND seq <= $through
-    UNION ALL
-    SELECT opened_seq, '-infinity', id, 0, 0 FROM accounts WHERE id > $counted AND id <= $last_account
-), touched AS MATERIALIZED (
-    SELECT id, shard, width_bucket(name, $starts::text[]) AS place, type, currency FROM accounts
-    WHERE id = ANY (ARRAY(SELECT DISTINCT account_id FROM lines)) AND shard >= 0
-), lowest AS MATERIALIZED (
-    SELECT (seq - 1) / ($blocks::bigint[])[1] AS block,
-        date_bin(($periods::interval[])[1], effective_at, $origin) AS period, place, type, currency,
-        held, sign(amount) AS side,
-        min(seq) AS first_seq, max(seq) AS last_seq,
-        min(effective_at) AS first_at, max(effective_at) AS last_at,
-        count(*) FILTER (WHERE shard = $shard) AS count, sum(amount) AS amount
-    FROM lines JOIN touched ON id = account_id
-    GROUP BY block, period, place, type, currency, held, side
-), cells AS MATERIALIZED (
-    SELECT level, (first_seq - 1) / size * size AS after, date_bin(width, period, $origin) AS start,
-        min(first_seq) AS first_seq, max(last_seq) AS last_seq,
-        min(first_at) AS first_at, max(last_at) AS last_at,
-        sum(CASE WHEN side = 0 THEN count ELSE 0 END) AS accounts,
-        ($names::text[])[place] AS group_name, type, currency,
-        sum(CASE WHEN held = 0 THEN greatest(amount, 0) ELSE 0 END) AS debits,
-        sum(CASE WHEN held = 0 THEN greatest(-amount, 0) ELSE 0 END) AS credits,
+WITH touched AS MATERIALIZED (
+    SELECT id, width_bucket(name, $starts::text[]) AS place, type, currency
+    FROM accounts
+    WHERE shard >= 0 AND id = ANY (ARRAY(
+        SELECT DISTINCT account_id FROM postings WHERE seq > $after AND seq <= $through))
+), posted AS MATERIALIZED (
+    SELECT min(seq) AS first_seq, max(seq) AS last_seq,
+        min(effective_at) AS first_at, max(effective_at) AS last_at, place, type, currency,
+        sum(amount) AS amount
+    -- No plan can make a nested loop of a full join, whatever the statistics say.
+    FROM (SELECT * FROM postings WHERE seq > $after AND seq <= $through) AS lines
+    FULL JOIN touched ON id = account_id
+    GROUP BY (seq - 1) / (SELECT ($blocks::bigint[])[1]),
+        date_bin((SELECT ($periods::interval[])[1]), effective_at, $origin),
+        place, type, currency, amount > 0
+), timeless AS (
+    SELECT min(seq) AS first_seq, max(seq) AS last_seq,
+        width_bucket(name, $starts) AS place, type, currency,
+        count(*) FILTER (WHERE held = 0 AND shard = $shard) AS accounts,
         sum(held * greatest(amount, 0)) AS pending_debits,
         sum(held * greatest(-amount, 0)) AS pending_credits
-    FROM lowest, unnest($blocks, $periods) WITH ORDINALITY AS grid (size, width, level)
-    GROUP BY level, after, start, group_name, type, currency
+    FROM (
+        SELECT opened_seq AS seq, name, type, currency, shard, 0 AS held, 0 AS amount FROM accounts
+        WHERE id > $counted AND id <= $last_account
+        UNION ALL
+        SELECT seq, account.*, CASE WHEN released THEN -1 ELSE 1 END, amount
+        FROM reservations, LATERAL (
+            SELECT name, type, currency, shard FROM accounts WHERE id = account_id OFFSET 0
+        ) AS account
+        WHERE seq > $after AND seq <= $through
+    ) AS lines
+    WHERE shard >= 0
+    GROUP BY (seq - 1) / $blocks[1], place, type, currency
+), parts AS (
+    SELECT first_seq, last_seq, first_at, last_at, place, type, currency, 0 AS accounts,
+        greatest(amount, 0) AS debits, greatest(-amount, 0) AS credits,
+        0 AS pending_debits, 0 AS pending_credits
+    FROM posted WHERE place IS NOT NULL
+    UNION ALL
+    SELECT first_seq, last_seq, '-infinity', '-infinity', place, type, currency, accounts,
+        0, 0, pending_debits, pending_credits
+    FROM timeless
+), cells AS MATERIALIZED (
+    SELECT level, (first_seq - 1) / size * size AS after, date_bin(width, first_at, $origin) AS period,
+        min(first_seq) AS first_seq, max(last_seq) AS last_seq,
+        min(first_at) AS first_at, max(last_at) AS last_at, sum(accounts) AS accounts,
+        ($names::text[])[place] AS group_name, type, currency,
+        sum(debits) AS debits, sum(credits) AS credits,
+        sum(pending_debits) AS pending_debits, sum(pending_credits) AS pending_credits
+    FROM parts, unnest($blocks, $periods) WITH ORDINALITY AS grid (size, width, level)
+    GROUP BY level, after, period, group_name, type, currency
 )
 
 -- name: add
@@ -136,12 +160,13 @@ WHERE NOT is_retired AND EXISTS (
 SELECT id FROM totals_editions WHERE is_retired
 
 -- name: clear
-WITH cleared AS (
+WITH first AS (
+    SELECT level, after, period FROM group_totals WHERE edition = $id
+    ORDER BY level, after, period LIMIT $limit
+), cleared AS (
     DELETE FROM group_totals
-    WHERE (edition, level, after, period, name, type, currency) IN (
-        SELECT edition, level, after, period, name, type, currency FROM group_totals
-        WHERE edition = $id LIMIT $limit
-    )
+    WHERE edition = $id AND (level, after, period) <= (
+        SELECT * FROM first ORDER BY level DESC, after DESC, period DESC LIMIT 1)
     RETURNING true
 )
 SELECT count(*) FROM cleared
