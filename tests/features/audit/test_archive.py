@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from bahi.client import errors
+from tests.features.audit.damage import findings, tamper
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, wire
 from tests.support.charts import example_chart, template_in
 from tests.support.ledgers.old_books import ACCOUNTS, OldBooks, answers, day, dice
@@ -201,3 +202,27 @@ def test_the_books_still_verify_and_a_rebuild_changes_no_answer(old):
         done = run_bahi(command, *old.flags)
         assert done.returncode == 0, done.stdout + done.stderr
     assert answers(old, old.asked[:40]) == before
+
+
+def test_totals_that_are_built_after_pruning_begin_from_the_checkpoints(old):
+    """As they do for books that an earlier release pruned."""
+    old.pay("cash", "shop:1", 9, effective_at=day(3))
+    reports = [question for question in old.asked if "/reports/" in question[0]]
+    reports += [(f"/v1/reports/{name}", {}) for name in ("trial-balance", "totals", "tree")]
+    before = answers(old, reports)
+
+    old.database.execute_on_each_shard("UPDATE totals_editions SET is_retired = true")
+    assert answers(old, reports) == before
+    built = """
+        SELECT FROM totals_editions, head, pruned
+        WHERE base = through AND has_base AND folded = seq AND NOT is_retired
+    """
+    eventually(lambda: len(old.database.on_each_shard(built)) == old.database.shards)
+    assert answers(old, reports) == before
+    assert findings(old.database, old.server.data) == []
+
+    inflate = "UPDATE group_totals SET credits = credits + {} WHERE after = -1"
+    tamper(old.database, inflate.format(1))
+    [finding] = findings(old.database, old.server.data)
+    tamper(old.database, inflate.format(-1))
+    assert "differ from the checkpoints" in finding.detail

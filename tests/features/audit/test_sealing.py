@@ -19,6 +19,7 @@ from bahi.features.audit.seals.proofs import Proof, check_proof
 from bahi.features.audit.seals.sealer import seal_all
 from bahi.features.audit.signing_keys import EvidenceError
 from bahi.storage.vault.vault import Folder
+from tests.features.audit.damage import wait_for_anchors
 from tests.support.bookkeeper import Bookkeeper, unique, wire
 from tests.support.ledgers.sealed import Evidence, seq_of, shard_of
 from tests.support.servers import ADMIN_KEY, BAHI, Server, eventually, reason, run_bahi
@@ -123,6 +124,7 @@ def test_sealers_that_race_leave_one_chain(books, evidence):
 )
 def test_a_window_that_is_already_broken_is_not_sealed(books, evidence, table, sql, said):
     entry = books.deposit(books.wallet(), 5)
+    wait_for_anchors(evidence.database)  # Or the totals would keep the false amount.
     with (
         evidence.spoiling(table, sql.format(seq_of(entry)), shard_of(entry)),
         pytest.raises(EvidenceError, match=said.format(seq_of(entry))),

@@ -163,6 +163,7 @@ def test_a_rebuild_restores_all_that_is_derived_but_not_from_an_unsound_journal(
             tallies = NULL
         WHERE name IN ('{ledger.wallet}', '{ledger.card}', '{ledger.busy}');
         UPDATE anchors SET debits = debits + 1;
+        UPDATE group_totals SET debits = debits + 1;
         UPDATE head SET closing_through = NULL;
         DELETE FROM holds {its_own}; DELETE FROM open_holds {its_own};
         DELETE FROM refund_totals {its_own}; DELETE FROM links {its_own};
@@ -182,6 +183,7 @@ def test_a_rebuild_restores_all_that_is_derived_but_not_from_an_unsound_journal(
     assert rebuilt.returncode == 0, rebuilt.stdout + rebuilt.stderr
     assert [set(map(tuple, database.query(sql))) for sql in derived] == before
     assert findings(database, server.data) == []
+    assert {total.closing for total in books.trial_balance().totals} == {0}
     with pytest.raises(errors.LimitExceeded):
         books.pay(ledger.card, books.bank, 281)
 

@@ -102,25 +102,31 @@ async def get_trial_balance(
 
 
 async def stream_trial_balance(
-    books: Books, caller: Caller, query: TrialQuery
+    books: Books, caller: Caller, query: TrialQuery, *, from_accounts: bool = False
 ) -> AsyncGenerator[list[TrialRow]]:
-    """Stream every row and then the totals, computed once and read in flat memory."""
+    """Stream every row and then the totals, computed once and read in flat memory.
+
+    `from_accounts` passes over the groups' totals, for a caller that is checking the accounts' own.
+    """
     _, extents = await snapshots.take(books, books.shards, query.period.known_before)
     trials = _trials(caller, query, extents)
-    answers = await asyncio.gather(
-        *(
-            trial.extent.shard.archive.read_across(partial(trial_rows.all_from_totals, trial))
-            for trial in trials
-        )
-    )
-    if None in answers:
+    rows = None if from_accounts else await _all_from_totals(trials)
+    if rows is None:
         async with aclosing(_stream_from_accounts(trials)) as chunks:
-            async for rows in chunks:
-                yield rows
+            async for chunk in chunks:
+                yield chunk
     else:
-        rows = _summed(chain(*filter(None, answers)))
         yield [row for row in rows if row.prefix]
         yield [row for row in rows if not row.prefix]
+
+
+async def _all_from_totals(trials: list[Trial]) -> list[TrialRow] | None:
+    asked = [
+        trial.extent.shard.archive.read_across(partial(trial_rows.all_from_totals, trial))
+        for trial in trials
+    ]
+    answers = await asyncio.gather(*asked)
+    return None if None in answers else _summed(chain(*filter(None, answers)))
 
 
 async def _stream_from_accounts(trials: list[Trial]) -> AsyncGenerator[list[TrialRow]]:

@@ -41,7 +41,7 @@ async def _check_pruned(reader: Reader, id: int) -> list[Placed]:
     excess: Counter[tuple[str, ...]] = Counter()
 
     async def add(view: View, query: str, sign: int, **more: int) -> None:
-        for row in await view.fetch(SQL["grouped"] + SQL[query], **_parameters(edition), **more):
+        for row in await view.fetch(SQL["grouped"] + SQL[query], **parameters, **more):
             for column in _COLUMNS:
                 excess[row["group_name"], row["type"], row["currency"], column] += (
                     sign * row[column]
@@ -51,7 +51,7 @@ async def _check_pruned(reader: Reader, id: int) -> list[Placed]:
         edition = next((row for row in await view.fetch(SQL["editions"]) if row["id"] == id), None)
         if edition is None:
             return []
-        pruned = view.pruned
+        pruned, parameters = view.pruned, _parameters(edition)
         await add(view, "pruned_cells", 1)
         await add(view, "rest_of_last_block", -1)
     for low in range(0, edition["last_old_account"] + 1, reader.step):

@@ -72,19 +72,18 @@ WITH cells AS MATERIALIZED (
 )
 
 -- name: from_journal
--- Most of the cost is finding accounts, so each is looked up once, and in the order of its index.
-WITH touched AS MATERIALIZED (
-    SELECT id, width_bucket(name, $starts::text[]) AS place, type, currency
-    FROM accounts
-    WHERE shard >= 0 AND id = ANY (ARRAY(
-        SELECT DISTINCT account_id FROM postings WHERE seq > $after AND seq <= $through))
+-- Each account is looked up once, and in the order of its index.
+WITH new_postings AS MATERIALIZED (
+    SELECT seq, effective_at, account_id, amount FROM postings WHERE seq > $after AND seq <= $through
+), touched AS MATERIALIZED (
+    SELECT id, width_bucket(name, $starts::text[]) AS place, type, currency FROM accounts
+    WHERE id = ANY (ARRAY(SELECT DISTINCT account_id FROM new_postings)) AND shard >= 0
 ), posted AS MATERIALIZED (
     SELECT min(seq) AS first_seq, max(seq) AS last_seq,
         min(effective_at) AS first_at, max(effective_at) AS last_at, place, type, currency,
         sum(amount) AS amount
     -- No plan can make a nested loop of a full join, whatever the statistics say.
-    FROM (SELECT * FROM postings WHERE seq > $after AND seq <= $through) AS lines
-    FULL JOIN touched ON id = account_id
+    FROM new_postings FULL JOIN touched ON id = account_id
     GROUP BY (seq - 1) / (SELECT ($blocks::bigint[])[1]),
         date_bin((SELECT ($periods::interval[])[1]), effective_at, $origin),
         place, type, currency, amount > 0
