@@ -102,15 +102,12 @@ async def get_trial_balance(
 
 
 async def stream_trial_balance(
-    books: Books, caller: Caller, query: TrialQuery, *, from_accounts: bool = False
+    books: Books, caller: Caller, query: TrialQuery
 ) -> AsyncGenerator[list[TrialRow]]:
-    """Stream every row and then the totals, computed once and read in flat memory.
-
-    `from_accounts` passes over the groups' totals, for a caller that is checking the accounts' own.
-    """
+    """Stream every row and then the totals, computed once and read in flat memory."""
     _, extents = await snapshots.take(books, books.shards, query.period.known_before)
     trials = _trials(caller, query, extents)
-    rows = None if from_accounts else await _all_from_totals(trials)
+    rows = await _all_from_totals(trials)
     if rows is None:
         async with aclosing(_stream_from_accounts(trials)) as chunks:
             async for chunk in chunks:

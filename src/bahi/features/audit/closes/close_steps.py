@@ -206,8 +206,7 @@ async def _undecided(books: Books) -> list[Finding]:
 
 async def _imbalances(books: Books, day: date) -> list[Finding]:
     query = reports.TrialQuery(Period(end=periods.end_of(day, books.zone)), None, depth=1)
-    trial = reports.stream_trial_balance(books, LEDGER, query, from_accounts=True)
-    async with aclosing(trial) as chunks:
+    async with aclosing(reports.stream_trial_balance(books, LEDGER, query)) as chunks:
         totals = [row async for rows in chunks for row in rows if not row.prefix]
     gaps = [
         format_money(row.closing, row.currency, books.currencies) for row in totals if row.closing
