@@ -175,7 +175,12 @@ async def get_totals(
 
     async def from_totals(extent: Extent, pruned: Pruned) -> list[Part] | None:
         totals = await read_totals(
-            extent, pruned, [before], selection.is_made_of, with_pending=moment == NOW
+            extent.shard.reports,
+            extent,
+            pruned,
+            [before],
+            selection.is_made_of,
+            with_pending=moment == NOW,
         )
         if totals is None:
             return None

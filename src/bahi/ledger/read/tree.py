@@ -109,7 +109,7 @@ async def _from_totals(books: Books, shard: Shard, branches: list[str]) -> list[
 
     _, [extent] = await snapshots.take(books, [shard], None)
     totals = await shard.archive.read_across(
-        partial(read_totals, extent, instants=[LATEST], will_do=have_any)
+        partial(read_totals, shard.reports, extent, instants=[LATEST], will_do=have_any)
     )
     return [
         _Part(branch, group.type, group.currency, sums.accounts, sums.debits - sums.credits)

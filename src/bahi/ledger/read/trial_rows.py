@@ -19,7 +19,7 @@ from bahi.ledger.read.statements import Period
 from bahi.ledger.totals.groups import OTHERS, Groups, range_of
 from bahi.ledger.totals.sums import Sums, read_totals
 from bahi.storage.postgres import queries
-from bahi.storage.postgres.connections import Row
+from bahi.storage.postgres.connections import Pool, Row
 
 SQL = queries.load(__file__, "reports")
 
@@ -52,7 +52,7 @@ def key_of(part: Part) -> Key:
 
 async def page_of(trial: Trial, after: Key, limit: int, pruned: Pruned) -> list[Part]:
     """Return each currency's total, and the first rows after a key."""
-    found = await _from_totals(trial, pruned)
+    found = await _from_totals(trial.extent.shard.reports, trial, pruned)
     if found is None:
         statement = await from_accounts(trial, pruned, after, limit)
         return [*await trial.extent.shard.reports.fetch(*statement)]
@@ -70,7 +70,7 @@ async def page_of(trial: Trial, after: Key, limit: int, pruned: Pruned) -> list[
 
 async def all_from_totals(trial: Trial, pruned: Pruned) -> list[Part] | None:
     """Return every row and each currency's total, or None if some rows need their accounts."""
-    found = await _from_totals(trial, pruned)
+    found = await _from_totals(trial.extent.shard.exports, trial, pruned)
     return found.parts if found and not found.too_coarse else None
 
 
@@ -103,10 +103,10 @@ async def from_accounts(
     )
 
 
-async def _from_totals(trial: Trial, pruned: Pruned) -> _FromTotals | None:
+async def _from_totals(pool: Pool, trial: Trial, pruned: Pruned) -> _FromTotals | None:
     start, end = trial.period.start, trial.period.end or LATEST
     instants = [start, end] if start else [end]
-    totals = await read_totals(trial.extent, pruned, instants, trial.selection.is_made_of)
+    totals = await read_totals(pool, trial.extent, pruned, instants, trial.selection.is_made_of)
     if totals is None:
         return None
 

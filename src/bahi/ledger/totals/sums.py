@@ -19,7 +19,7 @@ from bahi.ledger.archive.sums import archived_sums
 from bahi.ledger.read.snapshots import Extent
 from bahi.ledger.totals.groups import Groups
 from bahi.storage.postgres import queries
-from bahi.storage.postgres.connections import Row
+from bahi.storage.postgres.connections import Pool, Row
 
 SQL = queries.load(__file__)
 
@@ -59,6 +59,7 @@ class Totals(NamedTuple):
 
 
 async def read_totals(
+    pool: Pool,
     extent: Extent,
     pruned: Pruned,
     instants: Sequence[datetime],
@@ -72,7 +73,7 @@ async def read_totals(
     after the moment in question had been pruned. Pending amounts are right only if asked for.
     """
     async with (
-        extent.shard.reports.session() as connection,
+        pool.session() as connection,
         connection.transaction(isolation="repeatable_read", readonly=True),
     ):
         edition = await connection.fetchrow(
@@ -102,7 +103,9 @@ async def read_totals(
         unfolded = [Bounds(above=folded, through=extent.through, end=before)]
         unfolded += [Bounds(above=seq - 1, through=seq, end=before) for seq in extent.late_arrivals]
         if cut or folded < extent.horizon or with_pending:
-            for row in await _lines(extent, pruned, groups, folded, cut + unfolded, with_pending):
+            for row in await _lines(
+                pool, extent, pruned, groups, folded, cut + unfolded, with_pending
+            ):
                 sums[Group(groups.names[row["place"] - 1], row["type"], row["currency"])].add(row)
     return totals
 
@@ -115,6 +118,7 @@ def _last_to_take(edition: Row, through: int) -> int:
 
 
 async def _lines(
+    pool: Pool,
     extent: Extent,
     pruned: Pruned,
     groups: Groups,
@@ -125,7 +129,7 @@ async def _lines(
     """Sum the postings within these bounds, and whatever else has happened since `folded`."""
     archived = await archived_sums(extent.shard.archive, pruned, spans)
     hot = [replace(span, above=max(span.above, pruned.through)) for span in spans]
-    return await extent.shard.reports.query(
+    return await pool.query(
         SQL["lines"],
         shard=extent.shard.number,
         starts=groups.starts,
