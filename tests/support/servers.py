@@ -128,7 +128,8 @@ class Server:
 
     def signal_all(self, number):
         for child in self.children().values():
-            child.send_signal(number)
+            with suppress(psutil.NoSuchProcess):
+                child.send_signal(number)
         self.process.send_signal(number)
 
     @property

@@ -173,14 +173,14 @@ def test_a_worker_that_has_lost_its_lease_repeats_no_old_alarm(serve, new_databa
     paused = serve(*new_database.flags, "--role", "worker")
     eventually(lambda: Bookkeeper(paused.url).metric(age), 60)
 
-    paused.process.send_signal(signal.SIGSTOP)
+    paused.signal_all(signal.SIGSTOP)
     try:
         successor = Bookkeeper(serve(*new_database.flags, "--role", "worker").url)
         eventually(lambda: successor.metric(age))
         clear()
         eventually(lambda: successor.samples(age) == [0] * new_database.shards, 60)
     finally:
-        paused.process.send_signal(signal.SIGCONT)
+        paused.signal_all(signal.SIGCONT)
     assert Bookkeeper(paused.url).metric(age) == 0
 
 

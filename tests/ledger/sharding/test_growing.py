@@ -25,7 +25,7 @@ def add_shard(*arguments):
 
 
 def test_one_shard_grows_to_three_and_its_old_keys_still_replay(serve):
-    server = serve()
+    server = serve("--processes", 2)
     books = Bookkeeper(server.url, deadline_s=30)
     books.register_currency("POINTS", 0)
     psp, wallet = books.open("psp", "asset", shared=True), books.wallet(owner="asha")
@@ -50,6 +50,7 @@ def test_one_shard_grows_to_three_and_its_old_keys_still_replay(serve):
     books.capture(hold.id)
     assert [books.posted(account) for account in (psp, wallet, newcomer)] == [150, 90, 60]
     assert books.account(books.open("card", owner="asha")).shard == "0"
+    assert {"writer-0", "writer-1"} < set(server.children())
     with pytest.raises(errors.AccountExists):
         books.open_account(wallet, "asset", "INR")
 

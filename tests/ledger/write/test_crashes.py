@@ -25,11 +25,6 @@ def kill_all(processes):
             process.kill()
 
 
-def kill_the_server(server):
-    server.stop(signal.SIGKILL)
-    server.start()
-
-
 def kill_the_postmaster(server):
     kill_all(postgres_processes(server)[:1])
 
@@ -48,7 +43,6 @@ def kill_everything(server):
 @pytest.mark.parametrize(
     "crash",
     [
-        pytest.param(kill_the_server, marks=pytest.mark.long),
         pytest.param(kill_the_postmaster, marks=pytest.mark.long),
         pytest.param(kill_postgresql, marks=pytest.mark.long),
         kill_everything,
@@ -62,6 +56,23 @@ def test_the_books_hold_exactly_what_was_acknowledged(serve, crash):
             traffic.wait_for_more()
             crash(server)
         traffic.wait_for_more()
+    check(server, traffic)
 
+
+def test_they_do_so_whichever_of_a_servers_processes_is_killed(serve):
+    server = serve("--processes", 2)
+    traffic = Traffic(Bookkeeper(server.url))
+    with traffic.running():
+        for name in ("front-0", "background-0", "writer-0"):
+            traffic.wait_for_more()
+            server.kill_child(name)
+        traffic.wait_for_more()
+        server.stop(signal.SIGKILL)  # It waits for the children, which must die with their parent.
+        server.start()
+        traffic.wait_for_more()
+    check(server, traffic)
+
+
+def check(server, traffic):
     traffic.check_against_the_books()
     Database.at(run_bahi("db", "url", "--data", server.data).stdout).audit()

@@ -221,12 +221,12 @@ def test_a_server_frozen_with_the_head_locked_does_not_stop_the_others(serve, ne
         holder.execute("BEGIN; SELECT FROM head FOR UPDATE")
         stuck = thread.submit(patient(books).pay, books.bank, wallet, 10, idempotency_key=key)
         eventually(lambda: new_database.query(WAITING, "transactionid"))
-        frozen.process.send_signal(signal.SIGSTOP)
+        frozen.signal_all(signal.SIGSTOP)
         try:
             holder.execute("ROLLBACK")
             patient(other).pay(books.bank, wallet, 100)
         finally:
-            frozen.process.send_signal(signal.SIGCONT)
+            frozen.signal_all(signal.SIGCONT)
     assert (stuck.result().status, books.posted(wallet)) == ("posted", 111)
 
 

@@ -1,4 +1,4 @@
-"""Two server processes on one database."""
+"""Two servers on one database, the second of which has several processes."""
 
 import random
 from functools import partial
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.long
 
 @pytest.fixture(scope="module")
 def second_server(server, database, tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("second"), *database.flags) as running:
+    with Server(tmp_path_factory.mktemp("second"), *database.flags, "--processes", 2) as running:
         yield running
 
 

@@ -44,7 +44,7 @@ class Deployment:
         self.sandbox = outside.database
         sites = [first.site("north"), second.site("south"), first.site("west")]
         self._flags = [*write_shard_file(folder / "shards.toml", sites), "--require-standby"]
-        self.servers = [self._server(name) for name in ("left", "right")]
+        self.servers = [self._server("left", processes=2), self._server("right", processes=1)]
         self.books = Shop(self.servers[0].url, database=None, deadline_s=120)
         self._probes = [self.books.open("probe", shard=region) for region in NAMES]
 
@@ -93,8 +93,9 @@ class Deployment:
             self._stack.enter_context(small_disk(home, _DISK_MEGABYTES))
         return self._with_a_clock(name, partial(Node, home / "postgres", _LITTLE_WAL))
 
-    def _server(self, name):
+    def _server(self, name, processes):
         flags = [*self._flags, "--sandbox", "--sandbox-database", self.sandbox.url()]
+        flags += ["--processes", processes]
         make = partial(Server, self._folder / name, *flags, port=nodes.free_port())
         return self._with_a_clock(name, make)
 

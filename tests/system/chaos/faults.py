@@ -24,15 +24,25 @@ def kill_a_server(deployment, _, dice):
     return seconds
 
 
+def kill_each_kind_of_process(deployment, _, dice):
+    """One after another, in the server that has several. Timed for the slowest to be made good."""
+    server, seconds = deployment.servers[0], []
+    for name in dice.sample([f"front-{dice.randrange(2)}", "writer-0", "background-0"], 3):
+        began = time.monotonic()
+        server.kill_child(name)
+        seconds.append(_resumed(deployment, server, began))
+    return max(seconds)
+
+
 def pause_a_server(deployment, _, dice):
     victim, other = dice.sample(deployment.servers, 2)
     began = time.monotonic()
-    victim.process.send_signal(signal.SIGSTOP)
+    victim.signal_all(signal.SIGSTOP)
     try:
         seconds = _resumed(deployment, other, began)
         time.sleep(max(_PAUSE_SECONDS - seconds, 0))
     finally:
-        victim.process.send_signal(signal.SIGCONT)
+        victim.signal_all(signal.SIGCONT)
     return seconds
 
 
@@ -144,6 +154,7 @@ def _says_that_a_shard_is_down(server):
 # With the seconds in which writes are meant to resume.
 FAULTS = {
     kill_a_server: 10,
+    kill_each_kind_of_process: 10,
     pause_a_server: 10,
     kill_a_primary_and_promote_its_standby: 30,
     kill_a_primary_and_restart_it: 30,

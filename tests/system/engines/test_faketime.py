@@ -150,7 +150,8 @@ def test_the_embedded_database_jumps_with_its_server(serve, clock):
     survives_a_wrong_clock(branch, clock, FORTY_DAYS, "jumped forward by 40 days")
 
     # This time the jump is real. One confirmation serves a second server too.
-    second = Bookkeeper(serve(*database.flags, "--role", "api", **clock.variables).url)
+    second_server = serve(*database.flags, "--role", "api", "--processes", 2, **clock.variables)
+    second = Bookkeeper(second_server.url)
     ravi = second.wallet(100)
     ended = days_asked_for(branch)
     clock.set(FORTY_DAYS)
@@ -177,8 +178,13 @@ def test_the_embedded_database_jumps_with_its_server(serve, clock):
 
     clock.set(2 * FORTY_DAYS)  # The confirmation vouches for no other jump.
     refuses_readings(second, 3)
-    with pytest.raises(errors.Unavailable):
+    second_server.kill_child("writer-0")  # Nor does a new writer forget it.
+    eventually(lambda: second.samples("bahi_stopped_tasks", task="process:writer-0") == [1])
+    eventually(lambda: second.samples("bahi_queued_requests"))
+    with pytest.raises(errors.Unavailable, match="jumped forward"):
         second.deposit(ravi, 1)
+    second.confirm_clock(true_time + FORTY_DAYS, "it was frozen again")
+    assert second.deposit(ravi, 1).created_at > true_time + FORTY_DAYS
 
 
 def test_a_server_that_starts_by_a_wrong_clock_goes_on_until_the_true_one_catches_up(serve, clock):

@@ -6,6 +6,7 @@ has the other's. A call that was never sent is therefore known to have had no ef
 """
 
 import asyncio
+import copyreg
 import inspect
 import pickle
 import socket
@@ -16,6 +17,7 @@ from typing import Any, Literal, cast
 
 import structlog
 
+from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault, LedgerError
 from bahi.storage.postgres.connections import StartupError
@@ -29,6 +31,9 @@ _Message = tuple[_Kind, int, Any]  # The number pairs a call with its answer.
 _LENGTH = struct.Struct("=Q")
 
 log = structlog.get_logger()
+
+# Pickle would make this exception from its code and its detail, as it does the others.
+copyreg.pickle(AwaitingApproval, lambda waiting: (AwaitingApproval, (waiting.proposal,)))
 
 
 class Link(asyncio.Protocol):

@@ -8,12 +8,10 @@ The queue is in the writing process, so its limit and each caller's share hold f
 """
 
 import asyncio
-import copyreg
 import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from bahi.domain.access.four_eyes import AwaitingApproval
 from bahi.domain.access.shares import HOLDER, Holder
 from bahi.domain.commands import Submission
 from bahi.domain.decide import Decision
@@ -27,9 +25,6 @@ from bahi.telemetry.tracing import Passage
 
 _CONNECT_SECONDS = 8  # Long enough for a writer that has died to be started again.
 _READINESS_SECONDS = 2  # A balancer has little patience.
-
-# Pickle would make this exception from its code and its detail, as it does the others.
-copyreg.pickle(AwaitingApproval, lambda waiting: (AwaitingApproval, (waiting.proposal,)))
 
 
 class WriterClient:
