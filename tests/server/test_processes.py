@@ -2,6 +2,7 @@
 
 import json
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -18,6 +19,14 @@ WAITING = """
 SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'
 """
 LOCK_HEAD = "BEGIN; SELECT FROM head FOR UPDATE"
+ON_SIXTEEN_CORES = """
+import os
+from bahi.cli.main import main
+from bahi.server.processes import sizing
+del os.environ["BAHI_PROCESSES"]
+sizing.usable_cores, sizing.usable_memory = lambda: 16, lambda: 64 * 2**30
+main()
+"""
 CONNECTIONS = 20  # The kernel picks a front for each, so these all but surely reach both.
 
 
@@ -145,7 +154,18 @@ def test_no_other_server_can_share_the_port(server, tmp_path):
     assert "already in use" in reason("serve", "--data", tmp_path, "--port", port)
 
 
+def test_a_large_machine_takes_no_more_processes_than_its_database_has_room_for(
+    serve, new_database
+):
+    new_database.execute(f"ALTER DATABASE {new_database.name} CONNECTION LIMIT 100")
+    server = serve(*new_database.flags, command=[sys.executable, "-c", ON_SIXTEEN_CORES])
+    assert '"event":"fewer_processes","processes":1,"wanted":8' in server.log
+    assert not server.children()
+
+
 def test_a_signal_to_every_process_lets_a_queued_write_finish(server, books, database):
+    """It stops the file's server, so it comes last."""
+
     def refuses_connections():
         try:
             httpx.get(f"{server.url}/healthz")

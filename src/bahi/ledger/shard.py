@@ -49,6 +49,9 @@ class RemoteWriter(WriterQueue, Protocol):
     async def recent_failure(self) -> Fault | None:
         """Return why a write failed in the last few seconds. Raise if the writer is silent."""
 
+    async def replicated_version(self) -> int:
+        """Return the latest version of the head that the writer knows the standby to have."""
+
 
 @dataclass(frozen=True)
 class Options:
@@ -59,7 +62,7 @@ class Options:
     vault: Vault | None = None  # Without one, nothing that was pruned can be read.
     sandbox_database: str | None = None  # None: the sandbox's books are in the ledger's.
     # Returns a shard's writer by the shard's number and name, or None if it is to run right here.
-    remote_writer: Callable[[int, str, Replicated | None], RemoteWriter | None] | None = None
+    remote_writer: Callable[[int, str], RemoteWriter | None] | None = None
     largest_pool: int | None = None  # For a process that has a part of its server's connections.
 
     def pool_size(self, usual: int) -> int:
@@ -150,7 +153,10 @@ async def open_shard(
 ) -> AsyncIterator[Shard]:
     """Open a shard's pools and start its writer, until the block ends."""
     number = row["number"]
-    standby = Replicated() if options.require_standby else None
+    remote = options.remote_writer(number, site.name) if options.remote_writer else None
+    standby = None
+    if options.require_standby:
+        standby = Replicated(remote.replicated_version if remote else None)
     async with AsyncExitStack() as stack:
 
         def pool(
@@ -194,7 +200,6 @@ async def open_shard(
             stack.callback(task.cancel)
             return inbox, partial(_recent_failure, writer)
 
-        remote = options.remote_writer and options.remote_writer(number, site.name, standby)
         inbox, recent_failure = (remote, remote.recent_failure) if remote else start_writer()
         shard = Shard(
             number,

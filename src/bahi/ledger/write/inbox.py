@@ -161,7 +161,7 @@ class Inbox:
         holder: Holder,
         urgent: bool,
         may_refuse: bool,
-        passage: Passage | None,
+        passage: Passage | None = None,
     ) -> asyncio.Future[Decision]:
         """Queue a holder's submission, from this process or from another."""
         lane = self._bulk if is_bulk(submission) and not urgent else self._singles

@@ -18,7 +18,6 @@ from bahi.ledger.setup.databases import Identity
 from bahi.server.endpoints import Endpoints
 from bahi.server.processes.writers import WriterClient
 from bahi.server.settings import Settings, vault_of
-from bahi.storage.postgres.commits import Replicated
 
 Role = Literal["front", "writer", "background"]
 
@@ -67,12 +66,10 @@ async def ledger_of(plan: Plan, role: Role | None, index: int = 0) -> AsyncItera
             for sending, _ in plan.listeners
         ]
 
-        def remote_writer(
-            number: int, name: str, standby: Replicated | None
-        ) -> WriterClient | None:
+        def remote_writer(number: int, name: str) -> WriterClient | None:
             if role == "writer" and plan.writer_of(number) == index:
                 return None
-            return WriterClient(listeners[plan.writer_of(number)], number, name, standby)
+            return WriterClient(listeners[plan.writer_of(number)], number, name)
 
         options = replace(
             plan.settings.options,

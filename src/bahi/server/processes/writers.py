@@ -9,7 +9,7 @@ The queue is in the writing process, so its limit and each caller's share hold f
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, suppress
 
 from bahi.domain.access.shares import HOLDER, Holder
@@ -18,25 +18,22 @@ from bahi.domain.decide import Decision
 from bahi.domain.errors import Code, Fault
 from bahi.ledger import Ledger, Shard
 from bahi.ledger.write.inbox import Inbox
-from bahi.server.processes.link import Link
-from bahi.storage.postgres.commits import Replicated
+from bahi.server.processes.link import Handlers, Link
 from bahi.telemetry import tracing
 from bahi.telemetry.tracing import Passage
 
 _CONNECT_SECONDS = 8  # Long enough for a writer that has died to be started again.
 _READINESS_SECONDS = 2  # A balancer has little patience.
+_READER_SECONDS = 0.25  # A reader can also find out from the database.
 
 
 class WriterClient:
     """A shard's writer, as the other processes reach it. It connects whenever it has to."""
 
-    def __init__(
-        self, listener: socket.socket, number: int, name: str, standby: Replicated | None
-    ) -> None:
+    def __init__(self, listener: socket.socket, number: int, name: str) -> None:
         self._listener = listener
         self._number = number
         self._name = name
-        self._handlers = {"note_replicated": standby.note} if standby else {}
         self._link: Link | None = None
 
     def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
@@ -56,6 +53,11 @@ class WriterClient:
         asking = self._connected().ask("recent_failure", seconds=_READINESS_SECONDS)
         failure: Fault | None = await asking
         return failure
+
+    async def replicated_version(self) -> int:
+        """Return the latest version of the head that the writer knows the standby to have."""
+        version: int = await self._connected().ask("replicated_version", seconds=_READER_SECONDS)
+        return version
 
     def _write(
         self, submission: Submission, *, urgent: bool, may_refuse: bool
@@ -79,7 +81,7 @@ class WriterClient:
             raise Fault(Code.UNAVAILABLE, f"{peer} cannot be reached; nothing happened") from None
         with theirs, suppress(OSError):  # The link then finds its other end closed.
             socket.send_fds(self._listener, [b"%d" % self._number], [theirs.fileno()])
-        link = self._link = Link(ours, peer, self._handlers)
+        link = self._link = Link(ours, peer, handlers={})
         asyncio.get_running_loop().call_later(_CONNECT_SECONDS, _close_unless_open, link)
         return link
 
@@ -128,63 +130,36 @@ async def _serve(ledger: Ledger, number: int, connection: socket.socket) -> None
     if number >= len(ledger.last_known.shards):
         connection.close()
         return
-    link = _Session(ledger.last_known.shards[number], connection).link
+    link = Link(connection, "another process", _handlers_of(ledger.last_known.shards[number]))
     try:
         await link.closed.wait()
     finally:
         link.close()
 
 
-class _Session:
-    """One other process's calls to one shard's writer."""
+def _handlers_of(shard: Shard) -> Handlers:
+    inbox = shard.inbox
+    assert isinstance(inbox, Inbox)
 
-    def __init__(self, shard: Shard, connection: socket.socket) -> None:
-        assert isinstance(shard.inbox, Inbox)
-        self._inbox = shard.inbox
-        self._standby = shard.standby
-        self._told_version = -1
-        self.link = Link(
-            connection,
-            "another process",
-            {
-                "write": self._write,
-                "write_timed": self._write_timed,
-                "check_room": self._check_room,
-                "recent_failure": shard.recent_failure,
-            },
-        )
-
-    def _write(
-        self,
-        submission: Submission,
-        holder: Holder,
-        urgent: bool,
-        may_refuse: bool,
-        passage: Passage | None = None,
-    ) -> asyncio.Future[Decision]:
-        answer = self._inbox.accept(submission, holder, urgent, may_refuse, passage)
-        if self._standby:
-            answer.add_done_callback(self._tell_what_is_replicated)
-        return answer
-
-    def _write_timed(
-        self, submission: Submission, holder: Holder, urgent: bool, may_refuse: bool
-    ) -> asyncio.Future[tuple[Decision | Fault, int]]:
-        """Queue a submission at once, to keep its order, and answer with when it was taken."""
+    def write_timed(
+        submission: Submission, holder: Holder, urgent: bool, may_refuse: bool
+    ) -> Awaitable[tuple[Decision | Fault, int]]:
         passage = Passage()
-        answer = self._write(submission, holder, urgent, may_refuse, passage)
-        return asyncio.create_task(_with_timing(answer, passage))
+        # It is queued at once, and not in the coroutine, to keep its order.
+        answer = inbox.accept(submission, holder, urgent, may_refuse, passage)
+        return _with_timing(answer, passage)
 
-    async def _check_room(self, holder: Holder, for_bulk: bool) -> None:
+    async def check_room(holder: Holder, for_bulk: bool) -> None:
         HOLDER.set(holder)
-        await self._inbox.check_room(for_bulk=for_bulk)
+        await inbox.check_room(for_bulk=for_bulk)
 
-    def _tell_what_is_replicated(self, _: object) -> None:
-        """Spare the caller's next read a commit of its own, which would wait for the standby."""
-        assert self._standby
-        if self._standby.version > self._told_version:
-            self._told_version = self._standby.version
-            self.link.tell("note_replicated", self._told_version)
+    return {
+        "write": inbox.accept,
+        "write_timed": write_timed,
+        "check_room": check_room,
+        "recent_failure": shard.recent_failure,
+        "replicated_version": lambda: shard.standby and shard.standby.version,
+    }
 
 
 async def _with_timing(

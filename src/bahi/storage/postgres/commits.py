@@ -103,8 +103,9 @@ async def transaction(pool: Pool, *, require_standby: bool) -> AsyncIterator[Con
 class Replicated:
     """How much of a shard's journal its standby is known to have."""
 
-    def __init__(self) -> None:
+    def __init__(self, ask_writer: Callable[[], Awaitable[int]] | None = None) -> None:
         self.version = -1
+        self._ask_writer = ask_writer  # In another process. It may know of a later version.
 
     def note(self, version: int) -> None:
         """Record that the standby has this version of the head."""
@@ -113,6 +114,9 @@ class Replicated:
     async def confirm(self, connection: Connection) -> None:
         """Return once the standby has all that this connection can have read."""
         version = await connection.fetchval(SQL["version"])
+        if version > self.version and self._ask_writer:
+            with suppress(Fault):
+                self.note(await self._ask_writer())
         if version > self.version:
             await check_standby(connection)
             try:
