@@ -102,7 +102,8 @@ class Server:
         return self
 
     def stop(self, how=signal.SIGTERM):
-        children = self.children().values()
+        is_one = self._environment["BAHI_PROCESSES"] == "1" and "--processes" not in self._arguments
+        children = [] if is_one else self.children().values()  # To look costs a walk of /proc.
         self.process.send_signal(how)
         try:
             return self.process.wait(60)
