@@ -17,7 +17,8 @@ from bahi.client.errors import (
 from bahi.client.payouts import SentPayout
 from tests.features.banking.branch import IN_MUMBAI, Branch, example_bank
 from tests.support.ledgers.sealed import Evidence
-from tests.support.servers import eventually
+from tests.support.parties.visitors import Visitor
+from tests.support.servers import ADMIN_KEY, eventually
 
 pytestmark = pytest.mark.long
 
@@ -48,6 +49,7 @@ for name in '''
 '''.split():
     change(name, lambda _: 2)
 change("features.audit.checks.seals._MOST_SEALS_A_STEP", lambda _: 0)
+change("console.pages.periods._WAIT_SECONDS", lambda _: 1)
 
 folder = pathlib.Path(os.environ["STEERING"])
 
@@ -166,6 +168,28 @@ def test_another_server_shows_a_closes_progress_and_then_its_refusal(open_branch
     with pytest.raises(ChecksFailed, match="the balance of deposit:11 does not follow"):
         other.close_period(DAY, report=go_on_once_it_shows)
     other.pay_in("deposit:01", 5, DAY)  # The period is open again.
+
+
+@pytest.mark.one_shard
+def test_the_console_shows_a_long_checklist_and_a_long_close_until_they_end(open_branch, steering):
+    branch = open_branch("--role", "api")
+    branch.evidence.seal()
+    with Visitor(branch.url) as visitor:
+        visitor.sign_in(ADMIN_KEY)
+        paused = steering.on_call("check_seal", 1, "wait")
+        screen = visitor.open("/console/periods/checklist", through=DAY)
+        assert "The checklist is running" in screen.text
+        paused.unlink()
+        while refresh := screen.tree.xpath("//meta[@http-equiv='refresh']/@content"):
+            screen = visitor.open(refresh[0].partition("url=")[2])
+
+        paused = steering.on_call("compare", 1, "wait")
+        screen = screen.submit("close")
+        assert "The period is closing" in screen.text
+        paused.unlink()
+        while "The period is closing" in screen.text:
+            screen = screen.submit("close")
+    assert [str(close.through) for close in branch.closes()] == [DAY]
 
 
 def test_an_export_goes_on_in_its_own_snapshot(open_branch, steering):
