@@ -69,9 +69,6 @@ class Story:
                 currency = "USD" if len(self.accounts) % 3 == 0 else "INR"
                 self.books.open_account(name, type, currency, shared=self.dice.random() < 0.2)
                 self.accounts[name] = (type, currency, len(self.moments))
-        self.note_the_time()
-
-    def note_the_time(self):
         self.moments.append(self.books.now())
 
     def instant(self):
@@ -98,7 +95,10 @@ class Story:
         self.holds.append((self.books.hold(legs).id, legs))
         if len(self.holds) > 2:
             self.books.void(self.holds.pop(0)[0])
-        self.note_the_time()
+        # An entry across shards is known from its home's commit, before its other parts arrive.
+        legs, at = self.legs(), self.instant()
+        self.postings += [(leg, at, len(self.moments)) for leg in legs]
+        self.moments.append(self.books.post(legs, effective_at=at).created_at)
 
     def ask(self, times):
         for _ in range(times):
