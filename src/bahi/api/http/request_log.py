@@ -8,7 +8,7 @@ import asyncio
 import re
 import secrets
 from bisect import bisect_left
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from itertools import accumulate, count
@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 import msgspec
 import structlog
-from msgspec import Struct
+from msgspec import Struct, field
 from prometheus_client.metrics_core import HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -72,6 +72,13 @@ class LogLine(Struct, kw_only=True, gc=False):
     microseconds: int
 
 
+class _Times(Struct):
+    """The histogram of one route and status."""
+
+    counts: list[int] = field(default_factory=lambda: [0] * len(_BOUNDS))
+    microseconds: int = 0
+
+
 class RequestLog(Collector):
     """The buffered log of requests, and the histogram of their times."""
 
@@ -79,16 +86,13 @@ class RequestLog(Collector):
         self._output = output
         self._metric = metric
         self._lines: list[LogLine] = []
-        self._counts: dict[tuple[str, int], list[int]] = {}
-        self._microseconds: Counter[tuple[str, int]] = Counter()
+        self._times: dict[tuple[str, int], _Times] = defaultdict(_Times)
 
     def note(self, route: str, line: LogLine) -> None:
         """Count a finished request, and queue its line."""
-        labels = (route, line.status)
-        if labels not in self._counts:
-            self._counts[labels] = [0] * len(_BOUNDS)
-        self._counts[labels][bisect_left(SECONDS, line.microseconds / 1e6)] += 1
-        self._microseconds[labels] += line.microseconds
+        times = self._times[route, line.status]
+        times.counts[bisect_left(SECONDS, line.microseconds / 1e6)] += 1
+        times.microseconds += line.microseconds
         if self._output:
             if not self._lines:
                 asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.flush)
@@ -104,8 +108,7 @@ class RequestLog(Collector):
     def collect(self) -> Iterator[Metric]:
         """Yield the histogram, when Prometheus asks for it."""
         family = HistogramMetricFamily(self._metric, "Time to answer", labels=["route", "status"])
-        for (route, status), counts in self._counts.items():
-            buckets = list(zip(_BOUNDS, accumulate(counts), strict=True))
-            seconds = self._microseconds[route, status] / 1e6
-            family.add_metric([route, str(status)], buckets, seconds)
+        for (route, status), times in self._times.items():
+            buckets = list(zip(_BOUNDS, accumulate(times.counts), strict=True))
+            family.add_metric([route, str(status)], buckets, times.microseconds / 1e6)
         yield family

@@ -99,6 +99,8 @@ async def add(
 
 async def settle(books: Books, caller: Caller, entry_ids: Mapping[str, str]) -> None:
     """Close the letters of events that have now been booked, as when a mended file is sent."""
+    if not await fetch(books, SQL["any_open"]):  # As is usual, and it spares a search for each id.
+        return
     waiting = await fetch(
         books, SQL["waiting_for"], event_ids=list(entry_ids), principal=_only_own(caller)
     )

@@ -11,6 +11,9 @@ SET code = CASE WHEN dead_letters.status = 'open' THEN excluded.code ELSE dead_l
     message = CASE WHEN dead_letters.status = 'open' THEN excluded.message ELSE dead_letters.message END
 RETURNING *
 
+-- name: any_open
+SELECT FROM dead_letters WHERE status = 'open' LIMIT 1
+
 -- name: waiting_for
 -- A message that reused an event's id is not settled by that event's entry.
 SELECT id, event_id FROM dead_letters
