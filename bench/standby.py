@@ -13,7 +13,8 @@ from bench.report import Result
 from bench.rig import Rig
 from bench.scale import scaled
 
-FLAGS = ("--require-standby", "--seal-every-minutes", "1")
+# The load keeps spare connections for bursts, and the server must not close them as idle.
+FLAGS = ("--require-standby", "--seal-every-minutes", "1", "--idle-seconds", "600")
 
 _SECONDS = 75  # A seal falls due after a minute.
 _STREAMING = "SELECT count(*) FROM pg_stat_replication WHERE sync_state = 'sync'"
