@@ -1,7 +1,7 @@
 """The parts from which a server of several processes is made."""
 
 import asyncio
-import os
+import errno
 import socket
 import subprocess
 import sys
@@ -10,10 +10,12 @@ import pytest
 
 from bahi.domain.access.callers import LEDGER
 from bahi.domain.access.four_eyes import AwaitingApproval
+from bahi.domain.commands import Submission
 from bahi.domain.errors import Code, Fault, Quarantined
 from bahi.domain.journal import Proposal
 from bahi.server.processes import sizing
 from bahi.server.processes.link import Link
+from bahi.server.processes.writers import WriterClient
 from bahi.storage import locks
 
 pytestmark = pytest.mark.one_shard
@@ -57,6 +59,19 @@ def test_a_lost_call_is_in_doubt_only_if_it_was_sent():
     assert asyncio.run(story()) == [Code.OUTCOME_UNKNOWN, Code.UNAVAILABLE]
 
 
+def test_a_writer_that_cannot_be_reached_fails_the_answer_and_not_the_sender(monkeypatch):
+    """The sender may have committed on another shard, and be only tidying up on this one."""
+
+    def no_files_left():
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    async def story():
+        monkeypatch.setattr(socket, "socketpair", no_files_left)
+        return WriterClient(None, 0, "east").put(Submission(())).exception()
+
+    assert asyncio.run(story()).code is Code.UNAVAILABLE
+
+
 def test_a_caller_that_gives_up_withdraws_its_call():
     async def story():
         queued = asyncio.Future()
@@ -83,7 +98,7 @@ def test_refusals_and_large_answers_cross_whole():
     assert others == [10**37, "x" * 10**6]
 
 
-def test_a_lock_holds_against_another_process_until_that_dies(monkeypatch):
+def test_a_lock_holds_against_another_process_until_that_dies(monkeypatch, tmp_path):
     async def story(holder):
         async with locks.ServerLock("sealing"):
             taking = asyncio.create_task(locks.ServerLock("closing").acquire())
@@ -92,7 +107,7 @@ def test_a_lock_holds_against_another_process_until_that_dies(monkeypatch):
         holder.kill()
         await asyncio.wait_for(taking, 30)
 
-    with os.fdopen(os.memfd_create("locks")) as file:
+    with (tmp_path / "locks").open("w") as file:
         monkeypatch.setattr(locks, "_shared_file", file.fileno())
         command = [sys.executable, "-c", HOLD_A_LOCK, str(file.fileno())]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -180,7 +180,8 @@ def test_a_signal_to_every_process_lets_a_queued_write_finish(server, books, dat
         eventually(lambda: database.query(WAITING))
         deposits.append(threads.submit(books.deposit, wallet, 100))
         eventually(lambda: books.metric("bahi_queued_requests") == 1)
-        server.signal_all(signal.SIGTERM)
+        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
+            server.signal_all(number)
         eventually(refuses_connections)
         holder.execute("ROLLBACK")
         assert [deposit.result().status for deposit in deposits] == ["posted"] * 2

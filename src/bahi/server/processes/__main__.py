@@ -14,8 +14,10 @@ def main() -> None:
     # If the supervisor has died before this, the child finds its link closed instead.
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
     role, index = sys.argv[1:]
-    if role == "writer":
-        # A service manager signals every process at once, but a writer must outlast the fronts.
+    # A service manager signals every process at once, but the supervisor stops each in its turn.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if role == "writer":  # It must outlast the fronts.
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     supervisor = socket.socket(fileno=os.dup(sys.stdin.fileno()))
     os.dup2(sys.stdout.fileno(), sys.stdin.fileno())  # The null device.

@@ -92,22 +92,22 @@ def _control_groups(root: Path, controller: str) -> Iterator[Path]:
 
 
 async def _fronts_with_connections(sites: Sites, books: Books, part: float) -> int:
-    """Return how many fronts fit in a part of each database's connections, at their busiest."""
-    shards_in: dict[str | None, list[Shard]] = defaultdict(list)
-    for shard in books.shards:
-        if shard.name not in sites.gate.unchecked:
-            shards_in[sites.of(shard.name).database].append(shard)
+    """Return how many fronts fit, at their busiest, in a part of every limit on connections."""
+    shards_under: dict[tuple[str, int], list[Shard]] = defaultdict(list)
+    try:
+        for shard in books.shards:
+            if shard.name not in sites.gate.unchecked:
+                for scope, allowed in await shard.lookups.fetch(SQL["connection_limits"]):
+                    shards_under[scope, allowed].append(shard)
+    except Fault as fault:
+        raise StartupError(f"cannot open the ledger: {fault.detail}") from None
 
-    async def fronts_in(shards: list[Shard]) -> int:
-        try:
-            [[allowed]] = await shards[0].lookups.fetch(SQL["allowed_connections"])
-        except Fault as fault:
-            raise StartupError(f"cannot open the ledger: {fault.detail}") from None
-        is_first = shards[0] is books.shards[0]
+    def fronts_within(allowed: int, shards: list[Shard]) -> int:
+        has_first = shards[0] is books.shards[0]
         of_front, of_others = (
-            for_each * len(shards) + (more if is_first else 0)
+            for_each * len(shards) + (more if has_first else 0)
             for for_each, more in (_FRONT_CONNECTIONS, _OTHER_CONNECTIONS)
         )
         return int((allowed * part - of_others) // of_front)
 
-    return min([await fronts_in(shards) for shards in shards_in.values()])
+    return min(fronts_within(allowed, shards) for (_, allowed), shards in shards_under.items())

@@ -5,8 +5,8 @@ seen, and the sum of the metrics. No request passes through here but one for tho
 """
 
 import asyncio
-import os
 import socket
+import tempfile
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 
@@ -49,9 +49,9 @@ async def start_processes(
 ) -> None:
     """Start `count` fronts and all that they need on a prepared ledger, for as long as `stack`."""
     listeners = tuple(_new_listener(stack) for _ in range(count))
-    lock_file = os.memfd_create("bahi-locks")
-    stack.callback(os.close, lock_file)
-    plan = Plan(settings, sites, identity, endpoints, listeners, lock_file)
+    # Not `os.memfd_create`, which portable builds of Python lack.
+    lock_file = stack.enter_context(tempfile.TemporaryFile(dir=settings.data))  # noqa: SIM115
+    plan = Plan(settings, sites, identity, endpoints, listeners, lock_file.fileno())
 
     async def start(stack: AsyncExitStack) -> None:
         ledger = await stack.enter_async_context(ledger_of(plan, None))

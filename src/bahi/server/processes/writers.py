@@ -62,11 +62,17 @@ class WriterClient:
     def _write(
         self, submission: Submission, *, urgent: bool, may_refuse: bool
     ) -> asyncio.Future[Decision]:
+        try:
+            link = self._connected()
+        except Fault as fault:  # Not raised, for it may follow a commit that it must not deny.
+            failed: asyncio.Future[Decision] = asyncio.Future()
+            failed.set_exception(fault)
+            return failed
         arguments = submission, HOLDER.get(), urgent, may_refuse
         passage = tracing.new_passage()
         if passage is None:
-            return self._connected().call("write", *arguments)
-        timed = self._connected().call("write_timed", *arguments)
+            return link.call("write", *arguments)
+        timed = link.call("write_timed", *arguments)
         answer = asyncio.create_task(_without_timing(timed, passage))
         tracing.follow(passage, answer, self._name, len(submission.requests))
         return answer
