@@ -77,6 +77,7 @@ def _seconds_an_item(rig: Rig, *, is_chain: bool) -> float:
         source, *wallets = _open_wallets(client, 2 * BATCH_ITEMS)
         pairs, funded = list(zip(wallets[::2], wallets[1::2], strict=True)), wallets[::2]
     _post_transfers(client, [(source, payer) for payer in funded])
+    rig.settle()  # Or the upkeep of all that would count too.
 
     before = sum(rig.processor_seconds())
     _post_transfers(client, pairs)

@@ -24,7 +24,7 @@ _BULK_REQUESTS = 20  # A submission with more is bulk work.
 _BATCH_REQUESTS = 500
 _SHARED_BATCH_REQUESTS = 80  # While single posts are coming in too, and counting them.
 _SHARED_SECONDS = 0.1  # After a single post, for how long more are expected.
-_TURNS_TO_ARRIVE = 4  # Of the event loop, from a request's bytes to its place in the queue.
+_MOST_QUIET_TURNS = 32  # Of the event loop, with no arrival, before a batch is taken to be full.
 _MOST_SINGLES = 2000  # More would wait too long to be of use, whatever the limit.
 
 
@@ -130,6 +130,7 @@ class Inbox:
         self._singles, self._bulk = _Lane(min(limit, _MOST_SINGLES)), _Lane(limit)
         self._arrival = asyncio.Event()
         self._shared_until = 0.0
+        self._last_singles = 0
         self._aside: set[asyncio.Task[None]] = set()
 
     @property
@@ -210,14 +211,14 @@ class Inbox:
     async def let_fill(self) -> None:
         """Wait for work, and then for as long as the process's other tasks keep adding to it.
 
-        This is no timer: an idle process goes on at once. Several shards' writers would otherwise
-        spend a busy one's time on many small commits.
+        Several shards' writers would otherwise spend a busy process's time on small commits. The
+        more requests the last batch had, the more are expected, and after a lone one, none are.
         """
         await self._wait_for_work()
-        seen = 0
+        seen, turns = 0, min(self._last_singles - 1, _MOST_QUIET_TURNS)
         while seen < self.size < _SHARED_BATCH_REQUESTS:
             seen = self.size
-            for _ in range(_TURNS_TO_ARRIVE):
+            for _ in range(turns):
                 await asyncio.sleep(0)
 
     async def _wait_for_work(self) -> None:
@@ -229,6 +230,7 @@ class Inbox:
         """Take the next batch from whatever is waiting. A lone request is a batch of one."""
         await self._wait_for_work()
         singles = self._singles.take(_BATCH_REQUESTS)
+        self._last_singles = len(singles)
         now = time.monotonic()
         if singles:
             self._shared_until = now + _SHARED_SECONDS
