@@ -33,11 +33,8 @@ def sharded(three: Market, one: Market, rounds: int, say: Say) -> Iterator[Resul
         ("transfers that span two", 0.3, 0.5),
     ]
     for (what, target, aim), spread, alone in zip(goals, rates[::2], rates[1::2], strict=True):
-        measure, detail = (
-            f"Three shards against one: {what}",
-            f"{spread:,.0f}/s against {alone:,.0f}",
-        )
-        yield Result(measure, spread / alone, "x", target, aim, detail)
+        detail = f"{spread:,.0f}/s against {alone:,.0f}"
+        yield Result(f"Three shards against one: {what}", spread / alone, "x", target, aim, detail)
 
     say("batches that pass money across shards")
     yield dependent_items(three.rig, rounds)

@@ -25,6 +25,13 @@ async def run(
     return await _results(shard, _send(shard, messages, shards))
 
 
+async def offer(shard: Shard, message: ShardMessage, shards: int) -> Result | Refusal:
+    """Send the first message of a request, unless its caller has its share of the shard's queue."""
+    submission = Submission((Request(message, LEDGER),), shards=shards)
+    [result] = await _results(shard, shard.inbox.offer(submission))
+    return result
+
+
 async def run_everywhere(
     messages: Sequence[tuple[Shard, ShardMessage]], shards: int | None = None
 ) -> list[Result | Refusal | Fault]:
@@ -58,7 +65,7 @@ async def _results(shard: Shard, answer: Awaitable[Decision]) -> list[Result | R
     try:
         decision = await answer
     except Fault as fault:
-        if fault.code in (Code.UNAVAILABLE, Code.INTERNAL_ERROR):
+        if fault.code in (Code.UNAVAILABLE, Code.OVERLOADED, Code.INTERNAL_ERROR):
             raise
         detail = f"shard {shard.name} did not answer; nothing happened"
         raise Fault(Code.UNAVAILABLE, detail) from fault

@@ -52,7 +52,8 @@ async def carry_out(
     """Decide jobs at their one home, and return once the other shards are up to date.
 
     `arriving` are earlier entries whose parts that home books first, in the same commit. Their
-    verdicts come first. An entry whose only part is for `next_home` is left to arrive there so.
+    verdicts come first. An entry whose only part is for `next_home` is left undelivered, to go
+    with the jobs that are sent there next.
     """
     home = books.shards[jobs[0].home]
     placed: list[watches.Watch] = []

@@ -24,8 +24,6 @@ async def submit(books: Books, request: Request) -> Verdict | None:
     job = homes.plan_known(books, request, key_home)
     if job is None or later_homes:
         return None
-    for number in job.shards | {key_home}:
-        await books.shards[number].inbox.check_room(for_bulk=False)
 
     passing = (books.shards[key_home], PassKey(request.key, 0, job.home))
     if job.remote_accounts:
@@ -41,11 +39,11 @@ async def _within_one_shard(
     home, (key_home, pass_key) = books.shards[job.home], passing
     passes: int | None = 0
     if key_home is not home:
-        [owner] = await messenger.run(key_home, [pass_key], len(books.shards))
+        owner = await messenger.offer(key_home, pass_key, len(books.shards))
         if (passes := _passes(job, owner)) is None:
             return None
     routed = replace(job.request, routing=Routing(passes))
-    verdicts = await home.inbox.put(Submission((routed,), shards=len(books.shards), routed=True))
+    verdicts = await home.inbox.offer(Submission((routed,), shards=len(books.shards), routed=True))
     assert not isinstance(verdicts, Rejection)
     # Under another chart, the entry that it repeats may have had other accounts.
     [verdict] = await sagas.finish(books, home, verdicts) if verdicts[0].replayed else verdicts
@@ -56,6 +54,8 @@ async def _across_shards(books: Books, job: Job, passing: tuple[Shard, PassKey])
     """Pass the key and reserve the credits at the same time, and then decide."""
     if (reserving := early_reserves.message_for(books, job)) is None:
         return None
+    for number in job.shards | {passing[0].number}:
+        await books.shards[number].inbox.check_room(for_bulk=False)
     must_pass = passing[0].number != job.home
     messages: list[tuple[Shard, ShardMessage]] = [reserving, passing] if must_pass else [reserving]
     answers = await messenger.run_everywhere(messages, len(books.shards))

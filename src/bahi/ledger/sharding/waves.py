@@ -8,7 +8,7 @@ a wave's parts travel with the next wave, which then costs one commit.
 import asyncio
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -34,13 +34,12 @@ async def run(books: Books, waiting: list[Job], verdicts: dict[int, Verdict]) ->
         waves = _first_waves(waiting, most)
         tried = list(chain(*waves))
         ready = await _with_keys(books, tried, confirm=patience.has_waited)
-        # A reserve that is made first is no use while a home's head is in the future, for one.
+        # After a wait, go the long way, which works even while a home's head is in the future.
         if not has_waited and _are_plain(tried):
             ready = await early_reserves.reserve(books, ready)
         in_order = iter(ready)
-        cause = await _run_waves(
-            books, [[next(in_order) for _ in wave] for wave in waves], verdicts
-        )
+        waves = [list(islice(in_order, len(wave))) for wave in waves]
+        cause = await _run_waves(books, waves, verdicts)
 
         undecided = [job for job in tried if job.index not in verdicts]
         if not (waiting := undecided + waiting[len(tried) :]):
