@@ -23,6 +23,7 @@ from tests.support.servers import ADMIN_KEY, eventually
 pytestmark = pytest.mark.long
 
 DAY = "2024-03-31"
+CUT_SHORT = (Unavailable, OutcomeUnknown)  # The second, if the client has had a 202 by then.
 DEPOSITS = {f"deposit:{number:02}": 10_000 * number for number in range(1, 12)}
 
 # Each watched function notes its calls in a file. A file that is named for a call steers that call.
@@ -53,12 +54,18 @@ change("console.pages.periods._WAIT_SECONDS", lambda _: 1)
 
 folder = pathlib.Path(os.environ["STEERING"])
 
+def action_in(order):
+    try:
+        return order.read_text()
+    except FileNotFoundError:
+        return None
+
 def watched(sound):
     async def call(*arguments, **options):
         with (calls := folder / sound.__name__).open("a") as file:
             file.write(".")
         order = folder / f"{sound.__name__}-{calls.stat().st_size}"
-        while order.exists() and (action := order.read_text()):
+        while action := action_in(order):
             if action == "crash":
                 os._exit(1)
             if action == "fail":
@@ -125,7 +132,7 @@ def test_a_close_goes_on_from_its_last_seal_and_its_last_balance(open_branch, st
     seals, accounts = len(list(branch.seals())), list(branch.accounts())
 
     steering.on_call("check_seal", 3, "fail")
-    with pytest.raises(Unavailable):
+    with pytest.raises(CUT_SHORT):
         branch.close_period(DAY)
     steering.on_call("compare", 4, "crash")
     with pytest.raises(OutcomeUnknown):
@@ -145,7 +152,26 @@ def test_a_close_goes_on_from_its_last_seal_and_its_last_balance(open_branch, st
     balances = {line["account"]: int(line["balance"]) for line in lines if line["balance"] != "0"}
     assert balances == DEPOSITS | {"cash": sum(DEPOSITS.values())}
     assert branch.evidence.bahi("periods", "verify", DAY).returncode == 0
-    assert not list((branch.server.data / "closing").iterdir())
+    eventually(lambda: not list((branch.server.data / "closing").iterdir()))
+
+
+@pytest.mark.one_shard
+def test_the_database_cannot_tell_a_close_to_skip_a_seal(open_branch, steering):
+    branch = open_branch("--role", "api")
+    branch.evidence.seal()
+    branch.pay_in("deposit:01", 5, DAY)
+    branch.evidence.seal()
+    steering.on_call("check_seal", 2, "fail")
+    with pytest.raises(CUT_SHORT):
+        branch.close_period(DAY)
+    [[position]] = branch.database.query("SELECT encode(position, 'hex') FROM long_requests")
+    branch.close_period(DAY)
+    assert steering.calls("check_seal") == 3
+
+    branch.reopen_period(DAY, "to put the old position back")
+    branch.database.execute(f"UPDATE long_requests SET position = decode('{position}', 'hex')")
+    branch.close_period(DAY)
+    assert steering.calls("check_seal") == 3 + 2
 
 
 def test_another_server_shows_a_closes_progress_and_then_its_refusal(open_branch, steering, serve):
@@ -197,7 +223,7 @@ def test_an_export_goes_on_in_its_own_snapshot(open_branch, steering):
     branch.pay_in("deposit:01", 5, "2024-04-01")
     stretches = sum((shard.records + 1) // 2 for shard in branch.checks().shards)
     steering.on_call("_stretch", stretches - 1, "fail")
-    with pytest.raises(Unavailable):
+    with pytest.raises(CUT_SHORT):
         branch.export_to_gl(DAY)
     branch.pay_in("deposit:02", 70, DAY)
 

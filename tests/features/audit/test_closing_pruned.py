@@ -60,6 +60,8 @@ def test_the_archives_sums_are_kept_from_one_close_to_the_next(serve, new_databa
         books.close_period(day(number).date())
 
     server.stop()
+    (server.data / "closing/archive-0/sums.duckdb").write_text("damaged")
+    assert check() == []
     with evidence.spoiling("checkpoints", "UPDATE checkpoints SET debits = debits + 1"):
         assert "differs from its lines in the archive" in check()[0].detail
     assert check() == []

@@ -7,8 +7,12 @@ SELECT run, progress, outcome,
 FROM long_requests WHERE name = $name
 
 -- name: claim
+-- Without SKIP LOCKED, two claims of old rows would each wait to delete the other's.
 WITH forgotten AS (
-    DELETE FROM long_requests WHERE name <> $name AND renewed_at < now() - $memory::interval
+    DELETE FROM long_requests WHERE name IN (
+        SELECT name FROM long_requests
+        WHERE name <> $name AND renewed_at < now() - $memory::interval FOR UPDATE SKIP LOCKED
+    )
 )
 INSERT INTO long_requests AS old (name, run, progress) VALUES ($name, $run, $progress)
 ON CONFLICT (name) DO UPDATE

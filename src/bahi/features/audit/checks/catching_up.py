@@ -1,5 +1,7 @@
 """Runs scheduled checks at once and without rests, for a close or the end of a day."""
 
+from collections.abc import Callable
+
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.checks import follower
 from bahi.features.audit.checks.follower import SQL
@@ -40,11 +42,16 @@ async def check_now(books: Books, auditor: Auditor, progress: Progress = silentl
     return found
 
 
-async def check_every_seal(auditor: Auditor, passed: dict[int, int], progress: Progress) -> None:
+async def check_every_seal(
+    auditor: Auditor,
+    passed: dict[int, int],
+    save: Callable[[dict[int, int]], None],
+    progress: Progress,
+) -> None:
     """Check all sealed records now, and remember what is wrong as the schedule would.
 
-    `passed` has the last seal of each shard up to which all are found sound. It is moved on after
-    each step, so a check that is cut short can go on from there.
+    `passed` has the last seal of each shard up to which all are found sound. It is moved on and
+    given to `save`, in a thread, after each step, so that a check can go on after a crash.
     """
     lasts = {}
     with vault_faults():
@@ -62,6 +69,7 @@ async def check_every_seal(auditor: Auditor, passed: dict[int, int], progress: P
                 is_sound = False  # A crash may lose the stored finding, so it must be found again.
             if is_sound:
                 passed[journal.number] = high
+                await in_thread(save, passed)
             advance(high - checked)
             checked = high
 

@@ -1,5 +1,7 @@
 """Checks the seals on a schedule. In these scans, a place is a number in the shard's chain."""
 
+from contextlib import suppress
+
 from bahi.features.audit.checks.reader import Placed, Reader
 from bahi.features.audit.findings import Finding
 from bahi.features.audit.losses import lost_closes
@@ -55,13 +57,23 @@ async def end_of_step(reader: Reader, low: int) -> int:
 
 def _seals(vault: Vault, shard: int, noted: int, low: int, high: int) -> list[tuple[Seal, int]]:
     """Return each seal with its last kept record. The chain's check reports broken manifests."""
+    last = _last_number(vault, shard, noted)
+    try:
+        losses = chains.read_losses(vault, shard, [last] if last else [])
+    except EvidenceError:
+        return []
+    links = []
+    for number in range(max(low, 1), min(high, last) + 1):
+        with suppress(EvidenceError):
+            links.append(manifests.read_link(vault, shard, number))
+    return [(link, chains.kept_through(link, losses)) for link in links if isinstance(link, Seal)]
+
+
+def _last_number(vault: Vault, shard: int, noted: int) -> int:
+    """Return the number of the vault's last link. What the database noted is only a hint."""
+    if noted and not vault.get(seal_name(shard, noted)):
+        return max(manifests.seal_numbers(vault, shard), default=0)
     last = noted
     while vault.get(seal_name(shard, last + 1)):  # To list them would cost more with each seal.
         last += 1
-    try:
-        losses = chains.read_losses(vault, shard, [last] if last else [])
-        numbers = range(max(low, 1), min(high, last) + 1)
-        links = [manifests.read_link(vault, shard, number) for number in numbers]
-    except EvidenceError:
-        return []
-    return [(link, chains.kept_through(link, losses)) for link in links if isinstance(link, Seal)]
+    return last

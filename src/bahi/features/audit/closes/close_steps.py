@@ -25,6 +25,7 @@ from bahi.features.audit.checks.clearing import check_clearing, read_back_items
 from bahi.features.audit.checks.reader import Reader
 from bahi.features.audit.checks.shards import check_currencies
 from bahi.features.audit.closes import signed_balances, signing
+from bahi.features.audit.closes.bookmarks import Bookmark, bookmark_of
 from bahi.features.audit.closes.close_files import manifest_of
 from bahi.features.audit.closes.drafts import Draft
 from bahi.features.audit.findings import Finding, faults_in
@@ -81,7 +82,11 @@ async def checklist(
     """Return what a close would find now. A fault would refuse it, and a warning would not."""
     authorise_request(caller, SetPeriods("close", day))
     await periods.check_over(books, day)
-    work = partial(_check, books, auditor, day, loose_ends)
+
+    async def work(run: Run) -> list[Finding]:
+        async with bookmark_of(run, auditor.data) as bookmark:
+            return await _check(books, auditor, day, loose_ends, run, bookmark)
+
     return await long_requests.answer(books, f"checklist:{day}", work, list[Finding], waiting)
 
 
@@ -99,9 +104,9 @@ async def close_period(
     _outcome(await try_one(books, request))
 
     async def work(run: Run) -> Closed:
-        async with _ONE_AT_A_TIME:
+        async with _ONE_AT_A_TIME, bookmark_of(run, auditor.data) as bookmark:
             closed = await _signed_before(books, auditor, request, day)
-            return closed or await _close(books, auditor, request, day, loose_ends, run)
+            return closed or await _close(books, auditor, request, day, loose_ends, run, bookmark)
 
     while not (closed := await _signed_before(books, auditor, request, day)):
         outcome = await long_requests.answer(books, f"close:{day}", work, Closed, waiting)
@@ -112,10 +117,10 @@ async def close_period(
 
 
 async def _check(
-    books: Books, auditor: Auditor, day: date, loose_ends: LooseEnds, run: Run
+    books: Books, auditor: Auditor, day: date, loose_ends: LooseEnds, run: Run, bookmark: Bookmark
 ) -> list[Finding]:
-    run.position = seals_passed = run.resumed(dict[int, int]) or {}
-    await catching_up.check_every_seal(auditor, seals_passed, run.begin("checking seals"))
+    passed = await in_thread(bookmark.read)
+    await catching_up.check_every_seal(auditor, passed, bookmark.write, run.begin("checking seals"))
     known = await catching_up.check_now(books, auditor, run.begin("checking new records"))
     findings = [finding for finding in known if finding.check not in ("clearing", "currencies")]
     run.begin("looking for loose ends")
@@ -143,13 +148,19 @@ async def _signed_before(
 
 
 async def _close(
-    books: Books, auditor: Auditor, request: Request, day: date, loose_ends: LooseEnds, run: Run
+    books: Books,
+    auditor: Auditor,
+    request: Request,
+    day: date,
+    loose_ends: LooseEnds,
+    run: Run,
+    bookmark: Bookmark,
 ) -> Closed:
     # Check all that can be checked before the fence, whose refusals are final for their keys.
     signer = await signing.find_signer(auditor)
     await periods.check_over(books, day)
     try:
-        warnings = _require_sound(await _check(books, auditor, day, loose_ends, run))
+        warnings = _require_sound(await _check(books, auditor, day, loose_ends, run, bookmark))
         await periods.note_day_end(books, day)
         closed, replayed = _outcome(await submit_one(books, request))
         closure = await closes.closure_of(books.shards[0].history, day, request.key)

@@ -25,7 +25,7 @@ from bahi.storage.postgres import queries
 
 SQL = queries.load(__file__)
 
-_FOLDER = "closing"
+FOLDER = "closing"
 _ABANDONED_SECONDS = 7 * 24 * 3600
 
 log = structlog.get_logger()
@@ -54,7 +54,7 @@ class Draft:
     @property
     def folder(self) -> Path:
         """Where drafts are kept."""
-        return self.data / _FOLDER
+        return self.data / FOLDER
 
     def state(self) -> Drafted | None:
         """Return how far an earlier attempt came, if there was one."""
@@ -63,12 +63,12 @@ class Draft:
         return msgspec.json.decode(row[0], type=Drafted) if row else None
 
     def begin(self, journals: list[JournalEnd]) -> Drafted:
-        """Start afresh, and remove the drafts that nobody came back to."""
+        """Start afresh, and remove the drafts and bookmarks that nobody came back to."""
         state = Drafted(journals)
         with self._transaction() as database:
             database.execute(SQL["clear"])
             database.execute(SQL["begin"], {"new": msgspec.json.encode(state)})
-        for file in self.folder.glob("*.sqlite*"):
+        for file in [*self.folder.glob("*.sqlite*"), *self.folder.glob("*.seals")]:
             with suppress(FileNotFoundError):
                 if file.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                     file.unlink()

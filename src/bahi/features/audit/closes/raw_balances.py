@@ -118,7 +118,8 @@ async def _summed(
 def _was_overtaken(bucket: _Bucket, page: Row) -> bool:
     """Return whether pruning may have taken postings that were still to be summed."""
     was_pruned = page["pruned_seq"] != bucket.last["pruned_seq"]
-    return bool(was_pruned and page["pruned_until"] >= bucket.last["last_at"])
+    until = page["pruned_until"]  # None if only reservations were pruned.
+    return bool(was_pruned and until and until >= bucket.last["last_at"])
 
 
 def _balance_of(buckets: list[_Bucket]) -> Balance | None:

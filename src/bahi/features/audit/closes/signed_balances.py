@@ -7,10 +7,7 @@ from bahi.domain.access.callers import LEDGER, Caller
 from bahi.domain.errors import Code, Refusal
 from bahi.features.audit.auditor import Auditor
 from bahi.features.audit.closes import close_files
-from bahi.features.audit.closes.close_files import (
-    Balance,
-    Manifest,
-)
+from bahi.features.audit.closes.close_files import Balance, Manifest
 from bahi.features.audit.losses import lost_closes
 from bahi.features.audit.signing_keys import Signed
 from bahi.features.audit.vault_access import vault_faults

@@ -73,9 +73,8 @@ async def record_losses(
             raise EvidenceError(f"someone else has just written {name}: run this again")
     await _log_lost_rotations(books, auditor, caller)
     await seal_all(auditor, progress)
-    await catching_up.check_now(
-        books, auditor
-    )  # So that the findings which this answers go at once.
+    # So that the findings which this answers go at once.
+    await catching_up.check_now(books, auditor)
     return statements
 
 

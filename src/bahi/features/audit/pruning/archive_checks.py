@@ -39,18 +39,25 @@ async def check_archive(
     findings = []
     for journal in await auditor.journals():
         kept = kept_in / f"archive-{journal.number}" if kept_in else None
-        try:
-            found = await _check_shard(auditor.vault, journal, progress, kept)
-            found = found or await pruned_items.check_items(auditor, journal)
-        except EvidenceError as error:
-            found = [Finding(_CHECK, str(error), journal.name)]
-        if found and kept:  # It may be the sums that are wrong.
+        found = await _check_journal(auditor, journal, progress, kept)
+        if found and kept:  # It may be the kept sums that are damaged, and not the books.
             await in_thread(shutil.rmtree, kept, ignore_errors=True)
+            found = await _check_journal(auditor, journal, progress, None)
         findings += found
     return findings
 
 
-async def _check_shard(
+async def _check_journal(
+    auditor: Auditor, journal: Journal, progress: Progress, kept: Path | None
+) -> list[Finding]:
+    try:
+        found = await _check_checkpoints(auditor.vault, journal, progress, kept)
+        return found or await pruned_items.check_items(auditor, journal)
+    except EvidenceError as error:
+        return [Finding(_CHECK, str(error), journal.name)]
+
+
+async def _check_checkpoints(
     vault: Vault, journal: Journal, progress: Progress, kept: Path | None
 ) -> list[Finding]:
     with tempfile.TemporaryDirectory() as scratch:
