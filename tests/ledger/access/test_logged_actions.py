@@ -39,6 +39,7 @@ JOURNAL_THEIR_OWN_RECORDS = """
 ARE_NO_ACT_ON_THE_BOOKS = """
     events/missing imports/lookup imports/check consumer-offsets console-links reconciliation/run
     providers/{id}/webhook rails/{id}/statuses rails/{id}/settlements rails/{id}/inward
+    payout-files
 """
 
 
