@@ -153,12 +153,12 @@ async def _next_branches(
         stems |= {stem for [name] in rows if (stem := _stem(name, trial.depth)) >= lowest}
         if len(rows) <= limit:
             break
-        name = rows[-1]["name"]
-        stem = _stem(name, trial.depth)
-        position = range_of(name if name == stem else f"{stem}:").until
+        last_name = rows[-1]["name"]
+        last_stem = _stem(last_name, trial.depth)
+        position = range_of(last_name if last_name == last_stem else f"{last_stem}:").until
     else:
         # The row `a` comes before the row `a1`, but its account `a:b` comes after that one's.
-        stems |= {stem[:end] for end in range(stem.rfind(":") + 2, len(stem))}
+        stems |= {last_stem[:end] for end in range(last_stem.rfind(":") + 2, len(last_stem))}
 
     branches = [f"{stem}:" for stem in stems if stem.count(":") + 1 == trial.depth]
     return [name for name in [*stems, *branches] if groups.group_of(name) in coarse]

@@ -16,6 +16,7 @@ SET seq = (SELECT coalesce(min(folded), 0) FROM totals_editions WHERE NOT is_ret
 WHERE name = 'totals'
 
 -- name: settings
+-- For the full join in `from_journal`.
 SET LOCAL enable_hashjoin = on;
 SET LOCAL work_mem = '32MB';
 
@@ -26,7 +27,7 @@ SELECT seq, (SELECT coalesce(max(version), 0) FROM charts) FROM head
 SELECT * FROM totals_editions WHERE NOT is_retired ORDER BY id
 
 -- name: adopt
--- No row comes back if it has already counted an account under one of the new prefixes.
+-- Adds prefixes to an edition. No row comes back if it has counted an account under a new one.
 WITH new AS MATERIALIZED (
     SELECT prefix, last_account FROM totals_editions, unnest($prefixes::text[]) AS prefix
     WHERE id = $id AND prefix <> ALL (prefixes)
@@ -56,6 +57,7 @@ GROUP BY segment HAVING split_part(name, ':', 1) <> ALL ($known::text[])
 ORDER BY min(id) LIMIT $limit
 
 -- name: from_checkpoints
+-- OFFSET 0 keeps each look-up on its index. A plan made for an empty table would read them all.
 WITH cells AS MATERIALIZED (
     SELECT cardinality($blocks::bigint[]) AS level, -1 AS after, '-infinity'::timestamptz AS period,
         0 AS first_seq, 0 AS last_seq,
@@ -65,8 +67,8 @@ WITH cells AS MATERIALIZED (
         coalesce(sum(kept.debits), 0) AS debits, coalesce(sum(kept.credits), 0) AS credits,
         coalesce(sum(kept.pending_debits), 0) AS pending_debits,
         coalesce(sum(kept.pending_credits), 0) AS pending_credits
-    FROM accounts LEFT JOIN checkpoints AS kept
-        ON account_id = id AND account_id > $counted AND account_id <= $last_account
+    FROM accounts
+    LEFT JOIN LATERAL (SELECT * FROM checkpoints WHERE account_id = id OFFSET 0) AS kept ON true
     WHERE id > $counted AND id <= $last_account AND shard >= 0
     GROUP BY group_name, type, currency
 )
@@ -126,6 +128,7 @@ WITH new_postings AS MATERIALIZED (
 )
 
 -- name: add
+-- It follows either of the two above. Records are folded in order, so a cell's first stays first.
 INSERT INTO group_totals AS old SELECT $id, * FROM cells
 ON CONFLICT (edition, level, after, period, name, type, currency) DO UPDATE
 SET last_seq = excluded.last_seq,

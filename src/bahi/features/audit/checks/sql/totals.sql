@@ -130,6 +130,7 @@ SELECT group_name, type, currency, sum(is_own) AS accounts,
     coalesce(sum(debits), 0) AS debits, coalesce(sum(credits), 0) AS credits,
     coalesce(sum(pending_debits), 0) AS pending_debits,
     coalesce(sum(pending_credits), 0) AS pending_credits
-FROM grouped LEFT JOIN checkpoints ON account_id = id AND account_id BETWEEN $low AND $high
+FROM grouped
+LEFT JOIN LATERAL (SELECT * FROM checkpoints WHERE account_id = id OFFSET 0) AS kept ON true
 WHERE id BETWEEN $low AND $high AND opened_seq <= $old_folded
 GROUP BY group_name, type, currency
