@@ -100,6 +100,25 @@ class Database:
         cluster.query(sessions, self.name)
         return cluster.sibling(f"OWNER {OWNER} TEMPLATE {self.name}")
 
+    def copy_while_served(self):
+        """A backup. The servers are shut out meanwhile, since one session would stop the copy."""
+        cluster = replace(self, name="postgres")
+        cluster.execute(f"ALTER DATABASE {self.name} ALLOW_CONNECTIONS false")
+        try:
+            return self.copy()
+        finally:
+            cluster.execute(f"ALTER DATABASE {self.name} ALLOW_CONNECTIONS true")
+
+    def replace_with(self, backup):
+        """As a restore does, or a failover to a standby that lacks the last commits."""
+        cluster = replace(self, name="postgres")
+        cluster.execute(f"ALTER DATABASE {self.name} ALLOW_CONNECTIONS false")
+        sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
+        for database in (self, backup):
+            cluster.query(sessions, database.name)
+        cluster.execute(f"ALTER DATABASE {self.name} RENAME TO {backup.name}_lost")
+        cluster.execute(f"ALTER DATABASE {backup.name} RENAME TO {self.name}")
+
     def url(self, role=SUPERUSER):
         return f"postgresql://{role}@/{self.name}?host={quote(self.host)}&port={self.port}"
 

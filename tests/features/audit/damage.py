@@ -60,7 +60,7 @@ def keep_some_books(books):
 
 
 def wait_for_anchors(database):
-    """And for the totals."""
+    """Wait until the anchors and the totals have every record, so neither takes in any damage."""
     behind = """
         SELECT FROM followers, head WHERE name IN ('anchors', 'totals') AND followers.seq < head.seq
     """

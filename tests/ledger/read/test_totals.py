@@ -60,6 +60,10 @@ class Story:
         self.books, self.dice = books, dice
         self.accounts = {}  # The type and currency of each, and when it was known.
         self.postings, self.holds, self.moments = [], [], []
+        self.reader, self.reach = books, None
+
+    def read_with_a_key_for(self, *prefixes):
+        self.reader, self.reach = self.books.acting_as("reader", prefixes=list(prefixes)), prefixes
 
     def open(self, number):
         for _ in range(number):
@@ -115,6 +119,7 @@ class Story:
             name: (type, currency)
             for name, (type, currency, since) in self.accounts.items()
             if (known is None or since <= known) and (not prefix or is_under(name, prefix))
+            if not self.reach or any(is_under(name, reached) for reached in self.reach)
         }
 
     def lines(self, accounts, as_of, known):
@@ -144,7 +149,7 @@ class Story:
             return opening, sums["debits"], sums["credits"]
 
         period = {"start": start, "as_of": as_of, "known_at": self.time_of(known)}
-        trial = self.books.trial_balance(prefix, depth, limit=self.dice.choice([3, 9]), **period)
+        trial = self.reader.trial_balance(prefix, depth, limit=self.dice.choice([3, 9]), **period)
         assert [
             (row.currency, row.prefix, row.type, row.opening, row.debits, row.credits)
             for row in trial.rows
@@ -155,7 +160,7 @@ class Story:
 
     def check_totals(self, prefix, as_of, known):
         accounts = self.chosen(prefix, known)
-        found = self.books.totals(prefix, as_of=as_of, known_at=self.time_of(known))
+        found = self.reader.totals(prefix, as_of=as_of, known_at=self.time_of(known))
         counts = Counter(currency for _, currency in accounts.values())
         assert {total.currency: total.accounts for total in found} == counts
         for total in found:
@@ -177,7 +182,7 @@ class Story:
                 net = sum(leg.amount for leg, _ in self.lines({name}, None, None))
                 expected[stem, stem == name, type, currency][0] += 1
                 expected[stem, stem == name, type, currency][1] += net if type == "asset" else -net
-        page = self.books.http.get("/v1/reports/tree", params={"prefix": prefix} if prefix else {})
+        page = self.reader.http.get("/v1/reports/tree", params={"prefix": prefix} if prefix else {})
         assert expected == {
             (branch["name"], branch["is_account"], total["type"], total["currency"]): [
                 total["accounts"],
@@ -230,6 +235,35 @@ def test_every_report_is_the_sum_of_the_entries_however_far_the_totals_have_come
         story.ask(10)
     for step in (25_000, 7):
         assert findings(new_database, server.data, step=step) == []
+
+    # Only the last of these prefixes has no totals.
+    for prefixes in (["a:a", "a1"], ["a", "a:a"], ["a1:b", "b:b"]):
+        story.read_with_a_key_for(*prefixes)
+        story.ask(5)
+
+
+@pytest.mark.one_shard
+def test_totals_forget_what_a_restore_has_lost(serve, new_database):
+    """The server runs on, and other entries take the places of the lost ones."""
+    new_database.execute_on_each_shard(SMALL_BLOCKS)
+    server = serve(*new_database.flags, "--role", "api")
+    story = Story(Bookkeeper(server.url, deadline_s=60), random.Random(2))
+    story.open(20)
+    story.post(30)
+    take_steps(new_database)
+    story.post(5)
+    backup = new_database.copy_while_served()
+
+    story.books.post_batch([{"postings": story.legs(), "effective_at": MARCH} for _ in range(20)])
+    take_steps(new_database)
+    story.books.trial_balance()
+    new_database.replace_with(backup)
+
+    story.post(30)
+    story.ask(3)
+    take_steps(new_database)
+    story.ask(3)
+    assert findings(new_database, server.data) == []
 
 
 @pytest.mark.one_shard

@@ -128,13 +128,16 @@ def test_money_in_transit_for_five_minutes_is_overdue(books, regions):
 
 @pytest.mark.parametrize("commits", [True, False])
 def test_the_relay_finishes_or_releases_what_a_dead_server_began(books, regions, serve, commits):
-    payer, payee = books.wallet(100, shard="north"), books.wallet(shard="south")
+    payer = books.wallet(100, shard="north")
+    # Its name is a first segment, and so it gets stored totals.
+    payee = books.open_account(unique("payee"), "liability", "INR", shard="south").name
     doomed, key = serve(*regions.flags, "--role", "api"), unique()
 
     with regions.stalling_entries("north") as north, ThreadPoolExecutor(1) as thread:
         attempt = thread.submit(Bookkeeper(doomed.url).pay, payer, payee, 30, idempotency_key=key)
         eventually(lambda: north.query(STALLED))
         assert books.balance(payee).pending_credits == 30
+        assert books.totals(payee)[0].pending_credits == 30
         doomed.stop(signal.SIGKILL)
         if not commits:
             north.query(END_STALLED)

@@ -76,23 +76,13 @@ def test_an_account_that_was_changed_in_the_database_is_read_again(books, databa
     database.execute(f"UPDATE accounts SET status = 'open' WHERE name = '{wallet}'")
 
 
-def replace_with(backup, live, cluster):
-    """As a restore does, or a failover to a standby that lacks the last commits."""
-    cluster.execute(f"ALTER DATABASE {live.name} ALLOW_CONNECTIONS false")
-    sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
-    for database in (live, backup):
-        cluster.query(sessions, database.name)
-    cluster.execute(f"ALTER DATABASE {live.name} RENAME TO {unique('lost')}")
-    cluster.execute(f"ALTER DATABASE {backup.name} RENAME TO {live.name}")
-
-
-def test_a_lost_deposit_cannot_be_spent_while_the_head_only_creeps(serve, new_database, cluster):
+def test_a_lost_deposit_cannot_be_spent_while_the_head_only_creeps(serve, new_database):
     live = new_database
     with Bookkeeper(serve(*live.flags, "--role", "api").url, deadline_s=60) as books:
         wallet = books.wallet(funds=1)
         live.execute("UPDATE head SET turn = turn + 1, created_at = now() + interval '30 seconds'")
         books.deposit(wallet, 1)
-        backup = live.copy()
+        backup = live.copy_while_served()
         books.deposit(wallet, 100)
 
         # Another server's commit there gets the same version, place and time as the lost one.
@@ -100,17 +90,17 @@ def test_a_lost_deposit_cannot_be_spent_while_the_head_only_creeps(serve, new_da
         with Bookkeeper(second.url) as other:
             other.pay(books.bank, wallet, 1)
         second.stop()
-        replace_with(backup, live, cluster)
+        live.replace_with(backup)
 
         with pytest.raises(errors.InsufficientFunds):
             books.pay(wallet, books.bank, 100)
 
 
-def test_a_deposit_that_a_restore_or_a_failover_lost_cannot_be_spent(serve, new_database, cluster):
+def test_a_deposit_that_a_restore_or_a_failover_lost_cannot_be_spent(serve, new_database):
     live = new_database
     with Bookkeeper(serve(*live.flags, "--role", "api").url, deadline_s=60) as books:
         wallet = books.wallet(funds=1)
-        backup = live.copy()
+        backup = live.copy_while_served()
         books.deposit(wallet, 100)
         warm(books, wallet)
         version = live.value("SELECT turn FROM head")
@@ -121,7 +111,7 @@ def test_a_deposit_that_a_restore_or_a_failover_lost_cannot_be_spent(serve, new_
                 UPDATE head SET turn = turn + 1;
             END LOOP; END $$
         """)
-        replace_with(backup, live, cluster)
+        live.replace_with(backup)
 
         with pytest.raises(errors.InsufficientFunds):
             books.pay(wallet, books.bank, 100)
