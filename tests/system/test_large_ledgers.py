@@ -106,6 +106,7 @@ def open_branch(serve, new_database, steering):
     def opened(*flags):
         command = [sys.executable, "-c", IN_TINY_CHUNKS]
         flags = (*new_database.flags, *IN_MUMBAI, *flags)
+        flags += ("--processes", 1)  # No child would have the changes.
         server = serve(*flags, command=command, STEERING=str(steering.folder))
         branch = Branch(server.url, new_database).open_bank(example_bank(DAY))
         branch.server, branch.evidence = server, Evidence(new_database, server.data)
