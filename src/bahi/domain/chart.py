@@ -24,6 +24,7 @@ from bahi.domain.entries.limits import drop_unused_tallies
 from bahi.domain.errors import Code, Refusal, invalid, invalid_field, not_now, with_amounts
 from bahi.domain.journal import Change, MetadataKey
 from bahi.domain.money import Currency
+from bahi.domain.sharding.reserves import in_transit, without_reserves
 
 MAX_METADATA_KEYS = 20
 
@@ -107,7 +108,9 @@ def change_account(draft: Draft, request: Request, command: ChangeAccount) -> Ch
     if command.status == "closed" and old.shared and draft.shards > 1:
         _check_buckets_empty(draft, request, old)
     elif command.status == "closed":
-        _check_empty(terms, draft.counters[terms.name])
+        _check_empty(draft, terms, draft.counters[terms.name])
+    if _bounds_credits(terms) and not _bounds_credits(old):
+        _check_no_credit_reserved(draft, terms.name)
 
     metadata = command.metadata or account.metadata
     draft.counters[terms.name] = drop_unused_tallies(terms, draft.counters[terms.name])
@@ -180,12 +183,12 @@ def _other(field: str) -> str:
 def _check_buckets_empty(draft: Draft, request: Request, terms: Terms) -> None:
     others = request.routing.other_buckets if request.routing else None
     if others:
-        _check_empty(terms, combined([draft.counters[terms.name], others]))
+        _check_empty(draft, terms, combined([draft.counters[terms.name], others]))
     if not others or terms.status not in ("frozen", "closed"):
         raise not_now(f"{terms.name} changed while it was being closed")
 
 
-def _check_empty(terms: Terms, counters: Counters) -> None:
+def _check_empty(draft: Draft, terms: Terms, counters: Counters) -> None:
     if balance := posted_balance(terms, counters):
         raise with_amounts(
             Code.ACCOUNT_NOT_EMPTY,
@@ -194,5 +197,20 @@ def _check_empty(terms: Terms, counters: Counters) -> None:
             account=terms.name,
             amount=balance,
         )
-    if counters.pending_debits or counters.pending_credits:
+    held = without_reserves(terms.name, counters, draft.reserves.values())
+    if held.pending_debits or held.pending_credits:
         raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold", account=terms.name)
+    if held != counters:
+        raise in_transit(terms.name)
+
+
+def _bounds_credits(terms: Terms) -> bool:
+    return terms.ceiling is not None or any(limit.direction == "credit" for limit in terms.limits)
+
+
+def _check_no_credit_reserved(draft: Draft, name: str) -> None:
+    """Make a new rule wait for credits that were reserved because the account had no such rule."""
+    counters = draft.counters[name]
+    held = without_reserves(name, counters, draft.reserves.values())
+    if held.pending_credits != counters.pending_credits:
+        raise in_transit(name)

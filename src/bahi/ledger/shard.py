@@ -13,6 +13,7 @@ from bahi.domain.journal import Entry
 from bahi.ledger.archive.reader import Archive
 from bahi.ledger.read.records import NOTHING_RECALLED, Archived, Recalled, entries_named
 from bahi.ledger.setup.sites import Site
+from bahi.ledger.sharding.shard_clock import ShardClock
 from bahi.ledger.write.inbox import Inbox, WriterQueue
 from bahi.ledger.write.writer import Writer
 from bahi.storage.postgres import queries
@@ -89,6 +90,7 @@ class Shard:
     archive: Archive
     replica: "Shard | None" = None  # This shard, but reading from its replica.
     primary: "Shard | None" = None  # Set only on a replica.
+    clock: ShardClock = field(default_factory=ShardClock, init=False)
     _coalescers: dict[Hashable, Coalescer[Any, Any]] = field(default_factory=dict, init=False)
 
     def coalesced(

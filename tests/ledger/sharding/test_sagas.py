@@ -100,8 +100,6 @@ def test_an_entry_that_cannot_be_delivered_is_in_transit_until_the_relay_can(boo
         [transit] = books.in_transit()
         assert (transit.source, transit.destination, transit.overdue) == ("north", "south", False)
         assert (transit.oldest_entry_id, transit.uncleared) == (answer.json()["id"], {"INR": -30})
-        with pytest.raises(errors.AccountNotEmpty):
-            books.change_account(payee, status="closed")
         books.change_account(payee, status="frozen")  # Too late to stop it.
         eventually(age)
 

@@ -109,6 +109,7 @@ class ReserveCredits(ShardMessage, frozen=True):
 
     saga: str
     home: int
+    deadline: datetime
     key: str | None
     demand: Demand
 
@@ -116,7 +117,6 @@ class ReserveCredits(ShardMessage, frozen=True):
 class Reserved(Struct, frozen=True, gc=False):
     """The answer to `ReserveCredits`: all that the home needs to decide the entry."""
 
-    deadline: datetime
     accounts: dict[str, RemoteAccount]
 
 

@@ -41,7 +41,7 @@ from bahi.domain.sharding.messages import (
     ShardMessage,
     saga_watched_by,
 )
-from bahi.domain.sharding.spanning import SAGA_LIFE
+from bahi.domain.sharding.reserves import in_transit
 from bahi.domain.templating.model import Chart
 
 
@@ -107,7 +107,7 @@ def _check_reserves(
         contested = [name for name in demand.depends_on if name in touched]
         contested += [name for name in insisted_on if name in demand.accounts]
         if contested:
-            raise not_now(f"an entry that touches {contested[0]} is in transit")
+            raise in_transit(contested[0])
 
 
 def _key_is_busy(key: str) -> Refusal:
@@ -159,28 +159,27 @@ def _reserve_credits(draft: Draft, message: ReserveCredits) -> Reserved:
         )
     _check_reserves(draft, message.key, accounts, ())
     _set_aside(draft, demand.kind, None, reserve=needs)
-    deadline = draft.now + SAGA_LIFE
     draft.reserves[message.saga] = Reserve(
-        message.saga, message.home, deadline, message.key, demand, draft.now
+        message.saga, message.home, message.deadline, message.key, demand, draft.now
     )
-    return Reserved(deadline, accounts)
+    return Reserved(accounts)
 
 
 def _is_harmless(draft: Draft, leg: Leg) -> bool:
-    """Return whether no balance can refuse this credit, and its reserve can refuse no other entry.
+    """Return whether no balance can refuse this credit, and its reserve can alter no other entry.
 
     Such a leg may be reserved out of its turn, and for an entry that will be refused.
     """
     if (account := draft.accounts.get(leg.account)) is None:
         return False
     terms, counters = account.terms, draft.counters[leg.account]
-    can_run_short = terms.normal == "debit" and terms.overdraft_limit is not None
     turnover = counters.credits + counters.pending_credits - leg.amount
     return (
         leg.amount < 0
         and leg.currency == terms.currency
         and terms.status == "open"
-        and not (terms.shared or terms.limits or can_run_short)
+        and terms.normal == "credit"  # On any other, a pending credit lowers what is available.
+        and not (terms.shared or terms.limits)
         and terms.ceiling is None
         and turnover <= MAX_AMOUNT  # Far from the most that an account can hold.
     )

@@ -8,13 +8,13 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from bahi.domain.access.callers import Caller, require_accounts, require_role
-from bahi.domain.entries.legs import size_on
 from bahi.domain.errors import Code, Refusal, invalid, quoted
 from bahi.domain.money import Amount
 from bahi.domain.sharding.messages import Reserve
+from bahi.domain.sharding.reserves import without_reserves
 from bahi.ledger import Books, Page, Pager, Paging, Shard
 from bahi.ledger.read import balances, chart, records
 from bahi.ledger.read.balances import Balance
@@ -142,13 +142,7 @@ async def _insert(
 def _journalled_balance(account: Row) -> Balance:
     """Return a balance without what is set aside for entries in transit, which has no record."""
     reserves = [msgspec.json.decode(text, type=Reserve) for text in account["reserves"]]
-    set_aside = tuple(leg for reserve in reserves for leg in reserve.demand.needs)
-    counters = records.counters_of(account)
-    counters = replace(
-        counters,
-        pending_debits=counters.pending_debits - size_on(set_aside, account["name"], +1),
-        pending_credits=counters.pending_credits - size_on(set_aside, account["name"], -1),
-    )
+    counters = without_reserves(account["name"], records.counters_of(account), reserves)
     return balances.present_balance(records.account_of(account).terms, counters)
 
 

@@ -10,6 +10,7 @@ from bahi.domain.access.permissions import authorise_request
 from bahi.domain.commands import Command, Post
 from bahi.domain.errors import Fault, Refusal
 from bahi.domain.sharding.messages import Demand, ReserveCredits, Reserved, Routing, Saga
+from bahi.domain.sharding.spanning import SAGA_LIFE
 from bahi.ledger.books import Books
 from bahi.ledger.shard import Shard
 from bahi.ledger.sharding import messenger, sagas
@@ -42,7 +43,7 @@ async def reserve(books: Books, jobs: list[Job]) -> list[Job]:
 def answered(job: Job, shard: Shard, message: ReserveCredits, answer: object) -> Job:
     """Return a job as a shard's answer to its message leaves it."""
     if isinstance(answer, Reserved):
-        saga = Saga(message.saga, job.home, answer.deadline, {shard.number: message.demand})
+        saga = Saga(message.saga, job.home, message.deadline, {shard.number: message.demand})
         routing = Routing(job.routing.passes, saga.id, answer.accounts, reserved=saga)
         return replace(job, routing=routing)
     if isinstance(answer, Fault):  # Its home may still have an answer to repeat.
@@ -53,6 +54,9 @@ def answered(job: Job, shard: Shard, message: ReserveCredits, answer: object) ->
 def message_for(books: Books, job: Job) -> tuple[Shard, ReserveCredits] | None:
     """Return what to ask of which shard, if a plain job only credits accounts on one other."""
     if not (remote := job.remote_accounts):
+        return None
+    # Only its home can let a reserve end, so none is made for a home that may be down.
+    if (now := books.shards[job.home].clock.estimate()) is None:
         return None
     request, post = job.request, job.request.command
     assert isinstance(post, Post)
@@ -65,4 +69,5 @@ def message_for(books: Books, job: Job) -> tuple[Shard, ReserveCredits] | None:
     except Refusal:
         return None
     demand = Demand((), legs, (), post.kind) if post.pending else Demand(legs, (), (), post.kind)
-    return books.shards[shard], ReserveCredits(sagas.new_id(), job.home, request.key, demand)
+    message = ReserveCredits(sagas.new_id(), job.home, now + SAGA_LIFE, request.key, demand)
+    return books.shards[shard], message

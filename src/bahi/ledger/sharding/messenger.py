@@ -63,7 +63,7 @@ def _send(
 
 async def _results(shard: Shard, answer: Awaitable[Decision]) -> list[Result | Refusal]:
     try:
-        decision = await answer
+        decision = await shard.clock.observe(answer)
     except Fault as fault:
         if fault.code in (Code.UNAVAILABLE, Code.OVERLOADED, Code.INTERNAL_ERROR):
             raise

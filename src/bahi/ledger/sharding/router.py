@@ -103,7 +103,8 @@ async def _all_or_none(books: Books, submission: Submission) -> Decision:
             replace(request, routing=Routing(passes.get(request.key or "")))
             for request in submission.requests
         )
-        decision = await shard.inbox.put(Submission(requests, True, len(books.shards)))
+        routed = Submission(requests, True, len(books.shards))
+        decision = await shard.clock.observe(shard.inbox.put(routed))
         if not isinstance(decision, Rejection):
             return await sagas.finish(books, shard, decision)
         if not must_wait(decision.refusal):

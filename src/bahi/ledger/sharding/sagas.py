@@ -233,8 +233,9 @@ async def _decide(
     if arriving:
         deliveries = [parts.delivery_of(entry, home.number) for entry in arriving]
         requests = messenger.as_requests(list(filter(None, deliveries))) + requests
+    submission = Submission(requests, shards=len(books.shards), routed=True)
     try:
-        verdicts = await home.inbox.put(Submission(requests, shards=len(books.shards), routed=True))
+        verdicts = await home.clock.observe(home.inbox.put(submission))
     except Fault as fault:
         if fault.code is not Code.OUTCOME_UNKNOWN:
             await release_unused(books, jobs)

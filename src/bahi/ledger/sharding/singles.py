@@ -43,7 +43,8 @@ async def _within_one_shard(
         if (passes := _passes(job, owner)) is None:
             return None
     routed = replace(job.request, routing=Routing(passes))
-    verdicts = await home.inbox.offer(Submission((routed,), shards=len(books.shards), routed=True))
+    submission = Submission((routed,), shards=len(books.shards), routed=True)
+    verdicts = await home.clock.observe(home.inbox.offer(submission))
     assert not isinstance(verdicts, Rejection)
     # Under another chart, the entry that it repeats may have had other accounts.
     [verdict] = await sagas.finish(books, home, verdicts) if verdicts[0].replayed else verdicts

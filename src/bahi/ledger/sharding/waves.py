@@ -34,7 +34,7 @@ async def run(books: Books, waiting: list[Job], verdicts: dict[int, Verdict]) ->
         waves = _first_waves(waiting, most)
         tried = list(chain(*waves))
         ready = await _with_keys(books, tried, confirm=patience.has_waited)
-        # After a wait, go the long way, which works even while a home's head is in the future.
+        # After a wait, go the long way, which reserves only for an entry that its home has tried.
         if not has_waited and _are_plain(tried):
             ready = await early_reserves.reserve(books, ready)
         in_order = iter(ready)

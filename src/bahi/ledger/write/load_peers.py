@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.json import decode
 
-from bahi.domain.commands import Command, Request, accounts_named, depends_on
+from bahi.domain.commands import ChangeAccount, Command, Request, accounts_named, depends_on
 from bahi.domain.draft import Draft
 from bahi.domain.journal import Entry
 from bahi.domain.sharding import clearing, peers
@@ -91,6 +91,8 @@ def _reserves_for(requests: Sequence[Request], known: Peers) -> list[Reserve]:
     commands = [request.command for request in requests]
     asked = [command for command in commands if isinstance(command, Reserve | ReserveCredits)]
     if any(map(depends_on, commands)) or any(reserve.demand.pins for reserve in asked):
+        return list(known.reserves.values())
+    if any(isinstance(command, ChangeAccount) for command in commands):
         return list(known.reserves.values())
     sagas = {command.saga for command in commands if isinstance(command, Release)}
     sagas |= {entry.span.saga for entry in _arriving(commands) if entry.span and entry.span.saga}

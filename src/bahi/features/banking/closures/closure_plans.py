@@ -1,5 +1,6 @@
 """Works out what closing a customer's account would post now, or why it cannot be closed."""
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,12 +14,15 @@ from bahi.domain.errors import (
     invalid_field,
     with_amounts,
 )
+from bahi.domain.sharding.messages import Reserve
+from bahi.domain.sharding.reserves import in_transit, without_reserves
 from bahi.features.banking import interest, settings
 from bahi.features.banking.closures import interest_owed
 from bahi.features.banking.closures.interest_owed import Owed
 from bahi.features.banking.settings import Bank, Product
 from bahi.ledger import Books
-from bahi.ledger.read import chart
+from bahi.ledger.read import chart, records
+from bahi.ledger.read.chart import Bucket
 from bahi.ledger.rows import fetch
 from bahi.storage.postgres import queries
 from bahi.workflow import bookings
@@ -50,7 +54,7 @@ async def make(books: Books, id: str, account: str, payee: str) -> Plan:
             account=account,
         )
     await _check_payee(books, bank, terms, payee)
-    await _check_at_rest(books, terms, counters)
+    await _check_at_rest(books, terms, buckets)
 
     product, was_closed = bank.products[name], terms.status == "closed"
     owed = await interest_owed.work_out(books, bank, name, buckets)
@@ -91,7 +95,7 @@ async def _check_payee(books: Books, bank: Bank, terms: Terms, payee: str) -> No
     await bookings.check_statuses(books, credited=[payee])
 
 
-async def _check_at_rest(books: Books, terms: Terms, counters: Counters) -> None:
+async def _check_at_rest(books: Books, terms: Terms, buckets: list[Bucket]) -> None:
     if terms.status not in ("open", "closed"):
         raise Refusal(Code.ACCOUNT_FROZEN, f"{terms.name} is frozen", account=terms.name)
     if terms.quarantined:
@@ -100,7 +104,8 @@ async def _check_at_rest(books: Books, terms: Terms, counters: Counters) -> None
             f"{terms.name} is in quarantine until it is rebuilt",
             account=terms.name,
         )
-    if counters.pending_debits or counters.pending_credits:
+    unsettled = [bucket for bucket in buckets if _has_pending(bucket.counters)]
+    if any([await _has_open_hold(bucket) for bucket in unsettled]):
         raise Refusal(Code.ACCOUNT_NOT_EMPTY, f"{terms.name} has an open hold", account=terms.name)
     if terms.status == "open":
         for id, state in await fetch(books, SQL["undecided_transfer"], account=terms.name):
@@ -108,6 +113,20 @@ async def _check_at_rest(books: Books, terms: Terms, counters: Counters) -> None
                 f"the transfer {id} of {terms.name} is {state}: cancel it, or await its outcome"
             )
             raise Refusal(Code.ACCOUNT_NOT_EMPTY, detail, account=terms.name)
+    if unsettled:
+        raise in_transit(terms.name)
+
+
+def _has_pending(counters: Counters) -> bool:
+    return bool(counters.pending_debits or counters.pending_credits)
+
+
+async def _has_open_hold(bucket: Bucket) -> bool:
+    """Return whether more is pending than is set aside for other shards' entries."""
+    name = bucket.account.terms.name
+    [row] = await bucket.shard.lookups.query(SQL["with_reserves"], account=name)
+    reserves = [msgspec.json.decode(text, type=Reserve) for text in row["reserves"]]
+    return _has_pending(without_reserves(name, records.counters_of(row), reserves))
 
 
 async def _try_out(books: Books, id: str, post: Post) -> None:

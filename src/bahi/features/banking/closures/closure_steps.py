@@ -13,6 +13,7 @@ from datetime import timedelta
 import msgspec
 
 from bahi.domain.commands import ChangeAccount
+from bahi.domain.decide import must_wait
 from bahi.domain.errors import FINAL, Code, Refusal
 from bahi.features.banking.closures import closure_plans
 from bahi.features.banking.closures.closure_plans import SQL, Plan
@@ -54,6 +55,8 @@ async def _plan_between_runs(books: Books, row: Row) -> Next:
     try:
         plan = await closure_plans.make(books, row["id"], row["account"], row["payee"])
     except Refusal as refusal:
+        if must_wait(refusal):
+            raise
         return _stopped(books, refusal)
     encoded = msgspec.json.encode(plan).decode()
     return Next("it is planned", {"step": "pay", "round": row["round"] + 1, "plan": encoded})

@@ -16,7 +16,8 @@ from bahi.domain.access.callers import (
     require_template,
 )
 from bahi.domain.commands import Announce, Command, RecordSettings
-from bahi.domain.errors import FINAL, Code, Refusal, invalid, not_now
+from bahi.domain.decide import must_wait
+from bahi.domain.errors import FINAL, Code, Fault, Refusal, invalid, not_now
 from bahi.domain.journal import Notice, SettingsRecord
 from bahi.domain.money import Amount
 from bahi.features.banking.closures import closure_plans, closure_steps
@@ -31,6 +32,7 @@ from bahi.workflow.requests import Answer, Asked
 
 ACTION = "closure.requested"
 _WAIT_SECONDS = 15
+_TRANSIT_SECONDS = 10  # Longer than a dead request's reserve can be in the way.
 _POLL_SECONDS = 0.1
 
 
@@ -136,12 +138,27 @@ async def _order(books: Books, account: str, payee: str) -> _Order:
         return _Order(earlier[0]["id"], account, payee)
     order = _Order(new_id("cl"), account, payee)
     try:
-        await closure_plans.make(books, order.id, account, payee)
+        await _check_possible(books, order)
     except Refusal:
         if await fetch(books, SQL["latest"], account=account) == earlier:
             raise
         return await _order(books, account, payee)  # Another closure moved money under the trial.
     return order
+
+
+async def _check_possible(books: Books, order: _Order) -> None:
+    """Raise what stands in a closure's way, after waiting for any entry that is in transit."""
+    deadline = time.monotonic() + _TRANSIT_SECONDS
+    while True:
+        try:
+            await closure_plans.make(books, order.id, order.account, order.to)
+            return
+        except Refusal as refusal:
+            if not must_wait(refusal):
+                raise
+            if time.monotonic() > deadline:
+                raise Fault(Code.UNAVAILABLE, refusal.detail) from None
+        await asyncio.sleep(_POLL_SECONDS)
 
 
 async def _add(books: Books, order: _Order, by: str, ruling_seq: int | None = None) -> None:

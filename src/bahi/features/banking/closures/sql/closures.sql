@@ -49,3 +49,9 @@ SELECT id FROM schedules WHERE accounts @> ARRAY[$account::text] AND state = 'ca
 -- name: loose_ends
 SELECT 'closures of accounts that are not finished', count(*), min(id) FROM closures
 WHERE step <> 'done' AND created_at < $end
+
+-- name: with_reserves
+-- On the account's shard. One statement, so that its pending amounts and the reserves agree.
+SELECT accounts.*,
+    ARRAY(SELECT reserve::text FROM reserves WHERE strpos(reserve::text, name) > 0) AS reserves
+FROM accounts WHERE name = $account
