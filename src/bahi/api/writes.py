@@ -23,7 +23,7 @@ Expected = TypeVar("Expected", bound=Result)
 Parsed = TypeVar("Parsed")
 ItemParser = Callable[[object], tuple[Command, str | None]]
 
-ITEMS_BETWEEN_PAUSES = 100
+ITEMS_BETWEEN_PAUSES = 25
 # Half of a surrogate pair, as when a sender cuts text mid-emoji, would stop even the parser that
 # only finds where items end. So it sees this mask for each \u: no UTF-8 holds the byte FF.
 _ESCAPE, _MASK = b"\\u", b"\\/\xff"
