@@ -53,6 +53,8 @@ _BATCHES_AFTER_A_REPLAY = 50
 # A server that says it is not ready gets no writes, so a failure must also be forgotten unaided.
 _FAILURE_SECONDS = 5
 _BUGS_TO_FAIL = 10
+# Deciding holds up the event loop, which must first send a statement larger than a socket's buffer.
+_SENDING_SECONDS = 0.001
 
 
 class Plan(Struct, frozen=True):
@@ -118,7 +120,7 @@ class Writer:
         # Among several shards, the other writers fill the wait for a commit.
         while plan and plan.draft.shards == 1 and self._inbox.has_bulk:
             async with asyncio.TaskGroup() as tasks:
-                planning = tasks.create_task(self._next(after=plan))  # It starts once that is sent.
+                planning = tasks.create_task(self._next(after=plan))
                 is_written = await self._serve(batch, plan) is plan
             batch, next_plan = planning.result()
             plan = next_plan if is_written else None
@@ -127,6 +129,8 @@ class Writer:
 
     async def _next(self, after: Plan | None) -> tuple[list[Part], Plan | None]:
         """Take the next batch, and plan it if that can be done without the lock."""
+        if after:
+            await asyncio.sleep(_SENDING_SECONDS)
         batch = [part for part in await self._inbox.take() if part.is_wanted]
         self._taken.append(batch)
         if self._contended or not batch:
