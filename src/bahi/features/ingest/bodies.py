@@ -72,7 +72,7 @@ class NewMessage(Strict, kw_only=True):
 
     def parsed(self, books: Books, if_closed: IfClosed) -> Message:
         """Return the message with its planned event, or with the reason why it cannot be booked."""
-        position, encoded = parse_text(self.position, "position"), self.text.encode()
+        encoded = self.text.encode()
         item = None
         try:
             if self.problem:
@@ -83,8 +83,8 @@ class NewMessage(Strict, kw_only=True):
             event = plan_item(books, item, if_closed)
         except Refusal as refusal:
             id = item.get("id") if isinstance(item, dict) else self.event_id
-            return Message(position, self.text, sound_id(id), refusal.with_traceback(None))
-        return Message(position, self.text, event.key, event)
+            return Message(self.position, self.text, sound_id(id), refusal.with_traceback(None))
+        return Message(self.position, self.text, event.key, event)
 
 
 def sound_id(id: object) -> str | None:

@@ -1,11 +1,14 @@
 """Takes in messages. By the time of the answer, each is an entry or a dead letter."""
 
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Iterator
+from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 from prometheus_client import Counter
 
+from bahi.api.writes import ITEMS_BETWEEN_PAUSES
 from bahi.domain.access.callers import Caller, require_role
 from bahi.domain.commands import Capture, Movement, Post, Request
 from bahi.domain.decide import Verdict
@@ -21,6 +24,8 @@ from bahi.ledger.templating.templates import Planned
 
 MESSAGES = Counter("bahi_ingested_messages", "Messages that ingest has sent", ["outcome"])
 MESSAGES.labels("dead_letter")  # Prometheus sees no rise in a series that begins above 0.
+
+_LEAST_AT_ONCE = 500  # Fewer messages are not worth a commit of their own.
 
 
 class Message(Struct, frozen=True, gc=False):
@@ -41,15 +46,18 @@ class Ingested(Struct, frozen=True):
 
 
 async def ingest(
-    books: Books, caller: Caller, source: str, messages: Sequence[Message]
+    books: Books, caller: Caller, source: str, unparsed: Iterator[Message]
 ) -> Ingested:
-    """Book messages in order, and keep those that fail as dead letters."""
+    """Book messages in order, and keep those that fail as dead letters.
+
+    `unparsed` parses each message as it is taken, so that can go on while others are written.
+    """
     require_role(caller, "service", "sending events")
     if caller.is_operator and "entries" in (await proposals.get_policy(books)).covers:
         detail = "an operator's events would each wait for approval: ingest with a service's key"
         raise Refusal(Code.FORBIDDEN, detail)
-    planned = [message.event for message in messages if isinstance(message.event, Planned)]
-    decided = iter(await templates.book(books, caller, planned))
+    messages, verdicts = await _book_while_parsing(books, caller, unparsed)
+    decided = iter(verdicts)
 
     booked, entry_ids, failures = 0, {}, []
     for message in messages:
@@ -71,6 +79,41 @@ async def ingest(
     MESSAGES.labels("repeated").inc(repeated)
     MESSAGES.labels("dead_letter").inc(len(unbooked))
     return Ingested(booked, repeated, unbooked)
+
+
+async def _book_while_parsing(
+    books: Books, caller: Caller, unparsed: Iterator[Message]
+) -> tuple[list[Message], list[Verdict]]:
+    """Return all the messages, and a verdict for each that has an event.
+
+    A part is booked only once the one before it has committed, so a failure cannot reorder them.
+    """
+    messages: list[Message] = []
+    verdicts: list[Verdict] = []
+    part = await _parse_part(unparsed, None)
+    while part:
+        messages += part
+        planned = [message.event for message in part if isinstance(message.event, Planned)]
+        booking = asyncio.create_task(templates.book(books, caller, planned))
+        try:
+            part = await _parse_part(unparsed, booking)
+            verdicts += await booking
+        finally:
+            booking.cancel()
+    return messages, verdicts
+
+
+async def _parse_part(
+    unparsed: Iterator[Message], booking: asyncio.Task[list[Verdict]] | None
+) -> list[Message]:
+    """Parse enough messages for a commit, and more for as long as the last part is being booked."""
+    part: list[Message] = []
+    while len(part) < _LEAST_AT_ONCE or (booking and not booking.done()):
+        await asyncio.sleep(0)  # The writer and single requests go on meanwhile.
+        if not (some := list(islice(unparsed, ITEMS_BETWEEN_PAUSES))):
+            break
+        part += some
+    return part
 
 
 async def redrive(

@@ -1,6 +1,5 @@
 """Events in"""
 
-import asyncio
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
@@ -125,11 +124,10 @@ async def ingest_messages(call: Call, body: NewMessages, query: BatchQuery) -> I
     require_role(call.caller, "service", "sending events")
     writes.check_size(len(body.messages))
     await check_room_for_bulk(call.books)
-    source, messages = parse_text(body.source, "source"), []
-    for index, message in enumerate(body.messages, start=1):
-        messages.append(message.parsed(call.books, query.if_closed))
-        if not index % writes.ITEMS_BETWEEN_PAUSES:
-            await asyncio.sleep(0)
+    source = parse_text(body.source, "source")
+    for message in body.messages:  # A refusal of the whole request must come before any booking.
+        parse_text(message.position, "position")
+    messages = (message.parsed(call.books, query.if_closed) for message in body.messages)
     done = await ingest.ingest(call.books, call.caller, source, messages)
     unbooked = [
         Unbooked(letter.id, letter.position, letter.code, letter.detail, letter.message)
