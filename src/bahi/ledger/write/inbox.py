@@ -140,9 +140,9 @@ class Inbox:
         return self._singles.size + self._bulk.size
 
     @property
-    def has_bulk(self) -> bool:
-        """Whether any bulk work is waiting."""
-        return bool(self._bulk.tickets)
+    def has_only_bulk(self) -> bool:
+        """Whether bulk work is waiting, and no single posts are expected."""
+        return bool(self._bulk.tickets) and time.monotonic() >= self._shared_until
 
     def put(self, submission: Submission, *, urgent: bool = False) -> asyncio.Future[Decision]:
         """Queue a submission. Urgent work is the ledger's own, and never waits behind bulk work."""

@@ -117,8 +117,9 @@ class Writer:
         if self._cache.head and self._cache.head.shards > 1:
             await self._inbox.let_fill()
         batch, plan = await self._next(after=None)
-        # Among several shards, the other writers fill the wait for a commit.
-        while plan and plan.draft.shards == 1 and self._inbox.has_bulk:
+        # A batch that is decided ahead would be one more for a single post to wait behind. And
+        # among several shards, the other writers fill the wait for a commit.
+        while plan and plan.draft.shards == 1 and self._inbox.has_only_bulk:
             async with asyncio.TaskGroup() as tasks:
                 planning = tasks.create_task(self._next(after=plan))
                 is_written = await self._serve(batch, plan) is plan

@@ -160,7 +160,13 @@ def _create(binaries: Path, folder: Path) -> None:
     unfinished.mkdir(mode=0o700)
     hand_over(unfinished)
     initdb: list[str | Path] = [*unprivileged(folder.parent), binaries / "initdb"]
-    options = ["--encoding=UTF8", "--locale=C", "--auth=trust", "--data-checksums"]
+    options = [
+        "--encoding=UTF8",
+        "--locale=C",
+        "--auth=trust",
+        "--wal-segsize=4",  # In MB. A commit that needs a new file waits while it is filled.
+        "--data-checksums",
+    ]
     done = subprocess.run(
         [*initdb, "-D", unfinished, "-U", SUPERUSER, *options],
         capture_output=True,
