@@ -18,25 +18,19 @@ from collections import deque
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import Any
 from zoneinfo import ZoneInfo
 
 import asyncpg
 import structlog
-from msgspec import Struct
 
-from bahi.domain.commands import Submission
-from bahi.domain.decide import Decision, decide
-from bahi.domain.draft import Draft
 from bahi.domain.effects import ADVICE
 from bahi.domain.errors import Code, Fault
 from bahi.ledger import clock
 from bahi.ledger.archive.reader import Archive
-from bahi.ledger.clock import CLOCK
-from bahi.ledger.read.records import Archived, Recalled
-from bahi.ledger.write import load, save
-from bahi.ledger.write.cache import Cache
+from bahi.ledger.read.records import Archived
+from bahi.ledger.write import load
 from bahi.ledger.write.inbox import Inbox, Part
+from bahi.ledger.write.planner import Plan, Planner
 from bahi.storage.postgres import commits
 from bahi.storage.postgres.connections import Connection, Pool
 from bahi.telemetry import metrics
@@ -48,22 +42,11 @@ _STALE_PLAN = (
     asyncpg.LockNotAvailableError,
     asyncpg.UniqueViolationError,  # Of a key that was taken to be new.
 )
-# After a used key, this many batches read their keys first, so that few writes are wasted.
-_BATCHES_AFTER_A_REPLAY = 50
 # A server that says it is not ready gets no writes, so a failure must also be forgotten unaided.
 _FAILURE_SECONDS = 5
 _BUGS_TO_FAIL = 10
 # Deciding holds up the event loop, which must first send a statement larger than a socket's buffer.
 _SENDING_SECONDS = 0.001
-
-
-class Plan(Struct, frozen=True):
-    """A decided batch, with the statement that saves it."""
-
-    loaded: load.Loaded
-    draft: Draft
-    decisions: list[Decision | Fault]
-    statement: tuple[Any, ...]
 
 
 class Writer:
@@ -82,13 +65,10 @@ class Writer:
         self._inbox = inbox
         self._pool = pool
         self._archive = archive
-        self._shard = shard
         self._shard_name = shard_name
-        self._zone = zone
         self._standby = standby  # None: none is required.
-        self._cache = Cache()
-        self._clock = clock.Estimator()
-        self._batches_to_read_keys = 0
+        self._planner = Planner(shard, zone, require_standby=bool(standby))
+        self._cache = self._planner.cache
         self._last_version: int | None = None  # The head's, after our last commit.
         self._contended = False
         self._taken: deque[list[Part]] = deque(maxlen=2)  # One being written, and one decided.
@@ -136,15 +116,8 @@ class Writer:
         self._taken.append(batch)
         if self._contended or not batch:
             return batch, None
-        reads_keys = self._batches_to_read_keys > 0
         try:
-            needs = self._needs_of(batch)
-            estimate = None if reads_keys else self._clock.estimate()
-            if estimate and (loaded := load.from_cache(needs, self._cache, estimate)):
-                return batch, self._plan(batch, needs, loaded, after)
-            async with self._pool.session() as connection:
-                loaded = await self._read(connection, batch, needs, reads_keys=reads_keys)
-            return batch, self._plan(batch, needs, loaded, after)
+            return batch, await self._planner.plan(self._pool, batch, after)
         except Archived:
             return batch, None  # Parts are set aside only under the lock, and so in their order.
         except Exception as error:
@@ -153,56 +126,14 @@ class Writer:
                 return [], None
             return batch, None  # It will be raised again under the lock, and dealt with there.
 
-    def _needs_of(self, parts: list[Part]) -> load.Needs:
-        return load.needs_of(self._shard, self._zone, [part.submission for part in parts])
-
-    async def _read(
-        self, connection: Connection, batch: list[Part], needs: load.Needs, *, reads_keys: bool
-    ) -> load.Loaded:
-        loaded = await load.from_database(
-            connection, needs, _recalled(batch), self._cache, reads_keys=reads_keys
-        )
-        draft = loaded.draft
-        if draft.claims or draft.refusals or draft.key_owners:
-            self._batches_to_read_keys = _BATCHES_AFTER_A_REPLAY
-        elif self._batches_to_read_keys:
-            self._batches_to_read_keys -= 1
-        self._clock.note(loaded.reading)
-        return loaded
-
     async def _plan_under_lock(self, connection: Connection, batch: list[Part]) -> Plan:
         """Plan a batch, after taking out the parts that must wait for the archive."""
-        needs = self._needs_of(batch)
-        try:
-            loaded = await self._read(connection, batch, needs, reads_keys=True)
-        except Archived:
-            await self._set_aside(connection, batch)
+        while True:
+            with suppress(Archived):
+                return await self._planner.plan_under_lock(connection, batch)
+            for part, seqs in await self._planner.needing_archive(connection, batch):
+                self._inbox.set_aside(part, partial(self._archive.recall, seqs))
             batch[:] = [part for part in batch if part.is_wanted]
-            return await self._plan_under_lock(connection, batch)
-        return self._plan(batch, needs, loaded, after=None)
-
-    def _plan(
-        self, batch: list[Part], needs: load.Needs, loaded: load.Loaded, after: Plan | None
-    ) -> Plan:
-        """Decide a batch. `after` is the plan that is being written, if one is."""
-        CLOCK.check(loaded.reading)
-        if after and loaded.head == after.loaded.head:
-            loaded = load.on_top_of(loaded, needs, after.draft)
-        draft = loaded.draft.copy()
-        decisions = [_decide(draft, part.submission) for part in batch]
-        statement = save.statement(loaded, draft, require_standby=bool(self._standby))
-        return Plan(loaded, draft, decisions, statement)
-
-    async def _set_aside(self, connection: Connection, parts: list[Part]) -> None:
-        """Set aside the parts that need pruned entries, which it finds by halving."""
-        try:
-            await load.from_database(connection, self._needs_of(parts), _recalled(parts))
-        except Archived as archived:
-            if len(parts) == 1:
-                self._inbox.set_aside(parts[0], partial(self._archive.recall, archived.seqs))
-            else:
-                await self._set_aside(connection, parts[: len(parts) // 2])
-                await self._set_aside(connection, parts[len(parts) // 2 :])
 
     async def _serve(self, batch: list[Part], plan: Plan | None) -> Plan | None:
         """Write and answer a batch. Return the plan that was committed, if one was."""
@@ -230,7 +161,7 @@ class Writer:
                 [[now]] = await commits.commit(
                     connection, *plan.statement, require_standby=require_standby
                 )
-                self._clock.note(clock.reading_of(now, asked))
+                self._planner.note_time(clock.reading_of(now, asked))
                 self._count("cache" if plan.loaded.is_from_cache else "database")
                 return plan
         if require_standby:
@@ -289,16 +220,6 @@ class Writer:
         # Those still in the queue would each wait as long for the same answer.
         for part in batch + self._inbox.take_all():
             part.settle(fault)
-
-
-def _recalled(parts: list[Part]) -> Recalled:
-    return {seq: entry for part in parts for seq, entry in part.ticket.recalled.items()}
-
-
-def _decide(draft: Draft, submission: Submission) -> Decision | Fault:
-    if submission.shards not in (None, draft.shards):
-        return Fault(Code.UNAVAILABLE, "a shard is being added; nothing happened")
-    return decide(draft, submission)
 
 
 async def _lock_head(connection: Connection) -> None:
