@@ -3,7 +3,8 @@ BIN := .venv/bin
 # Most of a test's time is spent waiting for a server, so there are more workers than cores.
 PYTEST := $(BIN)/pytest -n 5 --dist loadfile
 # What the number of shards can change. Its tests run again on a ledger of three.
-SHARDED := tests/domain tests/ledger tests/features tests/rpc tests/telemetry tests/system/outside
+SHARDED_CORE := tests/ledger tests/system/outside
+SHARDED_REST := tests/domain tests/features tests/rpc tests/telemetry
 
 .PHONY: run demo test test-long test-all chaos lint format generate bench
 
@@ -18,10 +19,12 @@ test: .venv/ready-dev  ## Every feature's quick tests, on real PostgreSQL.
 
 test-long: .venv/ready-long  ## All other tests. They need the programs that .ci/run installs.
 	$(PYTEST) -m long $(ARGS)
-	$(PYTEST) --shards 3 $(SHARDED) $(ARGS)
+	$(PYTEST) --shards 3 $(SHARDED_CORE) $(ARGS)
+	$(PYTEST) --shards 3 -m "not long" $(SHARDED_REST) $(ARGS)
 
-test-all: .venv/ready-long  ## Both of those with longer fuzzing, and a hundred faults of chaos.
+test-all: .venv/ready-long  ## Both with longer fuzzing, the rest on three shards, and more chaos.
 	THOROUGH=1 $(MAKE) test test-long
+	$(PYTEST) --shards 3 -m long $(SHARDED_REST)
 	$(MAKE) chaos ARGS="--rounds 10"
 
 chaos: .venv/ready-dev  ## Clients at work while servers and databases are killed, paused and cut off.
