@@ -23,7 +23,6 @@ _BULK_REQUESTS = 20  # A submission with more is bulk work.
 # A single post waits for the two batches ahead of it, so bulk work goes in slices.
 _BATCH_REQUESTS = 500
 _SHARED_BATCH_REQUESTS = 80  # While single posts are coming in too, and counting them.
-_LEAST_HALF = 32  # Fewer single posts are not worth a commit of their own.
 _SHARED_SECONDS = 0.1  # After a single post, for how long more are expected.
 _MOST_QUIET_TURNS = 32  # Of the event loop, with no arrival, before a batch is taken to be full.
 _MOST_SINGLES = 2000  # More would wait too long to be of use, whatever the limit.
@@ -230,10 +229,7 @@ class Inbox:
     async def take(self) -> list[Part]:
         """Take the next batch from whatever is waiting. A lone request is a batch of one."""
         await self._wait_for_work()
-        # Callers who wait for their answers would fall into one large batch, and leave this process
-        # idle while it is written. As two halves, one is served while the other is written.
-        half = (self._singles.size + self._last_singles) // 2
-        singles = self._singles.take(min(max(half, _LEAST_HALF), _BATCH_REQUESTS))
+        singles = self._singles.take(_BATCH_REQUESTS)
         self._last_singles = len(singles)
         now = time.monotonic()
         if singles:
