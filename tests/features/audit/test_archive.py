@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from bahi.client import errors
-from tests.features.audit.damage import findings, tamper
+from tests.features.audit.damage import findings, tamper, wait_for_anchors
 from tests.support.bookkeeper import Bookkeeper, at_once, codes, transfer, wire
 from tests.support.charts import example_chart, template_in
 from tests.support.ledgers.old_books import ACCOUNTS, OldBooks, answers, day, dice
@@ -94,6 +94,7 @@ def test_imports_and_replays_know_what_was_pruned(old):
 def test_the_hot_window_needs_no_file_and_the_rest_says_what_is_missing(old, fresh):
     balance, lately = fresh.posted("cash"), datetime.now(UTC)
     late = fresh.pay("cash", "shop:0", 5)
+    wait_for_anchors(old.database)  # It then shares a stored total with entries that are pruned.
     with without_files(old):
         assert fresh.posted("cash", as_of=lately) == balance
         statement = fresh.statement("cash", start=lately)

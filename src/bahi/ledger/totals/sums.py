@@ -70,7 +70,8 @@ async def read_totals(
     """Return the sums of every group, or None if the caller must add up accounts instead.
 
     That is so if the groups will not do, if the totals are still being built, or if they were begun
-    after the moment in question had been pruned. Pending amounts are right only if asked for.
+    after the moment in question had been pruned. It is also so if they would need the archive for a
+    moment after all that is pruned. Pending amounts are right only if asked for.
     """
     async with (
         pool.session() as connection,
@@ -100,6 +101,9 @@ async def read_totals(
             else:
                 above, through = row["first_seq"] - 1, row["last_seq"]
                 cut.append(Bounds(above=above, through=through, start=row["first_at"], end=before))
+        is_recent = pruned.last_effective_at is not None and before > pruned.last_effective_at
+        if is_recent and any(span.above < pruned.through for span in cut):
+            return None
         unfolded = [Bounds(above=folded, through=extent.through, end=before)]
         unfolded += [Bounds(above=seq - 1, through=seq, end=before) for seq in extent.late_arrivals]
         if cut or folded < extent.horizon or with_pending:
