@@ -10,6 +10,7 @@ from typing import Any
 
 from bahi.domain.accounts import AccountType
 from bench import load
+from bench.nights import savings_bank
 from bench.report import Result
 from bench.rig import Rig, running_rig
 
@@ -109,15 +110,7 @@ def _set_up(rig: Rig, accounts: int, day: date) -> None:
         savers = range(first, min(first + _ITEMS_IN_MEMORY, accounts))
         _send(rig, "accounts", [account(saver) for saver in savers])
         _send(rig, "entries", [entry(saver) for saver in savers])
-    interest = {
-        "rates": [{"since": day, "rate": "3.65%"}],
-        "day_count": "actual/365",
-        "paid_every": "month",
-        "expense": "interest_expense",
-        "payable": "interest_payable",
-    }
-    savings = {"prefix": "saver", "currency": "INR", "interest": interest}
-    rig.client.set_bank({"since": day, "automatic": False, "products": {"savings": savings}})
+    rig.client.set_bank(savings_bank("saver", since=day))
 
 
 def _send(rig: Rig, kind: str, items: list[str]) -> None:

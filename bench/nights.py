@@ -28,7 +28,7 @@ def end_a_month(market: Market, say: Say) -> Timing:
     last_day = datetime.now(UTC).date().replace(day=1) - _DAY
     client.open_account("interest_expense", "expense", "INR")
     client.open_account("interest_payable", "liability", "INR")
-    client.set_bank(_bank(since=last_day - _DAY))
+    client.set_bank(savings_bank("seller", since=last_day - _DAY))
 
     say("ending two days, on each of which every account moved")
     seconds, rates = [], []
@@ -60,7 +60,8 @@ def results(small: Timing, large: Timing) -> Iterator[Result]:
     yield Result("The server's peak memory in them", large.peak_mb, "MB", 400, None, detail, True)
 
 
-def _bank(since: date) -> dict[str, object]:
+def savings_bank(prefix: str, since: date) -> dict[str, object]:
+    """Return the settings of a bank that pays monthly interest on the accounts under a prefix."""
     interest = {
         "rates": [{"since": since, "rate": "3.65%"}],
         "day_count": "actual/365",
@@ -68,5 +69,5 @@ def _bank(since: date) -> dict[str, object]:
         "expense": "interest_expense",
         "payable": "interest_payable",
     }
-    savings = {"prefix": "seller", "currency": "INR", "interest": interest}
+    savings = {"prefix": prefix, "currency": "INR", "interest": interest}
     return {"since": since, "automatic": False, "products": {"savings": savings}}
