@@ -14,7 +14,7 @@ import msgspec
 _COLUMN = re.compile(r"@(?P<rare>\??)(?P<name>\w+)::(?P<type>\w+)")
 
 
-class Part(NamedTuple):
+class Query(NamedTuple):
     """One query of a WITH list, and its arguments by name."""
 
     sql: str
@@ -27,7 +27,7 @@ class _Column(NamedTuple):
     literal: Callable[[Sequence[Any]], str]
 
 
-def part_of(name: str, sql: str, rows: Sequence[tuple[object, ...]]) -> Part:
+def query_for(name: str, sql: str, rows: Sequence[tuple[object, ...]]) -> Query:
     """Return the query that saves these rows, which have a value for each column that it marks."""
     arguments, uses_rare = {}, False
     for column, values in zip(_columns_of(name, sql), zip(*rows, strict=True), strict=True):
@@ -36,7 +36,7 @@ def part_of(name: str, sql: str, rows: Sequence[tuple[object, ...]]) -> Part:
         else:
             arguments[column.parameter] = column.literal(values)
             uses_rare |= column.is_rare
-    return Part(_expanded(name, sql, uses_rare), arguments)
+    return Query(_expanded(name, sql, uses_rare), arguments)
 
 
 def of_text(values: Sequence[str | None]) -> str:

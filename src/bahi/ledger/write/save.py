@@ -42,7 +42,9 @@ def statement(loaded: Loaded, draft: Draft, *, require_standby: bool = False) ->
         "check_not_claimed": unclaimed_keys,
         "check_not_passed": new_keys and draft.shards != 1,
     }
-    parts = [arrays.part_of(name, SQL[name], rows) for name, rows in _parts(before, draft) if rows]
+    parts = [
+        arrays.query_for(name, SQL[name], rows) for name, rows in _parts(before, draft) if rows
+    ]
     sql = _joined(
         tuple(name for name, is_needed in checks.items() if is_needed),
         tuple(part.sql for part in parts),
